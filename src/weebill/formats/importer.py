@@ -1,0 +1,160 @@
+"""What every reader shares: the user's choice of inputs and outputs, and the handling of unknown operators."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from weebill.errors import Error, UnsupportedError
+from weebill.graph import Dim, Graph, TensorType, Value, dims
+from weebill.ops import Unknown
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import FLOAT32
+
+FOLLOWS_UNKNOWN = "its input's shape is not known"
+
+DeclaredShape = Sequence[int | str | None]  # a size, the name of a free size, or a free size with no name
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """`weebill.compile`'s keywords of the same names."""
+
+    shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+
+
+class Importer:
+    """Maps the source's tensor names to values while a reader walks its nodes in order."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
+        self.builder = Builder()
+        self.tensors: dict[str, Value] = {}
+        self._guessed: set[Value] = set()  # values that follow an unknown operator, whose types may be wrong
+        self._input_names: list[str] = []
+
+    def declare_input(self, name: str, dtype: np.dtype, declared: DeclaredShape | None) -> Value:
+        """An input, with the user's shape or constant if there is one. `declared` is None for an unknown rank."""
+        self._input_names.append(name)
+        if name in self.options.constants:
+            value = self.builder.constant(_frozen(name, self.options.constants[name], dtype))
+            self._check_rank(name, value.shape, declared)
+        else:
+            shape = self.options.shapes.get(name, declared)
+            if shape is None:
+                raise Error(f"the model does not give the shape of input {name!r}: give it with --shape (shapes=)")
+            self._check_rank(name, shape, declared)
+            value = self.builder.input(name, dtype, [_dim(name, axis, size) for axis, size in enumerate(shape)])
+        self.tensors[name] = value
+        return value
+
+    def tensor(self, name: str) -> Value:
+        if name not in self.tensors:
+            raise Error(f"tensor {name!r} is used, but nothing before it defines it")
+        return self.tensors[name]
+
+    def define(self, name: str, value: Value) -> None:
+        """Name a node's result. If the user starts from this tensor, an input takes its place."""
+        if name in self.options.inputs and name not in self._input_names:
+            declared = None if value in self._guessed and name in self.options.shapes else value.shape
+            sizes = None if declared is None else [size if isinstance(size, int) else None for size in declared]
+            self.declare_input(name, value.dtype, sizes).quantization = value.quantization
+            return
+        if value.producer is not None and value.name.startswith(f"{self.builder.source}#"):
+            value.name = name
+        self.tensors[name] = value
+
+    def convert(
+        self,
+        b: Builder,
+        name: str,
+        kind: str,
+        inputs: Sequence[Value | None],
+        declared: Sequence[TensorType | None],
+        build: Callable[[], Sequence[Value]],
+    ) -> list[Value]:
+        """The results of one source node. If `build` raises UnsupportedError, they come from an Unknown node.
+
+        `declared` has the type that the file gives each output, if any. Else an unknown operator's output is
+        taken to be like its first input.
+        """
+        b.source = name
+        present = [x for x in inputs if x is not None]
+        follows_guess = not self._guessed.isdisjoint(present)
+        try:
+            results = list(build())
+        # A damaged file can break any assumption that a converter makes of its node.
+        except (Error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+            if not isinstance(error, UnsupportedError) and not follows_guess:
+                cause = error if isinstance(error, Error) else f"its inputs or attributes are malformed ({error})"
+                raise Error(f"node {name!r} ({kind}): {cause}") from error
+            like = present[0].type if present else TensorType(FLOAT32, ())
+            reason = str(error) if isinstance(error, UnsupportedError) else FOLLOWS_UNKNOWN
+            b.source = name
+            results = b.add_many(Unknown(kind, tuple(given or like for given in declared), reason), *present)
+            follows_guess = follows_guess or None in declared
+        if follows_guess:
+            self._guessed.update(results)
+        return results
+
+    def finish(self, outputs: Sequence[str]) -> Graph:
+        """The graph that computes the user's outputs, or else these."""
+        options = self.options
+        _check_names("input", [*options.shapes, *options.constants], self._input_names)
+        _check_names("tensor", [*options.inputs, *options.outputs], self.tensors)
+        graph = self.builder.finish({name: self.tensor(name) for name in options.outputs or outputs})
+        if not graph.outputs:
+            raise Error("the model has no outputs")
+        if options.inputs or options.outputs:
+            _drop_unused(graph, keep=options.inputs)
+        return graph
+
+    def _check_rank(self, name: str, shape: Sequence[Any], declared: DeclaredShape | None) -> None:
+        if declared is not None and len(shape) != len(declared):
+            raise Error(f"input {name!r} has rank {len(declared)}, but was given the shape {list(shape)}")
+
+
+def _dim(name: str, axis: int, size: Any) -> Dim:
+    if size is None or isinstance(size, str):
+        # Symbols are identifiers, so that expressions over them read back unambiguously.
+        return dims.symbol(re.sub(r"\W|^(?=\d)|^$", "_", size or f"{name}_{axis}", flags=re.ASCII))
+    if not isinstance(size, int | np.integer) or size < 0:
+        raise Error(f"the shape of input {name!r} holds {size!r}; expected a size, or a name for a free size")
+    return int(size)
+
+
+def _frozen(name: str, given: Any, dtype: np.dtype) -> np.ndarray:
+    array = np.asarray(given)
+    if not np.can_cast(array.dtype, dtype, "same_kind") and not (array.dtype.kind == "i" and dtype.kind == "u"):
+        raise Error(f"input {name!r} is {dtype}, but its constant is {array.dtype}")
+    converted = array.astype(dtype)
+    if dtype.kind != "f" and not np.array_equal(converted, array):
+        raise Error(f"the constant for input {name!r} does not fit {dtype}")
+    return converted
+
+
+def _check_names(what: str, names: Iterable[str], known: Iterable[str]) -> None:
+    choices = list(known)
+    for name in names:
+        if name not in choices:
+            near = choices if len(choices) <= 8 else difflib.get_close_matches(name, choices, cutoff=0.3)
+            raise Error(
+                f"the model has no {what} named {name!r}; did you mean {', '.join(map(repr, near)) or 'another'}?"
+            )
+
+
+def _drop_unused(graph: Graph, keep: Sequence[str]) -> None:
+    """After a cut, forget the inputs and the conditions of the part that went."""
+    readers, sources = graph.readers(), {node.name for node in graph.walk()}
+    graph.conditions = [condition for condition in graph.conditions if condition.node in sources]
+    sizes = [size for node in graph.walk() for value in node.outputs for size in value.shape]
+    sizes += [size for node in graph.walk() for size in node.op.free_dims]
+    used = [x for x in graph.inputs if readers[x] or x.name in keep]
+    unbound = set().union(*map(dims.symbols, sizes)) - {s for x in used for size in x.shape for s in dims.symbols(size)}
+    graph.inputs = [x for x in graph.inputs if x in used or any(dims.symbols(size) & unbound for size in x.shape)]

@@ -1,0 +1,171 @@
+"""Builds a graph node by node, checking shapes and folding constants as it goes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from weebill.errors import Error
+from weebill.graph import Conditions, Dim, Graph, Node, Op, Shape, State, Value, dims
+from weebill.graph.evaluate import apply
+from weebill.ops.dtypes import SUPPORTED, limits
+from weebill.ops.elementwise import Cast, Elementwise, Map
+from weebill.ops.movement import Concat, Dims, Expand, Reshape, Slice, Transpose, with_size
+from weebill.ops.reduction import Reduce
+from weebill.ops.selection import Trim
+from weebill.ops.shape_arithmetic import symbolic_result
+
+MAX_RANK = 8
+MAX_ELEMENTS = dims.MAX_SIZE
+MAX_FOLDED_GROWTH = 1 << 16  # elements; a larger result of small constants is cheaper to compute than to store
+
+
+class Builder:
+    """`source` names the source node that new nodes and conditions belong to."""
+
+    def __init__(self, parent: Builder | None = None) -> None:
+        self.graph = Graph()
+        self.check: Conditions = parent.check if parent else Conditions()
+        self._serial: itertools.count[int] = parent._serial if parent else itertools.count()
+
+    @property
+    def source(self) -> str:
+        return self.check.node
+
+    @source.setter
+    def source(self, name: str) -> None:
+        self.check.node = name
+
+    def input(self, name: str, dtype: Any, shape: Sequence[Dim]) -> Value:
+        self.graph.inputs.append(self._value(name, np.dtype(dtype), tuple(shape)))
+        return self.graph.inputs[-1]
+
+    def state(self, name: str, initial: np.ndarray) -> State:
+        """The caller sets its `next`."""
+        current = self._value(name, initial.dtype, initial.shape)
+        self.graph.states.append(State(current, current, initial))
+        return self.graph.states[-1]
+
+    def constant(self, data: Any, dtype: Any = None) -> Value:
+        array = np.asarray(data, dtype)
+        value = self._value(self._fresh_name(), array.dtype, array.shape)
+        value.data = array
+        return value
+
+    def add(self, op: Op, *inputs: Value) -> Value:
+        """The result of an operator that has one."""
+        (result,) = self.add_many(op, *inputs)
+        return result
+
+    def add_many(self, op: Op, *inputs: Value) -> list[Value]:
+        types = op.infer(self.check, *inputs)
+        results = [self._value(self._fresh_name(), *t) for t in (types if isinstance(types, list) else [types])]
+        arrays = [x.data for x in inputs if x.data is not None]
+        if len(arrays) == len(inputs) and op.folds_on_import and _worth_folding(op, arrays, results):
+            return [self.constant(y) for y in apply(op, arrays, [value.dtype for value in results])]
+        if len(results) == 1 and (known := symbolic_result(op, inputs, results[0])) is not None:
+            if dims.is_static(known.flat):
+                return [self.constant(known.astype(results[0].dtype))]
+            results[0].symbolic = known
+        self.graph.nodes.append(Node(op, list(inputs), results, self.source))
+        return results
+
+    def finish(self, outputs: dict[str, Value]) -> Graph:
+        self.graph.outputs = outputs
+        self.graph.conditions = list(self.check.undecided.values())
+        self.graph.remove_dead_nodes()
+        return self.graph
+
+    def elementwise(self, op: Elementwise, *inputs: Value) -> Value:
+        """Gives the inputs one rank first, as NumPy's broadcasting would."""
+        rank = max(x.rank for x in inputs)
+        return self.add(op, *(self.with_rank(x, rank) if x.rank else x for x in inputs))
+
+    def map(self, function: str, *operands: Value | np.ndarray | float) -> Value:
+        """An elementwise function. Plain numbers and arrays take the type of the last operand that is a Value."""
+        dtype = [x.dtype for x in operands if isinstance(x, Value)][-1]
+        return self.elementwise(
+            Map(function), *(x if isinstance(x, Value) else self.constant(x, dtype) for x in operands)
+        )
+
+    def clip(self, x: Value, low: float, high: float) -> Value:
+        lowest, highest = limits(x.dtype)
+        x = self.map("max", x, low) if low > lowest else x
+        return self.map("min", x, high) if high < highest else x
+
+    def cast(self, x: Value, dtype: Any) -> Value:
+        return x if x.dtype == dtype else self.add(Cast(np.dtype(dtype)), x)
+
+    def reshape(self, x: Value, shape: Sequence[Dim]) -> Value:
+        """One size may be -1."""
+        sizes = list(shape)
+        if -1 in sizes:
+            others = dims.product(size for size in sizes if size != -1)
+            self.check.require(sizes.count(-1) == 1 and others != 0, f"the -1 in {sizes} could be any size")
+            sizes[sizes.index(-1)] = dims.product(x.shape) // others
+        return x if tuple(sizes) == x.shape else self.add(Reshape(tuple(sizes)), x)
+
+    def with_rank(self, x: Value, rank: int) -> Value:
+        return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        return x if list(order) == list(range(x.rank)) else self.add(Transpose(tuple(order)), x)
+
+    def move_axis(self, x: Value, source: int, target: int) -> Value:
+        order = list(range(x.rank))
+        order.insert(self.axis(target, x.rank), order.pop(self.axis(source, x.rank)))
+        return self.transpose(x, order)
+
+    def expand(self, x: Value, shape: Sequence[Dim]) -> Value:
+        x = self.with_rank(x, len(shape))
+        return x if x.shape == tuple(shape) else self.add(Expand(tuple(shape)), x)
+
+    def slice(self, x: Value, axis: int, start: Dim, count: Dim, step: int = 1) -> Value:
+        axis = self.axis(axis, x.rank)
+        return x if (start, count, step) == (0, x.shape[axis], 1) else self.add(Slice(axis, start, count, step), x)
+
+    def select(self, x: Value, axis: int, index: Dim) -> Value:
+        """One index of an axis, which goes away."""
+        return self.reshape(self.slice(x, axis, index, 1), with_size(x.shape, self.axis(axis, x.rank)))
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        return parts[0] if len(parts) == 1 else self.add(Concat(self.axis(axis, parts[0].rank)), *parts)
+
+    def reduce(self, function: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
+        chosen = tuple(sorted({self.axis(axis, x.rank) for axis in axes}))
+        y = self.add(Reduce(function, chosen), x) if chosen else x
+        return y if keep else self.reshape(y, [size for axis, size in enumerate(y.shape) if axis not in chosen])
+
+    def sizes(self, shape: Sequence[Dim]) -> Value:
+        """Dimensions as an int64 vector."""
+        return self.add(Dims(tuple(shape)))
+
+    def trim(self, x: Value, axis: int, count: Value) -> Value:
+        return self.add(Trim(axis, f"count{next(self._serial)}"), x, count)
+
+    def axis(self, axis: int, rank: int) -> int:
+        self.check.require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+        return int(axis) % rank
+
+    def _fresh_name(self) -> str:
+        return f"{self.source}#{next(self._serial)}"
+
+    def _value(self, name: str, dtype: np.dtype, shape: Shape) -> Value:
+        shape = tuple(size if isinstance(size, dims.Expr) else int(size) for size in shape)
+        if dtype not in SUPPORTED:
+            raise Error(f"tensors of {dtype} are not supported")
+        if len(shape) > MAX_RANK:
+            raise Error(f"a tensor has rank {len(shape)}; the limit is {MAX_RANK}")
+        if dims.bounds(dims.product(dims.maximum(size, 1) for size in shape))[0] > MAX_ELEMENTS:
+            raise Error(f"a tensor of shape {list(shape)} is over the limit of {MAX_ELEMENTS} elements")
+        return Value(name, dtype, shape)
+
+
+def _worth_folding(op: Op, arrays: list[np.ndarray], results: list[Value]) -> bool:
+    if op.free_dims or op.subgraphs or not all(dims.is_static(value.shape) for value in results):
+        return False
+    produced = sum(dims.bounds(dims.product(value.shape))[0] for value in results)
+    return produced <= 4 * sum(array.size for array in arrays) + MAX_FOLDED_GROWTH

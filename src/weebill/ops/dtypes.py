@@ -1,0 +1,21 @@
+"""Element types. Arithmetic is float32 or integer; float16 and float64 are only stored, moved and cast."""
+
+import numpy as np
+
+BOOL = np.dtype(np.bool_)
+INT8, UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
+INT16, UINT16 = np.dtype(np.int16), np.dtype(np.uint16)
+INT32, UINT32 = np.dtype(np.int32), np.dtype(np.uint32)
+INT64 = np.dtype(np.int64)
+FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+
+BYTES = (INT8, UINT8)
+QUANTIZED = (INT8, UINT8, INT16)
+SUPPORTED = (FLOAT32, FLOAT16, FLOAT64, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, BOOL)
+
+
+def limits(dtype: np.dtype) -> tuple[float, float]:
+    """The lowest and highest values of a type."""
+    if dtype.kind == "f":
+        return -np.inf, np.inf
+    return (0, 1) if dtype == BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))

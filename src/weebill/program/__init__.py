@@ -1,0 +1,1 @@
+"""The runtime's operations, and the way from a Graph to a .wb file."""
