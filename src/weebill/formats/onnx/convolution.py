@@ -1,0 +1,100 @@
+"""Conv and ConvTranspose, made channels-last. More than two spatial axes become a sum over the first."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from weebill.formats.onnx.constants import as_weights, is_constant
+from weebill.formats.onnx.movement import pad
+from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window
+from weebill.graph import Dim, Value, dims
+from weebill.ops import Conv, ConvTranspose
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import FLOAT32, INT32
+from weebill.ops.linear import Convolution
+
+
+def conv_op(b: Builder, n: Call, x: Value, weights: Value) -> Conv:
+    window = read_window(b, n, x.shape[2:], _kernel(b, n, weights))
+    return Conv(window.strides, window.dilations, window.pads, n.get("group", 1))
+
+
+@converts("Conv")
+def conv(b: Builder, n: Call) -> Value:
+    return convolve(b, conv_op(b, n, n[0], n[1]), n[0], b.move_axis(n[1], 1, -1), n.optional(2))
+
+
+@converts("ConvTranspose")
+def _conv_transpose(b: Builder, n: Call) -> Value:
+    x, groups, kernel = n[0], n.get("group"), _kernel(b, n, n[1])
+    window = explicit_window(b, n, x.rank - 2)
+    extras = n.get("output_padding", [0] * len(kernel))
+    targets: Sequence[Dim] = n.get("output_shape", [])[-len(kernel) :]
+    if not targets and auto_pad(n).startswith("SAME"):
+        targets = [size * stride for size, stride in zip(x.shape[2:], window.strides, strict=True)]
+    pads = []
+    for axis, (before, after) in enumerate(window.pads):
+        if targets:
+            full = (x.shape[2 + axis] - 1) * window.strides[axis] + (kernel[axis] - 1) * window.dilations[axis] + 1
+            total = full + extras[axis] - targets[axis]
+            cropped = dims.maximum(total, 0)
+            before = cropped // 2 if auto_pad(n) == "SAME_UPPER" else cropped - cropped // 2
+            after = total - before
+        pads.append((before, after - extras[axis]))
+    op = ConvTranspose(window.strides, window.dilations, tuple(pads), groups)
+    return convolve(b, op, x, _outputs_first(b, n[1], groups), n.optional(2))
+
+
+def _outputs_first(b: Builder, weights: Value, groups: int) -> Value:
+    """[inputs, outputs / groups, *kernel] to [outputs, *kernel, inputs / groups]."""
+    if groups == 1:
+        return b.move_axis(weights, 0, -1)
+    inputs, outputs, *kernel = weights.shape
+    grouped = b.move_axis(b.reshape(weights, (groups, inputs // groups, outputs, *kernel)), 1, -1)
+    return b.reshape(grouped, (groups * outputs, *kernel, inputs // groups))
+
+
+def _kernel(b: Builder, n: Call, weights: Value) -> list[int]:
+    kernel = [dims.as_int(size) for size in weights.shape[2:]]
+    stated = n.get("kernel_shape", kernel)
+    b.check.require(stated == kernel, f"kernel_shape is {stated}, but the weights' is {kernel}")
+    return kernel
+
+
+def convolve(b: Builder, op: Convolution, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    """`x` and the result are channels-first, and the weights channels-last."""
+    return b.move_axis(_channels_last(b, op, b.move_axis(x, 1, -1), weights, bias), -1, 1)
+
+
+def _channels_last(b: Builder, op: Convolution, x: Value, weights: Value, bias: Value | None) -> Value:
+    if bias and not is_constant(bias):
+        return b.map("add", _channels_last(b, op, x, weights, None), bias)
+    if len(op.strides) <= 2:
+        zeros = np.zeros(dims.as_int(weights.shape[0]), FLOAT32 if x.dtype == FLOAT32 else INT32)
+        return b.add(op, x, as_weights(b, weights), as_weights(b, bias or b.constant(zeros)))
+    inner = dataclasses.replace(op, strides=op.strides[1:], dilations=op.dilations[1:], pads=op.pads[1:])
+    parts = []
+    for tap, seen in enumerate(_depth_taps(b, op, x, dims.as_int(weights.shape[1]))):
+        batch, depth, *rest = seen.shape
+        planes = b.reshape(seen, (batch * depth, *rest))
+        y = _channels_last(b, inner, planes, b.select(weights, 1, tap), None if tap else bias)
+        parts.append(b.reshape(y, (batch, depth, *y.shape[1:])))
+    return functools.reduce(functools.partial(b.map, "add"), parts)
+
+
+def _depth_taps(b: Builder, op: Convolution, x: Value, taps: int) -> list[Value]:
+    """What each tap along the first spatial axis sees."""
+    stride, dilation, (before, after) = op.strides[0], op.dilations[0], op.pads[0]
+    reach, starts = (taps - 1) * dilation, range(0, taps * dilation, dilation)
+    if isinstance(op, ConvTranspose):
+        # The same as a convolution, with the kernel reversed, of the input with zeros between its planes.
+        batch, depth, *rest = x.shape
+        spread = pad(b, b.reshape(x, (batch, depth, 1, *rest)), [(0, 0), (0, 0), (0, stride - 1)])
+        x = b.reshape(spread, (batch, depth * stride, *rest))
+        before, after, stride, starts = reach - before, reach - after - (stride - 1), 1, starts[::-1]
+    x = pad(b, x, [(0, 0), (before, after)], b.constant(op.input_zero, x.dtype))
+    b.check.at_least(x.shape[1], reach + 1, "the padded input's size")
+    return [b.slice(x, 1, start, (x.shape[1] - reach - 1) // stride + 1, stride) for start in starts]

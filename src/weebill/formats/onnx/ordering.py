@@ -1,0 +1,43 @@
+"""Which of a graph's nodes are needed, and in what order. Files edited by tools are often out of order."""
+
+import graphlib
+from collections.abc import Iterable, Sequence
+
+import onnx
+
+from weebill.errors import Error
+
+
+def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+    """The nodes that the outputs depend on, in the file's order if they can run in it."""
+    makers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if makers.setdefault(name, index) != index:
+                raise Error(f"tensor {name!r} is the output of two nodes")
+    sources: dict[int, set[int]] = {}
+    pending = [makers[name] for name in outputs if name in makers]
+    while pending:
+        if (index := pending.pop()) not in sources:
+            sources[index] = {makers[name] for name in _names_read(nodes[index]) if name in makers}
+            pending += sources[index]
+    order = sorted(sources)
+    if any(source >= index for index in order for source in sources[index]):
+        try:
+            order = list(graphlib.TopologicalSorter(sources).static_order())
+        except graphlib.CycleError as error:
+            raise Error(f"node {node_name(nodes[error.args[1][0]])!r} depends on its own output") from error
+    return [nodes[index] for index in order]
+
+
+def node_name(node: onnx.NodeProto) -> str:
+    return str(node.name or next(filter(None, node.output), node.op_type))
+
+
+def _names_read(node: onnx.NodeProto) -> set[str]:
+    names = set(node.input)
+    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        own = {item.name for item in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        names |= {item.name for item in graph.output}.union(*map(_names_read, graph.node)) - own
+    return names

@@ -1,0 +1,195 @@
+"""Quantized operators. Most become Dequantize, a float operator and Quantize, which a later pass fuses."""
+
+import dataclasses
+
+import numpy as np
+
+from weebill.errors import Error, UnsupportedError
+from weebill.formats.onnx import convolution, linear, pooling, reduction
+from weebill.formats.onnx.constants import is_constant, known
+from weebill.formats.onnx.files import element_type, sub_byte_limits, type_name, working_type
+from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.terms import Term, along, positions
+from weebill.graph import Quantization, Value, dims
+from weebill.ops import Conv, Dequantize, MatMul, Quantize
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import FLOAT32, INT8, INT16, INT32, UINT8
+
+
+def _spread(b: Builder, parameter: Value, x: Value, axis: int, block: int) -> Value:
+    """A scale or zero point, shaped to broadcast against `x`."""
+    if dims.product(parameter.shape) == 1:
+        return b.reshape(parameter, ())
+    axis = b.axis(axis, x.rank) if x.rank > 1 else 0
+    size, given = x.shape[axis] if x.rank else 1, parameter.shape
+    if block:
+        holds = parameter.rank == x.rank and given[axis] == dims.ceil_divide(size, block)
+        b.check.require(holds, f"{parameter.name!r} of shape {list(given)} does not give axis {axis} blocks of {block}")
+        return Term(b, parameter).take(axis, positions(b, size) / block).value
+    if parameter.rank == x.rank > 1:
+        return parameter
+    what = f"the length of {parameter.name!r} and the size of axis {axis}"
+    return b.reshape(parameter, along(axis, b.check.same(dims.product(given), size, what), x.rank))
+
+
+def _parameters(b: Builder, x: Value, scale: Value, zero: Value, axis: int, block: int) -> tuple[Value, Value]:
+    if scale.data is not None and (bad := scale.data[~(np.isfinite(scale.data) & (scale.data > 0))]).size:
+        raise Error(f"scale {scale.name!r} holds {bad[0]}; expected positive, finite numbers")
+    return _spread(b, scale, x, axis, block), _spread(b, zero, x, axis, block)
+
+
+def _describe(codes: Value, scale: Value, zero: Value) -> Value:
+    if codes.quantization is None and scale.scalar is not None and zero.scalar is not None:
+        codes.quantization = Quantization(scale.scalar, zero.scalar)
+    return codes
+
+
+def quantize(b: Builder, x: Value, scale: Value, zero: Value, axis: int = 1, block: int = 0) -> Value:
+    scale, zero = _parameters(b, x, scale, zero, axis, block)
+    return _describe(b.elementwise(Quantize(), b.cast(x, FLOAT32), b.cast(scale, FLOAT32), zero), scale, zero)
+
+
+def dequantize(b: Builder, x: Value, scale: Value, zero: Value | None, axis: int = 1, block: int = 0) -> Value:
+    scale, zero = _parameters(b, x, scale, zero or b.constant(0, x.dtype), axis, block)
+    if x.dtype == FLOAT32:  # weights that were stored as 8-bit floats
+        return ((Term(b, x) - zero) * scale).value
+    return b.elementwise(Dequantize(), _describe(x, scale, zero), scale, zero)
+
+
+@converts("QuantizeLinear", "com.microsoft.QuantizeLinear")
+def _quantize_linear(b: Builder, n: Call) -> Value:
+    zero, code = n.optional(2), n.get("output_dtype", 0)
+    code = code or (zero and n.stored_types[2])
+    zero = zero or b.constant(0, working_type(code) if code else UINT8)
+    if zero.dtype == FLOAT32:
+        raise UnsupportedError(f"quantizing to {type_name(code).lower() if code else 'floats'} (supported: integers)")
+    y = quantize(b, n[0], n[1], zero, n.get("axis", 1), n.get("block_size", 0))
+    narrow = code and sub_byte_limits(code)
+    return b.clip(y, *narrow) if narrow else y
+
+
+@converts("DequantizeLinear", "com.microsoft.DequantizeLinear")
+def _dequantize_linear(b: Builder, n: Call) -> Value:
+    if code := n.get("output_dtype", 0):
+        element_type(code)
+    return dequantize(b, n[0], n[1], n.optional(2), n.get("axis", 1), n.get("block_size", 0))
+
+
+@converts("DynamicQuantizeLinear")
+def _dynamic_quantize_linear(b: Builder, n: Call) -> list[Value]:
+    x, axes = Term(b, n[0]), range(n[0].rank)
+    low, high = x.reduce("min", axes, keep=False).map("min", 0), x.reduce("max", axes, keep=False).map("max", 0)
+    scale = ((high - low) / 255).where(high > low, 1)
+    zero = (-low / scale).clip(0, 255).map("round").cast(UINT8)
+    return [b.elementwise(Quantize(), n[0], scale.value, zero.value), scale.value, zero.value]
+
+
+def _centred(b: Builder, x: Value, zero: Value | None, axis: int) -> Value:
+    """`x - zero`: as int8 if it is constant and fits, else as int16."""
+    offset = _spread(b, zero, x, axis, 0) if zero else b.constant(0, x.dtype)
+    centred = b.map("sub", b.cast(x, INT16), b.cast(offset, INT16))
+    data = known(centred)
+    return b.constant(data, INT8) if data is not None and np.array_equal(data, data.astype(INT8)) else centred
+
+
+def _operand(b: Builder, x: Value, zero: Value | None, axis: int) -> tuple[Value, int]:
+    """An input of an integer product, and the zero point that is left for the operator to take off."""
+    if zero is None or zero.scalar is not None:
+        return x, zero.scalar if zero else 0
+    return _centred(b, x, zero, axis), 0
+
+
+@converts("ConvInteger")
+def _conv_integer(b: Builder, n: Call) -> Value:
+    x, zero = _operand(b, n[0], n.optional(2), 1)
+    op = dataclasses.replace(convolution.conv_op(b, n, x, n[1]), input_zero=zero)
+    return convolution.convolve(b, op, x, b.move_axis(_centred(b, n[1], n.optional(3), 0), 1, -1))
+
+
+@converts("MatMulInteger")
+def _matmul_integer(b: Builder, n: Call) -> Value:
+    left, left_zero = _operand(b, n[0], n.optional(2), -2)
+    if n[1].rank == 2 and is_constant(weights := _centred(b, n[1], n.optional(3), -1)):
+        bias = b.constant(np.zeros(dims.as_int(weights.shape[1]), INT32))
+        return b.add(Conv(input_zero=left_zero), left, b.transpose(weights, (1, 0)), bias)
+    right, right_zero = _operand(b, n[1], n.optional(3), -1)
+    return linear.product(b, left, right, MatMul((left_zero, right_zero)))
+
+
+def _real(b: Builder, n: Call, index: int, axis: int = 1) -> Value:
+    """The input at `index`, by the scale and zero point that follow it."""
+    return dequantize(b, n[index], n[index + 1], n.optional(index + 2), axis)
+
+
+def _coded(b: Builder, n: Call, y: Value, index: int, like: int = 0) -> Value:
+    """The result, by the scale at `index` and the zero point that follows it."""
+    return quantize(b, y, n[index], n.optional(index + 1) or b.constant(0, n[like].dtype))
+
+
+def _real_bias(b: Builder, n: Call, index: int, factor: float = 1) -> Value | None:
+    """An int32 bias, whose scale is the product of the input's and the weights'."""
+    if (bias := n.optional(index)) is None:
+        return None
+    scale = linear.scaled(b, b.map("mul", n[1], n[4]), factor)
+    return dequantize(b, b.expand(bias, b.check.broadcast(bias.shape, scale.shape)), scale, None, -1)
+
+
+def _with(n: Call, *inputs: Value | None) -> Call:
+    return dataclasses.replace(n, inputs=list(inputs))
+
+
+@converts("QLinearConv")
+def _qlinear_conv(b: Builder, n: Call) -> Value:
+    return _coded(b, n, convolution.conv(b, _with(n, _real(b, n, 0), _real(b, n, 3, 0), _real_bias(b, n, 8))), 6)
+
+
+@converts("QLinearMatMul")
+def _qlinear_matmul(b: Builder, n: Call) -> Value:
+    return quantize(b, linear.matmul(b, _real(b, n, 0, -2), _real(b, n, 3, -1)), n[6], n[7], -2)
+
+
+@converts("com.microsoft.QGemm")
+def _qgemm(b: Builder, n: Call) -> Value:
+    weights = _real(b, n, 3, 0 if n.get("transB", 0) else 1)
+    y = linear.gemm(b, _with(n, _real(b, n, 0), weights, _real_bias(b, n, 6, n.get("alpha", 1))))
+    return _coded(b, n, y, 7) if n.optional(7) else y
+
+
+@converts("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
+def _qlinear_arithmetic(b: Builder, n: Call) -> Value:
+    return _coded(b, n, b.map(n.kind.removeprefix("QLinear").lower(), _real(b, n, 0), _real(b, n, 3)), 6)
+
+
+@converts("com.microsoft.QLinearSigmoid")
+def _qlinear_sigmoid(b: Builder, n: Call) -> Value:
+    return _coded(b, n, b.map("sigmoid", _real(b, n, 0)), 3)
+
+
+@converts("com.microsoft.QLinearLeakyRelu")
+def _qlinear_leaky_relu(b: Builder, n: Call) -> Value:
+    return _coded(b, n, b.map("prelu", _real(b, n, 0), n.get("alpha", 0.01)), 3)
+
+
+@converts("com.microsoft.QLinearAveragePool", "com.microsoft.QLinearGlobalAveragePool")
+def _qlinear_average_pool(b: Builder, n: Call) -> Value:
+    pool = pooling.global_pool if "Global" in n.kind else pooling.average_pool
+    channels = -1 if n.get("channels_last", 0) else 1
+    y = pool(b, _with(n, b.move_axis(_real(b, n, 0), channels, 1)))
+    return _coded(b, n, b.move_axis(y, 1, channels), 3)
+
+
+@converts("com.microsoft.QLinearSoftmax")
+def _qlinear_softmax(b: Builder, n: Call) -> Value:
+    call = Call("Softmax", n.get("opset"), [_real(b, n, 0)], {"axis": n.get("axis", -1)}, 1, [None])
+    return _coded(b, n, reduction.softmax(b, call), 3)
+
+
+@converts("com.microsoft.QLinearConcat")
+def _qlinear_concat(b: Builder, n: Call) -> Value:
+    parts = [_real(b, n, index) for index in range(2, len(n.inputs), 3)]
+    return _coded(b, n, b.concat(parts, n.get("axis")), 0, like=2)
+
+
+@converts("com.microsoft.QLinearWhere")
+def _qlinear_where(b: Builder, n: Call) -> Value:
+    return _coded(b, n, b.map("where", n[0], _real(b, n, 1), _real(b, n, 4)), 7, like=1)

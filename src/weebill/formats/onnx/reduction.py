@@ -1,0 +1,110 @@
+"""Reductions, running totals and the Softmax family."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from weebill.formats.onnx.movement import pad
+from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.shapes import flatten
+from weebill.formats.onnx.terms import Term, positions
+from weebill.graph import Dim, Value, dims
+from weebill.ops import CumulativeSum, Softmax
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import FLOAT32, INT32
+
+
+def _mean(x: Term, axes: Sequence[int]) -> Term:
+    if x.value.dtype == FLOAT32:
+        return x.reduce("mean", axes)
+    return x.reduce("sum", axes) / dims.product(x.value.shape[axis] for axis in axes)
+
+
+def _log_sum_exp(x: Term, axes: Sequence[int]) -> Term:
+    largest = x.reduce("max", axes)
+    shift = largest.where(abs(largest) < np.inf, 0)
+    return (x - shift).map("exp").reduce("sum", axes).map("log") + shift
+
+
+_REDUCTIONS: dict[str, Callable[[Term, Sequence[int]], Term]] = {
+    "ReduceL1": lambda x, axes: abs(x).reduce("sum", axes),
+    "ReduceL2": lambda x, axes: (x * x).reduce("sum", axes).cast(FLOAT32).map("sqrt"),
+    "ReduceLogSum": lambda x, axes: x.reduce("sum", axes).cast(FLOAT32).map("log"),
+    "ReduceLogSumExp": lambda x, axes: _log_sum_exp(x.cast(FLOAT32), axes),
+    "ReduceMax": lambda x, axes: x.reduce("max", axes),
+    "ReduceMean": _mean,
+    "ReduceMin": lambda x, axes: x.reduce("min", axes),
+    "ReduceProd": lambda x, axes: x.reduce("prod", axes),
+    "ReduceSum": lambda x, axes: x.reduce("sum", axes),
+    "ReduceSumSquare": lambda x, axes: (x * x).reduce("sum", axes),
+}
+
+
+def _kept(b: Builder, n: Call, y: Term, axes: Sequence[int]) -> Value:
+    shape = [size for axis, size in enumerate(y.value.shape) if n.get("keepdims") or axis not in axes]
+    return b.reshape(y.value, shape)
+
+
+@converts(*_REDUCTIONS)
+def _reduce(b: Builder, n: Call) -> Value:
+    x, given = n[0], n.optional(1)
+    axes = [] if given and 0 in given.shape else sorted({b.axis(axis, x.rank) for axis in n.ints("axes", 1, ())})
+    if not axes and not n.get("noop_with_empty_axes", 0):
+        axes = list(range(x.rank))
+    return _kept(b, n, _REDUCTIONS[n.kind](Term(b, x), axes).cast(x.dtype), axes)
+
+
+def _reversed(b: Builder, x: Value, axis: int) -> Value:
+    return b.slice(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+
+
+@converts("ArgMax", "ArgMin")
+def _arg_extreme(b: Builder, n: Call) -> Value:
+    x, axis, last = n[0], b.axis(n.get("axis"), n[0].rank), n.get("select_last_index", 0)
+    index = Term(b, _reversed(b, x, axis) if last else x).reduce(n.kind.lower(), [axis])
+    return _kept(b, n, index.like(x.shape[axis] - 1) - index if last else index, [axis])
+
+
+def _delayed(b: Builder, x: Value, axis: int, steps: int, fill: float) -> Value:
+    pads: list[tuple[Dim, Dim]] = [*[(0, 0)] * axis, (steps, -steps)]
+    return pad(b, x, pads, b.constant(fill, x.dtype))
+
+
+@converts("CumSum", "CumProd")
+def _cumulative(b: Builder, n: Call) -> Value:
+    x, axis = n[0], b.axis(n.number("axis", 1), n[0].rank)
+    x = _reversed(b, x, axis) if n.get("reverse") else x
+    x = _delayed(b, x, axis, 1, n.kind == "CumProd") if n.get("exclusive") else x
+    if n.kind == "CumSum":
+        x = b.cast(b.add(CumulativeSum(axis), b.cast(x, INT32) if x.dtype.itemsize < 4 else x), x.dtype)
+    else:
+        # Each round doubles the length of the run that an element is the product of.
+        for level in range(max(dims.as_int(x.shape[axis]) - 1, 0).bit_length()):
+            x = b.map("mul", x, _delayed(b, x, axis, 1 << level, 1))
+    return _reversed(b, x, axis) if n.get("reverse") else x
+
+
+def _log_softmax(x: Term, axis: int) -> Term:
+    shifted = x - x.reduce("max", [axis])
+    return shifted - shifted.map("exp").reduce("sum", [axis]).map("log")
+
+
+def _hardmax(x: Term, axis: int) -> Term:
+    places = positions(x.b, x.value.shape[axis], axis, x.value.rank)
+    return x.reduce("argmax", [axis]).map("equal", places).cast(FLOAT32)
+
+
+_NORMALIZERS: dict[str, Callable[[Term, int], Term]] = {
+    "Hardmax": _hardmax,
+    "LogSoftmax": _log_softmax,
+    "Softmax": lambda x, axis: Term(x.b, x.b.add(Softmax(axis), x.value)),
+}
+
+
+@converts(*_NORMALIZERS)
+def softmax(b: Builder, n: Call) -> Value:
+    """Before opset 13 it works on all the axes from `axis` on, as one."""
+    x, axis = n[0], b.axis(n.get("axis"), n[0].rank)
+    if n.opset < 13 and set(x.shape[axis + 1 :]) - {1}:
+        x, axis = flatten(b, x, axis), 1
+    return _NORMALIZERS[n.kind](Term(b, x), axis).reshape(n[0].shape).value

@@ -1,0 +1,96 @@
+"""The table of converters, and the view of an ONNX node that each one gets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from weebill.errors import Error, UnsupportedError
+from weebill.formats.onnx.constants import known
+from weebill.graph import Dim, Value, dims
+from weebill.ops.builder import Builder
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute. `build(builder, arguments)` converts it in that builder, and gives its outputs."""
+
+    build: Callable[[Builder, Sequence[Value]], list[Value]]
+
+
+@dataclass
+class Call:
+    """A node: `n[0]` is its first input, and `n.get("axis")` an attribute or its default in the node's opset."""
+
+    kind: str
+    opset: int
+    inputs: list[Value | None]
+    attributes: dict[str, Any]
+    outputs: int
+    stored_types: list[int | None]  # the ONNX type of each input that is a stored tensor
+
+    def __getitem__(self, index: int) -> Value:
+        if (value := self.optional(index)) is None:
+            raise Error(f"input {index} is missing")
+        return value
+
+    @property
+    def all(self) -> list[Value]:
+        return [self[index] for index in range(max(len(self.inputs), 1))]
+
+    def optional(self, index: int) -> Value | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def get(self, name: str, *default: Any) -> Any:
+        if name not in self.attributes and not default:
+            raise Error(f"attribute {name!r} is missing")
+        return self.attributes.get(name, *default)
+
+    def choice(self, name: str, choices: Collection[str], *default: str) -> str:
+        if (chosen := self.get(name, *default)) not in choices:
+            raise UnsupportedError(f'{name} "{chosen}" (supported: {", ".join(choices)})')
+        return chosen
+
+    def array(self, name: str, index: int, *default: Any) -> Any:
+        """A setting that is the attribute `name` in some opsets and a constant input in others."""
+        if (value := self.optional(index)) is None:
+            given = self.get(name, *default)
+            return None if given is None else np.asarray(given)
+        if (data := known(value)) is None:
+            way_out = "pin the input's shape" if value.symbolic is not None else "freeze it with constants="
+            raise UnsupportedError(f"its {name} must be constant, but {value.name!r} is not: {way_out}")
+        return data
+
+    def number(self, name: str, index: int, *default: Any) -> Any:
+        return self.array(name, index, *default).item()
+
+    def ints(self, name: str, index: int, *default: Any) -> list[int]:
+        return [int(item) for item in self.array(name, index, *default).flat]
+
+    def sizes(self, name: str, index: int, *default: Any) -> list[Dim]:
+        """Like `ints`, but they may follow from free dimensions."""
+        if (value := self.optional(index)) is not None and value.symbolic is not None:
+            return [dims.floor(size) for size in value.symbolic.flat]
+        return [*self.ints(name, index, *default)]
+
+    def decided(self, *indices: int) -> bool:
+        """Whether these inputs are absent, or follow from constants and shapes alone."""
+        values = map(self.optional, indices)
+        return all(x is None or x.symbolic is not None or known(x) is not None for x in values)
+
+
+Converter = Callable[[Builder, Call], Value | Sequence[Value]]
+AnyConverter = TypeVar("AnyConverter", bound=Converter)
+
+CONVERTERS: dict[str, Converter] = {}  # outside ONNX's own domain, the key is "domain.Name"
+
+
+def converts(*kinds: str) -> Callable[[AnyConverter], AnyConverter]:
+    def register(converter: AnyConverter) -> AnyConverter:
+        CONVERTERS.update(dict.fromkeys(kinds, converter))
+        return converter
+
+    return register

@@ -1,0 +1,164 @@
+"""Resize. The usual forms are the graph's own operator; the others are weighted gathers, an axis at a time."""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.terms import Term, along, positions
+from weebill.graph import Dim, Value, dims
+from weebill.ops import Resize
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import FLOAT32, INT64, QUANTIZED, limits
+from weebill.ops.movement import inverse
+
+_NEAREST = {
+    "round_prefer_floor": "nearest_half_down",
+    "round_prefer_ceil": "nearest_half_up",
+    "floor": "nearest_floor",
+    "ceil": "nearest_ceil",
+}
+_ROUNDINGS: dict[str, Callable[[Term], Term]] = {
+    "nearest_half_down": lambda at: (at - 0.5).map("ceil"),
+    "nearest_half_up": lambda at: (at + 0.5).map("floor"),
+    "nearest_floor": lambda at: at.map("floor"),
+    "nearest_ceil": lambda at: at.map("ceil"),
+}
+_NATIVE_COORDINATES = {name: name for name in ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")}
+_NATIVE_COORDINATES["tf_half_pixel_for_nn"] = "pixel_centre"
+_COORDINATES = (*_NATIVE_COORDINATES, "half_pixel_symmetric", "tf_crop_and_resize")
+
+
+class Target(NamedTuple):
+    axis: int
+    size: Dim
+    scale: float  # 0 stands for output / input
+    region: tuple[float, float] = (0, 1)
+
+
+@converts("Resize", "Upsample")
+def _resize(b: Builder, n: Call) -> Value:
+    x, is_old = n[0], n.opset < 11 or n.kind == "Upsample"
+    coordinates = "asymmetric" if is_old else n.choice("coordinate_transformation_mode", _COORDINATES)
+    mode = "linear" if n.get("mode") == "bilinear" else n.choice("mode", ("nearest", "linear", "cubic"))
+    targets = _by_sizes(b, n) if _given(n, 3) else _by_scales(b, n, 1 if is_old else 2)
+    if coordinates == "tf_crop_and_resize":
+        regions = n.array("roi", 1).reshape(2, -1).T.tolist() if _given(n, 1) else [(0, 1)] * len(targets)
+        targets = [target._replace(region=(start, end)) for target, (start, end) in zip(targets, regions, strict=True)]
+    targets = [t for t in targets if t.size != x.shape[t.axis] or t.scale not in (0, 1) or t.region != (0, 1)]
+    targets.sort()
+    if mode == "nearest" and is_old:
+        shrinks = targets and all(target.scale < 1 for target in targets)
+        mode = "nearest_ceil" if shrinks else "nearest_floor"
+    elif mode == "nearest":
+        mode = _NEAREST[n.choice("nearest_mode", _NEAREST)]
+    is_plain = mode != "linear" or (not n.get("antialias", 0) and x.dtype in (FLOAT32, *QUANTIZED))
+    if mode != "cubic" and is_plain and coordinates in _NATIVE_COORDINATES:
+        for first in range(0, len(targets), 2):
+            x = _native(b, x, targets[first : first + 2], mode, _NATIVE_COORDINATES[coordinates])
+        return x
+    y = Term(b, x if mode in _ROUNDINGS else b.cast(x, FLOAT32))
+    for target in targets:
+        y = _resample(n, y, target, mode, coordinates)
+    if y.value.dtype != x.dtype:
+        y = y.map("round").clip(*limits(x.dtype)).cast(x.dtype)
+    return y.value
+
+
+def _given(n: Call, index: int) -> bool:
+    return n.optional(index) is not None and 0 not in n[index].shape
+
+
+def _axes(b: Builder, n: Call, count: int) -> list[int]:
+    axes = [b.axis(axis, n[0].rank) for axis in n.get("axes", range(n[0].rank))]
+    b.check.require(count == len(axes), f"it needs {len(axes)} scales or sizes, but has {count}")
+    return axes
+
+
+def _by_scales(b: Builder, n: Call, index: int) -> list[Target]:
+    scales, targets = n.array("scales", index).astype(FLOAT32), []
+    b.check.require((np.isfinite(scales) & (scales > 0)).all(), f"scales must be positive, but are {scales}")
+    for axis, scale in zip(_axes(b, n, len(scales)), scales, strict=True):
+        size = n[0].shape[axis]
+        size = int(scale * np.float32(size)) if isinstance(size, int) else dims.floor(size * dims.fraction(scale))
+        targets.append(Target(axis, size, float(scale)))
+    return targets
+
+
+def _by_sizes(b: Builder, n: Call) -> list[Target]:
+    sizes, shape = n.sizes("sizes", 3), n[0].shape
+    pairs = list(zip(_axes(b, n, len(sizes)), sizes, strict=True))
+    policy = n.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"), "stretch")
+    if policy == "stretch":
+        return [Target(axis, size, 0.0) for axis, size in pairs]
+    ratios = [Fraction(dims.as_int(size), dims.as_int(shape[axis])) for axis, size in pairs]
+    ratio = min(ratios) if policy == "not_larger" else max(ratios)
+    return [Target(axis, dims.floor(shape[axis] * ratio + Fraction(1, 2)), float(ratio)) for axis, _ in pairs]
+
+
+def _native(b: Builder, x: Value, targets: list[Target], mode: str, coordinates: str) -> Value:
+    """One or two axes, brought to the places of height and width."""
+    if len(targets) == 1 and x.rank == 4 and targets[0].axis >= 2 and coordinates != "pixel_centre":
+        other = 5 - targets[0].axis
+        targets = sorted([*targets, Target(other, x.shape[other], 0.0)])
+    axes = [target.axis for target in targets]
+    others = [axis for axis in range(x.rank) if axis not in axes]
+    leading = others[:1] if axes[0] > 0 else []
+    order = (*leading, *axes, *others[len(leading) :])
+    x = b.transpose(x, order)
+    head, middle, tail = x.shape[: len(leading)], x.shape[len(leading) :][: len(axes)], x.shape[len(leading + axes) :]
+    first, second = [*targets, Target(0, 1, 0.0)][:2]
+    image = b.reshape(x, (dims.product(head), *(*middle, 1)[:2], dims.product(tail)))
+    y = b.add(Resize((first.size, second.size), mode, coordinates, (first.scale, second.scale)), image)
+    return b.transpose(b.reshape(y, (*head, *(target.size for target in targets), *tail)), inverse(order))
+
+
+def _source_positions(index: Term, source: Dim, target: Target, scale: Term, coordinates: str) -> Term:
+    last, (start, end) = index.like(source - 1), target.region
+    several = index.like(target.size) > 1
+    if coordinates in ("align_corners", "tf_crop_and_resize"):
+        spread = index * (end - start) * last / dims.maximum(target.size - 1, 1) + last * start
+        return spread.where(several, last * ((start + end) / 2 if coordinates == "tf_crop_and_resize" else 0))
+    if coordinates == "asymmetric":
+        return index / scale
+    centres = (index + 0.5) / scale
+    if coordinates == "tf_half_pixel_for_nn":
+        return centres
+    if coordinates == "half_pixel_symmetric":
+        centres += (index.like(source) - index.like(target.size) / scale) / 2
+    return (centres - 0.5).where(several, 0) if coordinates == "pytorch_half_pixel" else centres - 0.5
+
+
+def cubic_weight(distance: Term, a: float) -> Term:
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
+    return near.where(distance <= 1, far.where(distance < 2, 0))
+
+
+def _resample(n: Call, x: Term, target: Target, mode: str, coordinates: str) -> Term:
+    axis, rank, source = target.axis, x.value.rank, x.value.shape[target.axis]
+    index = positions(x.b, target.size, dtype=FLOAT32)
+    scale = index.like(target.scale) if target.scale else index.like(target.size) / source
+    at = _source_positions(index, source, target, scale, coordinates)
+    if mode in _ROUNDINGS:
+        y = x.take(axis, _ROUNDINGS[mode](at).clip(0, source - 1).cast(INT64))
+    else:
+        squeeze = 1.0
+        if n.get("antialias", 0):
+            squeeze = min(target.scale or dims.as_int(target.size) / dims.as_int(source), 1)
+        reach = math.ceil((1 if mode == "linear" else 2) / squeeze)
+        column = at.reshape((target.size, 1))
+        taps = column.map("floor") + np.arange(1 - reach, reach + 1)
+        distance = abs(taps - column) * squeeze
+        weights = (1 - distance).map("max", 0) if mode == "linear" else cubic_weight(distance, n.get("cubic_coeff_a"))
+        if n.get("exclude_outside", 0):
+            weights = weights.where((taps >= 0) & (taps < source), 0)
+        weights = (weights / weights.reduce("sum", [1])).reshape((target.size, 2 * reach, *[1] * (rank - axis - 1)))
+        y = (x.take(axis, taps.clip(0, source - 1).cast(INT64)) * weights).reduce("sum", [axis + 1], keep=False)
+    if coordinates != "tf_crop_and_resize":
+        return y
+    inside = (at >= 0) & (at <= source - 1)
+    return y.where(inside.reshape(along(axis, target.size, rank)), n.get("extrapolation_value"))

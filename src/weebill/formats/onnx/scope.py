@@ -1,0 +1,201 @@
+"""Converts the nodes of one graph, subgraph or function body."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, helper
+
+from weebill.errors import Error, UnsupportedError
+from weebill.formats.importer import Importer
+from weebill.formats.onnx.files import read_tensor, working_type
+from weebill.formats.onnx.functions import default_attributes, find_schema, standard_body
+from weebill.formats.onnx.ordering import needed_nodes, node_name
+from weebill.formats.onnx.registry import CONVERTERS, Call, Subgraph
+from weebill.graph import TensorType, Value
+from weebill.ops.builder import Builder
+
+MAX_NESTING = 16  # subgraphs and functions within each other
+MAX_NODES = 1_000_000  # after functions are inlined
+NEWEST_OPSET = 29
+
+
+@dataclass
+class Model:
+    """What all the scopes of a model share."""
+
+    importer: Importer
+    folder: Path | None
+    functions: dict[tuple[str, str], onnx.FunctionProto]
+    stored_types: dict[Value, int] = field(default_factory=dict)
+    nodes: int = 0
+
+
+@dataclass
+class Scope:
+    model: Model
+    opsets: Mapping[str, int]
+    names: ChainMap[str, Value | None] = field(default_factory=ChainMap)
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)  # of the function being inlined
+    depth: int = 0
+
+    def tensor(self, name: str) -> Value:
+        if (value := self.names.get(name)) is None:
+            raise Error(f"tensor {name!r} is used, but nothing defines it")
+        return value
+
+    def define(self, b: Builder, name: str, value: Value) -> None:
+        if self.depth == 0:
+            self.model.importer.define(name, value)
+            value = self.model.importer.tensor(name)
+        self.names[name] = value
+
+    def define_stored(self, b: Builder, graph: onnx.GraphProto) -> None:
+        for tensor in (*graph.initializer, *graph.sparse_initializer):
+            header = tensor if isinstance(tensor, onnx.TensorProto) else tensor.values
+            if header.name not in self.names.maps[0]:
+                value = b.constant(read_tensor(tensor, self.model.folder))
+                value.name = header.name
+                self.model.stored_types[value] = header.data_type
+                self.define(b, header.name, value)
+
+    def convert_graph(self, b: Builder, graph: onnx.GraphProto, outputs: Iterable[str]) -> None:
+        """A node that cannot be converted becomes an Unknown one, so that all of them can be listed."""
+        declared = {info.name: info for info in (*graph.value_info, *graph.output)}
+        for node in needed_nodes(graph.node, outputs):
+            inputs = self._inputs(node)
+            types = [_static_type(declared.get(name)) for name in node.output]
+            build = functools.partial(self._convert, b, node, inputs)
+            results = self.model.importer.convert(b, node_name(node), _kind(node), inputs, types, build)
+            self._define_outputs(b, node, results)
+
+    def _inputs(self, node: onnx.NodeProto) -> list[Value | None]:
+        omitted = {name for name in node.input if not name or (name in self.names and self.names[name] is None)}
+        return [None if name in omitted else self.tensor(name) for name in node.input]
+
+    def _define_outputs(self, b: Builder, node: onnx.NodeProto, results: Sequence[Value]) -> None:
+        for name, value in zip(node.output, results, strict=False):
+            if name:
+                self.define(b, name, value)
+
+    def _convert(self, b: Builder, node: onnx.NodeProto, inputs: list[Value | None]) -> Sequence[Value]:
+        self.model.nodes += 1
+        if self.model.nodes > MAX_NODES:
+            raise Error(f"the model is over the limit of {MAX_NODES} nodes")
+        kind, domain = _kind(node), _domain(node.domain)
+        opset = self.opsets.get(domain, 1)
+        schema = None if domain else find_schema(kind, opset)
+        given = self._given_attributes(node)
+        attributes = default_attributes(schema) | given
+        wanted = max(index + 1 for index, name in enumerate(node.output) if name)
+        if function := self.model.functions.get((kind, getattr(node, "overload", ""))):
+            results = self._inline(b, function, inputs, attributes, wanted)
+        elif converter := CONVERTERS.get(kind):
+            if schema and schema.since_version > NEWEST_OPSET:
+                raise UnsupportedError(f"its version {schema.since_version} (supported: up to {NEWEST_OPSET})")
+            decoded = {name: self._decode(attribute) for name, attribute in attributes.items()}
+            stored = [self.model.stored_types.get(x) if x else None for x in inputs]
+            built = converter(b, Call(node.op_type, opset, inputs, decoded, wanted, stored))
+            results = [built] if isinstance(built, Value) else list(built)
+        elif schema:
+            names = [name if x else "" for name, x in zip(node.input, inputs, strict=True)]
+            resolved = onnx.NodeProto(op_type=kind, input=names, output=node.output, attribute=given.values())
+            results = self._inline(b, standard_body(schema, resolved, inputs), inputs, attributes, wanted)
+        else:
+            raise UnsupportedError("")
+        if len(results) < wanted:
+            raise UnsupportedError(f"{wanted} outputs (supported: {len(results)})")
+        return results
+
+    def _given_attributes(self, node: onnx.NodeProto) -> dict[str, AttributeProto]:
+        given = {item.name: item for item in node.attribute if not item.ref_attr_name}
+        for item in node.attribute:
+            if item.ref_attr_name and item.ref_attr_name in self.arguments:
+                given[item.name] = AttributeProto()
+                given[item.name].CopyFrom(self.arguments[item.ref_attr_name])
+                given[item.name].name = item.name
+        return given
+
+    def _decode(self, attribute: AttributeProto) -> Any:
+        value = helper.get_attribute_value(attribute)
+        match attribute.type:
+            case AttributeProto.STRING:
+                return value.decode()
+            case AttributeProto.STRINGS:
+                return [item.decode() for item in value]
+            case AttributeProto.TENSOR | AttributeProto.SPARSE_TENSOR:
+                return read_tensor(value, self.model.folder)
+            case AttributeProto.GRAPH:
+                return Subgraph(functools.partial(self._subgraph, value))
+        return value
+
+    def _nested(self, **changes: Any) -> Scope:
+        if self.depth >= MAX_NESTING:
+            raise Error(f"subgraphs and functions are nested more than {MAX_NESTING} deep")
+        return dataclasses.replace(self, depth=self.depth + 1, **changes)
+
+    def _subgraph(self, graph: onnx.GraphProto, b: Builder, arguments: Sequence[Value]) -> list[Value]:
+        if len(arguments) != len(graph.input):
+            raise Error(f"its subgraph takes {len(graph.input)} inputs, but should take {len(arguments)}")
+        names = {info.name: x for info, x in zip(graph.input, arguments, strict=True)}
+        inner, source = self._nested(names=self.names.new_child({**names})), b.source
+        outputs = [info.name for info in graph.output]
+        inner.define_stored(b, graph)
+        inner.convert_graph(b, graph, outputs)
+        b.source = source
+        return [inner.tensor(name) for name in outputs]
+
+    def _inline(
+        self,
+        b: Builder,
+        function: onnx.FunctionProto,
+        inputs: list[Value | None],
+        attributes: dict[str, AttributeProto],
+        wanted: int,
+    ) -> list[Value]:
+        inner = self._nested(
+            names=ChainMap(dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))),
+            opsets={**self.opsets, **opset_versions(function)},
+            arguments={item.name: item for item in function.attribute_proto} | attributes,
+        )
+        outputs = function.output[:wanted]
+        for node in needed_nodes(function.node, outputs):
+            try:
+                inner._define_outputs(b, node, inner._convert(b, node, inner._inputs(node)))
+            except UnsupportedError as error:
+                raise UnsupportedError(f"it is made of {_kind(node)}, {error}".removesuffix(", ")) from error
+        # A body need not define an optional output that the node skips.
+        return [inner.names.get(name) or inner.tensor(outputs[-1]) for name in outputs]
+
+
+def opset_versions(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in owner.opset_import}
+
+
+def qualified(domain: str, name: str) -> str:
+    return f"{domain}.{name}" if _domain(domain) else str(name)
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _kind(node: onnx.NodeProto) -> str:
+    return qualified(node.domain, node.op_type)
+
+
+def _static_type(info: onnx.ValueInfoProto | None) -> TensorType | None:
+    if info is None or not info.type.tensor_type.HasField("shape"):
+        return None
+    shape = tuple(dim.dim_value for dim in info.type.tensor_type.shape.dim)
+    try:
+        return TensorType(working_type(info.type.tensor_type.elem_type), shape) if min(shape, default=1) > 0 else None
+    except UnsupportedError:
+        return None

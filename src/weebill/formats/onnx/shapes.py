@@ -1,0 +1,117 @@
+"""Operators that read or change a shape, or make a tensor from one."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from weebill.formats.onnx.files import working_type
+from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.terms import Term, positions
+from weebill.graph import Dim, Value, dims
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import FLOAT32, INT64
+
+
+@converts("Constant")
+def _constant(b: Builder, n: Call) -> Value:
+    ((name, value),) = n.attributes.items()
+    return b.constant(value, FLOAT32 if "float" in name else INT64 if "int" in name else None)
+
+
+@converts("ConstantOfShape")
+def _constant_of_shape(b: Builder, n: Call) -> Value:
+    return b.expand(b.constant(n.get("value", np.float32(0)).reshape(())), n.sizes("shape", 0))
+
+
+@converts("Shape")
+def _shape(b: Builder, n: Call) -> Value:
+    return b.sizes(n[0].shape[n.get("start", 0) : n.get("end", None)])
+
+
+@converts("Size")
+def _size(b: Builder, n: Call) -> Value:
+    return b.reshape(b.sizes([dims.product(n[0].shape)]), ())
+
+
+@converts("Reshape")
+def _reshape(b: Builder, n: Call) -> Value:
+    sizes = n.sizes("shape", 1)
+    if not n.get("allowzero", 0):
+        sizes = [n[0].shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
+    return b.reshape(n[0], sizes)
+
+
+def flatten(b: Builder, x: Value, axis: int) -> Value:
+    b.check.require(abs(axis) <= x.rank, f"axis {axis} is out of range for rank {x.rank}")
+    return b.reshape(x, [dims.product(x.shape[:axis]), dims.product(x.shape[axis:])])
+
+
+@converts("Flatten")
+def _flatten(b: Builder, n: Call) -> Value:
+    return flatten(b, n[0], n.get("axis"))
+
+
+@converts("Squeeze")
+def _squeeze(b: Builder, n: Call) -> Value:
+    x = n[0]
+    axes = {b.axis(axis, x.rank) for axis in n.ints("axes", 1, ())}
+    if not axes:
+        axes = {axis for axis, size in enumerate(x.shape) if size == 1}
+        for size in x.shape:
+            # A free size stays, so the result's rank would be wrong if it came to be 1.
+            if isinstance(size, dims.Expr):
+                b.check.at_least(size, 2, "a free size under Squeeze without axes")
+    for axis in axes:
+        b.check.same(x.shape[axis], 1, "a squeezed size and 1")
+    return b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
+
+
+@converts("Unsqueeze")
+def _unsqueeze(b: Builder, n: Call) -> Value:
+    axes, shape = n.ints("axes", 1), list(n[0].shape)
+    for axis in sorted(b.axis(axis, n[0].rank + len(axes)) for axis in axes):
+        shape.insert(axis, 1)
+    return b.reshape(n[0], shape)
+
+
+@converts("Expand")
+def _expand(b: Builder, n: Call) -> Value:
+    return b.expand(n[0], b.check.broadcast(n[0].shape, tuple(n.sizes("shape", 1))))
+
+
+@converts("Range")
+def _range(b: Builder, n: Call) -> Value:
+    step = n.number("delta", 2)
+    b.check.require(step != 0, "delta must not be 0")
+    count: Dim
+    if n[0].symbolic is None and n[1].symbolic is None:
+        count = math.ceil(np.divide(n.array("limit", 1) - n.array("start", 0), n.array("delta", 2)).item())
+    else:
+        start, limit = (x.symbolic.item() if x.symbolic is not None else _ratio(n, i) for i, x in enumerate(n.all[:2]))
+        count = -dims.floor((start - limit) * (1 / dims.fraction(step)))
+    steps = positions(b, dims.maximum(count, 0), dtype=n[0].dtype)
+    steps = steps if step == 1 else steps * step
+    return (steps if n[0].scalar == 0 else steps + b.reshape(n[0], ())).value
+
+
+def _ratio(n: Call, index: int) -> Any:
+    return dims.fraction(n.number(("start", "limit")[index], index))
+
+
+@converts("EyeLike")
+def _eye_like(b: Builder, n: Call) -> Value:
+    dtype = working_type(n.get("dtype")) if "dtype" in n.attributes else n[0].dtype
+    return _diagonals(b, n[0]).map("equal", n.get("k")).cast(dtype).value
+
+
+@converts("Trilu")
+def _trilu(b: Builder, n: Call) -> Value:
+    diagonals = _diagonals(b, n[0])
+    offset = b.reshape(n[1], ()) if n.optional(1) else 0
+    return Term(b, n[0]).where(diagonals >= offset if n.get("upper") else diagonals <= offset, 0).value
+
+
+def _diagonals(b: Builder, x: Value) -> Term:
+    """The column less the row, for each element of the last two axes."""
+    return positions(b, x.shape[-1], 1, 2) - positions(b, x.shape[-2], 0, 2)
