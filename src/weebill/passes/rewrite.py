@@ -1,48 +1,127 @@
 """Rebuilds a graph node by node, so that a pass states only what it changes."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from weebill.graph import Graph, Node, State, Value
+from weebill.graph import Graph, Node, Op, State, Value
+from weebill.graph.evaluate import apply
 from weebill.ops.builder import Builder
 
-Rule = Callable[[Builder, Node, list[Value]], Value | Sequence[Value] | None]
+MAX_ROUNDS = 8  # a fixed limit keeps the time linear in the size of the graph
 
 
-def rewrite(graph: Graph, rule: Rule) -> Graph:
-    """A new graph. `rule(builder, node, inputs)` builds a node's replacement, or gives None to keep the node.
+class Rewriter(Builder):
+    """Builds the new graph. It knows the old one's `readers`, and which new value stands for each old one."""
+
+    def __init__(self, old: Graph) -> None:
+        super().__init__()
+        self.old = old
+        self.readers = old.readers()
+        self._new: dict[Value, Value] = {}
+        self._uses = {value: len(readers) for value, readers in self.readers.items()}
+        self._names = {value.name for value in self.readers}
+
+    def new(self, old: Value) -> Value:
+        return self._new.get(old, old)
+
+    def sole(self, value: Value) -> bool:
+        """Whether a new value is read only once. It may err, so it decides what pays, never what is correct."""
+        return self._uses.get(value, 1) <= 1
+
+    def keep(self, node: Node, inputs: Sequence[Value]) -> list[Value]:
+        """A copy of an old node, on new inputs."""
+        if any(x.shape != old.shape for x, old in zip(inputs, node.inputs, strict=True)):
+            return self.redo_many(node, node.op, *inputs)
+        outputs = [Value(y.name, y.dtype, y.shape, None, None, y.quantization, y.symbolic) for y in node.outputs]
+        self.graph.nodes.append(Node(node.op, list(inputs), outputs, node.name, node.absorbed))
+        return outputs
+
+    def redo(self, node: Node, op: Op, *inputs: Value, absorbing: Iterable[Node] = ()) -> Value:
+        """The result of a node that takes the place and the name of `node`, and does the work of `absorbing` too."""
+        (result,) = self.redo_many(node, op, *inputs, absorbing=absorbing)
+        return result
+
+    def redo_many(self, node: Node, op: Op, *inputs: Value, absorbing: Iterable[Node] = ()) -> list[Value]:
+        current, self.source = self.source, node.name
+        results = self.add_many(op, *inputs)
+        self.source = current
+        if built := results[0].producer:
+            _absorb(built, [node, *absorbing])
+        if op.moves_only and all(x.quantization == inputs[0].quantization for x in inputs):
+            results[0].quantization = inputs[0].quantization
+        return results
+
+    def folded(self, op: Op, *inputs: Value) -> Value:
+        """Like `add`, but constants give a constant, however large."""
+        result, arrays = self.add(op, *inputs), [x.data for x in inputs if x.data is not None]
+        if result.data is not None or len(arrays) < len(inputs):
+            return result
+        return self.constant(apply(op, arrays, [result.dtype])[0])
+
+    def replace(self, node: Node, results: Sequence[Value], fresh: Sequence[Node]) -> None:
+        """Let `results` stand for an old node's outputs. Those that the `fresh` nodes made take their names."""
+        for old, value in zip(node.outputs, results, strict=True):
+            uses = len(self.readers[old])
+            if value.producer is not None and value.producer in fresh:
+                value.name, value.quantization = old.name, old.quantization or value.quantization
+                if value.producer.name == node.name:
+                    _absorb(value.producer, [node])
+            else:
+                uses += self._uses.get(value, 1) - sum(self.new(x) is value for x in node.inputs)
+            self._new[old], self._uses[value] = value, uses
+
+    def result(self, new: Callable[[Value], Value]) -> Graph:
+        """The finished graph. The old one's conditions imply any that the new nodes need."""
+        outputs = {name: new(value) for name, value in self.old.outputs.items()}
+        states = [State(state.current, new(state.next), state.initial) for state in self.old.states]
+        graph = dataclasses.replace(self.old, nodes=self.graph.nodes, outputs=outputs, states=states)
+        graph.remove_dead_nodes()
+        return graph
+
+    def _fresh_name(self) -> str:
+        while (name := super()._fresh_name()) in self._names:
+            pass
+        return name
+
+
+Rule = Callable[[Rewriter, Node, list[Value]], Value | Sequence[Value] | None]
+Rules = Sequence[tuple[Any, Rule]]  # each rule, after the operator class, or union of classes, that it is for
+
+
+def rewrite(graph: Graph, rules: Rules, rounds: int = 1) -> Graph:
+    """`rule(builder, node, inputs)` builds a node's replacement, or gives None to leave it to the next rule.
 
     `node` belongs to the old graph, and `inputs` to the new one: follow their producers to match a pattern, and
-    what is no longer read goes away. Subgraphs are left alone; the pipeline visits them.
+    what is no longer read goes away. If no rule applies, the result is `graph` itself.
     """
-    b = Builder()
-    new: dict[Value, Value] = {x: x for x in [*graph.inputs, *(state.current for state in graph.states)]}
+    for _ in range(rounds):
+        before, graph = graph, _rewrite_once(graph, rules)
+        if graph is before:
+            break
+    return graph
+
+
+def _rewrite_once(graph: Graph, rules: Rules) -> Graph:
+    by_class = {
+        kind: [rule for wanted, rule in rules if issubclass(kind, wanted)] for kind in {type(n.op) for n in graph.nodes}
+    }
+    if not any(by_class.values()):
+        return graph
+    b, changed = Rewriter(graph), False
     for node in graph.nodes:
         b.source = node.name
-        inputs, built = [new.get(x, x) for x in node.inputs], len(b.graph.nodes)
-        results = rule(b, node, inputs)
-        if results is None:
-            results = b.add_many(node.op, *inputs)
-        fresh = b.graph.nodes[built:]
-        for old, value in zip(node.outputs, [results] if isinstance(results, Value) else results, strict=True):
-            new[old] = value
-            if value.producer in fresh:
-                value.name, value.quantization = old.name, old.quantization or value.quantization
-                value.producer.absorbed = tuple(dict.fromkeys((*value.producer.absorbed, *node.absorbed)))
-    result = dataclasses.replace(
-        graph,
-        nodes=b.graph.nodes,
-        outputs={name: new.get(value, value) for name, value in graph.outputs.items()},
-        states=[State(state.current, new.get(state.next, state.next), state.initial) for state in graph.states],
-    )
-    result.remove_dead_nodes()
-    return result
+        inputs, built = [b.new(x) for x in node.inputs], len(b.graph.nodes)
+        for rule in by_class[type(node.op)]:
+            if (results := rule(b, node, inputs)) is not None:
+                changed = True
+                break
+        else:
+            results = b.keep(node, inputs)
+        b.replace(node, [results] if isinstance(results, Value) else results, b.graph.nodes[built:])
+    return b.result(b.new) if changed else graph
 
 
-def inherit(value: Value, first: Node, *others: Node) -> Value:
-    """Name the new node behind `value` after `first`, and record that it does the work of the others too."""
-    if node := value.producer:
-        names = [name for source in (first, *others) for name in (source.name, *source.absorbed)]
-        node.name, *absorbed = dict.fromkeys([*names, node.name, *node.absorbed])
-        node.absorbed = tuple(absorbed)
-    return value
+def _absorb(node: Node, sources: Iterable[Node]) -> None:
+    names = [name for source in sources for name in (source.name, *source.absorbed)]
+    node.absorbed = tuple(dict.fromkeys([node.name, *node.absorbed, *names]))[1:]

@@ -1,0 +1,81 @@
+"""Recognizes activations of the form x * gate(x), however the exporter spelled them."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from weebill.graph import Graph, Node, Value
+from weebill.ops import Map
+from weebill.ops.dtypes import FLOAT32
+from weebill.passes.match import affine_behind, clamp_behind, mapped, op_of
+from weebill.passes.rewrite import Rewriter, rewrite
+
+TOLERANCE = 2e-5  # files hold constants such as 0.166667
+MAX_STEPS = 4
+
+
+class Line(NamedTuple):
+    """A value is `x * slope + offset`, by way of `nodes`."""
+
+    x: Value
+    slope: float
+    offset: float
+    nodes: list[Node]
+
+
+class Gate(NamedTuple):
+    """A value is `factor * function(x) / x`, by way of `nodes`."""
+
+    function: str
+    x: Value
+    factor: float
+    nodes: list[Node]
+
+
+def recognize_activations(graph: Graph) -> Graph:
+    return rewrite(graph, [(Map, _gated)])
+
+
+def _gated(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    if op_of(node, Map).function != "mul" or node.output.dtype != FLOAT32:
+        return None
+    for one, other in (inputs, inputs[::-1]):
+        for gate in _gates(other):
+            for line in _lines(one):
+                if line.x is gate.x and line.offset == 0:
+                    y = b.redo(node, Map(gate.function), gate.x, absorbing=[*gate.nodes, *line.nodes])
+                    factor = gate.factor * line.slope
+                    return y if _close(factor, 1) else b.map("mul", y, factor)
+    return None
+
+
+def _lines(value: Value) -> Iterator[Line]:
+    """The value in terms of itself, then of each earlier value in a chain of scalar arithmetic."""
+    line = Line(value, 1, 0, [])
+    for _ in range(MAX_STEPS):
+        yield line
+        step = affine_behind(line.x)
+        if not step or not line.x.producer or step.factor.size != 1 or step.offset.size != 1:
+            return
+        slope, offset = line.slope * step.factor.item(), line.offset + line.slope * step.offset.item()
+        line = Line(step.x, slope, offset, [*line.nodes, line.x.producer])
+
+
+def _gates(value: Value) -> Iterator[Gate]:
+    for outer in _lines(value):
+        if (sigmoid := mapped(outer.x, "sigmoid")) and outer.offset == 0:
+            yield Gate("silu", sigmoid.x, outer.slope, [*outer.nodes, sigmoid.node])
+        if (erf := mapped(outer.x, "erf")) and _close(outer.slope, outer.offset):
+            for inner in _lines(erf.x):
+                if inner.offset == 0 and _close(inner.slope, math.sqrt(0.5)):
+                    yield Gate("gelu", inner.x, 2 * outer.slope, [*outer.nodes, erf.node, *inner.nodes])
+        clamp = clamp_behind(outer.x)
+        if len(clamp.nodes) == 2 and _close(outer.slope * clamp.low, -outer.offset):
+            for inner in _lines(clamp.x):
+                width, middle = clamp.high - clamp.low, (clamp.high + clamp.low) / 2
+                if _close(6 * inner.slope, width) and _close(inner.offset, middle):
+                    yield Gate("hard_swish", inner.x, outer.slope * width, [*outer.nodes, *clamp.nodes, *inner.nodes])
+
+
+def _close(a: float, b: float) -> bool:
+    return math.isclose(a, b, rel_tol=TOLERANCE)

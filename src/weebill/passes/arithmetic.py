@@ -1,0 +1,102 @@
+"""Arithmetic that does nothing, or that has a cheaper form."""
+
+import numpy as np
+
+from weebill.graph import Node, Value, dims
+from weebill.ops import Cast, Conv, Map, MatMul
+from weebill.ops.dtypes import FLOAT32, INT32, INT64, QUANTIZED, limits
+from weebill.passes.match import op_of, with_constant
+from weebill.passes.rewrite import Rewriter, Rules
+
+_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1}
+_STEPS = ("floor", "ceil", "round", "equal", "less", "less_equal", "mod", "fmod")
+
+
+def _neutral_constant(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    if not (found := with_constant(node.op, inputs)):
+        return None
+    function, x, constant = found
+    neutral = {**_NEUTRAL, **dict(zip(("max", "min"), limits(x.dtype), strict=True))}.get(function)
+    return x if neutral is not None and (constant == neutral).all() else None
+
+
+def _same_cast(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    return inputs[0] if inputs[0].dtype == node.output.dtype else None
+
+
+def _simple_power(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    if not (found := with_constant(node.op, inputs)) or found[0] != "pow":
+        return None
+    _, x, exponent = found
+    if (exponent == 2).all():
+        return b.map("mul", x, x)
+    if (exponent == 3).all():
+        return b.map("mul", b.map("mul", x, x), x)
+    return b.map("sqrt", x) if (exponent == 0.5).all() else None
+
+
+def _division_by_constant(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    x, divisor = inputs[0], inputs[-1].data
+    if op_of(node, Map).function != "div" or x.dtype != FLOAT32 or divisor is None or _needs_last_bit(b, node.output):
+        return None
+    return b.map("mul", x, 1 / divisor) if _ordinary(divisor) else None
+
+
+def _two_factors(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    outer = with_constant(node.op, inputs)
+    if not outer or outer[0] != "mul" or outer[1].dtype != FLOAT32 or not b.sole(outer[1]):
+        return None
+    first = outer[1].producer
+    inner = with_constant(first.op, first.inputs) if first else None
+    if not first or not inner or inner[0] != "mul" or 1 not in (inner[2].size, outer[2].size):
+        return None
+    product = inner[2].astype(np.float64) * outer[2]
+    if not _ordinary(product) or _needs_last_bit(b, node.output):
+        return None
+    return b.redo(node, node.op, inner[1], b.constant(product, FLOAT32), absorbing=[first])
+
+
+def _ordinary(numbers: np.ndarray) -> bool:
+    """Far from overflow and underflow."""
+    return bool(((np.abs(numbers) > 1e-30) & (np.abs(numbers) < 1e30)).all())
+
+
+def _needs_last_bit(b: Rewriter, old: Value) -> bool:
+    """floor(x / 7) can be 1 off if the division turns into a product."""
+    readers = [reader.op for reader in b.readers[old] if reader]
+    steps = any(isinstance(op, Cast) or (isinstance(op, Map) and op.function in _STEPS) for op in readers)
+    return steps or old.symbolic is not None
+
+
+def _matmul_by_constant(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    """A dense layer has its weights packed offline, and takes an epilogue."""
+    op, (x, matrix) = op_of(node, MatMul), inputs
+    if matrix.data is None or dims.product(matrix.shape[:-2]) != 1 or not matrix.data.size:
+        return None
+    weights = matrix.data.reshape(matrix.data.shape[-2:]).T
+    if x.dtype == FLOAT32:
+        return b.add(Conv(), x, b.constant(weights), b.constant(np.zeros(len(weights), FLOAT32)))
+    centred = narrowed(weights.astype(INT64) - op.zeros[1])
+    if centred is None:
+        return None
+    dense = Conv(input_zero=op.zeros[0], requantization=op.requantization)
+    return b.add(dense, x, b.constant(centred), b.constant(np.zeros(len(weights), INT32)))
+
+
+def narrowed(weights: np.ndarray) -> np.ndarray | None:
+    """Integer weights in the smallest signed type that a convolution takes."""
+    for dtype in QUANTIZED:
+        low, high = limits(dtype)
+        if dtype.kind == "i" and low <= weights.min(initial=0) and weights.max(initial=0) <= high:
+            return weights.astype(dtype)
+    return None
+
+
+RULES: Rules = [
+    (Map, _neutral_constant),
+    (Map, _simple_power),
+    (Map, _division_by_constant),
+    (Map, _two_factors),
+    (Cast, _same_cast),
+    (MatMul, _matmul_by_constant),
+]

@@ -1,0 +1,57 @@
+"""How axes correspond across a Reshape or a Transpose."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from weebill.graph import Dim, Shape, dims
+
+TYPICAL_FREE_SIZE = 256
+
+
+class Group(NamedTuple):
+    """Axes before a Reshape, and the axes after it that hold the same elements. Axes of size 1 are in no group."""
+
+    before: list[int]
+    after: list[int]
+
+
+def long_axes(shape: Shape) -> list[int]:
+    return [axis for axis, size in enumerate(shape) if size != 1]
+
+
+def reshape_groups(before: Shape, after: Shape) -> list[Group]:
+    """The smallest groups, in order."""
+    sources, targets = long_axes(before), long_axes(after)
+    target_ends = {dims.product(after[: axis + 1]): end for end, axis in enumerate(targets, 1)}
+    cuts = [(0, 0)]
+    for end, axis in enumerate(sources[:-1] if 0 not in (*before, *after) else [], 1):
+        target_end = target_ends.get(dims.product(before[: axis + 1]), 0)
+        if cuts[-1][1] < target_end < len(targets):
+            cuts.append((end, target_end))
+    ends = [*cuts[1:], (len(sources), len(targets))]
+    groups = [Group(sources[i:m], targets[j:n]) for (i, j), (m, n) in zip(cuts, ends, strict=True)]
+    return [group for group in groups if group.before or group.after]
+
+
+def axis_before_reshape(before: Shape, after: Shape, axis: int) -> int | None:
+    """The axis that a Reshape turns into `axis`, if it leaves it whole."""
+    for group in reshape_groups(before, after):
+        if group.after == [axis] and len(group.before) == 1:
+            return group.before[0]
+    return None
+
+
+def keeps_element_order(shape: Shape, order: Sequence[int]) -> bool:
+    """Whether a Transpose moves only axes of size 1."""
+    return [axis for axis in order if shape[axis] != 1] == long_axes(shape)
+
+
+@functools.lru_cache(maxsize=4096)
+def typical(size: Dim) -> int:
+    """A guess at a size, for comparing costs."""
+    return dims.as_int(dims.substitute(size, {atom.text: TYPICAL_FREE_SIZE for atom in dims.symbols(size)}))
+
+
+def typical_count(shape: Shape) -> int:
+    return dims.as_int(dims.product(map(typical, shape)))

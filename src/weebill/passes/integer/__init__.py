@@ -1,0 +1,1 @@
+"""Passes that turn float operators between Dequantize and Quantize into integer ones, and make tables."""

@@ -1,0 +1,122 @@
+"""Convolutions and matrix products of dequantized values run in integers.
+
+`accumulate_in_integers` leaves an int32 sum, a Cast and a scale. `requantize` folds those into a Quantize that follows.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from weebill.graph import Graph, Node, Value, dims
+from weebill.ops import Cast, Conv, MatMul, Quantize
+from weebill.ops.dtypes import FLOAT32, INT32, INT64, limits
+from weebill.ops.linear import Convolution
+from weebill.passes.arithmetic import narrowed
+from weebill.passes.integer.match import Codes, ConstantCodes, Target, codes_behind, constant_codes, target_of
+from weebill.passes.match import MAX_DEPTH, Affine, affine_behind, made_by, op_of, per_channel
+from weebill.passes.rewrite import Rewriter, rewrite
+
+MAX_SUM = 2**31 - 1
+
+
+def accumulate_in_integers(graph: Graph) -> Graph:
+    return rewrite(graph, [(Convolution, _convolution), (MatMul, _matmul)])
+
+
+def requantize(graph: Graph) -> Graph:
+    return rewrite(graph, [(Quantize, _requantize)])
+
+
+def _convolution(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    x = codes_behind(inputs[0])
+    weights = constant_codes(inputs[1]) if x else None
+    return _integer_convolution(b, node, op_of(node, Convolution), x, weights, inputs[2]) if x and weights else None
+
+
+def _matmul(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    left, right = map(codes_behind, inputs)
+    if left and dims.product(inputs[1].shape[:-2]) == 1 and (matrix := constant_codes(inputs[1])):
+        weights = ConstantCodes(*(array.reshape(array.shape[-2:]).T for array in matrix))
+        return _integer_convolution(b, node, Conv(), left, weights, b.constant(np.zeros(len(weights.codes), FLOAT32)))
+    if not left or not right or dims.bounds(inputs[0].shape[-1])[1] * left.reach * right.reach > MAX_SUM:
+        return None
+    total = b.add(MatMul((left.zero, right.zero)), left.x, right.x)
+    return b.map("mul", b.cast(total, FLOAT32), float(left.scale * right.scale))
+
+
+def _integer_convolution(
+    b: Rewriter, node: Node, op: Convolution, x: Codes, weights: ConstantCodes, bias: Value
+) -> Value | None:
+    codes = narrowed(weights.codes)
+    if codes is None or not codes.size:
+        return None
+    scales = weights.scales.reshape(len(codes), -1)
+    unit, room = x.scale * scales[:, 0], _room(codes, x.reach)
+    if (scales != scales[:, :1]).any() or (room < 0).any():
+        return None
+    whole_bias = np.zeros(len(codes), INT32)
+    if given := constant_codes(bias):
+        fits = np.allclose(given.scales, unit, rtol=1e-6, atol=0) and (np.abs(given.codes) <= room).all()
+        whole_bias = given.codes.astype(INT32) if fits else whole_bias
+        bias = b.constant(np.zeros(len(codes)) if fits else given.real, FLOAT32)
+    total = b.redo(node, replace(op, input_zero=x.zero), x.x, b.constant(codes), b.constant(whole_bias))
+    return b.map("add", b.map("mul", b.cast(total, FLOAT32), unit), bias)
+
+
+def _room(weights: np.ndarray, reach: float) -> np.ndarray:
+    """For each output channel, the largest bias with which no input can overflow the sum."""
+    return MAX_SUM - np.abs(weights.astype(INT32)).reshape(len(weights), -1).sum(1, INT64) * int(reach)
+
+
+def _requantize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    if not (target := target_of(node, inputs)) or not b.sole(inputs[0]):
+        return None
+    line, steps = _scaled(b, target.clamp.x)
+    cast = made_by(line.x, Cast)
+    linear = cast.x.producer if cast and cast.x.dtype == INT32 and b.sole(line.x) and b.sole(cast.x) else None
+    if not linear or not isinstance(linear.op, Convolution | MatMul) or linear.op.requantization:
+        return None
+    unit, offset = (per_channel(constant, line.x.shape[-1]) for constant in (line.factor, line.offset))
+    absorbed = [*steps, *target.clamp.nodes, node]
+    if isinstance(linear.op, MatMul):
+        scale = _ratio(line.factor.reshape(-1), target)
+        if scale is None or scale.size != 1 or line.offset.any():
+            return None
+        op = replace(linear.op, requantization=target.requantization(scale[0]))
+        return b.redo(linear, op, *linear.inputs, absorbing=absorbed)
+    if unit is None or offset is None or (scale := _ratio(unit, target)) is None:
+        return None
+    x, weights, bias = linear.inputs
+    if offset.any():
+        # Rounding a bias to the sum's units must be too small to see in the output's.
+        if (
+            weights.data is None
+            or bias.data is None
+            or (np.abs(offset / unit - np.rint(offset / unit)) * scale > 0.1).any()
+        ):
+            return None
+        whole_bias = bias.data + np.rint(offset / unit)
+        reach = max(abs(limit - linear.op.input_zero) for limit in limits(x.dtype))
+        if (np.abs(whole_bias) > _room(weights.data, reach)).any():
+            return None
+        bias = b.constant(whole_bias, bias.dtype)
+    conv = replace(linear.op, requantization=target.requantization(scale[0] if (scale == scale[0]).all() else scale))
+    return b.redo(linear, conv, x, weights, bias, absorbing=absorbed)
+
+
+def _ratio(unit: np.ndarray, target: Target) -> np.ndarray | None:
+    """Output steps for each step of the sum, in float32 as ONNX computes it."""
+    with np.errstate(over="ignore"):
+        ratio = unit.astype(FLOAT32) / target.scale
+    return ratio if ratio.size and ((ratio > 0) & np.isfinite(ratio)).all() else None
+
+
+def _scaled(b: Rewriter, value: Value) -> tuple[Affine, list[Node]]:
+    """The value in terms of the one before a chain of arithmetic with constants, and the chain's nodes."""
+    line, nodes = Affine(value, np.array(1.0), np.array(0.0)), list[Node]()
+    while len(nodes) < MAX_DEPTH and b.sole(line.x) and line.x.producer and (step := affine_behind(line.x)):
+        nodes.append(line.x.producer)
+        line = Affine(
+            step.x, np.asarray(line.factor * step.factor), np.asarray(line.offset + line.factor * step.offset)
+        )
+    return line, nodes

@@ -1,0 +1,92 @@
+"""Finds the integers behind a float value, and the rounding that a Quantize asks for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from weebill.graph import Node, Value
+from weebill.ops import Dequantize, Gather, Quantize, Requantization, Reshape, Slice, Transpose
+from weebill.ops.dtypes import FLOAT32, INT32, INT64, QUANTIZED, limits
+from weebill.passes.match import MAX_DEPTH, Clamp, affine_behind, clamp_behind, made_by, op_of
+
+
+class Codes(NamedTuple):
+    """A float value is `(x - zero) * scale`."""
+
+    x: Value
+    scale: np.float32
+    zero: int
+    node: Node
+
+    @property
+    def reach(self) -> int:
+        """The largest magnitude of `x - zero`."""
+        return int(max(abs(limit - self.zero) for limit in limits(self.x.dtype)))
+
+
+def one_scale(inputs: list[Value]) -> tuple[np.float32, int] | None:
+    """The scale and zero point of a Quantize or Dequantize, if there is one of each for the whole tensor."""
+    x, scale, zero = inputs
+    if scale.scalar is None or zero.scalar is None or max(scale.rank, zero.rank) > x.rank:
+        return None
+    return (np.float32(scale.scalar), zero.scalar) if 0 < scale.scalar < np.inf else None
+
+
+def codes_behind(value: Value) -> Codes | None:
+    found = made_by(value, Dequantize)
+    numbers = one_scale(found.inputs) if found and found.x.dtype in QUANTIZED else None
+    return Codes(found.x, *numbers, found.node) if found and numbers else None
+
+
+class ConstantCodes(NamedTuple):
+    """A float value is `codes * scales`. Both arrays have its shape."""
+
+    codes: np.ndarray
+    scales: np.ndarray
+
+    @property
+    def real(self) -> np.ndarray:
+        return self.codes.astype(FLOAT32) * self.scales
+
+
+def constant_codes(value: Value, depth: int = MAX_DEPTH) -> ConstantCodes | None:
+    """A dequantized constant, which may since have been rearranged or scaled."""
+    node = value.producer
+    if node is None or depth == 0:
+        return None
+    arrays = [x.data for x in node.inputs if x.data is not None]
+    if isinstance(node.op, Dequantize) and len(arrays) == 3:
+        codes, scales, zero = arrays
+        centred = codes.astype(INT32 if codes.dtype in QUANTIZED else INT64) - zero
+        return ConstantCodes(*np.broadcast_arrays(centred, scales))
+    if (step := affine_behind(value)) and not step.offset.any() and (inner := constant_codes(step.x, depth - 1)):
+        signs = np.where(step.factor < 0, -1, 1).astype(inner.codes.dtype)
+        return ConstantCodes(inner.codes * signs, inner.scales * np.abs(step.factor).astype(FLOAT32))
+    moves = isinstance(node.op, Reshape | Transpose | Slice | Gather) and not node.op.free_dims
+    if moves and len(arrays) == len(node.inputs) - 1 and (inner := constant_codes(node.inputs[0], depth - 1)):
+        return ConstantCodes(*(node.op.evaluate(array, *arrays) for array in inner))
+    return None
+
+
+class Target(NamedTuple):
+    """What a Quantize does, along with any clamp just before it."""
+
+    clamp: Clamp
+    scale: np.float32
+    zero: int
+    low: int
+    high: int
+    dtype: np.dtype
+
+    def requantization(self, scale: np.ndarray | np.float32) -> Requantization:
+        return Requantization("float", np.asarray(scale, np.float64), self.zero, self.low, self.high, self.dtype)
+
+
+def target_of(node: Node, inputs: list[Value]) -> Target | None:
+    op, dtype, numbers = op_of(node, Quantize), node.output.dtype, one_scale(inputs)
+    if op.ties != "even" or dtype not in QUANTIZED or not numbers:
+        return None
+    clamp, (scale, zero) = clamp_behind(inputs[0]), numbers
+    with np.errstate(over="ignore"):
+        low, high = op.evaluate(np.array([clamp.low, clamp.high], FLOAT32), np.array(scale), np.array(zero, dtype))
+    return Target(clamp, scale, zero, int(low), int(high), dtype)

@@ -1,0 +1,112 @@
+"""Elementwise nodes that map one 8-bit tensor to another become a Table, which then goes where it costs least."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from weebill.graph import Graph, Node, Value
+from weebill.graph.evaluate import apply
+from weebill.ops import MaxPool, Resize, Table
+from weebill.ops.dtypes import BYTES
+from weebill.ops.elementwise import Elementwise
+from weebill.passes.axes import typical_count
+from weebill.passes.match import always_sees_input, op_of
+from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite
+
+MAX_GROUP = 48  # nodes; a longer chain becomes several tables, which the next round composes
+
+
+def make_tables(graph: Graph) -> Graph:
+    for _ in range(MAX_ROUNDS):
+        before, graph = graph, rewrite(_tabulate(graph), [(Table, _identity), (Table, _clamp), (Table, _move_up)])
+        if graph is before:
+            break
+    return graph
+
+
+def _all_bytes(dtype: np.dtype) -> np.ndarray:
+    """Every value, in the order of a table's entries."""
+    return np.arange(256, dtype=np.uint8).view(dtype)
+
+
+def _tabulate(graph: Graph) -> Graph:
+    position = {node: index for index, node in enumerate(graph.nodes)}
+
+    def tabulate(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+        found = _group_behind(b, node, position) if node.output.dtype in BYTES else None
+        if not found or (isinstance(node.op, Table) and len(found[1]) == 1):
+            return None
+        source, group = found
+        arrays = {source: _all_bytes(source.dtype)}
+        for step in reversed(group):
+            operands = [arrays[x] if x.data is None else x.data.reshape(()) for x in step.inputs]
+            (arrays[step.output],) = apply(step.op, operands, [step.output.dtype])
+        return b.redo(node, Table(arrays[node.output]), b.new(source), absorbing=reversed(group))
+
+    return rewrite(graph, [(Elementwise, tabulate)])
+
+
+def _group_behind(b: Rewriter, last: Node, position: dict[Node, int]) -> tuple[Value, list[Node]] | None:
+    """The furthest 8-bit value that decides the node's result, and the nodes from there, last first.
+
+    Once it has one, it does not look past an 8-bit value that must be stored anyway.
+    """
+    found, group, pending = None, list[Node](), {last.output}
+    gone: set[Node | None] = set()  # the nodes that nothing needs, once the group is a table
+    while pending and len(group) < MAX_GROUP:
+        value = max(pending, key=lambda x: position[x.producer] if x.producer else -1)
+        node, readers = value.producer, b.readers[value]
+        if not node or not isinstance(node.op, Elementwise) or value.shape != last.output.shape:
+            break
+        if any(x.data is not None and x.data.size != 1 for x in node.inputs):
+            break
+        if node is last or gone.issuperset(readers):
+            gone.add(node)
+        elif found and value.dtype in BYTES:
+            break
+        group.append(node)
+        pending = pending - {value} | {x for x in node.inputs if x.data is None}
+        if len(pending) == 1 and (source := next(iter(pending))).dtype in BYTES and source.shape == value.shape:
+            found = source, group.copy()
+    return found
+
+
+def _identity(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    entries, (x,) = op_of(node, Table).entries, inputs
+    return x if entries.dtype == x.dtype and (entries == _all_bytes(x.dtype)).all() else None
+
+
+def _clamp(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    """A table that only shifts and clamps is a new zero point and new limits for the node before it."""
+    entries, (x,) = op_of(node, Table).entries, inputs
+    op: Any = x.producer.op if x.producer else None
+    if not x.producer or not (old := getattr(op, "requantization", None)) or not b.sole(x):
+        return None
+    codes = np.arange(old.low, old.high + 1)
+    wanted = entries[codes % 256].astype(np.int64)
+    low, high = int(wanted[0]), int(wanted[-1])
+    last_low = np.count_nonzero(wanted == low) - 1
+    shift = low - int(codes[last_low])
+    zero, kind = old.zero + shift, np.iinfo(entries.dtype)
+    if low > high or (np.clip(codes + shift, low, high) != wanted).any() or not kind.min <= zero <= kind.max:
+        return None
+    requantization = replace(old, zero=zero, low=low, high=high, dtype=entries.dtype)
+    return b.redo(x.producer, replace(op, requantization=requantization), *x.producer.inputs, absorbing=[node])
+
+
+def _move_up(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    """Above an upsampling there are fewer elements; above a MaxPool there may be a table to compose with."""
+    entries, (x,) = op_of(node, Table).entries, inputs
+    mover = x.producer
+    if not mover or not isinstance(mover.op, Resize | MaxPool) or not b.sole(x):
+        return None
+    (source,) = mover.inputs
+    pays = b.sole(source) and source.producer and isinstance(source.producer.op, Table)
+    if isinstance(mover.op, Resize):
+        commutes = mover.op.mode.startswith("nearest")
+        pays = pays or typical_count(source.shape) < typical_count(x.shape)
+    else:
+        in_order = entries[np.argsort(_all_bytes(x.dtype))].astype(np.int64)
+        commutes = bool((np.diff(in_order) >= 0).all()) and always_sees_input(mover.op)
+    return b.redo(mover, mover.op, b.redo(node, node.op, source)) if commutes and pays else None

@@ -1,0 +1,79 @@
+"""The order of the passes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from weebill.graph import Graph, Node, Op, Value
+from weebill.graph.verify import verify
+from weebill.passes.activations import recognize_activations
+from weebill.passes.decompose import decompose_convolutions
+from weebill.passes.fold_padding import fold_padding
+from weebill.passes.fold_weights import fold_into_weights
+from weebill.passes.hoist import hoist_elementwise
+from weebill.passes.integer.boundaries import raise_quantize, sink_dequantize
+from weebill.passes.integer.linear import accumulate_in_integers, requantize
+from weebill.passes.integer.operators import fuse_quantized_operators
+from weebill.passes.integer.tables import make_tables
+from weebill.passes.layout import sink_transposes
+from weebill.passes.rewrite import Rewriter, rewrite
+from weebill.passes.siblings import merge_sibling_convolutions
+from weebill.passes.simplify import dequantize_constants, simplify
+
+Pass = Callable[[Graph], Graph]
+
+
+def optimize(graph: Graph, observe: Callable[[str, Graph], None] | None = None) -> Graph:
+    """A faster graph with the same inputs and outputs. `observe` sees each pass's name and result.
+
+    `graph` stays as it is, but shares its inputs and constants with the result. An output may come to be an input, a
+    constant, or the same value as another output.
+    """
+    for step in (optimize_subgraphs, *PASSES):
+        graph = step(graph)
+        if observe:
+            observe(step.__name__, graph)
+    verify(graph)
+    return graph
+
+
+def optimize_subgraphs(graph: Graph) -> Graph:
+    """It also copies every node, and drops those that no result needs."""
+
+    def visit(b: Rewriter, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        inner = {name: optimize(value) for name, value in node.op.attributes.items() if isinstance(value, Graph)}
+        return b.redo_many(node, replace(node.op, **inner), *inputs) if inner else b.keep(node, inputs)
+
+    return rewrite(graph, [(Op, visit)])
+
+
+# Each operator comes to stand next to the ones that it may fuse with.
+_ARRANGE: list[Pass] = [simplify, sink_transposes, simplify, hoist_elementwise]
+
+_INTEGERS: list[Pass] = [
+    sink_dequantize,
+    raise_quantize,
+    hoist_elementwise,
+    make_tables,
+    accumulate_in_integers,
+    fuse_quantized_operators,
+    dequantize_constants,
+    simplify,
+    hoist_elementwise,
+    requantize,
+    make_tables,
+]
+
+_FUSE: list[Pass] = [recognize_activations, simplify, hoist_elementwise, fold_padding, fold_into_weights]
+
+PASSES: list[Pass] = [
+    *_ARRANGE,
+    *_INTEGERS,
+    *_FUSE,
+    decompose_convolutions,
+    *_ARRANGE,
+    sink_dequantize,
+    make_tables,
+    fold_into_weights,
+    merge_sibling_convolutions,
+    simplify,
+]

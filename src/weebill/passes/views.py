@@ -1,0 +1,57 @@
+"""Chains of Reshape and Transpose become as short as they can be."""
+
+from collections.abc import Sequence
+
+from weebill.graph import Node, Value
+from weebill.ops import Expand, Pad, Reshape, Transpose
+from weebill.ops.movement import permute
+from weebill.passes.axes import keeps_element_order, long_axes, reshape_groups
+from weebill.passes.match import made_by, op_of
+from weebill.passes.rewrite import Rewriter, Rules
+
+
+def transposed(b: Rewriter, x: Value, order: Sequence[int]) -> Value:
+    """A Transpose, or a Reshape if that does the same."""
+    if keeps_element_order(x.shape, order):
+        return b.reshape(x, permute(x.shape, tuple(order)))
+    return b.transpose(x, order)
+
+
+def _same_shape(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    return inputs[0] if inputs[0].shape == node.output.shape else None
+
+
+def _reshape_twice(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    first = made_by(inputs[0], Reshape)
+    return b.reshape(first.x, node.output.shape) if first else None
+
+
+def _transpose(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    order, (x,) = op_of(node, Transpose).order, inputs
+    if first := made_by(x, Transpose):
+        return transposed(b, first.x, permute(first.op.order, order))
+    return transposed(b, x, order) if keeps_element_order(x.shape, order) else None
+
+
+def _transposes_around_reshape(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    """If the second Transpose keeps each of the Reshape's groups together, the first can do its work."""
+    reshape = made_by(inputs[0], Reshape)
+    first = made_by(reshape.x, Transpose) if reshape else None
+    if not reshape or not first or not b.sole(inputs[0]) or not b.sole(reshape.x):
+        return None
+    wanted = [axis for axis in op_of(node, Transpose).order if inputs[0].shape[axis] != 1]
+    groups = reshape_groups(reshape.x.shape, inputs[0].shape)
+    groups.sort(key=lambda group: [wanted.index(axis) for axis in group.after])
+    if [axis for group in groups for axis in group.after] != wanted:
+        return None
+    units = [axis for axis in range(reshape.x.rank) if axis not in long_axes(reshape.x.shape)]
+    order = (*units, *(axis for group in groups for axis in group.before))
+    return b.reshape(transposed(b, first.x, permute(first.op.order, order)), node.output.shape)
+
+
+RULES: Rules = [
+    (Reshape | Expand | Pad, _same_shape),
+    (Reshape, _reshape_twice),
+    (Transpose, _transpose),
+    (Transpose, _transposes_around_reshape),
+]
