@@ -7,6 +7,7 @@ from weebill.ops.linear import Conv, ConvTranspose, MatMul
 from weebill.ops.movement import Concat, Dims, Expand, Iota, Pad, Reshape, Slice, Transpose
 from weebill.ops.pooling import AveragePool, MaxPool
 from weebill.ops.quantized import Dequantize, Quantize, QuantizedArithmetic
+from weebill.ops.quantized_softmax import QuantizedSoftmax
 from weebill.ops.reduction import CumulativeSum, Reduce, Softmax
 from weebill.ops.requantization import Requantization
 from weebill.ops.resize import Resize
@@ -36,6 +37,7 @@ __all__ = [
     "Pad",
     "Quantize",
     "QuantizedArithmetic",
+    "QuantizedSoftmax",
     "Reduce",
     "Requantization",
     "Reshape",
