@@ -1,35 +1,28 @@
 """The ONNX reader. One module a family of operators; importing it fills the registry."""
 
-from weebill.formats.onnx import (
+from weebill.formats.onnx import (  # noqa: F401
+    control,
     convolution,
+    einsum,
     elementwise,
+    fourier,
     indexing,
     linear,
     movement,
     normalization,
     pooling,
     quantized,
+    recurrent,
     reduction,
     resize,
+    sampling,
+    selection,
+    sequences,
     shapes,
 )
 from weebill.formats.onnx.functions import INLINED
 from weebill.formats.onnx.reader import read
 from weebill.formats.onnx.registry import CONVERTERS
-
-_FAMILIES = (
-    convolution,
-    elementwise,
-    indexing,
-    linear,
-    movement,
-    normalization,
-    pooling,
-    quantized,
-    reduction,
-    resize,
-    shapes,
-)
 
 OPERATORS: tuple[str, ...] = tuple(sorted({*CONVERTERS, *INLINED}))
 

@@ -11,7 +11,7 @@ from weebill.ops.builder import Builder
 from weebill.ops.dtypes import INT64
 from weebill.ops.movement import with_size
 
-_COMBINE = {"none": "replace", "add": "add", "mul": "mul", "min": "min", "max": "max"}
+_COMBINE = {"none": "replace", "add": "add", "mul": "mul", "min": "min", "max": "max", "mean": "mean"}
 
 
 @converts("Gather")
@@ -77,6 +77,12 @@ def _gather_nd(b: Builder, n: Call) -> Value:
 
 def scatter(b: Builder, x: Value, depth: int, rows: Term, updates: Value, combine: str = "replace") -> Value:
     """Update `x`, whose first `depth` axes are counted as rows."""
+    if combine == "mean":
+        wide = x.dtype if x.dtype.kind == "f" else INT64
+        ones = (b.expand(b.constant(1, wide), y.shape) for y in (x, updates))
+        counts = scatter(b, next(ones), depth, rows, next(ones), "add")
+        total = Term(b, scatter(b, b.cast(x, wide), depth, rows, b.cast(updates, wide), "add"))
+        return ((total if x.dtype.kind == "f" else total - total % counts) / counts).cast(x.dtype).value
     table, count = flatten(b, x, depth), dims.product(rows.value.shape)
     operands = table, b.reshape(rows.value, [count]), b.reshape(updates, (count, table.shape[1]))
     return b.reshape(b.add(Scatter(combine), *operands), x.shape)

@@ -59,8 +59,8 @@ def scaled(b: Builder, x: Value, factor: float) -> Value:
 
 @converts("Gemm")
 def gemm(b: Builder, n: Call) -> Value:
-    b.check.require(n[0].rank == n[1].rank == 2, "both inputs must have rank 2")
-    x = b.transpose(n[0], (1, 0)) if n.get("transA", 0) else n[0]
+    b.check.require(n[0].rank and n[1].rank == 2, "the first input needs an axis, and the second exactly two")
+    x = b.move_axis(n[0], -1, -2) if n.get("transA", 0) and n[0].rank > 1 else n[0]
     weights = n[1] if n.get("transB", 0) else b.transpose(n[1], (1, 0))
     alpha, beta = n.get("alpha", 1), n.get("beta", 1)
     bias = scaled(b, n[2], beta) if n.optional(2) and beta else None

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from weebill.errors import UnsupportedError
 from weebill.formats.onnx.indexing import scatter
 from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, converts
@@ -55,7 +56,10 @@ def _channels_last(b: Builder, op: Pool, x: Value) -> Value:
 @converts("AveragePool")
 def average_pool(b: Builder, n: Call) -> Value:
     geometry, asked = _geometry(b, n)
-    return _pool(b, AveragePool(**geometry, counted_pads=asked if n.get("count_include_pad", 0) else ()), n[0])
+    counted = asked if n.get("count_include_pad", 0) else ()
+    if counted and geometry["pads"] != asked and max(geometry["dilations"]) > 1:
+        raise UnsupportedError("dilations with ceil_mode and count_include_pad, on whose divisor runtimes disagree")
+    return _pool(b, AveragePool(**geometry, counted_pads=counted), n[0])
 
 
 @converts("LpPool")

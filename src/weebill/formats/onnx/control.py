@@ -1,0 +1,225 @@
+"""If, Loop and Scan."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from weebill.errors import Error, UnsupportedError
+from weebill.formats.onnx.movement import flip, pad
+from weebill.formats.onnx.registry import Call, Subgraph, converts
+from weebill.formats.onnx.sequences import is_sequence
+from weebill.formats.onnx.terms import Term
+from weebill.graph import Dim, Value, dims
+from weebill.ops import Trim, subgraphs
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import INT64
+
+OPEN_LOOP_CAPACITY = 1024  # the most trips whose outputs are kept, if only the data tells how many there are
+MAX_UNROLLED_TRIPS = 256
+
+
+class Side(NamedTuple):
+    """A branch of an If, built but not yet closed."""
+
+    b: Builder
+    results: list[Value]
+
+    def adopt(self, b: Builder) -> list[Value]:
+        b.graph.nodes += self.b.graph.nodes
+        return self.results
+
+
+def _inner_counts(b: Builder) -> dict[str, Dim]:
+    """The capacity of each size that the data decides inside a subgraph. Outside, it has no meaning."""
+    capacities: dict[str, Dim] = {}
+    for node in b.graph.nodes:
+        if isinstance(node.op, Trim):
+            capacities[node.op.length] = dims.substitute(node.inputs[0].shape[node.op.axis], capacities)
+    return capacities
+
+
+@converts("If")
+def _if(b: Builder, n: Call) -> list[Value]:
+    graphs: list[Subgraph] = [n.get("then_branch"), n.get("else_branch")]
+    if n[0].scalar is not None:
+        return graphs[not n[0].scalar].build(b, [])
+    condition = b.reshape(n[0], ())
+    sides = _build_sides(b, graphs, condition)
+    count, uneven = len(sides[0].results), _even_out(sides)
+    results = subgraphs.branch(b, condition, sides[0].adopt, sides[1].adopt)
+    lengths: dict[int, Dim] = {}
+    for output, axis, slot in uneven:
+        if slot in lengths:
+            results[output] = b.slice(results[output], axis, 0, lengths[slot])
+        else:
+            results[output] = b.trim(results[output], axis, results[count + slot])
+            lengths[slot] = results[output].shape[axis]
+    return results[:count]
+
+
+def _build_sides(b: Builder, graphs: list[Subgraph], condition: Value) -> list[Side]:
+    """A branch may be meant for other shapes than these. That is an error only in a run that takes it."""
+    sides: list[Side | None] = []
+    source = b.source
+    for graph in graphs:
+        inner, conditions = Builder(b), dict(b.check.undecided)
+        try:
+            sides.append(Side(inner, graph.build(inner, [])))
+        except Error as error:
+            if isinstance(error, UnsupportedError) or None in sides:
+                raise
+            b.check.undecided, b.source = conditions, source
+            sides.append(None)
+    valid = next(side for side in sides if side)
+    return [side or _failing_side(b, condition, valid) for side in sides]
+
+
+def _failing_side(b: Builder, condition: Value, like: Side) -> Side:
+    inner, capacities = Builder(b), _inner_counts(like.b)
+    out_of_range = Term(inner, condition).cast(INT64) + 1
+    failure = out_of_range.like([0]).take(0, out_of_range)
+    shapes = [[dims.substitute(size, capacities) for size in y.shape] for y in like.results]
+    return Side(
+        inner, [inner.expand(failure.cast(y.dtype).value, s) for y, s in zip(like.results, shapes, strict=True)]
+    )
+
+
+def _even_out(sides: list[Side]) -> list[tuple[int, int, int]]:
+    """Pad the branches' results to common shapes, and append the sizes that differed as more results.
+
+    Gives the output, the axis and the number of the appended size, for each axis that must be trimmed again.
+    """
+    then, otherwise = sides
+    then.b.check.require(len(then.results) == len(otherwise.results), "both branches must give as many outputs")
+    capacities = _inner_counts(then.b) | _inner_counts(otherwise.b)
+    slots: dict[tuple[Dim, Dim], int] = {}
+    uneven = []
+    for output, (first, second) in enumerate(zip(then.results, otherwise.results, strict=True)):
+        if first.rank != second.rank or is_sequence(first) or is_sequence(second):
+            raise UnsupportedError(
+                "branches that give sequences or different ranks: pin the shapes or freeze the inputs that decide it"
+            )
+        shape = []
+        for axis, pair in enumerate(zip(first.shape, second.shape, strict=True)):
+            shape.append(dims.maximum(*(dims.substitute(size, capacities) for size in pair)))
+            if pair[0] != pair[1]:
+                uneven.append((output, axis, slots.setdefault(pair, len(slots))))
+        for side, y in zip(sides, (first, second), strict=True):
+            pads = [(0, full - size) for full, size in zip(shape, y.shape, strict=True)]
+            side.results[output] = side.b.reshape(pad(side.b, y, pads), shape)
+    for pair in slots:
+        for side, size in zip(sides, pair, strict=True):
+            side.results.append(side.b.reshape(side.b.sizes([size]), ()))
+    return uneven
+
+
+class _ChangingShapeError(UnsupportedError):
+    pass
+
+
+def _check_steady(b: Builder, carried: Sequence[Value], results: Sequence[Value]) -> None:
+    """A loop's buffers are planned once, so each trip must give the same shapes."""
+    b.check.require(len(results) >= len(carried), f"its body must give the {len(carried)} values that it carries")
+    counts = _inner_counts(b)
+    changes = any(is_sequence(y) or any(dims.substitute(size, counts) != size for size in y.shape) for y in results)
+    for x, y in zip(carried, results, strict=False):
+        gaps = [dims.bounds(before - after) for before, after in zip(x.shape, y.shape, strict=False)]
+        changes = changes or x.rank != y.rank or any(low > 0 or high < 0 for low, high in gaps)
+    if changes:
+        raise _ChangingShapeError(
+            f"shapes that change from trip to trip, unless there are at most {MAX_UNROLLED_TRIPS} "
+            "trips and their number is constant"
+        )
+
+
+@converts("Loop")
+def _loop(b: Builder, n: Call) -> list[Value]:
+    initial = [n[index] for index in range(2, len(n.inputs))]
+    limit = n.sizes("M", 0)[0] if n.optional(0) and n.decided(0) else None
+    if isinstance(limit, int) and limit >= dims.MAX_SIZE:  # how exporters write a while loop
+        limit = None
+    try:
+        if any(map(is_sequence, initial)):
+            raise _ChangingShapeError(
+                f"a sequence, unless it has a constant number of trips, at most {MAX_UNROLLED_TRIPS}"
+            )
+        return _rolled(b, n, initial, limit)
+    except _ChangingShapeError:
+        if not isinstance(limit, int) or not 0 < limit <= MAX_UNROLLED_TRIPS:
+            raise
+        return _unrolled(b, n, initial, limit)
+
+
+def _rolled(b: Builder, n: Call, initial: list[Value], limit: Dim | None) -> list[Value]:
+    always = b.constant(True)
+    conditions = [b.reshape(n.optional(1) or always, ())]
+
+    def body(inner: Builder, trip: Value, carried: list[Value]) -> list[Value]:
+        go, *results = n.get("body").build(inner, [trip, always, *carried])
+        _check_steady(inner, carried, results)
+        conditions.append(inner.reshape(go, ()))
+        return [conditions[-1], *results]
+
+    trips = b.reshape(n.optional(0) or b.constant(dims.MAX_SIZE, INT64), ())
+    capacity = OPEN_LOOP_CAPACITY if limit is None else dims.maximum(limit, 0)
+    *results, made = subgraphs.loop(b, trips, conditions[0], initial, body, capacity)
+    if limit is None or not all(condition.scalar for condition in conditions):
+        length = None
+        for index in range(len(initial), len(results)):
+            results[index] = b.slice(results[index], 0, 0, length) if length else b.trim(results[index], 0, made)
+            length = results[index].shape[0]
+    return results
+
+
+def _unrolled(b: Builder, n: Call, carried: list[Value], trips: int) -> list[Value]:
+    go, rows = n.optional(1) or b.constant(True), []
+    for trip in range(trips):
+        if go.scalar is None:
+            raise UnsupportedError("shapes that change from trip to trip, with a condition that depends on the data")
+        if go.scalar:
+            go, *results = n.get("body").build(b, [b.constant(trip, INT64), go, *carried])
+            carried = results[: len(carried)]
+            rows.append([b.with_rank(y, y.rank + 1) for y in results[len(carried) :]])
+    return [*carried, *(b.concat(column, 0) for column in zip(*rows, strict=True))]
+
+
+@converts("Scan")
+def _scan(b: Builder, n: Call) -> list[Value]:
+    if n.opset >= 9:
+        return _scan_sequences(b, n, n.all)
+    if n.optional(0):
+        raise UnsupportedError("sequence_lens (supported: sequences of one length)")
+    batched = [n[index] for index in range(1, len(n.inputs))]
+
+    def one_of_batch(inner: Builder, trip: Value, _: list[Value]) -> list[Value]:
+        return _scan_sequences(inner, n, [Term(inner, x).take(0, Term(inner, trip)).value for x in batched])
+
+    return subgraphs.scan(b, batched[0].shape[0], [], one_of_batch)
+
+
+def _scan_sequences(b: Builder, n: Call, inputs: list[Value]) -> list[Value]:
+    count = n.get("num_scan_inputs")
+    b.check.require(0 < count <= len(inputs), f"num_scan_inputs must be from 1 to {len(inputs)}")
+    initial, sequences = inputs[:-count], inputs[-count:]
+    axes, backwards = (
+        n.get("scan_input_axes", [0] * count),
+        n.get("scan_input_directions", n.get("directions", [0] * count)),
+    )
+    for index, (axis, backward) in enumerate(zip(axes, backwards, strict=True)):
+        x = b.move_axis(sequences[index], axis, 0)
+        sequences[index] = flip(b, x, 0) if backward else x
+
+    def step(inner: Builder, trip: Value, carried: list[Value]) -> list[Value]:
+        items = [Term(inner, x).take(0, Term(inner, trip)).value for x in sequences]
+        results = n.get("body").build(inner, [*carried, *items])
+        _check_steady(inner, carried, results)
+        return results
+
+    results = subgraphs.scan(b, functools.reduce(b.check.same, (x.shape[0] for x in sequences)), initial, step)
+    stacked = results[len(initial) :]
+    axes, backwards = (n.get(name, [0] * len(stacked)) for name in ("scan_output_axes", "scan_output_directions"))
+    for index, (y, axis, backward) in enumerate(zip(stacked, axes, backwards, strict=True), len(initial)):
+        results[index] = b.move_axis(flip(b, y, 0) if backward else y, 0, axis)
+    return results

@@ -1,0 +1,50 @@
+"""DFT and STFT, as dense layers whose weights are the Fourier basis."""
+
+import numpy as np
+
+from weebill.errors import UnsupportedError
+from weebill.formats.onnx.linear import dense
+from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.terms import Term, positions
+from weebill.graph import Value, dims
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import FLOAT32
+
+MAX_LENGTH = 4096  # the basis grows with its square
+
+
+def _transform(b: Builder, x: Value, length: int, inverse: bool, one_sided: bool) -> Value:
+    """[..., samples, 1 or 2] to [..., bins, 2]; or, from one side of a spectrum, back to [..., length, 1]."""
+    if not 0 < length <= MAX_LENGTH:
+        raise UnsupportedError(f"a length of {length} (supported: up to {MAX_LENGTH})")
+    b.check.require(x.shape[-1] in (1, 2), "the last axis must hold a real number or a complex pair")
+    half, to_real = length // 2 + 1, inverse and one_sided
+    samples, parts = min(dims.as_int(x.shape[-2]), half if to_real else length), dims.as_int(x.shape[-1])
+    turns = np.outer(np.arange(half if one_sided and not inverse else length), np.arange(samples)) % length / length
+    basis = np.exp(2j * np.pi * turns).round(15)
+    basis = basis / length if inverse else basis.conj()
+    if to_real:
+        basis[:, 1 : (length + 1) // 2] *= 2  # these bins stand for their mirror images too
+    matrix = np.array([[basis.real, -basis.imag], [basis.imag, basis.real]], FLOAT32)[: 1 if to_real else 2, :parts]
+    weights = b.constant(matrix.transpose(2, 0, 3, 1).reshape(-1, samples * parts))
+    y = dense(b, b.reshape(b.slice(x, -2, 0, samples), (*x.shape[:-2], samples * parts)), weights)
+    return b.reshape(y, (*x.shape[:-2], len(basis), len(matrix)))
+
+
+@converts("DFT")
+def _dft(b: Builder, n: Call) -> Value:
+    axis, inverse, one_sided = b.axis(n.number("axis", 2, -2), n[0].rank), n.get("inverse"), n.get("onesided")
+    size = dims.as_int(n[0].shape[axis])
+    length = n.number("dft_length", 1, 2 * (size - 1) if inverse and one_sided else size)
+    return b.move_axis(_transform(b, b.move_axis(n[0], axis, -2), length, inverse, one_sided), -2, axis)
+
+
+@converts("STFT")
+def _stft(b: Builder, n: Call) -> Value:
+    signal, step, window = b.reshape(n[0], (*n[0].shape, 1)[:3]), n.number("frame_step", 1), n.optional(2)
+    length = dims.as_int(window.shape[0]) if window else n.number("frame_length", 3)
+    b.check.at_least(signal.shape[1], length, "the signal's length")
+    starts = positions(b, (signal.shape[1] - length) // step + 1, 0, 2) * step
+    frames = Term(b, signal).take(1, starts + positions(b, length))
+    frames = frames * b.reshape(window, (length, 1)) if window else frames
+    return _transform(b, frames.value, length, False, n.get("onesided"))

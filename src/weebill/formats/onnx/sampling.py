@@ -1,0 +1,176 @@
+"""Operators that read an image at computed places, as weighted gathers of its pixels."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from weebill.formats.onnx.convolution import conv_op
+from weebill.formats.onnx.indexing import scatter
+from weebill.formats.onnx.linear import product
+from weebill.formats.onnx.movement import pad
+from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.resize import cubic_weight
+from weebill.formats.onnx.terms import Term, along, positions
+from weebill.formats.onnx.windows import explicit_window
+from weebill.graph import Dim, Value, dims
+from weebill.ops import Window, subgraphs
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import FLOAT32, INT64
+
+MAX_ROI_SAMPLES = 1024  # along one axis of one output cell
+
+
+class Tap(NamedTuple):
+    """Along one axis: the whole positions to read, as floats, and their weights."""
+
+    at: Term
+    weight: Term
+
+
+def _taps(at: Term, mode: str) -> list[Tap]:
+    if mode == "nearest":
+        return [Tap(at.map("round"), at.like(1))]
+    low = at.map("floor")
+    part = at - low
+    if mode == "linear":
+        return [Tap(low, 1 - part), Tap(low + 1, part)]
+    return [Tap(low + offset, cubic_weight(abs(part - offset), -0.75)) for offset in (-1, 0, 1, 2)]
+
+
+def _zero_outside(tap: Tap, size: Dim) -> Tap:
+    return Tap(tap.at, tap.weight.where((tap.at >= 0) & (tap.at <= size - 1), 0))
+
+
+def _weighted_pixels(image: Term, batch: Term, taps: Sequence[list[Tap]]) -> Iterator[Term]:
+    """For each combination of taps, the pixels of a channels-last image times the weights. Positions are clamped."""
+    *sizes, channels = image.value.shape
+    pixels = image.reshape((dims.product(sizes), channels))
+    by_axis = [
+        # Clamped as floats so that they fit, and as integers because a NaN gets past the first.
+        [(tap.at.clip(0, size).cast(INT64).clip(0, size - 1), tap.weight) for tap in axis]
+        for axis, size in zip(taps, sizes[1:], strict=True)
+    ]
+    for corner in itertools.product(*by_axis):
+        rows = batch
+        for (index, _), size in zip(corner, sizes[1:], strict=True):
+            rows = rows * size + index
+        weight = functools.reduce(operator.mul, (weight for _, weight in corner))
+        yield pixels.take(0, rows) * weight.reshape((*weight.value.shape, 1))
+
+
+def _interpolate(image: Term, batch: Term, taps: Sequence[list[Tap]]) -> Term:
+    return functools.reduce(operator.add, _weighted_pixels(image, batch, taps))
+
+
+def _reflected(at: Term, size: Dim, corners: bool) -> Term:
+    """Mirrored at the centres of the edge pixels, or else at their outer sides."""
+    low, span = (0, dims.maximum(size - 1, 1)) if corners else (-0.5, size)
+    return (at.like(span) + low) - abs((at - low) % (2 * span) - span)
+
+
+@converts("GridSample")
+def _grid_sample(b: Builder, n: Call) -> Value:
+    x, grid, corners = n[0], Term(b, n[1]), n.get("align_corners")
+    mode = n.choice("mode", ("linear", "nearest", "cubic", "bilinear", "bicubic")).removeprefix("bi")
+    padding = n.choice("padding_mode", ("zeros", "border", "reflection"))
+    b.check.require(n[1].rank == x.rank and n[1].shape[-1] == x.rank - 2, "the grid needs a coordinate for each axis")
+    taps = []
+    for axis, size in enumerate(x.shape[2:]):
+        unit = grid.select(-1, x.rank - 3 - axis) + 1
+        at = unit / 2 * (size - 1) if corners else (unit * size - 1) / 2
+        if padding == "reflection" and mode != "cubic":
+            at = _reflected(at, size, corners)
+        found = _taps(at, mode)
+        if padding == "reflection" and mode == "cubic":
+            found = [Tap(_reflected(tap.at, size, corners), tap.weight) for tap in found]
+        taps.append([_zero_outside(tap, size) for tap in found] if padding == "zeros" else found)
+    batch = positions(b, b.check.same(x.shape[0], n[1].shape[0]), 0, x.rank - 1)
+    y = _interpolate(Term(b, b.move_axis(x, 1, -1)).cast(FLOAT32), batch, taps)
+    return b.move_axis(y.cast(x.dtype).value, -1, 1)
+
+
+@converts("RoiAlign")
+def _roi_align(b: Builder, n: Call) -> Value:
+    """A loop over the samples in a cell, since a region's size may decide how many there are."""
+    image, regions = b.move_axis(n[0], 1, -1), n[1].shape[0]
+    cells, takes_max = (n.get("output_height"), n.get("output_width")), n.choice("mode", ("avg", "max")) == "max"
+    modes = ("half_pixel", "output_half_pixel")
+    centred = n.choice("coordinate_transformation_mode", modes, modes[1]) == "half_pixel"
+    boxes = (Term(b, n[1]) * n.get("spatial_scale") - 0.5 * centred).reshape((regions, 1, 1, 2, 2))
+    starts, extents = boxes.select(3, 0), boxes.select(3, 1) - boxes.select(3, 0)
+    steps = (extents if centred else extents.map("max", 1)) / np.array(cells[::-1])
+    counts = steps * 0 + n.get("sampling_ratio") if n.get("sampling_ratio") > 0 else steps.map("ceil").map("max", 0)
+    most = counts.reduce("max", [0, 1, 2], keep=False).clip(1, MAX_ROI_SAMPLES).cast(INT64)
+    batch = b.reshape(b.cast(n[2], INT64), (regions, 1, 1))
+
+    def body(inner: Builder, trip: Value, carried: list[Value]) -> list[Value]:
+        number, width = Term(inner, trip), Term(inner, most.value).select(0, 0)
+        taps, used = [], []
+        for axis, sample in enumerate((number / width, number % width)):
+            start, step, count = (Term(inner, part.value).select(-1, 1 - axis) for part in (starts, steps, counts))
+            cell, size = positions(inner, cells[axis], axis + 1, 3, FLOAT32), image.shape[axis + 1]
+            at = start + cell * step + (sample.cast(FLOAT32) + 0.5) * step / count.map("max", 1)
+            near = (at >= -1) & (at <= size)
+            taps.append([Tap(t.at, t.weight.where(near, 0)) for t in _taps(at.clip(0, size - 1), "linear")])
+            used.append(sample.cast(FLOAT32) < count)
+        total, parts = Term(inner, carried[0]), _weighted_pixels(Term(inner, image), Term(inner, batch), taps)
+        updated = functools.reduce(lambda a, part: a.map("max" if takes_max else "add", part), parts, total)
+        return [inner.constant(True), updated.where((used[0] & used[1]).reshape((regions, 1, 1, 1)), total).value]
+
+    initial = b.expand(b.constant(-np.inf if takes_max else 0, FLOAT32), (regions, *cells, image.shape[3]))
+    trips = most.reduce("prod", [0], keep=False).value
+    total, samples = (
+        Term(b, subgraphs.loop(b, trips, b.constant(True), [initial], body, 0)[0]),
+        counts.reduce("prod", [3]),
+    )
+    return b.move_axis((total if takes_max else total / samples).where(samples > 0, 0).value, -1, 1)
+
+
+def _window_positions(b: Builder, window: Window, kernel: Sequence[int], counts: Sequence[Dim], axis: int) -> Term:
+    """[taps, *counts]: where along one axis of the padded input each tap of each window lies."""
+    rank = len(kernel) + 1
+    offsets = np.indices(kernel)[axis].reshape(-1, *[1] * len(kernel)) * window.dilations[axis]
+    return positions(b, counts[axis], axis + 1, rank) * window.strides[axis] + offsets
+
+
+@converts("DeformConv")
+def _deform_conv(b: Builder, n: Call) -> Value:
+    x, weights, parts = n[0], n[1], n.get("offset_group", 1)
+    op, kernel = conv_op(b, n, x, weights), [dims.as_int(size) for size in weights.shape[2:]]
+    (batch, channels, *sizes), counts, area = x.shape, n[2].shape[2:], math.prod(kernel)
+    image = b.move_axis(b.reshape(x, (batch * parts, channels // parts, *sizes)), 1, -1)
+    offsets = Term(b, n[2]).reshape((batch * parts, area, len(kernel), *counts))
+    taps = []
+    for axis, size in enumerate(sizes):
+        regular = _window_positions(b, op, kernel, counts, axis) - op.pads[axis][0]
+        taps.append(
+            [_zero_outside(tap, size) for tap in _taps(offsets.select(2, axis) + regular.cast(FLOAT32), "linear")]
+        )
+    seen = _interpolate(Term(b, image), positions(b, batch * parts, 0, x.rank), taps)
+    if mask := n.optional(4):
+        seen *= b.reshape(mask, (*seen.value.shape[:-1], 1))
+    columns = b.reshape(b.move_axis(seen.value, -1, 1), (batch, op.groups, -1, dims.product(counts)))
+    y = product(b, b.reshape(weights, (op.groups, weights.shape[0] // op.groups, -1)), columns)
+    y = b.reshape(y, (batch, weights.shape[0], *counts))
+    return b.map("add", y, b.reshape(n[3], along(1, y.shape[1], y.rank))) if n.optional(3) else y
+
+
+@converts("Col2Im")
+def _col2im(b: Builder, n: Call) -> Value:
+    sizes, kernel = n.sizes("image_shape", 1), n.ints("block_shape", 2)
+    window, area = explicit_window(b, n, len(kernel)), math.prod(kernel)
+    padded = [size + before + after for size, (before, after) in zip(sizes, window.pads, strict=True)]
+    counts = window.positions(b.check, Value("", FLOAT32, (*sizes, 1)), tuple(kernel))
+    rows = Term(b, b.constant(0, INT64))
+    for axis, size in enumerate(padded):
+        rows = rows * size + _window_positions(b, window, kernel, counts, axis)
+    batch, channels = n[0].shape[0], n[0].shape[1] // area
+    updates = b.transpose(b.reshape(n[0], (batch * channels, area * dims.product(counts))), (1, 0))
+    canvas = b.expand(b.constant(0, n[0].dtype), (*padded, batch * channels))
+    image = pad(b, scatter(b, canvas, len(padded), rows, updates, "add"), [(-a, -z) for a, z in window.pads])
+    return b.reshape(b.move_axis(image, -1, 0), (batch, channels, *sizes))
