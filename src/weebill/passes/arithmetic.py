@@ -36,10 +36,11 @@ def _simple_power(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
 
 
 def _division_by_constant(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    """A single number gains nothing, and is often a scale that must be exact."""
     x, divisor = inputs[0], inputs[-1].data
     if op_of(node, Map).function != "div" or x.dtype != FLOAT32 or divisor is None or _needs_last_bit(b, node.output):
         return None
-    return b.map("mul", x, 1 / divisor) if _ordinary(divisor) else None
+    return b.map("mul", x, 1 / divisor) if _ordinary(divisor) and dims.product(x.shape) != 1 else None
 
 
 def _two_factors(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:

@@ -7,7 +7,7 @@ from weebill.ops import Concat, MatMul, Reshape, Slice, Transpose
 from weebill.ops.elementwise import Elementwise
 from weebill.ops.linear import Convolution
 from weebill.ops.movement import inverse
-from weebill.passes.axes import reshape_groups, typical
+from weebill.passes.axes import reshape_groups, typical, typical_count
 from weebill.passes.match import MAX_DEPTH, made_by
 from weebill.passes.rewrite import Rewriter, rewrite
 
@@ -96,6 +96,14 @@ def _before_reshape(b: Rewriter, operand: Value, before: Shape, after: Shape) ->
     if tuple(spread) == operand.shape:
         earlier = made_by(operand, Reshape)
         return b.reshape(earlier.x if earlier else operand, shape)
-    if operand.data is None or dims.bounds(dims.product(spread))[1] > MAX_REPEATED:
+    if operand.data is None or not dims.is_static([*spread, *shape]) or typical_count(tuple(spread)) > MAX_REPEATED:
         return None
-    return b.reshape(b.constant(np.broadcast_to(operand.data, np.array(spread))), shape)
+    return b.constant(_without_repeats(np.broadcast_to(operand.data, np.array(spread)).reshape(np.array(shape))))
+
+
+def _without_repeats(array: np.ndarray) -> np.ndarray:
+    """The smallest array that broadcasts to this one."""
+    for axis in range(array.ndim):
+        first = array.take([0], axis)
+        array = first if (array == first).all() else array
+    return array

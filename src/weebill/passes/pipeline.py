@@ -16,8 +16,10 @@ from weebill.passes.integer.operators import fuse_quantized_operators
 from weebill.passes.integer.tables import make_tables
 from weebill.passes.layout import sink_transposes
 from weebill.passes.rewrite import Rewriter, rewrite
+from weebill.passes.schedule import follow_producers
 from weebill.passes.siblings import merge_sibling_convolutions
 from weebill.passes.simplify import dequantize_constants, simplify
+from weebill.passes.upsampling import mix_before_upsampling
 
 Pass = Callable[[Graph], Graph]
 
@@ -70,10 +72,14 @@ PASSES: list[Pass] = [
     *_INTEGERS,
     *_FUSE,
     decompose_convolutions,
+    simplify,
+    hoist_elementwise,
+    mix_before_upsampling,
     *_ARRANGE,
     sink_dequantize,
     make_tables,
     fold_into_weights,
     merge_sibling_convolutions,
     simplify,
+    follow_producers,
 ]

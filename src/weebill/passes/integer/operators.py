@@ -1,16 +1,19 @@
-"""Arithmetic, averages and linear resizing between a Dequantize and a Quantize run in integers."""
+"""Arithmetic, averages, softmax and linear resizing between a Dequantize and a Quantize run in integers."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from weebill.graph import Graph, Node, Value, dims
-from weebill.ops import AveragePool, Quantize, QuantizedArithmetic, Reduce, Resize
-from weebill.ops.dtypes import FLOAT32, limits
+from weebill.ops import AveragePool, Quantize, QuantizedArithmetic, QuantizedSoftmax, Reduce, Resize, Softmax
+from weebill.ops.dtypes import BYTES, FLOAT32, INT32, limits
+from weebill.ops.quantized_softmax import Q31_ONE
 from weebill.passes.integer.linear import MAX_SUM
 from weebill.passes.integer.match import Target, codes_behind, target_of
 from weebill.passes.match import made_by, mapped, op_of
 from weebill.passes.rewrite import Rewriter, rewrite
+
+MAX_SOFTMAX_ROW = 4095  # its sum of exponentials has 12 bits before the point
 
 
 def fuse_quantized_operators(graph: Graph) -> Graph:
@@ -22,7 +25,10 @@ def _before_quantize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | No
     if not target or not b.sole(target.clamp.x):
         return None
     absorbed = [*target.clamp.nodes, node]
-    return _arithmetic(b, target, absorbed) or _average_pool(b, target, absorbed) or _resize(b, target, absorbed)
+    for fuse in (_arithmetic, _average_pool, _resize, _softmax):
+        if result := fuse(b, target, absorbed):
+            return result
+    return None
 
 
 def _arithmetic(b: Rewriter, target: Target, absorbed: list[Node]) -> Value | None:
@@ -56,6 +62,19 @@ def _resize(b: Rewriter, target: Target, absorbed: list[Node]) -> Value | None:
     if not resize or not x or (x.scale, x.zero, x.x.dtype) != (target.scale, target.zero, target.dtype):
         return None
     return b.clip(b.redo(resize.node, resize.op, x.x, absorbing=absorbed), target.low, target.high)
+
+
+def _softmax(b: Rewriter, target: Target, absorbed: list[Node]) -> Value | None:
+    softmax = made_by(target.clamp.x, Softmax)
+    x = codes_behind(softmax.x) if softmax else None
+    if not softmax or not x or x.x.dtype not in BYTES or target.dtype not in BYTES:
+        return None
+    full_range = (target.scale, target.zero) == (1 / 256, limits(target.dtype)[0])
+    if not full_range or softmax.op.axis != x.x.rank - 1 or dims.bounds(x.x.shape[-1])[1] > MAX_SOFTMAX_ROW:
+        return None
+    powers = np.rint(np.exp(-np.arange(256) * float(x.scale)) * Q31_ONE).astype(INT32)
+    y = b.redo(softmax.node, QuantizedSoftmax(softmax.op.axis, powers, target.dtype), x.x, absorbing=absorbed)
+    return b.clip(y, target.low, target.high)
 
 
 def _mean(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:

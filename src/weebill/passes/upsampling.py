@@ -1,0 +1,76 @@
+"""A float dense layer commutes with upsampling, and costs less before it."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+
+from weebill.graph import Graph, Node, Value, dims
+from weebill.ops import Concat, Conv, Reshape, Resize, Transpose
+from weebill.ops.dtypes import FLOAT32
+from weebill.passes.axes import axis_before_reshape, typical_count
+from weebill.passes.match import Match, made_by, op_of
+from weebill.passes.rewrite import Rewriter, rewrite
+
+
+def mix_before_upsampling(graph: Graph) -> Graph:
+    return rewrite(graph, [(Conv, _dense)])
+
+
+def _dense(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    x, weights, _ = inputs
+    if weights.rank != 2 or weights.data is None or x.dtype != FLOAT32 or op_of(node, Conv).groups != 1:
+        return None
+    return _before_resize(b, node, inputs) or _before_pixel_shuffle(b, node, inputs)
+
+
+def _before_resize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    """In a feature pyramid, `W * concat(resize(a), c)` is `resize(Wa * a) + Wc * c`."""
+    x, weights, bias = inputs
+    concat = made_by(x, Concat)
+    parts = concat.inputs if concat and concat.op.axis == x.rank - 1 and b.sole(x) else [x]
+    outputs = dims.as_int(weights.shape[0])
+    resizes = [_enlarging(b, part, outputs) for part in parts]
+    if not any(resizes) or not dims.is_static(part.shape[-1] for part in parts):
+        return None
+    assert weights.data is not None
+    edges = list(itertools.accumulate(dims.as_int(part.shape[-1]) for part in parts))
+    blocks = np.split(weights.data, edges[:-1], 1)
+    terms = []
+    for resize, block in zip(resizes, blocks, strict=True):
+        if resize:
+            mixed = b.redo(node, node.op, resize.x, b.constant(block), bias)
+            terms.append(b.redo(resize.node, resize.op, mixed))
+            bias = b.constant(np.zeros(outputs, FLOAT32))
+    # The rest comes last, so that the sum is its epilogue.
+    if rest := [index for index, resize in enumerate(resizes) if not resize]:
+        columns = b.constant(np.concatenate([blocks[index] for index in rest], 1))
+        terms.append(b.redo(node, node.op, b.concat([parts[index] for index in rest], -1), columns, bias))
+    total = terms.pop()
+    for term in terms:
+        total = b.map("add", total, term)
+    return total
+
+
+def _enlarging(b: Rewriter, value: Value, outputs: int) -> Match[Resize] | None:
+    """The Resize behind a value, unless it would come to have many more channels."""
+    resize = made_by(value, Resize)
+    if not resize or not b.sole(value) or dims.bounds(value.shape[-1])[0] < outputs / 2:
+        return None
+    return resize if 2 * typical_count(resize.x.shape) <= typical_count(value.shape) else None
+
+
+def _before_pixel_shuffle(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    """With fewer channels there is less to shuffle."""
+    x, weights, bias = inputs
+    reshape = made_by(x, Reshape)
+    transpose = made_by(reshape.x, Transpose) if reshape else None
+    if not reshape or not transpose or not b.sole(x) or not b.sole(reshape.x):
+        return None
+    last = reshape.x.rank - 1
+    if not axis_before_reshape(reshape.x.shape, x.shape, x.rank - 1) == transpose.op.order[-1] == last:
+        return None
+    if typical_count(node.output.shape) >= typical_count(x.shape):
+        return None
+    shuffled = b.redo(transpose.node, transpose.op, b.redo(node, node.op, transpose.x, weights, bias))
+    return b.redo(reshape.node, replace(reshape.op, shape=node.output.shape), shuffled)
