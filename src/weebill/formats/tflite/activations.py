@@ -1,0 +1,184 @@
+"""Elementwise functions of one input, and conversions between types."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from weebill.errors import UnsupportedError
+from weebill.formats.tflite import curves, fixed_point
+from weebill.formats.tflite.operation import Operation, converts
+from weebill.formats.tflite.quantization import (
+    dequantized,
+    encoded,
+    every_code,
+    in_steps,
+    narrowed,
+    real,
+    tabulated,
+)
+from weebill.formats.tflite.terms import Term, checked_scale
+from weebill.ops.dtypes import BOOL, BYTES, FLOAT32, INT16, INT32, limits
+from weebill.ops.requantization import fixed_point as q31_and_shift
+
+_CLAMPS = {"RELU": (0.0, np.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
+_PLAIN = ("CEIL", "COS", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "SIGN", "SIN", "SQRT")
+
+
+def _approximately(op: Operation, formula: Callable[[Term], Term]) -> Term:
+    """A function that TFLite defines in floats, and tabulates for quantized inputs."""
+    source, target, x = op.tensor(0), op.output, op.term(0)
+    if not source.is_quantized:
+        return encoded(formula(real(op, 0)), target)
+
+    def function(places: np.ndarray) -> np.ndarray:
+        return np.asarray(formula(Term(op.b, op.b.constant(places))).value.data)
+
+    if source.dtype == INT16:
+        return narrowed(curves.sampled(x.cast(INT32), function, source.scale, source.zero, target.scale), target)
+    places = source.scale * (every_code(source.dtype).astype(np.float32) - source.zero)
+    return _from_steps(op, fixed_point.round_away(np.nan_to_num(function(places) * (1 / target.scale))))
+
+
+def _centred_codes(op: Operation) -> np.ndarray:
+    return every_code(op[0].dtype).astype(np.int64) - op.tensor(0).zero
+
+
+def _from_steps(op: Operation, steps: np.ndarray) -> Term:
+    target = op.output
+    return tabulated(op.term(0), np.clip(steps + target.zero, *limits(target.dtype)).astype(target.dtype))
+
+
+def _is_byte(op: Operation) -> bool:
+    return op.tensor(0).is_quantized and op[0].dtype in BYTES
+
+
+@converts(*_PLAIN)
+def plain(op: Operation) -> Term:
+    return _approximately(op, lambda x: x.map(op.kind.lower()))
+
+
+@converts("SQUARE")
+def square(op: Operation) -> Term:
+    return _approximately(op, lambda x: x * x)
+
+
+@converts("ELU")
+def elu(op: Operation) -> Term:
+    return _approximately(op, lambda x: (x < 0).choose(x.map("exp") - 1, x))
+
+
+@converts("GELU")
+def gelu(op: Operation) -> Term:
+    def by_tanh(x: Term) -> Term:
+        inner = (x * x * 0.044715 + 1) * x * math.sqrt(2 / math.pi)
+        return (inner.map("tanh") + 1) * x * 0.5
+
+    return _approximately(op, by_tanh if op.options["Approximate"] else lambda x: x.map("gelu"))
+
+
+@converts("LOGISTIC", "TANH")
+def squash(op: Operation) -> Term:
+    is_tanh, source = op.kind == "TANH", op.tensor(0)
+    # The fixed-point kernels give one output scale only.
+    usual_scale = 2.0**-15 if source.dtype == INT16 else 2.0**-7 if is_tanh else 2.0**-8
+    if not source.is_quantized or not math.isclose(op.output.scale, usual_scale, rel_tol=1e-3):
+        return _approximately(op, lambda x: x.map("tanh" if is_tanh else "sigmoid"))
+    scale = float(source.scale)
+    if _is_byte(op):
+        steps = fixed_point.tanh_steps if is_tanh else fixed_point.logistic_steps
+        return _from_steps(op, steps(_centred_codes(op), scale))
+    op.b.check.require(source.zero == op.output.zero == 0, "int16 tensors must have the zero point 0")
+    return (curves.tanh if is_tanh else curves.logistic)(op.term(0).cast(INT32), scale).cast(INT16)
+
+
+@converts("HARD_SWISH")
+def hard_swish(op: Operation) -> Term:
+    if not _is_byte(op):
+        return _approximately(op, lambda x: x.map("hard_swish"))
+    return _from_steps(op, fixed_point.hard_swish_steps(_centred_codes(op), op.tensor(0).scale, op.output.scale))
+
+
+@converts("RSQRT")
+def rsqrt(op: Operation) -> Term:
+    if not _is_byte(op):
+        return _approximately(op, lambda x: 1 / x.map("sqrt"))
+    multiplier, shift = q31_and_shift(checked_scale(1 / np.float64(np.sqrt(op.tensor(0).scale) * op.output.scale)))
+
+    def formula(x: Term) -> Term:
+        root, root_shift = fixed_point.inverse_square_root(x)
+        in_q20 = Term(op.b, op.b.constant(1, INT32)).times_q31(root, root_shift + 20)
+        return (x < 1).choose(255, in_q20.times_q31(multiplier, shift - 20))
+
+    return in_steps(op, formula)
+
+
+@converts("ABS")
+def absolute(op: Operation) -> Term:
+    if not op.tensor(0).is_quantized:
+        return op.term(0).map("abs")
+    return in_steps(op, lambda x: x.map("abs").rescaled(op.tensor(0).scale / op.output.scale))
+
+
+@converts(*_CLAMPS)
+def clamp(op: Operation) -> Term:
+    if not op.tensor(0).is_quantized:
+        return op.term(0).clip(*_CLAMPS[op.kind])
+    return in_steps(op, lambda x: x.rescaled(op.tensor(0).scale / op.output.scale), _CLAMPS[op.kind])
+
+
+@converts("LEAKY_RELU")
+def leaky_relu(op: Operation) -> Term:
+    alpha = op.options["Alpha"]
+    if not op.tensor(0).is_quantized:
+        return op.term(0).map("prelu", alpha)
+    scale, output_scale = op.tensor(0).scale, op.output.scale
+
+    def formula(x: Term) -> Term:
+        leak = x.rescaled(scale * np.float32(abs(alpha)) / output_scale)
+        return (x < 0).choose(-leak if alpha < 0 else leak, x.rescaled(scale / output_scale))
+
+    return in_steps(op, formula)
+
+
+@converts("LOGICAL_NOT")
+def logical_not(op: Operation) -> Term:
+    return op.term(0).map("xor", True)
+
+
+@converts("QUANTIZE")
+def quantize(op: Operation) -> Term:
+    if op[0].dtype.kind == "f":
+        return encoded(real(op, 0), op.output)
+    return in_steps(op, lambda x: x.rescaled(float(op.tensor(0).scale) / float(op.output.scale)))
+
+
+@converts("DEQUANTIZE")
+def dequantize(op: Operation) -> Term:
+    return dequantized(op.b, op[0], op.tensor(0))
+
+
+@converts("FAKE_QUANT")
+def fake_quantize(op: Operation) -> Term:
+    first, last = int(op.options["NarrowRange"]), (1 << min(op.options["NumBits"], 16)) - 1
+    low, high = np.float32(op.options["Min"]), np.float32(op.options["Max"])
+    op.b.check.require(low < high and first < last, "its range is empty")
+    scale = (high - low) / np.float32(last - first)
+    zero = int(fixed_point.round_away(np.clip(first - low / scale, first, last)))
+    low, high = (first - zero) * scale, (last - zero) * scale
+    return ((op.term(0).clip(float(low), float(high)) - low) * (1 / scale) + 0.5).map("floor") * scale + low
+
+
+@converts("CAST")
+def cast(op: Operation) -> Term:
+    if op.output.dtype == BOOL and op[0].dtype != BOOL:
+        return op.term(0).cast(FLOAT32).map("equal", 0).map("xor", True)
+    return op.term(0).cast(op.output.dtype)
+
+
+@converts("BITCAST")
+def bitcast(op: Operation) -> Term:
+    source, target = op[0].dtype, op.output.dtype
+    if source != target and not (source.itemsize == target.itemsize and {source.kind, target.kind} == {"i", "u"}):
+        raise UnsupportedError(f"from {source} to {target} (supported: a change of sign)")
+    return op.term(0).cast(target)

@@ -1,0 +1,118 @@
+"""Weights, a bias and an activation around a convolution: in floats, in integers, or with 8-bit weights only."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from weebill.errors import Error, UnsupportedError
+from weebill.formats.tflite.operation import Operation
+from weebill.formats.tflite.quantization import activated, dequantized, fused_range, real, requantization
+from weebill.formats.tflite.tensors import Tensor
+from weebill.formats.tflite.terms import Term
+from weebill.graph import Value
+from weebill.ops import Conv, Quantize
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import FLOAT32, INT8, INT16, INT32, INT64, limits
+from weebill.ops.linear import Convolution
+
+INT32_BIAS = 2  # the schema's number for the type
+
+
+def centred_weights(b: Builder, weights: Value, tensor: Tensor) -> Value:
+    """Without their zero point: int8 if they fit, else int16."""
+    if weights.dtype.kind == "i" and not tensor.zeros.any():
+        return weights
+    shifted = Term(b, weights).cast(INT16) - tensor.broadcast(tensor.zeros)
+    data = shifted.value.data
+    return (shifted.cast(INT8) if data is not None and np.array_equal(data, data.astype(INT8)) else shifted).value
+
+
+def channel_scales(tensor: Tensor, output_axis: int) -> np.ndarray:
+    """The weights' one scale, or one for each output channel."""
+    if tensor.scales.size > 1 and tensor.channel_axis != output_axis:
+        raise Error(
+            f"tensor {tensor.name!r} has scales for axis {tensor.channel_axis}, but needs them for {output_axis}"
+        )
+    return tensor.scales if tensor.scales.size > 1 else np.asarray(tensor.scale)
+
+
+def dense_multiplier(source: Tensor, weights: Tensor, output_scale: float) -> np.ndarray:
+    """With one scale for all the weights, TFLite rounds the product of the scales to float32."""
+    scales = channel_scales(weights, 0)
+    product = scales.astype(np.float64) * source.scale if scales.ndim else scales * source.scale
+    return np.asarray(product, np.float64) / output_scale
+
+
+def check_accumulator(x: Value, zero: int, weights: Value, bias: Value) -> None:
+    if weights.data is None or bias.data is None or bias.dtype == INT64:
+        return
+    rows = weights.data.reshape(len(weights.data), -1)
+    positive, negative = (side(rows, 0).sum(1, np.int64) for side in (np.maximum, np.minimum))
+    low, high = (int(limit) - zero for limit in limits(x.dtype))
+    ends = np.array([positive * high + negative * low, positive * low + negative * high]) + bias.data
+    if (outside := np.argwhere(ends != ends.astype(INT32))).size:
+        end, channel = outside[0]
+        raise Error(f"the accumulator of channel {channel} could reach {ends[end, channel]}, which overflows int32")
+
+
+def layer(
+    op: Operation, geometry: Convolution, x: Value, source: Tensor, bias_index: int, order: tuple[int, ...]
+) -> Term:
+    """Applies the weights in input 1, whose axes in `order` are [outputs, *kernel, inputs]."""
+    b, tensor = op.b, op.tensor(1)
+    if source.is_quantized:
+        return _integer(op, geometry, x, source, bias_index, order)
+    b.check.require(x.dtype == FLOAT32, f"its input is {x.dtype}, and has no scale")
+    outputs = op[1].shape[order[0]]
+    bias = dequantized(b, op[bias_index], op.tensor(bias_index)).value if op.has(bias_index) else None
+    bias = b.expand(b.constant(0, FLOAT32), [outputs]) if bias is None else b.reshape(bias, [outputs])
+    if tensor.dtype == INT8 and op[1].data is not None and isinstance(geometry, Conv) and not tensor.zeros.any():
+        return activated(op, _dynamic_range(op, geometry, Term(b, x), order) + bias)
+    return activated(op, Term(b, b.add(geometry, x, b.transpose(real(op, 1).value, order), bias)))
+
+
+def _integer(
+    op: Operation, geometry: Convolution, x: Value, source: Tensor, bias_index: int, order: tuple[int, ...]
+) -> Term:
+    b, tensor, target = op.b, op.tensor(1), op.output
+    if not tensor.is_quantized or not target.is_quantized:
+        raise UnsupportedError(f"{source.kind} input with {tensor.kind} weights and {target.kind} output")
+    weights = b.transpose(centred_weights(b, op[1], tensor), order)
+    bias = op[bias_index] if op.has(bias_index) else None
+    narrow = bias.dtype == INT32 if bias else op.options["QuantizedBiasType"] == INT32_BIAS
+    dtype = INT64 if x.dtype == INT16 and not narrow else INT32
+    b.check.require(bias is None or bias.dtype.kind == "i", "an integer input needs an integer bias")
+    bias = b.cast(b.reshape(bias, [-1]), dtype) if bias else b.expand(b.constant(0, dtype), weights.shape[:1])
+    if weights.rank == 2 or (tensor.kind == "uint8" and tensor.scales.size == 1):
+        scale = dense_multiplier(source, tensor, float(target.scale))
+    else:
+        scale = channel_scales(tensor, order[0]).astype(np.float64) * source.scale / target.scale
+    finish = requantization(scale, target, fused_range(op), "wide" if dtype == INT64 else "double")
+    y = b.add(replace(geometry, input_zero=source.zero, requantization=finish), x, weights, bias)
+    check_accumulator(x, source.zero, weights, bias)
+    return Term(b, y)
+
+
+def _dynamic_range(op: Operation, geometry: Conv, x: Term, order: tuple[int, ...]) -> Term:
+    """Quantizes each item of the batch by its own range as it comes, and multiplies in integers."""
+    b, weights = op.b, op.b.transpose(op[1], order)
+    weight_scales = channel_scales(op.tensor(1), order[0])
+    axes = range(x.value.rank - weights.rank + 1, x.value.rank)
+    no_bias, tiny = b.expand(b.constant(0, INT32), weights.shape[:1]), float(np.finfo(FLOAT32).tiny)
+    is_dense = weights.rank == 2
+    asymmetric = op.options["AsymmetricQuantizeInputs"] if is_dense else weight_scales.ndim or geometry.groups > 1
+    if asymmetric:
+        low, high = x.reduce("min", axes).map("min", 0), x.reduce("max", axes).map("max", 0)
+        scale = ((high - low) / 255).map("max", tiny)
+        zero = (-128 - low / scale).map("round").cast(INT8)
+    else:
+        scale, zero = (x.map("abs").reduce("max", axes) / 127).map("max", tiny), Term(b, b.constant(0, INT8))
+    codes = Term(b, b.elementwise(Quantize("away"), x.value, scale.value, zero.value))
+    padded = any(pair != (0, 0) for pair in geometry.pads)
+    if asymmetric and padded:  # padding must stand for the zero point, which is not known yet
+        codes = codes.cast(INT16) - zero.cast(INT16)
+    total = Term(b, b.add(geometry, codes.value, weights, no_bias))
+    check_accumulator(zero.value, -128 if asymmetric else 0, weights, no_bias)
+    if asymmetric and not padded:
+        total -= zero.cast(INT32) * Term(b, weights).reduce("sum", range(1, weights.rank)).reshape(-1)
+    return total.cast(FLOAT32) * (scale * weight_scales)

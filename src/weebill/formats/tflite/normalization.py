@@ -1,0 +1,71 @@
+"""Softmax, and the other operators that scale each element by its neighbours along the last axis."""
+
+import math
+
+import numpy as np
+
+from weebill.formats.tflite import curves
+from weebill.formats.tflite.fixed_point import inverse_square_root, softmax_powers
+from weebill.formats.tflite.operation import Operation, converts
+from weebill.formats.tflite.quantization import activated, centred, encoded, narrowed, real
+from weebill.formats.tflite.terms import Term
+from weebill.graph import Value
+from weebill.ops import AveragePool, QuantizedSoftmax, Softmax
+from weebill.ops.dtypes import BYTES, INT16, INT32, limits
+
+
+def _has_output(op: Operation, scale: float, zero: float) -> bool:
+    """Whether the output is quantized in the one way that a fixed-point kernel gives."""
+    target = op.output
+    return target.is_quantized and math.isclose(target.scale, scale, rel_tol=1e-2) and target.zero == zero
+
+
+@converts("SOFTMAX")
+def softmax(op: Operation) -> Term | Value:
+    x, beta, dtype = op[0], op.options["Beta"], op.output.dtype
+    if op.tensor(0).is_quantized and beta > 0:
+        scale = float(op.tensor(0).scale) * beta
+        if x.dtype in BYTES and _has_output(op, 256.0**-dtype.itemsize, limits(dtype)[0]):
+            return op.b.add(QuantizedSoftmax(x.rank - 1, softmax_powers(scale), dtype), x)
+        if x.dtype == dtype == INT16 and _has_output(op, 2.0**-15, 0):
+            return _int16_softmax(op.term(0), scale)
+    return encoded(Term(op.b, op.b.add(Softmax(x.rank - 1), (real(op, 0) * beta).value)), op.output)
+
+
+def _int16_softmax(x: Term, scale: float) -> Term:
+    """By two interpolated tables: exp from -10 to 0, and `1 / (1 + x)` from 0 to 1."""
+    step = 1 / np.float32(65535)
+    below = (x.cast(INT32) - x.reduce("max").cast(INT32)).rescaled(scale / (10 / 65535))
+    powers = curves.sampled((below + 32767).map("max", -32768), np.exp, 10 / np.float32(65535), 32767, 2 * step)
+    total = powers.reduce("sum")
+    top = total.highest_bit()
+    fraction = ((((total << (30 - top)) >> 13) + 1) >> 1) - (3 << 15)
+    inverse = curves.sampled(fraction.map("min", 32767), lambda at: 1 / (1 + at), step, -32768, 2 * step)
+    return ((((powers * inverse) >> (top - 1)) + 1) >> 1).clip(0, 32767).cast(INT16)
+
+
+@converts("LOG_SOFTMAX")
+def log_softmax(op: Operation) -> Term:
+    x = real(op, 0)
+    below = x - x.reduce("max")
+    return encoded(below - below.map("exp").reduce("sum").map("log"), op.output)
+
+
+@converts("L2_NORMALIZATION")
+def l2_normalize(op: Operation) -> Term:
+    if op[0].dtype in BYTES and _has_output(op, 2.0**-7, limits(op[0].dtype)[0] + 128):
+        x = centred(op, 0)
+        multiplier, shift = inverse_square_root((x * x).reduce("sum"))
+        return narrowed(x.times_q31(multiplier, shift + 7), op.output)
+    x = real(op, 0)
+    return encoded(activated(op, x / (x * x).reduce("sum").map("sqrt").map("max", 1e-6)), op.output)
+
+
+@converts("LOCAL_RESPONSE_NORMALIZATION")
+def local_response(op: Operation) -> Term:
+    x, radius = real(op, 0), op.options["Radius"]
+    shape, taps, pads = x.value.shape, 2 * radius + 1, ((0, 0), (radius, radius))
+    squares = (x * x).reshape(1, -1, shape[-1], 1).value
+    mean = Term(op.b, op.b.add(AveragePool((1, 1), (1, 1), pads, (1, taps), pads), squares)).reshape(*shape)
+    gain = (mean * (taps * op.options["Alpha"]) + op.options["Bias"]).map("pow", -op.options["Beta"])
+    return encoded(x * gain, op.output)

@@ -1,0 +1,91 @@
+"""One source operator as its converter sees it, and the registry of converters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from weebill.errors import Error, UnsupportedError
+from weebill.formats.tflite.file import Operator
+from weebill.formats.tflite.tensors import Tensor
+from weebill.formats.tflite.terms import Term
+from weebill.graph import Dim, Value, dims
+
+if TYPE_CHECKING:
+    from weebill.formats.tflite.reader import Scope
+
+Converter: TypeAlias = "Callable[[Operation], Value | Term | Sequence[Value | Term]]"
+
+OPERATORS: dict[str, Converter] = {}
+
+
+def converts(*kinds: str) -> Callable[[Converter], Converter]:
+    def register(converter: Converter) -> Converter:
+        OPERATORS.update(dict.fromkeys(kinds, converter))
+        return converter
+
+    return register
+
+
+class Operation:
+    """`op[i]` is an input's value, and `op.tensor(i)` is what the file says of it."""
+
+    def __init__(self, scope: Scope, operator: Operator, inputs: list[Value | None]) -> None:
+        self.scope = scope
+        self.b = scope.b
+        self.kind = operator.kind
+        self.options = operator.options
+        self.custom_options = operator.custom_options
+        self.outputs = operator.outputs
+        self._tensors = operator.inputs
+        self._values = inputs
+
+    def __getitem__(self, index: int) -> Value:
+        return self.input(index)[1]
+
+    def tensor(self, index: int) -> Tensor:
+        return self.input(index)[0]
+
+    def input(self, index: int) -> tuple[Tensor, Value]:
+        tensor, value = (self._tensors[index], self._values[index]) if index < len(self._tensors) else (None, None)
+        if tensor is None or value is None:
+            raise Error(f"its input {index} is missing")
+        return tensor, value
+
+    def has(self, index: int) -> bool:
+        """Whether an optional input is there. Old converters left an empty tensor in its place."""
+        return index < len(self._values) and self._values[index] is not None and 0 not in self[index].shape
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [self[index] for index in range(len(self._values))]
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    def term(self, index: int) -> Term:
+        return Term(self.b, self[index])
+
+    def is_known(self, index: int) -> bool:
+        return self[index].data is not None or self[index].symbolic is not None
+
+    def sizes(self, index: int) -> list[Dim]:
+        """The elements of an integer input that follows from constants and shapes."""
+        value = self[index]
+        elements = value.symbolic if value.data is None else value.data
+        if elements is None:
+            raise UnsupportedError(f"its input {self.tensor(index).name!r} must not depend on the data")
+        return [size if isinstance(size, dims.Expr) else int(size) for size in elements.flat]
+
+    def integers(self, index: int) -> list[int]:
+        return [dims.as_int(size) for size in self.sizes(index)]
+
+    def axis(self, index: int, rank: int) -> int:
+        """The axis that an input names."""
+        (axis,) = self.integers(index)
+        return self.b.axis(axis, rank)
+
+    def pairs(self, index: int) -> tuple[tuple[Dim, Dim], ...]:
+        sizes = self.sizes(index)
+        return tuple(zip(sizes[::2], sizes[1::2], strict=True))

@@ -1,0 +1,130 @@
+"""Between a tensor's codes and what they stand for, and the activations that operators fuse."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from tflite import ActivationFunctionType as Activation
+
+from weebill.errors import UnsupportedError
+from weebill.formats.tflite.fixed_point import round_away
+from weebill.formats.tflite.operation import Operation
+from weebill.formats.tflite.tensors import Tensor
+from weebill.formats.tflite.terms import Term, checked_scale
+from weebill.graph import Value
+from weebill.ops import Dequantize, Quantize, Requantization, Table
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import BYTES, FLOAT32, INT32, limits
+
+RANGES = {
+    Activation.NONE: (-np.inf, np.inf),
+    Activation.RELU: (0.0, np.inf),
+    Activation.RELU_N1_TO_1: (-1.0, 1.0),
+    Activation.RELU6: (0.0, 6.0),
+}
+
+
+def dequantized(b: Builder, x: Value, tensor: Tensor) -> Term:
+    """Real numbers. Unquantized integers stay as they are."""
+    if not tensor.has_scale:
+        return Term(b, b.cast(x, FLOAT32) if x.dtype.kind == "f" else x)
+    scale, zero = tensor.broadcast(tensor.scales), tensor.broadcast(tensor.zeros).astype(x.dtype)
+    if x.data is not None:
+        return Term(b, b.constant(Dequantize().evaluate(x.data, scale, zero)))
+    return Term(b, b.elementwise(Dequantize(), x, b.constant(scale), b.constant(zero)))
+
+
+def real(op: Operation, index: int) -> Term:
+    tensor, value = op.input(index)
+    is_plain = value.dtype.kind != "f" and not tensor.is_quantized
+    return op.term(index) if is_plain else dequantized(op.b, value, tensor)
+
+
+def encoded(y: Term, tensor: Tensor) -> Term:
+    """Real numbers in a tensor's own type."""
+    if not tensor.has_scale or y.value.dtype != FLOAT32:
+        return y.cast(tensor.dtype) if tensor.dtype.kind == y.value.dtype.kind == "f" else y
+    b = y.b
+    scale, zero = b.constant(tensor.broadcast(tensor.scales)), b.constant(tensor.broadcast(tensor.zeros), tensor.dtype)
+    return Term(b, b.elementwise(Quantize("away"), y.value, scale, zero))
+
+
+def centred(op: Operation, index: int) -> Term:
+    """An input's codes less their zero point, in int32."""
+    return op.term(index).cast(INT32) - op.tensor(index).zero
+
+
+def code_range(tensor: Tensor, bounds: tuple[float, float] = RANGES[Activation.NONE]) -> tuple[int, int]:
+    """The codes nearest to two real bounds."""
+    steps = round_away(np.array(bounds, np.float32) / tensor.scale).astype(np.float64)
+    low, high = np.clip(steps + tensor.zero, *limits(tensor.dtype))
+    return int(low), int(high)
+
+
+def narrowed(steps: Term, tensor: Tensor, bounds: tuple[float, float] = RANGES[Activation.NONE]) -> Term:
+    """int32 multiples of a tensor's scale, as its codes."""
+    return (steps + tensor.zero).clip(*code_range(tensor, bounds)).cast(tensor.dtype)
+
+
+def fused_range(op: Operation) -> tuple[float, float]:
+    activation = op.options["FusedActivationFunction"]
+    if activation not in RANGES:
+        raise UnsupportedError(f"fused activation {activation} (supported: RELU, RELU6, RELU_N1_TO_1)")
+    return RANGES[activation]
+
+
+def activated(op: Operation, y: Term) -> Term:
+    """`y` after the operator's fused activation."""
+    if y.value.dtype == FLOAT32:
+        is_tanh = op.options["FusedActivationFunction"] == Activation.TANH
+        return y.map("tanh") if is_tanh else y.clip(*fused_range(op))
+    low, high = code_range(op.output, fused_range(op)) if op.output.is_quantized else fused_range(op)
+    return per_code(y, lambda codes: codes.clip(low, high))
+
+
+def requantization(
+    scale: Any, tensor: Tensor, bounds: tuple[float, float] = RANGES[Activation.NONE], rounding: str = "double"
+) -> Requantization:
+    scale = checked_scale(scale, 2.0**13 if rounding == "wide" else 2.0**30)
+    return Requantization(rounding, scale, tensor.zero, *code_range(tensor, bounds), tensor.dtype)
+
+
+def every_code(dtype: np.dtype) -> np.ndarray:
+    """An 8-bit type's values, in the order of a Table's entries."""
+    return np.arange(256, dtype=np.uint8).view(dtype)
+
+
+def tabulated(x: Term, entries: np.ndarray) -> Term:
+    codes = every_code(x.value.dtype)
+    if entries.dtype == codes.dtype and np.array_equal(entries, codes):
+        return x
+    return Term(x.b, x.b.add(Table(entries), x.value))
+
+
+def per_code(x: Term, formula: Callable[[Term], Term]) -> Term:
+    """An elementwise formula. From 8 bits to 8 bits it is a table."""
+    if x.value.dtype in BYTES:
+        entries = formula(Term(x.b, x.b.constant(every_code(x.value.dtype)))).value.data
+        if entries is not None and entries.dtype in BYTES:
+            return tabulated(x, entries)
+    return formula(x)
+
+
+def in_steps(
+    op: Operation, formula: Callable[[Term], Term], bounds: tuple[float, float] = RANGES[Activation.NONE]
+) -> Term:
+    """A unary operator whose formula maps int32 steps of the input's scale to steps of the output's."""
+    zero = op.tensor(0).zero
+    return per_code(op.term(0), lambda codes: narrowed(formula(codes.cast(INT32) - zero), op.output, bounds))
+
+
+def rescaled_to_output(op: Operation, x: Value, tensor: Tensor) -> Value:
+    """For operators that only move codes: `x`, which is quantized as `tensor` is, in the output's scale."""
+    target = op.output
+    if not (tensor.is_quantized and target.is_quantized) or tensor.quantization == target.quantization:
+        return x
+    ratio = tensor.scale * (1 / target.scale)
+    if x.dtype not in BYTES:
+        return narrowed((Term(op.b, x).cast(INT32) - tensor.zero).rescaled(ratio), target).value
+    steps = round_away(every_code(x.dtype) * ratio - tensor.zero * ratio)
+    return tabulated(Term(op.b, x), np.clip(steps + target.zero, *limits(x.dtype)).astype(x.dtype)).value

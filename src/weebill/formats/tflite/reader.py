@@ -1,0 +1,160 @@
+"""Walks a file's subgraphs, and keeps track of their tensors and variables."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from weebill.errors import Error, UnsupportedError
+from weebill.formats.importer import Importer, ReadOptions
+from weebill.formats.tflite.file import DAMAGE, Operator, Subgraph, load
+from weebill.formats.tflite.operation import OPERATORS, Operation
+from weebill.formats.tflite.tensors import DTYPES, Tensor
+from weebill.formats.tflite.terms import Term
+from weebill.graph import Graph, State, Value
+from weebill.ops.builder import Builder
+
+MAX_NESTING = 12
+
+
+def read(path: Path, options: ReadOptions) -> Graph:
+    subgraphs = load(path)
+    main, importer = subgraphs[0], Importer(options)
+    scope = Scope(Model(subgraphs, importer), importer.builder, {})
+    for tensor in (tensor for subgraph in subgraphs for tensor in subgraph.tensors if tensor.is_variable):
+        tensor.check_quantization()
+        scope.add_state(tensor, tensor.name, tensor.zero_filled())
+    for tensor in main.inputs:
+        tensor.check_quantization()
+        shape = [None if size == -1 else size for size in tensor.signature]
+        scope.bind(tensor, importer.declare_input(tensor.name, tensor.dtype, shape))
+    # Extreme scales overflow float32, as they do in C; the multipliers that they give are checked.
+    with np.errstate(all="ignore"):
+        scope.run(main)
+    names = [tensor.name for tensor in main.outputs]
+    wanted = {tensor.name: scope.value(tensor) for tensor in main.tensors if tensor.name in (options.outputs or names)}
+    importer.tensors.update(wanted)
+    for key, state in scope.model.states.items():
+        state.next = scope.variables[key]
+    _drop_unread_states(importer.builder.graph, list(wanted.values()))
+    return importer.finish(names)
+
+
+@dataclass
+class Model:
+    """What all scopes share. A variable's key is its Tensor, or else its handle."""
+
+    subgraphs: list[Subgraph]
+    importer: Importer
+    states: dict[Hashable, State] = field(default_factory=dict)
+    handles: dict[tuple[bytes, bytes], int] = field(default_factory=dict)
+
+    def subgraph(self, index: int) -> Subgraph:
+        if not 0 < index < len(self.subgraphs):
+            raise Error(f"it calls subgraph {index}, but the file has {len(self.subgraphs)}, of which 0 is the main")
+        return self.subgraphs[index]
+
+
+@dataclass
+class Scope:
+    """One call of a subgraph. `variables` holds what each variable contains at this point."""
+
+    model: Model
+    b: Builder
+    variables: dict[Hashable, Value]
+    depth: int = 0
+    values: dict[Tensor, Value] = field(default_factory=dict)
+
+    def call(self, index: int, b: Builder, arguments: Sequence[Value], variables: dict[Hashable, Value]) -> list[Value]:
+        """Builds another subgraph with `b`. Its assignments go to `variables`."""
+        subgraph, source = self.model.subgraph(index), b.source
+        if self.depth == MAX_NESTING:
+            raise Error(f"subgraphs are nested deeper than the limit of {MAX_NESTING}")
+        if len(arguments) != len(subgraph.inputs):
+            raise Error(f"subgraph {index} takes {len(subgraph.inputs)} inputs, but is given {len(arguments)}")
+        inner = Scope(self.model, b, variables, self.depth + 1)
+        for tensor, argument in zip(subgraph.inputs, arguments, strict=True):
+            tensor.check_quantization()
+            inner.bind(tensor, argument)
+        inner.run(subgraph)
+        b.source = source
+        return [inner.value(tensor) for tensor in subgraph.outputs]
+
+    def run(self, subgraph: Subgraph) -> None:
+        importer = self.model.importer
+        for position, operator in enumerate(subgraph.operators):
+            name = operator.outputs[0].name if operator.outputs else f"operator {position}"
+            inputs = [self.value(x) if x and (x.kind in DTYPES or x in self.values) else None for x in operator.inputs]
+            declared = [tensor.declared for tensor in operator.outputs]
+            build = partial(self._convert, operator, inputs)
+            results = importer.convert(self.b, name, operator.kind, inputs, declared, build)
+            if not operator.outputs and self.b.graph.nodes and not self.b.graph.nodes[-1].outputs:
+                raise UnsupportedError(f"{name} ({operator.kind}) has a side effect that weebill cannot run")
+            for tensor, value in zip(operator.outputs, results, strict=True):
+                self.bind(tensor, value)
+                if self.depth == 0:
+                    importer.define(tensor.name, value)
+                    self.values[tensor] = importer.tensor(tensor.name)
+
+    def value(self, tensor: Tensor) -> Value:
+        if tensor.is_variable and tensor not in self.values:
+            return self.variables[tensor]
+        if tensor not in self.values:
+            tensor.check_quantization()
+            try:
+                data = tensor.data
+            except DAMAGE as error:
+                raise Error(f"the data of tensor {tensor.name!r} is damaged") from error
+            if data is None:
+                raise Error(f"tensor {tensor.name!r} is used, but nothing before it defines it")
+            self.bind(tensor, self.b.constant(data))
+            self.values[tensor].name = tensor.name
+        return self.values[tensor]
+
+    def bind(self, tensor: Tensor, value: Value) -> None:
+        self.values[tensor] = value
+        if tensor.kind in DTYPES and tensor.has_scale and tensor.scales.size == 1:
+            value.quantization = value.quantization or tensor.quantization
+
+    def add_state(self, key: Hashable, name: str, initial: np.ndarray) -> None:
+        state = self.model.states[key] = self.model.importer.builder.state(name, initial)
+        self.variables[key] = state.current
+
+    def assign(self, key: Hashable, value: Value) -> None:
+        if key in self.model.states:
+            held = self.model.states[key].current
+            self.b.check.require(value.dtype == held.dtype, f"a variable of {held.dtype} is given {value.dtype}")
+            value = self.b.reshape(value, held.shape)
+        self.variables[key] = value
+
+    def _convert(self, operator: Operator, inputs: list[Value | None]) -> list[Value]:
+        if operator.kind not in OPERATORS:
+            raise UnsupportedError("")
+        for tensor in filter(None, [*operator.inputs, *operator.outputs]):
+            if tensor.kind not in DTYPES:
+                raise UnsupportedError(f"tensor {tensor.name!r} has the type {tensor.kind}")
+            tensor.check_quantization()
+        built = OPERATORS[operator.kind](Operation(self, operator, inputs))
+        results = [y.value if isinstance(y, Term) else y for y in (built if isinstance(built, Sequence) else [built])]
+        if len(results) != len(operator.outputs):
+            raise Error(f"it gives {len(results)} outputs, but the file lists {len(operator.outputs)}")
+        for tensor, value in zip(operator.outputs, results, strict=True):
+            if value.dtype != tensor.dtype:
+                raise Error(f"it gives {value.dtype}, but the file declares {tensor.kind}")
+        return results
+
+
+def _drop_unread_states(graph: Graph, outputs: list[Value]) -> None:
+    """A state that no output depends on would keep alive the part of the model that the user cut off."""
+    updates = {state.current: state.next for state in graph.states}
+    needed: set[Value] = set()
+    waiting = list(outputs)
+    while waiting:
+        if (value := waiting.pop()) not in needed:
+            needed.add(value)
+            waiting += value.producer.inputs if value.producer else [updates.get(value, value)]
+    graph.states = [state for state in graph.states if state.current in needed]

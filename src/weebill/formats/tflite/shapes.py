@@ -1,0 +1,154 @@
+"""Operators that rearrange, repeat or describe whole tensors."""
+
+import math
+
+import numpy as np
+from tflite import MirrorPadMode
+
+from weebill.errors import UnsupportedError
+from weebill.formats.tflite.operation import Operation, converts
+from weebill.formats.tflite.quantization import activated, rescaled_to_output
+from weebill.formats.tflite.terms import Term
+from weebill.graph import Dim, Value, dims
+from weebill.ops import Iota, Pad
+from weebill.ops.builder import Builder
+from weebill.ops.movement import with_size
+from weebill.ops.window import Pads
+
+
+def counting(b: Builder, count: Dim, dtype: np.dtype) -> Term:
+    """0, 1, ... `count - 1`."""
+    return Term(b, b.add(Iota(count))).cast(dtype)
+
+
+@converts("RESHAPE")
+def reshape(op: Operation) -> Value:
+    if op.has(1) and op[1].rank == 1:
+        return op.b.reshape(op[0], op.sizes(1))
+    shape = op.options["NewShape"] or op.output.shape
+    return op.b.reshape(op[0], () if shape == [0] else shape)  # [0] is an old way to write a scalar
+
+
+@converts("SQUEEZE")
+def squeeze(op: Operation) -> Value:
+    x = op[0]
+    axes = [op.b.axis(axis, x.rank) for axis in op.options["SqueezeDims"] or ()]
+    axes = axes or [axis for axis, size in enumerate(x.shape) if size == 1]
+    # A free size goes too if it is 1 in the file, and the file's output has no room for it.
+    if not op.options["SqueezeDims"] and x.rank - len(axes) > len(op.output.shape):
+        axes = [axis for axis, size in enumerate(op.tensor(0).shape) if size == 1]
+    return op.b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
+
+
+def _with_new_axis(b: Builder, x: Value, axis: int) -> Value:
+    return b.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+@converts("EXPAND_DIMS")
+def expand_dims(op: Operation) -> Value:
+    return _with_new_axis(op.b, op[0], op.axis(1, op[0].rank + 1))
+
+
+@converts("DENSIFY")
+def densify(op: Operation) -> Value:
+    """Sparse constants are already dense when they are read."""
+    return op[0]
+
+
+@converts("TRANSPOSE")
+def transpose(op: Operation) -> Value:
+    return op.b.transpose(op[0], [op.b.axis(axis, op[0].rank) for axis in op.integers(1)])
+
+
+def _parts(op: Operation) -> list[Value]:
+    return [rescaled_to_output(op, x, op.tensor(index)) for index, x in enumerate(op.inputs)]
+
+
+@converts("CONCATENATION")
+def concatenate(op: Operation) -> Term:
+    return activated(op, Term(op.b, op.b.concat(_parts(op), op.options["Axis"])))
+
+
+@converts("PACK")
+def pack(op: Operation) -> Value:
+    axis = op.b.axis(op.options["Axis"], op[0].rank + 1)
+    return op.b.concat([_with_new_axis(op.b, x, axis) for x in _parts(op)], axis)
+
+
+def padded(op: Operation, pads: Pads, fill: Value | None = None) -> Value:
+    """The first input, padded with real zeros unless there is a `fill`."""
+    if all(pair == (0, 0) for pair in pads) and len(pads) == op[0].rank:
+        return op[0]
+    fill = fill or op.b.constant(op.output.zero if op.output.is_quantized else 0, op[0].dtype)
+    return op.b.add(Pad(pads), op[0], op.b.reshape(fill, ()))
+
+
+@converts("PAD", "PADV2")
+def pad(op: Operation) -> Value:
+    return padded(op, op.pairs(1), op[2] if op.has(2) else None)
+
+
+@converts("MIRROR_PAD")
+def mirror_pad(op: Operation) -> Value:
+    b, x = op.b, op[0]
+    edge = int(op.options["Mode"] == MirrorPadMode.REFLECT)  # which is not repeated
+    for axis, (before, after) in enumerate(op.pairs(1)):
+        ends = (before - 1 + edge, before), (x.shape[axis] - 1 - edge, after)
+        head, tail = ([b.slice(x, axis, start, count, -1)] if count != 0 else [] for start, count in ends)
+        x = b.concat([*head, x, *tail], axis)
+    return x
+
+
+@converts("TILE")
+def tile(op: Operation) -> Value:
+    b, x = op.b, op[0]
+    for axis, (size, copies) in enumerate(zip(x.shape, op.sizes(1), strict=True)):
+        if copies != 1:
+            repeated = b.expand(_with_new_axis(b, x, axis), with_size(x.shape, axis, copies, size))
+            x = b.reshape(repeated, with_size(x.shape, axis, copies * size))
+    return x
+
+
+@converts("BROADCAST_TO")
+def broadcast_to(op: Operation) -> Value:
+    return op.b.expand(op[0], op.sizes(1))
+
+
+@converts("BROADCAST_ARGS")
+def broadcast_shapes(op: Operation) -> Value:
+    shape = op.b.check.broadcast(tuple(op.sizes(0)), tuple(op.sizes(1)))
+    return op.b.cast(op.b.sizes(shape), op.output.dtype)
+
+
+@converts("FILL")
+def fill(op: Operation) -> Value:
+    return op.b.expand(op.b.reshape(op[1], ()), op.sizes(0))
+
+
+@converts("ZEROS_LIKE")
+def zeros_like(op: Operation) -> Value:
+    return op.b.expand(op.b.constant(0, op[0].dtype), op[0].shape)
+
+
+@converts("SHAPE")
+def shape(op: Operation) -> Value:
+    return op.b.cast(op.b.sizes(op[0].shape), op.output.dtype)
+
+
+@converts("RANK")
+def rank(op: Operation) -> Value:
+    return op.b.constant(op[0].rank, op.output.dtype)
+
+
+@converts("RANGE")
+def arange(op: Operation) -> Term:
+    start, limit, step = (op[index].scalar for index in range(3))
+    op.b.check.require(step != 0, "its step is 0")
+    if op[0].dtype.kind != "f":
+        (first,), (last,), (step,) = op.sizes(0), op.sizes(1), op.integers(2)
+        count = dims.ceil_divide(last - first if step > 0 else first - last, abs(step))
+    elif None in (start, limit, step):
+        raise UnsupportedError("a range of floats must be constant")
+    else:
+        count = math.ceil((np.float32(limit) - np.float32(start)) / np.float32(step))
+    return counting(op.b, dims.maximum(count, 0), op[0].dtype) * op[2] + op[0]

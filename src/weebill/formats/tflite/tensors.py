@@ -1,0 +1,147 @@
+"""A tensor as the file describes it: its type, its quantization and its stored elements."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from weebill.errors import Error
+from weebill.graph import Quantization, TensorType
+from weebill.ops.dtypes import FLOAT32, INT8, INT32, QUANTIZED, SUPPORTED, limits
+
+# A resource variable's handle is a number that the reader hands out.
+DTYPES: dict[str, np.dtype] = {dtype.name: dtype for dtype in SUPPORTED}
+DTYPES.update(int4=INT8, bfloat16=FLOAT32, resource=INT32)
+MAX_UNSTORED_ELEMENTS = 1 << 28  # of a variable or a sparse tensor, whose size the file's own does not bound
+
+
+class SparseLevel(NamedTuple):
+    """One axis in storage order: dense, with a `size`, or compressed as the rows of a CSR matrix are."""
+
+    size: int
+    segments: np.ndarray | None
+    indices: np.ndarray | None
+
+
+class Sparsity(NamedTuple):
+    order: list[int]  # the axis of each level; those past the rank lie inside a block
+    blocked_axes: list[int]
+    levels: list[SparseLevel]
+
+
+@dataclass(eq=False)
+class Tensor:
+    name: str
+    kind: str  # the schema's name for the element type, in lower case
+    shape: tuple[int, ...]
+    signature: tuple[int, ...]  # the shape, with -1 for each free size
+    stored: np.ndarray  # bytes; none unless it is a constant
+    is_variable: bool
+    scales: np.ndarray
+    zeros: np.ndarray
+    quantized_axis: int
+    sparsity: Sparsity | None
+
+    @property
+    def dtype(self) -> np.dtype:
+        if self.kind not in DTYPES:
+            raise Error(f"tensor {self.name!r} has the type {self.kind}, which is not supported")
+        return DTYPES[self.kind]
+
+    @property
+    def declared(self) -> TensorType | None:
+        """Its type, if the file fixes it."""
+        return TensorType(self.dtype, self.shape) if self.kind in DTYPES and -1 not in self.signature else None
+
+    @property
+    def has_scale(self) -> bool:
+        return self.scales.size > 0 and self.dtype.kind in "iu"
+
+    @property
+    def is_quantized(self) -> bool:
+        """Wider integers are plain numbers to most operators, even where the file gives them a scale."""
+        return self.has_scale and self.dtype in QUANTIZED
+
+    @property
+    def quantization(self) -> Quantization:
+        if not self.has_scale or self.scales.size != 1:
+            raise Error(f"tensor {self.name!r} ({self.kind}) needs one scale, but has {self.scales.size}")
+        return Quantization(float(self.scales[0]), int(self.zeros[0]))
+
+    @property
+    def scale(self) -> np.float32:
+        """In float32, so that arithmetic on it rounds as a C float does."""
+        return np.float32(self.quantization.scale)
+
+    @property
+    def zero(self) -> int:
+        return self.quantization.zero
+
+    @property
+    def channel_axis(self) -> int:
+        """Converters have given a bias the axis of its weights."""
+        return 0 if len(self.shape) == 1 else self.quantized_axis
+
+    def broadcast(self, parameters: np.ndarray) -> np.ndarray:
+        """Its scales or zeros, shaped to combine with the elements."""
+        if not self.has_scale:
+            raise Error(f"tensor {self.name!r} ({self.kind}) needs a scale, but has none")
+        if np.all(parameters == parameters[0]):
+            return parameters[:1].reshape(())
+        return parameters.reshape([-1 if axis == self.channel_axis else 1 for axis in range(len(self.shape))])
+
+    def check_quantization(self) -> None:
+        if not self.has_scale:
+            return
+        count, axis = self.scales.size, self.channel_axis
+        if (bad := self.scales[~(np.isfinite(self.scales) & (self.scales > 0))]).size:
+            raise Error(f"tensor {self.name!r} has the scale {bad[0]}; a scale must be positive and finite")
+        if count > 1 and not (0 <= axis < len(self.shape) and self.shape[axis] == count):
+            raise Error(f"tensor {self.name!r} has {count} scales for axis {axis} of the shape {list(self.shape)}")
+        if self.zeros.size not in (1, count):
+            raise Error(f"tensor {self.name!r} has {count} scales, but {self.zeros.size} zero points")
+        low, high = limits(self.dtype)
+        if (bad := self.zeros[(self.zeros < low) | (self.zeros > high)]).size:
+            raise Error(f"tensor {self.name!r} has the zero point {bad[0]}, which does not fit {self.kind}")
+
+    @cached_property
+    def data(self) -> np.ndarray | None:
+        """A constant's elements."""
+        if self.sparsity:
+            return self._densified(self.sparsity)
+        count = math.prod(self.shape)
+        return self._elements(count).reshape(self.shape) if self.stored.size or count == 0 else None
+
+    def zero_filled(self) -> np.ndarray:
+        """Real zeros: what a variable starts from."""
+        if math.prod(self.shape) > MAX_UNSTORED_ELEMENTS:
+            raise Error(f"tensor {self.name!r} is over the limit of {MAX_UNSTORED_ELEMENTS} elements")
+        return np.full(self.shape, self.broadcast(self.zeros) if self.has_scale else 0, self.dtype)
+
+    def _elements(self, count: int) -> np.ndarray:
+        bits = {"int4": 4, "bfloat16": 16}.get(self.kind, 8 * self.dtype.itemsize)
+        needed = (count * bits + 7) // 8
+        if self.stored.size != needed:
+            raise Error(f"tensor {self.name!r} holds {self.stored.size} bytes, but its type and shape need {needed}")
+        if self.kind == "int4":
+            return np.stack([self.stored << 4, self.stored], 1).view(np.int8).ravel()[:count] >> 4
+        if self.kind == "bfloat16":
+            return (self.stored.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        return self.stored != 0 if self.kind == "bool" else self.stored.view(self.dtype)
+
+    def _densified(self, sparsity: Sparsity) -> np.ndarray:
+        dense, rank = self.zero_filled(), len(self.shape)
+        places = np.zeros((rank, 1), np.int64)  # a column for each element found so far
+        for axis, (size, segments, indices) in zip(sparsity.order, sparsity.levels, strict=True):
+            compressed = segments is not None and indices is not None
+            counts = np.full(places.shape[1], size) if segments is None else np.diff(segments)
+            if counts.sum() > dense.size:
+                raise Error(f"sparse tensor {self.name!r} has more elements than its shape")
+            steps = indices if compressed else np.tile(np.arange(size), places.shape[1])
+            places = places.repeat(counts, 1)
+            target = axis if axis < rank else sparsity.blocked_axes[axis - rank]
+            places[target] = places[target] * size + steps
+        dense[tuple(places)] = self._elements(places.shape[1])
+        return dense
