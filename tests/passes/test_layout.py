@@ -74,3 +74,10 @@ def test_an_output_keeps_its_layout_while_the_graph_goes_on():
     inner = b.nchw_conv(b.data(1, 3, 4, 5), 6)
     found = names(checked(b.done(inner, b.nchw_conv(b.map("mul", inner, 3), 2))))
     assert (found.count("Transpose"), found.count("mul")) == (3, 0)
+
+
+def test_a_convolution_waits_for_its_residual():
+    b = Net()
+    x = b.data(5, 4)
+    y = b.map("add", b.map("tanh", b.conv(x, 6, ())), b.pad(x, [(0, 0), (0, 2)]))
+    assert names(checked(b.done(y))) == ["Pad", "Conv", "tanh", "add"]

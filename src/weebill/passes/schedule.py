@@ -1,22 +1,45 @@
-"""Puts each elementwise node straight after its last input, where it can join that node's epilogue."""
+"""Orders the nodes so that each elementwise one comes straight after the node whose epilogue it can join."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from weebill.graph import Graph, Node
+from weebill.ops import Conv
 from weebill.ops.elementwise import Elementwise
 
 
+@dataclass(eq=False)
+class _Run:
+    """A node, then the elementwise nodes that moved up to it."""
+
+    nodes: list[Node]
+    time: int
+    read: bool = False  # by a node of another run
+
+    @property
+    def may_wait(self) -> bool:
+        return isinstance(self.nodes[0].op, Conv) and not self.read
+
+
 def follow_producers(graph: Graph) -> Graph:
-    runs: list[list[Node]] = []  # a node that stays where it is, then those that moved up to it
-    run_of: dict[Node, int] = {}
-    for node in graph.nodes:
-        ready = max((run_of[x.producer] for x in node.inputs if x.producer), default=None)
-        if ready is None or not isinstance(node.op, Elementwise) or _grows(node):
-            ready = len(runs)
-            runs.append([])
-        runs[ready].append(node)
-        run_of[node] = ready
-    return replace(graph, nodes=[node for run in runs for node in run])
+    run_of: dict[Node, _Run] = {}
+    for time, node in enumerate(graph.nodes):
+        sources = sorted((run_of[x.producer] for x in node.inputs if x.producer), key=lambda run: run.time)
+        if sources and isinstance(node.op, Elementwise) and not _grows(node):
+            run = sources[-1]
+            waiting = [run_of[x.producer] for x in node.inputs if x.producer and x.shape == node.output.shape]
+            waiting = [source for source in waiting if source.may_wait]
+            if waiting and not isinstance(run.nodes[0].op, Conv):
+                # A convolution waits for its residual.
+                run = waiting[0]
+                run.time = time
+            run.nodes.append(node)
+        else:
+            run = _Run([node], time)
+        run_of[node] = run
+        for source in sources:
+            source.read |= source is not run
+    runs = sorted(set(run_of.values()), key=lambda run: run.time)
+    return replace(graph, nodes=[node for run in runs for node in run.nodes])
 
 
 def _grows(node: Node) -> bool:
