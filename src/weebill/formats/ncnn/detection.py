@@ -1,0 +1,190 @@
+"""The ends of SSD and YOLO detectors. Each gives a row for each object: class, score, x1, y1, x2, y2."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from weebill.formats.ncnn.layer import Layer, operator
+from weebill.formats.ncnn.param import UNSET, Array
+from weebill.formats.ncnn.tensors import affine, arange, at_rank, channels_last, flatten, number, split, stack
+from weebill.graph import Dim, Value, dims
+from weebill.ops import Gather, NonMaxSuppression, Softmax, TopK
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import FLOAT32, INT64
+
+YOLO: dict[str, Any] = {
+    "num_class": (0, 20),
+    "num_box": (1, 5),
+    "confidence_threshold": (2, 0.01),
+    "nms_threshold": (3, 0.45),
+    "biases": (4, Array.REALS),
+}
+VARIANCES = (0.1, 0.1, 0.2, 0.2)
+
+
+def _variances(first_id: int) -> dict[str, Any]:
+    return {f"variance{index}": (first_id + index, default) for index, default in enumerate(VARIANCES)}
+
+
+def _given_variances(b: Builder, p: Any) -> Value:
+    return b.constant([p.variance0, p.variance1, p.variance2, p.variance3], FLOAT32)
+
+
+def _corners(b: Builder, centres: Value, sizes: Value) -> Value:
+    half = affine(b, sizes, 0.5)
+    return b.concat([b.map("sub", centres, half), b.map("add", centres, half)], -1)
+
+
+def _pair(b: Builder, width: Dim, height: Dim) -> Value:
+    return b.cast(b.sizes([width, height]), FLOAT32)
+
+
+def _cells(b: Builder, height: Dim, width: Dim) -> Value:
+    """The x and y of each cell of a grid, as [cells, 1, 2]."""
+    columns, rows = b.reshape(arange(b, width), (1, width)), b.reshape(arange(b, height), (height, 1))
+    return b.reshape(stack(b, [columns, rows], 2), (height * width, 1, 2))
+
+
+@operator("YoloDetectionOutput", "Yolov3DetectionOutput", mask=(5, Array.REALS), anchors_scale=(6, Array.REALS), **YOLO)
+def yolo(b: Builder, layer: Layer) -> Value:
+    """Boxes suppress each other whatever their classes."""
+    candidates = b.concat([_yolo_candidates(b, layer, index) for index in range(len(layer.inputs))], 0)
+    count = candidates.shape[0]
+    boxes, scores = b.with_rank(b.slice(candidates, 1, 2, 4), 3), b.with_rank(b.select(candidates, 1, 1), 3)
+    just_below = float(np.nextafter(np.float32(layer.p.confidence_threshold), np.float32(-1)))
+    kept, found = b.add_many(NonMaxSuppression(count, layer.p.nms_threshold, just_below), boxes, scores)
+    return b.trim(b.add(Gather(0), candidates, b.select(kept, 1, 2)), 0, found)
+
+
+def _mask(p: Any) -> np.ndarray:
+    """ncnn's own tools write these small floats as the integers that have the same bits."""
+    given = np.array(p.mask).astype(np.int32)
+    return np.where(given < 1 << 23, given, given.view(np.float32)).astype(np.int64)
+
+
+def _yolo_candidates(b: Builder, layer: Layer, index: int) -> Value:
+    p, x = layer.p, at_rank(b, layer.input(index), 3)
+    channels, height, width = x.shape
+    b.check.same(channels, p.num_box * (5 + p.num_class), "the channels and num_box * (5 + num_class)")
+    raw = b.reshape(channels_last(b, x), (height * width, p.num_box, 5 + p.num_class))
+    objectness, classes = b.slice(raw, 2, 4, 1), b.slice(raw, 2, 5, p.num_class)
+    grid, anchors = _pair(b, width, height), np.array(p.biases, FLOAT32).reshape(-1, 2)
+    if layer.kind == "YoloDetectionOutput":
+        score = b.map("mul", b.map("sigmoid", objectness), b.reduce("max", b.add(Softmax(2), classes), [2]))
+        anchors, extent = anchors[: p.num_box], grid
+    else:
+        # Not quite the product of two sigmoids, but it is what ncnn computes.
+        doubts = [b.map("exp", b.map("neg", logit)) for logit in (objectness, b.reduce("max", classes, [2]))]
+        score = b.map("div", 1, affine(b, b.map("mul", doubts[0], affine(b, doubts[1], 1, 1)), 1, 1))
+        anchors = anchors[_mask(p)[index * p.num_box : (index + 1) * p.num_box]]
+        extent = b.map("floor", affine(b, grid, p.anchors_scale[index]))
+    centres = b.map("div", b.map("add", b.map("sigmoid", b.slice(raw, 2, 0, 2)), _cells(b, height, width)), grid)
+    sizes = b.map("mul", b.map("exp", b.slice(raw, 2, 2, 2)), b.map("div", anchors, extent))
+    label = affine(b, b.cast(b.reduce("argmax", classes, [2]), FLOAT32), 1, 1)
+    return b.reshape(b.concat([label, score, _corners(b, centres, sizes)], 2), (-1, 6))
+
+
+@operator(
+    "PriorBox",
+    min_sizes=(0, Array.REALS),
+    max_sizes=(1, Array.REALS),
+    aspect_ratios=(2, Array.REALS),
+    **_variances(3),
+    flip=(7, 1),
+    clip=(8, 0),
+    image_width=(9, 0),
+    image_height=(10, 0),
+    step_width=(11, float(UNSET)),
+    step_height=(12, float(UNSET)),
+    offset=(13, 0.0),
+    step_mmdetection=(14, 0),
+    center_mmdetection=(15, 0),
+)
+def prior_box(b: Builder, layer: Layer) -> Value:
+    """Caffe's gives a row of boxes and a row of variances; MXNet's, which has no image, only the boxes."""
+    p = layer.p
+    height, width = b.with_rank(layer.x, 2).shape[-2:]
+    mxnet = len(layer.inputs) == 1 and p.image_width == p.image_height == UNSET and not p.max_sizes
+    if mxnet:
+        image = _pair(b, 1, 1)
+        first = p.min_sizes[0]
+        shapes = [(size, size) for size in p.min_sizes] + [_stretched(first, ratio) for ratio in p.aspect_ratios[1:]]
+        sizes = b.map("mul", np.array(shapes), b.map("div", _pair(b, height, 1), _pair(b, width, 1)))
+    else:
+        given = ((p.image_width, -1), (p.image_height, -2))
+        image = _pair(b, *(layer.input(1).shape[axis] if size == UNSET else size for size, axis in given))
+        sizes = b.constant(_caffe_shapes(p), FLOAT32)
+    step = b.map("div", image, _pair(b, width, height))
+    step = b.map("ceil", step) if p.step_mmdetection and not mxnet else step
+    steps = b.constant([p.step_width, p.step_height], FLOAT32)
+    step = b.map("where", b.map("equal", steps, UNSET), step, steps)
+    origin = affine(b, step, p.offset, -p.offset if p.center_mmdetection and not mxnet else 0)
+    centres = b.map("add", b.map("mul", _cells(b, height, width), step), origin)
+    boxes = _corners(b, b.map("div", centres, image), b.map("div", sizes, image))
+    boxes = b.clip(boxes, 0, 1) if p.clip else boxes
+    if mxnet:
+        return flatten(b, boxes)
+    return stack(b, [flatten(b, boxes), flatten(b, b.expand(_given_variances(b, p), boxes.shape))], 0)
+
+
+def _stretched(size: float, ratio: float) -> tuple[float, float]:
+    return size * math.sqrt(ratio), size / math.sqrt(ratio)
+
+
+def _caffe_shapes(p: Any) -> list[tuple[float, float]]:
+    shapes = []
+    for index, size in enumerate(p.min_sizes):
+        shapes.append((size, size))
+        if p.max_sizes:
+            shapes.append(_stretched(math.sqrt(size * p.max_sizes[index]), 1))
+        for ratio in p.aspect_ratios:
+            shapes += [_stretched(size, ratio), _stretched(size, 1 / ratio)][: 2 if p.flip else 1]
+    return shapes
+
+
+@operator(
+    "DetectionOutput",
+    num_class=(0, 0),
+    nms_threshold=(1, 0.05),
+    nms_top_k=(2, 300),
+    keep_top_k=(3, 100),
+    confidence_threshold=(4, 0.5),
+    **_variances(5),
+)
+def detection_output(b: Builder, layer: Layer) -> Value:
+    """Class 0 is the background. Each other class suppresses among its own best boxes."""
+    p = layer.p
+    boxes, scores = _ssd_candidates(b, layer)
+    classes, best = scores.shape[0] - 1, dims.minimum(p.nms_top_k, scores.shape[1])
+    scores, order = b.add_many(TopK(1, best), b.slice(scores, 0, 1, classes))
+    boxes = b.add(Gather(0), boxes, order)
+    suppression = NonMaxSuppression(dims.minimum(best, p.keep_top_k), p.nms_threshold, p.confidence_threshold)
+    kept, found = b.add_many(suppression, boxes, b.reshape(scores, (classes, 1, best)))
+
+    label = b.select(kept, 1, 0)
+    places = b.map("add", b.map("mul", label, number(b, best, INT64)), b.select(kept, 1, 2))
+    is_found = b.map("less", arange(b, kept.shape[0], INT64), found)
+    scores = b.map("where", is_found, b.add(Gather(0), flatten(b, scores), places), b.constant(-np.inf, FLOAT32))
+    heads = stack(b, [affine(b, b.cast(label, FLOAT32), 1, 1), scores], 1)
+    rows = b.concat([heads, b.add(Gather(0), b.reshape(boxes, (-1, 4)), places)], 1)
+    _, order = b.add_many(TopK(0, dims.minimum(p.keep_top_k, kept.shape[0])), scores)
+    return b.trim(b.add(Gather(0), rows, order), 0, b.map("min", found, p.keep_top_k))
+
+
+def _ssd_candidates(b: Builder, layer: Layer) -> tuple[Value, Value]:
+    """Boxes [n, 4] and scores [classes, n]."""
+    p, shifts, scores, priors = layer.p, b.reshape(layer.x, (-1, 4)), layer.input(1), layer.input(2)
+    count = shifts.shape[0]
+    if p.num_class == UNSET:  # as MXNet has it
+        priors, variances = b.reshape(priors, (count, 4)), _given_variances(b, p)
+        scores = b.reshape(scores, (scores.shape[-2], count))
+    else:
+        both = b.reshape(priors, (2, count, 4))
+        priors, variances = b.select(both, 0, 0), b.select(both, 0, 1)
+        scores = b.transpose(b.reshape(scores, (count, p.num_class)), (1, 0))
+    low, high = split(b, priors, 1, 2)
+    moves, growths = split(b, b.map("mul", shifts, variances), 1, 2)
+    sizes = b.map("sub", high, low)
+    centres = b.map("add", b.map("mul", moves, sizes), affine(b, b.map("add", low, high), 0.5))
+    return _corners(b, centres, b.map("mul", b.map("exp", growths), sizes)), scores

@@ -1,0 +1,136 @@
+"""Normalizations, and scales and biases by channel."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from weebill.formats.ncnn.layer import Layer, operator, quotient
+from weebill.formats.ncnn.param import UNSET
+from weebill.formats.ncnn.tensors import affine, at_rank, channels_first, channels_last, per_channel, square
+from weebill.graph import Value, dims
+from weebill.ops import AveragePool
+from weebill.ops.builder import Builder
+
+
+def _scaled(b: Builder, x: Value, scale: np.ndarray | Value | None, bias: np.ndarray | None = None) -> Value:
+    x = x if scale is None else b.map("mul", x, per_channel(b, scale, x.rank))
+    return x if bias is None else b.map("add", x, per_channel(b, bias, x.rank))
+
+
+def _centred(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    return b.map("sub", x, b.reduce("mean", x, axes))
+
+
+def _unit_power(b: Builder, x: Value, axes: Sequence[int], eps: float) -> Value:
+    return b.map("div", x, b.map("sqrt", affine(b, b.reduce("mean", square(b, x), axes), 1, eps)))
+
+
+def _standardized(b: Builder, x: Value, axes: Sequence[int], eps: float) -> Value:
+    return _unit_power(b, _centred(b, x, axes), axes, eps)
+
+
+@operator("BatchNorm", keeps_channels=True, channels=(0, 0), eps=(1, 0.0))
+def batch_norm(b: Builder, layer: Layer) -> Value:
+    slope, mean, variance, bias = layer.weights.raw(4, layer.p.channels)
+    deviation = np.sqrt(variance + layer.p.eps)
+    deviation[deviation == 0] = 1e-4
+    return _scaled(b, layer.x, slope / deviation, bias - slope * mean / deviation)
+
+
+@operator("Bias", keeps_channels=True, bias_data_size=(0, 0))
+def bias_layer(b: Builder, layer: Layer) -> Value:
+    bias = layer.weights.raw(layer.p.bias_data_size)
+    return _scaled(b, layer.x, None, bias if layer.x.rank >= 3 else bias[:1])
+
+
+@operator("Scale", keeps_channels=True, scale_data_size=(0, 0), bias_term=(1, 0))
+def scale_layer(b: Builder, layer: Layer) -> Value:
+    size = layer.p.scale_data_size
+    if size == UNSET:
+        return _scaled(b, layer.x, layer.input(1))
+    scale = layer.weights.raw(size)
+    return _scaled(b, layer.x, scale, layer.weights.raw(size) if layer.p.bias_term else None)
+
+
+@operator("InstanceNorm", keeps_channels=True, channels=(0, 0), eps=(1, 0.001), affine=(2, 1))
+def instance_norm(b: Builder, layer: Layer) -> Value:
+    gamma, beta = layer.weights.raw(2, layer.p.channels) if layer.p.affine else (None, None)
+    x = b.with_rank(layer.x, 3)
+    return b.reshape(_scaled(b, _standardized(b, x, range(1, x.rank), layer.p.eps), gamma, beta), layer.x.shape)
+
+
+@operator("GroupNorm", keeps_channels=True, group=(0, 1), channels=(1, 0), eps=(2, 0.001), affine=(3, 1))
+def group_norm(b: Builder, layer: Layer) -> Value:
+    p = layer.p
+    gamma, beta = layer.weights.raw(2, p.channels) if p.affine else (None, None)
+    x = channels_last(b, layer.x)
+    grouped = b.reshape(x, (dims.product(x.shape[:-1]), p.group, quotient(p.channels, p.group, "channels")))
+    return _scaled(b, channels_first(b, b.reshape(_standardized(b, grouped, [0, 2], p.eps), x.shape)), gamma, beta)
+
+
+@operator("LayerNorm", "RMSNorm", keeps_channels=True, affine_size=(0, 0), eps=(1, 0.001), affine=(2, 1))
+def layer_norm(b: Builder, layer: Layer) -> Value:
+    p, x, centres = layer.p, layer.x, layer.kind == "LayerNorm"
+    factors: Iterable[np.ndarray] = layer.weights.raw(1 + centres, p.affine_size) if p.affine else []
+    # It takes as many of the last axes as hold affine_size elements, but never the channels.
+    most = max(x.rank - 1, 1)
+    count = next((n for n in range(1, most) if dims.product(x.shape[-n:]) == p.affine_size), most)
+    if count > 1 and isinstance(x.shape[-1], dims.Expr) and dims.is_static(x.shape[-count:-1]) and p.affine_size:
+        dims.as_int(x.shape[-1])  # the width would decide which axes are meant
+    y = (_standardized if centres else _unit_power)(b, x, range(-count, 0), p.eps)
+    for function, factor in zip(("mul", "add"), factors, strict=False):
+        y = b.map(function, y, b.reshape(b.constant(factor), x.shape[-count:] if count > 1 else [-1]))
+    return y
+
+
+@operator("MVN", keeps_channels=True, normalize_variance=(0, 0), across_channels=(1, 0), eps=(2, 0.0001))
+def mean_variance_norm(b: Builder, layer: Layer) -> Value:
+    x = b.with_rank(layer.x, 3)
+    axes = range(0 if layer.p.across_channels else 1, x.rank)
+    y = _centred(b, x, axes)
+    if not layer.p.normalize_variance:
+        return y
+    return b.map("div", y, affine(b, b.map("sqrt", b.reduce("mean", square(b, y), axes)), 1, layer.p.eps))
+
+
+@operator(
+    "Normalize",
+    keeps_channels=True,
+    across_spatial=(0, 0),
+    channel_shared=(1, 0),
+    eps=(2, 0.0001),
+    scale_data_size=(3, 0),
+    across_channel=(4, 1),
+    eps_mode=(9, 0),
+)
+def normalize(b: Builder, layer: Layer) -> Value:
+    p = layer.p
+    scale = layer.weights.raw(p.scale_data_size)
+    x = b.with_rank(layer.x, 3)
+    axes = [axis for axis in range(x.rank) if (p.across_spatial if axis else p.across_channel)]
+    if not axes:
+        return layer.x
+    total = b.reduce("sum", square(b, x), axes)
+    style = layer.choice("eps_mode", ("caffe", "pytorch", "tensorflow"))
+    if style == "pytorch":
+        length = b.map("max", b.map("sqrt", total), p.eps)
+    else:
+        length = b.map("sqrt", b.map("add" if style == "caffe" else "max", total, p.eps))
+    scale = scale[:1] if p.channel_shared or layer.x.rank < 3 else scale
+    return b.reshape(_scaled(b, b.map("div", x, length), scale), layer.x.shape)
+
+
+@operator(
+    "LRN", keeps_channels=True, region_type=(0, 0), local_size=(1, 5), alpha=(2, 1.0), beta=(3, 0.75), bias=(4, 1.0)
+)
+def local_response_norm(b: Builder, layer: Layer) -> Value:
+    p, x = layer.p, channels_last(b, at_rank(b, layer.x, 3))
+    size, pads = p.local_size, (p.local_size // 2, (p.local_size - 1) // 2)
+    if layer.choice("region_type", ("across", "within")) == "across":
+        axes, squares = 1, b.reshape(square(b, x), (dims.product(x.shape[:2]), x.shape[2], 1))
+    else:
+        axes, squares = 2, square(b, x)
+    window = AveragePool((1,) * axes, (1,) * axes, (pads,) * axes, (size,) * axes, (pads,) * axes)
+    mean = b.reshape(b.add(window, squares), x.shape)
+    y = b.map("mul", x, b.map("pow", affine(b, mean, p.alpha, p.bias), -p.beta))
+    return b.reshape(channels_first(b, y), layer.x.shape)

@@ -1,0 +1,128 @@
+"""The text of a .param file: a magic number, two counts, and then a line for each layer."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from weebill.errors import Error
+
+MAGIC = "7767517"
+UNSET = -233  # ncnn's mark for a parameter that has no value
+ARRAY_IDS = -23300  # parameter n is written as ARRAY_IDS - n when it is an array that starts with its length
+
+_WORD = re.compile(r'(?:[^\s"]|"[^"]*")+|"')
+_COUNT = re.compile(r"[0-9]{1,9}")
+_INTEGER = re.compile(r"[-+]?[0-9]{1,10}")
+_REAL = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|nan)", re.IGNORECASE)
+
+
+class Array(Enum):
+    INTEGERS = 0
+    REALS = 1
+
+
+# Each name has an id and a default, whose type is the parameter's. A default may also be an Array, which is empty
+# unless given, or the name of an earlier parameter.
+Declarations = Mapping[str, tuple[int, Any]]
+
+
+@dataclass(frozen=True)
+class Record:
+    """A layer's line. Parameters stay text, since only the layer's kind gives their types."""
+
+    line: int
+    kind: str
+    name: str
+    inputs: list[str]
+    outputs: list[str]
+    parameters: dict[int, list[str]]
+
+    def resolve(self, declarations: Declarations) -> SimpleNamespace:
+        """The parameters by name. Others are ignored, as ncnn ignores them."""
+        values: dict[str, Any] = {}
+        for name, (key, default) in declarations.items():
+            default = values.get(default, default)
+            if key not in self.parameters:
+                values[name] = [] if isinstance(default, Array) else default
+                continue
+            try:
+                values[name] = _typed(self.parameters[key], default)
+            except Error as error:
+                raise LineError(self.line, f"parameter {key} ({name}) of {self.kind}: {error}") from None
+        return SimpleNamespace(**values)
+
+
+class LineError(Error):
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(f"line {line}: {message}")
+
+
+def parse(text: str) -> list[Record]:
+    lines = [(number, words) for number, line in enumerate(text.split("\n"), 1) if (words := _WORD.findall(line))]
+    number, words = lines[0] if lines else (1, [])
+    if words != [MAGIC]:
+        raise LineError(number, f"expected {MAGIC}, with which ncnn's text format starts, but found {_shown(words)}")
+    number, words = lines[1] if len(lines) > 1 else (number + 1, [])
+    if len(words) != 2 or not all(map(_COUNT.fullmatch, words)):
+        raise LineError(number, f"expected the count of layers and the count of blobs, but found {_shown(words)}")
+    records = [_record(*line) for line in lines[2:]]
+    if len(records) != int(words[0]):
+        raise LineError(number, f"expected {words[0]} layers, as this line says, but the file has {len(records)}")
+    return records
+
+
+def _record(line: int, words: list[str]) -> Record:
+    if len(words) < 4 or not all(map(_COUNT.fullmatch, words[2:4])):
+        expected = "a layer's type, its name and its counts of inputs and outputs"
+        raise LineError(line, f"expected {expected}, but found {_shown(words[:4])}")
+    kind, name, _, _, *rest = words
+    input_count, output_count = int(words[2]), int(words[3])
+    blobs = rest[: input_count + output_count]
+    if len(blobs) < input_count + output_count or any(re.match(r"-?[0-9]+=", blob) for blob in blobs):
+        expected = f"the names of {input_count} inputs and {output_count} outputs"
+        raise LineError(line, f"expected {expected}, but found {_shown(blobs)}")
+    parameters = dict(_parameter(line, word) for word in rest[len(blobs) :])
+    return Record(line, kind, name, blobs[:input_count], blobs[input_count:], parameters)
+
+
+def _parameter(line: int, word: str) -> tuple[int, list[str]]:
+    key, _, text = word.partition("=")
+    if not _INTEGER.fullmatch(key) or not text:
+        raise LineError(line, f"expected a parameter, such as 0=16, but found {_shown([word])}")
+    items = text.strip('"').removesuffix(",").split(",")
+    if int(key) > ARRAY_IDS:
+        return int(key), items
+    if items[0] != str(len(items) - 1):
+        raise LineError(line, f"expected an array's length and then as many values, but found {_shown([word])}")
+    return ARRAY_IDS - int(key), items[1:]
+
+
+def _typed(items: list[str], default: Any) -> Any:
+    if isinstance(default, str):
+        return ",".join(items)
+    if isinstance(default, Array):
+        return list(map(_integer if default is Array.INTEGERS else _real, items))
+    return (_integer if isinstance(default, int) else _real)(",".join(items))
+
+
+def _integer(text: str) -> int:
+    if _INTEGER.fullmatch(text) and -(2**31) <= int(text) < 2**31:
+        return int(text)
+    if _REAL.fullmatch(text) and float(text) == 0:
+        return 0
+    raise Error(f"expected a 32-bit integer, but found {_shown([text])}")
+
+
+def _real(text: str) -> float:
+    if not _REAL.fullmatch(text):
+        raise Error(f"expected a number, but found {_shown([text])}")
+    return float(np.float32(text))
+
+
+def _shown(words: list[str]) -> str:
+    return repr(" ".join(words)[:60]) if any(words) else "nothing"

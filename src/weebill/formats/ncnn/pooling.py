@@ -1,0 +1,118 @@
+"""Pooling over one to three axes."""
+
+from typing import Any
+
+from weebill.errors import UnsupportedError
+from weebill.formats.ncnn.convolution import automatic_pads
+from weebill.formats.ncnn.layer import Layer, operator
+from weebill.formats.ncnn.param import UNSET
+from weebill.formats.ncnn.tensors import arange, at_rank, channels_first, channels_last, number, square
+from weebill.graph import Dim, Value, dims
+from weebill.ops import AveragePool, Gather, MaxPool
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import FLOAT32, INT64
+from weebill.ops.window import Pads
+
+PARAMETERS: dict[str, Any] = {
+    "pooling_type": (0, 0),
+    "kernel_w": (1, 0),
+    "kernel_h": (11, "kernel_w"),
+    "kernel_d": (21, "kernel_w"),
+    "stride_w": (2, 1),
+    "stride_h": (12, "stride_w"),
+    "stride_d": (22, "stride_w"),
+    "pad_left": (3, 0),
+    "pad_right": (14, "pad_left"),
+    "pad_top": (13, "pad_left"),
+    "pad_bottom": (15, "pad_top"),
+    "pad_front": (23, "pad_left"),
+    "pad_behind": (16, "pad_front"),
+    "global_pooling": (4, 0),
+    "pad_mode": (5, 0),
+    "count_include_pad": (6, 0),
+    "adaptive_pooling": (7, 0),
+    "out_w": (8, 0),
+    "out_h": (18, "out_w"),
+    "out_d": (28, "out_w"),
+}
+RANKS = {"Pooling1D": 1, "Pooling": 2, "Pooling3D": 3}
+
+
+@operator(*RANKS, keeps_channels=True, **PARAMETERS)
+def pooling(b: Builder, layer: Layer) -> Value:
+    rank, function = RANKS[layer.kind], layer.choice("pooling_type", ("max", "mean"))
+    x = channels_last(b, at_rank(b, layer.x, rank + 1))
+    if layer.p.global_pooling:
+        return b.reduce(function, x, range(rank), keep=False)
+    if layer.p.adaptive_pooling:
+        sizes = [x.shape[axis] if size == UNSET else size for axis, size in enumerate(layer.per_axis("out", rank))]
+        return channels_first(b, _adaptive(b, function, x, sizes))
+    kernel, strides = layer.per_axis("kernel", rank), layer.per_axis("stride", rank)
+    b.check.require(min(*kernel, *strides) > 0, "expected positive kernel sizes and strides")
+    pads, counts_padding = _padding(layer, function, x, kernel, strides)
+    return channels_first(b, _sliding(b, function, x, kernel, strides, pads, counts_padding))
+
+
+def _padding(layer: Layer, function: str, x: Value, kernel: Any, strides: Any) -> tuple[Pads, bool]:
+    """The padding, and whether an average counts it."""
+    mode, given = layer.choice("pad_mode", ("full", "valid", "same_upper", "same_lower")), layer.pads(len(kernel))
+    axes = list(zip(x.shape[:-1], kernel, strides, given, strict=True))
+    counted = bool(layer.p.count_include_pad)
+    if mode == "valid":
+        return given, counted
+    if mode == "full":
+        return tuple((before, after + (k - n - before - after) % s) for n, k, s, (before, after) in axes), counted
+    # An average leaves out only the padding that the parameters give, never what these modes add.
+    if function == "mean" and not counted and max(map(max, given)) > 0:
+        raise UnsupportedError("an average with both explicit and automatic padding")
+    return automatic_pads(x.shape[:-1], kernel, strides, [1] * len(kernel), upper=mode == "same_upper"), True
+
+
+def _sliding(b: Builder, function: str, x: Value, kernel: Any, strides: Any, pads: Pads, counted: bool) -> Value:
+    if len(kernel) == 3:  # each plane, and then along the depth
+        planes = _sliding(b, function, x, kernel[1:], strides[1:], pads[1:], counted)
+        rows = b.reshape(planes, (planes.shape[0], dims.product(planes.shape[1:3]), planes.shape[3]))
+        y = _sliding(b, function, rows, (kernel[0], 1), (strides[0], 1), (pads[0], (0, 0)), counted)
+        return b.reshape(y, (y.shape[0], *planes.shape[1:]))
+    dilations = (1,) * len(kernel)
+    if function == "max":
+        return b.add(MaxPool(strides, dilations, pads, kernel), x)
+    return b.add(AveragePool(strides, dilations, pads, kernel, pads if counted else ()), x)
+
+
+def _adaptive(b: Builder, function: str, x: Value, sizes: list[Dim]) -> Value:
+    b.check.require(min(dims.bounds(size)[1] for size in sizes) > 0, "expected positive output sizes")
+    x = b.reduce(function, x, [axis for axis, size in enumerate(sizes) if size == 1])
+    kernel = tuple(dims.exact_quotient(whole, size) for whole, size in zip(x.shape, sizes, strict=False))
+    if set(kernel) != {1} and all(isinstance(taps, int) for taps in kernel):
+        return _sliding(b, function, x, kernel, kernel, ((0, 0),) * len(kernel), False)
+    for axis, size in enumerate(sizes):
+        if size != x.shape[axis]:
+            x = _uneven(b, function, x, axis, size)
+    return x
+
+
+def _uneven(b: Builder, function: str, x: Value, axis: int, size: Dim) -> Value:
+    """Windows of differing lengths. The shorter ones repeat their last element, to which a mean gives no weight."""
+    whole, parts = number(b, x.shape[axis], INT64), number(b, size, INT64)
+    scaled = b.map("mul", b.reshape(arange(b, size, INT64), (size, 1)), whole)
+    first = b.map("div", scaled, parts)
+    last = b.map("div", b.map("sub", b.map("add", scaled, whole), 1), parts)
+    index = b.map("add", first, arange(b, dims.ceil_divide(x.shape[axis], size) + 1, INT64))
+    windows = b.add(Gather(axis), x, b.map("min", index, last))
+    if function == "max":
+        return b.reduce("max", windows, [axis + 1], keep=False)
+    inside = b.cast(b.map("less_equal", index, last), FLOAT32)
+    shares = b.map("div", inside, b.reduce("sum", inside, [1]))
+    shares = b.reshape(shares, shares.shape + (1,) * (x.rank - axis - 1))
+    return b.reduce("sum", b.map("mul", windows, shares), [axis + 1], keep=False)
+
+
+@operator("StatisticsPooling", include_stddev=(0, 0))
+def statistics_pooling(b: Builder, layer: Layer) -> Value:
+    x = b.with_rank(layer.x, 3)
+    statistics = [b.reduce("mean", x, range(1, x.rank))]
+    if layer.p.include_stddev:
+        deviations = square(b, b.map("sub", x, statistics[0]))
+        statistics.append(b.map("sqrt", b.reduce("mean", deviations, range(1, x.rank))))
+    return b.reshape(b.concat(statistics, 0), [-1])

@@ -1,0 +1,216 @@
+"""Layers that read an image between its pixels."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from weebill.formats.ncnn import expressions
+from weebill.formats.ncnn.activations import fused
+from weebill.formats.ncnn.convolution import WEIGHTED, stored_bias, weight_shape
+from weebill.formats.ncnn.layer import Layer, operator
+from weebill.formats.ncnn.tensors import (
+    affine,
+    arange,
+    at_rank,
+    channels_first,
+    channels_last,
+    clamped,
+    number,
+    take_clamped,
+)
+from weebill.graph import Dim, Value, dims
+from weebill.ops import Conv, Gather, Resize
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import FLOAT32, INT64
+
+CUBIC_A = -0.75
+EXACT_FACTOR = 32  # up to here, multiplying by a whole factor's reciprocal picks the pixel that dividing does
+
+Tap = tuple[Value, Value]  # a whole position along one axis, as floats, and its weight
+
+
+def _taps(b: Builder, position: Value, mode: str) -> list[Tap]:
+    if mode == "nearest":
+        return [(b.map("floor", affine(b, position, 1, 0.5)), b.constant(1, FLOAT32))]
+    low = b.map("floor", position)
+    part = b.map("sub", position, low)
+    rest = affine(b, part, -1, 1)
+    if mode == "linear":
+        return [(low, rest), (affine(b, low, 1, 1), part)]
+
+    def near(t: Value) -> Value:
+        return affine(b, b.map("mul", affine(b, t, CUBIC_A + 2, -CUBIC_A - 3), b.map("mul", t, t)), 1, 1)
+
+    both = affine(b, b.map("mul", part, rest), CUBIC_A)
+    weights = [b.map("mul", both, rest), near(part), near(rest), b.map("mul", both, part)]
+    return [(affine(b, low, 1, offset), weight) for offset, weight in enumerate(weights, -1)]
+
+
+def _total(b: Builder, terms: Sequence[Value]) -> Value:
+    return functools.reduce(functools.partial(b.map, "add"), terms)
+
+
+@operator(
+    "Interp",
+    keeps_channels=True,
+    resize_type=(0, 0),
+    height_scale=(1, 1.0),
+    width_scale=(2, 1.0),
+    output_height=(3, 0),
+    output_width=(4, 0),
+    dynamic_target_size=(5, 0),
+    align_corner=(6, 0),
+    size_expr=(9, ""),
+)
+def interp(b: Builder, layer: Layer) -> Value:
+    """A vector is taken for the channels of one pixel, and of a matrix only the width changes."""
+    p, x = layer.p, layer.x
+    image = b.reshape(x, (*x.shape, 1, 1) if x.rank == 1 else (x.shape[0], 1, x.shape[1]) if x.rank == 2 else x.shape)
+    channels, *sources = at_rank(b, image, 3).shape
+    sizes = _target_sizes(b, layer, sources)
+    if x.rank == 1:
+        return b.expand(image, (channels, *sizes))
+    sizes[0] = 1 if x.rank == 2 else sizes[0]
+    b.check.require(p.resize_type != 0 or sizes == sources, "expected a resize_type of 1, 2 or 3")
+    mode = layer.choice("resize_type", ("nearest", "nearest", "linear", "cubic"))
+    # Positions follow the given scale, even where the size was rounded down. A scale of 0 stands for output / input.
+    given = ((p.height_scale, p.output_height or x.rank == 2), (p.width_scale, p.output_width))
+    scales = [0.0 if sized or p.size_expr or p.dynamic_target_size else scale for scale, sized in given]
+    y = b.with_rank(channels_last(b, image), 4)
+    if mode == "cubic":
+        for axis, (size, scale) in enumerate(zip(sizes, scales, strict=True), 1):
+            y = y if size == y.shape[axis] and scale in (0, 1) else _cubic(b, y, axis, size, scale, p.align_corner)
+    elif sizes == sources:
+        return x
+    elif mode == "nearest":
+        y = _nearest(b, y, sizes, scales)
+    else:
+        down, across = (0.0 if m == n else scale for m, n, scale in zip(sources, sizes, scales, strict=True))
+        coordinates = "align_corners" if p.align_corner else "half_pixel"
+        y = b.add(Resize((sizes[0], sizes[1]), "linear", coordinates, (down, across)), y)
+    y = channels_first(b, b.reshape(y, y.shape[1:]))
+    return b.reshape(y, (channels, sizes[1])) if x.rank == 2 else y
+
+
+def _target_sizes(b: Builder, layer: Layer, sources: list[Dim]) -> list[Dim]:
+    p = layer.p
+    if p.size_expr:
+        sizes = expressions.evaluate(p.size_expr, layer.inputs)
+        b.check.require(len(sizes) in (1, 2), "expected a width, or a width and a height, in size_expr")
+        return [sizes[1] if len(sizes) == 2 else expressions.size_of(layer.x, "h"), sizes[0]]
+    if p.dynamic_target_size:
+        return [expressions.size_of(layer.input(1), axis) for axis in "hw"]
+    if p.output_height and p.output_width:
+        return [p.output_height, p.output_width]
+    return [
+        int(np.float32(size) * np.float32(scale)) if isinstance(size, int) else dims.floor(size * dims.fraction(scale))
+        for size, scale in zip(sources, (p.height_scale, p.width_scale), strict=True)
+    ]
+
+
+def _step(b: Builder, source: Dim, size: Dim, scale: float) -> Value:
+    return b.map("div", number(b, 1 if scale else source), scale or number(b, size))
+
+
+def _nearest(b: Builder, x: Value, sizes: list[Dim], scales: list[float]) -> Value:
+    """ncnn multiplies by a step where Resize divides by a scale. Where that shows, the pixels are gathered."""
+    for axis, (size, scale) in enumerate(zip(sizes, scales, strict=True), 1):
+        if scale and (scale == int(scale) <= EXACT_FACTOR or math.frexp(scale)[0] == 0.5):
+            continue
+        source = x.shape[axis]
+        ratio = None if scale else dims.exact_quotient(size, source)
+        if isinstance(ratio, int) and ratio <= EXACT_FACTOR:
+            continue
+        x = take_clamped(b, x, axis, b.map("mul", arange(b, size), _step(b, source, size, scale)))
+        scales[axis - 1] = 1.0
+    if x.shape[1:3] == tuple(sizes):
+        return x
+    return b.add(Resize((sizes[0], sizes[1]), "nearest_floor", "asymmetric", (scales[0], scales[1])), x)
+
+
+def _cubic(b: Builder, x: Value, axis: int, size: Dim, scale: float, align_corners: bool) -> Value:
+    index, source = arange(b, size), x.shape[axis]
+    if align_corners:
+        position = b.map("div", b.map("mul", index, number(b, source - 1)), number(b, dims.maximum(size - 1, 1)))
+    else:
+        step = _step(b, source, size, scale)
+        position = affine(b, b.map("mul", affine(b, index, 1, 0.5), step), 1, -0.5)
+    along = (size, *[1] * (x.rank - axis - 1))
+    taps = _taps(b, position, "cubic")
+    return _total(b, [b.map("mul", take_clamped(b, x, axis, at), b.reshape(weight, along)) for at, weight in taps])
+
+
+def _sampled(b: Builder, x: Value, taps: Sequence[list[Tap]]) -> Value:
+    """The weighted sum of a channels-last image over the taps of each axis. What lies outside is 0."""
+    pixels = b.reshape(x, (dims.product(x.shape[:-1]), x.shape[-1]))
+    by_axis = []
+    for axis, size in enumerate(x.shape[:-1]):
+        stride = number(b, dims.product(x.shape[axis + 1 : -1]), INT64)
+        choices = []
+        for at, weight in taps[axis]:
+            index = clamped(b, at, size)
+            inside = b.cast(b.map("equal", b.cast(index, FLOAT32), at), FLOAT32)
+            choices.append((b.map("mul", index, stride), b.map("mul", weight, inside)))
+        by_axis.append(choices)
+    terms = []
+    for corner in itertools.product(*by_axis):
+        offsets, weights = zip(*corner, strict=True)
+        weight = functools.reduce(functools.partial(b.map, "mul"), weights)
+        terms.append(b.map("mul", b.add(Gather(0), pixels, _total(b, offsets)), b.reshape(weight, (*weight.shape, 1))))
+    return _total(b, terms)
+
+
+def _confined(b: Builder, position: Value, size: Dim, border: str, align_corners: bool) -> Value:
+    if border == "zeros":
+        return position
+    last = number(b, size - 1)
+    if border == "reflect":
+        margin = 0 if align_corners else 0.5
+        span = affine(b, last, 1, 2 * margin)
+        folded = b.map("abs", b.map("sub", b.map("abs", affine(b, position, 1, margin)), span))
+        position = affine(b, b.map("sub", span, folded), 1, -margin)
+        if align_corners:
+            return position
+    return b.map("min", b.map("max", position, 0), last)
+
+
+@operator("GridSample", sample_type=(0, 1), padding_mode=(1, 1), align_corner=(2, 0), permute_fusion=(3, 0))
+def grid_sample(b: Builder, layer: Layer) -> Value:
+    p, x, grid = layer.p, channels_last(b, layer.x), layer.input(1)
+    b.check.require(p.sample_type and p.padding_mode, "expected a sample_type and a padding_mode of 1, 2 or 3")
+    b.check.require(x.rank == grid.rank >= 3, "expected an image and a grid of one rank, 3 or 4")
+    mode = layer.choice("sample_type", ("", "linear", "nearest", "cubic"))
+    border, corners = layer.choice("padding_mode", ("", "zeros", "border", "reflect")), bool(p.align_corner)
+    taps = []
+    for axis, size in enumerate(x.shape[:-1]):
+        unit = affine(b, b.select(grid, 0 if p.permute_fusion else -1, x.rank - 2 - axis), 0.5, 0.5)
+        position = affine(b, b.map("mul", unit, number(b, size - corners)), 1, 0 if corners else -0.5)
+        if mode == "cubic":
+            taps.append([(_confined(b, at, size, border, corners), weight) for at, weight in _taps(b, position, mode)])
+        else:
+            taps.append(_taps(b, _confined(b, position, size, border, corners), mode))
+    return channels_first(b, _sampled(b, x, taps))
+
+
+@operator("DeformableConv2D", **WEIGHTED)
+def deformable_convolution(b: Builder, layer: Layer) -> Value:
+    """Every tap's pixels are sampled, and a dense layer mixes them."""
+    weights, bias = layer.weights.tagged(*weight_shape(layer.p, 2)), stored_bias(b, layer)
+    x, offsets = channels_last(b, at_rank(b, layer.x, 3)), channels_last(b, at_rank(b, layer.input(1), 3))
+    kernel, strides, dilations = (layer.per_axis(name, 2) for name in ("kernel", "stride", "dilation"))
+    sizes, count = Conv(strides, dilations, layer.pads(2)).positions(b.check, x, kernel), math.prod(kernel)
+    offsets = b.reshape(offsets, (*sizes, count, 2))
+    taps = []
+    for axis, within in enumerate(np.indices(kernel).reshape(2, count)):
+        starts = affine(b, arange(b, sizes[axis]), strides[axis], -layer.pads(2)[axis][0])
+        regular = b.map("add", b.reshape(starts, (-1, *[1] * (2 - axis))), within * dilations[axis])
+        taps.append(_taps(b, b.map("add", regular, b.select(offsets, 3, axis)), "linear"))
+    columns = _sampled(b, x, taps)
+    if len(layer.inputs) > 2:
+        columns = b.map("mul", columns, b.reshape(channels_last(b, layer.input(2)), (*sizes, count, 1)))
+    matrix = b.constant(np.moveaxis(weights, 1, -1).reshape(len(weights), -1))
+    y = b.add(Conv(), b.reshape(columns, (*sizes, matrix.shape[1])), matrix, bias)
+    return channels_first(b, fused(b, layer, y))

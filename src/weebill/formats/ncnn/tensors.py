@@ -1,0 +1,88 @@
+"""Small pieces of graph that several families of layers need."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from weebill.errors import Error
+from weebill.graph import Dim, Value, dims
+from weebill.ops import Gather, Iota, Pad
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import FLOAT32, INT64
+
+
+def at_rank(b: Builder, x: Value, rank: int) -> Value:
+    """ncnn reads a missing outer axis as one of size 1."""
+    if x.rank > rank:
+        raise Error(f"expected an input of rank {rank}, but its shape is {list(x.shape)}")
+    return b.with_rank(x, rank)
+
+
+def channels_last(b: Builder, x: Value) -> Value:
+    return b.move_axis(x, 0, -1)
+
+
+def channels_first(b: Builder, x: Value) -> Value:
+    return b.move_axis(x, -1, 0)
+
+
+def per_channel(b: Builder, vector: Value | np.ndarray, rank: int) -> Value:
+    """A vector that broadcasts along the first axis."""
+    value = vector if isinstance(vector, Value) else b.constant(vector)
+    return b.reshape(value, () if value.scalar is not None else (-1, *[1] * (rank - 1)))
+
+
+def affine(b: Builder, x: Value, scale: float, shift: float = 0.0) -> Value:
+    x = x if scale == 1 else b.map("mul", x, scale)
+    return x if shift == 0 else b.map("add", x, shift)
+
+
+def square(b: Builder, x: Value) -> Value:
+    return b.map("mul", x, x)
+
+
+def number(b: Builder, size: Dim, dtype: Any = FLOAT32) -> Value:
+    """A size as a scalar."""
+    return b.cast(b.reshape(b.sizes([size]), ()), dtype)
+
+
+def arange(b: Builder, count: Dim, dtype: Any = FLOAT32) -> Value:
+    return b.cast(b.add(Iota(count)), dtype)
+
+
+def split(b: Builder, x: Value, axis: int, parts: int) -> list[Value]:
+    size = x.shape[b.axis(axis, x.rank)] // parts
+    return [b.slice(x, axis, index * size, size) for index in range(parts)]
+
+
+def stack(b: Builder, parts: Sequence[Value], axis: int) -> Value:
+    """Along a new axis. The parts broadcast against each other."""
+    shape = b.check.broadcast(*(part.shape for part in parts))
+    axis = b.axis(axis, len(shape) + 1)
+    return b.concat([b.reshape(b.expand(part, shape), (*shape[:axis], 1, *shape[axis:])) for part in parts], axis)
+
+
+def flip(b: Builder, x: Value, axis: int) -> Value:
+    size = x.shape[b.axis(axis, x.rank)]
+    return b.slice(x, axis, size - 1, size, -1)
+
+
+def pad(b: Builder, x: Value, pads: Sequence[tuple[Dim, Dim]], fill: float = 0.0) -> Value:
+    """`pads` is for the first axes."""
+    if all(pair == (0, 0) for pair in pads):
+        return x
+    return b.add(Pad((*pads, *[(0, 0)] * (x.rank - len(pads)))), x, b.constant(fill, x.dtype))
+
+
+def clamped(b: Builder, index: Value, size: Dim) -> Value:
+    """The nearest indices within an axis, as int64."""
+    return b.map("min", b.map("max", b.cast(index, INT64), 0), number(b, size - 1, INT64))
+
+
+def take_clamped(b: Builder, x: Value, axis: int, index: Value) -> Value:
+    return b.add(Gather(axis), x, clamped(b, index, x.shape[axis]))
+
+
+def flatten(b: Builder, x: Value) -> Value:
+    return b.reshape(x, [dims.product(x.shape)])

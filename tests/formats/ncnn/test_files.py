@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+from support.ncnn_models import compare, noise, raw, tagged, write
+from support.running import run
+
+from weebill.errors import Error
+from weebill.formats.importer import ReadOptions
+from weebill.formats.ncnn import read
+from weebill.ops import Unknown
+
+LINES = [
+    "Input data 0 1 x",
+    "BinaryOp scale 1 1 x scaled 0=2 1=1 2=0.5",
+    "Convolution conv 1 1 scaled c 0=2 1=3 5=1 6=54",
+    "ReLU relu 1 1 c y",
+]
+WEIGHTS = tagged(54) + raw(2)
+
+
+def shapes_of(path, **options):
+    return [[size if isinstance(size, int) else str(size) for size in x.shape] for x in load(path, **options).inputs]
+
+
+def load(path, **options):
+    return read(path, ReadOptions(**options))
+
+
+def test_an_input_without_sizes_takes_any(tmp_path):
+    path = write(tmp_path, LINES, WEIGHTS)
+    assert shapes_of(path) == [[3, "height", "width"]]
+    for shape in ((3, 5, 7), (3, 8, 4)):
+        compare(path, {"x": noise(*shape)}, shapes={})
+
+
+@pytest.mark.parametrize(
+    ("hint", "shape"),
+    [("0=7 1=5 2=3", [3, 5, 7]), ("0=-1 1=5 2=3", [3, 5, "width"]), ("-23330=4,3,7,5,3", [3, 5, 7])],
+)
+def test_sizes_are_a_hint(tmp_path, hint, shape):
+    path = write(tmp_path, [f"{LINES[0]} {hint}", *LINES[1:]], WEIGHTS)
+    assert shapes_of(path) == [shape]
+    assert shapes_of(path, shapes={"x": (3, "h", 9)}) == [[3, "h", 9]]
+
+
+def test_asks_for_a_shape_that_nothing_tells(tmp_path):
+    with pytest.raises(Error, match=r"line 3: .*input 'x'.*--shape"):
+        load(write(tmp_path, ["Input data 0 1 x", "Flatten flat 1 1 x y"]))
+
+
+def test_from_any_blob_to_any(tmp_path):
+    path, x = write(tmp_path, LINES, WEIGHTS), noise(3, 5, 7)
+    whole = run(load(path, outputs=["scaled", "c"]), {"x": x})
+    part = run(load(path, inputs=["scaled"], outputs=["c"]), {"scaled": whole["scaled"]})
+    np.testing.assert_array_equal(part["c"], whole["c"])
+
+
+def test_as_windows_saves_it(tmp_path):
+    path, feed = write(tmp_path, LINES, WEIGHTS), {"x": noise(3, 5, 7)}
+    text = "\n" + path.read_text().replace(" ", " \t ").replace("\n", " \n\n")
+    (tmp_path / "MY NET.PARAM").write_text(text, "utf-8-sig", newline="\r\n")
+    (tmp_path / "MY NET.BIN").write_bytes(WEIGHTS)
+    np.testing.assert_array_equal(run(load(tmp_path / "MY NET.PARAM"), feed)["y"], run(load(path), feed)["y"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("7767517", "7767516", "line 1: expected 7767517"),
+        ("4 4\n", "4\n", "line 2: expected the count of layers"),
+        ("4 4\n", "5 4\n", "line 2: expected 5 layers"),
+        ("relu 1 1", "relu one 1", "line 6: expected a layer's type"),
+        ("conv 1 1", "conv 2 1", "line 5: expected the names of 2 inputs and 1 outputs"),
+        ("1=3", "1:3", "line 5: expected a parameter"),
+        ("1=3", "1=3.5", r"line 5: parameter 1 \(kernel_w\) of Convolution: expected a 32-bit integer"),
+        ("2=0.5", "2=0,5", "line 4: .*expected a number"),
+        ("5=1", "5=1 -23310=2,0.1", "line 5: expected an array's length"),
+        ("5=1", "5=1 9=3", "line 5: .*expected 2 activation_params"),
+        ("5=1", "5=1 3=0", "line 5: .*expected positive strides"),
+        ("6=54", "6=55", "line 5: .*expected weight_data_size to be a multiple of 18"),
+        ("1 1 c y", "1 1 d y", "line 6: tensor 'd' is used, but nothing before it defines it"),
+        ("1 1 c y", "1 1 c x", "line 6: expected a new name"),
+        ("1 1 c y", "1 2 c y z", "line 6: .*expected at most 1 outputs"),
+        ("1=1 2=0.5", "", "line 4: .*expected at least 2 inputs"),
+        ("0 1 x", "0 1 x 0=2 1=2 2=3", "line 5: node 'conv' .*must be at least 3"),
+        ("ReLU relu 1 1 c y", "Gemm g 1 1 c y 18=400", "line 6: .*quantized in blocks"),
+        ("ReLU relu 1 1 c y", "Softmax s 1 1 c y 0=1", "line 6: .*convert it again"),
+        ("ReLU relu 1 1 c y", 'Reshape r 1 1 c y 6="+(1w)"', "line 6: .*but found '1w'"),
+    ],
+)
+def test_faults_in_the_text(tmp_path, old, new, message):
+    path = write(tmp_path, LINES, WEIGHTS)
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(Error, match=f"model.param, {message}"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [(None, "cannot read the weights"), (WEIGHTS[:-4], "too short: it has 224 bytes"), (WEIGHTS * 2, "too long")],
+    ids=["missing", "short", "long"],
+)
+def test_faults_in_the_weights(tmp_path, weights, message):
+    path = write(tmp_path, LINES, weights or b"")
+    if weights is None:
+        path.with_suffix(".bin").unlink()
+    with pytest.raises(Error, match=message):
+        load(path)
+
+
+def test_unknown_layers_are_kept_and_later_weights_stay_aligned(tmp_path):
+    lines = [LINES[0], "Mystery odd 1 1 x scaled 0=1", f"{LINES[2]} 9=77", "Bias bias 1 1 c y 0=3"]
+    graph = load(write(tmp_path, lines, WEIGHTS + raw(3)), shapes={"x": (3, 5, 7)})
+    unknown = {node.name: node.op.reason for node in graph.nodes if isinstance(node.op, Unknown)}
+    assert unknown == {"odd": "", "conv": "activation_type 77 (supported: 0 to 6)"}
+    np.testing.assert_array_equal(graph.nodes[-1].inputs[1].data.reshape(-1), noise(3))
