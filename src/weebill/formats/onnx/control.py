@@ -48,7 +48,7 @@ def _if(b: Builder, n: Call) -> list[Value]:
     condition = b.reshape(n[0], ())
     sides = _build_sides(b, graphs, condition)
     count, uneven = len(sides[0].results), _even_out(sides)
-    results = subgraphs.branch(b, condition, sides[0].adopt, sides[1].adopt)
+    results = list(subgraphs.branch(b, condition, sides[0].adopt, sides[1].adopt))
     lengths: dict[int, Dim] = {}
     for output, axis, slot in uneven:
         if slot in lengths:

@@ -67,10 +67,10 @@ def _power(x: Term, n: Call) -> Term:
 
 
 def _clip(x: Term, n: Call) -> Term:
-    for function, name, index in (("max", "min", 1), ("min", "max", 2)):
-        bound = n.optional(index) or n.get(name, None)
-        x = x if bound is None else x.map(function, bound)
-    return x
+    if any(bound and bound.scalar is None for bound in n.inputs[1:]):
+        x = x.map("max", n[1]) if n.optional(1) else x
+        return x.map("min", n[2]) if n.optional(2) else x
+    return x.like(x.b.clip(x.value, n.number("min", 1, -np.inf), n.number("max", 2, np.inf)))
 
 
 def _fold(function: str, x: Term, n: Call) -> Term:

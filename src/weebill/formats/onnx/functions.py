@@ -10,7 +10,26 @@ from weebill.errors import UnsupportedError
 from weebill.graph import Value
 
 # Operators that have no converter, and whose bodies are known to import. Any other body is tried too.
-INLINED = ("CenterCropPad", "MeanVarianceNormalization", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+INLINED = (
+    "AffineGrid",
+    "Attention",
+    "BlackmanWindow",
+    "CausalConvWithState",
+    "CenterCropPad",
+    "GeGLU",
+    "GroupedMatMul",
+    "HammingWindow",
+    "HannWindow",
+    "LinearAttention",
+    "LogCumSumExp",
+    "MeanVarianceNormalization",
+    "NegativeLogLikelihoodLoss",
+    "Pack",
+    "RotaryEmbedding",
+    "SoftmaxCrossEntropyLoss",
+    "SwiGLU",
+    "Unpack",
+)
 
 
 @functools.cache

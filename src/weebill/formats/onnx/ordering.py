@@ -12,6 +12,7 @@ def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> lis
     """The nodes that the outputs depend on, in the file's order if they can run in it."""
     makers: dict[str, int] = {}
     for index, node in enumerate(nodes):
+        check_text([node.name, node.op_type, *node.output, *names_read(node)])
         for name in filter(None, node.output):
             if makers.setdefault(name, index) != index:
                 raise Error(f"tensor {name!r} is the output of two nodes")
@@ -19,7 +20,7 @@ def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> lis
     pending = [makers[name] for name in outputs if name in makers]
     while pending:
         if (index := pending.pop()) not in sources:
-            sources[index] = {makers[name] for name in _names_read(nodes[index]) if name in makers}
+            sources[index] = {makers[name] for name in names_read(nodes[index]) if name in makers}
             pending += sources[index]
     order = sorted(sources)
     if any(source >= index for index in order for source in sources[index]):
@@ -30,14 +31,23 @@ def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> lis
     return [nodes[index] for index in order]
 
 
+def check_text(names: Iterable[str | bytes]) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise Error(f"the model is damaged: the name {name!r} is not UTF-8")
+
+
 def node_name(node: onnx.NodeProto) -> str:
-    return str(node.name or next(filter(None, node.output), node.op_type))
+    return node.name or next(filter(None, node.output), node.op_type)
 
 
-def _names_read(node: onnx.NodeProto) -> set[str]:
+def names_read(node: onnx.NodeProto) -> set[str]:
+    """The node's inputs, and what its subgraphs take from around it."""
     names = set(node.input)
     for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
         own = {item.name for item in (*graph.input, *graph.initializer)}
+        own.update(tensor.values.name for tensor in graph.sparse_initializer)
         own.update(name for inner in graph.node for name in inner.output)
-        names |= {item.name for item in graph.output}.union(*map(_names_read, graph.node)) - own
+        names |= {item.name for item in graph.output}.union(*map(names_read, graph.node)) - own
     return names

@@ -10,6 +10,7 @@ import onnx
 from weebill.errors import Error, UnsupportedError
 from weebill.formats.importer import DeclaredShape, Importer, ReadOptions
 from weebill.formats.onnx.files import element_type, load_model
+from weebill.formats.onnx.ordering import check_text
 from weebill.formats.onnx.scope import Model, Scope, opset_versions, qualified
 from weebill.graph import Graph, Value
 from weebill.ops import Cast
@@ -27,6 +28,7 @@ def read(source: Path | onnx.ModelProto, options: ReadOptions) -> Graph:
         proto, folder, label = load_model(source), source.parent, str(source)
     _check_versions(proto, label)
     graph, importer = proto.graph, Importer(options)
+    check_text(item.name for item in (*graph.input, *graph.output, *graph.initializer))
     functions = {(qualified(f.domain, f.name), getattr(f, "overload", "")): f for f in proto.functions}
     scope, b = Scope(Model(importer, folder, functions), opset_versions(proto)), importer.builder
     _declare_inputs(scope, graph, options)

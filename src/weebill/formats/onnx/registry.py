@@ -60,8 +60,9 @@ class Call:
             given = self.get(name, *default)
             return None if given is None else np.asarray(given)
         if (data := known(value)) is None:
-            way_out = "pin the input's shape" if value.symbolic is not None else "freeze it with constants="
-            raise UnsupportedError(f"its {name} must be constant, but {value.name!r} is not: {way_out}")
+            raise UnsupportedError(
+                f"its {name} must be constant, but {value.name!r} is not: pin the shapes, or freeze its inputs"
+            )
         return data
 
     def number(self, name: str, index: int, *default: Any) -> Any:

@@ -50,16 +50,14 @@ def _resize(b: Builder, n: Call) -> Value:
         targets = [target._replace(region=(start, end)) for target, (start, end) in zip(targets, regions, strict=True)]
     targets = [t for t in targets if t.size != x.shape[t.axis] or t.scale not in (0, 1) or t.region != (0, 1)]
     targets.sort()
-    if mode == "nearest" and is_old:
-        shrinks = targets and all(target.scale < 1 for target in targets)
-        mode = "nearest_ceil" if shrinks else "nearest_floor"
-    elif mode == "nearest":
+    if mode == "nearest" and is_old:  # it rounds up where it shrinks, and down where it grows
+        x = _native_axes(b, x, [target for target in targets if target.scale < 1], "nearest_ceil", coordinates)
+        return _native_axes(b, x, [target for target in targets if target.scale > 1], "nearest_floor", coordinates)
+    if mode == "nearest":
         mode = _NEAREST[n.choice("nearest_mode", _NEAREST)]
     is_plain = mode != "linear" or (not n.get("antialias", 0) and x.dtype in (FLOAT32, *QUANTIZED))
     if mode != "cubic" and is_plain and coordinates in _NATIVE_COORDINATES:
-        for first in range(0, len(targets), 2):
-            x = _native(b, x, targets[first : first + 2], mode, _NATIVE_COORDINATES[coordinates])
-        return x
+        return _native_axes(b, x, targets, mode, _NATIVE_COORDINATES[coordinates])
     y = Term(b, x if mode in _ROUNDINGS else b.cast(x, FLOAT32))
     for target in targets:
         y = _resample(n, y, target, mode, coordinates)
@@ -97,6 +95,12 @@ def _by_sizes(b: Builder, n: Call) -> list[Target]:
     ratios = [Fraction(dims.as_int(size), dims.as_int(shape[axis])) for axis, size in pairs]
     ratio = min(ratios) if policy == "not_larger" else max(ratios)
     return [Target(axis, dims.floor(shape[axis] * ratio + Fraction(1, 2)), float(ratio)) for axis, _ in pairs]
+
+
+def _native_axes(b: Builder, x: Value, targets: list[Target], mode: str, coordinates: str) -> Value:
+    for first in range(0, len(targets), 2):
+        x = _native(b, x, targets[first : first + 2], mode, coordinates)
+    return x
 
 
 def _native(b: Builder, x: Value, targets: list[Target], mode: str, coordinates: str) -> Value:

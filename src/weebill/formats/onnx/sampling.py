@@ -78,7 +78,8 @@ def _grid_sample(b: Builder, n: Call) -> Value:
     x, grid, corners = n[0], Term(b, n[1]), n.get("align_corners")
     mode = n.choice("mode", ("linear", "nearest", "cubic", "bilinear", "bicubic")).removeprefix("bi")
     padding = n.choice("padding_mode", ("zeros", "border", "reflection"))
-    b.check.require(n[1].rank == x.rank and n[1].shape[-1] == x.rank - 2, "the grid needs a coordinate for each axis")
+    b.check.require(n[1].rank == x.rank, "the grid must have the input's rank")
+    b.check.same(n[1].shape[-1], x.rank - 2, "the counts of coordinates and of spatial axes")
     taps = []
     for axis, size in enumerate(x.shape[2:]):
         unit = grid.select(-1, x.rank - 3 - axis) + 1

@@ -17,13 +17,13 @@ from weebill.errors import Error, UnsupportedError
 from weebill.formats.importer import Importer
 from weebill.formats.onnx.files import read_tensor, working_type
 from weebill.formats.onnx.functions import default_attributes, find_schema, standard_body
-from weebill.formats.onnx.ordering import needed_nodes, node_name
+from weebill.formats.onnx.ordering import names_read, needed_nodes, node_name
 from weebill.formats.onnx.registry import CONVERTERS, Call, Subgraph
 from weebill.graph import TensorType, Value
 from weebill.ops.builder import Builder
 
 MAX_NESTING = 16  # subgraphs and functions within each other
-MAX_NODES = 1_000_000  # after functions are inlined
+MAX_NODES = 200_000  # after functions are inlined
 NEWEST_OPSET = 29
 
 
@@ -70,6 +70,9 @@ class Scope:
         """A node that cannot be converted becomes an Unknown one, so that all of them can be listed."""
         declared = {info.name: info for info in (*graph.value_info, *graph.output)}
         for node in needed_nodes(graph.node, outputs):
+            for name in sorted(names_read(node)):
+                if name and name not in self.names:
+                    raise Error(f"node {node_name(node)!r} reads tensor {name!r}, but nothing defines it")
             inputs = self._inputs(node)
             types = [_static_type(declared.get(name)) for name in node.output]
             build = functools.partial(self._convert, b, node, inputs)
@@ -138,7 +141,7 @@ class Scope:
 
     def _nested(self, **changes: Any) -> Scope:
         if self.depth >= MAX_NESTING:
-            raise Error(f"subgraphs and functions are nested more than {MAX_NESTING} deep")
+            raise UnsupportedError(f"subgraphs and functions nested more than {MAX_NESTING} deep")
         return dataclasses.replace(self, depth=self.depth + 1, **changes)
 
     def _subgraph(self, graph: onnx.GraphProto, b: Builder, arguments: Sequence[Value]) -> list[Value]:
@@ -170,6 +173,8 @@ class Scope:
             try:
                 inner._define_outputs(b, node, inner._convert(b, node, inner._inputs(node)))
             except UnsupportedError as error:
+                if error.__cause__:  # a deeper function has named the operator
+                    raise
                 raise UnsupportedError(f"it is made of {_kind(node)}, {error}".removesuffix(", ")) from error
         # A body need not define an optional output that the node skips.
         return [inner.names.get(name) or inner.tensor(outputs[-1]) for name in outputs]

@@ -50,7 +50,7 @@ def _compress(b: Builder, n: Call) -> Value:
 
 @converts("NonMaxSuppression")
 def _non_max_suppression(b: Builder, n: Call) -> Value:
-    boxes, scores = n[0], n[1]
+    boxes, scores = b.reshape(n[0], (*n[0].shape[:-1], 4)), n[1]
     if n.get("center_point_box"):
         centres, halves = Term(b, b.slice(boxes, 2, 0, 2)), Term(b, b.slice(boxes, 2, 2, 2)) / 2
         boxes = b.concat([(centres - halves).value, (centres + halves).value], 2)

@@ -1,0 +1,180 @@
+"""Whole models: files good and bad, inputs and outputs, and the user's options."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+from support.onnx_models import Input, assert_close, floats, load, parse, reference, refusals, single, weights
+from support.running import run
+
+from weebill.errors import Error
+from weebill.ops import Cast
+
+FEED = {"x": weights(2, 3)}
+
+
+@pytest.fixture
+def model():
+    return parse("p = MatMul(x, w) r = Relu(p) y = Add(r, b)", {"x": ("n", 3)}, {"w": weights(3, 4), "b": weights(4)})
+
+
+@pytest.fixture
+def external(model, tmp_path):
+    path = tmp_path / "my models" / "net.onnx"
+    path.parent.mkdir()
+    onnx.save(
+        onnx.ModelProto.FromString(model.SerializeToString()),
+        path,
+        save_as_external_data=True,
+        location="net.data",
+        size_threshold=0,
+    )
+    return path
+
+
+def test_external_data(model, external):
+    assert_close(run(load(external), FEED).values(), reference(model, FEED))
+
+
+def test_external_data_that_is_missing_or_cut_short(external):
+    data = external.with_suffix(".data")
+    data.write_bytes(data.read_bytes()[:-1])
+    with pytest.raises(Error, match=r"'b'.*net\.data.*cut short"):
+        load(external)
+    data.unlink()
+    with pytest.raises(Error, match=r"net\.data.*missing"):
+        load(external)
+    with pytest.raises(Error, match="give the model's path"):
+        load(onnx.load(external, load_external_data=False))
+
+
+@pytest.mark.parametrize("way", ["relative", "absolute", "link"])
+def test_external_data_stays_in_the_folder(external, tmp_path, way):
+    outside = external.with_suffix(".data").rename(tmp_path / "net.data")
+    external.with_name("link").symlink_to(outside)
+    proto = onnx.load(external, load_external_data=False)
+    location = {"relative": "../net.data", "absolute": str(outside), "link": "link"}[way]
+    proto.graph.initializer[0].external_data[0].value = location
+    external.write_bytes(proto.SerializeToString())
+    with pytest.raises(Error, match="outside the model's folder"):
+        load(external)
+
+
+def test_unreadable_files(tmp_path):
+    (tmp_path / "text.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
+    for name, cause in [("absent.onnx", "cannot read"), ("", "cannot read"), ("text.onnx", "not an ONNX model")]:
+        with pytest.raises(Error, match=cause):
+            load(tmp_path / name)
+
+
+def test_a_file_cut_anywhere_is_refused(model, tmp_path):
+    del model.opset_import[1:]
+    whole, path = model.SerializeToString(), tmp_path / "cut.onnx"
+    for length in range(len(whole)):
+        path.write_bytes(whole[:length])
+        with pytest.raises(Error, match="cut short"):
+            load(path)
+
+
+def test_a_damaged_byte_raises_nothing_but_an_error(tmp_path):
+    body = "c = Conv<strides=[2], pads=[1, 1]>(x, w) s = Shape(c) e = Reshape(c, s) y = Softmax<axis=1>(e)"
+    whole = parse(body, {"x": ("n", 1, 5)}, {"w": weights(2, 1, 2)}).SerializeToString()
+    path, refused = tmp_path / "damaged.onnx", 0
+    for place in range(len(whole)):
+        for byte in (0, whole[place] ^ 1, 0x7F, 0xFF):
+            path.write_bytes(whole[:place] + bytes([byte]) + whole[place + 1 :])
+            try:
+                load(path)
+            except Error:
+                refused += 1
+    assert refused > len(whole)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda m: setattr(m.opset_import[0], "version", 6), "opset 6; expected 7 to"),
+        (lambda m: setattr(m.opset_import[0], "version", 999), "opset 999"),
+        (lambda m: setattr(m, "ir_version", 999), "IR version 999"),
+        (lambda m: setattr(m.graph.initializer[0], "raw_data", b"1234"), "tensor 'w' does not fit"),
+        (lambda m: setattr(m.graph.input[0].type.tensor_type, "elem_type", TensorProto.STRING), "'x'.*string"),
+        (lambda m: m.graph.input[0].type.tensor_type.ClearField("shape"), "shape of input 'x'"),
+        (lambda m: m.graph.node.pop(1), "'y' reads tensor 'r'"),
+        (lambda m: m.graph.node[0].input.pop(), r"'p' \(MatMul\): input 1 is missing"),
+        (lambda m: m.graph.node[0].input.append("y"), "depends on its own output"),
+        (lambda m: m.graph.node[1].output.append("p"), "'p' is the output of two nodes"),
+        (lambda m: m.graph.initializer[0].dims.reverse(), r"'p' \(MatMul\).*3 and 4"),
+    ],
+)
+def test_a_faulty_model_names_the_cause(model, damage, message):
+    damage(model)
+    with pytest.raises(Error, match=message):
+        load(model)
+
+
+def test_every_unsupported_operator_is_listed():
+    body = '[first] a = Foo(x) r = Relu(a) [second] y = Pad<mode="mirror">(r, pads)'
+    assert refusals(load(parse(body, {"x": (3,)}, {"pads": [1, 1]}))) == [
+        ("first", "Foo", ""),
+        ("second", "Pad", 'mode "mirror" (supported: constant, reflect, edge, wrap)'),
+    ]
+
+
+def test_weights_that_are_inputs_can_be_frozen():
+    model, _ = single("Conv", (1, 1, 4), (1, 1, 2))
+    assert "weights must be constant" in refusals(load(model))[0][2]
+    feed = {"x0": weights(1, 1, 4), "x1": weights(1, 1, 2)}
+    graph = load(model, constants={"x1": feed["x1"]})
+    assert_close(run(graph, {"x0": feed["x0"]}).values(), reference(model, feed))
+
+
+def test_nodes_out_of_order(model):
+    expected = reference(model, FEED)
+    model.graph.node.reverse()
+    assert_close(run(load(model), FEED).values(), expected)
+
+
+def test_a_stored_tensor_that_is_also_an_input(model):
+    model.graph.input.append(helper.make_tensor_value_info("b", TensorProto.FLOAT, [4]))
+    assert [x.name for x in load(model).inputs] == ["x"]
+    other = floats(1, 2, 3, 4)
+    assert_close(run(load(model, constants={"b": other}), FEED).values(), reference(model, {**FEED, "b": other}))
+
+
+def test_any_tensor_to_any_tensor(model):
+    graph = load(model, inputs=["p"], outputs=["r"])
+    assert_close(run(graph, {"p": floats([-1, 2, -3, 4])}).values(), [floats([0, 2, 0, 4])])
+    with pytest.raises(Error, match="no tensor named 'rr'"):
+        load(model, outputs=["rr"])
+
+
+@pytest.mark.parametrize("size", ["?", "", -1, None, "-1", "dynamic"])
+def test_unnamed_sizes_are_independent(size):
+    graph = load(parse("y = Relu(x)", {"x": (size, size)}))
+    assert run(graph, FEED)["y"].shape == (2, 3)
+    assert len(set(graph.inputs[0].shape)) == 2
+
+
+def test_pinning_a_named_size_pins_it_everywhere():
+    graph = load(parse("y = Add(a, b)", {"a": ("n", 3), "b": ("n", 1)}), shapes={"a": (5, 3)})
+    assert [x.shape for x in graph.inputs] == [(5, 3), (5, 1)]
+
+
+def test_metadata(model):
+    helper.set_model_props(model, {"names": "{0: 'cat'}"})
+    assert load(model).metadata == {"names": "{0: 'cat'}"}
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_other_floats_are_cast_only_at_the_boundary(dtype):
+    model = parse("a = Mul(x, x) y = Div(a, k)", {"x": Input((2,), dtype)}, {"k": dtype(1000)})
+    model.graph.output[0].CopyFrom(model.graph.input[0])
+    model.graph.output[0].name = "y"
+    graph = load(model)
+    assert sum(isinstance(node.op, Cast) for node in graph.nodes) == 2
+    assert_close(run(graph, {"x": np.array([1000, 3], dtype)}).values(), [np.array([1000, 0.009], dtype)])
+
+
+def test_a_cast_to_float16_rounds():
+    graph = load(parse("h = Cast<to=10>(x) y = Cast<to=1>(h)", {"x": (1,)}))
+    assert run(graph, {"x": floats(2049)})["y"].tolist() == [2048]
