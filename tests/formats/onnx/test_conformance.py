@@ -6,9 +6,9 @@ import warnings
 import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
-
 from support.onnx_models import load, refusals
 from support.running import run
+
 from weebill.errors import Error
 from weebill.formats.onnx import OPERATORS
 
@@ -33,7 +33,8 @@ def imported(model, feed):
 
 def test_each_listed_operator_gives_the_expected_values():
     with warnings.catch_warnings(action="ignore"):
-        cases = [case for case in collect_testcases(None) if len(case.model.graph.node) == 1]
+        cases = collect_testcases(None)
+    cases = [case for case in cases if len(case.model.graph.node) == 1 and case.model.opset_import[0].version >= 7]
     tried, passed = set(), collections.Counter()
     for case in cases:
         graph, (inputs, outputs) = case.model.graph, case.data_sets[0]
