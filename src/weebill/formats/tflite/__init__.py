@@ -6,6 +6,7 @@ from weebill.formats.tflite import (  # noqa: F401  (importing a family register
     control,
     detection,
     indexing,
+    joining,
     linear,
     lstm,
     normalization,

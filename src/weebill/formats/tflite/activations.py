@@ -122,6 +122,7 @@ def absolute(op: Operation) -> Term:
 
 @converts(*_CLAMPS)
 def clamp(op: Operation) -> Term:
+    """tflite-micro's RELU6 is right only if both tensors have one scale. This rescales, as LiteRT does."""
     if not op.tensor(0).is_quantized:
         return op.term(0).clip(*_CLAMPS[op.kind])
     return in_steps(op, lambda x: x.rescaled(op.tensor(0).scale / op.output.scale), _CLAMPS[op.kind])

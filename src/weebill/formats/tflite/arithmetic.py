@@ -80,7 +80,7 @@ def divide(op: Operation) -> Term:
     room = dividend.look_up(np.array(rooms, np.int32))
     quotient = dividend.times_q31(divisor.look_up(inverses), room)
     total_shift = int(shift) - divisor.look_up(tops) - room
-    # Bits past the 31 that one shift can take lie far below the rounding.
+    # A small quotient needs a shift of more than 31 bits, which tflite-micro leaves undefined.
     quotient = quotient >> (-31 - total_shift).clip(0, 31)
     return narrowed(quotient.times_q31(multiplier, total_shift.clip(-31, 0)), op.output, fused_range(op))
 
@@ -145,6 +145,7 @@ def prelu(op: Operation) -> Term:
 
 @converts("ADD_N")
 def add_all(op: Operation) -> Term:
+    """tflite-micro takes the inputs' zero point off once too often. This gives the true sum."""
     indices = range(len(op.inputs))
     if not op.output.is_quantized:
         return functools.reduce(Term.__add__, map(op.term, indices))

@@ -1,4 +1,5 @@
-"""TFLite's fixed-point transcendental functions, bit for bit. They fill tables while a model is read."""
+"""TFLite's fixed-point transcendental functions, bit for bit. Those on arrays fill tables; those on
+terms can also run on the device."""
 
 import math
 
@@ -40,9 +41,15 @@ def _widened(x: np.ndarray, scale: float, integer_bits: int) -> tuple[np.ndarray
     return multiply_double_rounding(x, multiplier, shift), np.abs(x), radius
 
 
-def softmax_powers(scale: float) -> np.ndarray:
+def softmax_exponents(scale: float) -> np.ndarray:
+    """`-distance * scale` in Q26, for each distance below the maximum that TFLite does not skip."""
     wide, distance, radius = _widened(-np.arange(256), scale, 5)
-    return np.where(distance <= radius, exp_of_negative(wide, 5), 0).astype(np.int32)
+    return wide[distance <= radius]
+
+
+def softmax_powers(scale: float) -> np.ndarray:
+    powers = exp_of_negative(softmax_exponents(scale), 5)
+    return np.pad(powers, (0, 256 - len(powers))).astype(np.int32)
 
 
 def logistic_steps(x: np.ndarray, scale: float) -> np.ndarray:
@@ -94,3 +101,31 @@ def inverse_square_root(x: Term) -> tuple[Term, Term]:
     shift = pairs - 11
     multiplier = root.times_q31(_q31(math.sqrt(0.5))) << shift.map("max", 0)
     return trivial.choose(Q31_ONE, multiplier), trivial.choose(0, shift.map("min", 0))
+
+
+def _one_over_one_plus(x: Term) -> Term:
+    """In Q31, for x from 0 to 1, by the steps of `two_over_one_plus`."""
+    half = (x >> 1) + (1 << 30)
+    estimate = half.times_q31(-_q31(8 / 17)) + _q31(12 / 17)
+    for _ in range(3):
+        estimate += estimate.times_q31((1 << 29) - half.times_q31(estimate)) << 2
+    return _doubled(estimate)
+
+
+def _doubled(x: Term) -> Term:
+    return (x < 1 << 30).choose(x << 1, Q31_ONE)
+
+
+def logarithm(x: Term) -> Term:
+    """From Q19, at least 1, to Q26: a whole number of half octaves, and a rational function of the rest."""
+    root, fourth_root = _q31(0.5**0.5), _q31(0.5**0.25)
+    top, lower_top = x.highest_bit(), x.times_q31(root).highest_bit()
+    lifted = x << (29 - lower_top)
+    rest = _doubled((x << (30 - top)).times_q31(root)).map("min", _doubled(lifted))
+    octaves = (((top - 19) << 25) + (1 << 23)).map("max", ((lower_top - 18) << 25) - (1 << 23))
+    mean, gap = ((rest - fourth_root + 1) >> 1) + fourth_root, (rest - fourth_root) << 1
+    square, gain = gap.times_q31(gap), 2**0.25
+    above = gap.times_q31(rest) + gap.times_q31(square).times_q31(_q31(11 / 240 * gain))
+    series = gap + square.times_q31(_q31(gain / 20)) + _q31(2 / gain - gain)
+    below = mean.times_q31(series) + gap.times_q31(_q31(gain / 4))
+    return (octaves.times_q31(_q31(math.log(2))) + above.rounding_shift(6).times_q31(_one_over_one_plus(below))) << 1

@@ -5,13 +5,14 @@ import math
 import numpy as np
 
 from weebill.formats.tflite import curves
-from weebill.formats.tflite.fixed_point import inverse_square_root, softmax_powers
+from weebill.formats.tflite.fixed_point import inverse_square_root, logarithm, softmax_exponents, softmax_powers
 from weebill.formats.tflite.operation import Operation, converts
 from weebill.formats.tflite.quantization import activated, centred, encoded, narrowed, real
 from weebill.formats.tflite.terms import Term
 from weebill.graph import Value
 from weebill.ops import AveragePool, QuantizedSoftmax, Softmax
 from weebill.ops.dtypes import BYTES, INT16, INT32, limits
+from weebill.ops.quantized_softmax import rounding_shift
 
 
 def _has_output(op: Operation, scale: float, zero: float) -> bool:
@@ -44,8 +45,20 @@ def _int16_softmax(x: Term, scale: float) -> Term:
     return ((((powers * inverse) >> (top - 1)) + 1) >> 1).clip(0, 32767).cast(INT16)
 
 
+def _byte_log_softmax(x: Term, scale: float) -> Term:
+    """In steps of 1/16."""
+    distance = x.reduce("max").cast(INT32) - x.cast(INT32)
+    total = distance.look_up(rounding_shift(softmax_powers(scale).astype(np.int64), 12).astype(INT32)).reduce("sum")
+    # The output ends at -16, so nothing lower need be told apart, and the difference below fits int32.
+    floor, exponents = -16 << 26, softmax_exponents(scale)
+    exponents = np.pad(exponents, (0, 256 - len(exponents)), constant_values=floor).clip(floor).astype(INT32)
+    return (distance.look_up(exponents) - logarithm(total)).rounding_shift(22)
+
+
 @converts("LOG_SOFTMAX")
 def log_softmax(op: Operation) -> Term:
+    if op[0].dtype in BYTES and _has_output(op, 1 / 16, limits(op[0].dtype)[1]):
+        return narrowed(_byte_log_softmax(op.term(0), float(op.tensor(0).scale)), op.output)
     x = real(op, 0)
     below = x - x.reduce("max")
     return encoded(below - below.map("exp").reduce("sum").map("log"), op.output)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from weebill.errors import Error, UnsupportedError
 from weebill.formats.tflite.file import Operator
@@ -16,6 +16,16 @@ if TYPE_CHECKING:
 
 Converter: TypeAlias = "Callable[[Operation], Value | Term | Sequence[Value | Term]]"
 
+
+class Span(NamedTuple):
+    """`source[start:stop]` along an axis. A bound that the data decides is a scalar Value."""
+
+    source: Value
+    axis: int
+    start: Dim | Value
+    stop: Dim | Value
+
+
 OPERATORS: dict[str, Converter] = {}
 
 
@@ -25,6 +35,12 @@ def converts(*kinds: str) -> Callable[[Converter], Converter]:
         return converter
 
     return register
+
+
+def known_elements(value: Value) -> list[Dim] | None:
+    """Integers that follow from constants and shapes."""
+    elements = value.symbolic if value.data is None else value.data
+    return None if elements is None else [size if isinstance(size, dims.Expr) else int(size) for size in elements.flat]
 
 
 class Operation:
@@ -68,15 +84,12 @@ class Operation:
         return Term(self.b, self[index])
 
     def is_known(self, index: int) -> bool:
-        return self[index].data is not None or self[index].symbolic is not None
+        return known_elements(self[index]) is not None
 
     def sizes(self, index: int) -> list[Dim]:
-        """The elements of an integer input that follows from constants and shapes."""
-        value = self[index]
-        elements = value.symbolic if value.data is None else value.data
-        if elements is None:
+        if (elements := known_elements(self[index])) is None:
             raise UnsupportedError(f"its input {self.tensor(index).name!r} must not depend on the data")
-        return [size if isinstance(size, dims.Expr) else int(size) for size in elements.flat]
+        return elements
 
     def integers(self, index: int) -> list[int]:
         return [dims.as_int(size) for size in self.sizes(index)]

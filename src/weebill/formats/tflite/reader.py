@@ -12,7 +12,7 @@ import numpy as np
 from weebill.errors import Error, UnsupportedError
 from weebill.formats.importer import Importer, ReadOptions
 from weebill.formats.tflite.file import DAMAGE, Operator, Subgraph, load
-from weebill.formats.tflite.operation import OPERATORS, Operation
+from weebill.formats.tflite.operation import OPERATORS, Operation, Span
 from weebill.formats.tflite.tensors import DTYPES, Tensor
 from weebill.formats.tflite.terms import Term
 from weebill.graph import Graph, State, Value
@@ -68,6 +68,7 @@ class Scope:
     variables: dict[Hashable, Value]
     depth: int = 0
     values: dict[Tensor, Value] = field(default_factory=dict)
+    spans: dict[Value, Span] = field(default_factory=dict)  # what each slice of a run-time length was cut from
 
     def call(self, index: int, b: Builder, arguments: Sequence[Value], variables: dict[Hashable, Value]) -> list[Value]:
         """Builds another subgraph with `b`. Its assignments go to `variables`."""

@@ -7,7 +7,6 @@ from tflite import MirrorPadMode
 
 from weebill.errors import UnsupportedError
 from weebill.formats.tflite.operation import Operation, converts
-from weebill.formats.tflite.quantization import activated, rescaled_to_output
 from weebill.formats.tflite.terms import Term
 from weebill.graph import Dim, Value, dims
 from weebill.ops import Iota, Pad
@@ -40,13 +39,13 @@ def squeeze(op: Operation) -> Value:
     return op.b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
-def _with_new_axis(b: Builder, x: Value, axis: int) -> Value:
+def with_new_axis(b: Builder, x: Value, axis: int) -> Value:
     return b.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
 @converts("EXPAND_DIMS")
 def expand_dims(op: Operation) -> Value:
-    return _with_new_axis(op.b, op[0], op.axis(1, op[0].rank + 1))
+    return with_new_axis(op.b, op[0], op.axis(1, op[0].rank + 1))
 
 
 @converts("DENSIFY")
@@ -58,21 +57,6 @@ def densify(op: Operation) -> Value:
 @converts("TRANSPOSE")
 def transpose(op: Operation) -> Value:
     return op.b.transpose(op[0], [op.b.axis(axis, op[0].rank) for axis in op.integers(1)])
-
-
-def _parts(op: Operation) -> list[Value]:
-    return [rescaled_to_output(op, x, op.tensor(index)) for index, x in enumerate(op.inputs)]
-
-
-@converts("CONCATENATION")
-def concatenate(op: Operation) -> Term:
-    return activated(op, Term(op.b, op.b.concat(_parts(op), op.options["Axis"])))
-
-
-@converts("PACK")
-def pack(op: Operation) -> Value:
-    axis = op.b.axis(op.options["Axis"], op[0].rank + 1)
-    return op.b.concat([_with_new_axis(op.b, x, axis) for x in _parts(op)], axis)
 
 
 def padded(op: Operation, pads: Pads, fill: Value | None = None) -> Value:
@@ -104,7 +88,7 @@ def tile(op: Operation) -> Value:
     b, x = op.b, op[0]
     for axis, (size, copies) in enumerate(zip(x.shape, op.sizes(1), strict=True)):
         if copies != 1:
-            repeated = b.expand(_with_new_axis(b, x, axis), with_size(x.shape, axis, copies, size))
+            repeated = b.expand(with_new_axis(b, x, axis), with_size(x.shape, axis, copies, size))
             x = b.reshape(repeated, with_size(x.shape, axis, copies * size))
     return x
 

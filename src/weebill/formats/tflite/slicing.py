@@ -3,29 +3,22 @@
 from __future__ import annotations
 
 from weebill.errors import UnsupportedError
-from weebill.formats.tflite.operation import Operation, converts
+from weebill.formats.tflite.operation import Operation, Span, converts, known_elements
 from weebill.formats.tflite.shapes import counting
 from weebill.formats.tflite.terms import Term
 from weebill.graph import Dim, Value, dims
 from weebill.ops import Concat, Gather, Scatter
 from weebill.ops.builder import Builder
-from weebill.ops.dtypes import INT32
+from weebill.ops.dtypes import INT32, INT64
 
 
 def elements(b: Builder, vector: Value) -> list[Dim | Value]:
     """Each element as a size, or as a scalar if the data decides it. Loops pack their counter among constants."""
-    known = vector.symbolic if vector.data is None else vector.data
-    if known is not None:
-        return [size if isinstance(size, dims.Expr) else int(size) for size in known.flat]
+    if (known := known_elements(vector)) is not None:
+        return [*known]
     if vector.producer and isinstance(vector.producer.op, Concat):
         return [element for part in vector.producer.inputs for element in elements(b, part)]
     return [b.select(vector, 0, index) for index in range(dims.as_int(vector.shape[0]))]
-
-
-def _known(element: Dim | Value) -> Dim:
-    if isinstance(element, Value):
-        raise UnsupportedError("the size of its result depends on the data")
-    return element
 
 
 def _from_start(index: Dim, size: Dim) -> Dim:
@@ -34,13 +27,35 @@ def _from_start(index: Dim, size: Dim) -> Dim:
     return index + size if low < 0 and high <= 0 else index
 
 
+def _scalar(b: Builder, element: Dim | Value) -> Term:
+    return Term(b, element if isinstance(element, Value) else b.sizes([element])).reshape().cast(INT64)
+
+
+def _trimmed(b: Builder, span: Span) -> Value:
+    """A slice whose length the data decides. Negative bounds count from the end."""
+    x, axis = span.source, span.axis
+    size = _scalar(b, x.shape[axis])
+    bounds = _scalar(b, span.start), _scalar(b, span.stop)
+    start, stop = ((bound < 0).choose(bound + size, bound).map("max", 0).map("min", size) for bound in bounds)
+    if span.start != 0:
+        x = b.add(Gather(axis), x, (counting(b, x.shape[axis], INT64) + start).map("min", size - 1).value)
+    return b.trim(x, axis, (stop - start).map("max", 0).value)
+
+
 @converts("SLICE")
 def slice_by_size(op: Operation) -> Value:
     b, x = op.b, op[0]
-    axes = zip(x.shape, elements(b, op[1]), map(_known, elements(b, op[2])), strict=True)
-    for axis, (size, start, count) in enumerate(axes):
-        if not isinstance(start, Value) or count == -1:
-            x = b.slice(x, axis, _known(start), size - _known(start) if count == -1 else count)
+    for axis, (size, start, count) in enumerate(zip(x.shape, elements(b, op[1]), elements(b, op[2]), strict=True)):
+        if isinstance(count, Value):
+            stop = (_scalar(b, count) < 0).choose(_scalar(b, size), _scalar(b, start) + _scalar(b, count))
+            source, x = x, _trimmed(b, Span(x, axis, start, stop.value))
+            op.scope.spans[x] = Span(source, axis, start, count if start == 0 else stop.value)
+        elif not isinstance(start, Value):
+            x = b.slice(x, axis, start, size - start if count == -1 else count)
+        elif count == -1:
+            span = Span(x, axis, start, size)
+            x = _trimmed(b, span)
+            op.scope.spans[x] = span
         elif count != size:
             x = b.add(Gather(axis), x, (counting(b, count, start.dtype) + start).value)
     return x
@@ -80,11 +95,16 @@ def strided_slice(op: Operation) -> Value:
             shape.append(1)
             continue
         if not flagged("ShrinkAxis", position):
-            first = None if flagged("Begin", position) else _known(start)
-            last = None if flagged("End", position) else _known(end)
+            first, last = None if flagged("Begin", position) else start, None if flagged("End", position) else end
             if op.options["Offset"] and last is not None:
-                last = last + _known(start)
-            x = _stepped(b, x, axis, first, last, step)
+                total = (_scalar(b, start) + _scalar(b, last)).value
+                (last,) = elements(b, b.reshape(total, [1]))
+            if not isinstance(first, Value) and not isinstance(last, Value):
+                x = _stepped(b, x, axis, first, last, step)
+            elif step == 1:
+                x = _trimmed(b, Span(x, axis, first or 0, x.shape[axis] if last is None else last))
+            else:
+                raise UnsupportedError("a stride other than 1 between bounds that depend on the data")
             shape.append(x.shape[axis])
         elif flagged("Begin", position):
             x = b.slice(x, axis, 0, 1)

@@ -14,6 +14,8 @@ from weebill.ops import AveragePool, Gather, MaxPool, Resize
 from weebill.ops.dtypes import FLOAT32
 from weebill.ops.pooling import Pool
 
+_MAX_LISTED_SIZE = 1 << 16  # of an axis whose source indices are worth a table
+
 
 def _pooled(op: Operation, kind: type[Pool], x: Value) -> Term:
     op.b.check.require(x.rank == 4, "its input must have rank 4")
@@ -51,7 +53,7 @@ def resize_nearest(op: Operation) -> Value:
     coordinates = "align_corners" if corners else "pixel_centre" if centres else "asymmetric"
     resize = Resize((height, width), "nearest_half_up" if corners else "nearest_floor", coordinates)
     y = b.add(resize, x)
-    if not dims.is_static((*x.shape[1:3], height, width)):
+    if any(dims.bounds(size)[1] > _MAX_LISTED_SIZE for size in (*x.shape[1:3], height, width)):
         return y
     # TFLite multiplies by a float32 ratio where Resize divides by one, which can pick the neighbour.
     agree = True

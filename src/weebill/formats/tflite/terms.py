@@ -100,6 +100,10 @@ class Term:
     def times_q31(self, multiplier: Operand, left_shift: Operand = 0) -> Term:
         return self.map("multiply_q31", multiplier, left_shift)
 
+    def rounding_shift(self, bits: int) -> Term:
+        """`x / 2**bits`, rounded half away from zero."""
+        return (self + (self >> 31) + (1 << (bits - 1))) >> bits
+
     def highest_bit(self) -> Term:
         """`floor(log2(x))` of positive integers, as int32."""
         below = (2 ** np.arange(1, 31) - 1).astype(self.value.dtype)
