@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
 from support.running import run_in_turn
+
 from weebill.formats import tflite
 from weebill.formats.importer import ReadOptions
 

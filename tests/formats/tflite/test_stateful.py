@@ -1,7 +1,20 @@
 """Recurrent layers, variables, branches and loops, over several runs in a row."""
 
 import pytest
-from support.tflite_models import RELU, TANH, Op, Subgraph, Tensor, check, const, read, run_micro, variable, weights
+from support.tflite_models import (
+    RELU,
+    TANH,
+    Op,
+    Subgraph,
+    Tensor,
+    check,
+    const,
+    read,
+    run_litert,
+    run_micro,
+    variable,
+    weights,
+)
 
 from weebill.graph import dims
 
@@ -43,9 +56,18 @@ def test_single_step_lstm_with_layer_norm(tmp_path):
 
 @pytest.mark.parametrize("merge", [False, True])
 def test_bidirectional_lstm(merge, tmp_path):
-    inputs = [sequence(False), *lstm_weights(), *lstm_weights(seed=40), *states(), *states(), *[None] * 9]
-    options = dict(fusedActivationFunction=TANH, timeMajor=False, mergeOutputs=merge)
-    check(Op("BIDIRECTIONAL_SEQUENCE_LSTM", inputs, [Tensor() for _ in range(2 - merge)], **options), tmp_path, runs=2)
+    """Against two LSTMs of one direction: LiteRT's bidirectional kernel sometimes gives NaN."""
+    x, ahead, back = sequence(False), lstm_weights(), lstm_weights(seed=40)
+    options = dict(fusedActivationFunction=TANH, timeMajor=False)
+    forward = Op("UNIDIRECTIONAL_SEQUENCE_LSTM", [x, *ahead, *states()], **options)
+    turned = Op("REVERSE_V2", [x, [1]])
+    backward = Op("UNIDIRECTIONAL_SEQUENCE_LSTM", [*turned.outputs, *back, *states()], **options)
+    restored = Op("REVERSE_V2", [*backward.outputs, [1]])
+    joined = Op("CONCATENATION", [*forward.outputs, *restored.outputs], axis=2)
+    pair = Subgraph(forward, turned, backward, restored, joined, outputs=joined.outputs if merge else joined.inputs)
+    inputs, outputs = [x, *ahead, *back, *states(), *states(), *[None] * 9], [Tensor() for _ in pair.outputs]
+    model = Op("BIDIRECTIONAL_SEQUENCE_LSTM", inputs, outputs, mergeOutputs=merge, **options)
+    check(model, tmp_path, lambda _, feeds: run_litert(pair, feeds), runs=2)
 
 
 @pytest.mark.parametrize(
