@@ -131,3 +131,15 @@ def test_a_channel_multiplier_becomes_plain_depthwise():
     graph = checked(b.done(b.conv(b.data(1, 5, 5, 3), 6, groups=3)))
     assert names(graph) == ["Reshape", "Expand", "Reshape", "Conv"]
     assert graph.nodes[-1].op.groups == 6
+
+
+@pytest.mark.parametrize(("depth", "expected"), [(8, ["Conv"]), (256, ["Conv", "Pad", "add"])])
+def test_a_deep_pointwise_convolution_is_padded_afterwards(depth, expected):
+    b = Net()
+    assert names(checked(b.done(b.conv(b.data(4, 4, depth), 6, (1, 1), pad=1)))) == expected
+
+
+def test_a_dense_layer_runs_before_the_upsampling_of_a_map_with_no_batch_axis():
+    b = Net()
+    joined = b.concat([b.select(b.upsample(b.data(1, 3, 3, 8)), 0, 0), b.data(6, 6, 3)], 2)
+    assert names(checked(b.done(b.conv(joined, 5, (1, 1))))) == ["Conv", "Resize", "Reshape", "Conv", "add"]

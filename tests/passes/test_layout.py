@@ -81,3 +81,11 @@ def test_a_convolution_waits_for_its_residual():
     x = b.data(5, 4)
     y = b.map("add", b.map("tanh", b.conv(x, 6, ())), b.pad(x, [(0, 0), (0, 2)]))
     assert names(checked(b.done(y))) == ["Pad", "Conv", "tanh", "add"]
+
+
+@pytest.mark.parametrize(("groups", "transposes"), [(2, 1), (6, 0)])
+def test_a_shuffle_that_is_then_split_is_done_by_halves(groups, transposes):
+    b = Net()
+    shuffled = b.reshape(b.transpose(b.reshape(b.data(5, 12), (5, groups, -1)), (0, 2, 1)), (5, 12))
+    graph = checked(b.done(b.slice(shuffled, 1, 0, 6), b.conv(b.slice(shuffled, 1, 6, 6), 4, ())))
+    assert names(graph).count("Transpose") == transposes

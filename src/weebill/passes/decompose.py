@@ -1,4 +1,4 @@
-"""Convolutions that have no kernel of their own become ones that do."""
+"""Convolutions that have no kernel of their own, or would waste one, become ones that suit a kernel."""
 
 import itertools
 import math
@@ -9,13 +9,17 @@ import numpy as np
 
 from weebill.graph import Dim, Graph, Node, Value, dims
 from weebill.ops import Conv, ConvTranspose, Gather, Pad
+from weebill.ops.dtypes import FLOAT32
+from weebill.passes.axes import typical, typical_count
 from weebill.passes.match import op_of
 from weebill.passes.rewrite import Rewriter, rewrite
+
+COPY_COST = 48  # padding an element and adding its bias, in multiplications
 
 
 def decompose_convolutions(graph: Graph) -> Graph:
     graph = rewrite(graph, [(ConvTranspose, _transposed)])
-    return rewrite(graph, [(Conv, _channel_multiplier)])
+    return rewrite(graph, [(Conv, _channel_multiplier), (Conv, _padded_pointwise)])
 
 
 class Phases(NamedTuple):
@@ -91,3 +95,17 @@ def _channel_multiplier(b: Rewriter, node: Node, inputs: list[Value]) -> Value |
         return None
     repeated = b.expand(b.reshape(x, (*x.shape, 1)), (*x.shape, outputs // op.groups))
     return b.add(replace(op, groups=dims.as_int(outputs)), b.reshape(repeated, (*x.shape[:-1], outputs)), weights, bias)
+
+
+def _padded_pointwise(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    """The border of a padded 1x1 convolution, such as SqueezeNet's last, is just the bias."""
+    op, (x, weights, bias) = op_of(node, Conv), inputs
+    if x.dtype != FLOAT32 or {*weights.shape[1:-1], *op.strides} != {1}:
+        return None
+    inside, everywhere = typical_count(x.shape[:-1]), typical_count(node.output.shape[:-1])
+    if (everywhere - inside) * typical(weights.shape[-1]) <= everywhere * COPY_COST:
+        return None
+    zero = b.constant(0, FLOAT32)
+    y = b.redo(node, replace(op, pads=((0, 0),) * len(op.pads)), x, weights, b.expand(zero, bias.shape))
+    pads = ((0, 0),) * (x.rank - 1 - len(op.pads)) + (*op.pads, (0, 0))
+    return b.map("add", b.add(Pad(pads), y, zero), bias)

@@ -65,7 +65,7 @@ class Rewriter(Builder):
             uses = len(self.readers[old])
             if value.producer is not None and value.producer in fresh:
                 value.name, value.quantization = old.name, old.quantization or value.quantization
-                if value.producer.name == node.name:
+                if value.producer.name == node.name and value.producer.absorbed is not node.absorbed:
                     _absorb(value.producer, [node])
             else:
                 uses += self._uses.get(value, 1) - sum(self.new(x) is value for x in node.inputs)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from weebill.graph import Dim, Node, Value, dims
-from weebill.ops import Concat, Gather, Reshape, Slice
+from weebill.graph import Dim, Node, Op, Value, dims
+from weebill.ops import Concat, Gather, Reshape, Slice, Transpose
 from weebill.ops.movement import with_size
 from weebill.passes.axes import axis_before_reshape, reshape_groups
 from weebill.passes.match import is_unary, made_by, op_of, signature
@@ -61,6 +61,30 @@ def _slice_of_split_axis(b: Rewriter, node: Node, inputs: list[Value]) -> Value 
             picked = b.slice(reshape.x, group.before[0], op.start, x.shape[group.after[0]], step)
             return b.reshape(picked, node.output.shape)
     return None
+
+
+def _slice_of_shuffle(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    """A shuffle that is only ever cut into pieces is done piece by piece, where it may vanish or fold into weights."""
+    op, (x,), reshape = op_of(node, Slice), inputs, made_by(inputs[0], Reshape)
+    transpose = made_by(reshape.x, Transpose) if reshape else None
+    if not reshape or not transpose or not b.sole(reshape.x):
+        return None
+    merged = next((group.before for group in reshape_groups(reshape.x.shape, x.shape) if group.after == [op.axis]), [])
+    inner = dims.product(reshape.x.shape[axis] for axis in merged[1:])
+
+    def aligned(cut: Op | None) -> bool:
+        return isinstance(cut, Slice) and (cut.axis, cut.step, cut.start % inner, cut.count % inner) == (
+            op.axis,
+            1,
+            0,
+            0,
+        )
+
+    readers = [reader.op if reader else None for reader in b.readers[node.inputs[0]][:MAX_PARTS]]
+    if len(merged) < 2 or not isinstance(inner, int) or inner == 0 or not all(map(aligned, [op, *readers])):
+        return None
+    piece = b.slice(transpose.x, transpose.op.order[merged[0]], op.start // inner, op.count // inner)
+    return b.reshape(b.redo(transpose.node, transpose.op, piece), node.output.shape)
 
 
 def _slice_of_concat(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
@@ -152,6 +176,7 @@ RULES: Rules = [
     (Slice, _whole_slice),
     (Slice, _slice_twice),
     (Slice, _slice_of_split_axis),
+    (Slice, _slice_of_shuffle),
     (Slice, _slice_of_concat),
     (Concat, _fewer_parts),
 ]

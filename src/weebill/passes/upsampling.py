@@ -40,7 +40,7 @@ def _before_resize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None
     for resize, block in zip(resizes, blocks, strict=True):
         if resize:
             mixed = b.redo(node, node.op, resize.x, b.constant(block), bias)
-            terms.append(b.redo(resize.node, resize.op, mixed))
+            terms.append(b.reshape(b.redo(resize.node, resize.op, mixed), node.output.shape))
             bias = b.constant(np.zeros(outputs, FLOAT32))
     # The rest comes last, so that the sum is its epilogue.
     if rest := [index for index, resize in enumerate(resizes) if not resize]:
@@ -54,6 +54,9 @@ def _before_resize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None
 
 def _enlarging(b: Rewriter, value: Value, outputs: int) -> Match[Resize] | None:
     """The Resize behind a value, unless it would come to have many more channels."""
+    unbatched = made_by(value, Reshape)
+    if unbatched and unbatched.x.shape == (1, *value.shape) and b.sole(value):
+        value = unbatched.x
     resize = made_by(value, Resize)
     if not resize or not b.sole(value) or dims.bounds(value.shape[-1])[0] < outputs / 2:
         return None
