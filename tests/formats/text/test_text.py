@@ -221,6 +221,12 @@ def test_faults(path, old, new, message):
         load(path)
 
 
+def test_an_unknown_rounding_is_refused(path):
+    path.write_text(VERSION_1.read_text().replace('"double"', '"triple"'))
+    with pytest.raises(Error, match="in requantization, expected a rounding"):
+        load(path)
+
+
 def test_weights_of_another_text_are_refused_but_edited_ones_are_not(path):
     write(dense(), path)
     text, weights = path.read_text(), Path(f"{path}.safetensors")

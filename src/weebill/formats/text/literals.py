@@ -16,6 +16,7 @@ from weebill.formats.text.syntax import WORD, Cursor
 from weebill.graph import Dim, Graph, TensorType, Value, dims
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import INT64, SUPPORTED
+from weebill.ops.requantization import ROUNDINGS, Requantization
 
 DTYPES = {dtype.name: dtype for dtype in SUPPORTED}
 _DTYPE = re.compile(rf"({'|'.join(DTYPES)})\b")
@@ -130,4 +131,6 @@ def construct(record: type, given: dict[str, Any]) -> Any:
     missing = [name for name, field in schema.fields(record).items() if field.default is schema.REQUIRED]
     if missing := [name for name in missing if name not in given]:
         raise Error(f"expected {record.__name__} to be given {', '.join(missing)}")
+    if record is Requantization and given["rounding"] not in ROUNDINGS:  # no shape rule looks at it
+        raise Error(f"expected a rounding ({', '.join(ROUNDINGS)}), but found {given['rounding']!r}")
     return record(**given)
