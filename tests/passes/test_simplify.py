@@ -73,3 +73,10 @@ def test_custom_operators_are_never_shared():
     b = Net()
     x, noise = b.data(3), ops.Custom("noise", (TensorType(np.dtype(np.float32), (3,)),))
     assert names(simplify(b.done(b.add(noise, x), b.add(noise, x)))) == ["Custom", "Custom"]
+
+
+def test_a_node_stays_if_only_its_length_is_used():
+    b = Net()
+    indices, count = b.add_many(ops.NonZero(), b.map("less", b.data(9), 0))
+    length = b.sizes(b.trim(indices, 0, count).shape)
+    assert names(checked(b.done(length))) == ["less", "NonZero", "Trim", "Dims"]

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from weebill.graph.conditions import Condition, Conditions
-from weebill.graph.dims import Dim, Expr, Shape
+from weebill.graph.dims import Atom, Dim, Expr, Shape, symbols
 
 
 class TensorType(NamedTuple):
@@ -173,9 +173,19 @@ class Graph:
                 yield from subgraph.walk()
 
     def remove_dead_nodes(self) -> None:
+        """A node is needed for its results, or for a size that it finds in the data and that an attribute uses."""
         needed, kept = set(self.results), []
+        found = {node: own - _counts(node.inputs) for node in self.nodes if (own := _counts(node.outputs))}
+        sizes: set[Atom] = set()
         for node in reversed(self.nodes):
-            if not needed.isdisjoint(node.outputs):
+            if not needed.isdisjoint(node.outputs) or not sizes.isdisjoint(found.get(node, ())):
                 needed.update(node.inputs)
                 kept.append(node)
+                for user in Graph(nodes=[node]).walk() if found else ():
+                    sizes.update(*map(symbols, user.op.free_dims))
         self.nodes = kept[::-1]
+
+
+def _counts(values: list[Value]) -> set[Atom]:
+    free = (size for value in values for size in value.shape if isinstance(size, Expr))
+    return {atom for size in free for atom in symbols(size) if atom.kind == "count"}
