@@ -60,6 +60,14 @@ def test_external_data_stays_in_the_folder(external, tmp_path, way):
         load(external)
 
 
+def test_a_model_and_its_data_may_both_be_links(model, external, tmp_path):
+    snapshot = tmp_path / "snapshot"
+    snapshot.mkdir()
+    for index, file in enumerate(list(external.parent.iterdir())):
+        (snapshot / file.name).symlink_to(file.rename(file.with_name(f"blob{index}")))
+    assert_close(run(load(snapshot / external.name), FEED).values(), reference(model, FEED))
+
+
 def test_unreadable_files(tmp_path):
     (tmp_path / "text.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
     for name, cause in [("absent.onnx", "cannot read"), ("", "cannot read"), ("text.onnx", "not an ONNX model")]:

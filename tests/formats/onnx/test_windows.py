@@ -99,7 +99,7 @@ RESIZES = [
     *(
         case("Resize", IMAGE, None, *target, mode=mode, coordinate_transformation_mode=coordinates)
         for mode, coordinates in itertools.product(["nearest", "linear", "cubic"], COORDINATES)
-        for target in ([floats(1, 1, 1.75, 0.875)], [floats(1, 1, 2, 2)])
+        for target in ([floats(1, 1, 1.6, 0.85)], [floats(1, 1, 2, 2)])
     ),
     *(case("Resize", IMAGE, None, floats(1, 1, 2, 0.5), nearest_mode=mode) for mode in ROUNDINGS),
     *(case("Resize", (1, 2, 9, 8), None, None, [1, 2, 4, 3], mode=mode, antialias=1) for mode in ["linear", "cubic"]),

@@ -1,6 +1,7 @@
 """Opens an ONNX file, and decodes its element types and its stored tensors."""
 
 import math
+import os
 from pathlib import Path
 
 import numpy as np
@@ -47,10 +48,10 @@ def working_type(code: int) -> np.dtype:
     return FLOAT32 if "FLOAT" in type_name(code) or code == TensorProto.DOUBLE else element_type(code)
 
 
-def read_tensor(tensor: TensorProto | onnx.SparseTensorProto, folder: Path | None) -> np.ndarray:
-    """A stored tensor, in its working type. External data is looked for in `folder`."""
+def read_tensor(tensor: TensorProto | onnx.SparseTensorProto, file: Path | None) -> np.ndarray:
+    """A stored tensor, in its working type. External data is looked for beside the model's `file`."""
     if isinstance(tensor, onnx.SparseTensorProto):
-        return _dense(tensor, folder)
+        return _dense(tensor, file)
     try:
         dtype = working_type(tensor.data_type)
     except UnsupportedError as error:
@@ -59,7 +60,7 @@ def read_tensor(tensor: TensorProto | onnx.SparseTensorProto, folder: Path | Non
         if min(tensor.dims, default=0) < 0:
             raise ValueError("a size is negative")
         if tensor.data_location == TensorProto.EXTERNAL:
-            raw = _external_bytes(tensor, folder)
+            raw = _external_bytes(tensor, file)
             tensor = TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=raw)
         with np.errstate(over="ignore"):
             return numpy_helper.to_array(tensor).astype(dtype, copy=False)
@@ -67,8 +68,8 @@ def read_tensor(tensor: TensorProto | onnx.SparseTensorProto, folder: Path | Non
         raise Error(f"the data of tensor {tensor.name!r} does not fit its shape {list(tensor.dims)}") from error
 
 
-def _dense(tensor: onnx.SparseTensorProto, folder: Path | None) -> np.ndarray:
-    values, indices = read_tensor(tensor.values, folder), read_tensor(tensor.indices, folder)
+def _dense(tensor: onnx.SparseTensorProto, file: Path | None) -> np.ndarray:
+    values, indices = read_tensor(tensor.values, file), read_tensor(tensor.indices, file)
     try:
         dense = np.zeros(tuple(tensor.dims), values.dtype)
         np.put(dense, indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape), values)
@@ -77,24 +78,25 @@ def _dense(tensor: onnx.SparseTensorProto, folder: Path | None) -> np.ndarray:
     return dense
 
 
-def _external_bytes(tensor: TensorProto, folder: Path | None) -> bytes:
+def _external_bytes(tensor: TensorProto, file: Path | None) -> bytes:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     where = f"tensor {tensor.name!r} is stored in {location!r}"
-    if folder is None:
+    if file is None:
         raise Error(f"{where}: give the model's path, so that the file can be found")
-    path = (folder / location).resolve()
-    if not path.is_relative_to(folder.resolve()):
+    path = Path(os.path.realpath(file.parent / location))
+    # In Hugging Face's cache the model and its data are both links into one other folder.
+    if not path.is_relative_to(file.parent.resolve()) and path.parent != file.resolve().parent:
         raise Error(f"{where}, which is outside the model's folder")
     if not path.is_file():
-        raise Error(f"{where}, which is missing from {folder}")
+        raise Error(f"{where}, which is missing from {file.parent}")
     whole = math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
     offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or whole
     try:
         if offset < 0 or length < 0 or offset + length > path.stat().st_size:
             raise Error(f"{where}, which is cut short: expected {length} bytes at offset {offset}")
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(length)
+        with path.open("rb") as stream:
+            stream.seek(offset)
+            return stream.read(length)
     except OSError as error:
         raise Error(f"{where}, which cannot be read: {error.strerror}") from error

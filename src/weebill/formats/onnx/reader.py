@@ -23,14 +23,14 @@ OLDEST_OPSET = 7
 def read(source: Path | onnx.ModelProto, options: ReadOptions) -> Graph:
     """float16 and float64 models compute in float32, and keep their types at the inputs and outputs."""
     if isinstance(source, onnx.ModelProto):
-        proto, folder, label = source, None, "the ModelProto"
+        proto, file, label = source, None, "the ModelProto"
     else:
-        proto, folder, label = load_model(source), source.parent, str(source)
+        proto, file, label = load_model(source), source, str(source)
     _check_versions(proto, label)
     graph, importer = proto.graph, Importer(options)
     check_text(item.name for item in (*graph.input, *graph.output, *graph.initializer))
     functions = {(qualified(f.domain, f.name), getattr(f, "overload", "")): f for f in proto.functions}
-    scope, b = Scope(Model(importer, folder, functions), opset_versions(proto)), importer.builder
+    scope, b = Scope(Model(importer, file, functions), opset_versions(proto)), importer.builder
     _declare_inputs(scope, graph, options)
     scope.define_stored(b, graph)
     outputs = [info.name for info in graph.output]

@@ -32,7 +32,7 @@ class Model:
     """What all the scopes of a model share."""
 
     importer: Importer
-    folder: Path | None
+    file: Path | None
     functions: dict[tuple[str, str], onnx.FunctionProto]
     stored_types: dict[Value, int] = field(default_factory=dict)
     nodes: int = 0
@@ -61,7 +61,7 @@ class Scope:
         for tensor in (*graph.initializer, *graph.sparse_initializer):
             header = tensor if isinstance(tensor, onnx.TensorProto) else tensor.values
             if header.name not in self.names.maps[0]:
-                value = b.constant(read_tensor(tensor, self.model.folder))
+                value = b.constant(read_tensor(tensor, self.model.file))
                 value.name = header.name
                 self.model.stored_types[value] = header.data_type
                 self.define(b, header.name, value)
@@ -134,7 +134,7 @@ class Scope:
             case AttributeProto.STRINGS:
                 return [item.decode() for item in value]
             case AttributeProto.TENSOR | AttributeProto.SPARSE_TENSOR:
-                return read_tensor(value, self.model.folder)
+                return read_tensor(value, self.model.file)
             case AttributeProto.GRAPH:
                 return Subgraph(functools.partial(self._subgraph, value))
         return value
