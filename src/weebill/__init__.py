@@ -1,1 +1,27 @@
 """weebill: a neural network compiler and a tiny C runtime for small machines."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from weebill.errors import Error
+
+if TYPE_CHECKING:
+    from weebill.compiler import compile
+    from weebill.graph import Graph
+    from weebill.model import Model
+    from weebill.session import Session
+
+__all__ = ["Error", "Graph", "Model", "Session", "compile"]
+
+# Imported on first use: running a .wb file needs none of the compiler, and building the runtime needs no NumPy.
+_MODULES = {"Graph": "graph", "Model": "model", "Session": "session", "compile": "compiler"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'weebill' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"weebill.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,137 @@
+/* From the inputs' sizes to a session that can run: buffers, tensors, prepared steps. */
+#include "core/session.h"
+
+static wb_status place_buffers(wb_session *session) {
+  session->tensor_bytes = 0;
+  for (int32_t i = 0; i < session->network->buffers.count; i++) {
+    const wb_buffer_record *record = &session->network->buffers.at[i];
+    const int64_t offset = wb_dim_value(session, record->offset), bytes = wb_dim_value(session, record->bytes);
+    if (offset < 0 || bytes < 0 || offset + bytes > WB_MAX_BYTES) {
+      return wb_fail(WB_ERROR_SHAPE, "the sizes are out of range: a buffer would need %lld bytes", (long long)bytes);
+    }
+    wb_buffer *buffer = &session->buffers[i];
+    buffer->offset = (ptrdiff_t)offset;
+    buffer->bytes = (ptrdiff_t)bytes;
+    WB_REQUIRE(record->place == WB_PLACE_INPUT || offset % 8 == 0);
+    if (record->place == WB_PLACE_ARENA) {
+      session->tensor_bytes = wb_max(session->tensor_bytes, wb_round_up(buffer->offset + buffer->bytes, WB_ALIGNMENT));
+    } else if (record->place == WB_PLACE_WEIGHTS) {
+      WB_REQUIRE(offset + bytes <= session->model->weight_bytes);
+    }
+  }
+  return WB_OK;
+}
+
+static wb_status describe(const wb_tensor *tensor, wb_tensor_info *info) {
+  WB_REQUIRE(wb_is_dense(tensor));
+  for (int axis = 0; axis < tensor->rank; axis++) info->shape[axis] = tensor->shape[axis];
+  info->bytes = (size_t)wb_product(tensor->count, wb_type_bytes(tensor->type));
+  return WB_OK;
+}
+
+static wb_status check_input_shapes(const wb_session *session) {
+  for (int32_t i = 0; i < session->network->inputs.count; i++) {
+    const wb_port_record *port = &session->network->inputs.at[i];
+    const wb_words shape = session->network->tensors.at[port->tensor].shape;
+    for (int axis = 0; axis < shape.count; axis++) {
+      const long long given = session->input_shapes[i].sizes[axis], expected = wb_dim_value(session, shape.at[axis]);
+      if (given != expected) {
+        return wb_fail(WB_ERROR_SHAPE, "axis %d of input '%s' must have size %lld%s, not %lld", axis, port->name,
+                       expected, wb_is_free(session, shape.at[axis]) ? ", to match another axis" : "", given);
+      }
+    }
+  }
+  return WB_OK;
+}
+
+static wb_status describe_inputs(wb_session *session) {
+  for (int32_t i = 0; i < session->network->inputs.count; i++) {
+    const int32_t tensor = session->network->inputs.at[i].tensor;
+    WB_TRY(describe(&session->tensors[tensor], &session->inputs[i]));
+    WB_REQUIRE(session->buffers[session->network->tensors.at[tensor].buffer].bytes ==
+               (ptrdiff_t)session->inputs[i].bytes);
+  }
+  return WB_OK;
+}
+
+wb_status wb_describe_outputs(wb_session *session) {
+  for (int32_t i = 0; i < session->network->outputs.count; i++) {
+    const int32_t index = session->network->outputs.at[i].tensor;
+    if (wb_tensor_uses_counts(session, index)) WB_TRY(wb_resolve_tensor(session, index));
+    WB_TRY(describe(&session->tensors[index], &session->outputs[i]));
+    session->outputs[i].data = session->tensors[index].data;
+  }
+  return WB_OK;
+}
+
+wb_status wb_blame_step(wb_status status, const wb_prepared_step *step) {
+  const char *source = step->info.source ? step->info.source : "";
+  return wb_explain(status, "node '%.*s' (%s)", (int)strcspn(source, "\n"), source, step->info.operation);
+}
+
+wb_status wb_prepare_step(wb_session *session, wb_prepared_step *step) {
+  const wb_operation_kind *kind = step->stored->kind;
+  const wb_origin *origin = step->state;
+  wb_decoder decoder = {.network = session->network, .session = session};
+  memset(step->state, 0, kind->operation->state_bytes);
+  step->plan = (wb_plan){.machine = &session->machine, .kernel = "plain"};
+  wb_status status = wb_decode(&decoder, kind->fields, step->stored->words, step->state);
+  step->uses_counts = decoder.uses_counts;
+  step->needed_by = (uint32_t)origin->needed_by;
+  step->info.source = origin->source;
+  if (status == WB_OK) status = kind->operation->prepare(step->state, &step->plan);
+  step->info.kernel = step->plan.kernel;
+  step->info.multiply_adds = step->plan.multiply_adds;
+  return status == WB_OK ? status : wb_blame_step(status, step);
+}
+
+static wb_status prepare_steps(wb_session *session) {
+  session->scratch_bytes = 0;
+  for (int32_t i = 0; i < session->network->steps.count; i++) {
+    wb_prepared_step *step = &session->steps[i];
+    const wb_status status = wb_prepare_step(session, step);
+    /* Counts stand at their capacities here, which need not agree with each other as the real ones will. */
+    if (status != WB_OK && !step->uses_counts) return status;
+    session->scratch_bytes = wb_max(session->scratch_bytes, step->plan.scratch_bytes);
+    wb_log(WB_LOG_DEBUG, "step %d: %s, by %s", (int)i, step->info.operation, step->info.kernel);
+  }
+  if (wb_product(session->scratch_bytes, session->machine.threads) > WB_MAX_BYTES - session->tensor_bytes) {
+    return wb_fail(WB_ERROR_SHAPE, "the sizes need more memory than can be addressed");
+  }
+  return WB_OK;
+}
+
+wb_status wb_lay_out(wb_session *session) {
+  session->addresses_stale = true;
+  for (int32_t i = 0; i < session->network->dims.count; i++) session->dims[i].count = INT64_MAX;
+  for (int32_t i = 0; i < session->network->buffers.count; i++) {
+    if (session->network->buffers.at[i].place != WB_PLACE_STATE) session->buffers[i].data = NULL;
+  }
+  WB_TRY(wb_evaluate_dims(session, 0));
+  WB_TRY(check_input_shapes(session));
+  WB_TRY(wb_check_sizes(session, 0));
+  WB_TRY(place_buffers(session));
+  for (int32_t i = 0; i < session->network->tensors.count; i++) {
+    if (!wb_tensor_uses_counts(session, i)) WB_TRY(wb_resolve_tensor(session, i));
+  }
+  WB_TRY(describe_inputs(session));
+  WB_TRY(wb_describe_outputs(session));
+  return prepare_steps(session);
+}
+
+void wb_update_addresses(wb_session *session) {
+  const wb_network *network = session->network;
+  for (int32_t i = 0; i < network->buffers.count; i++) {
+    wb_buffer *buffer = &session->buffers[i];
+    switch (network->buffers.at[i].place) {
+      case WB_PLACE_ARENA: buffer->data = session->arena + buffer->offset; break;
+      case WB_PLACE_WEIGHTS: buffer->data = (char *)session->model->weights + buffer->offset; break;
+      case WB_PLACE_INPUT: buffer->data = session->inputs[buffer->offset].data; break;
+    }
+  }
+  for (int32_t i = 0; i < network->tensors.count; i++) {
+    char *data = session->buffers[network->tensors.at[i].buffer].data;
+    session->tensors[i].data = data ? data + session->tensors[i].byte_offset : NULL;
+  }
+  session->addresses_stale = false;
+}

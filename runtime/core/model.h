@@ -1,0 +1,51 @@
+/* A loaded file, and the decoder of its records. */
+#pragma once
+
+#include "core/operation.h"
+
+#define WB_MAX_NESTING 32
+
+typedef struct {
+  const char *name;
+  const wb_field *fields;
+  const wb_operation *operation;
+} wb_operation_kind;
+
+typedef struct {
+  const wb_operation_kind *kind;
+  wb_words words;
+} wb_stored_step;
+
+#define WB_TABLE(type) \
+  struct {             \
+    int32_t count;     \
+    type *at;          \
+  }
+
+typedef struct {
+  const char *name;
+  WB_TABLE(wb_dim_record) dims;
+  WB_TABLE(wb_buffer_record) buffers;
+  WB_TABLE(wb_tensor_record) tensors;
+  WB_TABLE(wb_port_record) inputs, outputs;
+  WB_TABLE(wb_check_record) checks;
+  WB_TABLE(wb_note_record) notes;
+  WB_TABLE(wb_stored_step) steps;
+} wb_network;
+
+struct wb_model {
+  WB_TABLE(wb_network) networks;
+  const char *weights;
+  int64_t weight_bytes;
+  void *mapping;
+  size_t mapping_bytes;
+};
+
+/* With a session, sizes and tensors are looked up and checked. Without, only their indices are. */
+typedef struct {
+  const wb_network *network;
+  wb_session *session;
+  bool uses_counts; /* set if the record depends on a size that the data decides */
+} wb_decoder;
+
+wb_status wb_decode(wb_decoder *decoder, const wb_field *fields, wb_words words, void *record);

@@ -1,0 +1,47 @@
+/* The contract between a session and an operation. */
+#pragma once
+
+#include "schema.h"
+#include "simd/kernels.h"
+
+/* What a session offers to its operations. */
+typedef struct {
+  unsigned isa; /* WB_ISA_ flags */
+  int threads;
+  const wb_kernels *kernels;
+  const wb_custom_operator *custom_operators;
+  size_t custom_operator_count;
+} wb_machine;
+
+/* What prepare() decides. */
+typedef struct {
+  const wb_machine *machine;
+  ptrdiff_t units; /* parts of the work that can run in any order; 0 if there is nothing to do */
+  double work;     /* about the time that it takes, in multiply-adds; 0 keeps it on the calling thread */
+  double multiply_adds;
+  ptrdiff_t scratch_bytes; /* for each thread */
+  const char *kernel;
+} wb_plan;
+
+/* An operation's state starts with its decoded record, whose fields have passed the schema's checks.
+ * prepare() proves that shapes, weights and scratch agree, and picks the kernels. It sees no data.
+ * run() does the units from `begin` to `end`, and allocates nothing. It may fail only if `work` is 0. */
+typedef struct {
+  size_t state_bytes;
+  wb_status (*prepare)(void *state, wb_plan *plan);
+  wb_status (*run)(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch);
+} wb_operation;
+
+#define WB_DECLARE_OPERATION(code, name) extern const wb_operation wb_##name##_operation;
+WB_OPERATIONS(WB_DECLARE_OPERATION)
+
+/* Moving or computing one element outside a multiply-accumulate kernel takes about this much work. */
+#define WB_ELEMENT_WORK 8.0
+
+/* Adds an aligned array to the scratch, and returns its offset. */
+static inline ptrdiff_t wb_reserve(wb_plan *plan, ptrdiff_t count, ptrdiff_t element_bytes) {
+  ptrdiff_t offset = plan->scratch_bytes;
+  ptrdiff_t end = offset + wb_round_up(wb_product(count, element_bytes), WB_ALIGNMENT);
+  plan->scratch_bytes = wb_min(end, (ptrdiff_t)WB_MAX_BYTES + 1);
+  return offset;
+}

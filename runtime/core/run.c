@@ -1,0 +1,144 @@
+/* Runs a session's steps. Control flow and run-time sizes live here, because they act on the session itself. */
+#include "core/session.h"
+
+/* Below this, handing work to another thread costs more than it saves. */
+#define MIN_SHARED_WORK 200e3
+#define MAX_TRIPS (INT64_C(1) << 24)
+
+static wb_status prepare_nothing(void *state, wb_plan *plan) {
+  (void)state, (void)plan;
+  return WB_OK;
+}
+
+const wb_operation wb_block_operation = {sizeof(wb_block_record), prepare_nothing, NULL};
+const wb_operation wb_set_count_operation = {sizeof(wb_set_count_record), prepare_nothing, NULL};
+
+typedef struct {
+  const wb_session *session;
+  const wb_prepared_step *step;
+} shared_step;
+
+static char *scratch_of(const wb_session *session, int thread) {
+  return session->arena + session->tensor_bytes + thread * session->scratch_bytes;
+}
+
+static void run_share(void *context, ptrdiff_t begin, ptrdiff_t end, int thread) {
+  const shared_step *shared = context;
+  shared->step->stored->kind->operation->run(shared->step->state, begin, end, scratch_of(shared->session, thread));
+}
+
+static wb_status set_count(wb_session *session, const wb_set_count_record *record) {
+  const int32_t index = record->count / 2;
+  WB_REQUIRE(record->count & 1 && session->network->dims.at[index].formula == WB_FORMULA_COUNT);
+  const int64_t value = *(const int64_t *)record->value->data;
+  if (value < 0 || value > wb_dim_value(session, session->network->dims.at[index].a)) {
+    return wb_fail(WB_ERROR_DATA, "a length of %lld does not fit its capacity", (long long)value);
+  }
+  session->dims[index].count = value;
+  WB_TRY(wb_evaluate_dims(session, index));
+  return wb_check_sizes(session, index + 1);
+}
+
+static wb_status run_step(wb_session *session, wb_prepared_step *step) {
+  const wb_operation *operation = step->stored->kind->operation;
+  const wb_plan *plan = &step->plan;
+  if (operation == &wb_set_count_operation) return set_count(session, step->state);
+  if (!plan->units) return WB_OK;
+  if (plan->scratch_bytes > session->scratch_bytes)
+    return wb_fail(WB_ERROR_MEMORY, "it needs more scratch than planned");
+  if (!session->pool || plan->units == 1 || plan->work < MIN_SHARED_WORK) {
+    return operation->run(step->state, 0, plan->units, scratch_of(session, 0));
+  }
+  shared_step shared = {session, step};
+  wb_pool_run(session->pool, plan->units, run_share, &shared);
+  return WB_OK;
+}
+
+static wb_status run_steps(wb_session *session, int32_t begin, int32_t end, uint32_t wanted, int depth);
+
+static wb_status run_block(wb_session *session, int32_t index, int32_t end, uint32_t wanted, int depth) {
+  const wb_block_record *block = session->steps[index].state;
+  WB_REQUIRE(block->length < end - index && depth < WB_MAX_NESTING);
+  for (int64_t trips = 0; *block->condition->data && (block->repeats || !trips); trips++) {
+    if (trips == MAX_TRIPS) {
+      wb_fail(WB_ERROR_DATA, "a loop passed the limit of %lld trips", (long long)MAX_TRIPS);
+      return wb_blame_step(WB_ERROR_DATA, &session->steps[index]);
+    }
+    WB_TRY(run_steps(session, index + 1, index + 1 + block->length, wanted, depth + 1));
+  }
+  return WB_OK;
+}
+
+static wb_status run_steps(wb_session *session, int32_t begin, int32_t end, uint32_t wanted, int depth) {
+  for (int32_t index = begin; index < end; index++) {
+    wb_prepared_step *step = &session->steps[index];
+    if (!(step->needed_by & wanted) || step->needed_by & session->computed) continue;
+    if (step->uses_counts) WB_TRY(wb_prepare_step(session, step));
+    if (step->stored->kind->operation == &wb_block_operation) {
+      WB_TRY(run_block(session, index, end, wanted, depth));
+      index += ((const wb_block_record *)step->state)->length;
+      continue;
+    }
+    const double start = session->profiling ? wb_seconds() : 0;
+    const wb_status status = run_step(session, step);
+    if (status != WB_OK) return wb_blame_step(status, step);
+    if (session->profiling) step->info.seconds += wb_seconds() - start;
+  }
+  return WB_OK;
+}
+
+static wb_status check_ready(const wb_session *session) {
+  if (!session->sized) return wb_fail(WB_ERROR_ARGUMENT, "the inputs have free sizes: call wb_resize first");
+  if (!session->arena) return wb_fail(WB_ERROR_ARGUMENT, "the session has no arena: call wb_set_arena first");
+  for (int32_t i = 0; i < session->network->inputs.count; i++) {
+    const wb_tensor_info *input = &session->inputs[i];
+    if (!input->data && input->bytes) return wb_fail(WB_ERROR_ARGUMENT, "input '%s' is not set", input->name);
+  }
+  return session->pool ? wb_pool_check(session->pool) : WB_OK;
+}
+
+static wb_status run(wb_session *session, uint32_t wanted) {
+  WB_TRY(check_ready(session));
+  if (session->addresses_stale) wb_update_addresses(session);
+  for (int32_t i = 0; session->profiling && i < session->network->steps.count; i++) session->steps[i].info.seconds = 0;
+  const wb_float_mode callers_mode = wb_flush_denormals();
+  const wb_status status = run_steps(session, 0, session->network->steps.count, wanted, 0);
+  wb_restore_float_mode(callers_mode);
+  if (session->pool) wb_pool_rest(session->pool);
+  session->computed = status == WB_OK ? session->computed | wanted : 0;
+  return status == WB_OK ? wb_describe_outputs(session) : status;
+}
+
+wb_status wb_run(wb_session *session) {
+  session->computed = 0;
+  return wb_report(run(session, UINT32_MAX));
+}
+
+wb_status wb_run_outputs(wb_session *session, const int *indices, int count) {
+  uint32_t wanted = 0;
+  for (int i = 0; i < count; i++) {
+    if (!wb_output(session, indices[i]))
+      return wb_report(wb_fail(WB_ERROR_ARGUMENT, "there is no output %d", indices[i]));
+    wanted |= UINT32_C(1) << wb_min(indices[i], 31);
+  }
+  return wb_report(run(session, wanted));
+}
+
+wb_status wb_set_input(wb_session *session, int index, const void *data, size_t bytes) {
+  if (!wb_input(session, index)) return wb_report(wb_fail(WB_ERROR_ARGUMENT, "there is no input %d", index));
+  if (!session->sized) return wb_report(check_ready(session));
+  wb_tensor_info *input = &session->inputs[index];
+  if (bytes != input->bytes) {
+    return wb_report(
+        wb_fail(WB_ERROR_ARGUMENT, "input '%s' needs %zu bytes, not %zu", input->name, input->bytes, bytes));
+  }
+  if (bytes && (!data || (uintptr_t)data % (size_t)wb_type_bytes(input->type))) {
+    return wb_report(wb_fail(WB_ERROR_ARGUMENT, "input '%s' needs memory aligned to its element size", input->name));
+  }
+  session->addresses_stale |= input->data != data;
+  input->data = (void *)data;
+  session->computed = 0;
+  return WB_OK;
+}
+
+void wb_set_profiling(wb_session *session, int on) { session->profiling = on != 0; }

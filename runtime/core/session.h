@@ -1,0 +1,78 @@
+/* A session's insides. */
+#pragma once
+
+#include "core/model.h"
+#include "platform/platform.h"
+
+typedef struct {
+  int64_t value;
+  int64_t count;      /* what the data last made a COUNT */
+  int32_t last_count; /* 1 + the index of the last COUNT that it depends on, or 0 */
+  bool is_free;       /* it depends on an input's size or on a COUNT */
+} wb_dim_state;
+
+typedef struct {
+  char *data;
+  ptrdiff_t offset, bytes;
+} wb_buffer;
+
+typedef struct {
+  wb_step_info info;
+  const wb_stored_step *stored;
+  void *state;
+  wb_plan plan;
+  uint32_t needed_by;
+  bool uses_counts; /* so it is prepared again before each run */
+} wb_prepared_step;
+
+typedef struct {
+  int64_t sizes[WB_MAX_RANK];
+} wb_shape;
+
+struct wb_session {
+  const wb_model *model;
+  const wb_network *network;
+  wb_machine machine;
+  wb_thread_pool *pool;
+
+  wb_dim_state *dims;
+  wb_buffer *buffers;
+  wb_tensor *tensors;
+  wb_prepared_step *steps;
+  wb_tensor_info *inputs, *outputs;
+  wb_shape *input_shapes, *previous_shapes;
+
+  char *arena;
+  size_t arena_capacity;
+  bool owns_arena;
+  ptrdiff_t tensor_bytes, scratch_bytes; /* the arena holds the tensors, then each thread's scratch */
+
+  bool sized, addresses_stale, profiling, has_counts;
+  uint32_t computed; /* a bit for each output that holds its value for the current inputs */
+};
+
+static inline int64_t wb_dim_value(const wb_session *session, wb_dim dim) {
+  return dim & 1 ? session->dims[dim / 2].value : dim / 2;
+}
+
+static inline int32_t wb_last_count(const wb_session *session, wb_dim dim) {
+  return dim & 1 ? session->dims[dim / 2].last_count : 0;
+}
+
+static inline bool wb_is_free(const wb_session *session, wb_dim dim) {
+  return dim & 1 && session->dims[dim / 2].is_free;
+}
+
+/* sizes.c */
+void wb_trace_dims(wb_session *session);
+wb_status wb_evaluate_dims(wb_session *session, int32_t first);
+wb_status wb_check_sizes(const wb_session *session, int32_t last_count);
+bool wb_tensor_uses_counts(const wb_session *session, int32_t index);
+wb_status wb_resolve_tensor(wb_session *session, int32_t index);
+
+/* layout.c */
+wb_status wb_lay_out(wb_session *session);
+wb_status wb_prepare_step(wb_session *session, wb_prepared_step *step);
+wb_status wb_blame_step(wb_status status, const wb_prepared_step *step);
+void wb_update_addresses(wb_session *session);
+wb_status wb_describe_outputs(wb_session *session);

@@ -1,0 +1,171 @@
+/* weebill's runtime: loads a .wb file and runs it.
+ *
+ * A model is read-only, and any number of sessions, on any threads, can share one.
+ * A session holds the memory and the threads of one inference at a time. */
+#ifndef WEEBILL_H
+#define WEEBILL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define WB_API __attribute__((visibility("default")))
+#else
+#define WB_API
+#endif
+
+#define WB_MAX_RANK 8
+
+typedef struct wb_model wb_model;
+typedef struct wb_session wb_session;
+
+typedef enum {
+  WB_OK = 0,
+  WB_ERROR_FILE = 1,     /* the file cannot be read */
+  WB_ERROR_FORMAT = 2,   /* it is no .wb file, or it is damaged */
+  WB_ERROR_VERSION = 3,  /* it needs a newer runtime */
+  WB_ERROR_ARGUMENT = 4, /* a wrong argument, or a call out of order */
+  WB_ERROR_SHAPE = 5,    /* the model cannot take these sizes */
+  WB_ERROR_MEMORY = 6,   /* no memory or thread to be had, or the caller's arena is too small */
+  WB_ERROR_DATA = 7      /* the data led to a fault, such as an index out of range */
+} wb_status;
+
+/* The cause of this thread's last failure. */
+WB_API const char *wb_error_message(void);
+
+typedef enum { WB_LOG_ERROR = 0, WB_LOG_WARNING = 1, WB_LOG_INFO = 2, WB_LOG_DEBUG = 3 } wb_log_level;
+typedef void (*wb_log_function)(void *user, wb_log_level level, const char *message);
+
+/* Sends messages up to `level` to `function`. Nothing is logged until then. Call it before any other function. */
+WB_API void wb_set_log(wb_log_function function, void *user, wb_log_level level);
+
+/* The best instruction set that the processor has and WEEBILL_ISA allows, or NULL if that names none. */
+WB_API const char *wb_instruction_set(void);
+
+/* ---- Models ---- */
+
+/* Maps the file, and uses its weights in place. */
+WB_API wb_status wb_model_load(const char *path, wb_model **model);
+
+/* The memory must be aligned to 8 bytes (64 is faster), and must stay as it is until the model is freed. */
+WB_API wb_status wb_model_load_memory(const void *data, size_t bytes, wb_model **model);
+
+/* After its sessions. NULL is allowed. */
+WB_API void wb_model_free(wb_model *model);
+
+/* A file can hold several networks. The name of one, or NULL past the last. */
+WB_API const char *wb_model_network(const wb_model *model, int index);
+
+/* ---- Tensors ---- */
+
+typedef enum {
+  WB_FLOAT32 = 0,
+  WB_FLOAT16 = 1,
+  WB_FLOAT64 = 2,
+  WB_INT8 = 3,
+  WB_UINT8 = 4,
+  WB_INT16 = 5,
+  WB_UINT16 = 6,
+  WB_INT32 = 7,
+  WB_UINT32 = 8,
+  WB_INT64 = 9,
+  WB_BOOL = 10
+} wb_type;
+
+/* A dense, row-major tensor. The runtime owns these structs, and may add fields at the end. */
+typedef struct {
+  const char *name;
+  void *data;   /* an output's elements, from a run until the next run or resize */
+  size_t bytes; /* 0 until the sizes are known */
+  wb_type type;
+  int rank;
+  int64_t shape[WB_MAX_RANK]; /* -1 for a free size that is not known yet */
+  uint32_t free_axes;         /* a bit for each axis whose size can change */
+  float scale;                /* if not 0, an element stands for scale * (element - zero_point) */
+  int32_t zero_point;
+} wb_tensor_info;
+
+/* ---- Sessions ---- */
+
+/* Fills the outputs of a custom operator, and returns 0 on success. `options` is its text from the model. */
+typedef int (*wb_custom_function)(void *user, const char *options, const wb_tensor_info *const *inputs, int input_count,
+                                  const wb_tensor_info *const *outputs, int output_count);
+
+typedef struct {
+  const char *name;
+  wb_custom_function function;
+  void *user;
+} wb_custom_operator;
+
+/* Start from WB_OPTIONS_INIT. Zero is the default of every field but the first. */
+typedef struct {
+  size_t struct_bytes;
+  int threads;         /* 0: one for each processor */
+  int callers_arena;   /* allocate no arena: wb_set_arena will give one */
+  const char *network; /* NULL: the first */
+  const wb_custom_operator *custom_operators;
+  size_t custom_operator_count;
+} wb_options;
+
+#define WB_OPTIONS_INIT {sizeof(wb_options), 0, 0, NULL, NULL, 0}
+
+/* `options` may be NULL. A network with free sizes needs wb_resize before it can run. */
+WB_API wb_status wb_session_create(const wb_model *model, const wb_options *options, wb_session **session);
+
+/* NULL is allowed. */
+WB_API void wb_session_free(wb_session *session);
+
+/* In the model's order. NULL past the last. The struct stays valid, and current, as long as the session. */
+WB_API const wb_tensor_info *wb_input(const wb_session *session, int index);
+WB_API const wb_tensor_info *wb_output(const wb_session *session, int index);
+
+/* The value that the source model's metadata gives `key`, or NULL. */
+WB_API const char *wb_metadata(const wb_session *session, const char *key);
+
+/* The session reads the input in place at each run, and never writes to it. Align it to its element size. */
+WB_API wb_status wb_set_input(wb_session *session, int index, const void *data, size_t bytes);
+
+/* Computes every output. It allocates nothing. */
+WB_API wb_status wb_run(wb_session *session);
+
+/* Computes only what these outputs need and has not been computed since the last wb_set_input. */
+WB_API wb_status wb_run_outputs(wb_session *session, const int *indices, int count);
+
+/* Puts the state that outlives a run back to its first contents. */
+WB_API void wb_reset(wb_session *session);
+
+/* Gives the inputs new sizes: `shapes[i]` has one for each axis of input i, or is NULL to keep them.
+ * `arena_bytes`, unless NULL, receives what they need, also when the arena is too small for it.
+ * After a success, set the inputs again. After a failure the session is as it was. */
+WB_API wb_status wb_resize(wb_session *session, const int64_t *const *shapes, size_t *arena_bytes);
+
+/* What the current sizes need, for the tensors and each thread's scratch. */
+WB_API size_t wb_arena_bytes(const wb_session *session);
+
+/* Uses the caller's memory, aligned to 64 bytes, as the arena. Sessions that never run at once can share it. */
+WB_API wb_status wb_set_arena(wb_session *session, void *arena, size_t bytes);
+
+/* ---- Profiling ---- */
+
+/* The runtime owns these structs, and may add fields at the end. */
+typedef struct {
+  const char *source; /* the source model's nodes, a line each */
+  const char *operation;
+  const char *kernel;
+  double multiply_adds;
+  double seconds; /* in the last run, if profiling was on */
+} wb_step_info;
+
+WB_API void wb_set_profiling(wb_session *session, int on);
+
+/* In the order in which they run. NULL past the last. */
+WB_API const wb_step_info *wb_step(const wb_session *session, int index);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,287 @@
+/* Direct convolution and matrix products: blocks of pixels, through a table of pointers, against panels of weights. */
+#include "ops/convolution.h"
+#include "ops/staging.h"
+#include "simd/gemm.h"
+
+/* A block's input should stay in the second-level cache while the panels pass over it. */
+enum { BLOCK_INPUT_BYTES = 96 << 10, MIN_BLOCK = 48, MAX_BLOCK = 192, MAX_SINGLE_BLOCK = 256 };
+
+typedef struct {
+  wb_conv_record record;
+  wb_finisher finisher;
+  const wb_gemm_kernel *gemm;
+  wb_staging staging;
+  int32_t staged_zero;
+  bool stages, is_pointwise;
+
+  ptrdiff_t group_inputs, group_outputs, segments, depth_bytes, panel_bytes, group_bytes;
+  ptrdiff_t block, blocks, parts, group_passes; /* a pass is the kernel's width of channels */
+  ptrdiff_t pixel_bytes, ring_rows, ring_width; /* of the staged input */
+  ptrdiff_t pointers_at, padding_at, staged_at, sums_at, wide_sums_at;
+} conv;
+
+static wb_status choose_operands(conv *c, const wb_plan *plan) {
+  const wb_convolution_record *r = &c->record.base;
+  const int layout = c->record.layout;
+  const wb_type type = r->input->type;
+  const wb_type weight_type = layout == WB_LAYOUT_FLOAT32 ? WB_FLOAT32 : layout == WB_LAYOUT_INT16 ? WB_INT16 : WB_INT8;
+  WB_REQUIRE(r->weights->type == weight_type &&
+             (type == weight_type || (wb_is_byte(type) && weight_type != WB_FLOAT32)));
+  c->gemm = wb_best_gemm(plan->machine->isa, layout);
+  const uint8_t flip = wb_is_byte(type) ? wb_flip_of(type) ^ (c->gemm->signed_input ? 0x80 : 0) : 0;
+  c->staging = (wb_staging){plan->machine->kernels, wb_type_bytes(weight_type), flip};
+  c->staged_zero = wb_is_byte(type) ? (r->input_zero & 255) ^ flip : r->input_zero;
+  return WB_OK;
+}
+
+static wb_status measure_depth(conv *c) {
+  const wb_convolution_record *r = &c->record.base;
+  const wb_window *w = &r->window;
+  const ptrdiff_t channels = r->input->shape[3], groups = c->record.groups, size = c->staging.element_bytes;
+  WB_REQUIRE(channels % groups == 0 && r->output->shape[2] % groups == 0);
+  WB_REQUIRE(!c->record.joins_rows || (groups == 1 && w->dilation_x == 1));
+  c->group_inputs = channels / groups;
+  c->group_outputs = r->output->shape[2] / groups;
+  WB_REQUIRE(!r->epilogue.residual || c->group_outputs % WB_PANEL == 0);
+  c->segments = c->record.joins_rows ? w->height : w->height * w->width;
+  const ptrdiff_t segment_bytes = wb_product(wb_product(c->group_inputs, size), c->record.joins_rows ? w->width : 1);
+  c->depth_bytes = wb_round_up(segment_bytes, 4);
+  c->panel_bytes = wb_product(wb_product(c->segments, c->depth_bytes), WB_PANEL);
+  c->group_bytes = wb_product(c->panel_bytes, wb_ceil_divide(c->group_outputs, WB_PANEL));
+  WB_REQUIRE(wb_product(c->group_bytes, groups) / size == r->weights->shape[1]);
+  c->pixel_bytes = wb_product(channels, size);
+  c->is_pointwise = w->height * w->width == 1 && r->input->shape[1] == 1 && w->output_height == 1 && w->stride_x == 1 &&
+                    !w->top && !w->left && w->output_width == r->input->shape[2];
+  c->stages = c->record.joins_rows || c->staging.flip || size != wb_type_bytes(r->input->type) ||
+              segment_bytes != c->depth_bytes || (channels > 1 && r->input->strides[3] != 1);
+  return WB_OK;
+}
+
+static void cut_into_units(conv *c, wb_plan *plan) {
+  const wb_convolution_record *r = &c->record.base;
+  const wb_window *w = &r->window;
+  const ptrdiff_t pixels = r->output->shape[1], batches = r->output->shape[0], threads = plan->machine->threads;
+  const ptrdiff_t inputs_a_pixel = wb_min(w->height, w->stride_y + 1) * wb_min(w->width, w->stride_x);
+  const ptrdiff_t fitting = BLOCK_INPUT_BYTES / wb_max(wb_product(c->pixel_bytes, inputs_a_pixel), 1);
+  ptrdiff_t blocks = wb_ceil_divide(pixels, wb_clamp(fitting, MIN_BLOCK, MAX_BLOCK));
+  /* Weights that outweigh the input are read only once, and threads share the channels. */
+  if (pixels <= MAX_SINGLE_BLOCK && c->group_outputs > pixels && fitting * 3 >= pixels) {
+    blocks = 1;
+  } else if (batches == 1 && pixels >= threads * MIN_BLOCK / 2) {
+    blocks = wb_round_up(blocks, threads);
+  }
+  c->block = wb_round_up(wb_ceil_divide(pixels, blocks), c->gemm->rows);
+  c->blocks = wb_ceil_divide(pixels, c->block);
+  c->group_passes = wb_ceil_divide(c->group_outputs, c->gemm->channels);
+  c->parts = wb_channel_parts(plan, batches * c->blocks, c->record.groups * c->group_passes);
+  plan->units = batches * c->blocks * c->parts;
+}
+
+static wb_status prepare(void *state, wb_plan *plan) {
+  conv *c = state;
+  const wb_convolution_record *r = &c->record.base;
+  const wb_window *w = &r->window;
+  const wb_type sum_type = c->record.layout == WB_LAYOUT_FLOAT32 ? WB_FLOAT32
+                           : c->record.wide_words                ? WB_INT64
+                                                                 : WB_INT32;
+  WB_REQUIRE(sum_type == WB_INT64 || !c->record.wide_words);
+  WB_TRY(wb_prepare_finisher(&c->finisher, r, sum_type, plan));
+  WB_TRY(choose_operands(c, plan));
+  WB_TRY(measure_depth(c));
+  plan->kernel = c->gemm->name;
+  if (!r->output->count) return WB_OK;
+  cut_into_units(c, plan);
+  plan->work = plan->multiply_adds = (double)r->output->count * (double)c->group_inputs * w->height * w->width;
+
+  c->pointers_at = wb_reserve(plan, wb_product(c->segments, c->block), sizeof(char *));
+  c->padding_at = wb_reserve(plan, c->stages || c->is_pointwise ? 0 : c->pixel_bytes, 1);
+  c->sums_at = wb_reserve(plan, c->block * c->gemm->channels, sizeof(int32_t));
+  c->wide_sums_at = wb_reserve(plan, c->record.wide_words ? c->block * c->gemm->channels : 0, sizeof(int64_t));
+  if (c->stages) {
+    const ptrdiff_t spanned_rows = wb_min(w->output_height, (c->block + w->output_width - 2) / w->output_width + 1);
+    c->ring_rows = c->is_pointwise ? 1 : wb_reach(spanned_rows, w->height, w->stride_y, w->dilation_y);
+    c->ring_width = c->is_pointwise ? c->block : wb_reach(w->output_width, w->width, w->stride_x, w->dilation_x);
+    /* A segment's last word may reach past the last pixel, where it meets weights of 0. */
+    c->staged_at = wb_reserve(plan, wb_product(wb_product(c->ring_rows, c->ring_width), c->pixel_bytes) + 4, 1);
+  }
+  return WB_OK;
+}
+
+static wb_plane input_pixels(const wb_tensor *input, ptrdiff_t batch, ptrdiff_t y, ptrdiff_t x) {
+  return (wb_plane){wb_at(input, batch, y, x), input->type, input->strides[2],
+                    input->shape[3] > 1 ? input->strides[3] : 1};
+}
+
+static void point_along(const char **pointers, const char *first, ptrdiff_t step, ptrdiff_t count) {
+  for (ptrdiff_t i = 0; i < count; i++) pointers[i] = first + i * step;
+}
+
+/* The staged rows are a ring, padding included, so that one block finds the rows that the block before has staged. */
+typedef struct {
+  ptrdiff_t batch, end_row;
+} ring_contents;
+
+static char *ring_row(const conv *c, char *scratch, ptrdiff_t padded_y) {
+  return scratch + c->staged_at + padded_y % c->ring_rows * c->ring_width * c->pixel_bytes;
+}
+
+static void stage_rows(const conv *c, wb_region region, ring_contents *ring, char *scratch) {
+  const wb_window *w = &c->record.base.window;
+  const wb_tensor *input = c->record.base.input;
+  const ptrdiff_t channels = input->shape[3], size = c->staging.element_bytes;
+  const ptrdiff_t first = region.pixel / w->output_width * w->stride_y;
+  const ptrdiff_t end =
+      wb_reach((region.pixel + region.pixels - 1) / w->output_width + 1, w->height, w->stride_y, w->dilation_y);
+  for (ptrdiff_t row = ring->batch == region.batch ? wb_max(first, ring->end_row) : first; row < end; row++) {
+    const ptrdiff_t y = row - w->top, left = wb_min(w->left, c->ring_width);
+    const ptrdiff_t inside = y >= 0 && y < input->shape[1] ? wb_min(input->shape[2], c->ring_width - left) : 0;
+    char *target = ring_row(c, scratch, row);
+    if (w->height == 1 && row % w->stride_y) continue;
+    wb_fill_padding(target, left * channels, size, c->staged_zero);
+    if (inside)
+      wb_stage(&c->staging, target + left * c->pixel_bytes, input_pixels(input, region.batch, y, 0), inside, channels);
+    wb_fill_padding(target + (left + inside) * c->pixel_bytes, (c->ring_width - left - inside) * channels, size,
+                    c->staged_zero);
+  }
+  *ring = (ring_contents){region.batch, end};
+}
+
+static void point_at_windows(const conv *c, wb_region region, char *scratch) {
+  const wb_window *w = &c->record.base.window;
+  ptrdiff_t y = region.pixel / w->output_width, x = region.pixel % w->output_width;
+  for (ptrdiff_t done = 0, count; done < region.pixels; done += count, y++, x = 0) {
+    const char **pointers = (const char **)(scratch + c->pointers_at) + done;
+    count = wb_min(w->output_width - x, region.pixels - done);
+    for (ptrdiff_t tap_y = 0; tap_y < w->height; tap_y++) {
+      const ptrdiff_t row = y * w->stride_y + tap_y * w->dilation_y;
+      const char *staged = c->stages ? ring_row(c, scratch, row) : NULL;
+      for (ptrdiff_t tap_x = 0; tap_x < (c->record.joins_rows ? 1 : w->width); tap_x++, pointers += c->block) {
+        const ptrdiff_t column = x * w->stride_x + tap_x * w->dilation_x;
+        if (staged) {
+          point_along(pointers, staged + column * c->pixel_bytes, w->stride_x * c->pixel_bytes, count);
+        } else {
+          wb_point_at_row(pointers, c->record.base.input, region.batch, row - w->top, column - w->left, w->stride_x,
+                          count, scratch + c->padding_at);
+        }
+      }
+    }
+  }
+}
+
+static void point_at_block(const conv *c, wb_region region, ring_contents *ring, char *scratch) {
+  if (!c->is_pointwise) {
+    if (c->stages) stage_rows(c, region, ring, scratch);
+    point_at_windows(c, region, scratch);
+    return;
+  }
+  const wb_tensor *input = c->record.base.input;
+  const wb_plane source = input_pixels(input, region.batch, 0, region.pixel);
+  const char **pointers = (const char **)(scratch + c->pointers_at);
+  if (c->stages) {
+    wb_stage(&c->staging, scratch + c->staged_at, source, region.pixels, input->shape[3]);
+    point_along(pointers, scratch + c->staged_at, c->pixel_bytes, region.pixels);
+  } else {
+    point_along(pointers, source.data, wb_plane_bytes(source).stride, region.pixels);
+  }
+}
+
+/* Sums as many words at a time as cannot overflow int32, and adds those up in int64. */
+static void multiply_wide(const conv *c, const wb_gemm *whole, const int64_t *bias, int64_t *totals) {
+  const size_t width = (size_t)c->gemm->channels, piece_bytes = 4 * (size_t)c->record.wide_words;
+  wb_gemm g = *whole;
+  for (size_t i = 0; i < g.row_count * width; i++) totals[i] = bias && i % width < g.channels ? bias[i % width] : 0;
+  g.segments = 1;
+  for (size_t segment = 0; segment < whole->segments; segment++, g.rows += g.segment_stride) {
+    for (size_t done = 0; done < whole->depth_bytes; done += g.depth_bytes, g.weights += g.depth_bytes * WB_PANEL) {
+      g.offset = whole->offset + done;
+      g.depth_bytes = whole->depth_bytes - done < piece_bytes ? whole->depth_bytes - done : piece_bytes;
+      c->gemm->run(&g);
+      for (size_t row = 0; row < g.row_count * width; row += width) {
+        for (size_t i = row; i < row + g.channels; i++)
+          totals[i] = (int64_t)((uint64_t)totals[i] + (uint64_t)((int32_t *)g.output)[i]);
+      }
+    }
+  }
+}
+
+static void multiply_and_finish(const conv *c, wb_gemm *g, wb_region region, char *scratch) {
+  const wb_convolution_record *r = &c->record.base;
+  const wb_tensor *residual = r->epilogue.residual;
+  const char *bias = r->epilogue.bias ? wb_bias_of(&c->finisher, c->gemm->signed_input, region.channel) : NULL;
+  const bool is_whole = region.channels == c->gemm->channels || region.channels == c->gemm->narrow_channels;
+  const bool writes_output = c->finisher.sums_are_output && is_whole && !c->record.wide_words;
+  g->channels = (size_t)region.channels;
+  g->bias = bias && !c->record.wide_words ? (const void *)bias : wb_no_bias;
+  g->residual = residual ? (const float *)wb_at(residual, region.batch, region.pixel, region.channel) : NULL;
+  g->output = writes_output ? wb_at(r->output, region.batch, region.pixel, region.channel) : scratch + c->sums_at;
+  g->output_stride = writes_output ? r->output->strides[1] : c->gemm->channels;
+  void *sums = c->record.wide_words ? scratch + c->wide_sums_at : g->output;
+  if (c->record.wide_words) {
+    multiply_wide(c, g, (const int64_t *)bias, sums);
+  } else {
+    c->gemm->run(g);
+  }
+  if (!writes_output) wb_finish(&c->finisher, region, sums, g->output_stride, scratch);
+}
+
+/* While one block is multiplied, the input that the next block adds comes into cache. */
+static void prefetch_next_input(const conv *c, wb_gemm *g, wb_region region, size_t prefetches) {
+  const wb_window *w = &c->record.base.window;
+  const wb_tensor *input = c->record.base.input;
+  const ptrdiff_t next = region.pixel + region.pixels, size = wb_type_bytes(input->type);
+  const ptrdiff_t rows_ahead =
+      wb_reach(1, w->height, w->stride_y, w->dilation_y) - wb_min(w->height, w->stride_y) - w->top;
+  const ptrdiff_t first =
+      c->is_pointwise ? next : (next * w->stride_y / w->output_width + rows_ahead) * input->shape[2];
+  const uintptr_t pixel_bytes = (uintptr_t)(input->strides[2] * size);
+  const uintptr_t bytes = (uintptr_t)(region.pixels * w->stride_x) * (uintptr_t)w->stride_y * pixel_bytes;
+  g->input_ahead = (uintptr_t)wb_at(input, region.batch, 0, 0) + (uintptr_t)first * pixel_bytes;
+  g->input_ahead_step = bytes / prefetches < WB_ALIGNMENT ? bytes / prefetches + 1 : WB_ALIGNMENT;
+}
+
+static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
+  const conv *c = state;
+  const wb_convolution_record *r = &c->record.base;
+  const ptrdiff_t passes = c->record.groups * c->group_passes, width = c->gemm->channels;
+  const ptrdiff_t pass_bytes = c->panel_bytes * (width / WB_PANEL);
+  wb_gemm g = {.rows = (const char **)(scratch + c->pointers_at),
+               .segment_stride = (size_t)c->block,
+               .segments = (size_t)c->segments,
+               .depth_bytes = (size_t)c->depth_bytes,
+               .panel_bytes = (size_t)c->panel_bytes,
+               .residual_stride = r->epilogue.residual ? r->epilogue.residual->strides[1] : 0,
+               .clamps = c->finisher.clamps,
+               .low = r->epilogue.low,
+               .high = r->epilogue.high};
+  ring_contents ring = {-1, 0};
+  if (!c->stages && !c->is_pointwise) {
+    wb_fill_padding(scratch + c->padding_at, r->input->shape[3], c->staging.element_bytes, c->staged_zero);
+  }
+  for (ptrdiff_t unit = begin; unit < end; unit++) {
+    const ptrdiff_t block = unit / c->parts % c->blocks, part = unit % c->parts;
+    const ptrdiff_t first_pass = passes * part / c->parts, end_pass = passes * (part + 1) / c->parts;
+    wb_region region = {.batch = unit / c->parts / c->blocks, .pixel = block * c->block};
+    region.pixels = wb_min(c->block, r->output->shape[1] - region.pixel);
+    if (unit == begin || part == 0) point_at_block(c, region, &ring, scratch);
+    g.row_count = (size_t)region.pixels;
+    const size_t prefetches = wb_gemm_prefetches(c->gemm, &g);
+    prefetch_next_input(c, &g, region, prefetches * (size_t)(end_pass - first_pass));
+    g.weights_ahead_step = (size_t)pass_bytes / prefetches + 1;
+    const char *weights = wb_at(r->weights, region.batch, 0, 0);
+    ptrdiff_t group = first_pass / c->group_passes, index = first_pass % c->group_passes;
+    for (ptrdiff_t pass = first_pass; pass < end_pass; pass++) {
+      region.channel = group * c->group_outputs + index * width;
+      region.channels = wb_min(width, c->group_outputs - index * width);
+      g.offset = (size_t)(group * c->group_inputs * c->staging.element_bytes);
+      g.weights = weights + group * c->group_bytes + index * pass_bytes;
+      /* After the last block come the next layer's weights. */
+      g.weights_ahead =
+          pass + 1 < passes || block + 1 == c->blocks ? (uintptr_t)g.weights + (size_t)pass_bytes : (uintptr_t)weights;
+      multiply_and_finish(c, &g, region, scratch);
+      if (++index == c->group_passes) index = 0, group++;
+    }
+  }
+  return WB_OK;
+}
+
+const wb_operation wb_conv_operation = {sizeof(conv), prepare, run};

@@ -1,0 +1,109 @@
+#include "ops/convolution.h"
+
+#include "ops/rounding.h"
+
+wb_status wb_check_window(const wb_window *w) {
+  const int64_t limit = 1 << 29;
+  const int64_t height = ((int64_t)w->output_height + 8) * w->stride_y + (int64_t)w->height * w->dilation_y + w->top;
+  const int64_t width = ((int64_t)w->output_width + 8) * w->stride_x + (int64_t)w->width * w->dilation_x + w->left;
+  if (height > limit || width > limit || (int64_t)w->height * w->width > limit) {
+    return wb_fail(WB_ERROR_SHAPE, "the padded input is over %lld pixels long", (long long)limit);
+  }
+  return WB_OK;
+}
+
+void wb_point_at_row(const char **pointers, const wb_tensor *input, ptrdiff_t batch, ptrdiff_t y, ptrdiff_t x,
+                     ptrdiff_t stride, ptrdiff_t count, const char *padding) {
+  ptrdiff_t i = 0;
+  if (y >= 0 && y < input->shape[1]) {
+    for (; i < count && x < 0; x += stride) pointers[i++] = padding;
+    ptrdiff_t inside = count;
+    for (ptrdiff_t last = x + (count - i - 1) * stride; inside > i && last >= input->shape[2]; last -= stride) inside--;
+    const ptrdiff_t step = stride * input->strides[2] * wb_type_bytes(input->type);
+    for (const char *pixel = i < inside ? wb_at(input, batch, y, x) : NULL; i < inside; pixel += step)
+      pointers[i++] = pixel;
+  }
+  while (i < count) pointers[i++] = padding;
+}
+
+void wb_fill_padding(char *padding, ptrdiff_t count, ptrdiff_t size, int32_t zero) {
+  if (size == 2) {
+    for (ptrdiff_t i = 0; i < count; i++) ((int16_t *)padding)[i] = (int16_t)zero;
+  } else {
+    memset(padding, size == 1 ? zero : 0, (size_t)(count * size));
+  }
+}
+
+wb_status wb_prepare_finisher(wb_finisher *finisher, const wb_convolution_record *record, wb_type sum_type,
+                              wb_plan *plan) {
+  const wb_epilogue *epilogue = &record->epilogue;
+  const wb_tensor *input = record->input, *output = record->output, *bias = epilogue->bias;
+  const ptrdiff_t channels = output->shape[2];
+  *finisher = (wb_finisher){
+      record, plan->machine->kernels, sum_type, epilogue->low != -INFINITY || epilogue->high != INFINITY, false, {0}};
+  WB_TRY(wb_check_window(&record->window));
+  WB_REQUIRE(output->shape[0] == input->shape[0] && record->weights->shape[0] == input->shape[0]);
+  WB_REQUIRE(output->shape[1] == (int64_t)record->window.output_height * record->window.output_width);
+  WB_REQUIRE((input->type == WB_FLOAT32) == (sum_type == WB_FLOAT32));
+  WB_REQUIRE(!bias || (bias->type == sum_type && bias->shape[0] == 1 + wb_is_byte(input->type) &&
+                       bias->shape[1] - 15 >= channels));
+  WB_REQUIRE(!epilogue->residual || (sum_type == WB_FLOAT32 && wb_same_shape(epilogue->residual, output)));
+  if (epilogue->requantization.rounding) {
+    const wb_type result = (wb_type)epilogue->requantized_type;
+    WB_REQUIRE(sum_type != WB_FLOAT32 && !epilogue->formulas.code.count);
+    WB_REQUIRE(epilogue->table ? epilogue->table->count == 256 && wb_is_byte(result) && wb_is_byte(output->type)
+                               : result == output->type);
+    return wb_check_requantization(&epilogue->requantization, channels, result);
+  }
+  if (epilogue->formulas.code.count)
+    return wb_prepare_program(&finisher->program, &epilogue->formulas, &sum_type, output, plan);
+  WB_REQUIRE(output->type == sum_type);
+  finisher->sums_are_output = true;
+  return WB_OK;
+}
+
+static wb_plane plane_of(const wb_tensor *tensor, wb_region region) {
+  return (wb_plane){wb_at(tensor, region.batch, region.pixel, region.channel), tensor->type, tensor->strides[1],
+                    tensor->shape[2] > 1 ? tensor->strides[2] : 1};
+}
+
+static void requantize_each(const wb_epilogue *epilogue, wb_region region, wb_plane sums, wb_plane output) {
+  for (ptrdiff_t pixel = 0; pixel < region.pixels; pixel++) {
+    for (ptrdiff_t first = 0; first < region.channels; first += WB_PANEL) {
+      int64_t values[WB_PANEL];
+      const ptrdiff_t count = wb_min(WB_PANEL, region.channels - first);
+      wb_load_integers(values, wb_plane_from(sums, pixel, first), 1, count);
+      for (ptrdiff_t i = 0; i < count; i++) {
+        values[i] = wb_requantize(&epilogue->requantization, region.channel + first + i, values[i]);
+        if (epilogue->table) values[i] = epilogue->table->data[values[i] & 255];
+      }
+      wb_store_integers(wb_plane_from(output, pixel, first), values, 1, count);
+    }
+  }
+}
+
+void wb_finish(const wb_finisher *finisher, wb_region region, void *sums, ptrdiff_t stride, char *scratch) {
+  const wb_epilogue *epilogue = &finisher->record->epilogue;
+  const wb_requantization *q = &epilogue->requantization;
+  const wb_plane output = plane_of(finisher->record->output, region);
+  wb_plane operands[WB_MAX_LIST];
+  operands[0] = (wb_plane){sums, finisher->sum_type, stride, 1};
+  if (finisher->sums_are_output) {
+    wb_copy_plane(finisher->kernels, output, operands[0], region.pixels, region.channels);
+  } else if (!q->rounding) {
+    for (int i = 0; i < epilogue->formulas.operands.count; i++)
+      operands[1 + i] = plane_of(epilogue->formulas.operands.at[i], region);
+    wb_run_program(&finisher->program, operands, output, region.pixels, region.channels, scratch);
+  } else if (q->rounding != WB_ROUNDING_SINGLE && finisher->sum_type == WB_INT32 && wb_is_byte(output.type)) {
+    wb_requantizer requantizer = wb_requantizer_of(q, region.channel, (wb_type)epilogue->requantized_type);
+    requantizer.table = epilogue->table ? (const uint8_t *)epilogue->table->data : NULL;
+    finisher->kernels->requantize(&requantizer, wb_plane_bytes(output), sums, stride, region.pixels, region.channels);
+  } else {
+    requantize_each(epilogue, region, operands[0], output);
+  }
+}
+
+ptrdiff_t wb_channel_parts(const wb_plan *plan, ptrdiff_t blocks, ptrdiff_t panels) {
+  const ptrdiff_t threads = plan->machine->threads;
+  return blocks % threads == 0 || blocks >= 4 * threads ? 1 : wb_min(threads, panels);
+}

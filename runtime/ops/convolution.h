@@ -1,0 +1,48 @@
+/* What the three convolutions share: their geometry, and the epilogue from sums to outputs. */
+#pragma once
+
+#include "ops/formulas.h"
+
+/* Proves that the window's reach can be computed without overflow. */
+wb_status wb_check_window(const wb_window *window);
+
+/* How many input pixels, padding included, `outputs` neighbours see along one axis. */
+static inline ptrdiff_t wb_reach(ptrdiff_t outputs, ptrdiff_t taps, ptrdiff_t stride, ptrdiff_t dilation) {
+  return (outputs - 1) * stride + (taps - 1) * dilation + 1;
+}
+
+/* Points at `count` pixels of an input row, from column `x` in steps of `stride`. Those outside point at `padding`. */
+void wb_point_at_row(const char **pointers, const wb_tensor *input, ptrdiff_t batch, ptrdiff_t y, ptrdiff_t x,
+                     ptrdiff_t stride, ptrdiff_t count, const char *padding);
+
+/* `count` elements of `size` bytes: 0.0f, or the integer `zero`. */
+void wb_fill_padding(char *padding, ptrdiff_t count, ptrdiff_t size, int32_t zero);
+
+typedef struct {
+  const wb_convolution_record *record;
+  const wb_kernels *kernels;
+  wb_type sum_type;
+  bool clamps;
+  bool sums_are_output; /* so a kernel may write them there itself */
+  wb_program program;
+} wb_finisher;
+
+/* Some channels of a run of output pixels. */
+typedef struct {
+  ptrdiff_t batch, pixel, pixels, channel, channels;
+} wb_region;
+
+/* Checks the common fields. */
+wb_status wb_prepare_finisher(wb_finisher *finisher, const wb_convolution_record *record, wb_type sum_type,
+                              wb_plan *plan);
+
+/* For 8-bit inputs the bias depends on whether the kernel reads them as signed. */
+static inline const char *wb_bias_of(const wb_finisher *finisher, bool signed_input, ptrdiff_t channel) {
+  return wb_at(finisher->record->epilogue.bias, signed_input, channel, 0);
+}
+
+/* `sums` have had the bias, the residual and the clamp. Each pixel's must be readable in whole 16s. */
+void wb_finish(const wb_finisher *finisher, wb_region region, void *sums, ptrdiff_t stride, char *scratch);
+
+/* How many parts to cut the channels into, so that the threads all have work when there are few blocks of pixels. */
+ptrdiff_t wb_channel_parts(const wb_plan *plan, ptrdiff_t blocks, ptrdiff_t panels);

@@ -1,0 +1,98 @@
+#include "ops/formulas.h"
+
+enum { INSTRUCTION_WORDS = 4, STRIP_BYTES = 4096, SLOTS = WB_MAX_LIST + WB_MAX_TEMPORARIES };
+
+static wb_instruction decode(const int32_t *words) {
+  const uint32_t slots = (uint32_t)words[1];
+  return (wb_instruction){(uint8_t)words[0],      (uint8_t)slots,         (uint8_t)(slots >> 8),
+                          (uint8_t)(slots >> 16), (uint8_t)(slots >> 24), {words[2], words[3]}};
+}
+
+static wb_status check_code(const wb_formulas *formulas, int operand_count) {
+  WB_REQUIRE(formulas->code.count > 0 && formulas->code.count % INSTRUCTION_WORDS == 0);
+  uint32_t defined = (1u << operand_count) - 1;
+  for (int32_t word = 0; word < formulas->code.count; word += INSTRUCTION_WORDS) {
+    const int32_t opcode = formulas->code.at[word];
+    if (opcode < 0 || opcode >= WB_OPCODES)
+      return wb_fail(WB_ERROR_VERSION, "opcode %d needs a newer runtime", (int)opcode);
+    WB_REQUIRE(formulas->integer ? wb_has_integer_form(opcode) : wb_has_float_form(opcode));
+    const wb_instruction instruction = decode(formulas->code.at + word);
+    WB_REQUIRE(instruction.result >= WB_MAX_LIST && instruction.result < SLOTS);
+    /* An instruction names a defined slot for each input, used or not; FILL names its own result. */
+    if (opcode == WB_OPCODE_FILL) defined |= 1u << instruction.result;
+    WB_REQUIRE(instruction.a < SLOTS && instruction.b < SLOTS && instruction.c < SLOTS);
+    WB_REQUIRE(defined >> instruction.a & defined >> instruction.b & defined >> instruction.c & 1);
+    defined |= 1u << instruction.result;
+  }
+  return WB_OK;
+}
+
+wb_status wb_prepare_program(wb_program *program, const wb_formulas *formulas, const wb_type *accumulator,
+                             const wb_tensor *output, wb_plan *plan) {
+  *program = (wb_program){formulas, plan->machine->kernels, formulas->operands.count + (accumulator != NULL),
+                          wb_reserve(plan, SLOTS, STRIP_BYTES)};
+  WB_REQUIRE(program->operand_count <= WB_MAX_LIST);
+  WB_REQUIRE(!formulas->integer || (!wb_is_float(output->type) && !(accumulator && wb_is_float(*accumulator))));
+  for (int i = 0; i < formulas->operands.count; i++) {
+    WB_REQUIRE(wb_same_shape(formulas->operands.at[i], output));
+    WB_REQUIRE(!formulas->integer || !wb_is_float(formulas->operands.at[i]->type));
+  }
+  return check_code(formulas, program->operand_count);
+}
+
+static bool is_usable_in_place(wb_plane plane) { return plane.type == WB_FLOAT32 && plane.column_stride == 1; }
+
+static void run_float_strip(const wb_program *program, const wb_plane *operands, wb_plane output, ptrdiff_t rows,
+                            ptrdiff_t columns, char *scratch) {
+  wb_floats slots[SLOTS], result = {0};
+  for (int i = 0; i < program->operand_count; i++) {
+    slots[i] = wb_plane_floats(operands[i]);
+    if (is_usable_in_place(operands[i])) continue;
+    slots[i] = (wb_floats){(float *)(scratch + i * STRIP_BYTES), columns};
+    wb_load_floats(program->kernels, slots[i].data, operands[i], rows, columns);
+  }
+  const wb_words code = program->formulas->code;
+  for (int32_t word = 0; word < code.count; word += INSTRUCTION_WORDS) {
+    const wb_instruction instruction = decode(code.at + word);
+    const bool writes_output = word + INSTRUCTION_WORDS == code.count && is_usable_in_place(output);
+    result = writes_output ? wb_plane_floats(output)
+                           : (wb_floats){(float *)(scratch + instruction.result * STRIP_BYTES), columns};
+    if (instruction.opcode == WB_OPCODE_FILL) slots[instruction.result] = result;
+    const wb_floats used[] = {result, slots[instruction.a], slots[instruction.b], slots[instruction.c]};
+    slots[instruction.result] = result;
+    const bool dense =
+        result.stride == columns && used[1].stride == columns && used[2].stride == columns && used[3].stride == columns;
+    const ptrdiff_t height = dense ? 1 : rows, width = dense ? rows * columns : columns;
+    if (!program->kernels->compute(&instruction, used, height, width))
+      wb_compute_floats(instruction.opcode, used, height, width);
+  }
+  if (!is_usable_in_place(output)) wb_store_floats(program->kernels, output, result.data, rows, columns);
+}
+
+static void run_integer_strip(const wb_program *program, const wb_plane *operands, wb_plane output, ptrdiff_t rows,
+                              ptrdiff_t columns, char *scratch) {
+  int64_t (*slots)[STRIP_BYTES / sizeof(int64_t)] = (void *)scratch;
+  for (int i = 0; i < program->operand_count; i++) wb_load_integers(slots[i], operands[i], rows, columns);
+  const wb_words code = program->formulas->code;
+  wb_instruction now = {0};
+  for (int32_t word = 0; word < code.count; word += INSTRUCTION_WORDS) {
+    now = decode(code.at + word);
+    wb_compute_integers(&now, slots[now.result], slots[now.a], slots[now.b], slots[now.c], rows * columns);
+  }
+  wb_store_integers(output, slots[now.result], rows, columns);
+}
+
+void wb_run_program(const wb_program *program, const wb_plane *operands, wb_plane output, ptrdiff_t rows,
+                    ptrdiff_t columns, char *scratch) {
+  const ptrdiff_t capacity = STRIP_BYTES / (program->formulas->integer ? sizeof(int64_t) : sizeof(float));
+  const ptrdiff_t width = wb_min(columns, capacity), height = rows * width <= capacity ? rows : capacity / width;
+  for (ptrdiff_t row = 0; row < rows; row += height) {
+    for (ptrdiff_t column = 0; column < columns; column += width) {
+      wb_plane strips[WB_MAX_LIST];
+      for (int i = 0; i < program->operand_count; i++) strips[i] = wb_plane_from(operands[i], row, column);
+      (program->formulas->integer ? run_integer_strip : run_float_strip)(
+          program, strips, wb_plane_from(output, row, column), wb_min(height, rows - row),
+          wb_min(width, columns - column), scratch + program->scratch_offset);
+    }
+  }
+}

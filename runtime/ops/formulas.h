@@ -1,0 +1,25 @@
+/* The interpreter of elementwise programs. It runs one instruction at a time over a strip that stays in cache. */
+#pragma once
+
+#include "ops/planes.h"
+
+typedef struct {
+  const wb_formulas *formulas;
+  const wb_kernels *kernels;
+  int operand_count;
+  ptrdiff_t scratch_offset;
+} wb_program;
+
+/* `accumulator` is the type of an epilogue's slot 0, or NULL. */
+wb_status wb_prepare_program(wb_program *program, const wb_formulas *formulas, const wb_type *accumulator,
+                             const wb_tensor *output, wb_plan *plan);
+
+void wb_run_program(const wb_program *program, const wb_plane *operands, wb_plane output, ptrdiff_t rows,
+                    ptrdiff_t columns, char *scratch);
+
+/* scalar_functions.c: the instructions that have no vector form, and those on integers. */
+bool wb_has_float_form(int opcode);
+bool wb_has_integer_form(int opcode);
+void wb_compute_floats(int opcode, const wb_floats *slots, ptrdiff_t rows, ptrdiff_t columns);
+void wb_compute_integers(const wb_instruction *instruction, int64_t *y, const int64_t *a, const int64_t *b,
+                         const int64_t *c, ptrdiff_t count);

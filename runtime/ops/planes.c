@@ -1,0 +1,190 @@
+#include "ops/planes.h"
+
+#include <math.h>
+
+wb_status wb_cut(wb_pieces *pieces, const wb_tensor *tensor, ptrdiff_t max_columns, wb_plan *plan) {
+  WB_REQUIRE(tensor->rank >= 2);
+  if (!tensor->count) return WB_OK;
+  const ptrdiff_t rows = tensor->shape[tensor->rank - 2], columns = tensor->shape[tensor->rank - 1];
+  pieces->columns = wb_min(columns, max_columns);
+  pieces->rows = wb_clamp(WB_PIECE_ELEMENTS / pieces->columns, 1, rows);
+  pieces->row_pieces = wb_ceil_divide(rows, pieces->rows);
+  pieces->column_pieces = wb_ceil_divide(columns, pieces->columns);
+  plan->units = tensor->count / (rows * columns) * pieces->row_pieces * pieces->column_pieces;
+  plan->work = WB_ELEMENT_WORK * (double)tensor->count;
+  plan->kernel = plan->machine->kernels->name;
+  return WB_OK;
+}
+
+wb_piece wb_piece_at(const wb_pieces *pieces, const wb_tensor *tensor, ptrdiff_t unit) {
+  const ptrdiff_t band = unit / pieces->column_pieces;
+  const ptrdiff_t row = band % pieces->row_pieces * pieces->rows,
+                  column = unit % pieces->column_pieces * pieces->columns;
+  return (wb_piece){band / pieces->row_pieces, row, column, wb_min(pieces->rows, tensor->shape[tensor->rank - 2] - row),
+                    wb_min(pieces->columns, tensor->shape[tensor->rank - 1] - column)};
+}
+
+wb_plane wb_plane_of(const wb_tensor *tensor, const wb_piece *piece) {
+  const int rows = tensor->rank - 2;
+  wb_plane plane = {tensor->data, tensor->type, tensor->strides[rows],
+                    tensor->shape[rows + 1] > 1 ? tensor->strides[rows + 1] : 1};
+  ptrdiff_t outer = piece->outer;
+  for (int axis = rows - 1; outer; outer /= tensor->shape[axis--]) {
+    plane.data += outer % tensor->shape[axis] * tensor->strides[axis] * wb_type_bytes(tensor->type);
+  }
+  return wb_plane_from(plane, piece->row, piece->column);
+}
+
+static float from_half(uint16_t half) {
+  const int32_t size = half & 0x7FFF;
+  const float value = size < 0x400    ? (float)size * 0x1p-24f
+                      : size < 0x7C00 ? wb_word_as_float((size << 13) + ((127 - 15) << 23))
+                                      : wb_word_as_float(size << 13 | 0x7F800000);
+  return half & 0x8000 ? -value : value;
+}
+
+static uint16_t to_half(float value) {
+  const int32_t bits = wb_load_word(&value), size = bits & INT32_MAX, sign = bits < 0 ? 0x8000 : 0;
+  if (size > 0x7F800000) return (uint16_t)(sign | 0x7E00);
+  if (fabsf(value) >= 65520) return (uint16_t)(sign | 0x7C00);
+  if (fabsf(value) < 0x1p-14f) return (uint16_t)(sign | (int32_t)rintf(fabsf(value) * 0x1p24f));
+  const int32_t ties_to_even = 0xFFF + (size >> 13 & 1);
+  return (uint16_t)(sign | (size + ties_to_even - ((127 - 15) << 23)) >> 13);
+}
+
+static int64_t toward_zero(float value) { return fabsf(value) < 0x1p63f ? (int64_t)value : INT64_MIN; }
+
+#define EACH(element, plane, statement)                                    \
+  for (ptrdiff_t row = 0; row < rows; row++) {                             \
+    element *at = (element *)plane.data + row * plane.row_stride;          \
+    for (ptrdiff_t n = columns; n--; at += plane.column_stride) statement; \
+  }                                                                        \
+  break
+
+static bool is_dense(wb_plane plane, ptrdiff_t rows, ptrdiff_t columns) {
+  return plane.column_stride == 1 && (rows == 1 || plane.row_stride == columns);
+}
+
+void wb_load_floats(const wb_kernels *kernels, float *values, wb_plane from, ptrdiff_t rows, ptrdiff_t columns) {
+  if (is_dense(from, rows, columns)) columns *= rows, rows = 1;
+  if (from.type == WB_FLOAT32) {
+    wb_copy_plane(kernels, (wb_plane){(char *)values, WB_FLOAT32, columns, 1}, from, rows, columns);
+    return;
+  }
+  if (from.column_stride == 1 && (wb_is_byte(from.type) || from.type == WB_INT32)) {
+    for (ptrdiff_t row = 0; row < rows; row++) {
+      wb_for_lanes(kernels, columns)
+          ->to_floats(values + row * columns, wb_plane_from(from, row, 0).data, from.type, columns);
+    }
+    return;
+  }
+  switch (from.type) {
+    case WB_FLOAT16: EACH(uint16_t, from, *values++ = from_half(*at));
+    case WB_FLOAT64: EACH(double, from, *values++ = (float)*at);
+    case WB_INT8: EACH(int8_t, from, *values++ = *at);
+    case WB_INT16: EACH(int16_t, from, *values++ = *at);
+    case WB_UINT16: EACH(uint16_t, from, *values++ = *at);
+    case WB_INT32: EACH(int32_t, from, *values++ = (float)*at);
+    case WB_UINT32: EACH(uint32_t, from, *values++ = (float)*at);
+    case WB_INT64: EACH(int64_t, from, *values++ = (float)*at);
+    default: EACH(uint8_t, from, *values++ = *at);
+  }
+}
+
+void wb_store_floats(const wb_kernels *kernels, wb_plane to, const float *values, ptrdiff_t rows, ptrdiff_t columns) {
+  if (is_dense(to, rows, columns)) columns *= rows, rows = 1;
+  if (to.column_stride == 1 && wb_is_byte(to.type)) {
+    for (ptrdiff_t row = 0; row < rows; row++) {
+      wb_for_lanes(kernels, columns)
+          ->to_bytes((uint8_t *)to.data + row * to.row_stride, values + row * columns, columns);
+    }
+    return;
+  }
+  switch (to.type) {
+    case WB_FLOAT32:
+      wb_copy_plane(kernels, to, (wb_plane){(char *)values, WB_FLOAT32, columns, 1}, rows, columns);
+      break;
+    case WB_FLOAT16: EACH(uint16_t, to, *at = to_half(*values++));
+    case WB_FLOAT64: EACH(double, to, *at = *values++);
+    case WB_BOOL: EACH(uint8_t, to, *at = *values++ != 0);
+    case WB_INT8:
+    case WB_UINT8: EACH(uint8_t, to, *at = (uint8_t)toward_zero(*values++));
+    case WB_INT16:
+    case WB_UINT16: EACH(uint16_t, to, *at = (uint16_t)toward_zero(*values++));
+    case WB_INT32:
+    case WB_UINT32: EACH(uint32_t, to, *at = (uint32_t)toward_zero(*values++));
+    case WB_INT64: EACH(int64_t, to, *at = toward_zero(*values++));
+  }
+}
+
+void wb_load_integers(int64_t *values, wb_plane from, ptrdiff_t rows, ptrdiff_t columns) {
+  WB_ASSERT(!wb_is_float(from.type));
+  switch (from.type) {
+    case WB_INT8: EACH(int8_t, from, *values++ = *at);
+    case WB_INT16: EACH(int16_t, from, *values++ = *at);
+    case WB_UINT16: EACH(uint16_t, from, *values++ = *at);
+    case WB_INT32: EACH(int32_t, from, *values++ = *at);
+    case WB_UINT32: EACH(uint32_t, from, *values++ = *at);
+    case WB_INT64: EACH(int64_t, from, *values++ = *at);
+    default: EACH(uint8_t, from, *values++ = *at);
+  }
+}
+
+void wb_store_integers(wb_plane to, const int64_t *values, ptrdiff_t rows, ptrdiff_t columns) {
+  WB_ASSERT(!wb_is_float(to.type));
+  switch (wb_type_bytes(to.type)) {
+    case 1: EACH(uint8_t, to, *at = to.type == WB_BOOL ? *values++ != 0 : (uint8_t)*values++);
+    case 2: EACH(uint16_t, to, *at = (uint16_t)*values++);
+    case 4: EACH(uint32_t, to, *at = (uint32_t)*values++);
+    default: EACH(int64_t, to, *at = *values++);
+  }
+}
+
+#define COPY_STRIDED(bytes)                                                                                      \
+  for (ptrdiff_t row = 0; row < rows; row++) {                                                                   \
+    char *target = to.data + row * to.row_stride * bytes;                                                        \
+    const char *source = from.data + row * from.row_stride * bytes;                                              \
+    for (ptrdiff_t n = columns; n--; target += to.column_stride * bytes, source += from.column_stride * bytes) { \
+      memcpy(target, source, bytes);                                                                             \
+    }                                                                                                            \
+  }                                                                                                              \
+  break
+
+static wb_plane transposed(wb_plane plane) {
+  return (wb_plane){plane.data, plane.type, plane.column_stride, plane.row_stride};
+}
+
+static void fill_rows(const wb_kernels *kernels, wb_plane to, wb_plane from, ptrdiff_t rows, ptrdiff_t columns) {
+  for (ptrdiff_t row = 0; row < rows; row++) {
+    const char *value = wb_plane_from(from, row, 0).data;
+    char *target = wb_plane_from(to, row, 0).data;
+    if (wb_type_bytes(to.type) == 1) {
+      memset(target, *value, (size_t)columns);
+    } else {
+      const wb_instruction fill = {.opcode = WB_OPCODE_FILL, .constants = {wb_load_word(value)}};
+      const wb_floats slot = {(float *)target, 0}, slots[] = {slot, slot, slot, slot};
+      kernels->compute(&fill, slots, 1, columns);
+    }
+  }
+}
+
+void wb_copy_plane(const wb_kernels *kernels, wb_plane to, wb_plane from, ptrdiff_t rows, ptrdiff_t columns) {
+  const ptrdiff_t size = wb_type_bytes(to.type);
+  if (is_dense(to, rows, columns) && is_dense(from, rows, columns)) columns *= rows, rows = 1;
+  if (to.column_stride == 1 && from.column_stride == 1) {
+    kernels->copy_rows(wb_plane_bytes(to), wb_plane_bytes(from), rows, columns * size);
+  } else if (to.column_stride == 1 && from.column_stride == 0 && columns >= 8 && (size == 1 || size == 4)) {
+    fill_rows(kernels, to, from, rows, columns);
+  } else if (to.column_stride == 1 && from.row_stride == 1 && size == 4 && rows >= 8 && columns >= 8) {
+    kernels->transpose(wb_plane_floats(to), wb_plane_floats(transposed(from)), rows, columns);
+  } else if (columns < 8 && rows > columns) {
+    wb_copy_plane(kernels, transposed(to), transposed(from), columns, rows);
+  } else {
+    switch (size) {
+      case 1: COPY_STRIDED(1);
+      case 2: COPY_STRIDED(2);
+      case 4: COPY_STRIDED(4);
+      default: COPY_STRIDED(8);
+    }
+  }
+}

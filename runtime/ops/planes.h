@@ -1,0 +1,47 @@
+/* Two-dimensional pieces of tensors, and their conversion to and from the two types that programs compute in. */
+#pragma once
+
+#include "core/operation.h"
+
+typedef struct {
+  char *data;
+  wb_type type;
+  ptrdiff_t row_stride, column_stride;
+} wb_plane;
+
+static inline wb_plane wb_plane_from(wb_plane plane, ptrdiff_t row, ptrdiff_t column) {
+  plane.data += (row * plane.row_stride + column * plane.column_stride) * wb_type_bytes(plane.type);
+  return plane;
+}
+
+static inline wb_bytes wb_plane_bytes(wb_plane plane) {
+  return (wb_bytes){(uint8_t *)plane.data, plane.row_stride * wb_type_bytes(plane.type)};
+}
+
+static inline wb_floats wb_plane_floats(wb_plane plane) { return (wb_floats){(float *)plane.data, plane.row_stride}; }
+
+/* Cuts the last two axes of a tensor into pieces, each a unit of work. */
+typedef struct {
+  ptrdiff_t rows, columns, row_pieces, column_pieces;
+} wb_pieces;
+
+typedef struct {
+  ptrdiff_t outer, row, column, rows, columns;
+} wb_piece;
+
+#define WB_PIECE_ELEMENTS 8192
+
+wb_status wb_cut(wb_pieces *pieces, const wb_tensor *tensor, ptrdiff_t max_columns, wb_plan *plan);
+wb_piece wb_piece_at(const wb_pieces *pieces, const wb_tensor *tensor, ptrdiff_t unit);
+
+/* The same piece of any tensor of that shape. */
+wb_plane wb_plane_of(const wb_tensor *tensor, const wb_piece *piece);
+
+/* The arrays are dense. Floats become integers by rounding toward zero, and integers wrap. */
+void wb_load_floats(const wb_kernels *kernels, float *values, wb_plane from, ptrdiff_t rows, ptrdiff_t columns);
+void wb_store_floats(const wb_kernels *kernels, wb_plane to, const float *values, ptrdiff_t rows, ptrdiff_t columns);
+void wb_load_integers(int64_t *values, wb_plane from, ptrdiff_t rows, ptrdiff_t columns);
+void wb_store_integers(wb_plane to, const int64_t *values, ptrdiff_t rows, ptrdiff_t columns);
+
+/* Between planes whose elements have one size. */
+void wb_copy_plane(const wb_kernels *kernels, wb_plane to, wb_plane from, ptrdiff_t rows, ptrdiff_t columns);

@@ -1,0 +1,120 @@
+/* Maximum and average pooling. */
+#include "ops/convolution.h"
+#include "ops/rounding.h"
+
+typedef struct {
+  wb_pool_record record;
+  const wb_kernels *kernels;
+  ptrdiff_t totals_at, values_at;
+} pool;
+
+/* The taps of one axis that lie in the input, and the number that an average counts. */
+typedef struct {
+  ptrdiff_t first, inside, counted;
+} span;
+
+static ptrdiff_t taps_before(ptrdiff_t position, ptrdiff_t start, ptrdiff_t taps, ptrdiff_t dilation) {
+  return wb_clamp(dilation == 1 ? position - start : wb_ceil_divide(position - start, dilation), 0, taps);
+}
+
+static span span_of(ptrdiff_t start, ptrdiff_t taps, ptrdiff_t dilation, ptrdiff_t size, ptrdiff_t before,
+                    ptrdiff_t after) {
+  const ptrdiff_t skipped = taps_before(0, start, taps, dilation),
+                  inside = taps_before(size, start, taps, dilation) - skipped;
+  return (span){inside ? start + skipped * dilation : 0, inside,
+                taps_before(size + after, start, taps, dilation) - taps_before(-before, start, taps, dilation)};
+}
+
+static wb_status prepare(void *state, wb_plan *plan) {
+  pool *p = state;
+  const wb_pool_record *r = &p->record;
+  const wb_tensor *input = r->input, *output = r->output;
+  const ptrdiff_t channels = input->shape[3];
+  WB_TRY(wb_check_window(&r->window));
+  WB_REQUIRE(output->shape[0] == input->shape[0] && output->shape[3] == channels);
+  WB_REQUIRE(output->shape[1] == r->window.output_height && output->shape[2] == r->window.output_width);
+  WB_REQUIRE((r->counted_top | r->counted_bottom | r->counted_left | r->counted_right) < 1 << 29);
+  if (r->requantization.rounding) {
+    WB_REQUIRE(r->average && input->type != WB_FLOAT32 && r->requantization.rounding == WB_ROUNDING_FLOAT);
+    WB_TRY(wb_check_requantization(&r->requantization, 1, output->type));
+  } else {
+    WB_REQUIRE(output->type == input->type);
+  }
+  p->kernels = (wb_is_byte(input->type) && !r->average ? wb_for_16 : wb_for_lanes)(plan->machine->kernels, channels);
+  p->totals_at = wb_reserve(plan, input->type == WB_FLOAT32 ? 0 : channels, sizeof(int64_t));
+  p->values_at = wb_reserve(plan, input->type == WB_FLOAT32 ? 0 : channels, sizeof(int64_t));
+  plan->units = output->count ? output->shape[0] * output->shape[1] : 0;
+  plan->work = 2.0 * (double)output->count * r->window.height * r->window.width;
+  plan->kernel = p->kernels->name;
+  return WB_OK;
+}
+
+static void combine_integers(const pool *p, const wb_patch *patch, int64_t *totals, int64_t *values) {
+  const wb_type type = p->record.input->type;
+  if (wb_is_byte(type) && patch->rows * patch->columns < 1 << 23) {
+    p->kernels->patch_sum_bytes(patch, (int32_t *)values);
+    for (ptrdiff_t c = 0; c < patch->channels; c++)
+      totals[c] = ((int32_t *)values)[c] - patch->flip * patch->rows * patch->columns;
+    return;
+  }
+  for (ptrdiff_t c = 0; c < patch->channels; c++) totals[c] = p->record.average ? 0 : INT16_MIN;
+  for (ptrdiff_t row = 0; row < patch->rows; row++) {
+    for (ptrdiff_t column = 0; column < patch->columns; column++) {
+      char *pixel = (char *)patch->data + row * patch->row_bytes + column * patch->column_bytes;
+      wb_load_integers(values, (wb_plane){pixel, type, 0, 1}, 1, patch->channels);
+      for (ptrdiff_t c = 0; c < patch->channels; c++) {
+        totals[c] = p->record.average ? totals[c] + values[c] : totals[c] > values[c] ? totals[c] : values[c];
+      }
+    }
+  }
+}
+
+static void pool_integers(const pool *p, const wb_patch *patch, ptrdiff_t divisor, char *output, char *scratch) {
+  const wb_pool_record *r = &p->record;
+  int64_t *totals = (int64_t *)(scratch + p->totals_at);
+  combine_integers(p, patch, totals, (int64_t *)(scratch + p->values_at));
+  for (ptrdiff_t c = 0; r->average && c < patch->channels; c++) {
+    const int64_t total = totals[c] - (int64_t)r->input_zero * patch->rows * patch->columns;
+    totals[c] = r->requantization.rounding ? wb_requantize_float(&r->requantization, 0, (float)total / (float)divisor)
+                                           : (total + (total < 0 ? -(divisor / 2) : divisor / 2)) / divisor;
+  }
+  wb_store_integers((wb_plane){output, r->output->type, 0, 1}, totals, 1, patch->channels);
+}
+
+static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
+  const pool *p = state;
+  const wb_pool_record *r = &p->record;
+  const wb_window *w = &r->window;
+  const wb_tensor *input = r->input;
+  const ptrdiff_t size = wb_type_bytes(input->type);
+  wb_patch patch = {.row_bytes = w->dilation_y * input->strides[1] * size,
+                    .column_bytes = w->dilation_x * input->strides[2] * size,
+                    .channels = input->shape[3],
+                    .flip = wb_flip_of(input->type)};
+  for (ptrdiff_t unit = begin; unit < end; unit++) {
+    const ptrdiff_t batch = unit / w->output_height, y = unit % w->output_height;
+    const span rows =
+        span_of(y * w->stride_y - w->top, w->height, w->dilation_y, input->shape[1], r->counted_top, r->counted_bottom);
+    for (ptrdiff_t x = 0; x < w->output_width; x++) {
+      const span columns = span_of(x * w->stride_x - w->left, w->width, w->dilation_x, input->shape[2], r->counted_left,
+                                   r->counted_right);
+      const ptrdiff_t divisor = wb_max(rows.counted * columns.counted, 1);
+      char *output = wb_at(r->output, batch, y, x);
+      patch.data = wb_at(input, batch, rows.first, columns.first);
+      patch.rows = rows.inside;
+      patch.columns = columns.inside;
+      if (input->type == WB_FLOAT32 && r->average) {
+        p->kernels->patch_sum(&patch, (float *)output, 1 / (float)divisor);
+      } else if (input->type == WB_FLOAT32) {
+        p->kernels->patch_max(&patch, (float *)output);
+      } else if (wb_is_byte(input->type) && !r->average) {
+        p->kernels->patch_max_bytes(&patch, (uint8_t *)output);
+      } else {
+        pool_integers(p, &patch, divisor, output, scratch);
+      }
+    }
+  }
+  return WB_OK;
+}
+
+const wb_operation wb_pool_operation = {sizeof(pool), prepare, run};

@@ -1,0 +1,108 @@
+/* Elementwise operations from integer codes to integer codes. */
+#include "ops/planes.h"
+#include "ops/rounding.h"
+
+typedef struct {
+  wb_lookup_record record;
+  const wb_kernels *kernels;
+  wb_pieces pieces;
+} lookup;
+
+static wb_status prepare_lookup(void *state, wb_plan *plan) {
+  lookup *l = state;
+  WB_REQUIRE(wb_same_shape(l->record.input, l->record.output) && l->record.table->count == 256);
+  l->kernels = plan->machine->kernels;
+  return wb_cut(&l->pieces, l->record.output, WB_PIECE_ELEMENTS, plan);
+}
+
+static wb_status run_lookup(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
+  const lookup *l = state;
+  (void)scratch;
+  for (ptrdiff_t unit = begin; unit < end; unit++) {
+    const wb_piece piece = wb_piece_at(&l->pieces, l->record.output, unit);
+    wb_for_16(l->kernels, piece.columns)
+        ->lookup((const uint8_t *)l->record.table->data, wb_plane_bytes(wb_plane_of(l->record.output, &piece)),
+                 wb_plane_bytes(wb_plane_of(l->record.input, &piece)), piece.rows, piece.columns);
+  }
+  return WB_OK;
+}
+
+const wb_operation wb_lookup_operation = {sizeof(lookup), prepare_lookup, run_lookup};
+
+typedef struct {
+  wb_quantized_arithmetic_record record;
+  const wb_kernels *kernels;
+  wb_pieces pieces;
+  bool on_bytes;
+  ptrdiff_t copies_at[2];
+} arithmetic;
+
+static wb_status prepare_arithmetic(void *state, wb_plan *plan) {
+  arithmetic *op = state;
+  const wb_quantized_arithmetic_record *r = &op->record;
+  WB_REQUIRE(wb_same_shape(r->a, r->output) && wb_same_shape(r->b, r->output));
+  WB_TRY(wb_check_requantization(&r->requantization, 1, r->output->type));
+  WB_REQUIRE(r->requantization.rounding != WB_ROUNDING_SINGLE);
+  WB_REQUIRE(r->scales->shape[0] == wb_scale_rows(r->requantization.rounding) && r->scales->shape[1] == 2);
+  op->kernels = plan->machine->kernels;
+  op->on_bytes = wb_is_byte(r->a->type) && wb_is_byte(r->b->type) && wb_is_byte(r->output->type);
+  for (int i = 0; i < 2; i++)
+    op->copies_at[i] = wb_reserve(plan, WB_PIECE_ELEMENTS, op->on_bytes ? 1 : sizeof(int64_t));
+  return wb_cut(&op->pieces, r->output, WB_PIECE_ELEMENTS, plan);
+}
+
+static wb_bytes contiguous_rows(const arithmetic *op, wb_plane plane, const wb_piece *piece, char *copy) {
+  if (plane.column_stride == 1) return wb_plane_bytes(plane);
+  const wb_plane dense = {copy, plane.type, piece->columns, 1};
+  wb_copy_plane(op->kernels, dense, plane, piece->rows, piece->columns);
+  return wb_plane_bytes(dense);
+}
+
+static void combine_bytes(const arithmetic *op, const wb_piece *piece, char *scratch) {
+  const wb_quantized_arithmetic_record *r = &op->record;
+  const uint8_t flip_a = wb_flip_of(r->a->type), flip_b = wb_flip_of(r->b->type);
+  const wb_arithmetic arguments = {r->opcode,
+                                   r->left_shift,
+                                   {flip_a, flip_b},
+                                   {r->zero_a + flip_a, r->zero_b + flip_b},
+                                   (const int32_t *)r->scales->data,
+                                   wb_requantizer_of(&r->requantization, 0, r->output->type)};
+  const wb_bytes a = contiguous_rows(op, wb_plane_of(r->a, piece), piece, scratch + op->copies_at[0]);
+  const wb_bytes b = contiguous_rows(op, wb_plane_of(r->b, piece), piece, scratch + op->copies_at[1]);
+  wb_for_16(op->kernels, piece->columns)
+      ->arithmetic(&arguments, wb_plane_bytes(wb_plane_of(r->output, piece)), a, b, piece->rows, piece->columns);
+}
+
+static int64_t combine_one(const wb_quantized_arithmetic_record *r, int64_t a, int64_t b) {
+  const int32_t *scales = (const int32_t *)r->scales->data;
+  const bool subtracts = r->opcode == WB_OPCODE_SUB;
+  if (r->opcode == WB_OPCODE_MUL) return wb_requantize(&r->requantization, 0, a * b);
+  if (r->requantization.rounding == WB_ROUNDING_FLOAT) {
+    const volatile float left = (float)a * wb_word_as_float(scales[0]), right = (float)b * wb_word_as_float(scales[1]);
+    return wb_requantize_float(&r->requantization, 0, subtracts ? left - right : left + right);
+  }
+  const int64_t left = wb_scale_double((int32_t)(a * (1 << r->left_shift)), scales[0], scales[2], scales[4]);
+  const int64_t right = wb_scale_double((int32_t)(b * (1 << r->left_shift)), scales[1], scales[3], scales[5]);
+  return wb_requantize(&r->requantization, 0, subtracts ? left - right : left + right);
+}
+
+static wb_status run_arithmetic(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
+  const arithmetic *op = state;
+  const wb_quantized_arithmetic_record *r = &op->record;
+  for (ptrdiff_t unit = begin; unit < end; unit++) {
+    const wb_piece piece = wb_piece_at(&op->pieces, r->output, unit);
+    if (op->on_bytes) {
+      combine_bytes(op, &piece, scratch);
+      continue;
+    }
+    int64_t *a = (int64_t *)(scratch + op->copies_at[0]), *b = (int64_t *)(scratch + op->copies_at[1]);
+    wb_load_integers(a, wb_plane_of(r->a, &piece), piece.rows, piece.columns);
+    wb_load_integers(b, wb_plane_of(r->b, &piece), piece.rows, piece.columns);
+    for (ptrdiff_t i = 0; i < piece.rows * piece.columns; i++)
+      a[i] = combine_one(r, a[i] - r->zero_a, b[i] - r->zero_b);
+    wb_store_integers(wb_plane_of(r->output, &piece), a, piece.rows, piece.columns);
+  }
+  return WB_OK;
+}
+
+const wb_operation wb_quantized_arithmetic_operation = {sizeof(arithmetic), prepare_arithmetic, run_arithmetic};

@@ -1,0 +1,132 @@
+/* Reductions of the middle axis of [outer, reduced, inner]. */
+#include <math.h>
+
+#include "ops/planes.h"
+
+enum { INNER_PIECE = 256, CHUNK = 256 };
+
+typedef struct {
+  wb_reduce_record record;
+  const wb_kernels *kernels;
+  ptrdiff_t pieces;
+} reduce;
+
+static bool finds_index(int reduction) { return reduction == WB_REDUCTION_ARGMAX || reduction == WB_REDUCTION_ARGMIN; }
+
+static wb_status prepare(void *state, wb_plan *plan) {
+  reduce *r = state;
+  const wb_tensor *input = r->record.input, *output = r->record.output;
+  WB_REQUIRE(output->shape[0] == input->shape[0] && output->shape[1] == input->shape[2]);
+  if (input->type == WB_FLOAT32) {
+    WB_REQUIRE(output->type == (finds_index(r->record.reduction) ? WB_INT64 : WB_FLOAT32));
+  } else {
+    WB_REQUIRE(!wb_is_float(input->type) && !wb_is_float(output->type) && r->record.reduction != WB_REDUCTION_MEAN);
+  }
+  r->kernels = plan->machine->kernels;
+  r->pieces = wb_ceil_divide(output->shape[1], INNER_PIECE);
+  plan->units = output->shape[0] * r->pieces;
+  plan->work = 2.0 * (double)input->count;
+  plan->kernel = r->kernels->name;
+  return WB_OK;
+}
+
+/* The first NaN is the maximum and the minimum, as in NumPy. */
+static void reduce_floats(const reduce *r, wb_plane line, ptrdiff_t count, char *output) {
+  const int reduction = r->record.reduction;
+  const bool seeks_max = reduction == WB_REDUCTION_MAX || reduction == WB_REDUCTION_ARGMAX;
+  double total = reduction == WB_REDUCTION_PROD;
+  float best = seeks_max ? -INFINITY : INFINITY;
+  int64_t best_index = 0;
+  for (ptrdiff_t i = 0; i < count; i++) {
+    const float x = ((const float *)line.data)[i * line.column_stride];
+    if (reduction <= WB_REDUCTION_PROD) {
+      total = reduction == WB_REDUCTION_PROD ? total * x : total + x;
+    } else if (!isnan(best) && !(seeks_max ? x <= best : x >= best)) {
+      best = x, best_index = i;
+    }
+  }
+  if (finds_index(reduction)) {
+    *(int64_t *)output = best_index;
+  } else {
+    *(float *)output =
+        reduction > WB_REDUCTION_PROD ? best : (float)(reduction == WB_REDUCTION_MEAN ? total / (double)count : total);
+  }
+}
+
+/* What the maximum or the minimum of nothing is. */
+static int64_t limit_of(wb_type type, bool lowest) {
+  const bool is_signed = type == WB_INT8 || type == WB_INT16 || type == WB_INT32 || type == WB_INT64;
+  const int64_t highest = type == WB_BOOL ? 1 : (int64_t)(UINT64_MAX >> (64 - 8 * wb_type_bytes(type) + is_signed));
+  return !lowest ? highest : is_signed ? -highest - 1 : 0;
+}
+
+static void reduce_integers(const reduce *r, wb_plane line, ptrdiff_t count, char *output) {
+  const int reduction = r->record.reduction;
+  const bool seeks_max = reduction == WB_REDUCTION_MAX || reduction == WB_REDUCTION_ARGMAX;
+  uint64_t total = reduction == WB_REDUCTION_PROD;
+  int64_t values[CHUNK], best = limit_of(line.type, seeks_max), best_index = 0;
+  for (ptrdiff_t first = 0; first < count; first += CHUNK) {
+    const ptrdiff_t loaded = wb_min(CHUNK, count - first);
+    wb_load_integers(values, wb_plane_from(line, 0, first), 1, loaded);
+    for (ptrdiff_t i = 0; i < loaded; i++) {
+      total = reduction == WB_REDUCTION_PROD ? total * (uint64_t)values[i] : total + (uint64_t)values[i];
+      if (seeks_max ? values[i] > best : values[i] < best) best = values[i], best_index = first + i;
+    }
+  }
+  const int64_t result = finds_index(reduction) ? best_index : reduction > WB_REDUCTION_PROD ? best : (int64_t)total;
+  wb_store_integers((wb_plane){output, r->record.output->type, 0, 1}, &result, 1, 1);
+}
+
+/* Where the inner axis is contiguous, the vectors run along it. */
+static bool reduce_across(const reduce *r, const char *data, ptrdiff_t inner, char *output) {
+  const wb_tensor *input = r->record.input;
+  const int reduction = r->record.reduction;
+  const ptrdiff_t count = input->shape[1];
+  const wb_patch patch = {
+      data, 1, 0, count, input->strides[1] * wb_type_bytes(input->type), inner, wb_flip_of(input->type)};
+  const wb_kernels *kernels = wb_for_lanes(r->kernels, inner);
+  if (input->strides[2] != 1 || r->record.output->strides[1] != 1) return false;
+  if (input->type == WB_FLOAT32 && reduction <= WB_REDUCTION_MEAN) {
+    kernels->patch_sum(&patch, (float *)output, reduction == WB_REDUCTION_MEAN ? 1 / (float)count : 1);
+  } else if (input->type == WB_FLOAT32 && reduction == WB_REDUCTION_MAX) {
+    kernels->patch_max(&patch, (float *)output);
+  } else if (wb_is_byte(input->type) && reduction == WB_REDUCTION_SUM && r->record.output->type == WB_INT32) {
+    kernels->patch_sum_bytes(&patch, (int32_t *)output);
+    for (ptrdiff_t i = 0; i < inner; i++) ((uint32_t *)output)[i] -= patch.flip * (uint32_t)count;
+  } else {
+    return false;
+  }
+  return true;
+}
+
+static void reduce_line(const reduce *r, char *data, char *output) {
+  const wb_tensor *input = r->record.input;
+  const int reduction = r->record.reduction;
+  const ptrdiff_t count = input->shape[1];
+  const wb_plane line = {data, input->type, 0, input->strides[1]};
+  if (input->type != WB_FLOAT32) {
+    reduce_integers(r, line, count, output);
+  } else if (line.column_stride == 1 && reduction <= WB_REDUCTION_MEAN) {
+    *(float *)output = r->kernels->sum((float *)data, count) / (reduction == WB_REDUCTION_MEAN ? (float)count : 1);
+  } else if (line.column_stride == 1 && reduction == WB_REDUCTION_MAX) {
+    *(float *)output = r->kernels->max((float *)data, count);
+  } else {
+    reduce_floats(r, line, count, output);
+  }
+}
+
+static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
+  const reduce *r = state;
+  const wb_tensor *input = r->record.input, *output = r->record.output;
+  (void)scratch;
+  for (ptrdiff_t unit = begin; unit < end; unit++) {
+    const ptrdiff_t outer = unit / r->pieces, first = unit % r->pieces * INNER_PIECE;
+    const ptrdiff_t inner = wb_min(INNER_PIECE, output->shape[1] - first);
+    if (reduce_across(r, wb_at(input, outer, 0, first), inner, wb_at(output, outer, first, 0))) continue;
+    for (ptrdiff_t i = first; i < first + inner; i++)
+      reduce_line(r, wb_at(input, outer, 0, i), wb_at(output, outer, i, 0));
+  }
+  return WB_OK;
+}
+
+const wb_operation wb_reduce_operation = {sizeof(reduce), prepare, run};

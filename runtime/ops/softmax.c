@@ -1,0 +1,88 @@
+/* Softmax of each row: in floats, and in TFLite's fixed point. */
+#include "ops/planes.h"
+#include "ops/rounding.h"
+
+typedef struct {
+  wb_softmax_record record;
+  const wb_kernels *kernels;
+} softmax;
+
+static wb_status plan_rows(const wb_tensor *input, const wb_tensor *output, wb_plan *plan) {
+  WB_REQUIRE(wb_same_shape(input, output));
+  plan->units = input->count ? input->shape[0] : 0;
+  plan->work = 4 * WB_ELEMENT_WORK * (double)input->count;
+  return WB_OK;
+}
+
+static wb_status prepare(void *state, wb_plan *plan) {
+  softmax *s = state;
+  s->kernels = plan->machine->kernels;
+  plan->kernel = s->kernels->name;
+  return plan_rows(s->record.input, s->record.output, plan);
+}
+
+static wb_floats rows_from(const wb_tensor *tensor, ptrdiff_t row) {
+  return (wb_floats){(float *)wb_at(tensor, row, 0, 0), tensor->strides[0]};
+}
+
+static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
+  const softmax *s = state;
+  (void)scratch;
+  s->kernels->softmax(rows_from(s->record.output, begin), rows_from(s->record.input, begin), end - begin,
+                      s->record.input->shape[1]);
+  return WB_OK;
+}
+
+const wb_operation wb_softmax_operation = {sizeof(softmax), prepare, run};
+
+static wb_status prepare_quantized(void *state, wb_plan *plan) {
+  const wb_quantized_softmax_record *r = state;
+  WB_REQUIRE(r->powers->count == 256);
+  return plan_rows(r->input, r->output, plan);
+}
+
+/* 2^top / total in Q31, where `top` is the total's highest bit: three Newton steps from a straight line. */
+static int64_t reciprocal(uint64_t total, int *top) {
+  *top = 19;
+  while (total >> (*top + 1)) ++*top;
+  while (*top && !(total >> *top)) --*top;
+  const int64_t half = (int64_t)(*top > 31 ? total >> (*top - 31) : total << (31 - *top)) >> 1;
+  int64_t estimate = 1515870810 + wb_q31_product(half, -1010580540);
+  for (int step = 0; step < 3; step++)
+    estimate += 4 * wb_q31_product(estimate, (1 << 29) - wb_q31_product(half, estimate));
+  return 2 * estimate < INT32_MAX ? 2 * estimate : INT32_MAX;
+}
+
+static wb_status run_quantized(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
+  const wb_quantized_softmax_record *r = state;
+  const ptrdiff_t count = r->input->shape[1];
+  const int32_t *powers = (const int32_t *)r->powers->data;
+  const int flip = wb_flip_of(r->input->type), bits = 8 * (int)wb_type_bytes(r->output->type);
+  const int64_t levels = 1 << bits, lowest = r->output->type == WB_UINT8 ? 0 : -levels / 2;
+  (void)scratch;
+  for (ptrdiff_t row = begin; row < end; row++) {
+    const uint8_t *x = (const uint8_t *)wb_at(r->input, row, 0, 0);
+    char *y = wb_at(r->output, row, 0, 0);
+    int largest = 0, top;
+    uint64_t total = 0;
+    for (ptrdiff_t i = 0; i < count; i++) largest = (x[i] ^ flip) > largest ? x[i] ^ flip : largest;
+    for (ptrdiff_t i = 0; i < count; i++)
+      total += ((uint32_t)powers[(uint8_t)(largest - (x[i] ^ flip))] + (1 << 11)) >> 12;
+    const int64_t inverse = reciprocal(total ? total : 1, &top);
+    const int shift = (int)wb_max(top + 12 - bits, 1);
+    for (ptrdiff_t i = 0; i < count; i++) {
+      const int64_t product = wb_q31_product(inverse, powers[(uint8_t)(largest - (x[i] ^ flip))]);
+      const int64_t steps = (product + (INT64_C(1) << (shift - 1))) >> shift,
+                    value = lowest + (steps < levels ? steps : levels - 1);
+      if (bits == 8) {
+        y[i] = (char)value;
+      } else {
+        ((int16_t *)y)[i] = (int16_t)value;
+      }
+    }
+  }
+  return WB_OK;
+}
+
+const wb_operation wb_quantized_softmax_operation = {sizeof(wb_quantized_softmax_record), prepare_quantized,
+                                                     run_quantized};

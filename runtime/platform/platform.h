@@ -1,0 +1,53 @@
+/* Everything that depends on the operating system or the processor. */
+#pragma once
+
+#include "core/types.h"
+
+/* ---- system.c ---- */
+
+/* An empty file gives a NULL mapping. */
+wb_status wb_map_file(const char *path, void **mapping, size_t *bytes);
+void *wb_map_memory(size_t bytes);
+void wb_unmap(void *mapping, size_t bytes);
+double wb_seconds(void);
+int wb_processor_count(void);
+
+/* ---- processor.c ---- */
+
+enum {
+  WB_ISA_PLAIN = 0,
+  WB_ISA_AVX2 = 1,
+  WB_ISA_AVXVNNI = 2,
+  WB_ISA_AVX512 = 4,
+  WB_ISA_AVX512VNNI = 8,
+  WB_ISA_NEON = 16,
+  WB_ISA_NEONDOT = 32
+};
+
+/* What the processor has, less what WEEBILL_ISA rules out. */
+wb_status wb_allowed_isa(unsigned *isa);
+
+typedef uint64_t wb_float_mode;
+
+/* Also rounds to nearest, which exact requantization relies on. Returns the mode to restore. */
+wb_float_mode wb_flush_denormals(void);
+void wb_restore_float_mode(wb_float_mode mode);
+void wb_spin_hint(void);
+
+/* ---- pool.c ---- */
+
+#define WB_MAX_THREADS 256
+
+typedef struct wb_thread_pool wb_thread_pool;
+typedef void (*wb_job)(void *context, ptrdiff_t begin, ptrdiff_t end, int thread);
+
+/* The calling thread is thread 0 of `threads`. */
+wb_status wb_pool_create(int threads, wb_thread_pool **pool);
+void wb_pool_free(wb_thread_pool *pool);
+
+/* Fails in a child of fork(), which has none of the workers. */
+wb_status wb_pool_check(const wb_thread_pool *pool);
+
+/* Returns when all units are done. The workers wake if they sleep, and then spin until wb_pool_rest. */
+void wb_pool_run(wb_thread_pool *pool, ptrdiff_t units, wb_job job, void *context);
+void wb_pool_rest(wb_thread_pool *pool);

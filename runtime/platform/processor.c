@@ -1,0 +1,103 @@
+/* The processor's instruction sets and its floating-point mode. */
+#include <stdlib.h>
+
+#include "platform/platform.h"
+#include "simd/targets.h"
+
+#if WB_X86
+#include <cpuid.h>
+
+static unsigned detect(void) {
+  unsigned a, b, c, d, saved_registers;
+  const unsigned fma_osxsave_avx = 1u << 12 | 1u << 27 | 1u << 28, avx512_f_dq_bw_vl = 3u << 16 | 3u << 30;
+  if (!__get_cpuid(1, &a, &b, &c, &d) || (c & fma_osxsave_avx) != fma_osxsave_avx) return 0;
+  __asm__("xgetbv" : "=a"(saved_registers), "=d"(d) : "c"(0));
+  if ((saved_registers & 6) != 6 || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b >> 5 & 1)) return 0;
+  unsigned isa = WB_ISA_AVX2;
+  if ((saved_registers & 0xE0) == 0xE0 && (b & avx512_f_dq_bw_vl) == avx512_f_dq_bw_vl) {
+    isa |= WB_ISA_AVX512 | (c >> 11 & 1 ? WB_ISA_AVX512VNNI : 0);
+  }
+  if (a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1) isa |= WB_ISA_AVXVNNI;
+#ifdef WB_EMULATED_INTRINSICS
+  isa |= WB_ISA_AVXVNNI | WB_ISA_AVX512 | WB_ISA_AVX512VNNI;
+#endif
+  return isa;
+}
+
+wb_float_mode wb_flush_denormals(void) {
+  const uint32_t masked_exceptions_ftz_daz = 0x9FC0;
+  uint32_t mode;
+  __asm__ volatile("stmxcsr %0" : "=m"(mode));
+  wb_restore_float_mode(masked_exceptions_ftz_daz);
+  return mode;
+}
+
+void wb_restore_float_mode(wb_float_mode mode) {
+  const uint32_t word = (uint32_t)mode;
+  __asm__ volatile("ldmxcsr %0" : : "m"(word) : "memory");
+}
+
+void wb_spin_hint(void) { __asm__ volatile("pause"); }
+
+#elif WB_ARM64
+#if defined(__linux__)
+#include <sys/auxv.h>
+static unsigned detect(void) { return WB_ISA_NEON | (getauxval(AT_HWCAP) >> 20 & 1 ? WB_ISA_NEONDOT : 0); }
+#elif defined(__ARM_FEATURE_DOTPROD)
+static unsigned detect(void) { return WB_ISA_NEON | WB_ISA_NEONDOT; }
+#else
+static unsigned detect(void) { return WB_ISA_NEON; }
+#endif
+
+wb_float_mode wb_flush_denormals(void) {
+  const uint64_t flush_to_zero = 1u << 24, rounding = 3u << 22;
+  uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  wb_restore_float_mode((mode & ~rounding) | flush_to_zero);
+  return mode;
+}
+
+void wb_restore_float_mode(wb_float_mode mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+void wb_spin_hint(void) { __asm__ volatile("yield"); }
+
+#else
+static unsigned detect(void) { return 0; }
+wb_float_mode wb_flush_denormals(void) { return 0; }
+void wb_restore_float_mode(wb_float_mode mode) { (void)mode; }
+void wb_spin_hint(void) {}
+#endif
+
+/* The best first. */
+static const struct {
+  const char *name;
+  unsigned flag, allows;
+} levels[] = {
+    {"avx512vnni", WB_ISA_AVX512VNNI, WB_ISA_AVX2 | WB_ISA_AVXVNNI | WB_ISA_AVX512 | WB_ISA_AVX512VNNI},
+    {"avx512", WB_ISA_AVX512, WB_ISA_AVX2 | WB_ISA_AVX512},
+    {"avxvnni", WB_ISA_AVXVNNI, WB_ISA_AVX2 | WB_ISA_AVXVNNI},
+    {"avx2", WB_ISA_AVX2, WB_ISA_AVX2},
+    {"neondot", WB_ISA_NEONDOT, WB_ISA_NEON | WB_ISA_NEONDOT},
+    {"neon", WB_ISA_NEON, WB_ISA_NEON},
+    {"plain", WB_ISA_PLAIN, WB_ISA_PLAIN},
+};
+
+wb_status wb_allowed_isa(unsigned *isa) {
+  const char *cap = getenv("WEEBILL_ISA");
+  *isa = detect();
+  if (!cap || !*cap) return WB_OK;
+  for (size_t i = 0; i < sizeof levels / sizeof *levels; i++) {
+    if (strcmp(cap, levels[i].name)) continue;
+    *isa &= levels[i].allows;
+    return WB_OK;
+  }
+  return wb_fail(WB_ERROR_ARGUMENT,
+                 "WEEBILL_ISA is '%s'; expected plain, avx2, avxvnni, avx512, avx512vnni, neon or neondot", cap);
+}
+
+const char *wb_instruction_set(void) {
+  unsigned isa;
+  if (wb_allowed_isa(&isa) != WB_OK) return NULL;
+  size_t level = 0;
+  while (levels[level].flag & ~isa) level++;
+  return levels[level].name;
+}

@@ -1,0 +1,97 @@
+/* The vector header for AVX2. plain.c says what each operation means. */
+#include "simd/intrinsics.h"
+#include "simd/kernels.h"
+
+#if WB_X86
+#define LANES 8
+#define WB_KERNEL WB_TARGET_AVX2 static
+#define WB_INLINE WB_TARGET_AVX2 WB_ALWAYS_INLINE
+#include "simd/x86_bytes.h"
+
+typedef __m256 vf;
+typedef __m256i vi;
+
+#define vf_load _mm256_loadu_ps
+#define vf_store _mm256_storeu_ps
+#define vf_splat _mm256_set1_ps
+#define vf_add _mm256_add_ps
+#define vf_sub _mm256_sub_ps
+#define vf_mul _mm256_mul_ps
+#define vf_div _mm256_div_ps
+#define vf_fma _mm256_fmadd_ps
+#define vf_min _mm256_min_ps
+#define vf_max _mm256_max_ps
+#define vf_sqrt _mm256_sqrt_ps
+#define vf_floor _mm256_floor_ps
+#define vf_total total_of_eight
+#define vf_largest largest_of_eight
+#define vf_bits _mm256_castps_si256
+#define vf_from_bits _mm256_castsi256_ps
+#define vf_truncate _mm256_cvttps_epi32
+#define vf_to_nearest _mm256_cvtps_epi32
+
+WB_INLINE vf vf_load_some(const float *p, ptrdiff_t count) {
+  return _mm256_maskload_ps(
+      p, _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)));
+}
+
+/* A masked store is slow on AMD. */
+WB_INLINE void vf_store_some(float *p, vf v, ptrdiff_t count) {
+  __m128 rest = _mm256_castps256_ps128(v);
+  if (count & 4) _mm_storeu_ps(p, rest), rest = _mm256_extractf128_ps(v, 1), p += 4;
+  if (count & 2) memcpy(p, &rest, 8), rest = _mm_movehl_ps(rest, rest), p += 2;
+  if (count & 1) _mm_store_ss(p, rest);
+}
+
+WB_INLINE vf vf_rounded_mul(vf a, vf b) {
+  vf product = vf_mul(a, b);
+  __asm__("" : "+x"(product));
+  return product;
+}
+
+WB_INLINE vf vf_round(vf a) { return _mm256_round_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+WB_INLINE vf vf_if_less(vf a, vf b, vf yes, vf no) {
+  return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
+}
+WB_INLINE vf vf_if_equal(vf a, vf b, vf yes, vf no) {
+  return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_EQ_OQ));
+}
+
+#define vi_to_float _mm256_cvtepi32_ps
+#define vi_splat _mm256_set1_epi32
+#define vi_add _mm256_add_epi32
+#define vi_sub _mm256_sub_epi32
+#define vi_mul _mm256_mullo_epi32
+#define vi_and _mm256_and_si256
+#define vi_xor _mm256_xor_si256
+#define vi_shift_left _mm256_slli_epi32
+#define vi_shift_right _mm256_srai_epi32
+#define vi_shift_left_by _mm256_sllv_epi32
+#define vi_shift_right_by _mm256_srav_epi32
+
+WB_INLINE vi vi_load(const int32_t *p) { return _mm256_loadu_si256((const __m256i *)p); }
+WB_INLINE vi vi_load_uint8(const void *p) { return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p)); }
+WB_INLINE vi vi_load_int8(const void *p) { return _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)p)); }
+WB_INLINE void vi_store(int32_t *p, vi v) { _mm256_storeu_si256((__m256i *)p, v); }
+
+WB_INLINE void vi_store_low_bytes(uint8_t *p, vi v) {
+  const vi bytes = _mm256_shuffle_epi8(v, vi_splat(0x0C080400));
+  _mm_storel_epi64((__m128i *)p, _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1)));
+}
+
+WB_INLINE vi vi_multiply_q31(vi a, vi b) {
+  const vi half = _mm256_set1_epi64x(1 << 30);
+  const vi even = _mm256_add_epi64(_mm256_mul_epi32(a, b), half);
+  const vi odd = _mm256_add_epi64(_mm256_mul_epi32(_mm256_shuffle_epi32(a, 0xF5), _mm256_shuffle_epi32(b, 0xF5)), half);
+  return _mm256_blend_epi32(_mm256_srli_epi64(even, 31), _mm256_add_epi64(odd, odd), 0xAA);
+}
+
+WB_INLINE vb vb_narrow(const vi *first, const vi *second, vs zero) {
+  return narrow_eights(first[0], first[1], second[0], second[1], zero);
+}
+
+#define KERNELS wb_avx2_kernels
+#define KERNELS_NAME "avx2"
+#define NARROWER_KERNELS &wb_plain_kernels
+#include "simd/generic/table.h"
+#endif

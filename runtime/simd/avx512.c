@@ -1,0 +1,85 @@
+/* The vector header for AVX-512. plain.c says what each operation means. */
+#include "simd/intrinsics.h"
+#include "simd/kernels.h"
+
+#if WB_X86
+#define LANES 16
+#define WB_KERNEL WB_TARGET_AVX512 static
+#define WB_INLINE WB_TARGET_AVX512 WB_ALWAYS_INLINE
+#include "simd/x86_bytes.h"
+
+typedef __m512 vf;
+typedef __m512i vi;
+
+#define vf_load _mm512_loadu_ps
+#define vf_store _mm512_storeu_ps
+#define vf_splat _mm512_set1_ps
+#define vf_add _mm512_add_ps
+#define vf_sub _mm512_sub_ps
+#define vf_mul _mm512_mul_ps
+#define vf_div _mm512_div_ps
+#define vf_fma _mm512_fmadd_ps
+#define vf_min _mm512_min_ps
+#define vf_max _mm512_max_ps
+#define vf_sqrt _mm512_sqrt_ps
+#define vf_bits _mm512_castps_si512
+#define vf_from_bits _mm512_castsi512_ps
+#define vf_truncate _mm512_cvttps_epi32
+#define vf_to_nearest _mm512_cvtps_epi32
+
+WB_INLINE __mmask16 first_lanes(ptrdiff_t count) { return (__mmask16)((1u << count) - 1); }
+WB_INLINE __m256i low_half(vi a) { return _mm512_castsi512_si256(a); }
+WB_INLINE __m256i high_half(vi a) { return _mm512_extracti64x4_epi64(a, 1); }
+WB_INLINE __m256 low_floats(vf a) { return _mm256_castsi256_ps(low_half(vf_bits(a))); }
+WB_INLINE __m256 high_floats(vf a) { return _mm256_castsi256_ps(high_half(vf_bits(a))); }
+
+WB_INLINE vf vf_load_some(const float *p, ptrdiff_t count) { return _mm512_maskz_loadu_ps(first_lanes(count), p); }
+WB_INLINE void vf_store_some(float *p, vf v, ptrdiff_t count) { _mm512_mask_storeu_ps(p, first_lanes(count), v); }
+WB_INLINE vf vf_rounded_mul(vf a, vf b) { return vf_from_bits(wb_held(vf_bits(vf_mul(a, b)))); }
+WB_INLINE vf vf_floor(vf a) { return _mm512_roundscale_ps(a, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
+WB_INLINE vf vf_round(vf a) { return _mm512_roundscale_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+WB_INLINE float vf_total(vf a) { return total_of_eight(_mm256_add_ps(low_floats(a), high_floats(a))); }
+WB_INLINE float vf_largest(vf a) { return largest_of_eight(_mm256_max_ps(low_floats(a), high_floats(a))); }
+
+WB_INLINE vf vf_if_less(vf a, vf b, vf yes, vf no) {
+  return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), no, yes);
+}
+
+WB_INLINE vf vf_if_equal(vf a, vf b, vf yes, vf no) {
+  return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ), no, yes);
+}
+
+#define vi_load _mm512_loadu_si512
+#define vi_store _mm512_storeu_si512
+#define vi_to_float _mm512_cvtepi32_ps
+#define vi_splat _mm512_set1_epi32
+#define vi_add _mm512_add_epi32
+#define vi_sub _mm512_sub_epi32
+#define vi_mul _mm512_mullo_epi32
+#define vi_and _mm512_and_si512
+#define vi_xor _mm512_xor_si512
+#define vi_shift_left _mm512_slli_epi32
+#define vi_shift_right _mm512_srai_epi32
+#define vi_shift_left_by _mm512_sllv_epi32
+#define vi_shift_right_by _mm512_srav_epi32
+
+WB_INLINE vi vi_load_uint8(const void *p) { return _mm512_cvtepu8_epi32(load_16_bytes(p)); }
+WB_INLINE vi vi_load_int8(const void *p) { return _mm512_cvtepi8_epi32(load_16_bytes(p)); }
+WB_INLINE void vi_store_low_bytes(uint8_t *p, vi v) { _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8(v)); }
+
+WB_INLINE vi vi_multiply_q31(vi a, vi b) {
+  const vi half = _mm512_set1_epi64(1 << 30);
+  const vi even = _mm512_add_epi64(_mm512_mul_epi32(a, b), half);
+  const vi odd = _mm512_add_epi64(_mm512_mul_epi32(_mm512_srli_epi64(a, 32), _mm512_srli_epi64(b, 32)), half);
+  return _mm512_mask_blend_epi32(0xAAAA, _mm512_srli_epi64(even, 31), _mm512_add_epi64(odd, odd));
+}
+
+WB_INLINE vb vb_narrow(const vi *first, const vi *second, vs zero) {
+  return narrow_eights(low_half(*first), high_half(*first), low_half(*second), high_half(*second), zero);
+}
+
+#define KERNELS wb_avx512_kernels
+#define KERNELS_NAME "avx512"
+#define NARROWER_KERNELS &wb_avx2_kernels
+#include "simd/generic/table.h"
+#endif

@@ -1,0 +1,62 @@
+/* The plain C reference of each layout of weights, and the choice of a kernel. */
+#include "simd/gemm.h"
+
+const int32_t wb_no_bias[WB_MAX_GEMM_CHANNELS];
+
+static void f32_gemm_plain(wb_gemm *g) {
+  for (size_t row = 0; row < g->row_count; row++) {
+    float sums[WB_PANEL], *output = (float *)g->output + (ptrdiff_t)row * g->output_stride;
+    const float *weights = (const float *)g->weights;
+    memcpy(sums, g->bias, sizeof sums);
+    for (size_t segment = 0; segment < g->segments; segment++) {
+      const float *input = (const float *)(g->rows[segment * g->segment_stride + row] + g->offset);
+      for (size_t k = 0; k < g->depth_bytes / sizeof *input; k++, weights += WB_PANEL) {
+        for (int n = 0; n < WB_PANEL; n++) sums[n] += input[k] * weights[n];
+      }
+    }
+    for (int n = 0; n < WB_PANEL; n++) {
+      const float sum = g->residual ? sums[n] + g->residual[(ptrdiff_t)row * g->residual_stride + n] : sums[n];
+      output[n] = !g->clamps ? sum : sum < g->low ? g->low : sum > g->high ? g->high : sum;
+    }
+  }
+}
+
+#define INTEGER_GEMM(name, input_type, weight_type)                                                             \
+  static void name(wb_gemm *g) {                                                                                \
+    enum { PER_WORD = 4 / sizeof(weight_type) };                                                                \
+    for (size_t row = 0; row < g->row_count; row++) {                                                           \
+      uint32_t sums[WB_PANEL];                                                                                  \
+      const weight_type *weights = (const weight_type *)g->weights;                                             \
+      memcpy(sums, g->bias, sizeof sums);                                                                       \
+      for (size_t segment = 0; segment < g->segments; segment++) {                                              \
+        const input_type *input = (const input_type *)(g->rows[segment * g->segment_stride + row] + g->offset); \
+        for (size_t word = 0; word < g->depth_bytes / 4; word++, input += PER_WORD) {                           \
+          for (int n = 0; n < WB_PANEL; n++, weights += PER_WORD) {                                             \
+            for (int k = 0; k < PER_WORD; k++) sums[n] += (uint32_t)(input[k] * weights[k]);                    \
+          }                                                                                                     \
+        }                                                                                                       \
+      }                                                                                                         \
+      memcpy((int32_t *)g->output + (ptrdiff_t)row * g->output_stride, sums, sizeof sums);                      \
+    }                                                                                                           \
+  }
+
+INTEGER_GEMM(i16_gemm_plain, int16_t, int16_t)
+INTEGER_GEMM(i8_gemm_plain, uint8_t, int8_t)
+
+static const wb_gemm_kernel plain_kernels[] = {
+    {"f32_gemm_plain", f32_gemm_plain, WB_ISA_PLAIN, 1 << WB_LAYOUT_FLOAT32, 1, WB_PANEL, WB_PANEL, false},
+    {"i16_gemm_plain", i16_gemm_plain, WB_ISA_PLAIN, 1 << WB_LAYOUT_INT16, 1, WB_PANEL, WB_PANEL, false},
+    {"i8_gemm_plain", i8_gemm_plain, WB_ISA_PLAIN, 1 << WB_LAYOUT_INT8 | 1 << WB_LAYOUT_SMALL_INT8, 1, WB_PANEL,
+     WB_PANEL, false},
+    {0},
+};
+
+static const wb_gemm_kernel *first_match(const wb_gemm_kernel *kernel, unsigned isa, int layout) {
+  while (kernel->name && (kernel->isa & ~isa || !(kernel->layouts >> layout & 1))) kernel++;
+  return kernel->name ? kernel : NULL;
+}
+
+const wb_gemm_kernel *wb_best_gemm(unsigned isa, int layout) {
+  const wb_gemm_kernel *fast = first_match(wb_generated_gemm_kernels, isa, layout);
+  return fast ? fast : first_match(plain_kernels, isa, layout);
+}

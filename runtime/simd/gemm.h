@@ -1,0 +1,66 @@
+/* The multiply-accumulate kernels. kernelgen writes the fast ones. */
+#pragma once
+
+#include "platform/platform.h"
+#include "schema.h"
+#include "simd/targets.h"
+
+/* output[row][channel] = bias[channel] + the sum, over segments and depth, of rows[segment][row] times weights.
+ *
+ * Sums, bias and output are float32 for float weights, else int32, which wraps. A kernel writes its whole width:
+ * its `narrow_channels` if `channels` fits that, else its `channels`. */
+typedef struct {
+  const char *const *rows;
+  size_t segment_stride, segments; /* at least one segment */
+  size_t row_count, channels;
+  size_t offset, depth_bytes; /* of each row's data; the depth is whole 32-bit words */
+  const char *weights;
+  size_t panel_bytes;
+  const void *bias;
+  void *output;
+  ptrdiff_t output_stride;
+
+  /* For floats only: the residual is added, and then the sum is clamped. */
+  const float *residual;
+  ptrdiff_t residual_stride;
+  bool clamps;
+  float low, high;
+
+  /* Two streams to prefetch, which need not be valid. Each advances by its step for four words of a tile. */
+  uintptr_t weights_ahead, weights_ahead_step, input_ahead, input_ahead_step;
+} wb_gemm;
+
+typedef struct {
+  const char *name;
+  void (*run)(wb_gemm *);
+  unsigned isa, layouts; /* WB_ISA_ flags; a bit for each WB_LAYOUT_ */
+  int rows, channels, narrow_channels;
+  bool signed_input; /* for int8 weights: whether it reads the rows as int8 or as uint8 */
+} wb_gemm_kernel;
+
+#define WB_MAX_GEMM_CHANNELS 32
+#define WB_STEP_BYTES (4 * WB_PANEL)
+
+extern const wb_gemm_kernel wb_generated_gemm_kernels[];
+extern const int32_t wb_no_bias[WB_MAX_GEMM_CHANNELS];
+
+const wb_gemm_kernel *wb_best_gemm(unsigned isa, int layout);
+
+/* How many times a call advances the prefetch streams. At least 1. */
+static inline size_t wb_gemm_prefetches(const wb_gemm_kernel *kernel, const wb_gemm *g) {
+  const size_t tiles = (g->row_count + (size_t)kernel->rows - 1) / (size_t)kernel->rows;
+  const size_t count = tiles * g->segments * (g->depth_bytes / 16);
+  return count ? count : 1;
+}
+
+typedef void (*wb_gemm_tile)(wb_gemm *, size_t row, size_t end);
+
+/* `tiles[n - 1]` is n rows high. A very low tile waits on its own sums, so the last two share the odd rows. */
+static inline void wb_gemm_by_tiles(wb_gemm *g, const wb_gemm_tile *tiles, size_t height) {
+  const size_t count = g->row_count, odd = count % height;
+  const size_t whole = count - odd - (odd && count > height ? height : 0);
+  const size_t middle = count - whole > height ? whole + (count - whole) / 2 : whole;
+  if (whole) tiles[height - 1](g, 0, whole);
+  if (middle > whole) tiles[middle - whole - 1](g, whole, middle);
+  if (count > middle) tiles[count - middle - 1](g, middle, count);
+}

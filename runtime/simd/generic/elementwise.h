@@ -1,0 +1,133 @@
+/* One instruction of an elementwise program on a strip of floats, and the conversions at its ends. */
+
+WB_INLINE vf apply(int opcode, vf a, vf b, vf c, vf first, vf second) {
+  const vf zero = vf_splat(0), one = vf_splat(1);
+  switch (opcode) {
+    case WB_OPCODE_FILL: return first;
+    case WB_OPCODE_AFFINE: return vf_fma(a, first, second);
+    case WB_OPCODE_CLAMP: return vf_clamp(a, first, second);
+    case WB_OPCODE_LEAKY: return vf_if_less(a, zero, vf_mul(a, first), a);
+    case WB_OPCODE_PRELU: return vf_if_less(a, zero, vf_mul(a, b), a);
+    case WB_OPCODE_ADD: return vf_add(a, b);
+    case WB_OPCODE_SUB: return vf_sub(a, b);
+    case WB_OPCODE_MUL: return vf_mul(a, b);
+    case WB_OPCODE_DIV: return vf_div(a, b);
+    case WB_OPCODE_MIN: return vf_if_equal(a, a, vf_min(a, b), a);
+    case WB_OPCODE_MAX: return vf_if_equal(a, a, vf_max(a, b), a);
+    case WB_OPCODE_EQUAL: return vf_if_equal(a, b, one, zero);
+    case WB_OPCODE_LESS: return vf_if_less(a, b, one, zero);
+    case WB_OPCODE_LESS_EQUAL: return vf_if_equal(a, b, one, vf_if_less(a, b, one, zero));
+    case WB_OPCODE_WHERE: return vf_if_equal(a, zero, c, b);
+    case WB_OPCODE_NEG: return vf_neg(a);
+    case WB_OPCODE_ABS: return vf_abs(a);
+    case WB_OPCODE_SIGN: return vf_if_less(a, zero, vf_splat(-1), vf_if_less(zero, a, one, a));
+    case WB_OPCODE_SQRT: return vf_sqrt(a);
+    case WB_OPCODE_FLOOR: return vf_floor(a);
+    case WB_OPCODE_CEIL: return vf_neg(vf_floor(vf_neg(a)));
+    case WB_OPCODE_ROUND: return vf_round(a);
+    case WB_OPCODE_ROUND_AWAY: return vf_round_away(a);
+    case WB_OPCODE_EXP: return vf_exp(a);
+    case WB_OPCODE_SIGMOID: return vf_sigmoid(a);
+    case WB_OPCODE_TANH: return vf_tanh(a);
+    case WB_OPCODE_ERF: return vf_erf(a);
+    case WB_OPCODE_SILU: return vf_silu(a);
+    case WB_OPCODE_GELU: return vf_gelu(a);
+    case WB_OPCODE_HARD_SWISH: return vf_hard_swish(a);
+    default: return a;
+  }
+}
+
+WB_INLINE void apply_to_strip(int opcode, int arity, const wb_instruction *instruction, const wb_floats *slots,
+                              ptrdiff_t rows, ptrdiff_t columns) {
+  const vf first = vf_splat(wb_word_as_float(instruction->constants[0]));
+  const vf second = vf_splat(wb_word_as_float(instruction->constants[1]));
+  wb_floats y = slots[0], a = slots[1], b = slots[2], c = slots[3];
+  for (; rows--; y.data += y.stride, a.data += a.stride, b.data += b.stride, c.data += c.stride) {
+    ptrdiff_t i = 0;
+    for (; i + LANES <= columns; i += LANES) {
+      vf_store(y.data + i,
+               apply(opcode, arity > 0 ? vf_load(a.data + i) : first, arity > 1 ? vf_load(b.data + i) : first,
+                     arity > 2 ? vf_load(c.data + i) : first, first, second));
+    }
+    const ptrdiff_t rest = columns - i;
+    if (LANES == 1 || !rest) continue;
+    vf_store_some(y.data + i,
+                  apply(opcode, arity > 0 ? vf_load_some(a.data + i, rest) : first,
+                        arity > 1 ? vf_load_some(b.data + i, rest) : first,
+                        arity > 2 ? vf_load_some(c.data + i, rest) : first, first, second),
+                  rest);
+  }
+}
+
+WB_KERNEL bool compute(const wb_instruction *instruction, const wb_floats *slots, ptrdiff_t rows, ptrdiff_t columns) {
+#define CASE(name, arity) \
+  case WB_OPCODE_##name: apply_to_strip(WB_OPCODE_##name, arity, instruction, slots, rows, columns); return true
+  switch (instruction->opcode) {
+    CASE(FILL, 0);
+    CASE(COPY, 1);
+    CASE(AFFINE, 1);
+    CASE(CLAMP, 1);
+    CASE(LEAKY, 1);
+    CASE(PRELU, 2);
+    CASE(ADD, 2);
+    CASE(SUB, 2);
+    CASE(MUL, 2);
+    CASE(DIV, 2);
+    CASE(MIN, 2);
+    CASE(MAX, 2);
+    CASE(EQUAL, 2);
+    CASE(LESS, 2);
+    CASE(LESS_EQUAL, 2);
+    CASE(WHERE, 3);
+    CASE(NEG, 1);
+    CASE(ABS, 1);
+    CASE(SIGN, 1);
+    CASE(SQRT, 1);
+    CASE(FLOOR, 1);
+    CASE(CEIL, 1);
+    CASE(ROUND, 1);
+    CASE(ROUND_AWAY, 1);
+    CASE(EXP, 1);
+    CASE(SIGMOID, 1);
+    CASE(TANH, 1);
+    CASE(ERF, 1);
+    CASE(SILU, 1);
+    CASE(GELU, 1);
+    CASE(HARD_SWISH, 1);
+    default: return false;
+  }
+#undef CASE
+}
+
+WB_INLINE vf vf_load_as(wb_type type, const char *data, ptrdiff_t index) {
+  if (type == WB_FLOAT32) return vf_load((const float *)data + index);
+  if (type == WB_INT32) return vi_to_float(vi_load((const int32_t *)data + index));
+  return vi_to_float(type == WB_INT8 ? vi_load_int8(data + index) : vi_load_uint8(data + index));
+}
+
+WB_KERNEL void to_floats(float *output, const void *input, wb_type type, ptrdiff_t count) {
+  if (type == WB_INT32) {
+    FOR_VECTORS(i, count, LANES) vf_store(output + i, vf_load_as(WB_INT32, input, i));
+  } else if (type == WB_INT8) {
+    FOR_VECTORS(i, count, LANES) vf_store(output + i, vf_load_as(WB_INT8, input, i));
+  } else {
+    FOR_VECTORS(i, count, LANES) vf_store(output + i, vf_load_as(WB_UINT8, input, i));
+  }
+}
+
+WB_KERNEL void to_bytes(uint8_t *output, const float *input, ptrdiff_t count) {
+  FOR_VECTORS(i, count, LANES) vi_store_low_bytes(output + i, vf_truncate(vf_load(input + i)));
+}
+
+/* Never fused, because integers are resized through it and must come out the same everywhere. */
+WB_INLINE vf vf_between(vf from, vf to, vf part) { return vf_add(from, vf_rounded_mul(vf_sub(to, from), part)); }
+
+/* The corners are top left, top right, bottom left and bottom right. */
+WB_KERNEL void interpolate(float *output, const float *const corners[4], float x, float y, ptrdiff_t channels) {
+  const float *top_left = corners[0], *top_right = corners[1], *bottom_left = corners[2], *bottom_right = corners[3];
+  FOR_VECTORS(c, channels, LANES) {
+    const vf left = vf_between(vf_load(top_left + c), vf_load(bottom_left + c), vf_splat(y));
+    const vf right = vf_between(vf_load(top_right + c), vf_load(bottom_right + c), vf_splat(y));
+    vf_store(output + c, vf_between(left, right, vf_splat(x)));
+  }
+}

@@ -1,0 +1,91 @@
+/* Activations on vectors, within a few units of float32's last place. A NaN comes through each. */
+
+#define LOG2_E 1.44269504f
+
+WB_INLINE vf vf_clamp(vf x, vf low, vf high) { return vf_min(high, vf_max(low, x)); }
+WB_INLINE vf vf_neg(vf x) { return vf_from_bits(vi_xor(vf_bits(x), vi_splat(INT32_MIN))); }
+WB_INLINE vf vf_abs(vf x) { return vf_from_bits(vi_and(vf_bits(x), vi_splat(INT32_MAX))); }
+
+/* `size` must not be negative. */
+WB_INLINE vf vf_with_sign(vf size, vf sign) {
+  return vf_from_bits(vi_xor(vf_bits(size), vi_and(vf_bits(sign), vi_splat(INT32_MIN))));
+}
+
+/* 2^x is the result times `power`, which is 2 to the whole number nearest x: 0 below -126.5, infinite above 127.5. */
+WB_INLINE vf vf_exp2_parts(vf x, vf *power) {
+  /* Adding this rounds x, and leaves its biased exponent in the low bits. */
+  const vf magic = vf_splat(0x1.8p23f + 127);
+  x = vf_clamp(x, vf_splat(-127), vf_splat(128));
+  const vf rounded = vf_add(x, magic), rest = vf_sub(x, vf_sub(rounded, magic));
+  *power = vf_from_bits(vi_shift_left(vf_bits(rounded), 23));
+  vf series = vf_fma(rest, vf_splat(0.00132647271f), vf_splat(0.00967151265f));
+  series = vf_fma(rest, series, vf_splat(0.0555073374f));
+  series = vf_fma(rest, series, vf_splat(0.240222421f));
+  series = vf_fma(rest, series, vf_splat(0.693146978f));
+  return vf_fma(rest, series, vf_splat(1));
+}
+
+WB_INLINE vf vf_exp2(vf x) {
+  vf power;
+  const vf series = vf_exp2_parts(x, &power);
+  return vf_mul(series, power);
+}
+
+/* As a square, so that it reaches the very end of float32's range. */
+WB_INLINE vf vf_exp(vf x) {
+  const vf root = vf_exp2(vf_mul(x, vf_splat(LOG2_E / 2)));
+  return vf_mul(root, root);
+}
+
+/* 1 + e^(x * factor) */
+WB_INLINE vf vf_one_plus_exp(vf x, float factor) {
+  vf power;
+  const vf series = vf_exp2_parts(vf_mul(x, vf_splat(factor * LOG2_E)), &power);
+  return vf_fma(series, power, vf_splat(1));
+}
+
+WB_INLINE vf vf_sigmoid(vf x) { return vf_div(vf_splat(1), vf_one_plus_exp(x, -1)); }
+WB_INLINE vf vf_silu(vf x) { return vf_div(x, vf_one_plus_exp(x, -1)); }
+
+WB_INLINE vf vf_hard_swish(vf x) {
+  return vf_mul(x, vf_clamp(vf_fma(x, vf_splat(1.0f / 6), vf_splat(0.5f)), vf_splat(0), vf_splat(1)));
+}
+
+/* Near 0, where `far` has lost its digits to cancellation, an odd function's Taylor series takes over. */
+WB_INLINE vf vf_near_zero(vf x, vf far, float c1, float c3, float c5, float c7) {
+  const vf square = vf_mul(x, x);
+  const vf series =
+      vf_fma(square, vf_fma(square, vf_fma(square, vf_splat(c7), vf_splat(c5)), vf_splat(c3)), vf_splat(c1));
+  return vf_if_less(square, vf_splat(0.0625f), vf_mul(x, series), far);
+}
+
+WB_INLINE vf vf_tanh(vf x) {
+  const vf far = vf_sub(vf_splat(1), vf_div(vf_splat(2), vf_one_plus_exp(x, 2)));
+  return vf_near_zero(x, far, 1, -1.0f / 3, 2.0f / 15, -17.0f / 315);
+}
+
+/* 1 - erf(x) for x >= 0, to 1.5e-7: Abramowitz and Stegun, 7.1.26. */
+WB_INLINE vf vf_erf_complement(vf x) {
+  const vf t = vf_div(vf_splat(1), vf_fma(x, vf_splat(0.3275911f), vf_splat(1)));
+  vf series = vf_fma(t, vf_splat(1.061405429f), vf_splat(-1.453152027f));
+  series = vf_fma(t, series, vf_splat(1.421413741f));
+  series = vf_fma(t, series, vf_splat(-0.284496736f));
+  series = vf_fma(t, series, vf_splat(0.254829592f));
+  return vf_mul(vf_mul(t, series), vf_exp2(vf_mul(x, vf_mul(x, vf_splat(-LOG2_E)))));
+}
+
+WB_INLINE vf vf_erf(vf x) {
+  const float slope = 1.12837917f;
+  const vf far = vf_with_sign(vf_sub(vf_splat(1), vf_erf_complement(vf_abs(x))), x);
+  return vf_near_zero(x, far, slope, -slope / 3, slope / 10, -slope / 42);
+}
+
+WB_INLINE vf vf_gelu(vf x) {
+  const vf size = vf_abs(x), tail = vf_erf_complement(vf_mul(size, vf_splat(0.707106781f)));
+  return vf_fma(vf_mul(size, vf_splat(-0.5f)), tail, vf_max(vf_splat(0), x));
+}
+
+WB_INLINE vf vf_round_away(vf x) {
+  const vf just_under_half = vf_splat(0x1.fffffep-2f);
+  return vf_with_sign(vf_floor(vf_add(vf_abs(x), just_under_half)), x);
+}

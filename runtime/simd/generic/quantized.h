@@ -1,0 +1,182 @@
+/* Requantization, tables and arithmetic on bytes. The results are the same for every instruction set. */
+
+enum { GROUP = BYTE_LANES / LANES }; /* vectors of int32 in a group of bytes */
+
+/* The scales of one vector of channels. */
+typedef struct {
+  vi multiplier, left, right, half, rounds;
+} scaling;
+
+WB_INLINE scaling make_scaling(vi multiplier, vi left, vi right) {
+  const vi rounds = vi_shift_right(vi_sub(vi_splat(0), right), 31); /* all ones, unless the shift is 0 */
+  const vi half = vi_and(vi_shift_left_by(vi_splat(1), vi_sub(right, vi_splat(1))), rounds);
+  return (scaling){multiplier, left, right, half, rounds};
+}
+
+WB_INLINE scaling load_scaling(int rounding, const int32_t *scales, ptrdiff_t stride) {
+  if (rounding == WB_ROUNDING_FLOAT) return (scaling){.multiplier = vi_load(scales)};
+  return make_scaling(vi_load(scales), vi_load(scales + stride), vi_load(scales + 2 * stride));
+}
+
+WB_INLINE scaling splat_scaling(int rounding, const int32_t *scales, ptrdiff_t stride) {
+  if (rounding == WB_ROUNDING_FLOAT) return (scaling){.multiplier = vi_splat(*scales)};
+  return make_scaling(vi_splat(scales[0]), vi_splat(scales[stride]), vi_splat(scales[2 * stride]));
+}
+
+WB_INLINE vi scale_float(vf x, const scaling *s) {
+  return vf_to_nearest(vf_min(vf_splat(INT16_MAX), vf_mul(x, vf_from_bits(s->multiplier))));
+}
+
+WB_INLINE vi scale_double(vi x, const scaling *s) {
+  const vi high = vi_multiply_q31(vi_shift_left_by(x, s->left), s->multiplier);
+  const vi away_from_zero = vi_and(vi_shift_right(high, 31), s->rounds);
+  return vi_shift_right_by(vi_add(vi_add(high, s->half), away_from_zero), s->right);
+}
+
+WB_INLINE vi scale(int rounding, vi x, const scaling *s) {
+  return rounding == WB_ROUNDING_FLOAT ? scale_float(vi_to_float(x), s) : scale_double(x, s);
+}
+
+/* The zero point and the limits, as unsigned bytes. */
+typedef struct {
+  vs zero;
+  vb low, high, flip;
+} narrowing;
+
+WB_INLINE narrowing make_narrowing(const wb_requantizer *q) {
+  const int offset = q->is_unsigned ? 0 : 128;
+  return (narrowing){vs_splat((int16_t)(q->zero + offset)), vb_splat((uint8_t)(q->low + offset)),
+                     vb_splat((uint8_t)(q->high + offset)), vb_splat((uint8_t)offset)};
+}
+
+WB_INLINE vb narrow(const narrowing *n, const vi *first, const vi *second) {
+  return vb_xor(vb_min(vb_max(vb_narrow(first, second, n->zero), n->low), n->high), n->flip);
+}
+
+WB_INLINE void copy_few(uint8_t *output, const uint8_t *input, ptrdiff_t count) {
+  WB_UNROLL
+  for (size_t piece = 8; piece; piece /= 2) {
+    if ((size_t)count & piece) memcpy(output, input, piece), output += piece, input += piece;
+  }
+}
+
+/* Two pixels at a time. An odd last one is done twice. */
+WB_INLINE void requantize_by(const wb_requantizer *q, int rounding, const vb_table *table, wb_bytes output,
+                             const int32_t *input, ptrdiff_t input_stride, ptrdiff_t pixels, ptrdiff_t channels) {
+  const narrowing limits = make_narrowing(q);
+  for (ptrdiff_t channel = 0; channel < channels; channel += BYTE_LANES) {
+    scaling scales[GROUP];
+    WB_UNROLL
+    for (int i = 0; i < GROUP; i++)
+      scales[i] = load_scaling(rounding, q->scales + channel + i * LANES, q->scale_stride);
+    const int32_t *x = input + channel;
+    uint8_t *y = output.data + channel;
+    for (ptrdiff_t left = pixels; left > 0; left -= 2, x += 2 * input_stride, y += 2 * output.stride) {
+      const int32_t *next_x = left > 1 ? x + input_stride : x;
+      uint8_t *next_y = left > 1 ? y + output.stride : y;
+      vi first[GROUP], second[GROUP];
+      WB_UNROLL
+      for (int i = 0; i < GROUP; i++) {
+        first[i] = scale(rounding, vi_load(x + i * LANES), &scales[i]);
+        second[i] = scale(rounding, vi_load(next_x + i * LANES), &scales[i]);
+      }
+      vb bytes = narrow(&limits, first, second);
+      if (table) bytes = vb_lookup(table, bytes);
+      if (channel + BYTE_LANES <= channels) {
+        vb_store(y, next_y, bytes);
+      } else {
+        uint8_t whole[2][BYTE_LANES];
+        vb_store(whole[0], whole[1], bytes);
+        copy_few(y, whole[0], channels - channel);
+        copy_few(next_y, whole[1], channels - channel);
+      }
+    }
+  }
+}
+
+WB_KERNEL void requantize(const wb_requantizer *q, wb_bytes output, const int32_t *input, ptrdiff_t input_stride,
+                          ptrdiff_t pixels, ptrdiff_t channels) {
+  vb_table table;
+  if (q->table) vb_prepare_table(&table, q->table);
+  if (q->rounding == WB_ROUNDING_FLOAT) {
+    q->table ? requantize_by(q, WB_ROUNDING_FLOAT, &table, output, input, input_stride, pixels, channels)
+             : requantize_by(q, WB_ROUNDING_FLOAT, NULL, output, input, input_stride, pixels, channels);
+  } else {
+    q->table ? requantize_by(q, WB_ROUNDING_DOUBLE, &table, output, input, input_stride, pixels, channels)
+             : requantize_by(q, WB_ROUNDING_DOUBLE, NULL, output, input, input_stride, pixels, channels);
+  }
+}
+
+/* Where the two groups of a vb are. The groups of a row overlap at its end. */
+typedef struct {
+  ptrdiff_t rows[2], columns[2];
+} group_pair;
+
+WB_INLINE uint8_t *group_in(wb_bytes plane, const group_pair *pair, int which) {
+  return plane.data + pair->rows[which] * plane.stride + pair->columns[which];
+}
+
+/* Pairs two rows; of an odd last row, pairs its two halves. */
+#define FOR_GROUP_PAIRS(pair, row_count, column_count)                                                                 \
+  for (ptrdiff_t row = 0; row < (row_count); row += 2)                                                                 \
+    for (ptrdiff_t below = row + 1 < (row_count), last = (column_count) - BYTE_LANES, column = 0;                      \
+         column < (column_count) &&                                                                                    \
+         (pair = (group_pair){{row, row + below}, {wb_min(column, last), wb_min(column + !below * BYTE_LANES, last)}}, \
+         true);                                                                                                        \
+         column += (2 - below) * BYTE_LANES)
+
+WB_KERNEL void lookup(const uint8_t *entries, wb_bytes output, wb_bytes input, ptrdiff_t rows, ptrdiff_t columns) {
+  vb_table table;
+  vb_prepare_table(&table, entries);
+  group_pair pair;
+  FOR_GROUP_PAIRS(pair, rows, columns) {
+    const vb found = vb_lookup(&table, vb_load(group_in(input, &pair, 0), group_in(input, &pair, 1)));
+    vb_store(group_in(output, &pair, 0), group_in(output, &pair, 1), found);
+  }
+}
+
+WB_INLINE void arithmetic_by(const wb_arithmetic *op, int rounding, bool multiplies, wb_bytes output, wb_bytes a,
+                             wb_bytes b, ptrdiff_t rows, ptrdiff_t columns) {
+  const narrowing limits = make_narrowing(&op->result);
+  const scaling result = splat_scaling(rounding, op->result.scales, op->result.scale_stride);
+  scaling scale_a = splat_scaling(rounding, op->scales, 2), scale_b = splat_scaling(rounding, op->scales + 1, 2);
+  scale_a.left = vi_add(scale_a.left, vi_splat(op->left_shift));
+  scale_b.left = vi_add(scale_b.left, vi_splat(op->left_shift));
+  const vi flip_a = vi_splat(op->flips[0]), flip_b = vi_splat(op->flips[1]);
+  const vi zero_a = vi_splat(op->zeros[0]), zero_b = vi_splat(op->zeros[1]);
+  const bool subtracts = op->opcode == WB_OPCODE_SUB;
+  group_pair pair;
+  FOR_GROUP_PAIRS(pair, rows, columns) {
+    vi results[2][GROUP];
+    WB_UNROLL
+    for (int i = 0; i < 2 * GROUP; i++) {
+      const int which = i / GROUP, offset = i % GROUP * LANES;
+      const vi x = vi_sub(vi_xor(vi_load_uint8(group_in(a, &pair, which) + offset), flip_a), zero_a);
+      const vi y = vi_sub(vi_xor(vi_load_uint8(group_in(b, &pair, which) + offset), flip_b), zero_b);
+      vi *out = &results[which][i % GROUP];
+      if (multiplies) {
+        *out = scale(rounding, vi_mul(x, y), &result);
+      } else if (rounding == WB_ROUNDING_FLOAT) {
+        const vf left = vf_rounded_mul(vi_to_float(x), vf_from_bits(scale_a.multiplier));
+        const vf right = vf_rounded_mul(vi_to_float(y), vf_from_bits(scale_b.multiplier));
+        *out = scale_float(subtracts ? vf_sub(left, right) : vf_add(left, right), &result);
+      } else {
+        const vi left = scale_double(x, &scale_a), right = scale_double(y, &scale_b);
+        *out = scale_double(subtracts ? vi_sub(left, right) : vi_add(left, right), &result);
+      }
+    }
+    vb_store(group_in(output, &pair, 0), group_in(output, &pair, 1), narrow(&limits, results[0], results[1]));
+  }
+}
+
+WB_KERNEL void arithmetic(const wb_arithmetic *op, wb_bytes output, wb_bytes a, wb_bytes b, ptrdiff_t rows,
+                          ptrdiff_t columns) {
+  const bool multiplies = op->opcode == WB_OPCODE_MUL;
+  if (op->result.rounding == WB_ROUNDING_FLOAT) {
+    multiplies ? arithmetic_by(op, WB_ROUNDING_FLOAT, true, output, a, b, rows, columns)
+               : arithmetic_by(op, WB_ROUNDING_FLOAT, false, output, a, b, rows, columns);
+  } else {
+    multiplies ? arithmetic_by(op, WB_ROUNDING_DOUBLE, true, output, a, b, rows, columns)
+               : arithmetic_by(op, WB_ROUNDING_DOUBLE, false, output, a, b, rows, columns);
+  }
+}

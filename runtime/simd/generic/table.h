@@ -1,0 +1,41 @@
+/* Included after a vector header: compiles every generic kernel for it, and lists them. */
+#include <math.h>
+
+/* Steps through `count` in vectors of `lanes`. The last one overlaps the one before, so there is no tail. */
+#define FOR_VECTORS(index, count, lanes) \
+  for (ptrdiff_t next = 0, index; next < (count) && (index = wb_min(next, (count) - (lanes)), true); next += (lanes))
+
+#include "simd/generic/math.h"
+#include "simd/generic/elementwise.h"
+#include "simd/generic/reductions.h"
+#include "simd/generic/depthwise.h"
+#include "simd/generic/winograd.h"
+#include "simd/generic/quantized.h"
+#include "simd/generic/movement.h"
+
+const wb_kernels KERNELS = {
+    .name = KERNELS_NAME,
+    .lanes = LANES,
+    .narrower = NARROWER_KERNELS,
+    .compute = compute,
+    .to_floats = to_floats,
+    .to_bytes = to_bytes,
+    .softmax = softmax,
+    .sum = row_sum,
+    .max = row_max,
+    .interpolate = interpolate,
+    .patch_sum = patch_sum,
+    .patch_max = patch_max,
+    .patch_sum_bytes = patch_sum_bytes,
+    .patch_max_bytes = patch_max_bytes,
+    .depthwise = depthwise,
+    .winograd_input = winograd_input,
+    .winograd_output = winograd_output,
+    .requantize = requantize,
+    .lookup = lookup,
+    .arithmetic = arithmetic,
+    .copy_rows = copy_rows,
+    .flip_rows = flip_rows,
+    .widen_rows = widen_rows,
+    .transpose = transpose,
+};

@@ -1,0 +1,135 @@
+/* The kernels that are written once, over a vector header, and compiled for each instruction set.
+ * Strides count elements unless their name says bytes. No kernel touches memory outside what it is given. */
+#pragma once
+
+#include "schema.h"
+
+typedef struct {
+  uint8_t opcode, result, a, b, c;
+  int32_t constants[2];
+} wb_instruction;
+
+typedef struct {
+  float *data;
+  ptrdiff_t stride;
+} wb_floats;
+
+typedef struct {
+  uint8_t *data;
+  ptrdiff_t stride;
+} wb_bytes;
+
+/* One row of outputs. `grid` has a pointer for each row of the window and each padded column that the outputs see,
+ * when their count is rounded up to WB_DEPTHWISE_RUN. Bytes give int32 sums, to which the bias is int32. */
+#define WB_DEPTHWISE_RUN 8
+typedef struct {
+  const char *const *grid;
+  ptrdiff_t grid_stride;
+  ptrdiff_t outputs, channels, height, width, stride, dilation;
+  const float *weights;
+  const void *bias;
+  void *output;
+  ptrdiff_t output_stride;
+  float low, high;
+} wb_depthwise_row;
+
+/* A row of Winograd tiles, from a grid of pixel pointers to [position][tile][channel]. Bytes become int16. */
+typedef struct {
+  const char *const *grid;
+  ptrdiff_t grid_stride, tiles, channels;
+  char *output;
+  ptrdiff_t position_bytes;
+  uint8_t flip; /* makes the bytes unsigned */
+} wb_winograd_input;
+
+/* A row of Winograd tiles, from [position][tile][16] to `rows` by `columns` pixels of 16 channels. */
+typedef struct {
+  const char *input;
+  ptrdiff_t position_bytes, tile_bytes, rows, columns;
+  const void *bias;
+  void *output;
+  ptrdiff_t row_stride, pixel_stride;
+  const float *residual;
+  ptrdiff_t residual_row_stride, residual_pixel_stride;
+  float low, high;
+} wb_winograd_output;
+
+/* From int32 to bytes, by the DOUBLE or the FLOAT rule. `scales` points at the first channel's column. */
+typedef struct {
+  int rounding;
+  const int32_t *scales;
+  ptrdiff_t scale_stride;
+  int32_t zero, low, high;
+  bool is_unsigned;
+  const uint8_t *table;
+} wb_requantizer;
+
+typedef struct {
+  int opcode, left_shift;
+  uint8_t flips[2];      /* make the inputs unsigned */
+  int32_t zeros[2];      /* of the unsigned inputs */
+  const int32_t *scales; /* a column for each input */
+  wb_requantizer result;
+} wb_arithmetic;
+
+/* A rectangle of pixels to combine into one. */
+typedef struct {
+  const char *data;
+  ptrdiff_t rows, row_bytes, columns, column_bytes, channels;
+  uint8_t flip; /* makes bytes unsigned */
+} wb_patch;
+
+/* Kernels marked "lanes" need at least `lanes` channels or columns, and those marked "16" need 16, except the plain
+ * ones. */
+typedef struct wb_kernels {
+  const char *name;
+  int lanes;
+  const struct wb_kernels *narrower;
+
+  /* False if the opcode has no vector form. `slots` are the result, a, b and c. */
+  bool (*compute)(const wb_instruction *, const wb_floats *slots, ptrdiff_t rows, ptrdiff_t columns);
+  void (*to_floats)(float *output, const void *input, wb_type type, ptrdiff_t count); /* bytes or int32; lanes */
+  void (*to_bytes)(uint8_t *output, const float *input, ptrdiff_t count);             /* wraps; lanes */
+  void (*softmax)(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns);
+  float (*sum)(const float *input, ptrdiff_t count);
+  float (*max)(const float *input, ptrdiff_t count);
+  void (*interpolate)(float *output, const float *const corners[4], float x, float y, ptrdiff_t channels); /* lanes */
+
+  void (*patch_sum)(const wb_patch *, float *output, float scale); /* lanes */
+  void (*patch_max)(const wb_patch *, float *output);              /* lanes */
+  void (*patch_sum_bytes)(const wb_patch *, int32_t *output);      /* lanes */
+  void (*patch_max_bytes)(const wb_patch *, uint8_t *output);      /* 16 */
+
+  void (*depthwise)(const wb_depthwise_row *, wb_type input);              /* lanes */
+  void (*winograd_input)(const wb_winograd_input *, int tile, bool bytes); /* lanes, or 16 for bytes */
+  void (*winograd_output)(const wb_winograd_output *, int tile, bool integers);
+
+  /* It reads the input's channels in whole 16s. */
+  void (*requantize)(const wb_requantizer *, wb_bytes output, const int32_t *input, ptrdiff_t input_stride,
+                     ptrdiff_t pixels, ptrdiff_t channels);
+  void (*lookup)(const uint8_t *table, wb_bytes output, wb_bytes input, ptrdiff_t rows, ptrdiff_t columns); /* 16 */
+  void (*arithmetic)(const wb_arithmetic *, wb_bytes output, wb_bytes a, wb_bytes b, ptrdiff_t rows,
+                     ptrdiff_t columns); /* 16 */
+
+  void (*copy_rows)(wb_bytes output, wb_bytes input, ptrdiff_t rows, ptrdiff_t bytes);
+  void (*flip_rows)(wb_bytes output, wb_bytes input, ptrdiff_t rows, ptrdiff_t columns);                /* 16 */
+  void (*widen_rows)(int16_t *output, wb_bytes input, ptrdiff_t rows, ptrdiff_t columns, uint8_t flip); /* 16 */
+  /* output[row][column] = input[column][row] */
+  void (*transpose)(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns);
+} wb_kernels;
+
+extern const wb_kernels wb_plain_kernels, wb_avx2_kernels, wb_avx512_kernels, wb_neon_kernels;
+
+const wb_kernels *wb_best_kernels(unsigned isa);
+
+static inline const wb_kernels *wb_for_lanes(const wb_kernels *kernels, ptrdiff_t channels) {
+  while (kernels->narrower && kernels->lanes > channels) kernels = kernels->narrower;
+  return kernels;
+}
+
+static inline const wb_kernels *wb_for_16(const wb_kernels *kernels, ptrdiff_t channels) {
+  return channels >= 16 ? kernels : &wb_plain_kernels;
+}
+
+/* XOR with this makes a byte of the type unsigned, which adds 128 to an int8. */
+static inline uint8_t wb_flip_of(wb_type type) { return type == WB_INT8 ? 0x80 : 0; }

@@ -1,0 +1,39 @@
+/* Instruction sets are chosen function by function, so that no file needs a compiler flag. */
+#pragma once
+
+#if defined(__GNUC__) && defined(__x86_64__)
+#define WB_X86 1
+#else
+#define WB_X86 0
+#endif
+
+#if defined(__GNUC__) && defined(__aarch64__)
+#define WB_ARM64 1
+#else
+#define WB_ARM64 0
+#endif
+
+#define WB_TARGET_AVX2 __attribute__((target("avx2,fma")))
+#ifdef WB_EMULATED_INTRINSICS /* a header that implements the newer sets with AVX2, for tests */
+#define WB_TARGET_AVXVNNI WB_TARGET_AVX2
+#define WB_TARGET_AVX512 WB_TARGET_AVX2
+#define WB_TARGET_AVX512VNNI WB_TARGET_AVX2
+#else
+#define WB_TARGET_AVXVNNI __attribute__((target("avx2,fma,avxvnni")))
+#define WB_TARGET_AVX512 __attribute__((target("avx2,fma,avx512f,avx512dq,avx512bw,avx512vl")))
+#define WB_TARGET_AVX512VNNI __attribute__((target("avx2,fma,avx512f,avx512dq,avx512bw,avx512vl,avx512vnni")))
+#endif
+#define WB_TARGET_NEON
+#define WB_TARGET_NEONDOT __attribute__((target("arch=armv8.2-a+dotprod")))
+
+#if defined(__GNUC__)
+#define WB_ALWAYS_INLINE static inline __attribute__((always_inline))
+#define WB_UNROLL _Pragma("GCC unroll 32")
+#define WB_PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
+#define WB_OPAQUE(variable) __asm__("" : "+r"(variable))
+#define WB_KEEP_ORDER() __asm__ volatile("" ::: "memory")
+#else
+#define WB_ALWAYS_INLINE static inline
+#define WB_UNROLL
+#define WB_PREFETCH(address) ((void)0)
+#endif

@@ -1,0 +1,105 @@
+"""The runtime's public C API, through ctypes."""
+
+import ctypes
+import os
+from ctypes import POINTER, c_char_p, c_double, c_float, c_int, c_int32, c_int64, c_size_t, c_uint32, c_void_p
+from functools import cache
+
+import weebill
+from weebill.errors import Error
+
+MAX_RANK = 8
+TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "bool")
+
+
+class TensorInfo(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("data", c_void_p),
+        ("bytes", c_size_t),
+        ("type", c_int),
+        ("rank", c_int),
+        ("shape", c_int64 * MAX_RANK),
+        ("free_axes", c_uint32),
+        ("scale", c_float),
+        ("zero_point", c_int32),
+    )
+
+
+class Options(ctypes.Structure):
+    _fields_ = (
+        ("struct_bytes", c_size_t),
+        ("threads", c_int),
+        ("callers_arena", c_int),
+        ("network", c_char_p),
+        ("custom_operators", c_void_p),
+        ("custom_operator_count", c_size_t),
+    )
+
+
+class StepInfo(ctypes.Structure):
+    _fields_ = (
+        ("source", c_char_p),
+        ("operation", c_char_p),
+        ("kernel", c_char_p),
+        ("multiply_adds", c_double),
+        ("seconds", c_double),
+    )
+
+
+_SIGNATURES = {
+    "wb_error_message": (c_char_p,),
+    "wb_instruction_set": (c_char_p,),
+    "wb_model_load": (c_int, c_char_p, POINTER(c_void_p)),
+    "wb_model_load_memory": (c_int, c_void_p, c_size_t, POINTER(c_void_p)),
+    "wb_model_free": (None, c_void_p),
+    "wb_model_network": (c_char_p, c_void_p, c_int),
+    "wb_session_create": (c_int, c_void_p, POINTER(Options), POINTER(c_void_p)),
+    "wb_session_free": (None, c_void_p),
+    "wb_input": (POINTER(TensorInfo), c_void_p, c_int),
+    "wb_output": (POINTER(TensorInfo), c_void_p, c_int),
+    "wb_metadata": (c_char_p, c_void_p, c_char_p),
+    "wb_set_input": (c_int, c_void_p, c_int, c_void_p, c_size_t),
+    "wb_run": (c_int, c_void_p),
+    "wb_run_outputs": (c_int, c_void_p, POINTER(c_int), c_int),
+    "wb_reset": (None, c_void_p),
+    "wb_resize": (c_int, c_void_p, POINTER(POINTER(c_int64)), POINTER(c_size_t)),
+    "wb_arena_bytes": (c_size_t, c_void_p),
+    "wb_set_profiling": (None, c_void_p, c_int),
+    "wb_step": (POINTER(StepInfo), c_void_p, c_int),
+}
+
+
+@cache
+def runtime() -> ctypes.CDLL:
+    """WEEBILL_LIBRARY names another build, such as one with sanitizers."""
+    # An editable install has two folders, of which one holds the library.
+    built = (
+        os.path.join(folder, "lib", f"libweebill.{kind}") for folder in weebill.__path__ for kind in ("so", "dylib")
+    )
+    path = os.environ.get("WEEBILL_LIBRARY") or next(filter(os.path.exists, built), None)
+    if not path:
+        raise Error("the runtime is not built: install weebill with pip, or run `make runtime` in its checkout")
+    try:
+        library = ctypes.CDLL(path)
+    except OSError as error:
+        raise Error(f"the runtime cannot be loaded: {error}") from error
+    for name, (result, *arguments) in _SIGNATURES.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+def text(raw: bytes) -> str:
+    return raw.decode(errors="replace")
+
+
+def check(status: int) -> None:
+    if status:
+        raise Error(text(runtime().wb_error_message()))
+
+
+def instruction_set() -> str:
+    name = runtime().wb_instruction_set()
+    check(name is None)
+    return text(name)

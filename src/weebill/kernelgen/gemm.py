@@ -1,0 +1,142 @@
+"""The loop skeleton of every multiply-accumulate kernel. `wb_gemm` in simd/gemm.h is their contract.
+
+One step takes a 32-bit word of each row, and a word for each output channel: one float, two int16 or four bytes.
+So the loops are the same for every element type, and a family gives only the instructions of a step.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from weebill.program.operations import PANEL, Layout
+
+UNROLL = 4
+STEP_BYTES = 4 * PANEL
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+
+    @property
+    def cells(self) -> list[tuple[int, int]]:
+        return [(row, vector) for row in range(self.rows) for vector in range(self.vectors)]
+
+
+class Family:
+    """Accumulators are named c{row}_{vector}, row pointers a{row}; `k` is the byte offset in a row, `w` the weights."""
+
+    element: str  # starts the kernel's name
+    isa: str  # a WB_ISA_ flag, in lower case
+    guard: str  # the preprocessor condition under which it compiles
+    layouts: tuple[Layout, ...]
+    signed_input = False
+    rows: int
+    channels: int
+    narrow_channels: int  # the width of the variant for a last, partial block of channels
+    lanes: int
+    accumulator: str
+
+    def load(self, address: str) -> str:
+        raise NotImplementedError
+
+    def store(self, address: str, value: str) -> str:
+        raise NotImplementedError
+
+    def step(self, tile: Tile, index: int) -> Iterator[str]:
+        """Accumulate the word at `k + 4 * index`."""
+        raise NotImplementedError
+
+    def unrolled_steps(self, tile: Tile) -> Iterator[str]:
+        for index in range(UNROLL):
+            yield from _block("", self.step(tile, index))
+
+    def prologue(self) -> Iterator[str]:
+        yield from ()
+
+    def call(self, operation: str, *arguments: str) -> str:
+        """The float intrinsic for add, min, max or splat."""
+        raise NotImplementedError
+
+    def weights(self, vector: int, index: int) -> str:
+        panel, lane = divmod(vector * self.lanes, PANEL)
+        return f"w + {'next_panel + ' * panel}{index * STEP_BYTES + 4 * lane}"
+
+    @property
+    def name(self) -> str:
+        return f"{self.element}_gemm_{self.rows}x{self.channels}_{self.isa}"
+
+    def source(self) -> Iterator[str]:
+        variants = []
+        for channels in dict.fromkeys((self.narrow_channels, self.channels)):
+            names = [f"{self.element}_tile_{rows}x{channels}_{self.isa}" for rows in range(1, self.rows + 1)]
+            for rows, name in enumerate(names, 1):
+                head = f"WB_TARGET_{self.isa.upper()} static void {name}(wb_gemm *g, size_t row, size_t end)"
+                yield from _block(head, self._tile_loop(Tile(rows, channels // self.lanes)))
+            variants.append("{" + ", ".join(names) + "}")
+        body = [
+            f"static const wb_gemm_tile tiles[][{self.rows}] = {{{', '.join(variants)}}};",
+            f"WB_ASSERT(g->channels <= {self.channels} && g->depth_bytes % 4 == 0);",
+            f"wb_gemm_by_tiles(g, tiles[g->channels > {self.narrow_channels}], {self.rows});",
+        ]
+        yield from _block(f"static void {self.name}(wb_gemm *g)", iter(body))
+
+    def _tile_loop(self, tile: Tile) -> Iterator[str]:
+        yield "const size_t depth = g->depth_bytes, unrolled_depth = depth & ~(size_t)15;"
+        yield "uintptr_t weights_ahead = g->weights_ahead, input_ahead = g->input_ahead;"
+        if tile.vectors * self.lanes > PANEL:
+            yield "const size_t next_panel = g->panel_bytes;"
+        yield from _block(f"for (; row < end; row += {tile.rows})", self._tile(tile))
+        yield "g->weights_ahead = weights_ahead, g->input_ahead = input_ahead;"
+
+    def _tile(self, tile: Tile) -> Iterator[str]:
+        for row, vector in tile.cells:
+            start = f"c0_{vector}" if row else self.load(f"(const char *)g->bias + {4 * vector * self.lanes}")
+            yield f"{self.accumulator} c{row}_{vector} = {start};"
+        yield from self.prologue()
+        yield "const char *w = g->weights;"
+        yield "const char *const *rows = g->rows + row;"
+        yield "size_t segments = g->segments;"
+        yield from _block("do", self._segment(tile))
+        yield "while (--segments);"
+        if Layout.FLOAT32 in self.layouts:
+            yield from _block("if (g->residual)", self._residual(tile))
+            yield from _block("if (g->clamps)", self._clamp(tile))
+        yield "const ptrdiff_t stride = 4 * g->output_stride;"
+        yield "char *out = (char *)g->output + (ptrdiff_t)row * stride;"
+        for row, vector in tile.cells:
+            yield self.store(f"out + {row} * stride + {4 * vector * self.lanes}", f"c{row}_{vector}") + ";"
+
+    def _segment(self, tile: Tile) -> Iterator[str]:
+        for row in range(tile.rows):
+            yield f"const char *a{row} = rows[{row}] + g->offset;"
+        yield "rows += g->segment_stride;"
+        yield "size_t k = 0;"
+        head = f"for (; k < unrolled_depth; k += {4 * UNROLL}, w += {UNROLL * STEP_BYTES})"
+        yield from _block(head, self._unrolled(tile))
+        yield from _block(f"for (; k < depth; k += 4, w += {STEP_BYTES})", self.step(tile, 0))
+
+    def _unrolled(self, tile: Tile) -> Iterator[str]:
+        # One index for all rows: left alone, compilers give each row a pointer to increment.
+        yield "WB_OPAQUE(k);"
+        for stream in ("weights", "input"):
+            yield f"WB_PREFETCH({stream}_ahead);"
+            yield f"{stream}_ahead += g->{stream}_ahead_step;"
+        yield from self.unrolled_steps(tile)
+
+    def _residual(self, tile: Tile) -> Iterator[str]:
+        for row, vector in tile.cells:
+            address = f"g->residual + (ptrdiff_t)(row + {row}) * g->residual_stride + {vector * self.lanes}"
+            yield f"c{row}_{vector} = {self.call('add', f'c{row}_{vector}', self.load(address))};"
+
+    def _clamp(self, tile: Tile) -> Iterator[str]:
+        yield f"const {self.accumulator} low = {self.call('splat', 'g->low')}, high = {self.call('splat', 'g->high')};"
+        for row, vector in tile.cells:
+            # In this order of operands a NaN comes through.
+            yield f"c{row}_{vector} = {self.call('min', 'high', self.call('max', 'low', f'c{row}_{vector}'))};"
+
+
+def _block(head: str, body: Iterator[str]) -> Iterator[str]:
+    yield f"{head} {{".lstrip()
+    yield from (f"  {line}" for line in body)
+    yield "}"

@@ -1,0 +1,55 @@
+"""Plans the arena: buffers that never hold something at the same time share memory."""
+
+import heapq
+from dataclasses import dataclass
+
+from weebill.program.lifetimes import Lifetimes
+from weebill.program.tables import ALIGNMENT
+from weebill.program.views import TYPICAL_SIZE, Buffer, typical
+
+
+@dataclass
+class ArenaPlan:
+    """Each buffer starts at the highest end of those below it, whatever the sizes. Lower buffers come first."""
+
+    below: dict[Buffer, list[Buffer]]
+
+    def offsets(self, free_size: int = TYPICAL_SIZE) -> dict[Buffer, int]:
+        offsets: dict[Buffer, int] = {}
+        for buffer, below in self.below.items():
+            offsets[buffer] = max((offsets[other] + aligned_size(other, free_size) for other in below), default=0)
+        return offsets
+
+
+def aligned_size(buffer: Buffer, free_size: int = TYPICAL_SIZE) -> int:
+    return -(-max(typical(buffer.size, free_size), 0) // ALIGNMENT) * ALIGNMENT
+
+
+def plan_arena(lifetimes: Lifetimes) -> ArenaPlan:
+    """The largest buffer first, each in the lowest gap that it fits."""
+    neighbours = _neighbours(lifetimes)
+    sizes = {buffer: max(aligned_size(buffer), ALIGNMENT) for buffer in lifetimes}
+    offsets: dict[Buffer, int] = {}
+    for buffer in sorted(lifetimes, key=lambda buffer: -sizes[buffer]):
+        offset = 0
+        for other in sorted((other for other in neighbours[buffer] if other in offsets), key=offsets.__getitem__):
+            if offset + sizes[buffer] <= offsets[other]:
+                break
+            offset = max(offset, offsets[other] + sizes[other])
+        offsets[buffer] = offset
+    upward = sorted(offsets, key=offsets.__getitem__)
+    return ArenaPlan({b: [other for other in neighbours[b] if offsets[other] < offsets[b]] for b in upward})
+
+
+def _neighbours(lifetimes: Lifetimes) -> dict[Buffer, list[Buffer]]:
+    neighbours: dict[Buffer, list[Buffer]] = {}
+    alive: list[tuple[int, int, Buffer]] = []
+    for serial, buffer in enumerate(sorted(lifetimes, key=lifetimes.__getitem__)):
+        first, last = lifetimes[buffer]
+        while alive and alive[0][0] < first:
+            heapq.heappop(alive)
+        neighbours[buffer] = [other for _, _, other in alive]
+        for other in neighbours[buffer]:
+            neighbours[other].append(buffer)
+        heapq.heappush(alive, (last, serial, buffer))
+    return neighbours

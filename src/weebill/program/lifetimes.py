@@ -1,0 +1,63 @@
+"""Which outputs need each operation, and from when to when each buffer of the arena holds something."""
+
+from collections import defaultdict
+from functools import cache
+
+from weebill.program.operations import Block, SetCount
+from weebill.program.program import Program
+from weebill.program.tables import Place
+from weebill.program.views import Buffer
+
+EVERY_OUTPUT = 2**32 - 1
+
+Lifetimes = dict[Buffer, tuple[int, int]]
+
+
+def output_bit(index: int) -> int:
+    return 1 << min(index, 31)
+
+
+def mark_needs(program: Program) -> None:
+    """Sets each operation's `needed_by`. A model with state runs whole, so that the state always moves on as one."""
+    has_state = any(view.buffer.place == Place.STATE for op in program.operations for view, _ in op.tensors())
+    everything = sum({output_bit(index) for index in range(len(program.outputs))})
+    needs: defaultdict[Buffer, int] = defaultdict(int)
+    for index, port in enumerate(program.outputs):
+        needs[port.view.buffer] |= output_bit(index)
+    for group in reversed(program.top_level()):
+        touched = [(view.buffer, written) for op in group for view, written in op.tensors()]
+        mask = everything if has_state or any(isinstance(op, SetCount) for op in group) else 0
+        for buffer, written in touched:
+            mask |= needs[buffer] if written else 0
+        for buffer, _ in touched:
+            needs[buffer] |= mask
+        for op in group:
+            op.origin.needed_by = mask
+
+
+def lifetimes(program: Program) -> Lifetimes:
+    """The first and the last operation, for any order in which the outputs may be asked for."""
+    operations, end = program.operations, len(program.operations)
+    spans: Lifetimes = {}
+    masks: defaultdict[Buffer, set[int]] = defaultdict(set)
+    for index, op in enumerate(operations):
+        for view, _ in op.tensors():
+            spans[view.buffer] = spans.get(view.buffer, (index, index))[0], index
+            masks[view.buffer].add(op.origin.needed_by)
+    for index, op in enumerate(operations):
+        if isinstance(op, Block) and op.repeats:
+            for buffer in {
+                view.buffer for inner in operations[index : index + op.length + 1] for view, _ in inner.tensors()
+            }:
+                if spans[buffer][0] <= index:
+                    spans[buffer] = spans[buffer][0], max(spans[buffer][1], index + op.length)
+
+    @cache
+    def first_that_may_run_later(mask: int) -> int:
+        return next((index for index, op in enumerate(operations) if mask & ~op.origin.needed_by), end)
+
+    # An output, or a point where the paths of outputs part, must outlast whatever a later request runs.
+    kept = {port.view.buffer for port in program.outputs} | {buffer for buffer in masks if len(masks[buffer]) > 1}
+    for buffer in kept:
+        spans[buffer] = min([spans.get(buffer, (end, end))[0], *map(first_that_may_run_later, masks[buffer])]), end
+    return {buffer: span for buffer, span in spans.items() if buffer.place == Place.ARENA}

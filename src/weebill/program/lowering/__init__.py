@@ -1,0 +1,27 @@
+"""From an optimized Graph to the runtime's operations. Importing a module registers its rules."""
+
+from weebill.graph import Graph
+from weebill.program.lowering import convolution, elementwise, matmul, movement, reduction, spatial  # noqa: F401
+from weebill.program.lowering.context import Lowering
+from weebill.program.program import Port, Program
+from weebill.program.tables import Place
+from weebill.program.tuning import Tuning
+from weebill.program.views import View
+
+
+def lower(graph: Graph, tuning: Tuning) -> Program:
+    program = Program(conditions=graph.conditions, metadata=graph.metadata)
+    program.inputs = [Port(x.name, View.new(x.dtype, x.shape, Place.INPUT), x.quantization) for x in graph.inputs]
+    states = [View.of(state.initial, Place.STATE) for state in graph.states]
+    lowering = Lowering(graph, tuning, program.operations)
+    lowering.views.update(zip(graph.inputs, (port.view for port in program.inputs), strict=True))
+    lowering.views.update(zip((state.current for state in graph.states), states, strict=True))
+    lowering.run()
+    for name, value in graph.outputs.items():
+        view = lowering.view(value)
+        lowering.sources = [value.producer.name if value.producer else name]
+        if view.buffer.place != Place.ARENA or not view.is_dense:
+            view = lowering.copied(view)
+        program.outputs.append(Port(name, view, value.quantization))
+    lowering.assign(states, [lowering.view(state.next) for state in graph.states])
+    return program

@@ -1,0 +1,138 @@
+"""Lowers Conv: to the depthwise, Winograd or direct operation, with packed weights."""
+
+from typing import Any
+
+import numpy as np
+
+from weebill import ops
+from weebill.errors import Error, UnsupportedError
+from weebill.graph import Node, Shape, dims
+from weebill.ops.dtypes import BYTES, FLOAT32, INT8, INT32, INT64, limits
+from weebill.ops.requantization import fixed_point
+from weebill.program import algorithm, operations, packing
+from weebill.program.lowering.context import Lowering, lowers
+from weebill.program.lowering.epilogue import build_epilogue
+from weebill.program.lowering.matmul import pack_while_running
+from weebill.program.lowering.spatial import as_image, window_of
+from weebill.program.operations import PANEL, Layout, Window
+from weebill.program.tuning import Tuning
+from weebill.program.views import View, typical
+
+# With fewer channels than this a tap is too short a segment, and the window's rows are joined in a staged copy.
+FEW_CHANNELS = 8
+
+
+@lowers(ops.Conv)
+def _convolution(lowering: Lowering, node: Node, op: ops.Conv) -> View:
+    x, weights, bias = node.inputs
+    kernel = tuple(map(dims.as_int, weights.shape[1:-1]))
+    source_shape, shape = _image_shapes(lowering, node, len(kernel))
+    window = window_of(op, kernel, shape)
+    outputs, inputs = dims.as_int(weights.shape[0]), dims.as_int(weights.shape[-1])
+    data = None if weights.data is None else weights.data.reshape(outputs, window.height, window.width, inputs)
+    is_depthwise = data is not None and op.groups == outputs > 1 and inputs == 1 and _sums_fit_floats(data, x.dtype)
+
+    takes_residual = not is_depthwise and outputs // op.groups % PANEL == 0
+    flat = shape[0], shape[1] * shape[2], outputs
+    epilogue, result, output = build_epilogue(lowering, node, op.requantization, flat, takes_residual)
+    common: dict[str, Any] = {"output": output, "window": window, "epilogue": epilogue, "input_zero": op.input_zero}
+
+    def source(unit_stride: bool) -> View:
+        return lowering.shaped(lowering.view(x), *source_shape, unit_stride=unit_stride)
+
+    def for_each_batch(packed: View) -> View:
+        return packed.as_shape(1, dims.product(packed.shape)).broadcast((shape[0], dims.product(packed.shape)))
+
+    if data is None or bias.data is None:
+        packed, epilogue.bias = _computed_weights(lowering, node, op)
+        lowering.emit(operations.Conv(input=source(False), weights=for_each_batch(packed), **common))
+        return result
+    wide_words = 0 if x.dtype == FLOAT32 else _wide_words(data, bias.data, x.dtype, op)
+    epilogue.bias = View.of(packing.by_channel(_bias_rows(data, bias.data, x.dtype, op.input_zero, bool(wide_words))))
+    if is_depthwise and not wide_words:
+        packed = View.of(data.reshape(outputs, -1).T.astype(FLOAT32))
+        lowering.emit(operations.Depthwise(input=source(True), weights=for_each_batch(packed), **common))
+    elif not wide_words and (tile := _winograd_tile(data, x.dtype, op, window, shape, lowering.tuning)):
+        packed = View.of(packing.winograd(data, tile))
+        lowering.emit(operations.Winograd(input=source(True), weights=for_each_batch(packed), tile=tile, **common))
+    else:
+        joins_rows = op.groups == 1 and window.dilation_x == 1 and window.width > 1 and inputs < FEW_CHANNELS
+        layout, array = _pack_direct(data, x.dtype, op.groups, joins_rows, lowering.tuning)
+        common |= {"layout": layout, "groups": op.groups, "joins_rows": joins_rows, "wide_words": wide_words}
+        lowering.emit(operations.Conv(input=source(False), weights=for_each_batch(View.of(array)), **common))
+    return result
+
+
+def _image_shapes(lowering: Lowering, node: Node, spatial_axes: int) -> tuple[Shape, Shape]:
+    """A dense layer is one row of pixels; or one for each batch, where that saves copying an operand."""
+    x, y = node.inputs[0].shape, node.output.shape
+    if spatial_axes:
+        return as_image(x, spatial_axes), as_image(y, spatial_axes)
+    followers = lowering.fusion.followers(node)
+    operands = [lowering.views[v].broadcast(y) for n in followers for v in n.inputs if v in lowering.views]
+    views = [lowering.view(node.inputs[0]), *operands]
+    is_flat = len(x) < 4 or all(view.reshaped((dims.product(x[:-1]), view.shape[-1])) for view in views)
+    batch, pixels = (1, dims.product(x[:-1])) if is_flat else (x[0], dims.product(x[1:-1]))
+    return (batch, 1, pixels, x[-1]), (batch, 1, pixels, y[-1])
+
+
+def _computed_weights(lowering: Lowering, node: Node, op: ops.Conv) -> tuple[View, View]:
+    _, weights, bias = map(lowering.view, node.inputs)
+    if weights.dtype != FLOAT32 or op.groups != 1:
+        raise UnsupportedError("its weights and bias must be constants")
+    matrix = lowering.shaped(weights, 1, weights.shape[0], dims.product(weights.shape[1:])).transposed((0, 2, 1))
+    padded = View.new(FLOAT32, (1, bias.shape[0] + PANEL - 1))
+    lowering.copy(padded.sliced(1, 0, bias.shape[0]), bias)
+    return pack_while_running(lowering, matrix), padded
+
+
+def _sums_fit_floats(weights: np.ndarray, dtype: np.dtype) -> bool:
+    return dtype == FLOAT32 or (
+        dtype in BYTES and 256 * np.abs(weights, dtype=np.int64).sum((1, 2, 3)).max() <= 1 << 24
+    )
+
+
+def _wide_words(weights: np.ndarray, bias: np.ndarray, dtype: np.dtype, op: ops.Conv) -> int:
+    """0 if the sums fit 32 bits. Else how many words do, where the format has wider sums."""
+    low, high = (int(limit) - op.input_zero for limit in limits(dtype))
+    positive, negative = packing.signed_sums(weights)
+    reach = np.maximum(high * positive + low * negative + bias, -(low * positive + high * negative + bias))
+    rule = op.requantization
+    if dtype in BYTES and bias.dtype != INT64 and reach.max(initial=0) >= 1 << 31:
+        raise Error(f"the sum of output channel {reach.argmax()} could reach {reach.max()}, which overflows int32")
+    rounding = (1 << np.maximum(-fixed_point(rule.scale)[1], 0)) >> 1 if rule and rule.rounding == "double" else 0
+    if not rule or np.max(reach + rounding, initial=0) < 1 << 31:
+        return 0
+    largest_word = (4 * 255 if dtype in BYTES else 2 << 15) * max(np.abs(weights, dtype=np.int64).max(), 1)
+    return int(np.clip((2**31 - 1) // largest_word, 1, operations.MAX_WINDOW))
+
+
+def _bias_rows(weights: np.ndarray, bias: np.ndarray, dtype: np.dtype, zero: int, is_wide: bool) -> np.ndarray:
+    if dtype == FLOAT32:
+        return bias[None]
+    unsigned = zero + 128 * (dtype == INT8)
+    zeros = np.array([unsigned, unsigned - 128] if dtype in BYTES else [zero])
+    return (bias - np.outer(zeros, weights.sum((1, 2, 3), np.int64))).astype(INT64 if is_wide else INT32)
+
+
+def _winograd_tile(
+    weights: np.ndarray, dtype: np.dtype, op: ops.Conv, window: Window, shape: Shape, tuning: Tuning
+) -> int | None:
+    is_plain = op.groups == 1 and set(op.strides) | set(op.dilations) == {1}
+    if not is_plain or (window.height, window.width) != (3, 3) or dtype not in (FLOAT32, *BYTES):
+        return None
+    batch = shape[0] if isinstance(shape[0], int) else 1
+    return algorithm.winograd_tile(weights, batch, typical(shape[1]), typical(shape[2]), tuning)
+
+
+def _pack_direct(
+    weights: np.ndarray, dtype: np.dtype, groups: int, joins_rows: bool, tuning: Tuning
+) -> tuple[Layout, np.ndarray]:
+    if dtype in BYTES and weights.dtype == INT8:
+        packed = packing.direct(weights, groups, joins_rows, Layout.INT8)
+        if packing.pairs_are_small(packed):
+            return Layout.SMALL_INT8, packed
+        if tuning.has_byte_products or tuning.saves_memory:
+            return Layout.INT8, packed
+    layout = Layout.FLOAT32 if dtype == FLOAT32 else Layout.INT16
+    return layout, packing.direct(weights, groups, joins_rows, layout)

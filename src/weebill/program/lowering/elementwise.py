@@ -1,0 +1,67 @@
+"""Lowers elementwise nodes that no convolution has taken."""
+
+import numpy as np
+
+from weebill import ops
+from weebill.graph import Node, Op, Value
+from weebill.program import operations
+from weebill.program.lowering import requantization
+from weebill.program.lowering.context import Lowering, lowers
+from weebill.program.lowering.formulas import Assembler
+from weebill.program.operations import Formulas, Opcode
+from weebill.program.views import View, new_in_order, simplified
+
+
+def _place(lowering: Lowering, value: Value, operands: list[View]) -> View:
+    """With no home, the result follows its operands' order in memory, so that nothing is transposed."""
+    orders = {view.memory_order for view in operands if view.shape == value.shape}
+    order = orders.pop() if len(orders) == 1 else tuple(range(value.rank))
+    return lowering.homes.get(value) or new_in_order(value.dtype, value.shape, order)
+
+
+def _in_rows(lowering: Lowering, value: Value, operands: list[View]) -> tuple[View, list[View]]:
+    """The result, and its simplified form, which has a unit stride, followed by the operands'."""
+    result = _place(lowering, value, operands)
+    if not simplified(result, *operands)[0].has_unit_stride:
+        result = View.new(value.dtype, value.shape)
+    return result, simplified(result, *operands)
+
+
+@lowers(ops.Map, ops.Cast, ops.Quantize, ops.Dequantize)
+def _program(lowering: Lowering, node: Node, op: Op) -> View:
+    nodes = [node, *lowering.fusion.followers(node)]
+    assembler = Assembler(nodes)
+    operands = [lowering.view(value) for value in assembler.operands]
+    result = _place(lowering, nodes[-1].output, operands)
+    output, *inputs = simplified(result, *operands)
+    formulas = Formulas(integer=assembler.integer, code=assembler.code(), operands=tuple(inputs))
+    lowering.emit(operations.Elementwise(output=output, formulas=formulas))
+    return result
+
+
+@lowers(ops.Table)
+def _table(lowering: Lowering, node: Node, op: ops.Table) -> View:
+    x = lowering.view(node.inputs[0])
+    result, (output, source) = _in_rows(lowering, node.output, [x])
+    source = lowering.shaped(source, *source.shape, unit_stride=True)
+    lowering.emit(operations.Lookup(input=source, output=output, table=View.of(op.entries)))
+    return result
+
+
+@lowers(ops.QuantizedArithmetic)
+def _arithmetic(lowering: Lowering, node: Node, op: ops.QuantizedArithmetic) -> View:
+    result, (output, a, b) = _in_rows(lowering, node.output, [lowering.view(x) for x in node.inputs])
+    lowering.emit(
+        operations.QuantizedArithmetic(
+            a=a,
+            b=b,
+            output=output,
+            opcode=Opcode[op.function.upper()],
+            zero_a=op.zeros[0],
+            zero_b=op.zeros[1],
+            left_shift=op.left_shift,
+            scales=View.of(requantization.scale_rows(op.requantization.rounding, np.array(op.scales))),
+            requantization=requantization.stored(op.requantization),
+        )
+    )
+    return result

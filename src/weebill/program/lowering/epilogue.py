@@ -1,0 +1,53 @@
+"""Turns the nodes that follow a convolution or a matrix product into its epilogue."""
+
+from collections import Counter
+
+import numpy as np
+
+from weebill import ops
+from weebill.graph import Dim, Node, Value, dims
+from weebill.program.fields import Type
+from weebill.program.lowering import requantization
+from weebill.program.lowering.context import Lowering
+from weebill.program.lowering.formulas import Assembler
+from weebill.program.operations import Epilogue, Formulas
+from weebill.program.views import View
+
+
+def build_epilogue(
+    lowering: Lowering, node: Node, rule: ops.Requantization | None, shape: tuple[Dim, Dim, Dim], takes_residual: bool
+) -> tuple[Epilogue, View, View]:
+    """The epilogue, less its bias; the chain's result; and that as [batch, pixels, channels], which is `shape`."""
+    followers = lowering.fusion.followers(node)
+    result, output = lowering.result([node, *followers][-1].output, *shape)
+    epilogue = Epilogue()
+    if rule:
+        epilogue.requantization = requantization.stored(rule, dims.as_int(shape[2]))
+        epilogue.requantized_type = Type[rule.dtype.name.upper()]
+        for follower in followers:
+            assert isinstance(follower.op, ops.Table)
+            epilogue.table = View.of(follower.op.entries)
+        return epilogue, result, output
+
+    def operand(value: Value, unit_stride: bool = False) -> View:
+        return lowering.shaped(lowering.view(value).broadcast(result.shape), *shape, unit_stride=unit_stride)
+
+    total = node.output
+    uses = Counter(value for follower in followers for value in follower.inputs)
+    while followers and total.dtype == np.float32 and uses[total] == 1 and total in followers[0].inputs:
+        op, others = followers[0].op, [value for value in followers[0].inputs if value is not total]
+        function, number = op.function if isinstance(op, ops.Map) else None, others[0].scalar if others else None
+        if function == "add" and takes_residual and total is node.output and others[0].shape == total.shape:
+            epilogue.residual = operand(others[0], unit_stride=True)
+        elif function == "max" and number is not None and number <= epilogue.high:
+            epilogue.low = max(epilogue.low, number)
+        elif function == "min" and number is not None and number >= epilogue.low:
+            epilogue.high = min(epilogue.high, number)
+        else:
+            break
+        total = followers.pop(0).output
+    if followers:
+        assembler = Assembler(followers, total)
+        operands = tuple(map(operand, assembler.operands[1:]))
+        epilogue.formulas = Formulas(integer=assembler.integer, code=assembler.code(), operands=operands)
+    return epilogue, result, output

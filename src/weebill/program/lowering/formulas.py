@@ -1,0 +1,130 @@
+"""Compiles a chain of elementwise nodes to the instructions of the runtime's interpreter."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from weebill import ops
+from weebill.graph import Node, Value
+from weebill.ops.dtypes import limits
+from weebill.program.fields import MAX_LIST, Type
+from weebill.program.lowering.fusion import computes_in_floats
+from weebill.program.operations import MAX_TEMPORARIES, Opcode
+
+_MAY_OVERFLOW = {"add", "sub", "mul", "div", "neg", "abs", "pow", "shift_left", "multiply_q31"}
+
+
+@dataclass(eq=False)
+class _Instruction:
+    opcode: Opcode
+    inputs: Sequence["_Instruction | int"]  # earlier results, or operands' slots
+    constants: tuple[float, ...] = ()
+
+
+def encode(
+    opcode: Opcode, result: int, inputs: Sequence[int], constants: Sequence[float], integer: bool
+) -> tuple[int, ...]:
+    slots = [result, *inputs, *[*inputs, result][:1] * 3][:4]
+    bits = np.array([*constants, 0, 0], np.int64 if integer else np.float32).view(np.int32)
+    return opcode, int.from_bytes(bytes(slots), "little"), *bits[:2].tolist()
+
+
+class Assembler:
+    """`operands` lists the values that the code reads, by slot. It starts with the accumulator, if there is one."""
+
+    def __init__(self, nodes: Sequence[Node], accumulator: Value | None = None) -> None:
+        self.integer = not computes_in_floats(nodes[-1])
+        self.operands = [accumulator] if accumulator else []
+        self._instructions: list[_Instruction] = []
+        self._results: dict[Value, _Instruction | int] = {}
+        self._uses = Counter(value for node in nodes for value in node.inputs)
+        for node in nodes:
+            self._results[node.output] = self._translate(node, is_last=node is nodes[-1])
+        if not self._instructions or self._results[nodes[-1].output] is not self._instructions[-1]:
+            self._emit(Opcode.COPY, self._results[nodes[-1].output])
+
+    def code(self) -> tuple[int, ...]:
+        last_use = {x: instruction for instruction in self._instructions for x in instruction.inputs}
+        free = list(range(MAX_LIST + MAX_TEMPORARIES - 1, MAX_LIST - 1, -1))
+        slots: dict[_Instruction, int] = {}
+        words: list[int] = []
+        for instruction in self._instructions:
+            inputs = [x if isinstance(x, int) else slots[x] for x in instruction.inputs]
+            for x in dict.fromkeys(instruction.inputs):
+                if isinstance(x, _Instruction) and last_use[x] is instruction:
+                    free.append(slots[x])
+            result = slots[instruction] = free.pop()
+            words += encode(instruction.opcode, result, inputs, instruction.constants, self.integer)
+        return tuple(words)
+
+    def _emit(self, opcode: Opcode, *inputs: _Instruction | int, constants: tuple[float, ...] = ()) -> _Instruction:
+        self._instructions.append(_Instruction(opcode, inputs, constants))
+        return self._instructions[-1]
+
+    def _read(self, value: Value) -> _Instruction | int:
+        if value in self._results:
+            return self._results[value]
+        if value.scalar is not None:
+            return self._emit(Opcode.FILL, constants=(value.scalar,))
+        if value not in self.operands:
+            self.operands.append(value)
+        return self.operands.index(value)
+
+    def _translate(self, node: Node, is_last: bool) -> _Instruction | int:
+        op, inputs = node.op, node.inputs
+        result: _Instruction | int
+        if isinstance(op, ops.Quantize):
+            steps = self._emit(Opcode.DIV, self._read(inputs[0]), self._read(inputs[1]))
+            rounded = self._emit(Opcode.ROUND if op.ties == "even" else Opcode.ROUND_AWAY, steps)
+            low, high = limits(node.output.dtype)
+            highest_float = high if np.float32(high) <= np.float64(high) else float(np.nextafter(np.float32(high), 0))
+            return self._emit(Opcode.CLAMP, self._combine("add", rounded, inputs[2]), constants=(low, highest_float))
+        if isinstance(op, ops.Dequantize):
+            return self._combine("mul", self._combine("sub", self._read(inputs[0]), inputs[2]), inputs[1])
+        if isinstance(op, ops.Map) and not self.integer and (fused := self._with_constant(op.function, inputs)):
+            return fused
+        if isinstance(op, ops.Map):
+            result = self._emit(Opcode[op.function.upper()], *map(self._read, inputs))
+        else:
+            result = self._read(inputs[0])
+        overflows = not isinstance(op, ops.Map) or op.function in _MAY_OVERFLOW
+        if self.integer and overflows and not is_last and node.output.dtype.itemsize < 8:
+            return self._emit(Opcode.WRAP, result, constants=(Type[node.output.dtype.name.upper()],))
+        return result
+
+    def _combine(self, function: str, x: _Instruction | int, other: Value) -> _Instruction | int:
+        """Add, sub or mul, rounded by itself."""
+        if (number := other.scalar) is None:
+            return self._emit(Opcode[function.upper()], x, self._read(other))
+        if number == (function == "mul"):
+            return x
+        constants = {"add": (1, number), "sub": (1, -number), "mul": (number, -0.0)}[function]
+        return self._emit(Opcode.AFFINE, x, constants=constants)
+
+    def _with_constant(self, function: str, inputs: list[Value]) -> _Instruction | None:
+        """One instruction for a function of a tensor and a number, or none if the instruction before can do it too."""
+        if len(inputs) != 2 or (inputs[0].scalar is None) == (inputs[1].scalar is None):
+            return None
+        swapped = inputs[0].scalar is not None
+        x, number = inputs[swapped], inputs[not swapped].scalar
+        forms = {
+            "add": (Opcode.AFFINE, (1, number)),
+            "sub": (Opcode.AFFINE, (-1, number) if swapped else (1, -number)),
+            "mul": (Opcode.AFFINE, (number, -0.0)),
+            "max": (Opcode.CLAMP, (number, np.inf)),
+            "min": (Opcode.CLAMP, (-np.inf, number)),
+            **({} if swapped else {"prelu": (Opcode.LEAKY, (number, 0))}),
+        }
+        if function not in forms or np.isnan(number):
+            return None
+        opcode, (first, second) = forms[function]
+        before = self._read(x)
+        is_own = x.producer and isinstance(x.producer.op, ops.Map) and self._uses[x] == 1
+        if is_own and isinstance(before, _Instruction) and before.opcode == opcode:
+            adds_to_product = opcode == Opcode.AFFINE and first == 1 and before.constants[1] == 0
+            if adds_to_product or (function == "min" and before.constants[1] == np.inf):
+                before.constants = before.constants[0], second
+                return before
+        return self._emit(opcode, before, constants=(first, second))

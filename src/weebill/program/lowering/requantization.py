@@ -1,0 +1,36 @@
+"""The runtime's form of a rounding rule."""
+
+import numpy as np
+
+from weebill import ops
+from weebill.errors import UnsupportedError
+from weebill.ops.requantization import fixed_point
+from weebill.program import packing
+from weebill.program.operations import Requantization, Rounding
+from weebill.program.views import View
+
+_ROUNDINGS = {"double": Rounding.DOUBLE, "single": Rounding.SINGLE, "wide": Rounding.SINGLE, "float": Rounding.FLOAT}
+
+
+def stored(rule: ops.Requantization | None, channels: int = 1) -> Requantization:
+    if rule is None:
+        return Requantization()
+    rounding = _ROUNDINGS[rule.rounding]
+    if rounding == Rounding.SINGLE:
+        rows = np.array(rule.single_step(), np.int32).reshape(2, -1)
+        if rows[1].min() < 1:
+            raise UnsupportedError(f"its scale of {np.max(rule.scale):g} is too large for a fixed-point multiplier")
+    else:
+        rows = scale_rows(rule.rounding, rule.scale)
+    scales = View.of(packing.by_channel(np.broadcast_to(rows, (len(rows), channels))))
+    return Requantization(rounding=rounding, scales=scales, zero=rule.zero, low=rule.low, high=rule.high)
+
+
+def scale_rows(rounding: str, scales: np.ndarray) -> np.ndarray:
+    """For the `float` and `double` rules."""
+    if rounding == "float":
+        return np.array(scales, np.float32).reshape(1, -1).view(np.int32)
+    multiplier, shift = fixed_point(np.reshape(scales, -1))
+    if shift.max() > 30:
+        raise UnsupportedError(f"its scale of {np.max(scales):g} is too large for a fixed-point multiplier")
+    return np.array([multiplier, np.maximum(shift, 0), np.maximum(-shift, 0)], np.int32)

@@ -1,0 +1,70 @@
+"""Lowers pooling and resizing."""
+
+from weebill import ops
+from weebill.errors import UnsupportedError
+from weebill.graph import Node, Shape, dims
+from weebill.program import operations
+from weebill.program.lowering import requantization
+from weebill.program.lowering.context import Lowering, lowers
+from weebill.program.operations import Coordinates, Sampling, Window
+from weebill.program.views import View
+
+
+def as_image(shape: Shape, spatial_axes: int) -> Shape:
+    """[batch, height, width, channels]"""
+    if spatial_axes > 2:
+        raise UnsupportedError(f"it has {spatial_axes} spatial axes (supported: 1, 2)")
+    first = len(shape) - 1 - spatial_axes
+    return dims.product(shape[:first]), *(1,) * (2 - spatial_axes), *shape[first:]
+
+
+def window_of(op: ops.Window, kernel: tuple[int, ...], output: Shape) -> Window:
+    (height, width), (stride_y, stride_x) = (1, 1, *kernel)[-2:], (1, 1, *op.strides)[-2:]
+    dilation_y, dilation_x = (1, 1, *op.dilations)[-2:]
+    top, left = (0, 0, *(before for before, _ in op.pads))[-2:]
+    return Window(
+        output_height=output[1],
+        output_width=output[2],
+        top=top,
+        left=left,
+        height=height,
+        width=width,
+        stride_y=stride_y,
+        stride_x=stride_x,
+        dilation_y=dilation_y,
+        dilation_x=dilation_x,
+    )
+
+
+@lowers(ops.MaxPool, ops.AveragePool)
+def _pool(lowering: Lowering, node: Node, op: ops.MaxPool | ops.AveragePool) -> View:
+    x, axes = lowering.view(node.inputs[0]), len(op.kernel)
+    source = lowering.shaped(x, *as_image(x.shape, axes), unit_stride=True)
+    result, output = lowering.result(node.output, *as_image(node.output.shape, axes))
+    pool = operations.Pool(input=source, output=output, window=window_of(op, op.kernel, output.shape))
+    if isinstance(op, ops.AveragePool):
+        counted = [tuple(map(dims.minimum, *pair)) for pair in zip(op.counted_pads, op.pads, strict=False)]
+        (pool.counted_top, pool.counted_bottom), (pool.counted_left, pool.counted_right) = [(0, 0), (0, 0), *counted][
+            -2:
+        ]
+        pool.average, pool.input_zero = True, op.input_zero
+        pool.requantization = requantization.stored(op.requantization)
+    lowering.emit(pool)
+    return result
+
+
+@lowers(ops.Resize)
+def _resize(lowering: Lowering, node: Node, op: ops.Resize) -> View:
+    x = lowering.view(node.inputs[0])
+    result, output = lowering.result(node.output, *node.output.shape)
+    lowering.emit(
+        operations.Resize(
+            input=lowering.shaped(x, *x.shape, unit_stride=True),
+            output=output,
+            sampling=Sampling[op.mode.upper()],
+            coordinates=Coordinates[op.coordinates.upper()],
+            scale_y=op.scales[0],
+            scale_x=op.scales[1],
+        )
+    )
+    return result

@@ -1,0 +1,310 @@
+"""The runtime's operations. Their C structs, range checks and stored form all come from here."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from weebill.program import fields
+from weebill.program.fields import Group, Needs, Record, Type
+
+if TYPE_CHECKING:
+    from weebill.graph import Dim
+    from weebill.program.views import View
+
+PANEL = 16  # output channels in a panel of packed weights
+MAX_TEMPORARIES = 12
+MAX_WINDOW = 1 << 16
+
+_BYTES = (Type.INT8, Type.UINT8)
+_QUANTIZED = (*_BYTES, Type.INT16)
+_INDICES = (Type.INT32, Type.INT64)
+_ROWS = Needs.PRESENT | Needs.UNIT_STRIDE
+_DENSE = Needs.PRESENT | Needs.DENSE
+_OUT = Needs.PRESENT | Needs.WRITABLE
+
+# An instruction is four words: the opcode; the slots of the result, a, b and c, a byte each; two constants.
+Opcode = enum.IntEnum(
+    "Opcode",
+    "FILL COPY AFFINE CLAMP LEAKY WRAP ADD SUB MUL DIV MIN MAX PRELU EQUAL LESS LESS_EQUAL WHERE NEG ABS SIGN "
+    "SQRT FLOOR CEIL ROUND ROUND_AWAY EXP SIGMOID TANH ERF SILU GELU HARD_SWISH LOG SOFTPLUS SIN COS TAN ASIN ACOS "
+    "ATAN SINH COSH ASINH ACOSH ATANH POW MOD FMOD ATAN2 AND OR XOR SHIFT_LEFT SHIFT_RIGHT MULTIPLY_Q31",
+    start=0,
+)
+
+
+class Layout(enum.IntEnum):
+    """Packed weights: a 32-bit word for each of 16 output channels, for each step along the depth."""
+
+    FLOAT32 = 0  # [N/16][K][16]
+    INT16 = 1  # [N/16][K/2][16][2]
+    INT8 = 2  # [N/16][K/4][16][4]
+    SMALL_INT8 = 3  # the same, where no pair of weights times two bytes can overflow int16
+
+
+class Rounding(enum.IntEnum):
+    NONE = 0
+    DOUBLE = 1
+    SINGLE = 2
+    FLOAT = 3
+
+
+class Reduction(enum.IntEnum):
+    SUM = 0
+    MEAN = 1
+    PROD = 2
+    MAX = 3
+    MIN = 4
+    ARGMAX = 5
+    ARGMIN = 6
+
+
+class Sampling(enum.IntEnum):
+    NEAREST_FLOOR = 0
+    NEAREST_CEIL = 1
+    NEAREST_HALF_DOWN = 2
+    NEAREST_HALF_UP = 3
+    LINEAR = 4
+    LINEAR_Q10 = 5
+
+
+class Coordinates(enum.IntEnum):
+    ASYMMETRIC = 0
+    HALF_PIXEL = 1
+    PYTORCH_HALF_PIXEL = 2
+    ALIGN_CORNERS = 3
+    PIXEL_CENTRE = 4
+
+
+@dataclass(kw_only=True)
+class Origin(Group):
+    source: str = fields.text()  # the source nodes, a line each
+    needed_by: int = fields.signed()  # a bit for each output; those from the 32nd on share the last
+
+
+@dataclass(kw_only=True)
+class Formulas(Group):
+    """An elementwise program, on float32 or on int64. Its last instruction gives the result.
+
+    Slots 0 to 7 are the operands, which have the result's shape, and slots 8 to 19 are temporaries.
+    In an epilogue, slot 0 is the accumulator and the operands follow it.
+    """
+
+    integer: int = fields.flag()
+    code: tuple[int, ...] = fields.words()
+    operands: tuple[View, ...] = fields.tensor(None, many=True)
+
+
+@dataclass(kw_only=True)
+class Requantization(Group):
+    """`scales` has a column for each channel and 15 more. Its rows depend on the rounding:
+
+    DOUBLE: multiplier, left shift, right shift. SINGLE: multiplier, right shift. FLOAT: the float32 scale's bits.
+    """
+
+    rounding: int = fields.choice(Rounding)
+    scales: View | None = fields.tensor(2, Type.INT32, needs=Needs.DENSE)
+    zero: int = fields.integer(-32768, 32767)
+    low: int = fields.integer(-32768, 32767)
+    high: int = fields.integer(-32768, 32767)
+
+
+@dataclass(kw_only=True)
+class Window(Group):
+    """Whatever the window sees outside the input is padding."""
+
+    output_height: Dim = fields.size()
+    output_width: Dim = fields.size()
+    top: Dim = fields.size()
+    left: Dim = fields.size()
+    height: int = fields.integer(1, MAX_WINDOW)
+    width: int = fields.integer(1, MAX_WINDOW)
+    stride_y: int = fields.integer(1, MAX_WINDOW)
+    stride_x: int = fields.integer(1, MAX_WINDOW)
+    dilation_y: int = fields.integer(1, MAX_WINDOW)
+    dilation_x: int = fields.integer(1, MAX_WINDOW)
+
+
+@dataclass(kw_only=True)
+class Epilogue(Group):
+    """From a convolution's sums to its output, [batch, pixels, channels], in the order of the fields.
+
+    The bias has a column for each channel and 15 more. For 8-bit inputs the zero point is folded into it:
+    row 0 serves kernels that read the input as unsigned, and row 1 those that read it as signed.
+    Floats take the residual and the clamp. Integers take the requantization and then the table.
+    The formulas come last, where there is no requantization.
+    """
+
+    bias: View | None = fields.tensor(2, Type.FLOAT32, Type.INT32, Type.INT64, needs=Needs.DENSE)
+    residual: View | None = fields.tensor(3, Type.FLOAT32, needs=Needs.UNIT_STRIDE)
+    low: float = fields.real(float("-inf"))
+    high: float = fields.real(float("inf"))
+    requantization: Requantization = fields.group(Requantization)
+    requantized_type: int = fields.choice(Type)
+    table: View | None = fields.tensor(1, *_BYTES, needs=Needs.DENSE)
+    formulas: Formulas = fields.group(Formulas)
+
+
+@dataclass(kw_only=True)
+class Operation(Record):
+    origin: Origin = fields.group(Origin)
+
+
+@dataclass(kw_only=True)
+class Convolution(Operation):
+    """The fields that the three convolutions share. The input is [batch, height, width, channels]."""
+
+    input: View = fields.tensor(4, Type.FLOAT32, *_QUANTIZED)
+    output: View = fields.tensor(3, needs=_OUT | Needs.UNIT_STRIDE)
+    weights: View = fields.tensor(2, needs=_ROWS)  # a row for each batch; rows repeat by a stride of 0
+    input_zero: int = fields.integer(-32768, 32767)
+    window: Window = fields.group(Window)
+    epilogue: Epilogue = fields.group(Epilogue)
+
+
+@dataclass(kw_only=True)
+class Conv(Convolution, code=32):
+    """Convolution and matrix product. The depth is cut into segments, each padded to whole words.
+
+    A segment is one tap, or with `joins_rows` one row of the window. `wide_words`, if not 0, asks for 64-bit sums,
+    of which that many words fit 32 bits.
+    """
+
+    layout: int = fields.choice(Layout)
+    groups: int = fields.integer(1)
+    joins_rows: int = fields.flag()
+    wide_words: int = fields.integer(0, MAX_WINDOW)
+
+
+@dataclass(kw_only=True)
+class Winograd(Convolution, code=33):
+    """A 3x3 convolution of stride 1 by F(tile, 3). Weights are [N/16][(tile + 2)^2][K][16], in float32 or int16."""
+
+    tile: int = fields.integer(2, 4)
+
+
+@dataclass(kw_only=True)
+class Depthwise(Convolution, code=34):
+    """Weights are float32 [height][width][channels]. For 8-bit inputs they hold whole numbers with sums below 2^24."""
+
+
+@dataclass(kw_only=True)
+class Elementwise(Operation, code=35):
+    output: View = fields.tensor(None, needs=_OUT)
+    formulas: Formulas = fields.group(Formulas)
+
+
+@dataclass(kw_only=True)
+class Copy(Operation, code=36):
+    input: View = fields.tensor(None)
+    output: View = fields.tensor(None, needs=_OUT)
+
+
+@dataclass(kw_only=True)
+class Pool(Operation, code=37):
+    """An average's divisor counts the taps within the `counted` margins of the input."""
+
+    input: View = fields.tensor(4, Type.FLOAT32, *_QUANTIZED, needs=_ROWS)
+    output: View = fields.tensor(4, Type.FLOAT32, *_QUANTIZED, needs=_OUT | Needs.UNIT_STRIDE)
+    window: Window = fields.group(Window)
+    average: int = fields.flag()
+    counted_top: Dim = fields.size()
+    counted_bottom: Dim = fields.size()
+    counted_left: Dim = fields.size()
+    counted_right: Dim = fields.size()
+    input_zero: int = fields.integer(-32768, 32767)
+    requantization: Requantization = fields.group(Requantization)
+
+
+@dataclass(kw_only=True)
+class Reduce(Operation, code=38):
+    """[outer, reduced, inner] to [outer, inner]."""
+
+    input: View = fields.tensor(3)
+    output: View = fields.tensor(2, needs=_OUT)
+    reduction: int = fields.choice(Reduction)
+
+
+@dataclass(kw_only=True)
+class Softmax(Operation, code=39):
+    input: View = fields.tensor(2, Type.FLOAT32, needs=_ROWS)
+    output: View = fields.tensor(2, Type.FLOAT32, needs=_OUT | Needs.UNIT_STRIDE)
+
+
+@dataclass(kw_only=True)
+class Resize(Operation, code=40):
+    input: View = fields.tensor(4, needs=_ROWS)
+    output: View = fields.tensor(4, needs=_OUT | Needs.UNIT_STRIDE)
+    sampling: int = fields.choice(Sampling)
+    coordinates: int = fields.choice(Coordinates)
+    scale_y: float = fields.real()
+    scale_x: float = fields.real()
+
+
+@dataclass(kw_only=True)
+class Gather(Operation, code=41):
+    """[outer, size, inner] and [count] to [outer, count, inner]."""
+
+    input: View = fields.tensor(3, needs=_ROWS)
+    indices: View = fields.tensor(1, *_INDICES)
+    output: View = fields.tensor(3, needs=_OUT | Needs.UNIT_STRIDE)
+
+
+@dataclass(kw_only=True)
+class Sequence(Operation, code=42):
+    """start, start + 1, ..."""
+
+    output: View = fields.tensor(1, Type.INT64, needs=_OUT)
+    start: Dim = fields.size(-fields.INT_MAX)
+
+
+@dataclass(kw_only=True)
+class Lookup(Operation, code=43):
+    input: View = fields.tensor(None, *_BYTES, needs=_ROWS)
+    output: View = fields.tensor(None, *_BYTES, needs=_OUT | Needs.UNIT_STRIDE)
+    table: View = fields.tensor(1, *_BYTES, needs=_DENSE)
+
+
+@dataclass(kw_only=True)
+class QuantizedArithmetic(Operation, code=44):
+    """`scales` is a Requantization's, with a column for a and one for b. The opcode is ADD, SUB or MUL."""
+
+    a: View = fields.tensor(None, *_QUANTIZED)
+    b: View = fields.tensor(None, *_QUANTIZED)
+    output: View = fields.tensor(None, *_QUANTIZED, needs=_OUT | Needs.UNIT_STRIDE)
+    opcode: int = fields.integer(Opcode.ADD, Opcode.MUL)
+    zero_a: int = fields.integer(-32768, 32767)
+    zero_b: int = fields.integer(-32768, 32767)
+    left_shift: int = fields.integer(0, 22)
+    scales: View = fields.tensor(2, Type.INT32, needs=_DENSE)
+    requantization: Requantization = fields.group(Requantization)
+
+
+@dataclass(kw_only=True)
+class Block(Operation, code=45):
+    """Runs the next `length` operations if the condition holds, or with `repeats` for as long as it does."""
+
+    condition: View = fields.tensor(0, Type.BOOL)
+    length: int = fields.integer()
+    repeats: int = fields.flag()
+
+
+@dataclass(kw_only=True)
+class SetCount(Operation, code=46):
+    """Gives a COUNT dim its value."""
+
+    value: View = fields.tensor(0, Type.INT64)
+    count: Dim = fields.dim()
+
+
+@dataclass(kw_only=True)
+class QuantizedSoftmax(Operation, code=47):
+    """`powers[max - x]` is an element's exponential in Q31."""
+
+    input: View = fields.tensor(2, *_BYTES, needs=_ROWS)
+    output: View = fields.tensor(2, *_QUANTIZED, needs=_OUT | Needs.UNIT_STRIDE)
+    powers: View = fields.tensor(1, Type.INT32, needs=_DENSE)
+
+
+ENUMS = (Opcode, Layout, Rounding, Reduction, Sampling, Coordinates)

@@ -1,0 +1,32 @@
+"""A compiled network: operations on views, before they are written as a file."""
+
+from dataclasses import dataclass, field
+
+from weebill.graph import Condition, Quantization
+from weebill.program.operations import Block, Operation
+from weebill.program.views import View
+
+
+@dataclass
+class Port:
+    name: str
+    view: View
+    quantization: Quantization | None = None
+
+
+@dataclass
+class Program:
+    inputs: list[Port] = field(default_factory=list)
+    outputs: list[Port] = field(default_factory=list)
+    operations: list[Operation] = field(default_factory=list)
+    conditions: list[Condition] = field(default_factory=list)
+    metadata: dict[str, str] = field(default_factory=dict)
+
+    def top_level(self) -> list[list[Operation]]:
+        """Each operation alone, or a Block with all that it holds."""
+        groups, index = [], 0
+        while index < len(self.operations):
+            first = self.operations[index]
+            groups.append(self.operations[index : index + 1 + (first.length if isinstance(first, Block) else 0)])
+            index += len(groups[-1])
+        return groups

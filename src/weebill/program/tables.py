@@ -1,0 +1,94 @@
+"""The records of a .wb file that are not operations. A record refers only to records before it."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+from weebill.program import fields
+from weebill.program.fields import Record, Type
+
+MAGIC = b"WEEBILL\0"
+VERSION = 1
+HEADER_BYTES = 64
+ALIGNMENT = 64
+FIRST_OPERATION = 32
+FIRST_SKIPPABLE = 192  # a runtime passes over a record that it does not know from this code on
+
+
+class Formula(enum.IntEnum):
+    INPUT = 0  # axis b of input a
+    COUNT = 1  # set while the model runs, from 0 to a
+    ADD = 2
+    SUBTRACT = 3
+    MULTIPLY = 4
+    FLOOR_DIVIDE = 5
+    MIN = 6
+    MAX = 7
+
+
+class Place(enum.IntEnum):
+    ARENA = 0
+    WEIGHTS = 1
+    INPUT = 2  # the caller's memory; the offset is the input's index
+    STATE = 3  # the session's own; the offset finds its first contents among the weights
+
+
+@dataclass(kw_only=True)
+class Model(Record, code=1):
+    """Starts a model. The records up to the next Model belong to it."""
+
+    name: str = fields.text()
+
+
+@dataclass(kw_only=True)
+class Dim(Record, code=2):
+    formula: int = fields.choice(Formula)
+    a: Any = fields.dim()
+    b: Any = fields.dim()
+
+
+@dataclass(kw_only=True)
+class Buffer(Record, code=3):
+    place: int = fields.choice(Place)
+    offset: Any = fields.dim()
+    bytes: Any = fields.dim()
+
+
+@dataclass(kw_only=True)
+class Tensor(Record, code=4):
+    """A view of a buffer. The offset and the strides count elements."""
+
+    buffer: int = fields.integer()
+    type: int = fields.choice(Type)
+    offset: Any = fields.dim()
+    shape: Any = fields.dims()
+    strides: Any = fields.dims()
+
+
+@dataclass(kw_only=True)
+class Port(Record, code=5):
+    """An input or an output. A scale of 0 means that it is not quantized."""
+
+    is_output: int = fields.flag()
+    name: str = fields.text()
+    tensor: int = fields.integer()
+    scale: float = fields.real()
+    zero: int = fields.signed()
+
+
+@dataclass(kw_only=True)
+class Check(Record, code=6):
+    """Sizes must give `left == right` if `equal`, else `left >= right`."""
+
+    left: Any = fields.dim()
+    right: Any = fields.dim()
+    equal: int = fields.flag()
+    message: str = fields.text()
+
+
+@dataclass(kw_only=True)
+class Note(Record, code=FIRST_SKIPPABLE):
+    key: str = fields.text()
+    value: str = fields.text()

@@ -1,0 +1,19 @@
+"""What the packing of weights depends on. It changes the speed and the size of a file, never what it computes."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The rates are multiply-adds in the time of one float32 multiply-add, by the best kernel of each layout."""
+
+    has_byte_products: bool  # any int8 weights are fast, not only small ones
+    int8_rate: float
+    int16_rate: float
+    saves_memory: bool = False
+
+
+AVX2 = Tuning(has_byte_products=False, int8_rate=1.75, int16_rate=1.5)
+VNNI = Tuning(has_byte_products=True, int8_rate=3.6, int16_rate=1.8)
+NEON = Tuning(has_byte_products=True, int8_rate=0.9, int16_rate=0.9)
+NEON_DOT = Tuning(has_byte_products=True, int8_rate=3.8, int16_rate=0.9)

@@ -1,0 +1,149 @@
+"""Buffers, and the strided views of them that operations work on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from weebill.graph import Dim, Shape, dims
+from weebill.ops.movement import inverse, permute, with_size
+from weebill.program.tables import Place
+
+TYPICAL_SIZE = 256
+
+
+def at_capacity(dim: Dim) -> Dim:
+    """The size when each length that the data decides is at its largest."""
+    counts = {atom.text: at_capacity(atom.arguments[0]) for atom in dims.symbols(dim) if atom.kind == "count"}
+    return dims.substitute(dim, counts) if counts else dim
+
+
+@lru_cache(maxsize=4096)
+def typical(dim: Dim, size: int = TYPICAL_SIZE) -> int:
+    """A number to choose by, where only the speed or the memory depends on the choice."""
+    dim = at_capacity(dim)
+    return dims.as_int(dims.substitute(dim, {atom.text: size for atom in dims.symbols(dim)}))
+
+
+@dataclass(eq=False)
+class Buffer:
+    place: Place
+    size: Dim  # in bytes
+    data: np.ndarray | None = None  # of weights, or a state's first contents
+
+
+@dataclass(frozen=True)
+class View:
+    """The offset and the strides count elements. An axis of size 1 has stride 0."""
+
+    buffer: Buffer
+    dtype: np.dtype
+    shape: Shape
+    strides: Shape
+    offset: Dim = 0
+
+    def __post_init__(self) -> None:
+        strides = tuple(0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True))
+        object.__setattr__(self, "strides", strides)
+
+    @staticmethod
+    def new(dtype: np.dtype, shape: Sequence[Dim], place: Place = Place.ARENA) -> View:
+        size = at_capacity(dims.product(shape)) * dtype.itemsize
+        return View(Buffer(place, size), dtype, tuple(shape), _dense_strides(shape))
+
+    @staticmethod
+    def of(data: np.ndarray, place: Place = Place.WEIGHTS) -> View:
+        view = View.new(data.dtype, data.shape, place)
+        view.buffer.data = np.ascontiguousarray(data)
+        return view
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        return self == replace(self, strides=_dense_strides(self.shape))
+
+    @property
+    def has_unit_stride(self) -> bool:
+        """On the last axis."""
+        return not self.shape or self.shape[-1] == 1 or self.strides[-1] == 1
+
+    @property
+    def memory_order(self) -> tuple[int, ...]:
+        """The axes from the outermost to the innermost. Those that do not move keep their places."""
+        moving = [axis for axis, stride in enumerate(self.strides) if stride != 0]
+        ranked = iter(sorted(moving, key=lambda axis: -abs(typical(self.strides[axis]))))
+        return tuple(next(ranked) if axis in moving else axis for axis in range(self.rank))
+
+    def transposed(self, order: tuple[int, ...]) -> View:
+        return replace(self, shape=permute(self.shape, order), strides=permute(self.strides, order))
+
+    def sliced(self, axis: int, start: Dim, count: Dim, step: int = 1) -> View:
+        stride = self.strides[axis]
+        shape, strides = with_size(self.shape, axis, count), with_size(self.strides, axis, stride * step)
+        return View(self.buffer, self.dtype, shape, strides, self.offset + start * stride)
+
+    def broadcast(self, shape: Shape) -> View:
+        """Also gives a view the other spelling of sizes that the graph's conditions make equal."""
+        return replace(self, shape=shape, strides=(0,) * (len(shape) - self.rank) + self.strides)
+
+    def reshaped(self, shape: Sequence[Dim]) -> View | None:
+        """None if that takes a copy."""
+        if self.is_dense or 0 in shape:
+            return replace(self, shape=tuple(shape), strides=_dense_strides(shape))
+        runs = _runs(self.shape, self.strides)
+        strides: list[Dim] = []
+        left: Dim = 1
+        stride: Dim = 0
+        for size in reversed(shape):
+            if size != 1 and left == 1:
+                if not runs:
+                    return None
+                left, stride = runs.pop()
+            if (rest := dims.exact_quotient(left, size)) is None:
+                return None
+            strides.insert(0, stride)
+            left, stride = rest, stride * size
+        return None if runs or left != 1 else replace(self, shape=tuple(shape), strides=tuple(strides))
+
+    def as_shape(self, *shape: Dim) -> View:
+        """A reshape that is known to need no copy."""
+        view = self.reshaped(shape)
+        assert view is not None
+        return view
+
+
+def new_in_order(dtype: np.dtype, shape: Shape, order: tuple[int, ...]) -> View:
+    return View.new(dtype, permute(shape, order)).transposed(inverse(order))
+
+
+def simplified(output: View, *inputs: View) -> list[View]:
+    """The same elementwise pairing on as few axes as possible, but two or more, in the output's memory order."""
+    views = [view.broadcast(output.shape).transposed(output.memory_order) for view in (output, *inputs)]
+    shape: list[Dim] = []
+    last = -1
+    for axis, size in enumerate(views[0].shape):
+        if size == 1:
+            continue
+        merges = shape and all(view.strides[last] == view.strides[axis] * size for view in views)
+        shape.append(shape.pop() * size if merges else size)
+        last = axis
+    return [view.as_shape(*[1] * (2 - len(shape)), *shape) for view in views]
+
+
+def _dense_strides(shape: Sequence[Dim]) -> Shape:
+    return tuple(dims.product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _runs(shape: Shape, strides: Shape) -> list[tuple[Dim, Dim]]:
+    """The size and the stride of each run of axes that could be one axis."""
+    runs: list[tuple[Dim, Dim]] = []
+    for size, stride in zip(shape, strides, strict=True):
+        if size != 1:
+            runs.append((runs.pop()[0] * size if runs and runs[-1][1] == stride * size else size, stride))
+    return runs

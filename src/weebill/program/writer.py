@@ -1,0 +1,226 @@
+"""Writes programs as a .wb file."""
+
+import struct
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from weebill.errors import Error, UnsupportedError
+from weebill.graph import Dim, Quantization, dims
+from weebill.program import tables
+from weebill.program.arena import ArenaPlan, plan_arena
+from weebill.program.arena_check import check_arena
+from weebill.program.fields import Group, Kind, Record, Spec, Type
+from weebill.program.lifetimes import lifetimes, mark_needs
+from weebill.program.program import Port, Program
+from weebill.program.size_rules import explain
+from weebill.program.tables import ALIGNMENT, Formula
+from weebill.program.views import Buffer, View
+
+_MAX_LITERAL = 2**30
+_MAX_VALUE = 2**60
+_MAX_RECORD_WORDS = 2**24 - 1
+_FORMULAS = {"div": Formula.FLOOR_DIVIDE, "min": Formula.MIN, "max": Formula.MAX}
+
+
+def write(programs: Mapping[str, Program]) -> bytes:
+    """The file that holds each program as a network of that name."""
+    weights, words = _Weights(), []
+    for name, program in programs.items():
+        words += _NetworkWriter(program, weights).write(name)
+    table_bytes = np.array(words, np.int64).astype("<u4").tobytes()
+    weights_offset = _aligned(tables.HEADER_BYTES + len(table_bytes))
+    checked = struct.pack("<QQQ24x", len(table_bytes), weights_offset, weights.size) + table_bytes
+    head = tables.MAGIC + struct.pack("<II", tables.VERSION, zlib.crc32(checked)) + checked
+    return b"".join([head.ljust(weights_offset, b"\0"), *weights.chunks])
+
+
+def _aligned(size: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment
+
+
+class _Weights:
+    """In the order of first use, so that a run reads the file from front to back. Equal arrays are stored once."""
+
+    def __init__(self) -> None:
+        self.chunks: list[bytes] = []
+        self.size = 0
+        self._offsets: dict[bytes, int] = {}
+
+    def add(self, data: np.ndarray) -> int:
+        stored = data.tobytes()
+        if stored not in self._offsets:
+            offset = self._offsets[stored] = _aligned(self.size, ALIGNMENT if len(stored) >= ALIGNMENT else 8)
+            self.chunks += [bytes(offset - self.size), stored]
+            self.size = offset + len(stored)
+        return self._offsets[stored]
+
+
+class _Ref(int):
+    """A dim as the file stores it."""
+
+
+class _NetworkWriter:
+    """Each record is written when it is first needed, which puts it after those that it refers to."""
+
+    def __init__(self, program: Program, weights: _Weights) -> None:
+        self.program, self.weights = program, weights
+        self.words: list[int] = []
+        self._dims: dict[Dim, _Ref] = {}
+        self._formulas: dict[tuple[int, int, int], _Ref] = {}
+        self._counts: dict[str, _Ref] = {}
+        self._dim_records = 0
+        self._buffers: dict[Buffer, int] = {}
+        self._tensors: dict[View, int] = {}
+        self._offsets: dict[Buffer, int] = {}
+
+    def write(self, name: str) -> list[int]:
+        program = self.program
+        mark_needs(program)
+        plan = plan_arena(lifetimes(program))
+        check_arena(program, plan)
+        self._record(tables.Model(name=name))
+        self._place(plan)
+        for port in program.inputs:
+            self._port(port, is_output=False)
+        for operation in program.operations:
+            self._record(operation)
+        for port in program.outputs:
+            self._port(port, is_output=True)
+        for rule in program.conditions:
+            if all(self._is_defined(atom) for side in (rule.left, rule.right) for atom in dims.symbols(side)):
+                message = explain(rule, program.inputs)
+                self._record(tables.Check(left=rule.left, right=rule.right, equal=rule.equal, message=message))
+        for key, value in program.metadata.items():
+            self._record(tables.Note(key=key, value=value))
+        return self.words
+
+    def _place(self, plan: ArenaPlan) -> None:
+        self._offsets = {port.view.buffer: index for index, port in enumerate(self.program.inputs)}
+        if dims.is_static(buffer.size for buffer in plan.below):
+            self._offsets |= plan.offsets()
+            return
+        ends: dict[Buffer, _Ref] = {}
+        for buffer, below in plan.below.items():
+            hidden = {other for lower in below for other in plan.below[lower]}
+            offset = self._dim(0)
+            for other in (other for other in below if other not in hidden):
+                offset = self._formula(Formula.MAX, offset, ends[other]) if offset else ends[other]
+            self._offsets[buffer] = offset
+            size = dims.ceil_divide(buffer.size, ALIGNMENT) * ALIGNMENT
+            ends[buffer] = self._formula(Formula.ADD, offset, self._dim(size))
+
+    def _port(self, port: Port, is_output: bool) -> None:
+        q = port.quantization or Quantization(0.0, 0)
+        tensor = self._tensor(port.view)
+        self._record(tables.Port(is_output=is_output, name=port.name, tensor=tensor, scale=q.scale, zero=q.zero))
+
+    def _record(self, record: Record) -> None:
+        words = self._fields(record)
+        if len(words) > _MAX_RECORD_WORDS:
+            raise Error(f"a name or a piece of metadata is over the limit of {4 * _MAX_RECORD_WORDS} bytes")
+        self.words += [record.code << 24 | len(words), *words]
+
+    def _fields(self, group: Group) -> list[int]:
+        return [word for name, spec in group.specs().items() for word in self._field(name, spec, getattr(group, name))]
+
+    def _field(self, name: str, spec: Spec, value: Any) -> list[int]:
+        match spec.kind:
+            case Kind.INTEGER:
+                if spec.low != -(2**31) and not spec.low <= value <= spec.high:
+                    raise UnsupportedError(f"a {name} of {value} is outside the limits of {spec.low} and {spec.high}")
+                return [int(value)]
+            case Kind.REAL:
+                return [int(np.float32(value).view(np.int32))]
+            case Kind.DIM | Kind.SIZE:
+                return [self._dim(value)]
+            case Kind.TENSOR:
+                return [0 if value is None else 1 + self._tensor(value)]
+            case Kind.TEXT:
+                text = value.replace("\0", "\ufffd").encode(errors="replace")
+                items = np.frombuffer(text.ljust(_aligned(len(text) + 1, 4), b"\0"), "<i4").tolist()
+            case Kind.DIMS:
+                items = [self._dim(dim) for dim in value]
+            case Kind.TENSORS:
+                items = [1 + self._tensor(view) for view in value]
+            case Kind.GROUP:
+                items = self._fields(value)
+            case Kind.WORDS:
+                items = list(value)
+        return [len(items), *items]
+
+    def _tensor(self, view: View) -> int:
+        if view not in self._tensors:
+            buffer, kind = self._buffer(view.buffer), Type[view.dtype.name.upper()]
+            self._record(
+                tables.Tensor(buffer=buffer, type=kind, offset=view.offset, shape=view.shape, strides=view.strides)
+            )
+            self._tensors[view] = len(self._tensors)
+        return self._tensors[view]
+
+    def _buffer(self, buffer: Buffer) -> int:
+        if buffer not in self._buffers:
+            offset = self._offsets[buffer] if buffer.data is None else self.weights.add(buffer.data)
+            self._record(tables.Buffer(place=buffer.place, offset=offset, bytes=buffer.size))
+            self._buffers[buffer] = len(self._buffers)
+        return self._buffers[buffer]
+
+    def _dim(self, dim: Dim) -> _Ref:
+        if isinstance(dim, _Ref):
+            return dim
+        if not isinstance(dim, dims.Expr):
+            return self._number(int(dim))
+        if dim not in self._dims:
+            terms = []
+            for monomial, coefficient in dim.terms:
+                factors = [self._atom(atom) for atom in monomial]
+                factors += [self._dim(coefficient)] if coefficient != 1 or not factors else []
+                terms.append(self._chain(Formula.MULTIPLY, factors))
+            self._dims[dim] = self._chain(Formula.ADD, terms)
+        return self._dims[dim]
+
+    def _number(self, number: int) -> _Ref:
+        if abs(number) < _MAX_LITERAL:
+            return _Ref(2 * number)
+        # Models write "to the end" as a huge number, which any other huge number serves as well.
+        high, low = divmod(max(-_MAX_VALUE, min(number, _MAX_VALUE)), _MAX_LITERAL // 2)
+        scaled = self._formula(Formula.MULTIPLY, self._number(high), self._number(_MAX_LITERAL // 2))
+        return self._formula(Formula.ADD, scaled, self._number(low))
+
+    def _atom(self, atom: dims.Atom) -> _Ref:
+        if atom.kind == "symbol":
+            if not (where := self._input_axis(atom)):
+                raise Error(f"no input gives the size {atom.text}")
+            return self._formula(Formula.INPUT, *map(self._number, where))
+        if atom.kind != "count":
+            return self._formula(_FORMULAS[atom.kind], *map(self._dim, atom.arguments))
+        if atom.text not in self._counts:
+            self._counts[atom.text] = self._new_dim(Formula.COUNT, self._dim(atom.arguments[0]), _Ref(0))
+        return self._counts[atom.text]
+
+    def _input_axis(self, atom: dims.Atom) -> tuple[int, int] | None:
+        size = dims.symbol(atom.text)
+        shapes = (port.view.shape for port in self.program.inputs)
+        return next(((index, shape.index(size)) for index, shape in enumerate(shapes) if size in shape), None)
+
+    def _is_defined(self, atom: dims.Atom) -> bool:
+        """A condition may be left over from a part of the graph that is gone."""
+        return atom.text in self._counts if atom.kind == "count" else self._input_axis(atom) is not None
+
+    def _chain(self, formula: Formula, operands: list[_Ref]) -> _Ref:
+        result = operands[0]
+        for operand in operands[1:]:
+            result = self._formula(formula, result, operand)
+        return result
+
+    def _formula(self, formula: Formula, a: _Ref, b: _Ref) -> _Ref:
+        if (formula, a, b) not in self._formulas:
+            self._formulas[formula, a, b] = self._new_dim(formula, a, b)
+        return self._formulas[formula, a, b]
+
+    def _new_dim(self, formula: Formula, a: _Ref, b: _Ref) -> _Ref:
+        self._record(tables.Dim(formula=formula, a=a, b=b))
+        self._dim_records += 1
+        return _Ref(2 * self._dim_records - 1)

@@ -1,0 +1,188 @@
+"""Runs a compiled model, through the runtime's public C API."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import weebill
+from weebill import binding
+from weebill.binding import TensorInfo, check, text
+from weebill.errors import Error
+from weebill.model import Model
+
+_ALIGNMENT = 64
+_DTYPES = tuple(map(np.dtype, binding.TYPES))
+
+
+class Port(NamedTuple):
+    """An input or an output. A free size is None. With a scale, an element q stands for `scale * (q - zero_point)`."""
+
+    dtype: np.dtype
+    shape: tuple[int | None, ...]
+    scale: float | None
+    zero_point: int
+
+
+class Session:
+    """A model that is ready to run.
+
+    `model` is a Model, a .wb file, or anything that `weebill.compile` takes. `threads=None` uses every processor.
+    `network` picks one of several in a file. Runs on one session take turns; give each thread its own to run at once.
+    """
+
+    def __init__(
+        self, model: Any, threads: int | None = None, *, backend: str = "cpu", network: str | None = None
+    ) -> None:
+        if backend != "cpu":
+            raise Error(f"there is no backend named {backend!r}; expected 'cpu'")
+        if threads is not None and (not isinstance(threads, int | np.integer) or not 0 < threads < 2**31):
+            raise Error(f"threads must be a positive whole number, not {threads!r}")
+        self._runtime = binding.runtime()
+        self._handle, loaded = ctypes.c_void_p(), ctypes.c_void_p()
+        memory = _load(model, loaded)
+        weakref.finalize(self, _free, self._runtime, self._handle, loaded, memory).atexit = False
+        name = None if network is None else str(network).encode()
+        options = binding.Options(ctypes.sizeof(binding.Options), threads=threads or 0, network=name)
+        check(self._runtime.wb_session_create(loaded, options, self._handle))
+
+        self._inputs = {text(info.name): info for info in self._all(self._runtime.wb_input)}
+        self._outputs = {text(info.name): info for info in self._all(self._runtime.wb_output)}
+        self.inputs = {name: _port(info) for name, info in self._inputs.items()}
+        self.outputs = {name: _port(info) for name, info in self._outputs.items()}
+        self._shapes = [port.shape for port in self.inputs.values()]
+        self._remembered: list[np.ndarray] | None = None
+        self._asked: set[str] = set()
+        self._lock = threading.Lock()
+
+    def run(self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, np.ndarray]:
+        """New arrays by name, in the model's order.
+
+        With `outputs`, only what those need is computed, and a later call for other outputs of an equal feed
+        goes on from there.
+        """
+        arrays = self._checked(feed)
+        with self._lock:
+            if outputs is None:
+                self._bind(arrays)
+                check(self._runtime.wb_run(self._handle))
+                return {name: _copy_of(info) for name, info in self._outputs.items()}
+            return self._run_some(arrays, outputs)
+
+    def reset(self) -> None:
+        """Clears the state that a recurrent model keeps from run to run."""
+        with self._lock:
+            self._runtime.wb_reset(self._handle)
+
+    def _run_some(self, arrays: list[np.ndarray], outputs: Sequence[str]) -> dict[str, np.ndarray]:
+        names, wanted = list(self._outputs), [outputs] if isinstance(outputs, str) else list(outputs)
+        if unknown := [name for name in wanted if name not in names]:
+            raise Error(f"the model has no output named {unknown[0]!r}; it was compiled with {_listed(names)}")
+        goes_on = self._remembered is not None and self._asked.isdisjoint(wanted)
+        if not goes_on or not all(map(_same_bytes, arrays, self._remembered or [])):
+            copies = [array.copy() for array in arrays]
+            self._bind(copies)
+            if not copies:
+                check(self._runtime.wb_run(self._handle))
+            self._remembered, self._asked = copies, set()
+        self._asked.update(wanted)
+        indices = (ctypes.c_int * len(wanted))(*map(names.index, wanted))
+        check(self._runtime.wb_run_outputs(self._handle, indices, len(wanted)))
+        return {name: _copy_of(info) for name, info in self._outputs.items() if name in wanted}
+
+    def _checked(self, feed: Mapping[str, Any]) -> list[np.ndarray]:
+        if not hasattr(feed, "keys"):
+            raise Error(f"expected a dict with an array for {_listed(self.inputs)}, not a {type(feed).__name__}")
+        if feed.keys() != self.inputs.keys():
+            raise Error(f"the model takes {_listed(self.inputs)}, but was given {_listed(feed)}")
+        return [_as_input(name, feed[name], port) for name, port in self.inputs.items()]
+
+    def _bind(self, arrays: list[np.ndarray]) -> None:
+        """The runtime reads the arrays in place, so the caller keeps them until the run is over."""
+        self._remembered = None
+        shapes: list[Any] = [array.shape for array in arrays]
+        if shapes != self._shapes:
+            sizes: list[Any] = [(ctypes.c_int64 * len(shape))(*shape) for shape in shapes]
+            check(self._runtime.wb_resize(self._handle, (ctypes.POINTER(ctypes.c_int64) * len(sizes))(*sizes), None))
+            self._shapes = shapes
+        for index, array in enumerate(arrays):
+            check(self._runtime.wb_set_input(self._handle, index, array.ctypes.data, array.nbytes))
+
+    def _all(self, getter: Callable[..., Any]) -> list[Any]:
+        pointers = (getter(self._handle, index) for index in itertools.count())
+        return [pointer.contents for pointer in itertools.takewhile(bool, pointers)]
+
+
+def _load(model: Any, handle: ctypes.c_void_p) -> np.ndarray | None:
+    """Returns the memory that the loaded model lives in, unless the runtime has mapped a file."""
+    if isinstance(model, str | os.PathLike) and _is_compiled(os.fspath(model)):
+        check(binding.runtime().wb_model_load(os.fsencode(model), handle))
+        return None
+    contents = np.frombuffer(bytes(model if isinstance(model, Model) else weebill.compile(model)), np.uint8)
+    memory = np.empty(contents.size + _ALIGNMENT, np.uint8)
+    aligned = memory[-memory.ctypes.data % _ALIGNMENT :][: contents.size]
+    aligned[:] = contents
+    check(binding.runtime().wb_model_load_memory(aligned.ctypes.data, aligned.size, handle))
+    return aligned
+
+
+def _is_compiled(path: str) -> bool:
+    return path.lower().endswith(".wb") and "\0" not in path
+
+
+def _free(runtime: ctypes.CDLL, session: ctypes.c_void_p, model: ctypes.c_void_p, memory: np.ndarray | None) -> None:
+    runtime.wb_session_free(session)
+    runtime.wb_model_free(model)
+
+
+def _port(info: TensorInfo) -> Port:
+    shape = tuple(None if info.free_axes >> axis & 1 else size for axis, size in enumerate(info.shape[: info.rank]))
+    return Port(_DTYPES[info.type], shape, info.scale or None, info.zero_point)
+
+
+def _as_input(name: str, given: Any, port: Port) -> np.ndarray:
+    try:
+        array = np.asarray(given)
+    except (ValueError, TypeError) as error:
+        raise Error(f"input {name!r} must be an array: {error}") from error
+    if array.shape != port.shape:
+        sizes = zip(array.shape, port.shape, strict=False)
+        if array.ndim != len(port.shape) or any(expected not in (None, size) for size, expected in sizes):
+            expected = ", ".join("any" if size is None else str(size) for size in port.shape)
+            raise Error(f"input {name!r} must have shape [{expected}], not {list(array.shape)}")
+    if array.dtype != port.dtype:
+        array = _converted(name, array, port)
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+
+def _converted(name: str, array: np.ndarray, port: Port) -> np.ndarray:
+    """Between floats, or between integers that fit. Anything else more likely lacks its preprocessing."""
+    kinds = array.dtype.kind + port.dtype.kind
+    swaps_signs = array.dtype.itemsize == port.dtype.itemsize == 1
+    if kinds == "ff" or (set(kinds) <= set("iu") and not swaps_signs):
+        converted = array.astype(port.dtype)
+        if kinds == "ff" or np.array_equal(converted, array):
+            return converted
+    hint = f" (quantized with scale {port.scale:g} and zero point {port.zero_point})" if port.scale else ""
+    raise Error(f"input {name!r} must be {port.dtype}{hint}, not {array.dtype}")
+
+
+def _copy_of(info: TensorInfo) -> np.ndarray:
+    array = np.empty(info.shape[: info.rank], _DTYPES[info.type])
+    ctypes.memmove(array.ctypes.data, info.data, info.bytes)
+    return array
+
+
+def _same_bytes(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.shape == b.shape and np.array_equal(a.reshape(-1).view(np.uint8), b.reshape(-1).view(np.uint8))
+
+
+def _listed(names: Any) -> str:
+    return ", ".join(map(repr, names)) or "no input"
