@@ -197,8 +197,11 @@ static void multiply_wide(const conv *c, const wb_gemm *whole, const int64_t *bi
       g.depth_bytes = whole->depth_bytes - done < piece_bytes ? whole->depth_bytes - done : piece_bytes;
       c->gemm->run(&g);
       for (size_t row = 0; row < g.row_count * width; row += width) {
-        for (size_t i = row; i < row + g.channels; i++)
-          totals[i] = (int64_t)((uint64_t)totals[i] + (uint64_t)((int32_t *)g.output)[i]);
+        for (size_t i = row; i < row + g.channels; i++) {
+          /* No piece sums to -2^31, but a word of two -32768 times the same sums to 2^31. */
+          const int32_t less_one = (int32_t)(((uint32_t *)g.output)[i] - 1);
+          totals[i] = (int64_t)((uint64_t)totals[i] + (uint64_t)less_one + 1);
+        }
       }
     }
   }
