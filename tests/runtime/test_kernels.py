@@ -1,0 +1,98 @@
+"""Every case, under each instruction set that this processor has, against the plain kernels and against NumPy."""
+
+import itertools
+import os
+from functools import cache
+from unittest import mock
+
+import pytest
+
+import weebill
+from support.all_cases import FAMILIES, all_cases, cases_of
+from weebill import binding
+from weebill.kernelgen.registry import KERNELS
+from weebill.program import operations
+from weebill.program.fields import Group, Record
+
+# The tests of control flow, selection and custom operators run these.
+TESTED_ELSEWHERE = {"Block", "SetCount", "Scatter", "NonZero", "TopK", "NonMaxSuppression", "CumulativeSum", "Custom"}
+
+
+def capped(isa):
+    return mock.patch.dict(os.environ, WEEBILL_ISA=isa)
+
+
+@cache
+def host_isas():
+    def is_present(isa):
+        with capped(isa):
+            return binding.instruction_set() == isa
+
+    return list(filter(is_present, dict.fromkeys(["plain", *(kernel.isa for kernel in KERNELS)])))
+
+
+def session_of(file, isa, threads):
+    with capped(isa):
+        return weebill.Session(weebill.Model(file), threads)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_family(name):
+    for case in cases_of(name):
+        for index, file in enumerate(case.programs):
+            plain = None
+            for isa, threads in itertools.product(host_isas(), (1, 3)):
+                outputs = session_of(file, isa, threads).run(case.feed)
+                plain = plain or outputs
+                case.check(outputs, f"file {index}, {isa}, {threads} threads")
+                case.check(outputs, f"file {index}, {isa}, {threads} threads, against the plain kernels", plain)
+
+
+def test_every_kernel_that_the_host_can_run_is_reached():
+    reached = set()
+    for case, isa in itertools.product(cases_of("every_tile_height"), host_isas()):
+        for file in case.programs:
+            session = session_of(file, isa, 1)
+            reached |= {step.kernel.decode() for step in session._all(binding.runtime().wb_step)}
+    wanted = {kernel.name for kernel in KERNELS if kernel.isa in host_isas()}
+    assert wanted | {"f32_gemm_plain", "i16_gemm_plain", "i8_gemm_plain"} <= reached
+
+
+def every_operation():
+    return [op for case in all_cases() for program in case.programs.values() for op in program.operations]
+
+
+def groups_in(group):
+    yield group
+    for value in vars(group).values():
+        if isinstance(value, Group):
+            yield from groups_in(value)
+
+
+def test_every_operation_is_reached():
+    declared = {kind.__name__ for kind in Record.by_code.values() if issubclass(kind, operations.Operation)}
+    assert declared - {type(op).__name__ for op in every_operation()} <= TESTED_ELSEWHERE
+
+
+def test_every_opcode_and_rounding_is_reached():
+    groups = [group for op in every_operation() for group in groups_in(op)]
+    opcodes = {opcode for group in groups if isinstance(group, operations.Formulas) for opcode in group.code[::4]}
+    assert opcodes == set(operations.Opcode)
+    assert {g.rounding for g in groups if isinstance(g, operations.Requantization)} == set(operations.Rounding)
+
+
+def test_every_form_of_convolution_is_reached():
+    direct = [op for op in every_operation() if isinstance(op, operations.Conv)]
+    for has_form in (lambda op: op.joins_rows, lambda op: op.groups > 1, lambda op: op.input.strides[3] > 1):
+        assert {op.layout for op in direct if has_form(op)} == set(operations.Layout)
+    assert {op.layout for op in direct if op.wide_words} >= {operations.Layout.INT8, operations.Layout.INT16}
+
+    tiles = {(op.tile, op.input.dtype.name) for op in every_operation() if isinstance(op, operations.Winograd)}
+    assert tiles == set(itertools.product((2, 4), ("float32", "int8", "uint8")))
+
+    for kind in (operations.Conv, operations.Winograd, operations.Depthwise):
+        chosen = [op for op in every_operation() if isinstance(op, kind)]
+        assert any(op.epilogue.table for op in chosen)
+        assert any(op.epilogue.formulas.operands for op in chosen)
+        assert any(not op.output.is_dense for op in chosen)
+        assert any(op.epilogue.residual for op in chosen) or kind is operations.Depthwise

@@ -1,0 +1,8 @@
+"""Every family of cases. Importing a module registers its own."""
+
+from support import elementwise_cases, product_cases, spatial_cases  # noqa: F401
+from support.cases import FAMILIES, cases_of
+
+
+def all_cases():
+    return [case for name in FAMILIES for case in cases_of(name)]
