@@ -104,10 +104,10 @@ typedef struct {
 /* Start from WB_OPTIONS_INIT. Zero is the default of every field but the first. */
 typedef struct {
   size_t struct_bytes;
-  int threads;         /* 0: one for each processor */
-  int callers_arena;   /* allocate no arena: wb_set_arena will give one */
-  const char *network; /* NULL: the first */
-  const wb_custom_operator *custom_operators;
+  int threads;                                /* 0: one for each processor */
+  int callers_arena;                          /* allocate no arena: wb_set_arena will give one */
+  const char *network;                        /* NULL: the first */
+  const wb_custom_operator *custom_operators; /* they must last as long as the session */
   size_t custom_operator_count;
 } wb_options;
 

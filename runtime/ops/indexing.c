@@ -1,5 +1,9 @@
 /* Operations on indices. */
+#include <math.h>
+
 #include "ops/planes.h"
+
+enum { CHUNK = 64 };
 
 /* A negative index counts from the end. */
 static wb_status index_at(const wb_tensor *indices, ptrdiff_t position, ptrdiff_t size, ptrdiff_t *index) {
@@ -45,6 +49,80 @@ static wb_status run_gather(const void *state, ptrdiff_t begin, ptrdiff_t end, c
 }
 
 const wb_operation wb_gather_operation = {sizeof(gather), prepare_gather, run_gather};
+
+typedef struct {
+  wb_scatter_record record;
+  const wb_kernels *kernels;
+} scatter;
+
+static wb_status prepare_scatter(void *state, wb_plan *plan) {
+  scatter *s = state;
+  const wb_tensor *updates = s->record.updates, *output = s->record.output;
+  WB_REQUIRE(updates->type == output->type && updates->shape[1] == output->shape[1]);
+  WB_REQUIRE(updates->shape[0] == s->record.indices->count);
+  s->kernels = plan->machine->kernels;
+  plan->units = updates->count ? updates->shape[0] : 0;
+  return WB_OK;
+}
+
+static float combined_floats(int combination, float old, float update) {
+  switch (combination) {
+    case WB_COMBINATION_ADD: return old + update;
+    case WB_COMBINATION_MUL: return old * update;
+    case WB_COMBINATION_MIN: return isnan(old) || old < update ? old : update;
+    default: return isnan(old) || old > update ? old : update;
+  }
+}
+
+static int64_t combined_integers(int combination, int64_t old, int64_t update) {
+  switch (combination) {
+    case WB_COMBINATION_ADD: return (int64_t)((uint64_t)old + (uint64_t)update);
+    case WB_COMBINATION_MUL: return (int64_t)((uint64_t)old * (uint64_t)update);
+    case WB_COMBINATION_MIN: return old < update ? old : update;
+    default: return old > update ? old : update;
+  }
+}
+
+/* At most CHUNK columns. */
+static void combine(const scatter *s, wb_plane row, wb_plane updates, ptrdiff_t columns) {
+  if (wb_is_float(row.type)) {
+    float old[CHUNK], given[CHUNK];
+    wb_load_floats(s->kernels, old, row, 1, columns);
+    wb_load_floats(s->kernels, given, updates, 1, columns);
+    for (ptrdiff_t i = 0; i < columns; i++) old[i] = combined_floats(s->record.combination, old[i], given[i]);
+    wb_store_floats(s->kernels, row, old, 1, columns);
+  } else {
+    int64_t old[CHUNK], given[CHUNK];
+    wb_load_integers(old, row, 1, columns);
+    wb_load_integers(given, updates, 1, columns);
+    for (ptrdiff_t i = 0; i < columns; i++) old[i] = combined_integers(s->record.combination, old[i], given[i]);
+    wb_store_integers(row, old, 1, columns);
+  }
+}
+
+static wb_plane row_of(const wb_tensor *matrix, ptrdiff_t row) {
+  return (wb_plane){wb_at(matrix, row, 0, 0), matrix->type, 0, matrix->strides[1]};
+}
+
+static wb_status run_scatter(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
+  const scatter *s = state;
+  const ptrdiff_t width = s->record.output->shape[1];
+  (void)scratch;
+  for (ptrdiff_t position = begin, index; position < end; position++) {
+    WB_TRY(index_at(s->record.indices, position, s->record.output->shape[0], &index));
+    const wb_plane row = row_of(s->record.output, index), updates = row_of(s->record.updates, position);
+    if (s->record.combination == WB_COMBINATION_REPLACE) {
+      wb_copy_plane(s->kernels, row, updates, 1, width);
+      continue;
+    }
+    for (ptrdiff_t first = 0; first < width; first += CHUNK) {
+      combine(s, wb_plane_from(row, 0, first), wb_plane_from(updates, 0, first), wb_min(CHUNK, width - first));
+    }
+  }
+  return WB_OK;
+}
+
+const wb_operation wb_scatter_operation = {sizeof(scatter), prepare_scatter, run_scatter};
 
 static wb_status prepare_sequence(void *state, wb_plan *plan) {
   plan->units = ((const wb_sequence_record *)state)->output->count;

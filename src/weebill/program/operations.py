@@ -77,6 +77,14 @@ class Coordinates(enum.IntEnum):
     PIXEL_CENTRE = 4
 
 
+class Combination(enum.IntEnum):
+    REPLACE = 0
+    ADD = 1
+    MUL = 2
+    MIN = 3
+    MAX = 4
+
+
 @dataclass(kw_only=True)
 class Origin(Group):
     source: str = fields.text()  # the source nodes, a line each
@@ -307,4 +315,64 @@ class QuantizedSoftmax(Operation, code=47):
     powers: View = fields.tensor(1, Type.INT32, needs=_DENSE)
 
 
-ENUMS = (Opcode, Layout, Rounding, Reduction, Sampling, Coordinates)
+@dataclass(kw_only=True)
+class Scatter(Operation, code=48):
+    """Puts the rows of `updates` in those rows of `output`, in order, and leaves the others as they are."""
+
+    indices: View = fields.tensor(1, *_INDICES)
+    updates: View = fields.tensor(2)
+    output: View = fields.tensor(2, needs=_OUT)
+    combination: int = fields.choice(Combination)
+
+
+@dataclass(kw_only=True)
+class CumulativeSum(Operation, code=49):
+    """Along the middle axis."""
+
+    input: View = fields.tensor(3, Type.FLOAT32, *_INDICES)
+    output: View = fields.tensor(3, Type.FLOAT32, *_INDICES, needs=_OUT)
+
+
+@dataclass(kw_only=True)
+class NonZero(Operation, code=50):
+    """The indices of the true elements, and then zeros."""
+
+    input: View = fields.tensor(1, Type.BOOL)
+    output: View = fields.tensor(1, Type.INT64, needs=_OUT | Needs.DENSE)
+    count: View = fields.tensor(0, Type.INT64, needs=_OUT)
+
+
+@dataclass(kw_only=True)
+class TopK(Operation, code=51):
+    """Along the middle axis, the best first. Of equal values the lower index comes first, and NaN comes last."""
+
+    input: View = fields.tensor(3)
+    values: View = fields.tensor(3, needs=_OUT)
+    indices: View = fields.tensor(3, Type.INT64, needs=_OUT)
+    largest: int = fields.flag()
+
+
+@dataclass(kw_only=True)
+class NonMaxSuppression(Operation, code=52):
+    """Boxes [batch, n, 4] and scores [batch, classes, n] to rows of batch, class and box, and then zeros."""
+
+    boxes: View = fields.tensor(3, Type.FLOAT32)
+    scores: View = fields.tensor(3, Type.FLOAT32)
+    output: View = fields.tensor(2, Type.INT64, needs=_OUT | Needs.DENSE)
+    count: View = fields.tensor(0, Type.INT64, needs=_OUT)
+    limit: Dim = fields.size()  # for each class
+    max_overlap: float = fields.real()
+    min_score: float = fields.real()
+
+
+@dataclass(kw_only=True)
+class Custom(Operation, code=53):
+    """Calls the function that the session was given under `name`."""
+
+    name: str = fields.text()
+    options: str = fields.text()
+    inputs: tuple[View, ...] = fields.tensor(None, needs=_DENSE, many=True)
+    outputs: tuple[View, ...] = fields.tensor(None, needs=_OUT | Needs.DENSE, many=True)
+
+
+ENUMS = (Opcode, Layout, Rounding, Reduction, Sampling, Coordinates, Combination)

@@ -16,9 +16,27 @@ TYPICAL_SIZE = 256
 
 
 def at_capacity(dim: Dim) -> Dim:
-    """The size when each length that the data decides is at its largest."""
-    counts = {atom.text: at_capacity(atom.arguments[0]) for atom in dims.symbols(dim) if atom.kind == "count"}
-    return dims.substitute(dim, counts) if counts else dim
+    """The largest that a size can be, whatever lengths the data decides."""
+    return _bound(dim, upper=True)
+
+
+def _bound(dim: Dim, upper: bool) -> Dim:
+    """A size may fall as a length grows: the rest of an axis does."""
+    if not any(atom.kind == "count" for atom in dims.symbols(dim)):
+        return dim
+    terms = dims.terms_of(dim)
+    return sum(c * dims.product(_atom_bound(atom, upper == (c > 0)) for atom in atoms) for atoms, c in terms)
+
+
+def _atom_bound(atom: dims.Atom, upper: bool) -> Dim:
+    if atom.kind == "symbol":
+        return dims.symbol(atom.text)
+    if atom.kind == "count":
+        return at_capacity(atom.arguments[0]) if upper else 0
+    a, b = atom.arguments
+    if atom.kind == "div":
+        return _bound(a, upper) // dims.maximum(_bound(b, not upper), 1)
+    return (dims.minimum if atom.kind == "min" else dims.maximum)(_bound(a, upper), _bound(b, upper))
 
 
 @lru_cache(maxsize=4096)
@@ -51,7 +69,7 @@ class View:
 
     @staticmethod
     def new(dtype: np.dtype, shape: Sequence[Dim], place: Place = Place.ARENA) -> View:
-        size = at_capacity(dims.product(shape)) * dtype.itemsize
+        size = dims.product(map(at_capacity, shape)) * dtype.itemsize
         return View(Buffer(place, size), dtype, tuple(shape), _dense_strides(shape))
 
     @staticmethod

@@ -1,7 +1,16 @@
 """From an optimized Graph to the runtime's operations. Importing a module registers its rules."""
 
 from weebill.graph import Graph
-from weebill.program.lowering import convolution, elementwise, matmul, movement, reduction, spatial  # noqa: F401
+from weebill.program.lowering import (  # noqa: F401
+    control,
+    convolution,
+    elementwise,
+    matmul,
+    movement,
+    reduction,
+    selection,
+    spatial,
+)
 from weebill.program.lowering.context import Lowering
 from weebill.program.program import Port, Program
 from weebill.program.tables import Place

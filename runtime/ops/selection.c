@@ -1,0 +1,194 @@
+/* Operations that choose elements by their values. A heap gives the best k of n in n + k log n steps, in place. */
+#include <math.h>
+
+#include "ops/planes.h"
+
+typedef struct {
+  int64_t key; /* the lowest comes first */
+  ptrdiff_t index;
+} candidate;
+
+static bool precedes(candidate a, candidate b) { return a.key != b.key ? a.key < b.key : a.index < b.index; }
+
+static void sift_down(candidate *heap, ptrdiff_t count, ptrdiff_t at) {
+  const candidate moved = heap[at];
+  for (ptrdiff_t child; (child = 2 * at + 1) < count; at = child) {
+    child += child + 1 < count && precedes(heap[child + 1], heap[child]);
+    if (!precedes(heap[child], moved)) break;
+    heap[at] = heap[child];
+  }
+  heap[at] = moved;
+}
+
+static void make_heap(candidate *heap, ptrdiff_t count) {
+  for (ptrdiff_t at = count / 2; at--;) sift_down(heap, count, at);
+}
+
+/* Removes the first of `count` candidates, and returns its index. */
+static ptrdiff_t take_first(candidate *heap, ptrdiff_t count) {
+  const ptrdiff_t index = heap[0].index;
+  heap[0] = heap[count - 1];
+  sift_down(heap, count - 1, 0);
+  return index;
+}
+
+/* Both zeros have one key, and NaN has the last. */
+static int64_t key_of(char *element, wb_type type, bool largest) {
+  int64_t key;
+  if (type == WB_FLOAT32) {
+    const int32_t bits = wb_load_word(element), size = bits & INT32_MAX;
+    if (size > 0x7F800000) return INT64_MAX;
+    key = bits < 0 ? -size : size;
+  } else {
+    wb_load_integers(&key, (wb_plane){element, type, 0, 1}, 1, 1);
+  }
+  return largest ? ~key : key;
+}
+
+static wb_status prepare_top_k(void *state, wb_plan *plan) {
+  const wb_top_k_record *r = state;
+  const wb_tensor *input = r->input, *values = r->values;
+  WB_REQUIRE(input->type == values->type && (input->type == WB_FLOAT32 || !wb_is_float(input->type)));
+  wb_reserve(plan, input->shape[1], sizeof(candidate));
+  WB_REQUIRE(wb_same_shape(values, r->indices) && values->shape[1] <= input->shape[1]);
+  WB_REQUIRE(values->shape[0] == input->shape[0] && values->shape[2] == input->shape[2]);
+  plan->units = values->count ? values->shape[0] * values->shape[2] : 0;
+  plan->work = 8 * WB_ELEMENT_WORK * (double)input->count;
+  return WB_OK;
+}
+
+static wb_status run_top_k(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
+  const wb_top_k_record *r = state;
+  const wb_tensor *input = r->input;
+  const ptrdiff_t size = input->shape[1];
+  candidate *heap = (candidate *)scratch;
+  for (ptrdiff_t line = begin; line < end; line++) {
+    const ptrdiff_t outer = line / input->shape[2], inner = line % input->shape[2];
+    for (ptrdiff_t i = 0; i < size; i++) {
+      heap[i] = (candidate){key_of(wb_at(input, outer, i, inner), input->type, r->largest), i};
+    }
+    make_heap(heap, size);
+    for (ptrdiff_t place = 0; place < r->values->shape[1]; place++) {
+      const ptrdiff_t index = take_first(heap, size - place);
+      *(int64_t *)wb_at(r->indices, outer, place, inner) = index;
+      memmove(wb_at(r->values, outer, place, inner), wb_at(input, outer, index, inner),
+              (size_t)wb_type_bytes(input->type));
+    }
+  }
+  return WB_OK;
+}
+
+const wb_operation wb_top_k_operation = {sizeof(wb_top_k_record), prepare_top_k, run_top_k};
+
+/* Ends a dense int64 result of which `used` elements are filled. */
+static void pad_with_zeros(const wb_tensor *output, ptrdiff_t used) {
+  for (ptrdiff_t i = used; i < output->count; i++) ((int64_t *)output->data)[i] = 0;
+}
+
+static wb_status prepare_non_zero(void *state, wb_plan *plan) {
+  const wb_non_zero_record *r = state;
+  WB_REQUIRE(wb_same_shape(r->input, r->output));
+  plan->units = 1;
+  return WB_OK;
+}
+
+static wb_status run_non_zero(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
+  const wb_non_zero_record *r = state;
+  ptrdiff_t found = 0;
+  (void)begin, (void)end, (void)scratch;
+  for (ptrdiff_t i = 0; i < r->input->count; i++) {
+    if (r->input->data[i * r->input->strides[0]]) ((int64_t *)r->output->data)[found++] = i;
+  }
+  pad_with_zeros(r->output, found);
+  *(int64_t *)r->count->data = found;
+  return WB_OK;
+}
+
+const wb_operation wb_non_zero_operation = {sizeof(wb_non_zero_record), prepare_non_zero, run_non_zero};
+
+typedef struct {
+  float low[2], high[2], area;
+} box;
+
+typedef struct {
+  wb_non_max_suppression_record record;
+  ptrdiff_t limit, kept_offset;
+} suppression;
+
+static wb_status prepare_suppression(void *state, wb_plan *plan) {
+  suppression *s = state;
+  const wb_tensor *boxes = s->record.boxes, *scores = s->record.scores, *output = s->record.output;
+  s->limit = wb_min(s->record.limit, boxes->shape[1]);
+  wb_reserve(plan, boxes->shape[1], sizeof(candidate));
+  s->kept_offset = wb_reserve(plan, s->limit, sizeof(box));
+  WB_REQUIRE(boxes->shape[0] == scores->shape[0] && boxes->shape[1] == scores->shape[2] && boxes->shape[2] == 4);
+  WB_REQUIRE(output->shape[0] == scores->shape[0] * scores->shape[1] * s->limit && output->shape[1] == 3);
+  plan->units = 1;
+  return WB_OK;
+}
+
+static float lesser(float a, float b) { return a < b ? a : b; }
+static float greater(float a, float b) { return a > b ? a : b; }
+
+static box box_at(const wb_tensor *boxes, ptrdiff_t batch, ptrdiff_t index) {
+  box result = {.area = 1};
+  for (int axis = 0; axis < 2; axis++) {
+    const float a = *(const float *)wb_at(boxes, batch, index, axis);
+    const float b = *(const float *)wb_at(boxes, batch, index, axis + 2);
+    result.low[axis] = lesser(a, b);
+    result.high[axis] = greater(a, b);
+    result.area *= fabsf(a - b);
+  }
+  return result;
+}
+
+static bool overlaps_any(const box *a, const box *kept, ptrdiff_t count, float max_overlap) {
+  for (const box *b = kept; b < kept + count; b++) {
+    float shared = 1;
+    for (int axis = 0; axis < 2; axis++) {
+      shared *= greater(lesser(a->high[axis], b->high[axis]) - greater(a->low[axis], b->low[axis]), 0);
+    }
+    if (shared / (a->area + b->area - shared) > max_overlap) return true;
+  }
+  return false;
+}
+
+/* Writes a row for each box that it keeps, and returns their number. */
+static ptrdiff_t suppress(const suppression *s, ptrdiff_t batch, ptrdiff_t label, int64_t *rows, char *scratch) {
+  const wb_non_max_suppression_record *r = &s->record;
+  candidate *heap = (candidate *)scratch;
+  box *kept = (box *)(scratch + s->kept_offset);
+  ptrdiff_t left = 0, count = 0;
+  for (ptrdiff_t i = 0; i < r->scores->shape[2]; i++) {
+    char *score = wb_at(r->scores, batch, label, i);
+    if (*(const float *)score > r->min_score) heap[left++] = (candidate){key_of(score, WB_FLOAT32, true), i};
+  }
+  make_heap(heap, left);
+  while (left && count < s->limit) {
+    const ptrdiff_t index = take_first(heap, left--);
+    kept[count] = box_at(r->boxes, batch, index);
+    if (overlaps_any(&kept[count], kept, count, r->max_overlap)) continue;
+    *rows++ = batch;
+    *rows++ = label;
+    *rows++ = index;
+    count++;
+  }
+  return count;
+}
+
+static wb_status run_suppression(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
+  const suppression *s = state;
+  const wb_tensor *scores = s->record.scores, *output = s->record.output;
+  ptrdiff_t found = 0;
+  (void)begin, (void)end;
+  for (ptrdiff_t batch = 0; output->count && batch < scores->shape[0]; batch++) {
+    for (ptrdiff_t label = 0; label < scores->shape[1]; label++) {
+      found += suppress(s, batch, label, (int64_t *)output->data + 3 * found, scratch);
+    }
+  }
+  pad_with_zeros(output, 3 * found);
+  *(int64_t *)s->record.count->data = found;
+  return WB_OK;
+}
+
+const wb_operation wb_non_max_suppression_operation = {sizeof(suppression), prepare_suppression, run_suppression};

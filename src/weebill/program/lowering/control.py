@@ -1,0 +1,147 @@
+"""Lowers If and Loop to Blocks in the one list of operations, and calls of the application's functions."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from weebill import ops
+from weebill.errors import UnsupportedError
+from weebill.graph import Graph, Node, dims
+from weebill.ops.dtypes import BOOL, INT64
+from weebill.program import operations
+from weebill.program.fields import MAX_LIST, Group, Kind
+from weebill.program.lowering.context import Lowering, lowers
+from weebill.program.lowering.formulas import encode
+from weebill.program.operations import Block, Formulas, Opcode, Operation
+from weebill.program.views import Buffer, View, simplified
+
+_RESULT = MAX_LIST  # the first temporary of an elementwise program
+
+
+def _step(opcode: Opcode, *slots: int, constant: int = 0) -> tuple[int, ...]:
+    return encode(opcode, _RESULT, slots, (constant,), integer=True)
+
+
+_NEGATED = _step(Opcode.FILL) + _step(Opcode.EQUAL, 0, _RESULT)
+_INCREMENTED = _step(Opcode.FILL, constant=1) + _step(Opcode.ADD, 0, _RESULT)
+
+
+def _may_start(trips_ahead: int) -> tuple[int, ...]:
+    """From (trip, trips, go): `trip + trips_ahead < trips and go`."""
+    trip = _step(Opcode.FILL, constant=trips_ahead) + _step(Opcode.ADD, 0, _RESULT)
+    return trip + _step(Opcode.LESS, _RESULT, 1) + _step(Opcode.WHERE, _RESULT, 2, _RESULT)
+
+
+def _compute(lowering: Lowering, target: View, code: tuple[int, ...], *operands: View) -> View:
+    output, *inputs = simplified(target, *operands)
+    formulas = Formulas(integer=True, code=code, operands=tuple(inputs))
+    lowering.emit(operations.Elementwise(output=output, formulas=formulas))
+    return target
+
+
+@contextmanager
+def _block(lowering: Lowering, condition: View, repeats: bool = False) -> Iterator[Lowering]:
+    """Gives what to emit the block's operations with."""
+    body = Lowering(Graph(), lowering.tuning, [])
+    body.sources = lowering.sources
+    yield body
+    lowering.emit(Block(condition=condition, length=len(body.operations), repeats=repeats))
+    lowering.operations += body.operations
+
+
+def _call(lowering: Lowering, graph: Graph, arguments: Sequence[View]) -> list[View]:
+    inner = Lowering(graph, lowering.tuning, lowering.operations)
+    inner.views.update((x, view.broadcast(x.shape)) for x, view in zip(graph.inputs, arguments, strict=True))
+    inner.run()
+    return [inner.view(y) for y in graph.results]
+
+
+def _zeros(lowering: Lowering, dtype: np.dtype, shape: Sequence[dims.Dim]) -> View:
+    view = View.new(dtype, shape)
+    lowering.copy(view, View.of(np.zeros((), dtype)))
+    return view
+
+
+@lowers(ops.If)
+def _if(lowering: Lowering, node: Node, op: ops.If) -> list[View]:
+    condition, *arguments = map(lowering.view, node.inputs)
+    opposite = _compute(lowering, View.new(BOOL, ()), _NEGATED, condition)
+    results = [View.new(*y.type) for y in node.outputs]
+    for taken, graph in ((condition, op.then), (opposite, op.otherwise)):
+        with _block(lowering, taken) as branch:
+            branch.assign(results, _call(branch, graph, arguments))
+    return results
+
+
+@lowers(ops.Loop)
+def _loop(lowering: Lowering, node: Node, op: ops.Loop) -> list[View]:
+    """Whatever passes from trip to trip is first written before the block, which keeps it alive all through."""
+    trips, go, *rest = map(lowering.view, node.inputs)
+    carried = [View.new(*y.type) for y in node.outputs[: op.carried]]
+    lowering.assign(carried, rest[: op.carried])
+    stacked = [_zeros(lowering, *y.type) for y in node.outputs[op.carried : -1]]
+    trip = _zeros(lowering, INT64, ())
+    running = _compute(lowering, View.new(BOOL, ()), _may_start(0), trip, trips, go)
+    with _block(lowering, running, repeats=True) as body:
+        go, *results = _call(body, op.body, [trip, *carried, *rest[op.carried :]])
+        for stack, item in zip(stacked, results[op.carried :], strict=True):
+            width = dims.product(item.shape)
+            updates, output = body.shaped(item, 1, width), stack.as_shape(op.capacity, width)
+            if width != 0:
+                body.emit(operations.Scatter(indices=trip.as_shape(1), updates=updates, output=output))
+        _compute(body, running, _may_start(1), trip, trips, go)
+        body.assign(carried, results[: op.carried])
+        _update_in_place(body.operations, carried)
+        _compute(body, trip, _INCREMENTED, trip)
+    return [*carried, *stacked, trip]
+
+
+def _update_in_place(body: list[Operation], carried: list[View]) -> None:
+    """Computes a carried value over its old one, and drops the copy, where nothing needs the old one any more."""
+    buffers = {view.buffer for view in carried}
+    for whole in (simplified(view)[0] for view in carried):
+        at = next((i for i, op in enumerate(body) if isinstance(op, operations.Copy) and op.output == whole), None)
+        if at is None or not isinstance(copy := body[at], operations.Copy):
+            continue
+        new, old, others = copy.input.buffer, whole.buffer, body[:at] + body[at + 1 :]
+        if new in buffers or new.size != old.size or replace(copy.input, buffer=old) != whole:
+            continue
+        writes = [i for i, op in enumerate(others) if any(view.buffer is new and out for view, out in op.tensors())]
+        if not writes or any(view.buffer is old for op in others[writes[0] + 1 :] for view, _ in op.tensors()):
+            continue
+        if _may_overwrite(others[writes[0]], old):
+            body[:] = others
+            for operation in body:
+                _move(operation, new, old)
+
+
+def _may_overwrite(operation: Operation, buffer: Buffer) -> bool:
+    """An elementwise program reads each element just before it writes the same one."""
+    read = {view for view, _ in operation.tensors() if view.buffer is buffer}
+    if isinstance(operation, operations.Elementwise):
+        read.discard(replace(operation.output, buffer=buffer))
+    return not read
+
+
+def _move(group: Group, source: Buffer, target: Buffer) -> None:
+    def moved(view: View | None) -> View | None:
+        return replace(view, buffer=target) if view and view.buffer is source else view
+
+    for name, spec in group.specs().items():
+        value = getattr(group, name)
+        if spec.kind == Kind.GROUP:
+            _move(value, source, target)
+        elif spec.kind in (Kind.TENSOR, Kind.TENSORS):
+            setattr(group, name, moved(value) if spec.kind == Kind.TENSOR else tuple(map(moved, value)))
+
+
+@lowers(ops.Custom)
+def _custom(lowering: Lowering, node: Node, op: ops.Custom) -> list[View]:
+    if max(len(node.inputs), len(node.outputs)) > MAX_LIST:
+        raise UnsupportedError(f"a custom function has at most {MAX_LIST} inputs and {MAX_LIST} outputs")
+    inputs = tuple(view if view.is_dense else lowering.copied(view) for view in map(lowering.view, node.inputs))
+    outputs = [View.new(*y.type) for y in node.outputs]
+    lowering.emit(operations.Custom(name=op.kind, options=op.options, inputs=inputs, outputs=tuple(outputs)))
+    return outputs

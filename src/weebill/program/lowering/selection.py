@@ -1,0 +1,73 @@
+"""Lowers the operators that choose or place elements by the data."""
+
+from weebill import ops
+from weebill.graph import Dim, Node, Shape, dims
+from weebill.program import operations
+from weebill.program.lowering.context import Lowering, lowers
+from weebill.program.operations import Combination
+from weebill.program.views import View
+
+
+def _around(shape: Shape, axis: int) -> tuple[Dim, Dim, Dim]:
+    return dims.product(shape[:axis]), shape[axis], dims.product(shape[axis + 1 :])
+
+
+@lowers(ops.Trim)
+def _trim(lowering: Lowering, node: Node, op: ops.Trim) -> View:
+    x, count = map(lowering.view, node.inputs)
+    length = node.output.shape[op.axis]
+    lowering.emit(operations.SetCount(value=count, count=length))
+    return x.sliced(op.axis, 0, length)
+
+
+@lowers(ops.Scatter)
+def _scatter(lowering: Lowering, node: Node, op: ops.Scatter) -> View:
+    x, indices, updates = map(lowering.view, node.inputs)
+    output, combination = lowering.copied(x), Combination[op.combine.upper()]
+    lowering.emit(operations.Scatter(indices=indices, updates=updates, output=output, combination=combination))
+    return output
+
+
+@lowers(ops.CumulativeSum)
+def _cumulative_sum(lowering: Lowering, node: Node, op: ops.CumulativeSum) -> View:
+    x = lowering.view(node.inputs[0])
+    source = lowering.shaped(x, *_around(x.shape, op.axis))
+    result, output = lowering.result(node.output, *source.shape)
+    lowering.emit(operations.CumulativeSum(input=source, output=output))
+    return result
+
+
+@lowers(ops.TopK)
+def _top_k(lowering: Lowering, node: Node, op: ops.TopK) -> list[View]:
+    x = lowering.view(node.inputs[0])
+    source = lowering.shaped(x, *_around(x.shape, op.axis))
+    results, (values, indices) = zip(
+        *(lowering.result(y, *_around(y.shape, op.axis)) for y in node.outputs), strict=True
+    )
+    lowering.emit(operations.TopK(input=source, values=values, indices=indices, largest=op.largest))
+    return list(results)
+
+
+@lowers(ops.NonZero)
+def _non_zero(lowering: Lowering, node: Node, op: ops.NonZero) -> list[View]:
+    output, count = (View.new(*y.type) for y in node.outputs)
+    lowering.emit(operations.NonZero(input=lowering.view(node.inputs[0]), output=output, count=count))
+    return [output, count]
+
+
+@lowers(ops.NonMaxSuppression)
+def _non_max_suppression(lowering: Lowering, node: Node, op: ops.NonMaxSuppression) -> list[View]:
+    boxes, scores = map(lowering.view, node.inputs)
+    output, count = (View.new(*y.type) for y in node.outputs)
+    lowering.emit(
+        operations.NonMaxSuppression(
+            boxes=boxes,
+            scores=scores,
+            output=output,
+            count=count,
+            limit=dims.minimum(op.limit, boxes.shape[1]),
+            max_overlap=op.max_overlap,
+            min_score=op.min_score,
+        )
+    )
+    return [output, count]
