@@ -94,7 +94,8 @@ void wb_finish(const wb_finisher *finisher, wb_region region, void *sums, ptrdif
     for (int i = 0; i < epilogue->formulas.operands.count; i++)
       operands[1 + i] = plane_of(epilogue->formulas.operands.at[i], region);
     wb_run_program(&finisher->program, operands, output, region.pixels, region.channels, scratch);
-  } else if (q->rounding != WB_ROUNDING_SINGLE && finisher->sum_type == WB_INT32 && wb_is_byte(output.type)) {
+  } else if (q->has_headroom && q->rounding != WB_ROUNDING_SINGLE && finisher->sum_type == WB_INT32 &&
+             wb_is_byte(output.type)) {
     wb_requantizer requantizer = wb_requantizer_of(q, region.channel, (wb_type)epilogue->requantized_type);
     requantizer.table = epilogue->table ? (const uint8_t *)epilogue->table->data : NULL;
     finisher->kernels->requantize(&requantizer, wb_plane_bytes(output), sums, stride, region.pixels, region.channels);

@@ -45,7 +45,8 @@ static wb_status prepare_arithmetic(void *state, wb_plan *plan) {
   WB_REQUIRE(r->requantization.rounding != WB_ROUNDING_SINGLE);
   WB_REQUIRE(r->scales->shape[0] == wb_scale_rows(r->requantization.rounding) && r->scales->shape[1] == 2);
   op->kernels = plan->machine->kernels;
-  op->on_bytes = wb_is_byte(r->a->type) && wb_is_byte(r->b->type) && wb_is_byte(r->output->type);
+  op->on_bytes =
+      r->requantization.has_headroom && wb_is_byte(r->a->type) && wb_is_byte(r->b->type) && wb_is_byte(r->output->type);
   for (int i = 0; i < 2; i++)
     op->copies_at[i] = wb_reserve(plan, WB_PIECE_ELEMENTS, op->on_bytes ? 1 : sizeof(int64_t));
   return wb_cut(&op->pieces, r->output, WB_PIECE_ELEMENTS, plan);

@@ -43,10 +43,9 @@ WB_INLINE void vf_store_some(float *p, vf v, ptrdiff_t count) {
   if (count & 1) _mm_store_ss(p, rest);
 }
 
-WB_INLINE vf vf_rounded_mul(vf a, vf b) {
-  vf product = vf_mul(a, b);
-  __asm__("" : "+x"(product));
-  return product;
+WB_INLINE vf vf_held(vf a) {
+  __asm__ volatile("" : "+x"(a));
+  return a;
 }
 
 WB_INLINE vf vf_round(vf a) { return _mm256_round_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
@@ -79,11 +78,14 @@ WB_INLINE void vi_store_low_bytes(uint8_t *p, vi v) {
   _mm_storel_epi64((__m128i *)p, _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1)));
 }
 
-WB_INLINE vi vi_multiply_q31(vi a, vi b) {
-  const vi half = _mm256_set1_epi64x(1 << 30);
-  const vi even = _mm256_add_epi64(_mm256_mul_epi32(a, b), half);
-  const vi odd = _mm256_add_epi64(_mm256_mul_epi32(_mm256_shuffle_epi32(a, 0xF5), _mm256_shuffle_epi32(b, 0xF5)), half);
-  return _mm256_blend_epi32(_mm256_srli_epi64(even, 31), _mm256_add_epi64(odd, odd), 0xAA);
+#define HIGH_BITS 32
+WB_INLINE vi vi_multiply_high(vi a, vi b) {
+  const vi odd = _mm256_mul_epi32(_mm256_shuffle_epi32(a, 0xF5), _mm256_shuffle_epi32(b, 0xF5));
+  return _mm256_blend_epi32(_mm256_shuffle_epi32(_mm256_mul_epi32(a, b), 0xF5), odd, 0xAA);
+}
+
+WB_INLINE vi vi_if_negative(vi a, vi yes, vi no) {
+  return vf_bits(_mm256_blendv_ps(vf_from_bits(no), vf_from_bits(yes), vf_from_bits(a)));
 }
 
 WB_INLINE vb vb_narrow(const vi *first, const vi *second, vs zero) {

@@ -35,7 +35,7 @@ WB_INLINE __m256 high_floats(vf a) { return _mm256_castsi256_ps(high_half(vf_bit
 
 WB_INLINE vf vf_load_some(const float *p, ptrdiff_t count) { return _mm512_maskz_loadu_ps(first_lanes(count), p); }
 WB_INLINE void vf_store_some(float *p, vf v, ptrdiff_t count) { _mm512_mask_storeu_ps(p, first_lanes(count), v); }
-WB_INLINE vf vf_rounded_mul(vf a, vf b) { return vf_from_bits(wb_held(vf_bits(vf_mul(a, b)))); }
+WB_INLINE vf vf_held(vf a) { return vf_from_bits(wb_held(vf_bits(a))); }
 WB_INLINE vf vf_floor(vf a) { return _mm512_roundscale_ps(a, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
 WB_INLINE vf vf_round(vf a) { return _mm512_roundscale_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 WB_INLINE float vf_total(vf a) { return total_of_eight(_mm256_add_ps(low_floats(a), high_floats(a))); }
@@ -67,11 +67,14 @@ WB_INLINE vi vi_load_uint8(const void *p) { return _mm512_cvtepu8_epi32(load_16_
 WB_INLINE vi vi_load_int8(const void *p) { return _mm512_cvtepi8_epi32(load_16_bytes(p)); }
 WB_INLINE void vi_store_low_bytes(uint8_t *p, vi v) { _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8(v)); }
 
-WB_INLINE vi vi_multiply_q31(vi a, vi b) {
-  const vi half = _mm512_set1_epi64(1 << 30);
-  const vi even = _mm512_add_epi64(_mm512_mul_epi32(a, b), half);
-  const vi odd = _mm512_add_epi64(_mm512_mul_epi32(_mm512_srli_epi64(a, 32), _mm512_srli_epi64(b, 32)), half);
-  return _mm512_mask_blend_epi32(0xAAAA, _mm512_srli_epi64(even, 31), _mm512_add_epi64(odd, odd));
+#define HIGH_BITS 32
+WB_INLINE vi vi_multiply_high(vi a, vi b) {
+  const vi odd = _mm512_mul_epi32(_mm512_srli_epi64(a, 32), _mm512_srli_epi64(b, 32));
+  return _mm512_mask_blend_epi32(0xAAAA, _mm512_srli_epi64(_mm512_mul_epi32(a, b), 32), odd);
+}
+
+WB_INLINE vi vi_if_negative(vi a, vi yes, vi no) {
+  return _mm512_mask_blend_epi32(_mm512_cmpgt_epi32_mask(vi_splat(0), a), no, yes);
 }
 
 WB_INLINE vb vb_narrow(const vi *first, const vi *second, vs zero) {

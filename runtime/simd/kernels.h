@@ -54,7 +54,8 @@ typedef struct {
   float low, high;
 } wb_winograd_output;
 
-/* From int32 to bytes, by the DOUBLE or the FLOAT rule. `scales` points at the first channel's column. */
+/* From int32 to bytes, by the DOUBLE or the FLOAT rule, for sums that have headroom. `scales` points at the first
+ * channel's column. */
 typedef struct {
   int rounding;
   const int32_t *scales;

@@ -48,10 +48,9 @@ WB_INLINE void vf_store_some(float *p, vf v, ptrdiff_t count) {
   if (count > 2) vst1q_lane_f32(p + 2, v, 2);
 }
 
-WB_INLINE vf vf_rounded_mul(vf a, vf b) {
-  vf product = vf_mul(a, b);
-  __asm__("" : "+w"(product));
-  return product;
+WB_INLINE vf vf_held(vf a) {
+  __asm__ volatile("" : "+w"(a));
+  return a;
 }
 
 WB_INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
@@ -80,8 +79,10 @@ WB_INLINE void vf_transpose(float *output, ptrdiff_t output_stride, const float 
 #define vi_shift_left vshlq_n_s32
 #define vi_shift_right vshrq_n_s32
 #define vi_shift_left_by vshlq_s32
-#define vi_multiply_q31 vqrdmulhq_s32
+#define vi_multiply_high vqdmulhq_s32
+#define HIGH_BITS 31
 
+WB_INLINE vi vi_if_negative(vi a, vi yes, vi no) { return vbslq_s32(vcltzq_s32(a), yes, no); }
 WB_INLINE vi vi_shift_right_by(vi a, vi bits) { return vshlq_s32(a, vnegq_s32(bits)); }
 
 WB_INLINE vi vi_load_uint8(const void *p) {

@@ -33,10 +33,10 @@ WB_INLINE vf vf_sub(vf a, vf b) { return a - b; }
 WB_INLINE vf vf_mul(vf a, vf b) { return a * b; }
 WB_INLINE vf vf_div(vf a, vf b) { return a / b; }
 WB_INLINE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
-/* Rounded here, whatever uses it: the compiler cannot fuse it. */
-WB_INLINE vf vf_rounded_mul(vf a, vf b) {
-  volatile float product = a * b;
-  return product;
+/* The value, computed at this point: the compiler can neither move it nor fuse it with what follows. */
+WB_INLINE vf vf_held(vf a) {
+  volatile float held = a;
+  return held;
 }
 /* A NaN in b comes through. */
 WB_INLINE vf vf_min(vf a, vf b) { return a < b ? a : b; }
@@ -75,8 +75,10 @@ WB_INLINE vi vi_shift_left(vi a, vi bits) { return (vi)((uint32_t)a << (bits & 3
 WB_INLINE vi vi_shift_right(vi a, vi bits) { return a >> (bits & 31); }
 #define vi_shift_left_by vi_shift_left
 #define vi_shift_right_by vi_shift_right
-/* a * b / 2^31, rounded half up. */
-WB_INLINE vi vi_multiply_q31(vi a, vi b) { return (vi)(((int64_t)a * b + (1 << 30)) >> 31); }
+/* a * b / 2^HIGH_BITS, rounded down. */
+#define HIGH_BITS 32
+WB_INLINE vi vi_multiply_high(vi a, vi b) { return (vi)((int64_t)a * b >> HIGH_BITS); }
+WB_INLINE vi vi_if_negative(vi a, vi yes, vi no) { return a < 0 ? yes : no; }
 
 WB_INLINE vs vs_load_bytes(const void *p, uint8_t flip) { return *(const uint8_t *)p ^ flip; }
 WB_INLINE void vs_store(int16_t *p, vs v) { *p = v; }

@@ -29,11 +29,14 @@
 #if defined(__GNUC__)
 #define WB_ALWAYS_INLINE static inline __attribute__((always_inline))
 #define WB_UNROLL _Pragma("GCC unroll 32")
+#define WB_UNROLL_TWICE _Pragma("GCC unroll 2")
 #define WB_PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
 #define WB_OPAQUE(variable) __asm__("" : "+r"(variable))
 #define WB_KEEP_ORDER() __asm__ volatile("" ::: "memory")
 #else
 #define WB_ALWAYS_INLINE static inline
 #define WB_UNROLL
+#define WB_UNROLL_TWICE
+#define WB_KEEP_ORDER() ((void)0)
 #define WB_PREFETCH(address) ((void)0)
 #endif

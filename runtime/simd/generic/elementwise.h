@@ -1,5 +1,13 @@
 /* One instruction of an elementwise program on a strip of floats, and the conversions at its ends. */
 
+WB_INLINE vf vf_load_up_to(const float *p, ptrdiff_t count) {
+  return count >= LANES ? vf_load(p) : vf_load_some(p, count);
+}
+
+WB_INLINE void vf_store_up_to(float *p, vf v, ptrdiff_t count) {
+  count >= LANES ? vf_store(p, v) : vf_store_some(p, v, count);
+}
+
 WB_INLINE vf apply(int opcode, vf a, vf b, vf c, vf first, vf second) {
   const vf zero = vf_splat(0), one = vf_splat(1);
   switch (opcode) {
@@ -27,10 +35,8 @@ WB_INLINE vf apply(int opcode, vf a, vf b, vf c, vf first, vf second) {
     case WB_OPCODE_ROUND: return vf_round(a);
     case WB_OPCODE_ROUND_AWAY: return vf_round_away(a);
     case WB_OPCODE_EXP: return vf_exp(a);
-    case WB_OPCODE_SIGMOID: return vf_sigmoid(a);
     case WB_OPCODE_TANH: return vf_tanh(a);
     case WB_OPCODE_ERF: return vf_erf(a);
-    case WB_OPCODE_SILU: return vf_silu(a);
     case WB_OPCODE_GELU: return vf_gelu(a);
     case WB_OPCODE_HARD_SWISH: return vf_hard_swish(a);
     default: return a;
@@ -44,6 +50,7 @@ WB_INLINE void apply_to_strip(int opcode, int arity, const wb_instruction *instr
   wb_floats y = slots[0], a = slots[1], b = slots[2], c = slots[3];
   for (; rows--; y.data += y.stride, a.data += a.stride, b.data += b.stride, c.data += c.stride) {
     ptrdiff_t i = 0;
+    WB_UNROLL_TWICE
     for (; i + LANES <= columns; i += LANES) {
       vf_store(y.data + i,
                apply(opcode, arity > 0 ? vf_load(a.data + i) : first, arity > 1 ? vf_load(b.data + i) : first,
@@ -56,6 +63,37 @@ WB_INLINE void apply_to_strip(int opcode, int arity, const wb_instruction *instr
                         arity > 1 ? vf_load_some(b.data + i, rest) : first,
                         arity > 2 ? vf_load_some(c.data + i, rest) : first, first, second),
                   rest);
+  }
+}
+
+WB_INLINE void logistic_vectors(bool is_silu, wb_floats y, wb_floats x) {
+  vf values[AT_ONCE], divisors[AT_ONCE];
+  IN_TURN(AT_ONCE) values[i] = vf_load(x.data + i * x.stride);
+  vf_one_plus_exp(AT_ONCE, values, -1, divisors);
+  WB_KEEP_ORDER(); /* loading x again is cheaper than keeping it */
+  IN_TURN(AT_ONCE)
+  vf_store(y.data + i * y.stride, vf_div(is_silu ? vf_load(x.data + i * x.stride) : vf_splat(1), divisors[i]));
+}
+
+/* Sigmoid, or x times it. Several vectors go at once: down the rows while there are enough, then along each row. */
+WB_INLINE void logistic(bool is_silu, wb_floats y, wb_floats x, ptrdiff_t rows, ptrdiff_t columns) {
+  for (; rows >= AT_ONCE && columns % LANES == 0;
+       rows -= AT_ONCE, y.data += AT_ONCE * y.stride, x.data += AT_ONCE * x.stride) {
+    for (ptrdiff_t i = 0; i < columns; i += LANES) {
+      logistic_vectors(is_silu, (wb_floats){y.data + i, y.stride}, (wb_floats){x.data + i, x.stride});
+    }
+  }
+  for (; rows--; y.data += y.stride, x.data += x.stride) {
+    ptrdiff_t i = 0;
+    for (; i + AT_ONCE * LANES <= columns; i += AT_ONCE * LANES) {
+      logistic_vectors(is_silu, (wb_floats){y.data + i, LANES}, (wb_floats){x.data + i, LANES});
+    }
+    for (; i < columns; i += LANES) {
+      const vf value = vf_load_up_to(x.data + i, columns - i);
+      vf divisor;
+      vf_one_plus_exp(1, &value, -1, &divisor);
+      vf_store_up_to(y.data + i, vf_div(is_silu ? value : vf_splat(1), divisor), columns - i);
+    }
   }
 }
 
@@ -88,12 +126,12 @@ WB_KERNEL bool compute(const wb_instruction *instruction, const wb_floats *slots
     CASE(ROUND, 1);
     CASE(ROUND_AWAY, 1);
     CASE(EXP, 1);
-    CASE(SIGMOID, 1);
     CASE(TANH, 1);
     CASE(ERF, 1);
-    CASE(SILU, 1);
     CASE(GELU, 1);
     CASE(HARD_SWISH, 1);
+    case WB_OPCODE_SIGMOID: logistic(false, slots[0], slots[1], rows, columns); return true;
+    case WB_OPCODE_SILU: logistic(true, slots[0], slots[1], rows, columns); return true;
     default: return false;
   }
 #undef CASE

@@ -3,6 +3,8 @@
 #define LOG2_E 1.44269504f
 
 WB_INLINE vf vf_clamp(vf x, vf low, vf high) { return vf_min(high, vf_max(low, x)); }
+/* Rounded here, whatever uses it. */
+WB_INLINE vf vf_rounded_mul(vf a, vf b) { return vf_held(vf_mul(a, b)); }
 WB_INLINE vf vf_neg(vf x) { return vf_from_bits(vi_xor(vf_bits(x), vi_splat(INT32_MIN))); }
 WB_INLINE vf vf_abs(vf x) { return vf_from_bits(vi_and(vf_bits(x), vi_splat(INT32_MAX))); }
 
@@ -11,23 +13,30 @@ WB_INLINE vf vf_with_sign(vf size, vf sign) {
   return vf_from_bits(vi_xor(vf_bits(size), vi_and(vf_bits(sign), vi_splat(INT32_MIN))));
 }
 
-/* 2^x is the result times `power`, which is 2 to the whole number nearest x: 0 below -126.5, infinite above 127.5. */
-WB_INLINE vf vf_exp2_parts(vf x, vf *power) {
+/* Each step for `count` vectors in turn. One chain of 14 dependent steps would fill the processor's scheduler. */
+#define IN_TURN(count) WB_UNROLL for (int i = 0; i < (count); i++)
+enum { AT_ONCE = LANES > 1 ? 4 : 1 };
+
+/* 2^x is `series` times `powers`, which is 2 to the whole number nearest x: 0 below -126.5, infinite above 127.5. */
+WB_INLINE void vf_exp2_parts(int count, const vf *x, vf *series, vf *powers) {
+  static const float terms[] = {0.00967151265f, 0.0555073374f, 0.240222421f, 0.693146978f, 1};
   /* Adding this rounds x, and leaves its biased exponent in the low bits. */
   const vf magic = vf_splat(0x1.8p23f + 127);
-  x = vf_clamp(x, vf_splat(-127), vf_splat(128));
-  const vf rounded = vf_add(x, magic), rest = vf_sub(x, vf_sub(rounded, magic));
-  *power = vf_from_bits(vi_shift_left(vf_bits(rounded), 23));
-  vf series = vf_fma(rest, vf_splat(0.00132647271f), vf_splat(0.00967151265f));
-  series = vf_fma(rest, series, vf_splat(0.0555073374f));
-  series = vf_fma(rest, series, vf_splat(0.240222421f));
-  series = vf_fma(rest, series, vf_splat(0.693146978f));
-  return vf_fma(rest, series, vf_splat(1));
+  vf rest[AT_ONCE];
+  IN_TURN(count) rest[i] = vf_held(vf_clamp(x[i], vf_splat(-127), vf_splat(128)));
+  IN_TURN(count) powers[i] = vf_held(vf_add(rest[i], magic));
+  IN_TURN(count) rest[i] = vf_held(vf_sub(rest[i], vf_sub(powers[i], magic)));
+  IN_TURN(count) series[i] = vf_splat(0.00132647271f);
+  WB_UNROLL
+  for (int term = 0; term < 5; term++) {
+    IN_TURN(count) series[i] = vf_held(vf_fma(rest[i], series[i], vf_splat(terms[term])));
+  }
+  IN_TURN(count) powers[i] = vf_from_bits(vi_shift_left(vf_bits(powers[i]), 23));
 }
 
 WB_INLINE vf vf_exp2(vf x) {
-  vf power;
-  const vf series = vf_exp2_parts(x, &power);
+  vf series, power;
+  vf_exp2_parts(1, &x, &series, &power);
   return vf_mul(series, power);
 }
 
@@ -38,14 +47,12 @@ WB_INLINE vf vf_exp(vf x) {
 }
 
 /* 1 + e^(x * factor) */
-WB_INLINE vf vf_one_plus_exp(vf x, float factor) {
-  vf power;
-  const vf series = vf_exp2_parts(vf_mul(x, vf_splat(factor * LOG2_E)), &power);
-  return vf_fma(series, power, vf_splat(1));
+WB_INLINE void vf_one_plus_exp(int count, const vf *x, float factor, vf *results) {
+  vf scaled[AT_ONCE], powers[AT_ONCE];
+  IN_TURN(count) scaled[i] = vf_mul(x[i], vf_splat(factor * LOG2_E));
+  vf_exp2_parts(count, scaled, results, powers);
+  IN_TURN(count) results[i] = vf_fma(results[i], powers[i], vf_splat(1));
 }
-
-WB_INLINE vf vf_sigmoid(vf x) { return vf_div(vf_splat(1), vf_one_plus_exp(x, -1)); }
-WB_INLINE vf vf_silu(vf x) { return vf_div(x, vf_one_plus_exp(x, -1)); }
 
 WB_INLINE vf vf_hard_swish(vf x) {
   return vf_mul(x, vf_clamp(vf_fma(x, vf_splat(1.0f / 6), vf_splat(0.5f)), vf_splat(0), vf_splat(1)));
@@ -60,7 +67,9 @@ WB_INLINE vf vf_near_zero(vf x, vf far, float c1, float c3, float c5, float c7) 
 }
 
 WB_INLINE vf vf_tanh(vf x) {
-  const vf far = vf_sub(vf_splat(1), vf_div(vf_splat(2), vf_one_plus_exp(x, 2)));
+  vf divisor;
+  vf_one_plus_exp(1, &x, 2, &divisor);
+  const vf far = vf_sub(vf_splat(1), vf_div(vf_splat(2), divisor));
   return vf_near_zero(x, far, 1, -1.0f / 3, 2.0f / 15, -17.0f / 315);
 }
 

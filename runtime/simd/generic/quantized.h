@@ -2,15 +2,19 @@
 
 enum { GROUP = BYTE_LANES / LANES }; /* vectors of int32 in a group of bytes */
 
-/* The scales of one vector of channels. */
+/* The scales of one vector of channels.
+ *
+ * The DOUBLE rule is t = (u + 1) >> 1 with u = x * multiplier >> 30, and then (t + half - (x < 0)) >> right.
+ * That is one addition and one shift of u, by a number that depends only on the sign. */
 typedef struct {
-  vi multiplier, left, right, half, rounds;
+  vi multiplier, left, right, if_positive, if_negative;
 } scaling;
 
 WB_INLINE scaling make_scaling(vi multiplier, vi left, vi right) {
-  const vi rounds = vi_shift_right(vi_sub(vi_splat(0), right), 31); /* all ones, unless the shift is 0 */
-  const vi half = vi_and(vi_shift_left_by(vi_splat(1), vi_sub(right, vi_splat(1))), rounds);
-  return (scaling){multiplier, left, right, half, rounds};
+  const vi one = vi_splat(1), twice_half = vi_and(vi_shift_left_by(one, right), vi_splat(-2));
+  const vi if_positive = vi_add(twice_half, one);
+  const vi if_negative = vi_if_negative(vi_sub(right, one), if_positive, vi_sub(twice_half, one));
+  return (scaling){multiplier, vi_add(left, vi_splat(HIGH_BITS - 30)), vi_add(right, one), if_positive, if_negative};
 }
 
 WB_INLINE scaling load_scaling(int rounding, const int32_t *scales, ptrdiff_t stride) {
@@ -23,14 +27,11 @@ WB_INLINE scaling splat_scaling(int rounding, const int32_t *scales, ptrdiff_t s
   return make_scaling(vi_splat(scales[0]), vi_splat(scales[stride]), vi_splat(scales[2 * stride]));
 }
 
-WB_INLINE vi scale_float(vf x, const scaling *s) {
-  return vf_to_nearest(vf_min(vf_splat(INT16_MAX), vf_mul(x, vf_from_bits(s->multiplier))));
-}
+WB_INLINE vi scale_float(vf x, const scaling *s) { return vf_to_nearest(vf_mul(x, vf_from_bits(s->multiplier))); }
 
 WB_INLINE vi scale_double(vi x, const scaling *s) {
-  const vi high = vi_multiply_q31(vi_shift_left_by(x, s->left), s->multiplier);
-  const vi away_from_zero = vi_and(vi_shift_right(high, 31), s->rounds);
-  return vi_shift_right_by(vi_add(vi_add(high, s->half), away_from_zero), s->right);
+  const vi product = vi_multiply_high(vi_shift_left_by(x, s->left), s->multiplier);
+  return vi_shift_right_by(vi_add(product, vi_if_negative(x, s->if_negative, s->if_positive)), s->right);
 }
 
 WB_INLINE vi scale(int rounding, vi x, const scaling *s) {
@@ -49,9 +50,7 @@ WB_INLINE narrowing make_narrowing(const wb_requantizer *q) {
                      vb_splat((uint8_t)(q->high + offset)), vb_splat((uint8_t)offset)};
 }
 
-WB_INLINE vb narrow(const narrowing *n, const vi *first, const vi *second) {
-  return vb_xor(vb_min(vb_max(vb_narrow(first, second, n->zero), n->low), n->high), n->flip);
-}
+WB_INLINE vb limited(const narrowing *n, vb bytes) { return vb_xor(vb_min(vb_max(bytes, n->low), n->high), n->flip); }
 
 WB_INLINE void copy_few(uint8_t *output, const uint8_t *input, ptrdiff_t count) {
   WB_UNROLL
@@ -60,37 +59,47 @@ WB_INLINE void copy_few(uint8_t *output, const uint8_t *input, ptrdiff_t count) 
   }
 }
 
-/* Two pixels at a time. An odd last one is done twice. */
+WB_INLINE vb scale_pair(int rounding, const scaling *scales, vs zero, const int32_t *x, const int32_t *next_x) {
+  vi first[GROUP], second[GROUP];
+  IN_TURN(GROUP) {
+    first[i] = scale(rounding, vi_load(x + i * LANES), &scales[i]);
+    second[i] = scale(rounding, vi_load(next_x + i * LANES), &scales[i]);
+  }
+  return vb_narrow(first, second, zero);
+}
+
+WB_INLINE void store_pair(const narrowing *limits, const vb_table *table, vb bytes, uint8_t *y, uint8_t *next_y,
+                          ptrdiff_t channels) {
+  bytes = limited(limits, bytes);
+  if (table) bytes = vb_lookup(table, bytes);
+  if (channels >= BYTE_LANES) {
+    vb_store(y, next_y, bytes);
+    return;
+  }
+  uint8_t whole[2][BYTE_LANES];
+  vb_store(whole[0], whole[1], bytes);
+  copy_few(y, whole[0], channels);
+  copy_few(next_y, whole[1], channels);
+}
+
+/* Two pixels at a time, and each pair is stored while the next is scaled. Of an odd count, the first is done twice. */
 WB_INLINE void requantize_by(const wb_requantizer *q, int rounding, const vb_table *table, wb_bytes output,
                              const int32_t *input, ptrdiff_t input_stride, ptrdiff_t pixels, ptrdiff_t channels) {
   const narrowing limits = make_narrowing(q);
   for (ptrdiff_t channel = 0; channel < channels; channel += BYTE_LANES) {
     scaling scales[GROUP];
-    WB_UNROLL
-    for (int i = 0; i < GROUP; i++)
-      scales[i] = load_scaling(rounding, q->scales + channel + i * LANES, q->scale_stride);
-    const int32_t *x = input + channel;
-    uint8_t *y = output.data + channel;
-    for (ptrdiff_t left = pixels; left > 0; left -= 2, x += 2 * input_stride, y += 2 * output.stride) {
-      const int32_t *next_x = left > 1 ? x + input_stride : x;
-      uint8_t *next_y = left > 1 ? y + output.stride : y;
-      vi first[GROUP], second[GROUP];
-      WB_UNROLL
-      for (int i = 0; i < GROUP; i++) {
-        first[i] = scale(rounding, vi_load(x + i * LANES), &scales[i]);
-        second[i] = scale(rounding, vi_load(next_x + i * LANES), &scales[i]);
-      }
-      vb bytes = narrow(&limits, first, second);
-      if (table) bytes = vb_lookup(table, bytes);
-      if (channel + BYTE_LANES <= channels) {
-        vb_store(y, next_y, bytes);
-      } else {
-        uint8_t whole[2][BYTE_LANES];
-        vb_store(whole[0], whole[1], bytes);
-        copy_few(y, whole[0], channels - channel);
-        copy_few(next_y, whole[1], channels - channel);
-      }
+    IN_TURN(GROUP) scales[i] = load_scaling(rounding, q->scales + channel + i * LANES, q->scale_stride);
+    const ptrdiff_t second = 1 - pixels % 2;
+    const int32_t *x = input + channel + second * input_stride;
+    uint8_t *y = output.data + channel, *next_y = y + second * output.stride;
+    vb waiting = scale_pair(rounding, scales, limits.zero, input + channel, x);
+    for (ptrdiff_t pairs = (pixels - 1) / 2; pairs--; x += 2 * input_stride) {
+      const vb bytes = scale_pair(rounding, scales, limits.zero, x + input_stride, x + 2 * input_stride);
+      WB_KEEP_ORDER();
+      store_pair(&limits, table, waiting, y, next_y, channels - channel);
+      waiting = bytes, y = next_y + output.stride, next_y = y + output.stride;
     }
+    store_pair(&limits, table, waiting, y, next_y, channels - channel);
   }
 }
 
@@ -165,7 +174,8 @@ WB_INLINE void arithmetic_by(const wb_arithmetic *op, int rounding, bool multipl
         *out = scale_double(subtracts ? vi_sub(left, right) : vi_add(left, right), &result);
       }
     }
-    vb_store(group_in(output, &pair, 0), group_in(output, &pair, 1), narrow(&limits, results[0], results[1]));
+    vb_store(group_in(output, &pair, 0), group_in(output, &pair, 1),
+             limited(&limits, vb_narrow(results[0], results[1], limits.zero)));
   }
 }
 

@@ -109,6 +109,8 @@ class Requantization(Group):
     """`scales` has a column for each channel and 15 more. Its rows depend on the rounding:
 
     DOUBLE: multiplier, left shift, right shift. SINGLE: multiplier, right shift. FLOAT: the float32 scale's bits.
+    `has_headroom` lets the vector kernels do it. It promises that each sum, shifted left or times its float scale,
+    is below 2^29 in size, and that each right shift is below 30.
     """
 
     rounding: int = fields.choice(Rounding)
@@ -116,6 +118,7 @@ class Requantization(Group):
     zero: int = fields.integer(-32768, 32767)
     low: int = fields.integer(-32768, 32767)
     high: int = fields.integer(-32768, 32767)
+    has_headroom: int = fields.flag()
 
 
 @dataclass(kw_only=True)

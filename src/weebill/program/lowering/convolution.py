@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from weebill import ops
-from weebill.errors import Error, UnsupportedError
+from weebill.errors import UnsupportedError
 from weebill.graph import Node, Shape, dims
-from weebill.ops.dtypes import BYTES, FLOAT32, INT8, INT32, INT64, limits
-from weebill.ops.requantization import fixed_point
+from weebill.ops.dtypes import BYTES, FLOAT32, INT8
 from weebill.program import algorithm, operations, packing
 from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.lowering.epilogue import build_epilogue
+from weebill.program.lowering.integer_sums import IntegerSums
 from weebill.program.lowering.matmul import pack_while_running
 from weebill.program.lowering.spatial import as_image, window_of
 from weebill.program.operations import PANEL, Layout, Window
@@ -30,11 +30,15 @@ def _convolution(lowering: Lowering, node: Node, op: ops.Conv) -> View:
     window = window_of(op, kernel, shape)
     outputs, inputs = dims.as_int(weights.shape[0]), dims.as_int(weights.shape[-1])
     data = None if weights.data is None else weights.data.reshape(outputs, window.height, window.width, inputs)
-    is_depthwise = data is not None and op.groups == outputs > 1 and inputs == 1 and _sums_fit_floats(data, x.dtype)
+    sums = None
+    if data is not None and bias.data is not None and x.dtype != FLOAT32:
+        sums = IntegerSums(op, x.dtype, data, bias.data)
+        data = sums.weights
+    is_depthwise = data is not None and op.groups == outputs > 1 and inputs == 1 and (not sums or sums.fit_floats)
 
     takes_residual = not is_depthwise and outputs // op.groups % PANEL == 0
     flat = shape[0], shape[1] * shape[2], outputs
-    epilogue, result, output = build_epilogue(lowering, node, op.requantization, flat, takes_residual)
+    epilogue, result, output = build_epilogue(lowering, node, sums.rule if sums else None, flat, takes_residual)
     common: dict[str, Any] = {"output": output, "window": window, "epilogue": epilogue, "input_zero": op.input_zero}
 
     def source(unit_stride: bool) -> View:
@@ -47,9 +51,10 @@ def _convolution(lowering: Lowering, node: Node, op: ops.Conv) -> View:
         packed, epilogue.bias = _computed_weights(lowering, node, op)
         lowering.emit(operations.Conv(input=source(False), weights=for_each_batch(packed), **common))
         return result
-    wide_words = 0 if x.dtype == FLOAT32 else _wide_words(data, bias.data, x.dtype, op)
-    epilogue.bias = View.of(packing.by_channel(_bias_rows(data, bias.data, x.dtype, op.input_zero, bool(wide_words))))
-    if is_depthwise and not wide_words:
+    wide_words = sums.wide_words if sums else 0
+    epilogue.bias = View.of(packing.by_channel(sums.bias_rows() if sums else bias.data[None]))
+    epilogue.requantization.has_headroom = bool(sums and sums.has_headroom)
+    if is_depthwise:
         packed = View.of(data.reshape(outputs, -1).T.astype(FLOAT32))
         lowering.emit(operations.Depthwise(input=source(True), weights=for_each_batch(packed), **common))
     elif not wide_words and (tile := _winograd_tile(data, x.dtype, op, window, shape, lowering.tuning)):
@@ -84,35 +89,6 @@ def _computed_weights(lowering: Lowering, node: Node, op: ops.Conv) -> tuple[Vie
     padded = View.new(FLOAT32, (1, bias.shape[0] + PANEL - 1))
     lowering.copy(padded.sliced(1, 0, bias.shape[0]), bias)
     return pack_while_running(lowering, matrix), padded
-
-
-def _sums_fit_floats(weights: np.ndarray, dtype: np.dtype) -> bool:
-    return dtype == FLOAT32 or (
-        dtype in BYTES and 256 * np.abs(weights, dtype=np.int64).sum((1, 2, 3)).max() <= 1 << 24
-    )
-
-
-def _wide_words(weights: np.ndarray, bias: np.ndarray, dtype: np.dtype, op: ops.Conv) -> int:
-    """0 if the sums fit 32 bits. Else how many words do, where the format has wider sums."""
-    low, high = (int(limit) - op.input_zero for limit in limits(dtype))
-    positive, negative = packing.signed_sums(weights)
-    reach = np.maximum(high * positive + low * negative + bias, -(low * positive + high * negative + bias))
-    rule = op.requantization
-    if dtype in BYTES and bias.dtype != INT64 and reach.max(initial=0) >= 1 << 31:
-        raise Error(f"the sum of output channel {reach.argmax()} could reach {reach.max()}, which overflows int32")
-    rounding = (1 << np.maximum(-fixed_point(rule.scale)[1], 0)) >> 1 if rule and rule.rounding == "double" else 0
-    if not rule or np.max(reach + rounding, initial=0) < 1 << 31:
-        return 0
-    largest_word = (4 * 255 if dtype in BYTES else 2 << 15) * max(np.abs(weights, dtype=np.int64).max(), 1)
-    return int(np.clip((2**31 - 1) // largest_word, 1, operations.MAX_WINDOW))
-
-
-def _bias_rows(weights: np.ndarray, bias: np.ndarray, dtype: np.dtype, zero: int, is_wide: bool) -> np.ndarray:
-    if dtype == FLOAT32:
-        return bias[None]
-    unsigned = zero + 128 * (dtype == INT8)
-    zeros = np.array([unsigned, unsigned - 128] if dtype in BYTES else [zero])
-    return (bias - np.outer(zeros, weights.sum((1, 2, 3), np.int64))).astype(INT64 if is_wide else INT32)
 
 
 def _winograd_tile(

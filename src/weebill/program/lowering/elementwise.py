@@ -48,9 +48,20 @@ def _table(lowering: Lowering, node: Node, op: ops.Table) -> View:
     return result
 
 
+def _has_headroom(op: ops.QuantizedArithmetic) -> bool:
+    """For 8-bit inputs, which are the only ones that the vector kernel takes."""
+    rounding, scales = op.requantization.rounding, np.abs(op.scales)
+    term = 255 << op.left_shift
+    reach = 255**2 if op.function == "mul" else term * scales.sum() + 1
+    terms_fit = op.function == "mul" or requantization.has_headroom(rounding, scales, term).all()
+    return bool(terms_fit and requantization.has_headroom(rounding, op.requantization.scale, reach).all())
+
+
 @lowers(ops.QuantizedArithmetic)
 def _arithmetic(lowering: Lowering, node: Node, op: ops.QuantizedArithmetic) -> View:
     result, (output, a, b) = _in_rows(lowering, node.output, [lowering.view(x) for x in node.inputs])
+    rule = requantization.stored(op.requantization)
+    rule.has_headroom = _has_headroom(op)
     lowering.emit(
         operations.QuantizedArithmetic(
             a=a,
@@ -61,7 +72,7 @@ def _arithmetic(lowering: Lowering, node: Node, op: ops.QuantizedArithmetic) -> 
             zero_b=op.zeros[1],
             left_shift=op.left_shift,
             scales=View.of(requantization.scale_rows(op.requantization.rounding, np.array(op.scales))),
-            requantization=requantization.stored(op.requantization),
+            requantization=rule,
         )
     )
     return result

@@ -11,6 +11,7 @@ from weebill.program.fields import MAX_LIST
 from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.lowering.epilogue import build_epilogue
 from weebill.program.lowering.formulas import encode
+from weebill.program.lowering.requantization import has_headroom
 from weebill.program.operations import PANEL, Formulas, Layout, Opcode, Window
 from weebill.program.views import View, simplified
 
@@ -64,6 +65,8 @@ def _matmul(lowering: Lowering, node: Node, op: ops.MatMul) -> View:
     packed = pack_while_running(lowering, b if b.strides[0] != 0 else b.sliced(0, 0, 1))
     size = dims.product(packed.shape[1:])
     epilogue, result, output = build_epilogue(lowering, node, op.requantization, (batch, rows, columns), False)
+    if (rule := op.requantization) and all_bytes and isinstance(depth, int):
+        epilogue.requantization.has_headroom = bool(has_headroom(rule.rounding, rule.scale, depth * 255**2).all())
     lowering.emit(
         operations.Conv(
             input=a,

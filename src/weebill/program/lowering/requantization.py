@@ -26,6 +26,14 @@ def stored(rule: ops.Requantization | None, channels: int = 1) -> Requantization
     return Requantization(rounding=rounding, scales=scales, zero=rule.zero, low=rule.low, high=rule.high)
 
 
+def has_headroom(rounding: str, scale: np.ndarray | float, reach: np.ndarray | float) -> np.ndarray:
+    """For each channel whose sums are at most `reach` in size, whether the vector kernels can scale them."""
+    if rounding == "float":
+        return np.asarray(np.abs(scale) * reach < 2**29)
+    shift = fixed_point(scale)[1]
+    return (reach * 2.0 ** np.maximum(shift, 0) < 2**29) & (shift > -30)
+
+
 def scale_rows(rounding: str, scales: np.ndarray) -> np.ndarray:
     """For the `float` and `double` rules."""
     if rounding == "float":
