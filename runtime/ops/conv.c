@@ -5,6 +5,7 @@
 
 /* A block's input should stay in the second-level cache while the panels pass over it. */
 enum { BLOCK_INPUT_BYTES = 96 << 10, MIN_BLOCK = 48, MAX_BLOCK = 192, MAX_SINGLE_BLOCK = 256 };
+enum { CACHED_WEIGHT_BYTES = 128 << 10 };
 
 typedef struct {
   wb_conv_record record;
@@ -12,7 +13,7 @@ typedef struct {
   const wb_gemm_kernel *gemm;
   wb_staging staging;
   int32_t staged_zero;
-  bool stages, is_pointwise;
+  bool stages, is_pointwise, weights_stay_cached;
 
   ptrdiff_t group_inputs, group_outputs, segments, depth_bytes, panel_bytes, group_bytes;
   ptrdiff_t block, blocks, parts, group_passes; /* a pass is the kernel's width of channels */
@@ -74,6 +75,7 @@ static void cut_into_units(conv *c, wb_plan *plan) {
   c->blocks = wb_ceil_divide(pixels, c->block);
   c->group_passes = wb_ceil_divide(c->group_outputs, c->gemm->channels);
   c->parts = wb_channel_parts(plan, batches * c->blocks, c->record.groups * c->group_passes);
+  c->weights_stay_cached = c->blocks > 4 && c->group_bytes * c->record.groups <= CACHED_WEIGHT_BYTES;
   plan->units = batches * c->blocks * c->parts;
 }
 
@@ -269,7 +271,8 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
     g.row_count = (size_t)region.pixels;
     const size_t prefetches = wb_gemm_prefetches(c->gemm, &g);
     prefetch_next_input(c, &g, region, prefetches * (size_t)(end_pass - first_pass));
-    g.weights_ahead_step = (size_t)pass_bytes / prefetches + 1;
+    const ptrdiff_t output_bytes = region.pixels * r->output->strides[1] * wb_type_bytes(r->output->type);
+    g.weights_ahead_step = (size_t)(c->weights_stay_cached ? output_bytes : pass_bytes) / prefetches + 1;
     const char *weights = wb_at(r->weights, region.batch, 0, 0);
     ptrdiff_t group = first_pass / c->group_passes, index = first_pass % c->group_passes;
     for (ptrdiff_t pass = first_pass; pass < end_pass; pass++) {
@@ -277,9 +280,14 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
       region.channels = wb_min(width, c->group_outputs - index * width);
       g.offset = (size_t)(group * c->group_inputs * c->staging.element_bytes);
       g.weights = weights + group * c->group_bytes + index * pass_bytes;
-      /* After the last block come the next layer's weights. */
-      g.weights_ahead =
-          pass + 1 < passes || block + 1 == c->blocks ? (uintptr_t)g.weights + (size_t)pass_bytes : (uintptr_t)weights;
+      if (c->weights_stay_cached) {
+        /* Then that stream is better spent on the lines that the results will go to. */
+        g.weights_ahead = (uintptr_t)wb_at(r->output, region.batch, region.pixel, region.channel);
+      } else {
+        /* After the last block come the next layer's weights. */
+        const bool starts_over = pass + 1 == passes && block + 1 < c->blocks;
+        g.weights_ahead = starts_over ? (uintptr_t)weights : (uintptr_t)g.weights + (size_t)pass_bytes;
+      }
       multiply_and_finish(c, &g, region, scratch);
       if (++index == c->group_passes) index = 0, group++;
     }

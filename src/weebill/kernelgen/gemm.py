@@ -11,6 +11,7 @@ from weebill.program.operations import PANEL, Layout
 
 UNROLL = 4
 STEP_BYTES = 4 * PANEL
+ROW_PREFETCH_BYTES = 2048
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,9 @@ class Family:
         for stream in ("weights", "input"):
             yield f"WB_PREFETCH({stream}_ahead);"
             yield f"{stream}_ahead += g->{stream}_ahead_step;"
+        if tile.rows == 1:  # one row uses up weights faster than either stream fetches them
+            for index in range(UNROLL):
+                yield f"WB_PREFETCH((uintptr_t)w + {ROW_PREFETCH_BYTES + index * STEP_BYTES});"
         yield from self.unrolled_steps(tile)
 
     def _residual(self, tile: Tile) -> Iterator[str]:
