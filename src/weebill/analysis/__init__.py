@@ -1,0 +1,1 @@
+"""Measurements and reports of a model, as plain objects. The commands print them."""

@@ -1,0 +1,28 @@
+"""Made-up inputs, for timing a model without data."""
+
+import numpy as np
+
+from weebill.analysis.probe import Probe, Shapes, shape_text
+from weebill.errors import Error
+
+
+def sample_feed(session: Probe, shapes: Shapes) -> dict[str, np.ndarray]:
+    """Seeded noise. A free first axis is taken for the batch and gets 1; `shapes` must give other free sizes."""
+    sizes = {}
+    for name, shape in session.input_shapes(shapes).items():
+        if None in shape[1:]:
+            example = ",".join(str(size or (64 if axis else 1)) for axis, size in enumerate(shape))
+            raise Error(
+                f"input {name!r} has free sizes, {shape_text(shape)}: give them, as in --shape {name}={example}"
+            )
+        sizes[name] = tuple(1 if size is None else size for size in shape)
+    rng = np.random.default_rng(0)
+    return {name: _noise(rng, port.dtype, sizes[name]) for name, port in session.inputs.items()}
+
+
+def _noise(rng: np.random.Generator, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    if dtype.kind == "f":
+        return np.asarray(rng.random(shape), dtype)
+    if dtype.kind in "iu" and dtype.itemsize <= 2:
+        return np.asarray(rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True), dtype)
+    return np.ones(shape, dtype)  # indices, lengths and masks, which noise would put out of range

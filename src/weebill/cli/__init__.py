@@ -1,0 +1,1 @@
+"""The `weebill` command: one module a subcommand. Each imports the compiler only when it needs it."""

@@ -1,0 +1,69 @@
+"""weebill compile"""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import weebill
+from weebill.cli import models, options, output
+from weebill.errors import Error
+
+
+def compile(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A .onnx, .tflite, .param or .wbt file.")],
+    path: Annotated[Path, Option("-o", "--output", metavar="FILE", help="A .wb file, or .wbt for the text form.")],
+    target: options.Target = None,
+    shape: options.Shape = None,
+    constant: options.Constant = None,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+    optimize: options.Optimize = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compile a model to a .wb file, or convert it to text.
+
+    The text form can be edited and compiled, and it can hold operators that weebill cannot run.
+
+    \b
+    Examples:
+      weebill compile yolov8n.onnx -o yolov8n.wb --target rpi5
+      weebill compile ocr.onnx -o ocr.wb --shape x=1,3,48,w
+      weebill compile model.tflite -o model.wbt
+    """
+    keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize, target)
+    if path.suffix.lower() not in (".wb", ".wbt"):
+        raise Error(f"the output must be a .wb or a .wbt file, not {path}")
+    start, unknown = time.perf_counter(), []
+    with output.working(f"Compiling {model.name}"):
+        if path.suffix.lower() == ".wbt":
+            unknown = _write_text(model, path, keywords)
+        else:
+            weebill.compile(model, **keywords).save(path)
+    seconds, file_bytes = time.perf_counter() - start, path.stat().st_size
+    if as_json:
+        output.as_json({"file": str(path), "file_bytes": file_bytes, "seconds": seconds, "unknown_operators": unknown})
+        return
+    output.line(f"Wrote {path}, {output.size_text(file_bytes)}, in {seconds:.1f} s")
+    if unknown:
+        output.heading("Replace or delete these operators before compiling it")
+        output.table(["node", "operator", "reason"], [list(row.values()) for row in unknown])
+
+
+def _write_text(model: Path, path: Path, keywords: dict[str, Any]) -> list[dict[str, str]]:
+    """Returns the operators in it that cannot run."""
+    from weebill import compiler, ops
+    from weebill.formats import text
+    from weebill.formats.importer import FOLLOWS_UNKNOWN
+
+    for name in keywords.keys() & {"target", "optimize", "dump"}:
+        raise Error(f"--{name} applies to a .wb file: the text form holds the graph as it was read")
+    read_options, _ = models.split_read_options(keywords)
+    graph = compiler.read(model, read_options)
+    text.write(graph, path)
+    return [
+        {"node": node.name, "operator": node.op.kind, "reason": node.op.reason}
+        for node in graph.walk()
+        if isinstance(node.op, ops.Unknown) and node.op.reason != FOLLOWS_UNKNOWN
+    ]

@@ -1,0 +1,37 @@
+"""Opens the model that a command was given."""
+
+from pathlib import Path
+from typing import Any
+
+import weebill
+from weebill.analysis.probe import Probe
+from weebill.cli import output
+from weebill.errors import Error
+
+
+def is_compiled(path: Path, keywords: dict[str, Any], network: str | None) -> bool:
+    """Also refuses the options that do not apply to that kind of file."""
+    if path.suffix.lower() != ".wb":
+        if network is not None:
+            raise Error(f"--network picks a network of a .wb file, which {path} is not")
+        return False
+    for name in keywords.keys() - {"shapes"}:
+        raise Error(f"{path} is compiled already, so --{name.replace('constants', 'constant')} cannot apply to it")
+    return True
+
+
+def open_session(path: Path, keywords: dict[str, Any], threads: int | None, network: str | None) -> Probe:
+    if is_compiled(path, keywords, network):
+        return Probe(path, threads, network=network)
+    with output.working(f"Compiling {path.name}"):
+        return Probe(weebill.compile(path, **keywords), threads)
+
+
+def split_read_options(keywords: dict[str, Any]) -> tuple[Any, Any]:
+    """The compiler's ReadOptions and Tuning, for a command that takes the compiler's steps itself."""
+    from weebill import compiler
+    from weebill.formats.importer import ReadOptions
+
+    rest = dict(keywords)
+    tuning = compiler.choose_tuning(rest.pop("target", "host"), rest.pop("optimize", "speed"))
+    return ReadOptions(**rest), tuning

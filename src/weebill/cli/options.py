@@ -1,0 +1,83 @@
+"""The options that several commands share, and their parsing."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from weebill.cli.arrays import load_array
+from weebill.errors import Error
+
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .wb, .onnx, .tflite, .param or .wbt file.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
+Threads = Annotated[int | None, Option(min=1, metavar="N", help="The number of threads.")]
+Network = Annotated[str | None, Option(metavar="NAME", help="One of several networks in a .wb file.")]
+Target = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The processor to pack for: host (the default), aarch64-linux, rpi5, ..."),
+]
+Shape = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=SIZES", help="An input's shape, as in x=1,3,h,w. A word leaves a size free. Repeatable."),
+]
+Constant = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=VALUE", help="Freeze an input to a number, a [list] or a .npy file. Repeatable."),
+]
+Inputs = Annotated[list[str] | None, Option(metavar="A,B", help="Start from these inner tensors.")]
+Outputs = Annotated[list[str] | None, Option(metavar="A,B", help="Compute these tensors, by their source names.")]
+Optimize = Annotated[str | None, Option(metavar="speed|memory", help="What to favour; speed is the default.")]
+
+
+def compile_keywords(
+    shape: Shape, constant: Constant, inputs: Inputs, outputs: Outputs, optimize: Optimize, target: Target = None
+) -> dict[str, Any]:
+    """The keywords of `weebill.compile` that the user has given."""
+    keywords = {
+        "shapes": parse_shapes(shape),
+        "constants": {name: _constant(name, text) for name, text in _pairs("--constant", constant, "rate=16000")},
+        "inputs": _names(inputs),
+        "outputs": _names(outputs),
+        "optimize": optimize,
+        "target": target,
+    }
+    return {name: value for name, value in keywords.items() if value not in (None, [], {})}
+
+
+def parse_shapes(given: Shape) -> dict[str, list[int | str]]:
+    pairs = _pairs("--shape", given, "x=1,3,224,224")
+    return {name: [_size(name, size.strip()) for size in text.split(",")] if text else [] for name, text in pairs}
+
+
+def _size(name: str, text: str) -> int | str:
+    if text.isdecimal():
+        return int(text)
+    if not text.isidentifier():
+        raise Error(f"--shape {name}: a size must be a whole number, or a word if it is free, not {text!r}")
+    return text
+
+
+def _constant(name: str, text: str) -> Any:
+    if text.lower().endswith(".npy"):
+        return load_array(Path(text))
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise Error(f"--constant {name}: expected a number, a [list] or a .npy file, not {text!r}") from error
+
+
+def _pairs(option: str, given: list[str] | None, example: str) -> list[tuple[str, str]]:
+    pairs: dict[str, str] = {}
+    for text in given or []:
+        name, _, value = text.rpartition("=")
+        if not name:
+            raise Error(f"{option} needs the input's name, as in {option} {example}, not {text!r}")
+        if name in pairs:
+            raise Error(f"{option} gives {name!r} twice")
+        pairs[name] = value
+    return list(pairs.items())
+
+
+def _names(given: list[str] | None) -> list[str]:
+    return [name for text in given or [] for name in text.split(",")]

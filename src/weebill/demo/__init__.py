@@ -1,0 +1,88 @@
+"""The whole path on a bundled classifier of Fashion-MNIST: compile, save, load, classify, time."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import weebill
+from weebill import binding
+from weebill.analysis.probe import Probe
+from weebill.analysis.timing import measure
+
+MODEL = Path(__file__).with_name("fashion.onnx")
+IMAGES = Path(__file__).with_name("images.npz")
+SHOWN_IMAGES = 5
+TIMED_SECONDS = 0.25
+
+
+@dataclass
+class Prediction:
+    label: str
+    predicted: str
+    probability: float
+
+
+@dataclass
+class Result:
+    images: int
+    accuracy: float
+    plain_accuracy: float
+    predictions: list[Prediction]
+    instruction_set: str
+    median_ms: float
+    plain_median_ms: float
+    arena_bytes: int | None
+    file_bytes: int
+
+
+def run() -> Result:
+    with np.load(IMAGES) as data:
+        images, labels = data["images"].reshape(-1, 1, 1, 28, 28) / np.float32(255), data["labels"]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "fashion.wb"
+        weebill.compile(MODEL).save(path)
+        file_bytes = path.stat().st_size
+        fast = Probe(path, threads=1)
+        with _plain_kernels():
+            plain = Probe(path, threads=1)
+    scores, median_ms = _classify(fast, images)
+    plain_scores, plain_median_ms = _classify(plain, images)
+    classes = json.loads(fast.note("classes") or "")
+    shown = zip(labels[:SHOWN_IMAGES], scores, strict=False)
+    return Result(
+        images=len(images),
+        accuracy=float(np.mean(scores.argmax(1) == labels)),
+        plain_accuracy=float(np.mean(plain_scores.argmax(1) == labels)),
+        predictions=[Prediction(classes[label], classes[row.argmax()], float(row.max())) for label, row in shown],
+        instruction_set=binding.instruction_set(),
+        median_ms=median_ms,
+        plain_median_ms=plain_median_ms,
+        arena_bytes=fast.arena_bytes,
+        file_bytes=file_bytes,
+    )
+
+
+def _classify(session: Probe, images: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each image's probabilities, and the milliseconds for one image."""
+    scores = np.concatenate([session.run({"image": image})["probabilities"] for image in images])
+    feed = {"image": images[0]}
+    return scores, measure(lambda: session.run(feed), TIMED_SECONDS).median_ms
+
+
+@contextmanager
+def _plain_kernels() -> Iterator[None]:
+    before = os.environ.get("WEEBILL_ISA")
+    os.environ["WEEBILL_ISA"] = "plain"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ["WEEBILL_ISA"]
+        else:
+            os.environ["WEEBILL_ISA"] = before
