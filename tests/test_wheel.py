@@ -1,0 +1,30 @@
+"""From the checkout to an sdist, from that to a wheel, and from that to the demo, outside the checkout."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+
+def test_an_installed_wheel_runs_the_demo(tmp_path):
+    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "WEEBILL_LIBRARY")}
+
+    def python(*arguments, **variables):
+        command = [sys.executable, *arguments]
+        result = subprocess.run(command, cwd=tmp_path, env=environment | variables, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    # Unoptimized, because that builds several times as fast.
+    quick = "--config-setting=cmake.build-type=Debug"
+    python("-m", "build", "--no-isolation", quick, "--outdir", tmp_path, Path(__file__).parents[1])
+    (wheel,) = tmp_path.glob("weebill-*-py3-none-*.whl")
+    site = tmp_path / "site"
+    python("-m", "pip", "install", "--no-index", "--no-deps", "--target", site, wheel)
+
+    for name in ("include/weebill.h", "lib/libweebill.a", "lib/cmake/weebill/weebill-config.cmake", "py.typed"):
+        assert (site / "weebill" / name).is_file()
+    library = python("-c", "from weebill import binding; print(binding.runtime()._name)", PYTHONPATH=str(site))
+    assert Path(library.strip()).is_relative_to(site)
+    assert json.loads(python(site / "bin/weebill", "demo", "--json", PYTHONPATH=str(site)))["accuracy"] > 0.88
