@@ -35,7 +35,7 @@ format: $(VENV)/.installed-dev
 # Builds the runtime into the source tree, where an editable install finds it.
 runtime: | $(PYTHON)
 	$(CMAKE) -S . -B build/host -DWEEBILL_WERROR=$(or $(WERROR),ON) -DPython_EXECUTABLE="$(abspath $(PYTHON))" \
-	  -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_INSTALL_MESSAGE=NEVER --log-level=WARNING
+	  -DCMAKE_INSTALL_MESSAGE=NEVER --log-level=WARNING
 	$(CMAKE) --build build/host --parallel 2
 	$(CMAKE) --install build/host --prefix src/weebill
 
