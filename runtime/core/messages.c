@@ -4,9 +4,7 @@
 
 #include "core/types.h"
 
-enum { MESSAGE_BYTES = 512 };
-
-static _Thread_local char last_error[MESSAGE_BYTES];
+static _Thread_local char last_error[WB_MESSAGE_BYTES];
 
 static struct {
   wb_log_function function;
@@ -31,7 +29,7 @@ wb_status wb_fail(wb_status status, const char *format, ...) {
 }
 
 wb_status wb_explain(wb_status status, const char *format, ...) {
-  char context[MESSAGE_BYTES / 2], cause[MESSAGE_BYTES];
+  char context[WB_MESSAGE_BYTES / 2], cause[WB_MESSAGE_BYTES];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(context, sizeof context, format, arguments);
@@ -47,7 +45,7 @@ wb_status wb_report(wb_status status) {
 
 void wb_log(wb_log_level level, const char *format, ...) {
   if (!logger.function || level > logger.level) return;
-  char message[MESSAGE_BYTES];
+  char message[WB_MESSAGE_BYTES];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(message, sizeof message, format, arguments);

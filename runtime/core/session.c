@@ -127,8 +127,11 @@ wb_status wb_resize(wb_session *session, const int64_t *const *shapes, size_t *a
     session->sized = true;
     for (int32_t i = 0; i < session->network->inputs.count; i++) session->inputs[i].data = NULL;
   } else if (session->sized) {
+    char cause[WB_MESSAGE_BYTES]; /* even a layout that succeeds can leave a message */
+    memcpy(cause, wb_error_message(), sizeof cause);
     memcpy(session->input_shapes, session->previous_shapes, shape_bytes);
     session->sized = wb_lay_out(session) == WB_OK;
+    wb_fail(status, "%s", cause);
   } else {
     describe_unsized_ports(session);
   }
@@ -240,6 +243,10 @@ const wb_tensor_info *wb_output(const wb_session *session, int index) {
 
 const wb_step_info *wb_step(const wb_session *session, int index) {
   return index >= 0 && index < session->network->steps.count ? &session->steps[index].info : NULL;
+}
+
+const char *wb_metadata_key(const wb_session *session, int index) {
+  return index >= 0 && index < session->network->notes.count ? session->network->notes.at[index].key : NULL;
 }
 
 const char *wb_metadata(const wb_session *session, const char *key) {

@@ -45,9 +45,7 @@ wb_status wb_check_sizes(const wb_session *session, int32_t last_count) {
     const wb_check_record *check = &session->network->checks.at[i];
     if (wb_max(wb_last_count(session, check->left), wb_last_count(session, check->right)) != last_count) continue;
     const int64_t left = wb_dim_value(session, check->left), right = wb_dim_value(session, check->right);
-    if (check->equal ? left != right : left < right) {
-      return wb_fail(WB_ERROR_SHAPE, "%s (it gets %lld and %lld)", check->message, (long long)left, (long long)right);
-    }
+    if (check->equal ? left != right : left < right) return wb_fail(WB_ERROR_SHAPE, "%s", check->message);
   }
   return WB_OK;
 }

@@ -17,6 +17,7 @@
 
 #define WB_ALIGNMENT 64
 #define WB_MAX_LIST 8
+#define WB_MESSAGE_BYTES 512
 #define WB_MAX_BYTES ((int64_t)(PTRDIFF_MAX / 4 < INT64_C(1) << 40 ? PTRDIFF_MAX / 4 : INT64_C(1) << 40))
 
 /* A view that has been proved to lie in its buffer. It has at most INT32_MAX elements. */

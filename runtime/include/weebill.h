@@ -126,6 +126,9 @@ WB_API const wb_tensor_info *wb_output(const wb_session *session, int index);
 /* The value that the source model's metadata gives `key`, or NULL. */
 WB_API const char *wb_metadata(const wb_session *session, const char *key);
 
+/* A key of the metadata, or NULL past the last. */
+WB_API const char *wb_metadata_key(const wb_session *session, int index);
+
 /* The session reads the input in place at each run, and never writes to it. Align it to its element size. */
 WB_API wb_status wb_set_input(wb_session *session, int index, const void *data, size_t bytes);
 

@@ -5,11 +5,14 @@ import os
 from ctypes import POINTER, c_char_p, c_double, c_float, c_int, c_int32, c_int64, c_size_t, c_uint32, c_void_p
 from functools import cache
 
+import numpy as np
+
 import weebill
 from weebill.errors import Error
 
 MAX_RANK = 8
 TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "bool")
+DTYPES = tuple(map(np.dtype, TYPES))
 
 
 class TensorInfo(ctypes.Structure):
@@ -26,13 +29,21 @@ class TensorInfo(ctypes.Structure):
     )
 
 
+_TensorList = POINTER(POINTER(TensorInfo))
+CustomFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_char_p, _TensorList, c_int, _TensorList, c_int)
+
+
+class CustomOperator(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("function", c_void_p), ("user", c_void_p))
+
+
 class Options(ctypes.Structure):
     _fields_ = (
         ("struct_bytes", c_size_t),
         ("threads", c_int),
         ("callers_arena", c_int),
         ("network", c_char_p),
-        ("custom_operators", c_void_p),
+        ("custom_operators", POINTER(CustomOperator)),
         ("custom_operator_count", c_size_t),
     )
 
@@ -59,6 +70,7 @@ _SIGNATURES = {
     "wb_input": (POINTER(TensorInfo), c_void_p, c_int),
     "wb_output": (POINTER(TensorInfo), c_void_p, c_int),
     "wb_metadata": (c_char_p, c_void_p, c_char_p),
+    "wb_metadata_key": (c_char_p, c_void_p, c_int),
     "wb_set_input": (c_int, c_void_p, c_int, c_void_p, c_size_t),
     "wb_run": (c_int, c_void_p),
     "wb_run_outputs": (c_int, c_void_p, POINTER(c_int), c_int),
@@ -92,6 +104,21 @@ def runtime() -> ctypes.CDLL:
 
 def text(raw: bytes) -> str:
     return raw.decode(errors="replace")
+
+
+def copy_of(info: TensorInfo) -> np.ndarray:
+    array = np.empty(info.shape[: info.rank], DTYPES[info.type])
+    if size := info.bytes:
+        ctypes.memmove(address_of(array), info.data, size)
+    return array
+
+
+def address_of(array: np.ndarray) -> int:
+    """Of a contiguous array. The first way is several times faster, but needs one that is writable and not empty."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return array.ctypes.data
 
 
 def check(status: int) -> None:

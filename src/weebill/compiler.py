@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
+import itertools
 import os
-from collections.abc import Mapping, Sequence
+import re
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from weebill import binding, ops
-from weebill.errors import Error, UnsupportedError
-from weebill.formats.importer import FOLLOWS_UNKNOWN, ReadOptions
+from weebill import binding
+from weebill.errors import Error
+from weebill.formats import text
+from weebill.formats.custom import Decomposition
+from weebill.formats.importer import ReadOptions
+from weebill.formats.unknown import refuse_unknown
 from weebill.graph import Graph
 from weebill.model import Model
 from weebill.passes import pipeline
@@ -30,6 +36,9 @@ TARGETS = {
     "rpi5": tuning.NEON_DOT,
 }
 _HOSTS = {"avxvnni": tuning.VNNI, "avx512vnni": tuning.VNNI, "neon": tuning.NEON, "neondot": tuning.NEON_DOT}
+_NETWORK_NAME = re.compile(r"\w[\w.-]*")
+
+Observer = Callable[[str, Graph], None]
 
 
 def compile(
@@ -41,27 +50,68 @@ def compile(
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     optimize: str = "speed",
+    custom_operators: Mapping[str, Decomposition] | None = None,
+    dump: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Compiles a file (.onnx, .tflite, .param or .wbt), an onnx.ModelProto or a Graph.
 
-    target     the processor to pack the weights for; any file runs on any processor
-    shapes     by input name: an integer pins a dimension, and a string leaves it free
-    constants  by input name: the array to freeze it to
-    inputs     inner tensors to start from, by their source names
-    outputs    the tensors to compute, by their source names
-    optimize   "speed", or "memory" for a smaller file
+    A dict of these, by name, gives one file with several networks. An entry that needs keywords of its own is a
+    dict of them, with its source under "model".
+
+    target            the processor to pack the weights for; any file runs on any processor
+    shapes            by input name: an integer pins a dimension, and a string leaves it free
+    constants         by input name: the array to freeze it to
+    inputs            inner tensors to start from, by their source names
+    outputs           the tensors to compute, by their source names
+    optimize          "speed", or "memory" for a smaller file
+    custom_operators  by the source operator's name: a function that builds it from others
+    dump              a folder for the graph as .wbt: as it was read, even with unknown operators, and after each pass
     """
-    options = ReadOptions(shapes or {}, constants or {}, inputs or (), outputs or ())
+    keywords: dict[str, Any] = {
+        "target": target,
+        "shapes": shapes,
+        "constants": constants,
+        "inputs": inputs,
+        "outputs": outputs,
+        "optimize": optimize,
+        "custom_operators": custom_operators,
+        "dump": None if dump is None else _path(dump, "dump must be a folder's path"),
+    }
+    if not isinstance(model, Mapping):
+        return Model(writer.write({"main": _program(model, **keywords)}))
+    if not model:
+        raise Error("the dict of models is empty")
+    return Model(writer.write({name: _network(name, entry, keywords) for name, entry in model.items()}))
+
+
+def _network(name: Any, entry: Any, shared: dict[str, Any]) -> Program:
+    if not isinstance(name, str) or not _NETWORK_NAME.fullmatch(name):
+        raise Error(f"a network's name must be letters, digits and _, with . and - after the first, not {name!r}")
+    own = dict(entry) if isinstance(entry, Mapping) else {"model": entry}
+    allowed = [keyword for keyword in shared if keyword != "dump"]
+    if "model" not in own or not own.keys() <= {"model", *allowed}:
+        raise Error(f"network {name!r} needs 'model', and may have {', '.join(allowed)}; it has {list(own)}")
+    try:
+        return _program(**shared | own | {"dump": shared["dump"] and shared["dump"] / name})
+    except Error as error:
+        raise type(error)(f"network {name!r}: {error}") from error
+
+
+def _program(model: Any, target: str, optimize: str, dump: Path | None, **reading: Any) -> Program:
+    options = ReadOptions(**{keyword: value for keyword, value in reading.items() if value is not None})
     chosen = choose_tuning(target, optimize)
     graph = read(model, options)
+    observe = _dumper(dump) if dump else None
+    if observe:
+        observe("read", graph)
     refuse_unknown(graph, os.path.basename(model) if isinstance(model, str | os.PathLike) else "the model")
-    return Model(writer.write({"main": build(graph, chosen)}))
+    return build(graph, chosen, observe)
 
 
 def choose_tuning(target: str, optimize: str) -> tuning.Tuning:
-    if optimize not in ("speed", "memory"):
+    if not isinstance(optimize, str) or optimize not in ("speed", "memory"):
         raise Error(f"optimize must be 'speed' or 'memory', not {optimize!r}")
-    if target != "host" and target not in TARGETS:
+    if not isinstance(target, str) or target not in ("host", *TARGETS):
         raise Error(f"there is no target named {target!r}; expected host, {', '.join(TARGETS)}")
     chosen = _HOSTS.get(binding.instruction_set(), tuning.AVX2) if target == "host" else TARGETS[target]
     return dataclasses.replace(chosen, saves_memory=optimize == "memory")
@@ -69,22 +119,56 @@ def choose_tuning(target: str, optimize: str) -> tuning.Tuning:
 
 def read(model: Any, options: ReadOptions) -> Graph:
     if isinstance(model, Graph):
-        return model
-    if not isinstance(model, str | os.PathLike):
+        return model if options == ReadOptions() else _read_again(model, options)
+    if type(model).__name__ == "ModelProto":  # importing onnx to ask would slow every other format down
         return importlib.import_module("weebill.formats.onnx").read(model, options)
-    path = Path(model)
-    if path.suffix.lower() not in FORMATS:
+    if isinstance(model, Model):
+        raise Error("the model is compiled already: give it to weebill.Session")
+    path = _path(model, "the model must be a path, an onnx.ModelProto or a weebill.Graph")
+    suffix = path.suffix.lower()
+    if suffix == ".wb":
+        raise Error(f"{path} is compiled already: run it as it is, or compile its source")
+    if suffix not in FORMATS:
         raise Error(f"{path} is not a model that can be compiled: expected {', '.join(FORMATS)}")
-    return importlib.import_module(f"weebill.formats.{FORMATS[path.suffix.lower()]}").read(path, options)
+    if suffix == ".wbt":
+        _refuse_decompositions(options)
+    return importlib.import_module(f"weebill.formats.{FORMATS[suffix]}").read(path, options)
 
 
-def refuse_unknown(graph: Graph, name: str) -> None:
-    unknown = [(n, n.op) for n in graph.walk() if isinstance(n.op, ops.Unknown) and n.op.reason != FOLLOWS_UNKNOWN]
-    if unknown:
-        raise UnsupportedError(
-            f"{name} has operators that weebill cannot run: {[(n.name, op.kind, op.reason) for n, op in unknown]}"
-        )
+def build(graph: Graph, chosen: tuning.Tuning, observe: Observer | None = None) -> Program:
+    return lower(pipeline.optimize(graph, observe), chosen)
 
 
-def build(graph: Graph, chosen: tuning.Tuning) -> Program:
-    return lower(pipeline.optimize(graph), chosen)
+def _path(given: Any, rule: str) -> Path:
+    name = os.fspath(given) if isinstance(given, os.PathLike) else given
+    if not isinstance(name, str):
+        raise Error(f"{rule}, not {type(given).__name__}")
+    if not name or "\0" in name:
+        raise Error(f"{rule}, not {name!r}")
+    return Path(name)
+
+
+def _read_again(graph: Graph, options: ReadOptions) -> Graph:
+    """Other shapes and other ends need every type worked out anew, which is what the text reader does."""
+    _refuse_decompositions(options)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "graph.wbt"
+        text.write(graph, path)
+        try:
+            return text.read(path, options)
+        except Error as error:
+            raise Error(re.sub(rf"^{re.escape(str(path))}, line \d+: ", "", str(error))) from error
+
+
+def _refuse_decompositions(options: ReadOptions) -> None:
+    if options.custom_operators:
+        raise Error("custom_operators need the source model: a Graph or a .wbt file has lost its operators' attributes")
+
+
+def _dumper(folder: Path) -> Observer:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Error(f"cannot make the folder {folder}: {error.strerror}") from error
+    numbers = itertools.count()
+    return lambda step, graph: text.write(graph, folder / f"{next(numbers):02}-{step}.wbt")

@@ -2,11 +2,15 @@
 
 import os
 
+from weebill.errors import Error
+
 
 class Model:
     """The contents of a .wb file. `weebill.compile` makes one, and `bytes(model)` gives them."""
 
     def __init__(self, contents: bytes) -> None:
+        if not isinstance(contents, bytes):
+            raise Error(f"a Model holds the bytes of a .wb file, not a {type(contents).__name__}")
         self._contents = contents
 
     def __bytes__(self) -> bytes:
@@ -15,4 +19,6 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         from weebill.files import write_atomically  # a session should not wait for its imports
 
-        write_atomically(path, self._contents)
+        if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+            raise Error(f"expected a path to save the model to, not {path!r}")
+        write_atomically(os.fsdecode(path), self._contents)

@@ -7,19 +7,19 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import weebill
 from weebill import binding
-from weebill.binding import TensorInfo, check, text
+from weebill.binding import DTYPES, TensorInfo, address_of, check, copy_of, text
+from weebill.custom_functions import CustomFunctions
 from weebill.errors import Error
 from weebill.model import Model
 
 _ALIGNMENT = 64
-_DTYPES = tuple(map(np.dtype, binding.TYPES))
 
 
 class Port(NamedTuple):
@@ -35,22 +35,37 @@ class Session:
     """A model that is ready to run.
 
     `model` is a Model, a .wb file, or anything that `weebill.compile` takes. `threads=None` uses every processor.
-    `network` picks one of several in a file. Runs on one session take turns; give each thread its own to run at once.
+    `network` picks one of several in a file. `custom_operators` gives each Custom node its function, by name: a C
+    function from ctypes, or a Python one from `(options, *inputs)` to the outputs.
+
+    Runs on one session take turns; give each thread its own to run at once.
     """
 
     def __init__(
-        self, model: Any, threads: int | None = None, *, backend: str = "cpu", network: str | None = None
+        self,
+        model: Any,
+        threads: int | None = None,
+        *,
+        backend: str = "cpu",
+        network: str | None = None,
+        custom_operators: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
-        if backend != "cpu":
+        if not isinstance(backend, str) or backend != "cpu":
             raise Error(f"there is no backend named {backend!r}; expected 'cpu'")
         if threads is not None and (not isinstance(threads, int | np.integer) or not 0 < threads < 2**31):
             raise Error(f"threads must be a positive whole number, not {threads!r}")
+        self._custom = CustomFunctions({} if custom_operators is None else custom_operators)
         self._runtime = binding.runtime()
         self._handle, loaded = ctypes.c_void_p(), ctypes.c_void_p()
         memory = _load(model, loaded)
         weakref.finalize(self, _free, self._runtime, self._handle, loaded, memory).atexit = False
-        name = None if network is None else str(network).encode()
-        options = binding.Options(ctypes.sizeof(binding.Options), threads=threads or 0, network=name)
+        options = binding.Options(
+            ctypes.sizeof(binding.Options),
+            threads=threads or 0,
+            network=None if network is None else _network_name(loaded, network),
+            custom_operators=self._custom.table,
+            custom_operator_count=len(self._custom.table),
+        )
         check(self._runtime.wb_session_create(loaded, options, self._handle))
 
         self._inputs = {text(info.name): info for info in self._all(self._runtime.wb_input)}
@@ -62,6 +77,12 @@ class Session:
         self._asked: set[str] = set()
         self._lock = threading.Lock()
 
+    @property
+    def metadata(self) -> dict[str, str]:
+        """What the source model says of itself, such as the names of its classes."""
+        keys = _up_to_null(self._runtime.wb_metadata_key, self._handle)
+        return {text(key): text(self._runtime.wb_metadata(self._handle, key)) for key in keys}
+
     def run(self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         """New arrays by name, in the model's order.
 
@@ -72,8 +93,8 @@ class Session:
         with self._lock:
             if outputs is None:
                 self._bind(arrays)
-                check(self._runtime.wb_run(self._handle))
-                return {name: _copy_of(info) for name, info in self._outputs.items()}
+                self._check_run(self._runtime.wb_run(self._handle))
+                return {name: copy_of(info) for name, info in self._outputs.items()}
             return self._run_some(arrays, outputs)
 
     def reset(self) -> None:
@@ -81,21 +102,21 @@ class Session:
         with self._lock:
             self._runtime.wb_reset(self._handle)
 
-    def _run_some(self, arrays: list[np.ndarray], outputs: Sequence[str]) -> dict[str, np.ndarray]:
-        names, wanted = list(self._outputs), [outputs] if isinstance(outputs, str) else list(outputs)
-        if unknown := [name for name in wanted if name not in names]:
+    def _run_some(self, arrays: list[np.ndarray], outputs: Any) -> dict[str, np.ndarray]:
+        names, wanted = list(self._outputs), list(outputs) if _is_list(outputs) else [outputs]
+        if unknown := [name for name in wanted if not isinstance(name, str) or name not in names]:
             raise Error(f"the model has no output named {unknown[0]!r}; it was compiled with {_listed(names)}")
         goes_on = self._remembered is not None and self._asked.isdisjoint(wanted)
         if not goes_on or not all(map(_same_bytes, arrays, self._remembered or [])):
             copies = [array.copy() for array in arrays]
             self._bind(copies)
             if not copies:
-                check(self._runtime.wb_run(self._handle))
+                self._check_run(self._runtime.wb_run(self._handle))
             self._remembered, self._asked = copies, set()
         self._asked.update(wanted)
         indices = (ctypes.c_int * len(wanted))(*map(names.index, wanted))
-        check(self._runtime.wb_run_outputs(self._handle, indices, len(wanted)))
-        return {name: _copy_of(info) for name, info in self._outputs.items() if name in wanted}
+        self._check_run(self._runtime.wb_run_outputs(self._handle, indices, len(wanted)))
+        return {name: copy_of(info) for name, info in self._outputs.items() if name in wanted}
 
     def _checked(self, feed: Mapping[str, Any]) -> list[np.ndarray]:
         if not hasattr(feed, "keys"):
@@ -113,16 +134,39 @@ class Session:
             check(self._runtime.wb_resize(self._handle, (ctypes.POINTER(ctypes.c_int64) * len(sizes))(*sizes), None))
             self._shapes = shapes
         for index, array in enumerate(arrays):
-            check(self._runtime.wb_set_input(self._handle, index, array.ctypes.data, array.nbytes))
+            check(self._runtime.wb_set_input(self._handle, index, address_of(array), array.nbytes))
 
     def _all(self, getter: Callable[..., Any]) -> list[Any]:
-        pointers = (getter(self._handle, index) for index in itertools.count())
-        return [pointer.contents for pointer in itertools.takewhile(bool, pointers)]
+        return [pointer.contents for pointer in _up_to_null(getter, self._handle)]
+
+    def _check_run(self, status: int) -> None:
+        try:
+            check(status)
+        except Error as reported:
+            self._custom.raise_failure(reported)
+            raise
+
+
+def _up_to_null(getter: Callable[..., Any], handle: ctypes.c_void_p) -> list[Any]:
+    """An empty text is not NULL."""
+    items = (getter(handle, index) for index in itertools.count())
+    return list(itertools.takewhile(lambda item: isinstance(item, bytes) or item, items))
+
+
+def _network_name(model: ctypes.c_void_p, network: Any) -> bytes:
+    names = {text(name): name for name in _up_to_null(binding.runtime().wb_model_network, model)}
+    if not isinstance(network, str) or network not in names:
+        raise Error(f"the file has no network named {network!r}; it has {_listed(names)}")
+    return names[network]
+
+
+def _is_list(given: Any) -> bool:
+    return isinstance(given, Iterable) and not isinstance(given, str | bytes)
 
 
 def _load(model: Any, handle: ctypes.c_void_p) -> np.ndarray | None:
     """Returns the memory that the loaded model lives in, unless the runtime has mapped a file."""
-    if isinstance(model, str | os.PathLike) and _is_compiled(os.fspath(model)):
+    if isinstance(model, str | os.PathLike) and _is_compiled(os.fsdecode(model)):
         check(binding.runtime().wb_model_load(os.fsencode(model), handle))
         return None
     contents = np.frombuffer(bytes(model if isinstance(model, Model) else weebill.compile(model)), np.uint8)
@@ -144,7 +188,7 @@ def _free(runtime: ctypes.CDLL, session: ctypes.c_void_p, model: ctypes.c_void_p
 
 def _port(info: TensorInfo) -> Port:
     shape = tuple(None if info.free_axes >> axis & 1 else size for axis, size in enumerate(info.shape[: info.rank]))
-    return Port(_DTYPES[info.type], shape, info.scale or None, info.zero_point)
+    return Port(DTYPES[info.type], shape, info.scale or None, info.zero_point)
 
 
 def _as_input(name: str, given: Any, port: Port) -> np.ndarray:
@@ -172,12 +216,6 @@ def _converted(name: str, array: np.ndarray, port: Port) -> np.ndarray:
             return converted
     hint = f" (quantized with scale {port.scale:g} and zero point {port.zero_point})" if port.scale else ""
     raise Error(f"input {name!r} must be {port.dtype}{hint}, not {array.dtype}")
-
-
-def _copy_of(info: TensorInfo) -> np.ndarray:
-    array = np.empty(info.shape[: info.rank], _DTYPES[info.type])
-    ctypes.memmove(array.ctypes.data, info.data, info.bytes)
-    return array
 
 
 def _same_bytes(a: np.ndarray, b: np.ndarray) -> bool:

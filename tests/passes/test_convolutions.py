@@ -143,3 +143,10 @@ def test_a_dense_layer_runs_before_the_upsampling_of_a_map_with_no_batch_axis():
     b = Net()
     joined = b.concat([b.select(b.upsample(b.data(1, 3, 3, 8)), 0, 0), b.data(6, 6, 3)], 2)
     assert names(checked(b.done(b.conv(joined, 5, (1, 1))))) == ["Conv", "Resize", "Reshape", "Conv", "add"]
+
+
+@pytest.mark.parametrize(("groups", "stride", "pad"), [(1, 1, 1), (2, 2, 0), (4, 2, 1)])
+def test_a_convolution_over_volumes_becomes_one_over_images(groups, stride, pad):
+    net = Net()
+    result = checked(net.done(net.conv(net.data(2, 6, 5, 4, 4), 4, (3, 2, 3), stride, pad, groups)))
+    assert [len(node.op.strides) for node in result.nodes if isinstance(node.op, ops.Conv)] == [2]

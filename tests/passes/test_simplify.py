@@ -80,3 +80,10 @@ def test_a_node_stays_if_only_its_length_is_used():
     indices, count = b.add_many(ops.NonZero(), b.map("less", b.data(9), 0))
     length = b.sizes(b.trim(indices, 0, count).shape)
     assert names(checked(b.done(length))) == ["less", "NonZero", "Trim", "Dims"]
+
+
+@pytest.mark.parametrize("function", ["floor", "ceil", "round"])
+def test_a_division_stays_if_a_tie_can_reach_a_rounding(function):
+    net = Net()
+    shifted = net.map("sub", net.map("div", net.data(2, 3), 7), 0.5)
+    assert "div" in names(checked(net.done(net.map(function, net.map("max", net.reshape(shifted, [6]), -9)))))

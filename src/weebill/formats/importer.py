@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from weebill.errors import Error, UnsupportedError
+from weebill.formats.custom import Decomposition
 from weebill.graph import Dim, Graph, TensorType, Value, dims
 from weebill.ops import Unknown
 from weebill.ops.builder import Builder
@@ -27,6 +29,23 @@ class ReadOptions:
     constants: Mapping[str, Any] = field(default_factory=dict)
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
+    custom_operators: Mapping[str, Decomposition] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for keyword, what, fits in (
+            ("shapes", "shapes", lambda shape: isinstance(shape, list | tuple) or np.ndim(shape) == 1),
+            ("constants", "arrays", _is_array),
+            ("custom_operators", "functions", callable),
+        ):
+            given = getattr(self, keyword)
+            if not isinstance(given, Mapping) or not all(isinstance(k, str) and fits(v) for k, v in given.items()):
+                raise Error(f"{keyword} must be a dict of {what} by name, not {reprlib.repr(given)}")
+        for keyword in ("inputs", "outputs"):
+            given = getattr(self, keyword)
+            names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+            if not all(isinstance(name, str) for name in names):
+                raise Error(f"{keyword} must be a list of tensors' names, not {reprlib.repr(given)}")
+            object.__setattr__(self, keyword, names)
 
 
 class Importer:
@@ -127,6 +146,13 @@ def _dim(name: str, axis: int, size: Any) -> Dim:
     if not isinstance(size, int | np.integer) or size < 0:
         raise Error(f"the shape of input {name!r} holds {size!r}; expected a size, or a name for a free size")
     return int(size)
+
+
+def _is_array(given: Any) -> bool:
+    try:
+        return np.asarray(given).dtype.kind in "biuf"
+    except (ValueError, TypeError):
+        return False
 
 
 def _frozen(name: str, given: Any, dtype: np.dtype) -> np.ndarray:

@@ -10,6 +10,8 @@ from weebill.passes.rewrite import Rewriter, Rules
 
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1}
 _STEPS = ("floor", "ceil", "round", "equal", "less", "less_equal", "mod", "fmod")
+_KEEPS_TIES = ("add", "sub", "mul", "div", "neg", "abs", "min", "max", "where")
+_MAX_FOLLOWED = 256  # values; it keeps the pass linear, and past it the division stays
 
 
 def _neutral_constant(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
@@ -63,10 +65,18 @@ def _ordinary(numbers: np.ndarray) -> bool:
 
 
 def _needs_last_bit(b: Rewriter, old: Value) -> bool:
-    """floor(x / 7) can be 1 off if the division turns into a product."""
-    readers = [reader.op for reader in b.readers[old] if reader]
-    steps = any(isinstance(op, Cast) or (isinstance(op, Map) and op.function in _STEPS) for op in readers)
-    return steps or old.symbolic is not None
+    """floor(x / 7 - 0.5) can be 1 off if the division turns into a product. Exact arithmetic passes a tie on."""
+    waiting, seen = [old], {old}
+    while waiting and len(seen) <= _MAX_FOLLOWED:
+        for reader in filter(None, b.readers[waiting.pop()]):
+            function = reader.op.function if isinstance(reader.op, Map) else None
+            if function in _STEPS or (isinstance(reader.op, Cast) and reader.output.dtype.kind != "f"):
+                return True
+            passes_on = function in _KEEPS_TIES or reader.op.moves_only or isinstance(reader.op, Cast)
+            if passes_on and reader.output not in seen:
+                seen.add(reader.output)
+                waiting.append(reader.output)
+    return bool(waiting) or old.symbolic is not None
 
 
 def _matmul_by_constant(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:

@@ -12,14 +12,15 @@ from weebill.ops import Conv, ConvTranspose, Gather, Pad
 from weebill.ops.dtypes import FLOAT32
 from weebill.passes.axes import typical, typical_count
 from weebill.passes.match import op_of
-from weebill.passes.rewrite import Rewriter, rewrite
+from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite
 
 COPY_COST = 48  # padding an element and adding its bias, in multiplications
 
 
 def decompose_convolutions(graph: Graph) -> Graph:
     graph = rewrite(graph, [(ConvTranspose, _transposed)])
-    return rewrite(graph, [(Conv, _channel_multiplier), (Conv, _padded_pointwise)])
+    graph = rewrite(graph, [(Conv, _over_volumes)], rounds=MAX_ROUNDS)
+    return rewrite(graph, [(Conv, _computed_groups), (Conv, _channel_multiplier), (Conv, _padded_pointwise)])
 
 
 class Phases(NamedTuple):
@@ -85,6 +86,38 @@ def _interleaved(b: Rewriter, y: Value, strides: tuple[int, ...], groups: int) -
     order = [*(index for axis in range(rank) for index in (axis, rank + 1 + axis)), rank, 2 * rank + 1]
     grown = [size * stride for size, stride in zip(sizes, strides, strict=True)]
     return b.reshape(b.transpose(split, order), (*batch, *grown, channels))
+
+
+def _over_volumes(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    """The outermost of three or more spatial axes joins the batch, and its taps join each group's channels."""
+    op, (x, weights, bias) = op_of(node, Conv), inputs
+    if len(op.strides) <= 2:
+        return None
+    axis, taps = x.rank - 1 - len(op.strides), dims.as_int(weights.shape[1])
+    if op.pads[0] != (0, 0):
+        pads = tuple(op.pads[0] if index == axis else (0, 0) for index in range(x.rank))
+        x = b.add(Pad(pads), x, b.constant(op.input_zero, x.dtype))
+    seen = [b.slice(x, axis, tap * op.dilations[0], node.output.shape[axis], op.strides[0]) for tap in range(taps)]
+    joined = b.concat([b.reshape(part, (*part.shape[:-1], op.groups, weights.shape[-1])) for part in seen], -1)
+    new_weights = b.concat([b.select(weights, 1, tap) for tap in range(taps)], -1)
+    flat = replace(op, strides=op.strides[1:], dilations=op.dilations[1:], pads=op.pads[1:])
+    return b.redo(node, flat, b.reshape(joined, (*joined.shape[:-2], x.shape[-1] * taps)), new_weights, bias)
+
+
+def _computed_groups(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    """Weights that the model computes are packed while it runs, a group at a time."""
+    op, (x, weights, bias) = op_of(node, Conv), inputs
+    if op.groups == 1 or x.dtype != FLOAT32 or (weights.data is not None and bias.data is not None):
+        return None
+
+    def part(value: Value, axis: int, group: int) -> Value:
+        size = value.shape[axis] // op.groups
+        return b.slice(value, axis, group * size, size)
+
+    single = replace(op, groups=1)
+    return b.concat(
+        [b.add(single, part(x, -1, g), part(weights, 0, g), part(bias, 0, g)) for g in range(op.groups)], -1
+    )
 
 
 def _channel_multiplier(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:

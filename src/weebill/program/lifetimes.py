@@ -3,10 +3,12 @@
 from collections import defaultdict
 from functools import cache
 
+from weebill.graph import Expr, dims
+from weebill.program.fields import Group
 from weebill.program.operations import Block, SetCount
 from weebill.program.program import Program
 from weebill.program.tables import Place
-from weebill.program.views import Buffer
+from weebill.program.views import Buffer, View
 
 EVERY_OUTPUT = 2**32 - 1
 
@@ -21,18 +23,33 @@ def mark_needs(program: Program) -> None:
     """Sets each operation's `needed_by`. A model with state runs whole, so that the state always moves on as one."""
     has_state = any(view.buffer.place == Place.STATE for op in program.operations for view, _ in op.tensors())
     everything = sum({output_bit(index) for index in range(len(program.outputs))})
+    has_counts = any(isinstance(op, SetCount) for op in program.operations)
+    counts = Buffer(Place.ARENA, 0)  # stands for all the lengths that the data decides
     needs: defaultdict[Buffer, int] = defaultdict(int)
     for index, port in enumerate(program.outputs):
         needs[port.view.buffer] |= output_bit(index)
+        needs[counts] |= output_bit(index) if _uses_counts(port.view) else 0
     for group in reversed(program.top_level()):
         touched = [(view.buffer, written) for op in group for view, written in op.tensors()]
-        mask = everything if has_state or any(isinstance(op, SetCount) for op in group) else 0
+        if has_counts and any(map(_uses_counts, group)):
+            touched.append((counts, any(isinstance(op, SetCount) for op in group)))
+        mask = everything if has_state else 0
         for buffer, written in touched:
             mask |= needs[buffer] if written else 0
         for buffer, _ in touched:
             needs[buffer] |= mask
         for op in group:
             op.origin.needed_by = mask
+
+
+def _uses_counts(item: object) -> bool:
+    if isinstance(item, Group):
+        item = tuple(getattr(item, name) for name in item.specs())
+    elif isinstance(item, View):
+        item = (item.offset, *item.shape, *item.strides)
+    if isinstance(item, tuple):
+        return any(map(_uses_counts, item))
+    return isinstance(item, Expr) and any(atom.kind == "count" for atom in dims.symbols(item))
 
 
 def lifetimes(program: Program) -> Lifetimes:

@@ -1,9 +1,125 @@
-"""Puts a condition on free sizes into words."""
+"""Puts the conditions on free sizes into the user's words, by trying them over a range of each size."""
 
-from weebill.graph import Condition
-from weebill.program.program import Port
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from weebill.graph import Condition, Dim, dims
+from weebill.program.operations import Convolution, Pool
+from weebill.program.program import Program
+
+_SIZES = np.arange(1.0, 1 << 14)  # floats, because a model may write "to the end" as a number beyond int64
+_OTHER_SIZES = (1, 37, 96, 224)
+_MAX_PERIOD = 1024
+_COMBINE: dict[str, Any] = {"div": np.floor_divide, "min": np.minimum, "max": np.maximum}
 
 
-def explain(condition: Condition, inputs: list[Port]) -> str:
-    relation = "equal" if condition.equal else "be at least"
-    return f"node '{condition.node}' cannot take these sizes: {condition.left} must {relation} {condition.right}"
+def explain(conditions: Sequence[Condition], program: Program) -> list[str]:
+    """A message for each condition. It gives the whole model's rule for a size, so that one correction is enough."""
+    names = _axis_names(program) if conditions else {}
+    subjects: list[str | None] = []
+    allowed: dict[str, np.ndarray] = {}
+    for condition in conditions:
+        symbol, holds = _subject(condition)
+        subjects.append(symbol)
+        if symbol:
+            allowed[symbol] = allowed.get(symbol, holds) & holds
+    rules = {symbol: f"{names[symbol]} must be {_describe(holds)}" for symbol, holds in allowed.items() if holds.any()}
+    return [
+        f"node '{condition.node}' cannot take these sizes: {rules.get(symbol or '') or _formula(condition, names)}"
+        for condition, symbol in zip(conditions, subjects, strict=True)
+    ]
+
+
+def _atoms(condition: Condition) -> list[dims.Atom]:
+    return sorted(dims.symbols(condition.left) | dims.symbols(condition.right))
+
+
+def _subject(condition: Condition) -> tuple[str | None, np.ndarray]:
+    """The one size that decides a condition, if there is one, and whether it holds at each of `_SIZES`."""
+    atoms = _atoms(condition)
+    for atom in atoms if all(atom.kind == "symbol" for atom in atoms) else ():
+        tried = _OTHER_SIZES if len(atoms) > 1 else _OTHER_SIZES[:1]
+        others = [{other.text: size for other in atoms} for size in tried]
+        first, *rest = (_holds(condition, sizes | {atom.text: _SIZES}) for sizes in others)
+        if first.any() and not first.all() and all(np.array_equal(first, holds) for holds in rest):
+            return atom.text, first
+    return None, np.zeros(0, bool)
+
+
+def _holds(condition: Condition, sizes: Mapping[str, Any]) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        left, right = _evaluate(condition.left, sizes), _evaluate(condition.right, sizes)
+    return left == right if condition.equal else left >= right
+
+
+def _evaluate(dim: Dim, sizes: Mapping[str, Any]) -> Any:
+    total = 0.0
+    for atoms, coefficient in dims.terms_of(dim):
+        term = float(coefficient)
+        for atom in atoms:
+            arguments = [_evaluate(argument, sizes) for argument in atom.arguments]
+            term = term * (_COMBINE[atom.kind](*arguments) if arguments else sizes[atom.text])
+        total = total + term
+    return total
+
+
+def _describe(holds: np.ndarray) -> str:
+    sizes = np.flatnonzero(holds) + 1
+    low, high = int(sizes[0]), int(sizes[-1])
+    if low == high:
+        return str(low)
+    span = holds[low - 1 : high]
+    periods = (int(size - low) for size in sizes[1:] if size - low <= _MAX_PERIOD)
+    period = next((step for step in periods if np.array_equal(span[step:], span[:-step])), 0)
+    pattern = _pattern(sorted(int(size) % period for size in sizes[sizes < low + period]), period) if period else None
+    if pattern is None:
+        return f"one of {', '.join(map(str, sizes[:8]))}{', ...' * (len(sizes) > 8)}"
+    parts = [pattern] if pattern else []
+    parts += [f"at least {low}"] if low > period else []
+    parts += [f"at most {high}"] if high + period <= len(holds) else []
+    return (", and " if "," in pattern else " and ").join(parts)
+
+
+def _pattern(rests: list[int], period: int) -> str | None:
+    multiple, spare = f"a multiple of {period}", len(rests) - 1
+    if not spare:
+        return "" if period == 1 else f"{rests[0]} more than {multiple}" if rests[0] else multiple
+    if rests == [0, *range(period - spare, period)]:
+        return f"{multiple}, or up to {spare} less"
+    return f"{multiple}, or up to {spare} more" if rests == [*range(spare + 1)] else None
+
+
+def _formula(condition: Condition, names: Mapping[str, str]) -> str:
+    left, right = (names.get(str(side), str(side)) for side in (condition.left, condition.right))
+    spelled_out = {str(condition.left), str(condition.right)} & names.keys()
+    legend = [
+        f"{atom.text} is {names.get(atom.text, 'a length that the data decides')}"
+        for atom in _atoms(condition)
+        if atom.text not in spelled_out
+    ]
+    rule = f"{left} must {'equal' if condition.equal else 'be at least'} {right}"
+    return f"{rule}, where {' and '.join(legend)}" if legend else rule
+
+
+def _axis_names(program: Program) -> dict[str, str]:
+    roles, names = _image_roles(program), {}
+    for port in reversed(program.inputs):
+        for axis, size in enumerate(port.view.shape):
+            where = f"axis {axis} of input '{port.name}'"
+            if isinstance(size, dims.Expr):
+                names[str(size)] = f"{roles[str(size)]} ({where})" if str(size) in roles else where
+    return names
+
+
+def _image_roles(program: Program) -> dict[str, str]:
+    """A window with two axes shows which sizes are the batch, the height and the width."""
+    roles: dict[str, str] = {}
+    for op in program.operations:
+        if isinstance(op, Convolution | Pool) and min(op.window.height, op.window.width) > 1:
+            found = [sorted(dims.symbols(size)) for size in op.input.shape[:3]]
+            for role, atoms in zip(("batch", "height", "width"), found, strict=True):
+                if len(atoms) == 1 and found.count(atoms) == 1:
+                    roles.setdefault(atoms[0].text, role)
+    return roles

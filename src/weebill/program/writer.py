@@ -89,10 +89,13 @@ class _NetworkWriter:
             self._record(operation)
         for port in program.outputs:
             self._port(port, is_output=True)
-        for rule in program.conditions:
-            if all(self._is_defined(atom) for side in (rule.left, rule.right) for atom in dims.symbols(side)):
-                message = explain(rule, program.inputs)
-                self._record(tables.Check(left=rule.left, right=rule.right, equal=rule.equal, message=message))
+        rules = [
+            rule
+            for rule in program.conditions
+            if all(map(self._is_defined, dims.symbols(rule.left) | dims.symbols(rule.right)))
+        ]
+        for rule, message in zip(rules, explain(rules, program), strict=True):
+            self._record(tables.Check(left=rule.left, right=rule.right, equal=rule.equal, message=message))
         for key, value in program.metadata.items():
             self._record(tables.Note(key=key, value=value))
         return self.words

@@ -56,6 +56,11 @@ class Record:
                 raise LineError(self.line, f"parameter {key} ({name}) of {self.kind}: {error}") from None
         return SimpleNamespace(**values)
 
+    def untyped_parameters(self) -> dict[int, Any]:
+        """By id, each as it is written: an integer, a real or a text, or a list of several."""
+        values = {key: list(map(_as_written, items)) for key, items in self.parameters.items()}
+        return {key: items[0] if len(items) == 1 else items for key, items in values.items()}
+
 
 class LineError(Error):
     def __init__(self, line: int, message: str) -> None:
@@ -108,6 +113,10 @@ def _typed(items: list[str], default: Any) -> Any:
     if isinstance(default, Array):
         return list(map(_integer if default is Array.INTEGERS else _real, items))
     return (_integer if isinstance(default, int) else _real)(",".join(items))
+
+
+def _as_written(text: str) -> int | float | str:
+    return int(text) if _INTEGER.fullmatch(text) else _real(text) if _REAL.fullmatch(text) else text
 
 
 def _integer(text: str) -> int:

@@ -1,10 +1,12 @@
 """Walks the layers of an ncnn model in order."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from weebill.errors import Error, UnsupportedError
+from weebill.formats.custom import SourceNode, decompose
 from weebill.formats.importer import Importer, ReadOptions
 from weebill.formats.ncnn.inputs import InputTypes
 from weebill.formats.ncnn.layer import OPERATORS, Layer
@@ -66,9 +68,13 @@ class _Reader:
         layer = Layer(record.kind, parameters, inputs, len(record.outputs), self.weights)
 
         def build() -> list[Value]:
-            if operator is None:
+            results: Value | Sequence[Value]
+            if custom := importer.options.custom_operators.get(record.kind):
+                results = decompose(custom, SourceNode(importer.builder, inputs, record.untyped_parameters()))
+            elif operator:
+                results = operator.convert(importer.builder, layer)
+            else:
                 raise UnsupportedError("")
-            results = operator.convert(importer.builder, layer)
             results = [results] if isinstance(results, Value) else list(results)
             if len(results) < layer.output_count:
                 raise Error(f"expected at most {len(results)} outputs, but it has {layer.output_count}")

@@ -14,6 +14,7 @@ import onnx
 from onnx import AttributeProto, helper
 
 from weebill.errors import Error, UnsupportedError
+from weebill.formats.custom import SourceNode, decompose
 from weebill.formats.importer import Importer
 from weebill.formats.onnx.files import read_tensor, working_type
 from weebill.formats.onnx.functions import default_attributes, find_schema, standard_body
@@ -98,7 +99,10 @@ class Scope:
         given = self._given_attributes(node)
         attributes = default_attributes(schema) | given
         wanted = max(index + 1 for index, name in enumerate(node.output) if name)
-        if function := self.model.functions.get((kind, getattr(node, "overload", ""))):
+        if custom := self.model.importer.options.custom_operators.get(kind):
+            decoded = {name: self._decode(attribute) for name, attribute in attributes.items()}
+            results = decompose(custom, SourceNode(b, inputs, decoded))
+        elif function := self.model.functions.get((kind, getattr(node, "overload", ""))):
             results = self._inline(b, function, inputs, attributes, wanted)
         elif converter := CONVERTERS.get(kind):
             if schema and schema.since_version > NEWEST_OPSET:

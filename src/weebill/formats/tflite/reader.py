@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from weebill.errors import Error, UnsupportedError
+from weebill.formats.custom import SourceNode, decompose
 from weebill.formats.importer import Importer, ReadOptions
 from weebill.formats.tflite.file import DAMAGE, Operator, Subgraph, load
 from weebill.formats.tflite.operation import OPERATORS, Operation, Span
@@ -133,13 +134,19 @@ class Scope:
         self.variables[key] = value
 
     def _convert(self, operator: Operator, inputs: list[Value | None]) -> list[Value]:
-        if operator.kind not in OPERATORS:
+        custom = self.model.importer.options.custom_operators.get(operator.kind)
+        if not custom and operator.kind not in OPERATORS:
             raise UnsupportedError("")
         for tensor in filter(None, [*operator.inputs, *operator.outputs]):
             if tensor.kind not in DTYPES:
                 raise UnsupportedError(f"tensor {tensor.name!r} has the type {tensor.kind}")
             tensor.check_quantization()
-        built = OPERATORS[operator.kind](Operation(self, operator, inputs))
+        attributes = {**operator.options, "custom_options": operator.custom_options} if custom else {}
+        built = (
+            decompose(custom, SourceNode(self.b, inputs, attributes))
+            if custom
+            else OPERATORS[operator.kind](Operation(self, operator, inputs))
+        )
         results = [y.value if isinstance(y, Term) else y for y in (built if isinstance(built, Sequence) else [built])]
         if len(results) != len(operator.outputs):
             raise Error(f"it gives {len(results)} outputs, but the file lists {len(operator.outputs)}")

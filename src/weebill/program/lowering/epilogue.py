@@ -5,13 +5,24 @@ from collections import Counter
 import numpy as np
 
 from weebill import ops
-from weebill.graph import Dim, Node, Value, dims
+from weebill.graph import Dim, Node, Value
 from weebill.program.fields import Type
 from weebill.program.lowering import requantization
 from weebill.program.lowering.context import Lowering
 from weebill.program.lowering.formulas import Assembler
-from weebill.program.operations import Epilogue, Formulas
+from weebill.program.operations import PANEL, Epilogue, Formulas, Requantization
 from weebill.program.views import View
+
+
+def _for_channels(lowering: Lowering, rule: ops.Requantization, channels: Dim) -> Requantization:
+    """The kernels read a scale for each channel. If their number is free, the one scale is spread while running."""
+    if isinstance(channels, int):
+        return requantization.stored(rule, channels)
+    stored = requantization.stored(rule, np.size(rule.scale))
+    if stored.scales and np.size(rule.scale) == 1:
+        column = stored.scales.sliced(1, 0, 1)
+        stored.scales = lowering.copied(column.broadcast((column.shape[0], channels + PANEL - 1)))
+    return stored
 
 
 def build_epilogue(
@@ -22,7 +33,7 @@ def build_epilogue(
     result, output = lowering.result([node, *followers][-1].output, *shape)
     epilogue = Epilogue()
     if rule:
-        epilogue.requantization = requantization.stored(rule, dims.as_int(shape[2]))
+        epilogue.requantization = _for_channels(lowering, rule, shape[2])
         epilogue.requantized_type = Type[rule.dtype.name.upper()]
         for follower in followers:
             assert isinstance(follower.op, ops.Table)

@@ -1,0 +1,39 @@
+"""Tells the user of every operator that could not be imported, and where to stop to do without them."""
+
+import re
+import shlex
+
+from weebill.errors import UnsupportedError
+from weebill.formats.importer import FOLLOWS_UNKNOWN
+from weebill.graph import Graph, Value
+from weebill.ops import Unknown
+
+_MAX_COLUMN = 48
+_MADE_UP_NAME = re.compile(r"#[0-9]+$")
+
+
+def refuse_unknown(graph: Graph, name: str) -> None:
+    """Those that are unknown only because of an earlier one are listed only if there is no other."""
+    found = [(node.name, node.op) for node in graph.walk() if isinstance(node.op, Unknown)]
+    found = [(node, op) for node, op in found if op.reason != FOLLOWS_UNKNOWN] or found
+    if not found:
+        return
+    width = min(max(len(node) for node, _ in found), _MAX_COLUMN)
+    lines = [f"{name} has {len(found)} operator{'s' * (len(found) > 1)} that weebill cannot run"]
+    lines += [f"  {node:{width}}   {', '.join(filter(None, [op.kind, op.reason]))}" for node, op in found]
+    if ends := _last_good_tensors(graph):
+        lines.append(f"To stop before {'them' if len(found) > 1 else 'it'}: --outputs {shlex.quote(','.join(ends))}")
+    raise UnsupportedError("\n".join(lines))
+
+
+def _last_good_tensors(graph: Graph) -> list[str]:
+    """The source's names for what the part that can run hands to the part that cannot."""
+    lost: set[Value] = set()
+    handed: list[Value] = []
+    for node in graph.nodes:
+        if not lost.isdisjoint(node.inputs) or any(isinstance(part.op, Unknown) for part in Graph(nodes=[node]).walk()):
+            handed += [x for x in node.inputs if x not in lost and x.producer and x.symbolic is None]
+            lost.update(node.outputs)
+    names = [x.name for x in handed if not _MADE_UP_NAME.search(x.name)]
+    names += [name for name, y in graph.outputs.items() if y not in lost]
+    return list(dict.fromkeys(names))
