@@ -13,6 +13,12 @@ typedef struct {
   size_t custom_operator_count;
 } wb_machine;
 
+/* The kernels that compute on elements of this type. */
+static inline const wb_kernels *wb_kernels_for(const wb_machine *machine, wb_type type) {
+  const wb_kernels *halves = machine->kernels->halves;
+  return type != WB_FLOAT16 ? machine->kernels : halves->isa & ~machine->isa ? &wb_plain_half_kernels : halves;
+}
+
 /* What prepare() decides. */
 typedef struct {
   const wb_machine *machine;

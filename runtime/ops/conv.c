@@ -25,9 +25,9 @@ static wb_status choose_operands(conv *c, const wb_plan *plan) {
   const wb_convolution_record *r = &c->record.base;
   const int layout = c->record.layout;
   const wb_type type = r->input->type;
-  const wb_type weight_type = layout == WB_LAYOUT_FLOAT32 ? WB_FLOAT32 : layout == WB_LAYOUT_INT16 ? WB_INT16 : WB_INT8;
-  WB_REQUIRE(r->weights->type == weight_type &&
-             (type == weight_type || (wb_is_byte(type) && weight_type != WB_FLOAT32)));
+  const wb_type weight_type = r->weights->type;
+  WB_REQUIRE(layout == wb_layout_for(weight_type) || (layout == WB_LAYOUT_SMALL_INT8 && weight_type == WB_INT8));
+  WB_REQUIRE(type == weight_type || (wb_is_byte(type) && !wb_is_float(weight_type)));
   c->gemm = wb_best_gemm(plan->machine->isa, layout);
   const uint8_t flip = wb_is_byte(type) ? wb_flip_of(type) ^ (c->gemm->signed_input ? 0x80 : 0) : 0;
   c->staging = (wb_staging){plan->machine->kernels, wb_type_bytes(weight_type), flip};
@@ -46,7 +46,7 @@ static wb_status measure_depth(conv *c) {
   WB_REQUIRE(!r->epilogue.residual || c->group_outputs % WB_PANEL == 0);
   c->segments = c->record.joins_rows ? w->height : w->height * w->width;
   const ptrdiff_t segment_bytes = wb_product(wb_product(c->group_inputs, size), c->record.joins_rows ? w->width : 1);
-  c->depth_bytes = wb_round_up(segment_bytes, 4);
+  c->depth_bytes = r->input->type == WB_FLOAT16 ? segment_bytes : wb_round_up(segment_bytes, 4);
   c->panel_bytes = wb_product(wb_product(c->segments, c->depth_bytes), WB_PANEL);
   c->group_bytes = wb_product(c->panel_bytes, wb_ceil_divide(c->group_outputs, WB_PANEL));
   WB_REQUIRE(wb_product(c->group_bytes, groups) / size == r->weights->shape[1]);
@@ -83,9 +83,7 @@ static wb_status prepare(void *state, wb_plan *plan) {
   conv *c = state;
   const wb_convolution_record *r = &c->record.base;
   const wb_window *w = &r->window;
-  const wb_type sum_type = c->record.layout == WB_LAYOUT_FLOAT32 ? WB_FLOAT32
-                           : c->record.wide_words                ? WB_INT64
-                                                                 : WB_INT32;
+  const wb_type sum_type = wb_is_float(r->input->type) ? r->input->type : c->record.wide_words ? WB_INT64 : WB_INT32;
   WB_REQUIRE(sum_type == WB_INT64 || !c->record.wide_words);
   WB_TRY(wb_prepare_finisher(&c->finisher, r, sum_type, plan));
   WB_TRY(choose_operands(c, plan));
@@ -217,7 +215,7 @@ static void multiply_and_finish(const conv *c, wb_gemm *g, wb_region region, cha
   const bool writes_output = c->finisher.sums_are_output && is_whole && !c->record.wide_words;
   g->channels = (size_t)region.channels;
   g->bias = bias && !c->record.wide_words ? (const void *)bias : wb_no_bias;
-  g->residual = residual ? (const float *)wb_at(residual, region.batch, region.pixel, region.channel) : NULL;
+  g->residual = residual ? wb_at(residual, region.batch, region.pixel, region.channel) : NULL;
   g->output = writes_output ? wb_at(r->output, region.batch, region.pixel, region.channel) : scratch + c->sums_at;
   g->output_stride = writes_output ? r->output->strides[1] : c->gemm->channels;
   void *sums = c->record.wide_words ? scratch + c->wide_sums_at : g->output;

@@ -44,13 +44,15 @@ wb_status wb_prepare_finisher(wb_finisher *finisher, const wb_convolution_record
   WB_TRY(wb_check_window(&record->window));
   WB_REQUIRE(output->shape[0] == input->shape[0] && record->weights->shape[0] == input->shape[0]);
   WB_REQUIRE(output->shape[1] == (int64_t)record->window.output_height * record->window.output_width);
-  WB_REQUIRE((input->type == WB_FLOAT32) == (sum_type == WB_FLOAT32));
+  WB_REQUIRE(wb_is_float(sum_type) ? sum_type == input->type : !wb_is_float(input->type));
+  WB_REQUIRE(!wb_is_float(sum_type) || !record->input_zero);
   WB_REQUIRE(!bias || (bias->type == sum_type && bias->shape[0] == 1 + wb_is_byte(input->type) &&
                        bias->shape[1] - 15 >= channels));
-  WB_REQUIRE(!epilogue->residual || (sum_type == WB_FLOAT32 && wb_same_shape(epilogue->residual, output)));
+  WB_REQUIRE(!epilogue->residual ||
+             (sum_type == epilogue->residual->type && wb_same_shape(epilogue->residual, output)));
   if (epilogue->requantization.rounding) {
     const wb_type result = (wb_type)epilogue->requantized_type;
-    WB_REQUIRE(sum_type != WB_FLOAT32 && !epilogue->formulas.code.count);
+    WB_REQUIRE(!wb_is_float(sum_type) && !epilogue->formulas.code.count);
     WB_REQUIRE(epilogue->table ? epilogue->table->count == 256 && wb_is_byte(result) && wb_is_byte(output->type)
                                : result == output->type);
     return wb_check_requantization(&epilogue->requantization, channels, result);

@@ -16,12 +16,14 @@ static wb_status prepare(void *state, wb_plan *plan) {
   const wb_convolution_record *r = &d->record.base;
   const wb_window *w = &r->window;
   const ptrdiff_t channels = r->input->shape[3];
-  WB_TRY(wb_prepare_finisher(&d->finisher, r, wb_is_byte(r->input->type) ? WB_INT32 : WB_FLOAT32, plan));
+  WB_TRY(wb_prepare_finisher(&d->finisher, r, wb_is_byte(r->input->type) ? WB_INT32 : r->input->type, plan));
+  WB_REQUIRE(r->input->type != WB_INT16);
   WB_REQUIRE(r->output->shape[2] == channels && r->epilogue.bias && !r->epilogue.residual);
-  WB_REQUIRE(r->weights->type == WB_FLOAT32 && r->weights->shape[1] == wb_product(w->height * w->width, channels));
+  WB_REQUIRE(r->weights->type == (r->input->type == WB_FLOAT16 ? WB_FLOAT16 : WB_FLOAT32) &&
+             r->weights->shape[1] == wb_product(w->height * w->width, channels));
   if (!r->output->count) return WB_OK;
   WB_REQUIRE(channels == 1 || r->input->strides[3] == 1);
-  d->kernels = wb_for_lanes(plan->machine->kernels, channels);
+  d->kernels = wb_for_lanes(wb_kernels_for(plan->machine, r->input->type), channels);
   const ptrdiff_t padded_width = wb_round_up(w->output_width, WB_DEPTHWISE_RUN);
   d->columns = wb_reach(padded_width, w->width, w->stride_x, w->dilation_x);
   d->strip_pixels = d->finisher.sums_are_output
@@ -44,7 +46,7 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
   const wb_window *w = &r->window;
   const ptrdiff_t channels = r->input->shape[3];
   const char **grid = (const char **)(scratch + d->grid_at);
-  int32_t *sums = (int32_t *)(scratch + d->sums_at);
+  char *sums = scratch + d->sums_at;
   wb_fill_padding(scratch + d->padding_at, channels, wb_type_bytes(r->input->type), r->input_zero);
   wb_depthwise_row row = {.grid_stride = d->columns,
                           .channels = channels,
@@ -64,13 +66,13 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
       wb_point_at_row(grid + tap * d->columns, r->input, batch, y * w->stride_y + tap * w->dilation_y - w->top,
                       -w->left, 1, d->columns, scratch + d->padding_at);
     }
-    row.weights = (const float *)wb_at(r->weights, batch, 0, 0);
+    row.weights = wb_at(r->weights, batch, 0, 0);
     for (ptrdiff_t x = 0; x < w->output_width; x += row.outputs) {
       const ptrdiff_t pixel = y * w->output_width + x;
       row.grid = grid + x * w->stride_x;
       row.outputs = wb_min(d->strip_pixels, w->output_width - x);
-      row.output =
-          d->finisher.sums_are_output ? (void *)wb_at(r->output, batch, pixel, 0) : sums + waiting.pixels * channels;
+      row.output = d->finisher.sums_are_output ? (void *)wb_at(r->output, batch, pixel, 0)
+                                               : sums + waiting.pixels * channels * wb_type_bytes(d->finisher.sum_type);
       d->kernels->depthwise(&row, r->input->type);
       if (d->finisher.sums_are_output) continue;
       if (!waiting.pixels) waiting.batch = batch, waiting.pixel = pixel;

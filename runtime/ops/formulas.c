@@ -27,9 +27,19 @@ static wb_status check_code(const wb_formulas *formulas, int operand_count) {
   return WB_OK;
 }
 
+/* Asks by running each instruction on no rows. */
+static bool can_run(const wb_kernels *kernels, wb_words code) {
+  static const wb_floats nothing[4];
+  for (int32_t word = 0; word < code.count; word += INSTRUCTION_WORDS) {
+    const wb_instruction instruction = decode(code.at + word);
+    if (!kernels->compute || !kernels->compute(&instruction, nothing, 0, 0)) return false;
+  }
+  return true;
+}
+
 wb_status wb_prepare_program(wb_program *program, const wb_formulas *formulas, const wb_type *accumulator,
                              const wb_tensor *output, wb_plan *plan) {
-  *program = (wb_program){formulas, plan->machine->kernels, formulas->operands.count + (accumulator != NULL),
+  *program = (wb_program){formulas, plan->machine->kernels, NULL, formulas->operands.count + (accumulator != NULL),
                           wb_reserve(plan, SLOTS, STRIP_BYTES)};
   WB_REQUIRE(program->operand_count <= WB_MAX_LIST);
   WB_REQUIRE(!formulas->integer || (!wb_is_float(output->type) && !(accumulator && wb_is_float(*accumulator))));
@@ -37,24 +47,35 @@ wb_status wb_prepare_program(wb_program *program, const wb_formulas *formulas, c
     WB_REQUIRE(wb_same_shape(formulas->operands.at[i], output));
     WB_REQUIRE(!formulas->integer || !wb_is_float(formulas->operands.at[i]->type));
   }
-  return check_code(formulas, program->operand_count);
+  WB_TRY(check_code(formulas, program->operand_count));
+  const wb_kernels *halves = wb_kernels_for(plan->machine, WB_FLOAT16);
+  if (output->type == WB_FLOAT16 && can_run(halves, formulas->code)) program->half_kernels = halves;
+  return WB_OK;
 }
 
-static bool is_usable_in_place(wb_plane plane) { return plane.type == WB_FLOAT32 && plane.column_stride == 1; }
+static bool is_usable_as(wb_type type, wb_plane plane) { return plane.type == type && plane.column_stride == 1; }
+
+static bool runs_in_halves(const wb_program *program, const wb_plane *operands, wb_plane output, ptrdiff_t columns) {
+  bool fits = program->half_kernels && columns % program->half_kernels->lanes == 0 && is_usable_as(WB_FLOAT16, output);
+  for (int i = 0; fits && i < program->operand_count; i++) fits = is_usable_as(WB_FLOAT16, operands[i]);
+  return fits;
+}
 
 static void run_float_strip(const wb_program *program, const wb_plane *operands, wb_plane output, ptrdiff_t rows,
                             ptrdiff_t columns, char *scratch) {
+  const wb_type type = runs_in_halves(program, operands, output, columns) ? WB_FLOAT16 : WB_FLOAT32;
+  const wb_kernels *kernels = type == WB_FLOAT16 ? program->half_kernels : program->kernels;
   wb_floats slots[SLOTS], result = {0};
   for (int i = 0; i < program->operand_count; i++) {
     slots[i] = wb_plane_floats(operands[i]);
-    if (is_usable_in_place(operands[i])) continue;
+    if (is_usable_as(type, operands[i])) continue;
     slots[i] = (wb_floats){(float *)(scratch + i * STRIP_BYTES), columns};
     wb_load_floats(program->kernels, slots[i].data, operands[i], rows, columns);
   }
   const wb_words code = program->formulas->code;
   for (int32_t word = 0; word < code.count; word += INSTRUCTION_WORDS) {
     const wb_instruction instruction = decode(code.at + word);
-    const bool writes_output = word + INSTRUCTION_WORDS == code.count && is_usable_in_place(output);
+    const bool writes_output = word + INSTRUCTION_WORDS == code.count && is_usable_as(type, output);
     result = writes_output ? wb_plane_floats(output)
                            : (wb_floats){(float *)(scratch + instruction.result * STRIP_BYTES), columns};
     if (instruction.opcode == WB_OPCODE_FILL) slots[instruction.result] = result;
@@ -63,10 +84,10 @@ static void run_float_strip(const wb_program *program, const wb_plane *operands,
     const bool dense =
         result.stride == columns && used[1].stride == columns && used[2].stride == columns && used[3].stride == columns;
     const ptrdiff_t height = dense ? 1 : rows, width = dense ? rows * columns : columns;
-    if (!program->kernels->compute(&instruction, used, height, width))
+    if (!kernels->compute(&instruction, used, height, width))
       wb_compute_floats(instruction.opcode, used, height, width);
   }
-  if (!is_usable_in_place(output)) wb_store_floats(program->kernels, output, result.data, rows, columns);
+  if (!is_usable_as(type, output)) wb_store_floats(program->kernels, output, result.data, rows, columns);
 }
 
 static void run_integer_strip(const wb_program *program, const wb_plane *operands, wb_plane output, ptrdiff_t rows,

@@ -6,6 +6,7 @@
 typedef struct {
   const wb_formulas *formulas;
   const wb_kernels *kernels;
+  const wb_kernels *half_kernels; /* set if they can run the whole program, on float16 */
   int operand_count;
   ptrdiff_t scratch_offset;
 } wb_program;

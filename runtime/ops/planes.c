@@ -1,6 +1,6 @@
 #include "ops/planes.h"
 
-#include <math.h>
+#include "simd/half.h"
 
 wb_status wb_cut(wb_pieces *pieces, const wb_tensor *tensor, ptrdiff_t max_columns, wb_plan *plan) {
   WB_REQUIRE(tensor->rank >= 2);
@@ -35,23 +35,6 @@ wb_plane wb_plane_of(const wb_tensor *tensor, const wb_piece *piece) {
   return wb_plane_from(plane, piece->row, piece->column);
 }
 
-static float from_half(uint16_t half) {
-  const int32_t size = half & 0x7FFF;
-  const float value = size < 0x400    ? (float)size * 0x1p-24f
-                      : size < 0x7C00 ? wb_word_as_float((size << 13) + ((127 - 15) << 23))
-                                      : wb_word_as_float(size << 13 | 0x7F800000);
-  return half & 0x8000 ? -value : value;
-}
-
-static uint16_t to_half(float value) {
-  const int32_t bits = wb_load_word(&value), size = bits & INT32_MAX, sign = bits < 0 ? 0x8000 : 0;
-  if (size > 0x7F800000) return (uint16_t)(sign | 0x7E00);
-  if (fabsf(value) >= 65520) return (uint16_t)(sign | 0x7C00);
-  if (fabsf(value) < 0x1p-14f) return (uint16_t)(sign | (int32_t)rintf(fabsf(value) * 0x1p24f));
-  const int32_t ties_to_even = 0xFFF + (size >> 13 & 1);
-  return (uint16_t)(sign | (size + ties_to_even - ((127 - 15) << 23)) >> 13);
-}
-
 static int64_t toward_zero(float value) { return fabsf(value) < 0x1p63f ? (int64_t)value : INT64_MIN; }
 
 #define EACH(element, plane, statement)                                    \
@@ -71,7 +54,8 @@ void wb_load_floats(const wb_kernels *kernels, float *values, wb_plane from, ptr
     wb_copy_plane(kernels, (wb_plane){(char *)values, WB_FLOAT32, columns, 1}, from, rows, columns);
     return;
   }
-  if (from.column_stride == 1 && (wb_is_byte(from.type) || from.type == WB_INT32)) {
+  if (from.column_stride == 1 && (wb_is_byte(from.type) || from.type == WB_INT32 || from.type == WB_FLOAT16)) {
+    if (from.type == WB_FLOAT16) kernels = kernels->halves;
     for (ptrdiff_t row = 0; row < rows; row++) {
       wb_for_lanes(kernels, columns)
           ->to_floats(values + row * columns, wb_plane_from(from, row, 0).data, from.type, columns);
@@ -79,7 +63,7 @@ void wb_load_floats(const wb_kernels *kernels, float *values, wb_plane from, ptr
     return;
   }
   switch (from.type) {
-    case WB_FLOAT16: EACH(uint16_t, from, *values++ = from_half(*at));
+    case WB_FLOAT16: EACH(uint16_t, from, *values++ = wb_from_half(*at));
     case WB_FLOAT64: EACH(double, from, *values++ = (float)*at);
     case WB_INT8: EACH(int8_t, from, *values++ = *at);
     case WB_INT16: EACH(int16_t, from, *values++ = *at);
@@ -100,11 +84,18 @@ void wb_store_floats(const wb_kernels *kernels, wb_plane to, const float *values
     }
     return;
   }
+  if (to.column_stride == 1 && to.type == WB_FLOAT16) {
+    for (ptrdiff_t row = 0; row < rows; row++) {
+      wb_for_lanes(kernels->halves, columns)
+          ->to_halves(wb_plane_from(to, row, 0).data, values + row * columns, columns);
+    }
+    return;
+  }
   switch (to.type) {
     case WB_FLOAT32:
       wb_copy_plane(kernels, to, (wb_plane){(char *)values, WB_FLOAT32, columns, 1}, rows, columns);
       break;
-    case WB_FLOAT16: EACH(uint16_t, to, *at = to_half(*values++));
+    case WB_FLOAT16: EACH(uint16_t, to, *at = wb_to_half(*values++));
     case WB_FLOAT64: EACH(double, to, *at = *values++);
     case WB_BOOL: EACH(uint8_t, to, *at = *values++ != 0);
     case WB_INT8:

@@ -34,15 +34,17 @@ static wb_status prepare(void *state, wb_plan *plan) {
   WB_REQUIRE(output->shape[0] == input->shape[0] && output->shape[3] == channels);
   WB_REQUIRE(output->shape[1] == r->window.output_height && output->shape[2] == r->window.output_width);
   WB_REQUIRE((r->counted_top | r->counted_bottom | r->counted_left | r->counted_right) < 1 << 29);
+  WB_REQUIRE(input->type != WB_FLOAT16 || !r->average);
   if (r->requantization.rounding) {
     WB_REQUIRE(r->average && input->type != WB_FLOAT32 && r->requantization.rounding == WB_ROUNDING_FLOAT);
     WB_TRY(wb_check_requantization(&r->requantization, 1, output->type));
   } else {
     WB_REQUIRE(output->type == input->type);
   }
-  p->kernels = (wb_is_byte(input->type) && !r->average ? wb_for_16 : wb_for_lanes)(plan->machine->kernels, channels);
-  p->totals_at = wb_reserve(plan, input->type == WB_FLOAT32 ? 0 : channels, sizeof(int64_t));
-  p->values_at = wb_reserve(plan, input->type == WB_FLOAT32 ? 0 : channels, sizeof(int64_t));
+  p->kernels = (wb_is_byte(input->type) && !r->average ? wb_for_16 : wb_for_lanes)(
+      wb_kernels_for(plan->machine, input->type), channels);
+  p->totals_at = wb_reserve(plan, wb_is_float(input->type) ? 0 : channels, sizeof(int64_t));
+  p->values_at = wb_reserve(plan, wb_is_float(input->type) ? 0 : channels, sizeof(int64_t));
   plan->units = output->count ? output->shape[0] * output->shape[1] : 0;
   plan->work = 2.0 * (double)output->count * r->window.height * r->window.width;
   plan->kernel = p->kernels->name;
@@ -105,8 +107,8 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
       patch.columns = columns.inside;
       if (input->type == WB_FLOAT32 && r->average) {
         p->kernels->patch_sum(&patch, (float *)output, 1 / (float)divisor);
-      } else if (input->type == WB_FLOAT32) {
-        p->kernels->patch_max(&patch, (float *)output);
+      } else if (wb_is_float(input->type)) {
+        p->kernels->patch_max(&patch, output);
       } else if (wb_is_byte(input->type) && !r->average) {
         p->kernels->patch_max_bytes(&patch, (uint8_t *)output);
       } else {

@@ -23,7 +23,7 @@ void wb_stage(const wb_staging *staging, char *target, wb_plane source, ptrdiff_
     GATHER(float, float, )
   } else if (!widens && !flip && channels != 3) {
     wb_copy_plane(staging->kernels, (wb_plane){target, source.type, channels, 1}, source, pixels, channels);
-  } else if (source.type == WB_INT16) {
+  } else if (wb_type_bytes(source.type) == 2) {
     GATHER(int16_t, int16_t, )
   } else if (source.column_stride == 1 && channels >= 16 && widens) {
     staging->kernels->widen_rows((int16_t *)target, wb_plane_bytes(source), pixels, channels, flip);

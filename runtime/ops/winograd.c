@@ -9,9 +9,9 @@ typedef struct {
   wb_winograd_record record;
   wb_finisher finisher;
   const wb_gemm_kernel *gemm;
-  const wb_kernels *input_kernels;
+  const wb_kernels *input_kernels, *output_kernels;
   bool integers;
-  ptrdiff_t tiles_across, tiles, positions, depth_bytes, block, blocks, parts, passes;
+  ptrdiff_t tiles_across, tiles, positions, depth_bytes, sum_bytes, block, blocks, parts, passes;
   ptrdiff_t input_position_bytes, product_position_bytes;
   ptrdiff_t grid_at, pointers_at, padding_at, transformed_at, products_at, sums_at;
 } winograd;
@@ -42,19 +42,23 @@ static wb_status prepare(void *state, wb_plan *plan) {
   const wb_window *window = &r->window;
   const ptrdiff_t tile = w->record.tile, inputs = r->input->shape[3], outputs = r->output->shape[2];
   w->integers = wb_is_byte(r->input->type);
-  WB_TRY(wb_prepare_finisher(&w->finisher, r, w->integers ? WB_INT32 : WB_FLOAT32, plan));
+  WB_TRY(wb_prepare_finisher(&w->finisher, r, w->integers ? WB_INT32 : r->input->type, plan));
+  WB_REQUIRE(r->input->type != WB_INT16);
   WB_REQUIRE(tile != 3 && window->height == 3 && window->width == 3 && r->epilogue.bias);
   WB_REQUIRE(window->stride_y == 1 && window->stride_x == 1 && window->dilation_y == 1 && window->dilation_x == 1);
-  WB_REQUIRE(r->weights->type == (w->integers ? WB_INT16 : WB_FLOAT32) && inputs >= 2 && !(w->integers && inputs % 2));
+  WB_REQUIRE(r->weights->type == (w->integers ? WB_INT16 : r->input->type) && inputs >= 2 &&
+             !(w->integers && inputs % 2));
   WB_REQUIRE(!r->epilogue.residual || outputs % WB_PANEL == 0);
   w->positions = (tile + 2) * (tile + 2);
   WB_REQUIRE(wb_product(wb_product(w->positions * WB_PANEL, inputs), wb_ceil_divide(outputs, WB_PANEL)) ==
              r->weights->shape[1]);
-  w->gemm = wb_best_gemm(plan->machine->isa, w->integers ? WB_LAYOUT_INT16 : WB_LAYOUT_FLOAT32);
+  w->gemm = wb_best_gemm(plan->machine->isa, wb_layout_for(r->weights->type));
   plan->kernel = w->gemm->name;
   if (!r->output->count) return WB_OK;
   WB_REQUIRE(r->input->strides[3] == 1);
-  w->input_kernels = (w->integers ? wb_for_16 : wb_for_lanes)(plan->machine->kernels, inputs);
+  w->output_kernels = wb_kernels_for(plan->machine, r->input->type);
+  w->input_kernels = (w->integers ? wb_for_16 : wb_for_lanes)(w->output_kernels, inputs);
+  w->sum_bytes = wb_type_bytes(w->finisher.sum_type);
   w->depth_bytes = inputs * wb_type_bytes(r->weights->type);
   w->tiles_across = wb_ceil_divide(window->output_width, tile);
   w->tiles = w->tiles_across * wb_ceil_divide(window->output_height, tile);
@@ -62,7 +66,7 @@ static wb_status prepare(void *state, wb_plan *plan) {
   plan->work = plan->multiply_adds = 9.0 * (double)r->output->count * (double)inputs;
 
   w->input_position_bytes = spread(wb_product(w->block, w->depth_bytes));
-  w->product_position_bytes = spread(w->block * WB_STEP_BYTES * (w->gemm->channels / WB_PANEL));
+  w->product_position_bytes = spread(w->block * w->sum_bytes * w->gemm->channels);
   w->grid_at = wb_reserve(plan, (tile + 2) * (w->block * tile + 2), sizeof(char *));
   w->pointers_at = wb_reserve(plan, w->block, sizeof(char *));
   w->padding_at = wb_reserve(plan, inputs, wb_type_bytes(r->input->type));
@@ -109,27 +113,27 @@ static void transform_output(const winograd *w, tile_run run, const char *produc
                       wb_min(WB_PANEL, r->output->shape[2] - channel)};
   const bool writes_output = w->finisher.sums_are_output && region.channels == WB_PANEL;
   const wb_winograd_output output = {
-      .input = products + run.index * 4 * w->gemm->channels,
+      .input = products + run.index * w->sum_bytes * w->gemm->channels,
       .position_bytes = w->product_position_bytes,
-      .tile_bytes = 4 * w->gemm->channels,
+      .tile_bytes = w->sum_bytes * w->gemm->channels,
       .rows = wb_min(tile, r->window.output_height - y),
       .columns = region.pixels,
       .bias = wb_bias_of(&w->finisher, false, channel),
       .output = writes_output ? wb_at(r->output, run.batch, region.pixel, channel) : scratch + w->sums_at,
       .pixel_stride = writes_output ? r->output->strides[1] : WB_PANEL,
       .row_stride = writes_output ? width * r->output->strides[1] : region.pixels * WB_PANEL,
-      .residual = residual ? (const float *)wb_at(residual, run.batch, region.pixel, channel) : NULL,
+      .residual = residual ? wb_at(residual, run.batch, region.pixel, channel) : NULL,
       .residual_pixel_stride = residual ? residual->strides[1] : 0,
       .residual_row_stride = residual ? width * residual->strides[1] : 0,
       .low = r->epilogue.low,
       .high = r->epilogue.high,
   };
-  w->finisher.kernels->winograd_output(&output, (int)tile, w->integers);
+  w->output_kernels->winograd_output(&output, (int)tile, w->integers);
   if (writes_output) return;
   const ptrdiff_t rows_at_once = region.pixels == width ? output.rows : 1;
   region.pixels *= rows_at_once;
   for (ptrdiff_t row = 0; row < output.rows; row += rows_at_once, region.pixel += width) {
-    wb_finish(&w->finisher, region, (int32_t *)output.output + row * output.row_stride, WB_PANEL, scratch);
+    wb_finish(&w->finisher, region, (char *)output.output + row * output.row_stride * w->sum_bytes, WB_PANEL, scratch);
   }
 }
 
@@ -174,7 +178,7 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
       multiply(w, &g, wb_at(r->weights, batch, 0, 0) + (size_t)channel / WB_PANEL * g.panel_bytes, scratch);
       for (ptrdiff_t panel = 0; panel < (ptrdiff_t)g.channels; panel += WB_PANEL) {
         for (tile_run run = first; run.count; run = next_run(w, run, tiles)) {
-          transform_output(w, run, scratch + w->products_at + 4 * panel, channel + panel, scratch);
+          transform_output(w, run, scratch + w->products_at + w->sum_bytes * panel, channel + panel, scratch);
         }
       }
     }

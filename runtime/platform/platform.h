@@ -21,7 +21,8 @@ enum {
   WB_ISA_AVX512 = 4,
   WB_ISA_AVX512VNNI = 8,
   WB_ISA_NEON = 16,
-  WB_ISA_NEONDOT = 32
+  WB_ISA_NEONDOT = 32,
+  WB_ISA_NEONHALF = 64
 };
 
 /* What the processor has, less what WEEBILL_ISA rules out. */

@@ -9,8 +9,8 @@
 
 static unsigned detect(void) {
   unsigned a, b, c, d, saved_registers;
-  const unsigned fma_osxsave_avx = 1u << 12 | 1u << 27 | 1u << 28, avx512_f_dq_bw_vl = 3u << 16 | 3u << 30;
-  if (!__get_cpuid(1, &a, &b, &c, &d) || (c & fma_osxsave_avx) != fma_osxsave_avx) return 0;
+  const unsigned fma_osxsave_avx_f16c = 1u << 12 | 7u << 27, avx512_f_dq_bw_vl = 3u << 16 | 3u << 30;
+  if (!__get_cpuid(1, &a, &b, &c, &d) || (c & fma_osxsave_avx_f16c) != fma_osxsave_avx_f16c) return 0;
   __asm__("xgetbv" : "=a"(saved_registers), "=d"(d) : "c"(0));
   if ((saved_registers & 6) != 6 || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b >> 5 & 1)) return 0;
   unsigned isa = WB_ISA_AVX2;
@@ -42,9 +42,12 @@ void wb_spin_hint(void) { __asm__ volatile("pause"); }
 #elif WB_ARM64
 #if defined(__linux__)
 #include <sys/auxv.h>
-static unsigned detect(void) { return WB_ISA_NEON | (getauxval(AT_HWCAP) >> 20 & 1 ? WB_ISA_NEONDOT : 0); }
+static unsigned detect(void) {
+  const unsigned long features = getauxval(AT_HWCAP);
+  return WB_ISA_NEON | (features >> 10 & 1 ? WB_ISA_NEONHALF : 0) | (features >> 20 & 1 ? WB_ISA_NEONDOT : 0);
+}
 #elif defined(__ARM_FEATURE_DOTPROD)
-static unsigned detect(void) { return WB_ISA_NEON | WB_ISA_NEONDOT; }
+static unsigned detect(void) { return WB_ISA_NEON | WB_ISA_NEONHALF | WB_ISA_NEONDOT; }
 #else
 static unsigned detect(void) { return WB_ISA_NEON; }
 #endif
@@ -76,7 +79,8 @@ static const struct {
     {"avx512", WB_ISA_AVX512, WB_ISA_AVX2 | WB_ISA_AVX512},
     {"avxvnni", WB_ISA_AVXVNNI, WB_ISA_AVX2 | WB_ISA_AVXVNNI},
     {"avx2", WB_ISA_AVX2, WB_ISA_AVX2},
-    {"neondot", WB_ISA_NEONDOT, WB_ISA_NEON | WB_ISA_NEONDOT},
+    {"neondot", WB_ISA_NEONDOT, WB_ISA_NEON | WB_ISA_NEONHALF | WB_ISA_NEONDOT},
+    {"neonhalf", WB_ISA_NEONHALF, WB_ISA_NEON | WB_ISA_NEONHALF},
     {"neon", WB_ISA_NEON, WB_ISA_NEON},
     {"plain", WB_ISA_PLAIN, WB_ISA_PLAIN},
 };
@@ -91,7 +95,8 @@ wb_status wb_allowed_isa(unsigned *isa) {
     return WB_OK;
   }
   return wb_fail(WB_ERROR_ARGUMENT,
-                 "WEEBILL_ISA is '%s'; expected plain, avx2, avxvnni, avx512, avx512vnni, neon or neondot", cap);
+                 "WEEBILL_ISA is '%s'; expected plain, avx2, avxvnni, avx512, avx512vnni, neon, neonhalf or neondot",
+                 cap);
 }
 
 const char *wb_instruction_set(void) {

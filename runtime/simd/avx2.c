@@ -94,6 +94,7 @@ WB_INLINE vb vb_narrow(const vi *first, const vi *second, vs zero) {
 
 #define KERNELS wb_avx2_kernels
 #define KERNELS_NAME "avx2"
+#define HALF_KERNELS wb_avx2_half_kernels
 #define NARROWER_KERNELS &wb_plain_kernels
 #include "simd/generic/table.h"
 #endif

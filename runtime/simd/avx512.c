@@ -83,6 +83,7 @@ WB_INLINE vb vb_narrow(const vi *first, const vi *second, vs zero) {
 
 #define KERNELS wb_avx512_kernels
 #define KERNELS_NAME "avx512"
+#define HALF_KERNELS wb_avx2_half_kernels
 #define NARROWER_KERNELS &wb_avx2_kernels
 #include "simd/generic/table.h"
 #endif

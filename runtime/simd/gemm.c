@@ -1,25 +1,32 @@
 /* The plain C reference of each layout of weights, and the choice of a kernel. */
 #include "simd/gemm.h"
 
+#include "simd/half.h"
+
 const int32_t wb_no_bias[WB_MAX_GEMM_CHANNELS];
 
-static void f32_gemm_plain(wb_gemm *g) {
-  for (size_t row = 0; row < g->row_count; row++) {
-    float sums[WB_PANEL], *output = (float *)g->output + (ptrdiff_t)row * g->output_stride;
-    const float *weights = (const float *)g->weights;
-    memcpy(sums, g->bias, sizeof sums);
-    for (size_t segment = 0; segment < g->segments; segment++) {
-      const float *input = (const float *)(g->rows[segment * g->segment_stride + row] + g->offset);
-      for (size_t k = 0; k < g->depth_bytes / sizeof *input; k++, weights += WB_PANEL) {
-        for (int n = 0; n < WB_PANEL; n++) sums[n] += input[k] * weights[n];
-      }
-    }
-    for (int n = 0; n < WB_PANEL; n++) {
-      const float sum = g->residual ? sums[n] + g->residual[(ptrdiff_t)row * g->residual_stride + n] : sums[n];
-      output[n] = !g->clamps ? sum : sum < g->low ? g->low : sum > g->high ? g->high : sum;
-    }
+#define FLOAT_GEMM(name, real, load, store)                                                                       \
+  static void name(wb_gemm *g) {                                                                                  \
+    for (size_t row = 0; row < g->row_count; row++) {                                                             \
+      const real *weights = (const real *)g->weights, *residual = g->residual;                                    \
+      real *output = (real *)g->output + (ptrdiff_t)row * g->output_stride;                                       \
+      float sums[WB_PANEL];                                                                                       \
+      for (int n = 0; n < WB_PANEL; n++) sums[n] = load(((const real *)g->bias)[n]);                              \
+      for (size_t segment = 0; segment < g->segments; segment++) {                                                \
+        const real *input = (const real *)(g->rows[segment * g->segment_stride + row] + g->offset);               \
+        for (size_t k = 0; k < g->depth_bytes / sizeof *input; k++, weights += WB_PANEL) {                        \
+          for (int n = 0; n < WB_PANEL; n++) sums[n] += load(input[k]) * load(weights[n]);                        \
+        }                                                                                                         \
+      }                                                                                                           \
+      for (int n = 0; n < WB_PANEL; n++) {                                                                        \
+        const float sum = residual ? sums[n] + load(residual[(ptrdiff_t)row * g->residual_stride + n]) : sums[n]; \
+        output[n] = store(!g->clamps ? sum : sum < g->low ? g->low : sum > g->high ? g->high : sum);              \
+      }                                                                                                           \
+    }                                                                                                             \
   }
-}
+
+FLOAT_GEMM(f32_gemm_plain, float, (float), (float))
+FLOAT_GEMM(f16_gemm_plain, uint16_t, wb_from_half, wb_to_half)
 
 #define INTEGER_GEMM(name, input_type, weight_type)                                                             \
   static void name(wb_gemm *g) {                                                                                \
@@ -45,6 +52,7 @@ INTEGER_GEMM(i8_gemm_plain, uint8_t, int8_t)
 
 static const wb_gemm_kernel plain_kernels[] = {
     {"f32_gemm_plain", f32_gemm_plain, WB_ISA_PLAIN, 1 << WB_LAYOUT_FLOAT32, 1, WB_PANEL, WB_PANEL, false},
+    {"f16_gemm_plain", f16_gemm_plain, WB_ISA_PLAIN, 1 << WB_LAYOUT_FLOAT16, 1, WB_PANEL, WB_PANEL, false},
     {"i16_gemm_plain", i16_gemm_plain, WB_ISA_PLAIN, 1 << WB_LAYOUT_INT16, 1, WB_PANEL, WB_PANEL, false},
     {"i8_gemm_plain", i8_gemm_plain, WB_ISA_PLAIN, 1 << WB_LAYOUT_INT8 | 1 << WB_LAYOUT_SMALL_INT8, 1, WB_PANEL,
      WB_PANEL, false},

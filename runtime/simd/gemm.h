@@ -7,13 +7,13 @@
 
 /* output[row][channel] = bias[channel] + the sum, over segments and depth, of rows[segment][row] times weights.
  *
- * Sums, bias and output are float32 for float weights, else int32, which wraps. A kernel writes its whole width:
- * its `narrow_channels` if `channels` fits that, else its `channels`. */
+ * Sums, bias and output have the type of float weights, and are otherwise int32, which wraps. A kernel writes its whole
+ * width: its `narrow_channels` if `channels` fits that, else its `channels`. */
 typedef struct {
   const char *const *rows;
   size_t segment_stride, segments; /* at least one segment */
   size_t row_count, channels;
-  size_t offset, depth_bytes; /* of each row's data; the depth is whole 32-bit words */
+  size_t offset, depth_bytes; /* of each row's data; the depth is whole 32-bit words, or whole float16 elements */
   const char *weights;
   size_t panel_bytes;
   const void *bias;
@@ -21,7 +21,7 @@ typedef struct {
   ptrdiff_t output_stride;
 
   /* For floats only: the residual is added, and then the sum is clamped. */
-  const float *residual;
+  const void *residual;
   ptrdiff_t residual_stride;
   bool clamps;
   float low, high;
@@ -43,6 +43,15 @@ typedef struct {
 
 extern const wb_gemm_kernel wb_generated_gemm_kernels[];
 extern const int32_t wb_no_bias[WB_MAX_GEMM_CHANNELS];
+
+/* The layout that holds any weights of a type, or -1. */
+static inline int wb_layout_for(wb_type type) {
+  return type == WB_FLOAT32   ? WB_LAYOUT_FLOAT32
+         : type == WB_FLOAT16 ? WB_LAYOUT_FLOAT16
+         : type == WB_INT16   ? WB_LAYOUT_INT16
+         : type == WB_INT8    ? WB_LAYOUT_INT8
+                              : -1;
+}
 
 const wb_gemm_kernel *wb_best_gemm(unsigned isa, int layout);
 

@@ -26,7 +26,7 @@ typedef struct {
   const char *const *grid;
   ptrdiff_t grid_stride;
   ptrdiff_t outputs, channels, height, width, stride, dilation;
-  const float *weights;
+  const void *weights;
   const void *bias;
   void *output;
   ptrdiff_t output_stride;
@@ -49,7 +49,7 @@ typedef struct {
   const void *bias;
   void *output;
   ptrdiff_t row_stride, pixel_stride;
-  const float *residual;
+  const void *residual;
   ptrdiff_t residual_row_stride, residual_pixel_stride;
   float low, high;
 } wb_winograd_output;
@@ -86,18 +86,22 @@ typedef struct wb_kernels {
   const char *name;
   int lanes;
   const struct wb_kernels *narrower;
+  /* Some of the same kernels for float16 elements. All but their two conversions need their `isa`. */
+  const struct wb_kernels *halves;
+  unsigned isa;
 
   /* False if the opcode has no vector form. `slots` are the result, a, b and c. */
   bool (*compute)(const wb_instruction *, const wb_floats *slots, ptrdiff_t rows, ptrdiff_t columns);
   void (*to_floats)(float *output, const void *input, wb_type type, ptrdiff_t count); /* bytes or int32; lanes */
   void (*to_bytes)(uint8_t *output, const float *input, ptrdiff_t count);             /* wraps; lanes */
+  void (*to_halves)(void *output, const float *input, ptrdiff_t count);               /* lanes */
   void (*softmax)(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns);
   float (*sum)(const float *input, ptrdiff_t count);
   float (*max)(const float *input, ptrdiff_t count);
   void (*interpolate)(float *output, const float *const corners[4], float x, float y, ptrdiff_t channels); /* lanes */
 
   void (*patch_sum)(const wb_patch *, float *output, float scale); /* lanes */
-  void (*patch_max)(const wb_patch *, float *output);              /* lanes */
+  void (*patch_max)(const wb_patch *, void *output);               /* lanes */
   void (*patch_sum_bytes)(const wb_patch *, int32_t *output);      /* lanes */
   void (*patch_max_bytes)(const wb_patch *, uint8_t *output);      /* 16 */
 
@@ -120,6 +124,8 @@ typedef struct wb_kernels {
 } wb_kernels;
 
 extern const wb_kernels wb_plain_kernels, wb_avx2_kernels, wb_avx512_kernels, wb_neon_kernels;
+
+extern const wb_kernels wb_plain_half_kernels, wb_avx2_half_kernels, wb_neon_half_kernels;
 
 const wb_kernels *wb_best_kernels(unsigned isa);
 

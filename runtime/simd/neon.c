@@ -149,6 +149,7 @@ WB_INLINE vb vb_lookup(const vb_table *table, vb v) {
 
 #define KERNELS wb_neon_kernels
 #define KERNELS_NAME "neon"
+#define HALF_KERNELS wb_neon_half_kernels
 #define NARROWER_KERNELS &wb_plain_kernels
 #include "simd/generic/table.h"
 #endif

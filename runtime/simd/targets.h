@@ -13,17 +13,18 @@
 #define WB_ARM64 0
 #endif
 
-#define WB_TARGET_AVX2 __attribute__((target("avx2,fma")))
+#define WB_TARGET_AVX2 __attribute__((target("avx2,fma,f16c")))
 #ifdef WB_EMULATED_INTRINSICS /* a header that implements the newer sets with AVX2, for tests */
 #define WB_TARGET_AVXVNNI WB_TARGET_AVX2
 #define WB_TARGET_AVX512 WB_TARGET_AVX2
 #define WB_TARGET_AVX512VNNI WB_TARGET_AVX2
 #else
-#define WB_TARGET_AVXVNNI __attribute__((target("avx2,fma,avxvnni")))
-#define WB_TARGET_AVX512 __attribute__((target("avx2,fma,avx512f,avx512dq,avx512bw,avx512vl")))
-#define WB_TARGET_AVX512VNNI __attribute__((target("avx2,fma,avx512f,avx512dq,avx512bw,avx512vl,avx512vnni")))
+#define WB_TARGET_AVXVNNI __attribute__((target("avx2,fma,f16c,avxvnni")))
+#define WB_TARGET_AVX512 __attribute__((target("avx2,fma,f16c,avx512f,avx512dq,avx512bw,avx512vl")))
+#define WB_TARGET_AVX512VNNI __attribute__((target("avx2,fma,f16c,avx512f,avx512dq,avx512bw,avx512vl,avx512vnni")))
 #endif
 #define WB_TARGET_NEON
+#define WB_TARGET_NEONHALF __attribute__((target("arch=armv8.2-a+fp16")))
 #define WB_TARGET_NEONDOT __attribute__((target("arch=armv8.2-a+dotprod")))
 
 #if defined(__GNUC__)

@@ -50,12 +50,12 @@ def test_family(name):
 
 def test_every_kernel_that_the_host_can_run_is_reached():
     reached = set()
-    for case, isa in itertools.product(cases_of("every_tile_height"), host_isas()):
+    for case, isa in itertools.product(cases_of("every_tile_height") + cases_of("half_tile_heights"), host_isas()):
         for file in case.programs:
             session = session_of(file, isa, 1)
             reached |= {step.kernel.decode() for step in session._all(binding.runtime().wb_step)}
     wanted = {kernel.name for kernel in KERNELS if kernel.isa in host_isas()}
-    assert wanted | {"f32_gemm_plain", "i16_gemm_plain", "i8_gemm_plain"} <= reached
+    assert wanted | {"f32_gemm_plain", "f16_gemm_plain", "i16_gemm_plain", "i8_gemm_plain"} <= reached
 
 
 def every_operation():
@@ -88,7 +88,7 @@ def test_every_form_of_convolution_is_reached():
     assert {op.layout for op in direct if op.wide_words} >= {operations.Layout.INT8, operations.Layout.INT16}
 
     tiles = {(op.tile, op.input.dtype.name) for op in every_operation() if isinstance(op, operations.Winograd)}
-    assert tiles == set(itertools.product((2, 4), ("float32", "int8", "uint8")))
+    assert tiles == set(itertools.product((2, 4), ("float32", "float16", "int8", "uint8")))
 
     for kind in (operations.Conv, operations.Winograd, operations.Depthwise):
         chosen = [op for op in every_operation() if isinstance(op, kind)]

@@ -6,7 +6,7 @@ enum { MAX_FIXED_WIDTH = 5 };
  */
 WB_INLINE void depthwise_sums(const wb_depthwise_row *d, const char *const *grid, ptrdiff_t channel, vf *sums,
                               wb_type type, int width, int stride, int run) {
-  const float *weights = d->weights + channel;
+  const real *weights = (const real *)d->weights + channel;
   for (ptrdiff_t row = d->height; row--; grid += d->grid_stride) {
     if (!width) {
       for (ptrdiff_t tap = 0; tap < d->width; tap++, weights += d->channels) {
@@ -38,19 +38,18 @@ WB_INLINE void depthwise_run(const wb_depthwise_row *d, ptrdiff_t first, wb_type
   const ptrdiff_t count = d->outputs - first;
   FOR_VECTORS(channel, d->channels, LANES) {
     vf sums[WB_DEPTHWISE_RUN];
-    const vf bias = vf_load((const float *)d->bias + channel);
+    const vf bias = vf_load((const real *)d->bias + channel);
     WB_UNROLL
     for (int i = 0; i < run; i++) sums[i] = type == WB_FLOAT32 ? bias : vf_splat(0);
     depthwise_sums(d, grid, channel, sums, type, width, stride, run);
-    float *output = (float *)d->output + first * d->output_stride + channel;
+    real *output = (real *)d->output + first * d->output_stride + channel;
     WB_UNROLL
     for (int i = 0; i < run; i++, output += d->output_stride) {
       if (i >= count) break;
-      if (type == WB_FLOAT32) {
-        vf_store(output, vf_clamp(sums[i], vf_splat(d->low), vf_splat(d->high)));
-      } else {
-        vi_store((int32_t *)output, vi_add(vf_truncate(sums[i]), vf_bits(bias)));
-      }
+      if (type == WB_FLOAT32) vf_store(output, vf_clamp(sums[i], vf_splat(d->low), vf_splat(d->high)));
+#ifndef HALVES
+      if (type != WB_FLOAT32) vi_store((int32_t *)output, vi_add(vf_truncate(sums[i]), vf_bits(bias)));
+#endif
     }
   }
 }
@@ -81,7 +80,7 @@ WB_INLINE void depthwise_of_type(const wb_depthwise_row *d, wb_type type) {
 
 WB_KERNEL void depthwise(const wb_depthwise_row *d, wb_type input) {
   WB_ASSERT(d->channels >= LANES);
-  if (input == WB_FLOAT32) {
+  if (sizeof(real) == 2 || input == WB_FLOAT32) {
     depthwise_of_type(d, WB_FLOAT32);
   } else if (input == WB_INT8) {
     depthwise_of_type(d, WB_INT8);

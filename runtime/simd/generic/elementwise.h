@@ -137,12 +137,6 @@ WB_KERNEL bool compute(const wb_instruction *instruction, const wb_floats *slots
 #undef CASE
 }
 
-WB_INLINE vf vf_load_as(wb_type type, const char *data, ptrdiff_t index) {
-  if (type == WB_FLOAT32) return vf_load((const float *)data + index);
-  if (type == WB_INT32) return vi_to_float(vi_load((const int32_t *)data + index));
-  return vi_to_float(type == WB_INT8 ? vi_load_int8(data + index) : vi_load_uint8(data + index));
-}
-
 WB_KERNEL void to_floats(float *output, const void *input, wb_type type, ptrdiff_t count) {
   if (type == WB_INT32) {
     FOR_VECTORS(i, count, LANES) vf_store(output + i, vf_load_as(WB_INT32, input, i));

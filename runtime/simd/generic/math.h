@@ -2,7 +2,6 @@
 
 #define LOG2_E 1.44269504f
 
-WB_INLINE vf vf_clamp(vf x, vf low, vf high) { return vf_min(high, vf_max(low, x)); }
 /* Rounded here, whatever uses it. */
 WB_INLINE vf vf_rounded_mul(vf a, vf b) { return vf_held(vf_mul(a, b)); }
 WB_INLINE vf vf_neg(vf x) { return vf_from_bits(vi_xor(vf_bits(x), vi_splat(INT32_MIN))); }

@@ -1,13 +1,15 @@
 /* Included after a vector header: compiles every generic kernel for it, and lists them. */
 #include <math.h>
 
-/* Steps through `count` in vectors of `lanes`. The last one overlaps the one before, so there is no tail. */
-#define FOR_VECTORS(index, count, lanes) \
-  for (ptrdiff_t next = 0, index; next < (count) && (index = wb_min(next, (count) - (lanes)), true); next += (lanes))
+#ifndef HALF_KERNELS
+#define HALF_KERNELS wb_plain_half_kernels
+#endif
 
+#include "simd/generic/common.h"
 #include "simd/generic/math.h"
 #include "simd/generic/elementwise.h"
 #include "simd/generic/reductions.h"
+#include "simd/generic/patches.h"
 #include "simd/generic/depthwise.h"
 #include "simd/generic/winograd.h"
 #include "simd/generic/quantized.h"
@@ -17,6 +19,7 @@ const wb_kernels KERNELS = {
     .name = KERNELS_NAME,
     .lanes = LANES,
     .narrower = NARROWER_KERNELS,
+    .halves = &HALF_KERNELS,
     .compute = compute,
     .to_floats = to_floats,
     .to_bytes = to_bytes,

@@ -33,37 +33,18 @@
   }
 
 /* Positions are stored column by column. */
-DEFINE_INPUT_TRANSFORM(vf, float, LANES, vf_load((const float *)pixels[column] + channel))
-DEFINE_INPUT_TRANSFORM(vs, int16_t, SHORT_LANES, vs_load_bytes(pixels[column] + channel, w.flip))
-
-WB_KERNEL void winograd_input(const wb_winograd_input *w, int tile, bool bytes) {
-  WB_ASSERT(w->channels >= (bytes ? SHORT_LANES : LANES));
-  if (bytes) {
-    tile == 4 ? vs_input_tiles(w, 4) : vs_input_tiles(w, 2);
-  } else {
-    tile == 4 ? vf_input_tiles(w, 4) : vf_input_tiles(w, 2);
-  }
-}
+DEFINE_INPUT_TRANSFORM(vf, real, LANES, vf_load((const real *)pixels[column] + channel))
 
 WB_INLINE void vf_finish_pixel(const wb_winograd_output *w, int tile, vf sum, ptrdiff_t row, ptrdiff_t column,
                                int channel) {
   (void)tile;
-  sum = vf_add(sum, vf_load((const float *)w->bias + channel));
+  sum = vf_add(sum, vf_load((const real *)w->bias + channel));
   if (w->residual) {
-    sum =
-        vf_add(sum, vf_load(w->residual + row * w->residual_row_stride + column * w->residual_pixel_stride + channel));
+    sum = vf_add(sum, vf_load((const real *)w->residual + row * w->residual_row_stride +
+                              column * w->residual_pixel_stride + channel));
   }
   sum = vf_clamp(sum, vf_splat(w->low), vf_splat(w->high));
-  vf_store((float *)w->output + row * w->row_stride + column * w->pixel_stride + channel, sum);
-}
-
-/* Modulo 2^32, the sum is 4 or 576 times the true one. 576 is 64 times 9, and 9 has an inverse. */
-WB_INLINE void vi_finish_pixel(const wb_winograd_output *w, int tile, vi sum, ptrdiff_t row, ptrdiff_t column,
-                               int channel) {
-  const int32_t inverse_of_9 = 0x38E38E39;
-  sum = tile == 4 ? vi_shift_right(vi_mul(sum, vi_splat(inverse_of_9)), 6) : vi_shift_right(sum, 2);
-  sum = vi_add(sum, vi_load((const int32_t *)w->bias + channel));
-  vi_store((int32_t *)w->output + row * w->row_stride + column * w->pixel_stride + channel, sum);
+  vf_store((real *)w->output + row * w->row_stride + column * w->pixel_stride + channel, sum);
 }
 
 #define DEFINE_OUTPUT_TRANSFORM(vector, element)                                                                      \
@@ -72,7 +53,7 @@ WB_INLINE void vi_finish_pixel(const wb_winograd_output *w, int tile, vi sum, pt
     for (ptrdiff_t first = 0, index = 0; first < w.columns; first += tile, index++) {                                 \
       for (int channel = 0; channel < WB_PANEL; channel += LANES) {                                                   \
         vector halfway[6][4], x[6], y[4];                                                                             \
-        const char *input = w.input + index * w.tile_bytes + channel * 4;                                             \
+        const char *input = w.input + index * w.tile_bytes + channel * (int)sizeof(element);                          \
         WB_UNROLL                                                                                                     \
         for (int column = 0; column < tile + 2; column++) {                                                           \
           WB_UNROLL                                                                                                   \
@@ -93,14 +74,33 @@ WB_INLINE void vi_finish_pixel(const wb_winograd_output *w, int tile, vi sum, pt
     }                                                                                                                 \
   }
 
-DEFINE_OUTPUT_TRANSFORM(vf, float)
+DEFINE_OUTPUT_TRANSFORM(vf, real)
+
+#ifndef HALVES
+/* Modulo 2^32, the sum is 4 or 576 times the true one. 576 is 64 times 9, and 9 has an inverse. */
+WB_INLINE void vi_finish_pixel(const wb_winograd_output *w, int tile, vi sum, ptrdiff_t row, ptrdiff_t column,
+                               int channel) {
+  const int32_t inverse_of_9 = 0x38E38E39;
+  sum = tile == 4 ? vi_shift_right(vi_mul(sum, vi_splat(inverse_of_9)), 6) : vi_shift_right(sum, 2);
+  sum = vi_add(sum, vi_load((const int32_t *)w->bias + channel));
+  vi_store((int32_t *)w->output + row * w->row_stride + column * w->pixel_stride + channel, sum);
+}
+
+DEFINE_INPUT_TRANSFORM(vs, int16_t, SHORT_LANES, vs_load_bytes(pixels[column] + channel, w.flip))
 DEFINE_OUTPUT_TRANSFORM(vi, int32_t)
+#endif
+
+WB_KERNEL void winograd_input(const wb_winograd_input *w, int tile, bool bytes) {
+  if (!bytes) tile == 4 ? vf_input_tiles(w, 4) : vf_input_tiles(w, 2);
+#ifndef HALVES
+  if (bytes) tile == 4 ? vs_input_tiles(w, 4) : vs_input_tiles(w, 2);
+#endif
+}
 
 WB_KERNEL void winograd_output(const wb_winograd_output *w, int tile, bool integers) {
   WB_ASSERT(w->rows <= tile);
-  if (integers) {
-    tile == 4 ? vi_output_tiles(w, 4) : vi_output_tiles(w, 2);
-  } else {
-    tile == 4 ? vf_output_tiles(w, 4) : vf_output_tiles(w, 2);
-  }
+  if (!integers) tile == 4 ? vf_output_tiles(w, 4) : vf_output_tiles(w, 2);
+#ifndef HALVES
+  if (integers) tile == 4 ? vi_output_tiles(w, 4) : vi_output_tiles(w, 2);
+#endif
 }

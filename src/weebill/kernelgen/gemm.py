@@ -32,6 +32,7 @@ class Family:
     guard: str  # the preprocessor condition under which it compiles
     layouts: tuple[Layout, ...]
     signed_input = False
+    word_bytes = 4  # of a step along a row, and of a sum in memory
     rows: int
     channels: int
     narrow_channels: int  # the width of the variant for a last, partial block of channels
@@ -45,11 +46,11 @@ class Family:
         raise NotImplementedError
 
     def step(self, tile: Tile, index: int) -> Iterator[str]:
-        """Accumulate the word at `k + 4 * index`."""
+        """Accumulate the word at `k + word_bytes * index`."""
         raise NotImplementedError
 
     def unrolled_steps(self, tile: Tile) -> Iterator[str]:
-        for index in range(UNROLL):
+        for index in range(4 * UNROLL // self.word_bytes):
             yield from _block("", self.step(tile, index))
 
     def prologue(self) -> Iterator[str]:
@@ -61,7 +62,11 @@ class Family:
 
     def weights(self, vector: int, index: int) -> str:
         panel, lane = divmod(vector * self.lanes, PANEL)
-        return f"w + {'next_panel + ' * panel}{index * STEP_BYTES + 4 * lane}"
+        return f"w + {'next_panel + ' * panel}{self.word_bytes * (index * PANEL + lane)}"
+
+    @property
+    def vector_bytes(self) -> int:
+        return self.word_bytes * self.lanes
 
     @property
     def name(self) -> str:
@@ -77,7 +82,7 @@ class Family:
             variants.append("{" + ", ".join(names) + "}")
         body = [
             f"static const wb_gemm_tile tiles[][{self.rows}] = {{{', '.join(variants)}}};",
-            f"WB_ASSERT(g->channels <= {self.channels} && g->depth_bytes % 4 == 0);",
+            f"WB_ASSERT(g->channels <= {self.channels} && g->depth_bytes % {self.word_bytes} == 0);",
             f"wb_gemm_by_tiles(g, tiles[g->channels > {self.narrow_channels}], {self.rows});",
         ]
         yield from _block(f"static void {self.name}(wb_gemm *g)", iter(body))
@@ -92,7 +97,7 @@ class Family:
 
     def _tile(self, tile: Tile) -> Iterator[str]:
         for row, vector in tile.cells:
-            start = f"c0_{vector}" if row else self.load(f"(const char *)g->bias + {4 * vector * self.lanes}")
+            start = f"c0_{vector}" if row else self.load(f"(const char *)g->bias + {vector * self.vector_bytes}")
             yield f"{self.accumulator} c{row}_{vector} = {start};"
         yield from self.prologue()
         yield "const char *w = g->weights;"
@@ -100,13 +105,13 @@ class Family:
         yield "size_t segments = g->segments;"
         yield from _block("do", self._segment(tile))
         yield "while (--segments);"
-        if Layout.FLOAT32 in self.layouts:
+        if self.layouts[0] in (Layout.FLOAT32, Layout.FLOAT16):
             yield from _block("if (g->residual)", self._residual(tile))
             yield from _block("if (g->clamps)", self._clamp(tile))
-        yield "const ptrdiff_t stride = 4 * g->output_stride;"
+        yield f"const ptrdiff_t stride = {self.word_bytes} * g->output_stride;"
         yield "char *out = (char *)g->output + (ptrdiff_t)row * stride;"
         for row, vector in tile.cells:
-            yield self.store(f"out + {row} * stride + {4 * vector * self.lanes}", f"c{row}_{vector}") + ";"
+            yield (self.store(f"out + {row} * stride + {vector * self.vector_bytes}", f"c{row}_{vector}") + ";")
 
     def _segment(self, tile: Tile) -> Iterator[str]:
         for row in range(tile.rows):
@@ -115,7 +120,9 @@ class Family:
         yield "size_t k = 0;"
         head = f"for (; k < unrolled_depth; k += {4 * UNROLL}, w += {UNROLL * STEP_BYTES})"
         yield from _block(head, self._unrolled(tile))
-        yield from _block(f"for (; k < depth; k += 4, w += {STEP_BYTES})", self.step(tile, 0))
+        yield from _block(
+            f"for (; k < depth; k += {self.word_bytes}, w += {self.word_bytes * PANEL})", self.step(tile, 0)
+        )
 
     def _unrolled(self, tile: Tile) -> Iterator[str]:
         # One index for all rows: left alone, compilers give each row a pointer to increment.
@@ -130,7 +137,8 @@ class Family:
 
     def _residual(self, tile: Tile) -> Iterator[str]:
         for row, vector in tile.cells:
-            address = f"g->residual + (ptrdiff_t)(row + {row}) * g->residual_stride + {vector * self.lanes}"
+            element = f"(ptrdiff_t)(row + {row}) * g->residual_stride + {vector * self.lanes}"
+            address = f"(const char *)g->residual + {self.word_bytes} * ({element})"
             yield f"c{row}_{vector} = {self.call('add', f'c{row}_{vector}', self.load(address))};"
 
     def _clamp(self, tile: Tile) -> Iterator[str]:

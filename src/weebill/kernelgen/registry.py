@@ -1,12 +1,14 @@
 """The one list of multiply-accumulate kernels. Being listed gets a kernel dispatched, tested and benchmarked."""
 
-from weebill.kernelgen import neon, x86
+from weebill.kernelgen import half, neon, x86
 from weebill.kernelgen.gemm import Family
 
 # The runtime takes the first that the processor can run and that reads the layout.
 KERNELS: list[Family] = [
     x86.F32Avx512(),
     x86.F32Avx2(),
+    half.F16Avx2(),
+    half.F16Neon(),
     x86.I8Avx512Vnni(),
     x86.I8AvxVnni(),
     x86.SmallI8Avx512(),

@@ -8,11 +8,11 @@ Terms = list[tuple[int, str]]
 
 
 def header() -> str:
-    functions = []
+    floats, integers = [], []
     for tile, transforms in TRANSFORMS.items():
-        functions += [_input(tile, transforms.input, vector) for vector in ("vf", "vs")]
-        functions += [_output(tile, transforms.output, vector) for vector in ("vf", "vi")]
-    return "\n".join(functions)
+        floats += [_input(tile, transforms.input, "vf"), _output(tile, transforms.output, "vf")]
+        integers += [_input(tile, transforms.input, "vs"), _output(tile, transforms.output, "vi")]
+    return "\n".join([*floats, "#ifndef HALVES", *integers, "#endif"])
 
 
 def _input(tile: int, matrix: Matrix, vector: str) -> str:

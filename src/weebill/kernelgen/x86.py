@@ -19,7 +19,7 @@ class _X86(Family):
         for vector in range(tile.vectors):
             yield f"const {self.accumulator} b{vector} = {self.load(self.weights(vector, index))};"
         for row in range(tile.rows):
-            yield from self.row(tile, row, f"a{row} + k + {4 * index}")
+            yield from self.row(tile, row, f"a{row} + k + {self.word_bytes * index}")
 
     def row(self, tile: Tile, row: int, address: str) -> Iterator[str]:
         yield f"const {self.accumulator} x{row} = {self.broadcast(address)};"

@@ -1,4 +1,4 @@
-"""Element types. Arithmetic is float32 or integer; float16 and float64 are only stored, moved and cast."""
+"""Element types. Readers compute in float32 or in integers: float16 arithmetic comes only from `precision="fp16"`."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ INT32, UINT32 = np.dtype(np.int32), np.dtype(np.uint32)
 INT64 = np.dtype(np.int64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 
+FLOATS = (FLOAT32, FLOAT16)
 BYTES = (INT8, UINT8)
 QUANTIZED = (INT8, UINT8, INT16)
 SUPPORTED = (FLOAT32, FLOAT16, FLOAT64, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, BOOL)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from weebill.graph import Conditions, Op, TensorType, Value
-from weebill.ops.dtypes import FLOAT32, INT32, QUANTIZED
+from weebill.ops.dtypes import FLOAT32, FLOATS, INT32, QUANTIZED
 from weebill.ops.requantization import Requantization
 from weebill.ops.window import Window, spatial_view
 
@@ -29,15 +29,15 @@ class Convolution(Window):
         check.require(self.groups > 0 and weights.shape[0] % self.groups == 0, "groups must divide the outputs")
         check.same(x.shape[-1], weights.shape[-1] * self.groups, "the input's and the weights' channels")
         check.require(bias.shape == weights.shape[:1], f"the bias must have {weights.shape[0]} elements")
-        if x.dtype == weights.dtype == bias.dtype == FLOAT32:
-            return FLOAT32
+        if x.dtype == weights.dtype == bias.dtype and x.dtype in FLOATS:
+            return x.dtype
         holds = x.dtype in QUANTIZED and weights.dtype.kind == bias.dtype.kind == "i" and weights.dtype in QUANTIZED
         check.require(holds, f"it cannot take {x.dtype} input, {weights.dtype} weights and {bias.dtype} bias")
         return self.requantization.dtype if self.requantization else INT32
 
     def centred(self, x: np.ndarray) -> np.ndarray:
         """float64 holds any integer accumulator exactly, and has a fast matrix product."""
-        return x if x.dtype == FLOAT32 else x.astype(np.float64) - self.input_zero
+        return x.astype(FLOAT32, copy=False) if x.dtype in FLOATS else x.astype(np.float64) - self.input_zero
 
     def mix_channels(self, x: np.ndarray, matrix: np.ndarray) -> np.ndarray:
         outputs, depth = matrix.shape
@@ -48,7 +48,7 @@ class Convolution(Window):
         return mixed.transpose(1, 0, 2).reshape(*x.shape[:-1], outputs)
 
     def finish(self, total: np.ndarray, bias: np.ndarray) -> np.ndarray:
-        if bias.dtype == FLOAT32:
+        if bias.dtype in FLOATS:
             return total + bias
         accumulator = total.astype(np.int64) + bias
         return self.requantization.apply(accumulator) if self.requantization else accumulator

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from weebill.graph import Conditions, TensorType, Value
-from weebill.ops.dtypes import FLOAT32, QUANTIZED, limits
+from weebill.ops.dtypes import FLOAT32, FLOATS, QUANTIZED, limits
 from weebill.ops.requantization import Requantization
 from weebill.ops.window import Pads, Window
 
@@ -17,7 +17,8 @@ class Pool(Window):
 
     def infer(self, check: Conditions, *inputs: Value) -> TensorType:
         (x,) = inputs
-        check.require(x.dtype in (FLOAT32, *QUANTIZED), f"it cannot pool {x.dtype}")
+        floats = FLOATS if isinstance(self, MaxPool) else [FLOAT32]
+        check.require(x.dtype in (*floats, *QUANTIZED), f"it cannot pool {x.dtype}")
         return TensorType(x.dtype, (*self.positions(check, x, self.kernel), x.shape[-1]))
 
 

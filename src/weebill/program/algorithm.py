@@ -27,12 +27,12 @@ def winograd_tile(weights: np.ndarray, batch: int, height: int, width: int, tuni
         return longer + 0.25 * shorter
 
     products = 9 * inputs * padded
-    rate = 1 if is_float else tuning.int8_rate
+    rate = 4 / weights.itemsize if is_float else tuning.int8_rate
     times: dict[int | None, float] = {None: time(batch * height * width * products / rate, products * weights.itemsize)}
     for tile in (2, 4):
         if is_float or packing.winograd_is_exact(weights, tile):
             positions, tiles = (tile + 2) ** 2, batch * -(-height // tile) * -(-width // tile)
-            element_bytes, rate = (4, 1.0) if is_float else (2, tuning.int16_rate)
+            element_bytes, rate = (weights.itemsize, 4 / weights.itemsize) if is_float else (2, tuning.int16_rate)
             transforms = inputs * INPUT_TRANSFORM * element_bytes / 4 + padded * OUTPUT_TRANSFORM
             arithmetic = tiles * positions * (inputs * padded / rate + transforms)
             times[tile] = time(arithmetic, positions * inputs * padded * element_bytes)

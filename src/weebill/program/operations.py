@@ -19,6 +19,7 @@ MAX_WINDOW = 1 << 16
 
 _BYTES = (Type.INT8, Type.UINT8)
 _QUANTIZED = (*_BYTES, Type.INT16)
+_FLOATS = (Type.FLOAT32, Type.FLOAT16)
 _INDICES = (Type.INT32, Type.INT64)
 _ROWS = Needs.PRESENT | Needs.UNIT_STRIDE
 _DENSE = Needs.PRESENT | Needs.DENSE
@@ -41,6 +42,7 @@ class Layout(enum.IntEnum):
     INT16 = 1  # [N/16][K/2][16][2]
     INT8 = 2  # [N/16][K/4][16][4]
     SMALL_INT8 = 3  # the same, where no pair of weights times two bytes can overflow int16
+    FLOAT16 = 4  # [N/16][K][16], where a step is half a word
 
 
 class Rounding(enum.IntEnum):
@@ -147,8 +149,8 @@ class Epilogue(Group):
     The formulas come last, where there is no requantization.
     """
 
-    bias: View | None = fields.tensor(2, Type.FLOAT32, Type.INT32, Type.INT64, needs=Needs.DENSE)
-    residual: View | None = fields.tensor(3, Type.FLOAT32, needs=Needs.UNIT_STRIDE)
+    bias: View | None = fields.tensor(2, *_FLOATS, Type.INT32, Type.INT64, needs=Needs.DENSE)
+    residual: View | None = fields.tensor(3, *_FLOATS, needs=Needs.UNIT_STRIDE)
     low: float = fields.real(float("-inf"))
     high: float = fields.real(float("inf"))
     requantization: Requantization = fields.group(Requantization)
@@ -166,7 +168,7 @@ class Operation(Record):
 class Convolution(Operation):
     """The fields that the three convolutions share. The input is [batch, height, width, channels]."""
 
-    input: View = fields.tensor(4, Type.FLOAT32, *_QUANTIZED)
+    input: View = fields.tensor(4, *_FLOATS, *_QUANTIZED)
     output: View = fields.tensor(3, needs=_OUT | Needs.UNIT_STRIDE)
     weights: View = fields.tensor(2, needs=_ROWS)  # a row for each batch; rows repeat by a stride of 0
     input_zero: int = fields.integer(-32768, 32767)
@@ -190,14 +192,14 @@ class Conv(Convolution, code=32):
 
 @dataclass(kw_only=True)
 class Winograd(Convolution, code=33):
-    """A 3x3 convolution of stride 1 by F(tile, 3). Weights are [N/16][(tile + 2)^2][K][16], in float32 or int16."""
+    """A 3x3 convolution of stride 1 by F(tile, 3). Weights are [N/16][(tile + 2)^2][K][16], in floats or int16."""
 
     tile: int = fields.integer(2, 4)
 
 
 @dataclass(kw_only=True)
 class Depthwise(Convolution, code=34):
-    """Weights are float32 [height][width][channels]. For 8-bit inputs they hold whole numbers with sums below 2^24."""
+    """Weights are floats, [height][width][channels]. For 8-bit inputs they hold whole numbers with sums below 2^24."""
 
 
 @dataclass(kw_only=True)
@@ -216,8 +218,8 @@ class Copy(Operation, code=36):
 class Pool(Operation, code=37):
     """An average's divisor counts the taps within the `counted` margins of the input."""
 
-    input: View = fields.tensor(4, Type.FLOAT32, *_QUANTIZED, needs=_ROWS)
-    output: View = fields.tensor(4, Type.FLOAT32, *_QUANTIZED, needs=_OUT | Needs.UNIT_STRIDE)
+    input: View = fields.tensor(4, *_FLOATS, *_QUANTIZED, needs=_ROWS)
+    output: View = fields.tensor(4, *_FLOATS, *_QUANTIZED, needs=_OUT | Needs.UNIT_STRIDE)
     window: Window = fields.group(Window)
     average: int = fields.flag()
     counted_top: Dim = fields.size()

@@ -7,6 +7,7 @@ from weebill.program.winograd_matrices import TRANSFORMS
 
 ELEMENT_TYPES: dict[Layout, np.dtype] = {
     Layout.FLOAT32: np.dtype(np.float32),
+    Layout.FLOAT16: np.dtype(np.float16),
     Layout.INT16: np.dtype(np.int16),
     Layout.INT8: np.dtype(np.int8),
     Layout.SMALL_INT8: np.dtype(np.int8),
@@ -16,7 +17,7 @@ ELEMENT_TYPES: dict[Layout, np.dtype] = {
 def panels(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """[groups, outputs, segments, depth] to [groups][panels][segments][words][16][elements of a word]."""
     groups, outputs, segments, depth = weights.shape
-    in_word = 4 // dtype.itemsize
+    in_word = 1 if dtype.kind == "f" else 4 // dtype.itemsize
     panel_count, words = -(-outputs // PANEL), -(-depth // in_word)
     padded = np.zeros((groups, panel_count * PANEL, segments, words * in_word), dtype)
     padded[:, :outputs, :, :depth] = weights
@@ -44,7 +45,7 @@ def winograd(weights: np.ndarray, tile: int) -> np.ndarray:
     # Positions go column by column, as the runtime's transforms leave them.
     both = np.einsum("ry,cx->cryx", matrix, matrix).reshape((tile + 2) ** 2, 9)
     transformed = both @ weights.reshape(len(weights), 9, -1).astype(np.float64)
-    return panels(transformed[None], ELEMENT_TYPES[Layout.FLOAT32 if is_float else Layout.INT16])
+    return panels(transformed[None], weights.dtype if is_float else ELEMENT_TYPES[Layout.INT16])
 
 
 def winograd_is_exact(weights: np.ndarray, tile: int) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from weebill import ops
 from weebill.errors import UnsupportedError
 from weebill.graph import Node, Shape, dims
-from weebill.ops.dtypes import BYTES, FLOAT32, INT8
+from weebill.ops.dtypes import BYTES, FLOAT32, INT8, INT16
 from weebill.program import algorithm, operations, packing
 from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.lowering.epilogue import build_epilogue
@@ -31,7 +31,7 @@ def _convolution(lowering: Lowering, node: Node, op: ops.Conv) -> View:
     outputs, inputs = dims.as_int(weights.shape[0]), dims.as_int(weights.shape[-1])
     data = None if weights.data is None else weights.data.reshape(outputs, window.height, window.width, inputs)
     sums = None
-    if data is not None and bias.data is not None and x.dtype != FLOAT32:
+    if data is not None and bias.data is not None and x.dtype.kind != "f":
         sums = IntegerSums(op, x.dtype, data, bias.data)
         data = sums.weights
     is_depthwise = data is not None and op.groups == outputs > 1 and inputs == 1 and (not sums or sums.fit_floats)
@@ -55,7 +55,7 @@ def _convolution(lowering: Lowering, node: Node, op: ops.Conv) -> View:
     epilogue.bias = View.of(packing.by_channel(sums.bias_rows() if sums else bias.data[None]))
     epilogue.requantization.has_headroom = bool(sums and sums.has_headroom)
     if is_depthwise:
-        packed = View.of(data.reshape(outputs, -1).T.astype(FLOAT32))
+        packed = View.of(data.reshape(outputs, -1).T.astype(FLOAT32 if sums else x.dtype))
         lowering.emit(operations.Depthwise(input=source(True), weights=for_each_batch(packed), **common))
     elif not wide_words and (tile := _winograd_tile(data, x.dtype, op, window, shape, lowering.tuning)):
         packed = View.of(packing.winograd(data, tile))
@@ -95,7 +95,7 @@ def _winograd_tile(
     weights: np.ndarray, dtype: np.dtype, op: ops.Conv, window: Window, shape: Shape, tuning: Tuning
 ) -> int | None:
     is_plain = op.groups == 1 and set(op.strides) | set(op.dilations) == {1}
-    if not is_plain or (window.height, window.width) != (3, 3) or dtype not in (FLOAT32, *BYTES):
+    if not is_plain or (window.height, window.width) != (3, 3) or dtype == INT16:
         return None
     batch = shape[0] if isinstance(shape[0], int) else 1
     return algorithm.winograd_tile(weights, batch, typical(shape[1]), typical(shape[2]), tuning)
@@ -110,5 +110,5 @@ def _pack_direct(
             return Layout.SMALL_INT8, packed
         if tuning.has_byte_products or tuning.saves_memory:
             return Layout.INT8, packed
-    layout = Layout.FLOAT32 if dtype == FLOAT32 else Layout.INT16
+    layout = Layout[dtype.name.upper()] if dtype.kind == "f" else Layout.INT16
     return layout, packing.direct(weights, groups, joins_rows, layout)

@@ -2,8 +2,6 @@
 
 from collections import Counter
 
-import numpy as np
-
 from weebill import ops
 from weebill.graph import Dim, Node, Value
 from weebill.program.fields import Type
@@ -45,7 +43,7 @@ def build_epilogue(
 
     total = node.output
     uses = Counter(value for follower in followers for value in follower.inputs)
-    while followers and total.dtype == np.float32 and uses[total] == 1 and total in followers[0].inputs:
+    while followers and total.dtype.kind == "f" and uses[total] == 1 and total in followers[0].inputs:
         op, others = followers[0].op, [value for value in followers[0].inputs if value is not total]
         function, number = op.function if isinstance(op, ops.Map) else None, others[0].scalar if others else None
         if function == "add" and takes_residual and total is node.output and others[0].shape == total.shape:

@@ -1,0 +1,21 @@
+/* What the generic kernels share. `real` is how a float is stored: float32, or float16 where HALVES is defined. */
+
+/* Steps through `count` in vectors of `lanes`. The last one overlaps the one before, so there is no tail. */
+#define FOR_VECTORS(index, count, lanes) \
+  for (ptrdiff_t next = 0, index; next < (count) && (index = wb_min(next, (count) - (lanes)), true); next += (lanes))
+
+WB_INLINE vf vf_clamp(vf x, vf low, vf high) { return vf_min(high, vf_max(low, x)); }
+
+#ifndef HALVES
+typedef float real;
+#endif
+
+/* WB_FLOAT32 stands for `real`. */
+WB_INLINE vf vf_load_as(wb_type type, const char *data, ptrdiff_t index) {
+#ifndef HALVES
+  if (type == WB_INT32) return vi_to_float(vi_load((const int32_t *)data + index));
+  if (wb_is_byte(type)) return vi_to_float(type == WB_INT8 ? vi_load_int8(data + index) : vi_load_uint8(data + index));
+#endif
+  (void)type;
+  return vf_load((const real *)data + index);
+}

@@ -1,0 +1,93 @@
+/* The kernels for float16 with ARMv8.2, which computes in it. The two conversions run on any AArch64. */
+#include "simd/intrinsics.h"
+#include "simd/kernels.h"
+
+#if WB_ARM64
+#define LANES 8
+#define WB_KERNEL WB_TARGET_NEONHALF static
+#define WB_INLINE WB_TARGET_NEONHALF WB_ALWAYS_INLINE
+#define WB_CONVERSION static
+
+typedef float16_t real;
+typedef float16x8_t vf;
+
+#define vf_load vld1q_f16
+#define vf_store vst1q_f16
+#define vf_add vaddq_f16
+#define vf_sub vsubq_f16
+#define vf_mul vmulq_f16
+#define vf_min vminq_f16
+#define vf_max vmaxq_f16
+
+WB_INLINE vf vf_splat(float x) { return vdupq_n_f16((real)x); }
+WB_INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f16(c, a, b); }
+
+WB_ALWAYS_INLINE void widen(float *output, const real *input) {
+  const vf x = vf_load(input);
+  vst1q_f32(output, vcvt_f32_f16(vget_low_f16(x)));
+  vst1q_f32(output + 4, vcvt_high_f32_f16(x));
+}
+
+WB_ALWAYS_INLINE void narrow(real *output, const float *input) {
+  vf_store(output, vcvt_high_f16_f32(vcvt_f16_f32(vld1q_f32(input)), vld1q_f32(input + 4)));
+}
+
+/* As math.h's, with float16's range and a series to match its precision. */
+WB_INLINE vf silu(vf x) {
+  const vf magic = vf_splat(0x1.8p10f + 15), one = vf_splat(1);
+  const vf exponent = vf_min(vf_splat(16), vf_max(vf_splat(-15), vf_mul(x, vf_splat(-1.44269504f))));
+  const vf rounded = vf_add(exponent, magic), rest = vf_sub(exponent, vf_sub(rounded, magic));
+  const vf power = vreinterpretq_f16_s16(vshlq_n_s16(vreinterpretq_s16_f16(rounded), 10));
+  const vf series =
+      vf_fma(rest, vf_fma(rest, vf_fma(rest, vf_splat(0.05501f), vf_splat(0.24221f)), vf_splat(0.69328f)), one);
+  return vdivq_f16(x, vf_fma(series, power, one));
+}
+
+WB_INLINE vf apply(int opcode, vf a, vf b, vf first, vf second) {
+  switch (opcode) {
+    case WB_OPCODE_AFFINE: return vf_fma(a, first, second);
+    case WB_OPCODE_CLAMP: return vf_min(second, vf_max(first, a));
+    case WB_OPCODE_ADD: return vf_add(a, b);
+    case WB_OPCODE_MUL: return vf_mul(a, b);
+    case WB_OPCODE_SILU: return silu(a);
+    default: return vf_mul(a, vf_min(vf_splat(1), vf_max(vf_splat(0), vf_fma(a, vf_splat(1.0f / 6), vf_splat(0.5f)))));
+  }
+}
+
+WB_INLINE void apply_to_strip(int opcode, const wb_instruction *instruction, const wb_floats *slots, ptrdiff_t rows,
+                              ptrdiff_t columns) {
+  const vf first = vf_splat(wb_word_as_float(instruction->constants[0]));
+  const vf second = vf_splat(wb_word_as_float(instruction->constants[1]));
+  const ptrdiff_t y_stride = slots[0].stride, a_stride = slots[1].stride, b_stride = slots[2].stride;
+  real *y = (real *)slots[0].data;
+  const real *a = (const real *)slots[1].data, *b = (const real *)slots[2].data;
+  for (; rows--; y += y_stride, a += a_stride, b += b_stride) {
+    for (ptrdiff_t i = 0; i < columns; i += LANES)
+      vf_store(y + i, apply(opcode, vf_load(a + i), vf_load(b + i), first, second));
+  }
+}
+
+/* The activations of common convolutions. The columns must be whole vectors. */
+WB_KERNEL bool compute(const wb_instruction *instruction, const wb_floats *slots, ptrdiff_t rows, ptrdiff_t columns) {
+#define CASE(name) \
+  case WB_OPCODE_##name: apply_to_strip(WB_OPCODE_##name, instruction, slots, rows, columns); return true
+  WB_ASSERT(columns % LANES == 0);
+  switch (instruction->opcode) {
+    CASE(AFFINE);
+    CASE(CLAMP);
+    CASE(ADD);
+    CASE(MUL);
+    CASE(SILU);
+    CASE(HARD_SWISH);
+    default: return false;
+  }
+#undef CASE
+}
+
+#define KERNELS wb_neon_half_kernels
+#define KERNELS_NAME "neonhalf"
+#define NARROWER_KERNELS &wb_plain_half_kernels
+#define KERNELS_ISA WB_ISA_NEONHALF
+#define COMPUTE compute
+#include "simd/generic/half_table.h"
+#endif
