@@ -49,9 +49,12 @@ class F16Neon(Family):
     def unrolled_steps(self, tile: Tile) -> Iterator[str]:
         for row in range(tile.rows):
             yield f"const float16x8_t x{row} = {self.load(f'a{row} + k')};"
+        # A load of four registers serves two steps, or the one vector of each in a narrow tile.
         for lane in range(self.lanes):
-            for vector in range(tile.vectors):
-                yield f"const float16x8_t b{lane}_{vector} = {self.load(self.weights(vector, lane))};"
+            group, first = divmod(2 * lane, 4)
+            if not first:
+                yield f"const float16x8x4_t b{group} = vld1q_f16_x4((const float16_t *)({self.weights(0, lane)}));"
             for row, vector in tile.cells:
-                yield f"c{row}_{vector} = vfmaq_laneq_f16(c{row}_{vector}, b{lane}_{vector}, x{row}, {lane});"
-            yield "WB_KEEP_ORDER();"  # or every load moves to the top, and the sums spill
+                # gcc turns the intrinsic into two instructions.
+                operands = f'"+w"(c{row}_{vector}) : "w"(b{group}.val[{first + vector}]), "x"(x{row})'
+                yield f'__asm__ volatile("fmla %0.8h, %1.8h, %2.h[{lane}]" : {operands});'
