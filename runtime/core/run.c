@@ -83,6 +83,7 @@ static wb_status run_steps(wb_session *session, int32_t begin, int32_t end, uint
     const wb_status status = run_step(session, step);
     if (status != WB_OK) return wb_blame_step(status, step);
     if (session->profiling) step->info.seconds += wb_seconds() - start;
+    if (session->hook) wb_call_hook(session, index);
   }
   return WB_OK;
 }

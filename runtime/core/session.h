@@ -34,6 +34,8 @@ struct wb_session {
   const wb_network *network;
   wb_machine machine;
   wb_thread_pool *pool;
+  wb_step_hook hook;
+  void *hook_user;
 
   wb_dim_state *dims;
   wb_buffer *buffers;
@@ -62,6 +64,9 @@ static inline int32_t wb_last_count(const wb_session *session, wb_dim dim) {
 static inline bool wb_is_free(const wb_session *session, wb_dim dim) {
   return dim & 1 && session->dims[dim / 2].is_free;
 }
+
+/* hook.c */
+void wb_call_hook(const wb_session *session, int32_t step);
 
 /* sizes.c */
 void wb_trace_dims(wb_session *session);

@@ -168,6 +168,13 @@ WB_API void wb_set_profiling(wb_session *session, int on);
 /* In the order in which they run. NULL past the last. */
 WB_API const wb_step_info *wb_step(const wb_session *session, int index);
 
+/* Receives each tensor that a step has written, counted by `index`, in the runtime's own layout.
+ * Its elements are `strides` elements apart, and last only until the hook returns. */
+typedef void (*wb_step_hook)(void *user, int step, int index, const wb_tensor_info *tensor, const int64_t *strides);
+
+/* Calls `hook` after each step, on the thread that runs the session. NULL ends that. */
+WB_API void wb_set_step_hook(wb_session *session, wb_step_hook hook, void *user);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,0 +1,146 @@
+/* The command line, and the order of things. */
+#define _POSIX_C_SOURCE 200809L
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runner.h"
+
+static const char usage[] =
+    "usage: wb-run MODEL.wb INPUT... [OPTION...]\n"
+    "Runs a model on .npy files or binary PPM or PGM images, one for each input, in the model's order.\n"
+    "  -o DIR           write the outputs as DIR/0.npy, DIR/1.npy, ...\n"
+    "  --threads N      default: one for each big core\n"
+    "  --repeat N       timed runs; default 1\n"
+    "  --warmup N       runs before those; default 0\n"
+    "  --seconds N      go on with timed runs for this long\n"
+    "  --layers         time each step\n"
+    "  --dump DIR       write what each step computes as DIR/STEP.npy\n"
+    "  --network NAME   one of several in the file\n"
+    "  --json           print the times alone, as JSON\n";
+
+typedef struct {
+  char **files; /* the model, then the inputs */
+  int file_count;
+  const char *output_folder, *dump_folder;
+  wb_options session;
+  int repeat, warmup;
+  double seconds;
+  bool layers, json;
+} command;
+
+/* Not by strtod, which would add a tenth to the program's size. */
+static double parse_number(const char *option, const char *text, bool is_whole) {
+  double number = 0, divisor = 0;
+  const char *next = text;
+  for (; (*next >= '0' && *next <= '9') || (*next == '.' && !is_whole && !divisor); next++) {
+    divisor = *next == '.' ? 1 : 10 * divisor;
+    if (*next != '.') number = 10 * number + (*next - '0');
+  }
+  if (divisor) number /= divisor;
+  if (*next || next == text || !(number <= 1e9)) {
+    fail("%s needs a %snumber from 0 to 1000000000, not '%s'", option, is_whole ? "whole " : "", text);
+  }
+  return number;
+}
+
+/* Returns whether there is such an option. */
+static bool set_option(command *c, const char *name, const char *value) {
+  if (!strcmp(name, "-o")) return c->output_folder = value, true;
+  if (!strcmp(name, "--dump")) return c->dump_folder = value, true;
+  if (!strcmp(name, "--network")) return c->session.network = value, true;
+  if (!strcmp(name, "--threads")) return c->session.threads = (int)parse_number(name, value, true), true;
+  if (!strcmp(name, "--repeat")) return c->repeat = (int)parse_number(name, value, true), true;
+  if (!strcmp(name, "--warmup")) return c->warmup = (int)parse_number(name, value, true), true;
+  if (!strcmp(name, "--seconds")) return c->seconds = parse_number(name, value, false), true;
+  return false;
+}
+
+static command parse(int count, char **words) {
+  command c = {.files = words, .session = WB_OPTIONS_INIT, .repeat = 1};
+  for (int i = 1; i < count; i++) {
+    const char *word = words[i], *value = i + 1 < count ? words[i + 1] : "";
+    if (word[0] != '-') {
+      c.files[c.file_count++] = words[i];
+    } else if (!strcmp(word, "-h") || !strcmp(word, "--help")) {
+      fputs(usage, stdout);
+      exit(0);
+    } else if (!strcmp(word, "--layers")) {
+      c.layers = true;
+    } else if (!strcmp(word, "--json")) {
+      c.json = true;
+    } else {
+      if (!set_option(&c, word, value)) fail("there is no option %s (see --help)", word);
+      if (!*value) fail("%s needs a value", word);
+      i++;
+    }
+  }
+  if (!c.file_count) fail("no model is given\n%s", usage);
+  if (!c.repeat && (c.output_folder || c.layers)) fail("-o and --layers need a --repeat of 1 or more");
+  return c;
+}
+
+static wb_tensor_info *read_inputs(const wb_session *session, char **paths, int count) {
+  int expected = 0;
+  while (wb_input(session, expected)) expected++;
+  if (count != expected) fail("the model needs a file for each input: it has %d, but %d are given", expected, count);
+  wb_tensor_info *arrays = reallocate(NULL, (size_t)count, sizeof *arrays);
+  for (int i = 0; i < count; i++) arrays[i] = read_array(paths[i], wb_input(session, i));
+  return arrays;
+}
+
+static void set_inputs(wb_session *session, const wb_tensor_info *arrays, int count) {
+  const int64_t **shapes = reallocate(NULL, (size_t)count, sizeof *shapes);
+  bool differs = false;
+  for (int i = 0; i < count; i++) {
+    shapes[i] = arrays[i].shape;
+    differs |= memcmp(shapes[i], wb_input(session, i)->shape, (size_t)arrays[i].rank * sizeof **shapes) != 0;
+  }
+  if (differs) check(wb_resize(session, shapes, NULL));
+  free(shapes);
+  for (int i = 0; i < count; i++) check(wb_set_input(session, i, arrays[i].data, arrays[i].bytes));
+}
+
+static void dump(void *folder, int step, int index, const wb_tensor_info *tensor, const int64_t *strides) {
+  char *path =
+      index ? formatted("%s/%d.%d.npy", (char *)folder, step, index) : formatted("%s/%d.npy", (char *)folder, step);
+  write_array(path, tensor, strides);
+  free(path);
+}
+
+int main(int count, char **words) {
+  const double start = milliseconds();
+  const command c = parse(count, words);
+  signal(SIGXFSZ, SIG_IGN); /* so that a limit on the size of files is an error of the write */
+  wb_model *model;
+  wb_session *session;
+  check(wb_model_load(c.files[0], &model));
+  check(wb_session_create(model, &c.session, &session));
+
+  const double before_reading = milliseconds();
+  wb_tensor_info *inputs = read_inputs(session, c.files + 1, c.file_count - 1);
+  const double reading = milliseconds() - before_reading;
+  set_inputs(session, inputs, c.file_count - 1);
+  timing times = {.ready_ms = milliseconds() - start - reading, .warmup = c.warmup};
+
+  if (c.output_folder) make_folder(c.output_folder);
+  if (c.dump_folder) {
+    make_folder(c.dump_folder);
+    wb_set_step_hook(session, dump, (void *)c.dump_folder);
+  }
+  measure(&times, session, (size_t)c.repeat, c.seconds, c.layers);
+  for (int i = 0; c.output_folder && wb_output(session, i); i++) {
+    dump((void *)c.output_folder, i, 0, wb_output(session, i), NULL);
+  }
+  if (times.runs && !c.json) print_results(session);
+  (c.json ? print_timing_as_json : print_timing)(&times, session);
+  if (fflush(stdout)) fail("cannot print: %s", strerror(errno));
+
+  for (int i = 0; i < c.file_count - 1; i++) free(inputs[i].data);
+  free(inputs);
+  free(times.samples);
+  wb_session_free(session);
+  wb_model_free(model);
+  return 0;
+}

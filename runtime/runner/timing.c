@@ -1,0 +1,81 @@
+/* Times the runs, and prints the times. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "runner.h"
+
+/* Bounds the memory of the samples when a short model is given a long time. */
+enum { MAX_EXTRA_SAMPLES = 1 << 20 };
+
+void measure(timing *times, wb_session *session, size_t repeat, double seconds, bool layers) {
+  for (int i = 0; i < times->warmup; i++) check(wb_run(session));
+  while (layers && wb_step(session, (int)times->steps)) times->steps++;
+  wb_set_profiling(session, layers);
+  const size_t columns = 1 + times->steps;
+  const double end = milliseconds() + 1e3 * seconds;
+  while (times->runs < repeat || (milliseconds() < end && times->runs * columns < MAX_EXTRA_SAMPLES)) {
+    if (!(times->runs & (times->runs - 1))) {
+      times->samples = reallocate(times->samples, 2 * times->runs + 1, columns * sizeof(double));
+    }
+    double *row = times->samples + times->runs++ * columns;
+    const double start = milliseconds();
+    check(wb_run(session));
+    row[0] = milliseconds() - start;
+    for (size_t step = 0; step < times->steps; step++) row[1 + step] = 1e3 * wb_step(session, (int)step)->seconds;
+  }
+}
+
+static int ascending(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* The value that this fraction of a column's samples lies below. */
+static double quantile(const timing *times, size_t column, double fraction) {
+  double *sorted = reallocate(NULL, times->runs, sizeof *sorted);
+  for (size_t run = 0; run < times->runs; run++) sorted[run] = times->samples[run * (1 + times->steps) + column];
+  qsort(sorted, times->runs, sizeof *sorted, ascending);
+  const double position = fraction * (double)(times->runs - 1);
+  const size_t below = (size_t)position, above = below + (below + 1 < times->runs);
+  const double value = sorted[below] + (position - (double)below) * (sorted[above] - sorted[below]);
+  free(sorted);
+  return value;
+}
+
+void print_timing(const timing *times, const wb_session *session) {
+  if (times->steps) puts("step        ms  operation             kernel                    source nodes");
+  for (size_t i = 0; i < times->steps; i++) {
+    const wb_step_info *step = wb_step(session, (int)i);
+    printf("%4zu %9.3f  %-20s  %-24s  ", i, quantile(times, 1 + i, 0.5), step->operation, step->kernel);
+    print_text(step->source, strlen(step->source));
+    putchar('\n');
+  }
+  printf("ready in %.3f ms, with %s and an arena of %zu bytes\n", times->ready_ms, wb_instruction_set(),
+         wb_arena_bytes(session));
+  if (!times->runs) return;
+  printf("median %.3f ms, fastest %.3f ms, slowest %.3f ms, of %zu after %d to warm up\n", quantile(times, 0, 0.5),
+         quantile(times, 0, 0), quantile(times, 0, 1), times->runs, times->warmup);
+}
+
+static void print_json_text(const char *text) {
+  putchar('"');
+  for (; *text; text++) printf((unsigned char)*text < ' ' || *text == '"' || *text == '\\' ? "\\u%04x" : "%c", *text);
+  putchar('"');
+}
+
+void print_timing_as_json(const timing *times, const wb_session *session) {
+  printf("{\"instruction_set\": \"%s\", \"arena_bytes\": %zu, \"ready_ms\": %.6f, \"warmup\": %d, \"runs\": %zu",
+         wb_instruction_set(), wb_arena_bytes(session), times->ready_ms, times->warmup, times->runs);
+  if (times->runs) {
+    printf(", \"median_ms\": %.6f, \"min_ms\": %.6f, \"p10_ms\": %.6f, \"p90_ms\": %.6f", quantile(times, 0, 0.5),
+           quantile(times, 0, 0), quantile(times, 0, 0.1), quantile(times, 0, 0.9));
+  }
+  printf(", \"layers\": [");
+  for (size_t i = 0; i < times->steps; i++) {
+    const wb_step_info *step = wb_step(session, (int)i);
+    printf("%s\n  {\"operation\": \"%s\", \"kernel\": \"%s\", \"multiply_adds\": %.0f, \"ms\": %.6f, \"source\": ",
+           i ? "," : "", step->operation, step->kernel, step->multiply_adds, quantile(times, 1 + i, 0.5));
+    print_json_text(step->source);
+    putchar('}');
+  }
+  puts("]}");
+}

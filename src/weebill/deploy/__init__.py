@@ -1,0 +1,1 @@
+"""Builds the runtime for other machines, and runs models there."""

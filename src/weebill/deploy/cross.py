@@ -1,0 +1,83 @@
+"""Compiles the runtime for a target. Every product is a path in the cache."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from weebill.deploy import store, toolchain
+from weebill.deploy.sources import Sources
+from weebill.deploy.targets import architecture_of, architecture_of_binary
+from weebill.errors import Error
+
+Progress = Callable[[str], object]
+
+_FLAGS = (
+    *("-std=c11", "-Wall", "-Wextra", "-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"),
+    "-ffp-contract=off",  # a fused multiply-add that nobody asked for would change how an integer rounds
+)
+_RELEASE_FLAGS = ("-g0", "-fomit-frame-pointer", "-fno-unwind-tables", "-fno-asynchronous-unwind-tables")
+# zig builds its C library again for each level of optimization, so every link has the same.
+_LINK_FLAGS = ("-O2", "-static", "-Wl,--gc-sections", "-lm", "-pthread")
+
+
+class Builder:
+    """`cc` is a compiler's command, in place of zig. `debug` keeps symbols. `generated` replaces generated files."""
+
+    def __init__(
+        self,
+        target: str,
+        *,
+        cc: str | None = None,
+        debug: bool = False,
+        flags: Sequence[str] = (),
+        generated: Mapping[str, str] | None = None,
+        progress: Progress = lambda text: None,
+    ) -> None:
+        self.architecture = architecture_of(target)
+        self.sources = Sources(generated)
+        self._tools = toolchain.choose(self.architecture, cc)
+        self._flags = (*_FLAGS, *(("-g",) if debug else _RELEASE_FLAGS), *flags)
+        self._link_flags = _LINK_FLAGS if debug else (*_LINK_FLAGS, "-s")
+        self._progress = progress
+
+    def runner(self) -> Path:
+        return self.program("wb-run", self.sources.runner)
+
+    def program(self, name: str, sources: Sequence[Path]) -> Path:
+        """A static program of these files and the runtime."""
+        objects = self._objects([(source, self._tools.compiler) for source in (*sources, *self.sources.library)])
+        self._progress(f"Linking {name} (the first time for a target takes a minute)")
+        command = [*self._tools.compiler, *objects, *self._link_flags]
+        return store.made(name, command, lambda path: toolchain.call([*command, "-o", path]))
+
+    def library(self) -> Path:
+        """Only the platform layer depends on the C library's structs, so the other objects are the program's."""
+        tools = self._tools
+        compilers = {"platform": tools.library_compiler}
+        objects = self._objects([(s, compilers.get(s.parent.name, tools.compiler)) for s in self.sources.library])
+        return store.made(
+            "libweebill.a", objects, lambda path: toolchain.call([*tools.archiver, "qcs", path, *objects])
+        )
+
+    def _objects(self, jobs: list[tuple[Path, tuple[str, ...]]]) -> list[Path]:
+        pool, objects = ThreadPoolExecutor(os.cpu_count()), []
+        try:
+            for compiled in pool.map(self._object, *zip(*jobs, strict=True)):
+                objects.append(compiled)
+                self._progress(f"Compiling the runtime for {self.architecture.name}: {len(objects)} of {len(jobs)}")
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return objects
+
+    def _object(self, source: Path, compiler: tuple[str, ...]) -> Path:
+        command = [*compiler, "-Os" if self.sources.is_cold(source) else "-O2", *self._flags]
+        includes = [f"-I{folder}" for folder in self.sources.include_folders]
+        compiled = store.made(
+            f"{source.parent.name}_{source.stem}.o",
+            [self._tools.version, command, *self.sources.contents(source)],
+            lambda path: toolchain.call([*command, *includes, "-c", source, "-o", path]),
+        )
+        if (found := architecture_of_binary(compiled)) != self.architecture:
+            raise Error(f"{compiler[0]} compiles for {found.name}, the wrong processor for {self.architecture.name}")
+        return compiled

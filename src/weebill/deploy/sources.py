@@ -1,0 +1,66 @@
+"""The runtime's C files: those that come with the package, and those that are generated."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+import weebill
+from weebill.deploy import store
+from weebill.errors import Error
+from weebill.kernelgen.__main__ import generate
+
+LIBRARY_FOLDERS = ("core", "ops", "simd", "platform")
+_INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+
+
+@cache
+def runtime_folder() -> Path:
+    """Inside the package in a wheel, and beside src/ in a checkout."""
+    packages = [Path(folder).resolve() for folder in weebill.__path__]
+    checkouts = [package.parents[1] for package in packages if package.parent.name == "src"]
+    for folder in (*checkouts, *packages):
+        if (folder / "runtime/include/weebill.h").exists():
+            return folder / "runtime"
+    raise Error("the runtime's sources are missing: install weebill again")
+
+
+@cache
+def _generated() -> Mapping[str, str]:
+    return generate()
+
+
+class Sources:
+    """`generated` replaces generated files, by name."""
+
+    def __init__(self, generated: Mapping[str, str] | None = None) -> None:
+        files = {**_generated(), **(generated or {})}
+        runtime = runtime_folder()
+        self._generated = store.made("generated", [repr(files)], lambda folder: _write(folder, files))
+        self.include_folders = [runtime / "include", runtime, self._generated]
+        self.header = runtime / "include/weebill.h"
+        self.runner = sorted((runtime / "runner").glob("*.c"))
+        folders = [*(runtime / name for name in LIBRARY_FOLDERS), self._generated]
+        self.library = [path for folder in folders for path in sorted(folder.glob("*.c"))]
+
+    def is_cold(self, source: Path) -> bool:
+        """Whether its size matters more than its speed."""
+        return source.parent.name in ("core", "platform", "runner")
+
+    def contents(self, source: Path) -> list[bytes]:
+        """Of the file, and of every header of ours that it may include."""
+        paths, contents = [source], []
+        for path in paths:
+            contents.append(path.read_bytes())
+            for name in _INCLUDE.findall(contents[-1]):
+                places = (folder / name.decode() for folder in (path.parent, *self.include_folders))
+                header = next((place.resolve() for place in places if place.exists()), None)
+                if header and header not in paths:
+                    paths.append(header)
+        return contents
+
+
+def _write(folder: Path, files: Mapping[str, str]) -> None:
+    folder.mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text)

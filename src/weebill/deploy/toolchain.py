@@ -1,0 +1,61 @@
+"""The C compilers: zig, or the user's own."""
+
+import importlib.util
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from weebill.deploy.targets import Architecture
+from weebill.errors import Error
+
+_SHOWN_LINES = 20
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    version: str
+    compiler: tuple[str, ...]
+    library_compiler: tuple[str, ...]  # for the C library of the user's own programs
+    archiver: tuple[str, ...]
+
+
+def zig() -> str:
+    package = importlib.util.find_spec("ziglang")
+    found = package and package.origin and shutil.which("zig", path=Path(package.origin).parent)
+    if not found:
+        raise Error("there is no cross compiler: run `pip install 'weebill[cross]'`, or name your own with --cc")
+    return found
+
+
+def choose(architecture: Architecture, cc: str | None) -> Toolchain:
+    if cc is None:
+        musl, glibc = (
+            (zig(), "cc", "-target", triple, *architecture.zig_flags)
+            for triple in (architecture.zig_musl, architecture.zig_glibc)
+        )
+        return Toolchain(call([zig(), "version"]), musl, glibc, (zig(), "ar"))
+    try:
+        command = (cc,) if shutil.which(cc) else tuple(shlex.split(cc))
+    except ValueError as error:
+        raise Error(f"--cc {cc!r} is not a command: {error}") from error
+    if not command or not shutil.which(command[0]):
+        raise Error(
+            f"there is no compiler named {cc!r}: install it, as in `sudo apt install gcc-aarch64-linux-gnu`, "
+            "or leave --cc out and run `pip install 'weebill[cross]'`"
+        )
+    archiver = call([*command, "-print-prog-name=ar"]).strip()
+    return Toolchain(call([*command, "--version"]), command, command, (archiver,))
+
+
+def call(command: Sequence[str | Path]) -> str:
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise Error(f"{command[0]} cannot run: {error.strerror}") from error
+    if done.returncode:
+        lines = (done.stderr or done.stdout).splitlines()[:_SHOWN_LINES]
+        raise Error("\n".join([f"{Path(command[0]).name} failed with status {done.returncode}:", *lines]))
+    return done.stdout
