@@ -15,7 +15,7 @@ from weebill.formats.ncnn.activations import FUSED, fused
 from weebill.formats.ncnn.layer import Layer, operator, quotient
 from weebill.formats.ncnn.quantization import Calibration, quantize
 from weebill.formats.ncnn.tensors import at_rank, channels_first, channels_last, flatten, pad, per_channel, stack
-from weebill.graph import Dim, Shape, Value, dims
+from weebill.graph import Dim, Shape, Value
 from weebill.ops import Conv, ConvTranspose
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import FLOAT32, INT8, INT32
@@ -137,27 +137,6 @@ def _window(layer: Layer, rank: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return strides, dilations
 
 
-def _by_planes(b: Builder, op: Conv | ConvTranspose, x: Value, weights: Value, bias: Value) -> Value:
-    """Three axes become a sum of two-axis convolutions, one for each depth of the kernel."""
-    if len(op.strides) < 3:
-        return b.add(op, x, weights, bias)
-    planar = replace(op, strides=op.strides[1:], dilations=op.dilations[1:], pads=op.pads[1:])
-    stride, dilation, (before, after) = op.strides[0], op.dilations[0], op.pads[0]
-    depth, zeros = op.infer(b.check, x, weights, bias).shape[0], b.map("mul", bias, 0)
-    if isinstance(op, ConvTranspose):  # the same as a flipped kernel over planes with zeros between them
-        reach = (weights.shape[1] - 1) * dilation
-        spread = b.reshape(pad(b, b.reshape(x, (x.shape[0], 1, -1)), [(0, 0), (0, stride - 1)]), (-1, *x.shape[1:]))
-        x = pad(b, spread, [(reach, reach + dims.maximum(-after, 0))])
-        stride, first, dilation = 1, before + reach, -dilation
-    else:
-        x, first = pad(b, x, [(before, after)]), 0
-    planes = (
-        b.add(planar, b.slice(x, 0, first + tap * dilation, depth, stride), b.select(weights, 1, tap), zeros)
-        for tap in range(dims.as_int(weights.shape[1]))
-    )
-    return functools.reduce(functools.partial(b.map, "add"), planes, bias)
-
-
 def convolution(b: Builder, layer: Layer, rank: int) -> Value:
     weights, bias = _weights(b, layer, rank)
     scales = calibration(layer, getattr(layer.p, "group", None))
@@ -172,7 +151,7 @@ def convolution(b: Builder, layer: Layer, rank: int) -> Value:
         op = Conv(strides, dilations, pads, _groups(layer.p))
         if layer.p.pad_value:
             x, op = pad(b, x, pads, layer.p.pad_value), replace(op, pads=((0, 0),) * rank)
-        return _by_planes(b, op, x, weights, bias)
+        return b.add(op, x, weights, bias)
 
     return channels_first(b, weighted_sum(b, layer, multiply, (x, weights, bias), scales))
 
@@ -189,7 +168,7 @@ def deconvolution(b: Builder, layer: Layer, rank: int) -> Value:
         axes = zip(x.shape[:-1], weights.shape[1:-1], strides, dilations, extra, wanted, strict=True)
         cuts = tuple(_halves((n - 1) * s + (k - 1) * d + 1 + e - size, marks) for n, k, s, d, e, size in axes)
     pads = tuple((before, after - more) for (before, after), more in zip(cuts, extra, strict=True))
-    y = _by_planes(b, ConvTranspose(strides, dilations, pads, _groups(layer.p)), x, weights, bias)
+    y = b.add(ConvTranspose(strides, dilations, pads, _groups(layer.p)), x, weights, bias)
     return channels_first(b, fused(b, layer, y))
 
 

@@ -1,13 +1,10 @@
-"""Conv and ConvTranspose, made channels-last. More than two spatial axes become a sum over the first."""
+"""Conv and ConvTranspose, made channels-last."""
 
-import dataclasses
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from weebill.formats.onnx.constants import as_weights, is_constant
-from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window
 from weebill.graph import Dim, Value, dims
@@ -72,29 +69,5 @@ def convolve(b: Builder, op: Convolution, x: Value, weights: Value, bias: Value 
 def _channels_last(b: Builder, op: Convolution, x: Value, weights: Value, bias: Value | None) -> Value:
     if bias and not is_constant(bias):
         return b.map("add", _channels_last(b, op, x, weights, None), bias)
-    if len(op.strides) <= 2:
-        zeros = np.zeros(dims.as_int(weights.shape[0]), FLOAT32 if x.dtype == FLOAT32 else INT32)
-        return b.add(op, x, as_weights(b, weights), as_weights(b, bias or b.constant(zeros)))
-    inner = dataclasses.replace(op, strides=op.strides[1:], dilations=op.dilations[1:], pads=op.pads[1:])
-    parts = []
-    for tap, seen in enumerate(_depth_taps(b, op, x, dims.as_int(weights.shape[1]))):
-        batch, depth, *rest = seen.shape
-        planes = b.reshape(seen, (batch * depth, *rest))
-        y = _channels_last(b, inner, planes, b.select(weights, 1, tap), None if tap else bias)
-        parts.append(b.reshape(y, (batch, depth, *y.shape[1:])))
-    return functools.reduce(functools.partial(b.map, "add"), parts)
-
-
-def _depth_taps(b: Builder, op: Convolution, x: Value, taps: int) -> list[Value]:
-    """What each tap along the first spatial axis sees."""
-    stride, dilation, (before, after) = op.strides[0], op.dilations[0], op.pads[0]
-    reach, starts = (taps - 1) * dilation, range(0, taps * dilation, dilation)
-    if isinstance(op, ConvTranspose):
-        # The same as a convolution, with the kernel reversed, of the input with zeros between its planes.
-        batch, depth, *rest = x.shape
-        spread = pad(b, b.reshape(x, (batch, depth, 1, *rest)), [(0, 0), (0, 0), (0, stride - 1)])
-        x = b.reshape(spread, (batch, depth * stride, *rest))
-        before, after, stride, starts = reach - before, reach - after - (stride - 1), 1, starts[::-1]
-    x = pad(b, x, [(0, 0), (before, after)], b.constant(op.input_zero, x.dtype))
-    b.check.at_least(x.shape[1], reach + 1, "the padded input's size")
-    return [b.slice(x, 1, start, (x.shape[1] - reach - 1) // stride + 1, stride) for start in starts]
+    zeros = np.zeros(dims.as_int(weights.shape[0]), FLOAT32 if x.dtype == FLOAT32 else INT32)
+    return b.add(op, x, as_weights(b, weights), as_weights(b, bias or b.constant(zeros)))
