@@ -94,6 +94,20 @@ def test_too_many_trips_fail_and_leave_the_session_usable():
     assert session.run({"x0": 30.0, "x1": 9})["y1"].tolist() == [60, 120]
 
 
+def test_the_compiler_and_the_runtime_allow_the_same_nesting():
+    def nested(levels):
+        def inner(b, left):
+            return subgraphs.branch(b, go, lambda t: inner(t, left - 1), lambda e: [x]) if left else [b.map("neg", x)]
+
+        net = Net()
+        x, go = net.data(2), net.data(dtype=bool)
+        return net.done(*inner(net, levels))
+
+    assert weebill.Session(nested(32), threads=1).run({"x0": [1.0, 2.0], "x1": True})["y0"].tolist() == [-1, -2]
+    with pytest.raises(weebill.Error, match="nested more than 32 deep"):
+        weebill.compile(nested(33))
+
+
 def recurrent_program():
     net = Net()
     h, xs = net.data(1, 16), net.data(5, 1, 16)

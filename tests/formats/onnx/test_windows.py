@@ -166,3 +166,13 @@ def test_same_padding_counts_dilation():
     same, _ = single("Conv", (1, 1, 6, 6), kernel, dilations=[2, 2], auto_pad="SAME_UPPER")
     explicit, _ = single("Conv", (1, 1, 6, 6), kernel, dilations=[2, 2], pads=[2] * 4)
     assert_close(run(load(same), feed).values(), reference(explicit, feed))
+
+
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+@pytest.mark.parametrize("scale", [0.6, 1.4, 3, 7])
+def test_nearest_resize_on_free_sizes_breaks_ties_as_on_pinned_ones(rounding, scale):
+    keywords = {"mode": "nearest", "nearest_mode": rounding, "coordinate_transformation_mode": "half_pixel_symmetric"}
+    model, _ = single("Resize", (1, "w"), None, floats(1, scale), **keywords)
+    feed = {"x0": np.arange(35, dtype=np.float32)[None]}
+    free, pinned = (run(load(model, **options), feed)["y0"] for options in ({}, {"shapes": {"x0": (1, 35)}}))
+    np.testing.assert_array_equal(free, pinned)

@@ -17,6 +17,7 @@ from weebill.program.lowering.formulas import encode
 from weebill.program.operations import Block, Formulas, Opcode, Operation
 from weebill.program.views import Buffer, View, simplified
 
+MAX_NESTING = 32  # the runtime's WB_MAX_NESTING
 _RESULT = MAX_LIST  # the first temporary of an elementwise program
 
 
@@ -47,8 +48,15 @@ def _block(lowering: Lowering, condition: View, repeats: bool = False) -> Iterat
     body = Lowering(Graph(), lowering.tuning, [])
     body.sources = lowering.sources
     yield body
+    if _nesting(body.operations) >= MAX_NESTING:
+        raise UnsupportedError(f"control flow is nested more than {MAX_NESTING} deep")
     lowering.emit(Block(condition=condition, length=len(body.operations), repeats=repeats))
     lowering.operations += body.operations
+
+
+def _nesting(body: list[Operation]) -> int:
+    blocks = [(index, index + op.length) for index, op in enumerate(body) if isinstance(op, Block)]
+    return max((sum(first <= index <= last for first, last in blocks) for index, _ in blocks), default=0)
 
 
 def _call(lowering: Lowering, graph: Graph, arguments: Sequence[View]) -> list[View]:
