@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import numpy as np
+
 from weebill import ops
 from weebill.graph import Dim, Node, Value
 from weebill.program.fields import Type
