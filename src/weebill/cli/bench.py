@@ -65,7 +65,7 @@ def bench(
 
 def _print_layers(steps: list[Step]) -> None:
     total = sum(step.seconds for step in steps)
-    rows = [
+    rows: list[tuple[object, ...]] = [
         (
             index,
             step.operation,
@@ -77,6 +77,6 @@ def _print_layers(steps: list[Step]) -> None:
         )
         for index, step in enumerate(steps)
     ]
-    rows.append((len(steps), "in all", "", f"{1e3 * total:.3f}", "", "", ""))
+    rows.append(("", "in all", "", f"{1e3 * total:.3f}", "", "", ""))
     output.table([">#", "operation", "kernel", ">ms", ">share", ">GMAC/s", "source nodes"], rows)
     output.line()
