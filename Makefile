@@ -10,6 +10,7 @@ C_FILES = $(shell find runtime tests examples benchmarks -name '*.[ch]' -not -pa
 INSTALL := $(PYTHON) -m pip install --quiet --disable-pip-version-check $(if $(SYSTEM_CMAKE),,cmake) \
            --config-settings wheel.cmake=false --config-settings editable.mode=inplace --editable
 
+MAKEFLAGS += --no-print-directory
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test lint format runtime clean

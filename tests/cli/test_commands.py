@@ -58,6 +58,19 @@ def test_compile_options(cli, save_model):
     assert list(weebill.Session("m.wb").inputs) == ["c"]
 
 
+def test_several_models_and_a_dump(cli, save_model):
+    first = save_model("y = Neg(x)", {"x": (1,)}, name="minus.onnx")
+    second = save_model("y = Add(x, x)", {"x": (1,)})
+    cli.text("compile", first, f"twice={second}", "-o", "m.wb", "--dump", "passes")
+    np.save("x.npy", [3.0])
+    for network, expected in ("minus", -3), ("twice", 6):
+        assert cli.json("run", "m.wb", "x.npy", "--network", network)["outputs"][0]["mean"] == expected
+        assert len(list(Path("passes", network).glob("*.wbt"))) > 1
+    assert "two models are named" in cli.error("compile", first, first, "-o", "m.wb")
+    assert "for one model" in cli.error("compile", first, f"b={second}", "-o", "m.wb", "--outputs", "y")
+    assert "holds one model" in cli.error("compile", first, f"b={second}", "-o", "m.wbt")
+
+
 def test_an_unknown_operator_is_mended_in_text(cli, save_model):
     model = save_model("[odd] a = local.Odd(x) y = Neg(x)", {"x": (2,)}, outputs=("a", "y"))
     assert "odd" in cli.error("compile", model, "-o", "m.wb") and not Path("m.wb").exists()

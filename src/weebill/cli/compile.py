@@ -12,7 +12,10 @@ from weebill.errors import Error
 
 
 def compile(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A .onnx, .tflite, .param or .wbt file.")],
+    sources: Annotated[
+        list[str],
+        Argument(metavar="MODEL", help="A .onnx, .tflite, .param or .wbt file. Several, as [NAME=]FILE, share a file."),
+    ],
     path: Annotated[Path, Option("-o", "--output", metavar="FILE", help="A .wb file, or .wbt for the text form.")],
     target: options.Target = None,
     shape: options.Shape = None,
@@ -20,6 +23,7 @@ def compile(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     optimize: options.Optimize = None,
+    dump: Annotated[Path | None, Option(metavar="DIR", help="Write the graph as text after each pass.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Compile a model to a .wb file, or convert it to text.
@@ -33,10 +37,12 @@ def compile(
       weebill compile model.tflite -o model.wbt
     """
     keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize, target)
+    keywords |= {"dump": dump} if dump else {}
+    model = _models(sources, keywords)
     if path.suffix.lower() not in (".wb", ".wbt"):
         raise Error(f"the output must be a .wb or a .wbt file, not {path}")
     start, unknown = time.perf_counter(), []
-    with output.working(f"Compiling {model.name}"):
+    with output.working(f"Compiling {path.name}"):
         if path.suffix.lower() == ".wbt":
             unknown = _write_text(model, path, keywords)
         else:
@@ -51,12 +57,31 @@ def compile(
         output.table(["node", "operator", "reason"], [list(row.values()) for row in unknown])
 
 
-def _write_text(model: Path, path: Path, keywords: dict[str, Any]) -> list[dict[str, str]]:
+def _models(sources: list[str], keywords: dict[str, Any]) -> Path | dict[str, Path]:
+    """One file, or files by the names of their networks."""
+    named: dict[str, Path] = {}
+    for source in sources:
+        name, equals, file = source.partition("=")
+        if not equals or Path(source).exists():
+            if len(sources) == 1:
+                return Path(source)
+            name, file = Path(source).stem, source
+        if name in named:
+            raise Error(f"two models are named {name!r}: give each its own name, as NAME=FILE")
+        named[name] = Path(file)
+    if len(named) > 1 and keywords.keys() - {"target", "optimize", "dump"}:
+        raise Error("--shape, --constant, --inputs and --outputs are for one model: convert it to .wbt with them first")
+    return named
+
+
+def _write_text(model: Path | dict[str, Path], path: Path, keywords: dict[str, Any]) -> list[dict[str, str]]:
     """Returns the operators in it that cannot run."""
     from weebill import compiler, ops
     from weebill.formats import text
     from weebill.formats.importer import FOLLOWS_UNKNOWN
 
+    if isinstance(model, dict):
+        raise Error("a .wbt file holds one model, with no name")
     for name in keywords.keys() & {"target", "optimize", "dump"}:
         raise Error(f"--{name} applies to a .wb file: the text form holds the graph as it was read")
     read_options, _ = models.split_read_options(keywords)
