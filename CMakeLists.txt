@@ -48,3 +48,8 @@ install(EXPORT weebill NAMESPACE weebill:: FILE weebill-config.cmake DESTINATION
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(weebill-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/weebill-config-version.cmake DESTINATION lib/cmake/weebill)
+
+# Cross builds compile the runtime from the sources that come with the package.
+if(SKBUILD)
+  install(DIRECTORY runtime DESTINATION .)
+endif()

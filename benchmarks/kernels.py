@@ -11,6 +11,7 @@ import argparse
 import ctypes
 import json
 import os
+import string
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -31,7 +32,6 @@ from weebill.kernelgen.__main__ import write_all
 from weebill.kernelgen.registry import KERNELS
 
 HERE = Path(__file__).resolve().parent
-PRODUCTS_IN_A_WORD = {"f32": 1, "i16": 2, "i8": 4, "small_i8": 4}
 MEASURED = [kernel for kernel in KERNELS if (kernel.element, kernel.isa) in peaks.STEPS]
 
 
@@ -83,7 +83,8 @@ def kernel_rows(library: ctypes.CDLL, seconds: float) -> Iterator[Row]:
         call = partial(library.call_kernel, kernel.name.encode(), ctypes.c_long(200))
         if not call():
             continue
-        products, peak = PRODUCTS_IN_A_WORD[kernel.element], None
+        element_bits = int(kernel.element.lstrip(string.ascii_letters + "_"))
+        products, peak = 32 // element_bits, None
         if kernel in MEASURED:
             loop = library[f"peak_{kernel.name}"]
             loop.restype = ctypes.c_double

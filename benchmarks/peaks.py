@@ -10,6 +10,7 @@ _NEON_WIDENING = ["smlal {c}.4s, {a}.4h, {b}.4h"]
 STEPS = {
     ("f32", "avx2"): _X86_FLOAT,
     ("f32", "avx512"): _X86_FLOAT,
+    ("f16", "avx2"): 2 * _X86_FLOAT,
     ("i16", "avx2"): _X86_WORDS,
     ("i16", "avx512"): _X86_WORDS,
     ("small_i8", "avx2"): _X86_BYTES,
@@ -20,6 +21,7 @@ STEPS = {
     ("i8", "avx512vnni"): ["vpdpbusd {a}, {b}, {c}"],
     ("i16", "avx512vnni"): ["vpdpwssd {a}, {b}, {c}"],
     ("f32", "neon"): ["fmla {c}.4s, {a}.4s, {b}.4s"],
+    ("f16", "neonhalf"): 2 * ["fmla {c}.8h, {a}.8h, {b}.8h"],
     ("i8", "neondot"): ["sdot {c}.4s, {a}.16b, {b}.16b"],
     ("i16", "neon"): 2 * _NEON_WIDENING,
     ("i8", "neon"): 4 * _NEON_WIDENING,
@@ -30,7 +32,7 @@ def source(kernel: Family) -> str:
     """C for `double peak_NAME(long trips)`, which returns the pairs of words that it has multiplied."""
     is_x86 = kernel.guard == "WB_X86"
     sums = 12 if is_x86 else 24  # enough to hide the latency
-    prefix = {4: "v", 8: "%%ymm", 16: "%%zmm"}[kernel.lanes]
+    prefix = {8: "%%ymm", 16: "%%zmm"}[kernel.lanes] if is_x86 else "v"
     *totals, a, b, t = registers = [f"{prefix}{number}" for number in range(sums + 3)]
     zeroing = "vxorps {0}, {0}, {0}" if is_x86 else "movi {0}.16b, #0"
     lines = [zeroing.format(register) for register in registers]

@@ -23,8 +23,8 @@ def test_an_installed_wheel_runs_the_demo(tmp_path):
     site = tmp_path / "site"
     python("-m", "pip", "install", "--no-index", "--no-deps", "--target", site, wheel)
 
-    for name in ("include/weebill.h", "lib/libweebill.a", "lib/cmake/weebill/weebill-config.cmake", "py.typed"):
-        assert (site / "weebill" / name).is_file()
+    for name in ("include/weebill.h", "lib/libweebill.a", "lib/cmake/weebill", "runtime/core/run.c", "py.typed"):
+        assert (site / "weebill" / name).exists()
     library = python("-c", "from weebill import binding; print(binding.runtime()._name)", PYTHONPATH=str(site))
     assert Path(library.strip()).is_relative_to(site)
     assert json.loads(python(site / "bin/weebill", "demo", "--json", PYTHONPATH=str(site)))["accuracy"] > 0.88

@@ -128,13 +128,15 @@ class Session:
     def _bind(self, arrays: list[np.ndarray]) -> None:
         """The runtime reads the arrays in place, so the caller keeps them until the run is over."""
         self._remembered = None
-        shapes: list[Any] = [array.shape for array in arrays]
+        self._resize([array.shape for array in arrays])
+        for index, array in enumerate(arrays):
+            check(self._runtime.wb_set_input(self._handle, index, address_of(array), array.nbytes))
+
+    def _resize(self, shapes: list[Any]) -> None:
         if shapes != self._shapes:
             sizes: list[Any] = [(ctypes.c_int64 * len(shape))(*shape) for shape in shapes]
             check(self._runtime.wb_resize(self._handle, (ctypes.POINTER(ctypes.c_int64) * len(sizes))(*sizes), None))
             self._shapes = shapes
-        for index, array in enumerate(arrays):
-            check(self._runtime.wb_set_input(self._handle, index, address_of(array), array.nbytes))
 
     def _all(self, getter: Callable[..., Any]) -> list[Any]:
         return [pointer.contents for pointer in _up_to_null(getter, self._handle)]

@@ -20,6 +20,7 @@ from weebill.session import Port
 
 _LAYOUTS = {
     Layout.FLOAT32: "float32 [N/16][K][16]",
+    Layout.FLOAT16: "float16 [N/16][K][16]",
     Layout.INT16: "int16 [N/16][K/2][16][2]",
     Layout.INT8: "int8 [N/16][K/4][16][4]",
     Layout.SMALL_INT8: "small int8 [N/16][K/4][16][4]",

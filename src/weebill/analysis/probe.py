@@ -1,14 +1,13 @@
 """A session that also shows what the runtime knows of its own work."""
 
-import ctypes
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from weebill.binding import check, text
+from weebill.binding import text
 from weebill.errors import Error
 from weebill.session import Session
 
-MAX_SIZE = 2**31 - 1
+MAX_SIZE = 2**31 - 1  # the runtime's limit; ctypes would wrap a much larger number
 
 Shapes = Mapping[str, Sequence[int | str]]
 
@@ -27,11 +26,6 @@ class Probe(Session):
     def arena_bytes(self) -> int | None:
         """None until the sizes are known."""
         return self._runtime.wb_arena_bytes(self._handle) or None
-
-    def note(self, key: str) -> str | None:
-        """A value from the source model's metadata."""
-        value = self._runtime.wb_metadata(self._handle, key.encode())
-        return None if value is None else text(value)
 
     def set_profiling(self, on: bool) -> None:
         self._runtime.wb_set_profiling(self._handle, on)
@@ -58,11 +52,9 @@ class Probe(Session):
 
     def resize(self, given: Shapes) -> None:
         """Plans for these sizes without running, unless a size is still free."""
-        shapes: list = list(self.input_shapes(given).values())
+        shapes = list(self.input_shapes(given).values())
         if not any(None in shape for shape in shapes):
-            sizes: list = [(ctypes.c_int64 * len(shape))(*shape) for shape in shapes]
-            check(self._runtime.wb_resize(self._handle, (ctypes.POINTER(ctypes.c_int64) * len(sizes))(*sizes), None))
-            self._shapes = shapes
+            self._resize(shapes)
 
 
 def shape_text(shape: Sequence[int | str | None]) -> str:

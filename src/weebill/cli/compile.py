@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import weebill
-from weebill.cli import models, options, output
+from weebill.cli import options, output
 from weebill.errors import Error
 
 
@@ -78,14 +78,13 @@ def _write_text(model: Path | dict[str, Path], path: Path, keywords: dict[str, A
     """Returns the operators in it that cannot run."""
     from weebill import compiler, ops
     from weebill.formats import text
-    from weebill.formats.importer import FOLLOWS_UNKNOWN
+    from weebill.formats.importer import FOLLOWS_UNKNOWN, ReadOptions
 
     if isinstance(model, dict):
         raise Error("a .wbt file holds one model, with no name")
     for name in keywords.keys() & {"target", "optimize", "dump"}:
         raise Error(f"--{name} applies to a .wb file: the text form holds the graph as it was read")
-    read_options, _ = models.split_read_options(keywords)
-    graph = compiler.read(model, read_options)
+    graph = compiler.read(model, ReadOptions(**keywords))
     text.write(graph, path)
     return [
         {"node": node.name, "operator": node.op.kind, "reason": node.op.reason}

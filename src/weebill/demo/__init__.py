@@ -53,7 +53,7 @@ def run() -> Result:
             plain = Probe(path, threads=1)
     scores, median_ms = _classify(fast, images)
     plain_scores, plain_median_ms = _classify(plain, images)
-    classes = json.loads(fast.note("classes") or "")
+    classes = json.loads(fast.metadata["classes"])
     shown = zip(labels[:SHOWN_IMAGES], scores, strict=False)
     return Result(
         images=len(images),
