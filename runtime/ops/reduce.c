@@ -104,7 +104,10 @@ static void reduce_line(const reduce *r, char *data, char *output) {
   const int reduction = r->record.reduction;
   const ptrdiff_t count = input->shape[1];
   const wb_plane line = {data, input->type, 0, input->strides[1]};
-  if (input->type != WB_FLOAT32) {
+  const bool on_bytes = wb_is_byte(input->type) && r->record.output->type == input->type;
+  if (on_bytes && line.column_stride == 1 && reduction == WB_REDUCTION_MAX) {
+    *(uint8_t *)output = wb_for_16(r->kernels, count)->max_bytes((uint8_t *)data, count, wb_flip_of(input->type));
+  } else if (input->type != WB_FLOAT32) {
     reduce_integers(r, line, count, output);
   } else if (line.column_stride == 1 && reduction <= WB_REDUCTION_MEAN) {
     *(float *)output = r->kernels->sum((float *)data, count) / (reduction == WB_REDUCTION_MEAN ? (float)count : 1);

@@ -80,6 +80,13 @@ typedef struct {
   uint8_t flip; /* makes bytes unsigned */
 } wb_patch;
 
+/* The inputs that blend into one row or column of an image. The weights add up to 2^WB_TAP_BITS. */
+enum { WB_TAP_BITS = 14, WB_KEPT_BITS = 8, WB_BAND = 16 };
+typedef struct {
+  ptrdiff_t first, count;
+  const int32_t *weights;
+} wb_taps;
+
 /* Kernels marked "lanes" need at least `lanes` channels or columns, and those marked "16" need 16, except the plain
  * ones. */
 typedef struct wb_kernels {
@@ -121,6 +128,15 @@ typedef struct wb_kernels {
   void (*widen_rows)(int16_t *output, wb_bytes input, ptrdiff_t rows, ptrdiff_t columns, uint8_t flip); /* 16 */
   /* output[row][column] = input[column][row] */
   void (*transpose)(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns);
+
+  /* The result keeps WB_KEPT_BITS of fraction. lanes */
+  void (*blend_rows)(int32_t *output, wb_bytes input, const wb_taps *, ptrdiff_t columns);
+  /* These two make one channel of each pixel, for WB_BAND rows that lie side by side. A constant ends `factors`. */
+  void (*blend_columns)(int32_t *output, ptrdiff_t output_stride, const int32_t *input, ptrdiff_t input_stride,
+                        const wb_taps *each_pixel, ptrdiff_t pixels);
+  void (*mix_colours)(float *output, ptrdiff_t output_stride, const int32_t *input, const int32_t *factors,
+                      ptrdiff_t channels, ptrdiff_t pixels);
+  uint8_t (*max_bytes)(const uint8_t *input, ptrdiff_t count, uint8_t flip); /* 16 */
 } wb_kernels;
 
 extern const wb_kernels wb_plain_kernels, wb_avx2_kernels, wb_avx512_kernels, wb_neon_kernels;

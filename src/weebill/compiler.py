@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from weebill import binding
+from weebill import binding, vision
 from weebill.errors import Error
 from weebill.formats import text
 from weebill.formats.custom import Decomposition
@@ -50,6 +50,9 @@ def compile(
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     optimize: str = "speed",
+    preprocess: str | Mapping[str, Any] | None = None,
+    postprocess: str | Mapping[str, Any] | None = None,
+    labels: str | os.PathLike[str] | Sequence[str] | None = None,
     custom_operators: Mapping[str, Decomposition] | None = None,
     dump: str | os.PathLike[str] | None = None,
 ) -> Model:
@@ -64,6 +67,9 @@ def compile(
     inputs            inner tensors to start from, by their source names
     outputs           the tensors to compute, by their source names
     optimize          "speed", or "memory" for a smaller file
+    preprocess        "imagenet", "yolo" or a dict of options: the input becomes a uint8 frame of any size
+    postprocess       "imagenet", "yolo" or a dict of options: the output becomes `classes` or `detections`
+    labels            the classes' names, or a file of them; by default those in the model's metadata
     custom_operators  by the source operator's name: a function that builds it from others
     dump              a folder for the graph as .wbt: as it was read, even with unknown operators, and after each pass
     """
@@ -74,6 +80,9 @@ def compile(
         "inputs": inputs,
         "outputs": outputs,
         "optimize": optimize,
+        "preprocess": preprocess,
+        "postprocess": postprocess,
+        "labels": labels,
         "custom_operators": custom_operators,
         "dump": None if dump is None else _path(dump, "dump must be a folder's path"),
     }
@@ -104,7 +113,7 @@ def _program(model: Any, target: str, optimize: str, dump: Path | None, **readin
     observe = _dumper(dump) if dump else None
     if observe:
         observe("read", graph)
-    refuse_unknown(graph, os.path.basename(model) if isinstance(model, str | os.PathLike) else "the model")
+    refuse_unknown(graph, _title(model))
     return build(graph, chosen, observe)
 
 
@@ -118,6 +127,24 @@ def choose_tuning(target: str, optimize: str) -> tuning.Tuning:
 
 
 def read(model: Any, options: ReadOptions) -> Graph:
+    steps = options.preprocess, options.postprocess, options.labels
+    if all(step is None for step in steps):
+        return _read_network(model, options)
+    plain = dataclasses.replace(options, preprocess=None, postprocess=None, labels=None)
+
+    def load(shapes: vision.Shapes) -> Graph:
+        graph = _read_network(model, dataclasses.replace(plain, shapes=shapes))
+        refuse_unknown(graph, _title(model))
+        return graph
+
+    return vision.surround(load, options.shapes, *steps)
+
+
+def _title(model: Any) -> str:
+    return os.path.basename(model) if isinstance(model, str | os.PathLike) else "the model"
+
+
+def _read_network(model: Any, options: ReadOptions) -> Graph:
     if isinstance(model, Graph):
         return model if options == ReadOptions() else _read_again(model, options)
     if type(model).__name__ == "ModelProto":  # importing onnx to ask would slow every other format down

@@ -14,6 +14,7 @@
 #include "simd/generic/winograd.h"
 #include "simd/generic/quantized.h"
 #include "simd/generic/movement.h"
+#include "simd/generic/image.h"
 
 const wb_kernels KERNELS = {
     .name = KERNELS_NAME,
@@ -41,4 +42,8 @@ const wb_kernels KERNELS = {
     .flip_rows = flip_rows,
     .widen_rows = widen_rows,
     .transpose = transpose,
+    .blend_rows = blend_rows,
+    .blend_columns = blend_columns,
+    .mix_colours = mix_colours,
+    .max_bytes = max_bytes,
 };

@@ -30,6 +30,10 @@ class ReadOptions:
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     custom_operators: Mapping[str, Decomposition] = field(default_factory=dict)
+    # For the compiler, which adds these steps to what a reader gives.
+    preprocess: Any = None
+    postprocess: Any = None
+    labels: Any = None
 
     def __post_init__(self) -> None:
         for keyword, what, fits in (

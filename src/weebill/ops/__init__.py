@@ -2,6 +2,7 @@
 
 from weebill.ops.control import Custom, If, Loop, Unknown
 from weebill.ops.elementwise import Cast, Map, Table
+from weebill.ops.image import FitImage
 from weebill.ops.indexing import Gather, Scatter
 from weebill.ops.linear import Conv, ConvTranspose, MatMul
 from weebill.ops.movement import Concat, Dims, Expand, Iota, Pad, Reshape, Slice, Transpose
@@ -25,6 +26,7 @@ __all__ = [
     "Dequantize",
     "Dims",
     "Expand",
+    "FitImage",
     "Gather",
     "If",
     "Iota",

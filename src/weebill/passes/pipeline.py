@@ -6,6 +6,7 @@ from dataclasses import replace
 from weebill.graph import Graph, Node, Op, Value
 from weebill.graph.verify import verify
 from weebill.passes.activations import recognize_activations
+from weebill.passes.canvas import tabulate_canvas
 from weebill.passes.decompose import decompose_convolutions
 from weebill.passes.fold_padding import fold_padding
 from weebill.passes.fold_weights import fold_into_weights
@@ -81,5 +82,6 @@ PASSES: list[Pass] = [
     fold_into_weights,
     merge_sibling_convolutions,
     simplify,
+    tabulate_canvas,
     follow_producers,
 ]

@@ -380,4 +380,24 @@ class Custom(Operation, code=53):
     outputs: tuple[View, ...] = fields.tensor(None, needs=_OUT | Needs.DENSE, many=True)
 
 
+@dataclass(kw_only=True)
+class FitImage(Operation, code=54):
+    """Resamples a frame, mixes its colours and puts it on a canvas. Both are [rows, pixels * channels].
+
+    `mix` has a row for each of the canvas's channels: a Q14 factor for each of the frame's, and then a constant.
+    `table` is [256, 1] or [256, channels], and applies to the fill too.
+    """
+
+    input: View = fields.tensor(2, Type.UINT8, needs=_ROWS)
+    output: View = fields.tensor(2, needs=_OUT | Needs.UNIT_STRIDE)
+    is_nv12: int = fields.flag()
+    mix: View = fields.tensor(2, Type.INT32, needs=_DENSE)
+    scaled_height: Dim = fields.size(1)
+    scaled_width: Dim = fields.size(1)
+    top: Dim = fields.size(-fields.INT_MAX)
+    left: Dim = fields.size(-fields.INT_MAX)
+    fill: int = fields.integer(0, 255)
+    table: View | None = fields.tensor(2, needs=Needs.DENSE)
+
+
 ENUMS = (Opcode, Layout, Rounding, Reduction, Sampling, Coordinates, Combination)

@@ -5,6 +5,7 @@ from weebill.program.lowering import (  # noqa: F401
     control,
     convolution,
     elementwise,
+    image,
     matmul,
     movement,
     reduction,

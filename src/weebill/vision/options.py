@@ -1,0 +1,120 @@
+"""The options of pre- and post-processing: a preset's name, or a dict that may name a preset to start from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from weebill.errors import Error
+from weebill.ops.image import CHANNELS
+
+Options = str | Mapping[str, Any] | None
+Shapes = Mapping[str, Sequence[int | str]]
+
+MAX_CANVAS_SIDE = 1 << 14
+
+
+def _option(default: Any, expected: str, holds: Callable[[Any], Any]) -> Any:
+    return field(default=default, metadata={"expected": expected, "holds": holds})
+
+
+def _one_of(default: str | None, *choices: str) -> Any:
+    return _option(default, " or ".join(choices), lambda value: isinstance(value, str) and value in choices)
+
+
+def _is_within(value: Any, kind: type, low: float, high: float) -> bool:
+    number: Any = value
+    return isinstance(value, kind) and not isinstance(value, bool) and low <= number <= high
+
+
+def _number(default: float, low: float, high: float) -> Any:
+    kind, word = (Integral, "whole number") if isinstance(default, int) else (Real, "number")
+    return _option(default, f"a {word} from {low} to {high}", lambda value: _is_within(value, kind, low, high))
+
+
+def _items(value: Any) -> list[Any]:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _per_channel() -> Any:
+    def holds(value: Any) -> bool:
+        return all(_is_within(item, Real, -1e30, 1e30) for item in _items(value))
+
+    return _option(None, "a number, or one for each channel", holds)
+
+
+def _is_size(value: Any) -> bool:
+    return len(_items(value)) in (1, 2) and all(
+        _is_within(side, Integral, 1, MAX_CANVAS_SIDE) for side in _items(value)
+    )
+
+
+def _name() -> Any:
+    return _option(None, "a name", lambda value: isinstance(value, str))
+
+
+@dataclass(frozen=True)
+class _Options:
+    presets: ClassVar[dict[str, dict[str, Any]]]
+
+    @classmethod
+    def parse(cls, options: Options) -> Self:
+        what = cls.__name__.lower()
+        if not isinstance(options, str | Mapping):
+            raise Error(f"{what} must be {' or '.join(cls.presets)}, or a dict of options, not {options!r}")
+        given = {"preset": options} if isinstance(options, str) else options
+        given = {key: value for key, value in given.items() if value is not None}
+        rules = {option.name: option.metadata for option in fields(cls)}
+        for key, value in given.items():
+            if key not in rules:
+                raise Error(f"{what} has no option {key!r}; expected {', '.join(rules)}")
+            if not rules[key]["holds"](value):
+                raise Error(f"{what}: {key} must be {rules[key]['expected']}, not {value!r}")
+        return cls(**cls.presets.get(given.get("preset", ""), {}) | given)
+
+
+@dataclass(frozen=True)
+class Preprocess(_Options):
+    presets: ClassVar = {"imagenet": {"fit": "crop", "crop": 0.875}, "yolo": {"fit": "letterbox"}}
+    normalizations: ClassVar[dict[str | None, tuple[Any, Any]]] = {
+        None: (0, 1),
+        "imagenet": ((123.675, 116.28, 103.53), (1 / 58.395, 1 / 57.12, 1 / 57.375)),
+        "yolo": (0, 1 / 255),
+    }
+
+    preset: str | None = _one_of(None, *presets)
+    frame: str = _one_of("rgb", *CHANNELS)
+    order: str = _one_of("rgb", "rgb", "bgr")
+    fit: str = _one_of("stretch", "stretch", "crop", "letterbox")
+    crop: float = _number(1.0, 0.01, 1)
+    fill: int = _number(114, 0, 255)
+    mean: Any = _per_channel()
+    scale: Any = _per_channel()
+    size: Any = _option(None, f"a side, or a height and a width, from 1 to {MAX_CANVAS_SIDE}", _is_size)
+    layout: str | None = _one_of(None, "chw", "hwc")
+    input: str | None = _name()
+
+
+@dataclass(frozen=True)
+class Postprocess(_Options):
+    presets: ClassVar = {"imagenet": {}, "yolo": {}}
+    applies: ClassVar = {"imagenet": ("top", "softmax"), "yolo": ("min_score", "max_overlap", "max_boxes")}
+
+    preset: str = _one_of(None, *presets)
+    top: int = _number(5, 1, 1 << 24)
+    softmax: bool | None = _option(None, "true or false", lambda value: isinstance(value, bool))
+    min_score: float = _number(0.25, 0, 1)
+    max_overlap: float = _number(0.7, 0, 1)
+    max_boxes: int = _number(300, 1, 1 << 20)
+    output: str | None = _name()
+
+    def __post_init__(self) -> None:
+        if self.preset is None:
+            raise Error(f"postprocess needs a preset: {' or '.join(self.presets)}")
+        for preset, keys in self.applies.items():
+            for key in keys:
+                if preset != self.preset and getattr(self, key) != getattr(Postprocess, key):
+                    raise Error(f"postprocess: {key} is an option of {preset}, not of {self.preset}")

@@ -1,0 +1,114 @@
+"""Classes and detections, against a plain decoding of the network's own output."""
+
+import json
+
+import numpy as np
+import pytest
+from support.graph_models import Net
+from support.vision_models import CANVAS, CLASSES, decoded, mirror, photo, run, yolov5, yolov8
+
+import weebill
+from weebill import compiler, ops
+from weebill.analysis.probe import Probe
+from weebill.formats import text
+from weebill.formats.importer import ReadOptions
+from weebill.graph import dims
+from weebill.graph.evaluate import Evaluator
+from weebill.passes.pipeline import optimize
+
+LIMITS = {"min_score": 0.3, "max_overlap": 0.3, "max_boxes": 200}
+DETECTORS = {
+    "v5": yolov5,
+    "v8": yolov8,
+    "v8 quantized": lambda: yolov8(quantized=True),
+    "v8 normalized": lambda: yolov8(normalized=True),
+    "v8 quantized normalized": lambda: yolov8(quantized=True, normalized=True),
+}
+
+
+@pytest.mark.parametrize("kind", DETECTORS)
+def test_detections_on_the_photo(kind):
+    graph, frame = DETECTORS[kind](), photo(80, 192)
+    head = run(graph, frame, preprocess="yolo")[0].astype(np.float64)
+    if codes := graph.outputs["y0"].quantization:
+        head = (head - codes.zero) * codes.scale
+    boxes, scores = (head[:, :4], head[:, 5:] * head[:, 4:5]) if kind == "v5" else (head[:4].T, head[4:].T)
+    expected = decoded(boxes * (CANVAS[::-1] * 2 if "normalized" in kind else 1), scores, **LIMITS)
+    assert 5 < len(expected) < np.count_nonzero(scores.max(1) > LIMITS["min_score"])
+    expected[:, :4] = np.clip((expected[:, :4] - [0, 12] * 2) * 2, 0, [192, 80] * 2)
+
+    options = {"preprocess": "yolo", "postprocess": {"preset": "yolo", **LIMITS}}
+    got = run(graph, frame, **options)
+    assert got.dtype == np.float32
+    np.testing.assert_allclose(got, expected, 1e-4, 1e-3, equal_nan=False)
+    meaning = Evaluator(compiler.read(graph, ReadOptions(**options))).run({"x0": frame})["detections"]
+    np.testing.assert_allclose(meaning, expected, 1e-4, 1e-3, equal_nan=False)
+
+
+def test_a_quantized_head_is_never_built_in_float():
+    graph = optimize(compiler.read(yolov8(quantized=True), ReadOptions(preprocess="yolo", postprocess="yolo")))
+    floats = [node.output for node in graph.nodes if node.output.dtype == np.float32]
+    anchors = yolov8().outputs["y0"].shape[2]
+    assert max(dims.product(y.shape) for y in floats if dims.is_static(y.shape)) == anchors
+
+
+def test_few_boxes_none_and_the_text_form(tmp_path):
+    frame = photo(50, 50)
+    every = run(yolov8(), frame, preprocess="yolo", postprocess="yolo")
+    three = run(yolov8(), frame, preprocess="yolo", postprocess={"preset": "yolo", "max_boxes": 3})
+    np.testing.assert_array_equal(three, every[:3])
+    assert run(yolov8(), frame, preprocess="yolo", postprocess={"preset": "yolo", "min_score": 1}).shape == (0, 6)
+    text.write(compiler.read(yolov8(), ReadOptions(preprocess="yolo", postprocess="yolo")), tmp_path / "m.wbt")
+    np.testing.assert_array_equal(run(tmp_path / "m.wbt", frame), every)
+
+
+def test_without_preprocessing_boxes_are_in_the_inputs_pixels():
+    frame = photo(*CANVAS)
+    array = (frame.transpose(2, 0, 1)[None] / 255).astype(np.float32)
+    expected = run(yolov8(), frame, preprocess="yolo", postprocess="yolo")
+    np.testing.assert_allclose(run(yolov8(), array, postprocess="yolo"), expected, atol=1e-3, equal_nan=False)
+
+
+@pytest.mark.parametrize("ends_in_softmax", [False, True])
+def test_top_classes(ends_in_softmax):
+    b = Net()
+    x = b.data(1, 6)
+    graph = b.done(b.reshape(b.add(ops.Softmax(1), x), (6, 1)) if ends_in_softmax else x)
+    logits = np.log([[0.1, 0.4, 0.05, 0.25, 0.15, 0.05]])
+    got = run(graph, logits, postprocess={"preset": "imagenet", "top": 3})
+    np.testing.assert_allclose(got, [[0.4, 1], [0.25, 3], [0.15, 4]], 1e-5)
+    assert run(graph, logits, postprocess={"preset": "imagenet", "top": 9}).shape == (6, 2)
+
+
+def test_labels(tmp_path):
+    def stored(labels=None, **metadata):
+        graph = mirror(1, 2)
+        graph.metadata |= metadata
+        session = Probe(weebill.compile(graph, postprocess="imagenet", labels=labels))
+        assert session.note("postprocess") == "classes"
+        return json.loads(session.note("classes") or "[]")
+
+    (tmp_path / "my names.TXT").write_bytes("\ufeffcat\r\nšpic dog\r\n\r\n".encode())
+    (tmp_path / "names.json").write_text('{"1": "b", "0": "a"}')
+    assert stored(tmp_path / "my names.TXT", names="{0: 'a', 1: 'b'}") == ["cat", "špic dog"]
+    assert stored(tmp_path / "names.json") == stored(("a", "b")) == stored(names="{0: 'a', 1: 'b'}") == ["a", "b"]
+    assert stored(names="not a list") == []
+    for labels, message in [(["a"], "1 labels"), (tmp_path / "absent", "cannot read"), ([1, 2], "a name for each")]:
+        with pytest.raises(weebill.Error, match=message):
+            stored(labels)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"postprocess": "imagenet"}, "one score for each class"),
+        ({"postprocess": {"top": 3}}, "needs a preset"),
+        ({"postprocess": {"preset": "yolo", "top": 3}}, "option of imagenet"),
+        ({"postprocess": {"preset": "yolo", "min_score": 25}}, "from 0 to 1"),
+        ({"postprocess": {"preset": "yolo", "output": "boxes"}}, "y0"),
+        ({"postprocess": "yolo", "labels": ["a", "b"]}, f"{CLASSES} classes"),
+    ],
+)
+def test_bad_options(keywords, message):
+    with pytest.raises(weebill.Error, match=message):
+        weebill.compile(yolov8(), **keywords)
