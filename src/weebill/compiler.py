@@ -23,6 +23,7 @@ from weebill.model import Model
 from weebill.passes import pipeline
 from weebill.program import tuning, writer
 from weebill.program.lowering import lower
+from weebill.program.memory import lower_in_least_memory
 from weebill.program.program import Program
 
 FORMATS = {".onnx": "onnx", ".tflite": "tflite", ".param": "ncnn", ".wbt": "text"}
@@ -66,7 +67,7 @@ def compile(
     constants         by input name: the array to freeze it to
     inputs            inner tensors to start from, by their source names
     outputs           the tensors to compute, by their source names
-    optimize          "speed", or "memory" for a smaller file
+    optimize          "speed", or "memory" for the least RAM and the smallest file
     preprocess        "imagenet", "yolo" or a dict of options: the input becomes a uint8 frame of any size
     postprocess       "imagenet", "yolo" or a dict of options: the output becomes `classes` or `detections`
     labels            the classes' names, or a file of them; by default those in the model's metadata
@@ -163,7 +164,7 @@ def _read_network(model: Any, options: ReadOptions) -> Graph:
 
 
 def build(graph: Graph, chosen: tuning.Tuning, observe: Observer | None = None) -> Program:
-    return lower(pipeline.optimize(graph, observe), chosen)
+    return (lower_in_least_memory if chosen.saves_memory else lower)(pipeline.optimize(graph, observe), chosen)
 
 
 def _path(given: Any, rule: str) -> Path:

@@ -20,6 +20,9 @@ class ArenaPlan:
             offsets[buffer] = max((offsets[other] + aligned_size(other, free_size) for other in below), default=0)
         return offsets
 
+    def size(self) -> int:
+        return max((offset + aligned_size(buffer) for buffer, offset in self.offsets().items()), default=0)
+
 
 def aligned_size(buffer: Buffer, free_size: int = TYPICAL_SIZE) -> int:
     return -(-max(typical(buffer.size, free_size), 0) // ALIGNMENT) * ALIGNMENT

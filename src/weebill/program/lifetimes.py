@@ -33,7 +33,7 @@ def mark_needs(program: Program) -> None:
         touched = [(view.buffer, written) for op in group for view, written in op.tensors()]
         if has_counts and any(map(_uses_counts, group)):
             touched.append((counts, any(isinstance(op, SetCount) for op in group)))
-        mask = everything if has_state else 0
+        mask = everything if has_state or program.runs_whole else 0
         for buffer, written in touched:
             mask |= needs[buffer] if written else 0
         for buffer, _ in touched:

@@ -11,6 +11,7 @@ class Tuning:
     int8_rate: float
     int16_rate: float
     saves_memory: bool = False
+    operation_bytes: float = 1000  # the memory that one more operation must save: it takes about as much itself
 
 
 AVX2 = Tuning(has_byte_products=False, int8_rate=1.75, int16_rate=1.5)

@@ -3,6 +3,7 @@
 import struct
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from weebill.program.fields import Group, Kind, Record, Spec, Type
 from weebill.program.lifetimes import lifetimes, mark_needs
 from weebill.program.program import Port, Program
 from weebill.program.size_rules import explain
-from weebill.program.tables import ALIGNMENT, Formula
+from weebill.program.tables import ALIGNMENT, Formula, Place
 from weebill.program.views import Buffer, View
 
 _MAX_LITERAL = 2**30
@@ -48,6 +49,15 @@ class _Weights:
         self.chunks: list[bytes] = []
         self.size = 0
         self._offsets: dict[bytes, int] = {}
+        self._firsts: dict[Buffer, Buffer] = {}
+        self._by_place: dict[tuple[int, int], Buffer] = {}
+
+    def first_like(self, buffer: Buffer) -> Buffer:
+        """Buffers with the same bytes share their records too."""
+        assert buffer.data is not None
+        if buffer not in self._firsts:
+            self._firsts[buffer] = self._by_place.setdefault((self.add(buffer.data), buffer.data.nbytes), buffer)
+        return self._firsts[buffer]
 
     def add(self, data: np.ndarray) -> int:
         stored = data.tobytes()
@@ -155,6 +165,8 @@ class _NetworkWriter:
         return [len(items), *items]
 
     def _tensor(self, view: View) -> int:
+        if view.buffer.place == Place.WEIGHTS:
+            view = replace(view, buffer=self.weights.first_like(view.buffer))
         if view not in self._tensors:
             buffer, kind = self._buffer(view.buffer), Type[view.dtype.name.upper()]
             self._record(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 from weebill.errors import Error, UnsupportedError
 from weebill.graph import Dim, Graph, Node, Op, Value
@@ -13,6 +13,7 @@ from weebill.program.operations import Copy, Operation
 from weebill.program.tuning import Tuning
 from weebill.program.views import View, simplified
 
+Made = TypeVar("Made")
 Rule = Callable[["Lowering", Node, Any], View | Sequence[View]]
 
 _rules: dict[type[Op], Rule] = {}
@@ -37,6 +38,13 @@ class Lowering:
         self.homes = find_homes(graph)
         self.fusion = Fusion(graph)
         self.sources: list[str] = []  # the source nodes that the next operations are for
+        self._made: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, make: Callable[..., Made], *arguments: Any) -> Made:
+        """`make(*arguments)`, or what it gave before for this key: the strips of a layer share its packed weights."""
+        if (make, key) not in self._made:
+            self._made[make, key] = make(*arguments)
+        return self._made[make, key]
 
     def run(self) -> None:
         for node in self.graph.nodes:

@@ -30,9 +30,9 @@ def _convolution(lowering: Lowering, node: Node, op: ops.Conv) -> View:
     window = window_of(op, kernel, shape)
     outputs, inputs = dims.as_int(weights.shape[0]), dims.as_int(weights.shape[-1])
     data = None if weights.data is None else weights.data.reshape(outputs, window.height, window.width, inputs)
-    sums = None
+    sums, layer = None, (weights, bias, x.dtype, op.groups, op.input_zero, op.requantization)
     if data is not None and bias.data is not None and x.dtype.kind != "f":
-        sums = IntegerSums(op, x.dtype, data, bias.data)
+        sums = lowering.once(layer, IntegerSums, op, x.dtype, data, bias.data)
         data = sums.weights
     is_depthwise = data is not None and op.groups == outputs > 1 and inputs == 1 and (not sums or sums.fit_floats)
 
@@ -52,7 +52,7 @@ def _convolution(lowering: Lowering, node: Node, op: ops.Conv) -> View:
         lowering.emit(operations.Conv(input=source(False), weights=for_each_batch(packed), **common))
         return result
     wide_words = sums.wide_words if sums else 0
-    epilogue.bias = View.of(packing.by_channel(sums.bias_rows() if sums else bias.data[None]))
+    epilogue.bias = View.of(packing.by_channel(sums.bias_rows if sums else bias.data[None]))
     epilogue.requantization.has_headroom = bool(sums and sums.has_headroom)
     if is_depthwise:
         packed = View.of(data.reshape(outputs, -1).T.astype(FLOAT32 if sums else x.dtype))
@@ -62,7 +62,9 @@ def _convolution(lowering: Lowering, node: Node, op: ops.Conv) -> View:
         lowering.emit(operations.Winograd(input=source(True), weights=for_each_batch(packed), tile=tile, **common))
     else:
         joins_rows = op.groups == 1 and window.dilation_x == 1 and window.width > 1 and inputs < FEW_CHANNELS
-        layout, array = _pack_direct(data, x.dtype, op.groups, joins_rows, lowering.tuning)
+        layout, array = lowering.once(
+            (layer, joins_rows), _pack_direct, data, x.dtype, op.groups, joins_rows, lowering.tuning
+        )
         common |= {"layout": layout, "groups": op.groups, "joins_rows": joins_rows, "wide_words": wide_words}
         lowering.emit(operations.Conv(input=source(False), weights=for_each_batch(View.of(array)), **common))
     return result

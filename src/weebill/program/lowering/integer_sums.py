@@ -1,6 +1,7 @@
 """What the compiler can prove of an integer convolution's sums, and so which kernels may compute them."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -27,19 +28,20 @@ class IntegerSums:
             self.has_headroom = bool(has_headroom(self.rule.rounding, self.rule.scale, self._reach()).all())
             self.is_wide = bool(self._reach().max(initial=0) >= 1 << 31)
 
-    @property
+    @cached_property
     def wide_words(self) -> int:
         """0 if the sums fit 32 bits. Else how many words do."""
         largest_weight = np.abs(self.weights, dtype=np.int64).max(initial=1)
         largest_word = (4 * 255 if self.dtype in BYTES else 2 << 15) * largest_weight
         return int(np.clip((2**31 - 1) // largest_word, 1, MAX_WINDOW)) if self.is_wide else 0
 
-    @property
+    @cached_property
     def fit_floats(self) -> bool:
         """Whether the products of bytes, before the bias, add up exactly in float32."""
         positive, negative = packing.signed_sums(self.weights)
         return self.dtype in BYTES and not self.is_wide and 256 * (positive - negative).max(initial=0) <= 1 << 24
 
+    @cached_property
     def bias_rows(self) -> np.ndarray:
         """With the zero point folded in. Bytes get one row for reading them as unsigned, and one as signed."""
         unsigned = self.zero + 128 * (self.dtype == INT8)

@@ -17,9 +17,14 @@ def find_homes(graph: Graph) -> dict[Value, View]:
         # A length that the data decides may not be known yet when an input is computed.
         if node.outputs and node.output in homes and not _has_counts(node.output):
             for value, view in _offers(node, homes[node.output]):
-                if view is not None and view.has_unit_stride and value.producer:
+                if view is not None and view.has_unit_stride and value.producer and not stands_alone(value.producer):
                     homes.setdefault(value, view)
     return homes
+
+
+def stands_alone(node: Node) -> bool:
+    """A Concat of one part asks for a buffer of its own, which lives no longer than its value."""
+    return isinstance(node.op, ops.Concat) and len(node.inputs) == 1
 
 
 def concat_parts(node: Node, axis: int, whole: View) -> Iterator[tuple[Value, View]]:

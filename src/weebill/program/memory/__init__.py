@@ -1,0 +1,46 @@
+"""Lowering for the least memory: the order of the steps, and regions that run a strip of rows at a time."""
+
+from collections.abc import Iterator
+
+from weebill.graph import Graph
+from weebill.program.arena import plan_arena
+from weebill.program.lifetimes import lifetimes, mark_needs
+from weebill.program.lowering import lower
+from weebill.program.memory.early_parts import separate_early_parts
+from weebill.program.memory.order import best_order
+from weebill.program.memory.regions import find_plans
+from weebill.program.memory.steps import Schedule
+from weebill.program.memory.strips import unroll
+from weebill.program.memory.sweep import find_cuts
+from weebill.program.program import Program
+from weebill.program.tuning import Tuning
+
+PLANS_TRIED = 4
+
+
+def lower_in_least_memory(graph: Graph, tuning: Tuning) -> Program:
+    """Plans are chosen by estimates, so the best few are lowered and measured, and so is the graph as it came."""
+
+    def measured(candidate: Graph, price: float) -> tuple[float, Program]:
+        program = lower(candidate, tuning)
+        return arena_bytes(program) + price * tuning.operation_bytes, program
+
+    programs = (measured(*candidate) for candidate in _candidates(graph, tuning.operation_bytes))
+    return min(programs, key=lambda pair: pair[0])[1]
+
+
+def arena_bytes(program: Program) -> int:
+    """Of its tensors, without the inputs and the threads' scratch."""
+    mark_needs(program)
+    return plan_arena(lifetimes(program)).size()
+
+
+def _candidates(graph: Graph, operation_bytes: float) -> Iterator[tuple[Graph, float]]:
+    yield graph, 0
+    given = Schedule.of(graph)
+    cuts, best = find_cuts(given), best_order(given)
+    schedules = [given] if best.steps == given.steps else [best, given]
+    plans = [(schedule, plan) for schedule in schedules for plan in find_plans(schedule, cuts, operation_bytes)]
+    plans.sort(key=lambda pair: (pair[1].peak + pair[1].price * operation_bytes, pair[1].price))
+    for schedule, plan in plans[:PLANS_TRIED]:
+        yield separate_early_parts(unroll(schedule, cuts, plan.regions)), plan.price

@@ -1,0 +1,72 @@
+"""Looks for the order of the steps that needs the least memory, by a beam search."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from dataclasses import replace
+from typing import NamedTuple
+
+from weebill.program.memory.steps import Schedule, size_of, uses_counts
+
+BEAM_WIDTH = 12
+MAX_CHOICES = 8  # of the steps that are ready, the earliest in the given order
+
+
+class _Path(NamedTuple):
+    """Better paths compare lower."""
+
+    peak: int
+    total: int  # of the bytes held after each step: what grows comes late, and what shrinks early
+    held: int
+    done: int  # a bit for each step
+    ready: tuple[int, ...]
+    last: int = -1
+    before: _Path | None = None
+
+
+def best_order(schedule: Schedule) -> Schedule:
+    search = _Search(schedule)
+    beam = [_Path(0, 0, 0, 0, tuple(index for index, needs in enumerate(search.needs) if not needs))]
+    for _ in schedule.steps:
+        paths = sorted((search.extended(path, i) for path in beam for i in path.ready[:MAX_CHOICES]), key=_rank)
+        by_done = {path.done: path for path in reversed(paths)}
+        beam = heapq.nsmallest(BEAM_WIDTH, by_done.values(), key=_rank)
+    path, steps = beam[0], []
+    while path.before:
+        steps.append(schedule.steps[path.last])
+        path = path.before
+    return replace(schedule, steps=steps[::-1])
+
+
+def _rank(path: _Path) -> tuple[int, ...]:
+    return path.peak, path.total, path.done, -path.last
+
+
+class _Search:
+    def __init__(self, schedule: Schedule) -> None:
+        steps = self.steps = schedule.steps
+        sources = [{schedule.written_at[x] for x in step.inputs} for step in steps]
+        counted = [index for index, step in enumerate(steps) if any(map(uses_counts, step.nodes))]
+        for earlier, later in itertools.pairwise(counted):
+            sources[later].add(earlier)
+        self.needs = [_bits(indices) for indices in sources]
+        self.followers: list[list[int]] = [[] for _ in steps]
+        for index, indices in enumerate(sources):
+            for source in indices:
+                self.followers[source].append(index)
+        self.readers = {value: _bits(set(schedule.read_at[value])) for value in schedule.written_at}
+        self.sizes = {value: size_of(value) for value in schedule.written_at}
+        self.in_place = [sum(map(size_of, schedule.parts(step))) for step in steps]
+
+    def extended(self, path: _Path, index: int) -> _Path:
+        step, done = self.steps[index], path.done | 1 << index
+        during = path.held + sum(self.sizes[y] for y in step.outputs)
+        held = during - sum(self.sizes[x] for x in (*step.inputs, *step.outputs) if not self.readers[x] & ~done)
+        freed = [other for other in self.followers[index] if not self.needs[other] & ~done]
+        ready = tuple(sorted(other for other in (*path.ready, *freed) if other != index))
+        return _Path(max(path.peak, during - self.in_place[index]), path.total + held, held, done, ready, index, path)
+
+
+def _bits(indices: set[int]) -> int:
+    return sum(1 << index for index in indices)

@@ -1,0 +1,100 @@
+"""Chooses which runs of steps go in strips, and in how many: the cheapest way to stay under each limit of memory."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from weebill import ops
+from weebill.program.memory.rows import sizes
+from weebill.program.memory.steps import Schedule, Step, size_of
+from weebill.program.memory.sweep import Cut, Sweep
+
+STRIP_COUNTS = (2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 25, 32, 48, 64, 96)
+MAX_STEPS = 64  # in a region
+LIMITS = 0.96 ** np.arange(128)  # as parts of the peak without strips
+
+# Time is priced in operations. Each strip reads its weights again, and copies the rows that it keeps.
+WEIGHTS_AN_OPERATION = 30_000
+COPIED_BYTES_AN_OPERATION = 100_000
+
+
+class Region(NamedTuple):
+    start: int
+    end: int
+    strips: int
+
+
+class Plan(NamedTuple):
+    """Estimates: the peak in bytes, and the price in operations beyond those of the graph without strips."""
+
+    peak: float
+    price: float
+    regions: tuple[Region, ...]
+
+
+def find_plans(schedule: Schedule, cuts: dict[Step, Cut], operation_bytes: float) -> list[Plan]:
+    """From the highest peak to the lowest."""
+    profile = schedule.profile()
+    limits = profile.max(initial=0) * LIMITS
+    # By the number of steps covered, and by limit: the least price, and the region that ends there.
+    prices = np.zeros((len(profile) + 1, len(limits)))
+    starts, strips = np.zeros(prices.shape, int), np.zeros(prices.shape, int)
+    for end in range(1, len(prices)):
+        prices[end], starts[end] = np.where(profile[end - 1] <= limits, prices[end - 1], np.inf), end - 1
+        for start, peaks, costs in _regions_ending_at(schedule, cuts, end):
+            if costs.min() * operation_bytes > limits[0]:
+                break
+            allowed = np.where(peaks[:, None] <= limits, costs[:, None], np.inf)
+            total = prices[start] + allowed.min(0)
+            if (better := total < prices[end]).any():
+                prices[end, better], starts[end, better] = total[better], start
+                strips[end, better] = np.take(STRIP_COUNTS, allowed.argmin(0)[better])
+    plans = {}
+    for index in np.flatnonzero(np.isfinite(prices[-1])):
+        regions = tuple(_trace(starts[:, index].tolist(), strips[:, index].tolist()))[::-1]
+        plans[regions] = Plan(limits[index], prices[-1, index], regions)
+    return list(plans.values())
+
+
+def _trace(starts: list[int], strips: list[int]) -> Iterator[Region]:
+    end = len(starts) - 1
+    while end:
+        if strips[end]:
+            yield Region(starts[end], end, strips[end])
+        end = starts[end]
+
+
+def _regions_ending_at(
+    schedule: Schedule, cuts: dict[Step, Cut], end: int
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Ever longer ones: the start, and the peak and the price for each count of strips."""
+    sweep = Sweep(schedule, cuts, end, STRIP_COUNTS)
+    first = max(end - MAX_STEPS, 0)
+    # In bytes at each moment: the windows that are in use during each step, their most, and the rows kept between.
+    windows = np.zeros((end - first, len(sweep.moments)))
+    most, halos, price = np.zeros((3, len(sweep.moments)))
+    whole, unstripped_price = 0, 0.0
+    for start in range(end - 1, first - 1, -1):
+        if not (rows := sweep.prepend(start)):
+            return
+        step, cut = schedule.steps[start], cuts[schedule.steps[start]]
+        row_bytes = 0 if cut.adds_up else size_of(step.outputs[0]) / cut.height
+        new, kept = rows.done - sweep.before(rows.done), sweep.before(rows.kept)
+        runs = new > 0
+        in_use = windows[start - first : rows.last_reader - first + 1]
+        in_use += runs * row_bytes * (kept + (new * (kept > 0) if rows.leaves else new))
+        most = np.maximum(most, in_use.max(0))
+        halos += row_bytes * np.maximum(kept, rows.kept)
+        whole += size_of(step.outputs[0]) * rows.leaves
+        unstripped_price += (own := _price(step, cut))
+        price += runs * (own + 2 * (kept > 0) + 2 * kept * row_bytes / COPIED_BYTES_AN_OPERATION)
+        peaks = schedule.held[start] + whole + np.maximum.reduceat(most + halos, sweep.firsts)
+        yield start, peaks, np.maximum(np.add.reduceat(price, sweep.firsts) - unstripped_price, 1)
+
+
+def _price(step: Step, cut: Cut) -> float:
+    node = step.nodes[0]
+    weights = math.prod(sizes(node.inputs[1])) if isinstance(node.op, ops.Conv) else 0
+    return 1 + cut.adds_up + weights / WEIGHTS_AN_OPERATION

@@ -1,0 +1,126 @@
+"""Which rows of its inputs an operator needs for some rows of its result, and the operator that computes just those.
+
+Rows lie along any one axis: the height of an image, or the anchors of a detection head.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from weebill import ops
+from weebill.graph import Node, Op, Value, dims
+from weebill.ops.elementwise import Elementwise
+from weebill.ops.movement import with_size
+from weebill.ops.pooling import Pool
+
+
+@dataclass(frozen=True)
+class Reach:
+    """From rows of a result to rows of an input, along the input's `axis`. Rows outside the input are padding."""
+
+    axis: int
+    stride: int = 1
+    first: int = 0
+    last: int = 0
+    divisor: int = 1
+
+    def start(self, row: Any) -> Any:
+        return (row * self.stride + self.first) // self.divisor
+
+    def stop(self, row: Any) -> Any:
+        return -(-(row * self.stride + self.last) // self.divisor)
+
+
+def sizes(value: Value) -> list[int]:
+    return [dims.as_int(size) for size in value.shape]
+
+
+def is_fixed(node: Node) -> bool:
+    shapes = [value.shape for value in (*node.inputs, *node.outputs)]
+    return not node.op.free_dims and all(dims.is_static(shape) and 0 not in shape for shape in shapes)
+
+
+def reaches(node: Node, axis: int) -> list[Reach | None] | None:
+    """For each input, or None for one that is needed whole. None if the result cannot be cut along `axis`."""
+    if not is_fixed(node) or not node.inputs:
+        return None
+    x, same = node.inputs[0], Reach(axis)
+    first: Reach | None
+    match op := node.op:
+        case Elementwise():
+            return [same if value.rank and value.shape[axis] != 1 else None for value in node.inputs]
+        case ops.Concat() if op.axis == axis:
+            offsets = itertools.accumulate((sizes(part)[axis] for part in node.inputs[:-1]), initial=0)
+            return [Reach(axis, 1, -offset, -offset) for offset in offsets]
+        case ops.Concat():
+            return [same] * len(node.inputs)
+        case ops.Conv() | Pool():
+            first = _window(node, op, axis) if all(value.data is not None for value in node.inputs[1:]) else None
+        case ops.Resize():
+            first = _repetition(x, op) if axis == 1 else None
+        case ops.Reshape():
+            first = _regrouping(sizes(x), sizes(node.output), axis)
+        case ops.Transpose():
+            first = Reach(op.order[axis])
+        case ops.Slice() if op.axis == axis:
+            first = Reach(axis, 1, dims.as_int(op.start), dims.as_int(op.start)) if op.step == 1 else None
+        case ops.Slice() | ops.Expand() | ops.Pad() | ops.Reduce():
+            first = same if x.shape[axis] == node.output.shape[axis] else None
+        case ops.Softmax() | ops.QuantizedSoftmax():
+            first = same if op.axis != axis else None
+        case _:
+            return None
+    return [first, *[None] * (len(node.inputs) - 1)] if first else None
+
+
+def cut(node: Node, reach: Reach, axis: int, start: int, stop: int) -> Op:
+    """The operator for these rows of the result, on the rows that its first input's `reach` gives."""
+    match op := node.op:
+        case ops.Conv() | Pool() if op.pads:
+            height = sizes(node.inputs[0])[axis]
+            top, bottom = max(-reach.start(start), 0), max(reach.stop(stop) - height, 0)
+            return replace(op, pads=((top, bottom), *op.pads[1:]))
+        case ops.Resize():
+            return replace(op, sizes=(stop - start, op.sizes[1]))
+        case ops.Expand():
+            return replace(op, shape=with_size(op.shape, axis, stop - start))
+        case ops.Reshape():
+            count = (reach.stop(stop) - reach.start(start)) * reach.divisor // reach.stride
+            return replace(op, shape=with_size(op.shape, axis, count))
+        case ops.Slice() if op.axis == axis:
+            return replace(op, start=0, count=stop - start)
+    return op
+
+
+def _window(node: Node, op: ops.Conv | Pool, axis: int) -> Reach | None:
+    kernel = op.kernel if isinstance(op, Pool) else sizes(node.inputs[1])[1:-1]
+    channels = node.output.rank - 1
+    if not kernel:
+        return Reach(axis) if axis != channels else None
+    span, stride = (kernel[0] - 1) * op.dilations[0] + 1, op.strides[0]
+    top, bottom = map(dims.as_int, op.pads[0])
+    # With more padding than that, a strip could have no input at all.
+    fits = axis == channels - len(kernel) and max(top, bottom) < span
+    return Reach(axis, stride, -top, span - stride - top) if fits else None
+
+
+def _repetition(x: Value, op: ops.Resize) -> Reach | None:
+    """A Resize that repeats each row a whole number of times does the same to any strip."""
+    height = sizes(x)[1]
+    if not op.mode.startswith("nearest") or op.coordinates == "align_corners":
+        return None
+    factor, rows = dims.as_int(op.sizes[0]) // height, np.arange(height)
+    taken = replace(op, sizes=(op.sizes[0], 1)).evaluate(rows.reshape(1, -1, 1, 1))
+    return Reach(1, divisor=factor) if np.array_equal(taken.ravel(), rows.repeat(factor)) else None
+
+
+def _regrouping(before: list[int], after: list[int], axis: int) -> Reach | None:
+    for source, size in enumerate(before):
+        if size > 1 and math.prod(before[:source]) == math.prod(after[:axis]):
+            if after[axis] % size == 0:
+                return Reach(source, divisor=after[axis] // size)
+            return Reach(source, stride=size // after[axis]) if size % after[axis] == 0 else None
+    return None

@@ -1,0 +1,136 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from support.image_networks import ImageNetwork, random_network
+
+import weebill
+from weebill.graph import dims
+from weebill.graph.evaluate import Evaluator
+from weebill.graph.verify import verify
+from weebill.program import operations, tuning, writer
+from weebill.program.lowering import lower
+from weebill.program.memory import arena_bytes, lower_in_least_memory
+from weebill.program.memory.early_parts import separate_early_parts
+from weebill.program.memory.order import best_order
+from weebill.program.memory.regions import Region
+from weebill.program.memory.steps import Schedule
+from weebill.program.memory.strips import unroll
+from weebill.program.memory.sweep import Sweep, find_cuts
+
+MEMORY = dataclasses.replace(tuning.AVX2, saves_memory=True)
+FREE_OPERATIONS = dataclasses.replace(MEMORY, operation_bytes=1)
+SAME = (1, 1), (1, 1), ((1, 1), (1, 1))
+HALVING = (2, 2), (1, 1), ((0, 1), (0, 1))
+
+
+def run(program, feed, threads=1):
+    return weebill.Session(weebill.Model(writer.write({"main": program})), threads=threads).run(feed)
+
+
+def assert_same(found, expected):
+    assert list(found) == list(expected)
+    for name, array in expected.items():
+        assert (found[name].dtype, found[name].shape) == (array.dtype, array.shape)
+        limit = 1e-4 * max(np.abs(array).max(), 1) if array.dtype.kind == "f" else 0
+        assert np.abs(found[name].astype(np.float64) - array).max() <= limit
+
+
+def longest_regions(schedule, cuts, rng):
+    """Whether they pay or not, and at times cut short."""
+    regions, end = [], len(schedule.steps)
+    while end:
+        strips, start = int(rng.choice([2, 3, 3, 5, 5, 8, 16])), end
+        sweep = Sweep(schedule, cuts, end, [strips])
+        while start and rng.random() > 0.05 and sweep.prepend(start - 1):
+            start -= 1
+        regions += [Region(start, end, strips)] if start < end else []
+        end = min(start, end - 1)
+    return regions[::-1]
+
+
+def multiply_adds(program):
+    convolutions = [op for op in program.operations if isinstance(op, operations.Convolution)]
+    return sum(op.output.shape[0] * op.output.shape[1] * op.weights.shape[1] for op in convolutions)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_strips_give_the_same_results_and_compute_nothing_twice(seed):
+    graph, feed, expected = random_network(seed, ["int8", "uint8", "float32"][seed % 3])
+    schedule = best_order(Schedule.of(graph))
+    cuts = find_cuts(schedule)
+    regions = longest_regions(schedule, cuts, np.random.default_rng(seed))
+    rolled = separate_early_parts(unroll(schedule, cuts, regions))
+    verify(rolled)
+    assert_same(Evaluator(rolled).run(feed), expected)
+    program = lower(rolled, MEMORY)
+    assert multiply_adds(program) <= multiply_adds(lower(graph, MEMORY))
+    assert_same(run(program, feed, threads=1 + seed % 2), expected)
+
+
+@pytest.mark.parametrize("seed", range(100, 106))
+def test_the_chosen_plan_is_right_and_never_larger(seed):
+    graph, feed, expected = random_network(seed, ["int8", "float32"][seed % 2])
+    program = lower_in_least_memory(graph, FREE_OPERATIONS)
+    assert arena_bytes(program) <= arena_bytes(lower(graph, MEMORY))
+    assert_same(run(program, feed), expected)
+
+
+def classifier(height, width):
+    net = ImageNetwork(0, np.int8)
+    x = net.residual(net.layer(net.data(1, height, width, 3, dtype=np.int8), 16, (3, 3), SAME))
+    x = net.residual(net.layer(x, 32, (3, 3), HALVING))
+    return net, net.done(net.global_average(x) if isinstance(height, int) else x)
+
+
+def test_a_chain_with_residuals_and_an_average_needs_less_than_one_tensor():
+    _, graph = classifier(64, 32)
+    assert arena_bytes(lower_in_least_memory(graph, FREE_OPERATIONS)) < 64 * 32 * 16 / 2
+
+
+def test_strips_must_save_more_than_their_operations_take():
+    _, graph = classifier(16, 8)
+    assert len(lower_in_least_memory(graph, MEMORY).operations) == len(lower(graph, MEMORY).operations)
+
+
+def test_compile_rolls_rows_and_stores_the_weights_once():
+    net, graph = classifier(256, 256)
+    whole, rolled = lower(graph, MEMORY), lower_in_least_memory(graph, MEMORY)
+    assert arena_bytes(rolled) < arena_bytes(whole) / 4
+    added_bytes = len(writer.write({"main": rolled})) - len(writer.write({"main": whole}))
+    assert added_bytes < 300 * len(rolled.operations)
+    feed = {"x0": net.values((1, 256, 256, 3), np.int8)}
+    sessions = [weebill.Session(weebill.compile(graph, optimize=goal)) for goal in ("memory", "speed")]
+    assert_same(*(session.run(feed) for session in sessions))
+
+
+def test_a_detection_head_needs_little_more_than_its_output():
+    net = ImageNetwork(0, np.uint8)
+    graph = net.done(net.head([net.data(1, size, size, 4, dtype=np.uint8) for size in (40, 20)]))
+    assert arena_bytes(lower_in_least_memory(graph, FREE_OPERATIONS)) < 1.2 * 2000 * 10 * 4
+
+
+def test_free_sizes_run_whole():
+    net, graph = classifier(dims.symbol("height"), 32)
+    program = lower_in_least_memory(graph, FREE_OPERATIONS)
+    assert len(program.operations) == len(lower(graph, MEMORY).operations)
+    feed = {"x0": net.values((1, 21, 32, 3), np.int8)}
+    assert_same(run(program, feed), Evaluator(graph).run(feed))
+
+
+def test_each_branch_shrinks_before_the_next_one_grows():
+    net = ImageNetwork(0, np.float32)
+    x = net.data(1, 8)
+    wide = [net.dense(x, 1024) for _ in range(4)]
+    graph = net.done(net.concat([net.dense(branch, 4) for branch in wide], 1))
+    assert arena_bytes(lower(graph, MEMORY)) > 4 * 4096
+    assert arena_bytes(lower_in_least_memory(graph, MEMORY)) < 4096 + 512
+
+
+def test_an_early_part_does_not_hold_the_memory_of_its_whole_concat():
+    net = ImageNetwork(0, np.float32)
+    skip = net.dense(net.data(1, 8), 16)
+    late = net.dense(net.dense(net.dense(skip, 2048), 16), 2048)
+    graph = net.done(net.dense(net.concat([skip, late], 1), 4))
+    assert arena_bytes(lower(graph, MEMORY)) > 2 * 8192
+    assert arena_bytes(lower_in_least_memory(graph, MEMORY)) < 8192 + 512
