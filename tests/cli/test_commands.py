@@ -67,7 +67,7 @@ def test_several_models_and_a_dump(cli, save_model):
         assert cli.json("run", "m.wb", "x.npy", "--network", network)["outputs"][0]["mean"] == expected
         assert len(list(Path("passes", network).glob("*.wbt"))) > 1
     assert "two models are named" in cli.error("compile", first, first, "-o", "m.wb")
-    assert "for one model" in cli.error("compile", first, f"b={second}", "-o", "m.wb", "--outputs", "y")
+    assert "share only" in cli.error("compile", first, f"b={second}", "-o", "m.wb", "--outputs", "y")
     assert "holds one model" in cli.error("compile", first, f"b={second}", "-o", "m.wbt")
 
 

@@ -27,6 +27,10 @@ class Probe(Session):
         """None until the sizes are known."""
         return self._runtime.wb_arena_bytes(self._handle) or None
 
+    def frame_format(self, name: str) -> str | None:
+        """If the model preprocesses this input: rgb, bgr, grey or nv12."""
+        return self.metadata.get("frame_format") if self.metadata.get("preprocess") == name else None
+
     def set_profiling(self, on: bool) -> None:
         self._runtime.wb_set_profiling(self._handle, on)
 

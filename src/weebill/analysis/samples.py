@@ -7,9 +7,15 @@ from weebill.errors import Error
 
 
 def sample_feed(session: Probe, shapes: Shapes) -> dict[str, np.ndarray]:
-    """Seeded noise. A free first axis is taken for the batch and gets 1; `shapes` must give other free sizes."""
+    """Seeded noise. A free first axis is taken for the batch and gets 1, and a free frame is 640x480.
+
+    `shapes` must give other free sizes.
+    """
     sizes = {}
     for name, shape in session.input_shapes(shapes).items():
+        if frame := session.frame_format(name):
+            rows = 720 if frame == "nv12" else 480
+            shape = (shape[0] or rows, shape[1] or 640, *shape[2:])
         if None in shape[1:]:
             example = ",".join(str(size or (64 if axis else 1)) for axis, size in enumerate(shape))
             raise Error(

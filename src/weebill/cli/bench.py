@@ -29,6 +29,9 @@ def bench(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     optimize: options.Optimize = None,
+    preprocess: options.Preprocess = None,
+    postprocess: options.Postprocess = None,
+    labels: options.Labels = None,
     as_json: options.Json = False,
 ) -> None:
     """Time a model: the median and the spread, after a warm-up.
@@ -41,6 +44,7 @@ def bench(
     if not math.isfinite(seconds):
         raise Error(f"--seconds must be a finite number, not {seconds}")
     keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize)
+    keywords |= options.processing_keywords(preprocess, postprocess, labels)
     session, shapes = models.open_session(model, keywords, threads, network), keywords.get("shapes", {})
     feed = load_feed(session, files, shapes, ImageOptions()).arrays if files else sample_feed(session, shapes)
     # No spinner here: its thread would take time from the model's.

@@ -23,6 +23,9 @@ def compile(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     optimize: options.Optimize = None,
+    preprocess: options.Preprocess = None,
+    postprocess: options.Postprocess = None,
+    labels: options.Labels = None,
     dump: Annotated[Path | None, Option(metavar="DIR", help="Write the graph as text after each pass.")] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -37,6 +40,7 @@ def compile(
       weebill compile model.tflite -o model.wbt
     """
     keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize, target)
+    keywords |= options.processing_keywords(preprocess, postprocess, labels)
     keywords |= {"dump": dump} if dump else {}
     model = _models(sources, keywords)
     if path.suffix.lower() not in (".wb", ".wbt"):
@@ -70,7 +74,7 @@ def _models(sources: list[str], keywords: dict[str, Any]) -> Path | dict[str, Pa
             raise Error(f"two models are named {name!r}: give each its own name, as NAME=FILE")
         named[name] = Path(file)
     if len(named) > 1 and keywords.keys() - {"target", "optimize", "dump"}:
-        raise Error("--shape, --constant, --inputs and --outputs are for one model: convert it to .wbt with them first")
+        raise Error("several models share only --target and --optimize: convert one to .wbt with its options first")
     return named
 
 

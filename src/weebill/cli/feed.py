@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from weebill.analysis.probe import Probe, Shapes
 from weebill.cli.arrays import load_archive, load_array
-from weebill.cli.images import ImageOptions, load_image
+from weebill.cli.images import ImageOptions, load_frame, load_image
 from weebill.errors import Error
 
 
@@ -15,6 +16,7 @@ from weebill.errors import Error
 class Feed:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)  # each array's file, and what was done to it
+    photo: Image.Image | None = None  # the one that went to the model's own preprocessing
 
     def add(self, name: str, array: np.ndarray, origin: str) -> None:
         if name in self.arrays:
@@ -48,6 +50,9 @@ def load_feed(session: Probe, arguments: list[str], shapes: Shapes, options: Ima
             feed.add(name, load_array(path), str(path))
         elif path.suffix.lower() == ".npz":
             _add_archive(feed, path, [name])
+        elif frame := session.frame_format(name):
+            feed.photo, array = load_frame(path, frame, options)
+            feed.add(name, array, f"{path}: {feed.photo.width}x{feed.photo.height} image, as a frame in {frame}")
         else:
             array, said = load_image(path, name, ports[name], options)
             feed.add(name, array, f"{path}: {said}")

@@ -42,6 +42,17 @@ def load_image(path: Path, name: str, port: Port, options: ImageOptions) -> tupl
     return array[None] if len(port.shape) == 4 else array, said
 
 
+def load_frame(path: Path, frame: str, options: ImageOptions) -> tuple[Image.Image, np.ndarray]:
+    """The upright photo, and its array for a model that preprocesses it."""
+    if options != ImageOptions():
+        raise Error("the model has its own preprocessing, so --mean, --scale, --bgr and --layout cannot apply")
+    if frame == "nv12":
+        raise Error(f"the model takes NV12 frames: give it a .npy file of [height * 3 / 2, width, 1], not {path}")
+    photo = _decode(path, "RGB")
+    pixels = np.atleast_3d(np.asarray(photo.convert("L") if frame == "grey" else photo))
+    return photo, pixels[..., ::-1] if frame == "bgr" else pixels
+
+
 def _decode(path: Path, mode: str) -> Image.Image:
     try:
         with Image.open(path) as image:

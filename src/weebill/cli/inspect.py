@@ -19,6 +19,9 @@ def inspect(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     optimize: options.Optimize = None,
+    preprocess: options.Preprocess = None,
+    postprocess: options.Postprocess = None,
+    labels: options.Labels = None,
     as_json: options.Json = False,
 ) -> None:
     """Show a model's inputs, outputs, operations, RAM and file size.
@@ -34,6 +37,7 @@ def inspect(
     from weebill.analysis.inspection import inspect_compiled, inspect_source
 
     keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize, target)
+    keywords |= options.processing_keywords(preprocess, postprocess, labels)
     if models.is_compiled(model, keywords, network):
         report = inspect_compiled(model, keywords.get("shapes", {}), threads or 1, network)
     else:

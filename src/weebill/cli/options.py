@@ -28,6 +28,15 @@ Constant = Annotated[
 Inputs = Annotated[list[str] | None, Option(metavar="A,B", help="Start from these inner tensors.")]
 Outputs = Annotated[list[str] | None, Option(metavar="A,B", help="Compute these tensors, by their source names.")]
 Optimize = Annotated[str | None, Option(metavar="speed|memory", help="What to favour; speed is the default.")]
+Preprocess = Annotated[
+    str | None,
+    Option(metavar="PRESET[,KEY=VALUE]", help="Take any photo: yolo, imagenet, or as in fit=crop,scale=1/255."),
+]
+Postprocess = Annotated[
+    str | None,
+    Option(metavar="PRESET[,KEY=VALUE]", help="Give boxes or classes: yolo, imagenet, or as in yolo,min_score=0.5."),
+]
+Labels = Annotated[Path | None, Option(metavar="FILE", help="The classes' names, a line each, or as JSON.")]
 
 
 def compile_keywords(
@@ -43,6 +52,34 @@ def compile_keywords(
         "target": target,
     }
     return {name: value for name, value in keywords.items() if value not in (None, [], {})}
+
+
+def processing_keywords(preprocess: Preprocess, postprocess: Postprocess, labels: Labels) -> dict[str, Any]:
+    """Those for the steps around the network."""
+    texts = {"preprocess": preprocess, "postprocess": postprocess}
+    keywords: dict[str, Any] = {name: _settings(name, text) for name, text in texts.items() if text is not None}
+    return keywords | ({"labels": labels} if labels else {})
+
+
+def _settings(option: str, text: str) -> dict[str, Any]:
+    """`yolo,mean=1,2,3,scale=1/255`: a word with no key adds to the key before it, which at first is the preset."""
+    values: dict[str, list[Any]] = {}
+    key = "preset"
+    for word in text.split(","):
+        name, equals, value = (part.strip() for part in word.rpartition("="))
+        if equals and name in values:
+            raise Error(f"--{option} gives {name!r} twice")
+        key = name if equals else key
+        values.setdefault(key, []).append(value if key in ("input", "output") else _setting(value))
+    return {key: items[0] if len(items) == 1 else items for key, items in values.items()}
+
+
+def _setting(text: str) -> Any:
+    top, slash, bottom = text.partition("/")
+    try:
+        return int(text) if text.isdecimal() else float(top) / float(bottom if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        return {"true": True, "false": False}.get(text.lower(), text.lower())
 
 
 def parse_shapes(given: Shape) -> dict[str, list[int | str]]:

@@ -7,7 +7,7 @@ import numpy as np
 from typer import Argument, Option
 
 from weebill.analysis.probe import shape_text
-from weebill.cli import models, options, output
+from weebill.cli import findings, models, options, output
 from weebill.cli.arrays import save_numbered
 from weebill.cli.feed import load_feed
 from weebill.cli.images import ImageOptions
@@ -23,6 +23,7 @@ def run(
     model: options.ModelPath,
     files: Files = None,
     folder: Annotated[Path | None, Option("-o", "--output", metavar="DIR", help="Save 0.npy, 1.npy, ...")] = None,
+    draw: Annotated[Path | None, Option(metavar="FILE", help="Save the photo with its boxes drawn.")] = None,
     mean: Annotated[str | None, Option(metavar="M[,M,M]", help="Subtract this from an image's pixels.")] = None,
     scale: Annotated[str | None, Option(metavar="S[,S,S]", help="Then multiply by this, such as 1/255.")] = None,
     bgr: Annotated[bool, Option("--bgr", help="Give an image's channels as blue, green, red.")] = False,
@@ -34,22 +35,30 @@ def run(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     optimize: options.Optimize = None,
+    preprocess: options.Preprocess = None,
+    postprocess: options.Postprocess = None,
+    labels: options.Labels = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a model once, and summarize or save its outputs.
 
-    An image is stretched to the input's size. Its pixels, from 0 to 255, become (pixel - mean) * scale.
+    Without --preprocess, an image is stretched to the input's size, and its pixels become (pixel - mean) * scale.
 
     \b
     Examples:
       weebill run model.wb x.npy -o results
+      weebill run yolov8n.onnx photo.jpg --preprocess yolo --postprocess yolo --draw boxes.png
       weebill run yolov8n.onnx photo.jpg --scale 1/255
       weebill run bert.onnx input_ids=ids.npy attention_mask=mask.npy
     """
     keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize)
+    keywords |= options.processing_keywords(preprocess, postprocess, labels)
     session = models.open_session(model, keywords, threads, network)
     feed = load_feed(session, files or [], keywords.get("shapes", {}), ImageOptions(mean, scale, bgr, layout))
     results = session.run(feed.arrays)
+    answers = findings.findings(session, results)
+    if draw:
+        findings.draw(feed.photo, answers.get("detections"), draw)
     given = [_identity(name, feed.arrays[name]) | {"from": feed.origins[name]} for name in session.inputs]
     found = [_identity(name, array) | _summary(array) for name, array in results.items()]
     for row in found:
@@ -58,12 +67,15 @@ def run(
     for row, path in zip(found, save_numbered(folder, results.values()) if folder else [], strict=False):
         row["file"] = str(path)
     if as_json:
-        output.as_json({"inputs": given, "outputs": found})
+        output.as_json({"inputs": given, "outputs": found, **answers})
         return
     for row in given:
         output.line(f"input {_title(row)}", "bold")
         output.facts(("from", row["from"]))
     for row in found:
+        if row["name"] in answers:
+            findings.show(row["name"], answers[row["name"]])
+            continue
         output.line(f"output {_title(row)}", "bold")
         output.facts(*_facts(row))
 

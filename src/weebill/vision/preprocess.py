@@ -1,6 +1,5 @@
 """Puts before a network the nodes that make its input from a frame."""
 
-import json
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,11 +7,10 @@ import numpy as np
 
 from weebill import ops
 from weebill.errors import Error
-from weebill.graph import Dim, Graph, Node, Value, dims
+from weebill.graph import Dim, Graph, Value, dims
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import BYTES, FLOAT32, UINT8, limits
 from weebill.ops.image import CHANNELS, frame_size
-from weebill.passes.rewrite import Rewriter
 from weebill.vision.extension import Extension, chosen_input
 from weebill.vision.options import Preprocess, Shapes
 
@@ -86,17 +84,13 @@ def add_preprocessing(graph: Graph, options: Preprocess, frames: Shapes) -> Grap
         return prepared if value is x else b.new(value)
 
     for node in graph.nodes:
-        _copy(b, node, [new(value) for value in node.inputs])
+        b.replace(node, b.keep(node, [new(value) for value in node.inputs]), [])
     return replace(
         b.result(new),
         inputs=[frame if value is x else value for value in graph.inputs],
         conditions=[*graph.conditions, *b.check.undecided.values()],
-        metadata=graph.metadata | {"preprocess": json.dumps({"input": x.name, "frame": options.frame})},
+        metadata=graph.metadata | {"preprocess": x.name, "frame_format": options.frame},
     )
-
-
-def _copy(b: Rewriter, node: Node, inputs: list[Value]) -> None:
-    b.replace(node, b.keep(node, inputs), [])
 
 
 def _frame(b: Builder, name: str, options: Preprocess, frames: Shapes) -> Value:

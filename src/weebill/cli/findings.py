@@ -1,0 +1,70 @@
+"""Shows what a model's postprocessing found: as rows, and as boxes on the photo."""
+
+import colorsys
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from weebill.analysis.probe import Probe
+from weebill.cli import output
+from weebill.errors import Error
+from weebill.files import write_atomically
+
+Finding = dict[str, Any]
+
+_COLUMNS = {"detections": 6, "classes": 2}
+_HUE_STEP = 0.618  # neighbouring classes get colours far apart
+
+
+def findings(session: Probe, results: dict[str, np.ndarray]) -> dict[str, list[Finding]]:
+    """The rows under the name of their kind, `detections` or `classes`. Empty for a model with no postprocessing."""
+    kind = session.metadata.get("postprocess") or ""
+    if kind not in results or results[kind].shape[1:] != (_COLUMNS.get(kind),):
+        return {}
+    names = dict(enumerate(json.loads(session.metadata.get("classes") or "[]")))
+    return {
+        kind: [
+            {"class": int(index), "label": names.get(int(index)), "score": score} | ({"box": box} if box else {})
+            for *box, score, index in results[kind].tolist()
+        ]
+    }
+
+
+def show(kind: str, rows: list[Finding]) -> None:
+    output.line(f"{kind}: {len(rows) or 'none'}", "bold")
+    corners = [">x1", ">y1", ">x2", ">y2"] if kind == "detections" else []
+    cells = [
+        [f"{row['score']:.3f}", row["class"], row["label"] or "", *(f"{x:.1f}" for x in row.get("box", ()))]
+        for row in rows
+    ]
+    if cells:
+        output.table([">score", ">class", "label", *corners], cells)
+
+
+def draw(photo: Image.Image | None, detections: list[Finding] | None, path: Path) -> None:
+    if photo is None or detections is None:
+        raise Error("--draw needs a photo, and a model with --preprocess and --postprocess yolo")
+    canvas = photo.convert("RGB")
+    pen, stroke = ImageDraw.Draw(canvas), max(round(max(canvas.size) / 320), 1)
+    font = ImageFont.load_default(max(6 * stroke, 11))
+    for row in reversed(detections):
+        colour = tuple(round(255 * part) for part in colorsys.hsv_to_rgb(row["class"] * _HUE_STEP % 1, 0.6, 1))
+        if not np.isfinite(row["box"]).all():
+            continue
+        (left, right), (top, bottom) = sorted(row["box"][::2]), sorted(row["box"][1::2])
+        pen.rectangle((left, top, right, bottom), outline=colour, width=stroke)
+        caption = f" {row['label'] or row['class']} {row['score']:.2f} "
+        _, _, width, height = pen.textbbox((0, 0), caption, font)
+        x, y = max(min(left, canvas.width - width), 0), max(top - height - stroke, 0)
+        pen.rectangle((x, y, x + width, y + height + stroke), fill=colour)
+        pen.text((x, y), caption, "black", font)
+    contents = io.BytesIO()
+    try:
+        canvas.save(contents, Image.registered_extensions()[path.suffix.lower()])
+    except (KeyError, OSError, ValueError) as error:
+        raise Error(f"--draw cannot write {path}: give it an image's ending, such as .png or .jpg") from error
+    write_atomically(path, contents.getvalue())
