@@ -132,6 +132,13 @@ def test_inspect_source_and_compiled(cli, save_model):
     assert any("gemm" in row["kernel"] for row in sized["operations"])
 
 
+@pytest.mark.parametrize("optimize", ["speed", "memory"])
+def test_inspect_describes_the_file_that_compile_writes(cli, optimize):
+    cli.text("compile", demo.MODEL, "-o", "m.wb", "--optimize", optimize)
+    source, compiled = cli.json("inspect", demo.MODEL, "--optimize", optimize), cli.json("inspect", "m.wb")
+    assert (source["file_bytes"], source["arena_bytes"]) == (compiled["file_bytes"], compiled["arena_bytes"])
+
+
 @pytest.mark.parametrize(
     ("middle", "places"),
     [

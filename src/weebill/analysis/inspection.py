@@ -1,7 +1,7 @@
 """What a model is made of, and what it costs."""
 
 import os
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,9 +11,7 @@ from weebill.analysis.probe import Probe, Shapes
 from weebill.formats.importer import ReadOptions
 from weebill.graph import Shape
 from weebill.model import Model
-from weebill.passes import pipeline
 from weebill.program import operations, writer
-from weebill.program.lowering import lower
 from weebill.program.operations import Layout
 from weebill.program.tuning import Tuning
 from weebill.session import Port
@@ -69,8 +67,8 @@ def inspect_compiled(path: Path, shapes: Shapes, threads: int, network: str | No
 def inspect_source(path: Path, options: ReadOptions, tuning: Tuning, threads: int) -> Inspection:
     graph = compiler.read(path, options)
     compiler.refuse_unknown(graph, path.name)
-    optimized = pipeline.optimize(graph)
-    program = lower(optimized, tuning)
+    latest = deque([graph], maxlen=1)
+    program = compiler.build(graph, tuning, lambda _, result: latest.append(result))
     contents = writer.write({"main": program})
     report = _from_runtime(Probe(Model(contents), threads), len(contents))
     for tensor, port in zip(report.inputs + report.outputs, program.inputs + program.outputs, strict=True):
@@ -79,7 +77,7 @@ def inspect_source(path: Path, options: ReadOptions, tuning: Tuning, threads: in
         row.layout = _layout(operation)
     report.operators = dict(Counter(map(operator_name, graph.walk())).most_common())
     report.quantized = is_quantized(graph)
-    report.float_fallbacks = find_fallbacks(optimized) if report.quantized else []
+    report.float_fallbacks = find_fallbacks(latest[0]) if report.quantized else []
     return report
 
 
