@@ -8,7 +8,7 @@ import itertools
 import os
 import re
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from weebill.formats.unknown import refuse_unknown
 from weebill.graph import Graph
 from weebill.model import Model
 from weebill.passes import pipeline
+from weebill.passes.half_precision import use_half_precision
 from weebill.program import tuning, writer
 from weebill.program.lowering import lower
 from weebill.program.memory import lower_in_least_memory
@@ -37,6 +38,7 @@ TARGETS = {
     "rpi5": tuning.NEON_DOT,
 }
 _HOSTS = {"avxvnni": tuning.VNNI, "avx512vnni": tuning.VNNI, "neon": tuning.NEON, "neondot": tuning.NEON_DOT}
+_WITHOUT_HALVES = ("armv7-linux", "riscv64-linux", "rpi4")
 _NETWORK_NAME = re.compile(r"\w[\w.-]*")
 
 Observer = Callable[[str, Graph], None]
@@ -51,6 +53,8 @@ def compile(
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     optimize: str = "speed",
+    precision: str = "fp32",
+    samples: Iterable[Mapping[str, Any]] | None = None,
     preprocess: str | Mapping[str, Any] | None = None,
     postprocess: str | Mapping[str, Any] | None = None,
     labels: str | os.PathLike[str] | Sequence[str] | None = None,
@@ -68,6 +72,8 @@ def compile(
     inputs            inner tensors to start from, by their source names
     outputs           the tensors to compute, by their source names
     optimize          "speed", or "memory" for the least RAM and the smallest file
+    precision         "fp32", or "fp16" to run the convolutions in float16
+    samples           for "fp16": feeds like real ones; the layers that overflow on them stay in float32
     preprocess        "imagenet", "yolo" or a dict of options: the input becomes a uint8 frame of any size
     postprocess       "imagenet", "yolo" or a dict of options: the output becomes `classes` or `detections`
     labels            the classes' names, or a file of them; by default those in the model's metadata
@@ -81,6 +87,8 @@ def compile(
         "inputs": inputs,
         "outputs": outputs,
         "optimize": optimize,
+        "precision": precision,
+        "samples": samples,
         "preprocess": preprocess,
         "postprocess": postprocess,
         "labels": labels,
@@ -107,24 +115,32 @@ def _network(name: Any, entry: Any, shared: dict[str, Any]) -> Program:
         raise type(error)(f"network {name!r}: {error}") from error
 
 
-def _program(model: Any, target: str, optimize: str, dump: Path | None, **reading: Any) -> Program:
+def _program(
+    model: Any, target: str, optimize: str, precision: str, samples: Any, dump: Path | None, **reading: Any
+) -> Program:
     options = ReadOptions(**{keyword: value for keyword, value in reading.items() if value is not None})
-    chosen = choose_tuning(target, optimize)
+    chosen = choose_tuning(target, optimize, precision)
+    if samples is not None and not chosen.uses_halves:
+        raise Error('samples are for precision="fp16"')
     graph = read(model, options)
     observe = _dumper(dump) if dump else None
     if observe:
         observe("read", graph)
     refuse_unknown(graph, _title(model))
-    return build(graph, chosen, observe)
+    return build(graph, chosen, observe, () if samples is None else samples)
 
 
-def choose_tuning(target: str, optimize: str) -> tuning.Tuning:
+def choose_tuning(target: str, optimize: str, precision: str = "fp32") -> tuning.Tuning:
     if not isinstance(optimize, str) or optimize not in ("speed", "memory"):
         raise Error(f"optimize must be 'speed' or 'memory', not {optimize!r}")
     if not isinstance(target, str) or target not in ("host", *TARGETS):
         raise Error(f"there is no target named {target!r}; expected host, {', '.join(TARGETS)}")
+    if not isinstance(precision, str) or precision not in ("fp32", "fp16"):
+        raise Error(f"precision must be 'fp32' or 'fp16', not {precision!r}")
+    if precision == "fp16" and target in _WITHOUT_HALVES:
+        raise Error(f"{target} has no float16 arithmetic, and fp16 would be many times slower there: use fp32 or int8")
     chosen = _HOSTS.get(binding.instruction_set(), tuning.AVX2) if target == "host" else TARGETS[target]
-    return dataclasses.replace(chosen, saves_memory=optimize == "memory")
+    return dataclasses.replace(chosen, saves_memory=optimize == "memory", uses_halves=precision == "fp16")
 
 
 def read(model: Any, options: ReadOptions) -> Graph:
@@ -163,8 +179,13 @@ def _read_network(model: Any, options: ReadOptions) -> Graph:
     return importlib.import_module(f"weebill.formats.{FORMATS[suffix]}").read(path, options)
 
 
-def build(graph: Graph, chosen: tuning.Tuning, observe: Observer | None = None) -> Program:
-    return (lower_in_least_memory if chosen.saves_memory else lower)(pipeline.optimize(graph, observe), chosen)
+def build(graph: Graph, chosen: tuning.Tuning, observe: Observer | None = None, samples: Any = ()) -> Program:
+    graph = pipeline.optimize(graph, observe)
+    if chosen.uses_halves:
+        graph = use_half_precision(graph, samples)
+        if observe:
+            observe("use_half_precision", graph)
+    return (lower_in_least_memory if chosen.saves_memory else lower)(graph, chosen)
 
 
 def _path(given: Any, rule: str) -> Path:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import weebill
 from weebill import ops
 from weebill.graph.evaluate import Evaluator
 from weebill.graph.verify import verify
@@ -47,3 +48,30 @@ def test_constants_that_float16_cannot_hold_stay_in_float32():
     x = b.map("add", b.input("x", np.float32, (1, 2)), 1e-12)
     graph = b.finish({"y": dense(b, "huge", dense(b, "plain", x, np.eye(2)), [[1e5, 1]])})
     assert in_halves(use_half_precision(graph)) == ["plain"]
+
+
+def test_samples_save_a_compiled_model_from_overflow():
+    b = Builder()
+    graph = b.finish({"y": dense(b, "large", b.input("x", np.float32, (1, 2)), [[300, 300]])})
+    feed = {"x": np.full((1, 2), 300, np.float32)}
+    assert np.isinf(weebill.Session(weebill.compile(graph, precision="fp16")).run(feed)["y"]).all()
+    assert weebill.Session(weebill.compile(graph, precision="fp16", samples=[feed])).run(feed)["y"] == 180000
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"precision": "bf16"}, "precision must be"),
+        ({"precision": "fp16", "target": "rpi4"}, "no float16 arithmetic"),
+        ({"samples": [{"x": np.ones((1, 2))}]}, "samples are for"),
+        ({"precision": "fp16", "samples": 3}, "list of feeds"),
+        ({"precision": "fp16", "samples": [np.ones((1, 2))]}, "dict with an array for input 'x'"),
+        ({"precision": "fp16", "samples": [{"x": np.ones(2)}]}, r"shape \[1, 2\]"),
+        ({"precision": "fp16", "samples": [{"x": np.full((1, 2), np.nan)}]}, "NaN"),
+    ],
+)
+def test_bad_options(keywords, message):
+    b = Builder()
+    graph = b.finish({"y": dense(b, "only", b.input("x", np.float32, (1, 2)), np.eye(2))})
+    with pytest.raises(weebill.Error, match=message):
+        weebill.compile(graph, **keywords)

@@ -1,10 +1,12 @@
 """Runs convolutions in float16, and with them what only carries their results from one to the next."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
 from weebill import ops
+from weebill.errors import Error
 from weebill.graph import Graph, Node, Op, Value
 from weebill.graph.evaluate import Evaluator
 from weebill.ops.dtypes import FLOAT16, FLOAT32
@@ -84,11 +86,27 @@ def _overflowing(graph: Graph, samples: Iterable[Mapping[str, np.ndarray]]) -> s
             look_at(value, array)
 
     evaluator = Evaluator(graph)
-    for feed in samples:
+    if not isinstance(samples, Iterable):
+        raise Error(f"samples must be a list of feeds, not {type(samples).__name__}")
+    for sample in [samples] if isinstance(samples, Mapping) else samples:
+        feed = {value.name: _input_from(sample, value) for value in graph.inputs}
         for value in graph.inputs:
-            look_at(value, np.asarray(feed[value.name], value.dtype))
+            look_at(value, feed[value.name])
         evaluator.run(feed, observe)
     return found
+
+
+def _input_from(sample: Any, value: Value) -> np.ndarray:
+    try:
+        array = np.asarray(sample[value.name], value.dtype)
+    except (LookupError, TypeError, ValueError) as error:
+        raise Error(f"each sample must be a dict with an array for input {value.name!r}") from error
+    sizes = zip(array.shape, value.shape, strict=False)
+    if array.ndim != value.rank or any(isinstance(wanted, int) and size != wanted for size, wanted in sizes):
+        raise Error(f"a sample's {value.name!r} must have shape {list(value.shape)}, not {list(array.shape)}")
+    if not np.isfinite(array).all():
+        raise Error(f"a sample's {value.name!r} holds NaN or infinity")
+    return array
 
 
 def _sums_overflow(node: Node, input_size: np.ndarray) -> bool:

@@ -1,4 +1,4 @@
-"""What the packing of weights depends on. It changes the speed and the size of a file, never what it computes."""
+"""What a program is made for. Except for `uses_halves`, it changes only the speed and the size of a file."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ class Tuning:
     int8_rate: float
     int16_rate: float
     saves_memory: bool = False
+    uses_halves: bool = False
     operation_bytes: float = 1000  # the memory that one more operation must save: it takes about as much itself
 
 
