@@ -10,6 +10,7 @@ _INT8 = (Layout.INT8, Layout.SMALL_INT8)
 
 class _X86(Family):
     guard = "WB_X86"
+    holds_sums = False  # where GCC would else move them between registers
 
     @property
     def prefix(self) -> str:
@@ -25,6 +26,8 @@ class _X86(Family):
         yield f"const {self.accumulator} x{row} = {self.broadcast(address)};"
         for vector in range(tile.vectors):
             yield f"c{row}_{vector} = {self.accumulate(f'c{row}_{vector}', f'x{row}', f'b{vector}')};"
+        if self.holds_sums and tile.vectors > 1:
+            yield from (f"WB_HOLD_SUM(c{row}_{vector}, x{row});" for vector in range(tile.vectors))
 
     def broadcast(self, address: str) -> str:
         raise NotImplementedError
@@ -137,6 +140,7 @@ class I8Avx2(_Avx2Integer):
 
 class I8AvxVnni(_Avx2Integer):
     element, isa, rows = "i8", "avxvnni", 6
+    holds_sums = True
     layouts = _INT8
 
     def accumulate(self, total: str, x: str, weights: str) -> str:
@@ -145,6 +149,7 @@ class I8AvxVnni(_Avx2Integer):
 
 class I16AvxVnni(_Avx2Integer):
     element, isa, rows = "i16", "avxvnni", 6
+    holds_sums = True
     layouts = (Layout.INT16,)
 
     def accumulate(self, total: str, x: str, weights: str) -> str:
@@ -153,6 +158,7 @@ class I16AvxVnni(_Avx2Integer):
 
 class F32Avx512(_Float):
     isa, accumulator = "avx512", "__m512"
+    holds_sums = True
     rows, channels, narrow_channels, lanes = 8, 32, 16, 16
 
 
