@@ -6,9 +6,9 @@ from functools import cache
 from unittest import mock
 
 import pytest
+from support.all_cases import FAMILIES, all_cases, cases_of
 
 import weebill
-from support.all_cases import FAMILIES, all_cases, cases_of
 from weebill import binding
 from weebill.kernelgen.registry import KERNELS
 from weebill.program import operations

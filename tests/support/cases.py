@@ -6,8 +6,8 @@ from functools import cache
 from unittest import mock
 
 import numpy as np
-
 from support.graph_models import Net, random_array
+
 from weebill import ops
 from weebill.graph.evaluate import Evaluator
 from weebill.program import algorithm, tuning, writer

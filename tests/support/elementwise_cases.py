@@ -3,8 +3,8 @@
 import itertools
 
 import numpy as np
-
 from support.cases import family
+
 from weebill import ops
 from weebill.ops.dtypes import SUPPORTED
 from weebill.ops.elementwise import FUNCTIONS

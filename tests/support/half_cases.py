@@ -3,9 +3,9 @@
 import itertools
 
 import numpy as np
-
 from support.cases import family
 from support.product_cases import CHANNELS, direct_shapes, geometry, winograd_shapes
+
 from weebill import ops
 
 

@@ -3,8 +3,8 @@
 import itertools
 
 import numpy as np
-
 from support.cases import family
+
 from weebill import ops
 from weebill.program import packing
 
@@ -124,6 +124,20 @@ def sums_beyond_int32(s, dtype, rounding, depth):
     rule = s.rule(rounding, depth * 128 * np.iinfo(dtype).max, np.int16, 5)
     bias = s.constant(s.rng.integers(-(2**32), 2**32, 5))
     return s.add(ops.Conv(requantization=rule), s.fed(x), s.constant(weights), bias)
+
+
+@family(list(itertools.product(("double", "float", "single"), (0, 10, 28, 29, 30))))
+def extreme_scales(s, rounding, bits):
+    """Sums near 2**bits, about where the vector kernels must leave off. Training leaves such channels behind."""
+    signs = s.rng.choice([-1, 1], 40)
+    bias = s.constant(signs * (2**bits - 10000 * (bits > 10)), np.int32)
+    weights = s.constant(s.rng.integers(-2, 3, (40, 4)) if bits else np.eye(40, 4), np.int8)
+    x, results = s.tensor((33, 4), np.int8), []
+    for exponent in (-34, -8, -1, 0, 5, 7, 20):
+        scale = 2.0 ** (exponent - bits) * s.pick(1, s.rng.uniform(0.5, 1, 40))
+        rule = ops.Requantization(rounding, np.asarray(scale), s.zero_point(np.int8), -128, 127, np.dtype(np.int8))
+        results.append(s.add(ops.Conv(requantization=rule), x, weights, bias))
+    return results
 
 
 def winograd_shapes(s, tile, large, inputs):

@@ -3,9 +3,9 @@
 import itertools
 
 import numpy as np
-
 from support.cases import family
 from support.product_cases import BYTES, CHANNELS, geometry
+
 from weebill import ops
 from weebill.ops.dtypes import SUPPORTED
 from weebill.ops.reduction import REDUCTIONS

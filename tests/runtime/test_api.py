@@ -1,0 +1,45 @@
+"""The C API, through the checks of c/api.c."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from support import builds
+from support.graph_models import Net
+
+from weebill import ops
+from weebill.graph import dims
+from weebill.program import tuning, writer
+from weebill.program.lowering import lower
+
+CHECKS = re.findall(r"^  CHECK\((\w+)\);", (builds.PROGRAMS / "api.c").read_text(), re.MULTILINE)
+COUNTED = ("malloc", "calloc", "realloc", "aligned_alloc", "mmap")
+
+
+def doubling(size):
+    net = Net()
+    x = net.data(size)
+    net.graph.metadata["author"] = "a test"
+    return net.done(net.map("mul", x, 2), net.map("exp", x))
+
+
+def lookup():
+    net = Net()
+    return net.done(net.add(ops.Gather(0), net.constant([10, 20, 30], np.float32), net.data(1, dtype=np.int32)))
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    graphs = {"fixed": doubling(100000), "free": doubling(dims.symbol("n")), "lookup": lookup()}
+    path = tmp_path_factory.mktemp("api") / "three networks.wb"
+    path.write_bytes(writer.write({name: lower(graph, tuning.AVX2) for name, graph in graphs.items()}))
+    return path
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_check(check, model):
+    # The sanitizer finds whatever the library fails to free.
+    program = builds.with_installed_library("api", "-fsanitize=address", *(f"-Wl,--wrap={name}" for name in COUNTED))
+    done = subprocess.run([program, check, model], capture_output=True, text=True, timeout=120, cwd=model.parent)
+    assert done.returncode == 0, done.stderr

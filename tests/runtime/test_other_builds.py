@@ -1,0 +1,63 @@
+"""The same cases under sanitizers, and with the instruction sets that this processor may lack."""
+
+import pytest
+from support import builds
+from support.all_cases import all_cases
+
+from weebill.kernelgen.registry import KERNELS
+from weebill.program import operations
+
+
+def multiplies_integers(op):
+    return isinstance(op, operations.Conv | operations.Winograd) and op.input.dtype.kind != "f"
+
+
+def has_halves(op):
+    return any(view.dtype == "float16" for view, _ in op.tensors())
+
+
+# Each differs from another instruction set only in some operations.
+EXTENSIONS = dict.fromkeys(("avxvnni", "avx512vnni", "neondot"), multiplies_integers) | {"neonhalf": has_halves}
+
+
+def run_cases(command, isa, cap="", threads=(1, 3)):
+    files = [(case, file, program) for case in all_cases() for file, program in case.programs.items()]
+    files = [(case, file) for case, file, program in files if any(map(EXTENSIONS.get(isa, bool), program.operations))]
+    runs = [(case, file, count) for case, file in files for count in threads]
+    # Without a sanitizer, the driver's memory is only as aligned as its size.
+    jobs = [builds.Job(case.name, file + bytes(-len(file) % 8), case.feed, count) for case, file, count in runs]
+    chosen, answers = builds.drive(command, jobs, cap)
+    assert chosen == isa
+    for (case, _, count), answer in zip(runs, answers, strict=True):
+        assert answer.status == 0, f"{case.name}: {answer.message}"
+        case.check(answer.outputs, f"{isa}, {count} threads")
+    reached = {name for answer in answers for name in answer.kernels}
+    assert reached >= {kernel.name for kernel in KERNELS if kernel.isa == isa}
+    assert isa in reached or isa in EXTENSIONS
+
+
+def test_each_listed_kernel_has_a_test():
+    assert {kernel.isa for kernel in KERNELS} <= {"avx2", *builds.EMULATED, *builds.ARM_PROCESSORS}
+
+
+@pytest.mark.parametrize("is_plain", [True, False])
+def test_under_sanitizers(is_plain):
+    isa = "plain" if is_plain else builds.sanitized_isa()
+    run_cases([builds.sanitized_driver()], isa, isa, threads=[1] if is_plain else [1, 3])
+
+
+@pytest.mark.parametrize("isa", builds.EMULATED)
+def test_newer_x86(isa):
+    run_cases([builds.emulated_driver()], isa, isa)
+
+
+@pytest.mark.parametrize("isa", builds.ARM_PROCESSORS)
+def test_aarch64(isa):
+    command = [builds.tool("qemu-aarch64", "qemu-user"), "-cpu", builds.ARM_PROCESSORS[isa], builds.aarch64_driver()]
+    run_cases(command, isa, isa if isa == "neonhalf" else "", threads=[3 if isa == "neon" else 1])
+
+
+def test_x86_without_avx_falls_back():
+    builds.require_x86()
+    command = [builds.tool("qemu-x86_64", "qemu-user"), "-cpu", "Nehalem", builds.with_installed_library("driver")]
+    run_cases(command, "plain", threads=[1])

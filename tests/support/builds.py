@@ -1,0 +1,191 @@
+"""Other builds of the runtime, kept under build/ by their content, and the driver that runs models in them."""
+
+import hashlib
+import io
+import os
+import platform
+import shutil
+import struct
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from weebill import binding
+from weebill.kernelgen import registry
+from weebill.kernelgen.__main__ import write_all
+
+ROOT = Path(__file__).parents[2]
+RUNTIME, PROGRAMS, CACHE = ROOT / "runtime", ROOT / "tests/runtime/c", ROOT / "build/tests"
+FLAGS = ("-std=c11", "-Wall", "-Wextra", "-Werror", f"-I{RUNTIME}", f"-I{RUNTIME / 'include'}", f"-I{PROGRAMS}")
+SANITIZERS = (
+    "-DWB_DEBUG",
+    "-fsanitize=address,undefined",
+    "-fno-sanitize-recover=all",
+    # These only shorten the build.
+    "-fno-sanitize-address-use-after-scope",
+    "--param=asan-instrumentation-with-call-threshold=0",
+)
+EMULATED = ("avxvnni", "avx512", "avx512vnni")
+ARM_PROCESSORS = {"neon": "cortex-a53", "neonhalf": "cortex-a76", "neondot": "cortex-a76"}
+TIME_LIMIT = 600
+
+
+def require(is_present, package):
+    if not is_present:
+        stop = pytest.fail if os.environ.get("WEEBILL_REQUIRE_CROSS") == "1" else pytest.skip
+        stop(f"a tool is missing: sudo apt install {package}")
+
+
+def require_x86():
+    if platform.machine() != "x86_64":
+        pytest.skip("it needs an x86-64 host")
+
+
+def tool(name, package):
+    require(shutil.which(name), package)
+    return name
+
+
+def _made(name, command, depends_on):
+    """The output of `command`, which runs only if it or what it depends on has changed."""
+    digest = hashlib.sha256(repr(command).encode())
+    for path in depends_on:
+        digest.update(path.read_bytes())
+    folder = CACHE / name
+    target = folder / digest.hexdigest()[:16]
+    if not target.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            subprocess.run([*command, "-o", f"{scratch}/output"], check=True)
+            os.replace(f"{scratch}/output", target)
+        for stale in set(folder.iterdir()) - {target}:
+            stale.unlink(missing_ok=True)
+    return target
+
+
+def _generated(name, isas):
+    """With the kernels of these instruction sets only, because they are most of a build's time."""
+    folder = CACHE / name / "generated"
+    folder.mkdir(parents=True, exist_ok=True)
+    kernels = [kernel for kernel in registry.KERNELS if kernel.isa in isas]
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch, mock.patch.object(registry, "KERNELS", kernels):
+        write_all(Path(scratch))
+        for path in Path(scratch).iterdir():
+            os.replace(path, folder / path.name)  # whole, for the sake of tests that run side by side
+    return folder
+
+
+def _objects(name, compiler, isas, takes=lambda source: True):
+    """The runtime's files that `takes` chooses, compiled."""
+    generated = _generated(name, isas)
+    folders = [*(RUNTIME / part for part in ("core", "ops", "simd", "platform")), generated]
+    headers = sorted(header for folder in (RUNTIME, PROGRAMS, generated) for header in folder.rglob("*.h"))
+    for source in filter(takes, sorted(source for folder in folders for source in folder.glob("*.c"))):
+        command = [*compiler, *FLAGS, f"-I{generated}", source]
+        included = subprocess.run([*command, "-MM"], check=True, capture_output=True, text=True).stdout
+        depends_on = [source, *(header for header in headers if header.name in included)]
+        yield _made(f"{name}/{source.parent.name}_{source.stem}", [*command, "-c"], depends_on)
+
+
+def _linked(name, compiler, program, *objects):
+    source = PROGRAMS / f"{program}.c"
+    return _made(f"{name}/{program}", [*compiler, *FLAGS, source, *objects, "-lm", "-pthread"], [source, *objects])
+
+
+def _installed_library():
+    """Last in a link, it gives whatever the objects before it do not."""
+    return Path(binding.runtime()._name).with_name("libweebill.a")
+
+
+@cache
+def with_installed_library(program, *flags):
+    return _linked("host", [tool("gcc", "gcc"), *flags], program, _installed_library())
+
+
+@cache
+def sanitized_driver():
+    """For the plain kernels, AVX2 and NEON."""
+    compiler = [tool("gcc", "gcc"), "-O1", *SANITIZERS]
+    objects = _objects("sanitized", compiler, {"avx2", "neon"}, lambda source: source.name != "avx512.c")
+    return _linked("sanitized", compiler, "driver", *objects, _installed_library())
+
+
+def sanitized_isa():
+    return {"avx": "avx2", "neo": "neon"}.get(binding.instruction_set()[:3], "plain")
+
+
+@cache
+def emulated_driver():
+    require_x86()
+    require(Path("/usr/include/simde/x86/avx512.h").exists(), "libsimde-dev")
+    emulation = "-mavx2", "-mfma", "-mf16c", "-Wno-psabi", '-DWB_EMULATED_INTRINSICS="emulated_intrinsics.h"'
+    compiler = [tool("gcc", "gcc"), "-Og", "-DWB_DEBUG", *emulation]
+    affected = {"avx512.c", "gemm_kernels.c", "processor.c"}
+    objects = _objects("emulated", compiler, {"avx2", *EMULATED}, lambda source: source.name in affected)
+    return _linked("emulated", compiler, "driver", *objects, _installed_library())
+
+
+@cache
+def aarch64_driver():
+    compiler = [tool("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu"), "-O2", "-static"]
+    return _linked("aarch64", compiler, "driver", *_objects("aarch64", compiler, ARM_PROCESSORS))
+
+
+class Job(NamedTuple):
+    name: str
+    file: bytes
+    feed: dict
+    threads: int = 1
+
+
+class Answer(NamedTuple):
+    status: int
+    message: str
+    kernels: list[str]
+    outputs: dict
+
+
+def drive(command, jobs, isa=""):
+    """The instruction set that the driver chose, and an answer for each job. A crash names its job."""
+    stream = b"".join(part for job in jobs for part in _encoded(job))
+    environment = os.environ | {"WEEBILL_ISA": isa, "ASAN_OPTIONS": "allocator_may_return_null=1"}
+    done = subprocess.run(command, input=stream, capture_output=True, env=environment, timeout=TIME_LIMIT)
+    reader, answers = _Reader(done.stdout), []
+    chosen = reader.text() if done.stdout else None
+    while reader.tell() < len(done.stdout):
+        answers.append(reader.answer())
+    culprit = jobs[len(answers)].name if len(answers) < len(jobs) else "the end"
+    assert (done.returncode, len(answers)) == (0, len(jobs)), f"at {culprit}:\n{done.stderr.decode()[-4000:]}"
+    return chosen, answers
+
+
+def _encoded(job):
+    blobs = [part.tobytes() for array in job.feed.values() for part in (np.array(array.shape, np.int64), array)]
+    yield struct.pack("<qq", job.threads, len(job.file)) + job.file + struct.pack("<q", len(job.feed))
+    yield from (struct.pack("<q", len(blob)) + blob for blob in blobs)
+
+
+class _Reader(io.BytesIO):
+    def number(self):
+        return struct.unpack("<q", self.read(8))[0]
+
+    def blob(self):
+        return self.read(self.number())
+
+    def text(self):
+        return self.blob().decode(errors="replace")
+
+    def answer(self):
+        answer = Answer(self.number(), self.text(), [], {})
+        while not answer.status and self.number():
+            answer.kernels.append(self.text())
+        while not answer.status and self.number():
+            name, dtype, shape = self.text(), binding.TYPES[self.number()], np.frombuffer(self.blob(), np.int64)
+            answer.outputs[name] = np.frombuffer(self.blob(), dtype).reshape(shape)
+        return answer
