@@ -26,7 +26,8 @@ static wb_status choose_operands(conv *c, const wb_plan *plan) {
   const int layout = c->record.layout;
   const wb_type type = r->input->type;
   const wb_type weight_type = r->weights->type;
-  WB_REQUIRE(layout == wb_layout_for(weight_type) || (layout == WB_LAYOUT_SMALL_INT8 && weight_type == WB_INT8));
+  const bool is_int8 = layout == WB_LAYOUT_SMALL_INT8 || layout == WB_LAYOUT_DEEP_INT8;
+  WB_REQUIRE(layout == wb_layout_for(weight_type) || (is_int8 && weight_type == WB_INT8));
   WB_REQUIRE(type == weight_type || (wb_is_byte(type) && !wb_is_float(weight_type)));
   c->gemm = wb_best_gemm(plan->machine->isa, layout);
   const uint8_t flip = wb_is_byte(type) ? wb_flip_of(type) ^ (c->gemm->signed_input ? 0x80 : 0) : 0;
@@ -46,7 +47,9 @@ static wb_status measure_depth(conv *c) {
   WB_REQUIRE(!r->epilogue.residual || c->group_outputs % WB_PANEL == 0);
   c->segments = c->record.joins_rows ? w->height : w->height * w->width;
   const ptrdiff_t segment_bytes = wb_product(wb_product(c->group_inputs, size), c->record.joins_rows ? w->width : 1);
-  c->depth_bytes = r->input->type == WB_FLOAT16 ? segment_bytes : wb_round_up(segment_bytes, 4);
+  c->depth_bytes = r->input->type == WB_FLOAT16
+                       ? segment_bytes
+                       : wb_round_up(segment_bytes, c->record.layout == WB_LAYOUT_DEEP_INT8 ? 8 : 4);
   c->panel_bytes = wb_product(wb_product(c->segments, c->depth_bytes), WB_PANEL);
   c->group_bytes = wb_product(c->panel_bytes, wb_ceil_divide(c->group_outputs, WB_PANEL));
   WB_REQUIRE(wb_product(c->group_bytes, groups) / size == r->weights->shape[1]);
@@ -84,7 +87,7 @@ static wb_status prepare(void *state, wb_plan *plan) {
   const wb_convolution_record *r = &c->record.base;
   const wb_window *w = &r->window;
   const wb_type sum_type = wb_is_float(r->input->type) ? r->input->type : c->record.wide_words ? WB_INT64 : WB_INT32;
-  WB_REQUIRE(sum_type == WB_INT64 || !c->record.wide_words);
+  WB_REQUIRE(!c->record.wide_words || (sum_type == WB_INT64 && c->record.layout != WB_LAYOUT_DEEP_INT8));
   WB_TRY(wb_prepare_finisher(&c->finisher, r, sum_type, plan));
   WB_TRY(choose_operands(c, plan));
   WB_TRY(measure_depth(c));
@@ -102,7 +105,7 @@ static wb_status prepare(void *state, wb_plan *plan) {
     c->ring_rows = c->is_pointwise ? 1 : wb_reach(spanned_rows, w->height, w->stride_y, w->dilation_y);
     c->ring_width = c->is_pointwise ? c->block : wb_reach(w->output_width, w->width, w->stride_x, w->dilation_x);
     /* A segment's last word may reach past the last pixel, where it meets weights of 0. */
-    c->staged_at = wb_reserve(plan, wb_product(wb_product(c->ring_rows, c->ring_width), c->pixel_bytes) + 4, 1);
+    c->staged_at = wb_reserve(plan, wb_product(wb_product(c->ring_rows, c->ring_width), c->pixel_bytes) + 8, 1);
   }
   return WB_OK;
 }
@@ -110,10 +113,6 @@ static wb_status prepare(void *state, wb_plan *plan) {
 static wb_plane input_pixels(const wb_tensor *input, ptrdiff_t batch, ptrdiff_t y, ptrdiff_t x) {
   return (wb_plane){wb_at(input, batch, y, x), input->type, input->strides[2],
                     input->shape[3] > 1 ? input->strides[3] : 1};
-}
-
-static void point_along(const char **pointers, const char *first, ptrdiff_t step, ptrdiff_t count) {
-  for (ptrdiff_t i = 0; i < count; i++) pointers[i] = first + i * step;
 }
 
 /* The staged rows are a ring, padding included, so that one block finds the rows that the block before has staged. */
@@ -158,7 +157,7 @@ static void point_at_windows(const conv *c, wb_region region, char *scratch) {
       for (ptrdiff_t tap_x = 0; tap_x < (c->record.joins_rows ? 1 : w->width); tap_x++, pointers += c->block) {
         const ptrdiff_t column = x * w->stride_x + tap_x * w->dilation_x;
         if (staged) {
-          point_along(pointers, staged + column * c->pixel_bytes, w->stride_x * c->pixel_bytes, count);
+          wb_point_along(pointers, staged + column * c->pixel_bytes, w->stride_x * c->pixel_bytes, count);
         } else {
           wb_point_at_row(pointers, c->record.base.input, region.batch, row - w->top, column - w->left, w->stride_x,
                           count, scratch + c->padding_at);
@@ -179,9 +178,9 @@ static void point_at_block(const conv *c, wb_region region, ring_contents *ring,
   const char **pointers = (const char **)(scratch + c->pointers_at);
   if (c->stages) {
     wb_stage(&c->staging, scratch + c->staged_at, source, region.pixels, input->shape[3]);
-    point_along(pointers, scratch + c->staged_at, c->pixel_bytes, region.pixels);
+    wb_point_along(pointers, scratch + c->staged_at, c->pixel_bytes, region.pixels);
   } else {
-    point_along(pointers, source.data, wb_plane_bytes(source).stride, region.pixels);
+    wb_point_along(pointers, source.data, wb_plane_bytes(source).stride, region.pixels);
   }
 }
 

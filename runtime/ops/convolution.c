@@ -20,8 +20,8 @@ void wb_point_at_row(const char **pointers, const wb_tensor *input, ptrdiff_t ba
     ptrdiff_t inside = count;
     for (ptrdiff_t last = x + (count - i - 1) * stride; inside > i && last >= input->shape[2]; last -= stride) inside--;
     const ptrdiff_t step = stride * input->strides[2] * wb_type_bytes(input->type);
-    for (const char *pixel = i < inside ? wb_at(input, batch, y, x) : NULL; i < inside; pixel += step)
-      pointers[i++] = pixel;
+    if (i < inside) wb_point_along(pointers + i, wb_at(input, batch, y, x), step, inside - i);
+    i = inside;
   }
   while (i < count) pointers[i++] = padding;
 }

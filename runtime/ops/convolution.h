@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/formulas.h"
+#include "simd/targets.h"
 
 /* Proves that the window's reach can be computed without overflow. */
 wb_status wb_check_window(const wb_window *window);
@@ -9,6 +10,15 @@ wb_status wb_check_window(const wb_window *window);
 /* How many input pixels, padding included, `outputs` neighbours see along one axis. */
 static inline ptrdiff_t wb_reach(ptrdiff_t outputs, ptrdiff_t taps, ptrdiff_t stride, ptrdiff_t dilation) {
   return (outputs - 1) * stride + (taps - 1) * dilation + 1;
+}
+
+static inline void wb_point_along(const char **pointers, const char *first, ptrdiff_t step, ptrdiff_t count) {
+  uintptr_t pixel = (uintptr_t)first; /* it ends past the last one */
+  for (; count >= 4; count -= 4) {
+    WB_UNROLL
+    for (int i = 0; i < 4; i++, pixel += (uintptr_t)step) *pointers++ = (const char *)pixel;
+  }
+  for (; count > 0; count--, pixel += (uintptr_t)step) *pointers++ = (const char *)pixel;
 }
 
 /* Points at `count` pixels of an input row, from column `x` in steps of `stride`. Those outside point at `padding`. */

@@ -22,7 +22,10 @@ enum {
   WB_ISA_AVX512VNNI = 8,
   WB_ISA_NEON = 16,
   WB_ISA_NEONDOT = 32,
-  WB_ISA_NEONHALF = 64
+  WB_ISA_NEONHALF = 64,
+  WB_ISA_NEONI8MM = 128,
+  WB_ISA_NEON32 = 256,
+  WB_ISA_RVV = 512
 };
 
 /* What the processor has, less what WEEBILL_ISA rules out. */

@@ -44,7 +44,8 @@ void wb_spin_hint(void) { __asm__ volatile("pause"); }
 #include <sys/auxv.h>
 static unsigned detect(void) {
   const unsigned long features = getauxval(AT_HWCAP);
-  return WB_ISA_NEON | (features >> 10 & 1 ? WB_ISA_NEONHALF : 0) | (features >> 20 & 1 ? WB_ISA_NEONDOT : 0);
+  return WB_ISA_NEON | (features >> 10 & 1 ? WB_ISA_NEONHALF : 0) | (features >> 20 & 1 ? WB_ISA_NEONDOT : 0) |
+         (getauxval(AT_HWCAP2) >> 13 & 1 ? WB_ISA_NEONI8MM : 0);
 }
 #elif defined(__ARM_FEATURE_DOTPROD)
 static unsigned detect(void) { return WB_ISA_NEON | WB_ISA_NEONHALF | WB_ISA_NEONDOT; }
@@ -63,8 +64,36 @@ wb_float_mode wb_flush_denormals(void) {
 void wb_restore_float_mode(wb_float_mode mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
 void wb_spin_hint(void) { __asm__ volatile("yield"); }
 
+#elif WB_ARM32
+#if defined(__linux__)
+#include <sys/auxv.h>
+static unsigned detect(void) { return getauxval(AT_HWCAP) >> 12 & 1 ? WB_ISA_NEON32 : 0; }
+#else
+static unsigned detect(void) { return WB_ISA_NEON32; }
+#endif
+
+/* NEON always flushes and rounds to nearest. This makes the scalar unit agree. */
+wb_float_mode wb_flush_denormals(void) {
+  const uint32_t flush_to_zero = 1u << 24, rounding = 3u << 22;
+  uint32_t mode;
+  __asm__ volatile("vmrs %0, fpscr" : "=r"(mode));
+  wb_restore_float_mode((mode & ~rounding) | flush_to_zero);
+  return mode;
+}
+
+void wb_restore_float_mode(wb_float_mode mode) {
+  __asm__ volatile("vmsr fpscr, %0" : : "r"((uint32_t)mode) : "memory");
+}
+void wb_spin_hint(void) { __asm__ volatile("yield"); }
+
+#else
+#if WB_RISCV
+#include <sys/auxv.h>
+static unsigned detect(void) { return getauxval(AT_HWCAP) >> ('V' - 'A') & 1 ? WB_ISA_RVV : 0; }
 #else
 static unsigned detect(void) { return 0; }
+#endif
+
 wb_float_mode wb_flush_denormals(void) { return 0; }
 void wb_restore_float_mode(wb_float_mode mode) { (void)mode; }
 void wb_spin_hint(void) {}
@@ -79,9 +108,12 @@ static const struct {
     {"avx512", WB_ISA_AVX512, WB_ISA_AVX2 | WB_ISA_AVX512},
     {"avxvnni", WB_ISA_AVXVNNI, WB_ISA_AVX2 | WB_ISA_AVXVNNI},
     {"avx2", WB_ISA_AVX2, WB_ISA_AVX2},
+    {"neoni8mm", WB_ISA_NEONI8MM, WB_ISA_NEON | WB_ISA_NEONHALF | WB_ISA_NEONDOT | WB_ISA_NEONI8MM},
     {"neondot", WB_ISA_NEONDOT, WB_ISA_NEON | WB_ISA_NEONHALF | WB_ISA_NEONDOT},
     {"neonhalf", WB_ISA_NEONHALF, WB_ISA_NEON | WB_ISA_NEONHALF},
     {"neon", WB_ISA_NEON, WB_ISA_NEON},
+    {"neon32", WB_ISA_NEON32, WB_ISA_NEON32},
+    {"rvv", WB_ISA_RVV, WB_ISA_RVV},
     {"plain", WB_ISA_PLAIN, WB_ISA_PLAIN},
 };
 
@@ -95,7 +127,8 @@ wb_status wb_allowed_isa(unsigned *isa) {
     return WB_OK;
   }
   return wb_fail(WB_ERROR_ARGUMENT,
-                 "WEEBILL_ISA is '%s'; expected plain, avx2, avxvnni, avx512, avx512vnni, neon, neonhalf or neondot",
+                 "WEEBILL_ISA is '%s'; expected plain, avx2, avxvnni, avx512, avx512vnni, neon, neonhalf, "
+                 "neondot, neoni8mm, neon32 or rvv",
                  cap);
 }
 

@@ -28,16 +28,16 @@ const int32_t wb_no_bias[WB_MAX_GEMM_CHANNELS];
 FLOAT_GEMM(f32_gemm_plain, float, (float), (float))
 FLOAT_GEMM(f16_gemm_plain, uint16_t, wb_from_half, wb_to_half)
 
-#define INTEGER_GEMM(name, input_type, weight_type)                                                             \
+#define INTEGER_GEMM(name, input_type, weight_type, word_bytes)                                                 \
   static void name(wb_gemm *g) {                                                                                \
-    enum { PER_WORD = 4 / sizeof(weight_type) };                                                                \
+    enum { PER_WORD = word_bytes / sizeof(weight_type) };                                                       \
     for (size_t row = 0; row < g->row_count; row++) {                                                           \
       uint32_t sums[WB_PANEL];                                                                                  \
       const weight_type *weights = (const weight_type *)g->weights;                                             \
       memcpy(sums, g->bias, sizeof sums);                                                                       \
       for (size_t segment = 0; segment < g->segments; segment++) {                                              \
         const input_type *input = (const input_type *)(g->rows[segment * g->segment_stride + row] + g->offset); \
-        for (size_t word = 0; word < g->depth_bytes / 4; word++, input += PER_WORD) {                           \
+        for (size_t word = 0; word < g->depth_bytes / word_bytes; word++, input += PER_WORD) {                  \
           for (int n = 0; n < WB_PANEL; n++, weights += PER_WORD) {                                             \
             for (int k = 0; k < PER_WORD; k++) sums[n] += (uint32_t)(input[k] * weights[k]);                    \
           }                                                                                                     \
@@ -47,8 +47,9 @@ FLOAT_GEMM(f16_gemm_plain, uint16_t, wb_from_half, wb_to_half)
     }                                                                                                           \
   }
 
-INTEGER_GEMM(i16_gemm_plain, int16_t, int16_t)
-INTEGER_GEMM(i8_gemm_plain, uint8_t, int8_t)
+INTEGER_GEMM(i16_gemm_plain, int16_t, int16_t, 4)
+INTEGER_GEMM(i8_gemm_plain, uint8_t, int8_t, 4)
+INTEGER_GEMM(deep_i8_gemm_plain, uint8_t, int8_t, 8)
 
 static const wb_gemm_kernel plain_kernels[] = {
     {"f32_gemm_plain", f32_gemm_plain, WB_ISA_PLAIN, 1 << WB_LAYOUT_FLOAT32, 1, WB_PANEL, WB_PANEL, false},
@@ -56,6 +57,7 @@ static const wb_gemm_kernel plain_kernels[] = {
     {"i16_gemm_plain", i16_gemm_plain, WB_ISA_PLAIN, 1 << WB_LAYOUT_INT16, 1, WB_PANEL, WB_PANEL, false},
     {"i8_gemm_plain", i8_gemm_plain, WB_ISA_PLAIN, 1 << WB_LAYOUT_INT8 | 1 << WB_LAYOUT_SMALL_INT8, 1, WB_PANEL,
      WB_PANEL, false},
+    {"deep_i8_gemm_plain", deep_i8_gemm_plain, WB_ISA_PLAIN, 1 << WB_LAYOUT_DEEP_INT8, 1, WB_PANEL, WB_PANEL, false},
     {0},
 };
 

@@ -1,6 +1,7 @@
 /* The compiler's intrinsics for this architecture. */
 #pragma once
 
+#include "core/types.h"
 #include "simd/targets.h"
 
 #if WB_X86 && defined(WB_EMULATED_INTRINSICS)
@@ -18,6 +19,65 @@ WB_TARGET_AVX512 WB_ALWAYS_INLINE __m512i wb_held(__m512i value) {
 
 /* Keeps a sum in its own register. Else it takes over that of its spent factor, and has to be moved back. */
 #define WB_HOLD_SUM(sum, factor) __asm__("" : "+v"(sum) : "v"(factor))
-#elif WB_ARM64
+#elif WB_ARM64 || WB_ARM32
 #include <arm_neon.h>
+
+#if WB_ARM64 && defined(__clang__)
+/* Under zig, these three intrinsics do not compile unless the whole file may use float16. */
+#define WB_HALF_INSTRUCTION(name, text, first)                                                             \
+  WB_TARGET_NEONHALF WB_ALWAYS_INLINE float16x8_t name(float16x8_t result, float16x8_t a, float16x8_t b) { \
+    __asm__(text " %0.8h, %1.8h, %2.8h" : first(result) : "w"(a), "w"(b));                                 \
+    return result;                                                                                         \
+  }
+WB_HALF_INSTRUCTION(wb_fmla_f16, "fmla", "+w")
+WB_HALF_INSTRUCTION(wb_fmin_f16, "fmin", "=w")
+WB_HALF_INSTRUCTION(wb_fmax_f16, "fmax", "=w")
+#define vfmaq_f16 wb_fmla_f16
+#define vminq_f16(a, b) wb_fmin_f16(vdupq_n_f16(0), a, b)
+#define vmaxq_f16(a, b) wb_fmax_f16(vdupq_n_f16(0), a, b)
+#endif
+
+/* For each of a panel's 16 channels: its bias, less the third and fourth weight of each of its words. */
+static inline void wb_subtract_second_halves(int32_t *result, const int32_t *bias, const char *weights, size_t steps) {
+  int32x4_t sums[4];
+  WB_UNROLL
+  for (int i = 0; i < 4; i++) sums[i] = vld1q_s32(bias + 4 * i);
+  for (; steps--; weights += 64) {
+    WB_UNROLL
+    for (int i = 0; i < 4; i += 2) {
+      const int16x8_t pairs = vpaddlq_s8(vreinterpretq_s8_s16(vld2q_s16((const int16_t *)weights + 8 * i).val[1]));
+      sums[i] = vsubw_s16(sums[i], vget_low_s16(pairs));
+      sums[i + 1] = vsubw_s16(sums[i + 1], vget_high_s16(pairs));
+    }
+  }
+  WB_UNROLL
+  for (int i = 0; i < 4; i++) vst1q_s32(result + 4 * i, sums[i]);
+}
+#elif WB_RISCV
+#include <riscv_vector.h>
+
+/* Unlike vfmax and vfmin, these let a NaN through. */
+WB_TARGET_RVV WB_ALWAYS_INLINE vfloat32m4_t wb_at_least(float low, vfloat32m4_t x, size_t lanes) {
+  return __riscv_vfmerge(x, low, __riscv_vmflt(x, low, lanes), lanes);
+}
+
+WB_TARGET_RVV WB_ALWAYS_INLINE vfloat32m4_t wb_at_most(float high, vfloat32m4_t x, size_t lanes) {
+  return __riscv_vfmerge(x, high, __riscv_vmfgt(x, high, lanes), lanes);
+}
+#endif
+
+#if WB_ARM32
+/* From the intrinsic, clang makes a product and a sum, for which there are no registers. */
+#define wb_multiply_add_lane(sum, vector, pair, lane)                                  \
+  __extension__({                                                                      \
+    __asm__("vmla.f32 %q0, %q1, %P2[" #lane "]" : "+w"(sum) : "w"(vector), "x"(pair)); \
+    sum;                                                                               \
+  })
+
+/* The first two bytes, repeated; and the last two, inverted and repeated. */
+WB_ALWAYS_INLINE int8x8x2_t wb_halves_of_word(const char *word) {
+  const int16x4_t both = vreinterpret_s16_s32(vdup_n_s32(wb_load_word(word)));
+  const int16x4_t first = vdup_lane_s16(both, 0), second = vdup_lane_s16(both, 1);
+  return (int8x8x2_t){{vreinterpret_s8_s16(first), vmvn_s8(vreinterpret_s8_s16(second))}};
+}
 #endif

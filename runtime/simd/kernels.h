@@ -4,6 +4,10 @@
 
 #include "schema.h"
 
+/* Steps through `count` in vectors of `lanes`. The last one overlaps the one before, so there is no tail. */
+#define FOR_VECTORS(index, count, lanes) \
+  for (ptrdiff_t next = 0, index; next < (count) && (index = wb_min(next, (count) - (lanes)), true); next += (lanes))
+
 typedef struct {
   uint8_t opcode, result, a, b, c;
   int32_t constants[2];

@@ -1,8 +1,8 @@
-/* The vector header for AArch64 NEON. plain.c says what each operation means. */
+/* The vector header for NEON, on AArch64 and on ARMv7. plain.c says what each operation means. */
 #include "simd/intrinsics.h"
 #include "simd/kernels.h"
 
-#if WB_ARM64
+#if WB_ARM64 || WB_ARM32
 #define LANES 4
 #define SHORT_LANES 8
 #define BYTE_LANES 16
@@ -23,18 +23,11 @@ typedef struct {
 #define vf_add vaddq_f32
 #define vf_sub vsubq_f32
 #define vf_mul vmulq_f32
-#define vf_div vdivq_f32
 #define vf_min vminq_f32
 #define vf_max vmaxq_f32
-#define vf_sqrt vsqrtq_f32
-#define vf_floor vrndmq_f32
-#define vf_round vrndnq_f32
-#define vf_total vaddvq_f32
-#define vf_largest vmaxvq_f32
 #define vf_bits vreinterpretq_s32_f32
 #define vf_from_bits vreinterpretq_f32_s32
 #define vf_truncate vcvtq_s32_f32
-#define vf_to_nearest vcvtnq_s32_f32
 
 WB_INLINE vf vf_load_some(const float *p, ptrdiff_t count) {
   vf v = vld1q_lane_f32(p, vf_splat(0), 0);
@@ -53,7 +46,6 @@ WB_INLINE vf vf_held(vf a) {
   return a;
 }
 
-WB_INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 WB_INLINE vf vf_if_less(vf a, vf b, vf yes, vf no) { return vbslq_f32(vcltq_f32(a, b), yes, no); }
 WB_INLINE vf vf_if_equal(vf a, vf b, vf yes, vf no) { return vbslq_f32(vceqq_f32(a, b), yes, no); }
 
@@ -62,8 +54,9 @@ WB_INLINE void vf_transpose(float *output, ptrdiff_t output_stride, const float 
   const float32x4x2_t odd = vzipq_f32(vf_load(input + input_stride), vf_load(input + 3 * input_stride));
   WB_UNROLL
   for (int half = 0; half < 2; half++) {
-    vf_store(output + 2 * half * output_stride, vzip1q_f32(even.val[half], odd.val[half]));
-    vf_store(output + (2 * half + 1) * output_stride, vzip2q_f32(even.val[half], odd.val[half]));
+    const float32x4x2_t rows = vzipq_f32(even.val[half], odd.val[half]);
+    vf_store(output + 2 * half * output_stride, rows.val[0]);
+    vf_store(output + (2 * half + 1) * output_stride, rows.val[1]);
   }
 }
 
@@ -82,7 +75,7 @@ WB_INLINE void vf_transpose(float *output, ptrdiff_t output_stride, const float 
 #define vi_multiply_high vqdmulhq_s32
 #define HIGH_BITS 31
 
-WB_INLINE vi vi_if_negative(vi a, vi yes, vi no) { return vbslq_s32(vcltzq_s32(a), yes, no); }
+WB_INLINE vi vi_if_negative(vi a, vi yes, vi no) { return vbslq_s32(vcltq_s32(a, vi_splat(0)), yes, no); }
 WB_INLINE vi vi_shift_right_by(vi a, vi bits) { return vshlq_s32(a, vnegq_s32(bits)); }
 
 WB_INLINE vi vi_load_uint8(const void *p) {
@@ -117,39 +110,23 @@ WB_INLINE vb vb_xor(vb a, vb b) { return (vb){veorq_u8(a.first, b.first), veorq_
 WB_INLINE vb vb_min(vb a, vb b) { return (vb){vminq_u8(a.first, b.first), vminq_u8(a.second, b.second)}; }
 WB_INLINE vb vb_max(vb a, vb b) { return (vb){vmaxq_u8(a.first, b.first), vmaxq_u8(a.second, b.second)}; }
 
-WB_INLINE uint8x16_t narrow_group(const vi *group, vs zero) {
-  const vs low = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(group[0]), group[1]), zero);
-  const vs high = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(group[2]), group[3]), zero);
-  return vqmovun_high_s16(vqmovun_s16(low), high);
-}
+#if WB_ARM64
+#include "simd/aarch64/vectors.h"
+/* After the vectors. */
+#include "simd/aarch64/requantize.h"
+#define HAS_REQUANTIZE_COMMON
+#define HALF_KERNELS wb_neon_half_kernels
+#define KERNELS_NAME "neon"
+#else
+#include "simd/armv7/vectors.h"
+#define KERNELS_NAME "neon32"
+#endif
 
 WB_INLINE vb vb_narrow(const vi *first, const vi *second, vs zero) {
   return (vb){narrow_group(first, zero), narrow_group(second, zero)};
 }
 
-typedef struct {
-  uint8x16x4_t quarters[4];
-} vb_table;
-
-WB_INLINE void vb_prepare_table(vb_table *table, const uint8_t *entries) { memcpy(table, entries, sizeof *table); }
-
-WB_INLINE uint8x16_t look_up_group(const vb_table *table, uint8x16_t index) {
-  uint8x16_t found = vqtbl4q_u8(table->quarters[0], index);
-  WB_UNROLL
-  for (int quarter = 1; quarter < 4; quarter++) {
-    index = vsubq_u8(index, vdupq_n_u8(64));
-    found = vqtbx4q_u8(found, table->quarters[quarter], index);
-  }
-  return found;
-}
-
-WB_INLINE vb vb_lookup(const vb_table *table, vb v) {
-  return (vb){look_up_group(table, v.first), look_up_group(table, v.second)};
-}
-
 #define KERNELS wb_neon_kernels
-#define KERNELS_NAME "neon"
-#define HALF_KERNELS wb_neon_half_kernels
 #define NARROWER_KERNELS &wb_plain_kernels
 #include "simd/generic/table.h"
 #endif

@@ -117,8 +117,8 @@ const wb_kernels *wb_best_kernels(unsigned isa) {
 #if WB_X86
   if (isa & WB_ISA_AVX512) return &wb_avx512_kernels;
   if (isa & WB_ISA_AVX2) return &wb_avx2_kernels;
-#elif WB_ARM64
-  if (isa & WB_ISA_NEON) return &wb_neon_kernels;
+#elif WB_ARM64 || WB_ARM32
+  if (isa & (WB_ISA_NEON | WB_ISA_NEON32)) return &wb_neon_kernels;
 #endif
   (void)isa;
   return &wb_plain_kernels;

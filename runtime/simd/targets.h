@@ -13,6 +13,19 @@
 #define WB_ARM64 0
 #endif
 
+#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_NEON)
+#define WB_ARM32 1
+#else
+#define WB_ARM32 0
+#endif
+
+/* Older compilers cannot turn vectors on for one function. */
+#if defined(__riscv) && __riscv_xlen == 64 && defined(__linux__) && (__clang_major__ >= 19 || __GNUC__ >= 15)
+#define WB_RISCV 1
+#else
+#define WB_RISCV 0
+#endif
+
 #define WB_TARGET_AVX2 __attribute__((target("avx2,fma,f16c")))
 #ifdef WB_EMULATED_INTRINSICS /* a header that implements the newer sets with AVX2, for tests */
 #define WB_TARGET_AVXVNNI WB_TARGET_AVX2
@@ -23,9 +36,12 @@
 #define WB_TARGET_AVX512 __attribute__((target("avx2,fma,f16c,avx512f,avx512dq,avx512bw,avx512vl")))
 #define WB_TARGET_AVX512VNNI __attribute__((target("avx2,fma,f16c,avx512f,avx512dq,avx512bw,avx512vl,avx512vnni")))
 #endif
+#define WB_TARGET_RVV __attribute__((target("arch=+v")))
+#define WB_TARGET_NEON32
 #define WB_TARGET_NEON
 #define WB_TARGET_NEONHALF __attribute__((target("arch=armv8.2-a+fp16")))
 #define WB_TARGET_NEONDOT __attribute__((target("arch=armv8.2-a+dotprod")))
+#define WB_TARGET_NEONI8MM __attribute__((target("arch=armv8.2-a+i8mm")))
 
 #if defined(__GNUC__)
 #define WB_ALWAYS_INLINE static inline __attribute__((always_inline))

@@ -31,13 +31,20 @@ FORMATS = {".onnx": "onnx", ".tflite": "tflite", ".param": "ncnn", ".wbt": "text
 TARGETS = {
     "x86_64-linux": tuning.AVX2,
     "aarch64-linux": tuning.NEON_DOT,
+    "aarch64-i8mm-linux": tuning.NEON_I8MM,
     "armv7-linux": tuning.NEON,
     "riscv64-linux": tuning.NEON,
     "rk3588": tuning.NEON_DOT,
     "rpi4": tuning.NEON,
     "rpi5": tuning.NEON_DOT,
 }
-_HOSTS = {"avxvnni": tuning.VNNI, "avx512vnni": tuning.VNNI, "neon": tuning.NEON, "neondot": tuning.NEON_DOT}
+_HOSTS = {
+    "avxvnni": tuning.VNNI,
+    "avx512vnni": tuning.VNNI,
+    **dict.fromkeys(("neon", "neonhalf", "neon32", "rvv"), tuning.NEON),
+    "neondot": tuning.NEON_DOT,
+    "neoni8mm": tuning.NEON_I8MM,
+}
 _WITHOUT_HALVES = ("armv7-linux", "riscv64-linux", "rpi4")
 _NETWORK_NAME = re.compile(r"\w[\w.-]*")
 

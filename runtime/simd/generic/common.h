@@ -1,9 +1,5 @@
 /* What the generic kernels share. `real` is how a float is stored: float32, or float16 where HALVES is defined. */
 
-/* Steps through `count` in vectors of `lanes`. The last one overlaps the one before, so there is no tail. */
-#define FOR_VECTORS(index, count, lanes) \
-  for (ptrdiff_t next = 0, index; next < (count) && (index = wb_min(next, (count) - (lanes)), true); next += (lanes))
-
 WB_INLINE vf vf_clamp(vf x, vf low, vf high) { return vf_min(high, vf_max(low, x)); }
 
 #ifndef HALVES

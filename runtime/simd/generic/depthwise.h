@@ -64,7 +64,8 @@ WB_INLINE void depthwise_of_window(const wb_depthwise_row *given, wb_type type, 
 }
 
 WB_INLINE void depthwise_of_type(const wb_depthwise_row *d, wb_type type) {
-  const ptrdiff_t width = LANES > 1 && d->dilation == 1 ? d->width : 0;
+  /* Only x86 has files packed for it that sum bytes as floats. */
+  const ptrdiff_t width = LANES > 1 && (WB_X86 || type == WB_FLOAT32) && d->dilation == 1 ? d->width : 0;
   if (width == 3 && d->stride == 1) {
     depthwise_of_window(d, type, 3, 1);
   } else if (width == 3 && d->stride == 2) {

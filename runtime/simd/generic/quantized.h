@@ -105,6 +105,12 @@ WB_INLINE void requantize_by(const wb_requantizer *q, int rounding, const vb_tab
 
 WB_KERNEL void requantize(const wb_requantizer *q, wb_bytes output, const int32_t *input, ptrdiff_t input_stride,
                           ptrdiff_t pixels, ptrdiff_t channels) {
+#ifdef HAS_REQUANTIZE_COMMON
+  const ptrdiff_t done = requantize_common(q, output, input, input_stride, pixels, channels);
+  if (done == channels) return;
+  wb_requantizer rest = *q;
+  rest.scales += done, q = &rest, output.data += done, input += done, channels -= done;
+#endif
   vb_table table;
   if (q->table) vb_prepare_table(&table, q->table);
   if (q->rounding == WB_ROUNDING_FLOAT) {

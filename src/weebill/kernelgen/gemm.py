@@ -56,6 +56,12 @@ class Family:
     def prologue(self) -> Iterator[str]:
         yield from ()
 
+    def before_tiles(self) -> Iterator[str]:
+        yield from ()
+
+    def after_tiles(self) -> Iterator[str]:
+        yield from ()
+
     def call(self, operation: str, *arguments: str) -> str:
         """The float intrinsic for add, min, max or splat."""
         raise NotImplementedError
@@ -83,7 +89,9 @@ class Family:
         body = [
             f"static const wb_gemm_tile tiles[][{self.rows}] = {{{', '.join(variants)}}};",
             f"WB_ASSERT(g->channels <= {self.channels} && g->depth_bytes % {self.word_bytes} == 0);",
+            *self.before_tiles(),
             f"wb_gemm_by_tiles(g, tiles[g->channels > {self.narrow_channels}], {self.rows});",
+            *self.after_tiles(),
         ]
         yield from _block(f"static void {self.name}(wb_gemm *g)", iter(body))
 

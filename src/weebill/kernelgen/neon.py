@@ -1,115 +1,85 @@
-"""The steps of the AArch64 NEON kernels."""
+"""The steps of the AArch64 kernels that every NEON processor can run."""
 
 from collections.abc import Iterator
 
-from weebill.kernelgen.gemm import UNROLL, Family, Tile
+from weebill.kernelgen.aarch64 import ROWS, Assembly, ByLane, vectors
+from weebill.kernelgen.gemm import Family, Tile
 from weebill.program.operations import Layout
 
-_INT8 = (Layout.INT8, Layout.SMALL_INT8)
 
-
-class _Neon(Family):
-    guard, isa = "WB_ARM64", "neon"
-    channels, narrow_channels, lanes = 16, 8, 4
-    accumulator, suffix, scalar = "int32x4_t", "s32", "int32_t"
-
-    def load(self, address: str) -> str:
-        return f"vld1q_{self.suffix}((const {self.scalar} *)({address}))"
-
-    def store(self, address: str, value: str) -> str:
-        return f"vst1q_{self.suffix}(({self.scalar} *)({address}), {value})"
-
-    def step(self, tile: Tile, index: int) -> Iterator[str]:
-        for row in range(tile.rows):
-            yield f"const int8x16_t x{row} = vreinterpretq_s8_s32(vdupq_n_s32(wb_load_word(a{row} + k)));"
-        yield from self.lane_step(tile, 0)
-
-    def unrolled_steps(self, tile: Tile) -> Iterator[str]:
-        for row in range(tile.rows):
-            yield f"const int8x16_t x{row} = vld1q_s8((const int8_t *)(a{row} + k));"
-        for lane in range(UNROLL):
-            yield from self.lane_step(tile, lane)
-            yield "WB_KEEP_ORDER();"  # or every load moves to the top, and the sums spill
-
-    def lane_step(self, tile: Tile, lane: int) -> Iterator[str]:
-        """Accumulate word `lane` of each x{row}."""
-        raise NotImplementedError
-
-
-class F32Neon(_Neon):
-    element, rows = "f32", 5
+class F32Neon(ByLane):
+    element = "f32"
     layouts = (Layout.FLOAT32,)
-    accumulator, suffix, scalar = "float32x4_t", "f32", "float"
 
-    def call(self, operation: str, *arguments: str) -> str:
-        return f"{'vdupq_n' if operation == 'splat' else f'v{operation}q'}_f32({', '.join(arguments)})"
+    def products(self, tile: Tile, lane: int) -> Iterator[str]:
+        for row, vector in self.by_vector(tile):
+            yield f"fmla v{self.sums(row, vector)}.4s, v{8 + vector}.4s, v{row}.s[{lane}]"
 
-    def lane_step(self, tile: Tile, lane: int) -> Iterator[str]:
-        for vector in range(tile.vectors):
-            yield f"const float32x4_t b{lane}_{vector} = {self.load(self.weights(vector, lane))};"
-        for row, vector in tile.cells:
-            total = f"c{row}_{vector}"
-            yield f"{total} = vfmaq_laneq_f32({total}, b{lane}_{vector}, vreinterpretq_f32_s8(x{row}), {lane});"
+    def finish(self, tile: Tile) -> Iterator[str]:
+        def update(instruction: str, row: int, vector: int, operand: int) -> str:
+            return f"{instruction} v{self.sums(row, vector)}.4s, v{self.sums(row, vector)}.4s, v{operand}.4s"
 
-
-class I8NeonDot(_Neon):
-    element, isa, rows = "i8", "neondot", 5
-    layouts = _INT8
-    signed_input = True
-
-    def lane_step(self, tile: Tile, lane: int) -> Iterator[str]:
-        for vector in range(tile.vectors):
-            yield f"const int8x16_t b{lane}_{vector} = vld1q_s8((const int8_t *)({self.weights(vector, lane)}));"
-        for row, vector in tile.cells:
-            yield f"c{row}_{vector} = vdotq_laneq_s32(c{row}_{vector}, b{lane}_{vector}, x{row}, {lane});"
+        yield from ("cbz %[residual], 7f", "ldr x9, [%[g], %[residual_stride_at]]", "lsl x9, x9, #2")
+        for row in range(tile.rows):
+            yield f"ld1 {vectors(0, tile.vectors, '4s')}, [%[residual]], x9"
+            yield from (update("fadd", row, vector, vector) for vector in range(tile.vectors))
+        yield from ("7:", "ldrb w9, [%[g], %[clamps_at]]", "cbz w9, 8f")
+        yield from ("add x9, %[g], %[low_at]", "ld2r {v0.4s, v1.4s}, [x9]")
+        for instruction, limit in (("fmax", 0), ("fmin", 1)):
+            yield from (update(instruction, row, vector, limit) for row, vector in tile.cells)
+        yield from ("8:", *super().finish(tile))
 
 
-class _Widening(_Neon):
-    """A structure load splits the words of 8 channels by depth, and smlal multiplies each part by one lane."""
-
-    rows = 4
-    parts: int  # elements in a word
-
-    def split_weights(self, name: str, address: str) -> Iterator[str]:
-        """Define `name`_{part}, each an int16x8_t."""
-        raise NotImplementedError
-
-    def input_lane(self, row: int, element: int) -> str:
-        """The int16x8_t and the lane that hold an element of x{row}."""
-        raise NotImplementedError
-
-    def lane_step(self, tile: Tile, lane: int) -> Iterator[str]:
-        for vector in range(0, tile.vectors, 2):
-            name = f"b{lane}_{vector}"
-            yield from self.split_weights(name, self.weights(vector, lane))
-            for part in range(self.parts):
-                for row in range(tile.rows):
-                    x = self.input_lane(row, lane * self.parts + part)
-                    low, high = f"c{row}_{vector}", f"c{row}_{vector + 1}"
-                    yield f"{low} = vmlal_laneq_s16({low}, vget_low_s16({name}_{part}), {x});"
-                    yield f"{high} = vmlal_high_laneq_s16({high}, {name}_{part}, {x});"
-
-
-class I16Neon(_Widening):
-    element, parts = "i16", 2
+class I16Neon(ByLane):
+    element = "i16"
     layouts = (Layout.INT16,)
+    weights_load = ("ld2", "8h")  # parts the first and the second weights of 8 channels
 
-    def split_weights(self, name: str, address: str) -> Iterator[str]:
-        yield f"const int16x8x2_t {name} = vld2q_s16((const int16_t *)({address}));"
-        yield from (f"const int16x8_t {name}_{part} = {name}.val[{part}];" for part in range(self.parts))
+    def products(self, tile: Tile, lane: int) -> Iterator[str]:
+        for part in range(2):
+            for row, vector in self.by_vector(tile):
+                instruction, shape = ("smlal2", "8h") if vector % 2 else ("smlal", "4h")
+                weights = f"v{8 + vector // 2 * 2 + part}.{shape}"
+                yield f"{instruction} v{self.sums(row, vector)}.4s, {weights}, v{row}.h[{2 * lane + part}]"
 
-    def input_lane(self, row: int, element: int) -> str:
-        return f"vreinterpretq_s16_s8(x{row}), {element}"
 
+class PairedBytes(Family):
+    """Sums two products in int16, where twice -128 times -128 would not fit.
 
-class I8Neon(_Widening):
-    element, parts = "i8", 4
-    layouts = _INT8
+    So the second is taken as -w * ~x, which is w * x + w and always fits, and the bias makes up for the extra w.
+    """
+
+    element = "i8"
+    layouts = (Layout.INT8, Layout.SMALL_INT8)
     signed_input = True
 
-    def split_weights(self, name: str, address: str) -> Iterator[str]:
-        yield f"const int8x8x4_t {name} = vld4_s8((const int8_t *)({address}));"
-        yield from (f"const int16x8_t {name}_{part} = vmovl_s8({name}.val[{part}]);" for part in range(self.parts))
+    def before_tiles(self) -> Iterator[str]:
+        yield "int32_t bias[WB_PANEL];"
+        yield "const void *given_bias = g->bias;"
+        yield "wb_subtract_second_halves(bias, g->bias, g->weights, g->segments * g->depth_bytes / 4);"
+        yield "g->bias = bias;"
 
-    def input_lane(self, row: int, element: int) -> str:
-        return f"vmovl_s8(vget_{'high' if element >= 8 else 'low'}_s8(x{row})), {element % 8}"
+    def after_tiles(self) -> Iterator[str]:
+        yield "g->bias = given_bias;"
+
+
+class I8Neon(PairedBytes, Assembly):
+    """The halves of a row's word are in v0 and v1, or v2 and v3. Products are in v4 to v7, and weights from v8."""
+
+    def advance(self, tile: Tile, size: int) -> Iterator[str]:
+        def load(row: int) -> str:
+            return f"ld2r {vectors(row % 2 * 2, 2, '8h')}, [{ROWS[row]}], #4"
+
+        for _ in range(size // 4):
+            yield from (load(0), *self.load_weights(tile, 8, "ld2", "8h"))
+            for row in range(tile.rows):
+                x = row % 2 * 2
+                if row + 1 < tile.rows:
+                    yield load(row + 1)
+                yield f"not v{x + 1}.16b, v{x + 1}.16b"
+                for half, instruction in enumerate(("smull", "smlsl")):
+                    for vector in range(tile.vectors):
+                        name, shape = (f"{instruction}2", "16b") if vector % 2 else (instruction, "8b")
+                        yield f"{name} v{4 + vector}.8h, v{8 + vector // 2 * 2 + half}.{shape}, v{x + half}.{shape}"
+                for vector in range(tile.vectors):
+                    yield f"sadalp v{self.sums(row, vector)}.4s, v{4 + vector}.8h"

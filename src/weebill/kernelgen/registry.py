@@ -1,6 +1,6 @@
 """The one list of multiply-accumulate kernels. Being listed gets a kernel dispatched, tested and benchmarked."""
 
-from weebill.kernelgen import half, neon, x86
+from weebill.kernelgen import armv7, half, neon, neon_dot, neon_i8mm, riscv, x86
 from weebill.kernelgen.gemm import Family
 
 # The runtime takes the first that the processor can run and that reads the layout.
@@ -19,9 +19,16 @@ KERNELS: list[Family] = [
     x86.I16Avx512(),
     x86.I16Avx2(),
     neon.F32Neon(),
-    neon.I8NeonDot(),
+    neon_i8mm.I8NeonI8mm(),
+    neon_dot.I8NeonDot(),
     neon.I8Neon(),
     neon.I16Neon(),
+    armv7.F32Neon32(),
+    armv7.I8Neon32(),
+    armv7.I16Neon32(),
+    riscv.F32Rvv(),
+    riscv.I8Rvv(),
+    riscv.I16Rvv(),
 ]
 
 

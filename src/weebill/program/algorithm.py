@@ -7,10 +7,9 @@ from weebill.program.operations import PANEL
 from weebill.program.tuning import Tuning
 
 MIN_INPUTS = 16
-# For each transformed element and each byte of weights, in the time of one float32 multiply-add with AVX2.
+# For each transformed element, in the time of one float32 multiply-add with AVX2.
 INPUT_TRANSFORM = 5.0
 OUTPUT_TRANSFORM = 6.0
-WEIGHT_BYTE = 3.0
 
 
 def winograd_tile(weights: np.ndarray, batch: int, height: int, width: int, tuning: Tuning) -> int | None:
@@ -23,7 +22,7 @@ def winograd_tile(weights: np.ndarray, batch: int, height: int, width: int, tuni
 
     def time(arithmetic: float, weight_bytes: int) -> float:
         """Weights stream in during the arithmetic, but not quite for free."""
-        shorter, longer = sorted((arithmetic, WEIGHT_BYTE * weight_bytes))
+        shorter, longer = sorted((arithmetic, tuning.weight_byte_time * weight_bytes))
         return longer + 0.25 * shorter
 
     products = 9 * inputs * padded

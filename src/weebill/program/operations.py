@@ -43,6 +43,7 @@ class Layout(enum.IntEnum):
     INT8 = 2  # [N/16][K/4][16][4]
     SMALL_INT8 = 3  # the same, where no pair of weights times two bytes can overflow int16
     FLOAT16 = 4  # [N/16][K][16], where a step is half a word
+    DEEP_INT8 = 5  # [N/16][K/8][16][8]: a step is two words, and a segment is padded to whole steps
 
 
 class Rounding(enum.IntEnum):
@@ -199,7 +200,9 @@ class Winograd(Convolution, code=33):
 
 @dataclass(kw_only=True)
 class Depthwise(Convolution, code=34):
-    """Weights are floats, [height][width][channels]. For 8-bit inputs they hold whole numbers with sums below 2^24."""
+    """Weights are [height][width][channels]. For 8-bit inputs they are int8, int16, or whole numbers in float32
+    whose sums stay below 2^24.
+    """
 
 
 @dataclass(kw_only=True)

@@ -11,13 +11,14 @@ ELEMENT_TYPES: dict[Layout, np.dtype] = {
     Layout.INT16: np.dtype(np.int16),
     Layout.INT8: np.dtype(np.int8),
     Layout.SMALL_INT8: np.dtype(np.int8),
+    Layout.DEEP_INT8: np.dtype(np.int8),
 }
 
 
-def panels(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def panels(weights: np.ndarray, dtype: np.dtype, word_bytes: int = 4) -> np.ndarray:
     """[groups, outputs, segments, depth] to [groups][panels][segments][words][16][elements of a word]."""
     groups, outputs, segments, depth = weights.shape
-    in_word = 1 if dtype.kind == "f" else 4 // dtype.itemsize
+    in_word = 1 if dtype.kind == "f" else word_bytes // dtype.itemsize
     panel_count, words = -(-outputs // PANEL), -(-depth // in_word)
     padded = np.zeros((groups, panel_count * PANEL, segments, words * in_word), dtype)
     padded[:, :outputs, :, :depth] = weights
@@ -28,7 +29,8 @@ def panels(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
 def direct(weights: np.ndarray, groups: int, joins_rows: bool, layout: Layout) -> np.ndarray:
     outputs, height, width, inputs = weights.shape
     segments, depth = (height, width * inputs) if joins_rows else (height * width, inputs)
-    return panels(weights.reshape(groups, outputs // groups, segments, depth), ELEMENT_TYPES[layout])
+    word_bytes = 8 if layout == Layout.DEEP_INT8 else 4
+    return panels(weights.reshape(groups, outputs // groups, segments, depth), ELEMENT_TYPES[layout], word_bytes)
 
 
 def pairs_are_small(packed: np.ndarray) -> bool:

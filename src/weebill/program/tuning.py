@@ -1,6 +1,6 @@
 """What a program is made for. Except for `uses_halves`, it changes only the speed and the size of a file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -10,6 +10,9 @@ class Tuning:
     has_byte_products: bool  # any int8 weights are fast, not only small ones
     int8_rate: float
     int16_rate: float
+    weight_byte_time: float = 3.0  # to stream a byte from memory, in float32 multiply-adds
+    has_integer_depthwise: bool = False  # else bytes are summed as floats
+    has_matrix_products: bool = False  # of bytes, eight deep
     saves_memory: bool = False
     uses_halves: bool = False
     operation_bytes: float = 1000  # the memory that one more operation must save: it takes about as much itself
@@ -17,5 +20,7 @@ class Tuning:
 
 AVX2 = Tuning(has_byte_products=False, int8_rate=1.75, int16_rate=1.5)
 VNNI = Tuning(has_byte_products=True, int8_rate=3.6, int16_rate=1.8)
-NEON = Tuning(has_byte_products=True, int8_rate=0.9, int16_rate=0.9)
-NEON_DOT = Tuning(has_byte_products=True, int8_rate=3.8, int16_rate=0.9)
+# From the processors' published throughputs, not from timings: Cortex-A72, A76 and A710.
+NEON = Tuning(has_byte_products=True, int8_rate=1.4, int16_rate=0.9, weight_byte_time=1.6, has_integer_depthwise=True)
+NEON_DOT = replace(NEON, int8_rate=3.8, int16_rate=0.5)
+NEON_I8MM = replace(NEON_DOT, int8_rate=6.5, has_matrix_products=True)

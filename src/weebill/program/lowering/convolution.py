@@ -55,7 +55,8 @@ def _convolution(lowering: Lowering, node: Node, op: ops.Conv) -> View:
     epilogue.bias = View.of(packing.by_channel(sums.bias_rows if sums else bias.data[None]))
     epilogue.requantization.has_headroom = bool(sums and sums.has_headroom)
     if is_depthwise:
-        packed = View.of(data.reshape(outputs, -1).T.astype(FLOAT32 if sums else x.dtype))
+        weight_type = FLOAT32 if sums and not lowering.tuning.has_integer_depthwise else data.dtype
+        packed = View.of(data.reshape(outputs, -1).T.astype(weight_type))
         lowering.emit(operations.Depthwise(input=source(True), weights=for_each_batch(packed), **common))
     elif not wide_words and (tile := _winograd_tile(data, x.dtype, op, window, shape, lowering.tuning)):
         packed = View.of(packing.winograd(data, tile))
@@ -63,7 +64,7 @@ def _convolution(lowering: Lowering, node: Node, op: ops.Conv) -> View:
     else:
         joins_rows = op.groups == 1 and window.dilation_x == 1 and window.width > 1 and inputs < FEW_CHANNELS
         layout, array = lowering.once(
-            (layer, joins_rows), _pack_direct, data, x.dtype, op.groups, joins_rows, lowering.tuning
+            (layer, joins_rows), _pack_direct, data, x.dtype, op.groups, joins_rows, bool(wide_words), lowering.tuning
         )
         common |= {"layout": layout, "groups": op.groups, "joins_rows": joins_rows, "wide_words": wide_words}
         lowering.emit(operations.Conv(input=source(False), weights=for_each_batch(View.of(array)), **common))
@@ -104,9 +105,11 @@ def _winograd_tile(
 
 
 def _pack_direct(
-    weights: np.ndarray, dtype: np.dtype, groups: int, joins_rows: bool, tuning: Tuning
+    weights: np.ndarray, dtype: np.dtype, groups: int, joins_rows: bool, is_wide: bool, tuning: Tuning
 ) -> tuple[Layout, np.ndarray]:
     if dtype in BYTES and weights.dtype == INT8:
+        if tuning.has_matrix_products and not is_wide:
+            return Layout.DEEP_INT8, packing.direct(weights, groups, joins_rows, Layout.DEEP_INT8)
         packed = packing.direct(weights, groups, joins_rows, Layout.INT8)
         if packing.pairs_are_small(packed):
             return Layout.SMALL_INT8, packed

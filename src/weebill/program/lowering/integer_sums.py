@@ -65,5 +65,6 @@ class IntegerSums:
         if not dead.any() or rule.rounding not in ("double", "float"):
             return rule
         self.weights = self.weights * ~dead.reshape(-1, 1, 1, 1)
-        self.bias = np.where(dead, lowest.astype(np.int64) - rule.zero, self.bias)
-        return replace(rule, scale=np.where(dead, 1.0, rule.scale))
+        # A scale of a quarter is a plain shift to the right, which is the kernels' quickest case.
+        self.bias = np.where(dead, 4 * (lowest.astype(np.int64) - rule.zero), self.bias)
+        return replace(rule, scale=np.where(dead, 0.25, rule.scale))

@@ -1,0 +1,118 @@
+/* The common cases of requantization, by NEON's rounding and saturating instructions. */
+
+typedef enum { BY_FLOAT, BY_INTEGER, BY_INTEGER_WITHOUT_NEGATIVES } scale_kind;
+
+/* The DOUBLE rule's result, before its last rounding, has 17 bits of fraction. The upper half keeps one of them. */
+WB_INLINE vi scaled_for_narrowing(scale_kind kind, vi x, vi multiplier, vi shift) {
+  if (kind == BY_FLOAT) return vf_to_nearest(vf_mul(vi_to_float(x), vf_from_bits(multiplier)));
+  x = vqrdmulhq_s32(x, multiplier);
+  if (kind == BY_INTEGER) x = vsraq_n_s32(x, x, 31); /* so that a half rounds away from zero */
+  return vqshlq_s32(x, shift);
+}
+
+/* `zero` is doubled, except for floats. */
+WB_INLINE int8x16_t narrowed(scale_kind kind, const vi *x, vs zero) {
+  vs halves[2];
+  WB_UNROLL
+  for (int i = 0; i < 2; i++) {
+    halves[i] = kind == BY_FLOAT ? vqmovn_high_s32(vqmovn_s32(x[2 * i]), x[2 * i + 1])
+                                 : vuzp2q_s16(vreinterpretq_s16_s32(x[2 * i]), vreinterpretq_s16_s32(x[2 * i + 1]));
+    halves[i] = vqaddq_s16(halves[i], zero);
+  }
+  if (kind == BY_FLOAT) return vqmovn_high_s16(vqmovn_s16(halves[0]), halves[1]);
+  return vqrshrn_high_n_s16(vqrshrn_n_s16(halves[0], 1), halves[1], 1);
+}
+
+/* Unsigned results are computed 128 lower, as signed ones. */
+WB_INLINE void requantize_16(const wb_requantizer *q, const int32_t *scales, scale_kind kind, bool is_limited,
+                             wb_bytes output, const int32_t *input, ptrdiff_t input_stride, ptrdiff_t pixels) {
+  const int offset = q->is_unsigned ? 128 : 0;
+  const vs zero = vs_splat((int16_t)((q->zero - offset) * (kind == BY_FLOAT ? 1 : 2)));
+  const int8x16_t low = vdupq_n_s8((int8_t)(q->low - offset)), high = vdupq_n_s8((int8_t)(q->high - offset));
+  vi multipliers[4], shifts[4];
+  WB_UNROLL
+  for (int i = 0; i < 4; i++) {
+    multipliers[i] = shifts[i] = vi_load(scales + 4 * i);
+    if (kind != BY_FLOAT) shifts[i] = vi_sub(vi_splat(17), vi_load(scales + 2 * q->scale_stride + 4 * i));
+  }
+  WB_UNROLL_TWICE
+  for (size_t left = (size_t)pixels; left; left--, input += input_stride, output.data += output.stride) {
+    int32x4x4_t x = vld1q_s32_x4(input);
+    WB_UNROLL
+    for (int i = 0; i < 4; i++) x.val[i] = scaled_for_narrowing(kind, x.val[i], multipliers[i], shifts[i]);
+    int8x16_t bytes = narrowed(kind, x.val, zero);
+    if (is_limited) bytes = veorq_s8(vminq_s8(vmaxq_s8(bytes, low), high), vdupq_n_s8((int8_t)offset));
+    vst1q_s8((int8_t *)output.data, bytes);
+  }
+}
+
+/* 16 bytes of each row. Two rows go at once, from both ends, so a middle one is no special case.
+ * It is assembly because compilers move a table of 16 registers in and out of memory. */
+WB_INLINE void look_up_in_place(const uint8_t *table, wb_bytes bytes, ptrdiff_t rows) {
+  uint8_t *first = bytes.data, *last = first + (rows - 1) * bytes.stride;
+  __asm__ volatile(
+      "ld1 {v16.16b-v19.16b}, [%[table]], #64\n"
+      "ld1 {v20.16b-v23.16b}, [%[table]], #64\n"
+      "ld1 {v24.16b-v27.16b}, [%[table]], #64\n"
+      "ld1 {v28.16b-v31.16b}, [%[table]]\n"
+      "movi v4.16b, #64\n"
+      "1:\n"
+      "ldr q0, [%[first]]\n"
+      "ldr q1, [%[last]]\n"
+      "tbl v2.16b, {v16.16b-v19.16b}, v0.16b\n"
+      "tbl v3.16b, {v16.16b-v19.16b}, v1.16b\n"
+#define NEXT_QUARTER(registers)  \
+  "sub v0.16b, v0.16b, v4.16b\n" \
+  "sub v1.16b, v1.16b, v4.16b\n" \
+  "tbx v2.16b, {" registers      \
+  "}, v0.16b\n"                  \
+  "tbx v3.16b, {" registers "}, v1.16b\n"
+      NEXT_QUARTER("v20.16b-v23.16b") NEXT_QUARTER("v24.16b-v27.16b") NEXT_QUARTER("v28.16b-v31.16b")
+#undef NEXT_QUARTER
+          "st1 {v2.16b}, [%[first]], %[down]\n"
+          "st1 {v3.16b}, [%[last]], %[up]\n"
+          "subs %[rows], %[rows], #2\n"
+          "b.gt 1b\n"
+      : [table] "+&r"(table), [first] "+&r"(first), [last] "+&r"(last), [rows] "+&r"(rows)
+      : [down] "r"(bytes.stride), [up] "r"(-bytes.stride)
+      : "cc", "memory", "v0", "v1", "v2", "v3", "v4", "v16", "v17", "v18", "v19", "v20", "v21", "v22", "v23", "v24",
+        "v25", "v26", "v27", "v28", "v29", "v30", "v31");
+}
+
+/* The least and the greatest of 16 shifts. */
+WB_INLINE int32_t least_shift(const int32_t *shifts) {
+  const int32x4x4_t x = vld1q_s32_x4(shifts);
+  return vminvq_s32(vminq_s32(vminq_s32(x.val[0], x.val[1]), vminq_s32(x.val[2], x.val[3])));
+}
+
+WB_INLINE int32_t greatest_shift(const int32_t *shifts) {
+  const int32x4x4_t x = vld1q_s32_x4(shifts);
+  return vmaxvq_s32(vmaxq_s32(vmaxq_s32(x.val[0], x.val[1]), vmaxq_s32(x.val[2], x.val[3])));
+}
+
+/* Does whole groups of 16 channels until it meets a case that is not common. Returns how many channels it did. */
+WB_INLINE ptrdiff_t requantize_common(const wb_requantizer *q, wb_bytes output, const int32_t *input,
+                                      ptrdiff_t input_stride, ptrdiff_t pixels, ptrdiff_t channels) {
+  const bool is_limited = q->high - q->low != 255 || q->is_unsigned;
+  ptrdiff_t done = 0;
+  for (; done + 16 <= channels; done += 16, output.data += 16, input += 16) {
+    const int32_t *scales = q->scales + done;
+#define BY(kind)                                                                          \
+  (is_limited ? requantize_16(q, scales, kind, true, output, input, input_stride, pixels) \
+              : requantize_16(q, scales, kind, false, output, input, input_stride, pixels))
+    if (q->rounding == WB_ROUNDING_FLOAT) {
+      BY(BY_FLOAT);
+    } else if (greatest_shift(scales + q->scale_stride) > 0) {
+      break;
+    } else if (q->low >= q->zero) {
+      BY(BY_INTEGER_WITHOUT_NEGATIVES);
+    } else if (least_shift(scales + 2 * q->scale_stride) > 0) {
+      BY(BY_INTEGER);
+    } else {
+      break;
+    }
+#undef BY
+    if (q->table) look_up_in_place(q->table, output, pixels);
+  }
+  return done;
+}
