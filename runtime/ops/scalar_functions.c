@@ -25,7 +25,7 @@ static float float_function(int opcode, float a, float b) {
     case WB_OPCODE_SINH: return sinhf(a);
     case WB_OPCODE_COSH: return coshf(a);
     case WB_OPCODE_ASINH: return asinhf(a);
-    case WB_OPCODE_ACOSH: return acoshf(a);
+    case WB_OPCODE_ACOSH: return a < 1 ? NAN : acoshf(a); /* musl misses some negative numbers */
     case WB_OPCODE_ATANH: return atanhf(a);
     case WB_OPCODE_POW: return powf(a, b);
     case WB_OPCODE_ATAN2: return atan2f(a, b);
