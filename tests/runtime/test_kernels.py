@@ -55,7 +55,10 @@ def test_every_kernel_that_the_host_can_run_is_reached():
             session = session_of(file, isa, 1)
             reached |= {step.kernel.decode() for step in session._all(binding.runtime().wb_step)}
     wanted = {kernel.name for kernel in KERNELS if kernel.isa in host_isas()}
-    assert wanted | {"f32_gemm_plain", "f16_gemm_plain", "i16_gemm_plain", "i8_gemm_plain"} <= reached
+    assert (
+        wanted | {"f32_gemm_plain", "f16_gemm_plain", "i16_gemm_plain", "i8_gemm_plain", "deep_i8_gemm_plain"}
+        <= reached
+    )
 
 
 def every_operation():
