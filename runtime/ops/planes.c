@@ -75,6 +75,18 @@ void wb_load_floats(const wb_kernels *kernels, float *values, wb_plane from, ptr
   }
 }
 
+/* In blocks of a fixed size and with no branch, which compilers vectorize. */
+static void store_shorts(uint16_t *restrict output, const float *restrict values, ptrdiff_t count) {
+  enum { BLOCK = 16 };
+  for (; count >= BLOCK; count -= BLOCK, output += BLOCK, values += BLOCK) {
+    for (int i = 0; i < BLOCK; i++) {
+      const int32_t bits = wb_load_word(&values[i]), fits_int32 = -((bits & INT32_MAX) < 0x4F000000);
+      output[i] = (uint16_t)(int32_t)wb_word_as_float(bits & fits_int32);
+    }
+  }
+  while (count--) *output++ = (uint16_t)toward_zero(*values++);
+}
+
 void wb_store_floats(const wb_kernels *kernels, wb_plane to, const float *values, ptrdiff_t rows, ptrdiff_t columns) {
   if (is_dense(to, rows, columns)) columns *= rows, rows = 1;
   if (to.column_stride == 1 && wb_is_byte(to.type)) {
@@ -82,6 +94,10 @@ void wb_store_floats(const wb_kernels *kernels, wb_plane to, const float *values
       wb_for_lanes(kernels, columns)
           ->to_bytes((uint8_t *)to.data + row * to.row_stride, values + row * columns, columns);
     }
+    return;
+  }
+  if (to.column_stride == 1 && rows == 1 && to.type == WB_INT16) {
+    store_shorts((uint16_t *)to.data, values, columns);
     return;
   }
   if (to.column_stride == 1 && to.type == WB_FLOAT16) {

@@ -111,8 +111,8 @@ static void reduce_line(const reduce *r, char *data, char *output) {
     reduce_integers(r, line, count, output);
   } else if (line.column_stride == 1 && reduction <= WB_REDUCTION_MEAN) {
     *(float *)output = r->kernels->sum((float *)data, count) / (reduction == WB_REDUCTION_MEAN ? (float)count : 1);
-  } else if (line.column_stride == 1 && reduction == WB_REDUCTION_MAX) {
-    *(float *)output = r->kernels->max((float *)data, count);
+  } else if (line.column_stride == 1 && (reduction == WB_REDUCTION_MAX || reduction == WB_REDUCTION_MIN)) {
+    *(float *)output = (reduction == WB_REDUCTION_MAX ? r->kernels->max : r->kernels->min)((float *)data, count);
   } else {
     reduce_floats(r, line, count, output);
   }

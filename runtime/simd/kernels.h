@@ -109,6 +109,7 @@ typedef struct wb_kernels {
   void (*softmax)(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns);
   float (*sum)(const float *input, ptrdiff_t count);
   float (*max)(const float *input, ptrdiff_t count);
+  float (*min)(const float *input, ptrdiff_t count);
   void (*interpolate)(float *output, const float *const corners[4], float x, float y, ptrdiff_t channels); /* lanes */
 
   void (*patch_sum)(const wb_patch *, float *output, float scale); /* lanes */

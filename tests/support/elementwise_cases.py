@@ -145,3 +145,11 @@ def quantized_arithmetic(s, function, rounding, dtype):
     op = ops.QuantizedArithmetic(function, (s.zero_point(dtype), s.zero_point(other)), rule, scales, shift)
     shapes = (any_shape(s), (3, 17), s.pick((5, 50), (150, 251)))
     return [s.add(op, s.tensor(shape, dtype), s.tensor(broadcast_shape(s, shape), other)) for shape in shapes]
+
+
+@family([(np.float32, 300), (np.float32, 257), (np.uint8, 512)])
+def few_channels_and_many_pixels(s, dtype, pixels):
+    x, by_channel = (s.fed(s.values(shape, dtype)) for shape in ((2, pixels, 3), (1, 1, 3)))
+    if dtype == np.float32:
+        return s.map("mul", s.map("sub", x, by_channel), s.random(3))
+    return s.add(ops.QuantizedArithmetic("mul", (3, 128), s.rule("double", 5000, dtype)), x, by_channel)

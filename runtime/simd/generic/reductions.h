@@ -12,18 +12,20 @@ WB_KERNEL float row_sum(const float *input, ptrdiff_t count) {
   return vf_total(vf_add(even, odd));
 }
 
-WB_INLINE float largest_in_row(const float *input, ptrdiff_t count) {
+/* Of the elements times `sign`, which is 1 or -1. */
+WB_INLINE float largest_in_row(const float *input, ptrdiff_t count, float sign) {
   if (count < LANES) {
     float largest = -INFINITY;
-    for (ptrdiff_t i = 0; i < count; i++) largest = input[i] > largest ? input[i] : largest;
+    for (ptrdiff_t i = 0; i < count; i++) largest = sign * input[i] > largest ? sign * input[i] : largest;
     return largest;
   }
-  vf largest = vf_load(input);
-  FOR_VECTORS(i, count, LANES) largest = vf_max(largest, vf_load(input + i));
+  vf largest = vf_splat(-INFINITY);
+  FOR_VECTORS(i, count, LANES) largest = vf_max(largest, sign < 0 ? vf_neg(vf_load(input + i)) : vf_load(input + i));
   return vf_largest(largest);
 }
 
-WB_KERNEL float row_max(const float *input, ptrdiff_t count) { return largest_in_row(input, count); }
+WB_KERNEL float row_max(const float *input, ptrdiff_t count) { return largest_in_row(input, count, 1); }
+WB_KERNEL float row_min(const float *input, ptrdiff_t count) { return -largest_in_row(input, count, -1); }
 
 /* Rows go through each pass in batches, so that one row's chain of latencies overlaps the next one's. */
 WB_KERNEL void softmax(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns) {
@@ -32,7 +34,8 @@ WB_KERNEL void softmax(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdif
   for (ptrdiff_t first = 0; first < rows; first += batch) {
     const ptrdiff_t count = wb_min(batch, rows - first);
     float by_row[16];
-    for (ptrdiff_t r = 0; r < count; r++) by_row[r] = largest_in_row(input.data + (first + r) * input.stride, columns);
+    for (ptrdiff_t r = 0; r < count; r++)
+      by_row[r] = largest_in_row(input.data + (first + r) * input.stride, columns, 1);
     for (ptrdiff_t r = 0; r < count; r++) {
       const float *x = input.data + (first + r) * input.stride;
       float *y = output.data + (first + r) * output.stride;

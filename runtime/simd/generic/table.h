@@ -27,6 +27,7 @@ const wb_kernels KERNELS = {
     .softmax = softmax,
     .sum = row_sum,
     .max = row_max,
+    .min = row_min,
     .interpolate = interpolate,
     .patch_sum = patch_sum,
     .patch_max = patch_max,

@@ -90,7 +90,7 @@ def _dynamic_quantize_linear(b: Builder, n: Call) -> list[Value]:
 def _centred(b: Builder, x: Value, zero: Value | None, axis: int) -> Value:
     """`x - zero`: as int8 if it is constant and fits, else as int16."""
     offset = _spread(b, zero, x, axis, 0) if zero else b.constant(0, x.dtype)
-    centred = b.map("sub", b.cast(x, INT16), b.cast(offset, INT16))
+    centred = b.cast(b.map("sub", b.cast(x, FLOAT32), b.cast(offset, FLOAT32)), INT16)  # exact, and vectorized
     data = known(centred)
     return b.constant(data, INT8) if data is not None and np.array_equal(data, data.astype(INT8)) else centred
 

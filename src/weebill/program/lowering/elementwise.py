@@ -11,6 +11,8 @@ from weebill.program.lowering.formulas import Assembler
 from weebill.program.operations import Formulas, Opcode
 from weebill.program.views import View, new_in_order, simplified
 
+SHORT_ROW, MANY_ROWS, JOINED_ROWS = 16, 256, 64
+
 
 def _place(lowering: Lowering, value: Value, operands: list[View]) -> View:
     """With no home, the result follows its operands' order in memory, so that nothing is transposed."""
@@ -19,12 +21,29 @@ def _place(lowering: Lowering, value: Value, operands: list[View]) -> View:
     return lowering.homes.get(value) or new_in_order(value.dtype, value.shape, order)
 
 
+def _with_long_rows(lowering: Lowering, views: list[View]) -> list[View]:
+    """An image's three channels fill no vector. Repeating the operands for each channel lets pixels share a row."""
+    *outer, rows, columns = views[0].shape
+    if not isinstance(rows, int) or not isinstance(columns, int) or columns >= SHORT_ROW or rows < MANY_ROWS:
+        return views
+    joined = next(count for count in range(JOINED_ROWS, 0, -1) if rows % count == 0)
+    shape = (*outer, rows // joined, joined * columns)
+    if not all(view.reshaped(shape) or not any(view.strides[:-1]) for view in views):
+        return views
+
+    def repeated(view: View) -> View:
+        row = View(view.buffer, view.dtype, (joined, columns), (0, view.strides[-1]), view.offset)
+        return lowering.shaped(row, joined * columns).broadcast(shape)
+
+    return [view.reshaped(shape) or repeated(view) for view in views]
+
+
 def _in_rows(lowering: Lowering, value: Value, operands: list[View]) -> tuple[View, list[View]]:
     """The result, and its simplified form, which has a unit stride, followed by the operands'."""
     result = _place(lowering, value, operands)
     if not simplified(result, *operands)[0].has_unit_stride:
         result = View.new(value.dtype, value.shape)
-    return result, simplified(result, *operands)
+    return result, _with_long_rows(lowering, simplified(result, *operands))
 
 
 @lowers(ops.Map, ops.Cast, ops.Quantize, ops.Dequantize)
@@ -33,7 +52,7 @@ def _program(lowering: Lowering, node: Node, op: Op) -> View:
     assembler = Assembler(nodes)
     operands = [lowering.view(value) for value in assembler.operands]
     result = _place(lowering, nodes[-1].output, operands)
-    output, *inputs = simplified(result, *operands)
+    output, *inputs = _with_long_rows(lowering, simplified(result, *operands))
     formulas = Formulas(integer=assembler.integer, code=assembler.code(), operands=tuple(inputs))
     lowering.emit(operations.Elementwise(output=output, formulas=formulas))
     return result
