@@ -20,7 +20,10 @@ def output_bit(index: int) -> int:
 
 
 def mark_needs(program: Program) -> None:
-    """Sets each operation's `needed_by`. A model with state runs whole, so that the state always moves on as one."""
+    """Sets each operation's `needed_by`. A model with state runs whole, so that the state always moves on as one.
+
+    So does one that saves memory, so that nothing is kept for a later request.
+    """
     has_state = any(view.buffer.place == Place.STATE for op in program.operations for view, _ in op.tensors())
     everything = sum({output_bit(index) for index in range(len(program.outputs))})
     has_counts = any(isinstance(op, SetCount) for op in program.operations)
@@ -33,7 +36,7 @@ def mark_needs(program: Program) -> None:
         touched = [(view.buffer, written) for op in group for view, written in op.tensors()]
         if has_counts and any(map(_uses_counts, group)):
             touched.append((counts, any(isinstance(op, SetCount) for op in group)))
-        mask = everything if has_state or program.runs_whole else 0
+        mask = everything if has_state or program.saves_memory else 0
         for buffer, written in touched:
             mask |= needs[buffer] if written else 0
         for buffer, _ in touched:

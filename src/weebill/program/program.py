@@ -21,7 +21,7 @@ class Program:
     operations: list[Operation] = field(default_factory=list)
     conditions: list[Condition] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)
-    runs_whole: bool = False  # whichever outputs are asked for, so that nothing is kept for a later request
+    saves_memory: bool = False
 
     def top_level(self) -> list[list[Operation]]:
         """Each operation alone, or a Block with all that it holds."""

@@ -89,7 +89,7 @@ class _NetworkWriter:
     def write(self, name: str) -> list[int]:
         program = self.program
         mark_needs(program)
-        plan = plan_arena(lifetimes(program))
+        plan = plan_arena(lifetimes(program), program.saves_memory)
         check_arena(program, plan)
         self._record(tables.Model(name=name))
         self._place(plan)

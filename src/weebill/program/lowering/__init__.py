@@ -20,7 +20,7 @@ from weebill.program.views import View
 
 
 def lower(graph: Graph, tuning: Tuning) -> Program:
-    program = Program(conditions=graph.conditions, metadata=graph.metadata, runs_whole=tuning.saves_memory)
+    program = Program(conditions=graph.conditions, metadata=graph.metadata, saves_memory=tuning.saves_memory)
     program.inputs = [Port(x.name, View.new(x.dtype, x.shape, Place.INPUT), x.quantization) for x in graph.inputs]
     states = [View.of(state.initial, Place.STATE) for state in graph.states]
     lowering = Lowering(graph, tuning, program.operations)

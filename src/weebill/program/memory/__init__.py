@@ -32,7 +32,7 @@ def lower_in_least_memory(graph: Graph, tuning: Tuning) -> Program:
 def arena_bytes(program: Program) -> int:
     """Of its tensors, without the inputs and the threads' scratch."""
     mark_needs(program)
-    return plan_arena(lifetimes(program)).size()
+    return plan_arena(lifetimes(program), program.saves_memory).size()
 
 
 def _candidates(graph: Graph, operation_bytes: float) -> Iterator[tuple[Graph, float]]:

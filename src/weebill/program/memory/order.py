@@ -7,7 +7,8 @@ import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
-from weebill.program.memory.steps import Schedule, size_of, uses_counts
+from weebill.program.memory.steps import Schedule, Step, size_of, uses_counts
+from weebill.program.tables import ALIGNMENT
 
 BEAM_WIDTH = 12
 MAX_CHOICES = 8  # of the steps that are ready, the earliest in the given order
@@ -36,7 +37,21 @@ def best_order(schedule: Schedule) -> Schedule:
     while path.before:
         steps.append(schedule.steps[path.last])
         path = path.before
-    return replace(schedule, steps=steps[::-1])
+    return _small_steps_last(replace(schedule, steps=steps[::-1]))
+
+
+def _small_steps_last(schedule: Schedule) -> Schedule:
+    """Arithmetic on sizes can run at any time, but in the middle of a chain it would end a region."""
+    places: dict[Step, tuple[int, ...]] = {}
+    end = len(schedule.steps)
+    for index, step in reversed(list(enumerate(schedule.steps))):
+        is_small = all(size_of(value) <= ALIGNMENT for value in (*step.inputs, *step.outputs))
+        if is_small and not any(map(uses_counts, step.nodes)):
+            readers = [places[schedule.steps[i]] for y in step.outputs for i in schedule.read_at[y] if i < end]
+            places[step] = min(readers, default=(end,))[0], index
+        else:
+            places[step] = index, index
+    return replace(schedule, steps=sorted(schedule.steps, key=places.__getitem__))
 
 
 def _rank(path: _Path) -> tuple[int, ...]:

@@ -45,6 +45,8 @@ def is_fixed(node: Node) -> bool:
 
 def reaches(node: Node, axis: int) -> list[Reach | None] | None:
     """For each input, or None for one that is needed whole. None if the result cannot be cut along `axis`."""
+    if isinstance(node.op, ops.FitImage):  # its canvas is fixed, whatever the frame
+        return [None] if axis == 1 else None
     if not is_fixed(node) or not node.inputs:
         return None
     x, same = node.inputs[0], Reach(axis)
@@ -76,10 +78,10 @@ def reaches(node: Node, axis: int) -> list[Reach | None] | None:
     return [first, *[None] * (len(node.inputs) - 1)] if first else None
 
 
-def cut(node: Node, reach: Reach, axis: int, start: int, stop: int) -> Op:
+def cut(node: Node, reach: Reach | None, axis: int, start: int, stop: int) -> Op:
     """The operator for these rows of the result, on the rows that its first input's `reach` gives."""
     match op := node.op:
-        case ops.Conv() | Pool() if op.pads:
+        case ops.Conv() | Pool() if reach and op.pads:
             height = sizes(node.inputs[0])[axis]
             top, bottom = max(-reach.start(start), 0), max(reach.stop(stop) - height, 0)
             return replace(op, pads=((top, bottom), *op.pads[1:]))
@@ -87,7 +89,9 @@ def cut(node: Node, reach: Reach, axis: int, start: int, stop: int) -> Op:
             return replace(op, sizes=(stop - start, op.sizes[1]))
         case ops.Expand():
             return replace(op, shape=with_size(op.shape, axis, stop - start))
-        case ops.Reshape():
+        case ops.FitImage():
+            return replace(op, size=(stop - start, op.size[1]), corner=(op.corner[0] - start, op.corner[1]))
+        case ops.Reshape() if reach:
             count = (reach.stop(stop) - reach.start(start)) * reach.divisor // reach.stride
             return replace(op, shape=with_size(op.shape, axis, count))
         case ops.Slice() if op.axis == axis:

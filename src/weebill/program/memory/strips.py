@@ -118,10 +118,9 @@ class _Writer:
                 inputs.append(self._rows(x, reach.axis, first, end))
         if isinstance(node.op, ops.Concat) and len(inputs) == 1:
             return inputs[0]
-        if not (reach := needs[0]):
-            return self.b.redo(node, node.op, *inputs)
-        strip = self.b.redo(node, cut(node, reach, axis, start, stop), *inputs)
-        return self.b.slice(strip, axis, start % reach.divisor, stop - start)
+        strip = self.b.redo(node, cut(node, needs[0], axis, start, stop), *inputs)
+        # A Reshape that joins rows gives all of each, which may start before the strip and end after it.
+        return self.b.slice(strip, axis, start % needs[0].divisor if needs[0] else 0, stop - start)
 
     def _rows(self, value: Value, axis: int, start: int, stop: int) -> Value:
         stored = self.schedule.stored(value)
