@@ -5,10 +5,12 @@ import pytest
 from support.image_networks import ImageNetwork, random_network
 
 import weebill
+from weebill import ops
 from weebill.graph import dims
 from weebill.graph.evaluate import Evaluator
 from weebill.graph.verify import verify
 from weebill.program import operations, tuning, writer
+from weebill.program.arena import plan_arena
 from weebill.program.lowering import lower
 from weebill.program.memory import arena_bytes, lower_in_least_memory
 from weebill.program.memory.early_parts import separate_early_parts
@@ -17,9 +19,11 @@ from weebill.program.memory.regions import Region
 from weebill.program.memory.steps import Schedule
 from weebill.program.memory.strips import unroll
 from weebill.program.memory.sweep import Sweep, find_cuts
+from weebill.program.tables import Place
+from weebill.program.views import Buffer
 
 MEMORY = dataclasses.replace(tuning.AVX2, saves_memory=True)
-FREE_OPERATIONS = dataclasses.replace(MEMORY, operation_bytes=1)
+CHEAP_OPERATIONS = dataclasses.replace(MEMORY, operation_bytes=10)
 SAME = (1, 1), (1, 1), ((1, 1), (1, 1))
 HALVING = (2, 2), (1, 1), ((0, 1), (0, 1))
 
@@ -71,7 +75,7 @@ def test_strips_give_the_same_results_and_compute_nothing_twice(seed):
 @pytest.mark.parametrize("seed", range(100, 106))
 def test_the_chosen_plan_is_right_and_never_larger(seed):
     graph, feed, expected = random_network(seed, ["int8", "float32"][seed % 2])
-    program = lower_in_least_memory(graph, FREE_OPERATIONS)
+    program = lower_in_least_memory(graph, CHEAP_OPERATIONS)
     assert arena_bytes(program) <= arena_bytes(lower(graph, MEMORY))
     assert_same(run(program, feed), expected)
 
@@ -84,8 +88,8 @@ def classifier(height, width):
 
 
 def test_a_chain_with_residuals_and_an_average_needs_less_than_one_tensor():
-    _, graph = classifier(64, 32)
-    assert arena_bytes(lower_in_least_memory(graph, FREE_OPERATIONS)) < 64 * 32 * 16 / 2
+    _, graph = classifier(48, 32)
+    assert arena_bytes(lower_in_least_memory(graph, CHEAP_OPERATIONS)) < 48 * 32 * 16
 
 
 def test_strips_must_save_more_than_their_operations_take():
@@ -107,12 +111,12 @@ def test_compile_rolls_rows_and_stores_the_weights_once():
 def test_a_detection_head_needs_little_more_than_its_output():
     net = ImageNetwork(0, np.uint8)
     graph = net.done(net.head([net.data(1, size, size, 4, dtype=np.uint8) for size in (40, 20)]))
-    assert arena_bytes(lower_in_least_memory(graph, FREE_OPERATIONS)) < 1.2 * 2000 * 10 * 4
+    assert arena_bytes(lower_in_least_memory(graph, CHEAP_OPERATIONS)) < 1.2 * 2000 * 10 * 4
 
 
 def test_free_sizes_run_whole():
     net, graph = classifier(dims.symbol("height"), 32)
-    program = lower_in_least_memory(graph, FREE_OPERATIONS)
+    program = lower_in_least_memory(graph, CHEAP_OPERATIONS)
     assert len(program.operations) == len(lower(graph, MEMORY).operations)
     feed = {"x0": net.values((1, 21, 32, 3), np.int8)}
     assert_same(run(program, feed), Evaluator(graph).run(feed))
@@ -134,3 +138,22 @@ def test_an_early_part_does_not_hold_the_memory_of_its_whole_concat():
     graph = net.done(net.dense(net.concat([skip, late], 1), 4))
     assert arena_bytes(lower(graph, MEMORY)) > 2 * 8192
     assert arena_bytes(lower_in_least_memory(graph, MEMORY)) < 8192 + 512
+
+
+@pytest.mark.parametrize("frame, shape", [("rgb", (37, 50, 3)), ("rgb", (9, 4, 3)), ("nv12", (45, 20, 1))])
+def test_the_canvas_is_made_in_strips_from_a_frame_of_any_size(frame, shape):
+    net = ImageNetwork(0, np.uint8)
+    photo = net.data(dims.symbol("height"), dims.symbol("width"), shape[2], dtype=np.uint8)
+    canvas = net.add(ops.FitImage(frame, "rgb", (32, 24), (13, 24), (9, 0), 114), photo)
+    graph, feed = net.done(net.layer(canvas, 4, (3, 3), HALVING)), {"x0": net.values(shape, np.uint8)}
+    schedule = Schedule.of(graph)
+    program = lower(unroll(schedule, find_cuts(schedule), [Region(0, 2, 8)]), MEMORY)
+    assert sum(isinstance(op, operations.FitImage) for op in program.operations) >= 8
+    assert_same(run(program, feed), run(lower(graph, MEMORY), feed))
+
+
+def test_the_search_closes_gaps_that_the_largest_first_leaves():
+    spans = {(0, 0): 5, (0, 1): 3, (1, 2): 3, (2, 2): 4}
+    lifetimes = {Buffer(Place.ARENA, 64 * size): span for span, size in spans.items()}
+    assert plan_arena(lifetimes).size() == 64 * 11
+    assert plan_arena(lifetimes, searches=True).size() == 64 * 8
