@@ -45,6 +45,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="+", type=Path, help="source models, or .wb files, with fixed sizes")
     parser.add_argument("--target", default="aarch64-linux", help="an AArch64 target, to pack for and to emulate")
+    parser.add_argument("--precision", default="fp32", help="or fp16")
     parser.add_argument("--cc", help="a cross compiler, in place of zig")
     parser.add_argument("--functions", type=int, default=0, help="list this many of the busiest functions")
     arguments = parser.parse_args()
@@ -55,7 +56,7 @@ def main() -> None:
             folder = Path(temporary)
             compiled = model if model.suffix == ".wb" else folder / "model.wb"
             if compiled != model:
-                weebill.compile(model, target=arguments.target).save(compiled)
+                weebill.compile(model, target=arguments.target, precision=arguments.precision).save(compiled)
             counts = count_by_function(program, build_plugin(folder), qemu_cpu_of(arguments.target), compiled)
         print(f"{counts.total() / 1e6:8.1f} M  {model.name}", flush=True)
         for function, count in counts.most_common(arguments.functions):

@@ -7,15 +7,15 @@ The sums of a row are in four registers from v12 + 4 * row on, or lower for a hi
 from collections.abc import Iterator
 
 from weebill.kernelgen.gemm import Family, Tile
-from weebill.program.operations import PANEL, Layout
+from weebill.program.operations import PANEL
 
 STEP_BYTES = 4 * PANEL
 BLOCK_BYTES = 16  # of each row, in one load
 BLOCKS = 4  # in the inner loop of the highest tile
 
 SEGMENTS, WEIGHTS, DEPTH, POINTERS = "x8", "x15", "x16", "x17"
-ROWS = [f"x{index}" for index in range(9, 15)]
-_REGISTER_OF_SIZE = {16: "q", 8: "d", 4: "s"}
+ROWS = [f"x{index}" for index in (*range(9, 15), 6, 7)]
+_REGISTER_OF_SIZE = {16: "q", 8: "d", 4: "s", 2: "h"}
 
 
 def vectors(first: int, count: int, shape: str) -> str:
@@ -32,7 +32,7 @@ class Assembly(Family):
         raise NotImplementedError
 
     def sums(self, row: int, vector: int = 0) -> int:
-        return 32 - 4 * self.rows + 4 * row + vector
+        return 32 - self.channels // self.lanes * (self.rows - row) + vector
 
     def load_weights(self, tile: Tile, first: int, instruction: str = "ld1", shape: str = "16b") -> Iterator[str]:
         """One step's, into a register for each vector of sums."""
@@ -95,16 +95,16 @@ class Assembly(Family):
     def _tile_loop(self, tile: Tile) -> Iterator[str]:
         changed = {"rows": "rows", "out": "out"}
         read = {"g": "g", "end": "g->rows + end", "bias": "g->bias", "depth": "g->depth_bytes", "offset": "g->offset"}
-        read |= {"segment_bytes": "8 * g->segment_stride", "stride": "4 * g->output_stride"}
+        read |= {"segment_bytes": "8 * g->segment_stride", "stride": f"{self.word_bytes} * g->output_stride"}
         fields = ["weights", "segments"]
         yield "const char *const *rows = g->rows + row;"
-        yield "int32_t *out = (int32_t *)g->output + (ptrdiff_t)row * g->output_stride;"
+        yield f"char *out = (char *)g->output + {self.word_bytes} * (ptrdiff_t)row * g->output_stride;"
         for stream in ("weights", "input") if tile.rows == self.rows else ():
             changed[f"{stream}_ahead"] = f"g->{stream}_ahead"
             read[f"{stream}_step"] = f"g->{stream}_ahead_step"
-        if Layout.FLOAT32 in self.layouts:
-            yield "const float *residual = g->residual;"
-            yield "if (residual) residual += (ptrdiff_t)row * g->residual_stride;"
+        if self.is_float:
+            yield "const char *residual = g->residual;"
+            yield f"if (residual) residual += {self.word_bytes} * (ptrdiff_t)row * g->residual_stride;"
             yield '_Static_assert(offsetof(wb_gemm, high) == offsetof(wb_gemm, low) + 4, "they load as a pair");'
             changed["residual"] = "residual"
             fields += ["residual_stride", "clamps", "low"]
@@ -127,9 +127,12 @@ class ByLane(Assembly):
     def products(self, tile: Tile, lane: int) -> Iterator[str]:
         raise NotImplementedError
 
-    def advance(self, tile: Tile, size: int) -> Iterator[str]:
+    def load_rows(self, tile: Tile, size: int) -> Iterator[str]:
         for row in range(tile.rows):
             yield f"ldr {_REGISTER_OF_SIZE[size]}{row}, [{ROWS[row]}], #{size}"
+
+    def advance(self, tile: Tile, size: int) -> Iterator[str]:
+        yield from self.load_rows(tile, size)
         for lane in range(size // 4):
             yield from self.load_weights(tile, 8, *self.weights_load)
             yield from self.products(tile, lane)

@@ -71,6 +71,10 @@ class Family:
         return f"w + {'next_panel + ' * panel}{self.word_bytes * (index * PANEL + lane)}"
 
     @property
+    def is_float(self) -> bool:
+        return self.layouts[0] in (Layout.FLOAT32, Layout.FLOAT16)
+
+    @property
     def vector_bytes(self) -> int:
         return self.word_bytes * self.lanes
 
@@ -113,7 +117,7 @@ class Family:
         yield "size_t segments = g->segments;"
         yield from _block("do", self._segment(tile))
         yield "while (--segments);"
-        if self.layouts[0] in (Layout.FLOAT32, Layout.FLOAT16):
+        if self.is_float:
             yield from _block("if (g->residual)", self._residual(tile))
             yield from _block("if (g->clamps)", self._clamp(tile))
         yield f"const ptrdiff_t stride = {self.word_bytes} * g->output_stride;"

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from weebill.kernelgen.gemm import Family, Tile
+from weebill.kernelgen.aarch64 import WEIGHTS, vectors
+from weebill.kernelgen.gemm import Tile
+from weebill.kernelgen.neon import F32Neon
 from weebill.kernelgen.x86 import F32Avx2
 from weebill.program.operations import Layout
 
@@ -23,38 +25,23 @@ class F16Avx2(F32Avx2):
         return f"_mm256_cvtph_ps(_mm_set1_epi16(*(const int16_t *)({address})))"
 
 
-class F16Neon(Family):
-    element, isa, guard, word_bytes = "f16", "neonhalf", "WB_ARM64", 2
+class F16Neon(F32Neon):
+    element, isa, word_bytes, shape = "f16", "neonhalf", 2, "8h"
     layouts = (Layout.FLOAT16,)
-    rows, channels, narrow_channels, lanes = 8, 16, 8, 8
-    accumulator = "float16x8_t"
+    rows, lanes, pieces = 8, 8, (8, 4, 2)
 
-    def load(self, address: str) -> str:
-        return f"vld1q_f16((const float16_t *)({address}))"
+    def advance(self, tile: Tile, size: int) -> Iterator[str]:
+        """A load of four registers serves two steps."""
+        yield from self.load_rows(tile, size)
+        steps = size // self.word_bytes
+        for lane in range(steps):
+            if lane % 2 == 0:
+                count = 2 * min(steps, 2)
+                yield f"ld1 {vectors(8, count, '8h')}, [{WEIGHTS}], #{16 * count}"
+            for row, vector in self.by_vector(tile):
+                yield f"fmla v{self.sums(row, vector)}.8h, v{8 + lane % 2 * 2 + vector}.8h, v{row}.h[{lane}]"
 
-    def store(self, address: str, value: str) -> str:
-        return f"vst1q_f16((float16_t *)({address}), {value})"
-
-    def call(self, operation: str, *arguments: str) -> str:
-        if operation == "splat":
-            return f"vdupq_n_f16((float16_t){arguments[0]})"
-        return f"v{operation}q_f16({', '.join(arguments)})"
-
-    def step(self, tile: Tile, index: int) -> Iterator[str]:
-        for row in range(tile.rows):
-            yield f"const float16x8_t x{row} = vld1q_dup_f16((const float16_t *)(a{row} + k));"
-        for row, vector in tile.cells:
-            yield f"c{row}_{vector} = vfmaq_f16(c{row}_{vector}, {self.load(self.weights(vector, 0))}, x{row});"
-
-    def unrolled_steps(self, tile: Tile) -> Iterator[str]:
-        for row in range(tile.rows):
-            yield f"const float16x8_t x{row} = {self.load(f'a{row} + k')};"
-        # A load of four registers serves two steps, or the one vector of each in a narrow tile.
-        for lane in range(self.lanes):
-            group, first = divmod(2 * lane, 4)
-            if not first:
-                yield f"const float16x8x4_t b{group} = vld1q_f16_x4((const float16_t *)({self.weights(0, lane)}));"
-            for row, vector in tile.cells:
-                # gcc turns the intrinsic into two instructions.
-                operands = f'"+w"(c{row}_{vector}) : "w"(b{group}.val[{first + vector}]), "x"(x{row})'
-                yield f'__asm__ volatile("fmla %0.8h, %1.8h, %2.h[{lane}]" : {operands});'
+    def load_limits(self) -> Iterator[str]:
+        yield from super().load_limits()
+        for limit in range(2):
+            yield from (f"fcvt h{limit}, s{limit}", f"dup v{limit}.8h, v{limit}.h[0]")

@@ -10,21 +10,28 @@ from weebill.program.operations import Layout
 class F32Neon(ByLane):
     element = "f32"
     layouts = (Layout.FLOAT32,)
+    shape = "4s"
 
     def products(self, tile: Tile, lane: int) -> Iterator[str]:
         for row, vector in self.by_vector(tile):
             yield f"fmla v{self.sums(row, vector)}.4s, v{8 + vector}.4s, v{row}.s[{lane}]"
 
+    def load_limits(self) -> Iterator[str]:
+        """The clamp's, into v0 and v1."""
+        yield from ("add x9, %[g], %[low_at]", "ld2r {v0.4s, v1.4s}, [x9]")
+
     def finish(self, tile: Tile) -> Iterator[str]:
         def update(instruction: str, row: int, vector: int, operand: int) -> str:
-            return f"{instruction} v{self.sums(row, vector)}.4s, v{self.sums(row, vector)}.4s, v{operand}.4s"
+            total = f"v{self.sums(row, vector)}.{self.shape}"
+            return f"{instruction} {total}, {total}, v{operand}.{self.shape}"
 
-        yield from ("cbz %[residual], 7f", "ldr x9, [%[g], %[residual_stride_at]]", "lsl x9, x9, #2")
+        yield from ("cbz %[residual], 7f", "ldr x9, [%[g], %[residual_stride_at]]")
+        yield f"lsl x9, x9, #{self.word_bytes.bit_length() - 1}"
         for row in range(tile.rows):
             yield f"ld1 {vectors(0, tile.vectors, '4s')}, [%[residual]], x9"
             yield from (update("fadd", row, vector, vector) for vector in range(tile.vectors))
         yield from ("7:", "ldrb w9, [%[g], %[clamps_at]]", "cbz w9, 8f")
-        yield from ("add x9, %[g], %[low_at]", "ld2r {v0.4s, v1.4s}, [x9]")
+        yield from self.load_limits()
         for instruction, limit in (("fmax", 0), ("fmin", 1)):
             yield from (update(instruction, row, vector, limit) for row, vector in tile.cells)
         yield from ("8:", *super().finish(tile))
