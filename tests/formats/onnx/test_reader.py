@@ -129,7 +129,7 @@ def test_every_unsupported_operator_is_listed():
 
 
 def test_weights_that_are_inputs_can_be_frozen():
-    model, _ = single("Conv", (1, 1, 4), (1, 1, 2))
+    model, _ = single("ConvTranspose", (1, 1, 4), (1, 1, 2))
     assert "weights must be constant" in refusals(load(model))[0][2]
     feed = {"x0": weights(1, 1, 4), "x1": weights(1, 1, 2)}
     graph = load(model, constants={"x1": feed["x1"]})

@@ -3,9 +3,9 @@
 from weebill.formats.onnx import (  # noqa: F401
     control,
     convolution,
-    einsum,
     elementwise,
     fourier,
+    fused,
     indexing,
     linear,
     movement,

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from weebill.formats.onnx.constants import as_weights, is_constant
+from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.terms import Term, positions
 from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window
 from weebill.graph import Dim, Value, dims
-from weebill.ops import Conv, ConvTranspose
+from weebill.ops import Conv, ConvTranspose, MatMul
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import FLOAT32, INT32
 from weebill.ops.linear import Convolution
@@ -69,5 +71,30 @@ def convolve(b: Builder, op: Convolution, x: Value, weights: Value, bias: Value 
 def _channels_last(b: Builder, op: Convolution, x: Value, weights: Value, bias: Value | None) -> Value:
     if bias and not is_constant(bias):
         return b.map("add", _channels_last(b, op, x, weights, None), bias)
+    if isinstance(op, Conv) and x.dtype == FLOAT32 and not is_constant(weights):
+        y = _with_computed_weights(b, op, x, weights)
+        return b.map("add", y, bias) if bias else y
     zeros = np.zeros(dims.as_int(weights.shape[0]), FLOAT32 if x.dtype == FLOAT32 else INT32)
     return b.add(op, x, as_weights(b, weights), as_weights(b, bias or b.constant(zeros)))
+
+
+def _with_computed_weights(b: Builder, op: Conv, x: Value, weights: Value) -> Value:
+    """Trackers and modulated layers make their weights as they run. Gather the windows, and multiply by group."""
+    outputs, *kernel, depth = weights.shape
+    b.check.same(x.shape[-1], depth * op.groups, "the channels of the input and of the weights")
+    batch, spatial, counts = x.shape[0], len(kernel), list[Dim]()
+    windows = Term(b, pad(b, x, [(0, 0), *op.pads]))
+    for axis in reversed(range(spatial)):
+        size, reach = windows.value.shape[1 + axis], (kernel[axis] - 1) * op.dilations[axis] + 1
+        b.check.at_least(size, reach, "a padded size")
+        counts.insert(0, (size - reach) // op.strides[axis] + 1)
+        starts = positions(b, counts[0], 0, 2) * op.strides[axis]
+        windows = windows.take(1 + axis, starts + positions(b, kernel[axis]) * op.dilations[axis])
+    by_pixel = b.transpose(
+        windows.value, (0, *range(1, 2 * spatial, 2), *range(2, 2 * spatial + 1, 2), 2 * spatial + 1)
+    )
+    pixels, taps = batch * dims.product(counts), dims.product(kernel)
+    rows = b.move_axis(b.reshape(by_pixel, (pixels, taps, op.groups, depth)), 2, 0)
+    columns = b.move_axis(b.reshape(weights, (op.groups, outputs // op.groups, taps * depth)), 1, 2)
+    y = b.add(MatMul(), b.reshape(rows, (op.groups, pixels, taps * depth)), columns)
+    return b.reshape(b.move_axis(y, 0, 1), (batch, *counts, outputs))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from weebill.formats.einsum import einsum
 from weebill.formats.onnx.constants import as_weights, is_constant
 from weebill.formats.onnx.registry import Call, converts
 from weebill.graph import Value, dims
@@ -51,6 +52,11 @@ def matmul(b: Builder, left: Value, right: Value) -> Value:
 @converts("MatMul")
 def _matmul(b: Builder, n: Call) -> Value:
     return matmul(b, n[0], n[1])
+
+
+@converts("Einsum")
+def _einsum(b: Builder, n: Call) -> Value:
+    return einsum(b, n.get("equation"), n.all, matmul)
 
 
 def scaled(b: Builder, x: Value, factor: float) -> Value:

@@ -70,8 +70,11 @@ def _layer_normalization(b: Builder, n: Call) -> list[Value]:
 @converts("RMSNormalization", "SimplifiedLayerNormalization")
 def _rms_normalization(b: Builder, n: Call) -> Value:
     x = Term(b, n[0])
-    inverse = 1 / ((x * x).reduce("mean", _trailing_axes(b, n)) + n.get("epsilon", 1e-5)).map("sqrt")
-    return (x * inverse * n[1]).value
+    return (x * inverse_root_mean_square(x, _trailing_axes(b, n), n.get("epsilon", 1e-5)) * n[1]).value
+
+
+def inverse_root_mean_square(x: Term, axes: Sequence[int], epsilon: float) -> Term:
+    return 1 / ((x * x).reduce("mean", axes) + epsilon).map("sqrt")
 
 
 @converts("LpNormalization")

@@ -80,11 +80,16 @@ def _dequantize_linear(b: Builder, n: Call) -> Value:
 
 @converts("DynamicQuantizeLinear")
 def _dynamic_quantize_linear(b: Builder, n: Call) -> list[Value]:
-    x, axes = Term(b, n[0]), range(n[0].rank)
+    return quantize_by_range(b, n[0])
+
+
+def quantize_by_range(b: Builder, real: Value) -> list[Value]:
+    """The bytes, the scale and the zero point that span the tensor's own values."""
+    x, axes = Term(b, real), range(real.rank)
     low, high = x.reduce("min", axes, keep=False).map("min", 0), x.reduce("max", axes, keep=False).map("max", 0)
     scale = ((high - low) / 255).where(high > low, 1)
     zero = (-low / scale).clip(0, 255).map("round").cast(UINT8)
-    return [b.elementwise(Quantize(), n[0], scale.value, zero.value), scale.value, zero.value]
+    return [b.elementwise(Quantize(), real, scale.value, zero.value), scale.value, zero.value]
 
 
 def _centred(b: Builder, x: Value, zero: Value | None, axis: int) -> Value:
@@ -117,6 +122,41 @@ def _matmul_integer(b: Builder, n: Call) -> Value:
         return b.add(Conv(input_zero=left_zero), left, b.transpose(weights, (1, 0)), bias)
     right, right_zero = _operand(b, n[1], n.optional(3), -1)
     return linear.product(b, left, right, MatMul((left_zero, right_zero)))
+
+
+@converts("com.microsoft.MatMulIntegerToFloat")
+def _matmul_integer_to_float(b: Builder, n: Call) -> Value:
+    total = _matmul_integer(b, _with(n, n[0], n[1], n.optional(4), n.optional(5)))
+    y = Term(b, total).cast(FLOAT32) * (Term(b, _spread(b, n[2], n[0], -2, 0)) * _spread(b, n[3], n[1], -1, 0))
+    return (y + n[6] if n.optional(6) else y).value
+
+
+@converts("com.microsoft.DynamicQuantizeMatMul")
+def _dynamic_quantize_matmul(b: Builder, n: Call) -> Value:
+    codes, scale, zero = quantize_by_range(b, n[0])
+    return _matmul_integer_to_float(b, _with(n, codes, n[1], scale, n[2], zero, n.optional(3), n.optional(4)))
+
+
+@converts("com.microsoft.MatMulNBits")
+def _matmul_n_bits(b: Builder, n: Call) -> Value:
+    """Only the weights are quantized, in blocks along each row. They become floats."""
+    if n.optional(4):
+        raise UnsupportedError("g_idx (supported: blocks in order)")
+    if (bits := n.get("bits", 4)) not in (2, 4, 8):
+        raise UnsupportedError(f"{bits} bits (supported: 2, 4, 8)")
+    rows, block = n.get("N"), n.get("block_size")
+
+    def by_row(name: str, index: int) -> np.ndarray:
+        stored: np.ndarray = n.array(name, index).reshape(rows, -1)
+        if stored.dtype != UINT8:
+            return stored
+        fields = stored[..., None] >> np.arange(0, 8, bits, dtype=UINT8)
+        return (fields & (2**bits - 1)).reshape(rows, -1).astype(FLOAT32)
+
+    scales = by_row("scales", 2)[..., None]
+    zeros = by_row("zero points", 3)[:, : scales.shape[1], None] if n.optional(3) else 2 ** (bits - 1)
+    weights = (by_row("weights", 1).reshape(rows, -1, block) - zeros) * scales
+    return linear.dense(b, n[0], b.constant(weights.reshape(rows, -1)[:, : n.get("K")], FLOAT32), n.optional(5))
 
 
 def _real(b: Builder, n: Call, index: int, axis: int = 1) -> Value:

@@ -1,14 +1,16 @@
 """LSTM, GRU and RNN. The inputs of all steps are projected at once, so a step has only its recurrent product."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from weebill.errors import UnsupportedError
+from weebill.formats.onnx.constants import is_constant, known
 from weebill.formats.onnx.elementwise import FORMULAS
 from weebill.formats.onnx.indexing import reverse_sequences
 from weebill.formats.onnx.linear import dense
 from weebill.formats.onnx.movement import flip
+from weebill.formats.onnx.quantized import dequantize, quantize_by_range
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.terms import Term
 from weebill.graph import Value, dims
@@ -54,11 +56,19 @@ class Cell:
 
     def product(self, h: Term, first: int, count: int) -> Term:
         weights = self.gates(h.like(self.weights), first, count, axis=0)
-        return h.like(dense(h.b, h.value, weights.value, self.bias))
+        return h.like(dense(h.b, _operand(h.b, self.n, h.value), weights.value, self.bias))
 
     def activate(self, index: int, x: Term) -> Term:
         limit = self.n.get("clip", None)
         return self.activations[index](x if limit is None else x.clip(-limit, limit))
+
+
+def _operand(b: Builder, n: Call, x: Value) -> Value:
+    """What a product sees of its input."""
+    if not n.get("rounds_inputs", False):
+        return x
+    codes, scale, zero = quantize_by_range(b, x)
+    return dequantize(b, codes, scale, zero)
 
 
 def _rnn_step(cell: Cell, x: Term, state: list[Term]) -> list[Term]:
@@ -126,7 +136,7 @@ def _recurrent(b: Builder, n: Call) -> list[Value]:
         cell = Cell(n, hidden, b.select(n[2], 0, index), recurrent_bias, peepholes, activations[index * count :])
         given = [n.optional(5 + state) for state in range(layer.states)]
         initial = [b.expand(b.select(state, batch_first, index), zeros.shape) if state else zeros for state in given]
-        projected = dense(b, x, b.select(n[1], 0, index), input_bias)
+        projected = dense(b, _operand(b, n, x), b.select(n[1], 0, index), input_bias)
         *final, y = _run(b, cell, _ordered(b, projected, lengths, backward), initial, lengths)
         results.append([_ordered(b, y, lengths, backward), *final])
     # The directions' axis comes before the batch's; with the batch first, it comes just before the last.
@@ -135,6 +145,21 @@ def _recurrent(b: Builder, n: Call) -> list[Value]:
         for parts in zip(*results, strict=True)
     ]
     return [b.move_axis(y, -2, 0) for y in stacked] if batch_first else stacked
+
+
+@converts("com.microsoft.DynamicQuantizeLSTM")
+def _dynamic_quantize_lstm(b: Builder, n: Call) -> list[Value]:
+    """Its weights are bytes, transposed, with a scale for each direction or for each output of each."""
+
+    def weights(index: int, scale: int) -> Value:
+        parameters = [b.reshape(n[each], (n[index].shape[0], 1, -1)) for each in (scale, scale + 1)]
+        return b.constant(known(b.move_axis(dequantize(b, n[index], parameters[0], parameters[1]), 1, 2)))
+
+    if not all(is_constant(n[index]) for index in (1, 2, 8, 9, 10, 11)):
+        raise UnsupportedError("its weights must be constant: freeze them with constants=")
+    attributes = {"direction": "forward", **n.attributes, "rounds_inputs": True}
+    inputs = [n[0], weights(1, 8), weights(2, 10), *n.inputs[3:8]]
+    return _recurrent(b, replace(n, kind="LSTM", inputs=inputs, attributes=attributes))
 
 
 def _activations(n: Call, defaults: tuple[str, ...]) -> list[Activation]:

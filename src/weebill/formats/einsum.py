@@ -1,15 +1,15 @@
 """Einsum, as a matrix product for each operand after the first."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from weebill.formats.onnx.linear import matmul
-from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.onnx.terms import Term, positions
 from weebill.graph import Dim, Value, dims
+from weebill.ops import Gather, Iota
 from weebill.ops.builder import MAX_RANK, Builder
 
 _ELLIPSIS_LABELS = "".join(map(str, range(MAX_RANK)))
+
+Product = Callable[[Builder, Value, Value], Value]
 
 
 class Operand(NamedTuple):
@@ -17,16 +17,17 @@ class Operand(NamedTuple):
     labels: str
 
 
-@converts("Einsum")
-def _einsum(b: Builder, n: Call) -> Value:
-    terms, output = _parse(b, n.get("equation"), [x.rank for x in n.all])
+def einsum(b: Builder, equation: str, inputs: Sequence[Value], matmul: Product) -> Value:
+    """NumPy's einsum, by the reader's own `matmul`."""
+    terms, output = _parse(b, equation, [x.rank for x in inputs])
     sizes: dict[str, Dim] = {}
-    for x, labels in zip(n.all, terms, strict=True):
+    for x, labels in zip(inputs, terms, strict=True):
         for label, size in zip(labels, x.shape, strict=True):
             (sizes[label],) = b.check.broadcast((sizes.get(label, 1),), (size,))
-    result, *others = (_distinct(b, Operand(x, labels)) for x, labels in zip(n.all, terms, strict=True))
+    result, *others = (_distinct(b, Operand(x, labels)) for x, labels in zip(inputs, terms, strict=True))
     for index, other in enumerate(others, 1):
-        result = _contract(b, result, other, output + "".join(later.labels for later in others[index:]), sizes)
+        needed = output + "".join(later.labels for later in others[index:])
+        result = _contract(b, result, other, needed, sizes, matmul)
     result = _summed(b, result, output)
     return _arranged(b, result, output, sizes)
 
@@ -55,7 +56,7 @@ def _distinct(b: Builder, operand: Operand) -> Operand:
         pair = labels.index(repeated[0]), labels.rindex(repeated[0])
         others, size = [axis for axis in range(x.rank) if axis not in pair], x.shape[pair[0]]
         square = b.reshape(b.transpose(x, [*pair, *others]), (size * size, *(x.shape[axis] for axis in others)))
-        x = Term(b, square).take(0, positions(b, size) * (size + 1)).value
+        x = b.add(Gather(0), square, b.map("mul", b.add(Iota(size)), b.sizes([size + 1])))
         labels = repeated[0] + "".join(labels[axis] for axis in others)
     return Operand(x, labels)
 
@@ -72,7 +73,9 @@ def _arranged(b: Builder, operand: Operand, groups: Sequence[str], sizes: dict[s
     return b.reshape(b.transpose(operand.value, order), [dims.product(map(sizes.__getitem__, g)) for g in groups])
 
 
-def _contract(b: Builder, left: Operand, right: Operand, needed: str, sizes: dict[str, Dim]) -> Operand:
+def _contract(
+    b: Builder, left: Operand, right: Operand, needed: str, sizes: dict[str, Dim], matmul: Product
+) -> Operand:
     left, right = _summed(b, left, needed + right.labels), _summed(b, right, needed + left.labels)
     shared = [label for label in left.labels if label in right.labels]
     batch = "".join(label for label in shared if label in needed)

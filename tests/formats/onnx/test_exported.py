@@ -1,0 +1,56 @@
+"""What exporters, and onnxruntime's optimizers and quantizers, leave in a model."""
+
+import numpy as np
+import pytest
+from support.onnx_models import Input, assert_matches, case, floats, weights
+
+TOKENS, IMAGE = ("n", "t", 8), ("n", 4, "h", "w")
+SIGNED = {"dtype": np.int8, "low": -60, "high": 60}
+
+
+def contrib(kind, *operands, **keywords):
+    return case(f"com.microsoft.{kind}", *operands, **keywords)
+
+
+def packed(*shape):
+    return weights(*shape, dtype=np.uint8, low=0, high=256)
+
+
+def scales(*shape):
+    return weights(*shape, low=0.002, high=0.01)
+
+
+def dynamic_lstm(*shape, **attributes):
+    matrices = weights(shape[0], 8, 12, **SIGNED), weights(shape[0], 3, 12, **SIGNED)
+    parameters = [scales(*shape), np.zeros(shape, np.int8)] * 2
+    operands = ("t", 1, 8), *matrices, weights(shape[0], 24), *[None] * 4, *parameters
+    return contrib("DynamicQuantizeLSTM", *operands, hidden_size=3, outputs=3, **attributes)
+
+
+CASES = [
+    contrib("FusedConv", IMAGE, weights(3, 4, 3, 3), weights(3), activation="Clip", activation_params=[0.0, 0.5]),
+    contrib("FusedConv", IMAGE, weights(4, 4, 1, 1), weights(4), IMAGE, activation="Relu"),
+    contrib("FusedGemm", ("n", 8), weights(8, 3), weights(3), activation="LeakyRelu", activation_alpha=0.2),
+    contrib("FusedMatMul", TOKENS, TOKENS, alpha=0.3, transB=1),
+    contrib("FusedMatMul", ("t", "n", 8), ("t", "n", 8), transA=1, transBatchA=1, transBatchB=1),
+    contrib("Gelu", TOKENS),
+    contrib("BiasGelu", TOKENS, weights(8)),
+    contrib("FastGelu", TOKENS, weights(8)),
+    contrib("QuickGelu", TOKENS, alpha=1.5),
+    contrib("SkipLayerNormalization", TOKENS, TOKENS, weights(8), weights(8) * 2, weights(8) / 3, outputs=4),
+    contrib("SkipSimplifiedLayerNormalization", TOKENS, TOKENS, weights(8), epsilon=0.1, outputs=4),
+    contrib("DynamicQuantizeMatMul", TOKENS, weights(8, 3, **SIGNED), scales(3), None, weights(3)),
+    contrib("MatMulIntegerToFloat", Input(TOKENS, np.uint8, 0, 256), packed(8, 3), floats(0.01), scales(3), packed(1)),
+    contrib("MatMulNBits", ("n", 40), packed(5, 3, 8), scales(15), K=40, N=5, bits=4, block_size=16),
+    contrib("MatMulNBits", ("n", 40), packed(5, 3, 8), scales(15), packed(10), K=40, N=5, bits=4, block_size=16),
+    dynamic_lstm(1),
+    dynamic_lstm(2, 12, direction="bidirectional"),
+    case("Conv", IMAGE, (4, 1, 3, 3), group=4),
+    case("Conv", IMAGE, (6, 2, 3, 2), weights(6), group=2, strides=[2, 1], dilations=[1, 2], pads=[1, 0, 2, 1]),
+    case("Conv", ("n", 2, "w"), (3, 2, 3), (3,)),
+]
+
+
+@pytest.mark.parametrize(("model", "inputs"), CASES)
+def test_matches_onnxruntime(model, inputs):
+    assert_matches(model, inputs)
