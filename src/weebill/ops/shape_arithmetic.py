@@ -60,6 +60,10 @@ def _evaluate(op: Op, inputs: list[np.ndarray], dtype: np.dtype) -> Any:
         return getattr(np, op.function)(inputs[0], op.axes, keepdims=True)
     if isinstance(op, Cast) and dtype.itemsize >= 4:
         return inputs[0] if dtype.kind == "f" else _each(_truncate, inputs[0])
+    if isinstance(op, Cast) and dtype.kind == "b":
+        return _each(lambda x: 1 - _equal(x, 0), inputs[0])
+    if isinstance(op, Map) and op.function in _LOGIC and dtype.kind == "b":
+        return _each(_LOGIC[op.function], *inputs)
     if isinstance(op, Map) and op.function == "div":
         return _each(_real_quotient if dtype.kind == "f" else _whole_quotient, *inputs)
     if isinstance(op, Map) and op.function in _FUNCTIONS:
@@ -67,21 +71,25 @@ def _evaluate(op: Op, inputs: list[np.ndarray], dtype: np.dtype) -> Any:
     raise _UndecidedError
 
 
-def _sign(x: Any) -> int:
-    """1 if never negative, -1 if never positive."""
+def _toward_zero(x: Any, round_down: Callable[[Any], Any]) -> Any:
+    """A function that is known for positive numbers, made odd."""
     low, high = dims.bounds(x)
-    if low < 0 < high:
-        raise _UndecidedError
-    return 1 if low >= 0 else -1
+    if low >= 0 or high <= 0:
+        return round_down(x) if low >= 0 else -round_down(-x)
+    return dims.maximum(round_down(x), 0) - dims.maximum(round_down(-x), 0)
 
 
 def _truncate(x: Any) -> Any:
-    return x if dims.floor(x) == x else _sign(x) * dims.floor(x * _sign(x))
+    return x if dims.floor(x) == x else _toward_zero(x, dims.floor)
 
 
 def _whole_quotient(a: Any, b: Any) -> Any:
-    exact = dims.exact_quotient(a, b)
-    return exact if exact is not None else (a * _sign(a)) // (b * _sign(b)) * _sign(a) * _sign(b)
+    if (exact := dims.exact_quotient(a, b)) is not None:
+        return exact
+    low, high = dims.bounds(b)
+    if low < 0 < high:
+        raise _UndecidedError
+    return _toward_zero(a, lambda x: x // b) if low >= 0 else -_toward_zero(a, lambda x: x // -b)
 
 
 def _real_quotient(a: Any, b: Any) -> Any:
@@ -91,14 +99,13 @@ def _real_quotient(a: Any, b: Any) -> Any:
     return quotient
 
 
-def _comparison(always: Callable[[float, float], bool], never: Callable[[float, float], bool]) -> Callable[..., int]:
-    def compare(a: Any, b: Any) -> int:
-        limits = dims.bounds(a - b)
-        if not always(*limits) and not never(*limits):
-            raise _UndecidedError
-        return int(always(*limits))
+def _at_least(a: Any, b: Any) -> Any:
+    """1 or 0."""
+    return dims.minimum(dims.maximum(dims.floor(a - b) + 1, 0), 1)
 
-    return compare
+
+def _equal(a: Any, b: Any) -> Any:
+    return _at_least(a, b) * _at_least(b, a)
 
 
 def _whole(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -115,14 +122,22 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sub": lambda a, b: a - b,
     "mul": lambda a, b: a * b,
     "neg": lambda a: -a,
-    "abs": lambda a: a * _sign(a),
+    "abs": lambda a: a * (2 * _at_least(a, 0) - 1),
+    "sign": lambda a: _at_least(a, 0) - _at_least(0, a),
     "floor": dims.floor,
     "ceil": lambda a: -dims.floor(-a),
     "mod": _whole(lambda a, b: a % b),
+    "fmod": _whole(lambda a, b: a - b * _whole_quotient(a, b)),
     "min": _whole(dims.minimum),
     "max": _whole(dims.maximum),
-    "equal": _comparison(lambda low, high: low == high == 0, lambda low, high: low > 0 or high < 0),
-    "less": _comparison(lambda low, high: high < 0, lambda low, high: low >= 0),
-    "less_equal": _comparison(lambda low, high: high <= 0, lambda low, high: low > 0),
-    "where": lambda condition, a, b: a if condition else b,
+    "equal": _equal,
+    "less": lambda a, b: 1 - _at_least(a, b),
+    "less_equal": lambda a, b: _at_least(b, a),
+    "where": lambda condition, a, b: b + condition * (a - b),
+}
+
+_LOGIC: dict[str, Callable[..., Any]] = {
+    "and": lambda a, b: a * b,
+    "or": dims.maximum,
+    "xor": lambda a, b: a + b - 2 * a * b,
 }

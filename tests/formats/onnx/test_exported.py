@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.onnx_models import Input, assert_matches, case, floats, weights
+from support.onnx_models import Input, assert_matches, case, floats, script, weights
 
 TOKENS, IMAGE = ("n", "t", 8), ("n", 4, "h", "w")
 SIGNED = {"dtype": np.int8, "low": -60, "high": 60}
@@ -27,7 +27,27 @@ def dynamic_lstm(*shape, **attributes):
     return contrib("DynamicQuantizeLSTM", *operands, hidden_size=3, outputs=3, **attributes)
 
 
+def padded_by(name, formula):
+    """`gap` is negative at one of the sizes and positive at the other."""
+    body = f"""
+        h = Shape<start=2, end=3>(x) w = Shape<start=3>(x) gap = Sub(h, w) {formula}
+        pads = Concat<axis=0>(amount, two) y = Pad(x, pads, , axis)
+    """
+    constants = {"zero": np.int64([0]), "two": np.int64([2]), "axis": np.int64([3]), "half": floats(0.5)}
+    return script(name, body, {"x": IMAGE}, constants)
+
+
 CASES = [
+    padded_by("quotient", "amount = Div(gap, two)"),
+    padded_by("truncation", "real = Cast<to=1>(gap) part = Mul(real, half) amount = Cast<to=7>(part)"),
+    padded_by("remainder", "amount = Mod<fmod=1>(gap, two)"),
+    padded_by("magnitude", "size = Abs(gap) way = Sign(gap) amount = Add(size, way)"),
+    padded_by("choice", "wide = Less(h, w) amount = Where(wide, two, gap)"),
+    padded_by(
+        "logic",
+        "below = Less(gap, zero) rest = Mod(w, two) odd = Cast<to=9>(rest) even = Not(odd)"
+        " both = And(below, even) square = Equal(h, w) any = Or(both, square) amount = Cast<to=7>(any)",
+    ),
     contrib("FusedConv", IMAGE, weights(3, 4, 3, 3), weights(3), activation="Clip", activation_params=[0.0, 0.5]),
     contrib("FusedConv", IMAGE, weights(4, 4, 1, 1), weights(4), IMAGE, activation="Relu"),
     contrib("FusedGemm", ("n", 8), weights(8, 3), weights(3), activation="LeakyRelu", activation_alpha=0.2),
