@@ -9,7 +9,6 @@ from support.vision_models import CANVAS, CLASSES, decoded, mirror, photo, run, 
 
 import weebill
 from weebill import compiler, ops
-from weebill.analysis.probe import Probe
 from weebill.formats import text
 from weebill.formats.importer import ReadOptions
 from weebill.graph import dims
@@ -84,9 +83,9 @@ def test_labels(tmp_path):
     def stored(labels=None, **metadata):
         graph = mirror(1, 2)
         graph.metadata |= metadata
-        session = Probe(weebill.compile(graph, postprocess="imagenet", labels=labels))
-        assert session.note("postprocess") == "classes"
-        return json.loads(session.note("classes") or "[]")
+        session = weebill.Session(weebill.compile(graph, postprocess="imagenet", labels=labels))
+        assert session.metadata.get("postprocess") == "classes"
+        return json.loads(session.metadata.get("classes") or "[]")
 
     (tmp_path / "my names.TXT").write_bytes("\ufeffcat\r\nšpic dog\r\n\r\n".encode())
     (tmp_path / "names.json").write_text('{"1": "b", "0": "a"}')
