@@ -16,7 +16,7 @@ def compile(
         list[str],
         Argument(metavar="MODEL", help="A .onnx, .tflite, .param or .wbt file. Several, as [NAME=]FILE, share a file."),
     ],
-    path: Annotated[Path, Option("-o", "--output", metavar="FILE", help="A .wb file, or .wbt for the text form.")],
+    path: Annotated[Path, Option("-o", "--output", metavar="FILE", help="A .wb file; or .wbt (text) or .onnx.")],
     target: options.Target = None,
     shape: options.Shape = None,
     constant: options.Constant = None,
@@ -29,7 +29,7 @@ def compile(
     dump: Annotated[Path | None, Option(metavar="DIR", help="Write the graph as text after each pass.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compile a model to a .wb file, or convert it to text.
+    """Compile a model to a .wb file, or convert it to text or to ONNX.
 
     The text form can be edited and compiled, and it can hold operators that weebill cannot run.
 
@@ -43,12 +43,12 @@ def compile(
     keywords |= options.processing_keywords(preprocess, postprocess, labels)
     keywords |= {"dump": dump} if dump else {}
     model = _models(sources, keywords)
-    if path.suffix.lower() not in (".wb", ".wbt"):
-        raise Error(f"the output must be a .wb or a .wbt file, not {path}")
+    if path.suffix.lower() not in (".wb", ".wbt", ".onnx"):
+        raise Error(f"the output must be a .wb or a .wbt file, or .onnx, not {path}")
     start, unknown = time.perf_counter(), []
     with output.working(f"Compiling {path.name}"):
-        if path.suffix.lower() == ".wbt":
-            unknown = _write_text(model, path, keywords)
+        if path.suffix.lower() != ".wb":
+            unknown = _convert(model, path, keywords)
         else:
             weebill.compile(model, **keywords).save(path)
     seconds, file_bytes = time.perf_counter() - start, path.stat().st_size
@@ -78,18 +78,18 @@ def _models(sources: list[str], keywords: dict[str, Any]) -> Path | dict[str, Pa
     return named
 
 
-def _write_text(model: Path | dict[str, Path], path: Path, keywords: dict[str, Any]) -> list[dict[str, str]]:
+def _convert(model: Path | dict[str, Path], path: Path, keywords: dict[str, Any]) -> list[dict[str, str]]:
     """Returns the operators in it that cannot run."""
     from weebill import compiler, ops
-    from weebill.formats import text
+    from weebill.formats import onnx, text
     from weebill.formats.importer import FOLLOWS_UNKNOWN, ReadOptions
 
     if isinstance(model, dict):
-        raise Error("a .wbt file holds one model, with no name")
+        raise Error(f"a {path.suffix} file holds one model, with no name")
     for name in keywords.keys() & {"target", "optimize", "dump"}:
-        raise Error(f"--{name} applies to a .wb file: the text form holds the graph as it was read")
+        raise Error(f"--{name} applies to a .wb file: a {path.suffix} file holds the graph as it was read")
     graph = compiler.read(model, ReadOptions(**keywords))
-    text.write(graph, path)
+    (onnx.save if path.suffix.lower() == ".onnx" else text.write)(graph, path)
     return [
         {"node": node.name, "operator": node.op.kind, "reason": node.op.reason}
         for node in graph.walk()

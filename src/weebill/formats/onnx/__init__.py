@@ -1,4 +1,4 @@
-"""The ONNX reader. One module a family of operators; importing it fills the registry."""
+"""The ONNX reader and writer. One module a family of operators; importing it fills the registry."""
 
 from weebill.formats.onnx import (  # noqa: F401
     control,
@@ -23,7 +23,8 @@ from weebill.formats.onnx import (  # noqa: F401
 from weebill.formats.onnx.functions import INLINED
 from weebill.formats.onnx.reader import read
 from weebill.formats.onnx.registry import CONVERTERS
+from weebill.formats.onnx.writer import save, write
 
 OPERATORS: tuple[str, ...] = tuple(sorted({*CONVERTERS, *INLINED}))
 
-__all__ = ["OPERATORS", "read"]
+__all__ = ["OPERATORS", "read", "save", "write"]
