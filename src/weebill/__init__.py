@@ -9,12 +9,13 @@ if TYPE_CHECKING:
     from weebill.compiler import compile
     from weebill.graph import Graph
     from weebill.model import Model
+    from weebill.quantizer import quantize
     from weebill.session import Session
 
-__all__ = ["Error", "Graph", "Model", "Session", "compile"]
+__all__ = ["Error", "Graph", "Model", "Session", "compile", "quantize"]
 
 # Imported on first use: running a .wb file needs none of the compiler, and building the runtime needs no NumPy.
-_MODULES = {"Graph": "graph", "Model": "model", "Session": "session", "compile": "compiler"}
+_MODULES = {"Graph": "graph", "Model": "model", "Session": "session", "compile": "compiler", "quantize": "quantizer"}
 
 
 def __getattr__(name: str) -> Any:

@@ -39,6 +39,13 @@ def optimize(graph: Graph, observe: Callable[[str, Graph], None] | None = None) 
     return graph
 
 
+def tidy(graph: Graph) -> Graph:
+    """Only the passes that leave a float model's layers whole, as quantization needs them."""
+    for step in (dequantize_constants, *_ARRANGE, *_FUSE, *_ARRANGE, fold_into_weights):
+        graph = step(graph)
+    return graph
+
+
 def optimize_subgraphs(graph: Graph) -> Graph:
     """It also copies every node, and drops those that no result needs."""
 

@@ -23,7 +23,7 @@ def raise_quantize(graph: Graph) -> Graph:
     return rewrite(graph, [(Quantize, _raise)])
 
 
-def _chooses(node: Node | None) -> TypeGuard[Node]:
+def chooses(node: Node | None) -> TypeGuard[Node]:
     """Whether the node commutes with any function that never falls."""
     op: Op | None = node.op if node else None
     if isinstance(op, Resize):
@@ -39,7 +39,7 @@ def _data_count(node: Node) -> int:
 
 
 def _sink(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    first = codes_behind(inputs[0]) if inputs[0].dtype == FLOAT32 and _chooses(node) else None
+    first = codes_behind(inputs[0]) if inputs[0].dtype == FLOAT32 and chooses(node) else None
     if not first:
         return None
     count = _data_count(node)
@@ -95,7 +95,7 @@ def _same_codes(value: Value, quantize_inputs: list[Value]) -> Value | None:
 def _may_pass(b: Rewriter, value: Value) -> bool:
     """Not if the floats are moved anyway, nor if that means quantizing many more elements."""
     node = value.producer
-    if not _chooses(node) or not b.sole(value):
+    if not chooses(node) or not b.sole(value):
         return False
     if isinstance(node.op, Slice | Gather | Reduce):
         return b.sole(node.inputs[0]) and typical_count(node.inputs[0].shape) < 2 * typical_count(value.shape)

@@ -1,0 +1,100 @@
+"""weebill quantize"""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import weebill
+from weebill.cli import options, output
+from weebill.errors import Error
+
+if TYPE_CHECKING:
+    from weebill.quantizer.report import Report
+
+
+def quantize(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A float .onnx, .tflite, .param or .wbt file.")],
+    data: Annotated[Path, Option(metavar="PATH", help="A folder of images or arrays, or a .npy or .npz file.")],
+    path: Annotated[Path, Option("-o", "--output", metavar="FILE", help="A .wb, a .onnx (QDQ) or a .wbt file.")],
+    preprocess: options.Preprocess = None,
+    postprocess: options.Postprocess = None,
+    labels: options.Labels = None,
+    max_error: Annotated[
+        float | None, Option(metavar="FRACTION", help="The most that an output may err, such as 0.05.")
+    ] = None,
+    activations: Annotated[str, Option(metavar="int8|int16", help="int16 suits audio.")] = "int8",
+    weights: Annotated[str, Option(metavar="int8|int4", help="int4 suits an NPU.")] = "int8",
+    target: options.Target = None,
+    shape: options.Shape = None,
+    outputs: options.Outputs = None,
+    optimize: options.Optimize = None,
+    as_json: options.Json = False,
+) -> None:
+    """Quantize a float model, and report its error on samples that calibration did not see.
+
+    A .wb file also holds the preprocessing. The other kinds keep the source's inputs and outputs.
+
+    \b
+    Examples:
+      weebill quantize yolov8n.onnx --data photos --preprocess yolo -o yolov8n.wb
+      weebill quantize resnet18.onnx --data photos --preprocess imagenet --max-error 0.03 -o int8.onnx
+      weebill quantize keywords.tflite --data clips.npy --activations int16 -o keywords.wb
+    """
+    compiling = options.compile_keywords(None, None, None, None, optimize, target)
+    compiling |= options.processing_keywords(None, postprocess, labels)
+    calibrating = options.processing_keywords(preprocess, None, None)
+    _check_output(path, compiling)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        graph = weebill.quantize(
+            model,
+            data,
+            preprocess=calibrating.get("preprocess"),
+            max_error=max_error,
+            activations=activations,
+            weights=weights,
+            **options.compile_keywords(shape, None, None, outputs, None),
+        )
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        print(f"warning: {message}", file=sys.stderr)
+    if path.suffix.lower() == ".wb":
+        weebill.compile(graph, **compiling, **calibrating).save(path)
+    else:
+        graph.save(path)
+    if as_json:
+        output.as_json({"file": str(path), "file_bytes": path.stat().st_size, **_fields(graph.report)})
+        return
+    for line in str(graph.report).split("\n"):
+        output.line(line)
+    output.line(f"Wrote {path}, {output.size_text(path.stat().st_size)}")
+
+
+def _check_output(path: Path, compiling: dict[str, Any]) -> None:
+    """Before the work, which can take minutes."""
+    from weebill import compiler
+    from weebill.quantizer.result import checked_suffix
+    from weebill.vision.options import Postprocess
+
+    if checked_suffix(path) != ".wb" and compiling:
+        raise Error(f"--{min(compiling)} applies to a .wb file, which {path} is not")
+    compiler.choose_tuning(compiling.get("target", "host"), compiling.get("optimize", "speed"))
+    if "postprocess" in compiling:
+        Postprocess.parse(compiling["postprocess"])
+    if not path.parent.is_dir():
+        raise Error(f"cannot write {path}: there is no folder {path.parent}")
+
+
+def _fields(report: "Report") -> dict[str, Any]:
+    outputs = [
+        {
+            "name": y.name,
+            "error": y.error,
+            "parts": [{"first": part.start, "count": len(part), "error": error} for part, error in y.parts.items()],
+            "channels": y.channels.tolist(),
+        }
+        for y in report.outputs
+    ]
+    return vars(report) | {"error": report.error, "outputs": outputs, "layers": [x._asdict() for x in report.layers]}

@@ -1,0 +1,166 @@
+"""Reads calibration data, one sample at a time."""
+
+import os
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from weebill.errors import Error
+from weebill.graph import Graph, Value
+from weebill.quantizer.images import Preprocessor
+
+Feed = dict[str, np.ndarray]
+
+
+class Samples:
+    """Folders and arrays are read in a fixed shuffled order, so that the first samples are like the rest."""
+
+    def __init__(self, data: Any, graph: Graph, preprocess: Any) -> None:
+        if not graph.inputs:
+            raise Error("the model has no input to calibrate with")
+        if preprocess is not None and len(graph.inputs) > 1:
+            raise Error(f"preprocessing needs a model with one input, but this one has {len(graph.inputs)}")
+        self._data, self._inputs, self._shuffles = data, graph.inputs, not graph.states
+        self._preprocess = None if preprocess is None else Preprocessor(preprocess, graph)
+        self.skipped: list[str] = []
+        self.expected: int | None = None  # a guess at the count, once reading has begun
+
+    def __iter__(self) -> Iterator[Feed]:
+        data = self._data
+        if isinstance(data, str | os.PathLike | np.ndarray | Mapping | Image.Image):
+            yield from self._item(data, os.fspath(data) if isinstance(data, str | os.PathLike) else "the data")
+        elif isinstance(data, Iterable):
+            self.expected = len(data) if isinstance(data, list | tuple) else 0
+            for index, item in enumerate(data):
+                yield from self._item(item, f"item {index} of the data")
+        else:
+            raise Error(f"the data must be a folder, a file, an array or an iterable, not {type(data).__name__}")
+
+    def _item(self, item: Any, label: str) -> Iterator[Feed]:
+        if isinstance(item, str | os.PathLike):
+            yield from self._path(Path(item))
+        elif isinstance(item, Image.Image):
+            yield self._photo(item, label)
+        else:
+            yield from self._arrays(item if isinstance(item, Mapping) else {self._inputs[0].name: item}, label)
+
+    def _order(self, count: int) -> Iterable[int]:
+        self.expected = count if self.expected is None else self.expected
+        return np.random.default_rng(0).permutation(count).tolist() if self._shuffles else range(count)
+
+    def _path(self, path: Path) -> Iterator[Feed]:
+        if not path.exists():
+            raise Error(f"there is no file or folder {path}")
+        files = _files_under(path) if path.is_dir() else [path]
+        for index in self._order(len(files)) if path.is_dir() else [0]:
+            yield from self._file(files[index])
+
+    def _file(self, path: Path) -> Iterator[Feed]:
+        if path.name.startswith("._") or not path.is_file():
+            self.skipped.append(f"{path}: not an image")
+        elif path.suffix.lower() in (".npy", ".npz"):
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                yield from self._item(self._mapped(path, Path(folder)), str(path))
+        else:
+            try:
+                with Image.open(path) as photo:
+                    feed = self._photo(photo, str(path))
+            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+                self.skipped.append(f"{path}: {'not an image' if isinstance(error, UnidentifiedImageError) else error}")
+            else:
+                yield feed
+
+    def _mapped(self, path: Path, folder: Path) -> Any:
+        """An archive's arrays are unpacked into `folder`, since only a plain file can be read in parts."""
+        try:
+            if path.suffix.lower() == ".npy":
+                return np.lib.format.open_memmap(path, "r")
+            with zipfile.ZipFile(path) as archive:
+                members = {name.removesuffix(".npy"): name for name in archive.namelist()}
+                arrays = {}
+                for index, (name, member) in enumerate(self._by_input(members, str(path)).items()):
+                    with archive.open(member) as source, open(folder / str(index), "wb") as target:
+                        shutil.copyfileobj(source, target)
+                    arrays[name] = np.lib.format.open_memmap(folder / str(index), "r")
+                return arrays
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise Error(f"cannot read {path} as a NumPy file: {error}") from error
+
+    def _by_input(self, items: Mapping[str, Any], label: str) -> dict[str, Any]:
+        names = [x.name for x in self._inputs]
+        if len(names) == len(items) == 1:
+            return dict(zip(names, items.values(), strict=True))
+        if missing := [name for name in names if name not in items]:
+            raise Error(
+                f"{label} has no array for input {missing[0]!r}; it has {', '.join(map(repr, items)) or 'none'}"
+            )
+        return {name: items[name] for name in names}
+
+    def _photo(self, photo: Image.Image, label: str) -> Feed:
+        if not self._preprocess:
+            raise Error(f"{label} is an image: say how to preprocess it (yolo, imagenet, or a mean and a scale)")
+        return {self._inputs[0].name: self._preprocess(photo)}
+
+    def _arrays(self, items: Mapping[str, Any], label: str) -> Iterator[Feed]:
+        arrays = [_numbers(item, label) for item in self._by_input(items, label).values()]
+        if self._preprocess:
+            yield from self._frames(arrays[0], label)
+            return
+        stacks = {x.name: _stacked(array, x, label) for x, array in zip(self._inputs, arrays, strict=True)}
+        counts = {name: len(stack) for name, stack in stacks.items()}
+        if len(set(counts.values())) > 1:
+            raise Error(f"{label} must have as many samples for each input, but has {counts}")
+        for index in self._order(max(counts.values())):
+            feed = {name: np.array(stack[index]) for name, stack in stacks.items()}
+            for name, array in feed.items():
+                if not np.isfinite(array).all():
+                    raise Error(f"{label} holds NaN or infinity, in sample {index} of input {name!r}")
+            yield feed
+
+    def _frames(self, array: np.ndarray, label: str) -> Iterator[Feed]:
+        if array.dtype != np.uint8 or array.ndim not in (3, 4) or array.shape[-1] not in (1, 3, 4) or not array.size:
+            found = f"{array.dtype}{list(array.shape)}"
+            raise Error(f"{label} is {found}; preprocessing takes uint8 images of height x width x channels")
+        frames = array if array.ndim == 4 else array[None]
+        for index in self._order(len(frames)):
+            yield self._photo(Image.fromarray(frames[index, ..., 0] if array.shape[-1] == 1 else frames[index]), label)
+
+
+def _files_under(folder: Path) -> list[Path]:
+    """Links to folders are followed, each once."""
+    files, seen = [], set()
+    for parent, subfolders, names in os.walk(folder, followlinks=True):
+        subfolders.sort()
+        if (real := os.path.realpath(parent)) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        files += [Path(parent, name) for name in sorted(names)]
+    return files
+
+
+def _numbers(item: Any, label: str) -> np.ndarray:
+    try:
+        array = np.asarray(item)
+    except (ValueError, TypeError) as error:
+        raise Error(f"{label} must be an array, a dict of arrays, an image or a path: {error}") from error
+    if array.dtype.kind not in "fiub":
+        raise Error(f"{label} must hold numbers, not {array.dtype}")
+    return array
+
+
+def _stacked(array: np.ndarray, x: Value, label: str) -> np.ndarray:
+    """[samples, *the input's shape], from samples along a new axis or along the batch, or from a single one."""
+    layouts = [array, array[:, None], array[None], array[None, None]] if array.ndim else [array[None]]
+    for stack in layouts:
+        sizes = zip(stack.shape[1:], x.shape, strict=False)
+        if stack.ndim == x.rank + 1 and all(size == wanted or not isinstance(wanted, int) for size, wanted in sizes):
+            return stack
+    raise Error(f"{label} has shape {list(array.shape)}, which is neither one sample of input {x} nor a stack of them")

@@ -1,0 +1,164 @@
+"""The steps of quantization, in order."""
+
+import itertools
+import numbers
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from weebill import compiler, ops
+from weebill.errors import Error
+from weebill.formats.importer import ReadOptions
+from weebill.formats.unknown import refuse_unknown
+from weebill.graph import Graph, Node
+from weebill.ops.linear import Convolution
+from weebill.passes.pipeline import optimize, tidy
+from weebill.quantizer.accuracy import OutputError, Reference, worst
+from weebill.quantizer.data import Feed, Samples
+from weebill.quantizer.equalization import equalize
+from weebill.quantizer.plan import Calibration, Plan, Precision
+from weebill.quantizer.promotion import Precisions, Trials, promote
+from weebill.quantizer.report import Layer, Report
+from weebill.quantizer.result import Quantized
+from weebill.quantizer.sensitivity import sensitivities
+from weebill.quantizer.statistics import Statistics
+from weebill.quantizer.structure import Structure, is_layer, parameters
+
+DEFAULT_MAX_ERROR = 0.35  # with int8 weights; it catches a ruined model, and leaves a sound one alone
+KEPT_SAMPLES = 16  # in memory, of each of the calibration and the held-out samples
+HOLD_OUT_EVERY = 8
+FEW_SAMPLES = 16
+
+_ACTIVATIONS = {"int8": Precision.INT8, "int16": Precision.INT16}
+_WEIGHT_BITS = {"int8": 8, "int4": 4}
+
+
+def quantize(
+    model: Any,
+    data: Any,
+    *,
+    preprocess: str | Mapping[str, Any] | None = None,
+    max_error: float | None = None,
+    activations: str = "int8",
+    weights: str = "int8",
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
+    outputs: Sequence[str] | None = None,
+    progress: bool = True,
+) -> Quantized:
+    """Quantizes a float model, which may be anything that `compile` takes. The result has a `report`.
+
+    data         a folder, a .npy or .npz file, an array, or an iterable of arrays, dicts of arrays, images or paths
+    preprocess   for images: "yolo", "imagenet", or a dict of options
+    max_error    the most that any output may err, relative to its standard deviation
+    activations  "int8" or "int16"
+    weights      "int8" or "int4"
+    shapes       as for `compile`, and so is `outputs`
+    progress     whether to show a progress bar, if there is a terminal
+    """
+    _check_options(max_error, activations, weights)
+    graph = _float_graph(compiler.read(model, ReadOptions(shapes=shapes or {}, outputs=outputs or ())))
+    samples = Samples(data, graph, preprocess)
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=console, transient=True, disable=not (progress and console.is_terminal)) as bar:
+        split = _Split(samples)
+        structure = Structure(equalize(graph, split.kept))
+        feeds = bar.track(split.calibration(), samples.expected or None, description="Calibrating")
+        calibration = Calibration(structure, Statistics(structure, feeds), _WEIGHT_BITS[weights])
+        if (count := split.calibrated + len(split.held_out)) < FEW_SAMPLES:
+            warnings.warn(f"{count} samples are too few to calibrate well: give 100 or more", stacklevel=2)
+
+        rounded = [layer for layer in structure.layers if not structure.is_not_worth_it(layer)]
+        start = dict.fromkeys(structure.layers, Precision.FLOAT) | dict.fromkeys(rounded, _ACTIVATIONS[activations])
+        measured = sensitivities(Plan(calibration, start), rounded, split.kept)
+        errors = dict(zip(rounded, bar.track(measured, len(rounded), description="Rounding layers"), strict=True))
+
+        # Those who ask for int4 have hardware that needs it, so only an explicit budget overrules them.
+        budget = max_error or (DEFAULT_MAX_ERROR if weights == "int8" else np.inf)
+        trials = Trials(calibration, split.kept, Reference(graph, split.held_out or split.kept))
+        task = bar.add_task("Checking", total=None)
+
+        def suffices(layers: Precisions) -> bool:
+            bar.advance(task)
+            return worst(trials(layers).errors) <= budget
+
+        ranked = sorted(rounded, key=lambda layer: -errors[layer])
+        chosen = promote(start, ranked, suffices) if budget < np.inf else start
+        result, found = trials(chosen)
+    _refuse_failure(found, chosen, budget)
+    layers = [Layer(layer.name, precision.name.lower(), errors.get(layer)) for layer, precision in chosen.items()]
+    report = Report(split.calibrated, len(split.held_out), samples.skipped, found, layers, _float_nodes(result, layers))
+    return Quantized(**vars(result), report=report)
+
+
+def _check_options(max_error: Any, activations: str, weights: str) -> None:
+    if max_error is not None and not (isinstance(max_error, numbers.Real) and 0 < float(max_error) <= np.inf):
+        raise Error(f"the error budget must be a positive number, such as 0.05 for 5%, not {max_error!r}")
+    if activations not in list(_ACTIVATIONS):
+        raise Error(f"activations must be {' or '.join(_ACTIVATIONS)}, not {activations!r}")
+    if weights not in list(_WEIGHT_BITS):
+        raise Error(f"weights must be {' or '.join(_WEIGHT_BITS)}, not {weights!r}")
+
+
+def _float_graph(source: Graph) -> Graph:
+    refuse_unknown(source, "the model")
+    for node in source.nodes:
+        is_integer_layer = isinstance(node.op, Convolution) and node.inputs[0].dtype.kind != "f"
+        if is_integer_layer or (isinstance(node.op, ops.Quantize) and node.output not in source.results):
+            raise Error(f"the model is already quantized, at node {node.name!r}: give the float model")
+    graph = tidy(source)
+    layers = list(filter(is_layer, graph.nodes))
+    if not layers:
+        raise Error("the model has no convolution or dense layer with constant weights to quantize")
+    for layer in layers:
+        if not all(np.isfinite(array).all() for array in parameters(layer)):
+            raise Error(f"the weights or the bias of {layer.name!r} hold NaN or infinity")
+    return Graph(graph.inputs, graph.nodes, graph.outputs, graph.states, graph.conditions, graph.metadata)
+
+
+class _Split:
+    """Reads the samples once. It holds some out, and keeps the first of the others for the steps that need reruns."""
+
+    def __init__(self, samples: Samples) -> None:
+        self.held_out: list[Feed] = []
+        self.calibrated = 0
+        self._rest = self._without_held_out(samples)
+        self.kept = list(itertools.islice(self._rest, KEPT_SAMPLES))
+        if not self.kept:
+            skipped = f" (skipped {len(samples.skipped)}, such as {samples.skipped[0]})" if samples.skipped else ""
+            raise Error(f"the calibration data has no samples{skipped}")
+
+    def calibration(self) -> Iterator[Feed]:
+        return itertools.chain(self.kept, self._rest)
+
+    def _without_held_out(self, feeds: Iterable[Feed]) -> Iterator[Feed]:
+        for index, feed in enumerate(feeds):
+            if index % HOLD_OUT_EVERY == HOLD_OUT_EVERY // 2 and len(self.held_out) < KEPT_SAMPLES:
+                self.held_out.append(feed)
+            else:
+                self.calibrated += 1
+                yield feed
+
+
+def _refuse_failure(outputs: list[OutputError], layers: Mapping[Node, Precision], budget: float) -> None:
+    for output in outputs:
+        if output.dead:
+            raise Error(
+                f"quantization killed {len(output.dead)} of the {len(output.channels)} channels of output "
+                f"{output.name!r}, the first being {output.dead[0]}: they vary in float, and no longer do. "
+                "Set an error budget, so that the layers at fault get more precision"
+            )
+    if all(precision == Precision.FLOAT for precision in layers.values()):
+        raise Error(f"no layer can be quantized within an error of {budget:.3g}: allow more, or check the data")
+
+
+def _float_nodes(graph: Graph, layers: list[Layer]) -> list[str]:
+    """By what the compiler makes of the graph."""
+    kinds = ops.Quantize | ops.Dequantize
+    computing = [node for node in optimize(graph).walk() if not node.op.moves_only and not isinstance(node.op, kinds)]
+    names = dict.fromkeys(node.name for node in computing if any(x.dtype.kind == "f" for x in node.inputs))
+    return [name for name in names if name not in {layer.name for layer in layers}]

@@ -1,0 +1,99 @@
+"""Cross-layer equalisation: narrow channels are stretched to fill their tensor's range, and the layers that read them
+shrink their weights to match. The graph computes the same as before."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from weebill import ops
+from weebill.graph import Graph, Node, Value
+from weebill.ops.dtypes import FLOAT32
+from weebill.ops.linear import Convolution
+from weebill.passes.match import op_of
+from weebill.passes.rewrite import Rewriter, rewrite
+from weebill.quantizer.data import Feed
+from weebill.quantizer.running import Runner
+from weebill.quantizer.structure import Structure, is_layer, operands, parameters
+
+MAX_STRETCH = 64
+# Less than all the way, since a channel may be wider on other data, and the weights must share a range too.
+STRENGTH = 0.75
+# Where the factors cannot go into an earlier layer's weights they cost a float step, which must remove this much noise.
+MIN_PAID_GAIN = 8
+
+
+def equalize(graph: Graph, feeds: Sequence[Feed]) -> Graph:
+    structure = Structure(graph)
+    inputs = dict.fromkeys(layer.inputs[0] for layer in structure.layers)
+    tensors = [x for x in inputs if x.producer and all(reader and is_layer(reader) for reader in structure.readers[x])]
+    if not tensors:
+        return graph
+    reaches: list = [0] * len(tensors)
+    for arrays in Runner(graph, tensors)(feeds):
+        reaches = [np.maximum(reach, _reach(array)) for reach, array in zip(reaches, arrays, strict=True)]
+
+    stretched: dict[Value, np.ndarray] = {}  # by the tensor that the layers read
+    sources: dict[Node, np.ndarray] = {}
+    for x, reach in zip(tensors, reaches, strict=True):
+        if not 0 < reach.max() < np.inf:
+            continue
+        factors = ((reach.max() / np.maximum(reach, reach.max() / MAX_STRETCH)) ** STRENGTH).astype(FLOAT32)
+        if source := _linear_source(structure, x):
+            stretched[x] = sources[source] = factors
+        elif max(_gain(layer, factors) for layer in structure.readers[x] if layer) >= MIN_PAID_GAIN:
+            stretched[x] = factors
+    return _apply(structure, stretched, sources)
+
+
+def _reach(array: np.ndarray) -> np.ndarray:
+    return np.abs(array).reshape(-1, array.shape[-1]).max(0, initial=0)
+
+
+def _linear_source(structure: Structure, x: Value) -> Node | None:
+    """The layer behind `x`, if scaling one of its channels scales that channel of `x` alike and nothing else."""
+    while (node := x.producer) and not is_layer(node):
+        if not _is_homogeneous(node) or len(structure.readers[x := operands(node)[0]]) > 1:
+            return None
+    return node
+
+
+def _is_homogeneous(node: Node) -> bool:
+    op = node.op
+    if len(operands(node)) != 1:
+        return False
+    if isinstance(op, ops.Map):
+        is_relu = op.function == "max" and any(x.scalar == 0 for x in node.inputs)
+        return is_relu or (op.function == "prelu" and node.inputs[0].shape == node.output.shape)
+    return isinstance(op, ops.MaxPool | ops.AveragePool | ops.Resize)
+
+
+def _by_input_channel(layer: Node) -> np.ndarray:
+    """The weights as [groups, outputs and taps, inputs of a group]."""
+    weights, _ = parameters(layer)
+    return weights.reshape(op_of(layer, Convolution).groups, -1, weights.shape[-1])
+
+
+def _gain(layer: Node, factors: np.ndarray) -> float:
+    """By how much the stretch divides the power of the rounding noise that the layer passes on."""
+    power = np.square(_by_input_channel(layer), dtype=np.float64).sum(1).reshape(-1)
+    return power.sum() / (power / factors**2).sum() if power.any() else 1
+
+
+def _apply(structure: Structure, stretched: dict[Value, np.ndarray], sources: dict[Node, np.ndarray]) -> Graph:
+    multiplied: dict[Value, Value] = {}
+
+    def rescale(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+        old, x = node.inputs[0], inputs[0]
+        if old not in stretched and node not in sources:
+            return None
+        weights, bias = parameters(node)
+        if old in stretched:
+            grouped = _by_input_channel(node)
+            weights = (grouped / stretched[old].reshape(len(grouped), 1, -1)).reshape(weights.shape)
+            if not _linear_source(structure, old):
+                x = multiplied[old] = multiplied.get(old) or b.map("mul", x, stretched[old])
+        if node in sources:
+            weights, bias = (weights.T * sources[node]).T, bias * sources[node]
+        return b.redo(node, node.op, x, b.constant(weights), b.constant(bias))
+
+    return rewrite(structure.graph, [(Convolution, rescale)])

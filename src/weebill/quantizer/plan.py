@@ -1,0 +1,113 @@
+"""Decides which tensors are rounded, and how, given each layer's precision.
+
+A tensor is rounded only for the sake of a layer further on. So a model's outputs, and whatever decodes them after the
+last layers, stay in float: boxes and scores never have to share a scale.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Mapping
+from enum import IntEnum
+
+from weebill import ops
+from weebill.graph import Node, Value
+from weebill.quantizer import ranges
+from weebill.quantizer.ranges import Format
+from weebill.quantizer.statistics import Statistics
+from weebill.quantizer.structure import Role, Structure, operands
+from weebill.quantizer.weights import Rounded, round_weights
+
+# A Concat's input is written in place if it has the Concat's scale. It keeps its own if that is this much finer.
+MAX_SHARED_RATIO = 2
+
+
+class Precision(IntEnum):
+    INT8 = 0
+    INT16 = 1
+    FLOAT = 2
+
+
+class Calibration:
+    """Turns statistics into formats and weights, and remembers them from one plan to the next."""
+
+    def __init__(self, structure: Structure, statistics: Statistics, weight_bits: int) -> None:
+        self.structure, self._statistics, self._weight_bits = structure, statistics, weight_bits
+        self._formats: dict[tuple[tuple[Value, ...], Precision], Format] = {}
+        self._weights: dict[tuple[Node, object], Rounded] = {}
+
+    def format(self, precision: Precision, *values: Value) -> Format:
+        """One format for all the values."""
+        if (values, precision) not in self._formats:
+            self._formats[values, precision] = self._choose(precision, values)
+        return self._formats[values, precision]
+
+    def weights(self, layer: Node, x: Format) -> Rounded:
+        if (layer, x.dtype) not in self._weights:
+            self._weights[layer, x.dtype] = round_weights(layer, self._statistics.moments[layer], x, self._weight_bits)
+        return self._weights[layer, x.dtype]
+
+    def _choose(self, precision: Precision, values: tuple[Value, ...]) -> Format:
+        histograms = [self._statistics.histograms[value] for value in values]
+        if precision == Precision.INT16:
+            return ranges.wide_format(histograms)
+        if len(values) > 1:
+            return ranges.byte_format(histograms)
+        return ranges.byte_format(histograms, functools.partial(self.structure.activate, values[0]))
+
+
+class Plan:
+    def __init__(self, calibration: Calibration, layers: Mapping[Node, Precision]) -> None:
+        self.calibration, self._structure, self.layers = calibration, calibration.structure, layers
+        self._nodes: dict[Node | None, Precision] = defaultdict(lambda: Precision.FLOAT, layers.items())
+        self._stored: dict[Value, Precision] = {}
+        for node in reversed(self._structure.graph.nodes):
+            if self._structure.roles[node] != Role.FLOAT:
+                self._place(node)
+        # The tensors that are rounded as soon as they are computed.
+        self.formats = {x: calibration.format(self._stored[x], *group) for group in self._groups() for x in group}
+
+    def format_read(self, node: Node, x: Value) -> Format | None:
+        """The format in which the node needs one of its inputs, or None if it takes it as it is."""
+        precision, role = self._nodes[node], self._structure.roles[node]
+        if precision == Precision.FLOAT or role == Role.STEP or x not in operands(node):
+            return None
+        if role == Role.MOVER:
+            return self.formats[node.output]
+        return self.formats[x] if self._stored.get(x) == precision else self.calibration.format(precision, x)
+
+    def _place(self, node: Node) -> None:
+        """A tensor is as precise as its most demanding reader."""
+        structure, y = self._structure, node.output
+        needed = max((self._nodes[reader] for reader in structure.readers[y]), default=Precision.FLOAT)
+        own = self._nodes.setdefault(node, needed)
+        if needed == Precision.FLOAT or structure.is_inside_activation(y):
+            return
+        # Before an activation, rounding is only worth it to turn that into a table of bytes.
+        makes_table = own == needed == Precision.INT8 and not structure.is_only_clamped(y)
+        if makes_table or not structure.only_activated(y) or structure.roles[node] == Role.MOVER:
+            self._stored[y] = needed
+
+    def _groups(self) -> list[list[Value]]:
+        """The tensors that share a format, because one is only a rearrangement of the others."""
+        groups = {value: [value] for value in self._stored}
+        for node in self._structure.graph.nodes:
+            if self._structure.roles[node] != Role.MOVER or node.output not in groups:
+                continue
+            for x in operands(node):
+                if self._shares(node, x) and groups[x] is not groups[node.output]:
+                    kept, joining = sorted((groups[x], groups[node.output]), key=len, reverse=True)
+                    kept += joining
+                    groups.update(dict.fromkeys(joining, kept))
+        return list({id(group): group for group in groups.values()}.values())
+
+    def _shares(self, mover: Node, x: Value) -> bool:
+        precision = self._stored[mover.output]
+        if self._stored.get(x) != precision:
+            return False
+        if not isinstance(mover.op, ops.Concat) or precision == Precision.INT16 or self._has_one_use(x):
+            return True
+        part, whole = (self.calibration.format(precision, value).scale for value in (x, mover.output))
+        return bool(whole <= MAX_SHARED_RATIO * part)
+
+    def _has_one_use(self, x: Value) -> bool:
+        return len(self._structure.readers[x]) == 1 and self._structure.roles[x.producer] != Role.MOVER

@@ -1,0 +1,62 @@
+"""Chooses the scale and zero point that lose the least."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from weebill.ops.dtypes import FLOAT32, INT16, UINT8, limits
+from weebill.quantizer.statistics import Histogram
+
+MIN_SCALE = 1e-12
+HEADROOM = 2  # int16 has bits to spare for data that calibration did not see
+_COARSE, _FINE = 0.7 ** np.arange(10), 0.7 ** (np.arange(-3, 4) / 5)  # the factors that are tried on each end
+
+Activation = Callable[[np.ndarray], list[np.ndarray]]
+
+
+class Format(NamedTuple):
+    scale: np.float32
+    zero: int
+    dtype: np.dtype
+
+    @property
+    def reach(self) -> int:
+        """The largest magnitude of a code less the zero point."""
+        return int(max(abs(limit - self.zero) for limit in limits(self.dtype)))
+
+
+def wide_format(histograms: Sequence[Histogram]) -> Format:
+    reach = max(max(-histogram.low, histogram.high) for histogram in histograms)
+    return Format(np.float32(max(HEADROOM * reach / limits(INT16)[1], MIN_SCALE)), 0, INT16)
+
+
+def byte_format(histograms: Sequence[Histogram], activation: Activation = lambda x: [x]) -> Format:
+    """The error is measured after `activation`, so no codes are spent where that is flat."""
+    numbers, counts = _pooled(histograms)
+    expected = activation(numbers)
+
+    def loss(ends: tuple[float, float]) -> float:
+        scale, zero, _ = _covering(*ends)
+        kept = np.rint(numbers / scale).clip(-zero, 255 - zero)
+        pairs = zip(activation(kept * scale), expected, strict=True)
+        return sum(counts @ np.square(got - wanted, dtype=np.float64) for got, wanted in pairs)
+
+    lowest, highest = min(h.low for h in histograms), max(h.high for h in histograms)
+    ends = lowest, highest
+    for factors in (_COARSE, _FINE):
+        ends = min(((low, ends[1]) for low in np.unique(np.maximum(ends[0] * factors, lowest))), key=loss)
+        ends = min(((ends[0], high) for high in np.unique(np.minimum(ends[1] * factors, highest))), key=loss)
+    return _covering(*ends)
+
+
+def _pooled(histograms: Sequence[Histogram]) -> tuple[np.ndarray, np.ndarray]:
+    """Numbers that are tiny beside the largest are left out: any range holds them."""
+    numbers, counts = (np.concatenate(parts) for parts in zip(*(h.points() for h in histograms), strict=True))
+    matters = np.abs(numbers) > np.abs(numbers).max(initial=0) * 2.0**-16
+    return numbers[matters], counts[matters]
+
+
+def _covering(low: float, high: float) -> Format:
+    scale = FLOAT32.type(max((high - low) / 255, MIN_SCALE))
+    return Format(scale, int(np.clip(np.rint(-low / scale), 0, 255)), UINT8)

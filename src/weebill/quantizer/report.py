@@ -1,0 +1,67 @@
+"""What the quantizer found, for a person to read."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from weebill.quantizer.accuracy import OutputError
+
+LISTED = 5
+
+
+class Layer(NamedTuple):
+    name: str
+    precision: str  # of its input: int8, int16 or float
+    sensitivity: float | None  # the outputs' error if only this layer is rounded; None if it never was
+
+
+@dataclass(frozen=True)
+class Report:
+    """`str(report)` is a summary. The fields hold every channel and layer."""
+
+    calibrated: int
+    held_out: int  # if 0, the errors are those on the calibration samples
+    skipped: list[str]
+    outputs: list[OutputError]
+    layers: list[Layer]
+    float_nodes: list[str]  # the source nodes, other than layers, that still compute in float
+
+    @property
+    def error(self) -> float:
+        """Of the worst part of any output."""
+        return max(output.error for output in self.outputs)
+
+    def __str__(self) -> str:
+        lines = [f"Calibrated on {self.calibrated} samples."]
+        if self.skipped:
+            lines += [f"Skipped {len(self.skipped)}:", *(f"  {entry}" for entry in _some(sorted(self.skipped)))]
+        where = f"{self.held_out} held-out samples" if self.held_out else "the same samples"
+        lines += ["", f"Error on {where}:", *(line for output in self.outputs for line in _output_lines(output))]
+        ranked = sorted(self.layers, key=lambda layer: -(layer.sensitivity or 0))[:LISTED]
+        lines += ["", "Most sensitive layers, by the error of rounding each alone:"]
+        lines += [f"  {x.sensitivity:7.2%}  {x.precision:5}  {x.name}" for x in ranked if x.sensitivity is not None]
+        lines.append("")
+        for precision in ("int8", "int16", "float"):
+            if names := [layer.name for layer in self.layers if layer.precision == precision]:
+                which = "" if precision == "int8" else f": {', '.join(_some(names))}"
+                lines.append(f"{len(names)} of {len(self.layers)} layers in {precision}{which}")
+        if self.float_nodes:
+            lines.append(f"Other nodes in float: {', '.join(_some(self.float_nodes))}")
+        return "\n".join(lines)
+
+
+def _some(items: list[str], most: int = 2 * LISTED) -> list[str]:
+    return items if len(items) <= most else [*items[:most], f"and {len(items) - most} more"]
+
+
+def _output_lines(output: OutputError) -> list[str]:
+    lines = [f"  {output.name}: {output.error:.2%}"]
+    for part, error in output.parts.items() if len(output.channels) > 1 else ():
+        errors = output.channels[part.start : part.stop]
+        shown = range(len(part)) if len(part) <= LISTED else np.argsort(-errors, kind="stable")[:3]
+        each = ", ".join(f"{part[index]}: {errors[index]:.1%}" for index in shown)
+        summary = each if len(part) <= LISTED else f"median {np.median(errors):.1%}; worst {each}"
+        label = f"channels {part[0]}-{part[-1]}" if len(part) > 1 else f"channel {part[0]}"
+        lines.append(f"    {label}: {error:.2%}  ({summary})")
+    return lines

@@ -1,0 +1,34 @@
+"""What `quantize` returns."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from weebill import compiler
+from weebill.errors import Error
+from weebill.formats import onnx, text
+from weebill.graph import Graph
+from weebill.quantizer.report import Report
+
+
+@dataclass(eq=False, kw_only=True)
+class Quantized(Graph):
+    """A graph in QDQ form, and the report on it."""
+
+    report: Report
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """By the name's ending: compiled (.wb), as standard QDQ ONNX (.onnx), or as text (.wbt)."""
+        match checked_suffix(Path(path)):
+            case ".wb":
+                compiler.compile(self).save(path)
+            case ".onnx":
+                onnx.save(self, Path(path))
+            case ".wbt":
+                text.write(self, Path(path))
+
+
+def checked_suffix(path: Path) -> str:
+    if path.suffix.lower() not in (".wb", ".onnx", ".wbt"):
+        raise Error(f"the output must be a .wb, a .onnx or a .wbt file, not {path}")
+    return path.suffix.lower()

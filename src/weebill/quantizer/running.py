@@ -1,0 +1,25 @@
+"""Runs a graph, and any tensors inside it, on the compiled runtime."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from weebill.graph import Graph, Value
+from weebill.quantizer.data import Feed
+from weebill.session import Session
+
+
+class Runner:
+    """It gives the arrays of `values`, or else of the graph's outputs."""
+
+    def __init__(self, graph: Graph, values: Sequence[Value] | None = None) -> None:
+        if values is not None:
+            graph = dataclasses.replace(graph, outputs={f"tensor{index}": x for index, x in enumerate(values)})
+        self._session = Session(graph)
+
+    def __call__(self, feeds: Iterable[Feed]) -> Iterator[list[np.ndarray]]:
+        """A model's state starts afresh, and carries over from each feed to the next."""
+        self._session.reset()
+        for feed in feeds:
+            yield list(self._session.run(feed).values())

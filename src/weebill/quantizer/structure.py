@@ -1,0 +1,118 @@
+"""What each node of a float graph can become in integers."""
+
+from enum import Enum, auto
+
+import numpy as np
+
+from weebill import ops
+from weebill.graph import Graph, Node, Value, dims
+from weebill.graph.evaluate import apply
+from weebill.ops.dtypes import FLOAT32
+from weebill.ops.elementwise import Elementwise
+from weebill.ops.linear import Convolution
+from weebill.passes.axes import typical_count
+from weebill.passes.integer.boundaries import chooses
+from weebill.passes.match import op_of
+
+_CLAMPS = {"min", "max"}
+_ARITHMETIC = {"add", "sub", "mul"}
+# Functions of moderate slope. A logarithm or a square root would magnify the rounding of its input.
+_GENTLE = {"sigmoid", "tanh", "silu", "gelu", "hard_swish", "softplus", "erf", "prelu", "abs", "neg"}
+
+
+class Role(Enum):
+    LAYER = auto()  # a convolution or a dense layer with constant weights
+    MOVER = auto()  # its output has its inputs' scale
+    MIXER = auto()  # a sum, a product or an average, which can change the scale
+    STEP = auto()  # a part of an activation: a function of one tensor, its root
+    FLOAT = auto()
+
+
+class Structure:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.readers = graph, graph.readers()
+        self.roles: dict[Node | None, Role] = {None: Role.FLOAT}
+        self.steps: dict[Value, list[Node]] = {}  # by root
+        self._roots: dict[Value, Value] = {}
+        self._from_layers: set[Value] = set()  # anything else is computed in floats, and gains nothing from integers
+        for node in graph.nodes:
+            self.roles[node] = role = self._role(node)
+            if role != Role.FLOAT or (isinstance(node.op, Elementwise) and self._follows_layers(node)):
+                self._from_layers.update(node.outputs)
+            if role == Role.STEP:
+                self._roots[node.output] = root = self._root(operands(node)[0])
+                self.steps.setdefault(root, []).append(node)
+        self.layers = [node for node in graph.nodes if self.roles[node] == Role.LAYER]
+
+    def only_activated(self, value: Value) -> bool:
+        """Whether nothing but the steps of an activation reads the value."""
+        return all(self.roles[reader] == Role.STEP for reader in self.readers[value])
+
+    def is_inside_activation(self, value: Value) -> bool:
+        return value in self._roots and self.only_activated(value)
+
+    def is_only_clamped(self, root: Value) -> bool:
+        """Rounding saturates anyway, so a clamp needs no table."""
+        steps = self.steps.get(root, [])
+        in_line = all(len(self.readers[operands(step)[0]]) == 1 for step in steps)
+        return in_line and all(op_of(step, ops.Map).function in _CLAMPS for step in steps)
+
+    def activate(self, root: Value, numbers: np.ndarray) -> list[np.ndarray]:
+        """What the rest of the graph gets to see of these values of `root`."""
+        arrays = {root: numbers}
+        for step in self.steps.get(root, []):
+            inputs = [arrays[x] if x.data is None else x.data.reshape(()) for x in step.inputs]
+            (arrays[step.output],) = apply(step.op, inputs, [FLOAT32])
+        return [array for value, array in arrays.items() if not self.only_activated(value)] or [numbers]
+
+    def is_not_worth_it(self, layer: Node) -> bool:
+        """With one product for each float that it would have to round, such as a box decoder's weighted sum."""
+        x = layer.inputs[0]
+        return x.producer is not None and x not in self._from_layers and products(layer) <= typical_count(x.shape)
+
+    def _root(self, value: Value) -> Value:
+        return self._roots.get(value, value)
+
+    def _follows_layers(self, node: Node) -> bool:
+        return bool(operands(node)) and self._from_layers.issuperset(operands(node))
+
+    def _role(self, node: Node) -> Role:
+        op = node.op
+        if is_layer(node):
+            return Role.LAYER
+        if len(node.outputs) != 1 or node.output.dtype != FLOAT32 or not self._follows_layers(node):
+            return Role.FLOAT
+        constants = [x for x in node.inputs if x.data is not None and x.dtype == FLOAT32]
+        if chooses(node) or isinstance(op, ops.Resize):
+            return Role.MOVER if all(x.scalar == 0 for x in constants) else Role.FLOAT
+        if isinstance(op, ops.AveragePool) or (isinstance(op, ops.Reduce) and op.function == "mean"):
+            return Role.MIXER
+        if not isinstance(op, ops.Map) or any(x.scalar is None for x in constants):
+            return Role.FLOAT
+        if len({self._root(x) for x in operands(node)}) == 1:
+            return Role.STEP if op.function in _CLAMPS | _ARITHMETIC | _GENTLE else Role.FLOAT
+        return Role.MIXER if op.function in _ARITHMETIC else Role.FLOAT
+
+
+def operands(node: Node) -> list[Value]:
+    """The float inputs that are computed."""
+    return [x for x in node.inputs if x.data is None and x.dtype == FLOAT32]
+
+
+def is_layer(node: Node) -> bool:
+    if not isinstance(node.op, Convolution) or node.output.dtype != FLOAT32:
+        return False
+    x, weights, bias = node.inputs
+    return x.data is None and weights.data is not None and bias.data is not None and weights.data.size > 0
+
+
+def parameters(layer: Node) -> tuple[np.ndarray, np.ndarray]:
+    _, weights, bias = layer.inputs
+    assert weights.data is not None and bias.data is not None
+    return weights.data, bias.data
+
+
+def products(layer: Node) -> int:
+    """The multiplications of one run."""
+    positions = layer.inputs[0] if isinstance(layer.op, ops.ConvTranspose) else layer.output
+    return typical_count(positions.shape[:-1]) * dims.as_int(dims.product(layer.inputs[1].shape))

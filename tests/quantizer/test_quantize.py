@@ -1,0 +1,217 @@
+"""The quantized graph is integer where it should be, and close to the float one on data that it never saw."""
+
+from functools import cache
+from unittest import mock
+
+import numpy as np
+import onnx
+import pytest
+from support.onnx_models import load, reference
+from support.quantizer_models import Named, detector, error, images, layer_types, mobile, network, noise, outputs
+
+import weebill
+from weebill import Error, ops
+from weebill.formats.onnx import write
+from weebill.graph import dims
+from weebill.passes.pipeline import optimize
+from weebill.program import packing
+from weebill.program.operations import Layout
+from weebill.quantizer import driver, weights
+from weebill.quantizer.promotion import _fewest
+
+UNSEEN = images(8, seed=1)
+
+
+@cache
+def quantized(build, **options):
+    return weebill.quantize(network(build), images(), **options)
+
+
+def unseen_error(build, graph):
+    return error(outputs(graph, UNSEEN), outputs(network(build), UNSEEN))
+
+
+def integer_weights(graph):
+    return [node.inputs[1].data for node in optimize(graph).nodes if isinstance(node.op, ops.Conv)]
+
+
+@pytest.mark.parametrize("build", [detector, mobile])
+def test_every_layer_runs_in_bytes(build):
+    graph = quantized(build)
+    assert set(layer_types(graph)) == {"uint8"}
+    assert 0 < unseen_error(build, graph) < 0.04
+    assert 0 < graph.report.error < 0.04
+
+
+def test_scores_survive_beside_boxes():
+    graph = quantized(detector)
+    assert error(outputs(graph, UNSEEN)[:, 4:], outputs(network(detector), UNSEEN)[:, 4:]) < 0.04
+    (output,) = graph.report.outputs
+    assert (list(output.parts), len(output.channels), output.dead) == ([range(4), range(4, 24)], 24, [])
+    assert "channels 4-23" in str(graph.report)
+    assert (graph.report.calibrated, graph.report.held_out) == (21, 3)
+
+
+@pytest.mark.parametrize("build", [detector, mobile])
+@pytest.mark.parametrize("activations", ["int8", "int16"])
+def test_onnxruntime_and_the_reader_agree_with_the_graph(build, activations):
+    graph = quantized(build, activations=activations)
+    model = write(graph)
+    onnx.checker.check_model(model, full_check=True)
+    assert layer_types(load(model)) == layer_types(graph)
+    ours = outputs(graph, UNSEEN)
+    assert error(outputs(model, UNSEEN), ours) < 0.005
+    assert error(np.concatenate([reference(model, {"x0": x[None]})[0] for x in UNSEEN]), ours) < 0.005
+    makers = {node.output[0]: node.op_type for node in model.graph.node}
+    assert "Transpose" not in makers.values()
+    operands = [name for node in model.graph.node if node.op_type.startswith("Conv") for name in node.input]
+    assert {makers[name] for name in operands} == {"DequantizeLinear"}
+
+
+def test_int16_activations_are_closer():
+    graph = quantized(detector, activations="int16")
+    assert set(layer_types(graph)) == {"int16"}
+    assert unseen_error(detector, graph) < 0.6 * unseen_error(detector, quantized(detector))
+
+
+def test_int4_weights_gain_from_error_compensation():
+    graph = quantized(detector, weights="int4")
+    assert max(np.abs(codes).max() for codes in integer_weights(graph)) == 7
+
+    def no_feedback(covariance, count):
+        return np.arange(covariance.shape[-1]), np.zeros(covariance.shape, np.float32)
+
+    with mock.patch.object(weights, "_feedback", no_feedback):
+        nearest = weebill.quantize(network(detector), images(), weights="int4")
+    assert unseen_error(detector, graph) < 0.8 * unseen_error(detector, nearest)
+
+
+def test_pairs_of_weights_cannot_saturate():
+    for codes in integer_weights(quantized(detector)):
+        image = codes.reshape(len(codes), 1, 1, -1) if codes.ndim == 2 else codes
+        assert all(packing.pairs_are_small(packing.direct(image, 1, joins, Layout.INT8)) for joins in (False, True))
+
+
+def test_the_bias_makes_up_for_the_mean_error():
+    graph, data = network(lambda net, x: net.conv(x, 8, pad=0)), images() / 4 + 3
+    difference = outputs(weebill.quantize(graph, data, weights="int4"), data) - outputs(graph, data)
+    assert np.abs(difference.mean((0, 2, 3))).max() < 0.25 * difference.std()
+
+
+def test_the_bias_makes_up_for_an_input_that_rounds_one_way():
+    graph, data = network(lambda net, x: net.conv(x, 8, pad=0)), images()
+    data[:, 0] = 0.01  # less than half a step
+    difference = outputs(weebill.quantize(graph, data), data) - outputs(graph, data)
+    assert np.abs(difference.mean((0, 2, 3))).max() < 0.15 * difference.std()
+
+
+def test_a_large_bias_survives_beside_tiny_weights():
+    def build(net, x):
+        tiny, bias = net.constant(np.full((2, 1, 1, 3), 1e-9), np.float32), net.constant([5, -4.5], np.float32)
+        return net.conv(x, 2, (1, 1), weights=tiny, bias=bias)
+
+    graph = quantized(build)
+    assert layer_types(graph) == ["uint8"]
+    np.testing.assert_allclose(outputs(graph, UNSEEN), outputs(network(build), UNSEEN), atol=1e-5, equal_nan=False)
+
+
+@pytest.mark.parametrize("activation", ["relu", "silu"])
+def test_uneven_channels_are_equalised(activation):
+    def build(net, x):
+        x = getattr(net, activation)(net.uneven(net.conv(x, 8), 100))
+        return net.uneven(net.conv(x, 8, groups=8), 1 / 100)
+
+    graph = quantized(build, max_error=np.inf)
+    with mock.patch.object(driver, "equalize", lambda graph, feeds: graph):
+        plain = weebill.quantize(network(build), images(), max_error=np.inf)
+    assert layer_types(graph) == ["uint8"] * 2
+    assert unseen_error(build, graph) < 0.3 * unseen_error(build, plain)
+
+
+def uneven_input(ratio):
+    """No earlier layer can even out the channels that the first one reads."""
+    sizes = np.float32([1, 1, ratio])
+
+    def build(net, x):
+        first = net.conv(x, 8, weights=net.map("div", net.random(8, 1, 1, 3), sizes), kernel=(1, 1))
+        return net.conv(net.relu(net.conv(net.relu(first), 8)), 4)
+
+    return network(build), images() * sizes[:, None, None]
+
+
+def test_only_the_layer_that_one_scale_cannot_serve_is_promoted():
+    graph = weebill.quantize(*uneven_input(1e6), max_error=0.03)
+    assert layer_types(graph) == ["float32", "uint8", "uint8"]
+    assert max(graph.report.layers, key=lambda layer: layer.sensitivity).name == "conv0"
+    assert "1 of 3 layers in float: conv0" in str(graph.report)
+
+
+def test_int16_is_preferred_to_float():
+    graph = weebill.quantize(*uneven_input(300), max_error=0.03)
+    assert layer_types(graph) == ["int16", "uint8", "uint8"]
+
+
+def test_a_budget_is_met_or_refused():
+    budget = 0.6 * quantized(detector).report.error
+    graph = quantized(detector, max_error=budget)
+    assert graph.report.error <= budget
+    assert {"uint8"} < set(layer_types(graph))
+    with pytest.raises(Error, match="no layer can be quantized within an error of 1e-09"):
+        quantized(detector, max_error=1e-9)
+
+
+def test_the_search_finds_the_fewest():
+    assert [_fewest(20, lambda count, least=least: count >= least) for least in range(23)] == [*range(21), 20, 20]
+
+
+def test_dead_channels_are_an_error():
+    def build(net, x):
+        return net.conv(x, 3, (1, 1), weights=net.constant(np.diag([1, 1, 1e-5])[:, None, None], np.float32))
+
+    with pytest.raises(Error, match="killed 2 of the 3 channels of output 'y0'"):
+        weebill.quantize(network(build), images() * np.float32([1, 1, 1e5])[:, None, None], max_error=np.inf)
+
+
+def test_a_decoders_weighted_sum_stays_in_float():
+    graph = quantized(lambda net, x: net.conv(net.add(ops.Softmax(3), net.conv(x, 16)), 1, (1, 1)))
+    assert layer_types(graph) == ["uint8", "float32"]
+
+
+def test_free_sizes_stay_free():
+    source = network(mobile, (dims.symbol("n"), 3, dims.symbol("h"), dims.symbol("w")))
+    graph = weebill.quantize(source, [*images(12), *noise(12, 3, 8, 16)])
+    other = noise(2, 3, 10, 14)
+    assert error(outputs(write(graph), other), outputs(source, other)) < 0.05
+
+
+def test_dense_layers_with_two_inputs_and_state():
+    net = Named()
+    a, b, state = net.data(1, 6), net.data(1, 6), net.state("memory", np.zeros((1, 6), np.float32))
+    state.next = net.map("tanh", net.conv(net.concat([a, b, state.current], 1), 6, ()))
+    graph = weebill.quantize(net.done(net.conv(state.next, 4, ())), {"x0": noise(64, 6), "x1": noise(64, 6, seed=1)})
+    assert layer_types(graph) == ["uint8"] * 2
+    assert graph.report.error < 0.05
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_error": 0}, "positive number"),
+        ({"max_error": np.nan}, "positive number"),
+        ({"max_error": "5%"}, "positive number"),
+        ({"activations": "int4"}, "activations must be int8 or int16"),
+        ({"weights": "int2"}, "weights must be int8 or int4"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(Error, match=message):
+        weebill.quantize(network(mobile), images(), **options)
+
+
+def test_bad_models():
+    with pytest.raises(Error, match="already quantized"):
+        weebill.quantize(quantized(mobile), images())
+    with pytest.raises(Error, match="no convolution or dense layer"):
+        weebill.quantize(network(lambda net, x: net.relu(x)), images())
+    with pytest.raises(Error, match="computes NaN or infinity"):
+        weebill.quantize(network(lambda net, x: net.conv(net.map("log", x), 4)), images())
