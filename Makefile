@@ -54,5 +54,5 @@ $(VENV)/.installed: pyproject.toml | $(PYTHON)
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(PYTHON)
-	$(INSTALL) '.[dev]'
+	$(INSTALL) '.[dev,cross]'
 	touch $@ $(VENV)/.installed

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "config.h"
 #include "platform/platform.h"
 
 typedef struct {
@@ -14,7 +15,9 @@ typedef struct {
 
 _Static_assert(sizeof(file_header) == WB_HEADER_BYTES, "the header has no padding");
 
-#define KIND(code, name) [code - WB_FIRST_OPERATION] = {#name, wb_##name##_fields, &wb_##name##_operation},
+#define IF_KEPT(code, pointer) (WB_KEEPS_OPERATION(code) ? pointer : NULL)
+#define KIND(code, name) \
+  [code - WB_FIRST_OPERATION] = {#name, IF_KEPT(code, wb_##name##_fields), IF_KEPT(code, &wb_##name##_operation)},
 static const wb_operation_kind operation_kinds[] = {WB_OPERATIONS(KIND)};
 
 #define MEMBER(code, name) wb_##name##_record name;
@@ -47,7 +50,7 @@ static void *grown(void *entries, int32_t count, size_t entry_bytes) {
 
 static wb_status read_step(wb_decoder *decoder, wb_network *network, uint32_t code, wb_words words) {
   const size_t index = code - WB_FIRST_OPERATION;
-  if (index >= sizeof operation_kinds / sizeof *operation_kinds || !operation_kinds[index].name) {
+  if (index >= sizeof operation_kinds / sizeof *operation_kinds || !operation_kinds[index].operation) {
     return wb_fail(WB_ERROR_VERSION, "it has a record of code %u, which needs a newer runtime", (unsigned)code);
   }
   const wb_stored_step step = {&operation_kinds[index], words};
@@ -157,6 +160,9 @@ static wb_status read_header(const char *data, size_t bytes, file_header *header
   if (crc32((const unsigned char *)data + first, sizeof *header - first + (size_t)header->table_bytes) !=
       header->checksum) {
     return wb_fail(WB_ERROR_FORMAT, "the file is damaged: the checksum of its tables is wrong");
+  }
+  if (!WB_KEEPS_FILE(header->checksum)) {
+    return wb_fail(WB_ERROR_VERSION, "this runtime has only the kernels of another model: build it for this one");
   }
   return WB_OK;
 }

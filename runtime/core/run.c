@@ -102,10 +102,16 @@ static wb_status run(wb_session *session, uint32_t wanted) {
   WB_TRY(check_ready(session));
   if (session->addresses_stale) wb_update_addresses(session);
   for (int32_t i = 0; session->profiling && i < session->network->steps.count; i++) session->steps[i].info.seconds = 0;
+  wb_processors callers_processors;
+  if (session->placement.binds) {
+    callers_processors = wb_allowed_processors();
+    wb_bind_thread(&session->placement.processors);
+  }
   const wb_float_mode callers_mode = wb_flush_denormals();
   const wb_status status = run_steps(session, 0, session->network->steps.count, wanted, 0);
   wb_restore_float_mode(callers_mode);
   if (session->pool) wb_pool_rest(session->pool);
+  if (session->placement.binds) wb_bind_thread(&callers_processors);
   session->computed = status == WB_OK ? session->computed | wanted : 0;
   return status == WB_OK ? wb_describe_outputs(session) : status;
 }

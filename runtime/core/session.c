@@ -146,6 +146,13 @@ static wb_status choose_network(wb_session *session, const char *name) {
   return wb_fail(WB_ERROR_ARGUMENT, "the file has no network named '%s'", name);
 }
 
+static wb_status start_workers(wb_session *session, const wb_processors *callers) {
+  if (session->placement.binds) wb_bind_thread(&session->placement.processors);
+  const wb_status status = wb_pool_create(session->machine.threads, &session->pool);
+  if (session->placement.binds) wb_bind_thread(callers);
+  return status;
+}
+
 static wb_status set_up(wb_session *session, const wb_options *options) {
   WB_TRY(choose_network(session, options->network));
   if (options->threads < 0 || options->threads > WB_MAX_THREADS) {
@@ -154,7 +161,9 @@ static wb_status set_up(wb_session *session, const wb_options *options) {
   wb_machine *machine = &session->machine;
   WB_TRY(wb_allowed_isa(&machine->isa));
   machine->kernels = wb_best_kernels(machine->isa);
-  machine->threads = options->threads ? options->threads : (int)wb_min(wb_processor_count(), WB_MAX_THREADS);
+  const wb_processors allowed = wb_allowed_processors();
+  WB_TRY(wb_place_threads(WB_PROCESSORS_FOLDER, &allowed, options->affinity, options->threads, &session->placement));
+  machine->threads = session->placement.threads;
   machine->custom_operators = options->custom_operators;
   machine->custom_operator_count = options->custom_operators ? options->custom_operator_count : 0;
   session->owns_arena = !options->callers_arena;
@@ -168,7 +177,7 @@ static wb_status set_up(wb_session *session, const wb_options *options) {
     session->sized = true;
   }
   wb_log(WB_LOG_INFO, "a session of %d threads uses %s", machine->threads, machine->kernels->name);
-  return machine->threads > 1 ? wb_pool_create(machine->threads, &session->pool) : WB_OK;
+  return machine->threads > 1 ? start_workers(session, &allowed) : WB_OK;
 }
 
 wb_status wb_session_create(const wb_model *model, const wb_options *given, wb_session **result) {

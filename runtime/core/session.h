@@ -33,6 +33,7 @@ struct wb_session {
   const wb_model *model;
   const wb_network *network;
   wb_machine machine;
+  wb_placement placement;
   wb_thread_pool *pool;
   wb_step_hook hook;
   void *hook_user;

@@ -104,14 +104,17 @@ typedef struct {
 /* Start from WB_OPTIONS_INIT. Zero is the default of every field but the first. */
 typedef struct {
   size_t struct_bytes;
-  int threads;                                /* 0: one for each processor */
+  int threads;                                /* 0: one for each processor of the affinity */
   int callers_arena;                          /* allocate no arena: wb_set_arena will give one */
   const char *network;                        /* NULL: the first */
   const wb_custom_operator *custom_operators; /* they must last as long as the session */
   size_t custom_operator_count;
+  /* The processors to run on, as in "0,4-7", or "all". NULL: the big cores, if there are enough for the threads.
+   * The calling thread joins them for the time of each run. */
+  const char *affinity;
 } wb_options;
 
-#define WB_OPTIONS_INIT {sizeof(wb_options), 0, 0, NULL, NULL, 0}
+#define WB_OPTIONS_INIT {sizeof(wb_options), 0, 0, NULL, NULL, 0, NULL}
 
 /* `options` may be NULL. A network with free sizes needs wb_resize before it can run. */
 WB_API wb_status wb_session_create(const wb_model *model, const wb_options *options, wb_session **session);

@@ -1,6 +1,7 @@
 /* The instructions of elementwise programs that run an element at a time. */
 #include <math.h>
 
+#include "config.h"
 #include "ops/formulas.h"
 #include "ops/rounding.h"
 
@@ -13,27 +14,30 @@ bool wb_has_integer_form(int opcode) {
 }
 
 static float float_function(int opcode, float a, float b) {
+#define CASE(name, expression) \
+  case WB_OPCODE_##name: return WB_KEEPS_OPCODE(name) ? (expression) : 0
   switch (opcode) {
-    case WB_OPCODE_LOG: return logf(a);
-    case WB_OPCODE_SOFTPLUS: return (a > 0 ? a : 0) + log1pf(expf(-fabsf(a)));
-    case WB_OPCODE_SIN: return sinf(a);
-    case WB_OPCODE_COS: return cosf(a);
-    case WB_OPCODE_TAN: return tanf(a);
-    case WB_OPCODE_ASIN: return asinf(a);
-    case WB_OPCODE_ACOS: return acosf(a);
-    case WB_OPCODE_ATAN: return atanf(a);
-    case WB_OPCODE_SINH: return sinhf(a);
-    case WB_OPCODE_COSH: return coshf(a);
-    case WB_OPCODE_ASINH: return asinhf(a);
-    case WB_OPCODE_ACOSH: return a < 1 ? NAN : acoshf(a); /* musl misses some negative numbers */
-    case WB_OPCODE_ATANH: return atanhf(a);
-    case WB_OPCODE_POW: return powf(a, b);
-    case WB_OPCODE_ATAN2: return atan2f(a, b);
+    CASE(LOG, logf(a));
+    CASE(SOFTPLUS, (a > 0 ? a : 0) + log1pf(expf(-fabsf(a))));
+    CASE(SIN, sinf(a));
+    CASE(COS, cosf(a));
+    CASE(TAN, tanf(a));
+    CASE(ASIN, asinf(a));
+    CASE(ACOS, acosf(a));
+    CASE(ATAN, atanf(a));
+    CASE(SINH, sinhf(a));
+    CASE(COSH, coshf(a));
+    CASE(ASINH, asinhf(a));
+    CASE(ACOSH, a < 1 ? NAN : acoshf(a)); /* musl misses some negative numbers */
+    CASE(ATANH, atanhf(a));
+    CASE(POW, powf(a, b));
+    CASE(ATAN2, atan2f(a, b));
     default: {
       const float rest = fmodf(a, b);
       return opcode == WB_OPCODE_MOD && rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
     }
   }
+#undef CASE
 }
 
 void wb_compute_floats(int opcode, const wb_floats *slots, ptrdiff_t rows, ptrdiff_t columns) {
@@ -80,9 +84,9 @@ void wb_compute_integers(const wb_instruction *instruction, int64_t *y, const in
                          const int64_t *c, ptrdiff_t count) {
   int64_t constant;
   memcpy(&constant, instruction->constants, sizeof constant);
-#define CASE(name, expression)                                          \
-  case WB_OPCODE_##name:                                                \
-    for (ptrdiff_t i = 0; i < count; i++) y[i] = (int64_t)(expression); \
+#define CASE(name, expression)                                                                   \
+  case WB_OPCODE_##name:                                                                         \
+    for (ptrdiff_t i = 0; WB_KEEPS_OPCODE(name) && i < count; i++) y[i] = (int64_t)(expression); \
     break
   switch (instruction->opcode) {
     CASE(FILL, constant);

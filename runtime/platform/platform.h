@@ -10,7 +10,32 @@ wb_status wb_map_file(const char *path, void **mapping, size_t *bytes);
 void *wb_map_memory(size_t bytes);
 void wb_unmap(void *mapping, size_t bytes);
 double wb_seconds(void);
-int wb_processor_count(void);
+
+/* ---- topology.c ---- */
+
+#define WB_MAX_PROCESSORS 1024
+#define WB_PROCESSORS_FOLDER "/sys/devices/system/cpu"
+
+typedef struct {
+  unsigned long words[WB_MAX_PROCESSORS / (8 * sizeof(unsigned long))];
+} wb_processors;
+
+typedef struct {
+  wb_processors processors;
+  bool binds; /* the threads must be kept to them */
+  int threads;
+} wb_placement;
+
+bool wb_has_processor(const wb_processors *set, int index);
+bool wb_parse_processors(const char *list, wb_processors *set);
+
+/* Of the calling thread. The threads that it starts inherit them. */
+wb_processors wb_allowed_processors(void);
+void wb_bind_thread(const wb_processors *set);
+
+/* `folder` describes the processors as Linux does. `affinity` and `threads` are those of wb_options. */
+wb_status wb_place_threads(const char *folder, const wb_processors *allowed, const char *affinity, int threads,
+                           wb_placement *placement);
 
 /* ---- processor.c ---- */
 

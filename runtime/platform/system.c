@@ -3,7 +3,6 @@
 #define _DARWIN_C_SOURCE
 #include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -54,12 +53,4 @@ double wb_seconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
-int wb_processor_count(void) {
-#ifdef CPU_COUNT
-  cpu_set_t allowed;
-  if (!sched_getaffinity(0, sizeof allowed, &allowed)) return CPU_COUNT(&allowed);
-#endif
-  return (int)wb_max(sysconf(_SC_NPROCESSORS_ONLN), 1);
 }

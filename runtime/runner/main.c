@@ -12,6 +12,7 @@ static const char usage[] =
     "Runs a model on .npy files or binary PPM or PGM images, one for each input, in the model's order.\n"
     "  -o DIR           write the outputs as DIR/0.npy, DIR/1.npy, ...\n"
     "  --threads N      default: one for each big core\n"
+    "  --affinity LIST  the processors to run on, as in 0,4-7, or all\n"
     "  --repeat N       timed runs; default 1\n"
     "  --warmup N       runs before those; default 0\n"
     "  --seconds N      go on with timed runs for this long\n"
@@ -50,6 +51,7 @@ static bool set_option(command *c, const char *name, const char *value) {
   if (!strcmp(name, "-o")) return c->output_folder = value, true;
   if (!strcmp(name, "--dump")) return c->dump_folder = value, true;
   if (!strcmp(name, "--network")) return c->session.network = value, true;
+  if (!strcmp(name, "--affinity")) return c->session.affinity = value, true;
   if (!strcmp(name, "--threads")) return c->session.threads = (int)parse_number(name, value, true), true;
   if (!strcmp(name, "--repeat")) return c->repeat = (int)parse_number(name, value, true), true;
   if (!strcmp(name, "--warmup")) return c->warmup = (int)parse_number(name, value, true), true;

@@ -25,15 +25,24 @@ void measure(timing *times, wb_session *session, size_t repeat, double seconds, 
   }
 }
 
-static int ascending(const void *a, const void *b) {
-  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+/* Shell's sort, because qsort would add 6 kB to the program. */
+static void sort(double *values, size_t count) {
+  for (size_t gap = count; gap > 1;) {
+    gap = gap < 5 ? 1 : gap * 5 / 11;
+    for (size_t i = gap; i < count; i++) {
+      const double value = values[i];
+      size_t place = i;
+      for (; place >= gap && values[place - gap] > value; place -= gap) values[place] = values[place - gap];
+      values[place] = value;
+    }
+  }
 }
 
 /* The value that this fraction of a column's samples lies below. */
 static double quantile(const timing *times, size_t column, double fraction) {
   double *sorted = reallocate(NULL, times->runs, sizeof *sorted);
   for (size_t run = 0; run < times->runs; run++) sorted[run] = times->samples[run * (1 + times->steps) + column];
-  qsort(sorted, times->runs, sizeof *sorted, ascending);
+  sort(sorted, times->runs);
   const double position = fraction * (double)(times->runs - 1);
   const size_t below = (size_t)position, above = below + (below + 1 < times->runs);
   const double value = sorted[below] + (position - (double)below) * (sorted[above] - sorted[below]);

@@ -11,8 +11,14 @@
 typedef uint16_t real;
 typedef float vf;
 
-WB_INLINE vf vf_load(const real *p) { return wb_from_half(*p); }
-WB_INLINE void vf_store(real *p, vf v) { *p = wb_to_half(v); }
+/* Out of line: inlined into each unrolled loop, these two are most of the file's size. */
+#if defined(__GNUC__)
+#define OUT_OF_LINE static __attribute__((noinline))
+#else
+#define OUT_OF_LINE static
+#endif
+OUT_OF_LINE vf vf_load(const real *p) { return wb_from_half(*p); }
+OUT_OF_LINE void vf_store(real *p, vf v) { *p = wb_to_half(v); }
 WB_INLINE vf vf_splat(float x) { return x; }
 WB_INLINE vf vf_add(vf a, vf b) { return a + b; }
 WB_INLINE vf vf_sub(vf a, vf b) { return a - b; }
@@ -20,8 +26,8 @@ WB_INLINE vf vf_mul(vf a, vf b) { return a * b; }
 WB_INLINE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
 WB_INLINE vf vf_min(vf a, vf b) { return a < b ? a : b; }
 WB_INLINE vf vf_max(vf a, vf b) { return a > b ? a : b; }
-WB_INLINE void widen(float *output, const real *input) { *output = vf_load(input); }
-WB_INLINE void narrow(real *output, const float *input) { vf_store(output, *input); }
+WB_INLINE void widen(float *output, const real *input) { *output = wb_from_half(*input); }
+WB_INLINE void narrow(real *output, const float *input) { *output = wb_to_half(*input); }
 
 #define KERNELS wb_plain_half_kernels
 #define KERNELS_NAME "plain"

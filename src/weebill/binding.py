@@ -45,6 +45,7 @@ class Options(ctypes.Structure):
         ("network", c_char_p),
         ("custom_operators", POINTER(CustomOperator)),
         ("custom_operator_count", c_size_t),
+        ("affinity", c_char_p),
     )
 
 

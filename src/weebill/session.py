@@ -34,7 +34,8 @@ class Port(NamedTuple):
 class Session:
     """A model that is ready to run.
 
-    `model` is a Model, a .wb file, or anything that `weebill.compile` takes. `threads=None` uses every processor.
+    `model` is a Model, a .wb file, or anything that `weebill.compile` takes. `threads=None` uses every big core.
+    `affinity` names the processors to run on instead, as in "0,4-7", or is "all".
     `network` picks one of several in a file. `custom_operators` gives each Custom node its function, by name: a C
     function from ctypes, or a Python one from `(options, *inputs)` to the outputs.
 
@@ -48,12 +49,15 @@ class Session:
         *,
         backend: str = "cpu",
         network: str | None = None,
+        affinity: str | None = None,
         custom_operators: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
         if not isinstance(backend, str) or backend != "cpu":
             raise Error(f"there is no backend named {backend!r}; expected 'cpu'")
         if threads is not None and (not isinstance(threads, int | np.integer) or not 0 < threads < 2**31):
             raise Error(f"threads must be a positive whole number, not {threads!r}")
+        if affinity is not None and not (isinstance(affinity, str) and affinity.isprintable()):
+            raise Error(f"affinity must be 'all' or a list of processors such as '0,4-7', not {affinity!r}")
         self._custom = CustomFunctions({} if custom_operators is None else custom_operators)
         self._runtime = binding.runtime()
         self._handle, loaded = ctypes.c_void_p(), ctypes.c_void_p()
@@ -65,6 +69,7 @@ class Session:
             network=None if network is None else _network_name(loaded, network),
             custom_operators=self._custom.table,
             custom_operator_count=len(self._custom.table),
+            affinity=None if affinity is None else affinity.encode(),
         )
         check(self._runtime.wb_session_create(loaded, options, self._handle))
 

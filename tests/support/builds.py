@@ -36,10 +36,10 @@ ARM_PROCESSORS = {"neon": "cortex-a53", "neonhalf": "cortex-a76", "neondot": "co
 TIME_LIMIT = 600
 
 
-def require(is_present, package):
+def require(is_present, package, installer="sudo apt install"):
     if not is_present:
         stop = pytest.fail if os.environ.get("WEEBILL_REQUIRE_CROSS") == "1" else pytest.skip
-        stop(f"a tool is missing: sudo apt install {package}")
+        stop(f"a tool is missing: {installer} {package}")
 
 
 def require_x86():
@@ -106,6 +106,11 @@ def _installed_library():
 @cache
 def with_installed_library(program, *flags):
     return _linked("host", [tool("gcc", "gcc"), *flags], program, _installed_library())
+
+
+def linked_with_installed_library(name, sources):
+    command = [tool("gcc", "gcc"), *FLAGS, *sources, _installed_library(), "-lm", "-pthread"]
+    return _made(f"host/{name}", command, [*sources, _installed_library()])
 
 
 @cache

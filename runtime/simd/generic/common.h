@@ -1,4 +1,5 @@
 /* What the generic kernels share. `real` is how a float is stored: float32, or float16 where HALVES is defined. */
+#include "config.h"
 
 WB_INLINE vf vf_clamp(vf x, vf low, vf high) { return vf_min(high, vf_max(low, x)); }
 

@@ -98,8 +98,10 @@ WB_INLINE void logistic(bool is_silu, wb_floats y, wb_floats x, ptrdiff_t rows, 
 }
 
 WB_KERNEL bool compute(const wb_instruction *instruction, const wb_floats *slots, ptrdiff_t rows, ptrdiff_t columns) {
-#define CASE(name, arity) \
-  case WB_OPCODE_##name: apply_to_strip(WB_OPCODE_##name, arity, instruction, slots, rows, columns); return true
+#define CASE(name, arity)                                                                                  \
+  case WB_OPCODE_##name:                                                                                   \
+    if (WB_KEEPS_OPCODE(name)) apply_to_strip(WB_OPCODE_##name, arity, instruction, slots, rows, columns); \
+    return true
   switch (instruction->opcode) {
     CASE(FILL, 0);
     CASE(COPY, 1);
@@ -130,8 +132,12 @@ WB_KERNEL bool compute(const wb_instruction *instruction, const wb_floats *slots
     CASE(ERF, 1);
     CASE(GELU, 1);
     CASE(HARD_SWISH, 1);
-    case WB_OPCODE_SIGMOID: logistic(false, slots[0], slots[1], rows, columns); return true;
-    case WB_OPCODE_SILU: logistic(true, slots[0], slots[1], rows, columns); return true;
+    case WB_OPCODE_SIGMOID:
+      if (WB_KEEPS_OPCODE(SIGMOID)) logistic(false, slots[0], slots[1], rows, columns);
+      return true;
+    case WB_OPCODE_SILU:
+      if (WB_KEEPS_OPCODE(SILU)) logistic(true, slots[0], slots[1], rows, columns);
+      return true;
     default: return false;
   }
 #undef CASE

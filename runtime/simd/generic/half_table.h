@@ -18,16 +18,18 @@ WB_CONVERSION void to_halves(void *output, const float *input, ptrdiff_t count) 
   FOR_VECTORS(i, count, LANES) narrow((real *)output + i, input + i);
 }
 
+#define IF_HALVES(kernel) (WB_KEEPS_TYPE(FLOAT16) ? kernel : NULL)
+
 const wb_kernels KERNELS = {
     .name = KERNELS_NAME,
     .lanes = LANES,
     .narrower = NARROWER_KERNELS,
     .isa = KERNELS_ISA,
-    .compute = COMPUTE,
+    .compute = IF_HALVES(COMPUTE),
     .to_floats = to_floats,
     .to_halves = to_halves,
-    .patch_max = patch_max,
-    .depthwise = depthwise,
-    .winograd_input = winograd_input,
-    .winograd_output = winograd_output,
+    .patch_max = IF_HALVES(patch_max),
+    .depthwise = IF_HALVES(WB_FOR_OPERATION(DEPTHWISE, depthwise)),
+    .winograd_input = IF_HALVES(WB_FOR_OPERATION(WINOGRAD, winograd_input)),
+    .winograd_output = IF_HALVES(WB_FOR_OPERATION(WINOGRAD, winograd_output)),
 };

@@ -91,16 +91,16 @@ DEFINE_OUTPUT_TRANSFORM(vi, int32_t)
 #endif
 
 WB_KERNEL void winograd_input(const wb_winograd_input *w, int tile, bool bytes) {
-  if (!bytes) tile == 4 ? vf_input_tiles(w, 4) : vf_input_tiles(w, 2);
+  if (WB_CONVOLVES_FLOATS && !bytes) tile == 4 ? vf_input_tiles(w, 4) : vf_input_tiles(w, 2);
 #ifndef HALVES
-  if (bytes) tile == 4 ? vs_input_tiles(w, 4) : vs_input_tiles(w, 2);
+  if (WB_CONVOLVES_BYTES && bytes) tile == 4 ? vs_input_tiles(w, 4) : vs_input_tiles(w, 2);
 #endif
 }
 
 WB_KERNEL void winograd_output(const wb_winograd_output *w, int tile, bool integers) {
   WB_ASSERT(w->rows <= tile);
-  if (!integers) tile == 4 ? vf_output_tiles(w, 4) : vf_output_tiles(w, 2);
+  if (WB_CONVOLVES_FLOATS && !integers) tile == 4 ? vf_output_tiles(w, 4) : vf_output_tiles(w, 2);
 #ifndef HALVES
-  if (integers) tile == 4 ? vi_output_tiles(w, 4) : vi_output_tiles(w, 2);
+  if (WB_CONVOLVES_BYTES && integers) tile == 4 ? vi_output_tiles(w, 4) : vi_output_tiles(w, 2);
 #endif
 }

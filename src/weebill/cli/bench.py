@@ -9,7 +9,7 @@ from weebill import binding
 from weebill.analysis.probe import Step, shape_text
 from weebill.analysis.samples import sample_feed
 from weebill.analysis.timing import measure, profile
-from weebill.cli import models, options, output
+from weebill.cli import elsewhere, options, output
 from weebill.cli.feed import load_feed
 from weebill.cli.images import ImageOptions
 from weebill.errors import Error
@@ -23,6 +23,12 @@ def bench(
     seconds: Annotated[float, Option(min=0, metavar="S", help="How long to measure.")] = 1.0,
     repeat: Annotated[int | None, Option(min=1, metavar="N", help="Measure this many runs instead.")] = None,
     warmup: Annotated[int, Option(min=0, metavar="N", help="Runs before the measured ones.")] = 3,
+    on: elsewhere.On = None,
+    target: elsewhere.Target = None,
+    cpu: elsewhere.Cpu = None,
+    gdb: elsewhere.Gdb = None,
+    runner: elsewhere.Runner = None,
+    affinity: elsewhere.Affinity = None,
     network: options.Network = None,
     shape: options.Shape = None,
     constant: options.Constant = None,
@@ -43,17 +49,22 @@ def bench(
     """
     if not math.isfinite(seconds):
         raise Error(f"--seconds must be a finite number, not {seconds}")
+    place = elsewhere.Place(on, target, cpu, gdb, runner, affinity)
     keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize)
     keywords |= options.processing_keywords(preprocess, postprocess, labels)
-    session, shapes = models.open_session(model, keywords, threads, network), keywords.get("shapes", {})
+    session, shapes = place.open_session(model, keywords, threads, network), keywords.get("shapes", {})
     feed = load_feed(session, files, shapes, ImageOptions()).arrays if files else sample_feed(session, shapes)
     # No spinner here: its thread would take time from the model's.
-    timing = measure(lambda: session.run(feed), seconds, repeat, warmup)
-    steps = profile(session, feed, timing.runs) if layers else None
-    instruction_set, sizes = binding.instruction_set(), {name: array.shape for name, array in feed.items()}
+    if isinstance(session, elsewhere.RemoteSession):
+        timing, steps, instruction_set, arena_bytes = session.measure(feed, seconds, repeat, warmup, layers)
+    else:
+        timing = measure(lambda: session.run(feed), seconds, repeat, warmup)
+        steps = profile(session, feed, timing.runs) if layers else None
+        instruction_set, arena_bytes = binding.instruction_set(), session.arena_bytes or 0
+    sizes = {name: array.shape for name, array in feed.items()}
     if as_json:
         setting = {"threads": threads, "instruction_set": instruction_set, "inputs": sizes, "warmup": warmup}
-        output.as_json(setting | vars(timing) | {"arena_bytes": session.arena_bytes, "layers": steps})
+        output.as_json(setting | vars(timing) | {"arena_bytes": arena_bytes, "layers": steps})
         return
     if steps:
         _print_layers(steps)
@@ -63,7 +74,8 @@ def bench(
         ("median", f"{timing.median_ms:.3f} ms, of {timing.runs} runs after {warmup} to warm up"),
         ("spread", f"{timing.p10_ms:.3f} to {timing.p90_ms:.3f} ms (10th to 90th percentile)"),
         ("fastest", f"{timing.min_ms:.3f} ms"),
-        ("RAM", f"{output.size_text(session.arena_bytes or 0)} of arena"),
+        ("RAM", f"{output.size_text(arena_bytes)} of arena"),
+        *[("note", "these are the emulator's times, not a chip's")] * (on == "qemu"),
     )
 
 

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from weebill.cli import bench, compile, demo, inspect, output, quantize, run
+from weebill.cli import bench, build, compile, demo, inspect, output, quantize, run
 from weebill.errors import Error
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
-for command in (demo.demo, compile.compile, run.run, bench.bench, quantize.quantize, inspect.inspect):
+for command in (demo.demo, compile.compile, run.run, bench.bench, build.build, quantize.quantize, inspect.inspect):
     app.command()(command)
 
 

@@ -20,11 +20,21 @@ def is_compiled(path: Path, keywords: dict[str, Any], network: str | None) -> bo
     return True
 
 
-def open_session(path: Path, keywords: dict[str, Any], threads: int | None, network: str | None) -> Probe:
+def open_session(
+    path: Path, keywords: dict[str, Any], threads: int | None, network: str | None, affinity: str | None = None
+) -> Probe:
     if is_compiled(path, keywords, network):
-        return Probe(path, threads, network=network)
+        return Probe(path, threads, network=network, affinity=affinity)
     with output.working(f"Compiling {path.name}"):
-        return Probe(weebill.compile(path, **keywords), threads)
+        return Probe(weebill.compile(path, **keywords), threads, affinity=affinity)
+
+
+def compiled_for(path: Path, keywords: dict[str, Any], target: str) -> weebill.Model:
+    if is_compiled(path, keywords, None):
+        Probe(path, 1)  # names what is wrong with a file that is missing or damaged
+        return weebill.Model(path.read_bytes())
+    with output.working(f"Compiling {path.name}"):
+        return weebill.compile(path, **keywords, target=target)
 
 
 def split_read_options(keywords: dict[str, Any]) -> tuple[Any, Any]:

@@ -4,8 +4,8 @@ import dataclasses
 import json
 import math
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TextIO
 
 from rich.console import Console
@@ -56,6 +56,13 @@ def as_json(report: Any) -> None:
 def working(text: str) -> AbstractContextManager:
     """A spinner, on a terminal only."""
     return _console(sys.stderr).status(_text(text)) if sys.stderr.isatty() else nullcontext()
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A spinner whose text changes."""
+    with working("Working") as status:
+        yield lambda text: status.update(_text(text)) if status else None
 
 
 def size_text(count: int) -> str:

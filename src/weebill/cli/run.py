@@ -7,7 +7,7 @@ import numpy as np
 from typer import Argument, Option
 
 from weebill.analysis.probe import shape_text
-from weebill.cli import findings, models, options, output
+from weebill.cli import elsewhere, findings, options, output
 from weebill.cli.arrays import save_numbered
 from weebill.cli.feed import load_feed
 from weebill.cli.images import ImageOptions
@@ -29,6 +29,12 @@ def run(
     bgr: Annotated[bool, Option("--bgr", help="Give an image's channels as blue, green, red.")] = False,
     layout: Annotated[str | None, Option(metavar="chw|hwc", help="Where the input's shape does not tell.")] = None,
     threads: options.Threads = None,
+    on: elsewhere.On = None,
+    target: elsewhere.Target = None,
+    cpu: elsewhere.Cpu = None,
+    gdb: elsewhere.Gdb = None,
+    runner: elsewhere.Runner = None,
+    affinity: elsewhere.Affinity = None,
     network: options.Network = None,
     shape: options.Shape = None,
     constant: options.Constant = None,
@@ -51,9 +57,10 @@ def run(
       weebill run yolov8n.onnx photo.jpg --scale 1/255
       weebill run bert.onnx input_ids=ids.npy attention_mask=mask.npy
     """
+    place = elsewhere.Place(on, target, cpu, gdb, runner, affinity)
     keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize)
     keywords |= options.processing_keywords(preprocess, postprocess, labels)
-    session = models.open_session(model, keywords, threads, network)
+    session = place.open_session(model, keywords, threads, network)
     feed = load_feed(session, files or [], keywords.get("shapes", {}), ImageOptions(mean, scale, bgr, layout))
     results = session.run(feed.arrays)
     answers = findings.findings(session, results)

@@ -1,11 +1,12 @@
 """Compiles the runtime for a target. Every product is a path in the cache."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from weebill.deploy import store, toolchain
+from weebill.deploy.needs import needs_of
 from weebill.deploy.sources import Sources
 from weebill.deploy.targets import architecture_of, architecture_of_binary
 from weebill.errors import Error
@@ -22,7 +23,8 @@ _LINK_FLAGS = ("-O2", "-static", "-Wl,--gc-sections", "-lm", "-pthread")
 
 
 class Builder:
-    """`cc` is a compiler's command, in place of zig. `debug` keeps symbols. `generated` replaces generated files."""
+    """`cc` is a compiler's command, in place of zig. `debug` keeps symbols. `only_for` is a .wb file: the
+    runtime then has only what that needs."""
 
     def __init__(
         self,
@@ -31,15 +33,16 @@ class Builder:
         cc: str | None = None,
         debug: bool = False,
         flags: Sequence[str] = (),
-        generated: Mapping[str, str] | None = None,
+        only_for: bytes | None = None,
         progress: Progress = lambda text: None,
     ) -> None:
         self.architecture = architecture_of(target)
-        self.sources = Sources(generated)
+        self.sources = Sources(needs_of(only_for) if only_for else None)
         self._tools = toolchain.choose(self.architecture, cc)
         self._flags = (*_FLAGS, *(("-g",) if debug else _RELEASE_FLAGS), *flags)
-        self._link_flags = _LINK_FLAGS if debug else (*_LINK_FLAGS, "-s")
+        self._link_flags = _LINK_FLAGS if debug else (*_LINK_FLAGS, "-s", *self._tools.link_flags)
         self._progress = progress
+        self.warnings: set[str] = set()  # the first line of each file's
 
     def runner(self) -> Path:
         return self.program("wb-run", self.sources.runner)
@@ -72,12 +75,18 @@ class Builder:
 
     def _object(self, source: Path, compiler: tuple[str, ...]) -> Path:
         command = [*compiler, "-Os" if self.sources.is_cold(source) else "-O2", *self._flags]
+        command += self._tools.fallback_flags if source.stem.endswith("plain") else ()
         includes = [f"-I{folder}" for folder in self.sources.include_folders]
+
+        def compile_to(path: Path) -> None:
+            path.with_suffix(".log").write_text(toolchain.call([*command, *includes, "-c", source, "-o", path]))
+
         compiled = store.made(
             f"{source.parent.name}_{source.stem}.o",
-            [self._tools.version, command, *self.sources.contents(source)],
-            lambda path: toolchain.call([*command, *includes, "-c", source, "-o", path]),
+            [command, self._tools.version, *self.sources.contents(source)],
+            compile_to,
         )
+        self.warnings.update(compiled.with_suffix(".log").read_text().splitlines()[:1])
         if (found := architecture_of_binary(compiled)) != self.architecture:
             raise Error(f"{compiler[0]} compiles for {found.name}, the wrong processor for {self.architecture.name}")
         return compiled

@@ -8,6 +8,7 @@ from pathlib import Path
 import weebill
 from weebill.deploy import store
 from weebill.errors import Error
+from weebill.kernelgen import config
 from weebill.kernelgen.__main__ import generate
 
 LIBRARY_FOLDERS = ("core", "ops", "simd", "platform")
@@ -31,10 +32,8 @@ def _generated() -> Mapping[str, str]:
 
 
 class Sources:
-    """`generated` replaces generated files, by name."""
-
-    def __init__(self, generated: Mapping[str, str] | None = None) -> None:
-        files = {**_generated(), **(generated or {})}
+    def __init__(self, needs: config.Needs | None = None) -> None:
+        files = {**_generated(), **({"config.h": config.header(needs)} if needs else {})}
         runtime = runtime_folder()
         self._generated = store.made("generated", [repr(files)], lambda folder: _write(folder, files))
         self.include_folders = [runtime / "include", runtime, self._generated]

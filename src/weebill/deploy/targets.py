@@ -18,6 +18,9 @@ class Architecture:
     qemu: str
     qemu_cpu: str
 
+    def __str__(self) -> str:
+        return self.name
+
 
 # A library that is compiled against glibc 2.34 calls only names that both older and newer releases have.
 ARCHITECTURES = {

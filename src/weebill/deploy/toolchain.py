@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from weebill.deploy import store
 from weebill.deploy.targets import Architecture
 from weebill.errors import Error
 
 _SHOWN_LINES = 20
+_NO_UNWINDING = "SECTIONS { /DISCARD/ : { *(.eh_frame) } } INSERT AFTER .text;"
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Toolchain:
     compiler: tuple[str, ...]
     library_compiler: tuple[str, ...]  # for the C library of the user's own programs
     archiver: tuple[str, ...]
+    fallback_flags: tuple[str, ...] = ()  # for the plain kernels
+    link_flags: tuple[str, ...] = ()  # for a program without symbols
 
 
 def zig() -> str:
@@ -36,7 +40,10 @@ def choose(architecture: Architecture, cc: str | None) -> Toolchain:
             (zig(), "cc", "-target", triple, *architecture.zig_flags)
             for triple in (architecture.zig_musl, architecture.zig_glibc)
         )
-        return Toolchain(call([zig(), "version"]), musl, glibc, (zig(), "ar"))
+        # Every AArch64 has NEON, so its plain kernels get only rows that are shorter than a vector.
+        scalar = ("-fno-vectorize", "-fno-unroll-loops") if architecture.name == "aarch64-linux" else ()
+        script = store.made("small.ld", [_NO_UNWINDING], lambda path: path.write_text(_NO_UNWINDING))
+        return Toolchain(call([zig(), "version"]), musl, glibc, (zig(), "ar"), scalar, ("-T", str(script)))
     try:
         command = (cc,) if shutil.which(cc) else tuple(shlex.split(cc))
     except ValueError as error:
@@ -46,11 +53,12 @@ def choose(architecture: Architecture, cc: str | None) -> Toolchain:
             f"there is no compiler named {cc!r}: install it, as in `sudo apt install gcc-aarch64-linux-gnu`, "
             "or leave --cc out and run `pip install 'weebill[cross]'`"
         )
-    archiver = call([*command, "-print-prog-name=ar"]).strip()
+    archiver = call([*command, "-print-prog-name=ar"]).partition("\n")[0]
     return Toolchain(call([*command, "--version"]), command, command, (archiver,))
 
 
 def call(command: Sequence[str | Path]) -> str:
+    """What it printed, warnings included."""
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     except OSError as error:
@@ -58,4 +66,4 @@ def call(command: Sequence[str | Path]) -> str:
     if done.returncode:
         lines = (done.stderr or done.stdout).splitlines()[:_SHOWN_LINES]
         raise Error("\n".join([f"{Path(command[0]).name} failed with status {done.returncode}:", *lines]))
-    return done.stdout
+    return done.stdout + done.stderr

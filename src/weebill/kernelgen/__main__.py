@@ -3,11 +3,12 @@
 import sys
 from pathlib import Path
 
-from weebill.kernelgen import registry, schema, winograd
+from weebill.kernelgen import config, registry, schema, winograd
 
 
 def generate() -> dict[str, str]:
     files = {
+        "config.h": config.header(),
         "schema.h": schema.header(),
         "schema.c": schema.source(),
         "winograd_transforms.h": winograd.header(),

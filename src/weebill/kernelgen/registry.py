@@ -33,13 +33,13 @@ KERNELS: list[Family] = [
 
 
 def source() -> str:
-    lines = ['#include "simd/gemm.h"', '#include "simd/intrinsics.h"']
+    lines = ['#include "config.h"', '#include "simd/gemm.h"', '#include "simd/intrinsics.h"']
     for kernel in KERNELS:
         lines += [f"#if {kernel.guard}", *kernel.source(), "#endif"]
     lines.append("const wb_gemm_kernel wb_generated_gemm_kernels[] = {")
     for kernel in KERNELS:
-        layouts = sum(1 << layout for layout in kernel.layouts)
+        layouts = f"({sum(1 << layout for layout in kernel.layouts)} & WB_KEPT_LAYOUTS)"
         tile = f"{kernel.rows}, {kernel.channels}, {kernel.narrow_channels}"
-        entry = f'"{kernel.name}", {kernel.name}, WB_ISA_{kernel.isa.upper()}, {layouts}, {tile}'
+        entry = f'"{kernel.name}", {layouts} ? {kernel.name} : NULL, WB_ISA_{kernel.isa.upper()}, {layouts}, {tile}'
         lines += [f"#if {kernel.guard}", f"  {{{entry}, {int(kernel.signed_input)}}},", "#endif"]
     return "\n".join([*lines, "  {0}};"])

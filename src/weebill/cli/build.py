@@ -1,0 +1,52 @@
+"""weebill build"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from weebill.cli import models, options, output
+
+
+def build(
+    model: options.ModelPath,
+    folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder to write.")],
+    target: Annotated[
+        str, Option(metavar="NAME", help="aarch64-linux, armv7-linux, riscv64-linux, x86_64-linux, rk3588, rpi4, rpi5.")
+    ],
+    minimal: Annotated[bool, Option("--minimal", help="Link only what this model needs, and run no other.")] = False,
+    cc: Annotated[str | None, Option(metavar="COMMAND", help="Your own C compiler, in place of zig.")] = None,
+    shape: options.Shape = None,
+    constant: options.Constant = None,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+    optimize: options.Optimize = None,
+    preprocess: options.Preprocess = None,
+    postprocess: options.Postprocess = None,
+    labels: options.Labels = None,
+    as_json: options.Json = False,
+) -> None:
+    """Build a static wb-run, the model and the C library for a board.
+
+    \b
+    Examples:
+      weebill build yolov8n.onnx --target rpi5 -o board
+      weebill build model.wb --target aarch64-linux --cc aarch64-linux-gnu-gcc --minimal -o board
+    """
+    from weebill.deploy import package, targets
+    from weebill.deploy.cross import Builder
+
+    targets.architecture_of(target)
+    keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize)
+    keywords |= options.processing_keywords(preprocess, postprocess, labels)
+    compiled = bytes(models.compiled_for(model, keywords, target))
+    with output.progress() as show:
+        builder = Builder(target, cc=cc, only_for=compiled if minimal else None, progress=show)
+        files = package.contents(builder, compiled)
+    package.write(folder, files)
+    if as_json:
+        output.as_json({"folder": str(folder), "file_bytes": {name: len(data) for name, data in files.items()}})
+        return
+    output.line(f"Wrote {folder}, for {target}", "bold")
+    output.facts(*((name, output.size_text(len(data))) for name, data in files.items()))
+    output.line("On the board: ./wb-run model.wb INPUT... -o results")

@@ -1,0 +1,102 @@
+"""`--on`: a session that runs under QEMU or on a board."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+from typer import Option
+
+from weebill.analysis.probe import Probe, Step
+from weebill.analysis.timing import MIN_RUNS, Timing
+from weebill.cli import models, output
+from weebill.errors import Error
+
+if TYPE_CHECKING:
+    from weebill.deploy.device import Device, Result
+
+On = Annotated[str | None, Option(metavar="qemu|ssh://USER@HOST", help="Run under QEMU, or on a board.")]
+Target = Annotated[str | None, Option(metavar="NAME", help="With --on: as for `build`. QEMU's default is aarch64.")]
+Cpu = Annotated[str | None, Option(metavar="NAME", help="With --on qemu: the processor, such as cortex-a53.")]
+Gdb = Annotated[Path | None, Option(metavar="SOCKET", help="With --on qemu: wait for a debugger at this path.")]
+Runner = Annotated[Path | None, Option(metavar="FILE", help="With --on: a wb-run from `build`, such as by --cc.")]
+Affinity = Annotated[str | None, Option(metavar="LIST", help="The processors to run on, as in 4-7, or all.")]
+
+
+@dataclass
+class Place:
+    on: str | None
+    target: str | None
+    cpu: str | None
+    gdb: Path | None
+    runner: Path | None
+    affinity: str | None
+
+    def open_session(self, path: Path, keywords: dict[str, Any], threads: int | None, network: str | None) -> Probe:
+        if self.on != "qemu" and (self.cpu or self.gdb):
+            raise Error("--cpu and --gdb need --on qemu")
+        if self.on is None:
+            if self.target or self.runner:
+                raise Error("--target and --runner need --on")
+            return models.open_session(path, keywords, threads, network, self.affinity)
+        models.is_compiled(path, keywords, network)
+        return RemoteSession(self, path, keywords, threads, network)
+
+    def device(self) -> Device:
+        from weebill.deploy import qemu, ssh, targets
+
+        built_for = targets.architecture_of_binary(self.runner) if self.runner else None
+        target = self.target or (built_for.name if built_for else None)
+        if target and (wanted := targets.architecture_of(target)) != (built_for or wanted):
+            raise Error(f"{self.runner} is for the wrong processor: it is built for {built_for}, not for {target}")
+        if self.on == "qemu":
+            return qemu.Qemu(target or "aarch64-linux", self.cpu, self.gdb)
+        if self.on and self.on.lower().startswith("ssh://"):
+            return ssh.Board(self.on, target)
+        raise Error(f"--on must be qemu or ssh://[user@]host[:port], not {self.on!r}")
+
+
+class RemoteSession(Probe):
+    """The session on this machine only describes the model and checks the inputs."""
+
+    def __init__(
+        self, place: Place, path: Path, keywords: dict[str, Any], threads: int | None, network: str | None
+    ) -> None:
+        self._place, self._device = place, place.device()
+        self._model = models.compiled_for(path, keywords, self._device.target)
+        super().__init__(self._model, 1, network=network)
+        given = {"--threads": threads, "--network": network, "--affinity": place.affinity}
+        self._options = [word for name, value in given.items() if value is not None for word in (name, str(value))]
+
+    def run(self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, np.ndarray]:
+        return dict(zip(self.outputs, self._execute(feed).outputs, strict=True))
+
+    def measure(
+        self, feed: Mapping[str, Any], seconds: float, repeat: int | None, warmup: int, layers: bool
+    ) -> tuple[Timing, list[Step] | None, str, int]:
+        """Also returns the instruction set and the arena's size there."""
+        options = ["--repeat", str(repeat or MIN_RUNS), "--seconds", f"{0 if repeat else seconds:f}"]
+        report = self._execute(feed, *options, "--warmup", str(warmup), *["--layers"] * layers).report
+        timing = Timing(*(report[name] for name in Timing.__dataclass_fields__))
+        steps = [
+            Step(row["operation"], row["kernel"], row["source"].splitlines(), row["multiply_adds"], row["ms"] / 1e3)
+            for row in report["layers"]
+        ]
+        return timing, steps if layers else None, report["instruction_set"], report["arena_bytes"]
+
+    def _execute(self, feed: Mapping[str, Any], *options: str) -> Result:
+        from weebill.deploy import device
+        from weebill.deploy.cross import Builder
+
+        arrays, gdb = self._checked(feed), self._place.gdb
+        with output.progress() as show:
+            runner = self._place.runner or Builder(self._device.target, debug=bool(gdb), progress=show).runner()
+        if gdb:
+            command = ["gdb-multiarch", "-ex", f"target remote {gdb.absolute()}", str(runner.absolute())]
+            print(f"Waiting for a debugger: {shlex.join(command)}", file=sys.stderr, flush=True)
+        return device.run(self._device, runner, bytes(self._model), arrays, [*self._options, *options])

@@ -1,0 +1,49 @@
+"""An emulated processor."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from weebill.deploy.device import OUTPUT_FOLDER, failure
+from weebill.deploy.targets import architecture_of, qemu_cpu_of
+from weebill.errors import Error
+
+_MAX_SOCKET_BYTES = 107
+
+
+class Qemu:
+    """With `gdb_socket`, the program waits at its first instruction for a debugger there."""
+
+    def __init__(self, target: str, cpu: str | None = None, gdb_socket: Path | None = None) -> None:
+        self.target, self.cpu = target, cpu or qemu_cpu_of(target)
+        self._emulator = architecture_of(target).qemu
+        if not shutil.which(self._emulator):
+            raise Error(f"{self._emulator} is missing: run `sudo apt install qemu-user`")
+        # Absolute, because QEMU takes a number for a TCP port, which would be open to the network.
+        self.gdb_socket = gdb_socket and gdb_socket.absolute()
+        if self.gdb_socket and len(os.fsencode(self.gdb_socket)) > _MAX_SOCKET_BYTES:
+            raise Error(f"a socket's path can have {_MAX_SOCKET_BYTES} bytes, and {self.gdb_socket} has more")
+        if self.gdb_socket and (os.path.lexists(self.gdb_socket) or not self.gdb_socket.parent.is_dir()):
+            raise Error(f"the debugger's socket must be a new name in a folder that exists, not {self.gdb_socket}")
+
+    def command(self, program: Path) -> list[str]:
+        debugging = ["-g", str(self.gdb_socket)] if self.gdb_socket else []
+        return [self._emulator, "-cpu", self.cpu, *debugging, str(program.absolute())]
+
+    def execute(self, runner: Path, files: Mapping[str, bytes], arguments: Sequence[str]) -> tuple[bytes, list[bytes]]:
+        with tempfile.TemporaryDirectory(prefix="weebill-") as folder:
+            for name, data in files.items():
+                Path(folder, name).write_bytes(data)
+            try:
+                command = [*self.command(runner), *arguments]
+                done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
+            finally:
+                if self.gdb_socket and self.gdb_socket.is_socket():
+                    self.gdb_socket.unlink()
+            if done.returncode:
+                raise failure(f"{self._emulator} -cpu {self.cpu}", done.returncode, done.stderr or done.stdout)
+            outputs = sorted(Path(folder, OUTPUT_FOLDER).glob("*.npy"), key=lambda path: int(path.stem))
+            return done.stdout, [path.read_bytes() for path in outputs]
