@@ -95,3 +95,11 @@ def test_bad_data(tmp_path):
     ]:
         with pytest.raises(Error, match=message):
             weebill.quantize(GRAPH, data)
+
+
+def test_arrays_are_frames_as_the_device_gets_them():
+    pixels = np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8)
+    np.testing.assert_array_equal(read(pixels[..., ::-1], {"frame": "bgr"}), read(pixels, {}))
+    np.testing.assert_array_equal(read(Image.fromarray(pixels), {"frame": "bgr"}), read(pixels, {}))
+    white = np.repeat(np.uint8([235, 235, 128]), 80).reshape(30, 8, 1)
+    assert np.unique(read(white, {"frame": "nv12"})).tolist() == [255]

@@ -106,12 +106,12 @@ class Samples:
     def _photo(self, photo: Image.Image, label: str) -> Feed:
         if not self._preprocess:
             raise Error(f"{label} is an image: say how to preprocess it (yolo, imagenet, or a mean and a scale)")
-        return {self._inputs[0].name: self._preprocess(photo)}
+        return {self._inputs[0].name: self._preprocess.photo(photo)}
 
     def _arrays(self, items: Mapping[str, Any], label: str) -> Iterator[Feed]:
         arrays = [_numbers(item, label) for item in self._by_input(items, label).values()]
         if self._preprocess:
-            yield from self._frames(arrays[0], label)
+            yield from self._frames(self._preprocess, arrays[0], label)
             return
         stacks = {x.name: _stacked(array, x, label) for x, array in zip(self._inputs, arrays, strict=True)}
         counts = {name: len(stack) for name, stack in stacks.items()}
@@ -124,13 +124,13 @@ class Samples:
                     raise Error(f"{label} holds NaN or infinity, in sample {index} of input {name!r}")
             yield feed
 
-    def _frames(self, array: np.ndarray, label: str) -> Iterator[Feed]:
+    def _frames(self, preprocess: Preprocessor, array: np.ndarray, label: str) -> Iterator[Feed]:
         if array.dtype != np.uint8 or array.ndim not in (3, 4) or array.shape[-1] not in (1, 3, 4) or not array.size:
             found = f"{array.dtype}{list(array.shape)}"
             raise Error(f"{label} is {found}; preprocessing takes uint8 images of height x width x channels")
         frames = array if array.ndim == 4 else array[None]
         for index in self._order(len(frames)):
-            yield self._photo(Image.fromarray(frames[index, ..., 0] if array.shape[-1] == 1 else frames[index]), label)
+            yield {self._inputs[0].name: preprocess.array(frames[index])}
 
 
 def _files_under(folder: Path) -> list[Path]:

@@ -1,25 +1,38 @@
-"""From a photo to a model's input, by the same operations as on the device."""
+"""From a photo to a model's input, by the operation that does it on the device."""
 
 from dataclasses import replace
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from weebill.graph import Graph, Value, dims
-from weebill.ops.builder import Builder
+from weebill.graph import Graph
+from weebill.ops.image import CHANNELS
 from weebill.session import Session
-from weebill.vision.extension import chosen_input
 from weebill.vision.options import Options, Preprocess
-from weebill.vision.preprocess import canvas_shape, network_input
+from weebill.vision.preprocess import preprocessing_alone
 
 
 class Preprocessor:
-    def __init__(self, given: Options, graph: Graph) -> None:
-        options = replace(Preprocess.parse(given), frame="rgb")  # photos are decoded here, whatever the camera gives
-        x, b = chosen_input(graph, options.input), Builder()
-        frame = b.input("frame", np.uint8, (dims.symbol("height"), dims.symbol("width"), 3))
-        pinned = Value(x.name, x.dtype, canvas_shape(graph, options), quantization=x.quantization)
-        self._session = Session(b.finish({"input": network_input(b, frame, pinned, options)}), 1)
+    """`options` are those of `compile`'s `preprocess`."""
 
-    def __call__(self, photo: Image.Image) -> np.ndarray:
-        return self._session.run({"frame": np.asarray(ImageOps.exif_transpose(photo).convert("RGB"))})["input"]
+    def __init__(self, options: Options, graph: Graph) -> None:
+        self._options = Preprocess.parse(options)
+        self._sessions = {
+            frame: Session(preprocessing_alone(graph, replace(self._options, frame=frame)), threads=1)
+            for frame in {self._options.frame, "rgb"}
+        }
+
+    def photo(self, photo: Image.Image) -> np.ndarray:
+        upright = ImageOps.exif_transpose(photo)
+        if self._options.frame == "grey":
+            upright = upright.convert("L")
+        return self._run("rgb", np.asarray(upright.convert("RGB")))
+
+    def array(self, pixels: np.ndarray) -> np.ndarray:
+        """A frame as the device gets it, or else a photo in grey, RGB or RGBA."""
+        if pixels.shape[2] == CHANNELS[self._options.frame]:
+            return self._run(self._options.frame, pixels)
+        return self.photo(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+
+    def _run(self, frame: str, pixels: np.ndarray) -> np.ndarray:
+        return self._sessions[frame].run({"frame": pixels})["input"]

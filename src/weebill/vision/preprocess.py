@@ -78,7 +78,7 @@ def add_preprocessing(graph: Graph, options: Preprocess, frames: Shapes) -> Grap
         raise Error(f"shapes names {min(others)!r}, but the frame is the input {x.name!r}")
     b = Extension(graph, "preprocess")
     frame = _frame(b, x.name, options, frames)
-    prepared = network_input(b, frame, x, options)
+    prepared = _network_input(b, frame, x, options)
 
     def new(value: Value) -> Value:
         return prepared if value is x else b.new(value)
@@ -93,6 +93,12 @@ def add_preprocessing(graph: Graph, options: Preprocess, frames: Shapes) -> Grap
     )
 
 
+def preprocessing_alone(graph: Graph, options: Preprocess) -> Graph:
+    """From `frame` to `input`, which is what the graph takes."""
+    b, x = Builder(), replace(chosen_input(graph, options.input), shape=canvas_shape(graph, options))
+    return b.finish({"input": _network_input(b, _frame(b, "frame", options, {}), x, options)})
+
+
 def _frame(b: Builder, name: str, options: Preprocess, frames: Shapes) -> Value:
     channels = CHANNELS[options.frame]
     *sides, given = frames.get(name, ("frame_height", "frame_width", channels))
@@ -102,7 +108,7 @@ def _frame(b: Builder, name: str, options: Preprocess, frames: Shapes) -> Value:
     return b.input(name, UINT8, [*(dims.symbol(side) if isinstance(side, str) else side for side in sides), channels])
 
 
-def network_input(b: Builder, frame: Value, x: Value, options: Preprocess) -> Value:
+def _network_input(b: Builder, frame: Value, x: Value, options: Preprocess) -> Value:
     """A value that can stand for `x`, whose sizes are fixed."""
     image = ImageInput.of(x, options.layout)
     height, width = map(dims.as_int, image.size)
