@@ -46,6 +46,16 @@ def test_a_bug_is_no_traceback(monkeypatch, capsys):
     assert capsys.readouterr().err.startswith("error: a bug in weebill (ZeroDivisionError")
 
 
+def test_fp16_halves_the_weights_but_for_layers_that_a_sample_overflows(cli):
+    np.save("huge.npy", np.full((1, 1, 28, 28), 1e6, np.float32))
+    full, half, guarded = (
+        cli.json("compile", demo.MODEL, "-o", "m.wb", *options)["file_bytes"]
+        for options in ([], ["--precision", "fp16"], ["--precision", "fp16", "--sample", "huge.npy"])
+    )
+    assert half < 0.55 * full and guarded == full
+    assert "--sample cannot apply" in cli.error("bench", "m.wb", "--sample", "huge.npy")
+
+
 def test_compile_options(cli, save_model):
     model = save_model("a = Neg(x) b = Mul(a, k) c = Abs(b) y = Exp(c)", {"x": ("n", "w"), "k": (1,)})
     report = cli.json("compile", model, "-o", "m.WB", "--shape", "x=1,w", "--constant", "k=[3]", "--outputs", "b,c")

@@ -55,7 +55,7 @@ def test_samples_save_a_compiled_model_from_overflow():
     graph = b.finish({"y": dense(b, "large", b.input("x", np.float32, (1, 2)), [[300, 300]])})
     feed = {"x": np.full((1, 2), 300, np.float32)}
     assert np.isinf(weebill.Session(weebill.compile(graph, precision="fp16")).run(feed)["y"]).all()
-    assert weebill.Session(weebill.compile(graph, precision="fp16", samples=[feed])).run(feed)["y"] == 180000
+    assert weebill.Session(weebill.compile(graph, precision="fp16", samples=[feed["x"]])).run(feed)["y"] == 180000
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_samples_save_a_compiled_model_from_overflow():
         ({"precision": "fp16", "target": "rpi4"}, "no float16 arithmetic"),
         ({"samples": [{"x": np.ones((1, 2))}]}, "samples are for"),
         ({"precision": "fp16", "samples": 3}, "list of feeds"),
-        ({"precision": "fp16", "samples": [np.ones((1, 2))]}, "dict with an array for input 'x'"),
+        ({"precision": "fp16", "samples": [{"y": np.ones((1, 2))}]}, "an array for input 'x'"),
         ({"precision": "fp16", "samples": [{"x": np.ones(2)}]}, r"shape \[1, 2\]"),
         ({"precision": "fp16", "samples": [{"x": np.full((1, 2), np.nan)}]}, "NaN"),
     ],

@@ -35,6 +35,8 @@ def bench(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     optimize: options.Optimize = None,
+    precision: options.Precision = None,
+    sample: options.Sample = None,
     preprocess: options.Preprocess = None,
     postprocess: options.Postprocess = None,
     labels: options.Labels = None,
@@ -51,6 +53,7 @@ def bench(
         raise Error(f"--seconds must be a finite number, not {seconds}")
     place = elsewhere.Place(on, target, cpu, gdb, runner, affinity)
     keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize)
+    keywords |= options.precision_keywords(precision, sample)
     keywords |= options.processing_keywords(preprocess, postprocess, labels)
     session, shapes = place.open_session(model, keywords, threads, network), keywords.get("shapes", {})
     feed = load_feed(session, files, shapes, ImageOptions()).arrays if files else sample_feed(session, shapes)

@@ -21,6 +21,8 @@ def build(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     optimize: options.Optimize = None,
+    precision: options.Precision = None,
+    sample: options.Sample = None,
     preprocess: options.Preprocess = None,
     postprocess: options.Postprocess = None,
     labels: options.Labels = None,
@@ -38,6 +40,7 @@ def build(
 
     targets.architecture_of(target)
     keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize)
+    keywords |= options.precision_keywords(precision, sample)
     keywords |= options.processing_keywords(preprocess, postprocess, labels)
     compiled = bytes(models.compiled_for(model, keywords, target))
     with output.progress() as show:

@@ -23,6 +23,8 @@ def compile(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     optimize: options.Optimize = None,
+    precision: options.Precision = None,
+    sample: options.Sample = None,
     preprocess: options.Preprocess = None,
     postprocess: options.Postprocess = None,
     labels: options.Labels = None,
@@ -40,6 +42,7 @@ def compile(
       weebill compile model.tflite -o model.wbt
     """
     keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize, target)
+    keywords |= options.precision_keywords(precision, sample)
     keywords |= options.processing_keywords(preprocess, postprocess, labels)
     keywords |= {"dump": dump} if dump else {}
     model = _models(sources, keywords)
@@ -73,8 +76,10 @@ def _models(sources: list[str], keywords: dict[str, Any]) -> Path | dict[str, Pa
         if name in named:
             raise Error(f"two models are named {name!r}: give each its own name, as NAME=FILE")
         named[name] = Path(file)
-    if len(named) > 1 and keywords.keys() - {"target", "optimize", "dump"}:
-        raise Error("several models share only --target and --optimize: convert one to .wbt with its options first")
+    if len(named) > 1 and keywords.keys() - {"target", "optimize", "precision", "dump"}:
+        raise Error(
+            "several models share only --target, --optimize and --precision: convert one to .wbt with its options first"
+        )
     return named
 
 
@@ -86,8 +91,10 @@ def _convert(model: Path | dict[str, Path], path: Path, keywords: dict[str, Any]
 
     if isinstance(model, dict):
         raise Error(f"a {path.suffix} file holds one model, with no name")
-    for name in keywords.keys() & {"target", "optimize", "dump"}:
-        raise Error(f"--{name} applies to a .wb file: a {path.suffix} file holds the graph as it was read")
+    for name in keywords.keys() & {"target", "optimize", "precision", "samples", "dump"}:
+        raise Error(
+            f"{options.flag_of(name)} applies to a .wb file: a {path.suffix} file holds the graph as it was read"
+        )
     graph = compiler.read(model, ReadOptions(**keywords))
     (onnx.save if path.suffix.lower() == ".onnx" else text.write)(graph, path)
     return [

@@ -5,7 +5,7 @@ from typing import Any
 
 import weebill
 from weebill.analysis.probe import Probe
-from weebill.cli import output
+from weebill.cli import options, output
 from weebill.errors import Error
 
 
@@ -16,7 +16,7 @@ def is_compiled(path: Path, keywords: dict[str, Any], network: str | None) -> bo
             raise Error(f"--network picks a network of a .wb file, which {path} is not")
         return False
     for name in keywords.keys() - {"shapes"}:
-        raise Error(f"{path} is compiled already, so --{name.replace('constants', 'constant')} cannot apply to it")
+        raise Error(f"{path} is compiled already, so {options.flag_of(name)} cannot apply to it")
     return True
 
 

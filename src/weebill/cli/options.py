@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from weebill.cli.arrays import load_array
+from weebill.cli.arrays import load_archive, load_array
 from weebill.errors import Error
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .wb, .onnx, .tflite, .param or .wbt file.")]
@@ -28,6 +28,11 @@ Constant = Annotated[
 Inputs = Annotated[list[str] | None, Option(metavar="A,B", help="Start from these inner tensors.")]
 Outputs = Annotated[list[str] | None, Option(metavar="A,B", help="Compute these tensors, by their source names.")]
 Optimize = Annotated[str | None, Option(metavar="speed|memory", help="What to favour; speed is the default.")]
+Precision = Annotated[str | None, Option(metavar="fp32|fp16", help="fp16 runs the convolutions in float16.")]
+Sample = Annotated[
+    list[Path] | None,
+    Option(metavar="FILE", help="For fp16, an input as .npy or .npz: what overflows on it stays fp32. Repeatable."),
+]
 Preprocess = Annotated[
     str | None,
     Option(metavar="PRESET[,KEY=VALUE]", help="Take any photo: yolo, imagenet, or as in fit=crop,scale=1/255."),
@@ -52,6 +57,11 @@ def compile_keywords(
         "target": target,
     }
     return {name: value for name, value in keywords.items() if value not in (None, [], {})}
+
+
+def precision_keywords(precision: Precision, sample: Sample) -> dict[str, Any]:
+    samples = [(load_archive if path.suffix.lower() == ".npz" else load_array)(path) for path in sample or []]
+    return {name: value for name, value in {"precision": precision, "samples": samples}.items() if value}
 
 
 def processing_keywords(preprocess: Preprocess, postprocess: Postprocess, labels: Labels) -> dict[str, Any]:
@@ -80,6 +90,10 @@ def _setting(text: str) -> Any:
         return int(text) if text.isdecimal() else float(top) / float(bottom if slash else 1)
     except (ValueError, ZeroDivisionError):
         return {"true": True, "false": False}.get(text.lower(), text.lower())
+
+
+def flag_of(keyword: str) -> str:
+    return "--" + {"constants": "constant", "samples": "sample"}.get(keyword, keyword)
 
 
 def parse_shapes(given: Shape) -> dict[str, list[int | str]]:

@@ -41,6 +41,8 @@ def run(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     optimize: options.Optimize = None,
+    precision: options.Precision = None,
+    sample: options.Sample = None,
     preprocess: options.Preprocess = None,
     postprocess: options.Postprocess = None,
     labels: options.Labels = None,
@@ -59,6 +61,7 @@ def run(
     """
     place = elsewhere.Place(on, target, cpu, gdb, runner, affinity)
     keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize)
+    keywords |= options.precision_keywords(precision, sample)
     keywords |= options.processing_keywords(preprocess, postprocess, labels)
     session = place.open_session(model, keywords, threads, network)
     feed = load_feed(session, files or [], keywords.get("shapes", {}), ImageOptions(mean, scale, bgr, layout))

@@ -89,7 +89,8 @@ def _overflowing(graph: Graph, samples: Iterable[Mapping[str, np.ndarray]]) -> s
     if not isinstance(samples, Iterable):
         raise Error(f"samples must be a list of feeds, not {type(samples).__name__}")
     for sample in [samples] if isinstance(samples, Mapping) else samples:
-        feed = {value.name: _input_from(sample, value) for value in graph.inputs}
+        named = {graph.inputs[0].name: sample} if isinstance(sample, np.ndarray) and graph.inputs else sample
+        feed = {value.name: _input_from(named, value) for value in graph.inputs}
         for value in graph.inputs:
             look_at(value, feed[value.name])
         evaluator.run(feed, observe)
@@ -100,7 +101,7 @@ def _input_from(sample: Any, value: Value) -> np.ndarray:
     try:
         array = np.asarray(sample[value.name], value.dtype)
     except (LookupError, TypeError, ValueError) as error:
-        raise Error(f"each sample must be a dict with an array for input {value.name!r}") from error
+        raise Error(f"each sample must have an array for input {value.name!r}") from error
     sizes = zip(array.shape, value.shape, strict=False)
     if array.ndim != value.rank or any(isinstance(wanted, int) and size != wanted for size, wanted in sizes):
         raise Error(f"a sample's {value.name!r} must have shape {list(value.shape)}, not {list(array.shape)}")
