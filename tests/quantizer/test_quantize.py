@@ -68,6 +68,13 @@ def test_onnxruntime_and_the_reader_agree_with_the_graph(build, activations):
     assert {makers[name] for name in operands} == {"DequantizeLinear"}
 
 
+@pytest.mark.parametrize(("gain", "tables"), [(1, 1), (30, 0)])
+def test_a_curve_is_a_table_unless_its_steps_are_coarse(gain, tables):
+    graph = quantized(lambda net, x: net.conv(net.silu(net.map("mul", net.conv(x, 8), gain)), 4))
+    assert sum(isinstance(node.op, ops.Table) for node in optimize(graph).nodes) == tables
+    assert layer_types(graph) == ["uint8"] * 2
+
+
 def test_int16_activations_are_closer():
     graph = quantized(detector, activations="int16")
     assert set(layer_types(graph)) == {"int16"}

@@ -19,6 +19,8 @@ from weebill.quantizer.weights import Rounded, round_weights
 
 # A Concat's input is written in place if it has the Concat's scale. It keeps its own if that is this much finer.
 MAX_SHARED_RATIO = 2
+# A table with coarser steps misses the bend of a curve such as SiLU, which then runs in the layer's float epilogue.
+MAX_TABLE_STEP = 1 / 8
 
 
 class Precision(IntEnum):
@@ -83,9 +85,14 @@ class Plan:
         if needed == Precision.FLOAT or structure.is_inside_activation(y):
             return
         # Before an activation, rounding is only worth it to turn that into a table of bytes.
-        makes_table = own == needed == Precision.INT8 and not structure.is_only_clamped(y)
+        makes_table = own == needed == Precision.INT8 and self._suits_table(y)
         if makes_table or not structure.only_activated(y) or structure.roles[node] == Role.MOVER:
             self._stored[y] = needed
+
+    def _suits_table(self, root: Value) -> bool:
+        if self._structure.is_curved(root):
+            return bool(self.calibration.format(Precision.INT8, root).scale <= MAX_TABLE_STEP)
+        return not self._structure.is_only_clamped(root)
 
     def _groups(self) -> list[list[Value]]:
         """The tensors that share a format, because one is only a rearrangement of the others."""

@@ -17,7 +17,8 @@ from weebill.passes.match import op_of
 _CLAMPS = {"min", "max"}
 _ARITHMETIC = {"add", "sub", "mul"}
 # Functions of moderate slope. A logarithm or a square root would magnify the rounding of its input.
-_GENTLE = {"sigmoid", "tanh", "silu", "gelu", "hard_swish", "softplus", "erf", "prelu", "abs", "neg"}
+_CURVES = {"sigmoid", "tanh", "silu", "gelu", "hard_swish", "softplus", "erf"}
+_GENTLE = {*_CURVES, "prelu", "abs", "neg"}
 
 
 class Role(Enum):
@@ -56,6 +57,9 @@ class Structure:
         steps = self.steps.get(root, [])
         in_line = all(len(self.readers[operands(step)[0]]) == 1 for step in steps)
         return in_line and all(op_of(step, ops.Map).function in _CLAMPS for step in steps)
+
+    def is_curved(self, root: Value) -> bool:
+        return any(op_of(step, ops.Map).function in _CURVES for step in self.steps.get(root, []))
 
     def activate(self, root: Value, numbers: np.ndarray) -> list[np.ndarray]:
         """What the rest of the graph gets to see of these values of `root`."""

@@ -21,6 +21,7 @@ from weebill.ops.resize import COORDINATES, MODES
 CASES_A_FAMILY = 6
 # These go where ONNX defines nothing, such as overflow and division by zero. The tests below stand in for them.
 BEYOND_ONNX = ("float_function", "integer_function", "reduce", "resize")
+REFUSED = ("half_", "fit_image")  # float16 arithmetic and stored preprocessing
 
 
 def written(graph):
@@ -45,7 +46,7 @@ class SmoothTables(Sketch):
         return self.add(ops.Table((~np.arange(256, dtype=np.uint8)).view(x.dtype)), x)
 
 
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in BEYOND_ONNX])
+@pytest.mark.parametrize("family", [name for name in FAMILIES if not name.startswith(BEYOND_ONNX + REFUSED)])
 def test_the_runtimes_cases(family):
     build, variants = FAMILIES[family]
     for index in np.random.default_rng(0).permutation(len(variants))[:CASES_A_FAMILY]:
@@ -163,3 +164,6 @@ def test_what_has_no_onnx_form_is_refused():
     net = Net()
     with pytest.raises(Error, match="keeps state"):
         write(net.done(net.state("memory", np.zeros(2, np.float32)).current))
+    net = Net()
+    with pytest.raises(Error, match="computes in float16"):
+        write(net.done(net.map("sigmoid", net.data(3, dtype=np.float16))))

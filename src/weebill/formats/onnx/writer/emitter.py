@@ -13,9 +13,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from weebill import ops
 from weebill.errors import UnsupportedError
 from weebill.graph import Dim, Node, Op, Value, dims
 from weebill.ops.builder import Builder
+from weebill.ops.dtypes import FLOAT16
 from weebill.ops.movement import permute
 
 Order = tuple[int, ...]
@@ -23,6 +25,7 @@ Order = tuple[int, ...]
 Rule = Callable[["Emitter", Node, Any], Value | None]
 
 _RULES: dict[tuple[type[Op], bool], Rule] = {}
+_ANY_TYPE = (ops.Cast, ops.Resize, ops.Trim, ops.If, ops.Loop)
 _HELPERS = ("Transpose", "QuantizeLinear", "DequantizeLinear")
 
 
@@ -75,6 +78,8 @@ class Emitter:
             rule = _RULES.get((kind, is_integer)) or _RULES.get((kind, False))
             if rule is None:
                 raise self.refusal(f"{getattr(node.op, 'kind', kind.__name__)} has no ONNX form")
+            if not (kind.moves_only or kind in _ANY_TYPE) and any(x.dtype == FLOAT16 for x in node.inputs):
+                raise self.refusal("it computes in float16; write the float32 graph")
             if (built := rule(self, node, node.op)) is not None:
                 parts, self.b.graph.nodes = self.b.graph.nodes, []
                 self.write(parts)
