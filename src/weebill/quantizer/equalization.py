@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from weebill import ops
-from weebill.graph import Graph, Node, Value
+from weebill.graph import Graph, Node, Value, dims
 from weebill.ops.dtypes import FLOAT32
 from weebill.ops.linear import Convolution
 from weebill.passes.match import op_of
@@ -18,31 +18,42 @@ from weebill.quantizer.structure import Structure, is_layer, operands, parameter
 MAX_STRETCH = 64
 # Less than all the way, since a channel may be wider on other data, and the weights must share a range too.
 STRENGTH = 0.75
-# Where the factors cannot go into an earlier layer's weights they cost a float step, which must remove this much noise.
-MIN_PAID_GAIN = 8
+# By how much the noise must fall: to be worth coarser weights, and to be worth a float step where the factors cannot go
+# into an earlier layer.
+MIN_GAIN, MIN_PAID_GAIN = 3, 8
 
 
 def equalize(graph: Graph, feeds: Sequence[Feed]) -> Graph:
     structure = Structure(graph)
     inputs = dict.fromkeys(layer.inputs[0] for layer in structure.layers)
     tensors = [x for x in inputs if x.producer and all(reader and is_layer(reader) for reader in structure.readers[x])]
-    if not tensors:
+    if not tensors or len(feeds) < 2:
         return graph
-    reaches: list = [0] * len(tensors)
-    for arrays in Runner(graph, tensors)(feeds):
-        reaches = [np.maximum(reach, _reach(array)) for reach, array in zip(reaches, arrays, strict=True)]
+    halves = [np.zeros((2, dims.as_int(x.shape[-1]))) for x in tensors]  # each channel's reach, in every other sample
+    for index, arrays in enumerate(Runner(graph, tensors)(feeds)):
+        for reaches, array in zip(halves, arrays, strict=True):
+            reaches[index % 2] = np.maximum(reaches[index % 2], _reach(array))
 
     stretched: dict[Value, np.ndarray] = {}  # by the tensor that the layers read
     sources: dict[Node, np.ndarray] = {}
-    for x, reach in zip(tensors, reaches, strict=True):
-        if not 0 < reach.max() < np.inf:
+    for x, reaches in zip(tensors, halves, strict=True):
+        if not all(0 < reach.max() < np.inf for reach in reaches):
             continue
-        factors = ((reach.max() / np.maximum(reach, reach.max() / MAX_STRETCH)) ** STRENGTH).astype(FLOAT32)
-        if source := _linear_source(structure, x):
-            stretched[x] = sources[source] = factors
-        elif max(_gain(layer, factors) for layer in structure.readers[x] if layer) >= MIN_PAID_GAIN:
+        factors, source = _factors(reaches.max(0)), _linear_source(structure, x)
+        gain = max(_gain(layer, factors) for layer in structure.readers[x] if layer) / _overshoot(reaches) ** 2
+        if gain >= (MIN_GAIN if source else MIN_PAID_GAIN):
             stretched[x] = factors
+            sources |= {source: factors} if source else {}
     return _apply(structure, stretched, sources)
+
+
+def _factors(reach: np.ndarray) -> np.ndarray:
+    return ((reach.max() / np.maximum(reach, reach.max() / MAX_STRETCH)) ** STRENGTH).astype(FLOAT32)
+
+
+def _overshoot(halves: np.ndarray) -> float:
+    """How far the factors of one half of the samples widen the other's range. A rare feature only looks narrow."""
+    return max(1, *((_factors(one) * other).max() / halves.max() for one, other in (halves, halves[::-1])))
 
 
 def _reach(array: np.ndarray) -> np.ndarray:
