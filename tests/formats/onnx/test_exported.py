@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from support.onnx_models import Input, assert_matches, case, floats, script, weights
+from support.onnx_models import Input, assert_matches, case, floats, parse, script, weights
+
+import weebill
 
 TOKENS, IMAGE = ("n", "t", 8), ("n", 4, "h", "w")
 SIGNED = {"dtype": np.int8, "low": -60, "high": 60}
@@ -68,9 +70,38 @@ CASES = [
     case("Conv", IMAGE, (4, 1, 3, 3), group=4),
     case("Conv", IMAGE, (6, 2, 3, 2), weights(6), group=2, strides=[2, 1], dilations=[1, 2], pads=[1, 0, 2, 1]),
     case("Conv", ("n", 2, "w"), (3, 2, 3), (3,)),
+    case("ConvTranspose", IMAGE, (4, 3, 3, 2), group=2, strides=[2, 3], pads=[1, 2, 0, 1], output_padding=[1, 0]),
+    case("AffineGrid", (1, 2, 3), [1, 1, 4, 5]),
+    case("AffineGrid", (1, 3, 4), [1, 1, 2, 4, 5], align_corners=1),
+    *(
+        script(
+            f"{mode} scales from sizes",
+            f"""
+            own = Shape(x) other = Shape(z) old = Gather(own, axes) new = Gather(other, axes)
+            above = Cast<to=1>(new) below = Cast<to=1>(old) ratios = Div(above, below)
+            scales = Concat<axis=0>(ones, ratios) y = Upsample<mode="{mode}">(x, scales)
+            """,
+            {"x": (1, 2, "t", "t"), "z": (1, 1, "h", "w")},
+            {"axes": np.int64([2, 3]), "ones": floats(1, 1)},
+            opset=9,
+        )
+        for mode in ("nearest", "linear")
+    ),
 ]
 
 
 @pytest.mark.parametrize(("model", "inputs"), CASES)
 def test_matches_onnxruntime(model, inputs):
     assert_matches(model, inputs)
+
+
+def test_a_free_axis_that_pytorch_squeezes_must_be_one():
+    body = """
+        height = Shape<start=1, end=2>(x) single = Equal(height, one)
+        y = If(single) <then_branch = a () => (r) { r = Squeeze(x, one) },
+            else_branch = b () => (s) { s = Identity(x) }>
+    """
+    session = weebill.Session(weebill.compile(parse(body, {"x": ("n", "h", 3)}, {"one": np.int64([1])})))
+    np.testing.assert_array_equal(session.run({"x": weights(2, 1, 3)})["y"], weights(2, 1, 3)[:, 0])
+    with pytest.raises(weebill.Error, match=r"axis 1 of input 'x'.* must be 1"):
+        session.run({"x": weights(2, 2, 3)})

@@ -129,9 +129,9 @@ def test_every_unsupported_operator_is_listed():
 
 
 def test_weights_that_are_inputs_can_be_frozen():
-    model, _ = single("ConvTranspose", (1, 1, 4), (1, 1, 2))
+    model, _ = single("ConvInteger", Input((1, 1, 4), np.uint8), Input((1, 1, 2), np.uint8))
     assert "weights must be constant" in refusals(load(model))[0][2]
-    feed = {"x0": weights(1, 1, 4), "x1": weights(1, 1, 2)}
+    feed = {"x0": np.uint8([[[1, 2, 3, 4]]]), "x1": np.uint8([[[5, 6]]])}
     graph = load(model, constants={"x1": feed["x1"]})
     assert_close(run(graph, {"x0": feed["x0"]}).values(), reference(model, feed))
 

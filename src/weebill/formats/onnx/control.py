@@ -47,6 +47,10 @@ def _if(b: Builder, n: Call) -> list[Value]:
         return graphs[not n[0].scalar].build(b, [])
     condition = b.reshape(n[0], ())
     sides = _build_sides(b, graphs, condition)
+    if condition.symbolic is not None and _squeezes(*sides):
+        # PyTorch's squeeze of a free axis. A rank cannot depend on a size, and the author expected that one to be 1.
+        b.check.same(condition.symbolic.item(), 1, "its condition and 1")
+        return sides[0].adopt(b)
     count, uneven = len(sides[0].results), _even_out(sides)
     results = list(subgraphs.branch(b, condition, sides[0].adopt, sides[1].adopt))
     lengths: dict[int, Dim] = {}
@@ -57,6 +61,10 @@ def _if(b: Builder, n: Call) -> list[Value]:
             results[output] = b.trim(results[output], axis, results[count + slot])
             lengths[slot] = results[output].shape[axis]
     return results[:count]
+
+
+def _squeezes(then: Side, otherwise: Side) -> bool:
+    return [y.rank + 1 for y in then.results] == [y.rank for y in otherwise.results]
 
 
 def _build_sides(b: Builder, graphs: list[Subgraph], condition: Value) -> list[Side]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from weebill.formats.onnx.constants import as_weights, is_constant
-from weebill.formats.onnx.movement import pad
+from weebill.formats.onnx.movement import flip, pad
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.terms import Term, positions
 from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window
@@ -14,6 +14,7 @@ from weebill.ops import Conv, ConvTranspose, MatMul
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import FLOAT32, INT32
 from weebill.ops.linear import Convolution
+from weebill.ops.movement import with_size
 
 
 def conv_op(b: Builder, n: Call, x: Value, weights: Value) -> Conv:
@@ -71,14 +72,29 @@ def convolve(b: Builder, op: Convolution, x: Value, weights: Value, bias: Value 
 def _channels_last(b: Builder, op: Convolution, x: Value, weights: Value, bias: Value | None) -> Value:
     if bias and not is_constant(bias):
         return b.map("add", _channels_last(b, op, x, weights, None), bias)
-    if isinstance(op, Conv) and x.dtype == FLOAT32 and not is_constant(weights):
+    if x.dtype == FLOAT32 and not is_constant(weights):
+        if isinstance(op, ConvTranspose):
+            op, x, weights = _untransposed(b, op, x, weights)
         y = _with_computed_weights(b, op, x, weights)
         return b.map("add", y, bias) if bias else y
     zeros = np.zeros(dims.as_int(weights.shape[0]), FLOAT32 if x.dtype == FLOAT32 else INT32)
     return b.add(op, x, as_weights(b, weights), as_weights(b, bias or b.constant(zeros)))
 
 
-def _with_computed_weights(b: Builder, op: Conv, x: Value, weights: Value) -> Value:
+def _untransposed(b: Builder, op: ConvTranspose, x: Value, weights: Value) -> tuple[Conv, Value, Value]:
+    """The same sums as an ordinary convolution: zeros between the pixels, and a mirrored kernel."""
+    pads = []
+    for axis, (stride, dilation, (before, after)) in enumerate(zip(op.strides, op.dilations, op.pads, strict=True), 1):
+        spaced = pad(
+            b, b.reshape(x, with_size(x.shape, axis, x.shape[axis], 1)), [*[(0, 0)] * (axis + 1), (0, stride - 1)]
+        )
+        x, weights = b.reshape(spaced, with_size(x.shape, axis, x.shape[axis] * stride)), flip(b, weights, axis)
+        margin = (weights.shape[axis] - 1) * dilation
+        pads.append((margin - before, margin - after - (stride - 1)))
+    return Conv((1,) * len(pads), op.dilations, tuple(pads), op.groups), x, weights
+
+
+def _with_computed_weights(b: Builder, op: Convolution, x: Value, weights: Value) -> Value:
     """Trackers and modulated layers make their weights as they run. Gather the windows, and multiply by group."""
     outputs, *kernel, depth = weights.shape
     b.check.same(x.shape[-1], depth * op.groups, "the channels of the input and of the weights")

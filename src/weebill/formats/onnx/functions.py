@@ -11,7 +11,6 @@ from weebill.graph import Value
 
 # Operators that have no converter, and whose bodies are known to import. Any other body is tried too.
 INLINED = (
-    "AffineGrid",
     "Attention",
     "BlackmanWindow",
     "CausalConvWithState",

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from weebill.errors import UnsupportedError
+from weebill.formats.onnx.constants import known
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.terms import Term, along, positions
 from weebill.graph import Dim, Value, dims
-from weebill.ops import Resize
+from weebill.ops import Concat, Map, Resize
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import FLOAT32, INT64, QUANTIZED, limits
 from weebill.ops.movement import inverse
@@ -51,8 +53,12 @@ def _resize(b: Builder, n: Call) -> Value:
     targets = [t for t in targets if t.size != x.shape[t.axis] or t.scale not in (0, 1) or t.region != (0, 1)]
     targets.sort()
     if mode == "nearest" and is_old:  # it rounds up where it shrinks, and down where it grows
-        x = _native_axes(b, x, [target for target in targets if target.scale < 1], "nearest_ceil", coordinates)
-        return _native_axes(b, x, [target for target in targets if target.scale > 1], "nearest_floor", coordinates)
+        shrunk = [target for target in targets if 0 < target.scale < 1]
+        grown = [target for target in targets if target not in shrunk]
+        for target in grown:
+            b.check.at_least(target.size, x.shape[target.axis], "the new size")
+        x = _native_axes(b, x, shrunk, "nearest_ceil", coordinates)
+        return _native_axes(b, x, grown, "nearest_floor", coordinates)
     if mode == "nearest":
         mode = _NEAREST[n.choice("nearest_mode", _NEAREST)]
     is_plain = mode != "linear" or (not n.get("antialias", 0) and x.dtype in (FLOAT32, *QUANTIZED))
@@ -77,6 +83,9 @@ def _axes(b: Builder, n: Call, count: int) -> list[int]:
 
 
 def _by_scales(b: Builder, n: Call, index: int) -> list[Target]:
+    if n.optional(index) and known(n[index]) is None and (ratios := _ratios(n[index])):
+        pairs = zip(_axes(b, n, len(ratios)), ratios, strict=True)
+        return [_by_ratio(axis, n[0].shape[axis], *ratio) for axis, ratio in pairs]
     scales, targets = n.array("scales", index).astype(FLOAT32), []
     b.check.require((np.isfinite(scales) & (scales > 0)).all(), f"scales must be positive, but are {scales}")
     for axis, scale in zip(_axes(b, n, len(scales)), scales, strict=True):
@@ -84,6 +93,32 @@ def _by_scales(b: Builder, n: Call, index: int) -> list[Target]:
         size = int(scale * np.float32(size)) if isinstance(size, int) else dims.floor(size * dims.fraction(scale))
         targets.append(Target(axis, size, float(scale)))
     return targets
+
+
+def _ratios(x: Value) -> list[tuple[Any, Any]] | None:
+    """Scales as quotients of free sizes, which is how a size was asked for before opset 11."""
+    if x.symbolic is not None:
+        return [(element, 1) for element in x.symbolic.flat]
+    if x.data is not None:
+        return [(dims.fraction(element), 1) for element in x.data.flat] if np.isfinite(x.data).all() else None
+    if (node := x.producer) is None:
+        return None
+    if isinstance(node.op, Map) and node.op.function == "div":
+        above, below = (operand.symbolic if operand.data is None else operand.data for operand in node.inputs)
+        return None if above is None or below is None else list(np.broadcast(above, below))
+    if isinstance(node.op, Concat) and x.rank == 1:
+        parts = [_ratios(part) for part in node.inputs]
+        return None if None in parts else [ratio for part in parts for ratio in part or ()]
+    return None
+
+
+def _by_ratio(axis: int, size: Dim, above: Any, below: Any) -> Target:
+    if dims.is_static([above, below]):
+        scale = float(above / below)
+        return Target(axis, dims.floor(size * dims.fraction(scale)), scale)
+    if below != size or dims.floor(above) != above:
+        raise UnsupportedError("scales that follow from free sizes, other than a new size over the old: pin the shapes")
+    return Target(axis, dims.floor(above), 0.0)
 
 
 def _by_sizes(b: Builder, n: Call) -> list[Target]:

@@ -73,6 +73,19 @@ def _reflected(at: Term, size: Dim, corners: bool) -> Term:
     return (at.like(span) + low) - abs((at - low) % (2 * span) - span)
 
 
+@converts("AffineGrid")
+def _affine_grid(b: Builder, n: Call) -> Value:
+    """ONNX's own definition squeezes a batch of 1 away."""
+    sizes = n.sizes("size", 1)[2:]
+    columns = Term(b, n[0]).reshape((n[0].shape[0], *[1] * len(sizes), len(sizes), len(sizes) + 1))
+    grid = columns.select(-1, len(sizes))
+    for axis, size in enumerate(sizes):
+        index = positions(b, size, 1 + axis, len(sizes) + 2, FLOAT32)
+        at = index * 2 / dims.maximum(size - 1, 1) if n.get("align_corners") else (index * 2 + 1) / size
+        grid += columns.select(-1, len(sizes) - 1 - axis) * (at - 1)
+    return grid.value
+
+
 @converts("GridSample")
 def _grid_sample(b: Builder, n: Call) -> Value:
     x, grid, corners = n[0], Term(b, n[1]), n.get("align_corners")
