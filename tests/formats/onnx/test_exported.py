@@ -7,6 +7,8 @@ from support.onnx_models import Input, assert_matches, case, floats, parse, scri
 import weebill
 
 TOKENS, IMAGE = ("n", "t", 8), ("n", 4, "h", "w")
+FLAGS = Input(("n", "t"), np.int32, 0.9, 2)
+EMBEDDINGS = weights(5, 8), weights(9, 8), weights(2, 8)
 SIGNED = {"dtype": np.int8, "low": -60, "high": 60}
 
 
@@ -65,6 +67,12 @@ CASES = [
     contrib("MatMulIntegerToFloat", Input(TOKENS, np.uint8, 0, 256), packed(8, 3), floats(0.01), scales(3), packed(1)),
     contrib("MatMulNBits", ("n", 40), packed(5, 3, 8), scales(15), K=40, N=5, bits=4, block_size=16),
     contrib("MatMulNBits", ("n", 40), packed(5, 3, 8), scales(15), packed(10), K=40, N=5, bits=4, block_size=16),
+    contrib("Attention", TOKENS, weights(8, 24), weights(24), Input(("n",), np.int32, 1, 5), num_heads=2),
+    contrib("Attention", TOKENS, weights(8, 24), weights(24), FLAGS, num_heads=4, scale=0.3),
+    contrib(
+        "Attention", TOKENS, weights(8, 14), weights(14), num_heads=2, unidirectional=1, qkv_hidden_sizes=[4, 4, 6]
+    ),
+    contrib("EmbedLayerNormalization", FLAGS, FLAGS, *EMBEDDINGS, weights(8), weights(8) / 2, FLAGS, outputs=3),
     dynamic_lstm(1),
     dynamic_lstm(2, 12, direction="bidirectional"),
     case("Conv", IMAGE, (4, 1, 3, 3), group=4),

@@ -38,6 +38,7 @@ EXACT = [
     case("DynamicQuantizeLinear", Input((4,), low=0, high=0), outputs=3),
     case("ConvInteger", IMAGE, unsigned(3, 4, 3, 3), np.uint8(7), np.uint8(100), pads=[1] * 4),
     case("ConvInteger", IMAGE, unsigned(4, 2, 2, 2), codes(), np.uint8(128), pads=[1] * 4, group=2),
+    case("ConvInteger", IMAGE, unsigned(4, 1, 5, 5), codes(), np.uint8(3), pads=[2] * 4, group=4),
     case("ConvInteger", codes(1, 2, 4, 4, 4), unsigned(3, 2, 2, 2, 2), np.uint8(9), pads=[1] * 6),
     case("MatMulInteger", ROWS, signed(4, 3), codes()),
     case("MatMulInteger", ROWS, unsigned(4, 3), np.uint8(3), unsigned(3)),

@@ -4,6 +4,7 @@ from weebill.formats.onnx import (  # noqa: F401
     control,
     convolution,
     elementwise,
+    encoders,
     fourier,
     fused,
     indexing,

@@ -21,7 +21,7 @@ def _moments(x: Term, axes: Sequence[int]) -> tuple[Term, Term, Term]:
     return mean, centred, (centred * centred).reduce("mean", axes)
 
 
-def _standardized(x: Term, axes: Sequence[int], epsilon: float) -> Term:
+def standardized(x: Term, axes: Sequence[int], epsilon: float) -> Term:
     _, centred, variance = _moments(x, axes)
     return centred / (variance + epsilon).map("sqrt")
 
@@ -42,7 +42,7 @@ def _batch_normalization(b: Builder, n: Call) -> list[Value]:
 
 @converts("InstanceNormalization")
 def _instance_normalization(b: Builder, n: Call) -> Value:
-    y = _standardized(Term(b, n[0]), range(2, n[0].rank), n.get("epsilon"))
+    y = standardized(Term(b, n[0]), range(2, n[0].rank), n.get("epsilon"))
     return (y * _by_channel(b, n[1], n[0]) + _by_channel(b, n[2], n[0])).value
 
 
@@ -52,7 +52,7 @@ def _group_normalization(b: Builder, n: Call) -> Value:
     x, groups = n[0], n.get("num_groups")
     grouped = Term(b, x).reshape((x.shape[0], groups, x.shape[1] // groups, dims.product(x.shape[2:])))
     scale, bias = (Term(b, n[index]).reshape((1, groups, -1, 1)) for index in (1, 2))
-    return (_standardized(grouped, [2, 3], n.get("epsilon")) * scale + bias).reshape(x.shape).value
+    return (standardized(grouped, [2, 3], n.get("epsilon")) * scale + bias).reshape(x.shape).value
 
 
 def _trailing_axes(b: Builder, n: Call) -> range:

@@ -15,6 +15,8 @@ from weebill.ops import Conv, Dequantize, MatMul, Quantize
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import FLOAT32, INT8, INT16, INT32, UINT8
 
+EXACT_TAPS = 2**24 // 255**2  # so many products of centred bytes add up exactly in float32
+
 
 def _spread(b: Builder, parameter: Value, x: Value, axis: int, block: int) -> Value:
     """A scale or zero point, shaped to broadcast against `x`."""
@@ -111,7 +113,11 @@ def _operand(b: Builder, x: Value, zero: Value | None, axis: int) -> tuple[Value
 def _conv_integer(b: Builder, n: Call) -> Value:
     x, zero = _operand(b, n[0], n.optional(2), 1)
     op = dataclasses.replace(convolution.conv_op(b, n, x, n[1]), input_zero=zero)
-    return convolution.convolve(b, op, x, b.move_axis(_centred(b, n[1], n.optional(3), 0), 1, -1))
+    weights = b.move_axis(_centred(b, n[1], n.optional(3), 0), 1, -1)
+    if x.dtype == INT16 and weights.shape[-1] == 1 and dims.as_int(dims.product(weights.shape[1:])) <= EXACT_TAPS:
+        # There is no depthwise kernel for 16 bits.
+        return b.cast(convolution.convolve(b, op, b.cast(x, FLOAT32), b.cast(weights, FLOAT32)), INT32)
+    return convolution.convolve(b, op, x, weights)
 
 
 @converts("MatMulInteger")
