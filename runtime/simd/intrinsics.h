@@ -65,19 +65,3 @@ WB_TARGET_RVV WB_ALWAYS_INLINE vfloat32m4_t wb_at_most(float high, vfloat32m4_t 
   return __riscv_vfmerge(x, high, __riscv_vmfgt(x, high, lanes), lanes);
 }
 #endif
-
-#if WB_ARM32
-/* From the intrinsic, clang makes a product and a sum, for which there are no registers. */
-#define wb_multiply_add_lane(sum, vector, pair, lane)                                  \
-  __extension__({                                                                      \
-    __asm__("vmla.f32 %q0, %q1, %P2[" #lane "]" : "+w"(sum) : "w"(vector), "x"(pair)); \
-    sum;                                                                               \
-  })
-
-/* The first two bytes, repeated; and the last two, inverted and repeated. */
-WB_ALWAYS_INLINE int8x8x2_t wb_halves_of_word(const char *word) {
-  const int16x4_t both = vreinterpret_s16_s32(vdup_n_s32(wb_load_word(word)));
-  const int16x4_t first = vdup_lane_s16(both, 0), second = vdup_lane_s16(both, 1);
-  return (int8x8x2_t){{vreinterpret_s8_s16(first), vmvn_s8(vreinterpret_s8_s16(second))}};
-}
-#endif

@@ -4,6 +4,7 @@ import pytest
 from support import builds
 from support.all_cases import all_cases
 
+from weebill.deploy.cross import Builder
 from weebill.kernelgen.registry import KERNELS
 from weebill.program import operations
 
@@ -12,12 +13,33 @@ def multiplies_integers(op):
     return isinstance(op, operations.Conv | operations.Winograd) and op.input.dtype.kind != "f"
 
 
+def has_deep_layout(op):
+    return isinstance(op, operations.Conv) and op.layout == operations.Layout.DEEP_INT8
+
+
+def is_convolution(op):
+    return isinstance(op, operations.Convolution)
+
+
 def has_halves(op):
     return any(view.dtype == "float16" for view, _ in op.tensors())
 
 
 # Each differs from another instruction set only in some operations.
 EXTENSIONS = dict.fromkeys(("avxvnni", "avx512vnni", "neondot"), multiplies_integers) | {"neonhalf": has_halves}
+EXTENSIONS |= {"neoni8mm": has_deep_layout, "rvv": is_convolution}
+BUILT_BY_ZIG = [
+    ("neon32", "armv7-linux", "cortex-a9"),  # which has no fused multiply-add
+    ("rvv", "riscv64-linux", "rv64,v=true,vlen=128,vext_spec=v1.0"),
+    ("rvv", "riscv64-linux", "rv64,v=true,vlen=256,vext_spec=v1.0"),
+]
+DEPTHWISE_KERNELS = {
+    "plain": {"integer_depthwise_plain"},
+    "neon": {"f32_depthwise_neon", "integer_depthwise_neon"},
+    "neondot": {"integer_depthwise_neondot"},
+    "neon32": {"integer_depthwise_neon"},
+    "rvv": {"f32_depthwise_rvv", "integer_depthwise_rvv"},
+}
 
 
 def run_cases(command, isa, cap="", threads=(1, 3)):
@@ -32,12 +54,13 @@ def run_cases(command, isa, cap="", threads=(1, 3)):
         assert answer.status == 0, f"{case.name}: {answer.message}"
         case.check(answer.outputs, f"{isa}, {count} threads")
     reached = {name for answer in answers for name in answer.kernels}
-    assert reached >= {kernel.name for kernel in KERNELS if kernel.isa == isa}
+    assert reached >= {kernel.name for kernel in KERNELS if kernel.isa == isa} | DEPTHWISE_KERNELS.get(isa, set())
     assert isa in reached or isa in EXTENSIONS
 
 
 def test_each_listed_kernel_has_a_test():
-    assert {kernel.isa for kernel in KERNELS} <= {"avx2", *builds.EMULATED, *builds.ARM_PROCESSORS}
+    tested = {"avx2", *builds.EMULATED, *builds.ARM_PROCESSORS, *(isa for isa, _, _ in BUILT_BY_ZIG)}
+    assert {kernel.isa for kernel in KERNELS} <= tested
 
 
 @pytest.mark.parametrize("is_plain", [True, False])
@@ -55,6 +78,14 @@ def test_newer_x86(isa):
 def test_aarch64(isa):
     command = [builds.tool("qemu-aarch64", "qemu-user"), "-cpu", builds.ARM_PROCESSORS[isa], builds.aarch64_driver()]
     run_cases(command, isa, isa if isa == "neonhalf" else "", threads=[3 if isa == "neon" else 1])
+
+
+@pytest.mark.parametrize(("isa", "target", "cpu"), BUILT_BY_ZIG)
+def test_armv7_and_riscv(isa, target, cpu):
+    pytest.importorskip("ziglang")
+    builder = Builder(target)
+    emulator = builds.tool(builder.architecture.qemu, "qemu-user")
+    run_cases([emulator, "-cpu", cpu, builder.program("driver", [builds.PROGRAMS / "driver.c"])], isa, threads=[1])
 
 
 def test_x86_without_avx_falls_back():

@@ -32,7 +32,7 @@ SANITIZERS = (
     "--param=asan-instrumentation-with-call-threshold=0",
 )
 EMULATED = ("avxvnni", "avx512", "avx512vnni")
-ARM_PROCESSORS = {"neon": "cortex-a53", "neonhalf": "cortex-a76", "neondot": "cortex-a76"}
+ARM_PROCESSORS = {"neon": "cortex-a53", "neonhalf": "cortex-a76", "neondot": "cortex-a76", "neoni8mm": "max"}
 TIME_LIMIT = 600
 
 

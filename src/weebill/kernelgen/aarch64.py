@@ -110,13 +110,9 @@ class Assembly(Family):
             fields += ["residual_stride", "clamps", "low"]
         inputs = [f'[{name}] "r"({value})' for name, value in read.items()]
         inputs += [f'[{name}_at] "i"(offsetof(wb_gemm, {name}))' for name in fields]
-        clobbered = ["cc", "memory", SEGMENTS, WEIGHTS, DEPTH, POINTERS, *ROWS[: tile.rows]]
-        clobbered += [f"v{index}" for index in range(32)]
-        yield "__asm__ volatile("
-        yield from (f'  "{line}\\n"' for line in self._tile(tile))
-        yield "  : " + ", ".join(f'[{name}] "+&r"({value})' for name, value in changed.items())
-        yield "  : " + ", ".join(inputs)
-        yield "  : " + ", ".join(f'"{name}"' for name in clobbered) + ");"
+        outputs = [f'[{name}] "+&r"({value})' for name, value in changed.items()]
+        used = [SEGMENTS, WEIGHTS, DEPTH, POINTERS, *ROWS[: tile.rows], *(f"v{index}" for index in range(32))]
+        yield from self.statement(self._tile(tile), outputs, inputs, used)
 
 
 class ByLane(Assembly):

@@ -82,6 +82,13 @@ class Family:
     def name(self) -> str:
         return f"{self.element}_gemm_{self.rows}x{self.channels}_{self.isa}"
 
+    def statement(self, lines: Iterator[str], outputs: list[str], inputs: list[str], used: list[str]) -> Iterator[str]:
+        """Of assembly, which may touch memory, the flags and the `used` registers."""
+        yield "__asm__ volatile("
+        yield from (f'  "{line}\\n"' for line in lines)
+        clobbered = ", ".join(f'"{name}"' for name in ("cc", "memory", *used))
+        yield f"  : {', '.join(outputs)} : {', '.join(inputs)} : {clobbered});"
+
     def source(self) -> Iterator[str]:
         variants = []
         for channels in dict.fromkeys((self.narrow_channels, self.channels)):
@@ -107,7 +114,7 @@ class Family:
         yield from _block(f"for (; row < end; row += {tile.rows})", self._tile(tile))
         yield "g->weights_ahead = weights_ahead, g->input_ahead = input_ahead;"
 
-    def _tile(self, tile: Tile) -> Iterator[str]:
+    def _sums(self, tile: Tile) -> Iterator[str]:
         for row, vector in tile.cells:
             start = f"c0_{vector}" if row else self.load(f"(const char *)g->bias + {vector * self.vector_bytes}")
             yield f"{self.accumulator} c{row}_{vector} = {start};"
@@ -117,6 +124,9 @@ class Family:
         yield "size_t segments = g->segments;"
         yield from _block("do", self._segment(tile))
         yield "while (--segments);"
+
+    def _tile(self, tile: Tile) -> Iterator[str]:
+        yield from self._sums(tile)
         if self.is_float:
             yield from _block("if (g->residual)", self._residual(tile))
             yield from _block("if (g->clamps)", self._clamp(tile))
