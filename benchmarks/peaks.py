@@ -24,7 +24,7 @@ STEPS = {
     ("f16", "neonhalf"): 2 * ["fmla {c}.8h, {a}.8h, {b}.8h"],
     ("i8", "neondot"): ["sdot {c}.4s, {a}.16b, {b}.16b"],
     ("i16", "neon"): 2 * _NEON_WIDENING,
-    ("i8", "neon"): 4 * _NEON_WIDENING,
+    ("i8", "neon"): ["smull {t}.8h, {a}.8b, {b}.8b", "smlsl {t}.8h, {a}.8b, {b}.8b", "sadalp {c}.4s, {t}.8h"],
 }
 
 
