@@ -1,16 +1,15 @@
 """The same cases under sanitizers, and with the instruction sets that this processor may lack."""
 
 import pytest
-from support import builds
+from support import builds, deployment
 from support.all_cases import all_cases
 
-from weebill.deploy.cross import Builder
 from weebill.kernelgen.registry import KERNELS
 from weebill.program import operations
 
 
 def multiplies_integers(op):
-    return isinstance(op, operations.Conv | operations.Winograd) and op.input.dtype.kind != "f"
+    return isinstance(op, operations.Convolution) and op.input.dtype.kind != "f"
 
 
 def has_deep_layout(op):
@@ -82,8 +81,7 @@ def test_aarch64(isa):
 
 @pytest.mark.parametrize(("isa", "target", "cpu"), BUILT_BY_ZIG)
 def test_armv7_and_riscv(isa, target, cpu):
-    pytest.importorskip("ziglang")
-    builder = Builder(target)
+    builder = deployment.builder(target)
     emulator = builds.tool(builder.architecture.qemu, "qemu-user")
     run_cases([emulator, "-cpu", cpu, builder.program("driver", [builds.PROGRAMS / "driver.c"])], isa, threads=[1])
 

@@ -174,6 +174,14 @@ def depthwise(s, dtype, width, stride, large):
     return integer_product(s, window, s.tensor(x_shape, dtype), weights, channels)
 
 
+@family(list(itertools.product(BYTES, (1, 2))))
+def depthwise_3x3_by_int8(s, dtype, stride):
+    """With channels that end inside a vector, and rows longer than one call of the kernel."""
+    window, channels = ((stride, stride), (1, 1), ((1, 1), (1, 1))), 136
+    weights = integer_weights(s, (channels, 3, 3, 1), "full")
+    return integer_product(s, window, s.tensor((1, 3, 37, channels), dtype), weights, channels, "double")
+
+
 @family(6)
 def computed_weights(s):
     window, sizes = geometry(s, (3, 2))
