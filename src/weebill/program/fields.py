@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -132,6 +132,16 @@ class Group:
             elif spec.kind in (Kind.TENSOR, Kind.TENSORS) and value is not None:
                 for view in value if spec.kind == Kind.TENSORS else [value]:
                     yield view, Needs.WRITABLE in spec.needs
+
+    def replace_tensors(self, replacement: Callable[[Any], Any]) -> None:
+        for name, spec in self.specs().items():
+            value = getattr(self, name)
+            if spec.kind == Kind.GROUP:
+                value.replace_tensors(replacement)
+            elif spec.kind == Kind.TENSORS:
+                setattr(self, name, tuple(map(replacement, value)))
+            elif spec.kind == Kind.TENSOR and value is not None:
+                setattr(self, name, replacement(value))
 
 
 @dataclass(kw_only=True)

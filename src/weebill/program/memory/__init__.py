@@ -7,6 +7,7 @@ from weebill.program.arena import plan_arena
 from weebill.program.lifetimes import lifetimes, mark_needs
 from weebill.program.lowering import lower
 from weebill.program.memory.early_parts import separate_early_parts
+from weebill.program.memory.in_place import overwrite_operands
 from weebill.program.memory.order import best_order
 from weebill.program.memory.regions import find_plans
 from weebill.program.memory.steps import Schedule
@@ -23,6 +24,7 @@ def lower_in_least_memory(graph: Graph, tuning: Tuning) -> Program:
 
     def measured(candidate: Graph, price: float) -> tuple[float, Program]:
         program = lower(candidate, tuning)
+        overwrite_operands(program)
         return arena_bytes(program) + price * tuning.operation_bytes, program
 
     programs = (measured(*candidate) for candidate in _candidates(graph, tuning.operation_bytes))
