@@ -1,6 +1,8 @@
 /* The plain C reference of each layout of weights, and the choice of a kernel. */
 #include "simd/gemm.h"
 
+#include "config.h"
+
 #include "simd/half.h"
 
 const int32_t wb_no_bias[WB_MAX_GEMM_CHANNELS];
@@ -51,13 +53,14 @@ INTEGER_GEMM(i16_gemm_plain, int16_t, int16_t, 4)
 INTEGER_GEMM(i8_gemm_plain, uint8_t, int8_t, 4)
 INTEGER_GEMM(deep_i8_gemm_plain, uint8_t, int8_t, 8)
 
+#define PLAIN(kernel, layouts) #kernel, (layouts) & WB_KEPT_LAYOUTS ? kernel : NULL, WB_ISA_PLAIN, layouts
+
 static const wb_gemm_kernel plain_kernels[] = {
-    {"f32_gemm_plain", f32_gemm_plain, WB_ISA_PLAIN, 1 << WB_LAYOUT_FLOAT32, 1, WB_PANEL, WB_PANEL, false},
-    {"f16_gemm_plain", f16_gemm_plain, WB_ISA_PLAIN, 1 << WB_LAYOUT_FLOAT16, 1, WB_PANEL, WB_PANEL, false},
-    {"i16_gemm_plain", i16_gemm_plain, WB_ISA_PLAIN, 1 << WB_LAYOUT_INT16, 1, WB_PANEL, WB_PANEL, false},
-    {"i8_gemm_plain", i8_gemm_plain, WB_ISA_PLAIN, 1 << WB_LAYOUT_INT8 | 1 << WB_LAYOUT_SMALL_INT8, 1, WB_PANEL,
-     WB_PANEL, false},
-    {"deep_i8_gemm_plain", deep_i8_gemm_plain, WB_ISA_PLAIN, 1 << WB_LAYOUT_DEEP_INT8, 1, WB_PANEL, WB_PANEL, false},
+    {PLAIN(f32_gemm_plain, 1 << WB_LAYOUT_FLOAT32), 1, WB_PANEL, WB_PANEL, false},
+    {PLAIN(f16_gemm_plain, 1 << WB_LAYOUT_FLOAT16), 1, WB_PANEL, WB_PANEL, false},
+    {PLAIN(i16_gemm_plain, 1 << WB_LAYOUT_INT16), 1, WB_PANEL, WB_PANEL, false},
+    {PLAIN(i8_gemm_plain, 1 << WB_LAYOUT_INT8 | 1 << WB_LAYOUT_SMALL_INT8), 1, WB_PANEL, WB_PANEL, false},
+    {PLAIN(deep_i8_gemm_plain, 1 << WB_LAYOUT_DEEP_INT8), 1, WB_PANEL, WB_PANEL, false},
     {0},
 };
 

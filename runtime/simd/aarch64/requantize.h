@@ -1,4 +1,5 @@
 /* The common cases of requantization, by NEON's rounding and saturating instructions. */
+#include "config.h"
 
 typedef enum { BY_FLOAT, BY_INTEGER, BY_INTEGER_WITHOUT_NEGATIVES } scale_kind;
 
@@ -100,7 +101,7 @@ WB_INLINE ptrdiff_t requantize_common(const wb_requantizer *q, wb_bytes output, 
 #define BY(kind)                                                                          \
   (is_limited ? requantize_16(q, scales, kind, true, output, input, input_stride, pixels) \
               : requantize_16(q, scales, kind, false, output, input, input_stride, pixels))
-    if (q->rounding == WB_ROUNDING_FLOAT) {
+    if (WB_IS_FLOAT_RULE(q->rounding)) {
       BY(BY_FLOAT);
     } else if (greatest_shift(scales + q->scale_stride) > 0) {
       break;

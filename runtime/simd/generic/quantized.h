@@ -113,7 +113,7 @@ WB_KERNEL void requantize(const wb_requantizer *q, wb_bytes output, const int32_
 #endif
   vb_table table;
   if (q->table) vb_prepare_table(&table, q->table);
-  if (q->rounding == WB_ROUNDING_FLOAT) {
+  if (WB_IS_FLOAT_RULE(q->rounding)) {
     q->table ? requantize_by(q, WB_ROUNDING_FLOAT, &table, output, input, input_stride, pixels, channels)
              : requantize_by(q, WB_ROUNDING_FLOAT, NULL, output, input, input_stride, pixels, channels);
   } else {
@@ -188,7 +188,7 @@ WB_INLINE void arithmetic_by(const wb_arithmetic *op, int rounding, bool multipl
 WB_KERNEL void arithmetic(const wb_arithmetic *op, wb_bytes output, wb_bytes a, wb_bytes b, ptrdiff_t rows,
                           ptrdiff_t columns) {
   const bool multiplies = op->opcode == WB_OPCODE_MUL;
-  if (op->result.rounding == WB_ROUNDING_FLOAT) {
+  if (WB_IS_FLOAT_RULE(op->result.rounding)) {
     multiplies ? arithmetic_by(op, WB_ROUNDING_FLOAT, true, output, a, b, rows, columns)
                : arithmetic_by(op, WB_ROUNDING_FLOAT, false, output, a, b, rows, columns);
   } else {

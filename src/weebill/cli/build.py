@@ -12,7 +12,7 @@ def build(
     model: options.ModelPath,
     folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder to write.")],
     target: Annotated[
-        str, Option(metavar="NAME", help="aarch64-linux, armv7-linux, riscv64-linux, x86_64-linux, rk3588, rpi4, rpi5.")
+        str, Option(metavar="NAME", help="aarch64-linux, armv7-linux, riscv64-linux, x86_64-linux, rpi5, ...")
     ],
     minimal: Annotated[bool, Option("--minimal", help="Link only what this model needs, and run no other.")] = False,
     cc: Annotated[str | None, Option(metavar="COMMAND", help="Your own C compiler, in place of zig.")] = None,

@@ -51,7 +51,7 @@ class Builder:
         """A static program of these files and the runtime."""
         objects = self._objects([(source, self._tools.compiler) for source in (*sources, *self.sources.library)])
         self._progress(f"Linking {name} (the first time for a target takes a minute)")
-        command = [*self._tools.compiler, *objects, *self._link_flags]
+        command: list[str | Path] = [*self._tools.compiler, *objects, *self._link_flags]
         return store.made(name, command, lambda path: toolchain.call([*command, "-o", path]))
 
     def library(self) -> Path:

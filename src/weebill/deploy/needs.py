@@ -44,7 +44,7 @@ def _add_operation(needs: Needs, record: type[Record], values: dict[str, Any], t
 
 
 def _decode(group: type[Group], body: list[int], needs: Needs) -> dict[str, Any]:
-    """Also adds the opcodes of the elementwise programs in it to `needs`."""
+    """Also adds its opcodes and its rounding rules to `needs`."""
     words: Iterator[int] = iter(body)
     values: dict[str, Any] = {}
     for name, spec in group.specs().items():
@@ -53,4 +53,6 @@ def _decode(group: type[Group], body: list[int], needs: Needs) -> dict[str, Any]
             _decode(spec.group, values[name], needs)
     if group is operations.Formulas:
         needs.opcodes.update(values["code"][::_INSTRUCTION_WORDS])
+    if group is operations.Requantization:
+        needs.roundings.add(values["rounding"])
     return values

@@ -16,6 +16,7 @@ class Needs:
     convolved_types: set[int] = field(default_factory=set)  # of the inputs of the three convolutions
     layouts: set[int] = field(default_factory=set)
     opcodes: set[int] = field(default_factory=set)
+    roundings: set[int] = field(default_factory=set)
 
 
 def header(needs: Needs | None = None) -> str:
@@ -25,6 +26,7 @@ def header(needs: Needs | None = None) -> str:
         "CONVOLVED_TYPE": needs and needs.convolved_types,
         "LAYOUT": needs and needs.layouts,
         "OPCODE": needs and needs.opcodes,
+        "ROUNDING": needs and needs.roundings,
     }
     return "\n".join(
         [
@@ -37,6 +39,10 @@ def header(needs: Needs | None = None) -> str:
             "#define WB_CONVOLVES_FLOATS (WB_CONVOLVES(FLOAT32) || WB_CONVOLVES(FLOAT16))",
             "#define WB_CONVOLVES_BYTES (WB_CONVOLVES(INT8) || WB_CONVOLVES(UINT8))",
             "#define WB_KEEPS_OPCODE(name) (WB_KEPT_OPCODES >> WB_OPCODE_##name & 1)",
+            "#define WB_KEEPS_ROUNDING(name) (WB_KEPT_ROUNDINGS >> WB_ROUNDING_##name & 1)",
+            # Of a rule that is either FLOAT or DOUBLE.
+            "#define WB_IS_FLOAT_RULE(rule) "
+            "(WB_KEEPS_ROUNDING(FLOAT) && (!WB_KEEPS_ROUNDING(DOUBLE) || (rule) == WB_ROUNDING_FLOAT))",
             "#define WB_FOR_OPERATION(name, kernel) (WB_KEEPS_OPERATION(WB_RECORD_##name) ? kernel : NULL)",
         ]
     )

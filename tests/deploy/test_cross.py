@@ -1,0 +1,186 @@
+"""Builds for other machines, run under QEMU."""
+
+import os
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import builds, deployment
+from support.graph_models import Net
+
+import weebill
+from weebill.deploy import device, package, toolchain
+from weebill.deploy.sources import Sources
+
+PROCESSORS = [
+    ("aarch64-linux", "cortex-a53"),
+    ("aarch64-linux", "cortex-a76"),
+    ("aarch64-linux", "max"),
+    ("armv7-linux", None),
+    ("riscv64-linux", None),
+]
+
+
+@pytest.fixture
+def tiny(cli, save_model):
+    np.save("x.npy", np.float32([-1, 2]))
+    return save_model("y = Relu(x)", {"x": (2,)})
+
+
+def integer_network():
+    b = Net()
+    x = b.qdq(b.data(1, 3, 20, 24), 0.02, -3)
+
+    def conv(x, depth, size, stride=1):
+        weights = b.dequantize(b.codes(depth, size, size, x.shape[1]), 0.02 / size / x.shape[1] ** 0.5)
+        return b.qdq(b.nchw_conv(x, depth, (size, size), stride, size // 2, weights=weights), 0.03, 5)
+
+    x = conv(x, 32, 3, 2)
+    x = b.qdq(b.map("mul", x, b.qdq(b.map("sigmoid", x), 1 / 256, -128)), 0.02, -100)
+    x = b.qdq(b.map("add", x, conv(x, 32, 3)), 0.05, 1)
+    return b.done(b.quantize(conv(x, 21, 1), 0.03, 5))
+
+
+@pytest.mark.parametrize(("target", "cpu"), PROCESSORS)
+def test_whole_models(target, cpu):
+    emulator, builder = deployment.emulator(target, cpu), deployment.builder(target)
+    runner = builder.runner()
+    assert not builder.warnings
+    for quantized in (False, True):
+        model, photo, boxes = deployment.detector(target, quantized)
+        (found,), _ = device.run(emulator, runner, bytes(model), [photo], ["--threads", "2"])
+        np.testing.assert_allclose(found, boxes, rtol=1e-4, atol=1e-3)
+
+    x = np.random.default_rng(0).uniform(-2, 2, (1, 3, 20, 24)).astype(np.float32)
+    (expected,) = weebill.Session(integer_network()).run({"x0": x}).values()
+    (found,), _ = device.run(emulator, runner, bytes(weebill.compile(integer_network(), target=target)), [x], [])
+    assert expected.dtype == np.int8 and len(np.unique(expected)) > 50
+    np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_build_gives_a_small_static_program_and_a_cmake_package(cli, tiny):
+    deployment.require_zig()
+    emulator = deployment.emulator("rpi5")
+    assert cli.json("build", tiny, "--target", "rpi5", "-o", "my board")["file_bytes"]["wb-run"] <= 400_000
+    described = subprocess.check_output(["readelf", "--segments", "--sections", "my board/wb-run"], text=True)
+    assert "LOAD" in described and "INTERP" not in described and ".symtab" not in described
+    subprocess.run([*emulator.command(Path("my board/wb-run")), "my board/model.wb", "x.npy", "-o", "."], check=True)
+    assert np.load("0.npy").tolist() == [0, 2]
+
+    # A program of the user's own, with the board's usual compiler and C library.
+    sources = " ".join(f'"{path}"' for path in Sources().runner)
+    Path("CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.18)\nproject(own C)\nfind_package(weebill REQUIRED)\n"
+        f"add_executable(own {sources})\ntarget_link_libraries(own weebill::weebill -static)\n"
+    )
+    compiler = builds.tool("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu")
+    settings = [f"-DCMAKE_C_COMPILER={compiler}", f"-DCMAKE_PREFIX_PATH={Path('my board').absolute()}"]
+    subprocess.run([builds.tool("cmake", "cmake"), "-S.", "-Bbuild", *settings], check=True)
+    subprocess.run(["cmake", "--build", "build"], check=True)
+    arguments = ["my board/model.wb", "x.npy", "-o", "own", "--threads", "2"]
+    subprocess.run([*emulator.command(Path("build/own")), *arguments], check=True)
+    assert np.load("own/0.npy").tolist() == [0, 2]
+
+
+def test_a_minimal_build_runs_its_model_and_refuses_another(cli, tiny):
+    deployment.require_zig()
+    deployment.emulator("rk3588")
+    model, photo, boxes = deployment.detector("rk3588", quantized=True)
+    model.save("m.wb")
+    np.save("photo.npy", photo)
+    assert cli.json("build", "m.wb", "--target", "rk3588", "--minimal", "-o", ".")["file_bytes"]["wb-run"] <= 200_000
+    cli.text("run", "m.wb", "photo.npy", "--on", "qemu", "--runner", "wb-run", "-o", ".")
+    np.testing.assert_allclose(np.load("0.npy"), boxes, rtol=1e-4, atol=1e-3)
+    assert "only the kernels of another model" in cli.error("run", tiny, "x.npy", "--on", "qemu", "--runner", "wb-run")
+
+
+def test_the_runtime_compiles_for_x86_64():
+    builder = deployment.builder("x86_64-linux")
+    assert b"wb_session_create" in builder.library().read_bytes()
+    assert not builder.warnings
+
+
+def test_the_library_compiles_for_macos(tmp_path):
+    deployment.require_zig()
+    sources = Sources()
+    flags = ["-target", "aarch64-macos", "-std=c11", "-Os", "-g0", "-Wall", "-Wextra", "-Werror", "-shared"]
+    includes = [f"-I{folder}" for folder in sources.include_folders]
+    toolchain.call([toolchain.zig(), "cc", *flags, *includes, *sources.library, "-o", tmp_path / "libweebill.dylib"])
+    assert b"_wb_session_create" in (tmp_path / "libweebill.dylib").read_bytes()
+
+
+@pytest.mark.parametrize(("cpu", "instruction_set"), [("cortex-a53", "neon"), ("cortex-a76", "neondot")])
+def test_bench_under_qemu(cli, tiny, cpu, instruction_set):
+    deployment.require_zig()
+    deployment.emulator("aarch64-linux")
+    report = cli.json("bench", tiny, "--on", "qemu", "--cpu", cpu, "--repeat", 4, "--layers")
+    assert (report["instruction_set"], report["runs"]) == (instruction_set, 4)
+    assert [step["operation"] for step in report["layers"]] == ["elementwise"]
+
+
+def test_gdb_takes_over_on_a_socket(cli, tiny, tmp_path_factory):
+    deployment.emulator(deployment.HOST)
+    debugger, runner = builds.tool("gdb-multiarch", "gdb-multiarch"), deployment.host_runner()
+    socket = tmp_path_factory.mktemp("gdb") / "1234"
+    arguments = ["run", tiny, "x.npy", "--on", "qemu", "--runner", runner, "--gdb", socket, "-o", "."]
+    with subprocess.Popen([sys.executable, "-m", "weebill", *arguments], stderr=subprocess.PIPE, text=True) as run:
+        assert str(socket) in run.stderr.readline()
+        while not socket.exists() and run.poll() is None:
+            time.sleep(0.05)
+        assert not Path("0.npy").exists()
+        steps = [f"target remote {socket}", "break wb_run", "continue", "delete", "continue"]
+        command = [debugger, "-nx", "-batch", "-iex=set debuginfod enabled off", *(f"-ex={s}" for s in steps), runner]
+        assert "in wb_run" in subprocess.check_output(command, text=True, timeout=120)
+    assert (run.returncode, np.load("0.npy").tolist(), socket.exists()) == (0, [0, 2], False)
+
+
+def test_missing_tools_name_their_install_command(cli, tiny, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    build = "build", tiny, "--target", "rpi4", "-o", "out"
+    assert "pip install 'weebill[cross]'" in cli.error(*build)
+    assert "apt install gcc-aarch64-linux-gnu" in cli.error(*build, "--cc", "no-such-gcc")
+    assert "apt install qemu-user" in cli.error("run", tiny, "x.npy", "--on", "qemu")
+    assert not Path("out").exists()
+
+
+def test_the_wrong_processor_is_named(cli, tiny):
+    run = "run", tiny, "x.npy", "--on", "qemu", "--target", "riscv64-linux"
+    assert f"wrong processor: it is built for {deployment.HOST}" in cli.error(
+        *run, "--runner", deployment.host_runner()
+    )
+    build = "build", tiny, "--target", "riscv64-linux", "-o", "out"
+    assert f"gcc compiles for {deployment.HOST}, the wrong processor" in cli.error(*build, "--cc", "gcc")
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--on mars", "--on must be qemu or ssh://"),
+        ("--cpu max", "need --on qemu"),
+        ("--target rpi5", "need --on"),
+        ("--on qemu --target cortex-m4", "cannot be built for 'cortex-m4'"),
+        ("--on qemu --runner x.npy", "x.npy is not a binary"),
+    ],
+)
+def test_wrong_options(cli, tiny, options, message):
+    assert message in cli.error("run", tiny, "x.npy", *options.split())
+
+
+def test_a_full_disk_leaves_the_folder_as_it_was(tmp_path):
+    package.write(tmp_path / "old", {"wb-run": b"old", "notes": b"kept"})
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+    try:
+        for name in ("old", "new"):
+            with pytest.raises(weebill.Error, match="cannot write"):
+                package.write(tmp_path / name, {"wb-run": b"new", "lib/large": bytes(2 << 20)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["notes", "old", "wb-run"]
+    assert (tmp_path / "old/wb-run").read_bytes() == b"old" and os.access(tmp_path / "old/wb-run", os.X_OK)
