@@ -174,9 +174,7 @@ void wb_f32_depthwise_neon(const wb_depthwise_row *d, wb_type input, wb_type wei
   (void)input, (void)weights;
   for (ptrdiff_t first = 0; first < d->outputs; first += FLOAT_RUN) {
     FOR_VECTORS(channel, d->channels, 16)
-            d->stride == 1
-        ? float_run(d, first, channel, 1)
-        : float_run(d, first, channel, 2);
+    d->stride == 1 ? float_run(d, first, channel, 1) : float_run(d, first, channel, 2);
   }
 }
 #endif

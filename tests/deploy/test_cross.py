@@ -142,7 +142,7 @@ def test_missing_tools_name_their_install_command(cli, tiny, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setitem(sys.modules, "ziglang", None)
     build = "build", tiny, "--target", "rpi4", "-o", "out"
-    assert "pip install 'weebill[cross]'" in cli.error(*build)
+    assert "pip install ziglang" in cli.error(*build)
     assert "apt install gcc-aarch64-linux-gnu" in cli.error(*build, "--cc", "no-such-gcc")
     assert "apt install qemu-user" in cli.error("run", tiny, "x.npy", "--on", "qemu")
     assert not Path("out").exists()

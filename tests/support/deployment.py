@@ -16,7 +16,7 @@ HOST = targets.architecture_by_uname(platform.system(), platform.machine()).name
 
 
 def require_zig():
-    builds.require(importlib.util.find_spec("ziglang"), "'weebill[cross]'", "pip install")
+    builds.require(importlib.util.find_spec("ziglang"), "'.[cross]'", "pip install")
 
 
 def builder(target, **keywords):

@@ -14,6 +14,7 @@ from weebill.errors import Error
 
 _SHOWN_LINES = 20
 _NO_UNWINDING = "SECTIONS { /DISCARD/ : { *(.eh_frame) } } INSERT AFTER .text;"
+_INSTALL_ZIG = "`pip install ziglang==0.17.1` (weebill's `cross` extra)"
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def zig() -> str:
     package = importlib.util.find_spec("ziglang")
     found = package and package.origin and shutil.which("zig", path=Path(package.origin).parent)
     if not found:
-        raise Error("there is no cross compiler: run `pip install 'weebill[cross]'`, or name your own with --cc")
+        raise Error(f"there is no cross compiler: run {_INSTALL_ZIG}, or name your own with --cc")
     return found
 
 
@@ -51,7 +52,7 @@ def choose(architecture: Architecture, cc: str | None) -> Toolchain:
     if not command or not shutil.which(command[0]):
         raise Error(
             f"there is no compiler named {cc!r}: install it, as in `sudo apt install gcc-aarch64-linux-gnu`, "
-            "or leave --cc out and run `pip install 'weebill[cross]'`"
+            f"or leave --cc out and run {_INSTALL_ZIG}"
         )
     archiver = call([*command, "-print-prog-name=ar"]).partition("\n")[0]
     return Toolchain(call([*command, "--version"]), command, command, (archiver,))

@@ -20,13 +20,13 @@ class Needs:
 
 
 def header(needs: Needs | None = None) -> str:
-    kept = {
-        "OPERATION": needs and [code - FIRST_OPERATION for code in needs.operations],
-        "TYPE": needs and needs.types,
-        "CONVOLVED_TYPE": needs and needs.convolved_types,
-        "LAYOUT": needs and needs.layouts,
-        "OPCODE": needs and needs.opcodes,
-        "ROUNDING": needs and needs.roundings,
+    kept: dict[str, Iterable[int] | None] = {
+        "OPERATION": [code - FIRST_OPERATION for code in needs.operations] if needs else None,
+        "TYPE": needs.types if needs else None,
+        "CONVOLVED_TYPE": needs.convolved_types if needs else None,
+        "LAYOUT": needs.layouts if needs else None,
+        "OPCODE": needs.opcodes if needs else None,
+        "ROUNDING": needs.roundings if needs else None,
     }
     return "\n".join(
         [
