@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 
@@ -25,6 +26,8 @@ def test_an_installed_wheel_runs_the_demo(tmp_path):
 
     for name in ("include/weebill.h", "lib/libweebill.a", "lib/cmake/weebill", "runtime/core/run.c", "py.typed"):
         assert (site / "weebill" / name).exists()
-    library = python("-c", "from weebill import binding; print(binding.runtime()._name)", PYTHONPATH=str(site))
+    # With -S no .pth file is read, so an editable install of the checkout cannot take the wheel's place.
+    path = os.pathsep.join([str(site), sysconfig.get_path("purelib"), sysconfig.get_path("platlib")])
+    library = python("-S", "-c", "from weebill import binding; print(binding.runtime()._name)", PYTHONPATH=path)
     assert Path(library.strip()).is_relative_to(site)
-    assert json.loads(python(site / "bin/weebill", "demo", "--json", PYTHONPATH=str(site)))["accuracy"] > 0.88
+    assert json.loads(python("-S", site / "bin/weebill", "demo", "--json", PYTHONPATH=path))["accuracy"] > 0.88
