@@ -57,10 +57,16 @@ def test_without_a_quantize_the_sum_is_scaled():
     assert names(checked(b.done(y))) == ["Conv", "Cast", "mul"]
 
 
-def test_a_bias_too_large_for_the_sum_stays_float():
+@pytest.mark.parametrize(
+    ("bias", "expected"),
+    [(0.4321, ["Conv"]), (0.125, ["Conv", "Cast", "mul", "add", "Quantize"])],
+    ids=["its result is fixed", "its result is on a tie"],
+)
+def test_a_bias_too_large_for_the_sum(bias, expected):
     b = Net()
-    y = b.conv(real_input(b, 9, 20), 6, (), weights=b.dequantize(b.codes(6, 20), 1e-12))
-    assert names(checked(b.done(b.quantize(y, 0.01)), steps=1)) == ["Conv", "Cast", "mul", "add", "Quantize"]
+    weights = b.dequantize(b.codes(6, 20), 1e-10)
+    y = b.add(ops.Conv(), real_input(b, 9, 20), weights, b.constant(np.full(6, bias), np.float32))
+    assert names(checked(b.done(b.quantize(y, 0.25)), steps=1)) == expected
 
 
 @pytest.mark.parametrize(("dtype", "scale"), [(np.int16, 0.002), (np.int8, np.linspace(0.001, 0.002, 2000)[None])])

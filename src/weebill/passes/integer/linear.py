@@ -97,8 +97,15 @@ def _requantize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
             return None
         whole_bias = bias.data + np.rint(offset / unit)
         reach = max(abs(limit - linear.op.input_zero) for limit in limits(x.dtype))
-        if (np.abs(whole_bias) > _room(weights.data, reach)).any():
-            return None
+        room = _room(weights.data, reach)
+        if (huge := np.abs(whole_bias) > room).any():
+            # A channel that training killed has tiny weights, so its bias is huge in their units. Its result is fixed.
+            rule = target.requantization(scale)
+            lowest, highest = (rule.apply(whole_bias + sign * (MAX_SUM - room)) for sign in (-1, 1))
+            if (huge & (lowest != highest)).any():
+                return None
+            weights = b.constant(weights.data * ~huge.reshape(-1, *[1] * (weights.rank - 1)))
+            whole_bias, scale = np.where(huge, lowest.astype(INT64) - rule.zero, whole_bias), np.where(huge, 1, scale)
         bias = b.constant(whole_bias, bias.dtype)
     conv = replace(linear.op, requantization=target.requantization(scale[0] if (scale == scale[0]).all() else scale))
     return b.redo(linear, conv, x, weights, bias, absorbing=absorbed)
