@@ -43,6 +43,15 @@ def test_every_layer_runs_in_bytes(build):
     assert 0 < graph.report.error < 0.04
 
 
+def test_a_classifier_reads_its_average_in_int16():
+    def classifier(net, x):
+        return net.conv(net.reduce("mean", net.relu(net.conv(x, 16)), (1, 2)), 10, (1, 1))
+
+    graph = quantized(classifier)
+    assert [layer.precision for layer in graph.report.layers] == ["int8", "int16"]
+    assert 0 < unseen_error(classifier, graph) < 0.04
+
+
 def test_scores_survive_beside_boxes():
     graph = quantized(detector)
     assert error(outputs(graph, UNSEEN)[:, 4:], outputs(network(detector), UNSEEN)[:, 4:]) < 0.04

@@ -74,6 +74,7 @@ def quantize(
 
         rounded = [layer for layer in structure.layers if not structure.is_not_worth_it(layer)]
         start = dict.fromkeys(structure.layers, Precision.FLOAT) | dict.fromkeys(rounded, _ACTIVATIONS[activations])
+        start |= dict.fromkeys(filter(structure.is_classifier, rounded), Precision.INT16)
         measured = sensitivities(Plan(calibration, start), rounded, split.kept)
         errors = dict(zip(rounded, bar.track(measured, len(rounded), description="Rounding layers"), strict=True))
 

@@ -20,7 +20,7 @@ from weebill.quantizer.weights import Rounded, round_weights
 # A Concat's input is written in place if it has the Concat's scale. It keeps its own if that is this much finer.
 MAX_SHARED_RATIO = 2
 # A table with coarser steps misses the bend of a curve such as SiLU, which then runs in the layer's float epilogue.
-MAX_TABLE_STEP = 1 / 8
+MAX_TABLE_STEP = 1 / 32
 
 
 class Precision(IntEnum):

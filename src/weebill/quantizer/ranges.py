@@ -12,6 +12,9 @@ MIN_SCALE = 1e-12
 HEADROOM = 2  # int16 has bits to spare for data that calibration did not see
 _COARSE, _FINE = 0.7 ** np.arange(10), 0.7 ** (np.arange(-3, 4) / 5)  # the factors that are tried on each end
 
+# Above 2, so that clipping costs more: the rare large activations are the ones that stand for objects.
+ERROR_POWER = 2.5
+
 Activation = Callable[[np.ndarray], list[np.ndarray]]
 
 
@@ -40,7 +43,7 @@ def byte_format(histograms: Sequence[Histogram], activation: Activation = lambda
         scale, zero, _ = _covering(*ends)
         kept = np.rint(numbers / scale).clip(-zero, 255 - zero)
         pairs = zip(activation(kept * scale), expected, strict=True)
-        return sum(counts @ np.square(got - wanted, dtype=np.float64) for got, wanted in pairs)
+        return sum(counts @ np.abs(got - wanted, dtype=np.float64) ** ERROR_POWER for got, wanted in pairs)
 
     lowest, highest = min(h.low for h in histograms), max(h.high for h in histograms)
     ends = lowest, highest

@@ -74,6 +74,13 @@ class Structure:
         x = layer.inputs[0]
         return x.producer is not None and x not in self._from_layers and products(layer) <= typical_count(x.shape)
 
+    def is_classifier(self, layer: Node) -> bool:
+        """The last layer, on a global average. A byte is too coarse there: close classes would change places."""
+        source = layer.inputs[0].producer
+        while source and isinstance(source.op, ops.Reshape | ops.Transpose):
+            source = source.inputs[0].producer
+        return layer is self.layers[-1] and source is not None and isinstance(source.op, ops.Reduce)
+
     def _root(self, value: Value) -> Value:
         return self._roots.get(value, value)
 
