@@ -89,6 +89,13 @@ static void store_shorts(uint16_t *restrict output, const float *restrict values
 
 void wb_store_floats(const wb_kernels *kernels, wb_plane to, const float *values, ptrdiff_t rows, ptrdiff_t columns) {
   if (is_dense(to, rows, columns)) columns *= rows, rows = 1;
+  uint8_t bytes[1024];
+  if (to.column_stride == 1 && wb_is_byte(to.type) && rows > 1 && rows * columns <= (ptrdiff_t)sizeof bytes) {
+    /* An epilogue's rows are too short for a call each. */
+    wb_for_lanes(kernels, rows * columns)->to_bytes(bytes, values, rows * columns);
+    kernels->copy_rows(wb_plane_bytes(to), (wb_bytes){bytes, columns}, rows, columns);
+    return;
+  }
   if (to.column_stride == 1 && wb_is_byte(to.type)) {
     for (ptrdiff_t row = 0; row < rows; row++) {
       wb_for_lanes(kernels, columns)

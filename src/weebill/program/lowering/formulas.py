@@ -13,6 +13,7 @@ from weebill.program.fields import MAX_LIST, Type
 from weebill.program.lowering.fusion import computes_in_floats
 from weebill.program.operations import MAX_TEMPORARIES, Opcode
 
+_APPROXIMATED = (Opcode.SILU, Opcode.GELU)
 _MAY_OVERFLOW = {"add", "sub", "mul", "div", "neg", "abs", "pow", "shift_left", "multiply_q31"}
 
 
@@ -75,6 +76,8 @@ class Assembler:
     def _translate(self, node: Node, is_last: bool) -> _Instruction | int:
         op, inputs = node.op, node.inputs
         result: _Instruction | int
+        if isinstance(op, ops.Quantize) and is_last and (quick := self._quantize_approximation(*inputs)):
+            return quick
         if isinstance(op, ops.Quantize):
             steps = self._emit(Opcode.DIV, self._read(inputs[0]), self._read(inputs[1]))
             rounded = self._emit(Opcode.ROUND if op.ties == "even" else Opcode.ROUND_AWAY, steps)
@@ -93,6 +96,16 @@ class Assembler:
         if self.integer and overflows and not is_last and node.output.dtype.itemsize < 8:
             return self._emit(Opcode.WRAP, result, constants=(Type[node.output.dtype.name.upper()],))
         return result
+
+    def _quantize_approximation(self, x: Value, scale: Value, zero: Value) -> _Instruction | None:
+        """An approximated function has no exact ties to keep, so a product and the store's truncation can round it."""
+        source = self._results.get(x)
+        if not isinstance(source, _Instruction) or source.opcode not in _APPROXIMATED or zero.dtype != np.uint8:
+            return None
+        if scale.scalar is None or zero.scalar is None or not scale.scalar > 2.0**-100:
+            return None
+        codes = self._emit(Opcode.AFFINE, source, constants=(1 / scale.scalar, zero.scalar + 0.5))
+        return self._emit(Opcode.CLAMP, codes, constants=(0, 255))
 
     def _combine(self, function: str, x: _Instruction | int, other: Value) -> _Instruction | int:
         """Add, sub or mul, rounded by itself."""
