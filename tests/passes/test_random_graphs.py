@@ -1,6 +1,7 @@
 """The whole pipeline keeps the meaning of random graphs."""
 
-import time
+import cProfile
+import pstats
 
 import numpy as np
 import pytest
@@ -181,14 +182,14 @@ def test_each_pass_is_observed_and_source_names_stay():
     ]
 
 
-def test_time_is_linear():
-    def seconds(blocks):
+def test_work_is_linear():
+    def calls(blocks):
         b = Net()
         y = b.data(1, 4, 5, 5)
         for _ in range(blocks):
             y = b.map("add", y, b.silu(b.map("mul", b.nchw_conv(y, 4), b.random(1, 4, 1, 1))))
-        graph, start = b.done(y), time.process_time()
-        assert len(optimize(graph).nodes) == 3 * blocks + 2
-        return time.process_time() - start
+        profile = cProfile.Profile()
+        assert len(profile.runcall(optimize, b.done(y)).nodes) == 3 * blocks + 2
+        return pstats.Stats(profile).total_calls
 
-    assert seconds(500) < 30 * seconds(50)
+    assert calls(200) < 12 * calls(20)
