@@ -1,14 +1,11 @@
 """Every case, under each instruction set that this processor has, against the plain kernels and against NumPy."""
 
 import itertools
-import os
-from functools import cache
-from unittest import mock
 
 import pytest
 from support.all_cases import FAMILIES, all_cases, cases_of
+from support.instruction_sets import host_isas, session_of
 
-import weebill
 from weebill import binding
 from weebill.kernelgen.registry import KERNELS
 from weebill.program import operations
@@ -16,24 +13,6 @@ from weebill.program.fields import Group, Record
 
 # The tests of control flow, selection and custom operators run these.
 TESTED_ELSEWHERE = {"Block", "SetCount", "Scatter", "NonZero", "TopK", "NonMaxSuppression", "CumulativeSum", "Custom"}
-
-
-def capped(isa):
-    return mock.patch.dict(os.environ, WEEBILL_ISA=isa)
-
-
-@cache
-def host_isas():
-    def is_present(isa):
-        with capped(isa):
-            return binding.instruction_set() == isa
-
-    return list(filter(is_present, dict.fromkeys(["plain", *(kernel.isa for kernel in KERNELS)])))
-
-
-def session_of(file, isa, threads):
-    with capped(isa):
-        return weebill.Session(weebill.Model(file), threads)
 
 
 @pytest.mark.parametrize("name", FAMILIES)

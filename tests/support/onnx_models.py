@@ -85,12 +85,16 @@ def refusals(graph):
     return [(node.name, node.op.kind, node.op.reason) for node in graph.walk() if isinstance(node.op, Unknown)]
 
 
-def reference(model, feed):
+def reference_session(model, log_level=3):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.intra_op_num_threads, options.log_severity_level = 1, log_level
     options.add_session_config_entry("session.x64quantprecision", "1")  # or 8-bit products saturate on AVX2
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def reference(model, feed):
+    return reference_session(model).run(None, feed)
 
 
 def assert_close(actual, expected, steps=0):
