@@ -5,7 +5,7 @@
 
 /* A block's input should stay in the second-level cache while the panels pass over it. */
 enum { BLOCK_INPUT_BYTES = 96 << 10, MIN_BLOCK = 48, MAX_BLOCK = 192, MAX_SINGLE_BLOCK = 256 };
-enum { CACHED_WEIGHT_BYTES = 128 << 10 };
+enum { CACHED_WEIGHT_BYTES = 128 << 10, STRIP_SUMS = 2048 };
 
 typedef struct {
   wb_conv_record record;
@@ -17,6 +17,7 @@ typedef struct {
 
   ptrdiff_t group_inputs, group_outputs, segments, depth_bytes, panel_bytes, group_bytes;
   ptrdiff_t block, blocks, parts, group_passes; /* a pass is the kernel's width of channels */
+  ptrdiff_t strip_channels;                     /* whose sums gather before one epilogue */
   ptrdiff_t pixel_bytes, ring_rows, ring_width; /* of the staged input */
   ptrdiff_t pointers_at, padding_at, staged_at, sums_at, wide_sums_at;
 } conv;
@@ -78,6 +79,9 @@ static void cut_into_units(conv *c, wb_plan *plan) {
   c->blocks = wb_ceil_divide(pixels, c->block);
   c->group_passes = wb_ceil_divide(c->group_outputs, c->gemm->channels);
   c->parts = wb_channel_parts(plan, batches * c->blocks, c->record.groups * c->group_passes);
+  const bool gathers = !c->finisher.sums_are_output && !c->record.wide_words;
+  const ptrdiff_t fitting_passes = STRIP_SUMS / (wb_min(c->block, pixels) * c->gemm->channels);
+  c->strip_channels = c->gemm->channels * (gathers ? wb_clamp(fitting_passes, 1, c->group_passes) : 1);
   c->weights_stay_cached = c->blocks > 4 && c->group_bytes * c->record.groups <= CACHED_WEIGHT_BYTES;
   plan->units = batches * c->blocks * c->parts;
 }
@@ -89,6 +93,7 @@ static wb_status prepare(void *state, wb_plan *plan) {
   const wb_type sum_type = wb_is_float(r->input->type) ? r->input->type : c->record.wide_words ? WB_INT64 : WB_INT32;
   WB_REQUIRE(!c->record.wide_words || (sum_type == WB_INT64 && c->record.layout != WB_LAYOUT_DEEP_INT8));
   WB_TRY(wb_prepare_finisher(&c->finisher, r, sum_type, plan));
+  wb_take_slope(&c->finisher);
   WB_TRY(choose_operands(c, plan));
   WB_TRY(measure_depth(c));
   plan->kernel = c->gemm->name;
@@ -98,7 +103,7 @@ static wb_status prepare(void *state, wb_plan *plan) {
 
   c->pointers_at = wb_reserve(plan, wb_product(c->segments, c->block), sizeof(char *));
   c->padding_at = wb_reserve(plan, c->stages || c->is_pointwise ? 0 : c->pixel_bytes, 1);
-  c->sums_at = wb_reserve(plan, c->block * c->gemm->channels, sizeof(int32_t));
+  c->sums_at = wb_reserve(plan, wb_min(c->block, r->output->shape[1]) * c->strip_channels, sizeof(int32_t));
   c->wide_sums_at = wb_reserve(plan, c->record.wide_words ? c->block * c->gemm->channels : 0, sizeof(int64_t));
   if (c->stages) {
     const ptrdiff_t spanned_rows = wb_min(w->output_height, (c->block + w->output_width - 2) / w->output_width + 1);
@@ -206,7 +211,9 @@ static void multiply_wide(const conv *c, const wb_gemm *whole, const int64_t *bi
   }
 }
 
-static void multiply_and_finish(const conv *c, wb_gemm *g, wb_region region, char *scratch) {
+/* One pass. Its sums go to the output, or to the strip behind those of `waiting` channels. Returns how many wait now.
+ */
+static ptrdiff_t multiply(const conv *c, wb_gemm *g, wb_region region, ptrdiff_t waiting, char *scratch) {
   const wb_convolution_record *r = &c->record.base;
   const wb_tensor *residual = r->epilogue.residual;
   const char *bias = r->epilogue.bias ? wb_bias_of(&c->finisher, c->gemm->signed_input, region.channel) : NULL;
@@ -215,15 +222,22 @@ static void multiply_and_finish(const conv *c, wb_gemm *g, wb_region region, cha
   g->channels = (size_t)region.channels;
   g->bias = bias && !c->record.wide_words ? (const void *)bias : wb_no_bias;
   g->residual = residual ? wb_at(residual, region.batch, region.pixel, region.channel) : NULL;
-  g->output = writes_output ? wb_at(r->output, region.batch, region.pixel, region.channel) : scratch + c->sums_at;
-  g->output_stride = writes_output ? r->output->strides[1] : c->gemm->channels;
-  void *sums = c->record.wide_words ? scratch + c->wide_sums_at : g->output;
+  g->output = writes_output ? wb_at(r->output, region.batch, region.pixel, region.channel)
+                            : scratch + c->sums_at + waiting * wb_type_bytes(c->finisher.sum_type);
+  g->output_stride = writes_output ? r->output->strides[1] : c->strip_channels;
   if (c->record.wide_words) {
-    multiply_wide(c, g, (const int64_t *)bias, sums);
+    multiply_wide(c, g, (const int64_t *)bias, (int64_t *)(scratch + c->wide_sums_at));
   } else {
     c->gemm->run(g);
   }
-  if (!writes_output) wb_finish(&c->finisher, region, sums, g->output_stride, scratch);
+  return writes_output ? 0 : waiting + region.channels;
+}
+
+/* The `waiting` channels end with those of `last`. */
+static void finish(const conv *c, wb_region last, ptrdiff_t waiting, char *scratch) {
+  const wb_region region = {last.batch, last.pixel, last.pixels, last.channel + last.channels - waiting, waiting};
+  char *sums = scratch + (c->record.wide_words ? c->wide_sums_at : c->sums_at);
+  wb_finish(&c->finisher, region, sums, c->strip_channels, scratch);
 }
 
 /* While one block is multiplied, the input that the next block adds comes into cache. */
@@ -254,7 +268,8 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
                .residual_stride = r->epilogue.residual ? r->epilogue.residual->strides[1] : 0,
                .clamps = c->finisher.clamps,
                .low = r->epilogue.low,
-               .high = r->epilogue.high};
+               .high = r->epilogue.high,
+               .slope = c->finisher.slope};
   ring_contents ring = {-1, 0};
   if (!c->stages && !c->is_pointwise) {
     wb_fill_padding(scratch + c->padding_at, r->input->shape[3], c->staging.element_bytes, c->staged_zero);
@@ -272,7 +287,7 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
     g.weights_ahead_step = (size_t)(c->weights_stay_cached ? output_bytes : pass_bytes) / prefetches + 1;
     const char *weights = wb_at(r->weights, region.batch, 0, 0);
     ptrdiff_t group = first_pass / c->group_passes, index = first_pass % c->group_passes;
-    for (ptrdiff_t pass = first_pass; pass < end_pass; pass++) {
+    for (ptrdiff_t pass = first_pass, waiting = 0; pass < end_pass; pass++) {
       region.channel = group * c->group_outputs + index * width;
       region.channels = wb_min(width, c->group_outputs - index * width);
       g.offset = (size_t)(group * c->group_inputs * c->staging.element_bytes);
@@ -285,8 +300,12 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
         const bool starts_over = pass + 1 == passes && block + 1 < c->blocks;
         g.weights_ahead = starts_over ? (uintptr_t)weights : (uintptr_t)g.weights + (size_t)pass_bytes;
       }
-      multiply_and_finish(c, &g, region, scratch);
+      waiting = multiply(c, &g, region, waiting, scratch);
       if (++index == c->group_passes) index = 0, group++;
+      if (waiting && (waiting == c->strip_channels || !index || pass + 1 == end_pass)) {
+        finish(c, region, waiting, scratch);
+        waiting = 0;
+      }
     }
   }
   return WB_OK;

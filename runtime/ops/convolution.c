@@ -1,6 +1,6 @@
 #include "ops/convolution.h"
 
-#include "ops/rounding.h"
+#include "ops/requantize.h"
 
 wb_status wb_check_window(const wb_window *w) {
   const int64_t limit = 1 << 29;
@@ -39,8 +39,10 @@ wb_status wb_prepare_finisher(wb_finisher *finisher, const wb_convolution_record
   const wb_epilogue *epilogue = &record->epilogue;
   const wb_tensor *input = record->input, *output = record->output, *bias = epilogue->bias;
   const ptrdiff_t channels = output->shape[2];
-  *finisher = (wb_finisher){
-      record, plan->machine->kernels, sum_type, epilogue->low != -INFINITY || epilogue->high != INFINITY, false, {0}};
+  *finisher = (wb_finisher){.record = record,
+                            .kernels = plan->machine->kernels,
+                            .sum_type = sum_type,
+                            .clamps = epilogue->low != -INFINITY || epilogue->high != INFINITY};
   WB_TRY(wb_check_window(&record->window));
   WB_REQUIRE(output->shape[0] == input->shape[0] && record->weights->shape[0] == input->shape[0]);
   WB_REQUIRE(output->shape[1] == (int64_t)record->window.output_height * record->window.output_width);
@@ -64,21 +66,33 @@ wb_status wb_prepare_finisher(wb_finisher *finisher, const wb_convolution_record
   return WB_OK;
 }
 
+void wb_take_slope(wb_finisher *finisher) {
+  const wb_formulas *formulas = &finisher->record->epilogue.formulas;
+  const int32_t *code = formulas->code.at;
+  if (formulas->code.count != 4 || code[0] != WB_OPCODE_LEAKY || formulas->operands.count || finisher->clamps) return;
+  const float slope = wb_word_as_float(code[2]);
+  /* A smaller slope could be 0 in float16. */
+  if (wb_is_float(finisher->sum_type) && finisher->record->output->type == finisher->sum_type && slope > 1e-4f &&
+      slope < 1) {
+    finisher->slope = slope;
+    finisher->sums_are_output = true;
+  }
+}
+
 static wb_plane plane_of(const wb_tensor *tensor, wb_region region) {
   return (wb_plane){wb_at(tensor, region.batch, region.pixel, region.channel), tensor->type, tensor->strides[1],
                     tensor->shape[2] > 1 ? tensor->strides[2] : 1};
 }
 
 static void requantize_each(const wb_epilogue *epilogue, wb_region region, wb_plane sums, wb_plane output) {
+  enum { CHUNK = 128 };
   for (ptrdiff_t pixel = 0; pixel < region.pixels; pixel++) {
-    for (ptrdiff_t first = 0; first < region.channels; first += WB_PANEL) {
-      int64_t values[WB_PANEL];
-      const ptrdiff_t count = wb_min(WB_PANEL, region.channels - first);
+    for (ptrdiff_t first = 0; first < region.channels; first += CHUNK) {
+      int64_t values[CHUNK];
+      const ptrdiff_t count = wb_min(CHUNK, region.channels - first), channel = region.channel + first;
       wb_load_integers(values, wb_plane_from(sums, pixel, first), 1, count);
-      for (ptrdiff_t i = 0; i < count; i++) {
-        values[i] = wb_requantize(&epilogue->requantization, region.channel + first + i, values[i]);
-        if (epilogue->table) values[i] = epilogue->table->data[values[i] & 255];
-      }
+      wb_requantize_all(&epilogue->requantization, channel, 1, values, count);
+      for (ptrdiff_t i = 0; epilogue->table && i < count; i++) values[i] = epilogue->table->data[values[i] & 255];
       wb_store_integers(wb_plane_from(output, pixel, first), values, 1, count);
     }
   }

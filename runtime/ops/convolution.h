@@ -34,6 +34,7 @@ typedef struct {
   wb_type sum_type;
   bool clamps;
   bool sums_are_output; /* so a kernel may write them there itself */
+  float slope;
   wb_program program;
 } wb_finisher;
 
@@ -45,6 +46,9 @@ typedef struct {
 /* Checks the common fields. */
 wb_status wb_prepare_finisher(wb_finisher *finisher, const wb_convolution_record *record, wb_type sum_type,
                               wb_plan *plan);
+
+/* For a kernel that takes a slope: moves a lone leaky ReLU from the program to `slope`. */
+void wb_take_slope(wb_finisher *finisher);
 
 /* For 8-bit inputs the bias depends on whether the kernel reads them as signed. */
 static inline const char *wb_bias_of(const wb_finisher *finisher, bool signed_input, ptrdiff_t channel) {

@@ -30,10 +30,11 @@ static wb_status prepare(void *state, wb_plan *plan) {
   d->kernels = wb_for_lanes(wb_kernels_for(plan->machine, r->input->type), channels);
   const ptrdiff_t padded_width = wb_round_up(w->output_width, WB_DEPTHWISE_RUN);
   d->columns = wb_reach(padded_width, w->width, w->stride_x, w->dilation_x);
+  d->special = wb_best_depthwise(plan->machine->isa, r);
+  if (!d->special.run) wb_take_slope(&d->finisher);
   d->strip_pixels = d->finisher.sums_are_output
                         ? padded_width
                         : wb_round_up(wb_ceil_divide(STRIP_SUMS / 2, channels), WB_DEPTHWISE_RUN);
-  d->special = wb_best_depthwise(plan->machine->isa, r);
   /* An integer kernel may rearrange its weights at each call. */
   d->run_pixels = wb_max(d->strip_pixels, wb_is_float(weights) ? 0 : MIN_INTEGER_RUN);
   d->grid_at = wb_reserve(plan, wb_product(w->height, d->columns), sizeof(char *));
@@ -66,7 +67,8 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
       .bias = wb_bias_of(&d->finisher, !wb_is_float(r->weights->type) || r->input->type == WB_INT8, 0),
       .output_stride = d->finisher.sums_are_output ? r->output->strides[1] : channels,
       .low = r->epilogue.low,
-      .high = r->epilogue.high};
+      .high = r->epilogue.high,
+      .slope = d->finisher.slope};
   /* Short rows gather in the strip, to share the cost of starting the epilogue. */
   wb_region waiting = {.channels = channels};
   for (ptrdiff_t unit = begin; unit < end; unit++) {

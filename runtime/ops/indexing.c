@@ -36,10 +36,25 @@ static wb_bytes along_outer(const wb_tensor *tensor, ptrdiff_t index) {
   return (wb_bytes){(uint8_t *)wb_at(tensor, 0, index, 0), tensor->strides[0] * wb_type_bytes(tensor->type)};
 }
 
+/* A table of words is too quick a case for a call for each. Stops before an index that is out of range. */
+static ptrdiff_t gather_words(const wb_gather_record *r, ptrdiff_t position, ptrdiff_t end) {
+  const wb_tensor indices = *r->indices, input = *r->input, output = *r->output;
+  for (const int64_t size = input.shape[1]; position < end; position++) {
+    const ptrdiff_t at = position * indices.strides[0];
+    const int64_t index = indices.type == WB_INT64 ? ((int64_t *)indices.data)[at] : ((int32_t *)indices.data)[at];
+    if (index < -size || index >= size) break;
+    const ptrdiff_t row = (ptrdiff_t)(index + (size & index >> 63));
+    memcpy(output.data + 4 * position * output.strides[1], input.data + 4 * row * input.strides[1], 4);
+  }
+  return position;
+}
+
 static wb_status run_gather(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
   const gather *g = state;
   const wb_tensor *input = g->record.input;
   (void)scratch;
+  if (input->shape[0] == 1 && input->shape[2] == 1 && wb_type_bytes(input->type) == 4)
+    begin = gather_words(&g->record, begin, end);
   for (ptrdiff_t position = begin, index; position < end; position++) {
     WB_TRY(index_at(g->record.indices, position, input->shape[1], &index));
     g->kernels->copy_rows(along_outer(g->record.output, position), along_outer(input, index), input->shape[0],

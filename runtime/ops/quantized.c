@@ -1,6 +1,6 @@
 /* Elementwise operations from integer codes to integer codes. */
 #include "ops/planes.h"
-#include "ops/rounding.h"
+#include "ops/requantize.h"
 
 typedef struct {
   wb_lookup_record record;
@@ -74,17 +74,33 @@ static void combine_bytes(const arithmetic *op, const wb_piece *piece, char *scr
       ->arithmetic(&arguments, wb_plane_bytes(wb_plane_of(r->output, piece)), a, b, piece->rows, piece->columns);
 }
 
-static int64_t combine_one(const wb_quantized_arithmetic_record *r, int64_t a, int64_t b) {
-  const int32_t *scales = (const int32_t *)r->scales->data;
-  const bool subtracts = r->opcode == WB_OPCODE_SUB;
-  if (r->opcode == WB_OPCODE_MUL) return wb_requantize(&r->requantization, 0, a * b);
-  if (r->requantization.rounding == WB_ROUNDING_FLOAT) {
-    const volatile float left = (float)a * wb_word_as_float(scales[0]), right = (float)b * wb_word_as_float(scales[1]);
-    return wb_requantize_float(&r->requantization, 0, subtracts ? left - right : left + right);
+/* Takes the zero point off input 0 or 1, and for a sum by the DOUBLE rule brings it to the common scale. */
+static void load_steps(const wb_quantized_arithmetic_record *r, int input, const wb_piece *piece, int64_t *values) {
+  const ptrdiff_t count = piece->rows * piece->columns;
+  const int32_t zero = input ? r->zero_b : r->zero_a, *scale = (const int32_t *)r->scales->data + input;
+  wb_load_integers(values, wb_plane_of(input ? r->b : r->a, piece), piece->rows, piece->columns);
+  if (r->opcode == WB_OPCODE_MUL || r->requantization.rounding == WB_ROUNDING_FLOAT) {
+    for (ptrdiff_t i = 0; zero && i < count; i++) values[i] -= zero;
+    return;
   }
-  const int64_t left = wb_scale_double((int32_t)(a * (1 << r->left_shift)), scales[0], scales[2], scales[4]);
-  const int64_t right = wb_scale_double((int32_t)(b * (1 << r->left_shift)), scales[1], scales[3], scales[5]);
-  return wb_requantize(&r->requantization, 0, subtracts ? left - right : left + right);
+  const int32_t factor = 1 << r->left_shift, multiplier = scale[0], left = scale[2], right = scale[4];
+  for (ptrdiff_t i = 0; i < count; i++)
+    values[i] = wb_scale_double((int32_t)((values[i] - zero) * factor), multiplier, left, right);
+}
+
+static void combine_steps(const wb_quantized_arithmetic_record *r, int64_t *a, const int64_t *b, ptrdiff_t count) {
+  const int32_t *scales = (const int32_t *)r->scales->data;
+  const bool subtracts = r->opcode == WB_OPCODE_SUB, multiplies = r->opcode == WB_OPCODE_MUL;
+  if (!multiplies && r->requantization.rounding == WB_ROUNDING_FLOAT) {
+    for (ptrdiff_t i = 0; i < count; i++) {
+      const volatile float left = (float)a[i] * wb_word_as_float(scales[0]);
+      const volatile float right = (float)b[i] * wb_word_as_float(scales[1]);
+      a[i] = wb_requantize_float(&r->requantization, 0, subtracts ? left - right : left + right);
+    }
+    return;
+  }
+  for (ptrdiff_t i = 0; i < count; i++) a[i] = multiplies ? a[i] * b[i] : subtracts ? a[i] - b[i] : a[i] + b[i];
+  wb_requantize_all(&r->requantization, 0, 0, a, count);
 }
 
 static wb_status run_arithmetic(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
@@ -97,10 +113,9 @@ static wb_status run_arithmetic(const void *state, ptrdiff_t begin, ptrdiff_t en
       continue;
     }
     int64_t *a = (int64_t *)(scratch + op->copies_at[0]), *b = (int64_t *)(scratch + op->copies_at[1]);
-    wb_load_integers(a, wb_plane_of(r->a, &piece), piece.rows, piece.columns);
-    wb_load_integers(b, wb_plane_of(r->b, &piece), piece.rows, piece.columns);
-    for (ptrdiff_t i = 0; i < piece.rows * piece.columns; i++)
-      a[i] = combine_one(r, a[i] - r->zero_a, b[i] - r->zero_b);
+    load_steps(r, 0, &piece, a);
+    load_steps(r, 1, &piece, b);
+    combine_steps(r, a, b, piece.rows * piece.columns);
     wb_store_integers(wb_plane_of(r->output, &piece), a, piece.rows, piece.columns);
   }
   return WB_OK;

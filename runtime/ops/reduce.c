@@ -113,6 +113,12 @@ static void reduce_line(const reduce *r, char *data, char *output) {
     *(float *)output = r->kernels->sum((float *)data, count) / (reduction == WB_REDUCTION_MEAN ? (float)count : 1);
   } else if (line.column_stride == 1 && (reduction == WB_REDUCTION_MAX || reduction == WB_REDUCTION_MIN)) {
     *(float *)output = (reduction == WB_REDUCTION_MAX ? r->kernels->max : r->kernels->min)((float *)data, count);
+  } else if (line.column_stride == 1 && reduction == WB_REDUCTION_ARGMAX &&
+             !isnan(r->kernels->sum((float *)data, count))) {
+    const float largest = r->kernels->max((float *)data, count);
+    ptrdiff_t index = 0;
+    while (index < count - 1 && ((float *)data)[index] != largest) index++;
+    *(int64_t *)output = index;
   } else {
     reduce_floats(r, line, count, output);
   }

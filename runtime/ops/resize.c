@@ -6,7 +6,7 @@
 
 typedef struct {
   wb_resize_record record;
-  const wb_kernels *kernels;
+  const wb_kernels *kernels, *lane_kernels;
   ptrdiff_t columns_at, values_at;
 } resize;
 
@@ -25,6 +25,7 @@ static wb_status prepare(void *state, wb_plan *plan) {
              (r->record.sampling == WB_SAMPLING_LINEAR && input->type == WB_FLOAT32));
   WB_REQUIRE(input->count || !output->count);
   r->kernels = plan->machine->kernels;
+  r->lane_kernels = wb_for_lanes(r->kernels, input->shape[3]);
   r->columns_at = wb_reserve(plan, output->shape[2], sizeof(sample));
   r->values_at = wb_reserve(plan, is_quantized ? output->shape[3] : 0, 5 * sizeof(int64_t));
   plan->units = output->count ? output->shape[0] * output->shape[1] : 0;
@@ -66,11 +67,16 @@ static sample sample_at(const wb_resize_record *r, int axis, ptrdiff_t index) {
   return (sample){low + rounds_up, low + 1, part};
 }
 
-static void interpolate_q10(wb_plane output, char *const corners[4], sample y, sample x, ptrdiff_t channels,
+static void interpolate_q10(const resize *r, wb_plane output, char *const corners[4], sample y, sample x,
                             int64_t *values) {
-  const int64_t down = (int64_t)y.part, right = (int64_t)x.part;
-  const int64_t weights[4] = {(1024 - down) * (1024 - right), (1024 - down) * right, down * (1024 - right),
+  const ptrdiff_t channels = r->record.input->shape[3];
+  const int32_t down = (int32_t)y.part, right = (int32_t)x.part;
+  const int32_t weights[4] = {(1024 - down) * (1024 - right), (1024 - down) * right, down * (1024 - right),
                               down * right};
+  if (wb_is_byte(output.type)) {
+    r->lane_kernels->interpolate_bytes((uint8_t *)output.data, corners, weights, output.type, channels);
+    return;
+  }
   for (int i = 0; i < 4; i++)
     wb_load_integers(values + i * channels, (wb_plane){corners[i], output.type, 0, 1}, 1, channels);
   for (ptrdiff_t c = 0; c < channels; c++) {
@@ -83,7 +89,7 @@ static void interpolate_q10(wb_plane output, char *const corners[4], sample y, s
 
 static void interpolate(const resize *r, wb_plane output, char *const corners[4], sample y, sample x, float *values) {
   const ptrdiff_t channels = r->record.input->shape[3];
-  const wb_kernels *kernels = wb_for_lanes(r->kernels, channels);
+  const wb_kernels *kernels = r->lane_kernels;
   const float *floats[4];
   for (int i = 0; i < 4; i++) {
     floats[i] = output.type == WB_FLOAT32 ? (const float *)corners[i] : values + (i + 1) * channels;
@@ -129,7 +135,7 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
       if (r->record.sampling == WB_SAMPLING_LINEAR) {
         interpolate(r, pixel, corners, y, x, (float *)(scratch + r->values_at));
       } else {
-        interpolate_q10(pixel, corners, y, x, input->shape[3], (int64_t *)(scratch + r->values_at));
+        interpolate_q10(r, pixel, corners, y, x, (int64_t *)(scratch + r->values_at));
       }
     }
   }

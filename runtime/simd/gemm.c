@@ -7,24 +7,25 @@
 
 const int32_t wb_no_bias[WB_MAX_GEMM_CHANNELS];
 
-#define FLOAT_GEMM(name, real, load, store)                                                                       \
-  static void name(wb_gemm *g) {                                                                                  \
-    for (size_t row = 0; row < g->row_count; row++) {                                                             \
-      const real *weights = (const real *)g->weights, *residual = g->residual;                                    \
-      real *output = (real *)g->output + (ptrdiff_t)row * g->output_stride;                                       \
-      float sums[WB_PANEL];                                                                                       \
-      for (int n = 0; n < WB_PANEL; n++) sums[n] = load(((const real *)g->bias)[n]);                              \
-      for (size_t segment = 0; segment < g->segments; segment++) {                                                \
-        const real *input = (const real *)(g->rows[segment * g->segment_stride + row] + g->offset);               \
-        for (size_t k = 0; k < g->depth_bytes / sizeof *input; k++, weights += WB_PANEL) {                        \
-          for (int n = 0; n < WB_PANEL; n++) sums[n] += load(input[k]) * load(weights[n]);                        \
-        }                                                                                                         \
-      }                                                                                                           \
-      for (int n = 0; n < WB_PANEL; n++) {                                                                        \
-        const float sum = residual ? sums[n] + load(residual[(ptrdiff_t)row * g->residual_stride + n]) : sums[n]; \
-        output[n] = store(!g->clamps ? sum : sum < g->low ? g->low : sum > g->high ? g->high : sum);              \
-      }                                                                                                           \
-    }                                                                                                             \
+#define FLOAT_GEMM(name, real, load, store)                                                                 \
+  static void name(wb_gemm *g) {                                                                            \
+    for (size_t row = 0; row < g->row_count; row++) {                                                       \
+      const real *weights = (const real *)g->weights, *residual = g->residual;                              \
+      real *output = (real *)g->output + (ptrdiff_t)row * g->output_stride;                                 \
+      float sums[WB_PANEL];                                                                                 \
+      for (int n = 0; n < WB_PANEL; n++) sums[n] = load(((const real *)g->bias)[n]);                        \
+      for (size_t segment = 0; segment < g->segments; segment++) {                                          \
+        const real *input = (const real *)(g->rows[segment * g->segment_stride + row] + g->offset);         \
+        for (size_t k = 0; k < g->depth_bytes / sizeof *input; k++, weights += WB_PANEL) {                  \
+          for (int n = 0; n < WB_PANEL; n++) sums[n] += load(input[k]) * load(weights[n]);                  \
+        }                                                                                                   \
+      }                                                                                                     \
+      for (int n = 0; n < WB_PANEL; n++) {                                                                  \
+        float sum = residual ? sums[n] + load(residual[(ptrdiff_t)row * g->residual_stride + n]) : sums[n]; \
+        if (g->slope != 0 && sum < 0) sum *= g->slope;                                                      \
+        output[n] = store(!g->clamps ? sum : sum < g->low ? g->low : sum > g->high ? g->high : sum);        \
+      }                                                                                                     \
+    }                                                                                                       \
   }
 
 FLOAT_GEMM(f32_gemm_plain, float, (float), (float))

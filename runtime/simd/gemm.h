@@ -20,11 +20,12 @@ typedef struct {
   void *output;
   ptrdiff_t output_stride;
 
-  /* For floats only: the residual is added, and then the sum is clamped. */
+  /* For floats only: the residual is added, a negative sum is multiplied by a `slope` that is between 0 and 1, and
+   * then the sum is clamped. A slope of 0 stands for none. */
   const void *residual;
   ptrdiff_t residual_stride;
   bool clamps;
-  float low, high;
+  float low, high, slope;
 
   /* Two streams to prefetch, which need not be valid. Each advances by its step for four words of a tile. */
   uintptr_t weights_ahead, weights_ahead_step, input_ahead, input_ahead_step;

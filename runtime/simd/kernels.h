@@ -34,7 +34,7 @@ typedef struct {
   const void *bias;
   void *output;
   ptrdiff_t output_stride;
-  float low, high;
+  float low, high, slope; /* as in wb_gemm; only the generic kernel takes a slope */
 } wb_depthwise_row;
 
 /* A row of Winograd tiles, from a grid of pixel pointers to [position][tile][channel]. Bytes become int16. */
@@ -111,6 +111,9 @@ typedef struct wb_kernels {
   float (*max)(const float *input, ptrdiff_t count);
   float (*min)(const float *input, ptrdiff_t count);
   void (*interpolate)(float *output, const float *const corners[4], float x, float y, ptrdiff_t channels); /* lanes */
+  /* The weights add up to 2^20, and halves round away from zero. lanes */
+  void (*interpolate_bytes)(uint8_t *output, char *const corners[4], const int32_t weights[4], wb_type,
+                            ptrdiff_t channels);
 
   void (*patch_sum)(const wb_patch *, float *output, float scale); /* lanes */
   void (*patch_max)(const wb_patch *, void *output);               /* lanes */

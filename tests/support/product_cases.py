@@ -24,12 +24,13 @@ def geometry(s, kernel, large=False):
 def float_epilogue(s, y):
     if s.pick(False, True):
         y = s.map("add", y, s.tensor(y.shape))
-    y = s.clip(y, *s.pick((-np.inf, np.inf), (0, np.inf), (-1, 1.5)))
+    y = s.clip(y, *s.pick((-np.inf, np.inf), (-np.inf, np.inf), (0, np.inf), (-1, 1.5)))
     return s.pick(
         lambda: y,
         lambda: y,
         lambda: s.map(s.pick("silu", "hard_swish", "gelu", "sigmoid", "softplus"), y),
         lambda: s.map("prelu", y, s.random(y.shape[-1])),
+        lambda: s.map("prelu", y, np.float32(s.pick(0.1, 0.1, 0.9, 1.5, -0.5))),
         lambda: s.map("add", s.silu(y), s.tensor(y.shape)),
         lambda: s.map("mul", y, s.tensor([s.pick(1, size) for size in y.shape])),
     )()

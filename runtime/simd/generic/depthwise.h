@@ -33,9 +33,13 @@ WB_INLINE void depthwise_sums(const wb_depthwise_row *d, const char *const *grid
   }
 }
 
+/* Not ahead of the loop, where it would take a register from the sums. */
+WB_INLINE vf splat_now(const volatile float *number) { return vf_splat(*number); }
+
 WB_INLINE void depthwise_run(const wb_depthwise_row *d, ptrdiff_t first, wb_type type, int width, int stride, int run) {
   const char *const *grid = d->grid + first * d->stride;
   const ptrdiff_t count = d->outputs - first;
+  const bool leaks = d->slope != 0;
   FOR_VECTORS(channel, d->channels, LANES) {
     vf sums[WB_DEPTHWISE_RUN];
     const vf bias = vf_load((const real *)d->bias + channel);
@@ -43,10 +47,20 @@ WB_INLINE void depthwise_run(const wb_depthwise_row *d, ptrdiff_t first, wb_type
     for (int i = 0; i < run; i++) sums[i] = type == WB_FLOAT32 ? bias : vf_splat(0);
     depthwise_sums(d, grid, channel, sums, type, width, stride, run);
     real *output = (real *)d->output + first * d->output_stride + channel;
+    if (type == WB_FLOAT32 && leaks) {
+      const vf slope = splat_now(&d->slope);
+      WB_UNROLL
+      for (int i = 0; i < run; i++, output += d->output_stride) {
+        if (i < count) vf_store(output, vf_max(vf_mul(sums[i], slope), sums[i]));
+      }
+      continue;
+    }
+    const vf low = type == WB_FLOAT32 ? splat_now(&d->low) : bias,
+             high = type == WB_FLOAT32 ? splat_now(&d->high) : bias;
     WB_UNROLL
     for (int i = 0; i < run; i++, output += d->output_stride) {
       if (i >= count) break;
-      if (type == WB_FLOAT32) vf_store(output, vf_clamp(sums[i], vf_splat(d->low), vf_splat(d->high)));
+      if (type == WB_FLOAT32) vf_store(output, vf_clamp(sums[i], low, high));
 #ifndef HALVES
       if (type != WB_FLOAT32) vi_store((int32_t *)output, vi_add(vf_truncate(sums[i]), vf_bits(bias)));
 #endif

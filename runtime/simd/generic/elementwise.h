@@ -169,3 +169,14 @@ WB_KERNEL void interpolate(float *output, const float *const corners[4], float x
     vf_store(output + c, vf_between(left, right, vf_splat(x)));
   }
 }
+
+WB_KERNEL void interpolate_bytes(uint8_t *output, char *const corners[4], const int32_t weights[4], wb_type type,
+                                 ptrdiff_t channels) {
+  const vi flip = vi_splat(wb_flip_of(type)), start = vi_splat(-(wb_flip_of(type) << 20));
+  FOR_VECTORS(c, channels, LANES) {
+    vi total = start;
+    IN_TURN(4) total = vi_add(total, vi_mul(vi_xor(vi_load_uint8(corners[i] + c), flip), vi_splat(weights[i])));
+    const vi half = vi_add(vi_splat(1 << 19), vi_shift_right(total, 31));
+    vi_store_low_bytes(output + c, vi_shift_right(vi_add(total, half), 20));
+  }
+}

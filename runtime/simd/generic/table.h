@@ -29,6 +29,7 @@ const wb_kernels KERNELS = {
     .max = row_max,
     .min = row_min,
     .interpolate = WB_FOR_OPERATION(RESIZE, interpolate),
+    .interpolate_bytes = WB_FOR_OPERATION(RESIZE, interpolate_bytes),
     .patch_sum = patch_sum,
     .patch_max = patch_max,
     .patch_sum_bytes = patch_sum_bytes,

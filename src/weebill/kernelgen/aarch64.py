@@ -107,7 +107,7 @@ class Assembly(Family):
             yield f"if (residual) residual += {self.word_bytes} * (ptrdiff_t)row * g->residual_stride;"
             yield '_Static_assert(offsetof(wb_gemm, high) == offsetof(wb_gemm, low) + 4, "they load as a pair");'
             changed["residual"] = "residual"
-            fields += ["residual_stride", "clamps", "low"]
+            fields += ["residual_stride", "slope", "clamps", "low"]
         inputs = [f'[{name}] "r"({value})' for name, value in read.items()]
         inputs += [f'[{name}_at] "i"(offsetof(wb_gemm, {name}))' for name in fields]
         outputs = [f'[{name}] "+&r"({value})' for name, value in changed.items()]

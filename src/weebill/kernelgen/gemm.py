@@ -63,7 +63,7 @@ class Family:
         yield from ()
 
     def call(self, operation: str, *arguments: str) -> str:
-        """The float intrinsic for add, min, max or splat."""
+        """The float intrinsic for add, mul, min, max or splat."""
         raise NotImplementedError
 
     def weights(self, vector: int, index: int) -> str:
@@ -129,6 +129,7 @@ class Family:
         yield from self._sums(tile)
         if self.is_float:
             yield from _block("if (g->residual)", self._residual(tile))
+            yield from _block("if (g->slope != 0)", self._leak(tile))
             yield from _block("if (g->clamps)", self._clamp(tile))
         yield f"const ptrdiff_t stride = {self.word_bytes} * g->output_stride;"
         yield "char *out = (char *)g->output + (ptrdiff_t)row * stride;"
@@ -162,6 +163,12 @@ class Family:
             element = f"(ptrdiff_t)(row + {row}) * g->residual_stride + {vector * self.lanes}"
             address = f"(const char *)g->residual + {self.word_bytes} * ({element})"
             yield f"c{row}_{vector} = {self.call('add', f'c{row}_{vector}', self.load(address))};"
+
+    def _leak(self, tile: Tile) -> Iterator[str]:
+        yield f"const {self.accumulator} slope = {self.call('splat', 'g->slope')};"
+        for row, vector in tile.cells:
+            total = f"c{row}_{vector}"
+            yield f"{total} = {self.call('max', self.call('mul', 'slope', total), total)};"
 
     def _clamp(self, tile: Tile) -> Iterator[str]:
         yield f"const {self.accumulator} low = {self.call('splat', 'g->low')}, high = {self.call('splat', 'g->high')};"

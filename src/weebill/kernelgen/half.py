@@ -41,6 +41,9 @@ class F16Neon(F32Neon):
             for row, vector in self.by_vector(tile):
                 yield f"fmla v{self.sums(row, vector)}.8h, v{8 + lane % 2 * 2 + vector}.8h, v{row}.h[{lane}]"
 
+    def splat_slope(self) -> Iterator[str]:
+        yield from ("fmov s0, w9", "fcvt h0, s0", "dup v0.8h, v0.h[0]")
+
     def load_limits(self) -> Iterator[str]:
         yield from super().load_limits()
         for limit in range(2):

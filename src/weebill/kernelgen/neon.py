@@ -20,6 +20,10 @@ class F32Neon(ByLane):
         """The clamp's, into v0 and v1."""
         yield from ("add x9, %[g], %[low_at]", "ld2r {v0.4s, v1.4s}, [x9]")
 
+    def splat_slope(self) -> Iterator[str]:
+        """From w9 into v0."""
+        yield "dup v0.4s, w9"
+
     def finish(self, tile: Tile) -> Iterator[str]:
         def update(instruction: str, row: int, vector: int, operand: int) -> str:
             total = f"v{self.sums(row, vector)}.{self.shape}"
@@ -30,7 +34,11 @@ class F32Neon(ByLane):
         for row in range(tile.rows):
             yield f"ld1 {vectors(0, tile.vectors, '4s')}, [%[residual]], x9"
             yield from (update("fadd", row, vector, vector) for vector in range(tile.vectors))
-        yield from ("7:", "ldrb w9, [%[g], %[clamps_at]]", "cbz w9, 8f")
+        yield from ("7:", "ldr w9, [%[g], %[slope_at]]", "cbz w9, 9f", *self.splat_slope())
+        for row, vector in tile.cells:
+            yield f"fmul v1.{self.shape}, v{self.sums(row, vector)}.{self.shape}, v0.{self.shape}"
+            yield update("fmax", row, vector, 1)
+        yield from ("9:", "ldrb w9, [%[g], %[clamps_at]]", "cbz w9, 8f")
         yield from self.load_limits()
         for instruction, limit in (("fmax", 0), ("fmin", 1)):
             yield from (update(instruction, row, vector, limit) for row, vector in tile.cells)

@@ -32,6 +32,10 @@ class F32Rvv(_Rvv):
             yield f"c{row}_0 = {self.call('macc', f'c{row}_0', f'((const float *)(a{row} + k))[{index}]', 'b')};"
         yield "WB_KEEP_ORDER();"  # or every load moves to the top, and the sums spill
 
+    def _leak(self, tile: Tile) -> Iterator[str]:
+        for row in range(tile.rows):
+            yield f"c{row}_0 = {self.call('max', self.call('mul', f'c{row}_0', 'g->slope'), f'c{row}_0')};"
+
     def _clamp(self, tile: Tile) -> Iterator[str]:
         for row in range(tile.rows):
             yield f"c{row}_0 = wb_at_most(g->high, wb_at_least(g->low, c{row}_0, {PANEL}), {PANEL});"

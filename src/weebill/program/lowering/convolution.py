@@ -1,5 +1,6 @@
 """Lowers Conv: to the depthwise, Winograd or direct operation, with packed weights."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,8 +64,10 @@ def _convolution(lowering: Lowering, node: Node, op: ops.Conv) -> View:
         lowering.emit(operations.Winograd(input=source(True), weights=for_each_batch(packed), tile=tile, **common))
     else:
         joins_rows = op.groups == 1 and window.dilation_x == 1 and window.width > 1 and inputs < FEW_CHANNELS
+        # A layer of one pixel waits for its weights, not for the arithmetic.
+        tuning = replace(lowering.tuning, saves_memory=True) if dims.product(shape[:3]) == 1 else lowering.tuning
         layout, array = lowering.once(
-            (layer, joins_rows), _pack_direct, data, x.dtype, op.groups, joins_rows, bool(wide_words), lowering.tuning
+            (layer, joins_rows, tuning), _pack_direct, data, x.dtype, op.groups, joins_rows, bool(wide_words), tuning
         )
         common |= {"layout": layout, "groups": op.groups, "joins_rows": joins_rows, "wide_words": wide_words}
         lowering.emit(operations.Conv(input=source(False), weights=for_each_batch(View.of(array)), **common))
