@@ -4,6 +4,7 @@ import os
 from collections import Counter, deque
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from weebill import binding, compiler
 from weebill.analysis.fallbacks import Fallback, find_fallbacks, is_quantized, operator_name
@@ -13,7 +14,6 @@ from weebill.graph import Shape
 from weebill.model import Model
 from weebill.program import operations, writer
 from weebill.program.operations import Layout
-from weebill.program.tuning import Tuning
 from weebill.session import Port
 
 _LAYOUTS = {
@@ -64,11 +64,15 @@ def inspect_compiled(path: Path, shapes: Shapes, threads: int, network: str | No
     return _from_runtime(session, os.path.getsize(path))
 
 
-def inspect_source(path: Path, options: ReadOptions, tuning: Tuning, threads: int) -> Inspection:
-    graph = compiler.read(path, options)
+def inspect_source(path: Path, keywords: dict[str, Any], threads: int) -> Inspection:
+    reading = dict(keywords)
+    defaults = {"target": "host", "optimize": "speed", "precision": "fp32"}
+    tuning = compiler.choose_tuning(*(reading.pop(name, default) for name, default in defaults.items()))
+    samples = reading.pop("samples", ())
+    graph = compiler.read(path, ReadOptions(**reading))
     compiler.refuse_unknown(graph, path.name)
     latest = deque([graph], maxlen=1)
-    program = compiler.build(graph, tuning, lambda _, result: latest.append(result))
+    program = compiler.build(graph, tuning, lambda _, result: latest.append(result), samples)
     contents = writer.write({"main": program})
     report = _from_runtime(Probe(Model(contents), threads), len(contents))
     for tensor, port in zip(report.inputs + report.outputs, program.inputs + program.outputs, strict=True):

@@ -11,10 +11,12 @@ from weebill.analysis.samples import sample_feed
 from weebill.analysis.timing import measure, profile
 from weebill.cli import elsewhere, options, output
 from weebill.cli.feed import load_feed
+from weebill.cli.groups import takes_groups
 from weebill.cli.images import ImageOptions
 from weebill.errors import Error
 
 
+@takes_groups
 def bench(
     model: options.ModelPath,
     files: Annotated[list[str] | None, Argument(metavar="INPUT", help="As for `run`; else noise.")] = None,
@@ -23,23 +25,10 @@ def bench(
     seconds: Annotated[float, Option(min=0, metavar="S", help="How long to measure.")] = 1.0,
     repeat: Annotated[int | None, Option(min=1, metavar="N", help="Measure this many runs instead.")] = None,
     warmup: Annotated[int, Option(min=0, metavar="N", help="Runs before the measured ones.")] = 3,
-    on: elsewhere.On = None,
-    target: elsewhere.Target = None,
-    cpu: elsewhere.Cpu = None,
-    gdb: elsewhere.Gdb = None,
-    runner: elsewhere.Runner = None,
-    affinity: elsewhere.Affinity = None,
+    *,
+    place: elsewhere.Place,
     network: options.Network = None,
-    shape: options.Shape = None,
-    constant: options.Constant = None,
-    inputs: options.Inputs = None,
-    outputs: options.Outputs = None,
-    optimize: options.Optimize = None,
-    precision: options.Precision = None,
-    sample: options.Sample = None,
-    preprocess: options.Preprocess = None,
-    postprocess: options.Postprocess = None,
-    labels: options.Labels = None,
+    compiling: options.Compiling,
     as_json: options.Json = False,
 ) -> None:
     """Time a model: the median and the spread, after a warm-up.
@@ -51,10 +40,7 @@ def bench(
     """
     if not math.isfinite(seconds):
         raise Error(f"--seconds must be a finite number, not {seconds}")
-    place = elsewhere.Place(on, target, cpu, gdb, runner, affinity)
-    keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize)
-    keywords |= options.precision_keywords(precision, sample)
-    keywords |= options.processing_keywords(preprocess, postprocess, labels)
+    keywords = compiling.keywords()
     session, shapes = place.open_session(model, keywords, threads, network), keywords.get("shapes", {})
     feed = load_feed(session, files, shapes, ImageOptions()).arrays if files else sample_feed(session, shapes)
     # No spinner here: its thread would take time from the model's.
@@ -78,7 +64,7 @@ def bench(
         ("spread", f"{timing.p10_ms:.3f} to {timing.p90_ms:.3f} ms (10th to 90th percentile)"),
         ("fastest", f"{timing.min_ms:.3f} ms"),
         ("RAM", f"{output.size_text(arena_bytes)} of arena"),
-        *[("note", "these are the emulator's times, not a chip's")] * (on == "qemu"),
+        *[("note", "these are the emulator's times, not a chip's")] * (place.on == "qemu"),
     )
 
 

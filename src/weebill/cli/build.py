@@ -6,8 +6,10 @@ from typing import Annotated
 from typer import Option
 
 from weebill.cli import models, options, output
+from weebill.cli.groups import takes_groups
 
 
+@takes_groups
 def build(
     model: options.ModelPath,
     folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder to write.")],
@@ -16,16 +18,8 @@ def build(
     ],
     minimal: Annotated[bool, Option("--minimal", help="Link only what this model needs, and run no other.")] = False,
     cc: Annotated[str | None, Option(metavar="COMMAND", help="Your own C compiler, in place of zig.")] = None,
-    shape: options.Shape = None,
-    constant: options.Constant = None,
-    inputs: options.Inputs = None,
-    outputs: options.Outputs = None,
-    optimize: options.Optimize = None,
-    precision: options.Precision = None,
-    sample: options.Sample = None,
-    preprocess: options.Preprocess = None,
-    postprocess: options.Postprocess = None,
-    labels: options.Labels = None,
+    *,
+    compiling: options.Compiling,
     as_json: options.Json = False,
 ) -> None:
     """Build a static wb-run, the model and the C library for a board.
@@ -39,9 +33,7 @@ def build(
     from weebill.deploy.cross import Builder
 
     targets.architecture_of(target)
-    keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize)
-    keywords |= options.precision_keywords(precision, sample)
-    keywords |= options.processing_keywords(preprocess, postprocess, labels)
+    keywords = compiling.keywords()
     compiled = bytes(models.compiled_for(model, keywords, target))
     with output.progress() as show:
         builder = Builder(target, cc=cc, only_for=compiled if minimal else None, progress=show)

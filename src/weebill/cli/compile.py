@@ -8,9 +8,11 @@ from typer import Argument, Option
 
 import weebill
 from weebill.cli import options, output
+from weebill.cli.groups import takes_groups
 from weebill.errors import Error
 
 
+@takes_groups
 def compile(
     sources: Annotated[
         list[str],
@@ -18,16 +20,8 @@ def compile(
     ],
     path: Annotated[Path, Option("-o", "--output", metavar="FILE", help="A .wb file; or .wbt (text) or .onnx.")],
     target: options.Target = None,
-    shape: options.Shape = None,
-    constant: options.Constant = None,
-    inputs: options.Inputs = None,
-    outputs: options.Outputs = None,
-    optimize: options.Optimize = None,
-    precision: options.Precision = None,
-    sample: options.Sample = None,
-    preprocess: options.Preprocess = None,
-    postprocess: options.Postprocess = None,
-    labels: options.Labels = None,
+    *,
+    compiling: options.Compiling,
     dump: Annotated[Path | None, Option(metavar="DIR", help="Write the graph as text after each pass.")] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -41,9 +35,7 @@ def compile(
       weebill compile ocr.onnx -o ocr.wb --shape x=1,3,48,w
       weebill compile model.tflite -o model.wbt
     """
-    keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize, target)
-    keywords |= options.precision_keywords(precision, sample)
-    keywords |= options.processing_keywords(preprocess, postprocess, labels)
+    keywords = compiling.keywords(target)
     keywords |= {"dump": dump} if dump else {}
     model = _models(sources, keywords)
     if path.suffix.lower() not in (".wb", ".wbt", ".onnx"):

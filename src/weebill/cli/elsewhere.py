@@ -30,12 +30,12 @@ Affinity = Annotated[str | None, Option(metavar="LIST", help="The processors to 
 
 @dataclass
 class Place:
-    on: str | None
-    target: str | None
-    cpu: str | None
-    gdb: Path | None
-    runner: Path | None
-    affinity: str | None
+    on: On = None
+    target: Target = None
+    cpu: Cpu = None
+    gdb: Gdb = None
+    runner: Runner = None
+    affinity: Affinity = None
 
     def open_session(self, path: Path, keywords: dict[str, Any], threads: int | None, network: str | None) -> Probe:
         if self.on != "qemu" and (self.cpu or self.gdb):

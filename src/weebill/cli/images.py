@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 from PIL import Image, ImageOps
+from typer import Option
 
 from weebill.analysis.probe import shape_text
 from weebill.errors import Error
@@ -18,10 +20,10 @@ _CHANNEL_AXES = {"chw": 0, "hwc": 2}
 class ImageOptions:
     """As typed. An element is `(pixel - mean) * scale`."""
 
-    mean: str | None = None
-    scale: str | None = None
-    bgr: bool = False
-    layout: str | None = None
+    mean: Annotated[str | None, Option(metavar="M[,M,M]", help="Subtract this from an image's pixels.")] = None
+    scale: Annotated[str | None, Option(metavar="S[,S,S]", help="Then multiply by this, such as 1/255.")] = None
+    bgr: Annotated[bool, Option("--bgr", help="Give an image's channels as blue, green, red.")] = False
+    layout: Annotated[str | None, Option(metavar="chw|hwc", help="Where the input's shape does not tell.")] = None
 
 
 def load_image(path: Path, name: str, port: Port, options: ImageOptions) -> tuple[np.ndarray, str]:

@@ -4,24 +4,20 @@ from typing import TYPE_CHECKING
 
 from weebill.analysis.probe import shape_text
 from weebill.cli import models, options, output
+from weebill.cli.groups import takes_groups
 
 if TYPE_CHECKING:
     from weebill.analysis.inspection import Inspection, Tensor
 
 
+@takes_groups
 def inspect(
     model: options.ModelPath,
     threads: options.Threads = 1,
     network: options.Network = None,
     target: options.Target = None,
-    shape: options.Shape = None,
-    constant: options.Constant = None,
-    inputs: options.Inputs = None,
-    outputs: options.Outputs = None,
-    optimize: options.Optimize = None,
-    preprocess: options.Preprocess = None,
-    postprocess: options.Postprocess = None,
-    labels: options.Labels = None,
+    *,
+    compiling: options.Compiling,
     as_json: options.Json = False,
 ) -> None:
     """Show a model's inputs, outputs, operations, RAM and file size.
@@ -36,13 +32,12 @@ def inspect(
     """
     from weebill.analysis.inspection import inspect_compiled, inspect_source
 
-    keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize, target)
-    keywords |= options.processing_keywords(preprocess, postprocess, labels)
+    keywords = compiling.keywords(target)
     if models.is_compiled(model, keywords, network):
         report = inspect_compiled(model, keywords.get("shapes", {}), threads or 1, network)
     else:
         with output.working(f"Compiling {model.name}"):
-            report = inspect_source(model, *models.split_read_options(keywords), threads or 1)
+            report = inspect_source(model, keywords, threads or 1)
     if as_json:
         output.as_json(report)
         return

@@ -35,13 +35,3 @@ def compiled_for(path: Path, keywords: dict[str, Any], target: str) -> weebill.M
         return weebill.Model(path.read_bytes())
     with output.working(f"Compiling {path.name}"):
         return weebill.compile(path, **keywords, target=target)
-
-
-def split_read_options(keywords: dict[str, Any]) -> tuple[Any, Any]:
-    """The compiler's ReadOptions and Tuning, for a command that takes the compiler's steps itself."""
-    from weebill import compiler
-    from weebill.formats.importer import ReadOptions
-
-    rest = dict(keywords)
-    tuning = compiler.choose_tuning(rest.pop("target", "host"), rest.pop("optimize", "speed"))
-    return ReadOptions(**rest), tuning

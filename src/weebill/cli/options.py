@@ -1,6 +1,7 @@
 """The options that several commands share, and their parsing."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ from weebill.errors import Error
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .wb, .onnx, .tflite, .param or .wbt file.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
+Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a page with pictures, which works offline.")]
 Threads = Annotated[int | None, Option(min=1, metavar="N", help="The number of threads.")]
 Network = Annotated[str | None, Option(metavar="NAME", help="One of several networks in a .wb file.")]
 Target = Annotated[
@@ -42,6 +44,29 @@ Postprocess = Annotated[
     Option(metavar="PRESET[,KEY=VALUE]", help="Give boxes or classes: yolo, imagenet, or as in yolo,min_score=0.5."),
 ]
 Labels = Annotated[Path | None, Option(metavar="FILE", help="The classes' names, a line each, or as JSON.")]
+
+
+@dataclass
+class Compiling:
+    """The compiler's options, as a group for `takes_groups`."""
+
+    shape: Shape = None
+    constant: Constant = None
+    inputs: Inputs = None
+    outputs: Outputs = None
+    optimize: Optimize = None
+    precision: Precision = None
+    sample: Sample = None
+    preprocess: Preprocess = None
+    postprocess: Postprocess = None
+    labels: Labels = None
+
+    def keywords(self, target: Target = None) -> dict[str, Any]:
+        return (
+            compile_keywords(self.shape, self.constant, self.inputs, self.outputs, self.optimize, target)
+            | precision_keywords(self.precision, self.sample)
+            | processing_keywords(self.preprocess, self.postprocess, self.labels)
+        )
 
 
 def compile_keywords(

@@ -10,6 +10,7 @@ from weebill.analysis.probe import shape_text
 from weebill.cli import elsewhere, findings, options, output
 from weebill.cli.arrays import save_numbered
 from weebill.cli.feed import load_feed
+from weebill.cli.groups import takes_groups
 from weebill.cli.images import ImageOptions
 
 LARGEST_SHOWN = 5
@@ -19,33 +20,18 @@ Files = Annotated[
 ]
 
 
+@takes_groups
 def run(
     model: options.ModelPath,
     files: Files = None,
     folder: Annotated[Path | None, Option("-o", "--output", metavar="DIR", help="Save 0.npy, 1.npy, ...")] = None,
     draw: Annotated[Path | None, Option(metavar="FILE", help="Save the photo with its boxes drawn.")] = None,
-    mean: Annotated[str | None, Option(metavar="M[,M,M]", help="Subtract this from an image's pixels.")] = None,
-    scale: Annotated[str | None, Option(metavar="S[,S,S]", help="Then multiply by this, such as 1/255.")] = None,
-    bgr: Annotated[bool, Option("--bgr", help="Give an image's channels as blue, green, red.")] = False,
-    layout: Annotated[str | None, Option(metavar="chw|hwc", help="Where the input's shape does not tell.")] = None,
     threads: options.Threads = None,
-    on: elsewhere.On = None,
-    target: elsewhere.Target = None,
-    cpu: elsewhere.Cpu = None,
-    gdb: elsewhere.Gdb = None,
-    runner: elsewhere.Runner = None,
-    affinity: elsewhere.Affinity = None,
+    *,
+    image: ImageOptions,
+    place: elsewhere.Place,
     network: options.Network = None,
-    shape: options.Shape = None,
-    constant: options.Constant = None,
-    inputs: options.Inputs = None,
-    outputs: options.Outputs = None,
-    optimize: options.Optimize = None,
-    precision: options.Precision = None,
-    sample: options.Sample = None,
-    preprocess: options.Preprocess = None,
-    postprocess: options.Postprocess = None,
-    labels: options.Labels = None,
+    compiling: options.Compiling,
     as_json: options.Json = False,
 ) -> None:
     """Run a model once, and summarize or save its outputs.
@@ -59,12 +45,9 @@ def run(
       weebill run yolov8n.onnx photo.jpg --scale 1/255
       weebill run bert.onnx input_ids=ids.npy attention_mask=mask.npy
     """
-    place = elsewhere.Place(on, target, cpu, gdb, runner, affinity)
-    keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize)
-    keywords |= options.precision_keywords(precision, sample)
-    keywords |= options.processing_keywords(preprocess, postprocess, labels)
+    keywords = compiling.keywords()
     session = place.open_session(model, keywords, threads, network)
-    feed = load_feed(session, files or [], keywords.get("shapes", {}), ImageOptions(mean, scale, bgr, layout))
+    feed = load_feed(session, files or [], keywords.get("shapes", {}), image)
     results = session.run(feed.arrays)
     answers = findings.findings(session, results)
     if draw:
