@@ -14,10 +14,18 @@ OUTPUT_TRANSFORM = 6.0
 
 def winograd_tile(weights: np.ndarray, batch: int, height: int, width: int, tuning: Tuning) -> int | None:
     """For a 3x3 convolution of stride 1 with this output: 2, 4, or None if direct is faster."""
+    times = estimated_times(weights, batch, height, width, tuning)
+    return min(times, key=times.__getitem__)
+
+
+def estimated_times(
+    weights: np.ndarray, batch: int, height: int, width: int, tuning: Tuning
+) -> dict[int | None, float]:
+    """By tile, for those that the layer can take."""
     outputs, inputs = len(weights), weights.shape[3]
     is_float = weights.dtype.kind == "f"
     if tuning.saves_memory or inputs < MIN_INPUTS or (not is_float and inputs % 2):
-        return None
+        return {None: 0}
     padded = -(-outputs // PANEL) * PANEL
 
     def time(arithmetic: float, weight_bytes: int) -> float:
@@ -35,4 +43,4 @@ def winograd_tile(weights: np.ndarray, batch: int, height: int, width: int, tuni
             transforms = inputs * INPUT_TRANSFORM * element_bytes / 4 + padded * OUTPUT_TRANSFORM
             arithmetic = tiles * positions * (inputs * padded / rate + transforms)
             times[tile] = time(arithmetic, positions * inputs * padded * element_bytes)
-    return min(times, key=times.__getitem__)
+    return times
