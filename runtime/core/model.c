@@ -124,7 +124,8 @@ static wb_status read_record(wb_model *model, uint32_t code, wb_words words) {
 
 /* Sizes and buffers name inputs by index, before the inputs' own records. */
 static wb_status check_input_references(const wb_network *network) {
-  for (const wb_dim_record *dim = network->dims.at; dim != network->dims.at + network->dims.count; dim++) {
+  for (int32_t index = 0; index < network->dims.count; index++) {
+    const wb_dim_record *dim = &network->dims.at[index];
     if (dim->formula != WB_FORMULA_INPUT) continue;
     WB_REQUIRE(!((dim->a | dim->b) & 1) && dim->a >= 0 && dim->a / 2 < network->inputs.count);
     WB_REQUIRE(dim->b >= 0 && dim->b / 2 < network->tensors.at[network->inputs.at[dim->a / 2].tensor].shape.count);

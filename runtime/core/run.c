@@ -2,7 +2,12 @@
 #include "core/session.h"
 
 /* Below this, handing work to another thread costs more than it saves. */
-#define MIN_SHARED_WORK 200e3
+#ifndef WB_MIN_SHARED_WORK
+#define WB_MIN_SHARED_WORK 200e3
+#endif
+/* A longer step runs in slices, so that it can be stopped. */
+#define SLICE_WORK 20e9
+#define SECONDS_BETWEEN_STOP_CHECKS 0.1
 #define MAX_TRIPS (INT64_C(1) << 24)
 
 static wb_status prepare_nothing(void *state, wb_plan *plan) {
@@ -16,6 +21,7 @@ const wb_operation wb_set_count_operation = {sizeof(wb_set_count_record), prepar
 typedef struct {
   const wb_session *session;
   const wb_prepared_step *step;
+  ptrdiff_t first_unit;
 } shared_step;
 
 static char *scratch_of(const wb_session *session, int thread) {
@@ -24,7 +30,32 @@ static char *scratch_of(const wb_session *session, int thread) {
 
 static void run_share(void *context, ptrdiff_t begin, ptrdiff_t end, int thread) {
   const shared_step *shared = context;
-  shared->step->stored->kind->operation->run(shared->step->state, begin, end, scratch_of(shared->session, thread));
+  const wb_prepared_step *step = shared->step;
+  step->stored->kind->operation->run(step->state, shared->first_unit + begin, shared->first_unit + end,
+                                     scratch_of(shared->session, thread));
+}
+
+static wb_status check_for_stop(wb_session *session) {
+  if (!session->stop_check || wb_seconds() < session->next_stop_check) return WB_OK;
+  if (session->stop_check(session->stop_user)) return wb_fail(WB_ERROR_STOPPED, "the run was stopped");
+  session->next_stop_check = wb_seconds() + SECONDS_BETWEEN_STOP_CHECKS;
+  return WB_OK;
+}
+
+static wb_status run_in_slices(wb_session *session, const wb_prepared_step *step) {
+  const wb_plan *plan = &step->plan;
+  const double share = plan->work > SLICE_WORK ? SLICE_WORK / plan->work : 1;
+  const ptrdiff_t slice = wb_max((ptrdiff_t)(share * (double)plan->units), session->machine.threads);
+  for (shared_step shared = {session, step, 0}; shared.first_unit < plan->units; shared.first_unit += slice) {
+    const ptrdiff_t units = wb_min(slice, plan->units - shared.first_unit);
+    if (session->pool && units > 1) {
+      wb_pool_run(session->pool, units, run_share, &shared);
+    } else {
+      run_share(&shared, 0, units, 0);
+    }
+    WB_TRY(check_for_stop(session));
+  }
+  return WB_OK;
 }
 
 static wb_status set_count(wb_session *session, const wb_set_count_record *record) {
@@ -46,12 +77,8 @@ static wb_status run_step(wb_session *session, wb_prepared_step *step) {
   if (!plan->units) return WB_OK;
   if (plan->scratch_bytes > session->scratch_bytes)
     return wb_fail(WB_ERROR_MEMORY, "it needs more scratch than planned");
-  if (!session->pool || plan->units == 1 || plan->work < MIN_SHARED_WORK) {
-    return operation->run(step->state, 0, plan->units, scratch_of(session, 0));
-  }
-  shared_step shared = {session, step};
-  wb_pool_run(session->pool, plan->units, run_share, &shared);
-  return WB_OK;
+  if (plan->work < WB_MIN_SHARED_WORK) return operation->run(step->state, 0, plan->units, scratch_of(session, 0));
+  return run_in_slices(session, step);
 }
 
 static wb_status run_steps(wb_session *session, int32_t begin, int32_t end, uint32_t wanted, int depth);
@@ -65,6 +92,7 @@ static wb_status run_block(wb_session *session, int32_t index, int32_t end, uint
       return wb_blame_step(WB_ERROR_DATA, &session->steps[index]);
     }
     WB_TRY(run_steps(session, index + 1, index + 1 + block->length, wanted, depth + 1));
+    WB_TRY(check_for_stop(session));
   }
   return WB_OK;
 }
@@ -102,6 +130,7 @@ static wb_status run(wb_session *session, uint32_t wanted) {
   WB_TRY(check_ready(session));
   if (session->addresses_stale) wb_update_addresses(session);
   for (int32_t i = 0; session->profiling && i < session->network->steps.count; i++) session->steps[i].info.seconds = 0;
+  if (session->stop_check) session->next_stop_check = wb_seconds() + SECONDS_BETWEEN_STOP_CHECKS;
   wb_processors callers_processors;
   if (session->placement.binds) {
     callers_processors = wb_allowed_processors();
@@ -146,6 +175,11 @@ wb_status wb_set_input(wb_session *session, int index, const void *data, size_t 
   input->data = (void *)data;
   session->computed = 0;
   return WB_OK;
+}
+
+void wb_set_stop_check(wb_session *session, int (*check)(void *user), void *user) {
+  session->stop_check = check;
+  session->stop_user = user;
 }
 
 void wb_set_profiling(wb_session *session, int on) { session->profiling = on != 0; }

@@ -31,7 +31,8 @@ typedef enum {
   WB_ERROR_ARGUMENT = 4, /* a wrong argument, or a call out of order */
   WB_ERROR_SHAPE = 5,    /* the model cannot take these sizes */
   WB_ERROR_MEMORY = 6,   /* no memory or thread to be had, or the caller's arena is too small */
-  WB_ERROR_DATA = 7      /* the data led to a fault, such as an index out of range */
+  WB_ERROR_DATA = 7,     /* the data led to a fault, such as an index out of range */
+  WB_ERROR_STOPPED = 8   /* the caller's check stopped the run */
 } wb_status;
 
 /* The cause of this thread's last failure. */
@@ -140,6 +141,10 @@ WB_API wb_status wb_run(wb_session *session);
 
 /* Computes only what these outputs need and has not been computed since the last wb_set_input. */
 WB_API wb_status wb_run_outputs(wb_session *session, const int *indices, int count);
+
+/* A long run calls `check` about ten times a second, on the thread that runs the session, and stops if that returns
+ * anything but 0. The state may then be partly updated. NULL ends the checks. */
+WB_API void wb_set_stop_check(wb_session *session, int (*check)(void *user), void *user);
 
 /* Puts the state that outlives a run back to its first contents. */
 WB_API void wb_reset(wb_session *session);

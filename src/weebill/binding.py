@@ -31,6 +31,7 @@ class TensorInfo(ctypes.Structure):
 
 _TensorList = POINTER(POINTER(TensorInfo))
 CustomFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_char_p, _TensorList, c_int, _TensorList, c_int)
+StopCheck = ctypes.CFUNCTYPE(c_int, c_void_p)
 
 
 class CustomOperator(ctypes.Structure):
@@ -75,6 +76,7 @@ _SIGNATURES = {
     "wb_set_input": (c_int, c_void_p, c_int, c_void_p, c_size_t),
     "wb_run": (c_int, c_void_p),
     "wb_run_outputs": (c_int, c_void_p, POINTER(c_int), c_int),
+    "wb_set_stop_check": (None, c_void_p, StopCheck, c_void_p),
     "wb_reset": (None, c_void_p),
     "wb_resize": (c_int, c_void_p, POINTER(POINTER(c_int64)), POINTER(c_size_t)),
     "wb_arena_bytes": (c_size_t, c_void_p),

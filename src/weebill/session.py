@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import itertools
 import os
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from weebill import binding
 from weebill.binding import DTYPES, TensorInfo, address_of, check, copy_of, text
 from weebill.custom_functions import CustomFunctions
 from weebill.errors import Error
+from weebill.interruptions import SignalWatch, Turns
 from weebill.model import Model
 
 _ALIGNMENT = 64
@@ -80,7 +80,9 @@ class Session:
         self._shapes = [port.shape for port in self.inputs.values()]
         self._remembered: list[np.ndarray] | None = None
         self._asked: set[str] = set()
-        self._lock = threading.Lock()
+        self._turns = Turns()
+        self._signals = SignalWatch()
+        self._runtime.wb_set_stop_check(self._handle, self._signals.stop_check, None)
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -95,7 +97,7 @@ class Session:
         goes on from there.
         """
         arrays = self._checked(feed)
-        with self._lock:
+        with self._turns.lock():
             if outputs is None:
                 self._bind(arrays)
                 self._check_run(self._runtime.wb_run(self._handle))
@@ -104,7 +106,7 @@ class Session:
 
     def reset(self) -> None:
         """Clears the state that a recurrent model keeps from run to run."""
-        with self._lock:
+        with self._turns.lock():
             self._runtime.wb_reset(self._handle)
 
     def _run_some(self, arrays: list[np.ndarray], outputs: Any) -> dict[str, np.ndarray]:
@@ -150,6 +152,7 @@ class Session:
         try:
             check(status)
         except Error as reported:
+            self._signals.raise_caught()
             self._custom.raise_failure(reported)
             raise
 
