@@ -14,7 +14,7 @@ from weebill.program import tuning, writer
 from weebill.program.lowering import lower
 
 CHECKS = re.findall(r"^  CHECK\((\w+)\);", (builds.PROGRAMS / "api.c").read_text(), re.MULTILINE)
-COUNTED = ("malloc", "calloc", "realloc", "aligned_alloc", "mmap")
+COUNTING = [f"-Wl,--wrap={name}" for name in ("malloc", "calloc", "realloc", "aligned_alloc", "mmap")]
 
 
 def doubling(size):
@@ -40,6 +40,14 @@ def model(tmp_path_factory):
 @pytest.mark.parametrize("check", CHECKS)
 def test_check(check, model):
     # The sanitizer finds whatever the library fails to free.
-    program = builds.with_installed_library("api", "-fsanitize=address", *(f"-Wl,--wrap={name}" for name in COUNTED))
+    run(builds.with_installed_library("api", "-fsanitize=address", *COUNTING), check, model)
+
+
+def test_sessions_of_one_model_have_no_races(model, monkeypatch):
+    monkeypatch.setenv("WEEBILL_ISA", "plain")
+    run(builds.race_detecting("api", *COUNTING), "shares_a_model_among_threads", model)
+
+
+def run(program, check, model):
     done = subprocess.run([program, check, model], capture_output=True, text=True, timeout=120, cwd=model.parent)
     assert done.returncode == 0, done.stderr

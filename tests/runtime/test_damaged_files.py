@@ -1,24 +1,16 @@
-"""A file is not trusted: whatever it holds, the result is an error or a clean run. Sanitizers watch for more."""
+"""What the runtime says of files that are cut, damaged or newer than itself. tests/fuzz tries many more."""
 
-import os
 import struct
 import zlib
 
 import numpy as np
 import pytest
+from fuzz import runtime_seeds
 from support import builds
-from support.all_cases import FAMILIES, cases_of
-from support.cases import Sketch
 
-import weebill
-from weebill import ops
-from weebill.graph import dims
-from weebill.program import operations, tables
+from weebill.program import operations, tables, writer
 
 OK, FORMAT, VERSION = 0, 2, 3
-# For a longer search: WEEBILL_DAMAGE_ROUNDS=20 pytest tests/runtime/test_damaged_files.py
-ROUNDS = int(os.environ.get("WEEBILL_DAMAGE_ROUNDS", 1))
-EDGE_WORDS = (0, 1, 2, 3, 4, 8, 16, 255, 1 << 16, 1 << 17, 1 << 30, 2**31 - 2, 2**31 - 1, -1, -2, -4, -(2**31))
 
 
 def parsed(file):
@@ -42,61 +34,14 @@ def assembled(records, weights):
     return head.ljust(weights_offset, b"\0") + weights
 
 
-def damaged(rng, file):
-    records, weights = parsed(file)
-    if rng.random() < 0.05:
-        return assembled(records, rng.bytes(len(weights)))
-    for _ in range(rng.choice([1, 1, 2, 3])):
-        is_operation = rng.random() < 0.6
-        chosen = [fields for code, fields in records if (code >= tables.FIRST_OPERATION) == is_operation]
-        fields = chosen[rng.integers(len(chosen))] if chosen else records[0][1]
-        index = rng.integers(len(fields))
-        old = fields[index]
-        new = int(rng.choice([rng.choice(EDGE_WORDS), old + rng.choice([-2, -1, 1, 2]), 2 * old, rng.integers(12)]))
-        # One size is often in several records, which have to agree before a kernel sees it.
-        everywhere = old > 2 and rng.random() < 0.3
-        for _, others in records if everywhere else ():
-            others[:] = [new if word == old else word for word in others]
-        fields[index] = new
-    return assembled(records, weights)
-
-
-def free_sizes():
-    """A file with a table of sizes, checks, selections and state."""
-    s = Sketch(0)
-    x = s.data(1, dims.symbol("height"), dims.symbol("width"), 3)
-    y = s.pool(s.conv(x, 5, stride=2))
-    total = s.state("total", np.zeros((1, 1, 1, 5), np.float32))
-    total.next = s.map("add", total.current, s.reduce("mean", y, [1, 2]))
-    graph = s.done(s.upsample(y), total.next, s.add(ops.CumulativeSum(2), y))
-    return builds.Job("free sizes", bytes(weebill.compile(graph)), {x.name: s.values((1, 9, 8, 3), np.float32)})
-
-
 def answers_to(jobs):
     return builds.drive([builds.sanitized_driver()], jobs, builds.sanitized_isa())[1]
 
 
 @pytest.fixture(scope="module")
 def sound():
-    return free_sizes()
-
-
-def small_jobs(name):
-    jobs = [builds.Job(case.name, file, case.feed) for case in cases_of(name) for file in case.programs]
-    return [job for job in jobs if len(job.file) + sum(array.nbytes for array in job.feed.values()) < 20000]
-
-
-@pytest.mark.parametrize("seed", range(ROUNDS))
-def test_changed_words(seed, sound):
-    rng, jobs = np.random.default_rng(seed), []
-    for choices in filter(None, [*map(small_jobs, FAMILIES), [sound], [sound]]):
-        for attempt in range(150):
-            job = choices[rng.integers(len(choices))]
-            jobs.append(job._replace(name=f"{job.name}, attempt {attempt}", file=damaged(rng, job.file)))
-    answers = answers_to(jobs)
-    refused = [answer for answer in answers if answer.status != OK]
-    assert len(jobs) / 10 < len(refused) < len(jobs) * 9 / 10
-    assert not any("checksum" in answer.message for answer in refused)
+    file = writer.write({"main": runtime_seeds.program_of(runtime_seeds.free_sizes)})
+    return builds.Job("free sizes", file, {"x0": np.ones((1, 9, 8, 3), np.float32)})
 
 
 def test_cut_short(sound):

@@ -29,7 +29,11 @@ SANITIZERS = (
     "-fno-sanitize-recover=all",
     # These only shorten the build.
     "-fno-sanitize-address-use-after-scope",
-    "--param=asan-instrumentation-with-call-threshold=0",
+    "-fsanitize-address-outline-instrumentation",
+    "-fsanitize-address-use-after-return=never",
+    "-Dalways_inline=unused",
+    "-D_Pragma(unroll)=",
+    "-Wno-builtin-macro-redefined",
 )
 EMULATED = ("avxvnni", "avx512", "avx512vnni")
 ARM_PROCESSORS = {"neon": "cortex-a53", "neonhalf": "cortex-a76", "neondot": "cortex-a76", "neoni8mm": "max"}
@@ -93,9 +97,10 @@ def _objects(name, compiler, isas, takes=lambda source: True):
         yield _made(f"{name}/{source.parent.name}_{source.stem}", [*command, "-c"], depends_on)
 
 
-def _linked(name, compiler, program, *objects):
+def _linked(name, compiler, program, *objects, includes=()):
     source = PROGRAMS / f"{program}.c"
-    return _made(f"{name}/{program}", [*compiler, *FLAGS, source, *objects, "-lm", "-pthread"], [source, *objects])
+    command = [*compiler, *FLAGS, source, *objects, "-lm", "-pthread"]
+    return _made(f"{name}/{program}", command, [source, *objects, *includes])
 
 
 def _installed_library():
@@ -113,12 +118,47 @@ def linked_with_installed_library(name, sources):
     return _made(f"host/{name}", command, [*sources, _installed_library()])
 
 
+def _sanitizing_compiler():
+    return [tool("clang-19", "clang-19 libclang-rt-19-dev"), "-O1", "-gline-tables-only", *SANITIZERS]
+
+
+@cache
+def _sanitized_runtime():
+    """With the plain kernels, AVX2 and NEON. It counts edges for libFuzzer, and outside the kernels comparisons too."""
+    counting = [*_sanitizing_compiler(), "-fsanitize-coverage=inline-8bit-counters,pc-table"]
+    comparing, isas = [*counting, "-fsanitize-coverage=trace-cmp"], {"avx2", "neon"}
+
+    def has_checks(source):
+        return source.parent.name in ("core", "ops")
+
+    checks = _objects("sanitized", comparing, isas, has_checks)
+    others = _objects("sanitized", counting, isas, lambda source: not has_checks(source) and source.name != "avx512.c")
+    return *checks, *others, _installed_library()
+
+
+def _sanitized_program(program, *flags, includes=()):
+    compiler = [*_sanitizing_compiler(), f'-DSANITIZED_ISA="{sanitized_isa()}"', *flags]
+    return _linked("sanitized", compiler, program, *_sanitized_runtime(), includes=includes)
+
+
 @cache
 def sanitized_driver():
-    """For the plain kernels, AVX2 and NEON."""
-    compiler = [tool("gcc", "gcc"), "-O1", *SANITIZERS]
-    objects = _objects("sanitized", compiler, {"avx2", "neon"}, lambda source: source.name != "avx512.c")
-    return _linked("sanitized", compiler, "driver", *objects, _installed_library())
+    return _sanitized_program("driver")
+
+
+@cache
+def fuzzer(program):
+    includes = sorted((RUNTIME / "runner").iterdir())
+    return _sanitized_program(program, "-fsanitize=fuzzer", f"-I{CACHE / 'sanitized/generated'}", includes=includes)
+
+
+@cache
+def race_detecting(program, *flags):
+    """With the plain kernels. Even the smallest operation is shared among the threads."""
+    compiler = [tool("clang-19", "clang-19 libclang-rt-19-dev"), "-fsanitize=thread", "-DWB_MIN_SHARED_WORK=1"]
+    objects = _objects("racing", compiler, (), lambda source: not source.name.startswith("avx"))
+    flags = (*flags, "-Wl,--wrap=wb_pool_run")
+    return _linked("racing", [*compiler, *flags], program, PROGRAMS / "pausing_pool.c", *objects, _installed_library())
 
 
 def sanitized_isa():

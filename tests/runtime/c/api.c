@@ -179,17 +179,17 @@ static void survives_too_small_an_arena(void) {
 
 static void *run_own_session(void *number) {
   wb_session *session = open_session("fixed", 2, 0);
-  for (int turn = 0; turn < 10; turn++) expect_doubling(session, (float)((intptr_t)number * 100 + turn));
+  for (int turn = 0; turn < 4; turn++) expect_doubling(session, (float)((intptr_t)number * 100 + turn));
   EXPECT(!*wb_error_message());
   wb_session_free(session);
   return NULL;
 }
 
 static void shares_a_model_among_threads(void) {
-  pthread_t threads[4];
+  pthread_t threads[8];
   EXPECT(wb_session_create(NULL, NULL, NULL) != WB_OK); /* only this thread may see its message */
-  for (intptr_t i = 0; i < 4; i++) EXPECT(!pthread_create(&threads[i], NULL, run_own_session, (void *)i));
-  for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
+  for (intptr_t i = 0; i < 8; i++) EXPECT(!pthread_create(&threads[i], NULL, run_own_session, (void *)i));
+  for (int i = 0; i < 8; i++) pthread_join(threads[i], NULL);
 }
 
 static void count_message(void *counts, wb_log_level level, const char *message) {

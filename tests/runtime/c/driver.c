@@ -26,7 +26,7 @@ typedef struct {
   wb_session *session;
 } job;
 
-#ifdef __SANITIZE_ADDRESS__
+#ifdef SANITIZED_ISA
 static blob allocate(size_t bytes) {
   blob result = {NULL, bytes};
   if (posix_memalign(&result.data, 64, bytes)) abort();

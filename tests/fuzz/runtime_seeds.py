@@ -1,0 +1,107 @@
+"""Small .wb files that between them use every operation, layout and kernel, for the fuzzer to start from."""
+
+import numpy as np
+from support.all_cases import all_cases
+from support.graph_models import Net
+
+from weebill import compiler, ops
+from weebill.graph import TensorType, dims
+from weebill.ops import subgraphs
+from weebill.program import operations, tuning, writer
+from weebill.program.fields import Group, Kind
+
+CHOICES_AT = 40  # fuzz_runtime.c reads a trial's choices from the header's unused bytes
+N = dims.symbol("n")
+
+
+def free_sizes(net):
+    y = net.pool(net.conv(net.data(1, dims.symbol("height"), dims.symbol("width"), 3), 5, stride=2))
+    total = net.state("total", np.zeros((1, 1, 1, 5), np.float32))
+    total.next = net.map("add", total.current, net.reduce("mean", y, [1, 2]))
+    net.graph.metadata["author"] = "a test"
+    return [net.upsample(y), total.next, net.add(ops.CumulativeSum(2), y)]
+
+
+def free_bytes(net):
+    x = net.dequantize(net.data(1, dims.symbol("height"), dims.symbol("width"), 4, dtype=np.int8), 0.1)
+    for groups in (1, 4):
+        weights = net.dequantize(net.codes(4, 3, 3, 4 // groups), 0.01)
+        x = net.qdq(net.conv(x, 4, groups=groups, weights=weights), 0.2)
+    return [net.quantize(x, 0.2)]
+
+
+def positive_part(net, x):
+    places, count = net.add_many(ops.NonZero(), net.map("less", 0, x))
+    return net.add(ops.Gather(0), x, net.trim(places, 0, count))
+
+
+def counted(net):
+    x = positive_part(net, net.data(N))
+    image = net.reshape(x, (1, x.shape[0], 1, 1))
+    return [net.conv(image, 2), net.add(ops.Softmax(0), x), net.add(ops.Iota(x.shape[0]))]
+
+
+def control(net):
+    def step(inner, trip, carried):
+        is_positive = inner.map("less", 0, inner.reduce("sum", carried[0], [0], keep=False))
+        return 2 * subgraphs.branch(inner, is_positive, lambda then: [then.map("neg", carried[0])], lambda _: carried)
+
+    return subgraphs.scan(net, 3, [net.data(5)], step)
+
+
+def scatter(net):
+    return [net.add(ops.Scatter("add"), net.data(4, 7), net.data(3, dtype=np.int64), net.data(3, 7))]
+
+
+def top(net):
+    return net.add_many(ops.TopK(1, 3, True), net.data(2, N, 3))
+
+
+def suppression(net):
+    rows, count = net.add_many(ops.NonMaxSuppression(3, 0.3, 0.1), net.data(2, N, 4), net.data(2, 3, N))
+    return [net.trim(rows, 0, count)]
+
+
+def custom(net):
+    return [net.add(ops.Custom("custom", (TensorType(np.dtype(np.float32), (N,)),), "options"), net.data(N))]
+
+
+def program_of(build):
+    net = Net()
+    return compiler.build(net.done(*build(net)), tuning.AVX2)
+
+
+def traits(group):
+    """What sends an operation down another path: its choices, its flags, and the types of its tensors."""
+    for name, spec in group.specs().items():
+        value = getattr(group, name)
+        if isinstance(value, Group):
+            yield from traits(value)
+        elif spec.kind == Kind.INTEGER and spec.high - spec.low < 16:
+            yield name, int(value)
+        elif spec.kind == Kind.TENSOR and value is not None:
+            yield name, value.dtype.name
+    if isinstance(group, operations.Formulas):
+        yield "code", group.code[-4:-3]
+    if isinstance(group, operations.Window):
+        yield "window", min(group.width, 5), min(group.stride_x, 3)
+
+
+def seeds():
+    """Programs by their files: the smallest of each kind among the kernels' cases, and what those lack."""
+    cases = all_cases()
+    sized = [
+        (len(file) + sum(x.nbytes for x in case.feed.values()), file, program)
+        for case in cases
+        for file, program in case.programs.items()
+    ]
+    chosen, seen = {}, set()
+    for _, file, program in sorted(sized, key=lambda entry: entry[:2]):
+        kinds = {(type(op), *traits(op)) for op in program.operations}
+        if len(file) < 1 << 15 and not kinds <= seen:
+            chosen[file], seen = program, seen | kinds
+    for build in (free_sizes, free_bytes, counted, control, scatter, top, suppression, custom):
+        programs = {"main": program_of(build)} | ({"other": program_of(top)} if build is custom else {})
+        chosen[writer.write(programs)] = programs["main"]
+    choices = bytes([0, 0, 1, 0, 2, *range(8, 16), *range(12, 4, -1)])
+    return {file[:CHOICES_AT] + choices + file[CHOICES_AT + len(choices) :]: chosen[file] for file in chosen}
