@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from weebill.graph import dims
-from weebill.program.views import View, new_in_order, simplified
+from weebill.program.views import View, new_in_order, simplified, with_large_planes
 
 INDEX = np.dtype(np.int64)
 SIZES = {"n": 5}
@@ -88,3 +88,11 @@ def test_simplifying_keeps_which_elements_meet(is_free):
 def test_dense_operands_become_one_row():
     views = [View.new(INDEX, (2, dims.symbol("n"), 1, 3)) for _ in range(2)]
     assert [view.shape for view in simplified(*views)] == [(1, 6 * dims.symbol("n"))] * 2
+
+
+def test_a_channel_shuffle_is_copied_in_large_planes():
+    target = View.new(np.dtype("float32"), (400, 30, 2))
+    source = View.new(np.dtype("float32"), (400, 2, 30)).transposed((0, 2, 1))
+    assert [view.strides for view in with_large_planes([target, source])] == [(1, 60, 2), (30, 60, 1)]
+    small = target.sliced(0, 0, 8)
+    assert with_large_planes([small]) == [small]

@@ -13,6 +13,7 @@ from weebill.ops.movement import inverse, permute, with_size
 from weebill.program.tables import Place
 
 TYPICAL_SIZE = 256
+SMALL_PLANE, SHORT_AXIS = 128, 4
 
 
 def at_capacity(dim: Dim) -> Dim:
@@ -152,6 +153,17 @@ def simplified(output: View, *inputs: View) -> list[View]:
         shape.append(shape.pop() * size if merges else size)
         last = axis
     return [view.as_shape(*[1] * (2 - len(shape)), *shape) for view in views]
+
+
+def with_large_planes(views: list[View]) -> list[View]:
+    """The runtime takes the last two axes a call at a time. Where they are small, as in a channel shuffle, a very
+    short one of them goes to the outside instead."""
+    sizes = list(map(typical, views[0].shape))
+    if len(sizes) < 3 or sizes[-1] * sizes[-2] >= SMALL_PLANE or sizes[-3] < SMALL_PLANE:
+        return views
+    short = min(len(sizes) - 2, len(sizes) - 1, key=sizes.__getitem__)
+    order = (short, *(axis for axis in range(len(sizes)) if axis != short))
+    return [view.transposed(order) for view in views] if sizes[short] <= SHORT_AXIS else views
 
 
 def _dense_strides(shape: Sequence[Dim]) -> Shape:

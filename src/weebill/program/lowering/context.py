@@ -11,7 +11,7 @@ from weebill.program.lowering.fusion import Fusion
 from weebill.program.lowering.placement import find_homes
 from weebill.program.operations import Copy, Operation
 from weebill.program.tuning import Tuning
-from weebill.program.views import View, simplified
+from weebill.program.views import View, simplified, with_large_planes
 
 Made = TypeVar("Made")
 Rule = Callable[["Lowering", Node, Any], View | Sequence[View]]
@@ -101,6 +101,7 @@ class Lowering:
             axis, last = source.strides.index(1), source.rank - 1
             order = (*(other for other in range(last) if other != axis), axis, last)
             target, source = target.transposed(order), source.transposed(order)
+        target, source = with_large_planes([target, source])
         self.emit(Copy(input=source, output=target))
 
     def assign(self, targets: Sequence[View], sources: Sequence[View]) -> None:

@@ -9,7 +9,7 @@ from weebill.program.lowering import requantization
 from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.lowering.formulas import Assembler
 from weebill.program.operations import Formulas, Opcode
-from weebill.program.views import View, new_in_order, simplified
+from weebill.program.views import View, new_in_order, simplified, with_large_planes
 
 SHORT_ROW, MANY_ROWS, JOINED_ROWS = 16, 256, 64
 
@@ -52,7 +52,7 @@ def _program(lowering: Lowering, node: Node, op: Op) -> View:
     assembler = Assembler(nodes)
     operands = [lowering.view(value) for value in assembler.operands]
     result = _place(lowering, nodes[-1].output, operands)
-    output, *inputs = _with_long_rows(lowering, simplified(result, *operands))
+    output, *inputs = with_large_planes(_with_long_rows(lowering, simplified(result, *operands)))
     formulas = Formulas(integer=assembler.integer, code=assembler.code(), operands=tuple(inputs))
     lowering.emit(operations.Elementwise(output=output, formulas=formulas))
     return result
