@@ -1,0 +1,25 @@
+"""Reports for a browser: one page that works offline, and traces for Perfetto."""
+
+from weebill.pages.charts import ALARM, INK, Bars, Block, Blocks, Plot, Series, Timeline
+from weebill.pages.flow import Flow, FlowNode
+from weebill.pages.page import Figures, Page, Section, Table
+from weebill.pages.trace import Span, write_trace
+
+__all__ = [
+    "ALARM",
+    "INK",
+    "Bars",
+    "Block",
+    "Blocks",
+    "Figures",
+    "Flow",
+    "FlowNode",
+    "Page",
+    "Plot",
+    "Section",
+    "Series",
+    "Span",
+    "Table",
+    "Timeline",
+    "write_trace",
+]
