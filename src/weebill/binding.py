@@ -2,8 +2,9 @@
 
 import ctypes
 import os
+from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_double, c_float, c_int, c_int32, c_int64, c_size_t, c_uint32, c_void_p
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -114,6 +115,14 @@ def copy_of(info: TensorInfo) -> np.ndarray:
     if size := info.bytes:
         ctypes.memmove(address_of(array), info.data, size)
     return array
+
+
+def reader_of(info: TensorInfo) -> Callable[[], np.ndarray]:
+    """A quicker `copy_of`, for later runs on the same input memory."""
+    if info.free_axes or not info.bytes:
+        return partial(copy_of, info)
+    memory = (ctypes.c_char * info.bytes).from_address(info.data)
+    return np.ndarray(info.shape[: info.rank], DTYPES[info.type], memory).copy
 
 
 def address_of(array: np.ndarray) -> int:

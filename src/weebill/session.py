@@ -13,13 +13,14 @@ import numpy as np
 
 import weebill
 from weebill import binding
-from weebill.binding import DTYPES, TensorInfo, address_of, check, copy_of, text
+from weebill.binding import DTYPES, TensorInfo, address_of, check, copy_of, reader_of, text
 from weebill.custom_functions import CustomFunctions
 from weebill.errors import Error
 from weebill.interruptions import SignalWatch, Turns
 from weebill.model import Model
 
 _ALIGNMENT = 64
+_SMALL_FEED_BYTES = 1 << 16  # quicker to copy than to tell the runtime its addresses
 
 
 class Port(NamedTuple):
@@ -80,6 +81,8 @@ class Session:
         self._shapes = [port.shape for port in self.inputs.values()]
         self._remembered: list[np.ndarray] | None = None
         self._asked: set[str] = set()
+        self._own_inputs: list[tuple[str, np.ndarray, np.dtype, tuple[int, ...]]] = []
+        self._output_readers: list[tuple[str, Callable[[], np.ndarray]]] = []
         self._turns = Turns()
         self._signals = SignalWatch()
         self._runtime.wb_set_stop_check(self._handle, self._signals.stop_check, None)
@@ -96,18 +99,39 @@ class Session:
         With `outputs`, only what those need is computed, and a later call for other outputs of an equal feed
         goes on from there.
         """
-        arrays = self._checked(feed)
         with self._turns.lock():
-            if outputs is None:
-                self._bind(arrays)
-                self._check_run(self._runtime.wb_run(self._handle))
-                return {name: copy_of(info) for name, info in self._outputs.items()}
-            return self._run_some(arrays, outputs)
+            if outputs is not None:
+                return self._run_some(self._checked(feed), outputs)
+            # The smallest models run in under a microsecond, so a feed like the last one takes no further Python call.
+            if type(feed) is dict and len(feed) == len(self._own_inputs) > 0:
+                for name, own, dtype, shape in self._own_inputs:
+                    given = feed.get(name)
+                    if type(given) is not np.ndarray or given.dtype is not dtype or given.shape != shape:
+                        break
+                    own[...] = given
+                else:
+                    if status := self._runtime.wb_run(self._handle):
+                        self._check_run(status)
+                    results = {}
+                    for name, read in self._output_readers:
+                        results[name] = read()
+                    return results
+            return self._run_all(self._checked(feed))
 
     def reset(self) -> None:
         """Clears the state that a recurrent model keeps from run to run."""
         with self._turns.lock():
             self._runtime.wb_reset(self._handle)
+
+    def _run_all(self, arrays: list[np.ndarray]) -> dict[str, np.ndarray]:
+        is_small = sum(array.nbytes for array in arrays) <= _SMALL_FEED_BYTES
+        arrays = [array.copy() for array in arrays] if is_small else arrays
+        self._bind(arrays)
+        self._check_run(self._runtime.wb_run(self._handle))
+        if is_small:
+            self._output_readers = [(name, reader_of(info)) for name, info in self._outputs.items()]
+            self._own_inputs = [(name, x, x.dtype, x.shape) for name, x in zip(self.inputs, arrays, strict=True)]
+        return {name: copy_of(info) for name, info in self._outputs.items()}
 
     def _run_some(self, arrays: list[np.ndarray], outputs: Any) -> dict[str, np.ndarray]:
         names, wanted = list(self._outputs), list(outputs) if _is_list(outputs) else [outputs]
@@ -140,6 +164,7 @@ class Session:
             check(self._runtime.wb_set_input(self._handle, index, address_of(array), array.nbytes))
 
     def _resize(self, shapes: list[Any]) -> None:
+        self._own_inputs = []
         if shapes != self._shapes:
             sizes: list[Any] = [(ctypes.c_int64 * len(shape))(*shape) for shape in shapes]
             check(self._runtime.wb_resize(self._handle, (ctypes.POINTER(ctypes.c_int64) * len(sizes))(*sizes), None))

@@ -162,3 +162,20 @@ def test_state_outlives_runs_and_resizes_until_a_reset():
     assert [session.run({"x0": np.ones(n)})["y0"].item() for n in (1, 500, 2)] == [11, 511, 513]
     session.reset()
     assert session.run({"x0": np.ones(2)})["y0"].item() == 12
+
+
+@pytest.mark.parametrize("size", [3, "n"])
+def test_repeated_small_runs_give_new_arrays_and_check_each_feed(size):
+    session = weebill.Session(parse("y = Sub(a, b)", {"a": (size,), "b": (size,)}, outputs=("y", "a")))
+    feeds = [{"a": np.float32([n, 2, 3]), "b": np.float32([1, n, 1])} for n in range(6)]
+    feeds[3]["b"] = feeds[3]["b"].astype(np.float64)
+    if size == "n":
+        feeds[4] = {name: x[:2] for name, x in feeds[4].items()}
+    results = [session.run(feed) for feed in feeds]
+    assert session.run(feeds[0], ["y"])["y"].tolist() == [-1, 2, 2]
+    results += [session.run(feed) for feed in feeds]
+    for feed, result in zip(feeds * 2, results, strict=True):
+        assert (result["y"].tolist(), result["a"].tolist()) == ((feed["a"] - feed["b"]).tolist(), feed["a"].tolist())
+    for wrong in ({"b": np.ones((3, 1), np.float32)}, {"b": np.ones(3, np.int32)}, {"c": np.ones(3, np.float32)}):
+        with pytest.raises(weebill.Error):
+            session.run({"a": feeds[0]["a"]} | wrong)
