@@ -7,6 +7,12 @@
 enum { BLOCK_INPUT_BYTES = 96 << 10, MIN_BLOCK = 48, MAX_BLOCK = 192, MAX_SINGLE_BLOCK = 256 };
 enum { CACHED_WEIGHT_BYTES = 128 << 10, STRIP_SUMS = 2048 };
 
+/* Some passes over one block of pixels. */
+typedef struct {
+  ptrdiff_t batch, block, pixels, first_pass, end_pass;
+  size_t prefetches, weights_ahead_step; /* of one pass */
+} unit_plan;
+
 typedef struct {
   wb_conv_record record;
   wb_finisher finisher;
@@ -20,6 +26,10 @@ typedef struct {
   ptrdiff_t strip_channels;                     /* whose sums gather before one epilogue */
   ptrdiff_t pixel_bytes, ring_rows, ring_width; /* of the staged input */
   ptrdiff_t pointers_at, padding_at, staged_at, sums_at, wide_sums_at;
+
+  /* Made ahead, because for the smallest layers this takes as long as the arithmetic. */
+  wb_gemm arguments;
+  unit_plan first_unit;
 } conv;
 
 static wb_status choose_operands(conv *c, const wb_plan *plan) {
@@ -86,6 +96,37 @@ static void cut_into_units(conv *c, wb_plan *plan) {
   plan->units = batches * c->blocks * c->parts;
 }
 
+static unit_plan plan_unit(const conv *c, ptrdiff_t unit) {
+  const wb_tensor *output = c->record.base.output;
+  const ptrdiff_t passes = c->record.groups * c->group_passes, part = unit % c->parts;
+  unit_plan u = {.batch = unit / c->parts / c->blocks,
+                 .block = unit / c->parts % c->blocks,
+                 .first_pass = passes * part / c->parts,
+                 .end_pass = passes * (part + 1) / c->parts};
+  u.pixels = wb_min(c->block, output->shape[1] - u.block * c->block);
+  wb_gemm g = c->arguments;
+  g.row_count = (size_t)u.pixels;
+  u.prefetches = wb_gemm_prefetches(c->gemm, &g);
+  const size_t output_bytes = (size_t)u.pixels * (size_t)output->strides[1] * (size_t)wb_type_bytes(output->type);
+  const size_t pass_bytes = g.panel_bytes * (size_t)(c->gemm->channels / WB_PANEL);
+  u.weights_ahead_step = (c->weights_stay_cached ? output_bytes : pass_bytes) / u.prefetches + 1;
+  return u;
+}
+
+static void plan_arguments(conv *c) {
+  const wb_epilogue *epilogue = &c->record.base.epilogue;
+  c->arguments = (wb_gemm){.segment_stride = (size_t)c->block,
+                           .segments = (size_t)c->segments,
+                           .depth_bytes = (size_t)c->depth_bytes,
+                           .panel_bytes = (size_t)c->panel_bytes,
+                           .residual_stride = epilogue->residual ? epilogue->residual->strides[1] : 0,
+                           .clamps = c->finisher.clamps,
+                           .low = epilogue->low,
+                           .high = epilogue->high,
+                           .slope = c->finisher.slope};
+  c->first_unit = plan_unit(c, 0);
+}
+
 static wb_status prepare(void *state, wb_plan *plan) {
   conv *c = state;
   const wb_convolution_record *r = &c->record.base;
@@ -99,6 +140,7 @@ static wb_status prepare(void *state, wb_plan *plan) {
   plan->kernel = c->gemm->name;
   if (!r->output->count) return WB_OK;
   cut_into_units(c, plan);
+  plan_arguments(c);
   plan->work = plan->multiply_adds = (double)r->output->count * (double)c->group_inputs * w->height * w->width;
 
   c->pointers_at = wb_reserve(plan, wb_product(c->segments, c->block), sizeof(char *));
@@ -260,34 +302,26 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
   const wb_convolution_record *r = &c->record.base;
   const ptrdiff_t passes = c->record.groups * c->group_passes, width = c->gemm->channels;
   const ptrdiff_t pass_bytes = c->panel_bytes * (width / WB_PANEL);
-  wb_gemm g = {.rows = (const char **)(scratch + c->pointers_at),
-               .segment_stride = (size_t)c->block,
-               .segments = (size_t)c->segments,
-               .depth_bytes = (size_t)c->depth_bytes,
-               .panel_bytes = (size_t)c->panel_bytes,
-               .residual_stride = r->epilogue.residual ? r->epilogue.residual->strides[1] : 0,
-               .clamps = c->finisher.clamps,
-               .low = r->epilogue.low,
-               .high = r->epilogue.high,
-               .slope = c->finisher.slope};
+  wb_gemm g = c->arguments;
+  g.rows = (const char **)(scratch + c->pointers_at);
   ring_contents ring = {-1, 0};
   if (!c->stages && !c->is_pointwise) {
     wb_fill_padding(scratch + c->padding_at, r->input->shape[3], c->staging.element_bytes, c->staged_zero);
   }
   for (ptrdiff_t unit = begin; unit < end; unit++) {
-    const ptrdiff_t block = unit / c->parts % c->blocks, part = unit % c->parts;
-    const ptrdiff_t first_pass = passes * part / c->parts, end_pass = passes * (part + 1) / c->parts;
-    wb_region region = {.batch = unit / c->parts / c->blocks, .pixel = block * c->block};
-    region.pixels = wb_min(c->block, r->output->shape[1] - region.pixel);
-    if (unit == begin || part == 0) point_at_block(c, region, &ring, scratch);
-    g.row_count = (size_t)region.pixels;
-    const size_t prefetches = wb_gemm_prefetches(c->gemm, &g);
-    prefetch_next_input(c, &g, region, prefetches * (size_t)(end_pass - first_pass));
-    const ptrdiff_t output_bytes = region.pixels * r->output->strides[1] * wb_type_bytes(r->output->type);
-    g.weights_ahead_step = (size_t)(c->weights_stay_cached ? output_bytes : pass_bytes) / prefetches + 1;
+    const unit_plan u = unit ? plan_unit(c, unit) : c->first_unit;
+    wb_region region = {.batch = u.batch, .pixel = u.block * c->block, .pixels = u.pixels};
+    if (unit == begin || u.first_pass == 0) point_at_block(c, region, &ring, scratch);
+    g.row_count = (size_t)u.pixels;
+    g.weights_ahead_step = u.weights_ahead_step;
+    if (c->blocks > 1) {
+      prefetch_next_input(c, &g, region, u.prefetches * (size_t)(u.end_pass - u.first_pass));
+    } else {
+      g.input_ahead = (uintptr_t)g.rows; /* there is nothing to fetch, and an unmapped address is slow */
+    }
     const char *weights = wb_at(r->weights, region.batch, 0, 0);
-    ptrdiff_t group = first_pass / c->group_passes, index = first_pass % c->group_passes;
-    for (ptrdiff_t pass = first_pass, waiting = 0; pass < end_pass; pass++) {
+    ptrdiff_t group = u.first_pass ? u.first_pass / c->group_passes : 0, index = u.first_pass - group * c->group_passes;
+    for (ptrdiff_t pass = u.first_pass, waiting = 0; pass < u.end_pass; pass++) {
       region.channel = group * c->group_outputs + index * width;
       region.channels = wb_min(width, c->group_outputs - index * width);
       g.offset = (size_t)(group * c->group_inputs * c->staging.element_bytes);
@@ -297,12 +331,12 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
         g.weights_ahead = (uintptr_t)wb_at(r->output, region.batch, region.pixel, region.channel);
       } else {
         /* After the last block come the next layer's weights. */
-        const bool starts_over = pass + 1 == passes && block + 1 < c->blocks;
+        const bool starts_over = pass + 1 == passes && u.block + 1 < c->blocks;
         g.weights_ahead = starts_over ? (uintptr_t)weights : (uintptr_t)g.weights + (size_t)pass_bytes;
       }
       waiting = multiply(c, &g, region, waiting, scratch);
       if (++index == c->group_passes) index = 0, group++;
-      if (waiting && (waiting == c->strip_channels || !index || pass + 1 == end_pass)) {
+      if (waiting && (waiting == c->strip_channels || !index || pass + 1 == u.end_pass)) {
         finish(c, region, waiting, scratch);
         waiting = 0;
       }

@@ -106,6 +106,12 @@ def runtime() -> ctypes.CDLL:
     return library
 
 
+@cache
+def bare_run(library: ctypes.CDLL, keeps_interpreter_lock: bool) -> Callable[[c_void_p], int]:
+    """`wb_run`, with no declared types to check. Letting other threads in costs more than a brief run does."""
+    return (ctypes.PyDLL if keeps_interpreter_lock else ctypes.CDLL)(library._name)["wb_run"]
+
+
 def text(raw: bytes) -> str:
     return raw.decode(errors="replace")
 
@@ -117,9 +123,9 @@ def copy_of(info: TensorInfo) -> np.ndarray:
     return array
 
 
-def reader_of(info: TensorInfo) -> Callable[[], np.ndarray]:
+def reader_of(info: TensorInfo, data_decides_sizes: bool) -> Callable[[], np.ndarray]:
     """A quicker `copy_of`, for later runs on the same input memory."""
-    if info.free_axes or not info.bytes:
+    if (data_decides_sizes and info.free_axes) or not info.bytes:
         return partial(copy_of, info)
     memory = (ctypes.c_char * info.bytes).from_address(info.data)
     return np.ndarray(info.shape[: info.rank], DTYPES[info.type], memory).copy

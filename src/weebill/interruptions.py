@@ -42,19 +42,21 @@ class Turns:
     """A lock. A child of fork() has none of its parent's other threads, so it must not wait for one of them."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._is_abandoned = False
+        self.lock: threading.Lock | _Abandoned = threading.Lock()
         _all_turns.add(self)
 
-    def lock(self) -> threading.Lock:
-        if self._is_abandoned:
-            raise Error("a session that is running does not survive a fork: create a new one")
-        return self._lock
+
+class _Abandoned:
+    def __enter__(self) -> None:
+        raise Error("a session that is running does not survive a fork: create a new one")
+
+    def __exit__(self, *raised: object) -> None: ...
 
 
 def _after_fork() -> None:
     for turns in _all_turns:
-        turns._is_abandoned = turns._lock.locked()
+        if isinstance(turns.lock, _Abandoned) or turns.lock.locked():
+            turns.lock = _Abandoned()
 
 
 _all_turns: weakref.WeakSet[Turns] = weakref.WeakSet()

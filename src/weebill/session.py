@@ -7,9 +7,11 @@ import itertools
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 
 import weebill
 from weebill import binding
@@ -20,7 +22,13 @@ from weebill.interruptions import SignalWatch, Turns
 from weebill.model import Model
 
 _ALIGNMENT = 64
-_SMALL_FEED_BYTES = 1 << 16  # quicker to copy than to tell the runtime its addresses
+_SMALL_FEED_BYTES = 1 << 15  # quicker to copy than to tell the runtime its addresses
+_BRIEF_MULTIPLY_ADDS, _BRIEF_ARENA_BYTES = 1e6, 1 << 18  # some tens of microseconds
+
+_OwnInput = tuple[str, np.dtype, tuple[int, ...], memoryview]  # the last is the bytes that the runtime reads
+_Reader = tuple[str, Callable[[], np.ndarray]]
+# The first joins the only input and the only output, if there are no others.
+_SmallRun = tuple[tuple[Any, ...] | None, Callable[[], int], list[_OwnInput], list[_Reader]]
 
 
 class Port(NamedTuple):
@@ -81,8 +89,7 @@ class Session:
         self._shapes = [port.shape for port in self.inputs.values()]
         self._remembered: list[np.ndarray] | None = None
         self._asked: set[str] = set()
-        self._own_inputs: list[tuple[str, np.ndarray, np.dtype, tuple[int, ...]]] = []
-        self._output_readers: list[tuple[str, Callable[[], np.ndarray]]] = []
+        self._last_run: _SmallRun | None = None
         self._turns = Turns()
         self._signals = SignalWatch()
         self._runtime.wb_set_stop_check(self._handle, self._signals.stop_check, None)
@@ -93,34 +100,36 @@ class Session:
         keys = _up_to_null(self._runtime.wb_metadata_key, self._handle)
         return {text(key): text(self._runtime.wb_metadata(self._handle, key)) for key in keys}
 
+    @cached_property
+    def _steps(self) -> list[binding.StepInfo]:
+        return self._all(self._runtime.wb_step)
+
     def run(self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         """New arrays by name, in the model's order.
 
         With `outputs`, only what those need is computed, and a later call for other outputs of an equal feed
         goes on from there.
         """
-        with self._turns.lock():
-            if outputs is not None:
-                return self._run_some(self._checked(feed), outputs)
-            # The smallest models run in under a microsecond, so a feed like the last one takes no further Python call.
-            if type(feed) is dict and len(feed) == len(self._own_inputs) > 0:
-                for name, own, dtype, shape in self._own_inputs:
+        with self._turns.lock:
+            if outputs is None and self._last_run and type(feed) is dict:
+                lone, run, inputs, readers = self._last_run
+                if lone:  # the smallest models take less time than a Python loop or call does
+                    name, dtype, shape, own, output, read = lone
                     given = feed.get(name)
-                    if type(given) is not np.ndarray or given.dtype is not dtype or given.shape != shape:
-                        break
-                    own[...] = given
-                else:
-                    if status := self._runtime.wb_run(self._handle):
-                        self._check_run(status)
-                    results = {}
-                    for name, read in self._output_readers:
-                        results[name] = read()
-                    return results
-            return self._run_all(self._checked(feed))
+                    if len(feed) == 1 and type(given) is ndarray and given.dtype is dtype and given.shape == shape:
+                        own[:] = given.tobytes()
+                        if status := run():
+                            self._check_run(status)
+                        return {output: read()}
+                elif _refill(inputs, feed):
+                    self._check_run(run())
+                    return {name: read() for name, read in readers}
+            arrays = self._checked(feed)
+            return self._run_all(arrays) if outputs is None else self._run_some(arrays, outputs)
 
     def reset(self) -> None:
         """Clears the state that a recurrent model keeps from run to run."""
-        with self._turns.lock():
+        with self._turns.lock:
             self._runtime.wb_reset(self._handle)
 
     def _run_all(self, arrays: list[np.ndarray]) -> dict[str, np.ndarray]:
@@ -129,9 +138,24 @@ class Session:
         self._bind(arrays)
         self._check_run(self._runtime.wb_run(self._handle))
         if is_small:
-            self._output_readers = [(name, reader_of(info)) for name, info in self._outputs.items()]
-            self._own_inputs = [(name, x, x.dtype, x.shape) for name, x in zip(self.inputs, arrays, strict=True)]
+            self._last_run = self._small_run(arrays)
         return {name: copy_of(info) for name, info in self._outputs.items()}
+
+    def _small_run(self, arrays: list[np.ndarray]) -> _SmallRun:
+        """What it takes to repeat the run that has just ended."""
+        operations = {step.operation for step in self._steps}
+        inputs: list[_OwnInput] = [
+            (name, x.dtype, x.shape, x.reshape(-1).view(np.uint8).data)
+            for name, x in zip(self.inputs, arrays, strict=True)
+        ]
+        readers = [(name, reader_of(info, b"set_count" in operations)) for name, info in self._outputs.items()]
+        is_brief = (
+            operations.isdisjoint({b"block", b"custom"})
+            and sum(step.multiply_adds for step in self._steps) < _BRIEF_MULTIPLY_ADDS
+            and self._runtime.wb_arena_bytes(self._handle) < _BRIEF_ARENA_BYTES
+        )
+        run = partial(binding.bare_run(self._runtime, keeps_interpreter_lock=is_brief), self._handle)
+        return (*inputs[0], *readers[0]) if len(inputs) == len(readers) == 1 else None, run, inputs, readers
 
     def _run_some(self, arrays: list[np.ndarray], outputs: Any) -> dict[str, np.ndarray]:
         names, wanted = list(self._outputs), list(outputs) if _is_list(outputs) else [outputs]
@@ -164,7 +188,7 @@ class Session:
             check(self._runtime.wb_set_input(self._handle, index, address_of(array), array.nbytes))
 
     def _resize(self, shapes: list[Any]) -> None:
-        self._own_inputs = []
+        self._last_run = None
         if shapes != self._shapes:
             sizes: list[Any] = [(ctypes.c_int64 * len(shape))(*shape) for shape in shapes]
             check(self._runtime.wb_resize(self._handle, (ctypes.POINTER(ctypes.c_int64) * len(sizes))(*sizes), None))
@@ -180,6 +204,15 @@ class Session:
             self._signals.raise_caught()
             self._custom.raise_failure(reported)
             raise
+
+
+def _refill(inputs: list[_OwnInput], feed: dict[str, Any]) -> bool:
+    """False if the feed is not like the last one."""
+    for name, dtype, shape, own in inputs:
+        if type(given := feed.get(name)) is not ndarray or given.dtype is not dtype or given.shape != shape:
+            return False
+        own[:] = given.tobytes()
+    return len(feed) == len(inputs)
 
 
 def _up_to_null(getter: Callable[..., Any], handle: ctypes.c_void_p) -> list[Any]:

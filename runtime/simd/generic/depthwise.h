@@ -74,12 +74,16 @@ WB_INLINE void depthwise_of_window(const wb_depthwise_row *given, wb_type type, 
   for (; d.outputs - first > WB_DEPTHWISE_RUN / 2; first += WB_DEPTHWISE_RUN) {
     depthwise_run(&d, first, type, width, stride, WB_DEPTHWISE_RUN);
   }
-  if (first < d.outputs) depthwise_run(&d, first, type, width, stride, WB_DEPTHWISE_RUN / 2);
+  if (!width && LANES > 1 && d.outputs - first == 1) { /* as in a streaming model, which makes one step a run */
+    depthwise_run(&d, first, type, 0, 0, 1);
+  } else if (first < d.outputs)
+    depthwise_run(&d, first, type, width, stride, WB_DEPTHWISE_RUN / 2);
 }
 
 WB_INLINE void depthwise_of_type(const wb_depthwise_row *d, wb_type type) {
   /* Only x86 has files packed for it that sum bytes as floats. */
-  const ptrdiff_t width = LANES > 1 && (WB_X86 || type == WB_FLOAT32) && d->dilation == 1 ? d->width : 0;
+  const ptrdiff_t width =
+      LANES > 1 && (WB_X86 || type == WB_FLOAT32) && d->dilation == 1 && d->outputs > 1 ? d->width : 0;
   if (width == 3 && d->stride == 1) {
     depthwise_of_window(d, type, 3, 1);
   } else if (width == 3 && d->stride == 2) {

@@ -9,6 +9,7 @@ from weebill import ops
 from weebill.errors import UnsupportedError
 from weebill.graph import Node, Shape, dims
 from weebill.ops.dtypes import BYTES, FLOAT32, INT8, INT16
+from weebill.ops.movement import permute
 from weebill.program import algorithm, operations, packing
 from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.lowering.epilogue import build_epilogue
@@ -36,6 +37,9 @@ def _convolution(lowering: Lowering, node: Node, op: ops.Conv) -> View:
         sums = lowering.once(layer, IntegerSums, op, x.dtype, data, bias.data)
         data = sums.weights
     is_depthwise = data is not None and op.groups == outputs > 1 and inputs == 1 and (not sums or sums.fit_floats)
+
+    if is_depthwise and not lowering.tuning.saves_memory and _is_column(source_shape, window):
+        source_shape, window = permute(source_shape, (0, 2, 1, 3)), _as_row(window)
 
     takes_residual = not is_depthwise and outputs // op.groups % PANEL == 0
     flat = shape[0], shape[1] * shape[2], outputs
@@ -85,6 +89,22 @@ def _image_shapes(lowering: Lowering, node: Node, spatial_axes: int) -> tuple[Sh
     is_flat = len(x) < 4 or all(view.reshaped((dims.product(x[:-1]), view.shape[-1])) for view in views)
     batch, pixels = (1, dims.product(x[:-1])) if is_flat else (x[0], dims.product(x[1:-1]))
     return (batch, 1, pixels, x[-1]), (batch, 1, pixels, y[-1])
+
+
+def _is_column(source_shape: Shape, window: Window) -> bool:
+    return source_shape[2] == window.width == window.output_width == 1 and window.left == 0
+
+
+def _as_row(column: Window) -> Window:
+    """The depthwise kernels run along rows, and TFLite lays a sequence down a column."""
+    return Window(
+        output_height=1,
+        output_width=column.output_height,
+        left=column.top,
+        width=column.height,
+        stride_x=column.stride_y,
+        dilation_x=column.dilation_y,
+    )
 
 
 def _computed_weights(lowering: Lowering, node: Node, op: ops.Conv) -> tuple[View, View]:
