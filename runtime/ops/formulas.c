@@ -42,10 +42,11 @@ wb_status wb_prepare_program(wb_program *program, const wb_formulas *formulas, c
   *program = (wb_program){formulas, plan->machine->kernels, NULL, formulas->operands.count + (accumulator != NULL),
                           wb_reserve(plan, SLOTS, STRIP_BYTES)};
   WB_REQUIRE(program->operand_count <= WB_MAX_LIST);
-  WB_REQUIRE(!formulas->integer || (!wb_is_float(output->type) && !(accumulator && wb_is_float(*accumulator))));
+  WB_REQUIRE(!formulas->integer ||
+             (wb_converts_to_integers(output->type) && !(accumulator && wb_is_float(*accumulator))));
   for (int i = 0; i < formulas->operands.count; i++) {
     WB_REQUIRE(wb_same_shape(formulas->operands.at[i], output));
-    WB_REQUIRE(!formulas->integer || !wb_is_float(formulas->operands.at[i]->type));
+    WB_REQUIRE(!formulas->integer || wb_converts_to_integers(formulas->operands.at[i]->type));
   }
   WB_TRY(check_code(formulas, program->operand_count));
   const wb_kernels *halves = wb_kernels_for(plan->machine, WB_FLOAT16);

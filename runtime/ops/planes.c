@@ -35,6 +35,7 @@ wb_plane wb_plane_of(const wb_tensor *tensor, const wb_piece *piece) {
   return wb_plane_from(plane, piece->row, piece->column);
 }
 
+static int64_t double_toward_zero(double value) { return fabs(value) < 0x1p63 ? (int64_t)value : INT64_MIN; }
 static int64_t toward_zero(float value) { return fabsf(value) < 0x1p63f ? (int64_t)value : INT64_MIN; }
 
 #define EACH(element, plane, statement)                                    \
@@ -132,8 +133,9 @@ void wb_store_floats(const wb_kernels *kernels, wb_plane to, const float *values
 }
 
 void wb_load_integers(int64_t *values, wb_plane from, ptrdiff_t rows, ptrdiff_t columns) {
-  WB_ASSERT(!wb_is_float(from.type));
+  WB_ASSERT(wb_converts_to_integers(from.type));
   switch (from.type) {
+    case WB_FLOAT64: EACH(double, from, *values++ = double_toward_zero(*at));
     case WB_INT8: EACH(int8_t, from, *values++ = *at);
     case WB_INT16: EACH(int16_t, from, *values++ = *at);
     case WB_UINT16: EACH(uint16_t, from, *values++ = *at);
@@ -145,12 +147,16 @@ void wb_load_integers(int64_t *values, wb_plane from, ptrdiff_t rows, ptrdiff_t 
 }
 
 void wb_store_integers(wb_plane to, const int64_t *values, ptrdiff_t rows, ptrdiff_t columns) {
-  WB_ASSERT(!wb_is_float(to.type));
+  WB_ASSERT(wb_converts_to_integers(to.type));
   switch (wb_type_bytes(to.type)) {
     case 1: EACH(uint8_t, to, *at = to.type == WB_BOOL ? *values++ != 0 : (uint8_t)*values++);
     case 2: EACH(uint16_t, to, *at = (uint16_t)*values++);
     case 4: EACH(uint32_t, to, *at = (uint32_t)*values++);
-    default: EACH(int64_t, to, *at = *values++);
+    default:
+      if (to.type == WB_FLOAT64) {
+        EACH(double, to, *at = (double)*values++);
+      }
+      EACH(int64_t, to, *at = *values++);
   }
 }
 

@@ -45,3 +45,6 @@ void wb_store_integers(wb_plane to, const int64_t *values, ptrdiff_t rows, ptrdi
 
 /* Between planes whose elements have one size. */
 void wb_copy_plane(const wb_kernels *kernels, wb_plane to, wb_plane from, ptrdiff_t rows, ptrdiff_t columns);
+
+/* Whether wb_load_integers and wb_store_integers take the type. A float64 is rounded toward zero. */
+static inline bool wb_converts_to_integers(wb_type type) { return !wb_is_float(type) || type == WB_FLOAT64; }

@@ -82,13 +82,12 @@ def cast(s, dtype):
     s.relative = s.tolerance = 0
     values = np.concatenate([edges(dtype), s.values((50,), dtype)])
     if dtype == np.float64:
-        values = values.astype(np.float32).astype(dtype)
+        values = np.concatenate([values.astype(np.float32), [2.0**24 + 1, 1 - 1e-12]])
     results = []
     for target in (target for target in SUPPORTED if target != dtype):
         # A float that no int32 holds has no agreed integer.
         is_defined = np.abs(values.astype(float)) < 2**31 if dtype.kind == "f" and target.kind in "iu" else ...
-        exact = values[is_defined].astype(np.float32) == values[is_defined] if target == np.float64 else ...
-        results.append(s.cast(s.viewed(values[is_defined][exact]), target))
+        results.append(s.cast(s.viewed(values[is_defined]), target))
     return results
 
 

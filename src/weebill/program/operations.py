@@ -100,6 +100,7 @@ class Formulas(Group):
 
     Slots 0 to 7 are the operands, which have the result's shape, and slots 8 to 19 are temporaries.
     In an epilogue, slot 0 is the accumulator and the operands follow it.
+    A program on int64 may also read and write float64, which makes it an exact cast.
     """
 
     integer: int = fields.flag()

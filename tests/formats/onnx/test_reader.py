@@ -186,3 +186,21 @@ def test_other_floats_are_cast_only_at_the_boundary(dtype):
 def test_a_cast_to_float16_rounds():
     graph = load(parse("h = Cast<to=10>(x) y = Cast<to=1>(h)", {"x": (1,)}))
     assert run(graph, {"x": floats(2049)})["y"].tolist() == [2048]
+
+
+@pytest.mark.parametrize(
+    ("body", "given", "expected"),
+    [
+        ("y = Cast<to=7>(x)", [2.0**40 + 1, 1 - 1e-12, -7.9], [2**40 + 1, 0, -7]),
+        ("y = Cast<to=11>(x)", [2**40 + 1, -(2**24) - 1], [2.0**40 + 1, -(2.0**24) - 1]),
+        ("a = Cast<to=11>(x) y = Cast<to=7>(a)", [2**40 + 1, 2**53 + 1], [2**40 + 1, 2**53]),
+        ("a = Cast<to=1>(x) y = Cast<to=7>(a)", [2.0**24 + 1], [2**24]),
+        ("a = Cast<to=1>(x) y = Cast<to=11>(a)", [2.0**24 + 1], [2.0**24]),
+        ("a = Cast<to=1>(x) y = Cast<to=11>(a)", [2**24 + 1], [2.0**24]),
+    ],
+)
+def test_casts_of_float64_round_only_where_the_model_does(body, given, expected):
+    x, y = np.array(given), np.array(expected)
+    model = parse(body, {"x": Input(x.shape, x.dtype)})
+    model.graph.output[0].type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(y.dtype)
+    np.testing.assert_array_equal(run(load(model), {"x": x})["y"], y, strict=True)

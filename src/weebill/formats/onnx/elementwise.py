@@ -5,15 +5,15 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from onnx import TensorProto
 
 from weebill.errors import UnsupportedError
 from weebill.formats.onnx.files import element_type, working_type
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.terms import Term
 from weebill.graph import Value
+from weebill.ops import Cast
 from weebill.ops.builder import Builder
-from weebill.ops.dtypes import BOOL, FLOAT16, FLOAT32
+from weebill.ops.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64
 
 _SAME_NAME = "Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Exp Floor Less Log Mul Neg Or Round"
 _SAME_NAME += " Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan Tanh Xor"
@@ -124,11 +124,21 @@ def _formula(b: Builder, n: Call) -> Value:
 
 @converts("Cast")
 def _cast(b: Builder, n: Call) -> Value:
-    code = n.get("to")
-    if code == TensorProto.DOUBLE:
-        return b.cast(n[0], FLOAT32)
-    x = b.cast(n[0], element_type(code))
-    return b.cast(x, FLOAT32) if x.dtype == FLOAT16 else x
+    x, dtype = _double_behind(n[0]) or n[0], element_type(n.get("to"))
+    if dtype == FLOAT64:
+        has_more_digits = x.dtype.kind in "iu" and x.dtype.itemsize > 2 and x.symbolic is None
+        return b.cast(b.cast(x, FLOAT64) if has_more_digits else n[0], FLOAT32)
+    if x.dtype == FLOAT64 and dtype == FLOAT32:
+        return b.add(Cast(FLOAT32), n[0])  # so that no later cast finds the digits that this one drops
+    y = b.cast(x, dtype)
+    return b.cast(y, FLOAT32) if dtype == FLOAT16 else y
+
+
+def _double_behind(x: Value) -> Value | None:
+    """The float64 that a float32 only stands for."""
+    node = x.producer
+    is_stand_in = node and isinstance(node.op, Cast) and (node.inputs[0].dtype, x.dtype) == (FLOAT64, FLOAT32)
+    return node.inputs[0] if node and is_stand_in else None
 
 
 @converts("CastLike")

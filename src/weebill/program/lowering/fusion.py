@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from weebill import ops
 from weebill.graph import Graph, Node, Value
+from weebill.ops.dtypes import FLOAT64
 from weebill.program.fields import MAX_LIST
 
 MAX_NODES = 64
@@ -11,7 +12,11 @@ _IN_PROGRAMS = (ops.Map, ops.Cast, ops.Quantize, ops.Dequantize)
 
 
 def computes_in_floats(node: Node) -> bool:
-    return any(value.dtype.kind == "f" for value in (*node.inputs, node.output))
+    """A cast between float64 and an integer does not, because float32 would lose digits."""
+    dtypes = {value.dtype for value in (*node.inputs, node.output)}
+    if isinstance(node.op, ops.Cast) and FLOAT64 in dtypes:
+        return not any(dtype.kind in "iu" for dtype in dtypes)
+    return any(dtype.kind == "f" for dtype in dtypes)
 
 
 @dataclass
@@ -76,7 +81,7 @@ def _may_join(node: Node, group: _Group) -> bool:
     if not isinstance(node.op, _IN_PROGRAMS) or not isinstance(last.op, _IN_PROGRAMS):
         return False
     if not computes_in_floats(last):
-        return not computes_in_floats(node)
+        return not computes_in_floats(node) and node.output.dtype != FLOAT64
     # Between two instructions a value is a float32, which must hold it exactly.
     narrows = isinstance(node.op, ops.Cast) and node.output.dtype.name != "float32"
     is_wide_integer = node.output.dtype.kind != "f" and node.output.dtype.itemsize > 2
