@@ -9,7 +9,7 @@ from support.graph_models import Net
 import weebill
 from weebill.graph import dims
 from weebill.graph.evaluate import Evaluator
-from weebill.program import tuning, writer
+from weebill.program import arena, tuning, writer
 from weebill.program.arena import ArenaPlan, plan_arena
 from weebill.program.arena_check import InvalidPlanError, check_arena
 from weebill.program.lifetimes import lifetimes, mark_needs
@@ -34,8 +34,10 @@ def branching(seed, rows=7):
     return net.done(*(values[index] for index in net.rng.choice(range(4, 13), 3, replace=False)))
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_buffers_that_live_together_never_overlap(seed):
+@pytest.mark.parametrize("max_pairs", [arena.MAX_PAIRS_A_BUFFER, 0])
+@pytest.mark.parametrize("seed", range(10))
+def test_buffers_that_live_together_never_overlap(seed, max_pairs, monkeypatch):
+    monkeypatch.setattr(arena, "MAX_PAIRS_A_BUFFER", max_pairs)
     rng, n = np.random.default_rng(seed), dims.symbol("n")
     sizes = [int(size) * (1, n, n * n)[kind] for size, kind in rng.integers((0, 0), (3000, 3), (40, 2))]
     spans = {Buffer(Place.ARENA, size): tuple(sorted(rng.integers(0, 30, 2))) for size in sizes}
@@ -47,6 +49,14 @@ def test_buffers_that_live_together_never_overlap(seed):
             if spans[a][0] <= spans[b][1] and spans[b][0] <= spans[a][1]:
                 ends = [offsets[buffer] + typical(buffer.size, size) for buffer in (a, b)]
                 assert min(ends) <= max(offsets[a], offsets[b])
+
+
+@pytest.mark.parametrize("span", [lambda index: (index, 4000 - index), lambda index: (index, index + 999)])
+def test_a_crowd_of_buffers_has_a_short_and_tight_plan(span):
+    spans = {Buffer(Place.ARENA, 256): span(index) for index in range(2000)}
+    plan = plan_arena(spans)
+    assert sum(map(len, plan.below.values())) <= 2 * len(spans)
+    assert plan.size() == 256 * sum(first <= 1999 <= last for first, last in spans.values())
 
 
 def test_a_chain_needs_room_for_two_tensors():

@@ -119,6 +119,8 @@ def is_unary(node: Node) -> bool:
 
 def signature(item: Any) -> Hashable:
     """Equal for operators, or small constants, that are interchangeable."""
+    if isinstance(item, int):
+        return item
     if isinstance(item, Value):
         return item if item.data is None or item.data.size > 256 else signature(item.data)
     if isinstance(item, np.ndarray):

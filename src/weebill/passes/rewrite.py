@@ -1,7 +1,7 @@
 """Rebuilds a graph node by node, so that a pass states only what it changes."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from weebill.graph import Graph, Node, Op, State, Value
@@ -9,6 +9,7 @@ from weebill.graph.evaluate import apply
 from weebill.ops.builder import Builder
 
 MAX_ROUNDS = 8  # a fixed limit keeps the time linear in the size of the graph
+KEPT_NAMES = 64  # at each end of the list of nodes that one has absorbed, for the same reason
 
 
 class Rewriter(Builder):
@@ -59,7 +60,7 @@ class Rewriter(Builder):
             return result
         return self.constant(apply(op, arrays, [result.dtype])[0])
 
-    def replace(self, node: Node, results: Sequence[Value], fresh: Sequence[Node]) -> None:
+    def replace(self, node: Node, results: Sequence[Value], fresh: Collection[Node]) -> None:
         """Let `results` stand for an old node's outputs. Those that the `fresh` nodes made take their names."""
         for old, value in zip(node.outputs, results, strict=True):
             uses = len(self.readers[old])
@@ -118,10 +119,12 @@ def _rewrite_once(graph: Graph, rules: Rules) -> Graph:
                 break
         else:
             results = b.keep(node, inputs)
-        b.replace(node, [results] if isinstance(results, Value) else results, b.graph.nodes[built:])
+        b.replace(node, [results] if isinstance(results, Value) else results, set(b.graph.nodes[built:]))
     return b.result(b.new) if changed else graph
 
 
 def _absorb(node: Node, sources: Iterable[Node]) -> None:
     names = [name for source in sources for name in (source.name, *source.absorbed)]
-    node.absorbed = tuple(dict.fromkeys([node.name, *node.absorbed, *names]))[1:]
+    absorbed = list(dict.fromkeys([node.name, *node.absorbed, *names]))[1:]
+    del absorbed[KEPT_NAMES:-KEPT_NAMES]
+    node.absorbed = tuple(absorbed)

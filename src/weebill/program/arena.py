@@ -1,8 +1,10 @@
 """Plans the arena: buffers that never hold something at the same time share memory."""
 
+import bisect
 import heapq
 import itertools
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 
 from weebill.program.lifetimes import Lifetimes
@@ -11,6 +13,7 @@ from weebill.program.views import TYPICAL_SIZE, Buffer, typical
 
 SEARCH_ROUNDS = 40
 PROMOTION = 1.5
+MAX_PAIRS_A_BUFFER = 100  # on average; it keeps the time linear in the number of buffers
 
 
 @dataclass
@@ -34,9 +37,46 @@ def aligned_size(buffer: Buffer, free_size: int = TYPICAL_SIZE) -> int:
 
 
 def plan_arena(lifetimes: Lifetimes, searches: bool = False) -> ArenaPlan:
-    """The largest buffer first, each in the lowest gap that it fits. A search tries other orders too."""
-    neighbours = _neighbours(lifetimes)
     sizes = {buffer: max(aligned_size(buffer), ALIGNMENT) for buffer in lifetimes}
+    if (neighbours := _neighbours(lifetimes)) is None:
+        return _stacked(_by_shelves(lifetimes, sizes), lifetimes)
+    return _stacked(_by_gaps(lifetimes, sizes, neighbours, searches), lifetimes)
+
+
+def _stacked(upward: list[Buffer], lifetimes: Lifetimes) -> ArenaPlan:
+    """Drops each buffer on those before it, and notes only the ones that it can touch."""
+    below: dict[Buffer, dict[Buffer, None]] = {}
+    # From each of these times until the next, one buffer is on top.
+    times: list[int] = [-1]
+    tops: list[Buffer | None] = [None]
+    for buffer in upward:
+        first, last = lifetimes[buffer]
+        start, stop = bisect.bisect_right(times, first), bisect.bisect_right(times, last)
+        under = dict.fromkeys(filter(None, tops[start - 1 : stop]))
+        hidden = set().union(*(under.keys() & below[other].keys() for other in under))
+        below[buffer] = {other: None for other in under if other not in hidden}
+        start, stop = bisect.bisect_left(times, first), bisect.bisect_right(times, last + 1)
+        times[start:stop], tops[start:stop] = [first, last + 1], [buffer, tops[stop - 1]]
+    return ArenaPlan({buffer: list(under) for buffer, under in below.items()})
+
+
+def _by_shelves(lifetimes: Lifetimes, sizes: dict[Buffer, int]) -> list[Buffer]:
+    """For a crowd: buffers of about one size take turns on a set of shelves, and the largest shelves come first."""
+    shelves: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)  # heaps of the last use and the number
+    places: dict[Buffer, tuple[int, int]] = {}
+    for buffer in sorted(lifetimes, key=lifetimes.__getitem__):
+        (first, last), size_class = lifetimes[buffer], sizes[buffer].bit_length()
+        heap = shelves[size_class]
+        number = heapq.heappop(heap)[1] if heap and heap[0][0] < first else len(heap)
+        heapq.heappush(heap, (last, number))
+        places[buffer] = -size_class, number
+    return sorted(places, key=places.__getitem__)
+
+
+def _by_gaps(
+    lifetimes: Lifetimes, sizes: dict[Buffer, int], neighbours: dict[Buffer, list[Buffer]], searches: bool
+) -> list[Buffer]:
+    """The largest buffer first, each in the lowest gap that it fits. A search tries other orders too."""
     floor = _most_alive(lifetimes, sizes)
     priorities: dict[Buffer, float] = dict(sizes)
     best = math.inf
@@ -51,8 +91,7 @@ def plan_arena(lifetimes: Lifetimes, searches: bool = False) -> ArenaPlan:
         # What stuck out chooses earlier next time.
         for buffer in (buffer for buffer, end in ends.items() if end > floor):
             priorities[buffer] *= PROMOTION
-    upward = sorted(offsets, key=offsets.__getitem__)
-    return ArenaPlan({b: [other for other in neighbours[b] if offsets[other] < offsets[b]] for b in upward})
+    return sorted(offsets, key=offsets.__getitem__)
 
 
 def _first_fit(
@@ -76,13 +115,17 @@ def _most_alive(lifetimes: Lifetimes, sizes: dict[Buffer, int]) -> int:
     return max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
 
 
-def _neighbours(lifetimes: Lifetimes) -> dict[Buffer, list[Buffer]]:
+def _neighbours(lifetimes: Lifetimes) -> dict[Buffer, list[Buffer]] | None:
+    """The buffers that live at the same time as each. None if there are too many pairs to look at."""
     neighbours: dict[Buffer, list[Buffer]] = {}
+    pairs_left = MAX_PAIRS_A_BUFFER * len(lifetimes)
     alive: list[tuple[int, int, Buffer]] = []
     for serial, buffer in enumerate(sorted(lifetimes, key=lifetimes.__getitem__)):
         first, last = lifetimes[buffer]
         while alive and alive[0][0] < first:
             heapq.heappop(alive)
+        if (pairs_left := pairs_left - len(alive)) < 0:
+            return None
         neighbours[buffer] = [other for _, _, other in alive]
         for other in neighbours[buffer]:
             neighbours[other].append(buffer)

@@ -73,8 +73,11 @@ def lifetimes(program: Program) -> Lifetimes:
                     spans[buffer] = spans[buffer][0], max(spans[buffer][1], index + op.length)
 
     @cache
+    def first_without(bit: int) -> int:
+        return next((index for index, op in enumerate(operations) if not op.origin.needed_by & bit), end)
+
     def first_that_may_run_later(mask: int) -> int:
-        return next((index for index, op in enumerate(operations) if mask & ~op.origin.needed_by), end)
+        return min((first_without(1 << index) for index in range(mask.bit_length()) if mask >> index & 1), default=end)
 
     # An output, or a point where the paths of outputs part, must outlast whatever a later request runs.
     kept = {port.view.buffer for port in program.outputs} | {buffer for buffer in masks if len(masks[buffer]) > 1}

@@ -117,9 +117,8 @@ class _NetworkWriter:
             return
         ends: dict[Buffer, _Ref] = {}
         for buffer, below in plan.below.items():
-            hidden = {other for lower in below for other in plan.below[lower]}
             offset = self._dim(0)
-            for other in (other for other in below if other not in hidden):
+            for other in below:
                 offset = self._formula(Formula.MAX, offset, ends[other]) if offset else ends[other]
             self._offsets[buffer] = offset
             size = dims.ceil_divide(buffer.size, ALIGNMENT) * ALIGNMENT
@@ -188,12 +187,14 @@ class _NetworkWriter:
         if not isinstance(dim, dims.Expr):
             return self._number(int(dim))
         if dim not in self._dims:
-            terms = []
+            total = _Ref(0)
             for monomial, coefficient in dim.terms:
                 factors = [self._atom(atom) for atom in monomial]
-                factors += [self._dim(coefficient)] if coefficient != 1 or not factors else []
-                terms.append(self._chain(Formula.MULTIPLY, factors))
-            self._dims[dim] = self._chain(Formula.ADD, terms)
+                factors += [self._dim(abs(coefficient))] if abs(coefficient) != 1 or not factors else []
+                term = self._chain(Formula.MULTIPLY, factors)
+                formula = Formula.ADD if coefficient > 0 else Formula.SUBTRACT
+                total = self._formula(formula, total, term) if total or coefficient < 0 else term
+            self._dims[dim] = total
         return self._dims[dim]
 
     def _number(self, number: int) -> _Ref:

@@ -10,6 +10,8 @@ from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.program.lowering.placement import stands_alone
 from weebill.program.memory.steps import Schedule, size_of
 
+MAX_OPTIONS = 128  # that are tried for one Concat
+
 
 def separate_early_parts(graph: Graph) -> Graph:
     schedule = Schedule.of(graph)
@@ -25,7 +27,7 @@ def separate_early_parts(graph: Graph) -> Graph:
     return rewrite(graph, [(ops.Concat, visit)])
 
 
-def _find_early_parts(schedule: Schedule) -> dict[Node, list[Value]]:
+def _find_early_parts(schedule: Schedule) -> dict[Node, set[Value]]:
     profile, born = schedule.profile(), dict(schedule.written_at)
     early = {}
     for index, step in enumerate(schedule.steps):
@@ -35,18 +37,28 @@ def _find_early_parts(schedule: Schedule) -> dict[Node, list[Value]]:
         parts.sort(key=born.__getitem__)
         first, peak = born[parts[0]], profile.max()
         during = profile[first : index + 1]
-        # What the result takes before its parts fill it, and what copying the earliest parts takes at the end.
-        options = []
-        for count in range(len(parts) + 1):
-            extra = np.zeros(len(during))
-            if count < len(parts):
-                extra[born[parts[count]] - first : -1] = size_of(step.outputs[0])
-            for part in parts[count:]:
-                extra[born[part] - first : -1] -= size_of(part)
-            extra[-1] = sum(map(size_of, parts[:count]))
-            options.append((max((during + extra).max(), peak), count, extra))
-        _, count, extra = min(options, key=lambda option: option[:2])
+        births = np.array([born[part] - first for part in parts])
+        count, extra = _best_count(during, births, np.array([*map(size_of, parts)]), size_of(step.outputs[0]), peak)
         during += extra
-        early[step.nodes[0]] = parts[:count]
+        early[step.nodes[0]] = set(parts[:count])
         born[step.outputs[0]] = min((born[part] for part in parts[count:]), default=index)
     return early
+
+
+def _best_count(
+    during: np.ndarray, births: np.ndarray, sizes: np.ndarray, whole: int, peak: float
+) -> tuple[int, np.ndarray]:
+    """How many of the earliest parts to keep apart, and the bytes that this adds to each step up to the Concat."""
+
+    def added_by(count: int) -> np.ndarray:
+        """What the result takes before its parts fill it, and what copying the earliest parts takes at the end."""
+        changes = np.zeros(len(during))
+        changes[births[count : count + 1]] = whole
+        np.subtract.at(changes, births[count:], sizes[count:])
+        extra = changes.cumsum()
+        extra[-1] = sizes[:count].sum()
+        return extra
+
+    counts = [*range(0, len(sizes), -(-len(sizes) // MAX_OPTIONS)), len(sizes)]
+    best = min(counts, key=lambda count: max((during + added_by(count)).max(), peak))
+    return best, added_by(best)

@@ -12,6 +12,7 @@ from weebill.program.tables import ALIGNMENT
 
 BEAM_WIDTH = 12
 MAX_CHOICES = 8  # of the steps that are ready, the earliest in the given order
+STRETCH = 1024  # steps that are ordered together; it keeps the time linear in their number
 
 
 class _Path(NamedTuple):
@@ -21,23 +22,14 @@ class _Path(NamedTuple):
     total: int  # of the bytes held after each step: what grows comes late, and what shrinks early
     held: int
     done: int  # a bit for each step
-    ready: tuple[int, ...]
+    ready: int  # likewise
     last: int = -1
     before: _Path | None = None
 
 
 def best_order(schedule: Schedule) -> Schedule:
-    search = _Search(schedule)
-    beam = [_Path(0, 0, 0, 0, tuple(index for index, needs in enumerate(search.needs) if not needs))]
-    for _ in schedule.steps:
-        paths = sorted((search.extended(path, i) for path in beam for i in path.ready[:MAX_CHOICES]), key=_rank)
-        by_done = {path.done: path for path in reversed(paths)}
-        beam = heapq.nsmallest(BEAM_WIDTH, by_done.values(), key=_rank)
-    path, steps = beam[0], []
-    while path.before:
-        steps.append(schedule.steps[path.last])
-        path = path.before
-    return _small_steps_last(replace(schedule, steps=steps[::-1]))
+    stretches = (_Search(schedule, start) for start in range(0, len(schedule.steps), STRETCH))
+    return _small_steps_last(replace(schedule, steps=[step for search in stretches for step in search.best()]))
 
 
 def _small_steps_last(schedule: Schedule) -> Schedule:
@@ -59,9 +51,12 @@ def _rank(path: _Path) -> tuple[int, ...]:
 
 
 class _Search:
-    def __init__(self, schedule: Schedule) -> None:
-        steps = self.steps = schedule.steps
-        sources = [{schedule.written_at[x] for x in step.inputs} for step in steps]
+    """Over one stretch of the steps. Indices and bytes count from its start."""
+
+    def __init__(self, schedule: Schedule, start: int) -> None:
+        steps = self.steps = schedule.steps[start : start + STRETCH]
+        writers = [{schedule.written_at[x] - start for x in step.inputs} for step in steps]
+        sources = [{index for index in indices if index >= 0} for indices in writers]
         counted = [index for index, step in enumerate(steps) if any(map(uses_counts, step.nodes))]
         for earlier, later in itertools.pairwise(counted):
             sources[later].add(earlier)
@@ -70,17 +65,41 @@ class _Search:
         for index, indices in enumerate(sources):
             for source in indices:
                 self.followers[source].append(index)
-        self.readers = {value: _bits(set(schedule.read_at[value])) for value in schedule.written_at}
-        self.sizes = {value: size_of(value) for value in schedule.written_at}
+        self.sizes = {value: size_of(value) for step in steps for value in (*step.inputs, *step.outputs)}
+        self.readers = {
+            value: _bits({min(index - start, len(steps)) for index in schedule.read_at[value] if index >= start})
+            for value in self.sizes
+        }
         self.in_place = [sum(map(size_of, schedule.parts(step))) for step in steps]
 
-    def extended(self, path: _Path, index: int) -> _Path:
+    def best(self) -> list[Step]:
+        beam = [_Path(0, 0, 0, 0, _bits({index for index, needs in enumerate(self.needs) if not needs}))]
+        for _ in self.steps:
+            paths = sorted((self._extended(path, index) for path in beam for index in _choices(path.ready)), key=_rank)
+            by_done = {path.done: path for path in reversed(paths)}
+            beam = heapq.nsmallest(BEAM_WIDTH, by_done.values(), key=_rank)
+        path, steps = beam[0], []
+        while path.before:
+            steps.append(self.steps[path.last])
+            path = path.before
+        return steps[::-1]
+
+    def _extended(self, path: _Path, index: int) -> _Path:
         step, done = self.steps[index], path.done | 1 << index
         during = path.held + sum(self.sizes[y] for y in step.outputs)
         held = during - sum(self.sizes[x] for x in (*step.inputs, *step.outputs) if not self.readers[x] & ~done)
-        freed = [other for other in self.followers[index] if not self.needs[other] & ~done]
-        ready = tuple(sorted(other for other in (*path.ready, *freed) if other != index))
+        freed = _bits({other for other in self.followers[index] if not self.needs[other] & ~done})
+        ready = (path.ready | freed) & ~done
         return _Path(max(path.peak, during - self.in_place[index]), path.total + held, held, done, ready, index, path)
+
+
+def _choices(ready: int) -> list[int]:
+    indices: list[int] = []
+    while ready and len(indices) < MAX_CHOICES:
+        lowest = ready & -ready
+        indices.append(lowest.bit_length() - 1)
+        ready -= lowest
+    return indices
 
 
 def _bits(indices: set[int]) -> int:
