@@ -1,0 +1,1 @@
+"""Seeded random ONNX graphs, which check the whole compiler and the runtime against onnxruntime."""
