@@ -1,0 +1,91 @@
+"""Writes, reads and runs the kept files. Each name has a .wb file, a .wbt file, and a .npz of inputs and outputs."""
+
+import itertools
+import struct
+import zlib
+from unittest import mock
+
+import numpy as np
+from support.cases import TUNINGS, Sketch
+from support.compatibility import FILES
+from support.instruction_sets import capped
+
+import weebill
+from weebill import ops
+from weebill.formats import text
+from weebill.graph.evaluate import Evaluator
+from weebill.passes.decompose import decompose_convolutions
+from weebill.program import algorithm, tables, writer
+from weebill.program.fields import Kind, Record
+from weebill.program.lowering import lower
+
+TOLERANCES = {"float16": 5e-2, "float32": 1e-4, "float64": 1e-4}  # as parts of an output's largest element
+
+
+def names():
+    return sorted(path.stem for path in FILES.glob("*.npz"))
+
+
+def write(source):
+    """The outputs are the NumPy meaning's, on a second run, so that they show the state."""
+    sketch, stem = Sketch(zlib.crc32(source.__name__.encode())), FILES / source.__name__
+    graph = source(sketch)
+    text.write(graph, stem.with_suffix(".wbt"))
+    stem.with_suffix(".wb").write_bytes(writer.write(_networks(decompose_convolutions(graph))))
+    evaluator = Evaluator(graph)
+    with mock.patch.object(ops.Custom, "evaluate", lambda op, x: _scale(op.options, x)):
+        outputs = [evaluator.run(sketch.feed) for _ in range(2)][-1]
+    arrays = {f"in.{name}": x for name, x in sketch.feed.items()} | {f"out.{name}": y for name, y in outputs.items()}
+    np.savez_compressed(stem.with_suffix(".npz"), **arrays)
+
+
+def _networks(graph):
+    """One for each way in which the weights can be packed."""
+    programs = {}
+    for chosen, tile in [*itertools.product(TUNINGS, [None]), (TUNINGS[0], 2), (TUNINGS[0], 4)]:
+        with mock.patch.object(algorithm, "winograd_tile", return_value=tile):
+            program = lower(graph, chosen)
+        programs.setdefault(writer.write({"main": program}), program)
+    return {f"network{index}": program for index, program in enumerate(programs.values())}
+
+
+def _scale(options, x):
+    return x * np.float32(options)
+
+
+def check(name, model, isa, network=None):
+    with np.load(FILES / f"{name}.npz") as arrays:
+        feed, expected = ({key[len(p) :]: arrays[key] for key in arrays if key.startswith(p)} for p in ("in.", "out."))
+    with capped(isa):
+        session = weebill.Session(model, 1, network=network, custom_operators={"scale": _scale})
+    outputs = [session.run(feed) for _ in range(2)][-1]
+    assert list(outputs) == list(expected)
+    for key, wanted in expected.items():
+        where = f"{name}, {network}, {isa}, output {key}"
+        if wanted.dtype.kind == "f":
+            allowed = TOLERANCES[wanted.dtype.name] * float(np.abs(wanted).max())
+            np.testing.assert_allclose(outputs[key], wanted, 0, allowed, False, where, strict=True)
+        else:
+            np.testing.assert_array_equal(outputs[key], wanted, where, strict=True)
+
+
+def records(name):
+    """Each record and each group of fields in a .wb file: its class, and its fields as they are stored."""
+    data = (FILES / f"{name}.wb").read_bytes()
+    (table_bytes,) = struct.unpack_from("<Q", data, 16)
+    words = iter(np.frombuffer(data, "<u4", table_bytes // 4, tables.HEADER_BYTES).tolist())
+    for head in words:
+        yield from _groups(Record.by_code[head >> 24], list(itertools.islice(words, head & 0xFFFFFF)))
+
+
+def _groups(kind, stored):
+    values, words = {}, iter(stored)
+    for name, spec in kind.specs().items():
+        values[name] = next(words, 0)
+        if spec.kind in (Kind.TEXT, Kind.WORDS, Kind.DIMS, Kind.TENSORS, Kind.GROUP):
+            values[name] = list(itertools.islice(words, values[name]))
+        if spec.kind == Kind.TEXT:
+            values[name] = np.array(values[name], "<u4").tobytes().rstrip(b"\0").decode()
+        if spec.kind == Kind.GROUP:
+            yield from _groups(spec.group, values[name])
+    yield kind, values

@@ -1,0 +1,154 @@
+"""The graphs that the kept files were made from. What the formats gain needs a new one: the old ones' files stay."""
+
+import itertools
+
+import numpy as np
+from support.compatibility import ROOT
+
+from weebill import ops
+from weebill.formats import text
+from weebill.formats.importer import ReadOptions
+from weebill.graph import Condition, dims
+from weebill.ops.dtypes import SUPPORTED
+from weebill.ops.elementwise import FUNCTIONS
+from weebill.ops.image import CHANNELS
+from weebill.ops.reduction import REDUCTIONS
+from weebill.ops.resize import COORDINATES, MODES
+
+SAME = ((1, 1), (1, 1), ((1, 1), (1, 1)))  # the strides, dilations and pads of a 3x3 window
+UNEVEN = ((2, 1), (1, 2), ((1, 0), (2, 1)))
+
+
+def _floats(s, *shape, low=-2, high=2, dtype=np.float32):
+    return s.fed(s.rng.uniform(low, high, shape).astype(dtype))
+
+
+def _integers(s, *shape, dtype=np.int8):
+    return s.fed(s.values(shape, dtype))
+
+
+def _joined(s, results):
+    """One output for each type."""
+    dtypes = dict.fromkeys(y.dtype for y in results)
+    return s.done(*(s.concat([s.reshape(y, [-1]) for y in results if y.dtype == dtype], 0) for dtype in dtypes))
+
+
+def elementwise(s):
+    floats = [_floats(s, 9, low=-0.9, high=0.9), _floats(s, 9, low=0.2, high=0.9)]
+    integers = [s.fed(s.rng.integers(low, high, 9, np.int32)) for low, high in ((-99, 99), (1, 5))]
+    above_one, results = _floats(s, 9, low=1, high=5), []
+    for name, function in FUNCTIONS.items():
+        for x, y in [floats] * ("f" in function.kinds) + [integers] * ("i" in function.kinds):
+            special = {"where": [s.map("less", x, y), x, y], "multiply_q31": [x, 1 << 30, y], "acosh": [above_one]}
+            special |= {"log": [y], "sqrt": [y], "pow": [y, y]}
+            results.append(s.map(name, *special.get(name, [x, y][: function.arity])))
+    x, whole = floats[0], integers[0]
+    results += [
+        s.clip(s.map("mul", x, 3), -1, 2),
+        s.map("prelu", x, 0.25),
+        s.cast(x, np.float16),
+        s.cast(x, np.float64),
+    ]
+    results += [s.add(ops.Quantize(ties), x, s.constant(0.01, "f"), s.constant(3, "b")) for ties in ("even", "away")]
+    results += [s.map("div", s.cast(s.map("mul", whole, 1000), np.int16), 3), s.dequantize(whole, 0.01)]
+    results += [s.cast(whole, dtype) for dtype in SUPPORTED if dtype.kind != "f"]
+    results += [s.cast(s.cast(whole, np.float64), np.int64), s.add(ops.Custom("scale", (x.type,), "1.5"), x)]
+    return _joined(s, results)
+
+
+def _float_convolutions(s, dtype):
+    def conv(window, outputs, groups=1):
+        arrays = s.rng.uniform(-0.4, 0.4, (outputs, 3, 3, 4 // groups)), s.rng.uniform(-1, 1, outputs)
+        return s.add(ops.Conv(*window, groups), x, *(s.constant(array, dtype) for array in arrays))
+
+    x = _floats(s, 1, 5, 6, 4, dtype=dtype)
+    return [
+        s.map("silu", s.clip(s.map("add", conv(SAME, 16), _floats(s, 1, 5, 6, 16, dtype=dtype)), -1, 2)),
+        conv(UNEVEN, 18),
+        conv(UNEVEN, 6, groups=2),
+        conv(SAME, 4, groups=4),
+        s.add(ops.MaxPool(*UNEVEN, (2, 2)), x),
+    ]
+
+
+def float32_convolutions(s):
+    product = s.add(ops.MatMul(), _floats(s, 2, 3, 5), _floats(s, 2, 5, 4))
+    return s.done(*_float_convolutions(s, np.float32), product)
+
+
+def float16_convolutions(s):
+    return s.done(*_float_convolutions(s, np.float16))
+
+
+def integer_convolutions(s):
+    def conv(x, window, outputs, limit, rounding, groups=1):
+        shape = outputs, 3, 3, x.shape[-1] // groups
+        weights = s.rng.integers(-limit, limit, shape, np.int8 if limit < 128 else np.int16, endpoint=True)
+        is_wide = x.dtype == np.int16
+        rule = rounding and s.rule(
+            rounding, limit * (30_000 if is_wide else 120) * x.shape[-1] ** 0.5, x.dtype, outputs
+        )
+        bias = s.rng.integers(-999, 999, outputs, np.int64 if is_wide else np.int32)
+        return s.add(ops.Conv(*window, groups, 0 if is_wide else 5, rule), x, s.constant(weights), s.constant(bias))
+
+    signed, unsigned, shorts = (_integers(s, 1, 5, 6, 8, dtype=dtype) for dtype in (np.int8, np.uint8, np.int16))
+    results = [
+        conv(signed, SAME, 5, 20, "double"),
+        s.table(conv(unsigned, UNEVEN, 18, 127, "float")),
+        conv(signed, UNEVEN, 4, 127, "single", groups=2),
+        conv(unsigned, UNEVEN, 3, 255, None),
+        conv(_integers(s, 1, 5, 6, 3), UNEVEN, 4, 127, "double"),
+        conv(shorts, UNEVEN, 3, 127, "wide"),
+        conv(_integers(s, 1, 3, 3, 160, dtype=np.int16), UNEVEN, 2, 127, "wide"),
+        conv(signed, SAME, 8, 127, "double", groups=8),
+        conv(unsigned, UNEVEN, 8, 255, "float", groups=8),
+    ]
+    return s.done(*results)
+
+
+def integer_operations(s):
+    x, y = _integers(s, 1, 4, 5, 3), _integers(s, 1, 4, 5, 3)
+    results = [s.table(x), s.add(ops.MaxPool(*UNEVEN, (2, 2)), x), s.add(ops.AveragePool(*SAME, (3, 3)), x)]
+    results.append(s.add(ops.AveragePool(*SAME, (3, 3), SAME[2], 3, s.rule("float", 64, np.int8)), x))
+    for function, rounding in itertools.product(("add", "sub", "mul"), ("double", "float")):
+        shift = 20 if rounding == "double" and function != "mul" else 0
+        rule = s.rule(rounding, 127**2 if function == "mul" else 127 << shift, np.int8)
+        scales = (1.0, 1.0) if function == "mul" else (0.5, 0.375)
+        results.append(s.add(ops.QuantizedArithmetic(function, (3, -7), rule, scales, shift), x, y))
+    powers = np.minimum(np.exp(-0.03 * np.arange(256)) * 2**31, 2**31 - 1).astype(np.int32)
+    results.append(s.add(ops.QuantizedSoftmax(3, powers, np.dtype(np.int8)), x))
+    for frame, colours in zip(CHANNELS, itertools.cycle(("rgb", "bgr", "grey"))):
+        pixels = _integers(s, 6 if frame == "nv12" else 4, 6, CHANNELS[frame], dtype=np.uint8)
+        table = s.values((256, 1), np.int8) if colours == "bgr" else None
+        results.append(s.add(ops.FitImage(frame, colours, (5, 5), (3, 5), (1, 0), 114, table), pixels))
+    return _joined(s, results)
+
+
+def spatial(s):
+    x, codes = _floats(s, 1, 3, 4, 2), _integers(s, 1, 3, 4, 2)
+    results = [s.reduce(function, x, [2]) for function in REDUCTIONS]
+    for mode, coordinates in [*zip(MODES, itertools.cycle(COORDINATES)), *(("linear", name) for name in COORDINATES)]:
+        results.append(s.add(ops.Resize((5, 6), mode, coordinates), codes if mode == "linear_q10" else x))
+    rows, updates, indices = s.reshape(x, (4, 6)), _floats(s, 3, 6), s.fed(np.int32([2, 0, 2]))
+    results += [s.add(ops.Scatter(how), rows, indices, updates) for how in ("replace", "add", "mul", "min", "max")]
+    results += [s.add(ops.AveragePool(*UNEVEN, (2, 2)), x), *s.add_many(ops.TopK(2, 3, False), x)]
+    return _joined(s, results)
+
+
+def control_flow(s):
+    """With free sizes, counts, state and metadata."""
+    graph = text.read(ROOT / "tests/formats/text/version1.wbt", ReadOptions())
+    graph.conditions.append(Condition(dims.symbol("width") % 2, 1, equal=True, node="conv"))
+    s.feed = {"image": s.rng.uniform(0, 1, (1, 3, 5, 2)).astype(np.float32), "codes": s.values((1, 2, 2, 2), np.int8)}
+    return graph
+
+
+SOURCES = [
+    elementwise,
+    float32_convolutions,
+    float16_convolutions,
+    integer_convolutions,
+    integer_operations,
+    spatial,
+    control_flow,
+]
