@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 PYTHON := $(BIN)/python
 SYSTEM_CMAKE := $(shell command -v cmake)
 CMAKE := $(or $(SYSTEM_CMAKE),$(BIN)/cmake)
+CONFIGURE = $(CMAKE) -S . -DPython_EXECUTABLE="$(abspath $(PYTHON))" --log-level=WARNING
 C_FILES = $(shell find runtime tests examples benchmarks -name '*.[ch]' -not -path '*/build/*')
 
 # pip only links the sources here. `make runtime` builds the library, and rebuilds only what has changed.
@@ -19,8 +20,24 @@ export ORT_DISABLE_TELEMETRY := 1
 demo: $(VENV)/.installed runtime
 	$(BIN)/weebill demo
 
+PYTEST = -m pytest -q --numprocesses auto $(PYTEST_ARGS)
+test: export OMP_NUM_THREADS := 1
+test: export OPENBLAS_NUM_THREADS := 1
+
+ifndef COVERAGE
 test: lint runtime
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(PYTHON) -m pytest -q --numprocesses auto $(PYTEST_ARGS)
+	$(PYTHON) $(PYTEST)
+else
+# The same tests, on a runtime that counts its lines. Generated kernels are left out: a test checks that each runs.
+test: lint runtime
+	$(CONFIGURE) -B build/coverage -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS="-Og --coverage -fprofile-update=prefer-atomic"
+	$(CMAKE) --build build/coverage --parallel 2
+	find build/coverage -name '*.gcda' -delete
+	WEEBILL_LIBRARY="$(abspath build/coverage/libweebill.so)" \
+	  $(PYTHON) -m slipcover --source src/weebill --skip-covered --fail-under 90 $(PYTEST)
+	$(BIN)/gcovr build/coverage --filter runtime/ --merge-lines --fail-under-line 90 \
+	  $(if $(shell grep -m1 avx512f /proc/cpuinfo),,--exclude runtime/simd/avx512.c)
+endif
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check
@@ -35,8 +52,7 @@ format: $(VENV)/.installed-dev
 
 # Builds the runtime into the source tree, where an editable install finds it.
 runtime: | $(PYTHON)
-	$(CMAKE) -S . -B build/host -DWEEBILL_WERROR=$(or $(WERROR),ON) -DPython_EXECUTABLE="$(abspath $(PYTHON))" \
-	  -DCMAKE_INSTALL_MESSAGE=NEVER --log-level=WARNING
+	$(CONFIGURE) -B build/host -DWEEBILL_WERROR=$(or $(WERROR),ON) -DCMAKE_INSTALL_MESSAGE=NEVER
 	$(CMAKE) --build build/host --parallel 2
 	$(CMAKE) --install build/host --prefix src/weebill
 

@@ -4,6 +4,7 @@ import pytest
 from support import builds, deployment
 from support.all_cases import all_cases
 
+from weebill import binding
 from weebill.kernelgen.registry import KERNELS
 from weebill.program import operations
 
@@ -86,7 +87,12 @@ def test_armv7_and_riscv(isa, target, cpu):
     run_cases([emulator, "-cpu", cpu, builder.program("driver", [builds.PROGRAMS / "driver.c"])], isa, threads=[1])
 
 
+def test_the_release_build():
+    """Under `make test COVERAGE=1` the other tests have another."""
+    run_cases([builds.release_driver()], binding.instruction_set(), threads=[1])
+
+
 def test_x86_without_avx_falls_back():
     builds.require_x86()
-    command = [builds.tool("qemu-x86_64", "qemu-user"), "-cpu", "Nehalem", builds.with_installed_library("driver")]
+    command = [builds.tool("qemu-x86_64", "qemu-user"), "-cpu", "Nehalem", builds.release_driver()]
     run_cases(command, "plain", threads=[1])

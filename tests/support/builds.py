@@ -105,17 +105,30 @@ def _linked(name, compiler, program, *objects, includes=()):
 
 def _installed_library():
     """Last in a link, it gives whatever the objects before it do not."""
-    return Path(binding.runtime()._name).with_name("libweebill.a")
+    return ROOT / "src/weebill/lib/libweebill.a"
+
+
+def _host_library(name):
+    """The library that Python has loaded. Under `make test COVERAGE=1`, a program linked with it counts lines too."""
+    library = Path(binding.runtime()._name).with_name("libweebill.a")
+    counting = ("--coverage", "-dumpdir", f"{library.parent}/{name}-") if library.parent.name == "coverage" else ()
+    return library, [tool("gcc", "gcc"), *counting]
 
 
 @cache
 def with_installed_library(program, *flags):
-    return _linked("host", [tool("gcc", "gcc"), *flags], program, _installed_library())
+    library, compiler = _host_library(program)
+    return _linked("host", [*compiler, *flags], program, library)
+
+
+@cache
+def release_driver():
+    return _linked("release", [tool("gcc", "gcc")], "driver", _installed_library())
 
 
 def linked_with_installed_library(name, sources):
-    command = [tool("gcc", "gcc"), *FLAGS, *sources, _installed_library(), "-lm", "-pthread"]
-    return _made(f"host/{name}", command, [*sources, _installed_library()])
+    library, compiler = _host_library(name)
+    return _made(f"host/{name}", [*compiler, *FLAGS, *sources, library, "-lm", "-pthread"], [*sources, library])
 
 
 def _sanitizing_compiler():
