@@ -18,16 +18,17 @@ from weebill.formats import text
 from weebill.formats.custom import Decomposition
 from weebill.formats.importer import ReadOptions
 from weebill.formats.unknown import refuse_unknown
-from weebill.graph import Graph
+from weebill.graph import Graph, dims
 from weebill.model import Model
 from weebill.passes import pipeline
 from weebill.passes.half_precision import use_half_precision
 from weebill.program import tuning, writer
 from weebill.program.lowering import lower
-from weebill.program.memory import lower_in_least_memory
+from weebill.program.memory import lower_for_firmware, lower_in_least_memory
 from weebill.program.program import Program
 
 FORMATS = {".onnx": "onnx", ".tflite": "tflite", ".param": "ncnn", ".wbt": "text"}
+MICROCONTROLLERS = ("cortex-m0", "cortex-m4", "cortex-m7", "cortex-m55")
 TARGETS = {
     "x86_64-linux": tuning.AVX2,
     "aarch64-linux": tuning.NEON_DOT,
@@ -37,6 +38,7 @@ TARGETS = {
     "rk3588": tuning.NEON_DOT,
     "rpi4": tuning.NEON,
     "rpi5": tuning.NEON_DOT,
+    **dict.fromkeys(MICROCONTROLLERS, tuning.CORTEX_M),
 }
 _HOSTS = {
     "avxvnni": tuning.VNNI,
@@ -45,7 +47,7 @@ _HOSTS = {
     "neondot": tuning.NEON_DOT,
     "neoni8mm": tuning.NEON_I8MM,
 }
-_WITHOUT_HALVES = ("armv7-linux", "riscv64-linux", "rpi4")
+_WITHOUT_HALVES = ("armv7-linux", "riscv64-linux", "rpi4", *MICROCONTROLLERS)
 _NETWORK_NAME = re.compile(r"\w[\w.-]*")
 
 Observer = Callable[[str, Graph], None]
@@ -129,7 +131,7 @@ def _program(
     chosen = choose_tuning(target, optimize, precision)
     if samples is not None and not chosen.uses_halves:
         raise Error('samples are for precision="fp16"')
-    graph = read(model, options)
+    graph = (read_fixed if chosen.is_firmware else read)(model, options)
     observe = _dumper(dump) if dump else None
     if observe:
         observe("read", graph)
@@ -164,6 +166,23 @@ def read(model: Any, options: ReadOptions) -> Graph:
     return vision.surround(load, options.shapes, *steps)
 
 
+def read_fixed(model: Any, options: ReadOptions) -> Graph:
+    """For a microcontroller. A .tflite file's free batch is 1, as it is for tflite-micro."""
+    graph = read(model, options)
+    free = {x.name: x.shape for x in graph.inputs if not dims.is_static(x.shape)}
+    if free and _title(model).lower().endswith(".tflite") and not any(name in options.shapes for name in free):
+        pinned = {name: [1, *shape[1:]] for name, shape in free.items()}
+        if all(map(dims.is_static, pinned.values())):
+            return read(model, dataclasses.replace(options, shapes={**options.shapes, **pinned}))  # type: ignore[dict-item]
+    for name, shape in free.items():
+        example = ",".join(str(size if isinstance(size, int) else 32 if axis else 1) for axis, size in enumerate(shape))
+        raise Error(
+            f"input {name!r} has free sizes, [{', '.join(map(str, shape))}], and a microcontroller needs fixed ones: "
+            f"give them, as in --shape {name}={example}"
+        )
+    return graph
+
+
 def _title(model: Any) -> str:
     return os.path.basename(model) if isinstance(model, str | os.PathLike) else "the model"
 
@@ -192,6 +211,8 @@ def build(graph: Graph, chosen: tuning.Tuning, observe: Observer | None = None, 
         graph = use_half_precision(graph, samples)
         if observe:
             observe("use_half_precision", graph)
+    if chosen.is_firmware:
+        return lower_for_firmware(graph, chosen)
     return (lower_in_least_memory if chosen.saves_memory else lower)(graph, chosen)
 
 

@@ -45,25 +45,32 @@ class Resize(Op):
         (x,) = inputs
         y = x.astype({"linear": np.float32, "linear_q10": np.int64}.get(self.mode, x.dtype))
         for axis in (1, 2):
-            y = self._resample(y, axis, dims.as_int(self.sizes[axis - 1]))
+            y = self._resample(y, axis)
         if self.mode == "linear_q10":
             return np.sign(y) * ((np.abs(y) + (1 << 19)) >> 20)
         return np.rint(y) if self.mode == "linear" and x.dtype != FLOAT32 else y
 
-    def _resample(self, x: np.ndarray, axis: int, size: int) -> np.ndarray:
-        last, along = x.shape[axis] - 1, (-1, *[1] * (3 - axis))
+    def samples(self, axis: int, source: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each output along an axis: the two inputs around it, and how far it is toward the second.
+
+        That part is in 1024ths for `linear_q10`. For the nearest modes, the first input is the one to take.
+        """
+        last, size = source - 1, dims.as_int(self.sizes[axis - 1])
         if self.mode == "linear_q10":
-            low, weight = np.divmod(self._q10_positions(last + 1, size).clip(0, last << 10), 1 << 10)
-            weight = weight.reshape(along)
-            return x.take(low, axis) * ((1 << 10) - weight) + x.take(np.minimum(low + 1, last), axis) * weight
-        position = self._positions(last + 1, size, self.scales[axis - 1]).clip(0, last)
-        low = position.astype(np.int64)
-        part = position - low.astype(np.float32)
-        if self.mode == "linear":
-            below, above = x.take(low, axis), x.take(np.minimum(low + 1, last), axis)
-            return below + (above - below) * part.reshape(along)
-        up = {"floor": False, "ceil": part > 0, "half_down": part > 0.5, "half_up": part >= 0.5}
-        return x.take(low + up[self.mode.removeprefix("nearest_")], axis)
+            low, part = np.divmod(self._q10_positions(source, size).clip(0, last << 10), 1 << 10)
+        else:
+            position = self._positions(source, size, self.scales[axis - 1]).clip(0, last)
+            low = position.astype(np.int64)
+            part = position - low.astype(np.float32)
+        up = {"nearest_ceil": part > 0, "nearest_half_down": part > 0.5, "nearest_half_up": part >= 0.5}
+        return low + up.get(self.mode, 0), np.minimum(low + 1, last), part
+
+    def _resample(self, x: np.ndarray, axis: int) -> np.ndarray:
+        low, high, part = self.samples(axis, x.shape[axis])
+        below, part = x.take(low, axis), part.reshape(-1, *[1] * (3 - axis))
+        if self.mode == "linear_q10":
+            return below * ((1 << 10) - part) + x.take(high, axis) * part
+        return below + (x.take(high, axis) - below) * part if self.mode == "linear" else below
 
     def _positions(self, source: int, size: int, scale: float) -> np.ndarray:
         index = np.arange(size, dtype=np.float32)

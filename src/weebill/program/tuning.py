@@ -1,5 +1,6 @@
 """What a program is made for. Except for `uses_halves`, it changes only the speed and the size of a file."""
 
+import math
 from dataclasses import dataclass, replace
 
 
@@ -15,6 +16,7 @@ class Tuning:
     has_matrix_products: bool = False  # of bytes, eight deep
     saves_memory: bool = False
     uses_halves: bool = False
+    is_firmware: bool = False  # sizes are fixed, and the export plans the memory
     operation_bytes: float = 1000  # the memory that one more operation must save: it takes about as much itself
 
 
@@ -24,3 +26,5 @@ VNNI = Tuning(has_byte_products=True, int8_rate=3.6, int16_rate=1.8)
 NEON = Tuning(has_byte_products=True, int8_rate=1.4, int16_rate=0.9, weight_byte_time=1.6, has_integer_depthwise=True)
 NEON_DOT = replace(NEON, int8_rate=3.8, int16_rate=0.5)
 NEON_I8MM = replace(NEON_DOT, int8_rate=6.5, has_matrix_products=True)
+# Flash is scarce, so the weights stay as small as they came.
+CORTEX_M = replace(NEON, weight_byte_time=math.inf, is_firmware=True)

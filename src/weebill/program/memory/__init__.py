@@ -31,6 +31,15 @@ def lower_in_least_memory(graph: Graph, tuning: Tuning) -> Program:
     return min(programs, key=lambda pair: pair[0])[1]
 
 
+def lower_for_firmware(graph: Graph, tuning: Tuning) -> Program:
+    """Unrolled strips would be too much code. The export rolls the rows as loops, if the metadata asks for that."""
+    if not tuning.saves_memory:
+        return lower(graph, tuning)
+    program = lower(unroll(best_order(Schedule.of(graph)), {}, ()), tuning)
+    program.metadata = program.metadata | {"optimize": "memory"}
+    return program
+
+
 def arena_bytes(program: Program) -> int:
     """Of its tensors, without the inputs and the threads' scratch."""
     mark_needs(program)

@@ -1,0 +1,107 @@
+"""weebill export"""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from weebill.cli import microcontroller, options, output
+from weebill.errors import Error
+
+if TYPE_CHECKING:
+    from weebill.deploy.firmware.export import Firmware
+    from weebill.deploy.firmware.report import Report
+
+_UNITS = {"": 1, "b": 1, "k": 1 << 10, "kib": 1 << 10, "kb": 10**3, "m": 1 << 20, "mib": 1 << 20, "mb": 10**6}
+
+
+def export(
+    model: options.ModelPath,
+    folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder to write.")],
+    target: Annotated[str, Option(metavar="NAME", help="cortex-m0, cortex-m4, cortex-m7 or cortex-m55.")],
+    name: Annotated[str, Option(metavar="IDENTIFIER", help="Of the two files, and the prefix of their names.")] = "net",
+    optimize: options.Optimize = None,
+    max_ram: Annotated[
+        str | None, Option(metavar="BYTES", help="The fastest plan whose arena fits, as in 32K.")
+    ] = None,
+    max_flash: Annotated[str | None, Option(metavar="BYTES", help="The fastest whose code and weights fit.")] = None,
+    kernels: microcontroller.Kernels = None,
+    package: Annotated[str, Option(metavar="cmake|zephyr|arduino", help="The files around the two.")] = "cmake",
+    self_test: Annotated[bool, Option("--self-test", help="Add a function that checks a known input.")] = False,
+    sample: Annotated[
+        list[str] | None, Option(metavar="FILE", help="The self-test's input, as for `run`; else noise. Repeatable.")
+    ] = None,
+    network: options.Network = None,
+    shape: options.Shape = None,
+    constant: options.Constant = None,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+    as_json: options.Json = False,
+) -> None:
+    """Export a model as one .c and one .h file for a microcontroller, and report its RAM and flash.
+
+    \b
+    Examples:
+      weebill export keywords.tflite --target cortex-m4 --name keywords -o firmware
+      weebill export person.tflite --target cortex-m55 --max-ram 40K --self-test -o firmware
+    """
+    from weebill.deploy.firmware import export, packaging, report
+    from weebill.deploy.package import write
+
+    chosen = export.Options(
+        target, name, kernels or "weebill", _bytes("--max-ram", max_ram), _bytes("--max-flash", max_flash)
+    )
+    packaging.check_package(package)
+    if sample and not self_test:
+        raise Error("--sample is the input of --self-test, which is not given")
+    keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize)
+    session = microcontroller.Exported(model, keywords, network, chosen)
+    with output.working(f"Exporting {model.name}"):
+        firmware = export.export(session.program, session.options, session.self_test(sample) if self_test else None)
+        found = report.report(firmware)
+    files = packaging.files(package, name, target, *firmware.files.values())
+    if (folder / packaging.FOLDER_LIST).exists():
+        files.pop(packaging.FOLDER_LIST, None)  # it may be the user's own
+    write(folder, {file: text.encode() for file, text in files.items()})
+    if as_json:
+        output.as_json({"folder": str(folder), "files": list(files), **vars(found)})
+        return
+    output.line(f"Wrote {folder}, for {target}: {', '.join(files)}", "bold")
+    output.facts(*_facts(found, firmware))
+
+
+def _bytes(option: str, text: str | None) -> int | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"([0-9][0-9_]{0,15}(?:\.[0-9]{1,9})?) ?([a-z]*)", text.strip().lower())
+    if not found or found[2] not in _UNITS:
+        raise Error(f"{option} must be a number of bytes, as in 20000, 32K (of 1024) or 32kB (of 1000), not {text!r}")
+    return int(float(found[1].replace("_", "")) * _UNITS[found[2]])
+
+
+def _facts(found: "Report", firmware: "Firmware") -> list[tuple[str, str]]:
+    from weebill.deploy.firmware.footprint import GCC
+
+    facts = [("arena", f"{found.arena_bytes:,} bytes, with the inputs, the outputs and the state")]
+    if found.peak:
+        facts.append(
+            ("peak", f"layer {found.peak.index}, {found.peak.operation}: {output.names_text(found.peak.sources, 1)}")
+        )
+    if rolling := [row for row in found.layers if row.rolls]:
+        facts.append(("rolling rows", f"{len(rolling)} of {len(found.layers)} layers"))
+    if found.flash_bytes is None:
+        missing = (
+            "CMSIS-NN's are not known" if firmware.planner.kernels == "cmsis-nn" else f"install {GCC} to measure them"
+        )
+        facts += [("weights", f"{found.weight_bytes:,} bytes"), ("code, stack", missing)]
+    else:
+        facts.append(("stack", f"at most {found.stack_bytes:,} bytes"))
+        facts.append(
+            ("static RAM", f"{found.static_ram_bytes:,} bytes, the C library's" if found.static_ram_bytes else "none")
+        )
+        facts.append(("flash", f"{found.flash_bytes:,} bytes, of which {found.weight_bytes:,} are weights ({GCC} -O2)"))
+    facts.append(("floating point", output.names_text(found.float_sources) or "none"))
+    if firmware.rounds_otherwise:
+        facts.append(("note", "CMSIS-NN rounds otherwise than ONNX, so a layer's result may differ by a step"))
+    return facts

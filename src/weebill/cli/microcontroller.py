@@ -1,0 +1,136 @@
+"""The Cortex-M targets of the commands: a model as it would be exported, which runs under QEMU."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+from typer import Option
+
+from weebill.analysis.probe import Probe
+from weebill.analysis.samples import sample_feed
+from weebill.cli import models, output
+from weebill.cli.feed import load_feed
+from weebill.cli.images import ImageOptions
+from weebill.errors import Error
+
+if TYPE_CHECKING:
+    from weebill.deploy.firmware.emulator import Result
+    from weebill.deploy.firmware.export import Firmware, Options, SelfTest
+
+Kernels = Annotated[
+    str | None, Option(metavar="weebill|plain|cmsis-nn", help="For Cortex-M: generated ones, plain C, or CMSIS-NN.")
+]
+
+
+def is_target(target: str | None) -> bool:
+    return target is not None and target.startswith("cortex-m")
+
+
+class Exported(Probe):
+    """The session on this machine describes the model, and checks the inputs."""
+
+    def __init__(self, path: Path, keywords: dict[str, Any], network: str | None, options: Options) -> None:
+        from weebill import compiler
+        from weebill.deploy.firmware import loading
+
+        optimize = keywords.get("optimize")
+        compiler.choose_tuning(options.target, optimize or "speed")
+        if path.suffix.lower() == ".wb":  # the plan is made now, so it can still be chosen
+            keywords = {name: value for name, value in keywords.items() if name != "optimize"}
+        models.is_compiled(path, keywords, network)
+        model = models.compiled_for(path, keywords, options.target)
+        super().__init__(model, 1, network=network)
+        self.program = loading.read(bytes(model), network)
+        self.options = replace(options, saves_memory=(optimize or self.metadata.get("optimize")) == "memory")
+
+    @staticmethod
+    def under_qemu(path: Path, keywords: dict[str, Any], network: str | None, target: str) -> Exported:
+        from weebill.deploy.firmware.export import Options
+
+        return Exported(path, keywords, network, Options(target))
+
+    def firmware(self) -> Firmware:
+        from weebill.deploy.firmware.export import export
+
+        return export(self.program, self.options)
+
+    def run(self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, np.ndarray]:
+        return dict(zip(self.outputs, self._emulate(feed)[1].outputs[0], strict=True))
+
+    def self_test(self, files: list[str] | None) -> SelfTest:
+        from weebill.deploy.firmware import self_test
+
+        feed = load_feed(self, files, {}, ImageOptions()).arrays if files else sample_feed(self, {})
+        known = self_test.stored_inputs(dict(zip(self.inputs, self._checked(feed), strict=True)), not files)
+        expected = super().run({name: np.resize(known[name], np.shape(feed[name])) for name in known})
+        return lambda firmware: self_test.function(firmware, list(known.values()), list(expected.values()))
+
+    def print_instructions(self, title: str, feed: Mapping[str, Any], by_layer: bool, as_json: bool) -> None:
+        from weebill.deploy.firmware.report import layer_rows
+
+        firmware, result = self._emulate(feed)
+        rows, total = layer_rows(firmware, result.instructions), sum(result.instructions)
+        found = {"instructions": total, "arena_bytes": firmware.layout.size, "stack_bytes": result.stack_bytes}
+        if as_json:
+            output.as_json({"target": self.options.target, **found, "layers": rows})
+            return
+        if by_layer:
+            counts = [(row, row.instructions or 0) for row in rows]
+            cells = [
+                (
+                    row.index,
+                    row.operation,
+                    row.kernel,
+                    f"{n:,}",
+                    f"{n / max(total, 1):.1%}",
+                    output.names_text(row.sources, 1),
+                )
+                for row, n in counts
+            ]
+            output.table([">#", "operation", "kernel", ">instructions", ">share", "source nodes"], cells)
+            output.line()
+        output.line(f"{title}, on an emulated {self.options.target}", "bold")
+        output.facts(
+            ("instructions", f"{total:,}, which are not a chip's cycles"),
+            ("RAM", f"{firmware.layout.size:,} bytes of arena, and {result.stack_bytes:,} of stack"),
+        )
+
+    def _emulate(self, feed: Mapping[str, Any]) -> tuple[Firmware, Result]:
+        from weebill.deploy.firmware import emulator
+
+        arrays = self._checked(feed)
+        with output.working(f"Building for {self.options.target}, and running"):
+            firmware = self.firmware()
+            return firmware, emulator.run(firmware, [arrays])
+
+
+def print_layout(path: Path, keywords: dict[str, Any], network: str | None, kernels: str | None, as_json: bool) -> None:
+    """Of the constants that `export` would write."""
+    from weebill.deploy.firmware.export import Options
+    from weebill.deploy.firmware.report import constant_rows
+
+    rest = dict(keywords)
+    if not is_target(target := rest.pop("target", "cortex-m4")):
+        raise Error(f"--layout shows the weights of an export, so --target must be a Cortex-M, not {target!r}")
+    with output.working(f"Exporting {path.name}"):
+        rows = constant_rows(Exported(path, rest, network, Options(target, kernels=kernels or "weebill")).firmware())
+    if as_json:
+        output.as_json({"target": target, "constants": rows})
+        return
+    output.line(f"{path.name}, as exported for {target}", "bold")
+    cells = [
+        (
+            row.name,
+            row.dtype,
+            f"{row.bytes:,}",
+            row.alignment,
+            " ".join(f"{n:.10g}" for n in row.first_values),
+            row.order,
+        )
+        for row in rows
+    ]
+    output.table(["constant", "type", ">bytes", ">alignment", "first values", "order"], cells)

@@ -1,0 +1,51 @@
+"""The rounding rules, as C expressions with no floating point."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from weebill.deploy.firmware.unit import Layer, data_of
+from weebill.program.operations import PANEL, Requantization, Rounding
+
+
+def scales_of(rule: Requantization) -> np.ndarray:
+    assert rule.scales is not None
+    return data_of(rule.scales)[:, : 1 - PANEL]
+
+
+def requantized(layer: Layer, rule: Requantization, total: str, channel: str = "0", is_small: bool = False) -> str:
+    """With `is_small`, the rule's promise of headroom holds for this sum."""
+    scales = scales_of(rule)
+    if rule.rounding == Rounding.FLOAT:
+        return real_requantized(layer, rule, f"real_of({total}, 0)", channel)
+    multiplier = layer.number("multipliers", scales[0], channel)
+    if rule.rounding == Rounding.SINGLE:
+        steps = f"scale_once({total}, {multiplier}, {layer.number('shifts', scales[1].astype(np.uint8), channel)})"
+    else:
+        left = layer.number("left_shifts", scales[1].astype(np.uint8), channel)
+        right = layer.number("right_shifts", scales[2].astype(np.uint8), channel)
+        steps = scaled_twice(total, (multiplier, left, right), is_small)
+    return _limited(rule, steps, is_wide=rule.rounding == Rounding.SINGLE or not is_small)
+
+
+def scaled_twice(x: str, numbers: Iterable[object], is_small: bool) -> str:
+    """The numbers are the multiplier, the left shift and the right shift."""
+    return f"{'scale_small' if is_small else 'wb_scale_double'}((int32_t)({x}), {', '.join(map(str, numbers))})"
+
+
+def real_requantized(layer: Layer, rule: Requantization, real: str, channel: str = "0") -> str:
+    return _limited(rule, f"real_rounded({real_times(layer, real, scales_of(rule)[0], channel)})", is_wide=False)
+
+
+def real_times(layer: Layer, real: str, bits: np.ndarray, channel: str = "0") -> str:
+    """`bits` are those of a float32 for each channel."""
+    fractions, exponents = np.frexp(np.ascontiguousarray(bits).view(np.float32))
+    if (fractions == 0.5).all() and (exponents == 1).all():
+        return real
+    digits = layer.number("digits", (fractions * 2**24).astype(np.int32), channel)
+    return f"real_product({real}, {digits}, {layer.number('exponents', (exponents - 24).astype(np.int16), channel)})"
+
+
+def _limited(rule: Requantization, steps: str, is_wide: bool) -> str:
+    shifted = f"{steps} {'+' if rule.zero > 0 else '-'} {abs(rule.zero)}" if rule.zero else steps
+    return f"clamp{'_wide' * is_wide}({shifted}, {rule.low}, {rule.high})"

@@ -1,0 +1,189 @@
+"""A program of fixed sizes as loops over rows, and the bytes that each row of each operation touches."""
+
+import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from weebill.graph import dims
+from weebill.program import operations
+from weebill.program.operations import Convolution, Operation, Pool, Reduce, Reduction, Window
+from weebill.program.program import Program
+from weebill.program.tables import Place
+from weebill.program.views import Buffer, View
+
+TILE_PIXELS = 4  # the most that a convolution computes at once, which may span rows
+
+_ELEMENTWISE = operations.Elementwise | operations.Copy | operations.Lookup | operations.QuantizedArithmetic
+
+
+@dataclass
+class Access:
+    """`low` and `high` bound the bytes, for each row of the operation. `row_bytes` is 0 if rows cannot form a ring."""
+
+    buffer: Buffer
+    written: bool
+    low: np.ndarray
+    high: np.ndarray
+    row_bytes: int = 0
+
+
+@dataclass
+class Stage:
+    """The operation's views are reshaped to have `height` rows. With a height of 1 it runs in any order."""
+
+    operation: Operation
+    height: int
+    accesses: list[Access]
+
+
+def shape_of(view: View) -> list[int]:
+    return [dims.as_int(size) for size in view.shape]
+
+
+def strides_of(view: View) -> list[int]:
+    return [dims.as_int(stride) for stride in view.strides]
+
+
+def bytes_of(buffer: Buffer) -> int:
+    return dims.as_int(buffer.size)
+
+
+def is_pointwise(op: Convolution) -> bool:
+    w = op.window
+    one_tap = (w.height, w.width, w.stride_y, w.stride_x, w.top, w.left) == (1, 1, 1, 1, 0, 0)
+    return one_tap and op.input.shape[1:3] == (w.output_height, w.output_width)
+
+
+def adds_up(op: Operation) -> bool:
+    """Whether it is one sum over all the pixels, which can be kept as a running total."""
+    if isinstance(op, Reduce):
+        return op.reduction in (Reduction.SUM, Reduction.MEAN) and op.input.shape[0] == 1 != op.input.shape[2]
+    if not isinstance(op, Pool) or not op.average or op.output.shape[:3] != (1, 1, 1):
+        return False
+    w = op.window
+    return (w.height, w.width, w.top, w.left, w.dilation_y, w.dilation_x) == (*op.input.shape[1:3], 0, 0, 1, 1)
+
+
+def as_image(view: View, window: Window) -> View:
+    """A convolution's [batch, pixels, channels], with rows."""
+    return view.as_shape(view.shape[0], window.output_height, window.output_width, view.shape[2])
+
+
+def whole_stage(op: Operation) -> Stage:
+    return Stage(op, 1, [_whole(view, written, 1) for view, written in op.tensors() if _is_in_ram(view)])
+
+
+def find_stages(program: Program) -> list[Stage]:
+    heights, stages = _heights(program.operations), list[Stage]()
+    for op, *block in program.top_level():
+        stages += map(whole_stage, [op, *block]) if block else [_in_rows(op, heights) or whole_stage(op)]
+    return stages
+
+
+def _heights(program: list[Operation]) -> dict[Buffer, int]:
+    """Lowering has flattened whatever has no window. Its tensors get their rows back from their neighbours'."""
+    heights: dict[Buffer, int] = {}
+    flat: list[list[Buffer]] = []
+    for op in program:
+        if isinstance(op, _ELEMENTWISE) or _is_flat(op):
+            flat.append([view.buffer for view, _ in op.tensors() if _is_in_ram(view)])
+        elif isinstance(op, Convolution | Pool):
+            for view, height in ((op.input, op.input.shape[1]), (op.output, op.window.output_height)):
+                if height != 1:
+                    heights.setdefault(view.buffer, dims.as_int(height))
+    for buffers in (*flat, *reversed(flat)):
+        if known := next((heights[buffer] for buffer in buffers if buffer in heights), None):
+            heights |= {buffer: known for buffer in buffers if buffer not in heights}
+    return heights
+
+
+def _is_flat(op: Operation) -> bool:
+    return isinstance(op, Convolution) and is_pointwise(op) and op.input.shape[:2] == (1, 1)
+
+
+def _in_rows(op: Operation, heights: dict[Buffer, int]) -> Stage | None:
+    if any(0 in view.shape for view, _ in op.tensors()):
+        return None
+    if isinstance(op, _ELEMENTWISE):
+        return _elementwise(op, heights.get(op.output.buffer, 1))
+    if isinstance(op, Pool | Reduce) and adds_up(op):
+        height = dims.as_int(op.input.shape[1]) if isinstance(op, Pool) else heights.get(op.input.buffer, 1)
+        rows = _split(op.input, height)
+        return Stage(op, height, [*_row_by_row(rows, False), _whole(op.output, True, height)]) if rows else None
+    if not isinstance(op, Convolution | Pool) or op.input.shape[0] != 1:
+        return None
+    if isinstance(op, Convolution) and _is_flat(op):
+        height, (_, _, pixels, channels) = heights.get(op.input.buffer, 1), shape_of(op.input)
+        if pixels % height == 0:
+            window = replace(op.window, output_height=height, output_width=pixels // height)
+            op = replace(op, input=op.input.as_shape(1, height, pixels // height, channels), window=window)
+    return _windowed(op) if op.window.output_height != 1 else None
+
+
+def _elementwise(op: Operation, height: int) -> Stage | None:
+    """Its tables have no rows, and are constants."""
+    assert isinstance(op, _ELEMENTWISE)
+    in_place = any(view == op.output for view, written in op.tensors() if not written)
+    if in_place or not _split(op.output, height):
+        return None
+    if isinstance(op, operations.Elementwise):
+        split: Operation = replace(op, formulas=copy.copy(op.formulas))
+        split.replace_tensors(lambda view: _split(view, height))
+    else:
+        views = {name: getattr(op, name) for name in ("input", "a", "b", "output") if hasattr(op, name)}
+        split = copy.copy(op)
+        vars(split).update({name: _split(view, height) for name, view in views.items()})
+    return Stage(split, height, [access for view, out in split.tensors() for access in _row_by_row(view, out)])
+
+
+def _split(view: View, height: int) -> View | None:
+    """With a first axis of this size."""
+    shape = [size for size in shape_of(view) if size != 1] or [1]
+    return view.reshaped((height, shape[0] // height, *shape[1:])) if height > 1 and shape[0] % height == 0 else None
+
+
+def _windowed(op: Convolution | Pool) -> Stage:
+    w, height, last_row = op.window, dims.as_int(op.window.output_height), shape_of(op.input)[1] - 1
+    first = np.arange(height) * w.stride_y - dims.as_int(w.top)
+    last = first + (w.height - 1) * w.dilation_y
+    accesses = _rows(_only_image(op.input), False, first.clip(0, last_row), last.clip(0, last_row))
+    if isinstance(op, Pool):
+        return Stage(op, height, accesses + _row_by_row(_only_image(op.output), True))
+    for view in filter(None, (op.output, op.epilogue.residual, *op.epilogue.formulas.operands)):
+        accesses += _row_by_row(_only_image(as_image(view, w)), view is op.output)
+    parameters = filter(None, (op.weights, op.epilogue.bias, op.epilogue.requantization.scales))
+    return Stage(op, height, accesses + [_whole(view, False, height) for view in parameters if _is_in_ram(view)])
+
+
+def _only_image(view: View) -> View:
+    return view.as_shape(*view.shape[1:])
+
+
+def _row_by_row(view: View, written: bool) -> list[Access]:
+    rows = np.arange(shape_of(view)[0])
+    return _rows(view, written, rows, rows)
+
+
+def _rows(view: View, written: bool, first: np.ndarray, last: np.ndarray) -> list[Access]:
+    """The view's first axis is its rows."""
+    if not _is_in_ram(view):
+        return []
+    (height, *sizes), (step, *strides), item = shape_of(view), strides_of(view), view.dtype.itemsize
+    if step <= 0:
+        return [_whole(view, written, len(first))]
+    reaches = [(size - 1) * stride for size, stride in zip(sizes, strides, strict=True)]
+    start = dims.as_int(view.offset) + sum(reach for reach in reaches if reach < 0)
+    stop = dims.as_int(view.offset) + sum(reach for reach in reaches if reach > 0) + 1
+    fills = stop <= step and height * step * item == view.buffer.size
+    return [
+        Access(view.buffer, written, (start + first * step) * item, (stop + last * step) * item, fills * step * item)
+    ]
+
+
+def _whole(view: View, written: bool, height: int) -> Access:
+    return Access(view.buffer, written, np.zeros(height, int), np.full(height, bytes_of(view.buffer)))
+
+
+def _is_in_ram(view: View) -> bool:
+    return view.buffer.place != Place.WEIGHTS
