@@ -7,3 +7,7 @@ class Error(Exception):
 
 class UnsupportedError(Error):
     """A valid operator, or a form of one, that weebill cannot run."""
+
+
+class LimitError(Error):
+    """A model or a file asks for more than the stated limits allow. No reader works around it."""

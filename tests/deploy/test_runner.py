@@ -1,7 +1,9 @@
 """wb-run, on this machine."""
 
 import json
+import os
 import resource
+import signal
 import subprocess
 from pathlib import Path
 
@@ -127,3 +129,14 @@ def test_no_room_leaves_no_half_file():
 
     assert "cannot write out/0.npy" in wb_run("m.wb", "x.npy", "-o", "out", status=1, preexec_fn=limit)
     assert not list(Path("out").iterdir())
+
+
+def test_a_signal_leaves_no_half_file():
+    np.save("x.npy", X.repeat(100, 0))
+    os.mkfifo("0.npy.partial")  # it holds the program in the middle of its writing
+    command = [deployment.host_runner(), "m.wb", "x.npy", "-o", "."]
+    with subprocess.Popen(command) as process, open("0.npy.partial", "rb") as partial:
+        partial.read(1)
+        process.send_signal(signal.SIGTERM)
+        partial.read()
+    assert process.returncode != 0 and not Path("0.npy.partial").exists()

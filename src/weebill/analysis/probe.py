@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from weebill.binding import text
 from weebill.errors import Error
+from weebill.limits import MAX_ELEMENTS
 from weebill.session import Session
-
-MAX_SIZE = 2**31 - 1  # the runtime's limit; ctypes would wrap a much larger number
 
 Shapes = Mapping[str, Sequence[int | str]]
 
@@ -49,8 +48,8 @@ class Probe(Session):
             own, pinned = shapes[name], tuple(size if isinstance(size, int) else None for size in sizes)
             if len(own) != len(pinned) or any(a not in (None, b) for a, b in zip(own, pinned, strict=True)):
                 raise Error(f"input {name!r} must have shape {shape_text(own)}, not {shape_text(sizes)}")
-            if any(size is not None and not 0 < size <= MAX_SIZE for size in pinned):
-                raise Error(f"the sizes of input {name!r} must be from 1 to {MAX_SIZE}, not {shape_text(sizes)}")
+            if any(size is not None and not 0 < size <= MAX_ELEMENTS for size in pinned):
+                raise Error(f"the sizes of input {name!r} must be from 1 to {MAX_ELEMENTS}, not {shape_text(sizes)}")
             shapes[name] = pinned
         return shapes
 

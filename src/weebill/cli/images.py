@@ -11,6 +11,7 @@ from typer import Option
 from weebill.analysis.probe import shape_text
 from weebill.errors import Error
 from weebill.session import Port
+from weebill.unpacking import open_image
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _CHANNEL_AXES = {"chw": 0, "hwc": 2}
@@ -57,11 +58,11 @@ def load_frame(path: Path, frame: str, options: ImageOptions) -> tuple[Image.Ima
 
 def _decode(path: Path, mode: str) -> Image.Image:
     try:
-        with Image.open(path) as image:
+        with open_image(path) as image:
             return ImageOps.exif_transpose(image).convert(mode)
     except Image.UnidentifiedImageError as error:
         raise Error(f"{path} is not an image, a .npy file or a .npz file") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError) as error:
         raise Error(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
 

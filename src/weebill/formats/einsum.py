@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from weebill.graph import Dim, Value, dims
+from weebill.limits import MAX_RANK
 from weebill.ops import Gather, Iota
-from weebill.ops.builder import MAX_RANK, Builder
+from weebill.ops.builder import Builder
 
 _ELLIPSIS_LABELS = "".join(map(str, range(MAX_RANK)))
 

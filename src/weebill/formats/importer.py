@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from weebill.errors import Error, UnsupportedError
+from weebill.errors import Error, LimitError, UnsupportedError
 from weebill.formats.custom import Decomposition
 from weebill.graph import Dim, Graph, TensorType, Value, dims
 from weebill.ops import Unknown
@@ -112,6 +112,8 @@ class Importer:
         follows_guess = not self._guessed.isdisjoint(present)
         try:
             results = list(build())
+        except LimitError as error:
+            raise LimitError(f"node {name!r} ({kind}): {error}") from error
         # A damaged file can break any assumption that a converter makes of its node.
         except (Error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
             if not isinstance(error, UnsupportedError) and not follows_guess:

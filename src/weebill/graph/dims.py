@@ -13,9 +13,10 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from weebill.errors import UnsupportedError
+from weebill import limits
+from weebill.errors import LimitError, UnsupportedError
 
-MAX_SIZE = 2**31 - 1
+MAX_SIZE = limits.MAX_ELEMENTS
 
 Dim: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Dim, ...]"
@@ -30,6 +31,11 @@ class Atom:
     kind: str = field(compare=False)  # symbol, count, div, min or max
     arguments: tuple[Dim, ...] = field(compare=False)
     bounds: tuple[float, float] = field(compare=False)
+
+    @cached_property
+    def depth(self) -> int:
+        inner = (atom for argument in self.arguments for monomial, _ in terms_of(argument) for atom in monomial)
+        return 1 + max((atom.depth for atom in inner), default=0)
 
 
 @dataclass(frozen=True, repr=False)
@@ -191,7 +197,14 @@ def _substitute_atom(atom: Atom, values: Mapping[str, Dim]) -> Dim:
     return a // b if atom.kind == "div" else _extreme(atom.kind, a, b)
 
 
+def _check_limit(amount: int, limit: int, what: str) -> None:
+    if amount > limit:
+        raise LimitError(f"the formula of a size is over the limit of {limit} {what}: pin the input's shape")
+
+
 def _expr(atom: Atom) -> Expr:
+    _check_limit(len(atom.text), limits.MAX_SIZE_TEXT, "characters")
+    _check_limit(atom.depth, limits.MAX_SIZE_NESTING, "levels")
     return Expr((((atom,), 1),))
 
 
@@ -202,7 +215,11 @@ def _polynomial(terms: Iterable[tuple[Monomial, Any]]) -> Dim:
     kept = [(m, int(c) if c == int(c) else c) for m, c in sums.items() if c]
     if not any(monomial for monomial, _ in kept):
         return kept[0][1] if kept else 0
-    return Expr(tuple(sorted(kept, key=lambda term: (-len(term[0]), term[0]))))
+    kept.sort(key=lambda term: (-len(term[0]), term[0]))
+    _check_limit(len(kept), limits.MAX_SIZE_TERMS, "terms")
+    _check_limit(len(kept[0][0]), limits.MAX_SIZE_FACTORS, "factors")
+    _check_limit(max((c.numerator * c.denominator).bit_length() for _, c in kept), limits.MAX_SIZE_BITS, "bits")
+    return Expr(tuple(kept))
 
 
 def _extreme(kind: str, a: Dim, b: Dim) -> Dim:
@@ -211,8 +228,8 @@ def _extreme(kind: str, a: Dim, b: Dim) -> Dim:
         return a if (high <= 0) == (kind == "min") else b
     a, b = sorted((a, b), key=str)
     pick = min if kind == "min" else max
-    limits = pick(bounds(a)[0], bounds(b)[0]), pick(bounds(a)[1], bounds(b)[1])
-    return _expr(Atom(f"{kind}({a}, {b})", kind, (a, b), limits))
+    ends = pick(bounds(a)[0], bounds(b)[0]), pick(bounds(a)[1], bounds(b)[1])
+    return _expr(Atom(f"{kind}({a}, {b})", kind, (a, b), ends))
 
 
 def _floor_divide(a: Dim, b: Dim) -> Dim:

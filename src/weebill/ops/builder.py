@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,17 +11,14 @@ import numpy as np
 
 from weebill.errors import Error
 from weebill.graph import Conditions, Dim, Graph, Node, Op, Shape, State, Value, dims
-from weebill.graph.evaluate import apply
+from weebill.limits import MAX_ELEMENTS, MAX_RANK, Budget
 from weebill.ops.dtypes import SUPPORTED, limits
 from weebill.ops.elementwise import Cast, Elementwise, Map
+from weebill.ops.folding import earn_for_constants, fold
 from weebill.ops.movement import Concat, Dims, Expand, Reshape, Slice, Transpose, with_size
 from weebill.ops.reduction import Reduce
 from weebill.ops.selection import Trim
 from weebill.ops.shape_arithmetic import symbolic_result
-
-MAX_RANK = 8
-MAX_ELEMENTS = dims.MAX_SIZE
-MAX_FOLDED_GROWTH = 1 << 16  # elements; a larger result of small constants is cheaper to compute than to store
 
 
 class Builder:
@@ -29,6 +27,7 @@ class Builder:
     def __init__(self, parent: Builder | None = None) -> None:
         self.graph = Graph()
         self.check: Conditions = parent.check if parent else Conditions()
+        self.budget: Budget = parent.budget if parent else Budget()
         self._serial: itertools.count[int] = parent._serial if parent else itertools.count()
 
     @property
@@ -61,11 +60,13 @@ class Builder:
         return result
 
     def add_many(self, op: Op, *inputs: Value) -> list[Value]:
+        self.budget.count_node()
         types = op.infer(self.check, *inputs)
         results = [self._value(self._fresh_name(), *t) for t in (types if isinstance(types, list) else [types])]
-        arrays = [x.data for x in inputs if x.data is not None]
-        if len(arrays) == len(inputs) and op.folds_on_import and _worth_folding(op, arrays, results):
-            return [self.constant(y) for y in apply(op, arrays, [value.dtype for value in results])]
+        if (arrays := fold(op, inputs, results, self.budget)) is not None:
+            constants = [self.constant(y) for y in arrays]
+            earn_for_constants(self.budget, constants, are_stored=False)
+            return constants
         if len(results) == 1 and (known := symbolic_result(op, inputs, results[0])) is not None:
             if dims.is_static(known.flat):
                 return [self.constant(known.astype(results[0].dtype))]
@@ -159,13 +160,6 @@ class Builder:
             raise Error(f"tensors of {dtype} are not supported")
         if len(shape) > MAX_RANK:
             raise Error(f"a tensor has rank {len(shape)}; the limit is {MAX_RANK}")
-        if dims.bounds(dims.product(dims.maximum(size, 1) for size in shape))[0] > MAX_ELEMENTS:
+        if math.prod(max(dims.bounds(size)[0], 1) for size in shape) > MAX_ELEMENTS:
             raise Error(f"a tensor of shape {list(shape)} is over the limit of {MAX_ELEMENTS} elements")
         return Value(name, dtype, shape)
-
-
-def _worth_folding(op: Op, arrays: list[np.ndarray], results: list[Value]) -> bool:
-    if op.free_dims or op.subgraphs or not all(dims.is_static(value.shape) for value in results):
-        return False
-    produced = sum(dims.bounds(dims.product(value.shape))[0] for value in results)
-    return produced <= 4 * sum(array.size for array in arrays) + MAX_FOLDED_GROWTH

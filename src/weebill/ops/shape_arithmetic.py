@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from weebill.errors import LimitError
 from weebill.graph import Expr, Op, Value, dims
 from weebill.ops.elementwise import Cast, Map
 from weebill.ops.indexing import Gather
@@ -23,13 +24,16 @@ def symbolic_result(op: Op, inputs: Sequence[Value], result: Value) -> np.ndarra
     """The result's elements as numbers and dimensions, if they follow from those of the inputs."""
     if isinstance(op, Dims):
         return op.evaluate()
-    small = all(dims.is_static(x.shape) and dims.bounds(dims.product(x.shape))[1] <= MAX_ELEMENTS for x in inputs)
-    if not small or not dims.is_static(result.shape) or all(x.symbolic is None for x in inputs):
+    if all(x.symbolic is None for x in inputs) or not all(map(_is_small, [*inputs, result])):
         return None
     try:
         return np.asarray(_evaluate(op, [_elements(x) for x in inputs], result.dtype), object)
-    except (_UndecidedError, ZeroDivisionError):
+    except (_UndecidedError, ZeroDivisionError, LimitError):
         return None
+
+
+def _is_small(x: Value) -> bool:
+    return dims.is_static(x.shape) and dims.bounds(dims.product(x.shape))[1] <= MAX_ELEMENTS
 
 
 def _elements(x: Value) -> np.ndarray:

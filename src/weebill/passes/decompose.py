@@ -10,6 +10,7 @@ import numpy as np
 from weebill.graph import Dim, Graph, Node, Value, dims
 from weebill.ops import Conv, ConvTranspose, Gather, Pad
 from weebill.ops.dtypes import FLOAT32
+from weebill.ops.folding import PYTHON_STEP, earn_for_constants
 from weebill.passes.axes import typical, typical_count
 from weebill.passes.match import op_of
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite
@@ -47,8 +48,11 @@ def _phases(taps: int, stride: int, dilation: int, before: Dim, after: Dim) -> P
 def _transposed(b: Rewriter, node: Node, inputs: list[Value]) -> Value:
     op, (x, weights, bias) = op_of(node, ConvTranspose), inputs
     outputs, *kernel, depth = map(dims.as_int, weights.shape)
+    b.budget.spend(PYTHON_STEP * math.prod(op.strides) + max(kernel, default=1) * max(op.dilations, default=1))
     geometry = zip(kernel, op.strides, op.dilations, op.pads, strict=True)
     axes = [_phases(taps, stride, dilation, *pads) for taps, stride, dilation, pads in geometry]
+    earn_for_constants(b.budget, inputs)
+    b.budget.spend(math.prod(axis.taps.size for axis in axes) * outputs * (1 if weights.data is None else depth))
     count, per_group = math.prod(op.strides), outputs // op.groups
 
     # The new output channels run over group, phase and channel in the group.

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from weebill.errors import Error
+from weebill.errors import Error, LimitError
 from weebill.graph import Graph, Value
 from weebill.quantizer.images import Preprocessor
+from weebill.unpacking import check_archive, open_image
 
 Feed = dict[str, np.ndarray]
 
@@ -70,9 +71,9 @@ class Samples:
                 yield from self._item(self._mapped(path, Path(folder)), str(path))
         else:
             try:
-                with Image.open(path) as photo:
+                with open_image(path) as photo:
                     feed = self._photo(photo, str(path))
-            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            except (OSError, ValueError, SyntaxError, LimitError) as error:
                 self.skipped.append(f"{path}: {'not an image' if isinstance(error, UnidentifiedImageError) else error}")
             else:
                 yield feed
@@ -83,6 +84,7 @@ class Samples:
             if path.suffix.lower() == ".npy":
                 return np.lib.format.open_memmap(path, "r")
             with zipfile.ZipFile(path) as archive:
+                check_archive(path, archive)
                 members = {name.removesuffix(".npy"): name for name in archive.namelist()}
                 arrays = {}
                 for index, (name, member) in enumerate(self._by_input(members, str(path)).items()):

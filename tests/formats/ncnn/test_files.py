@@ -96,7 +96,11 @@ def test_faults_in_the_text(tmp_path, old, new, message):
 
 @pytest.mark.parametrize(
     ("weights", "message"),
-    [(None, "cannot read the weights"), (WEIGHTS[:-4], "too short: it has 224 bytes"), (WEIGHTS * 2, "too long")],
+    [
+        (None, "it needs weights, but cannot read"),
+        (WEIGHTS[:-4], "too short: it has 224 bytes"),
+        (WEIGHTS * 2, "too long"),
+    ],
     ids=["missing", "short", "long"],
 )
 def test_faults_in_the_weights(tmp_path, weights, message):

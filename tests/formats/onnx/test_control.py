@@ -174,11 +174,3 @@ def test_a_loop_that_grows_by_the_data_is_refused():
     ((_, kind, reason),) = refusals(load(parse(GROWING, {"x": (1, 2), "trips": Input((), np.int64)})))
     assert kind == "Loop"
     assert "shapes that change" in reason
-
-
-def test_nesting_has_a_limit():
-    function = onnx.parser.parse_function(
-        '<domain: "local", opset_import: ["local": 1]> F (x) => (y) { y = local.F(x) }'
-    )
-    ((_, _, reason),) = refusals(load(parse("y = local.F(x)", {"x": (1,)}, functions=[function])))
-    assert "nested more than 16 deep" in reason

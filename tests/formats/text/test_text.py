@@ -210,7 +210,7 @@ def test_as_windows_saves_it(path):
         ("y = max", "y, z = max", "line 5: expected 1 names"),
         ("y = max", "x = max", "line 5: expected a new name"),
         ("output y", "graph g {", "line 6: expected a '}'"),
-        ("output y", "graph g {\n" * 99, "line 70: graphs are nested more than 64 deep"),
+        ("output y", "graph g {\n" * 99, "line 38: graphs are nested more than 32 deep"),
     ],
     ids=lambda text: text[:20],
 )

@@ -52,7 +52,7 @@ def calling_itself():
         (Op("ABS", [Tensor((2,), "string")]), "'t0' has the type string"),
         (Subgraph(Op("ABS", [Tensor((2,))]), inputs=[]), "nothing before it defines it"),
         (Op("IF", [Tensor((), "bool")], thenSubgraphIndex=4), "subgraph 4"),
-        (calling_itself(), "nested deeper"),
+        (calling_itself(), "nested more than 16 deep"),
         (Op("TFLite_Detection_PostProcess", [Tensor((1,))], custom=b"\xff"), "options are damaged"),
         (Subgraph(Op("Print", [Tensor((2,))], []), Op("ABS", [Tensor((2,))])), "Print"),
         (b"", "not a TFLite model"),

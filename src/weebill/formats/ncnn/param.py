@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from weebill.errors import Error
+from weebill.limits import check_nodes
 
 MAGIC = "7767517"
 UNSET = -233  # ncnn's mark for a parameter that has no value
@@ -75,6 +76,7 @@ def parse(text: str) -> list[Record]:
     number, words = lines[1] if len(lines) > 1 else (number + 1, [])
     if len(words) != 2 or not all(map(_COUNT.fullmatch, words)):
         raise LineError(number, f"expected the count of layers and the count of blobs, but found {_shown(words)}")
+    check_nodes(len(lines) - 2)
     records = [_record(*line) for line in lines[2:]]
     if len(records) != int(words[0]):
         raise LineError(number, f"expected {words[0]} layers, as this line says, but the file has {len(records)}")

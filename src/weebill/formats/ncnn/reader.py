@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from weebill.errors import Error, UnsupportedError
+from weebill.files import read_text
 from weebill.formats.custom import SourceNode, decompose
 from weebill.formats.importer import Importer, ReadOptions
 from weebill.formats.ncnn.inputs import InputTypes
@@ -18,10 +19,7 @@ from weebill.ops.dtypes import FLOAT32, INT8
 
 def read(path: Path, options: ReadOptions) -> Graph:
     """`path` is the .param file. The weights are in the .bin file of the same name."""
-    try:
-        text = path.read_text("utf-8-sig", errors="backslashreplace")
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}") from error
+    text = read_text(path, errors="backslashreplace")
     try:
         with np.errstate(all="ignore"):
             return _Reader(parse(text), Weights(path), options).read()

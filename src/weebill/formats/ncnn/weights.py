@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from weebill.errors import Error
+from weebill.files import is_beside, read_file
 
 FLOAT32_TAGS = (0, 0x0002C056)
 FLOAT16_TAG = 0x01306B47
@@ -25,6 +26,8 @@ class Weights:
         spellings = [param.with_suffix(suffix) for suffix in (".bin", ".BIN")]
         self.path = next(filter(Path.exists, spellings), spellings[0])
         self.offset = 0
+        if not is_beside(param, self.path):
+            raise Error(f"{self.path} is a link to a file outside the model's folder")
 
     def raw(self, *shape: int) -> np.ndarray:
         """Floats with no tag."""
@@ -50,9 +53,9 @@ class Weights:
     @cached_property
     def _data(self) -> bytes:
         try:
-            return self.path.read_bytes()
-        except OSError as error:
-            raise WeightsError(f"cannot read the weights, {self.path}: {error.strerror}") from error
+            return read_file(self.path)
+        except Error as error:
+            raise WeightsError(f"it needs weights, but {error}") from error
 
     def _take(self, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
         if min(shape) <= 0:

@@ -4,10 +4,10 @@ import numpy as np
 
 from weebill.errors import UnsupportedError
 from weebill.graph import Graph, Node, Value, dims
-from weebill.graph.evaluate import Evaluator
 from weebill.ops import Dequantize, Map, Reshape, Transpose
 from weebill.ops.builder import Builder
 from weebill.ops.control import Opaque
+from weebill.ops.folding import evaluate_constants
 
 MAX_NODES = 256
 
@@ -20,7 +20,7 @@ def known(x: Value) -> np.ndarray | None:
     """The elements, if they are constant."""
     if x.data is not None or (nodes := _recipe(x)) is None:
         return x.data
-    return Evaluator(Graph(nodes=nodes, outputs={x.name: x})).call([])[0]
+    return evaluate_constants(Graph(nodes=nodes, outputs={x.name: x}))[0]
 
 
 def as_weights(b: Builder, x: Value) -> Value:

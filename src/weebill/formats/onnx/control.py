@@ -6,18 +6,16 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from weebill.errors import Error, UnsupportedError
+from weebill.errors import Error, LimitError, UnsupportedError
 from weebill.formats.onnx.movement import flip, pad
 from weebill.formats.onnx.registry import Call, Subgraph, converts
 from weebill.formats.onnx.sequences import is_sequence
 from weebill.formats.onnx.terms import Term
 from weebill.graph import Dim, Value, dims
+from weebill.limits import MAX_UNROLLED_TRIPS, OPEN_LOOP_CAPACITY
 from weebill.ops import Trim, subgraphs
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import INT64
-
-OPEN_LOOP_CAPACITY = 1024  # the most trips whose outputs are kept, if only the data tells how many there are
-MAX_UNROLLED_TRIPS = 256
 
 
 class Side(NamedTuple):
@@ -76,7 +74,7 @@ def _build_sides(b: Builder, graphs: list[Subgraph], condition: Value) -> list[S
         try:
             sides.append(Side(inner, graph.build(inner, [])))
         except Error as error:
-            if isinstance(error, UnsupportedError) or None in sides:
+            if isinstance(error, UnsupportedError | LimitError) or None in sides:
                 raise
             b.check.undecided, b.source = conditions, source
             sides.append(None)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import onnx
 from onnx import defs, helper
 
-from weebill.errors import UnsupportedError
+from weebill.errors import Error, UnsupportedError
 from weebill.graph import Value
 
 # Operators that have no converter, and whose bodies are known to import. Any other body is tried too.
@@ -54,7 +54,10 @@ def standard_body(schema: defs.OpSchema, node: onnx.NodeProto, inputs: Sequence[
     if not schema.has_context_dependent_function:  # type: ignore[attr-defined]
         raise UnsupportedError("")
     types = [_type_proto(x).SerializeToString() for x in inputs]
-    body = schema.get_context_dependent_function(node.SerializeToString(), types)  # type: ignore[attr-defined]
+    try:
+        body = schema.get_context_dependent_function(node.SerializeToString(), types)  # type: ignore[attr-defined]
+    except Exception as error:  # its C++ raises several kinds
+        raise Error(str(error)) from error
     if not body:
         raise UnsupportedError("ONNX does not define it for these attributes and inputs")
     return onnx.FunctionProto.FromString(body)

@@ -11,6 +11,7 @@ import numpy as np
 from weebill.errors import Error, UnsupportedError
 from weebill.formats.onnx.constants import known
 from weebill.graph import Dim, Value, dims
+from weebill.limits import MAX_NODES
 from weebill.ops.builder import Builder
 
 
@@ -69,7 +70,9 @@ class Call:
         return self.array(name, index, *default).item()
 
     def ints(self, name: str, index: int, *default: Any) -> list[int]:
-        return [int(item) for item in self.array(name, index, *default).flat]
+        if (array := self.array(name, index, *default)).size > MAX_NODES:
+            raise Error(f"its {name} has {array.size} entries; the limit is {MAX_NODES}")
+        return [int(item) for item in array.flat]
 
     def sizes(self, name: str, index: int, *default: Any) -> list[Dim]:
         """Like `ints`, but they may follow from free dimensions."""

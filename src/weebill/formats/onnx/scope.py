@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import AttributeProto, helper
 
@@ -21,10 +22,9 @@ from weebill.formats.onnx.functions import default_attributes, find_schema, stan
 from weebill.formats.onnx.ordering import names_read, needed_nodes, node_name
 from weebill.formats.onnx.registry import CONVERTERS, Call, Subgraph
 from weebill.graph import TensorType, Value
+from weebill.limits import check_nodes, check_source_nesting
 from weebill.ops.builder import Builder
 
-MAX_NESTING = 16  # subgraphs and functions within each other
-MAX_NODES = 200_000  # after functions are inlined
 NEWEST_OPSET = 29
 
 
@@ -36,7 +36,19 @@ class Model:
     file: Path | None
     functions: dict[tuple[str, str], onnx.FunctionProto]
     stored_types: dict[Value, int] = field(default_factory=dict)
-    nodes: int = 0
+    nodes: int = 0  # the source's, of which some build nothing
+    _sizes: dict[tuple[str, str], int] = field(default_factory=dict)
+
+    def read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> np.ndarray:
+        return read_tensor(tensor, self.file, self.importer.builder.budget)
+
+    def inlined_size(self, node: onnx.NodeProto, depth: int) -> int:
+        """A few functions that call each other can stand for more nodes than there is time to convert."""
+        key = _function_key(node)
+        if key in self.functions and key not in self._sizes:
+            check_source_nesting(depth)
+            self._sizes[key] = sum(self.inlined_size(inner, depth + 1) for inner in self.functions[key].node)
+        return 1 + self._sizes.get(key, 0)
 
 
 @dataclass
@@ -62,7 +74,7 @@ class Scope:
         for tensor in (*graph.initializer, *graph.sparse_initializer):
             header = tensor if isinstance(tensor, onnx.TensorProto) else tensor.values
             if header.name not in self.names.maps[0]:
-                value = b.constant(read_tensor(tensor, self.model.file))
+                value = b.constant(self.model.read(tensor))
                 value.name = header.name
                 self.model.stored_types[value] = header.data_type
                 self.define(b, header.name, value)
@@ -91,8 +103,7 @@ class Scope:
 
     def _convert(self, b: Builder, node: onnx.NodeProto, inputs: list[Value | None]) -> Sequence[Value]:
         self.model.nodes += 1
-        if self.model.nodes > MAX_NODES:
-            raise Error(f"the model is over the limit of {MAX_NODES} nodes")
+        check_nodes(self.model.nodes)
         kind, domain = _kind(node), _domain(node.domain)
         opset = self.opsets.get(domain, 1)
         schema = None if domain else find_schema(kind, opset)
@@ -102,7 +113,8 @@ class Scope:
         if custom := self.model.importer.options.custom_operators.get(kind):
             decoded = {name: self._decode(attribute) for name, attribute in attributes.items()}
             results = decompose(custom, SourceNode(b, inputs, decoded))
-        elif function := self.model.functions.get((kind, getattr(node, "overload", ""))):
+        elif function := self.model.functions.get(_function_key(node)):
+            check_nodes(self.model.inlined_size(node, self.depth + 1))
             results = self._inline(b, function, inputs, attributes, wanted)
         elif converter := CONVERTERS.get(kind):
             if schema and schema.since_version > NEWEST_OPSET:
@@ -138,14 +150,13 @@ class Scope:
             case AttributeProto.STRINGS:
                 return [item.decode() for item in value]
             case AttributeProto.TENSOR | AttributeProto.SPARSE_TENSOR:
-                return read_tensor(value, self.model.file)
+                return self.model.read(value)
             case AttributeProto.GRAPH:
                 return Subgraph(functools.partial(self._subgraph, value))
         return value
 
     def _nested(self, **changes: Any) -> Scope:
-        if self.depth >= MAX_NESTING:
-            raise UnsupportedError(f"subgraphs and functions nested more than {MAX_NESTING} deep")
+        check_source_nesting(self.depth + 1)
         return dataclasses.replace(self, depth=self.depth + 1, **changes)
 
     def _subgraph(self, graph: onnx.GraphProto, b: Builder, arguments: Sequence[Value]) -> list[Value]:
@@ -198,6 +209,10 @@ def _domain(name: str) -> str:
 
 def _kind(node: onnx.NodeProto) -> str:
     return qualified(node.domain, node.op_type)
+
+
+def _function_key(node: onnx.NodeProto) -> tuple[str, str]:
+    return _kind(node), getattr(node, "overload", "")
 
 
 def _static_type(info: onnx.ValueInfoProto | None) -> TensorType | None:

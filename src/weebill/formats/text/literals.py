@@ -1,6 +1,7 @@
 """Reads types, arrays and attributes. An attribute is read as its field's annotation says."""
 
 import difflib
+import math
 import re
 import typing
 from collections.abc import Iterable
@@ -14,6 +15,7 @@ from weebill.formats.text.arrays import WeightsReader, parse_number
 from weebill.formats.text.sizes import parse_size
 from weebill.formats.text.syntax import WORD, Cursor
 from weebill.graph import Dim, Graph, TensorType, Value, dims
+from weebill.limits import Budget
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import INT64, SUPPORTED
 from weebill.ops.requantization import ROUNDINGS, Requantization
@@ -41,6 +43,7 @@ class Literals:
         self.sizes: dict[str, Dim] = {}
         self.subgraphs: dict[str, Graph] = {}
         self.weights: WeightsReader | None = None
+        self._budget = Budget()
 
     def size(self, cursor: Cursor) -> Dim:
         return parse_size(cursor, self._named_size)
@@ -62,12 +65,15 @@ class Literals:
             cursor.expect(")")
             if self.weights is None:
                 raise Error(f"expected a `weights` line before this one, to say which file holds {key!r}")
-            return self.weights.get(key, tensor)
+            stored = self.weights.get(key, tensor)
+            self._budget.earn(key, stored.size)
+            return stored
         elements = np.array(cursor.items(lambda: parse_number(cursor, dtype), "(", ")"), dtype)
         if len(elements) == dims.product(sizes):
             return elements.reshape(sizes)
         if len(elements) != 1:
             raise Error(f"expected {dims.product(sizes)} elements, or one for all, but found {len(elements)}")
+        self._budget.spend(math.prod(sizes))
         return np.broadcast_to(elements, sizes)
 
     def field(self, cursor: Cursor, record: type, given: dict[str, Any]) -> None:

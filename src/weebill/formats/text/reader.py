@@ -1,5 +1,6 @@
 """Reads the text form. Nothing is folded or rewritten, and each result's type comes from its operator's rule."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weebill.errors import Error
+from weebill.files import is_beside, read_text
 from weebill.formats.importer import Importer, ReadOptions
 from weebill.formats.text import schema
 from weebill.formats.text.arrays import WeightsReader, parse_number
@@ -16,11 +18,10 @@ from weebill.formats.text.literals import DTYPES, Literals, construct, new_value
 from weebill.formats.text.sizes import parse_size
 from weebill.formats.text.syntax import HEADER, NAME, NATURAL, REAL, STRING, VERSION, WORD, Cursor, spelled
 from weebill.graph import Conditions, Dim, Graph, Node, Op, Quantization, State, TensorType, Value, dims
+from weebill.limits import MAX_NESTING
 from weebill.ops import Map, Trim
 from weebill.ops.elementwise import FUNCTIONS
 from weebill.ops.shape_arithmetic import symbolic_result
-
-MAX_NESTING = 64
 
 _STATEMENT = re.compile(r'[a-z]+(?=\s+[\w/"(-])')  # no word is reserved: a value's name is followed by a sign
 _ARRAY = re.compile(rf"({'|'.join(DTYPES)})\s*[\[(]")
@@ -47,16 +48,11 @@ class _Scope:
     values: dict[_Label, Value] = field(default_factory=dict)
     stand_ins: set[_Label] = field(default_factory=set)  # other names of values, which a later line may take over
     stated: Conditions = field(default_factory=Conditions)
+    depth: int = 0  # of the subgraphs that it uses
 
 
 def read(path: Path, options: ReadOptions) -> Graph:
-    try:
-        text = path.read_text("utf-8-sig")
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeError as error:
-        raise Error(f"cannot read {path}: expected UTF-8 text") from error
-    reader = _Reader(path.parent, options)
+    text, reader = read_text(path), _Reader(path, options)
     for reader.line_number, line in enumerate(text.split("\n"), 1):
         try:
             with np.errstate(all="ignore"):
@@ -71,12 +67,13 @@ def read(path: Path, options: ReadOptions) -> Graph:
 
 
 class _Reader:
-    def __init__(self, folder: Path, options: ReadOptions) -> None:
-        self.folder = folder
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path = path
         self.importer = Importer(options)
         self.literals = Literals()
         self.scopes = [_Scope(self.importer.builder.graph)]
         self.constants: dict[int, Value] = {}  # by the identity of their arrays, so that shared weights stay shared
+        self.depths: dict[Graph, int] = {}
         self.has_header = False
         self.line_number = 0
         self.statements: dict[str, Callable[[Cursor], None]] = {
@@ -129,7 +126,10 @@ class _Reader:
         name = cursor.string("a file's name in double quotes")
         if Path(name).name != name or not name.isprintable():
             raise Error(f"expected the name of a file beside this one, but found {name!r}")
-        self.literals.weights = WeightsReader(self.folder / name, cursor.string() if cursor.accept("stamp") else None)
+        path = self.path.parent / name
+        if not is_beside(self.path, path) or (os.path.exists(path) and not path.is_file()):
+            raise Error(f"expected {name!r} to be a regular file in this one's folder, and no link to outside it")
+        self.literals.weights = WeightsReader(path, cursor.string() if cursor.accept("stamp") else None)
 
     def _metadata(self, cursor: Cursor) -> None:
         key = cursor.name()
@@ -218,6 +218,13 @@ class _Reader:
         scope = self.scopes.pop()
         scope.graph.conditions = list(scope.stated.undecided.values())
         self.literals.subgraphs[scope.name] = scope.graph
+        self.depths[scope.graph] = scope.depth + 1
+
+    def _count(self, op: Op) -> None:
+        self.importer.builder.budget.count_node()
+        self.scope.depth = max([self.scope.depth, *(self.depths[graph] for graph in op.subgraphs)])
+        if self.scope.depth > MAX_NESTING:
+            raise Error(f"control flow is nested more than {MAX_NESTING} deep")
 
     def _assignment(self, cursor: Cursor) -> None:
         results = [self._definition(cursor)]
@@ -240,6 +247,7 @@ class _Reader:
     def _node(self, cursor: Cursor, results: list[tuple[_Label, Quantization | None]]) -> None:
         kind = cursor.take(WORD, "an operator")
         op, inputs = self._call(cursor, kind)
+        self._count(op)
         sources = [cursor.name() if cursor.accept("@") else results[0][0].name]
         while cursor.accept(","):
             sources.append(cursor.name())

@@ -7,9 +7,7 @@ from collections.abc import Callable
 from weebill.errors import Error
 from weebill.formats.text.syntax import NATURAL, WORD, Cursor, spelled
 from weebill.graph import Dim, dims
-
-MAX_DEPTH = 64
-MAX_TERMS = 256
+from weebill.limits import MAX_SIZE_NESTING
 
 _CALL = re.compile(r"(min|max)(?=\s*\()")
 _SUMS = {"+": operator.add, "-": operator.sub}
@@ -44,9 +42,8 @@ def parse_size(cursor: Cursor, named: Callable[[str], Dim], depth: int = 0) -> D
             if sign in ("//", "%") and right == 0:
                 raise Error("a size is divided by zero")
             result = operators[sign](result, right)
-            terms = dims.terms_of(result)
-            if len(terms) > MAX_TERMS or any(len(atoms) > MAX_DEPTH or abs(factor) >> 63 for atoms, factor in terms):
-                raise Error(f"a size is over the limits of {MAX_TERMS} terms, {MAX_DEPTH} factors and 63 bits")
+            if any(abs(factor) >> 63 for _, factor in dims.terms_of(result)):
+                raise Error("a size is over the limit of 63 bits")
         return result
 
     def inner() -> Dim:
@@ -69,6 +66,6 @@ def parse_size(cursor: Cursor, named: Callable[[str], Dim], depth: int = 0) -> D
         cursor.expect(")")
         return result
 
-    if depth > MAX_DEPTH:
-        raise Error(f"a size is nested more than {MAX_DEPTH} deep")
+    if depth > MAX_SIZE_NESTING:
+        raise Error(f"a size is nested more than {MAX_SIZE_NESTING} deep")
     return chain(_SUMS, lambda: chain(_PRODUCTS, factor))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from weebill.files import write_atomically
+from weebill.files import write_together
 from weebill.formats.text import schema
 from weebill.formats.text.arrays import WeightsWriter, inline_elements, number_text
 from weebill.formats.text.sizes import size_text
@@ -26,11 +26,11 @@ def write(graph: Graph, path: str | os.PathLike[str]) -> None:
     """Large arrays go to a file with the same name and `.safetensors` added."""
     path, weights = Path(path), WeightsWriter()
     lines = _GraphWriter(graph, weights, Counter()).lines()
+    files = {}
     if weights.arrays:
-        data, stamp = weights.finish()
-        write_atomically(f"{path}.safetensors", data)
+        files[f"{path}.safetensors"], stamp = weights.finish()
         lines.insert(0, f"weights {quoted(f'{path.name}.safetensors')} stamp {quoted(stamp)}")
-    write_atomically(path, "\n".join([f"{HEADER} {VERSION}", *lines, ""]).encode())
+    write_together(files | {str(path): "\n".join([f"{HEADER} {VERSION}", *lines, ""]).encode()})
 
 
 def type_text(tensor: TensorType) -> str:

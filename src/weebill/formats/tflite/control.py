@@ -5,10 +5,10 @@ from collections.abc import Hashable
 from weebill.errors import Error, UnsupportedError
 from weebill.formats.tflite.operation import Operation, converts
 from weebill.graph import Value
-from weebill.graph.evaluate import Evaluator
 from weebill.ops import subgraphs
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import INT32, INT64, limits
+from weebill.ops.folding import evaluate_constants
 
 Variables = dict[Hashable, Value]
 
@@ -67,13 +67,13 @@ def composite(op: Operation) -> list[Value]:
 @converts("CALL_ONCE")
 def initialize(op: Operation) -> list[Value]:
     """Runs the subgraph now: what it assigns is where the variables start."""
-    b, assigned = Builder(), Variables()
+    b, assigned = Builder(op.b), Variables()
     op.scope.call(op.options["InitSubgraphIndex"], b, [], assigned)
     graph = b.finish({str(position): value for position, value in enumerate(assigned.values())})
     names: dict[Hashable, str] = {
         handle: name.decode(errors="replace") for (_, name), handle in op.scope.model.handles.items()
     }
-    for key, initial in zip(assigned, Evaluator(graph).call([]), strict=True):
+    for key, initial in zip(assigned, evaluate_constants(graph), strict=True):
         if key not in op.scope.model.states:
             op.scope.add_state(key, names.get(key) or f"variable_{key}", initial)
     return []

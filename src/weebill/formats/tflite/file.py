@@ -10,7 +10,9 @@ import numpy as np
 import tflite
 
 from weebill.errors import Error
+from weebill.files import read_file
 from weebill.formats.tflite.tensors import SparseLevel, Sparsity, Tensor
+from weebill.limits import check_nodes
 
 # What reading past the end, or following a wrong offset, raises.
 DAMAGE = (struct.error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
@@ -46,17 +48,19 @@ _INDEX_VECTORS = _names(tflite.SparseIndexVector)
 
 def load(path: Path) -> list[Subgraph]:
     """The model's subgraphs, the main one first."""
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}") from error
+    content = read_file(path)
     if content[4:8] != b"TFL3":
         raise Error(f"{path} is not a TFLite model: it lacks the mark TFL3")
     try:
         model = tflite.Model.GetRootAs(content)
         buffers = [_buffer(content, buffer) for buffer in _tables(model, "Buffers")]
         kinds = [_kind(code) for code in _tables(model, "OperatorCodes")]
-        subgraphs = [_subgraph(subgraph, buffers, kinds) for subgraph in _tables(model, "Subgraphs")]
+        listed = _tables(model, "Subgraphs")
+        # One table can be listed many times over, so the file's size alone does not bound the work.
+        if sum(graph.TensorsLength() + graph.OperatorsLength() for graph in listed) > len(content) // 4:
+            raise ValueError("more tables than there is room for")
+        check_nodes(sum(graph.OperatorsLength() for graph in listed))
+        subgraphs = [_subgraph(subgraph, buffers, kinds) for subgraph in listed]
     except DAMAGE as error:
         raise Error(f"{path} is damaged or cut short") from error
     if not subgraphs:

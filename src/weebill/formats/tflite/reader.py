@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,14 +18,14 @@ from weebill.formats.tflite.operation import OPERATORS, Operation, Span
 from weebill.formats.tflite.tensors import DTYPES, Tensor
 from weebill.formats.tflite.terms import Term
 from weebill.graph import Graph, State, Value
+from weebill.limits import Budget, check_nodes, check_source_nesting
 from weebill.ops.builder import Builder
-
-MAX_NESTING = 12
 
 
 def read(path: Path, options: ReadOptions) -> Graph:
     subgraphs = load(path)
     main, importer = subgraphs[0], Importer(options)
+    _check_unstored(subgraphs)
     scope = Scope(Model(subgraphs, importer), importer.builder, {})
     for tensor in (tensor for subgraph in subgraphs for tensor in subgraph.tensors if tensor.is_variable):
         tensor.check_quantization()
@@ -45,6 +46,14 @@ def read(path: Path, options: ReadOptions) -> Graph:
     return importer.finish(names)
 
 
+def _check_unstored(subgraphs: list[Subgraph]) -> None:
+    """The file's size does not bound that of a variable or a sparse tensor."""
+    budget, tensors = Budget(), [tensor for subgraph in subgraphs for tensor in subgraph.tensors]
+    for tensor in tensors:
+        budget.earn(id(tensor.stored), tensor.stored.size)
+    budget.spend(sum(math.prod(tensor.shape) for tensor in tensors if tensor.is_variable or tensor.sparsity))
+
+
 @dataclass
 class Model:
     """What all scopes share. A variable's key is its Tensor, or else its handle."""
@@ -53,6 +62,7 @@ class Model:
     importer: Importer
     states: dict[Hashable, State] = field(default_factory=dict)
     handles: dict[tuple[bytes, bytes], int] = field(default_factory=dict)
+    operators: int = 0  # over all calls
 
     def subgraph(self, index: int) -> Subgraph:
         if not 0 < index < len(self.subgraphs):
@@ -74,8 +84,7 @@ class Scope:
     def call(self, index: int, b: Builder, arguments: Sequence[Value], variables: dict[Hashable, Value]) -> list[Value]:
         """Builds another subgraph with `b`. Its assignments go to `variables`."""
         subgraph, source = self.model.subgraph(index), b.source
-        if self.depth == MAX_NESTING:
-            raise Error(f"subgraphs are nested deeper than the limit of {MAX_NESTING}")
+        check_source_nesting(self.depth + 1)
         if len(arguments) != len(subgraph.inputs):
             raise Error(f"subgraph {index} takes {len(subgraph.inputs)} inputs, but is given {len(arguments)}")
         inner = Scope(self.model, b, variables, self.depth + 1)
@@ -88,6 +97,8 @@ class Scope:
 
     def run(self, subgraph: Subgraph) -> None:
         importer = self.model.importer
+        self.model.operators += len(subgraph.operators)
+        check_nodes(self.model.operators)
         for position, operator in enumerate(subgraph.operators):
             name = operator.outputs[0].name if operator.outputs else f"operator {position}"
             inputs = [self.value(x) if x and (x.kind in DTYPES or x in self.values) else None for x in operator.inputs]

@@ -14,7 +14,6 @@ from weebill.ops.dtypes import FLOAT32, INT8, INT32, QUANTIZED, SUPPORTED, limit
 # A resource variable's handle is a number that the reader hands out.
 DTYPES: dict[str, np.dtype] = {dtype.name: dtype for dtype in SUPPORTED}
 DTYPES.update(int4=INT8, bfloat16=FLOAT32, resource=INT32)
-MAX_UNSTORED_ELEMENTS = 1 << 28  # of a variable or a sparse tensor, whose size the file's own does not bound
 
 
 class SparseLevel(NamedTuple):
@@ -116,8 +115,6 @@ class Tensor:
 
     def zero_filled(self) -> np.ndarray:
         """Real zeros: what a variable starts from."""
-        if math.prod(self.shape) > MAX_UNSTORED_ELEMENTS:
-            raise Error(f"tensor {self.name!r} is over the limit of {MAX_UNSTORED_ELEMENTS} elements")
         return np.full(self.shape, self.broadcast(self.zeros) if self.has_scale else 0, self.dtype)
 
     def _elements(self, count: int) -> np.ndarray:

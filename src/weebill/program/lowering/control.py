@@ -9,6 +9,7 @@ import numpy as np
 from weebill import ops
 from weebill.errors import UnsupportedError
 from weebill.graph import Graph, Node, dims
+from weebill.limits import MAX_NESTING
 from weebill.ops.dtypes import BOOL, INT64
 from weebill.program import operations
 from weebill.program.fields import MAX_LIST, Group, Kind
@@ -17,7 +18,6 @@ from weebill.program.lowering.formulas import encode
 from weebill.program.operations import Block, Formulas, Opcode, Operation
 from weebill.program.views import Buffer, View, simplified
 
-MAX_NESTING = 32  # the runtime's WB_MAX_NESTING
 _RESULT = MAX_LIST  # the first temporary of an elementwise program
 
 

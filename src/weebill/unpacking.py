@@ -1,0 +1,36 @@
+"""Opens compressed data, of which a small file can hold more than fits in memory."""
+
+import warnings
+import zipfile
+from pathlib import Path
+
+from PIL import Image
+
+from weebill.errors import LimitError
+from weebill.limits import MAX_PIXELS, Budget
+
+_ELEMENT_BYTES = 4
+
+
+def open_image(path: Path) -> Image.Image:
+    """Nothing is decoded yet."""
+    refusal = LimitError(f"{path} is over the limit of {MAX_PIXELS} pixels")
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image = Image.open(path)
+    except Image.DecompressionBombError as error:
+        raise refusal from error
+    if image.width * image.height > MAX_PIXELS:
+        image.close()
+        raise refusal
+    return image
+
+
+def check_archive(path: Path, archive: zipfile.ZipFile) -> None:
+    """No member gives more bytes than it declares."""
+    budget = Budget()
+    budget.earn(path, path.stat().st_size // _ELEMENT_BYTES)
+    try:
+        budget.spend(sum(member.file_size for member in archive.infolist()) // _ELEMENT_BYTES)
+    except LimitError as error:
+        raise LimitError(f"{path}: {error}; save it without compression") from error
