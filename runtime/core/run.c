@@ -35,6 +35,18 @@ static void run_share(void *context, ptrdiff_t begin, ptrdiff_t end, int thread)
                                      scratch_of(shared->session, thread));
 }
 
+static wb_span *spans_of(const wb_session *session, const wb_prepared_step *step) {
+  return session->trace + (step - session->steps) * session->machine.threads;
+}
+
+static void run_traced_share(void *context, ptrdiff_t begin, ptrdiff_t end, int thread) {
+  const shared_step *shared = context;
+  wb_span *span = spans_of(shared->session, shared->step) + thread;
+  if (!span->start) span->start = wb_seconds();
+  run_share(context, begin, end, thread);
+  span->end = wb_seconds();
+}
+
 static wb_status check_for_stop(wb_session *session) {
   if (!session->stop_check || wb_seconds() < session->next_stop_check) return WB_OK;
   if (session->stop_check(session->stop_user)) return wb_fail(WB_ERROR_STOPPED, "the run was stopped");
@@ -46,12 +58,13 @@ static wb_status run_in_slices(wb_session *session, const wb_prepared_step *step
   const wb_plan *plan = &step->plan;
   const double share = plan->work > SLICE_WORK ? SLICE_WORK / plan->work : 1;
   const ptrdiff_t slice = wb_max((ptrdiff_t)(share * (double)plan->units), session->machine.threads);
+  const wb_job job = session->trace ? run_traced_share : run_share;
   for (shared_step shared = {session, step, 0}; shared.first_unit < plan->units; shared.first_unit += slice) {
     const ptrdiff_t units = wb_min(slice, plan->units - shared.first_unit);
     if (session->pool && units > 1) {
-      wb_pool_run(session->pool, units, run_share, &shared);
+      wb_pool_run(session->pool, units, job, &shared);
     } else {
-      run_share(&shared, 0, units, 0);
+      job(&shared, 0, units, 0);
     }
     WB_TRY(check_for_stop(session));
   }
@@ -81,6 +94,17 @@ static wb_status run_step(wb_session *session, wb_prepared_step *step) {
   return run_in_slices(session, step);
 }
 
+static wb_status run_timed_step(wb_session *session, wb_prepared_step *step) {
+  wb_span *spans = session->trace ? spans_of(session, step) : NULL;
+  if (spans) memset(spans, 0, (size_t)session->machine.threads * sizeof *spans);
+  const double start = wb_seconds();
+  const wb_status status = run_step(session, step);
+  const double end = wb_seconds();
+  step->info.seconds += end - start;
+  if (spans && step->plan.work < WB_MIN_SHARED_WORK) spans[0] = (wb_span){start, end};
+  return status;
+}
+
 static wb_status run_steps(wb_session *session, int32_t begin, int32_t end, uint32_t wanted, int depth);
 
 static wb_status run_block(wb_session *session, int32_t index, int32_t end, uint32_t wanted, int depth) {
@@ -107,10 +131,8 @@ static wb_status run_steps(wb_session *session, int32_t begin, int32_t end, uint
       index += ((const wb_block_record *)step->state)->length;
       continue;
     }
-    const double start = session->profiling ? wb_seconds() : 0;
-    const wb_status status = run_step(session, step);
+    const wb_status status = session->profiling ? run_timed_step(session, step) : run_step(session, step);
     if (status != WB_OK) return wb_blame_step(status, step);
-    if (session->profiling) step->info.seconds += wb_seconds() - start;
     if (session->hook) wb_call_hook(session, index);
   }
   return WB_OK;
@@ -183,3 +205,10 @@ void wb_set_stop_check(wb_session *session, int (*check)(void *user), void *user
 }
 
 void wb_set_profiling(wb_session *session, int on) { session->profiling = on != 0; }
+
+wb_status wb_set_trace(wb_session *session, wb_span *spans, size_t count) {
+  const size_t needed = (size_t)session->network->steps.count * (size_t)session->machine.threads;
+  if (spans && count < needed) return wb_report(wb_fail(WB_ERROR_ARGUMENT, "a trace needs %zu spans", needed));
+  session->trace = spans;
+  return WB_OK;
+}

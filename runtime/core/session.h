@@ -37,6 +37,7 @@ struct wb_session {
   wb_thread_pool *pool;
   wb_step_hook hook;
   void *hook_user;
+  wb_span *trace;
   int (*stop_check)(void *user);
   void *stop_user;
   double next_stop_check; /* in wb_seconds */

@@ -176,6 +176,14 @@ WB_API void wb_set_profiling(wb_session *session, int on);
 /* In the order in which they run. NULL past the last. */
 WB_API const wb_step_info *wb_step(const wb_session *session, int index);
 
+/* When a thread worked on a step, in seconds of a steady clock. Both are 0 if it had no part in it. */
+typedef struct {
+  double start, end;
+} wb_span;
+
+/* While profiling is on, each step that runs fills `spans[step * threads + thread]`. NULL ends that. */
+WB_API wb_status wb_set_trace(wb_session *session, wb_span *spans, size_t count);
+
 /* Receives each tensor that a step has written, counted by `index`, in the runtime's own layout.
  * Its elements are `strides` elements apart, and last only until the hook returns. */
 typedef void (*wb_step_hook)(void *user, int step, int index, const wb_tensor_info *tensor, const int64_t *strides);

@@ -32,6 +32,7 @@ class TensorInfo(ctypes.Structure):
 
 _TensorList = POINTER(POINTER(TensorInfo))
 CustomFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_char_p, _TensorList, c_int, _TensorList, c_int)
+StepHook = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_int, POINTER(TensorInfo), POINTER(c_int64))
 StopCheck = ctypes.CFUNCTYPE(c_int, c_void_p)
 
 
@@ -83,6 +84,8 @@ _SIGNATURES = {
     "wb_arena_bytes": (c_size_t, c_void_p),
     "wb_set_profiling": (None, c_void_p, c_int),
     "wb_step": (POINTER(StepInfo), c_void_p, c_int),
+    "wb_set_trace": (c_int, c_void_p, c_void_p, c_size_t),
+    "wb_set_step_hook": (None, c_void_p, StepHook, c_void_p),
 }
 
 
