@@ -82,6 +82,9 @@ class Emitter:
                 raise self.refusal("it computes in float16; write the float32 graph")
             if (built := rule(self, node, node.op)) is not None:
                 parts, self.b.graph.nodes = self.b.graph.nodes, []
+                if kind is ops.Map:  # the node that keeps the name gives what the source node gave
+                    for part in parts[:-1]:
+                        part.name += f"/{getattr(part.op, 'function', 'part')}"
                 self.write(parts)
                 self.defer(node.output, self.order(built), functools.partial(self.get, built))
 
