@@ -120,8 +120,7 @@ def layer_rows(kernels: list[Row], seconds: float) -> Iterator[Row]:
         for layer in LAYERS:
             session = Probe(weebill.compile(convolution(layer, element)), threads=1)
             feed = sample_feed(session, {})
-            runs = measure(partial(session.run, feed), seconds / 2).runs
-            step = max(profile(session, feed, runs), key=lambda step: step.multiply_adds)
+            step = max(profile(session, feed, seconds, warmup=3)[1], key=lambda step: step.multiply_adds)
             window, shape = f"{layer.window}x{layer.window}/{layer.stride}", f"{layer.size}x{layer.size}"
             name = f"{element} {step.operation} {window} on {shape}x{layer.channels}"
             yield Row(name, element, step.multiply_adds / step.seconds / 1e9, peak or None)

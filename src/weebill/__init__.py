@@ -12,10 +12,19 @@ if TYPE_CHECKING:
     from weebill.quantizer import quantize
     from weebill.session import Session
 
-__all__ = ["Error", "Graph", "Model", "Session", "compile", "quantize"]
+__all__ = ["Error", "Graph", "Model", "Session", "bench", "compare", "compile", "inspect", "quantize"]
 
 # Imported on first use: running a .wb file needs none of the compiler, and building the runtime needs no NumPy.
-_MODULES = {"Graph": "graph", "Model": "model", "Session": "session", "compile": "compiler", "quantize": "quantizer"}
+_MODULES = {
+    "Graph": "graph",
+    "Model": "model",
+    "Session": "session",
+    "compile": "compiler",
+    "quantize": "quantizer",
+    "bench": "analysis.benchmark",
+    "compare": "analysis.comparison",
+    "inspect": "analysis.inspection",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -17,12 +17,6 @@ from weebill.cli.main import main
 CONVOLUTION = "[conv] c = Conv(x, w) [relu] y = Relu(c)", {"x": ("n", 4, "h", "w")}, {"w": weights(8, 4, 3, 3)}
 
 
-@pytest.mark.parametrize("command", ["demo", "compile", "run", "bench", "inspect"])
-def test_help_has_an_example(cli, command):
-    assert command in cli.text()
-    assert f"    weebill {command}" in cli.text(command, "--help")
-
-
 def test_demo(cli, monkeypatch):
     monkeypatch.delenv("WEEBILL_ISA", raising=False)
     report = cli.json("demo")

@@ -2,19 +2,21 @@
 
 import os
 from collections import Counter, deque
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 from weebill import binding, compiler
 from weebill.analysis.fallbacks import Fallback, find_fallbacks, is_quantized, operator_name
-from weebill.analysis.probe import Probe, Shapes
+from weebill.analysis.probe import Probe, compiled_model, is_compiled, title_of
+from weebill.analysis.structure import Allocation, Structure, read_structure
 from weebill.formats.importer import ReadOptions
 from weebill.graph import Shape
 from weebill.model import Model
 from weebill.program import operations, writer
 from weebill.program.operations import Layout
 from weebill.session import Port
+
+LARGEST_BUFFERS = 6
 
 _LAYOUTS = {
     Layout.FLOAT32: "float32 [N/16][K][16]",
@@ -44,9 +46,19 @@ class Operation:
 
 
 @dataclass
+class Peak:
+    """The step at which most bytes of the arena are in use, and the largest of its buffers."""
+
+    step: int
+    bytes: int
+    buffers: list[Allocation]
+
+
+@dataclass
 class Inspection:
     """A field is None where a .wb file, or a model with free sizes, cannot tell."""
 
+    model: str
     inputs: list[Tensor]
     outputs: list[Tensor]
     operations: list[Operation]
@@ -56,25 +68,35 @@ class Inspection:
     operators: dict[str, int] | None = None
     quantized: bool | None = None
     float_fallbacks: list[Fallback] | None = None
+    peak: Peak | None = None
+    structure: Structure | None = field(default=None, repr=False)
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        from weebill.analysis.display import inspection_page
+
+        inspection_page(self).save(path)
 
 
-def inspect_compiled(path: Path, shapes: Shapes, threads: int, network: str | None) -> Inspection:
-    session = Probe(path, threads, network=network)
-    session.resize(shapes)
-    return _from_runtime(session, os.path.getsize(path))
+def inspect(model: Any, *, threads: int = 1, network: str | None = None, **keywords: Any) -> Inspection:
+    """What a model is made of, and its RAM with that many threads. `keywords` are those of `compile`."""
+    if not is_compiled(model):
+        return _from_source(model, keywords, threads, network)
+    session = Probe(compiled_model(model, keywords), threads, network=network)
+    session.resize(keywords.get("shapes") or {})
+    return _from_runtime(title_of(model), session)
 
 
-def inspect_source(path: Path, keywords: dict[str, Any], threads: int) -> Inspection:
-    reading = dict(keywords)
+def _from_source(model: Any, keywords: dict[str, Any], threads: int, network: str | None) -> Inspection:
+    reading = {name: value for name, value in keywords.items() if value is not None}
     defaults = {"target": "host", "optimize": "speed", "precision": "fp32"}
     tuning = compiler.choose_tuning(*(reading.pop(name, default) for name, default in defaults.items()))
     samples = reading.pop("samples", ())
-    graph = compiler.read(path, ReadOptions(**reading))
-    compiler.refuse_unknown(graph, path.name)
+    graph = compiler.read(model, ReadOptions(**reading))
+    compiler.refuse_unknown(graph, title_of(model))
     latest = deque([graph], maxlen=1)
     program = compiler.build(graph, tuning, lambda _, result: latest.append(result), samples)
     contents = writer.write({"main": program})
-    report = _from_runtime(Probe(Model(contents), threads), len(contents))
+    report = _from_runtime(title_of(model), Probe(Model(contents), threads, network=network))
     for tensor, port in zip(report.inputs + report.outputs, program.inputs + program.outputs, strict=True):
         tensor.shape = _named_sizes(port.view.shape)
     for row, operation in zip(report.operations, program.operations, strict=True):
@@ -85,15 +107,30 @@ def inspect_source(path: Path, keywords: dict[str, Any], threads: int) -> Inspec
     return report
 
 
-def _from_runtime(session: Probe, file_bytes: int) -> Inspection:
-    return Inspection(
+def _from_runtime(title: str, session: Probe) -> Inspection:
+    contents = session.contents
+    report = Inspection(
+        model=title,
         inputs=[_tensor(name, port) for name, port in session.inputs.items()],
         outputs=[_tensor(name, port) for name, port in session.outputs.items()],
         operations=[Operation(s.operation, s.kernel, s.sources, s.multiply_adds) for s in session.steps()],
         instruction_set=binding.instruction_set(),
-        file_bytes=file_bytes,
+        file_bytes=len(contents),
         arena_bytes=session.arena_bytes,
     )
+    if (shapes := session.planned_shapes()) is not None:
+        report.structure = read_structure(contents, session.network, shapes)
+        report.peak = _peak(report.structure)
+    return report
+
+
+def _peak(structure: Structure) -> Peak | None:
+    alive = structure.alive_bytes()
+    if not any(alive):
+        return None
+    step = alive.index(max(alive))
+    buffers = [buffer for buffer in structure.buffers if buffer.first <= step <= buffer.last]
+    return Peak(step, alive[step], sorted(buffers, key=lambda buffer: -buffer.bytes)[:LARGEST_BUFFERS])
 
 
 def _tensor(name: str, port: Port) -> Tensor:

@@ -1,11 +1,22 @@
 """A session that also shows what the runtime knows of its own work."""
 
-from collections.abc import Mapping, Sequence
+import ctypes
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
+
+import weebill
+from weebill import binding
 from weebill.binding import text
 from weebill.errors import Error
 from weebill.limits import MAX_ELEMENTS
+from weebill.model import Model
 from weebill.session import Session
 
 Shapes = Mapping[str, Sequence[int | str]]
@@ -20,7 +31,23 @@ class Step:
     seconds: float
 
 
+class Written(NamedTuple):
+    step: int
+    sources: list[str]
+    array: np.ndarray  # in the runtime's own layout
+
+
 class Probe(Session):
+    def __init__(self, model: Any, threads: int | None = None, **options: Any) -> None:
+        self._compiled = model if is_compiled(model) else weebill.compile(model)
+        super().__init__(self._compiled, threads, **options)
+        self.network: str | None = options.get("network")
+
+    @property
+    def contents(self) -> bytes:
+        """Of its .wb file."""
+        return bytes(self._compiled) if isinstance(self._compiled, Model) else Path(self._compiled).read_bytes()
+
     @property
     def arena_bytes(self) -> int | None:
         """None until the sizes are known."""
@@ -30,8 +57,76 @@ class Probe(Session):
         """If the model preprocesses this input: rgb, bgr, grey or nv12."""
         return self.metadata.get("frame_format") if self.metadata.get("preprocess") == name else None
 
+    def checked(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The feed as the runtime would get it."""
+        return dict(zip(self.inputs, self._checked(feed), strict=True))
+
+    def accepts(self, feed: Mapping[str, Any]) -> bool:
+        try:
+            self._checked(feed)
+        except Error:
+            return False
+        return True
+
+    def bound(self, feed: Mapping[str, Any]) -> Callable[[], None]:
+        """A function that runs the model on this feed, with no checks and no copies."""
+        arrays = self._checked(feed)
+        self._bind(arrays)
+
+        def run(_kept_alive: object = arrays) -> None:
+            if status := self._runtime.wb_run(self._handle):
+                self._check_run(status)
+
+        return run
+
     def set_profiling(self, on: bool) -> None:
         self._runtime.wb_set_profiling(self._handle, on)
+
+    @contextmanager
+    def profiling(self, feed: Mapping[str, Any]) -> Iterator[Callable[[], list[float]]]:
+        """Gives a function that runs the model, and returns the seconds of the whole and of each step."""
+        kept_alive, steps = self._checked(feed), self._all(self._runtime.wb_step)
+        self._bind(kept_alive)
+        # Looked up ahead: a small model takes only microseconds.
+        clock, run, handle = time.perf_counter, self._runtime.wb_run, self._handle
+
+        def timed() -> list[float]:
+            start, status, end = clock(), run(handle), clock()
+            self._check_run(status)
+            return [end - start, *(step.seconds for step in steps)]
+
+        self.set_profiling(True)
+        try:
+            yield timed
+        finally:
+            self.set_profiling(False)
+
+    def traced(self, feed: Mapping[str, Any], threads: int) -> np.ndarray:
+        """One run, as [step, thread, start or end] in seconds. A thread that had no part in a step has zeros."""
+        spans = np.zeros((len(self.steps()), threads, 2))
+        with self.profiling(feed) as run:
+            binding.check(self._runtime.wb_set_trace(self._handle, spans.ctypes.data, spans.size // 2))
+            try:
+                run()
+            finally:
+                self._runtime.wb_set_trace(self._handle, None, 0)
+        return np.where(spans > 0, spans - spans.min(initial=np.inf, where=spans > 0), 0)
+
+    def written(self, feed: Mapping[str, Any]) -> list[Written]:
+        """One run, with a copy of each tensor that a step writes; in a loop, of its last."""
+        copies: dict[tuple[int, int], Written] = {}
+
+        @binding.StepHook
+        def copy(_: object, step: int, index: int, tensor: Any, strides: Any) -> None:
+            info = tensor.contents
+            copies[step, index] = Written(step, text(info.name).splitlines(), _strided_copy(info, strides))
+
+        self._runtime.wb_set_step_hook(self._handle, copy, None)
+        try:
+            self.run(feed)
+        finally:
+            self._runtime.wb_set_step_hook(self._handle, binding.StepHook(), None)
+        return list(copies.values())
 
     def steps(self) -> list[Step]:
         return [
@@ -53,11 +148,55 @@ class Probe(Session):
             shapes[name] = pinned
         return shapes
 
+    def planned_shapes(self) -> list[Any] | None:
+        """Those of the inputs, unless a size is still free."""
+        return None if any(None in shape for shape in self._shapes) else self._shapes
+
     def resize(self, given: Shapes) -> None:
         """Plans for these sizes without running, unless a size is still free."""
         shapes = list(self.input_shapes(given).values())
         if not any(None in shape for shape in shapes):
             self._resize(shapes)
+
+
+def _strided_copy(info: binding.TensorInfo, strides: Any) -> np.ndarray:
+    dtype, shape = binding.DTYPES[info.type], info.shape[: info.rank]
+    if not info.bytes:
+        return np.empty(shape, dtype)
+    first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(info.data), dtype)
+    return np.lib.stride_tricks.as_strided(first, shape, [dtype.itemsize * s for s in strides[: info.rank]]).copy()
+
+
+def is_compiled(model: Any) -> bool:
+    is_path = isinstance(model, str | os.PathLike)
+    return isinstance(model, Model) or (is_path and os.fsdecode(model).lower().endswith(".wb"))
+
+
+def compiled_model(model: Any, keywords: Mapping[str, Any]) -> Any:
+    """Of the keywords of `compile`, a compiled model takes only `shapes`, which give its free sizes."""
+    if not is_compiled(model):
+        return weebill.compile(model, **keywords)
+    for name in keywords.keys() - {"shapes"}:
+        raise Error(f"{title_of(model)} is compiled already, so {name} cannot apply to it")
+    return model
+
+
+def title_of(model: Any) -> str:
+    return os.path.basename(os.fsdecode(model)) if isinstance(model, str | os.PathLike) else "the model"
+
+
+@contextmanager
+def plain_kernels() -> Iterator[None]:
+    """For the sessions that are created meanwhile."""
+    before = os.environ.get("WEEBILL_ISA")
+    os.environ["WEEBILL_ISA"] = "plain"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ["WEEBILL_ISA"]
+        else:
+            os.environ["WEEBILL_ISA"] = before
 
 
 def shape_text(shape: Sequence[int | str | None]) -> str:

@@ -1,6 +1,5 @@
 """Reads and writes NumPy's files."""
 
-import io
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -9,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from weebill.analysis.arrays import write_arrays
 from weebill.errors import Error
-from weebill.files import write_atomically
 
 
 def load_array(path: Path) -> np.ndarray:
@@ -25,17 +24,7 @@ def load_archive(path: Path) -> dict[str, np.ndarray]:
 
 def save_numbered(folder: Path, arrays: Iterable[np.ndarray]) -> list[Path]:
     """0.npy, 1.npy, ...: a tensor's name need not be a safe name for a file."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Error(f"cannot make the folder {folder}: {error.strerror}") from error
-    paths = []
-    for index, array in enumerate(arrays):
-        contents = io.BytesIO()
-        np.save(contents, array)
-        paths.append(folder / f"{index}.npy")
-        write_atomically(paths[-1], contents.getbuffer())
-    return paths
+    return write_arrays(folder, {f"{index}.npy": array for index, array in enumerate(arrays)})
 
 
 @contextmanager

@@ -1,14 +1,14 @@
 """weebill bench"""
 
-import math
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from weebill import binding
-from weebill.analysis.probe import Step, shape_text
+from weebill.analysis import display
+from weebill.analysis.benchmark import Protocol, bench_session
+from weebill.analysis.probe import shape_text
 from weebill.analysis.samples import sample_feed
-from weebill.analysis.timing import measure, profile
 from weebill.cli import elsewhere, options, output
 from weebill.cli.feed import load_feed
 from weebill.cli.groups import takes_groups
@@ -20,7 +20,9 @@ from weebill.errors import Error
 def bench(
     model: options.ModelPath,
     files: Annotated[list[str] | None, Argument(metavar="INPUT", help="As for `run`; else noise.")] = None,
-    layers: Annotated[bool, Option("--layers", help="Also time each operation.")] = False,
+    layers: Annotated[bool, Option("--layers", help="Also time each operation, against the roofline.")] = False,
+    trace: Annotated[Path | None, Option(metavar="FILE", help="Write one run for Perfetto, by thread.")] = None,
+    html: options.Html = None,
     threads: options.Threads = 1,
     seconds: Annotated[float, Option(min=0, metavar="S", help="How long to measure.")] = 1.0,
     repeat: Annotated[int | None, Option(min=1, metavar="N", help="Measure this many runs instead.")] = None,
@@ -35,53 +37,39 @@ def bench(
 
     \b
     Examples:
-      weebill bench yolov8n.onnx --threads 2
+      weebill bench yolov8n.onnx --threads 2 --trace run.json --html report.html
       weebill bench ocr.wb --shape x=1,3,48,320 --layers
     """
-    if not math.isfinite(seconds):
-        raise Error(f"--seconds must be a finite number, not {seconds}")
+    protocol = Protocol(threads or 1, seconds, repeat, warmup, layers or bool(trace or html))
+    if trace and place.on:
+        raise Error("--trace needs a run on this machine, so it cannot go with --on")
+    output.check_writable(trace, html)
     keywords = compiling.keywords()
     session, shapes = place.open_session(model, keywords, threads, network), keywords.get("shapes", {})
     feed = load_feed(session, files, shapes, ImageOptions()).arrays if files else sample_feed(session, shapes)
-    # No spinner here: its thread would take time from the model's.
     if isinstance(session, elsewhere.RemoteSession):
-        timing, steps, instruction_set, arena_bytes = session.measure(feed, seconds, repeat, warmup, layers)
+        report = session.bench(model.name, feed, protocol)
     else:
-        timing = measure(lambda: session.run(feed), seconds, repeat, warmup)
-        steps = profile(session, feed, timing.runs) if layers else None
-        instruction_set, arena_bytes = binding.instruction_set(), session.arena_bytes or 0
-    sizes = {name: array.shape for name, array in feed.items()}
+        with output.working(f"Timing {model.name}", still=True):
+            report = bench_session(session, model.name, feed, protocol, place.affinity)
+    if trace:
+        report.save_trace(trace)
+    if html:
+        report.save_html(html)
     if as_json:
-        setting = {"threads": threads, "instruction_set": instruction_set, "inputs": sizes, "warmup": warmup}
-        output.as_json(setting | vars(timing) | {"arena_bytes": arena_bytes, "layers": steps})
+        output.as_json(report)
         return
-    if steps:
-        _print_layers(steps)
-    output.line(f"{model.name}, {threads} thread{'' if threads == 1 else 's'}, {instruction_set}", "bold")
+    if layers:
+        table = display.layers_table(report.layers or [])
+        output.table(table.headers, table.rows)
+        output.line()
+    output.line(f"{model.name}, {display.setting_text(report)}", "bold")
     output.facts(
-        *(("input", f"{name} {shape_text(size)}") for name, size in sizes.items()),
-        ("median", f"{timing.median_ms:.3f} ms, of {timing.runs} runs after {warmup} to warm up"),
-        ("spread", f"{timing.p10_ms:.3f} to {timing.p90_ms:.3f} ms (10th to 90th percentile)"),
-        ("fastest", f"{timing.min_ms:.3f} ms"),
-        ("RAM", f"{output.size_text(arena_bytes)} of arena"),
+        *(("input", f"{name} {shape_text(size)}") for name, size in report.inputs.items()),
+        ("median", f"{report.median_ms:.3f} ms, of {report.runs} runs after {warmup} to warm up"),
+        ("spread", f"{report.p10_ms:.3f} to {report.p90_ms:.3f} ms (10th to 90th percentile)"),
+        ("fastest", f"{report.min_ms:.3f} ms"),
+        ("RAM", f"{output.size_text(report.arena_bytes)} of arena"),
+        *([("roofline", display.roofline_text(report.roofline))] if report.roofline else []),
         *[("note", "these are the emulator's times, not a chip's")] * (place.on == "qemu"),
     )
-
-
-def _print_layers(steps: list[Step]) -> None:
-    total = sum(step.seconds for step in steps)
-    rows: list[tuple[object, ...]] = [
-        (
-            index,
-            step.operation,
-            step.kernel,
-            f"{1e3 * step.seconds:.3f}",
-            f"{step.seconds / total:.1%}" if total else "",
-            f"{step.multiply_adds / step.seconds / 1e9:.1f}" if step.multiply_adds and step.seconds else "",
-            output.names_text(step.sources),
-        )
-        for index, step in enumerate(steps)
-    ]
-    rows.append(("", "in all", "", f"{1e3 * total:.3f}", "", "", ""))
-    output.table([">#", "operation", "kernel", ">ms", ">share", ">GMAC/s", "source nodes"], rows)
-    output.line()

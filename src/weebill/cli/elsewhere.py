@@ -12,12 +12,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from typer import Option
 
-from weebill.analysis.probe import Probe, Step
+from weebill.analysis.benchmark import Benchmark, Protocol
+from weebill.analysis.probe import Probe, Step, Written
 from weebill.analysis.timing import MIN_RUNS, Timing
 from weebill.cli import models, output
 from weebill.errors import Error
+from weebill.model import Model
 
 if TYPE_CHECKING:
+    from weebill.analysis.comparison import Side
     from weebill.deploy.device import Device, Result
 
 On = Annotated[str | None, Option(metavar="qemu|ssh://USER@HOST", help="Run under QEMU, or on a board.")]
@@ -37,15 +40,28 @@ class Place:
     runner: Runner = None
     affinity: Affinity = None
 
-    def open_session(self, path: Path, keywords: dict[str, Any], threads: int | None, network: str | None) -> Probe:
+    def __post_init__(self) -> None:
         if self.on != "qemu" and (self.cpu or self.gdb):
             raise Error("--cpu and --gdb need --on qemu")
+        if self.on is None and (self.target or self.runner):
+            raise Error("--target and --runner need --on")
+
+    def open_session(self, path: Path, keywords: dict[str, Any], threads: int | None, network: str | None) -> Probe:
         if self.on is None:
-            if self.target or self.runner:
-                raise Error("--target and --runner need --on")
             return models.open_session(path, keywords, threads, network, self.affinity)
         models.is_compiled(path, keywords, network)
-        return RemoteSession(self, path, keywords, threads, network)
+        device = self.device()
+        return RemoteSession(self, device, models.compiled_for(path, keywords, device.target), threads, network)
+
+    def side(self, keywords: dict[str, Any]) -> Side | None:
+        """For `compare`. None stands for this machine."""
+        from weebill.analysis.comparison import sides
+
+        if self.on is None:
+            return None
+        device = self.device()
+        tuning = sides.tuning_of(keywords) | {"target": device.target}
+        return sides.of_sessions(f"weebill on {self.on}", lambda model: RemoteSession(self, device, model), tuning)
 
     def device(self) -> Device:
         from weebill.deploy import qemu, ssh, targets
@@ -65,29 +81,33 @@ class RemoteSession(Probe):
     """The session on this machine only describes the model and checks the inputs."""
 
     def __init__(
-        self, place: Place, path: Path, keywords: dict[str, Any], threads: int | None, network: str | None
+        self, place: Place, device: Device, model: Model | Path, threads: int | None = None, network: str | None = None
     ) -> None:
-        self._place, self._device = place, place.device()
-        self._model = models.compiled_for(path, keywords, self._device.target)
-        super().__init__(self._model, 1, network=network)
+        super().__init__(model, 1, network=network)
+        self._place, self._device = place, device
         given = {"--threads": threads, "--network": network, "--affinity": place.affinity}
         self._options = [word for name, value in given.items() if value is not None for word in (name, str(value))]
 
     def run(self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         return dict(zip(self.outputs, self._execute(feed).outputs, strict=True))
 
-    def measure(
-        self, feed: Mapping[str, Any], seconds: float, repeat: int | None, warmup: int, layers: bool
-    ) -> tuple[Timing, list[Step] | None, str, int]:
-        """Also returns the instruction set and the arena's size there."""
-        options = ["--repeat", str(repeat or MIN_RUNS), "--seconds", f"{0 if repeat else seconds:f}"]
-        report = self._execute(feed, *options, "--warmup", str(warmup), *["--layers"] * layers).report
-        timing = Timing(*(report[name] for name in Timing.__dataclass_fields__))
+    def written(self, feed: Mapping[str, Any]) -> list[Written]:
+        """wb-run brings back only the outputs."""
+        return []
+
+    def bench(self, title: str, feed: Mapping[str, Any], protocol: Protocol) -> Benchmark:
+        feed, repeat = self.checked(feed), protocol.repeat
+        options = ["--repeat", str(repeat or MIN_RUNS), "--seconds", f"{0 if repeat else protocol.seconds:f}"]
+        found = self._execute(feed, *options, "--warmup", str(protocol.warmup), *["--layers"] * protocol.layers).report
+        timing = Timing(*(found[name] for name in Timing.__dataclass_fields__))
+        report = protocol.report(title, feed, timing, found["instruction_set"], found["arena_bytes"])
         steps = [
             Step(row["operation"], row["kernel"], row["source"].splitlines(), row["multiply_adds"], row["ms"] / 1e3)
-            for row in report["layers"]
+            for row in found["layers"]
         ]
-        return timing, steps if layers else None, report["instruction_set"], report["arena_bytes"]
+        if protocol.layers:
+            report.add_layers(self, steps)
+        return report
 
     def _execute(self, feed: Mapping[str, Any], *options: str) -> Result:
         from weebill.deploy import device
@@ -99,4 +119,4 @@ class RemoteSession(Probe):
         if gdb:
             command = ["gdb-multiarch", "-ex", f"target remote {gdb.absolute()}", str(runner.absolute())]
             print(f"Waiting for a debugger: {shlex.join(command)}", file=sys.stderr, flush=True)
-        return device.run(self._device, runner, bytes(self._model), arrays, [*self._options, *options])
+        return device.run(self._device, runner, self.contents, arrays, [*self._options, *options])

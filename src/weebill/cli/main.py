@@ -1,17 +1,27 @@
 """Puts the commands together, and turns every failure into one message."""
 
 import os
+import sys
 from collections.abc import Sequence
 from importlib import metadata
 from typing import Annotated
 
 import typer
 
-from weebill.cli import bench, build, compile, demo, inspect, output, quantize, run
+from weebill.cli import bench, build, compare, compile, demo, inspect, output, quantize, run
 from weebill.errors import Error
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
-for command in (demo.demo, compile.compile, run.run, bench.bench, build.build, quantize.quantize, inspect.inspect):
+for command in (
+    demo.demo,
+    compile.compile,
+    run.run,
+    bench.bench,
+    build.build,
+    quantize.quantize,
+    inspect.inspect,
+    compare.compare,
+):
     app.command()(command)
 
 
@@ -41,7 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if os.environ.get("WEEBILL_TRACEBACK"):
             raise
         output.error(_explain(error))
-        return 1
+        words = sys.argv[1:] if arguments is None else arguments
+        return compare.FAILS if next(iter(words), None) == "compare" else 1
 
 
 def _explain(error: Exception) -> str:

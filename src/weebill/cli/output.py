@@ -6,11 +6,19 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TextIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
+
+from weebill.analysis.wording import names_text as names_text
+from weebill.analysis.wording import size_text as size_text
+from weebill.errors import Error
+
+if TYPE_CHECKING:
+    from weebill import pages
 
 _UNLIMITED_WIDTH = 1 << 20
 
@@ -45,6 +53,20 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         print(text.rstrip())
 
 
+def titled_table(section: "pages.Table | None") -> None:
+    """One that a page shows too."""
+    if section and section.rows:
+        heading(section.title)
+        table(section.headers, section.rows)
+
+
+def check_writable(*paths: Path | None) -> None:
+    """Before long work."""
+    for path in filter(None, paths):
+        if not path.parent.is_dir():
+            raise Error(f"cannot write {path}: there is no folder {path.parent}")
+
+
 def facts(*rows: tuple[str, str]) -> None:
     table(["", ""], rows)
 
@@ -53,9 +75,11 @@ def as_json(report: Any) -> None:
     print(json.dumps(_plain(report), indent=2))
 
 
-def working(text: str) -> AbstractContextManager:
-    """A spinner, on a terminal only."""
-    return _console(sys.stderr).status(_text(text)) if sys.stderr.isatty() else nullcontext()
+def working(text: str, still: bool = False) -> AbstractContextManager:
+    """A spinner, on a terminal only. A `still` one takes no time from what is being measured."""
+    if not sys.stderr.isatty():
+        return nullcontext()
+    return _console(sys.stderr).status(_text(text), refresh_per_second=1e-3 if still else 12.5)
 
 
 @contextmanager
@@ -63,14 +87,6 @@ def progress() -> Iterator[Callable[[str], None]]:
     """A spinner whose text changes."""
     with working("Working") as status:
         yield lambda text: status.update(_text(text)) if status else None
-
-
-def size_text(count: int) -> str:
-    return f"{count / 1e6:.2f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB" if count >= 1e3 else f"{count} bytes"
-
-
-def names_text(names: Sequence[str], limit: int = 3) -> str:
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
 def _console(stream: TextIO) -> Console:
@@ -84,9 +100,9 @@ def _text(text: str, style: str = "", stream: TextIO | None = None) -> Text:
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no NaN and no infinity, so those become null."""
+    """JSON has no NaN and no infinity, so those become null. A field that `repr` leaves out is left out."""
     if dataclasses.is_dataclass(value):
-        value = vars(value)
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

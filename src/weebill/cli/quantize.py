@@ -31,6 +31,7 @@ def quantize(
     shape: options.Shape = None,
     outputs: options.Outputs = None,
     optimize: options.Optimize = None,
+    html: options.Html = None,
     as_json: options.Json = False,
 ) -> None:
     """Quantize a float model, and report its error on samples that calibration did not see.
@@ -47,6 +48,7 @@ def quantize(
     compiling |= options.processing_keywords(None, postprocess, labels)
     calibrating = options.processing_keywords(preprocess, None, None)
     _check_output(path, compiling)
+    output.check_writable(path, html)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         graph = weebill.quantize(
@@ -64,6 +66,8 @@ def quantize(
         weebill.compile(graph, **compiling, **calibrating).save(path)
     else:
         graph.save(path)
+    if html:
+        graph.report.save_html(html, path.name)
     if as_json:
         output.as_json({"file": str(path), "file_bytes": path.stat().st_size, **_fields(graph.report)})
         return
@@ -83,8 +87,6 @@ def _check_output(path: Path, compiling: dict[str, Any]) -> None:
     compiler.choose_tuning(compiling.get("target", "host"), compiling.get("optimize", "speed"))
     if "postprocess" in compiling:
         Postprocess.parse(compiling["postprocess"])
-    if not path.parent.is_dir():
-        raise Error(f"cannot write {path}: there is no folder {path.parent}")
 
 
 def _fields(report: "Report") -> dict[str, Any]:

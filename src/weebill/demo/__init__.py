@@ -1,10 +1,7 @@
 """The whole path on a bundled classifier of Fashion-MNIST: compile, save, load, classify, time."""
 
 import json
-import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +9,7 @@ import numpy as np
 
 import weebill
 from weebill import binding
-from weebill.analysis.probe import Probe
+from weebill.analysis.probe import Probe, plain_kernels
 from weebill.analysis.timing import measure
 
 MODEL = Path(__file__).with_name("fashion.onnx")
@@ -49,7 +46,7 @@ def run() -> Result:
         weebill.compile(MODEL).save(path)
         file_bytes = path.stat().st_size
         fast = Probe(path, threads=1)
-        with _plain_kernels():
+        with plain_kernels():
             plain = Probe(path, threads=1)
     scores, median_ms = _classify(fast, images)
     plain_scores, plain_median_ms = _classify(plain, images)
@@ -73,16 +70,3 @@ def _classify(session: Probe, images: np.ndarray) -> tuple[np.ndarray, float]:
     scores = np.concatenate([session.run({"image": image})["probabilities"] for image in images])
     feed = {"image": images[0]}
     return scores, measure(lambda: session.run(feed), TIMED_SECONDS).median_ms
-
-
-@contextmanager
-def _plain_kernels() -> Iterator[None]:
-    before = os.environ.get("WEEBILL_ISA")
-    os.environ["WEEBILL_ISA"] = "plain"
-    try:
-        yield
-    finally:
-        if before is None:
-            del os.environ["WEEBILL_ISA"]
-        else:
-            os.environ["WEEBILL_ISA"] = before

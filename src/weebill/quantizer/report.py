@@ -1,5 +1,6 @@
 """What the quantizer found, for a person to read."""
 
+import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,6 +32,11 @@ class Report:
     def error(self) -> float:
         """Of the worst part of any output."""
         return max(output.error for output in self.outputs)
+
+    def save_html(self, path: str | os.PathLike[str], title: str = "A quantized model") -> None:
+        from weebill.quantizer.page import page
+
+        page(self, title).save(path)
 
     def __str__(self) -> str:
         lines = [f"Calibrated on {self.calibrated} samples."]

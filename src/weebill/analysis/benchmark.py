@@ -1,0 +1,181 @@
+"""How long a model takes, and how near each step comes to what the machine can do."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from weebill import binding
+from weebill.analysis.probe import Probe, Step, compiled_model, title_of
+from weebill.analysis.samples import sample_feed
+from weebill.analysis.timing import Timing, measure, profile
+from weebill.errors import Error
+
+if TYPE_CHECKING:
+    from weebill.analysis.roofline import Roofline
+    from weebill.analysis.structure import Structure
+    from weebill.pages import Span
+
+TRACED_RUNS = 3
+
+
+@dataclass
+class LayerTime(Step):
+    bytes: int  # of the tensors and the weights that it reads and writes, each once
+    intensity: float  # the multiply-adds that it executes, for each byte
+    roofline_share: float | None = None  # the least time that the machine allows, over the time that it took
+    bound: str | None = None  # "compute" or "memory": which of them sets that least time
+
+
+@dataclass
+class Benchmark(Timing):
+    """The times are those of the runtime's `wb_run`."""
+
+    model: str
+    threads: int
+    instruction_set: str
+    inputs: dict[str, tuple[int, ...]]
+    warmup: int
+    arena_bytes: int
+    layers: list[LayerTime] | None = None
+    roofline: Roofline | None = None
+    structure: Structure | None = field(default=None, repr=False)
+    spans: list[Span] = field(default_factory=list, repr=False)  # of one run, in microseconds
+
+    def add_layers(self, session: Probe, steps: list[Step]) -> None:
+        from weebill.analysis.structure import read_structure
+
+        self.structure = read_structure(session.contents, session.network, list(self.inputs.values()))
+        self.layers = []
+        for step, traffic in zip(steps, self.structure.steps, strict=True):
+            intensity = step.multiply_adds * traffic.executed / max(traffic.bytes, 1)
+            self.layers.append(LayerTime(**vars(step), bytes=traffic.bytes, intensity=intensity))
+
+    def add_roofline(self, affinity: str | None) -> None:
+        from weebill.analysis.roofline import measure_roofline
+
+        assert self.layers is not None and self.structure
+        rows = list(zip(self.layers, self.structure.steps, strict=True))
+        arithmetics = {traffic.arithmetic for layer, traffic in rows if layer.multiply_adds}
+        self.roofline = measure_roofline(arithmetics, self.threads, affinity)
+        peaks = self.roofline.multiply_adds_per_second
+        for layer, traffic in rows:  # the machine can do at least what a layer did
+            if layer.multiply_adds and layer.seconds:
+                rate = layer.multiply_adds * traffic.executed / layer.seconds
+                peaks[traffic.arithmetic] = max(peaks[traffic.arithmetic], rate)
+        for layer, traffic in rows:
+            least = self.roofline.least_seconds(layer.multiply_adds * traffic.executed, traffic.arithmetic, layer.bytes)
+            if layer.seconds:
+                layer.bound = max(least, key=least.__getitem__)
+                layer.roofline_share = min(1.0, least[layer.bound] / layer.seconds)
+
+    def add_spans(self, session: Probe, feed: Mapping[str, np.ndarray]) -> None:
+        """Of the run of middle length, among a few."""
+        from weebill.pages import Span
+
+        runs = [session.traced(feed, self.threads) for _ in range(TRACED_RUNS)]
+        times = sorted(runs, key=lambda run: run.max(initial=0))[len(runs) // 2]
+        for layer, by_thread in zip(self.layers or [], (1e6 * times).tolist(), strict=True):
+            name, details = layer.sources[0] if layer.sources else layer.operation, _details(layer)
+            for lane, (start, end) in zip(self._lanes, by_thread, strict=True):
+                self.spans += [Span(lane, name, start, end, layer.operation, details)] if end > 0 else []
+
+    @property
+    def _lanes(self) -> list[str]:
+        return [f"thread {thread}" for thread in range(self.threads)]
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """For ui.perfetto.dev or chrome://tracing."""
+        from weebill.pages import write_trace
+
+        self._require_layers()
+        write_trace(path, self.model, self.spans, self._lanes)
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        from weebill.analysis.display import benchmark_page
+
+        self._require_layers()
+        benchmark_page(self).save(path)
+
+    def _require_layers(self) -> None:
+        if self.layers is None:
+            raise Error("that needs the layers' times: give layers=True")
+
+
+def _details(layer: LayerTime) -> dict[str, str | int]:
+    numbers = {"multiply_adds": layer.multiply_adds, "bytes": layer.bytes}
+    return {"kernel": layer.kernel, "sources": ", ".join(layer.sources), **numbers}
+
+
+@dataclass
+class Protocol:
+    """How to measure."""
+
+    threads: int = 1
+    seconds: float = 1.0
+    repeat: int | None = None
+    warmup: int = 3
+    layers: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.seconds, int | float) or not 0 <= self.seconds < math.inf:
+            raise Error(f"seconds must be a finite number, not {self.seconds!r}")
+        counts = {"threads": (self.threads, 1), "repeat": (self.repeat, 1), "warmup": (self.warmup, 0)}
+        for name, (count, least) in counts.items():
+            if not (isinstance(count, int) and count >= least) and (name, count) != ("repeat", None):
+                raise Error(f"{name} must be a whole number from {least}, not {count!r}")
+
+    def report(
+        self, title: str, feed: Mapping[str, np.ndarray], timing: Timing, instruction_set: str, arena_bytes: int
+    ) -> Benchmark:
+        return Benchmark(
+            **vars(timing),
+            model=title,
+            threads=self.threads,
+            instruction_set=instruction_set,
+            inputs={name: array.shape for name, array in feed.items()},
+            warmup=self.warmup,
+            arena_bytes=arena_bytes,
+        )
+
+
+def bench(
+    model: Any,
+    feed: Mapping[str, Any] | None = None,
+    *,
+    threads: int = 1,
+    seconds: float = 1.0,
+    repeat: int | None = None,
+    warmup: int = 3,
+    layers: bool = False,
+    network: str | None = None,
+    **keywords: Any,
+) -> Benchmark:
+    """Times whatever `Session` takes: for `seconds`, or `repeat` times, on `feed` or else on seeded noise.
+
+    `layers` also times each operation, against this machine's roofline. `keywords` are those of `compile`.
+    """
+    protocol = Protocol(threads, seconds, repeat, warmup, layers)
+    session = Probe(compiled_model(model, keywords), threads, network=network)
+    feed = sample_feed(session, keywords.get("shapes") or {}) if feed is None else feed
+    return bench_session(session, title_of(model), feed, protocol, affinity=None)
+
+
+def bench_session(
+    session: Probe, title: str, given: Mapping[str, Any], protocol: Protocol, affinity: str | None
+) -> Benchmark:
+    feed, lengths = session.checked(given), (protocol.seconds, protocol.repeat, protocol.warmup)
+    timing, steps = (
+        profile(session, feed, *lengths) if protocol.layers else (measure(session.bound(feed), *lengths), [])
+    )
+    report = protocol.report(title, feed, timing, binding.instruction_set(), session.arena_bytes or 0)
+    if protocol.layers:
+        report.add_layers(session, steps)
+        report.add_spans(session, feed)
+        report.add_roofline(affinity)
+    return report

@@ -1,0 +1,7 @@
+"""Finds where two models, or two ways of running one, come to differ."""
+
+from weebill.analysis.comparison.driver import Comparer, compare
+from weebill.analysis.comparison.report import Comparison
+from weebill.analysis.comparison.sides import Side
+
+__all__ = ["Comparer", "Comparison", "Side", "compare"]

@@ -1,0 +1,174 @@
+"""Tells the error that each layer adds from what it inherits.
+
+A layer of the reference is replayed twice: on the reference's inputs, and on the subject's. The two results differ by
+the inherited error, and the rest of the error is the layer's own. So a side only has to show its tensors.
+"""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from weebill import ops
+from weebill.analysis.comparison.layers import encoded
+from weebill.analysis.comparison.measures import concat_parts, describe, finite, relative, rms, subtract
+from weebill.analysis.comparison.pairing import Pair
+from weebill.analysis.comparison.replay import Piece, Replayer, cut_piece
+from weebill.analysis.comparison.report import LayerDifference
+from weebill.analysis.comparison.verdicts import Tolerance, is_rescaled, judge
+from weebill.graph import Graph, Node, Value
+
+HEALING = 1.5
+
+
+class Examiner:
+    """Without the reference's graph, it knows only each layer's whole error."""
+
+    def __init__(
+        self,
+        graph: Graph | None,
+        feed: Mapping[str, np.ndarray],
+        tolerance: Tolerance,
+        channel_axis: int,
+        same_model: bool,
+    ) -> None:
+        self.rows: dict[Pair, LayerDifference] = {}
+        self.tolerance, self._channel_axis, self._same_model = tolerance, channel_axis, same_model
+        self._replayer = Replayer(graph, feed) if graph else None
+        inputs = graph.inputs if graph else []
+        self._sizes = {
+            str(size): known for x in inputs for size, known in zip(x.shape, feed[x.name].shape, strict=True)
+        }
+        self._known: dict[Value, Pair] = {}
+        self._tainted: set[Pair] = set()  # at fault, or after one that is
+
+    def examine(self, pairs: list[Pair], progress: Callable[[str], None]) -> None:
+        for index, pair in enumerate(pairs):
+            progress(f"Comparing layer {index + 1} of {len(pairs)}")
+            row = self.rows[pair] = self._described(pair, pair.found)
+            if self._replayer and pair.a.value:
+                self._split(pair, row)
+            else:
+                row.covers = pair.a.fused or row.covers
+                row.fault = self._judge_total(pair, row, is_last=bool(pair.a.outputs) and not pair.a.fused)
+        # A NaN that both sides have, and that the model itself masks, is part of its design.
+        if not any(np.isnan(row.found).any() for pair, row in self.rows.items() if pair.a.outputs or pair.b.outputs):
+            for row in self.rows.values():
+                if row.not_finite and np.allclose(row.found, row.expected, self.tolerance.total, 1e-5, equal_nan=True):
+                    row.fault = None
+
+    def output(self, pair: Pair, found: np.ndarray) -> LayerDifference:
+        """Judged by its whole error."""
+        row = self._described(pair, found)
+        row.fault = self._judge_total(pair, row, is_last=True)
+        return row
+
+    def _described(self, pair: Pair, found: np.ndarray) -> LayerDifference:
+        parts, rank = concat_parts(pair, self._sizes), found.ndim
+        axis = None if rank < 1 else self._channel_axis % rank if rank > 2 else rank - 1
+        if rank == 3 and parts and parts[0].axis < 2:
+            axis = parts[0].axis
+        return describe(pair, found, axis, parts)
+
+    def _judge_total(self, pair: Pair, row: LayerDifference, is_last: bool) -> str | None:
+        tolerance, step = self.tolerance, max(pair.a.step, pair.b.step)
+        if not np.isfinite(row.max_error):
+            return _not_finite_text(row)
+        limit = tolerance.total if is_last or tolerance.is_lossy else tolerance.added
+        slack = 0 if tolerance.is_exact and not is_last else step
+        return judge(pair, row, concat_parts(pair, self._sizes), subtract(row.found, row.expected), slack, limit)
+
+    def _split(self, pair: Pair, row: LayerDifference) -> None:
+        assert self._replayer and pair.a.value
+        piece = cut_piece(pair.a.value, self._known)
+        self._weigh(pair, row, piece)
+        if not self._same_model and self._drop_false_matches(pair, row, piece):
+            piece = cut_piece(pair.a.value, self._known)
+            self._weigh(pair, row, piece)
+        nodes = self._replayer.in_order(piece)
+        row.covers = list(dict.fromkeys(node.name for node in nodes if _varies(node.inputs))) or row.covers
+        row.node = _responsible(pair, nodes)
+        if row.fault or any(self._known[x] in self._tainted for x in piece.inputs):
+            self._tainted.add(pair)
+        if not pair.has_free_length:
+            self._known[pair.a.value] = pair
+
+    def _weigh(self, pair: Pair, row: LayerDifference, piece: Piece) -> None:
+        inputs = [self._known[x] for x in piece.inputs]
+        if any(np.isnan(given.found).any() for given in inputs if self.rows[given].not_finite):
+            return  # whatever comes of a NaN is inherited
+        differs = any(self.rows[given].max_error for given in inputs)
+        inherited = self._inherited(pair, piece, piece.inputs) if differs else np.zeros_like(pair.expected)
+        if not np.isfinite(row.max_error):
+            is_inherited = any(not np.isfinite(self.rows[given].max_error) for given in inputs)
+            row.fault = None if is_inherited else _not_finite_text(row)
+        elif inherited is None:
+            row.added = row.inherited = None
+            row.fault = None if self._tainted.intersection(inputs) else self._judge_total(pair, row, is_last=True)
+        else:
+            added, level = subtract(row.found, pair.expected) - inherited, rms(finite(pair.expected))
+            row.added, row.inherited = (float(relative(rms(part), level)) for part in (added, inherited))
+            # Each of the two sides and the two replays rounds by half a step.
+            slack = 1.01 * (pair.b.step / 2 + pair.a.step * (1.5 if differs else 0.5))
+            limit = self.tolerance.added
+            if self.tolerance.is_exact and pair.a.step and not differs and all(given.a.step for given in inputs):
+                slack = limit = 0
+            # After a fault, a layer's values can be far larger than the reference's, and so can their rounding.
+            limit *= max(1, row.inherited)
+            row.fault = judge(pair, row, concat_parts(pair, self._sizes), added, slack, limit)
+
+    def _inherited(self, pair: Pair, piece: Piece, sources: list[Value]) -> np.ndarray | None:
+        """What the errors of these inputs do to the layer."""
+        assert self._replayer
+        right = {x: self._known[x].a.stored for x in piece.inputs}
+        wrong = {x: encoded(self._known[x].found, x.dtype, self._known[x].a.quantization) for x in sources}
+        results = []
+        for arrays in (right, right | wrong):
+            result = self._replayer.run(piece, arrays)
+            if result is None or result.shape != pair.expected.shape:
+                return None
+            results.append(pair.a.real(result))
+        inherited = subtract(results[1], results[0])
+        return inherited if np.isfinite(inherited).all() else None
+
+    def _drop_false_matches(self, pair: Pair, row: LayerDifference, piece: Piece) -> bool:
+        """A tensor can keep its name and change its meaning: a batch norm is folded in, or its channels are rescaled.
+
+        It then looks wrong, but unlike after a true fault, replaying the next layer on it does not explain that layer.
+        """
+        heals = row.added is not None and row.added > HEALING * row.error
+        may_be_rescaled = row.fault is not None and self.tolerance.is_lossy
+
+        def is_false(x: Value) -> bool:
+            given = self._known[x]
+            if given not in self._tainted or given.a.outputs or given.a.is_input:
+                return False
+            if may_be_rescaled and is_rescaled(self.rows[given]):
+                return True
+            predicted = self._inherited(pair, piece, [x]) if heals else None
+            return predicted is not None and bool(rms(predicted) > HEALING * row.error * rms(finite(pair.expected)))
+
+        count = len(self._known)
+        while false := [x for x in piece.inputs if is_false(x)]:
+            for x in false:
+                del self.rows[self._known.pop(x)]
+            piece = cut_piece(piece.output, self._known)
+        return len(self._known) < count
+
+
+def _varies(inputs: list[Value]) -> bool:
+    """Not so for a node that only dequantizes weights."""
+    return any(
+        x.data is None and (x.producer is None or any(y.data is None for y in x.producer.inputs)) for x in inputs
+    )
+
+
+def _not_finite_text(row: LayerDifference) -> str:
+    count = row.not_finite or int(np.count_nonzero(~np.isfinite(row.expected)))
+    return f"it gives {count} values that are NaN or infinite{'' if row.not_finite else ' in the reference'}"
+
+
+def _responsible(pair: Pair, nodes: list[Node]) -> str:
+    """Where one tensor stands for several nodes: the one that has weights, unless the tensor is a Concat's."""
+    origin = pair.a.origin.producer if pair.a.origin else None
+    weighted = [node.name for node in nodes if isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.MatMul)]
+    return weighted[-1] if weighted and not (origin and isinstance(origin.op, ops.Concat)) else pair.a.node

@@ -1,0 +1,108 @@
+"""The tables and the page of `compare`."""
+
+from collections.abc import Sequence
+
+from weebill import pages
+from weebill.analysis.comparison.report import Comparison, Difference, LayerDifference
+from weebill.analysis.wording import names_text, percent
+
+WORST_CHANNELS = 3
+LARGEST_DRAWN = 100  # a NaN's error is infinite
+_NUMBERS = (">error", ">SNR dB", ">largest", ">saturated")
+
+
+def verdict(report: Comparison) -> list[str]:
+    if report.first_difference is None:
+        return [f"No difference: no layer of {len(report.layers)} adds more than {percent(report.tolerance)} of error."]
+    lines = [f"First difference: {report.first_difference}", f"{report.reason}"]
+    culprit = next((layer for layer in report.layers if layer.fault), None)
+    if culprit and (others := [name for name in culprit.covers if name != report.first_difference]):
+        lines.append(f"No tensor that both sides have sets it apart from {names_text(others, 6)}.")
+    return lines
+
+
+def layers_table(report: Comparison) -> pages.Table:
+    rows = [
+        (
+            index,
+            "fault" * bool(layer.fault),
+            percent(layer.added),
+            percent(layer.inherited),
+            *_numbers(layer),
+            layer.node,
+        )
+        for index, layer in enumerate(report.layers)
+    ]
+    marked = [index for index, layer in enumerate(report.layers) if layer.fault]
+    return pages.Table("Layers", [">#", "", ">added", ">inherited", *_NUMBERS, "node"], rows, marked=marked)
+
+
+def details_table(title: str, layers: Sequence[LayerDifference]) -> pages.Table:
+    """Each tensor, with its slices and its worst channels."""
+    rows: list[tuple[str, ...]] = []
+    marked = []
+    for layer in layers:
+        rows.append((layer.tensor, *_numbers(layer), f"{layer.not_finite} not finite" if layer.not_finite else ""))
+        for part in layer.slices:
+            marked += [len(rows)] if part.dead else []
+            label = f"  slice {part.start}:{part.stop} of axis {part.axis}"
+            rows.append((label, *_numbers(part), f"{'dead; ' * part.dead}from {part.source}"))
+        if (channels := layer.channels) and len(channels.error) > 1 and layer.error:
+            for index in sorted(range(len(channels.error)), key=lambda index: -channels.error[index])[:WORST_CHANNELS]:
+                saturation = channels.saturation[index] if channels.saturation else None
+                own = Difference(channels.error[index], channels.max_error[index], saturation)
+                rows.append((f"  channel {index}", *_numbers(own), "dead" * (index in channels.dead)))
+            if channels.dead:
+                rows.append((f"  {len(channels.dead)} of {len(channels.error)} channels", *[""] * 4, "dead"))
+    return pages.Table(title, ["tensor", *_NUMBERS, ""], rows, marked=marked)
+
+
+def details(report: Comparison) -> list[pages.Table]:
+    culprits = [layer for layer in report.layers if layer.fault][:1]
+    culprits = [layer for layer in culprits if all(layer.expected is not y.expected for y in report.outputs)]
+    tables = [details_table("The first layer at fault", culprits), details_table("Outputs", report.outputs)]
+    return [table for table in tables if table.rows]
+
+
+def _numbers(difference: Difference) -> tuple[str, ...]:
+    snr = "exact" if difference.error == 0 else f"{difference.snr_db:.1f}"
+    return percent(difference.error), snr, f"{difference.max_error:.3g}", percent(difference.saturation)
+
+
+def page(report: Comparison) -> pages.Page:
+    faults = [layer for layer in report.layers if layer.fault]
+    figures = {
+        "layers compared": str(len(report.layers)),
+        "at fault": str(len(faults)),
+        "worst part of an output": percent(max(p.error for y in report.outputs for p in (y, *y.slices))),
+        "tolerance of a layer": percent(report.tolerance),
+    }
+    sections: list[pages.Section] = [pages.Figures(figures), _errors(report.layers), *details(report)]
+    for layer in faults[:1] or report.outputs[:1]:
+        if layer.channels and layer.error:
+            dead, errors = set(layer.channels.dead), [100 * error for error in layer.channels.error]
+            series = {
+                name: [error if (index in dead) == is_dead else None for index, error in enumerate(errors)]
+                for name, is_dead in (("alive", False), ("dead", True))
+            }
+            labels = [f"channel {index}" for index in range(len(errors))]
+            sections.append(pages.Bars(f"Error by channel, of {layer.node}", labels, series, "%", "channel"))
+    sections.append(layers_table(report))
+    subtitle = f"{report.subject} against {report.reference}"
+    if report.first_difference is None:
+        return pages.Page(verdict(report)[0], subtitle, sections)
+    return pages.Page("The two differ", subtitle, sections, "\n".join(verdict(report)))
+
+
+def _errors(layers: Sequence[LayerDifference]) -> pages.Section:
+    def series(name: str, errors: Sequence[float | None], mode: str = "markers") -> pages.Series:
+        shown = {index: 100 * min(error, LARGEST_DRAWN) for index, error in enumerate(errors) if error}
+        return pages.Series(name, list(shown), list(shown.values()), [layers[index].node for index in shown], mode)
+
+    worst = [max(part.error for part in (layer, *layer.slices)) for layer in layers]
+    whole = series("whole error, of the worst slice", worst, "lines")
+    added = series("added by the layer", [layer.added for layer in layers])
+    faults = series("at fault", [error if layer.fault else None for layer, error in zip(layers, worst, strict=True)])
+    faults.colour, faults.sizes = pages.ALARM, [13] * len(faults.x)
+    note = "The root mean square of the difference, over that of the reference. Layers with no error are left out."
+    return pages.Plot("Error by layer", [whole, added, faults], "layer", "%", log_y=True, note=note)

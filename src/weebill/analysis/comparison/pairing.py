@@ -1,0 +1,146 @@
+"""Lines up the layers of two models."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from weebill.analysis.comparison.layers import Layer, plain_name
+from weebill.analysis.probe import shape_text
+from weebill.errors import Error
+from weebill.graph import dims
+
+LISTED = 20
+MAX_FOLDED = 4
+
+
+@dataclass(eq=False)
+class Pair:
+    """`a` is of the reference."""
+
+    a: Layer
+    b: Layer
+
+    @cached_property
+    def expected(self) -> np.ndarray:
+        return self.padded(self.a.real())
+
+    @cached_property
+    def found(self) -> np.ndarray:
+        return self.arranged(self.b.real())
+
+    @property
+    def has_free_length(self) -> bool:
+        """Whether the data decides one of its sizes."""
+        shape = self.a.value.shape if self.a.value else ()
+        return any(atom.kind == "count" for size in shape for atom in dims.symbols(size))
+
+    def padded(self, array: np.ndarray) -> np.ndarray:
+        """What only one of the two has found counts as zeros in the other."""
+        if not self.has_free_length:
+            return array
+        shape = np.max([self.a.stored.shape, self.b.stored.shape, array.shape], 0)
+        return np.pad(array, [(0, missing) for missing in shape - array.shape])
+
+    def arranged(self, array: np.ndarray) -> np.ndarray:
+        result = self.padded(array) if self.has_free_length else arranged(array, self.a.stored.shape)
+        assert result is not None
+        return result
+
+    def fits(self) -> bool:
+        a, b = self.a, self.b
+        is_real = [layer.stored.dtype.kind == "f" or layer.quantization is not None for layer in (a, b)]
+        if self.has_free_length:
+            return bool(a.outputs) and a.stored.ndim == b.stored.ndim
+        return is_real[0] == is_real[1] and arranged(b.stored, a.stored.shape) is not None
+
+
+def arranged(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
+    """The array in that shape, if only axes of size 1, or channels first against last, set the two apart."""
+    sizes, kept = tuple(size for size in shape if size != 1), array.squeeze()
+    options = [kept]
+    for first in range(min(2, kept.ndim - 1)):
+        options += [np.moveaxis(kept, first, -1), np.moveaxis(kept, -1, first)]
+    return next((option.reshape(shape) for option in options if option.shape == sizes), None)
+
+
+def pair_layers(first: list[Layer], second: list[Layer]) -> list[Pair]:
+    """By the names of tensors, else by those of nodes, else by their places. In the first model's order."""
+    first, second = ([layer for layer in layers if layer.array is not None] for layers in (first, second))
+    pairs: dict[Layer, Pair] = {}
+
+    def left(wanted: Callable[[Layer], object] = lambda _: True) -> list[list[Layer]]:
+        used = {*pairs, *(pair.b for pair in pairs.values())}
+        return [[layer for layer in layers if layer not in used and wanted(layer)] for layers in (first, second)]
+
+    def by_key(keys: Callable[[Layer], Iterable[Hashable]]) -> None:
+        ours, theirs = (_unique(layers, keys) for layers in left())
+        used: set[Layer] = set()
+        for key, layer in ours.items():
+            if key in theirs and used.isdisjoint((layer, theirs[key])) and (pair := Pair(layer, theirs[key])).fits():
+                pairs[layer] = pair
+                used |= {layer, pair.b}
+
+    def by_place(wanted: Callable[[Layer], object]) -> None:
+        ours, theirs = left(wanted)
+        candidates = list(map(Pair, ours, theirs))
+        if len(ours) == len(theirs) and all(pair.fits() for pair in candidates):
+            pairs.update(zip(ours, candidates, strict=True))
+
+    by_key(lambda layer: layer.outputs)
+    by_key(lambda layer: layer.names)
+    by_place(lambda layer: layer.is_input)
+    by_key(lambda layer: [plain_name(layer.node)])
+    by_place(lambda layer: layer.outputs)
+    by_key(lambda layer: [layer.stored.size] if layer.outputs else [])
+    # With most names alike, the few that are left are different things.
+    if len(left()[0]) > sum(not (layer.is_input or layer.outputs) for layer in pairs):
+        by_place(lambda _: True)
+    for pair in list(pairs.values()):
+        if (better := _past_folded_nodes(pair, pairs)) is not pair:
+            del pairs[pair.a]
+            pairs[better.a] = better
+    return [pairs[layer] for layer in first if layer in pairs]
+
+
+def _past_folded_nodes(pair: Pair, taken: Collection[Layer]) -> Pair:
+    """A node that has swallowed a batch norm or a ReLU may keep its tensor's name, but gives what that one gave."""
+    options, layer = [pair], pair.a
+    while not pair.a.is_input and (later := layer.follower) and later not in taken and later.array is not None:
+        if later.stored.shape != layer.stored.shape or len(options) > MAX_FOLDED or not Pair(later, pair.b).fits():
+            break
+        options.append(Pair(layer := later, pair.b))
+
+    def error(option: Pair) -> float:
+        with np.errstate(all="ignore"):
+            return float(np.square(option.found - option.expected).sum())
+
+    best = min(options, key=error) if options[1:] else pair
+    return best if best is not pair and error(best) < error(pair) / 4 else pair
+
+
+def _unique(layers: list[Layer], keys: Callable[[Layer], Iterable[Hashable]]) -> dict[Hashable, Layer]:
+    owners = [(key, layer) for layer in layers for key in dict.fromkeys(keys(layer))]
+    counts = Counter(key for key, _ in owners)
+    return {key: layer for key, layer in owners if counts[key] == 1}
+
+
+def check_outputs(first: list[Layer], second: list[Layer], pairs: list[Pair]) -> None:
+    """One model may be a part of the other, but all the outputs of that one need a match."""
+    paired = {layer for pair in pairs for layer in (pair.a, pair.b)}
+    alone = [[layer for layer in layers if layer.outputs and layer not in paired] for layers in (first, second)]
+    if all(alone):
+        ends = [f"{layer.outputs[0]!r} {shape_text(layer.stored.shape)}" for layer, *_ in alone]
+        matched = [pair.a.names[0] for pair in pairs]
+        raise not_lined_up(f"output {ends[0]} has no match in the other, which gives {ends[1]}", matched)
+
+
+def not_lined_up(cause: str, matched: list[str]) -> Error:
+    lines = [f"the models cannot be lined up: {cause}"]
+    if not matched:
+        return Error(f"{lines[0]}\nNo tensor matches by name and shape.")
+    lines.append(f"These tensors match ({len(matched)}):")
+    shown = matched if len(matched) <= LISTED else [*matched[: LISTED // 2], "...", *matched[-LISTED // 2 :]]
+    return Error("\n".join([*lines, *(f"  {name}" for name in shown), "To compare up to some of them: --outputs A,B"]))

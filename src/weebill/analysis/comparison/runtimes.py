@@ -1,0 +1,100 @@
+"""Each format's own runtime, set to follow the file node by node. None of them is a dependency."""
+
+import importlib.util
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from weebill.analysis.comparison.sides import Arrays, Side
+from weebill.errors import Error
+from weebill.graph import Graph
+
+
+def _onnxruntime(source: Any, wanted: list[str], feed: Arrays) -> Arrays:
+    import onnx
+    import onnxruntime
+
+    model = onnx.load(source) if isinstance(source, Path) else onnx.load_from_string(source.SerializeToString())
+    made = {name for node in model.graph.node for name in node.output}
+    declared = {info.name for info in model.graph.output}
+    names = [name for name in wanted if name in made | declared]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in declared)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or 8-bit products saturate on AVX2
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return dict(zip(names, session.run(names, dict(feed)), strict=True))
+
+
+def _litert(source: Path, wanted: list[str], feed: Arrays) -> Arrays:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    net = Interpreter(
+        str(source), experimental_op_resolver_type=OpResolverType.BUILTIN_REF, experimental_preserve_all_tensors=True
+    )
+    inputs = {detail["index"]: feed[detail["name"]] for detail in net.get_input_details()}
+    for index, array in inputs.items():
+        net.resize_tensor_input(index, array.shape)
+    net.allocate_tensors()
+    for index, array in inputs.items():
+        net.set_tensor(index, array)
+    net.invoke()
+    indices = {detail["name"]: detail["index"] for detail in net.get_tensor_details() if detail["shape"].all()}
+    return {name: net.get_tensor(indices[name]) for name in wanted if name in indices}
+
+
+def _ncnn(source: Path, wanted: list[str], feed: Arrays) -> Arrays:
+    import ncnn
+
+    net = ncnn.Net()
+    for flag in ("vulkan_compute", "fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
+        setattr(net.opt, f"use_{flag}", False)
+    net.opt.use_winograd_convolution = net.opt.lightmode = False
+    if net.load_param(str(source)) or net.load_model(str(source.with_suffix(".bin"))):
+        raise RuntimeError("it cannot load the files")
+    blobs = {blob.name for blob in net.blobs()}
+    with net.create_extractor() as extractor:
+        for name, array in feed.items():
+            extractor.input(name, ncnn.Mat(array).clone())
+        found = {name: extractor.extract(name) for name in wanted if name in blobs}
+        return {name: np.array(blob) for name, (status, blob) in found.items() if status == 0 and not blob.empty()}
+
+
+class _Runtime(NamedTuple):
+    name: str
+    package: str
+    run: Callable[[Any, list[str], Arrays], Arrays]
+
+
+_RUNTIMES = {
+    ".onnx": _Runtime("onnxruntime", "onnxruntime", _onnxruntime),
+    ".tflite": _Runtime("LiteRT", "ai_edge_litert", _litert),
+    ".param": _Runtime("ncnn", "ncnn", _ncnn),
+}
+
+
+def is_installed(suffix: str) -> bool:
+    return suffix in _RUNTIMES and importlib.util.find_spec(_RUNTIMES[suffix].package) is not None
+
+
+def own_runtime(source: Any, suffix: str, constants: Arrays) -> Side:
+    """`constants` are the inputs that weebill has frozen."""
+    if suffix not in _RUNTIMES:
+        raise Error(f"only {', '.join(_RUNTIMES)} files have a runtime of their own: use --against numpy or plain")
+    runtime = _RUNTIMES[suffix]
+    if not is_installed(suffix):
+        raise Error(f"{runtime.name} is not installed: pip install {runtime.package}, or use --against numpy")
+
+    def run(graph: Graph, feed: Arrays) -> Arrays:
+        try:
+            arrays = runtime.run(source, list(graph.outputs), {**constants, **feed})
+        except Exception as error:  # each has exceptions of its own
+            raise Error(f"{runtime.name} cannot run the model ({error}): use --against numpy") from error
+        types = {name: value.dtype for name, value in graph.outputs.items()}
+        # ncnn hands out integers as floats. Halves stay halves, which tells of their rounding.
+        return {name: y if types[name].kind == "f" else y.astype(types[name]) for name, y in arrays.items()}
+
+    return Side(runtime.name, run, is_exact=False)

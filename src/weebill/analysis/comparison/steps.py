@@ -1,0 +1,124 @@
+"""The layers of a .wb file. It has no graph, but the runtime shows what each step writes, and for which nodes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from weebill.analysis.comparison.layers import Layer, plain_name
+from weebill.analysis.comparison.measures import finite, rms, subtract
+from weebill.analysis.probe import Written
+from weebill.graph import Quantization
+
+MATCH = 1e-3
+
+
+def of_two_files(first: list[Written], second: list[Written]) -> tuple[list[Layer], list[Layer]]:
+    """The steps that both have, under the same names."""
+    ours, theirs = [], []
+    for a, b in _same_steps(first, second):
+        name = f"{a.sources[-1]} (step {a.step})"
+        layer = Layer(a.sources[0], name, [name], fused=a.sources, array=a.array)
+        if counterpart := _counterpart(layer, b.array.reshape(a.array.shape)):
+            ours.append(layer)
+            theirs.append(counterpart)
+    return ours, theirs
+
+
+def like_source(layers: list[Layer], twin: list[Written], written: list[Written]) -> list[Layer]:
+    """`twin` is from the reference, compiled. Its values show which source tensors a step holds, and how they lie."""
+    by_node: defaultdict[str, list[Layer]] = defaultdict(list)
+    for layer in layers:
+        if layer.array is not None and layer.array.size and not layer.outputs:
+            for name in (layer.node, *layer.roundings):
+                by_node[name].append(layer)
+    found: dict[Layer, Layer] = {}
+    alike, shared = {known.step: step for known, step in _same_steps(twin, written)}, _shared_nodes(twin, written)
+    for known in twin:
+        taken: set[tuple[int, int]] = set()
+        for layer in (layer for name in reversed(known.sources) for layer in by_node[name] if layer not in found):
+            place = next((place for place in _places(layer.stored, known.array) if place[1:] not in taken), None)
+            if place is None:
+                continue
+            axis, start, stop = place
+            taken.add((start, stop))
+            step = alike.get(known.step)
+            if step is None or step.array.size != known.array.size:
+                step, start, stop = _on_its_own(layer, known, written, shared), 0, stop - start
+            if step and (counterpart := _counterpart(layer, _cut(step.array, layer.stored, axis, start, stop))):
+                found[layer] = counterpart
+    return list(found.values())
+
+
+def _on_its_own(layer: Layer, known: Written, written: list[Written], shared: Collection[str]) -> Written | None:
+    """The step for a layer that the twin computes together with its siblings."""
+    nodes = _nodes(known, shared)
+    if known.array.size == layer.stored.size:
+        return None
+    fitting = (step for step in reversed(written) if step.array.size == layer.stored.size)
+    return next((step for step in fitting if {plain_name(layer.node)} <= _nodes(step, shared) <= nodes), None)
+
+
+def _cut(written: np.ndarray, like: np.ndarray, axis: int, start: int, stop: int) -> np.ndarray:
+    shape = np.moveaxis(np.atleast_1d(like), axis, -1).shape
+    channels = written.reshape(like.size // (stop - start), -1)[:, start:stop]
+    return np.moveaxis(channels.reshape(shape), -1, axis).reshape(like.shape)
+
+
+def _shared_nodes(*files: list[Written]) -> set[str]:
+    return set.intersection(*({plain_name(name) for step in steps for name in step.sources} for steps in files))
+
+
+def _nodes(step: Written, shared: Collection[str]) -> frozenset[str]:
+    return frozenset(name for name in map(plain_name, step.sources) if name in shared)
+
+
+def _same_steps(first: list[Written], second: list[Written]) -> list[tuple[Written, Written]]:
+    """Those for the same nodes, and of the same size. Of several, the last ones go together."""
+    shared = _shared_nodes(first, second)
+    ours, theirs = _grouped(first, shared), _grouped(second, shared)
+    pairs: list[tuple[Written, Written]] = []
+    for key in ours.keys() & theirs.keys():
+        count = len(ours[key]) if len(ours[key]) == len(theirs[key]) else 1
+        pairs += zip(ours[key][-count:], theirs[key][-count:], strict=True)
+    return sorted(pairs, key=lambda pair: pair[0].step)
+
+
+def _grouped(steps: list[Written], shared: Collection[str]) -> dict[tuple, list[Written]]:
+    groups = defaultdict(list)
+    for step in steps:
+        if (nodes := _nodes(step, shared)) and step.array.size:
+            groups[nodes, step.array.size].append(step)
+    return groups
+
+
+def _places(tensor: np.ndarray, written: np.ndarray) -> Iterator[tuple[int, int, int]]:
+    """Where `written` holds the tensor: which axis is last, and the range of channels, as siblings share a step."""
+    for axis in dict.fromkeys(axis % max(tensor.ndim, 1) for axis in (-1, 1, 0)):
+        moved = np.moveaxis(np.atleast_1d(tensor), axis, -1)
+        rows = finite(moved.reshape(-1, moved.shape[-1]).astype(np.float32))
+        if written.size != tensor.size and written.shape[-1:] != (written.size / len(rows),):
+            continue
+        table, width = written.reshape(len(rows), -1), rows.shape[1]
+        for start in range(table.shape[1] - width + 1):
+            # A few rows rule out nearly every start.
+            samples = (slice(None, None, every) for every in (len(rows) // 16 + 1, 1))
+            if all(_is_close(table[some, start : start + width], rows[some]) for some in samples):
+                yield axis, start, start + width
+
+
+def _is_close(found: np.ndarray, expected: np.ndarray) -> bool:
+    return bool(rms(subtract(finite(found.astype(np.float32)), expected)) <= MATCH * rms(expected))
+
+
+def _counterpart(layer: Layer, array: np.ndarray) -> Layer | None:
+    """A file does not keep the scale of an inner tensor. Against floats, it gets the one that fits them."""
+    kinds, quantization = layer.stored.dtype.kind + array.dtype.kind, layer.quantization
+    if kinds in ("fi", "fu"):
+        real = finite(layer.real())
+        scale = float(real.std() / array.std()) if array.std() and real.std() else 1.0
+        quantization = Quantization(scale, round(array.mean() - real.mean() / scale))
+    elif kinds != "ff" and array.dtype != layer.stored.dtype:
+        return None
+    return replace(layer, value=None, origin=None, outputs=[], roundings={}, quantization=quantization, array=array)

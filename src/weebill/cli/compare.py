@@ -1,0 +1,93 @@
+"""weebill compare"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from weebill.cli import elsewhere, options, output
+from weebill.cli.feed import load_feed
+from weebill.cli.groups import takes_groups
+from weebill.cli.images import ImageOptions
+from weebill.errors import Error
+
+DIFFERS, FAILS = 1, 2  # the exit codes of diff and cmp
+
+
+@takes_groups
+def compare(
+    first: Annotated[Path, Argument(metavar="A", help="The reference: a .onnx, .tflite, .param, .wbt or .wb file.")],
+    second: Annotated[Path | None, Argument(metavar="B", help="The model to judge.")] = None,
+    files: Annotated[
+        list[str] | None, Option("--input", metavar="FILE", help="As for `run`; else noise. Repeatable.")
+    ] = None,
+    against: Annotated[
+        str | None, Option(metavar="runtime|numpy|plain", help="What runs the reference. For one model: its runtime.")
+    ] = None,
+    tolerance: Annotated[
+        float | None, Option(metavar="FRACTION", help="The error that a layer may add, beyond its rounding.")
+    ] = None,
+    dump: Annotated[Path | None, Option(metavar="DIR", help="Save both sides' layers as .npy files.")] = None,
+    layer: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Show this layer's channels, and dump only it. Repeatable.")
+    ] = None,
+    html: options.Html = None,
+    shape: options.Shape = None,
+    constant: options.Constant = None,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+    optimize: options.Optimize = None,
+    precision: options.Precision = None,
+    sample: options.Sample = None,
+    preprocess: options.Preprocess = None,
+    *,
+    image: ImageOptions,
+    place: elsewhere.Place,
+    as_json: options.Json = False,
+) -> None:
+    """Compare two models layer by layer, or one with another runtime, and name the first node at fault.
+
+    It exits with 0 if they agree, with 1 if they differ, and with 2 after an error.
+
+    \b
+    Examples:
+      weebill compare yolov8n.onnx int8.onnx --input photo.jpg --preprocess yolo
+      weebill compare model.tflite --input x.npy
+      weebill compare model.onnx --on qemu --dump layers --layer conv5
+    """
+    from weebill.analysis.comparison import Comparer, display
+
+    output.check_writable(html)
+    keywords = options.Compiling(shape, constant, inputs, outputs, optimize, precision, sample, preprocess).keywords()
+    if not files and image != ImageOptions():
+        raise Error("--mean, --scale, --bgr and --layout apply to images: give one with --input")
+    with output.progress() as show:
+        show(f"Reading {first.name}")
+        comparer = Comparer(first, second, against, keywords, place.side(keywords))
+        feed = load_feed(comparer.door, files, keywords.get("shapes", {}), image).arrays if files else None
+        report = comparer.run(feed, tolerance, show)
+    chosen = [report.layer(name) for name in layer or []]
+    written = report.dump(dump, layer or []) if dump else []
+    if html:
+        report.save_html(html)
+    if as_json:
+        output.as_json(report)
+    else:
+        output.line(f"{report.subject} against {report.reference}", "bold")
+        for table in (
+            display.layers_table(report),
+            display.details_table("Chosen layers", chosen),
+            *display.details(report),
+        ):
+            output.titled_table(table)
+        output.line()
+        if report.unmatched:
+            output.line(f"Not on both sides: {output.names_text(report.unmatched)}")
+        if not files:
+            output.line("The input was noise. A real one, with --input, tells more.")
+        if written:
+            output.line(f"Wrote {len(written)} files in {dump}")
+        for index, text in enumerate(display.verdict(report)):
+            output.line(f"  {text}" if index else text, "" if index else "bold")
+    if report.first_difference is not None:
+        raise Exit(DIFFERS)
