@@ -214,7 +214,7 @@ def test_a_model_is_no_device(suffix, tmp_path):
 
 
 def test_compressed_inputs(cli, save_model, monkeypatch):
-    model = save_model("y = Neg(x)", {"x": (1, 3, 8, 8)})
+    model = save_model("y = Conv(x, w)", {"x": (1, 3, 8, 8)}, {"w": weights(2, 3, 1, 1)})
     monkeypatch.setattr(limits, "FREE_ELEMENTS", 1 << 16)
     np.savez_compressed("bomb.npz", x=np.zeros((5000, 3, 8, 8), np.float32))
     with zipfile.ZipFile("bomb.npz") as archive:
