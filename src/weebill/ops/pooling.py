@@ -53,14 +53,15 @@ class AveragePool(Pool):
         (x,) = inputs
         centred = x if x.dtype == FLOAT32 else x.astype(np.int64) - self.input_zero
         total = np.asarray(sum(seen for _, seen in self.taps(centred, self.kernel, 0)))
-        divisor = self._divisor(x.shape[-1 - len(self.kernel) : -1])
+        divisor = self.divisor(x.shape[-1 - len(self.kernel) : -1])
         if x.dtype == FLOAT32:
             return total / divisor
         if self.requantization:
             return self.requantization.apply(total.astype(np.float32) / divisor.astype(np.float32))
         return np.sign(total) * ((np.abs(total) + divisor // 2) // divisor)
 
-    def _divisor(self, sizes: tuple[int, ...]) -> np.ndarray:
+    def divisor(self, sizes: tuple[int, ...]) -> np.ndarray:
+        """At each output position, for an input of these spatial sizes."""
         pads = np.array(self.pads)
         counted = np.minimum(np.array(self.counted_pads or 0), pads)
         ones = np.ones((*(sizes + counted.sum(1)), 1), np.int64)

@@ -1,0 +1,204 @@
+"""The work of `weebill npu`, which `weebill --help` does not wait for."""
+
+import dataclasses
+import io
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from weebill.analysis.probe import Probe
+from weebill.analysis.samples import sample_feed
+from weebill.cli import options, output
+from weebill.cli.arrays import save_numbered
+from weebill.cli.feed import load_feed
+from weebill.cli.images import ImageOptions
+from weebill.errors import Error
+from weebill.files import write_atomically
+from weebill.formats import text
+from weebill.formats.importer import ReadOptions
+from weebill.graph import Graph, Value
+from weebill.npu import hardware, page, stream, sweep, trace
+from weebill.npu.assembly import instruction_text
+from weebill.npu.compiler import dumps
+from weebill.npu.compiler.driver import Compilation, compile_graph
+from weebill.npu.machine.simulator import Run, Simulator
+from weebill.npu.report import Report, summarize
+from weebill.npu.source import Feed, read_fixed
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import SUPPORTED
+
+if TYPE_CHECKING:
+    from weebill.cli.npu import Request
+
+MAX_FALLBACKS_SHOWN = 20
+
+
+def run(model: Path, request: "Request", as_json: bool) -> None:
+    if not request.folder and (request.dump or request.dump_layer or request.stop_after is not None):
+        raise Error("--dump, --dump-layer and --stop-after save files, so they need -o DIR")
+    if request.trace and request.stop_after is not None:
+        raise Error("--trace compares a whole run, so it cannot go with --stop-after")
+    recorded = trace.read(request.trace) if request.trace else None
+    with output.progress() as progress:
+        compilation, points = None, list[sweep.Point]()
+        if model.suffix.lower() in (stream.BINARY, stream.TEXT):
+            loaded, feed = _open_stream(model, request)
+        else:
+            compilation, feed, points = _compile(model, request, progress)
+            loaded = compilation.stream
+        progress("Checking the stream")
+        simulator = Simulator(loaded)
+        result = simulator.run(feed, _layers(loaded, request.dump_layer or []), request.stop_after, progress)
+        report = summarize(loaded, simulator.timeline, len(simulator.instructions))
+        simulated = trace.of_run(simulator.timeline, result.checksums)
+        if folder := request.folder:
+            progress(f"Writing {folder}")
+            _save_run(folder, simulator, result, request.stop_after is not None)
+            _save_text(folder / "trace.csv", trace.to_csv(simulated))
+            page.write_page(folder / "report.html", model.name, report, simulator.timeline, points)
+            page.write_timeline(folder / "timeline.json", model.name, report, simulator.timeline)
+            if compilation and request.dump:
+                text.write(compilation.graph, folder / "graph.wbt")
+                _save_text(folder / "tiles.txt", dumps.tiles(compilation))
+                _save_text(folder / "schedule.txt", dumps.schedule(compilation, simulator.timeline))
+    departure = None if recorded is None else trace.first_departure(simulated, recorded)
+    if as_json:
+        extras = ({"sweep": points} if points else {}) | ({"departure": departure} if request.trace else {})
+        output.as_json(vars(report) | extras)
+    elif not departure:
+        _print(report, points, request)
+    if departure:
+        at = departure.instruction
+        shown = f"\n  {instruction_text(simulator.instructions[at])}" if at in simulated else ""
+        raise Error(f"{request.trace} departs at instruction {at}, cycle {departure.cycle}: {departure.what}{shown}")
+
+
+def _settings(request: "Request") -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    """The keys with one value, and those with several."""
+    values: dict[str, list[Any]] = {}
+    for given in request.settings or []:
+        key, _, listed = given.partition("=")
+        try:
+            numbers = [float(word) for word in listed.split(",")]
+        except ValueError:
+            raise Error(f"--set takes a key and a number, as in sram.kib=256, not {given!r}") from None
+        values[key.strip()] = [int(number) if number.is_integer() else number for number in numbers]
+    several = {key: numbers for key, numbers in values.items() if len(numbers) > 1}
+    if several and not request.sweep:
+        raise Error(f"--set {next(iter(several))} has several values, which needs --sweep")
+    return {key: numbers[0] for key, numbers in values.items() if key not in several}, several
+
+
+def _compile(
+    model: Path, request: "Request", progress: Callable[[str], None]
+) -> tuple[Compilation, Feed, list[sweep.Point]]:
+    single, several = _settings(request)
+    described = hardware.load(request.hardware or "edge").changed(single)
+    hardware.check_keys(several)
+    changes = sweep.grid(several) if several else sweep.around(described) if request.sweep else []
+    off = [name.strip().lower() for given in request.off or [] for name in given.split(",")]
+    keywords = options.compile_keywords(request.shape, request.constant, request.inputs, request.outputs, None)
+    progress(f"Reading {model.name}")
+    graph, feed = read_fixed(model, ReadOptions(**keywords), lambda inputs: _feed(inputs, request))
+    return compile_graph(graph, described, off, progress), feed, sweep.sweep(graph, described, changes, off, progress)
+
+
+def _open_stream(path: Path, request: "Request") -> tuple[stream.Stream, Feed]:
+    for name in ("off", "sweep", "dump", "shape", "constant", "inputs", "outputs"):
+        if getattr(request, name):
+            raise Error(f"{path} is compiled already, so --{name} cannot apply to it")
+    loaded, builder = stream.read(path), Builder()
+    described = hardware.load(request.hardware) if request.hardware else loaded.hardware
+    for port in loaded.manifest.inputs:
+        if port.dtype not in map(str, SUPPORTED):
+            raise Error(f"{path} is damaged: an input has type {port.dtype!r}")
+        builder.input(port.name, port.dtype, port.shape)
+    changed = dataclasses.replace(loaded, hardware=described.changed(_settings(request)[0]))
+    return changed, _feed(builder.graph.inputs, request)
+
+
+def _feed(inputs: list[Value], request: "Request") -> Feed:
+    """A session that gives its inputs back reads and checks them as `weebill run` does."""
+    if not inputs and not request.files:
+        return {}
+    echo = Probe(Graph(inputs, [], {x.name: x for x in inputs}), 1)
+    return echo.run(
+        load_feed(echo, request.files, {}, ImageOptions()).arrays if request.files else sample_feed(echo, {})
+    )
+
+
+def _layers(loaded: stream.Stream, wanted: list[str]) -> list[int]:
+    """A name stands for the last layer that works for it."""
+    labels, found = loaded.manifest.layers, []
+    numbers = {name: index for index, label in enumerate(labels) for name in label.sources}
+    numbers |= {str(index): index for index in range(len(labels))}
+    for name in wanted:
+        if name != "all" and name not in numbers:
+            raise Error(f"no layer is called {name!r}: give a number from 0 to {len(labels) - 1}, a name, or all")
+        found += [index for index, label in enumerate(labels) if label.result] if name == "all" else [numbers[name]]
+    return found
+
+
+def _save_text(path: Path, lines: Iterable[str]) -> None:
+    write_atomically(path, "".join(f"{line}\n" for line in lines).encode())
+
+
+def _save_run(folder: Path, simulator: Simulator, result: Run, stopped: bool) -> None:
+    save_numbered(folder, result.outputs.values())
+    binary = f"stream{stream.BINARY}"
+    write_atomically(folder / binary, simulator.stream.to_bytes())
+    _save_text(folder / f"stream{stream.TEXT}", simulator.stream.to_text(binary))
+    _save_text(folder / "hardware.toml", hardware.to_toml(simulator.stream.hardware))
+    arrays = {f"layer{index}": array for index, array in result.layers.items()}
+    for name, array in [*arrays.items(), *(result.memory.spaces.items() if stopped else ())]:
+        contents = io.BytesIO()
+        np.save(contents, array)
+        write_atomically(folder / f"{name}.npy", contents.getbuffer())
+
+
+def _print(report: Report, points: list[sweep.Point], request: "Request") -> None:
+    rows = (page.layer_row(index, layer) for index, layer in enumerate(report.layers))
+    output.table(page.LAYER_COLUMNS, rows)
+    output.heading("Engines, in cycles")
+    output.table(page.ENGINE_COLUMNS, page.engine_rows(report))
+    if report.fallbacks:
+        output.heading(f"On the CPU: {len(report.fallbacks)} nodes")
+        shown = report.fallbacks[:MAX_FALLBACKS_SHOWN]
+        output.table(["operator", "reason", "node"], [(node.operator, node.reason, node.node) for node in shown])
+        if len(shown) < len(report.fallbacks):
+            output.line("  --json and report.html list them all")
+    if points:
+        output.heading("Sweep")
+        output.table(page.SWEEP_COLUMNS, map(page.sweep_row, points))
+    output.heading("In all")
+    output.facts(*_totals(report))
+    notes = {
+        "The NPU takes 8-bit models: weebill quantize makes one.": report.macs and not report.npu_macs,
+        "The input was seeded noise; no cycle depends on it.": not request.files,
+        f"{request.trace} agrees with the simulator.": request.trace,
+        f"Stopped after instruction {request.stop_after}: see sram.npy, acc.npy and dram.npy.": request.stop_after
+        is not None,
+        f"Saved in {request.folder}": request.folder,
+    }
+    for note in filter(notes.get, notes):
+        output.line(note)
+
+
+def _totals(report: Report) -> list[tuple[str, str]]:
+    size = output.size_text
+    floors = f"MACs take {report.compute_floor_cycles:,}, DRAM {report.memory_floor_cycles:,}"
+    facts = [
+        ("cycles", f"{report.cycles:,} ({report.milliseconds:.4g} ms)"),
+        ("floor", f"{report.floor_cycles:,} ({floors})"),
+        ("MACs", f"{report.macs:,}, {report.npu_mac_share:.2%} on the NPU, at {report.mac_use:.1%} of its peak"),
+        ("DRAM traffic", f"{size(report.dram_bytes)} ({size(report.unavoidable_dram_bytes)} unavoidable)"),
+        ("energy", f"{report.energy_uj:,.2f} uJ"),
+        ("instructions", f"{report.instructions:,} ({report.waits:,} waits)"),
+    ]
+    rate = f"{report.frames_per_second:,.1f}"
+    if report.cpu_cycles:
+        facts.append(("CPU", f"about {report.cpu_cycles:,} cycles, with {size(report.transfer_bytes)} of transfers"))
+        rate += f", or {report.pipelined_frames_per_second:,.1f} with the NPU and the CPU pipelined"
+    return [*facts, ("frames a second", rate)]

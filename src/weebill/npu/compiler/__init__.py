@@ -1,0 +1,1 @@
+"""From a graph, through tiled layers and scheduled instructions, to a stream."""

@@ -1,0 +1,171 @@
+"""Joins the compiler's steps."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from weebill.errors import Error
+from weebill.graph import Graph, Node, Value
+from weebill.npu import encoding
+from weebill.npu.assembly import view_text
+from weebill.npu.compiler import modulo, residency, schedule
+from weebill.npu.compiler.host import Host
+from weebill.npu.compiler.layers import Layer, Operand
+from weebill.npu.compiler.mapping import Mapper
+from weebill.npu.compiler.operators import shape_of
+from weebill.npu.compiler.partition import operator_name, partition
+from weebill.npu.compiler.primitives import Constants, Emitter
+from weebill.npu.compiler.tensors import Buffer, Tensor
+from weebill.npu.compiler.tiling import Search, Tiling
+from weebill.npu.hardware import Hardware
+from weebill.npu.isa import MAX_DRAM_BYTES, Loop, Space, Work
+from weebill.npu.stream import Fallback, Input, Label, Manifest, Stream
+
+OPTIMIZATIONS = ("double-buffering", "residency", "fusion")
+
+
+@dataclass
+class Compilation:
+    """A stream, and the levels that led to it."""
+
+    stream: Stream
+    graph: Graph
+    loops: list[Loop]
+    primitives: list[Work]  # in the order of the layers' loops
+    predecessors: list[set[int]]
+    order: list[int]  # the primitives as scheduled
+
+
+def compile_graph(
+    graph: Graph, hardware: Hardware, off: Collection[str] = (), progress: Callable[[str], None] = lambda text: None
+) -> Compilation:
+    """`graph` is optimized and has inputs of fixed sizes. `off` names some of OPTIMIZATIONS."""
+    for name in set(off) - set(OPTIMIZATIONS):
+        raise Error(f"what can be turned off is {', '.join(OPTIMIZATIONS)}, not {name!r}")
+    overlaps = "double-buffering" not in off
+    stages, reasons = partition(graph)
+    on_npu = [node for stage in stages if not stage.on_cpu for node in stage.nodes]
+    mapper = Mapper(graph, on_npu, hardware, "fusion" not in off)
+    steps: list[Layer | list[Node]] = []
+    for stage in stages:
+        steps += [stage.nodes] if stage.on_cpu else mapper.layers(stage.nodes)
+    layers = [step for step in steps if isinstance(step, Layer)]
+
+    progress("Searching for tiles")
+    loops = {layer: [modulo.loop_of(layer, program, hardware.vector) for program in layer.passes] for layer in layers}
+    tilings = _tile(loops, hardware, overlaps, "residency" not in off)
+    tensors = [*mapper.shared.values(), *(operand.tensor for layer in layers for operand in layer.operands)]
+    constants = Constants(_place_in_dram(tensors, hardware), hardware)
+
+    emitter, host, labels = Emitter(hardware, constants, overlaps), Host(graph), []
+    for index, step in enumerate(steps):
+        progress(f"Tiling layer {index + 1} of {len(steps)}")
+        if isinstance(step, Layer):
+            emitter.layer(index, step, loops[step], *tilings[step])
+            labels.append(_label(step, tilings[step][0]))
+        else:
+            call, label = host.call(index, step, mapper.shared, set(on_npu))
+            emitter.works.append(call)
+            labels.append(label)
+    fallbacks = [Fallback(node.name, operator_name(node), reason) for node, reason in reasons.items()]
+    places = {host.key(value): view_text(tensor.view) for value, tensor in mapper.shared.items()}
+    places |= {key: view_text(constants.add(array)) for key, array in host.constants().items()}
+    manifest = Manifest(
+        [Input(x.name, host.key(x), x.dtype.name, list(shape_of(x))) for x in graph.inputs],
+        {name: host.key(value) for name, value in graph.outputs.items()},
+        {host.key(state.current): host.key(state.next) for state in graph.states},
+        places,
+        {host.key(state.current): host.first_key(state.current) for state in graph.states},
+        host.programs,
+        labels,
+        fallbacks,
+        constants.address,
+        _unavoidable_bytes(layers, mapper.shared),
+    )
+    if (needed := constants.address + len(constants.contents)) > MAX_DRAM_BYTES:
+        raise Error(f"the model needs {needed:,} bytes of DRAM; the limit is {MAX_DRAM_BYTES:,}")
+
+    progress(f"Scheduling {len(emitter.works):,} instructions")
+    sizes: dict[Space, int] = {
+        "dram": constants.address,
+        "sram": hardware.sram_bytes,
+        "acc": hardware.accumulator_bytes,
+    }
+    before = schedule.predecessors(emitter.works, sizes)
+    order = schedule.list_schedule(emitter.works, before, list(emitter.loops), hardware)
+    code = encoding.encode(list(emitter.loops), schedule.with_waits([emitter.works[index] for index in order], sizes))
+    stream = Stream(hardware, manifest, code, bytes(constants.contents), host.files)
+    return Compilation(stream, graph, list(emitter.loops), emitter.works, before, order)
+
+
+def _tile(
+    loops: dict[Layer, list[Loop]], hardware: Hardware, overlaps: bool, keeps: bool
+) -> dict[Layer, tuple[Tiling, range]]:
+    """Each layer's tiling, and the SRAM that its tiles may use. It also places the buffers that stay on chip."""
+    searches = [Search(layer, own, hardware, overlaps) for layer, own in loops.items()]
+    worst = max(searches, key=Search.least_bytes, default=None)
+    if worst and (least := worst.least_bytes()) > hardware.sram_bytes:
+        raise Error(
+            f"layer {worst.layer.name!r} ({worst.layer.kind}) needs {least:,} bytes of SRAM for its smallest tile: "
+            f"sram.kib is {hardware.sram.kib}, and must be at least {-(-least // 1024)}"
+        )
+    plan = residency.plan(searches, hardware, keeps)
+    for buffer, address in plan.addresses.items():
+        buffer.space, buffer.address = "sram", address
+    rooms = map(plan.room, range(len(searches)))
+    return {s.layer: (s.best(plan.addresses, len(room)), room) for s, room in zip(searches, rooms, strict=True)}
+
+
+def _place_in_dram(tensors: list[Tensor], hardware: Hardware) -> int:
+    """Gives the end. No address is used twice, so DRAM has no hazard but a read after a write."""
+    end = 0
+    for buffer in dict.fromkeys(tensor.buffer for tensor in tensors):
+        if buffer.space == "dram" and buffer.data is None:
+            buffer.address, end = end, end + hardware.aligned(buffer.size)
+    if end > MAX_DRAM_BYTES:
+        raise Error(f"the model's tensors need {end:,} bytes of DRAM; the limit is {MAX_DRAM_BYTES:,}")
+    return end
+
+
+def _label(layer: Layer, tiling: Tiling) -> Label:
+    def sizes(shape: tuple[int, ...]) -> str:
+        return "x".join(map(str, shape))
+
+    facts = [f"{sizes(layer.shape)} in tiles of {sizes(tiling.tile)}"]
+    facts += [f"computed as {sizes(tiling.inner)}"] * (tiling.inner != tiling.tile)
+    facts += [f"depth {tiling.depth} of {layer.depth} at a time"] * (tiling.depth < layer.depth)
+    facts += ["channels outermost"] * tiling.channels_outside + ["int4 weights"] * (layer.bits == 4)
+    for operand in layer.operands:
+        if operand.tensor.buffer.data is None or operand.role == "weights":
+            count, size = tiling.slots.get(operand, (0, 0))
+            role = "operand" if operand.role == "each" else operand.role
+            facts.append(f"{role} through {count} x {size} bytes" if count else f"{role} on chip")
+    result = view_text(layer.result.view)
+    return Label(layer.name, layer.kind, layer.sources, layer.macs, ", ".join(facts), result)
+
+
+def _unavoidable_bytes(layers: list[Layer], shared: dict[Value, Tensor]) -> int:
+    """The weights, what is read of the host's tensors, and what it takes. No schedule moves less."""
+    computed = {layer.result.buffer for layer in layers}
+    needs: dict[Buffer, int] = {}
+    for tensor in shared.values():
+        needs[tensor.buffer] = max(needs.get(tensor.buffer, 0), tensor.size * (tensor.buffer in computed))
+    for layer in layers:
+        for operand in layer.operands:
+            buffer = operand.tensor.buffer
+            if operand.role == "weights" and buffer.data is not None:
+                needs[buffer] = max(needs.get(buffer, 0), _bytes_read(layer, operand) * layer.bits // 8)
+            elif buffer.shared and buffer not in computed:
+                needs[buffer] = max(needs[buffer], _bytes_read(layer, operand))
+    return sum(needs.values())
+
+
+def _bytes_read(layer: Layer, operand: Operand) -> int:
+    tensor, counts = operand.tensor, list(operand.tensor.shape)
+    for axis, slide in enumerate(layer.window if operand.role == "input" else ()):
+        seen = np.unique(np.add.outer(np.array(slide.starts), np.arange(slide.taps) * slide.dilation))
+        counts[axis] = int(((seen >= 0) & (seen < counts[axis])).sum())
+    distinct = (count if stride else min(count, 1) for count, stride in zip(counts, tensor.strides, strict=True))
+    return math.prod(distinct) * tensor.dtype.itemsize

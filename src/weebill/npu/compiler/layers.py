@@ -1,0 +1,154 @@
+"""A layer: one pass over an output, of an optional matrix product or reduction and then a vector program."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from weebill.npu import lanes
+from weebill.npu.compiler.tensors import Sizes, Tensor
+from weebill.npu.isa import Argument, Axis, Step
+
+
+class Slide(NamedTuple):
+    """A window along one whole axis."""
+
+    starts: range | tuple[int, ...]
+    taps: int = 1
+    dilation: int = 1
+
+    @property
+    def reach(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    def part(self, first: int, count: int, size: int) -> tuple[int, int, Axis]:
+        """For some of the outputs: where their input begins, its length, and the window within that."""
+        starts = self.starts[first : first + count]
+        ends = (starts[0], starts[-1]) if isinstance(starts, range) else (min(starts), max(starts))
+        low = min(max(ends[0], 0), size - 1)
+        length = min(max(ends[1] + self.reach, low + 1), size) - low
+        if isinstance(starts, range):
+            return low, length, Axis(self.taps, self.dilation, starts[0] - low, starts.step)
+        return low, length, Axis(self.taps, self.dilation, 0, 0, tuple(start - low for start in starts))
+
+
+@dataclass(eq=False)
+class Operand:
+    """By its role:
+
+    each     has the layer's shape
+    result   the same, and is written
+    input    lies under the window
+    weights  is [*the layer's pixel axes, taps, depth, channels]
+    table    is read whole
+    """
+
+    role: Literal["each", "result", "input", "weights", "table"]
+    tensor: Tensor
+
+
+@dataclass(eq=False)
+class Pass:
+    """A vector program, not yet scheduled: register r stands for the result of step r."""
+
+    inputs: list[Operand | None] = field(default_factory=list)  # None stands for the accumulators
+    steps: list[Step] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Layer:
+    """Every pass but the last leaves its result in the accumulators."""
+
+    name: str
+    kind: str
+    sources: list[str]
+    output_shape: Sizes  # as the graph has it
+    shape: Sizes  # as it is computed: pixel axes, then channels
+    window: list[Slide] = field(default_factory=list)
+    on_array: bool = False
+    input_zero: int = 0
+    weight_zero: int = 0
+    bits: int = 8
+    operands: list[Operand] = field(default_factory=list)
+    passes: list[Pass] = field(default_factory=lambda: [Pass()])
+    result: Tensor = field(init=False)  # in the graph's shape
+
+    def find(self, role: str) -> Tensor | None:
+        return next((operand.tensor for operand in self.operands if operand.role == role), None)
+
+    @property
+    def taps(self) -> int:
+        return math.prod(slide.taps for slide in self.window)
+
+    @property
+    def depth(self) -> int:
+        """The input channels that each output sums."""
+        return weights.shape[-2] if (weights := self.find("weights")) else 1
+
+    @property
+    def macs(self) -> int:
+        return math.prod(self.shape) * self.taps * self.depth if self.find("weights") else 0
+
+    def add(self, operand: Operand) -> Operand:
+        self.operands.append(operand)
+        return operand
+
+    def stream(self, operand: Operand | None) -> Argument:
+        self.passes[-1].inputs.append(operand)
+        return Argument("s", len(self.passes[-1].inputs) - 1)
+
+    def do(self, operation: str, *arguments: Argument | int) -> Argument:
+        steps = self.passes[-1].steps
+        given = tuple(a if isinstance(a, Argument) else Argument("i", int(a)) for a in arguments)
+        steps.append(Step(0, lanes.CODES[operation], len(steps), given))
+        return Argument("r", len(steps) - 1)
+
+    def load(self, tensor: Tensor) -> Argument:
+        """It broadcasts against the graph's shape."""
+        spread = tensor.expanded(self.output_shape).split(self.shape)
+        return self.do("load", self.stream(self.add(Operand("each", spread))))
+
+    def number(self, numbers: np.ndarray | float, dtype: type | np.dtype = np.int32) -> Argument:
+        """Part of the instruction, if all are the same and fit."""
+        array = np.asarray(numbers, dtype)
+        first = array.flat[0]
+        if (array == first).all() and (array.dtype.kind == "f" or -(2**31) <= int(first) < 2**31):
+            return lanes.float_argument(first) if array.dtype.kind == "f" else Argument("i", int(first))
+        return self.load(Tensor.constant(array))
+
+    def look_up(self, entries: np.ndarray, index: Argument) -> Argument:
+        return self.do("lookup", self.stream(self.add(Operand("table", Tensor.constant(entries)))), index)
+
+    def next_pass(self, value: Argument) -> Argument:
+        self.do("store", value)
+        self.passes.append(Pass())
+        return self.do("load", self.stream(None))
+
+    def finish(self, value: Argument, result: Tensor) -> None:
+        self.do("store", value)
+        self.result = result
+        self.add(Operand("result", result.split(self.shape)))
+        for axis in reversed(range(len(self.shape) - 1)):
+            self._join(axis)
+
+    def _join(self, axis: int) -> None:
+        """Makes one axis of this one and the next if every operand allows it, so that tiles can be any length."""
+        shaped = [operand for operand in self.operands if operand.role != "table"]
+        x, slides = self.find("input"), self.window[axis : axis + 2]
+        if x:
+            plain = [slide == Slide(range(size)) for slide, size in zip(slides, x.shape[axis:], strict=False)]
+            lone = [index for index, is_plain in enumerate(plain) if is_plain and self.shape[axis + index] == 1]
+            if len(plain) < 2 or not (lone or all(plain)):
+                return
+        tensors = [operand.tensor.reshaped(_joined(operand.tensor.shape, axis)) for operand in shaped]
+        if all(tensors):
+            self.shape = _joined(self.shape, axis)
+            for operand, tensor in zip(shaped, filter(None, tensors), strict=True):
+                operand.tensor = tensor
+            if x:
+                self.window[axis : axis + 2] = [slides[1 - lone[0]] if lone else Slide(range(self.shape[axis]))]
+
+
+def _joined(shape: Sizes, axis: int) -> Sizes:
+    return (*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])

@@ -1,0 +1,74 @@
+"""Which activations stay in SRAM between layers, and where. Each layer's tiles get the largest gap that is left."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from weebill.npu.compiler.tensors import Buffer
+from weebill.npu.compiler.tiling import Search
+from weebill.npu.hardware import Hardware
+
+
+@dataclass
+class Residency:
+    gaps: list[list[range]]  # by layer, the free addresses
+    cycles: list[float]  # by layer, the estimate
+    addresses: dict[Buffer, int] = field(default_factory=dict)
+
+    def room(self, layer: int) -> range:
+        return _largest(self.gaps[layer])
+
+
+def plan(searches: Sequence[Search], hardware: Hardware, keeps: bool) -> Residency:
+    """Takes the buffers in turn, and keeps each that lowers the estimate. The best of several orders wins."""
+    users: dict[Buffer, list[int]] = {}
+    for index, search in enumerate(searches):
+        for operand in search.layer.operands:
+            if keeps and operand.tensor.buffer.may_stay_on_chip:
+                users.setdefault(operand.tensor.buffer, []).append(index)
+    lives = {buffer: range(layers[0], layers[-1] + 1) for buffer, layers in users.items()}
+
+    def greedy(order: list[Buffer]) -> Residency:
+        whole = [range(hardware.sram_bytes // hardware.dma.alignment * hardware.dma.alignment)]
+        residency = Residency([whole] * len(searches), [search.cycles((), len(whole[0])) for search in searches])
+        for buffer in order:
+            _try(residency, buffer, hardware.aligned(buffer.size), lives[buffer], searches)
+        return residency
+
+    orders = (
+        list(users),
+        sorted(users, key=lambda buffer: -buffer.size),
+        sorted(users, key=lambda buffer: (len(lives[buffer]) / len(users[buffer]), -buffer.size)),
+        sorted(users, key=lambda buffer: buffer.size),
+    )
+    return min(map(greedy, orders), key=lambda residency: sum(residency.cycles))
+
+
+def _largest(gaps: list[range]) -> range:
+    return max(gaps, key=len, default=range(0))
+
+
+def _without(gaps: list[range], taken: range) -> list[range]:
+    pieces = [
+        piece
+        for gap in gaps
+        for piece in (range(gap.start, min(gap.stop, taken.start)), range(max(gap.start, taken.stop), gap.stop))
+    ]
+    return [piece for piece in pieces if piece]
+
+
+def _try(residency: Residency, buffer: Buffer, size: int, life: range, searches: Sequence[Search]) -> None:
+    during = residency.gaps[life.start : life.stop]
+    starts = {start for gaps in during for gap in gaps for start in (gap.start, gap.stop - size)}
+    options = [
+        (start, [_without(gaps, range(start, start + size)) for gaps in during])
+        for start in sorted(starts)
+        if all(any(gap.start <= start <= gap.stop - size for gap in gaps) for gaps in during)
+    ]
+    if not options:
+        return
+    start, left = max(options, key=lambda option: sorted(len(_largest(gaps)) for gaps in option[1]))
+    on_chip = {*residency.addresses, buffer}
+    cycles = [searches[index].cycles(on_chip, len(_largest(gaps))) for index, gaps in zip(life, left, strict=True)]
+    if sum(cycles) <= sum(residency.cycles[life.start : life.stop]):
+        residency.addresses[buffer] = start
+        residency.gaps[life.start : life.stop], residency.cycles[life.start : life.stop] = left, cycles

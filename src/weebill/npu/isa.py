@@ -1,0 +1,207 @@
+"""The instructions. Each names all the memory that it touches, as views."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple, get_args
+
+import numpy as np
+
+Space = Literal["dram", "sram", "acc"]
+Engine = Literal["load", "store", "matrix", "vector", "cpu"]
+Element = Literal["i8", "u8", "i16", "u16", "i32", "u32", "i64", "f32", "f16", "f64", "b8"]
+
+ENGINES: tuple[Engine, ...] = get_args(Engine)
+DTYPES: dict[Element, np.dtype] = {name: np.dtype(f"{name[0]}{int(name[1:]) // 8}") for name in get_args(Element)}
+ELEMENTS = {dtype: name for name, dtype in DTYPES.items()}
+
+MAX_DRAM_BYTES = 1 << 30
+MAX_INSTRUCTIONS = 1_000_000
+
+
+def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+class View(NamedTuple):
+    """An array in one memory. Strides are in bytes, and 0 repeats an element."""
+
+    space: Space
+    element: Element
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def dense(cls, space: Space, element: Element, address: int, shape: tuple[int, ...]) -> "View":
+        return cls(space, element, address, shape, dense_strides(shape, DTYPES[element].itemsize))
+
+    @property
+    def itemsize(self) -> int:
+        return DTYPES[self.element].itemsize
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
+    def box(self, corner: tuple[int, ...], shape: tuple[int, ...]) -> "View":
+        address = self.address + sum(index * stride for index, stride in zip(corner, self.strides, strict=True))
+        return View(self.space, self.element, address, shape, self.strides)
+
+
+class Axis(NamedTuple):
+    """How a window slides along one axis of its input. Taps outside the input are padding.
+
+    Output i starts at `first + i * stride`, or at `listed[i]` if there is a list.
+    """
+
+    taps: int
+    dilation: int
+    first: int
+    stride: int
+    listed: tuple[int, ...] = ()
+
+
+def tap_count(window: tuple[Axis, ...]) -> int:
+    return math.prod(axis.taps for axis in window)
+
+
+class Argument(NamedTuple):
+    """r: a rotating register. s: an input view. h: one that a register holds. i: an integer. f: a float's bits."""
+
+    kind: Literal["r", "s", "h", "i", "f"]
+    value: int
+
+
+class Step(NamedTuple):
+    """One operation of a vector loop, issued `time` cycles into its iteration."""
+
+    time: int
+    operation: int  # its place in lanes.OPERATIONS
+    target: int
+    arguments: tuple[Argument, ...]
+
+
+class Loop(NamedTuple):
+    """A modulo-scheduled vector program: an iteration starts every `interval` cycles.
+
+    In iteration i, register r is number `(r - i) mod registers` of the file.
+    """
+
+    interval: int
+    registers: int
+    steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Work:
+    """What an engine does. `layer` only labels it, for reports."""
+
+    engine: ClassVar[Engine]
+    layer: int
+
+    @property
+    def reads(self) -> tuple[View, ...]:
+        raise NotImplementedError
+
+    @property
+    def writes(self) -> tuple[View, ...]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Move(Work):
+    sources: tuple[View, ...]
+    targets: tuple[View, ...]
+
+    @property
+    def reads(self) -> tuple[View, ...]:
+        return self.sources
+
+    @property
+    def writes(self) -> tuple[View, ...]:
+        return self.targets
+
+
+@dataclass(frozen=True)
+class Load(Move):
+    """A chain of DMA descriptors, each from a view of DRAM to a dense, aligned block of SRAM."""
+
+    engine = "load"
+
+
+@dataclass(frozen=True)
+class Store(Move):
+    """A chain of DMA descriptors, each from a dense, aligned block of SRAM to a view of DRAM."""
+
+    engine = "store"
+
+
+@dataclass(frozen=True)
+class Call(Move):
+    """Runs one of the stream's programs on the CPU. The amounts of work give its estimated time."""
+
+    engine = "cpu"
+    program: int
+    kilo_macs: int
+    kilo_elements: int
+
+
+@dataclass(frozen=True)
+class MatMul(Work):
+    """An implicit GEMM: each window of the input is a row. The weights are [taps * channels, outputs].
+
+    With 4 bits, a byte holds two rows, the first in its low half.
+    """
+
+    engine = "matrix"
+    input: View
+    window: tuple[Axis, ...]
+    input_zero: int
+    weights: View
+    weight_zero: int
+    bits: int
+    sums: View
+    accumulate: int
+
+    @property
+    def reads(self) -> tuple[View, ...]:
+        return (self.input, self.weights, self.sums) if self.accumulate else (self.input, self.weights)
+
+    @property
+    def writes(self) -> tuple[View, ...]:
+        return (self.sums,)
+
+
+@dataclass(frozen=True)
+class Vector(Work):
+    """Runs a loop for every element of the output. The lanes take `block` channels of as many pixels as fit."""
+
+    engine = "vector"
+    loop: int
+    block: int
+    inputs: tuple[View, ...]
+    window: tuple[Axis, ...]
+    output: View
+
+    @property
+    def reads(self) -> tuple[View, ...]:
+        return self.inputs
+
+    @property
+    def writes(self) -> tuple[View, ...]:
+        return (self.output,)
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Holds up the queue of `engine` until `until` has finished its first `count` instructions, waits not counted."""
+
+    engine: Engine
+    until: Engine
+    count: int
+
+
+Instruction = Work | Wait
+
+# An opcode is a place in this list, so it only grows.
+INSTRUCTIONS: tuple[type, ...] = (Wait, Load, Store, MatMul, Vector, Call)
