@@ -1,5 +1,6 @@
 """The examples and the benchmarks, run as a user runs them."""
 
+import importlib
 import json
 import subprocess
 import sys
@@ -68,3 +69,16 @@ def test_kernel_benchmark():
     assert report["kernels"] or binding.instruction_set() == "plain"
     assert all(row["gmacs"] > 0 for row in report["kernels"] + report["layers"])
     assert {"conv", "winograd", "depthwise"} <= {row["name"].split()[1] for row in report["layers"]}
+
+
+def test_choices_flags_a_slow_choice_and_no_other(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    choices = importlib.import_module("choices")
+    sessions = dict(choices.distinct_versions(demo.MODEL, {}))
+    assert {"chosen", "direct"} <= set(sessions)
+    times = np.ones(9)
+    layers = {
+        "chosen": {("slow", 1): ("conv by a", times), ("close", 1): ("conv by a", times)},
+        "F(4,3)": {("slow", 1): ("winograd by a", times / 1.2), ("close", 1): ("winograd by a", times / 1.05)},
+    }
+    assert [(loss.layer, loss.best) for loss in choices.losses(layers)] == [("slow", "F(4,3)")]

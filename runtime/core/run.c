@@ -48,7 +48,10 @@ static void run_traced_share(void *context, ptrdiff_t begin, ptrdiff_t end, int 
 }
 
 static wb_status check_for_stop(wb_session *session) {
-  if (!session->stop_check || wb_seconds() < session->next_stop_check) return WB_OK;
+  if (!session->stop_check) return WB_OK;
+  const double now = wb_seconds();
+  if (session->next_stop_check == 0) session->next_stop_check = now + SECONDS_BETWEEN_STOP_CHECKS;
+  if (now < session->next_stop_check) return WB_OK;
   if (session->stop_check(session->stop_user)) return wb_fail(WB_ERROR_STOPPED, "the run was stopped");
   session->next_stop_check = wb_seconds() + SECONDS_BETWEEN_STOP_CHECKS;
   return WB_OK;
@@ -152,7 +155,7 @@ static wb_status run(wb_session *session, uint32_t wanted) {
   WB_TRY(check_ready(session));
   if (session->addresses_stale) wb_update_addresses(session);
   for (int32_t i = 0; session->profiling && i < session->network->steps.count; i++) session->steps[i].info.seconds = 0;
-  if (session->stop_check) session->next_stop_check = wb_seconds() + SECONDS_BETWEEN_STOP_CHECKS;
+  session->next_stop_check = 0; /* the first check sets it, so that the smallest models never read the clock */
   wb_processors callers_processors;
   if (session->placement.binds) {
     callers_processors = wb_allowed_processors();
