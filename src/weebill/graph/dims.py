@@ -222,7 +222,19 @@ def _polynomial(terms: Iterable[tuple[Monomial, Any]]) -> Dim:
     return Expr(tuple(kept))
 
 
+def _unnested(kind: str, a: Dim, limit: Dim) -> tuple[Dim, Dim]:
+    """max(max(x, 0) - 1, 0) is max(x - 1, 0), so that a chain of slices does not nest."""
+    if isinstance(a, Expr) and isinstance(limit, int):
+        (atom, *others), coefficient = a.terms[0]
+        if (atom.kind, others, coefficient) == (kind, [], 1) and isinstance(offset := a - _expr(atom), int):
+            for inner, old_limit in (atom.arguments, atom.arguments[::-1]):
+                if isinstance(old_limit, int):
+                    return inner + offset, (min if kind == "min" else max)(old_limit + offset, limit)
+    return a, limit
+
+
 def _extreme(kind: str, a: Dim, b: Dim) -> Dim:
+    a, b = _unnested(kind, *((a, b) if isinstance(a, Expr) else (b, a)))
     low, high = bounds(a - b)
     if high <= 0 or low >= 0:
         return a if (high <= 0) == (kind == "min") else b

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from support.onnx_models import Input, assert_matches, case, floats, load, script, single, weights
+from support.onnx_models import Input, assert_matches, case, floats, load, parse, reference, script, single, weights
 from support.running import run
 
+import weebill
 from weebill.errors import Error
 
 ROWS, IMAGE = ("n", "w"), ("n", 4, "h", "w")
@@ -144,3 +145,18 @@ def test_an_index_past_its_axis_does_not_reach_the_next_row():
     model, _ = single("GatherND", (2, 3), indices(1, 2, size=2))
     with pytest.raises(Error, match="index"):
         run(load(model), {"x0": weights(2, 3), "x1": np.array([[0, 3]])})
+
+
+@pytest.mark.parametrize(("start", "end", "step"), [(1, 2**62, 1), (0, -1, 1), (1, -1, 1), (-1, -(2**62), -1)])
+def test_a_long_chain_of_slices_keeps_a_short_formula(start, end, step):
+    body = "a0 = Slice(x, one, far, zero) " + " ".join(
+        f"a{i + 1} = Slice(a{i}, start, end, zero, step)" for i in range(30)
+    )
+    numbers = {"zero": 0, "one": 1, "far": 2**62, "start": start, "end": end, "step": step}
+    model = parse(body, {"x": ("h",)}, {name: np.array([number]) for name, number in numbers.items()}, ["a30"])
+    graph = load(model)
+    assert len(str(graph.outputs["a30"].shape[0])) < 20
+    session = weebill.Session(graph, threads=1)
+    for size in (1, 20, 70):
+        feed = {"x": np.arange(size, dtype=np.float32)}
+        np.testing.assert_array_equal(session.run(feed)["a30"], reference(model, feed)[0], strict=True)

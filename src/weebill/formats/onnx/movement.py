@@ -51,19 +51,33 @@ def _slice(b: Builder, n: Call) -> Value:
         return x
     for axis, first, last, step in zip(axes, n.sizes("starts", 1), n.sizes("ends", 2), steps, strict=True):
         size, backward = x.shape[axis], step < 0
-        first = _clamped(first, size, 0, size - backward)
-        last = _clamped(last, size, -backward, size - backward)
-        length = dims.maximum(dims.ceil_divide(first - last if backward else last - first, abs(step)), 0)
-        length = dims.minimum(length, size) if backward else length
+        span = _span(first, last, size, backward)
+        first, length = _clamped(first, size, 0, size - backward), dims.maximum(dims.ceil_divide(span, abs(step)), 0)
         x = b.slice(x, axis, first if length != 0 else 0, length, step if length not in (0, 1) else 1)
     return x
 
 
-def _clamped(index: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
+def _span(first: Dim, last: Dim, size: Dim, backward: bool) -> Dim:
+    """From end to end of a slice, and 0 or less if it is empty.
+
+    It names `size` as seldom as it can: a formula that names it twice doubles in length with each further slice.
+    """
+    if not backward:
+        start, stop = _position(first, size, 0, size), _position(last, size, 0, size)
+        return dims.minimum(stop, size) - dims.maximum(start, 0)
+    stop = dims.maximum(_position(last, size, -1, size - 1), -1)
+    return (size - 1 if first == -1 else dims.minimum(_clamped(first, size, 0, size - 1), size - 1)) - stop
+
+
+def _position(index: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
     if isinstance(index, int) and abs(index) >= dims.MAX_SIZE // 4:  # how exporters write "to the end"
         return high if index > 0 else low
     is_negative = dims.minimum(dims.maximum(-index, 0), 1)
-    return dims.maximum(dims.minimum(index + is_negative * size, high), low)
+    return index + is_negative * size
+
+
+def _clamped(index: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
+    return dims.maximum(dims.minimum(_position(index, size, low, high), high), low)
 
 
 def _origin(x: Value) -> Value:
