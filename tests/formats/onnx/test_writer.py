@@ -95,6 +95,11 @@ KERNEL = {"k": weights(4, 4, 3, 3)}
 ROUND_TRIPS = {
     "same padding": ('y = Conv<auto_pad = "SAME_UPPER", strides = [2, 2]>(x, k)', IMAGE, KERNEL),
     "average": ("y = AveragePool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1>(x)", IMAGE, {}),
+    "average that counts free padding": (
+        'y = AveragePool<kernel_shape = [3, 4], strides = [3, 3], auto_pad = "SAME_UPPER", count_include_pad = 1>(x)',
+        IMAGE,
+        {},
+    ),
     "flatten": ("c = Conv(x, k) y = Flatten<axis = 2>(c)", IMAGE, KERNEL),
     "resize": ('y = Resize<mode = "linear">(x, , s)', IMAGE, {"s": np.float32([1, 1, 1.5, 2])}),
     "reflect": ('y = Pad<mode = "reflect">(x, p)', IMAGE, {"p": np.array([0, 0, 2, 1, 0, 0, 1, 3])}),

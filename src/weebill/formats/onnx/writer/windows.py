@@ -158,8 +158,9 @@ def _average_pool(e: Emitter, node: Node, op: ops.AveragePool) -> Value | None:
     # The same pool, over ones where a tap counts, gives the divisor.
     rest = tuple((pads[0] - used[0], pads[1] - used[1]) for pads, used in zip(op.pads, counted, strict=True))
     ones = b.expand(b.constant(1, FLOAT32), (1, *x.shape[1:-1], 1))
-    share = b.add(_unpadded(op), _padded(b, _padded(b, ones, counted, 1), rest, 0))
-    mean = b.add(_unpadded(op), _padded(b, x, op.pads, 0))
+    plain = replace(_unpadded(op), counted_pads=())
+    share = b.add(plain, _padded(b, _padded(b, ones, counted, 1), rest, 0))
+    mean = b.add(plain, _padded(b, x, op.pads, 0))
     return b.map("div", mean, b.map("max", share, 1 / math.prod(op.kernel)))
 
 
