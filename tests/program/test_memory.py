@@ -2,6 +2,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+from support.graph_models import Net
 from support.image_networks import ImageNetwork, random_network
 
 import weebill
@@ -157,3 +158,13 @@ def test_the_search_closes_gaps_that_the_largest_first_leaves():
     lifetimes = {Buffer(Place.ARENA, 64 * size): span for span, size in spans.items()}
     assert plan_arena(lifetimes).size() == 64 * 11
     assert plan_arena(lifetimes, searches=True).size() == 64 * 8
+
+
+def test_a_long_chain_of_views_does_not_overflow_the_stack():
+    net = Net()
+    x = net.conv(net.data(1, 64, 8, 8), 8)
+    for _ in range(500):
+        x = net.transpose(net.slice(x, 3, 7, 8, -1), (0, 1, 3, 2))
+    graph = net.done(net.reduce("mean", net.pool(x), [1, 2]))
+    feed = {"x0": np.random.default_rng(0).random((1, 64, 8, 8), np.float32)}
+    assert_same(run(lower_in_least_memory(graph, CHEAP_OPERATIONS), feed), Evaluator(graph).run(feed))

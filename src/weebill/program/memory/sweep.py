@@ -14,6 +14,7 @@ from weebill.program.memory.totals import summed_axes
 # Progress counts fractions of a row, so that a tall tensor moves on evenly while a short one waits for its next row.
 ROW = 256
 _NEVER = 1 << 40
+MAX_VIEWS = 32  # between two steps of a region
 
 
 @dataclass
@@ -74,7 +75,7 @@ def _possible_cuts(schedule: Schedule, step: Step) -> list[Cut]:
 
 def _read(schedule: Schedule, value: Value, reach: Reach | None) -> _Read:
     path = []
-    while reach:
+    while reach and len(path) < MAX_VIEWS:
         path.append((reach, sizes(value)[reach.axis]))
         if not (view := value.producer) or view not in schedule.views:
             return _Read(value, path)
