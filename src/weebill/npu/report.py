@@ -70,8 +70,9 @@ class Report:
 
 def summarize(stream: Stream, timeline: Timeline, instructions: int) -> Report:
     hardware, manifest, events, cycles = stream.hardware, stream.manifest, timeline.events, timeline.cycles
-    on_array, on_lanes = (sum(e.cost.macs for e in timeline.by_engine[engine]) for engine in ("matrix", "vector"))
-    npu_macs, cpu_macs = on_array + on_lanes, sum(label.macs for label in manifest.layers if label.kind == "cpu")
+    layers = _layers(stream, events)
+    macs, on_array = sum(layer.macs for layer in layers), sum(layer.macs for layer in layers if layer.matrix_cycles)
+    npu_macs = sum(layer.macs for layer in layers if layer.kind != "cpu")
     # Only the array does matrix products, but either unit could do a depthwise one.
     compute = math.ceil(max(on_array / hardware.array_macs, npu_macs / (hardware.array_macs + hardware.vector.lanes)))
     memory = math.ceil(manifest.unavoidable_bytes / hardware.dram_bytes_per_cycle - 1e-6)
@@ -85,9 +86,9 @@ def summarize(stream: Stream, timeline: Timeline, instructions: int) -> Report:
         compute_floor_cycles=compute,
         memory_floor_cycles=memory,
         milliseconds=1000 * cycles / hertz,
-        macs=npu_macs + cpu_macs,
+        macs=macs,
         npu_macs=npu_macs,
-        npu_mac_share=npu_macs / (npu_macs + cpu_macs) if npu_macs + cpu_macs else float(not calls),
+        npu_mac_share=npu_macs / macs if macs else float(not calls),
         mac_use=compute / max(cycles, 1),
         dram_bytes=dram_bytes,
         unavoidable_dram_bytes=manifest.unavoidable_bytes,
@@ -100,7 +101,7 @@ def summarize(stream: Stream, timeline: Timeline, instructions: int) -> Report:
         instructions=instructions,
         waits=instructions - len(events),
         engines={engine: _engine(timeline, engine) for engine in timeline.by_engine},
-        layers=_layers(stream, events),
+        layers=layers,
         fallbacks=manifest.fallbacks,
         hardware=hardware.settings(),
     )
@@ -152,14 +153,15 @@ def _layer(stream: Stream, label: Label, events: list[Event], cycles: int) -> La
 
     hardware, matrix, vector, dma = stream.hardware, busy("matrix"), busy("vector"), busy("load", "store")
     peak = hardware.array_macs * max(cycles, matrix) if matrix else hardware.vector.lanes * max(cycles, vector, 1)
+    useful = min(label.macs, sum(event.cost.macs for event in events))  # not the zeros of pixels side by side
     return LayerReport(
         label.name,
         label.kind,
         cycles,
         min((event.start for event in events), default=0),
         max((event.done for event in events), default=0),
-        label.macs,
-        sum(event.cost.macs for event in events) / peak,
+        label.macs if label.kind == "cpu" else useful,
+        useful / peak,
         sum(event.cost.dram_bytes for event in events),
         _microjoules(stream, events),
         "memory" if dma > max(matrix, vector, busy("cpu")) else "compute",

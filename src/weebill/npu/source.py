@@ -10,8 +10,11 @@ import numpy as np
 from weebill import compiler
 from weebill.formats.importer import ReadOptions
 from weebill.formats.unknown import refuse_unknown
-from weebill.graph import Graph, Value, dims
+from weebill.graph import Graph, Node, Value, dims
+from weebill.ops import Transpose
+from weebill.ops.elementwise import Elementwise
 from weebill.passes import pipeline
+from weebill.passes.rewrite import Rewriter, rewrite
 
 Feed = Mapping[str, np.ndarray]
 
@@ -23,4 +26,15 @@ def read_fixed(model: Any, options: ReadOptions, feed_for: Callable[[list[Value]
     feed = feed_for(graph.inputs)
     if not all(dims.is_static(x.shape) for x in graph.inputs):
         graph = compiler.read(model, dataclasses.replace(options, shapes={k: x.shape for k, x in feed.items()}))
-    return pipeline.optimize(graph), feed
+    return rewrite(pipeline.optimize(graph), [(Transpose, _transpose_on_the_way_in)]), feed
+
+
+def _transpose_on_the_way_in(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    """A layer that quantizes an input can read it in any order, and then the next starts on its first rows."""
+    before = inputs[0].producer
+    if not before or not isinstance(before.op, Elementwise) or not b.sole(inputs[0]):
+        return None
+    x, *numbers = before.inputs
+    if x not in b.old.inputs or any(number.rank for number in numbers):
+        return None
+    return b.redo(before, before.op, b.redo(node, node.op, x), *numbers)

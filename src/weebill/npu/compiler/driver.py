@@ -136,9 +136,12 @@ def _label(layer: Layer, tiling: Tiling) -> Label:
     facts = [f"{sizes(layer.shape)} in tiles of {sizes(tiling.tile)}"]
     facts += [f"computed as {sizes(tiling.inner)}"] * (tiling.inner != tiling.tile)
     facts += [f"depth {tiling.depth} of {layer.depth} at a time"] * (tiling.depth < layer.depth)
+    facts += [f"{tiling.fold} pixels side by side"] * (tiling.fold > 1)
     facts += ["channels outermost"] * tiling.channels_outside + ["int4 weights"] * (layer.bits == 4)
     for operand in layer.operands:
-        if operand.tensor.buffer.data is None or operand.role == "weights":
+        if operand is tiling.streamed:
+            facts.append(f"weights streamed by {tiling.slots[operand][1]} bytes")
+        elif operand.tensor.buffer.data is None or operand.role == "weights":
             count, size = tiling.slots.get(operand, (0, 0))
             role = "operand" if operand.role == "each" else operand.role
             facts.append(f"{role} through {count} x {size} bytes" if count else f"{role} on chip")

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -89,6 +89,22 @@ class Layer:
     @property
     def macs(self) -> int:
         return math.prod(self.shape) * self.taps * self.depth if self.find("weights") else 0
+
+    @property
+    def can_fold(self) -> bool:
+        """Whether neighbouring pixels can share a row of the array, each with its own shifted copy of the weights."""
+        weights = self.find("weights")
+        fixed = weights and weights.buffer.data is not None and not any(weights.strides[:-3])
+        stores_zero = self.weight_zero == 0 or (self.bits == 8 and weights and weights.dtype == np.int8)
+        return bool(self.on_array and self.window and fixed and stores_zero and abs(self.weight_zero) < 128)
+
+    def folded_taps(self, fold: Any) -> Any:
+        """Those of the window that `fold` pixels along the last axis share."""
+        if not self.can_fold:
+            return self.taps
+        last = self.window[-1]
+        assert isinstance(last.starts, range)
+        return np.where(fold > 1, self.taps // last.taps * (last.reach + (fold - 1) * last.starts.step), self.taps)
 
     def add(self, operand: Operand) -> Operand:
         self.operands.append(operand)

@@ -37,11 +37,14 @@ class Ring:
     """Hands out addresses in a circle, so that what it reuses has been idle the longest."""
 
     def __init__(self, turns: bool) -> None:
-        self._turns, self._next = turns, 0
+        self._turns, self.next = turns, 0
 
-    def take(self, size: int, room: range) -> int:
-        start = self._next if self._turns and room.start <= self._next <= room.stop - size else room.start
-        self._next = start + size
+    def take(self, size: int, room: range, held: range = range(0)) -> int:
+        """There must be space after what is `held`."""
+        start = self.next if self._turns and room.start <= self.next <= room.stop - size else room.start
+        if held and held.start - size < start < held.stop:
+            start = held.stop
+        self.next = start + size
         return start
 
 
@@ -59,7 +62,7 @@ class Emitter:
                 f"by layer {layer.name!r}, the stream would pass its limit of {MAX_INSTRUCTIONS:,} instructions: "
                 "the tiles are too small for this model, so raise sram.kib or accumulators.kib"
             )
-        _LayerEmitter(self, index, layer, loops, tiling, self.sram.take(tiling.sram_bytes, room)).run()
+        _LayerEmitter(self, index, layer, loops, tiling, room).run()
 
 
 def _boxes(box: Box, tile: Sizes, channels_outside: bool = False) -> Iterator[Box]:
@@ -81,15 +84,21 @@ def _packed(matrix: np.ndarray, bits: int) -> np.ndarray:
 
 class _LayerEmitter:
     def __init__(
-        self, emitter: Emitter, index: int, layer: Layer, loops: Sequence[Loop], tiling: Tiling, address: int
+        self, emitter: Emitter, index: int, layer: Layer, loops: Sequence[Loop], tiling: Tiling, room: range
     ) -> None:
         self._emitter, self._index, self._layer, self._loops, self._tiling = emitter, index, layer, loops, tiling
         self._blocks: dict[tuple[Loop, Sizes], int] = {}
+        self._matrices: dict[View, View] = {}  # for each box of constant weights, where it lies repacked
         self._held: dict[Operand, tuple[Sizes, View]] = {}  # the corner of each operand's box, and where it is
         self._slots: dict[Operand, dict[object, int]] = {}  # addresses by what they hold, the least recent first
+        address = start = emitter.sram.take(tiling.sram_bytes, room)
         for operand, (count, size) in tiling.slots.items():
-            self._slots[operand] = {slot: address + slot * size for slot in range(count)}
-            address += count * size
+            if operand is not tiling.streamed:
+                self._slots[operand] = {slot: address + slot * size for slot in range(count)}
+                address += count * size
+        self._room, self._fixed = room, range(start, address)
+        if tiling.streamed:
+            self._slots[tiling.streamed], emitter.sram.next = {None: 0}, address
 
     def run(self) -> None:
         layer, tiling, works = self._layer, self._tiling, self._emitter.works
@@ -156,12 +165,16 @@ class _LayerEmitter:
         is_new = far not in slots
         address = slots[far] = slots.pop(next(iter(slots)) if is_new else far)
         if is_weights and tensor.buffer.data is not None:
-            rows, bits = shape[-3] * shape[-2], self._layer.bits
-            near = View.dense("sram", view.element if bits == 8 else "u8", address, (-(-rows * bits // 8), shape[-1]))
             if not is_new:
-                return near, None
-            matrix = tensor.array[tuple(map(slice, corner, np.add(corner, shape)))].reshape(rows, -1)
-            return near, (self._emitter.constants.add(_packed(matrix, bits)), near)
+                return self._matrices[far]._replace(space="sram", address=address), None
+            if far not in self._matrices:
+                self._matrices[far] = self._repacked(tensor.array[tuple(map(slice, corner, np.add(corner, shape)))])
+            matrix = self._matrices[far]
+            if operand is self._tiling.streamed:
+                size = self._emitter.hardware.aligned(matrix.size)
+                address = slots[far] = self._emitter.sram.take(size, self._room, self._fixed)
+            near = matrix._replace(space="sram", address=address)
+            return near, (matrix, near)
         near = View.dense("sram", far.element, address, far.shape)
         strides = dict(zip(axes, near.strides, strict=True))
         view = near._replace(shape=view.shape, strides=tuple(strides.get(a, 0) for a in range(len(view.shape))))
@@ -169,22 +182,38 @@ class _LayerEmitter:
             far = self._emitter.constants.add(np.ndarray(far.shape, tensor.dtype, data.data, far.address, far.strides))
         return view, (far, near) if is_new else None
 
+    def _repacked(self, box: np.ndarray) -> View:
+        layer, fold, (depth, channels) = self._layer, self._tiling.fold, box.shape[-2:]
+        if fold > 1:
+            last = layer.window[-1]
+            plain, step = box.reshape(-1, last.taps, depth, channels), last.part(0, 1, 1)[2].stride
+            box = np.full((len(plain), last.reach + (fold - 1) * step, depth, fold, channels), layer.weight_zero, box.dtype)
+            for pixel in range(fold):
+                box[:, pixel * step : pixel * step + last.reach : last.dilation, :, pixel] = plain
+        return self._emitter.constants.add(_packed(box.reshape(-1, fold * channels), layer.bits))
+
     def _part(self, operand: Operand, inner: Box, depth: range) -> tuple[View, tuple[Axis, ...]]:
         origin, view = self._held[operand]
         corner, shape, window = self._box(operand, inner, depth)
         offsets = tuple(at - start for at, start in zip(corner, origin, strict=True))
         if operand.role == "weights":
-            return view.box((0, offsets[-1]), (view.shape[0], shape[-1])), ()
+            return view.box((0, offsets[-1]), (view.shape[0], shape[-1] * self._tiling.fold)), ()
         return view.box(offsets, shape), window
 
     def _multiply(self, inner: Box, depth: range, begun: View | None) -> View:
-        emitter, layer = self._emitter, self._layer
-        room = range(emitter.hardware.accumulator_bytes)
-        sums = begun or View.dense("acc", "i32", emitter.accumulators.take(4 * math.prod(inner[1]), room), inner[1])
+        """Gives the sums by pixel. Folded, they are the same bytes, with each row rounded up to whole folds."""
+        emitter, layer, fold, shape = self._emitter, self._layer, self._tiling.fold, inner[1]
         parts = {x.role: self._part(x, inner, depth) for x in layer.operands if x.role in ("input", "weights")}
-        factors = *parts["input"], layer.input_zero, parts["weights"][0], layer.weight_zero, layer.bits
-        emitter.works.append(MatMul(self._index, *factors, sums, int(begun is not None)))
-        return sums
+        (x, window), padded, folded = parts["input"], shape, shape
+        if fold > 1:
+            (taps, dilation, first, stride, _), rows = window[-1], -(-shape[-2] // fold)
+            window = (*window[:-1], Axis((taps - 1) * dilation + 1 + (fold - 1) * stride, 1, first, stride * fold))
+            padded, folded = (*shape[:-2], rows * fold, shape[-1]), (*shape[:-2], rows, fold * shape[-1])
+        room = range(emitter.hardware.accumulator_bytes)
+        address = begun.address if begun else emitter.accumulators.take(4 * math.prod(padded), room)
+        factors = x, window, layer.input_zero, parts["weights"][0], layer.weight_zero, layer.bits
+        emitter.works.append(MatMul(self._index, *factors, View.dense("acc", "i32", address, folded), int(bool(begun))))
+        return View.dense("acc", "i32", address, padded)._replace(shape=shape)
 
     def _run_passes(self, inner: Box, depth: range, sums: View | None) -> None:
         emitter, layer = self._emitter, self._layer

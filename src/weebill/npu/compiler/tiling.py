@@ -29,7 +29,9 @@ class Tiling:
     tile: Sizes  # what one DMA transfer serves
     inner: Sizes  # what one instruction computes, which the accumulators limit
     depth: int
+    fold: int  # pixels side by side in the array, which fills its columns when a layer has few channels
     channels_outside: bool
+    streamed: Operand | None  # constant weights that pass through SRAM, and may run ahead as far as there is room
     slots: dict[Operand, tuple[int, int]]  # for each operand in DRAM, the count and size of its buffers in SRAM
 
     @property
@@ -107,7 +109,10 @@ class Search:
             if operand.tensor.buffer not in on_chip
         }
         tile, inner = (tuple(int(lengths[at]) for lengths in axes) for axes in (self._tile, self._inner))
-        return Tiling(tile, inner, int(self._depth[at]), bool(self._channels_outside[mode, 0]), slots)
+        weights = (x for x in slots if x.role == "weights" and x.tensor.buffer.data is not None and self._overlaps)
+        streamed = next((operand for operand in weights if self._traffic[operand].refilled[mode, at]), None)
+        depth, fold, order = int(self._depth[at]), int(self._fold[at]), bool(self._channels_outside[mode, 0])
+        return Tiling(tile, inner, depth, fold, order, streamed, slots)
 
     def _choose_tiles(self) -> None:
         layer, hardware = self.layer, self._hardware
@@ -123,13 +128,18 @@ class Search:
         channels = _multiples(layer.shape[-1], hardware.array.columns if layer.on_array else hardware.vector.lanes)
         depths = _multiples(layer.depth, hardware.array.rows)
         pixels = np.array(sorted(boxes), np.int64).reshape(len(boxes), -1)
-        box, width, depth = (grid.ravel() for grid in np.meshgrid(np.arange(len(boxes)), channels, depths))
-        elements = pixels.prod(1)[box] * width
+        most = min(hardware.array.columns, hardware.accumulator_bytes // 16) // layer.shape[-1] * layer.can_fold
+        folds = sorted({fold for fold in (2, 3, 4, 8, 16, most) if 1 < fold <= most})
+        uses = np.array([*((width, 1) for width in channels), *((layer.shape[-1], fold) for fold in folds)])
+        box, use, depth = (grid.ravel() for grid in np.meshgrid(np.arange(len(boxes)), np.arange(len(uses)), depths))
+        (width, fold), along = uses[use].T, pixels[:, -1:].prod(1)[box]
+        elements = pixels[:, :-1].prod(1)[box] * _up(along, fold) * fold * width
         # The sums of a tile whose depth is split stay in the accumulators throughout.
-        fits = (depth == layer.depth) | (elements * 4 <= hardware.accumulator_bytes)
+        fits = ((depth == layer.depth) | (elements * 4 <= hardware.accumulator_bytes)) & (fold <= along)
         seen = (elements // width * depth if layer.on_array else elements) * layer.taps
         fits &= (seen <= MAX_WINDOW_ELEMENTS) | (elements * depth == 1) | (layer.on_array & (depth == layer.depth))
         self._tile, self._depth = [*pixels[box[fits]].T, width[fits]], depth[fits]
+        self._fold, self._taps = fold[fits], layer.folded_taps(fold[fits])
 
     def _lane_cycles(self, pixels: Any, channels: Any) -> Any:
         """One instruction of each pass."""
@@ -154,16 +164,18 @@ class Search:
         counts = list(map(_pieces, layer.shape, self._tile, inner))
         down, across = math.prod(counts[:-1], start=1.0), counts[-1]
         pixels, channels = math.prod(layer.shape[:-1]) / down, layer.shape[-1] / across
+        along = inner[-2] if layer.window else 1
+        rows = pixels * _up(along, self._fold) / along
 
         def passes(depth: np.ndarray) -> np.ndarray:
-            whole, rest = np.divmod(depth * layer.taps, array.rows)
-            return whole * np.maximum(pixels, array.rows) + (rest > 0) * np.maximum(pixels, rest)
+            whole, rest = np.divmod(depth * self._taps, array.rows)
+            return whole * np.maximum(rows, array.rows) + (rest > 0) * np.maximum(rows, rest)
 
         streaming = layer.depth // self._depth * passes(self._depth) + passes(layer.depth % self._depth)
         matrix = streaming * _pieces(layer.shape[-1], inner[-1], array.columns) / across
         vector = self._lane_cycles(pixels, channels)
-        filling = np.minimum(self._depth * layer.taps, array.rows) + array.rows + np.minimum(channels, array.columns)
-        latency = matrix + vector + filling
+        draining = array.rows + np.minimum(channels * self._fold, array.columns)
+        latency = np.minimum(self._depth * self._taps, array.rows) + matrix + draining + vector
         shares = np.where(self._parts > 1, self._hardware.accumulator_bytes // 4 // math.prod(inner), shares)
         each = np.maximum(np.maximum(matrix, vector), latency / (shares if self._overlaps else 1))
         total = down * across * (each + self._price * (1 + self._parts))
@@ -177,10 +189,11 @@ class Search:
         columns, whole = self._hardware.array.columns, self._parts > 1
         blocks = np.maximum(room // (math.prod(sizes) * columns), 1)
         inner = [np.where(whole, width, np.minimum(np.minimum(width, blocks * columns), room))]
-        left = np.minimum(room // inner[0], MAX_WINDOW_ELEMENTS // (self.layer.taps * self._depth))
-        for size in reversed(sizes):
-            inner.insert(0, np.where(whole, size, _even(size, np.maximum(left, 1))))
-            left = left // size
+        left = np.minimum(room // (inner[0] * self._fold), MAX_WINDOW_ELEMENTS // (self._taps * self._depth))
+        for size, fold in zip(reversed(sizes), [self._fold, *[1] * len(sizes)], strict=False):
+            rows = _up(size, fold)
+            inner.insert(0, np.where(whole, size, np.minimum(_even(rows, np.maximum(left, 1)) * fold, size)))
+            left = left // rows
         return inner
 
     def _box(self, operand: Operand) -> tuple[list[Any], bool, bool, bool]:
@@ -201,7 +214,7 @@ class Search:
         hardware, tensor = self._hardware, operand.tensor
         extents, by_pixels, by_channels, by_depth = self._box(operand)
         if operand.role == "weights" and tensor.buffer.data is not None:
-            size = _up(self.layer.taps * self._depth * self.layer.bits, 8) * self._tile[-1]
+            size = _up(self._taps * self._depth * self.layer.bits, 8) * self._tile[-1] * self._fold
             run = moved = size
         else:
             size, run, moved = _dram_bytes(operand, extents, hardware)
