@@ -6,10 +6,12 @@ import pytest
 from support.npu_models import EDGE, IntegerNet, bottleneck
 
 import weebill
+from weebill.cli.main import main
 from weebill.formats import text
 from weebill.graph import dims
 from weebill.graph.evaluate import Evaluator
 from weebill.npu import hardware
+from weebill.npu.machine import execution
 
 MODEL = "my net.wbt"
 
@@ -98,6 +100,14 @@ def test_a_recorded_trace_departs_at_its_first_difference(cli, network):
     assert "line 1: the header" in departure(*rows)
     assert "line 3: instruction 0 comes twice" in departure(header, rows[0], rows[0])
     assert "line 2: expected 4 cells" in departure(header, [1, 2])
+
+
+def test_compare_takes_the_npu_as_a_side(cli, network, monkeypatch):
+    assert "the NPU edge" in cli.text("compare", MODEL, "--on", "npu", "--against", "plain")
+    compare = ["compare", MODEL, "--hardware", "micro", "--against", "plain", "--json"]
+    assert json.loads(cli.text(*compare))["first_difference"] is None
+    monkeypatch.setattr(execution, "multiply", lambda work, memory: memory[work.sums].fill(0))
+    assert main(compare) == 1
 
 
 def test_sweeps(cli, network):

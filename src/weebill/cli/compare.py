@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from weebill.cli import elsewhere, options, output
+from weebill.cli import elsewhere, npu, options, output
 from weebill.cli.feed import load_feed
 from weebill.cli.groups import takes_groups
 from weebill.cli.images import ImageOptions
@@ -30,6 +30,9 @@ def compare(
     dump: Annotated[Path | None, Option(metavar="DIR", help="Save both sides' layers as .npy files.")] = None,
     layer: Annotated[
         list[str] | None, Option(metavar="NAME", help="Show this layer's channels, and dump only it. Repeatable.")
+    ] = None,
+    hardware: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="Judge a simulated NPU, as in `npu`. --on npu means edge.")
     ] = None,
     html: options.Html = None,
     shape: options.Shape = None,
@@ -63,7 +66,8 @@ def compare(
         raise Error("--mean, --scale, --bgr and --layout apply to images: give one with --input")
     with output.progress() as show:
         show(f"Reading {first.name}")
-        comparer = Comparer(first, second, against, keywords, place.side(keywords))
+        side = npu.side(hardware, place.on) if hardware or place.on == "npu" else place.side(keywords)
+        comparer = Comparer(first, second, against, keywords, side)
         feed = load_feed(comparer.door, files, keywords.get("shapes", {}), image).arrays if files else None
         report = comparer.run(feed, tolerance, show)
     chosen = [report.layer(name) for name in layer or []]

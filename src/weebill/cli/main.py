@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from weebill.cli import bench, build, compare, compile, demo, inspect, output, quantize, run
+from weebill.cli import bench, build, compare, compile, demo, inspect, npu, output, quantize, run
 from weebill.errors import Error
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
@@ -21,6 +21,7 @@ for command in (
     quantize.quantize,
     inspect.inspect,
     compare.compare,
+    npu.npu,
 ):
     app.command()(command)
 

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from weebill.cli import groups, options
+from weebill.errors import Error
+
+if TYPE_CHECKING:
+    from weebill.analysis.comparison import Side
 
 
 @dataclass
@@ -68,3 +72,15 @@ def npu(
     from weebill.cli import npu_run
 
     npu_run.run(model, request, as_json)
+
+
+def side(hardware: str | None, on: str | None) -> "Side":
+    """For `compare`."""
+    from weebill.analysis.comparison import Side
+    from weebill.npu.hardware import load
+    from weebill.npu.source import simulate
+
+    if on not in (None, "npu"):
+        raise Error(f"--hardware describes an NPU, so it cannot go with --on {on}")
+    described = load(hardware or "edge")
+    return Side(f"the NPU {hardware or 'edge'}", lambda graph, feed: simulate(graph, feed, described))

@@ -11,6 +11,9 @@ from weebill import compiler
 from weebill.formats.importer import ReadOptions
 from weebill.formats.unknown import refuse_unknown
 from weebill.graph import Graph, Node, Value, dims
+from weebill.npu.compiler.driver import compile_graph
+from weebill.npu.hardware import Hardware
+from weebill.npu.machine.simulator import Simulator
 from weebill.ops import Transpose
 from weebill.ops.elementwise import Elementwise
 from weebill.passes import pipeline
@@ -27,6 +30,12 @@ def read_fixed(model: Any, options: ReadOptions, feed_for: Callable[[list[Value]
     if not all(dims.is_static(x.shape) for x in graph.inputs):
         graph = compiler.read(model, dataclasses.replace(options, shapes={k: x.shape for k, x in feed.items()}))
     return rewrite(pipeline.optimize(graph), [(Transpose, _transpose_on_the_way_in)]), feed
+
+
+def simulate(graph: Graph, feed: Feed, hardware: Hardware) -> dict[str, np.ndarray]:
+    """The outputs of a graph as it was read."""
+    fixed, _ = read_fixed(graph, ReadOptions(), lambda inputs: feed)
+    return Simulator(compile_graph(fixed, hardware).stream).run(feed).outputs
 
 
 def _transpose_on_the_way_in(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:

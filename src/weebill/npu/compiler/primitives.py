@@ -187,7 +187,9 @@ class _LayerEmitter:
         if fold > 1:
             last = layer.window[-1]
             plain, step = box.reshape(-1, last.taps, depth, channels), last.part(0, 1, 1)[2].stride
-            box = np.full((len(plain), last.reach + (fold - 1) * step, depth, fold, channels), layer.weight_zero, box.dtype)
+            box = np.full(
+                (len(plain), last.reach + (fold - 1) * step, depth, fold, channels), layer.weight_zero, box.dtype
+            )
             for pixel in range(fold):
                 box[:, pixel * step : pixel * step + last.reach : last.dilation, :, pixel] = plain
         return self._emitter.constants.add(_packed(box.reshape(-1, fold * channels), layer.bits))
