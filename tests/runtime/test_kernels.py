@@ -4,12 +4,13 @@ import itertools
 
 import pytest
 from support.all_cases import FAMILIES, all_cases, cases_of
+from support.cases import groups_in
 from support.instruction_sets import host_isas, session_of
 
 from weebill import binding
 from weebill.kernelgen.registry import KERNELS
 from weebill.program import operations
-from weebill.program.fields import Group, Record
+from weebill.program.fields import Record
 
 # The tests of control flow, selection and custom operators run these.
 TESTED_ELSEWHERE = {"Block", "SetCount", "Scatter", "NonZero", "TopK", "NonMaxSuppression", "CumulativeSum", "Custom"}
@@ -42,13 +43,6 @@ def test_every_kernel_that_the_host_can_run_is_reached():
 
 def every_operation():
     return [op for case in all_cases() for program in case.programs.values() for op in program.operations]
-
-
-def groups_in(group):
-    yield group
-    for value in vars(group).values():
-        if isinstance(value, Group):
-            yield from groups_in(value)
 
 
 def test_every_operation_is_reached():

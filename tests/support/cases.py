@@ -11,6 +11,7 @@ from support.graph_models import Net, random_array
 from weebill import ops
 from weebill.graph.evaluate import Evaluator
 from weebill.program import algorithm, tuning, writer
+from weebill.program.fields import Group
 from weebill.program.lowering import lower
 
 TUNINGS = [value for value in vars(tuning).values() if isinstance(value, tuning.Tuning)]
@@ -118,6 +119,13 @@ class Case:
                 np.testing.assert_array_equal(got, wanted, message)
             scale = 1 if self.relative is not None else np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
             np.testing.assert_allclose(got, wanted, self.relative or 0, self.tolerance * scale, err_msg=message)
+
+
+def groups_in(group):
+    yield group
+    for value in vars(group).values():
+        if isinstance(value, Group):
+            yield from groups_in(value)
 
 
 def family(variants):

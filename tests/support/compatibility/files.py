@@ -1,12 +1,11 @@
 """Writes, reads and runs the kept files. Each name has a .wb file, a .wbt file, and a .npz of inputs and outputs."""
 
 import itertools
-import struct
 import zlib
 from unittest import mock
 
 import numpy as np
-from support.cases import TUNINGS, Sketch
+from support.cases import TUNINGS, Sketch, groups_in
 from support.compatibility import FILES
 from support.instruction_sets import capped
 
@@ -15,8 +14,7 @@ from weebill import ops
 from weebill.formats import text
 from weebill.graph.evaluate import Evaluator
 from weebill.passes.decompose import decompose_convolutions
-from weebill.program import algorithm, tables, writer
-from weebill.program.fields import Kind, Record
+from weebill.program import algorithm, reader, writer
 from weebill.program.lowering import lower
 
 TOLERANCES = {"float16": 5e-2, "float32": 1e-4, "float64": 1e-4}  # as parts of an output's largest element
@@ -71,21 +69,5 @@ def check(name, model, isa, network=None):
 
 def records(name):
     """Each record and each group of fields in a .wb file: its class, and its fields as they are stored."""
-    data = (FILES / f"{name}.wb").read_bytes()
-    (table_bytes,) = struct.unpack_from("<Q", data, 16)
-    words = iter(np.frombuffer(data, "<u4", table_bytes // 4, tables.HEADER_BYTES).tolist())
-    for head in words:
-        yield from _groups(Record.by_code[head >> 24], list(itertools.islice(words, head & 0xFFFFFF)))
-
-
-def _groups(kind, stored):
-    values, words = {}, iter(stored)
-    for name, spec in kind.specs().items():
-        values[name] = next(words, 0)
-        if spec.kind in (Kind.TEXT, Kind.WORDS, Kind.DIMS, Kind.TENSORS, Kind.GROUP):
-            values[name] = list(itertools.islice(words, values[name]))
-        if spec.kind == Kind.TEXT:
-            values[name] = np.array(values[name], "<u4").tobytes().rstrip(b"\0").decode()
-        if spec.kind == Kind.GROUP:
-            yield from _groups(spec.group, values[name])
-    yield kind, values
+    for record in reader.records((FILES / f"{name}.wb").read_bytes()):
+        yield from ((type(group), vars(group)) for group in groups_in(record))
