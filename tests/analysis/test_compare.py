@@ -116,6 +116,19 @@ def test_models_with_no_name_in_common_line_up_in_order():
     assert culprit(network(), renamed) == "mix"
 
 
+def test_numbered_tensors_whose_numbers_have_shifted():
+    def chain(first, kinds):
+        names = ["x", *(f"t{first + index}" for index in range(3)), "y"]
+        return parse(
+            " ".join(f"[n{i}] {names[i + 1]} = {kind}({names[i]})" for i, kind in enumerate(kinds)), {"x": (8,)}
+        )
+
+    kinds = ["Exp", "Neg", "Sin", "Abs"]
+    report = weebill.compare(chain(0, kinds), chain(1, kinds))
+    assert (report.first_difference, report.unmatched) == (None, [])
+    assert culprit(chain(0, kinds), chain(1, ["Exp", "Neg", "Cos", "Abs"]), feed=None) == "n2"
+
+
 @pytest.mark.parametrize(("faults", "node"), [({}, None), ({"w1": flipped}, "middle"), ({"w4": swapped}, "right")])
 @pytest.mark.filterwarnings("ignore:10 samples")
 def test_float_against_what_the_quantizer_makes(faults, node):
@@ -141,6 +154,11 @@ def test_dead_scores_are_blamed_on_the_concat(tmp_path, form):
     assert report.first_difference == "join" and "dead" in report.reason and output.error < 0.2
     assert [(part.source, part.start, part.dead) for part in output.slices] == [("far", 0, False), ("scores", 4, True)]
     assert output.channels.dead == [*range(4, 10)]
+
+
+def test_an_input_a_little_beyond_the_calibration_does_not_hide_the_concat(tmp_path):
+    report = weebill.compare(network(), by_onnxruntime(network(), tmp_path / "m.onnx"), {"x": 2.2 * FEED["x"]})
+    assert report.first_difference == "join" and "saturate" in report.layer("x").fault
 
 
 def test_faults_in_a_qdq_model(tmp_path):

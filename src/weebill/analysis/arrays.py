@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from weebill.errors import Error
-from weebill.files import write_atomically
+from weebill.files import write_together
 
 
 def write_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> list[Path]:
@@ -16,8 +16,8 @@ def write_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> list[Path]:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise Error(f"cannot make the folder {folder}: {error.strerror}") from error
-    for name, array in arrays.items():
-        contents = io.BytesIO()
+    files = {str(folder / name): io.BytesIO() for name in arrays}
+    for contents, array in zip(files.values(), arrays.values(), strict=True):
         np.save(contents, array)
-        write_atomically(folder / name, contents.getbuffer())
+    write_together({path: contents.getbuffer() for path, contents in files.items()})
     return [folder / name for name in arrays]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -112,7 +113,8 @@ def benchmark_page(report: Benchmark) -> pages.Page:
     if report.roofline and report.roofline.multiply_adds_per_second:
         sections.append(_roofline(report.roofline, layers, report.structure))
     if report.threads > 1 and report.spans:
-        sections.append(pages.Timeline("One run, by thread", report.spans[:MAX_DRAWN], "microseconds"))
+        spans = [replace(s, start=s.start / 1e3, end=s.end / 1e3) for s in report.spans[:MAX_DRAWN]]
+        sections.append(pages.Timeline("One run, by thread", spans, "ms"))
     sections += [_arena(report.structure, layers), layers_table(layers), _graph(report.structure, layers)]
     inputs = ", ".join(f"{name} {shape_text(shape)}" for name, shape in report.inputs.items())
     return pages.Page(report.model, f"{report.runs} runs on {setting_text(report)}; {inputs}", sections)
@@ -144,7 +146,7 @@ def _arena(structure: Structure, rows: Rows) -> pages.Blocks:
             pages.Block(label, buffer.first - 0.5, buffer.last + 0.5, *addresses, rows[buffer.first].operation)
         )
     note = "Each buffer at its address, from its first step to its last. The kernels' scratch lies above them."
-    return pages.Blocks("The arena over time", blocks, "step", name, note)
+    return pages.Blocks("The arena over time", blocks, "step", name, note, kinds=[row.operation for row in rows])
 
 
 def _graph(structure: Structure, rows: Rows) -> pages.Flow:

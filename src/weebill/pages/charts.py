@@ -78,9 +78,18 @@ class Plot(Chart):
             marker = {"color": colour, "size": numbers(series.sizes) or 6, "opacity": 0.8}
             traces.append(points | {"marker": marker, "line": line} | named(series.name, texts))
         x, y = axis(self.x_title), axis(self.y_title)
-        for scale in itertools.compress((x, y), (self.log_x, self.log_y)):
-            scale |= {"type": "log", "tickformat": ".3~g", "minorloglabels": "complete"}
+        if self.log_x:
+            x |= _logarithmic([value for series in self.series for value in series.x])
+        if self.log_y:
+            y |= _logarithmic([value for series in self.series for value in series.y])
         return figure(traces, x, y, 380)
+
+
+def _logarithmic(values: Sequence[float]) -> Figure:
+    """Ticks at 1, 2 and 5, if there is room for them."""
+    shown = [value for value in numbers(values) if value and value > 0] or [1]
+    ticks = "D2" if max(shown) < 1e4 * min(shown) else 1
+    return {"type": "log", "dtick": ticks, "tickformat": ".3~g", "minorloglabels": "complete"}
 
 
 @dataclass
@@ -117,12 +126,15 @@ class Blocks(Chart):
     x_title: str
     y_title: str
     note: str = ""
+    kinds: Sequence[str] = ()  # in the order in which they get their colours, to agree with another chart
 
     def figure(self) -> Figure:
-        return figure(_rectangles(self.blocks), axis(self.x_title), axis(self.y_title), 380, barmode="overlay")
+        return figure(
+            _rectangles(self.blocks, self.kinds), axis(self.x_title), axis(self.y_title), 380, barmode="overlay"
+        )
 
 
-def _rectangles(blocks: Sequence[Block]) -> list[Figure]:
+def _rectangles(blocks: Sequence[Block], kinds: Sequence[str] = ()) -> list[Figure]:
     return [
         {
             "type": "bar",
@@ -134,16 +146,18 @@ def _rectangles(blocks: Sequence[Block]) -> list[Figure]:
             "marker": {"color": colour, "line": {"color": "white", "width": 0.5 if len(blocks) < 1000 else 0}},
         }
         | named(kind, [block.label for block in group])
-        for kind, colour, group in by_kind(blocks, lambda block: block.kind)
+        for kind, colour, group in by_kind(blocks, lambda block: block.kind, kinds)
     ]
 
 
-def by_kind(items: Iterable[Item], kind_of: Callable[[Item], str]) -> list[tuple[str, str, list[Item]]]:
+def by_kind(
+    items: Iterable[Item], kind_of: Callable[[Item], str], kinds: Sequence[str] = ()
+) -> list[tuple[str, str, list[Item]]]:
     """Each kind, with its colour and its items."""
-    groups: dict[str, list[Item]] = {}
+    groups: dict[str, list[Item]] = {kind: [] for kind in kinds}
     for item in items:
         groups.setdefault(kind_of(item), []).append(item)
-    return [(kind, colour, group) for (kind, group), colour in zip(groups.items(), itertools.cycle(COLOURS))]
+    return [(kind, colour, group) for (kind, group), colour in zip(groups.items(), itertools.cycle(COLOURS)) if group]
 
 
 def as_text(text: str) -> str:

@@ -18,6 +18,7 @@ from weebill.analysis.comparison.verdicts import Tolerance, is_rescaled, judge
 from weebill.graph import Graph, Node, Value
 
 HEALING = 1.5
+MILD = 0.3
 
 
 class Examiner:
@@ -40,6 +41,7 @@ class Examiner:
         }
         self._known: dict[Value, Pair] = {}
         self._tainted: set[Pair] = set()  # at fault, or after one that is
+        self._clipped: set[Pair] = set()  # at fault only for a few values beyond their calibrated range
 
     def examine(self, pairs: list[Pair], progress: Callable[[str], None]) -> None:
         for index, pair in enumerate(pairs):
@@ -55,6 +57,11 @@ class Examiner:
             for row in self.rows.values():
                 if row.not_finite and np.allclose(row.found, row.expected, self.tolerance.total, 1e-5, equal_nan=True):
                     row.fault = None
+
+    def culprit(self) -> Pair | None:
+        """The first at fault. Any calibration cuts off a few values, so a worse fault goes before that."""
+        faults = [pair for pair, row in self.rows.items() if row.fault]
+        return min(faults, key=lambda pair: pair in self._clipped, default=None)
 
     def output(self, pair: Pair, found: np.ndarray) -> LayerDifference:
         """Judged by its whole error."""
@@ -114,7 +121,14 @@ class Examiner:
                 slack = limit = 0
             # After a fault, a layer's values can be far larger than the reference's, and so can their rounding.
             limit *= max(1, row.inherited)
-            row.fault = judge(pair, row, concat_parts(pair, self._sizes), added, slack, limit)
+            parts = concat_parts(pair, self._sizes)
+            for part, shown in zip(parts, row.slices, strict=True):
+                shown.added = float(relative(rms(part.of(added)), rms(finite(part.of(pair.expected)))))
+            row.fault = judge(pair, row, parts, added, slack, limit)
+            if row.fault and self.tolerance.is_lossy and row.saturation and row.added < MILD:
+                within_range = (pair.found > pair.found.min()) & (pair.found < pair.found.max())
+                if not judge(pair, row, parts, added * within_range, slack, limit):
+                    self._clipped.add(pair)
 
     def _inherited(self, pair: Pair, piece: Piece, sources: list[Value]) -> np.ndarray | None:
         """What the errors of these inputs do to the layer."""

@@ -15,7 +15,7 @@ def verdict(report: Comparison) -> list[str]:
     if report.first_difference is None:
         return [f"No difference: no layer of {len(report.layers)} adds more than {percent(report.tolerance)} of error."]
     lines = [f"First difference: {report.first_difference}", f"{report.reason}"]
-    culprit = next((layer for layer in report.layers if layer.fault), None)
+    culprit = report.culprit
     if culprit and (others := [name for name in culprit.covers if name != report.first_difference]):
         lines.append(f"No tensor that both sides have sets it apart from {names_text(others, 6)}.")
     return lines
@@ -26,7 +26,7 @@ def layers_table(report: Comparison) -> pages.Table:
         (
             index,
             "fault" * bool(layer.fault),
-            percent(layer.added),
+            percent(layer.worst_added),
             percent(layer.inherited),
             *_numbers(layer),
             layer.node,
@@ -58,8 +58,9 @@ def details_table(title: str, layers: Sequence[LayerDifference]) -> pages.Table:
 
 
 def details(report: Comparison) -> list[pages.Table]:
-    culprits = [layer for layer in report.layers if layer.fault][:1]
-    culprits = [layer for layer in culprits if all(layer.expected is not y.expected for y in report.outputs)]
+    culprits = [
+        layer for layer in [report.culprit] if layer and all(layer.expected is not y.expected for y in report.outputs)
+    ]
     tables = [details_table("The first layer at fault", culprits), details_table("Outputs", report.outputs)]
     return [table for table in tables if table.rows]
 
@@ -78,7 +79,7 @@ def page(report: Comparison) -> pages.Page:
         "tolerance of a layer": percent(report.tolerance),
     }
     sections: list[pages.Section] = [pages.Figures(figures), _errors(report.layers), *details(report)]
-    for layer in faults[:1] or report.outputs[:1]:
+    for layer in [report.culprit] if report.culprit else report.outputs[:1]:
         if layer.channels and layer.error:
             dead, errors = set(layer.channels.dead), [100 * error for error in layer.channels.error]
             series = {
@@ -100,9 +101,9 @@ def _errors(layers: Sequence[LayerDifference]) -> pages.Section:
         return pages.Series(name, list(shown), list(shown.values()), [layers[index].node for index in shown], mode)
 
     worst = [max(part.error for part in (layer, *layer.slices)) for layer in layers]
-    whole = series("whole error, of the worst slice", worst, "lines")
-    added = series("added by the layer", [layer.added for layer in layers])
+    whole = series("whole error", worst, "lines")
+    added = series("added by the layer", [layer.worst_added for layer in layers])
     faults = series("at fault", [error if layer.fault else None for layer, error in zip(layers, worst, strict=True)])
     faults.colour, faults.sizes = pages.ALARM, [13] * len(faults.x)
-    note = "The root mean square of the difference, over that of the reference. Layers with no error are left out."
+    note = "The root mean square of the difference, over that of the reference. A Concat shows its worst slice."
     return pages.Plot("Error by layer", [whole, added, faults], "layer", "%", log_y=True, note=note)

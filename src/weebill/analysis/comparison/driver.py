@@ -198,10 +198,9 @@ class Comparer:
         second: Sequence[Layer],
     ) -> tuple[str | None, str | None]:
         rows, graph = examiner.rows, self.b.graph
-        for pair, row in rows.items():
-            if row.fault:
-                edited = None if examiner.tolerance.is_lossy else edited_node(pair, rows, first, second)
-                return edited or row.node, row.fault
+        if pair := examiner.culprit():
+            edited = None if examiner.tolerance.is_lossy else edited_node(pair, rows, first, second)
+            return edited or rows[pair].node, rows[pair].fault
         bad = next((pair for pair, row in outputs.items() if row.fault), None)
         if bad is None:
             return None, None

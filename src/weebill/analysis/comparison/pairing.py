@@ -75,11 +75,20 @@ def pair_layers(first: list[Layer], second: list[Layer]) -> list[Pair]:
         used = {*pairs, *(pair.b for pair in pairs.values())}
         return [[layer for layer in layers if layer not in used and wanted(layer)] for layers in (first, second)]
 
-    def by_key(keys: Callable[[Layer], Iterable[Hashable]]) -> None:
+    shared = {layer.node for layer in first} & {layer.node for layer in second}
+    places = _places(first) | _places(second)
+
+    def is_coincidence(pair: Pair) -> bool:
+        """Exporters that number their tensors give one number to different nodes' results."""
+        return pair.a.node != pair.b.node and {pair.a.node, pair.b.node} <= shared
+
+    def by_key(keys: Callable[[Layer], Iterable[Hashable]], refuses: Callable[[Pair], bool] = lambda _: False) -> None:
         ours, theirs = (_unique(layers, keys) for layers in left())
         used: set[Layer] = set()
         for key, layer in ours.items():
-            if key in theirs and used.isdisjoint((layer, theirs[key])) and (pair := Pair(layer, theirs[key])).fits():
+            if key not in theirs or not used.isdisjoint((layer, theirs[key])):
+                continue
+            if (pair := Pair(layer, theirs[key])).fits() and not refuses(pair):
                 pairs[layer] = pair
                 used |= {layer, pair.b}
 
@@ -90,9 +99,9 @@ def pair_layers(first: list[Layer], second: list[Layer]) -> list[Pair]:
             pairs.update(zip(ours, candidates, strict=True))
 
     by_key(lambda layer: layer.outputs)
-    by_key(lambda layer: layer.names)
+    by_key(lambda layer: layer.names, refuses=is_coincidence)
     by_place(lambda layer: layer.is_input)
-    by_key(lambda layer: [plain_name(layer.node)])
+    by_key(lambda layer: [(plain_name(layer.node), *places[layer])])
     by_place(lambda layer: layer.outputs)
     by_key(lambda layer: [layer.stored.size] if layer.outputs else [])
     # With most names alike, the few that are left are different things.
@@ -119,6 +128,15 @@ def _past_folded_nodes(pair: Pair, taken: Collection[Layer]) -> Pair:
 
     best = min(options, key=error) if options[1:] else pair
     return best if best is not pair and error(best) < error(pair) / 4 else pair
+
+
+def _places(layers: list[Layer]) -> dict[Layer, tuple[int, int]]:
+    """Which of its node's results each layer is, and of how many."""
+    counts, met, places = Counter(layer.node for layer in layers), Counter[str](), {}
+    for layer in layers:
+        met[layer.node] += 1
+        places[layer] = met[layer.node], counts[layer.node]
+    return places
 
 
 def _unique(layers: list[Layer], keys: Callable[[Layer], Iterable[Hashable]]) -> dict[Hashable, Layer]:

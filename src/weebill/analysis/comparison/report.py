@@ -25,7 +25,7 @@ class Difference:
     snr_db: float = field(init=False)
 
     def __post_init__(self) -> None:
-        self.snr_db = -20 * math.log10(self.error) if self.error else math.inf
+        self.snr_db = -20 * math.log10(self.error) + 0.0 if self.error else math.inf
 
 
 @dataclass
@@ -37,6 +37,7 @@ class Slice(Difference):
     start: int
     stop: int
     dead: bool  # it varies in the reference, and is constant here
+    added: float | None = None
 
 
 @dataclass
@@ -65,6 +66,11 @@ class LayerDifference(Difference):
     expected: np.ndarray = field(repr=False, compare=False)  # both as real numbers, in the reference's layout
     found: np.ndarray = field(repr=False, compare=False)
 
+    @property
+    def worst_added(self) -> float | None:
+        """Of the whole or of a slice."""
+        return None if self.added is None else max([self.added, *(part.added or 0 for part in self.slices)])
+
 
 @dataclass
 class Comparison:
@@ -76,6 +82,11 @@ class Comparison:
     outputs: list[LayerDifference]  # of the model as it is deployed, with nothing else asked for
     layers: list[LayerDifference]
     unmatched: list[str]  # the reference's tensors that the subject does not have
+
+    @property
+    def culprit(self) -> LayerDifference | None:
+        """The layer that holds the first difference, unless only an output shows it."""
+        return next((layer for layer in self.layers if layer.fault and layer.fault == self.reason), None)
 
     def layer(self, name: str) -> LayerDifference:
         """By the name of its node or of its tensor, or of a node that it covers."""

@@ -53,6 +53,7 @@ def _ncnn(source: Path, wanted: list[str], feed: Arrays) -> Arrays:
     for flag in ("vulkan_compute", "fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
         setattr(net.opt, f"use_{flag}", False)
     net.opt.use_winograd_convolution = net.opt.lightmode = False
+    net.opt.num_threads = 1
     if net.load_param(str(source)) or net.load_model(str(source.with_suffix(".bin"))):
         raise RuntimeError("it cannot load the files")
     blobs = {blob.name for blob in net.blobs()}
