@@ -87,13 +87,15 @@ class Probe(Session):
         """Gives a function that runs the model, and returns the seconds of the whole and of each step."""
         kept_alive, steps = self._checked(feed), self._all(self._runtime.wb_step)
         self._bind(kept_alive)
-        # Looked up ahead: a small model takes only microseconds.
-        clock, run, handle = time.perf_counter, self._runtime.wb_run, self._handle
+        clock, run, idle, handle = time.perf_counter, self._runtime.wb_run, self._runtime.wb_arena_bytes, self._handle
 
         def timed() -> list[float]:
-            start, status, end = clock(), run(handle), clock()
+            # A call from Python takes a microsecond, which counts in a small model. An idle one tells how long.
+            idle(handle)
+            before, _, start, status, end = clock(), idle(handle), clock(), run(handle), clock()
             self._check_run(status)
-            return [end - start, *(step.seconds for step in steps)]
+            own = [step.seconds for step in steps]
+            return [max(end - start - (start - before), sum(own)), *own]
 
         self.set_profiling(True)
         try:
