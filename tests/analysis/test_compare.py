@@ -102,7 +102,8 @@ def test_a_fault_in_a_compiled_file(fault, constant, node):
 )
 def test_an_edited_node(old, new, node):
     assert old in BODY
-    assert culprit(network(), network(BODY.replace(old, new))) == node
+    report = weebill.compare(network(), network(BODY.replace(old, new)), FEED)
+    assert report.first_difference == node and report.layer(node).fault == report.reason
 
 
 def test_models_with_no_name_in_common_line_up_in_order():

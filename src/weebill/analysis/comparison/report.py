@@ -90,6 +90,8 @@ class Comparison:
 
     def layer(self, name: str) -> LayerDifference:
         """By the name of its node or of its tensor, or of a node that it covers."""
+        if name == self.first_difference and self.culprit:
+            return self.culprit
         named = [layer for layer in self.layers if name in (layer.node, layer.tensor)]
         for layer in named or [layer for layer in self.layers if name in layer.covers]:
             return layer
