@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(weebill VERSION 0.1.0 LANGUAGES C)
 
 option(WEEBILL_WERROR "Treat warnings as errors" OFF)
+set(WEEBILL_VULKAN AUTO CACHE STRING "The Vulkan back end: ON, OFF, or AUTO for wherever it can be built")
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -32,12 +33,37 @@ target_compile_options(objects PRIVATE -Wall -Wextra $<$<BOOL:${WEEBILL_WERROR}>
 set_target_properties(objects PROPERTIES C_STANDARD 11 C_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON
                                          C_VISIBILITY_PRESET hidden)
 
+# Vulkan needs its headers and a shader compiler here, and links nothing: libvulkan is opened while running.
+if(WEEBILL_VULKAN)
+  find_program(WEEBILL_GLSLANG NAMES glslangValidator glslang HINTS $ENV{VULKAN_SDK}/bin)
+  find_path(WEEBILL_VULKAN_HEADERS vulkan/vulkan_core.h HINTS $ENV{VULKAN_SDK}/include)
+  if(WEEBILL_GLSLANG AND WEEBILL_VULKAN_HEADERS)
+    file(GLOB shaders CONFIGURE_DEPENDS runtime/vulkan/shaders/*)
+    add_custom_command(
+      OUTPUT ${generated}/shaders.c
+      COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${PROJECT_SOURCE_DIR}/src ${Python_EXECUTABLE} -S -B -m
+              weebill.kernelgen.shaders ${PROJECT_SOURCE_DIR}/runtime/vulkan/shaders ${WEEBILL_GLSLANG}
+              ${generated}/shaders.c
+      DEPENDS ${shaders} ${generators} ${generated}/schema.h
+      COMMENT "Compiling the shaders")
+    file(GLOB vulkan_sources CONFIGURE_DEPENDS runtime/vulkan/*.c)
+    target_sources(objects PRIVATE ${vulkan_sources} ${generated}/shaders.c)
+    target_include_directories(objects SYSTEM PRIVATE ${WEEBILL_VULKAN_HEADERS})
+    target_compile_definitions(objects PRIVATE WB_VULKAN=1)
+    set(loader_libraries ${CMAKE_DL_LIBS})
+  elseif(WEEBILL_VULKAN STREQUAL "AUTO")
+    message(STATUS "Building without Vulkan, which needs glslang-tools and libvulkan-dev")
+  else()
+    message(FATAL_ERROR "Vulkan needs glslangValidator and its own headers: glslang-tools and libvulkan-dev")
+  endif()
+endif()
+
 add_library(weebill STATIC $<TARGET_OBJECTS:objects>)
 add_library(weebill::weebill ALIAS weebill)
 add_library(shared SHARED $<TARGET_OBJECTS:objects>)
 set_target_properties(shared PROPERTIES OUTPUT_NAME weebill)
 foreach(library weebill shared)
-  target_link_libraries(${library} PRIVATE m ${CMAKE_THREAD_LIBS_INIT})
+  target_link_libraries(${library} PRIVATE m ${CMAKE_THREAD_LIBS_INIT} ${loader_libraries})
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>
                                                   $<INSTALL_INTERFACE:include>)
 endforeach()

@@ -116,7 +116,8 @@ wb_status wb_lay_out(wb_session *session) {
   }
   WB_TRY(describe_inputs(session));
   WB_TRY(wb_describe_outputs(session));
-  return prepare_steps(session);
+  WB_TRY(prepare_steps(session));
+  return WB_ON_DEVICE(session, wb_device_plan(session->device));
 }
 
 void wb_update_addresses(wb_session *session) {

@@ -25,7 +25,7 @@ typedef union {
   WB_OPERATIONS(MEMBER)
 } any_operation;
 
-static uint32_t crc32(const unsigned char *bytes, size_t count) {
+uint32_t wb_crc32(const unsigned char *bytes, size_t count) {
   uint32_t table[256], crc = UINT32_MAX;
   for (uint32_t byte = 0; byte < 256; byte++) {
     table[byte] = byte;
@@ -158,7 +158,7 @@ static wb_status read_header(const char *data, size_t bytes, file_header *header
     return wb_fail(WB_ERROR_FORMAT, "it is cut short: it has %zu bytes of %llu", bytes, (unsigned long long)expected);
   }
   const size_t first = offsetof(file_header, table_bytes);
-  if (crc32((const unsigned char *)data + first, sizeof *header - first + (size_t)header->table_bytes) !=
+  if (wb_crc32((const unsigned char *)data + first, sizeof *header - first + (size_t)header->table_bytes) !=
       header->checksum) {
     return wb_fail(WB_ERROR_FORMAT, "the file is damaged: the checksum of its tables is wrong");
   }

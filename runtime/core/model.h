@@ -41,6 +41,8 @@ struct wb_model {
   size_t mapping_bytes;
 };
 
+uint32_t wb_crc32(const unsigned char *bytes, size_t count);
+
 /* With a session, sizes and tensors are looked up and checked. Without, only their indices are. */
 typedef struct {
   const wb_network *network;

@@ -113,7 +113,9 @@ static wb_status run_steps(wb_session *session, int32_t begin, int32_t end, uint
 static wb_status run_block(wb_session *session, int32_t index, int32_t end, uint32_t wanted, int depth) {
   const wb_block_record *block = session->steps[index].state;
   WB_REQUIRE(block->length < end - index && depth < WB_MAX_NESTING);
-  for (int64_t trips = 0; *block->condition->data && (block->repeats || !trips); trips++) {
+  for (int64_t trips = 0; block->repeats || !trips; trips++) {
+    WB_TRY(WB_ON_DEVICE(session, wb_device_hand_over(session->device, index)));
+    if (!*block->condition->data) break;
     if (trips == MAX_TRIPS) {
       wb_fail(WB_ERROR_DATA, "a loop passed the limit of %lld trips", (long long)MAX_TRIPS);
       return wb_blame_step(WB_ERROR_DATA, &session->steps[index]);
@@ -134,7 +136,10 @@ static wb_status run_steps(wb_session *session, int32_t begin, int32_t end, uint
       index += ((const wb_block_record *)step->state)->length;
       continue;
     }
-    const wb_status status = session->profiling ? run_timed_step(session, step) : run_step(session, step);
+    const bool on_device = WB_VULKAN && session->device && !step->info.why_on_cpu;
+    if (on_device) WB_TRY(WB_ON_DEVICE(session, wb_device_queue(session->device, index)));
+    if (!on_device || session->hook) WB_TRY(WB_ON_DEVICE(session, wb_device_hand_over(session->device, index)));
+    const wb_status status = on_device ? WB_OK : (session->profiling ? run_timed_step : run_step)(session, step);
     if (status != WB_OK) return wb_blame_step(status, step);
     if (session->hook) wb_call_hook(session, index);
   }
@@ -154,6 +159,7 @@ static wb_status check_ready(const wb_session *session) {
 static wb_status run(wb_session *session, uint32_t wanted) {
   WB_TRY(check_ready(session));
   if (session->addresses_stale) wb_update_addresses(session);
+  WB_TRY(WB_ON_DEVICE(session, wb_device_begin_run(session->device, wanted)));
   for (int32_t i = 0; session->profiling && i < session->network->steps.count; i++) session->steps[i].info.seconds = 0;
   session->next_stop_check = 0; /* the first check sets it, so that the smallest models never read the clock */
   wb_processors callers_processors;
@@ -162,12 +168,14 @@ static wb_status run(wb_session *session, uint32_t wanted) {
     wb_bind_thread(&session->placement.processors);
   }
   const wb_float_mode callers_mode = wb_flush_denormals();
-  const wb_status status = run_steps(session, 0, session->network->steps.count, wanted, 0);
+  wb_status status = run_steps(session, 0, session->network->steps.count, wanted, 0);
   wb_restore_float_mode(callers_mode);
   if (session->pool) wb_pool_rest(session->pool);
   if (session->placement.binds) wb_bind_thread(&callers_processors);
+  if (status == WB_OK) status = wb_describe_outputs(session);
+  if (status == WB_OK) status = WB_ON_DEVICE(session, wb_device_end_run(session->device));
   session->computed = status == WB_OK ? session->computed | wanted : 0;
-  return status == WB_OK ? wb_describe_outputs(session) : status;
+  return status;
 }
 
 wb_status wb_run(wb_session *session) {

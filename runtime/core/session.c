@@ -172,6 +172,7 @@ static wb_status set_up(wb_session *session, const wb_options *options) {
   wb_trace_dims(session);
   WB_TRY(wb_evaluate_dims(session, 0));
   WB_TRY(allocate_state(session));
+  WB_TRY(wb_open_backend(session, options));
   if (!describe_unsized_ports(session)) {
     WB_TRY(apply_sizes(session, NULL, NULL));
     session->sized = true;
@@ -202,6 +203,7 @@ wb_status wb_session_create(const wb_model *model, const wb_options *given, wb_s
 
 void wb_session_free(wb_session *session) {
   if (!session) return;
+  if (WB_VULKAN && session->device) wb_device_close(session->device);
   wb_pool_free(session->pool);
   release_arena(session);
   for (int32_t i = 0; session->steps && i < session->network->steps.count; i++) free(session->steps[i].state);

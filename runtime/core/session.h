@@ -1,6 +1,7 @@
 /* A session's insides. */
 #pragma once
 
+#include "core/device.h"
 #include "core/model.h"
 #include "platform/platform.h"
 
@@ -35,6 +36,7 @@ struct wb_session {
   wb_machine machine;
   wb_placement placement;
   wb_thread_pool *pool;
+  wb_device *device; /* NULL for the cpu backend */
   wb_step_hook hook;
   void *hook_user;
   wb_span *trace;
@@ -69,6 +71,9 @@ static inline int32_t wb_last_count(const wb_session *session, wb_dim dim) {
 static inline bool wb_is_free(const wb_session *session, wb_dim dim) {
   return dim & 1 && session->dims[dim / 2].is_free;
 }
+
+/* backend.c */
+wb_status wb_open_backend(wb_session *session, const wb_options *options);
 
 /* hook.c */
 void wb_call_hook(const wb_session *session, int32_t step);

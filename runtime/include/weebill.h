@@ -32,7 +32,8 @@ typedef enum {
   WB_ERROR_SHAPE = 5,    /* the model cannot take these sizes */
   WB_ERROR_MEMORY = 6,   /* no memory or thread to be had, or the caller's arena is too small */
   WB_ERROR_DATA = 7,     /* the data led to a fault, such as an index out of range */
-  WB_ERROR_STOPPED = 8   /* the caller's check stopped the run */
+  WB_ERROR_STOPPED = 8,  /* the caller's check stopped the run */
+  WB_ERROR_DEVICE = 9    /* Vulkan cannot be had, or its device is lost */
 } wb_status;
 
 /* The cause of this thread's last failure. */
@@ -113,9 +114,11 @@ typedef struct {
   /* The processors to run on, as in "0,4-7", or "all". NULL: the big cores, if there are enough for the threads.
    * The calling thread joins them for the time of each run. */
   const char *affinity;
+  const char *backend;        /* NULL or "cpu"; "vulkan"; or "vulkan:" and a device's index or a part of its name */
+  const char *pipeline_cache; /* a file that keeps a Vulkan driver's compiled shaders for the next process, or NULL */
 } wb_options;
 
-#define WB_OPTIONS_INIT {sizeof(wb_options), 0, 0, NULL, NULL, 0, NULL}
+#define WB_OPTIONS_INIT {sizeof(wb_options), 0, 0, NULL, NULL, 0, NULL, NULL, NULL}
 
 /* `options` may be NULL. A network with free sizes needs wb_resize before it can run. */
 WB_API wb_status wb_session_create(const wb_model *model, const wb_options *options, wb_session **session);
@@ -136,7 +139,7 @@ WB_API const char *wb_metadata_key(const wb_session *session, int index);
 /* The session reads the input in place at each run, and never writes to it. Align it to its element size. */
 WB_API wb_status wb_set_input(wb_session *session, int index, const void *data, size_t bytes);
 
-/* Computes every output. It allocates nothing. */
+/* Computes every output. On the CPU, it allocates nothing. */
 WB_API wb_status wb_run(wb_session *session);
 
 /* Computes only what these outputs need and has not been computed since the last wb_set_input. */
@@ -160,6 +163,25 @@ WB_API size_t wb_arena_bytes(const wb_session *session);
 /* Uses the caller's memory, aligned to 64 bytes, as the arena. Sessions that never run at once can share it. */
 WB_API wb_status wb_set_arena(wb_session *session, void *arena, size_t bytes);
 
+/* ---- Vulkan devices ---- */
+
+/* The runtime owns these structs, and may add fields at the end. */
+typedef struct {
+  int index;
+  const char *name;
+  const char *kind; /* discrete, integrated, virtual, cpu or other */
+  uint64_t memory_bytes;
+  int float16_storage, float16_arithmetic;
+} wb_device_info;
+
+typedef void (*wb_device_function)(void *user, const wb_device_info *device);
+
+/* Calls `function` for each device, which lasts only until that returns. It fails if there is none. */
+WB_API wb_status wb_list_devices(wb_device_function function, void *user);
+
+/* NULL for the cpu backend. */
+WB_API const wb_device_info *wb_session_device(const wb_session *session);
+
 /* ---- Profiling ---- */
 
 /* The runtime owns these structs, and may add fields at the end. */
@@ -168,7 +190,8 @@ typedef struct {
   const char *operation;
   const char *kernel;
   double multiply_adds;
-  double seconds; /* in the last run, if profiling was on */
+  double seconds;         /* in the last run, if profiling was on */
+  const char *why_on_cpu; /* NULL, unless the session has a device that cannot run this step */
 } wb_step_info;
 
 WB_API void wb_set_profiling(wb_session *session, int on);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ops/planes.h"
+#include "ops/resize.h"
 #include "ops/rounding.h"
 
 typedef struct {
@@ -9,12 +10,6 @@ typedef struct {
   const wb_kernels *kernels, *lane_kernels;
   ptrdiff_t columns_at, values_at;
 } resize;
-
-/* The two inputs around an output, and how far it is toward the second. */
-typedef struct {
-  ptrdiff_t low, high;
-  float part;
-} sample;
 
 static wb_status prepare(void *state, wb_plan *plan) {
   resize *r = state;
@@ -26,7 +21,7 @@ static wb_status prepare(void *state, wb_plan *plan) {
   WB_REQUIRE(input->count || !output->count);
   r->kernels = plan->machine->kernels;
   r->lane_kernels = wb_for_lanes(r->kernels, input->shape[3]);
-  r->columns_at = wb_reserve(plan, output->shape[2], sizeof(sample));
+  r->columns_at = wb_reserve(plan, output->shape[2], sizeof(wb_sample));
   r->values_at = wb_reserve(plan, is_quantized ? output->shape[3] : 0, 5 * sizeof(int64_t));
   plan->units = output->count ? output->shape[0] * output->shape[1] : 0;
   plan->work = WB_ELEMENT_WORK * (double)output->count;
@@ -44,30 +39,30 @@ static float position_of(int coordinates, ptrdiff_t index, ptrdiff_t inputs, ptr
                                                                                                 : position - 0.5f;
 }
 
-static sample sample_q10(int coordinates, ptrdiff_t index, ptrdiff_t inputs, ptrdiff_t outputs) {
+static wb_sample sample_q10(int coordinates, ptrdiff_t index, ptrdiff_t inputs, ptrdiff_t outputs) {
   const int64_t corners = coordinates == WB_COORDINATES_ALIGN_CORNERS && outputs > 1, last = inputs - 1;
   const int64_t step = ((inputs - corners) * 1024 + (outputs - corners) / 2) / (outputs - corners);
   int64_t position = index * step + (coordinates == WB_COORDINATES_HALF_PIXEL ? step / 2 - 512 : 0);
   position = position < 0 ? 0 : position > last * 1024 ? last * 1024 : position;
   const ptrdiff_t low = (ptrdiff_t)(position / 1024);
-  return (sample){low, wb_min(low + 1, inputs - 1), (float)(position % 1024)};
+  return (wb_sample){low, wb_min(low + 1, inputs - 1), (float)(position % 1024)};
 }
 
-static sample sample_at(const wb_resize_record *r, int axis, ptrdiff_t index) {
+wb_sample wb_sample_at(const wb_resize_record *r, int axis, ptrdiff_t index) {
   const ptrdiff_t inputs = r->input->shape[axis], outputs = r->output->shape[axis];
   if (r->sampling == WB_SAMPLING_LINEAR_Q10) return sample_q10(r->coordinates, index, inputs, outputs);
   const float position = position_of(r->coordinates, index, inputs, outputs, axis == 1 ? r->scale_y : r->scale_x);
-  if (!(position > 0)) return (sample){0, wb_min(1, inputs - 1), 0};
-  if (position >= (float)(inputs - 1)) return (sample){inputs - 1, inputs - 1, 0};
+  if (!(position > 0)) return (wb_sample){0, wb_min(1, inputs - 1), 0};
+  if (position >= (float)(inputs - 1)) return (wb_sample){inputs - 1, inputs - 1, 0};
   const ptrdiff_t low = wb_min((ptrdiff_t)position, inputs - 2);
   const float part = position - (float)low;
   const bool rounds_up = (r->sampling == WB_SAMPLING_NEAREST_CEIL && part > 0) ||
                          (r->sampling == WB_SAMPLING_NEAREST_HALF_DOWN && part > 0.5f) ||
                          (r->sampling == WB_SAMPLING_NEAREST_HALF_UP && part >= 0.5f);
-  return (sample){low + rounds_up, low + 1, part};
+  return (wb_sample){low + rounds_up, low + 1, part};
 }
 
-static void interpolate_q10(const resize *r, wb_plane output, char *const corners[4], sample y, sample x,
+static void interpolate_q10(const resize *r, wb_plane output, char *const corners[4], wb_sample y, wb_sample x,
                             int64_t *values) {
   const ptrdiff_t channels = r->record.input->shape[3];
   const int32_t down = (int32_t)y.part, right = (int32_t)x.part;
@@ -87,7 +82,8 @@ static void interpolate_q10(const resize *r, wb_plane output, char *const corner
   wb_store_integers(output, values, 1, channels);
 }
 
-static void interpolate(const resize *r, wb_plane output, char *const corners[4], sample y, sample x, float *values) {
+static void interpolate(const resize *r, wb_plane output, char *const corners[4], wb_sample y, wb_sample x,
+                        float *values) {
   const ptrdiff_t channels = r->record.input->shape[3];
   const wb_kernels *kernels = r->lane_kernels;
   const float *floats[4];
@@ -103,7 +99,7 @@ static void interpolate(const resize *r, wb_plane output, char *const corners[4]
   wb_store_floats(kernels, output, values, 1, channels);
 }
 
-static void copy_nearest(const resize *r, char *output, char *input_row, const sample *columns) {
+static void copy_nearest(const resize *r, char *output, char *input_row, const wb_sample *columns) {
   const wb_tensor *input = r->record.input;
   const ptrdiff_t size = wb_type_bytes(input->type), width = r->record.output->shape[2];
   const ptrdiff_t output_step = r->record.output->strides[2] * size;
@@ -118,17 +114,17 @@ static void copy_nearest(const resize *r, char *output, char *input_row, const s
 static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
   const resize *r = state;
   const wb_tensor *input = r->record.input, *output = r->record.output;
-  sample *columns = (sample *)(scratch + r->columns_at);
-  for (ptrdiff_t x = 0; x < output->shape[2]; x++) columns[x] = sample_at(&r->record, 2, x);
+  wb_sample *columns = (wb_sample *)(scratch + r->columns_at);
+  for (ptrdiff_t x = 0; x < output->shape[2]; x++) columns[x] = wb_sample_at(&r->record, 2, x);
   for (ptrdiff_t unit = begin; unit < end; unit++) {
     const ptrdiff_t batch = unit / output->shape[1], row = unit % output->shape[1];
-    const sample y = sample_at(&r->record, 1, row);
+    const wb_sample y = wb_sample_at(&r->record, 1, row);
     if (r->record.sampling < WB_SAMPLING_LINEAR) {
       copy_nearest(r, wb_at(output, batch, row, 0), wb_at(input, batch, y.low, 0), columns);
       continue;
     }
     for (ptrdiff_t column = 0; column < output->shape[2]; column++) {
-      const sample x = columns[column];
+      const wb_sample x = columns[column];
       char *const corners[4] = {wb_at(input, batch, y.low, x.low), wb_at(input, batch, y.low, x.high),
                                 wb_at(input, batch, y.high, x.low), wb_at(input, batch, y.high, x.high)};
       const wb_plane pixel = {wb_at(output, batch, row, column), output->type, 0, 1};

@@ -13,6 +13,9 @@ static const char usage[] =
     "  -o DIR           write the outputs as DIR/0.npy, DIR/1.npy, ...\n"
     "  --threads N      default: one for each big core\n"
     "  --affinity LIST  the processors to run on, as in 0,4-7, or all\n"
+    "  --backend NAME   cpu, vulkan, or vulkan:DEVICE with an index or a part of a name\n"
+    "  --pipeline-cache FILE  keep the Vulkan driver's compiled shaders there\n"
+    "  --devices        list the Vulkan devices\n"
     "  --repeat N       timed runs; default 1\n"
     "  --warmup N       runs before those; default 0\n"
     "  --seconds N      go on with timed runs for this long\n"
@@ -52,11 +55,18 @@ static bool set_option(command *c, const char *name, const char *value) {
   if (!strcmp(name, "--dump")) return c->dump_folder = value, true;
   if (!strcmp(name, "--network")) return c->session.network = value, true;
   if (!strcmp(name, "--affinity")) return c->session.affinity = value, true;
+  if (!strcmp(name, "--backend")) return c->session.backend = value, true;
+  if (!strcmp(name, "--pipeline-cache")) return c->session.pipeline_cache = value, true;
   if (!strcmp(name, "--threads")) return c->session.threads = (int)parse_number(name, value, true), true;
   if (!strcmp(name, "--repeat")) return c->repeat = (int)parse_number(name, value, true), true;
   if (!strcmp(name, "--warmup")) return c->warmup = (int)parse_number(name, value, true), true;
   if (!strcmp(name, "--seconds")) return c->seconds = parse_number(name, value, false), true;
   return false;
+}
+
+static void print_device(void *user, const wb_device_info *device) {
+  (void)user;
+  printf("vulkan:%d  %s (%s)\n", device->index, device->name, device->kind);
 }
 
 static command parse(int count, char **words) {
@@ -67,6 +77,9 @@ static command parse(int count, char **words) {
       c.files[c.file_count++] = words[i];
     } else if (!strcmp(word, "-h") || !strcmp(word, "--help")) {
       fputs(usage, stdout);
+      exit(0);
+    } else if (!strcmp(word, "--devices")) {
+      check(wb_list_devices(print_device, NULL));
       exit(0);
     } else if (!strcmp(word, "--layers")) {
       c.layers = true;

@@ -50,6 +50,15 @@ static double quantile(const timing *times, size_t column, double fraction) {
   return value;
 }
 
+static void print_placement(const wb_session *session) {
+  const wb_device_info *device = wb_session_device(session);
+  if (device) printf("on the Vulkan device %s (%s)\n", device->name, device->kind);
+  const wb_step_info *step;
+  for (int i = 0; device && (step = wb_step(session, i)); i++) {
+    if (step->why_on_cpu) printf("step %d (%s) runs on the CPU: %s\n", i, step->operation, step->why_on_cpu);
+  }
+}
+
 void print_timing(const timing *times, const wb_session *session) {
   if (times->steps) puts("step        ms  operation             kernel                    source nodes");
   for (size_t i = 0; i < times->steps; i++) {
@@ -58,6 +67,7 @@ void print_timing(const timing *times, const wb_session *session) {
     print_text(step->source, strlen(step->source));
     putchar('\n');
   }
+  print_placement(session);
   printf("ready in %.3f ms, with %s and an arena of %zu bytes\n", times->ready_ms, wb_instruction_set(),
          wb_arena_bytes(session));
   if (!times->runs) return;
@@ -71,6 +81,19 @@ static void print_json_text(const char *text) {
   putchar('"');
 }
 
+static void print_placement_as_json(const wb_session *session) {
+  printf(", \"device\": ");
+  print_json_text(wb_session_device(session)->name);
+  printf(", \"on_cpu\": [");
+  const wb_step_info *step;
+  for (int i = 0, shown = 0; (step = wb_step(session, i)); i++) {
+    if (!step->why_on_cpu) continue;
+    printf("%s{\"step\": %d, \"operation\": \"%s\", \"reason\": \"%s\"}", shown++ ? ", " : "", i, step->operation,
+           step->why_on_cpu);
+  }
+  putchar(']');
+}
+
 void print_timing_as_json(const timing *times, const wb_session *session) {
   printf("{\"instruction_set\": \"%s\", \"arena_bytes\": %zu, \"ready_ms\": %.6f, \"warmup\": %d, \"runs\": %zu",
          wb_instruction_set(), wb_arena_bytes(session), times->ready_ms, times->warmup, times->runs);
@@ -78,6 +101,7 @@ void print_timing_as_json(const timing *times, const wb_session *session) {
     printf(", \"median_ms\": %.6f, \"min_ms\": %.6f, \"p10_ms\": %.6f, \"p90_ms\": %.6f", quantile(times, 0, 0.5),
            quantile(times, 0, 0), quantile(times, 0, 0.1), quantile(times, 0, 0.9));
   }
+  if (wb_session_device(session)) print_placement_as_json(session);
   printf(", \"layers\": [");
   for (size_t i = 0; i < times->steps; i++) {
     const wb_step_info *step = wb_step(session, (int)i);

@@ -7,12 +7,13 @@ from weebill.errors import Error
 
 if TYPE_CHECKING:
     from weebill.compiler import compile
+    from weebill.gpus import devices
     from weebill.graph import Graph
     from weebill.model import Model
     from weebill.quantizer import quantize
     from weebill.session import Session
 
-__all__ = ["Error", "Graph", "Model", "Session", "bench", "compare", "compile", "inspect", "quantize"]
+__all__ = ["Error", "Graph", "Model", "Session", "bench", "compare", "compile", "devices", "inspect", "quantize"]
 
 # Imported on first use: running a .wb file needs none of the compiler, and building the runtime needs no NumPy.
 _MODULES = {
@@ -20,6 +21,7 @@ _MODULES = {
     "Model": "model",
     "Session": "session",
     "compile": "compiler",
+    "devices": "gpus",
     "quantize": "quantizer",
     "bench": "analysis.benchmark",
     "compare": "analysis.comparison",

@@ -49,6 +49,8 @@ class Options(ctypes.Structure):
         ("custom_operators", POINTER(CustomOperator)),
         ("custom_operator_count", c_size_t),
         ("affinity", c_char_p),
+        ("backend", c_char_p),
+        ("pipeline_cache", c_char_p),
     )
 
 
@@ -59,7 +61,22 @@ class StepInfo(ctypes.Structure):
         ("kernel", c_char_p),
         ("multiply_adds", c_double),
         ("seconds", c_double),
+        ("why_on_cpu", c_char_p),
     )
+
+
+class DeviceInfo(ctypes.Structure):
+    _fields_ = (
+        ("index", c_int),
+        ("name", c_char_p),
+        ("kind", c_char_p),
+        ("memory_bytes", ctypes.c_uint64),
+        ("float16_storage", c_int),
+        ("float16_arithmetic", c_int),
+    )
+
+
+DeviceFunction = ctypes.CFUNCTYPE(None, c_void_p, POINTER(DeviceInfo))
 
 
 _SIGNATURES = {
@@ -82,6 +99,8 @@ _SIGNATURES = {
     "wb_reset": (None, c_void_p),
     "wb_resize": (c_int, c_void_p, POINTER(POINTER(c_int64)), POINTER(c_size_t)),
     "wb_arena_bytes": (c_size_t, c_void_p),
+    "wb_list_devices": (c_int, DeviceFunction, c_void_p),
+    "wb_session_device": (POINTER(DeviceInfo), c_void_p),
     "wb_set_profiling": (None, c_void_p, c_int),
     "wb_step": (POINTER(StepInfo), c_void_p, c_int),
     "wb_set_trace": (c_int, c_void_p, c_void_p, c_size_t),

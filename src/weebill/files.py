@@ -64,3 +64,8 @@ def write_together(files: Mapping[str, Contents]) -> None:
         for partial, _ in staged.values():
             with contextlib.suppress(OSError):
                 partial.unlink()
+
+
+def cache_folder() -> Path:
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("WEEBILL_CACHE") or caches / "weebill").absolute()

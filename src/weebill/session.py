@@ -14,7 +14,7 @@ import numpy as np
 from numpy import ndarray
 
 import weebill
-from weebill import binding
+from weebill import binding, gpus
 from weebill.binding import DTYPES, TensorInfo, address_of, check, copy_of, reader_of, text
 from weebill.custom_functions import CustomFunctions
 from weebill.errors import Error
@@ -45,6 +45,7 @@ class Session:
 
     `model` is a Model, a .wb file, or anything that `weebill.compile` takes. `threads=None` uses every big core.
     `affinity` names the processors to run on instead, as in "0,4-7", or is "all".
+    `backend` is "cpu", "vulkan", or as in "vulkan:1" and "vulkan:mali" for one of `weebill.devices()`.
     `network` picks one of several in a file. `custom_operators` gives each Custom node its function, by name: a C
     function from ctypes, or a Python one from `(options, *inputs)` to the outputs.
 
@@ -61,8 +62,8 @@ class Session:
         affinity: str | None = None,
         custom_operators: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
-        if not isinstance(backend, str) or backend != "cpu":
-            raise Error(f"there is no backend named {backend!r}; expected 'cpu'")
+        if not isinstance(backend, str) or not backend.isprintable():
+            raise Error(f"there is no backend named {backend!r}; expected 'cpu', 'vulkan' or 'vulkan:DEVICE'")
         if threads is not None and (not isinstance(threads, int | np.integer) or not 0 < threads < 2**31):
             raise Error(f"threads must be a positive whole number, not {threads!r}")
         if affinity is not None and not (isinstance(affinity, str) and affinity.isprintable()):
@@ -79,6 +80,8 @@ class Session:
             custom_operators=self._custom.table,
             custom_operator_count=len(self._custom.table),
             affinity=None if affinity is None else affinity.encode(),
+            backend=backend.encode(),
+            pipeline_cache=gpus.pipeline_cache(backend),
         )
         check(self._runtime.wb_session_create(loaded, options, self._handle))
 
@@ -93,6 +96,9 @@ class Session:
         self._turns = Turns()
         self._signals = SignalWatch()
         self._runtime.wb_set_stop_check(self._handle, self._signals.stop_check, None)
+        device = self._runtime.wb_session_device(self._handle)
+        self.device = gpus.described(device.contents) if device else None
+        self._check_placement()
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -193,6 +199,11 @@ class Session:
             sizes: list[Any] = [(ctypes.c_int64 * len(shape))(*shape) for shape in shapes]
             check(self._runtime.wb_resize(self._handle, (ctypes.POINTER(ctypes.c_int64) * len(sizes))(*sizes), None))
             self._shapes = shapes
+            self._check_placement()
+
+    def _check_placement(self) -> None:
+        if self.device:
+            gpus.warn_if_idle(self._all(self._runtime.wb_step))
 
     def _all(self, getter: Callable[..., Any]) -> list[Any]:
         return [pointer.contents for pointer in _up_to_null(getter, self._handle)]

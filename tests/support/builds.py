@@ -103,6 +103,10 @@ def _linked(name, compiler, program, *objects, includes=()):
     return _made(f"{name}/{program}", command, [source, *objects, *includes])
 
 
+def shared_library(program):
+    return _linked("host", [tool("gcc", "gcc"), "-shared", "-fPIC"], program)
+
+
 def _installed_library():
     """Last in a link, it gives whatever the objects before it do not."""
     return ROOT / "src/weebill/lib/libweebill.a"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from weebill import binding
-from weebill.analysis.probe import Probe, Step, compiled_model, title_of
+from weebill.analysis.probe import CpuStep, Probe, Step, compiled_model, title_of
 from weebill.analysis.samples import sample_feed
 from weebill.analysis.timing import Timing, measure, profile
 from weebill.errors import Error
@@ -42,6 +42,8 @@ class Benchmark(Timing):
     inputs: dict[str, tuple[int, ...]]
     warmup: int
     arena_bytes: int
+    device: str | None = None  # the Vulkan device's name
+    on_cpu: list[CpuStep] = field(default_factory=list)
     layers: list[LayerTime] | None = None
     roofline: Roofline | None = None
     structure: Structure | None = field(default=None, repr=False)
@@ -85,9 +87,19 @@ class Benchmark(Timing):
             for lane, (start, end) in zip(self._lanes, by_thread, strict=True):
                 self.spans += [Span(lane, name, start, end, layer.operation, details)] if end > 0 else []
 
+    def add_device_spans(self) -> None:
+        """The steps' median times, end to end, as they run while they are timed."""
+        from weebill.pages import Span
+
+        start, on_cpu = 0.0, {row.step for row in self.on_cpu}
+        for index, layer in enumerate(self.layers or []):
+            name, end = layer.sources[0] if layer.sources else layer.operation, start + 1e6 * layer.seconds
+            self.spans.append(Span(self._lanes[index in on_cpu], name, start, end, layer.operation, _details(layer)))
+            start = end
+
     @property
     def _lanes(self) -> list[str]:
-        return [f"thread {thread}" for thread in range(self.threads)]
+        return ["device", "CPU"] if self.device else [f"thread {thread}" for thread in range(self.threads)]
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """For ui.perfetto.dev or chrome://tracing."""
@@ -154,14 +166,15 @@ def bench(
     warmup: int = 3,
     layers: bool = False,
     network: str | None = None,
+    backend: str = "cpu",
     **keywords: Any,
 ) -> Benchmark:
     """Times whatever `Session` takes: for `seconds`, or `repeat` times, on `feed` or else on seeded noise.
 
-    `layers` also times each operation, against this machine's roofline. `keywords` are those of `compile`.
+    `layers` also times each operation, on the CPU against its roofline. `keywords` are those of `compile`.
     """
     protocol = Protocol(threads, seconds, repeat, warmup, layers)
-    session = Probe(compiled_model(model, keywords), threads, network=network)
+    session = Probe(compiled_model(model, keywords), threads, network=network, backend=backend)
     feed = sample_feed(session, keywords.get("shapes") or {}) if feed is None else feed
     return bench_session(session, title_of(model), feed, protocol, affinity=None)
 
@@ -174,8 +187,13 @@ def bench_session(
         profile(session, feed, *lengths) if protocol.layers else (measure(session.bound(feed), *lengths), [])
     )
     report = protocol.report(title, feed, timing, binding.instruction_set(), session.arena_bytes or 0)
+    if session.device:
+        report.device, report.on_cpu = session.device.name, session.cpu_steps()
     if protocol.layers:
         report.add_layers(session, steps)
+    if protocol.layers and session.device:
+        report.add_device_spans()
+    elif protocol.layers:
         report.add_spans(session, feed)
         report.add_roofline(affinity)
     return report

@@ -36,7 +36,13 @@ def operations_table(report: Inspection) -> pages.Table:
         for index, row in enumerate(report.operations)
     ]
     title = f"Operations, with this processor's kernels ({report.instruction_set})"
+    title = f"Operations, on {report.device}" if report.device else title
     return pages.Table(title, [">#", "operation", "kernel", "weights", ">multiply-adds", "source nodes"], rows)
+
+
+def cpu_steps_table(report: Inspection | Benchmark) -> pages.Table | None:
+    rows = [(row.step, row.operation, row.reason) for row in report.on_cpu]
+    return pages.Table("Operations that run on the CPU", [">#", "operation", "reason"], rows) if rows else None
 
 
 def peak_table(report: Inspection) -> pages.Table | None:
@@ -61,7 +67,7 @@ def inspection_page(report: Inspection) -> pages.Page:
     if report.float_fallbacks:
         rows = [(", ".join(place.operators), ", ".join(place.sources)) for place in report.float_fallbacks]
         sections.append(pages.Table("Places that fall back to float", ["operators", "source nodes"], rows))
-    sections.append(operations_table(report))
+    sections += [cpu_steps_table(report), operations_table(report)]
     alarm = "" if report.structure else "The graph and the arena depend on the free sizes: give them with --shape."
     return pages.Page(report.model, "What it is made of, and what it costs", [*filter(None, sections)], alarm)
 
@@ -97,6 +103,8 @@ def roofline_text(roofline: Roofline) -> str:
 
 
 def setting_text(report: Benchmark) -> str:
+    if report.device:
+        return f"on {report.device}, with {len(report.on_cpu) or 'none'} of its operations on the CPU"
     return f"{report.threads} thread{'' if report.threads == 1 else 's'}, {report.instruction_set}"
 
 

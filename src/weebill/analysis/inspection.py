@@ -2,12 +2,14 @@
 
 import os
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from weebill import binding, compiler
 from weebill.analysis.fallbacks import Fallback, find_fallbacks, is_quantized, operator_name
-from weebill.analysis.probe import Probe, compiled_model, is_compiled, title_of
+from weebill.analysis.probe import CpuStep, Probe, compiled_model, is_compiled, title_of
 from weebill.analysis.structure import Allocation, Structure, read_structure
 from weebill.formats.importer import ReadOptions
 from weebill.graph import Shape
@@ -69,6 +71,8 @@ class Inspection:
     quantized: bool | None = None
     float_fallbacks: list[Fallback] | None = None
     peak: Peak | None = None
+    device: str | None = None  # the Vulkan device's name
+    on_cpu: list[CpuStep] = field(default_factory=list)
     structure: Structure | None = field(default=None, repr=False)
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
@@ -77,16 +81,19 @@ class Inspection:
         inspection_page(self).save(path)
 
 
-def inspect(model: Any, *, threads: int = 1, network: str | None = None, **keywords: Any) -> Inspection:
+def inspect(
+    model: Any, *, threads: int = 1, network: str | None = None, backend: str = "cpu", **keywords: Any
+) -> Inspection:
     """What a model is made of, and its RAM with that many threads. `keywords` are those of `compile`."""
+    open_session = partial(Probe, threads=threads, network=network, backend=backend)
     if not is_compiled(model):
-        return _from_source(model, keywords, threads, network)
-    session = Probe(compiled_model(model, keywords), threads, network=network)
+        return _from_source(model, keywords, open_session)
+    session = open_session(compiled_model(model, keywords))
     session.resize(keywords.get("shapes") or {})
     return _from_runtime(title_of(model), session)
 
 
-def _from_source(model: Any, keywords: dict[str, Any], threads: int, network: str | None) -> Inspection:
+def _from_source(model: Any, keywords: dict[str, Any], open_session: Callable[[Model], Probe]) -> Inspection:
     reading = {name: value for name, value in keywords.items() if value is not None}
     defaults = {"target": "host", "optimize": "speed", "precision": "fp32"}
     tuning = compiler.choose_tuning(*(reading.pop(name, default) for name, default in defaults.items()))
@@ -96,7 +103,7 @@ def _from_source(model: Any, keywords: dict[str, Any], threads: int, network: st
     latest = deque([graph], maxlen=1)
     program = compiler.build(graph, tuning, lambda _, result: latest.append(result), samples)
     contents = writer.write({"main": program})
-    report = _from_runtime(title_of(model), Probe(Model(contents), threads, network=network))
+    report = _from_runtime(title_of(model), open_session(Model(contents)))
     for tensor, port in zip(report.inputs + report.outputs, program.inputs + program.outputs, strict=True):
         tensor.shape = _named_sizes(port.view.shape)
     for row, operation in zip(report.operations, program.operations, strict=True):
@@ -117,6 +124,8 @@ def _from_runtime(title: str, session: Probe) -> Inspection:
         instruction_set=binding.instruction_set(),
         file_bytes=len(contents),
         arena_bytes=session.arena_bytes,
+        device=session.device.name if session.device else None,
+        on_cpu=session.cpu_steps(),
     )
     if (shapes := session.planned_shapes()) is not None:
         report.structure = read_structure(contents, session.network, shapes)

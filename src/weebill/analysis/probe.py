@@ -31,6 +31,15 @@ class Step:
     seconds: float
 
 
+@dataclass
+class CpuStep:
+    """A step that a session on a device leaves to the CPU."""
+
+    step: int
+    operation: str
+    reason: str
+
+
 class Written(NamedTuple):
     step: int
     sources: list[str]
@@ -135,6 +144,10 @@ class Probe(Session):
             Step(text(s.operation), text(s.kernel), text(s.source).splitlines(), int(s.multiply_adds), s.seconds)
             for s in self._all(self._runtime.wb_step)
         ]
+
+    def cpu_steps(self) -> list[CpuStep]:
+        steps = enumerate(self._all(self._runtime.wb_step))
+        return [CpuStep(index, text(s.operation), text(s.why_on_cpu)) for index, s in steps if s.why_on_cpu]
 
     def input_shapes(self, given: Shapes) -> dict[str, tuple[int | None, ...]]:
         """The shape of each input, with the free sizes that `given` pins."""

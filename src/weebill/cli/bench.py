@@ -63,6 +63,9 @@ def bench(
         table = display.layers_table(report.layers or [])
         output.table(table.headers, table.rows)
         output.line()
+    if on_cpu := display.cpu_steps_table(report):
+        output.titled_table(on_cpu)
+        output.line()
     output.line(f"{model.name}, {display.setting_text(report)}", "bold")
     output.facts(
         *(("input", f"{name} {shape_text(size)}") for name, size in report.inputs.items()),

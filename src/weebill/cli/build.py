@@ -1,7 +1,7 @@
 """weebill build"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -18,6 +18,9 @@ def build(
     ],
     minimal: Annotated[bool, Option("--minimal", help="Link only what this model needs, and run no other.")] = False,
     cc: Annotated[str | None, Option(metavar="COMMAND", help="Your own C compiler, in place of zig.")] = None,
+    backend: Annotated[
+        Literal["cpu", "vulkan"], Option(help="vulkan adds the GPU back end, and links wb-run to glibc.")
+    ] = "cpu",
     *,
     compiling: options.Compiling,
     as_json: options.Json = False,
@@ -27,6 +30,7 @@ def build(
     \b
     Examples:
       weebill build yolov8n.onnx --target rpi5 -o board
+      weebill build yolov8n.onnx --target rk3588 --backend vulkan -o board
       weebill build model.wb --target aarch64-linux --cc aarch64-linux-gnu-gcc --minimal -o board
     """
     from weebill.deploy import package, targets
@@ -36,7 +40,9 @@ def build(
     keywords = compiling.keywords()
     compiled = bytes(models.compiled_for(model, keywords, target))
     with output.progress() as show:
-        builder = Builder(target, cc=cc, only_for=compiled if minimal else None, progress=show)
+        builder = Builder(
+            target, cc=cc, only_for=compiled if minimal else None, vulkan=backend == "vulkan", progress=show
+        )
         files = package.contents(builder, compiled)
     package.write(folder, files)
     if as_json:
@@ -44,4 +50,4 @@ def build(
         return
     output.line(f"Wrote {folder}, for {target}", "bold")
     output.facts(*((name, output.size_text(len(data))) for name, data in files.items()))
-    output.line("On the board: ./wb-run model.wb INPUT... -o results")
+    output.line(f"On the board: ./wb-run model.wb INPUT... -o results{' --backend vulkan' * builder.vulkan}")

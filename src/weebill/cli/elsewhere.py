@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,9 +14,9 @@ import numpy as np
 from typer import Option
 
 from weebill.analysis.benchmark import Benchmark, Protocol
-from weebill.analysis.probe import Probe, Step, Written
+from weebill.analysis.probe import CpuStep, Probe, Step, Written
 from weebill.analysis.timing import MIN_RUNS, Timing
-from weebill.cli import models, output
+from weebill.cli import models, options, output
 from weebill.errors import Error
 from weebill.model import Model
 
@@ -39,26 +40,31 @@ class Place:
     gdb: Gdb = None
     runner: Runner = None
     affinity: Affinity = None
+    backend: options.Backend = "cpu"
 
     def __post_init__(self) -> None:
         if self.on != "qemu" and (self.cpu or self.gdb):
             raise Error("--cpu and --gdb need --on qemu")
+        if self.on == "qemu" and self.backend != "cpu":
+            raise Error("QEMU has no GPU, so --backend cannot go with --on qemu")
         if self.on is None and (self.target or self.runner):
             raise Error("--target and --runner need --on")
 
     def open_session(self, path: Path, keywords: dict[str, Any], threads: int | None, network: str | None) -> Probe:
         if self.on is None:
-            return models.open_session(path, keywords, threads, network, self.affinity)
+            return models.open_session(path, keywords, threads, network, affinity=self.affinity, backend=self.backend)
         models.is_compiled(path, keywords, network)
         device = self.device()
         return RemoteSession(self, device, models.compiled_for(path, keywords, device.target), threads, network)
 
     def side(self, keywords: dict[str, Any]) -> Side | None:
-        """For `compare`. None stands for this machine."""
+        """For `compare`. None stands for this machine's processor."""
         from weebill.analysis.comparison import sides
 
         if self.on is None:
-            return None
+            open_session = partial(Probe, backend=self.backend)
+            side = sides.of_sessions(f"weebill on {self.backend}", open_session, sides.tuning_of(keywords))
+            return None if self.backend == "cpu" else side
         device = self.device()
         tuning = sides.tuning_of(keywords) | {"target": device.target}
         return sides.of_sessions(f"weebill on {self.on}", lambda model: RemoteSession(self, device, model), tuning)
@@ -86,6 +92,7 @@ class RemoteSession(Probe):
         super().__init__(model, 1, network=network)
         self._place, self._device = place, device
         given = {"--threads": threads, "--network": network, "--affinity": place.affinity}
+        given["--backend"] = None if place.backend == "cpu" else place.backend
         self._options = [word for name, value in given.items() if value is not None for word in (name, str(value))]
 
     def run(self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, np.ndarray]:
@@ -101,6 +108,7 @@ class RemoteSession(Probe):
         found = self._execute(feed, *options, "--warmup", str(protocol.warmup), *["--layers"] * protocol.layers).report
         timing = Timing(*(found[name] for name in Timing.__dataclass_fields__))
         report = protocol.report(title, feed, timing, found["instruction_set"], found["arena_bytes"])
+        report.device, report.on_cpu = found.get("device"), [CpuStep(**row) for row in found.get("on_cpu", [])]
         steps = [
             Step(row["operation"], row["kernel"], row["source"].splitlines(), row["multiply_adds"], row["ms"] / 1e3)
             for row in found["layers"]
@@ -115,7 +123,11 @@ class RemoteSession(Probe):
 
         arrays, gdb = self._checked(feed), self._place.gdb
         with output.progress() as show:
-            runner = self._place.runner or Builder(self._device.target, debug=bool(gdb), progress=show).runner()
+            vulkan = self._place.backend != "cpu"
+            runner = (
+                self._place.runner
+                or Builder(self._device.target, debug=bool(gdb), vulkan=vulkan, progress=show).runner()
+            )
         if gdb:
             command = ["gdb-multiarch", "-ex", f"target remote {gdb.absolute()}", str(runner.absolute())]
             print(f"Waiting for a debugger: {shlex.join(command)}", file=sys.stderr, flush=True)

@@ -15,6 +15,7 @@ def inspect(
     html: options.Html = None,
     threads: options.Threads = 1,
     network: options.Network = None,
+    backend: options.Backend = "cpu",
     target: options.Target = None,
     *,
     compiling: options.Compiling,
@@ -36,7 +37,7 @@ def inspect(
     keywords = compiling.keywords(target)
     models.is_compiled(model, keywords, network)
     with output.working(f"Inspecting {model.name}"):
-        report = inspection.inspect(model, threads=threads or 1, network=network, **keywords)
+        report = inspection.inspect(model, threads=threads or 1, network=network, backend=backend, **keywords)
     if html:
         report.save_html(html)
     if as_json:
@@ -48,6 +49,7 @@ def inspect(
         output.heading("Operators, as read")
         output.table(["", ""], report.operators.items())
     output.titled_table(display.operations_table(report))
+    output.titled_table(display.cpu_steps_table(report))
     if report.quantized:
         _print_fallbacks(report)
     output.titled_table(display.peak_table(report))

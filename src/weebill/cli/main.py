@@ -2,13 +2,14 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import metadata
 from typing import Annotated
 
 import typer
 
-from weebill.cli import bench, build, compare, compile, demo, inspect, npu, output, quantize, run
+from weebill.cli import bench, build, compare, compile, demo, devices, inspect, npu, output, quantize, run
 from weebill.errors import Error
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
@@ -21,6 +22,7 @@ for command in (
     quantize.quantize,
     inspect.inspect,
     compare.compare,
+    devices.devices,
     npu.npu,
 ):
     app.command()(command)
@@ -47,7 +49,9 @@ def _start(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit code. WEEBILL_TRACEBACK=1 lets an exception through, for a bug report."""
     try:
-        return typer.main.get_command(app).main(arguments, "weebill", standalone_mode=False) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: output.warning(str(message))
+            return typer.main.get_command(app).main(arguments, "weebill", standalone_mode=False) or 0
     except Exception as error:
         if os.environ.get("WEEBILL_TRACEBACK"):
             raise

@@ -21,12 +21,13 @@ def is_compiled(path: Path, keywords: dict[str, Any], network: str | None) -> bo
 
 
 def open_session(
-    path: Path, keywords: dict[str, Any], threads: int | None, network: str | None, affinity: str | None = None
+    path: Path, keywords: dict[str, Any], threads: int | None, network: str | None, **placing: Any
 ) -> Probe:
+    """`placing` has keywords of Session."""
     if is_compiled(path, keywords, network):
-        return Probe(path, threads, network=network, affinity=affinity)
+        return Probe(path, threads, network=network, **placing)
     with output.working(f"Compiling {path.name}"):
-        return Probe(weebill.compile(path, **keywords), threads, affinity=affinity)
+        return Probe(weebill.compile(path, **keywords), threads, **placing)
 
 
 def compiled_for(path: Path, keywords: dict[str, Any], target: str) -> weebill.Model:

@@ -14,6 +14,7 @@ ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .wb, .onnx, .tflit
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a page with pictures, which works offline.")]
 Threads = Annotated[int | None, Option(min=1, metavar="N", help="The number of threads.")]
+Backend = Annotated[str, Option(metavar="cpu|vulkan[:DEVICE]", help="What runs it; `weebill devices` lists the GPUs.")]
 Network = Annotated[str | None, Option(metavar="NAME", help="One of several networks in a .wb file.")]
 Target = Annotated[
     str | None,

@@ -33,8 +33,16 @@ def heading(text: str) -> None:
 
 
 def error(message: str) -> None:
+    _complain("error", "bold red", message)
+
+
+def warning(message: str) -> None:
+    _complain("warning", "bold yellow", message)
+
+
+def _complain(kind: str, style: str, message: str) -> None:
     rows = Text("\n").join(_text(row, stream=sys.stderr) for row in message.split("\n"))
-    _console(sys.stderr).print(Text.assemble(("error: ", "bold red"), rows), soft_wrap=True)
+    _console(sys.stderr).print(Text.assemble((f"{kind}: ", style), rows), soft_wrap=True)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

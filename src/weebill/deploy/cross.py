@@ -19,12 +19,13 @@ _FLAGS = (
 )
 _RELEASE_FLAGS = ("-g0", "-fomit-frame-pointer", "-fno-unwind-tables", "-fno-asynchronous-unwind-tables")
 # zig builds its C library again for each level of optimization, so every link has the same.
-_LINK_FLAGS = ("-O2", "-static", "-Wl,--gc-sections", "-lm", "-pthread")
+_LINK_FLAGS = ("-O2", "-Wl,--gc-sections", "-lm", "-pthread")
 
 
 class Builder:
     """`cc` is a compiler's command, in place of zig. `debug` keeps symbols. `only_for` is a .wb file: the
-    runtime then has only what that needs."""
+    runtime then has only what that needs. With `vulkan` it is linked to glibc, because a static program cannot open
+    libvulkan."""
 
     def __init__(
         self,
@@ -34,13 +35,16 @@ class Builder:
         debug: bool = False,
         flags: Sequence[str] = (),
         only_for: bytes | None = None,
+        vulkan: bool = False,
         progress: Progress = lambda text: None,
     ) -> None:
         self.architecture = architecture_of(target)
-        self.sources = Sources(needs_of(only_for) if only_for else None)
-        self._tools = toolchain.choose(self.architecture, cc)
-        self._flags = (*_FLAGS, *(("-g",) if debug else _RELEASE_FLAGS), *flags)
-        self._link_flags = _LINK_FLAGS if debug else (*_LINK_FLAGS, "-s", *self._tools.link_flags)
+        self.sources = Sources(needs_of(only_for) if only_for else None, vulkan)
+        self._tools = toolchain.choose(self.architecture, cc, is_dynamic=vulkan)
+        self._flags = (*_FLAGS, *(("-g",) if debug else _RELEASE_FLAGS), *["-DWB_VULKAN=1"] * vulkan, *flags)
+        self.vulkan = vulkan
+        linking = (*_LINK_FLAGS, "-ldl" if vulkan else "-static")
+        self._link_flags = linking if debug else (*linking, "-s", *self._tools.link_flags)
         self._progress = progress
         self.warnings: set[str] = set()  # the first line of each file's
 
@@ -48,7 +52,7 @@ class Builder:
         return self.program("wb-run", self.sources.runner)
 
     def program(self, name: str, sources: Sequence[Path]) -> Path:
-        """A static program of these files and the runtime."""
+        """A program of these files and the runtime."""
         objects = self._objects([(source, self._tools.compiler) for source in (*sources, *self.sources.library)])
         self._progress(f"Linking {name} (the first time for a target takes a minute)")
         command: list[str | Path] = [*self._tools.compiler, *objects, *self._link_flags]

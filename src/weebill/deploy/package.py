@@ -35,7 +35,9 @@ def contents(builder: Builder, model: bytes) -> dict[str, bytes]:
         "model.wb": model,
         "include/weebill.h": builder.sources.header.read_bytes(),
         "lib/libweebill.a": builder.library().read_bytes(),
-        "lib/cmake/weebill/weebill-config.cmake": _CMAKE_CONFIG.encode(),
+        "lib/cmake/weebill/weebill-config.cmake": _CMAKE_CONFIG.replace(
+            "m;", "m;dl;" if builder.vulkan else "m;"
+        ).encode(),
         "lib/cmake/weebill/weebill-config-version.cmake": _CMAKE_VERSION.format(_version()).encode(),
     }
 

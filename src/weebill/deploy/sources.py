@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import weebill
-from weebill.deploy import store
+from weebill.deploy import store, vulkan
 from weebill.errors import Error
 from weebill.kernelgen import config
 from weebill.kernelgen.__main__ import generate
@@ -32,7 +32,7 @@ def _generated() -> Mapping[str, str]:
 
 
 class Sources:
-    def __init__(self, needs: config.Needs | None = None) -> None:
+    def __init__(self, needs: config.Needs | None = None, with_vulkan: bool = False) -> None:
         files = {**_generated(), **({"config.h": config.header(needs)} if needs else {})}
         runtime = runtime_folder()
         self._generated = store.made("generated", [repr(files)], lambda folder: _write(folder, files))
@@ -40,11 +40,14 @@ class Sources:
         self.header = runtime / "include/weebill.h"
         self.runner = sorted((runtime / "runner").glob("*.c"))
         folders = [*(runtime / name for name in LIBRARY_FOLDERS), self._generated]
+        if with_vulkan:
+            folders += [runtime / "vulkan", vulkan.generated_folder(runtime)]
+            self.include_folders.append(folders[-1])
         self.library = [path for folder in folders for path in sorted(folder.glob("*.c"))]
 
     def is_cold(self, source: Path) -> bool:
         """Whether its size matters more than its speed."""
-        return source.parent.name in ("core", "platform", "runner")
+        return source.parent.name in ("core", "platform", "runner", "vulkan")
 
     def contents(self, source: Path) -> list[bytes]:
         """Of the file, and of every header of ours that it may include."""

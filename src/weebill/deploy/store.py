@@ -7,11 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from weebill.errors import Error
-
-
-def folder() -> Path:
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("WEEBILL_CACHE") or caches / "weebill").absolute()
+from weebill.files import cache_folder
 
 
 def made(name: str, depends_on: Iterable[object], make: Callable[[Path], object]) -> Path:
@@ -19,7 +15,7 @@ def made(name: str, depends_on: Iterable[object], make: Callable[[Path], object]
     digest = hashlib.sha256(name.encode())
     for part in depends_on:
         digest.update(hashlib.sha256(part if isinstance(part, bytes) else repr(part).encode()).digest())
-    entry = folder() / digest.hexdigest()[:32]
+    entry = cache_folder() / digest.hexdigest()[:32]
     try:
         if not entry.exists():
             entry.parent.mkdir(parents=True, exist_ok=True)
@@ -30,5 +26,7 @@ def made(name: str, depends_on: Iterable[object], make: Callable[[Path], object]
                 partial.rename(entry)
     except OSError as error:
         if not os.path.exists(entry):  # else a build beside this one has made it first
-            raise Error(f"cannot write to the cache {folder()}: {error.strerror} (WEEBILL_CACHE moves it)") from error
+            raise Error(
+                f"cannot write to the cache {cache_folder()}: {error.strerror} (WEEBILL_CACHE moves it)"
+            ) from error
     return entry / name

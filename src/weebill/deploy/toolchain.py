@@ -35,16 +35,20 @@ def zig() -> str:
     return found
 
 
-def choose(architecture: Architecture, cc: str | None) -> Toolchain:
+def choose(architecture: Architecture, cc: str | None, is_dynamic: bool = False) -> Toolchain:
     if cc is None:
-        musl, glibc = (
+        # A dynamic program runs on the release of glibc that it is built for, and on later ones.
+        old_glibc = architecture.zig_glibc.partition(".")[0] + ".2.28"
+        program, library = (
             (zig(), "cc", "-target", triple, *architecture.zig_flags)
-            for triple in (architecture.zig_musl, architecture.zig_glibc)
+            for triple in (old_glibc if is_dynamic else architecture.zig_musl, architecture.zig_glibc)
         )
         # Every AArch64 has NEON, so its plain kernels get only rows that are shorter than a vector.
         scalar = ("-fno-vectorize", "-fno-unroll-loops") if architecture.name == "aarch64-linux" else ()
         script = store.made("small.ld", [_NO_UNWINDING], lambda path: path.write_text(_NO_UNWINDING))
-        return Toolchain(call([zig(), "version"]), musl, glibc, (zig(), "ar"), scalar, ("-T", str(script)))
+        return Toolchain(
+            call([zig(), "version"]), program, library, (zig(), "ar"), scalar, () if is_dynamic else ("-T", str(script))
+        )
     try:
         command = (cc,) if shutil.which(cc) else tuple(shlex.split(cc))
     except ValueError as error:

@@ -1,0 +1,85 @@
+/* Plans the operations that are not convolutions. */
+#include "ops/resize.h"
+#include "vulkan/planner.h"
+
+/* A team grows until the device has this many invocations, or each member would have only a few elements. */
+enum { ENOUGH_INVOCATIONS = 1 << 14, MIN_SHARE = 8, MAX_SHARE = 1 << 12 };
+
+static ptrdiff_t last_size(const wb_tensor *tensor) { return tensor->shape[tensor->rank - 1]; }
+
+static int64_t vectors_in(const wb_tensor *tensor) {
+  return tensor->count / last_size(tensor) * (int64_t)wb_ceil_divide(last_size(tensor), 4);
+}
+
+/* `run` is as for wb_vk_bind. The source may be NULL. */
+static wb_vk_dispatch start(wb_vk_planner *planner, const wb_vk_shader *shader, int form, const wb_tensor *source,
+                            const wb_tensor *target, ptrdiff_t run) {
+  wb_vk_dispatch dispatch = {.recipe = {.shader = shader, .constants[WB_VK_FORM] = form}};
+  if (source) wb_vk_bind(planner, &dispatch, WB_VK_SOURCE, wb_vk_view_of(planner, source), run);
+  wb_vk_bind(planner, &dispatch, WB_VK_TARGET, wb_vk_view_of(planner, target), run);
+  wb_vk_set_sizes(&dispatch, target->rank, target->shape);
+  return dispatch;
+}
+
+/* Each axis costs a division, and each form a pipeline. */
+static int axes_for(const wb_tensor *output) { return output->rank <= 2 ? 2 : output->rank <= 4 ? 4 : WB_VK_MAX_RANK; }
+
+void wb_vk_plan_elementwise(wb_vk_planner *planner, const wb_elementwise_record *r) {
+  const wb_tensor *first = r->formulas.operands.count ? r->formulas.operands.at[0] : NULL;
+  const ptrdiff_t run = last_size(r->output);
+  wb_vk_dispatch dispatch = start(planner, &wb_vk_elementwise_shader, axes_for(r->output), first, r->output, run);
+  wb_vk_bind_program(planner, &dispatch, &r->formulas, 1, run);
+  wb_vk_add(planner, &dispatch, vectors_in(r->output), 0);
+}
+
+void wb_vk_plan_copy(wb_vk_planner *planner, const wb_copy_record *r) {
+  const ptrdiff_t run = last_size(r->output);
+  wb_vk_dispatch dispatch = start(planner, &wb_vk_elementwise_shader, axes_for(r->output), r->input, r->output, run);
+  wb_vk_add(planner, &dispatch, vectors_in(r->output), 0);
+}
+
+void wb_vk_plan_pool(wb_vk_planner *planner, const wb_pool_record *r) {
+  wb_vk_dispatch dispatch = start(planner, &wb_vk_pool_shader, r->average, r->input, r->output, last_size(r->output));
+  wb_vk_parameters *p = &dispatch.parameters;
+  wb_vk_set_window(&dispatch, r->input, &r->window);
+  p->counted_top = r->counted_top, p->counted_bottom = r->counted_bottom;
+  p->counted_left = r->counted_left, p->counted_right = r->counted_right;
+  wb_vk_add(planner, &dispatch, vectors_in(r->output), r->window.height * (r->window.width + INT64_C(1)));
+}
+
+void wb_vk_plan_resize(wb_vk_planner *planner, const wb_resize_record *r) {
+  const bool is_linear = r->sampling == WB_SAMPLING_LINEAR;
+  wb_vk_dispatch dispatch = start(planner, &wb_vk_resize_shader, is_linear, r->input, r->output, last_size(r->output));
+  if (wb_max(r->input->shape[1], r->input->shape[2]) > 1 << 24)
+    wb_vk_refuse(planner, "it is too large for one dispatch");
+  wb_vk_view table;
+  float *entry = planner->refusal ? NULL : wb_vk_new_table(planner, r->output->shape[1] + r->output->shape[2], &table);
+  if (!entry) return;
+  for (int axis = 1; axis <= 2; axis++) {
+    for (ptrdiff_t index = 0; index < r->output->shape[axis]; index++, entry += 4) {
+      const wb_sample sample = wb_sample_at(r, axis, index);
+      memcpy(entry, (float[4]){(float)sample.low, (float)sample.high, sample.part}, sizeof(float[4]));
+    }
+  }
+  wb_vk_bind(planner, &dispatch, WB_VK_WEIGHTS, table, 4);
+  wb_vk_add(planner, &dispatch, vectors_in(r->output), 0);
+}
+
+static void add_teams(wb_vk_planner *planner, wb_vk_dispatch *dispatch, int64_t lines, ptrdiff_t length) {
+  int team = 1;
+  while (team < WB_VK_GROUP && length / team > (lines * team < ENOUGH_INVOCATIONS ? 2 * MIN_SHARE : MAX_SHARE))
+    team *= 2;
+  dispatch->parameters.team = team;
+  dispatch->parameters.depth = (int)length;
+  wb_vk_add(planner, dispatch, lines * team, 3 * (int64_t)(length / team));
+}
+
+void wb_vk_plan_reduce(wb_vk_planner *planner, const wb_reduce_record *r) {
+  wb_vk_dispatch dispatch = start(planner, &wb_vk_reduce_shader, r->reduction, r->input, r->output, 1);
+  add_teams(planner, &dispatch, r->output->count, r->input->shape[1]);
+}
+
+void wb_vk_plan_softmax(wb_vk_planner *planner, const wb_softmax_record *r) {
+  wb_vk_dispatch dispatch = start(planner, &wb_vk_softmax_shader, 0, r->input, r->output, 1);
+  add_teams(planner, &dispatch, r->input->shape[0], r->input->shape[1]);
+}

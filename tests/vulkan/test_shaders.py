@@ -1,0 +1,242 @@
+"""Every shader against the plain C kernel.
+
+Lavapipe takes long to compile a pipeline, and a pipeline depends on its tensors' formats and on its epilogue, but not
+on sizes. So each test has few of those, and many shapes. Where the channels are odd, no view changes the format.
+"""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from support import vulkan
+from support.cases import Case, Sketch
+from support.elementwise_cases import FLOAT_EDGES
+from support.product_cases import geometry
+from support.spatial_cases import COORDINATES, MODES
+
+import weebill
+from weebill import ops
+from weebill.program import algorithm, tuning, writer
+from weebill.program.lowering import lower
+from weebill.program.operations import Opcode
+
+ODD, WHOLE = (1, 2, 3, 5, 7, 9, 17, 33), (8, 12, 16, 24, 36, 48)
+ODD_OUTPUTS = (5, 7, 9, 17, 18, 35)
+
+
+def check(backend, kernel, build, count, *arguments):
+    for seed in range(count):
+        s = Sketch(seed)
+        results = build(s, *arguments)
+        graph = s.done(*results if isinstance(results, list) else [results])
+        with mock.patch.object(algorithm, "winograd_tile", return_value=s.winograd_tile):
+            model = weebill.Model(writer.write({"main": lower(graph, tuning.AVX2)}))
+        with mock.patch.dict("os.environ", WEEBILL_ISA="plain"):
+            expected = weebill.Session(model, 1).run(s.feed)
+        session = vulkan.on_device(model, backend)
+        assert vulkan.reasons(session) == []
+        assert f"vulkan_{kernel}" in {step.kernel for step in session.steps()}
+        Case(f"seed {seed}", {}, s.feed, expected, s.tolerance, s.relative).check(session.run(s.feed), backend)
+
+
+def in_rows(s, shape, dtype=np.float32):
+    """A view of some channels of a wider tensor, in whole vectors if it can be."""
+    before, after = s.pick((0, 0), (4, 0), (8, 4))
+    wider = s.rng.uniform(-2, 2, (*shape[:-1], before + shape[-1] + after)).astype(dtype)
+    return s.slice(s.fed(wider), len(shape) - 1, before, shape[-1], 1)
+
+
+def convolved(s, x, window, weights_shape, groups=1):
+    weights = s.rng.uniform(-1, 1, weights_shape) / np.sqrt(np.prod(weights_shape[1:]))
+    constants = (s.constant(array, x.dtype) for array in (weights, s.rng.uniform(-1, 1, weights_shape[0])))
+    s.tolerance = 2e-5 if x.dtype == np.float32 else 5e-2 if s.winograd_tile == 4 else 1e-2
+    return s.add(ops.Conv(*window, groups), x, *constants)
+
+
+def with_residual(s, y):
+    return s.clip(s.map("add", y, in_rows(s, y.shape, y.dtype)), *s.pick((-np.inf, np.inf), (0, np.inf), (-1, 1.5)))
+
+
+def direct(s, kind):
+    kernel = s.pick((3,), (1, 1), (3, 3), (3, 3), (2, 2), (1, 4), (5, 3))
+    window, sizes = geometry(s, kernel)
+    groups, batch = s.pick(1, 1, 2, 3), 2
+    inputs, outputs = (s.pick(*ODD[1:]), s.pick(*ODD_OUTPUTS)) if kind == "odd" else (s.pick(*WHOLE), s.pick(16, 48))
+    shape = (batch, *(size + 3 for size in sizes), groups * inputs)
+    x = s.tensor(shape) if kind == "odd" else in_rows(s, shape, np.float16 if kind == "half" else np.float32)
+    y = convolved(s, x, window, (groups * outputs, *kernel, inputs), groups)
+    return s.map("prelu", y, s.random(y.shape[-1])) if kind == "odd" else with_residual(s, y)
+
+
+@pytest.mark.parametrize("kind", ["whole", "odd", "half"])
+def test_convolution(either, kind):
+    check(either, "conv", direct, 14, kind)
+
+
+def test_one_pixel_and_few_outputs(lavapipe):
+    def build(s):
+        inputs = s.pick(*WHOLE, 1000)
+        return convolved(s, s.fed(s.values((1, inputs), np.float32)), ((), (), ()), (s.between(1, 3), inputs))
+
+    check(lavapipe, "conv", build, 6)
+
+
+def test_product_of_computed_matrices(lavapipe):
+    def build(s):
+        depth = s.pick(*ODD[2:])
+        a, b = s.tensor((3, s.between(2, 20), depth)), s.tensor((s.pick(1, 3), depth, s.pick(5, 7, 9)))
+        return s.add(ops.MatMul(), a, b)
+
+    check(lavapipe, "conv", build, 5)
+
+
+def winograd(s, tile, kind):
+    s.winograd_tile = tile
+    pads = tuple(s.pick((1, 1), (0, 0), (2, 3)) for _ in range(2))
+    inputs, outputs = (s.pick(17, 19), s.pick(*ODD_OUTPUTS)) if kind == "odd" else (s.pick(16, 24), s.pick(16, 32))
+    shape = (s.pick(1, 2), s.between(7, 14), s.between(3, 14), inputs)
+    x = in_rows(s, shape, np.float16 if kind == "half" else np.float32)
+    y = convolved(s, x, ((1, 1), (1, 1), pads), (outputs, 3, 3, inputs))
+    return s.map("prelu", y, s.random(outputs)) if kind == "odd" else with_residual(s, y)
+
+
+@pytest.mark.parametrize(
+    ("device", "tile", "kind"), [("lavapipe", 4, "whole"), ("discrete", 2, "odd"), ("lavapipe", 2, "half")]
+)
+def test_winograd(request, device, tile, kind):
+    check(request.getfixturevalue(device), "winograd", winograd, 8, tile, kind)
+
+
+def depthwise(s, kind):
+    kernel, channels = (
+        s.pick((3, 3), (3, 3), (5, 5), (1, 2), (2, 7), (3, 1)),
+        s.pick(*ODD[1:] if kind == "odd" else WHOLE),
+    )
+    window, sizes = geometry(s, kernel)
+    x = in_rows(s, (s.pick(1, 2), *sizes, channels), np.float16 if kind == "half" else np.float32)
+    return s.map("hard_swish", s.clip(convolved(s, x, window, (channels, *kernel, 1), channels), -4, 6))
+
+
+@pytest.mark.parametrize(("device", "kind"), [("lavapipe", "odd"), ("discrete", "whole"), ("lavapipe", "half")])
+def test_depthwise(request, device, kind):
+    check(request.getfixturevalue(device), "depthwise", depthwise, 16, kind)
+
+
+def pool(s, kind, channels, dtype):
+    kernel = s.pick((2, 2), (3, 3), (1, 4), (5, 3))
+    window, sizes = geometry(s, kernel)
+    x = in_rows(s, (s.pick(1, 2), *sizes, s.pick(*channels)), dtype)
+    counted = {"counted_pads": s.pick(window[2], ((0, 0), (0, 0)), ((1, 0), (0, 1)))} if kind is ops.AveragePool else {}
+    return s.add(kind(*window, kernel, **counted), x)
+
+
+@pytest.mark.parametrize(
+    ("kind", "channels", "dtype"),
+    [(ops.MaxPool, ODD, np.float32), (ops.MaxPool, WHOLE, np.float16), (ops.AveragePool, WHOLE, np.float32)],
+)
+def test_pool(lavapipe, kind, channels, dtype):
+    check(lavapipe, "pool", pool, 12, kind, channels, dtype)
+
+
+def resized(s, mode, channels):
+    x = in_rows(s, (s.pick(1, 2), s.between(1, 9), s.between(1, 9), s.pick(*channels)))
+    return [s.add(ops.Resize((s.between(1, 21), s.between(1, 21)), mode, rule), x) for rule in COORDINATES]
+
+
+@pytest.mark.parametrize("mode", [*(mode for mode in MODES if mode.startswith("nearest")), "linear"])
+def test_resize(lavapipe, mode):
+    check(lavapipe, "resize", resized, 3, mode, ODD if mode == "linear" else WHOLE)
+
+
+def reduced(s, function):
+    length = s.pick(1, 5, 17, 70) if function == "prod" else s.pick(1, 5, 17, 70, 300, 5000)
+    values = s.rng.uniform(0.5, 1.5, (s.pick(1, 3), length, s.pick(1, 5, 8))).astype(np.float32)
+    if function[-3:] in ("max", "min"):
+        values = values.round(1)  # for ties
+        values[0, s.between(0, length - 1), 0] = s.pick(np.inf, -np.inf, *[np.nan] * function.startswith("arg"))
+    return s.reduce(function, s.viewed(values), [1])
+
+
+@pytest.mark.parametrize("function", ["sum", "mean", "prod", "max", "min", "argmax", "argmin"])
+def test_reduce(lavapipe, function):
+    check(lavapipe, "reduce", reduced, 8, function)
+
+
+def test_softmax(either):
+    def build(s):
+        values = s.rng.uniform(-60, 120, (s.pick(1, 3, 70), s.pick(1, 2, 16, 33, 80, 1000))).astype(np.float32)
+        return s.add(ops.Softmax(1), s.fed(values))
+
+    check(either, "softmax", build, 8)
+
+
+@pytest.mark.parametrize("rank", [2, 4, 7])
+def test_copy(lavapipe, rank):
+    def build(s):
+        x = s.fed(s.values([s.pick(2, 3) for _ in range(rank - 1)] + [5], np.float32))
+        return s.transpose(s.slice(x, rank - 1, 4, 3, -2), tuple(reversed(range(rank))))
+
+    check(lavapipe, "copy", build, 3)
+
+
+def test_casts_between_floats(either):
+    def build(s):
+        s.relative, s.tolerance = 1e-3, 1e-4
+        return s.cast(s.map("mul", s.cast(in_rows(s, (5, 8), np.float16), np.float32), 3), np.float16)
+
+    check(either, "elementwise", build, 1)
+
+
+_ON_CPU = {
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "asinh",
+    "acosh",
+    "atanh",
+    "mod",
+    "fmod",
+    "atan2",
+}
+_ARITIES = {name: f.arity for name, f in ops.elementwise.FUNCTIONS.items() if "f" in f.kinds and name != "where"}
+# Vulkan promises nothing for NaN and infinities.
+_ORDINARY = FLOAT_EDGES[(np.abs(FLOAT_EDGES) < 87) & ((FLOAT_EDGES == 0) | (np.abs(FLOAT_EDGES) > 1e-10))]
+_FUNCTIONS = [
+    *((name, None) for name in sorted(_ARITIES.keys() - _ON_CPU)),
+    *((name, 2.0) for name in ("add", "max", "prelu")),  # with a number, these have instructions of their own
+]
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_functions(lavapipe, part):
+    """Several share a program, and so a pipeline: each gives one plane of the result."""
+
+    def build(s):
+        s.relative, s.tolerance = 2e-5, 1e-6
+        functions = _FUNCTIONS[part::4]
+        values = np.concatenate([_ORDINARY, s.values((40 - len(_ORDINARY),), np.float32)])
+        planes = np.arange(len(functions), dtype=np.float32)
+        plane, a, b = map(s.fed, np.meshgrid(planes, values, values, indexing="ij"))
+        y = s.map("neg", a)
+        for index, (name, number) in enumerate(functions):
+            result = s.cast(s.map(name, *[a, number or b][: _ARITIES[name]]), np.float32)
+            y = s.map("where", s.map("equal", plane, index), result, y)
+        return y
+
+    check(lavapipe, "elementwise", build, 1)
+
+
+def test_the_other_functions_stay_on_the_cpu(lavapipe):
+    assert {name.upper() for name in _ON_CPU} == {op.name for op in Opcode if Opcode.SOFTPLUS < op <= Opcode.ATAN2} - {
+        "POW"
+    }
+    s = Sketch(0)
+    x = s.fed(np.linspace(-1, 1, 8, dtype=np.float32))
+    results = [s.map(name, *[x] * _ARITIES[name]) for name in sorted(_ON_CPU)]
+    with pytest.warns(RuntimeWarning, match="no shader has one of its functions"):
+        assert len(vulkan.reasons(vulkan.on_device(s.done(*results), lavapipe))) == len(_ON_CPU)
