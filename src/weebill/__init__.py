@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 from weebill.errors import Error
 
 if TYPE_CHECKING:
+    from weebill.analysis.benchmark import bench
+    from weebill.analysis.comparison import compare
+    from weebill.analysis.inspection import inspect
     from weebill.compiler import compile
     from weebill.gpus import devices
     from weebill.graph import Graph
