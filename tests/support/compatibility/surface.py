@@ -13,7 +13,7 @@ from weebill.cli.main import app
 from weebill.formats.custom import SourceNode
 from weebill.ops.builder import Builder
 from weebill.program import fields, operations, tables
-from weebill.quantizer import accuracy, report, result
+from weebill.quantizer import accuracy, report
 from weebill.vision import options
 
 
@@ -31,6 +31,8 @@ def _python():
         yield f"weebill.{name}"
         if inspect.isfunction(item := getattr(weebill, name)):
             yield from _parameters(name, item)
+            returned = inspect.get_annotations(item, eval_str=True)["return"]
+            yield from _members(returned, inspect.get_annotations(returned))
     yield from (f"compile: target {name}" for name in compiler.TARGETS)
     for kind in (options.Preprocess, options.Postprocess):
         title = f"compile: {kind.__name__.lower()}"
@@ -44,7 +46,7 @@ def _python():
         yield from _members(type(instance), vars(instance))
     for kind in (weebill.Model, weebill.Session):
         yield from _parameters(kind.__name__, kind)
-    for kind in (result.Quantized, report.Report, report.Layer, accuracy.OutputError, session.Port):
+    for kind in (report.Report, report.Layer, accuracy.OutputError, session.Port):
         yield from _members(kind, inspect.get_annotations(kind))
 
 

@@ -74,7 +74,7 @@ def _possible_cuts(schedule: Schedule, step: Step) -> list[Cut]:
 
 
 def _read(schedule: Schedule, value: Value, reach: Reach | None) -> _Read:
-    path = []
+    path: list[tuple[Reach, int]] = []
     while reach and len(path) < MAX_VIEWS:
         path.append((reach, sizes(value)[reach.axis]))
         if not (view := value.producer) or view not in schedule.views:
