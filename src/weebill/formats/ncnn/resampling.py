@@ -1,7 +1,5 @@
 """Layers that read an image between its pixels."""
 
-import functools
-import itertools
 import math
 from collections.abc import Sequence
 
@@ -12,45 +10,21 @@ from weebill.formats.ncnn.activations import fused
 from weebill.formats.ncnn.convolution import WEIGHTED, stored_bias, weight_shape
 from weebill.formats.ncnn.layer import Layer, operator
 from weebill.formats.ncnn.tensors import (
-    affine,
     arange,
     at_rank,
     channels_first,
     channels_last,
-    clamped,
     number,
     take_clamped,
 )
+from weebill.formats.sampling import Tap, from_grid, interpolate, resample, taps_at
+from weebill.formats.terms import Term, positions
 from weebill.graph import Dim, Value, dims
-from weebill.ops import Conv, Gather, Resize
+from weebill.ops import Conv, Resize
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import FLOAT32, INT64
 
-CUBIC_A = -0.75
 EXACT_FACTOR = 32  # up to here, multiplying by a whole factor's reciprocal picks the pixel that dividing does
-
-Tap = tuple[Value, Value]  # a whole position along one axis, as floats, and its weight
-
-
-def _taps(b: Builder, position: Value, mode: str) -> list[Tap]:
-    if mode == "nearest":
-        return [(b.map("floor", affine(b, position, 1, 0.5)), b.constant(1, FLOAT32))]
-    low = b.map("floor", position)
-    part = b.map("sub", position, low)
-    rest = affine(b, part, -1, 1)
-    if mode == "linear":
-        return [(low, rest), (affine(b, low, 1, 1), part)]
-
-    def near(t: Value) -> Value:
-        return affine(b, b.map("mul", affine(b, t, CUBIC_A + 2, -CUBIC_A - 3), b.map("mul", t, t)), 1, 1)
-
-    both = affine(b, b.map("mul", part, rest), CUBIC_A)
-    weights = [b.map("mul", both, rest), near(part), near(rest), b.map("mul", both, part)]
-    return [(affine(b, low, 1, offset), weight) for offset, weight in enumerate(weights, -1)]
-
-
-def _total(b: Builder, terms: Sequence[Value]) -> Value:
-    return functools.reduce(functools.partial(b.map, "add"), terms)
 
 
 @operator(
@@ -132,49 +106,30 @@ def _nearest(b: Builder, x: Value, sizes: list[Dim], scales: list[float]) -> Val
 
 
 def _cubic(b: Builder, x: Value, axis: int, size: Dim, scale: float, align_corners: bool) -> Value:
-    index, source = arange(b, size), x.shape[axis]
+    index, source = positions(b, size, dtype=FLOAT32), x.shape[axis]
     if align_corners:
-        position = b.map("div", b.map("mul", index, number(b, source - 1)), number(b, dims.maximum(size - 1, 1)))
+        at = index * (source - 1) / dims.maximum(size - 1, 1)
     else:
-        step = _step(b, source, size, scale)
-        position = affine(b, b.map("mul", affine(b, index, 1, 0.5), step), 1, -0.5)
-    along = (size, *[1] * (x.rank - axis - 1))
-    taps = _taps(b, position, "cubic")
-    return _total(b, [b.map("mul", take_clamped(b, x, axis, at), b.reshape(weight, along)) for at, weight in taps])
+        at = (index + 0.5) * _step(b, source, size, scale) - 0.5
+    return resample(Term(b, x), axis, at, "cubic").value
 
 
 def _sampled(b: Builder, x: Value, taps: Sequence[list[Tap]]) -> Value:
     """The weighted sum of a channels-last image over the taps of each axis. What lies outside is 0."""
-    pixels = b.reshape(x, (dims.product(x.shape[:-1]), x.shape[-1]))
-    by_axis = []
-    for axis, size in enumerate(x.shape[:-1]):
-        stride = number(b, dims.product(x.shape[axis + 1 : -1]), INT64)
-        choices = []
-        for at, weight in taps[axis]:
-            index = clamped(b, at, size)
-            inside = b.cast(b.map("equal", b.cast(index, FLOAT32), at), FLOAT32)
-            choices.append((b.map("mul", index, stride), b.map("mul", weight, inside)))
-        by_axis.append(choices)
-    terms = []
-    for corner in itertools.product(*by_axis):
-        offsets, weights = zip(*corner, strict=True)
-        weight = functools.reduce(functools.partial(b.map, "mul"), weights)
-        terms.append(b.map("mul", b.add(Gather(0), pixels, _total(b, offsets)), b.reshape(weight, (*weight.shape, 1))))
-    return _total(b, terms)
+    inside = [[tap.zero_outside(size) for tap in axis] for axis, size in zip(taps, x.shape[:-1], strict=True)]
+    return interpolate(Term(b, b.with_rank(x, x.rank + 1)), Term(b, b.constant(0, INT64)), inside).value
 
 
-def _confined(b: Builder, position: Value, size: Dim, border: str, align_corners: bool) -> Value:
+def _confined(at: Term, size: Dim, border: str, align_corners: bool) -> Term:
+    """ncnn reflects only once."""
     if border == "zeros":
-        return position
-    last = number(b, size - 1)
+        return at
     if border == "reflect":
-        margin = 0 if align_corners else 0.5
-        span = affine(b, last, 1, 2 * margin)
-        folded = b.map("abs", b.map("sub", b.map("abs", affine(b, position, 1, margin)), span))
-        position = affine(b, b.map("sub", span, folded), 1, -margin)
+        margin, span = (0, size - 1) if align_corners else (0.5, size)
+        at = at.like(span) - abs(abs(at + margin) - span) - margin
         if align_corners:
-            return position
-    return b.map("min", b.map("max", position, 0), last)
+            return at
+    return at.clip(0, size - 1)
 
 
 @operator("GridSample", sample_type=(0, 1), padding_mode=(1, 1), align_corner=(2, 0), permute_fusion=(3, 0))
@@ -186,12 +141,12 @@ def grid_sample(b: Builder, layer: Layer) -> Value:
     border, corners = layer.choice("padding_mode", ("", "zeros", "border", "reflect")), bool(p.align_corner)
     taps = []
     for axis, size in enumerate(x.shape[:-1]):
-        unit = affine(b, b.select(grid, 0 if p.permute_fusion else -1, x.rank - 2 - axis), 0.5, 0.5)
-        position = affine(b, b.map("mul", unit, number(b, size - corners)), 1, 0 if corners else -0.5)
+        at = from_grid(Term(b, grid).select(0 if p.permute_fusion else -1, x.rank - 2 - axis), size, corners)
         if mode == "cubic":
-            taps.append([(_confined(b, at, size, border, corners), weight) for at, weight in _taps(b, position, mode)])
+            taps.append([Tap(_confined(tap.at, size, border, corners), tap.weight) for tap in taps_at(at, mode)])
         else:
-            taps.append(_taps(b, _confined(b, position, size, border, corners), mode))
+            at = _confined(at, size, border, corners)
+            taps.append(taps_at((at + 0.5).map("floor") if mode == "nearest" else at, mode))  # a tie rounds up
     return channels_first(b, _sampled(b, x, taps))
 
 
@@ -205,9 +160,8 @@ def deformable_convolution(b: Builder, layer: Layer) -> Value:
     offsets = b.reshape(offsets, (*sizes, count, 2))
     taps = []
     for axis, within in enumerate(np.indices(kernel).reshape(2, count)):
-        starts = affine(b, arange(b, sizes[axis]), strides[axis], -layer.pads(2)[axis][0])
-        regular = b.map("add", b.reshape(starts, (-1, *[1] * (2 - axis))), within * dilations[axis])
-        taps.append(_taps(b, b.map("add", regular, b.select(offsets, 3, axis)), "linear"))
+        starts = positions(b, sizes[axis], axis, 3, FLOAT32) * strides[axis] - layer.pads(2)[axis][0]
+        taps.append(taps_at(starts + within * dilations[axis] + b.select(offsets, 3, axis), "linear"))
     columns = _sampled(b, x, taps)
     if len(layer.inputs) > 2:
         columns = b.map("mul", columns, b.reshape(channels_last(b, layer.input(2)), (*sizes, count, 1)))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from weebill.errors import UnsupportedError
+from weebill.formats.fourier import check_length, fourier_matrix
 from weebill.formats.ncnn.layer import Layer, operator
 from weebill.formats.ncnn.slicing import BORDERS, bordered
 from weebill.formats.ncnn.tensors import at_rank, square
@@ -12,8 +12,6 @@ from weebill.graph import Value, dims
 from weebill.ops import Conv, ConvTranspose
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import FLOAT32
-
-MAX_POINTS = 4096  # the weights grow with its square
 
 FRAMES: dict[str, Any] = {
     "n_fft": (0, 0),
@@ -29,17 +27,12 @@ def _window(b: Builder, layer: Layer) -> tuple[np.ndarray, float]:
     """The window, and the divisor that normalizes the spectrum."""
     p = layer.p
     b.check.require(0 < p.winlen <= p.n_fft, "expected a window of 1 to n_fft samples")
-    if p.n_fft > MAX_POINTS:
-        raise UnsupportedError(f"n_fft {p.n_fft} (supported: up to {MAX_POINTS})")
+    check_length(p.n_fft)
     level = layer.choice("window_type", (1.0, 0.5, 0.54))  # none, Hann, Hamming
     window = level - (1 - level) * np.cos(2 * np.pi * np.arange(p.winlen) / p.winlen)
     spare = p.n_fft - p.winlen
     divisor = layer.choice("normalized", (1, np.sqrt(p.n_fft), np.linalg.norm(window)))
     return np.pad(window, (spare // 2, spare - spare // 2)), float(divisor)
-
-
-def _waves(frequencies: int, points: int) -> np.ndarray:
-    return np.exp(2j * np.pi * np.outer(np.arange(frequencies), np.arange(points)) / points)
 
 
 def _hop(p: Any) -> tuple[int]:
@@ -56,8 +49,8 @@ def spectrogram(b: Builder, layer: Layer) -> Value:
     window, divisor = _window(b, layer)
     if p.center:
         x = bordered(b, x, [(p.n_fft // 2,) * 2], layer.choice("pad_type", BORDERS))
-    waves = _waves(p.n_fft // 2 + 1 if p.onesided else p.n_fft, p.n_fft) * window / divisor
-    weights = np.stack([waves.real, -waves.imag], 1).reshape(-1, p.n_fft, 1)
+    waves = fourier_matrix(p.n_fft, inverse=False, one_sided=p.onesided)[..., 0] * (window / divisor).astype(FLOAT32)
+    weights = waves.reshape(-1, p.n_fft, 1)
     y = _apply(b, Conv(_hop(p), (1,), ((0, 0),)), x, weights)
     y = b.transpose(b.reshape(y, (y.shape[0], len(waves), 2)), (1, 0, 2))
     result = layer.choice("power", ("complex", "magnitude", "power"))
@@ -73,12 +66,9 @@ def inverse_spectrogram(b: Builder, layer: Layer) -> Value:
     window, divisor = _window(b, layer)
     frequencies, frames = dims.as_int(x.shape[0]), x.shape[1]
     b.check.require(frequencies in (p.n_fft, p.n_fft // 2 + 1), "expected n_fft frequencies, or n_fft / 2 + 1")
-    waves = _waves(frequencies, p.n_fft) * window * divisor / p.n_fft
-    by_part = np.stack([waves, 1j * waves], 1)  # what a real and an imaginary unit add to the signal
-    mirrored = slice(1, p.n_fft - frequencies + 1)
-    by_part[mirrored] = 2 * by_part[mirrored].real
-    matrix = by_part.reshape(-1, p.n_fft).T
-    weights = np.stack(layer.choice("returns", ([matrix.real, matrix.imag], [matrix.real], [matrix.imag])))
+    matrix = fourier_matrix(p.n_fft, inverse=True, one_sided=frequencies < p.n_fft)
+    parts = np.moveaxis(matrix, 1, 0)[layer.choice("returns", ([0, 1], [0], [1]))]
+    weights = parts.reshape(len(parts), p.n_fft, -1) * (window * divisor).astype(FLOAT32)[:, None]
     overlap_add = ConvTranspose(_hop(p), (1,), ((p.n_fft // 2 if p.center else 0,) * 2,))
     y = _apply(b, overlap_add, b.reshape(b.transpose(x, (1, 0, 2)), (frames, 2 * frequencies)), weights)
     cover = _apply(b, overlap_add, b.expand(b.constant(1, FLOAT32), (frames, 1)), window.reshape(1, -1, 1) ** 2)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from weebill.errors import Error
+from weebill.formats.terms import Term
 from weebill.graph import Dim, Value, dims
-from weebill.ops import Gather, Iota, Pad
+from weebill.ops import Iota, Pad
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import FLOAT32, INT64
 
@@ -75,13 +76,9 @@ def pad(b: Builder, x: Value, pads: Sequence[tuple[Dim, Dim]], fill: float = 0.0
     return b.add(Pad((*pads, *[(0, 0)] * (x.rank - len(pads)))), x, b.constant(fill, x.dtype))
 
 
-def clamped(b: Builder, index: Value, size: Dim) -> Value:
-    """The nearest indices within an axis, as int64."""
-    return b.map("min", b.map("max", b.cast(index, INT64), 0), number(b, size - 1, INT64))
-
-
 def take_clamped(b: Builder, x: Value, axis: int, index: Value) -> Value:
-    return b.add(Gather(axis), x, clamped(b, index, x.shape[axis]))
+    """At the nearest indices within the axis."""
+    return Term(b, x).take(axis, Term(b, index).cast(INT64).clip(0, x.shape[axis] - 1)).value
 
 
 def flatten(b: Builder, x: Value) -> Value:

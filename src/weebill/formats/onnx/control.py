@@ -10,7 +10,7 @@ from weebill.errors import Error, LimitError, UnsupportedError
 from weebill.formats.onnx.movement import flip, pad
 from weebill.formats.onnx.registry import Call, Subgraph, converts
 from weebill.formats.onnx.sequences import is_sequence
-from weebill.formats.onnx.terms import Term
+from weebill.formats.terms import Term
 from weebill.graph import Dim, Value, dims
 from weebill.limits import MAX_UNROLLED_TRIPS, OPEN_LOOP_CAPACITY
 from weebill.ops import Trim, subgraphs

@@ -7,8 +7,8 @@ import numpy as np
 from weebill.formats.onnx.constants import as_weights, is_constant
 from weebill.formats.onnx.movement import flip, pad
 from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.onnx.terms import Term, positions
 from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window
+from weebill.formats.terms import Term, positions
 from weebill.graph import Dim, Value, dims
 from weebill.ops import Conv, ConvTranspose, MatMul
 from weebill.ops.builder import Builder

@@ -9,7 +9,7 @@ import numpy as np
 from weebill.errors import UnsupportedError
 from weebill.formats.onnx.files import element_type, working_type
 from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.onnx.terms import Term
+from weebill.formats.terms import Term
 from weebill.graph import Value
 from weebill.ops import Cast
 from weebill.ops.builder import Builder

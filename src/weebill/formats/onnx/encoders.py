@@ -7,7 +7,7 @@ from weebill.errors import UnsupportedError
 from weebill.formats.onnx import linear
 from weebill.formats.onnx.normalization import standardized
 from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.onnx.terms import Term, positions
+from weebill.formats.terms import Term, positions
 from weebill.graph import Value, dims
 from weebill.ops import Softmax
 from weebill.ops.builder import Builder

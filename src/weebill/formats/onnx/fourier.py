@@ -1,34 +1,22 @@
 """DFT and STFT, as dense layers whose weights are the Fourier basis."""
 
-import numpy as np
-
-from weebill.errors import UnsupportedError
+from weebill.formats.fourier import fourier_matrix
 from weebill.formats.onnx.linear import dense
 from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.onnx.terms import Term, positions
+from weebill.formats.terms import Term, positions
 from weebill.graph import Value, dims
 from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32
-
-MAX_LENGTH = 4096  # the basis grows with its square
 
 
 def _transform(b: Builder, x: Value, length: int, inverse: bool, one_sided: bool) -> Value:
     """[..., samples, 1 or 2] to [..., bins, 2]; or, from one side of a spectrum, back to [..., length, 1]."""
-    if not 0 < length <= MAX_LENGTH:
-        raise UnsupportedError(f"a length of {length} (supported: up to {MAX_LENGTH})")
     b.check.require(x.shape[-1] in (1, 2), "the last axis must hold a real number or a complex pair")
-    half, to_real = length // 2 + 1, inverse and one_sided
-    samples, parts = min(dims.as_int(x.shape[-2]), half if to_real else length), dims.as_int(x.shape[-1])
-    turns = np.outer(np.arange(half if one_sided and not inverse else length), np.arange(samples)) % length / length
-    basis = np.exp(2j * np.pi * turns).round(15)
-    basis = basis / length if inverse else basis.conj()
-    if to_real:
-        basis[:, 1 : (length + 1) // 2] *= 2  # these bins stand for their mirror images too
-    matrix = np.array([[basis.real, -basis.imag], [basis.imag, basis.real]], FLOAT32)[: 1 if to_real else 2, :parts]
-    weights = b.constant(matrix.transpose(2, 0, 3, 1).reshape(-1, samples * parts))
+    matrix = fourier_matrix(length, inverse, one_sided)
+    matrix = matrix[:, : 1 if inverse and one_sided else 2, : dims.as_int(x.shape[-2]), : dims.as_int(x.shape[-1])]
+    samples, parts = matrix.shape[2:]
+    weights = b.constant(matrix.reshape(-1, samples * parts))
     y = dense(b, b.reshape(b.slice(x, -2, 0, samples), (*x.shape[:-2], samples * parts)), weights)
-    return b.reshape(y, (*x.shape[:-2], len(basis), len(matrix)))
+    return b.reshape(y, (*x.shape[:-2], *matrix.shape[:2]))
 
 
 @converts("DFT")

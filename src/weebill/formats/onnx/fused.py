@@ -6,7 +6,7 @@ from weebill.formats.onnx import convolution, linear
 from weebill.formats.onnx.elementwise import FORMULAS
 from weebill.formats.onnx.normalization import inverse_root_mean_square
 from weebill.formats.onnx.registry import CONVERTERS, Call, converts
-from weebill.formats.onnx.terms import Term
+from weebill.formats.terms import Term
 from weebill.graph import Value
 from weebill.ops.builder import Builder
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.shapes import flatten
-from weebill.formats.onnx.terms import Term, along, positions
+from weebill.formats.terms import Term, along, positions
 from weebill.graph import Dim, Shape, Value, dims
 from weebill.ops import Gather, Scatter
 from weebill.ops.builder import Builder

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.onnx.terms import Term, positions
+from weebill.formats.terms import Term, positions
 from weebill.graph import Dim, Value, dims
 from weebill.ops import Cast, Map, Pad, Reshape
 from weebill.ops.builder import Builder

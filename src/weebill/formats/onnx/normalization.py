@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.onnx.terms import Term, along
+from weebill.formats.terms import Term, along
 from weebill.graph import Value, dims
 from weebill.ops import AveragePool
 from weebill.ops.builder import Builder

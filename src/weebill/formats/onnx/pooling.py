@@ -10,8 +10,8 @@ from weebill.errors import UnsupportedError
 from weebill.formats.onnx.indexing import scatter
 from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.onnx.terms import Term, positions
 from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window
+from weebill.formats.terms import Term, positions
 from weebill.graph import Dim, Value, dims
 from weebill.ops import AveragePool, MaxPool
 from weebill.ops.builder import Builder

@@ -9,7 +9,7 @@ from weebill.formats.onnx import convolution, linear, pooling, reduction
 from weebill.formats.onnx.constants import is_constant, known
 from weebill.formats.onnx.files import element_type, sub_byte_limits, type_name, working_type
 from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.onnx.terms import Term, along, positions
+from weebill.formats.terms import Term, along, positions
 from weebill.graph import Quantization, Value, dims
 from weebill.ops import Conv, Dequantize, MatMul, Quantize
 from weebill.ops.builder import Builder

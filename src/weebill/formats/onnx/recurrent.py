@@ -12,7 +12,7 @@ from weebill.formats.onnx.linear import dense
 from weebill.formats.onnx.movement import flip
 from weebill.formats.onnx.quantized import dequantize, quantize_by_range
 from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.onnx.terms import Term
+from weebill.formats.terms import Term
 from weebill.graph import Value, dims
 from weebill.ops import subgraphs
 from weebill.ops.builder import Builder

@@ -7,7 +7,7 @@ import numpy as np
 from weebill.formats.onnx.movement import flip, pad
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.shapes import flatten
-from weebill.formats.onnx.terms import Term, positions
+from weebill.formats.terms import Term, positions
 from weebill.graph import Dim, Value, dims
 from weebill.ops import CumulativeSum, Softmax
 from weebill.ops.builder import Builder

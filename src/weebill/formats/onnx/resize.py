@@ -1,6 +1,5 @@
 """Resize. The usual forms are the graph's own operator; the others are weighted gathers, an axis at a time."""
 
-import math
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -10,7 +9,8 @@ import numpy as np
 from weebill.errors import UnsupportedError
 from weebill.formats.onnx.constants import known
 from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.onnx.terms import Term, along, positions
+from weebill.formats.sampling import resample
+from weebill.formats.terms import Term, along, positions
 from weebill.graph import Dim, Value, dims
 from weebill.ops import Concat, Map, Resize
 from weebill.ops.builder import Builder
@@ -171,12 +171,6 @@ def _source_positions(index: Term, source: Dim, target: Target, scale: Term, coo
     return (centres - 0.5).where(several, 0) if coordinates == "pytorch_half_pixel" else centres - 0.5
 
 
-def cubic_weight(distance: Term, a: float) -> Term:
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
-    return near.where(distance <= 1, far.where(distance < 2, 0))
-
-
 def _resample(n: Call, x: Term, target: Target, mode: str, coordinates: str) -> Term:
     axis, rank, source = target.axis, x.value.rank, x.value.shape[target.axis]
     index = positions(x.b, target.size, dtype=FLOAT32)
@@ -188,15 +182,7 @@ def _resample(n: Call, x: Term, target: Target, mode: str, coordinates: str) -> 
         squeeze = 1.0
         if n.get("antialias", 0):
             squeeze = min(target.scale or dims.as_int(target.size) / dims.as_int(source), 1)
-        reach = math.ceil((1 if mode == "linear" else 2) / squeeze)
-        column = at.reshape((target.size, 1))
-        taps = column.map("floor") + np.arange(1 - reach, reach + 1)
-        distance = abs(taps - column) * squeeze
-        weights = (1 - distance).map("max", 0) if mode == "linear" else cubic_weight(distance, n.get("cubic_coeff_a"))
-        if n.get("exclude_outside", 0):
-            weights = weights.where((taps >= 0) & (taps < source), 0)
-        weights = (weights / weights.reduce("sum", [1])).reshape((target.size, 2 * reach, *[1] * (rank - axis - 1)))
-        y = (x.take(axis, taps.clip(0, source - 1).cast(INT64)) * weights).reduce("sum", [axis + 1], keep=False)
+        y = resample(x, axis, at, mode, n.get("cubic_coeff_a", 0), squeeze, n.get("exclude_outside", 0))
     if coordinates != "tf_crop_and_resize":
         return y
     inside = (at >= 0) & (at <= source - 1)

@@ -1,11 +1,8 @@
 """Operators that read an image at computed places, as weighted gathers of its pixels."""
 
 import functools
-import itertools
 import math
-import operator
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,57 +11,15 @@ from weebill.formats.onnx.indexing import scatter
 from weebill.formats.onnx.linear import product
 from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.onnx.resize import cubic_weight
-from weebill.formats.onnx.terms import Term, along, positions
 from weebill.formats.onnx.windows import explicit_window
+from weebill.formats.sampling import Tap, from_grid, interpolate, taps_at, weighted_pixels
+from weebill.formats.terms import Term, along, positions
 from weebill.graph import Dim, Value, dims
 from weebill.ops import Window, subgraphs
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import FLOAT32, INT64
 
 MAX_ROI_SAMPLES = 1024  # along one axis of one output cell
-
-
-class Tap(NamedTuple):
-    """Along one axis: the whole positions to read, as floats, and their weights."""
-
-    at: Term
-    weight: Term
-
-
-def _taps(at: Term, mode: str) -> list[Tap]:
-    if mode == "nearest":
-        return [Tap(at.map("round"), at.like(1))]
-    low = at.map("floor")
-    part = at - low
-    if mode == "linear":
-        return [Tap(low, 1 - part), Tap(low + 1, part)]
-    return [Tap(low + offset, cubic_weight(abs(part - offset), -0.75)) for offset in (-1, 0, 1, 2)]
-
-
-def _zero_outside(tap: Tap, size: Dim) -> Tap:
-    return Tap(tap.at, tap.weight.where((tap.at >= 0) & (tap.at <= size - 1), 0))
-
-
-def _weighted_pixels(image: Term, batch: Term, taps: Sequence[list[Tap]]) -> Iterator[Term]:
-    """For each combination of taps, the pixels of a channels-last image times the weights. Positions are clamped."""
-    *sizes, channels = image.value.shape
-    pixels = image.reshape((dims.product(sizes), channels))
-    by_axis = [
-        # Clamped as floats so that they fit, and as integers because a NaN gets past the first.
-        [(tap.at.clip(0, size).cast(INT64).clip(0, size - 1), tap.weight) for tap in axis]
-        for axis, size in zip(taps, sizes[1:], strict=True)
-    ]
-    for corner in itertools.product(*by_axis):
-        rows = batch
-        for (index, _), size in zip(corner, sizes[1:], strict=True):
-            rows = rows * size + index
-        weight = functools.reduce(operator.mul, (weight for _, weight in corner))
-        yield pixels.take(0, rows) * weight.reshape((*weight.value.shape, 1))
-
-
-def _interpolate(image: Term, batch: Term, taps: Sequence[list[Tap]]) -> Term:
-    return functools.reduce(operator.add, _weighted_pixels(image, batch, taps))
 
 
 def _reflected(at: Term, size: Dim, corners: bool) -> Term:
@@ -95,16 +50,15 @@ def _grid_sample(b: Builder, n: Call) -> Value:
     b.check.same(n[1].shape[-1], x.rank - 2, "the counts of coordinates and of spatial axes")
     taps = []
     for axis, size in enumerate(x.shape[2:]):
-        unit = grid.select(-1, x.rank - 3 - axis) + 1
-        at = unit / 2 * (size - 1) if corners else (unit * size - 1) / 2
+        at = from_grid(grid.select(-1, x.rank - 3 - axis), size, corners)
         if padding == "reflection" and mode != "cubic":
             at = _reflected(at, size, corners)
-        found = _taps(at, mode)
+        found = taps_at(at, mode)
         if padding == "reflection" and mode == "cubic":
             found = [Tap(_reflected(tap.at, size, corners), tap.weight) for tap in found]
-        taps.append([_zero_outside(tap, size) for tap in found] if padding == "zeros" else found)
+        taps.append([tap.zero_outside(size) for tap in found] if padding == "zeros" else found)
     batch = positions(b, b.check.same(x.shape[0], n[1].shape[0]), 0, x.rank - 1)
-    y = _interpolate(Term(b, b.move_axis(x, 1, -1)).cast(FLOAT32), batch, taps)
+    y = interpolate(Term(b, b.move_axis(x, 1, -1)).cast(FLOAT32), batch, taps)
     return b.move_axis(y.cast(x.dtype).value, -1, 1)
 
 
@@ -130,9 +84,9 @@ def _roi_align(b: Builder, n: Call) -> Value:
             cell, size = positions(inner, cells[axis], axis + 1, 3, FLOAT32), image.shape[axis + 1]
             at = start + cell * step + (sample.cast(FLOAT32) + 0.5) * step / count.map("max", 1)
             near = (at >= -1) & (at <= size)
-            taps.append([Tap(t.at, t.weight.where(near, 0)) for t in _taps(at.clip(0, size - 1), "linear")])
+            taps.append([Tap(t.at, t.weight.where(near, 0)) for t in taps_at(at.clip(0, size - 1), "linear")])
             used.append(sample.cast(FLOAT32) < count)
-        total, parts = Term(inner, carried[0]), _weighted_pixels(Term(inner, image), Term(inner, batch), taps)
+        total, parts = Term(inner, carried[0]), weighted_pixels(Term(inner, image), Term(inner, batch), taps)
         updated = functools.reduce(lambda a, part: a.map("max" if takes_max else "add", part), parts, total)
         return [inner.constant(True), updated.where((used[0] & used[1]).reshape((regions, 1, 1, 1)), total).value]
 
@@ -163,9 +117,9 @@ def _deform_conv(b: Builder, n: Call) -> Value:
     for axis, size in enumerate(sizes):
         regular = _window_positions(b, op, kernel, counts, axis) - op.pads[axis][0]
         taps.append(
-            [_zero_outside(tap, size) for tap in _taps(offsets.select(2, axis) + regular.cast(FLOAT32), "linear")]
+            [tap.zero_outside(size) for tap in taps_at(offsets.select(2, axis) + regular.cast(FLOAT32), "linear")]
         )
-    seen = _interpolate(Term(b, image), positions(b, batch * parts, 0, x.rank), taps)
+    seen = interpolate(Term(b, image), positions(b, batch * parts, 0, x.rank), taps)
     if mask := n.optional(4):
         seen *= b.reshape(mask, (*seen.value.shape[:-1], 1))
     columns = b.reshape(b.move_axis(seen.value, -1, 1), (batch, op.groups, -1, dims.product(counts)))

@@ -7,7 +7,7 @@ from weebill.formats.onnx.indexing import scatter
 from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.shapes import flatten
-from weebill.formats.onnx.terms import Term, positions
+from weebill.formats.terms import Term, positions
 from weebill.graph import Value, dims
 from weebill.ops import CumulativeSum, NonMaxSuppression, NonZero, TopK
 from weebill.ops.builder import Builder

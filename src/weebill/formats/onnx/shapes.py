@@ -7,7 +7,7 @@ import numpy as np
 
 from weebill.formats.onnx.files import working_type
 from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.onnx.terms import Term, positions
+from weebill.formats.terms import Term, positions
 from weebill.graph import Dim, Value, dims
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import FLOAT32, INT64

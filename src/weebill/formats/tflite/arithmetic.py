@@ -117,7 +117,7 @@ def compare(op: Operation) -> Term:
 def select(op: Operation) -> Term:
     condition = op.term(0)
     if op.kind == "SELECT" and op[0].rank == 1:  # it chooses whole rows
-        condition = condition.reshape(*op[0].shape, *[1] * (op[1].rank - 1))
+        condition = condition.reshape([*op[0].shape, *[1] * (op[1].rank - 1)])
     return condition.choose(op[1], op[2])
 
 

@@ -29,7 +29,7 @@ def _suppress(boxes: Term, scores: Term, limit: Dim, overlap: float, above: floa
 
 def _masked(rows: Term, count: Term, fill: float = 0) -> Term:
     length, *rest = rows.value.shape
-    return (counting(rows.b, length, INT64) < count).reshape(length, *[1] * len(rest)).choose(rows, fill)
+    return (counting(rows.b, length, INT64) < count).reshape([length, *[1] * len(rest)]).choose(rows, fill)
 
 
 def _extended(rows: Term, length: Dim) -> Term:
@@ -51,7 +51,7 @@ def _settings(op: Operation) -> dict[str, Any]:
 def _corners(op: Operation, settings: dict[str, Any]) -> Term:
     """From offsets and log sizes relative to the anchors, to (top, left, bottom, right)."""
     scales = np.array([settings[f"{name}_scale"] for name in "yxhw"])
-    codes, anchors = real(op, 0).reshape(*op[0].shape[1:]).slice(1, 0, 4) / scales, real(op, 2)
+    codes, anchors = real(op, 0).reshape(op[0].shape[1:]).slice(1, 0, 4) / scales, real(op, 2)
     centres = codes.slice(1, 0, 2) * anchors.slice(1, 2, 2) + anchors.slice(1, 0, 2)
     halves = codes.slice(1, 2, 2).map("exp") * (anchors.slice(1, 2, 2) * 0.5)
     return Term(op.b, op.b.concat([(centres - halves).value, (centres + halves).value], 1))
@@ -63,7 +63,7 @@ def detection_post_process(op: Operation) -> list[Term]:
     b, settings = op.b, _settings(op)
     boxes, classes, limit = _corners(op, settings), int(settings["num_classes"]), int(settings["max_detections"])
     _, anchors, columns = op[1].shape
-    codes = op.term(1).reshape(anchors, columns).slice(1, columns - classes, classes)  # less the background
+    codes = op.term(1).reshape([anchors, columns]).slice(1, columns - classes, classes)  # less the background
     # Here a score that equals the threshold passes.
     rule = settings["nms_iou_threshold"], np.nextafter(np.float32(settings["nms_score_threshold"]), -np.inf)
     per_box = int(settings["max_classes_per_detection"])
@@ -74,21 +74,21 @@ def detection_post_process(op: Operation) -> list[Term]:
     if settings.get("use_regular_nms"):
         by_class = as_scores(Term(b, b.transpose(codes.value, (1, 0))))
         labels, kept, count = _suppress(boxes, by_class, int(settings["detections_per_class"]), *rule)
-        scores = _masked((labels * b.sizes([anchors]) + kept).look_up(by_class.reshape(-1).value), count, -np.inf)
+        scores = _masked((labels * b.sizes([anchors]) + kept).look_up(by_class.reshape([-1]).value), count, -np.inf)
         best = TopK(0, dims.minimum(limit, scores.value.shape[0]))
         scores, order = (Term(b, y) for y in b.add_many(best, scores.value))
         found = [order.look_up(kept.value).look_up(boxes.value), order.look_up(labels.value).cast(FLOAT32), scores]
         count = count.map("min", limit)
         results = [_masked(rows, count) for rows in found]
     else:
-        _, kept, count = _suppress(boxes, as_scores(codes.reduce("max")).reshape(1, anchors), limit, *rule)
+        _, kept, count = _suppress(boxes, as_scores(codes.reduce("max")).reshape([1, anchors]), limit, *rule)
         best = TopK(1, min(per_box, classes))
         scores, labels = (Term(b, y) for y in b.add_many(best, as_scores(kept.look_up(codes.value)).value))
-        repeated = Term(b, b.expand(kept.reshape(-1, 1).value, labels.value.shape))
+        repeated = Term(b, b.expand(kept.reshape([-1, 1]).value, labels.value.shape))
         found = [repeated.look_up(boxes.value), labels.cast(FLOAT32), scores]
-        results = [_masked(rows, count).reshape(-1, *rows.value.shape[2:]) for rows in found]
+        results = [_masked(rows, count).reshape([-1, *rows.value.shape[2:]]) for rows in found]
     results = [_extended(rows, limit * per_box) for rows in results]
-    return [*(rows.reshape(1, *rows.value.shape) for rows in results), count.cast(FLOAT32).reshape(1)]
+    return [*(rows.reshape([1, *rows.value.shape]) for rows in results), count.cast(FLOAT32).reshape([1])]
 
 
 @converts("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")

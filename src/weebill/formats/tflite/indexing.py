@@ -26,7 +26,7 @@ def _rows(indices: Term, shape: Shape) -> Term:
     sizes, total = b.cast(b.sizes(shape), dtype), b.cast(b.sizes([dims.product(shape)]), dtype)
     inside = (indices < sizes).map("and", (indices < 0).map("xor", True))
     offsets = inside.choose(indices * _strides(b, shape, dtype), total)
-    return offsets.reduce("sum").reshape(*indices.value.shape[:-1])
+    return offsets.reduce("sum").reshape(indices.value.shape[:-1])
 
 
 def _gather_in_batches(x: Value, indices: Term, batch_rank: int, axis: int) -> Value:
@@ -34,8 +34,8 @@ def _gather_in_batches(x: Value, indices: Term, batch_rank: int, axis: int) -> V
     batch, between, after = x.shape[:batch_rank], x.shape[batch_rank:axis], x.shape[axis + 1 :]
     count = dims.product(batch)
     grouped = b.move_axis(b.reshape(x, (count, dims.product(between), x.shape[axis], dims.product(after))), 1, 2)
-    own = indices.reshape(count, -1, 1)
-    items = b.expand(counting(b, count, dtype).reshape(count, 1, 1).value, own.value.shape)
+    own = indices.reshape([count, -1, 1])
+    items = b.expand(counting(b, count, dtype).reshape([count, 1, 1]).value, own.value.shape)
     rows = _rows(Term(b, b.concat([items, own.value], 2)), grouped.shape[:2])
     picked = rows.look_up(b.reshape(grouped, (-1, *grouped.shape[2:]))).value
     return b.reshape(b.move_axis(picked, 2, 1), (*batch, *between, *shape[batch_rank:], *after))
@@ -71,7 +71,7 @@ def embedding(op: Operation) -> Term:
 
 def _scattered(indices: Term, updates: Value, shape: Shape, background: Value, combine: str) -> Value:
     b, depth = indices.b, dims.as_int(indices.value.shape[-1])
-    rows, width = _rows(indices, shape[:depth]).reshape(-1).value, dims.product(shape[depth:])
+    rows, width = _rows(indices, shape[:depth]).reshape([-1]).value, dims.product(shape[depth:])
     blank = b.expand(b.reshape(background, ()), (dims.product(shape[:depth]), width))
     return b.reshape(b.add(Scatter(combine), blank, rows, b.reshape(updates, (*rows.shape, width))), shape)
 
@@ -84,7 +84,7 @@ def scatter_nd(op: Operation) -> Value:
 @converts("SPARSE_TO_DENSE")
 def sparse_to_dense(op: Operation) -> Value:
     shape = tuple(op.sizes(1))
-    indices = op.term(0).reshape(dims.product(op[0].shape) // len(shape), len(shape))
+    indices = op.term(0).reshape([dims.product(op[0].shape) // len(shape), len(shape)])
     return _scattered(indices, op.b.expand(op[2], indices.value.shape[:1]), shape, op[3], "replace")
 
 
@@ -92,8 +92,8 @@ def sparse_to_dense(op: Operation) -> Value:
 def one_hot(op: Operation) -> Term:
     (depth,), shape = op.sizes(1), op[0].shape
     axis = op.b.axis(op.options["Axis"], len(shape) + 1)
-    classes = counting(op.b, depth, op[0].dtype).reshape(depth, *[1] * (len(shape) - axis))
-    return op.term(0).reshape(*shape[:axis], 1, *shape[axis:]).map("equal", classes).choose(op[2], op[3])
+    classes = counting(op.b, depth, op[0].dtype).reshape([depth, *[1] * (len(shape) - axis)])
+    return op.term(0).reshape([*shape[:axis], 1, *shape[axis:]]).map("equal", classes).choose(op[2], op[3])
 
 
 @converts("TOPK_V2")
@@ -106,8 +106,8 @@ def top_k(op: Operation) -> list[Value]:
 @converts("WHERE")
 def where(op: Operation) -> Value:
     b, shape = op.b, op[0].shape
-    places, count = b.add_many(NonZero(), op.term(0).map("equal", 0).map("xor", True).reshape(-1).value)
-    coordinates = (Term(b, places).reshape(-1, 1) / _strides(b, shape, INT64)).map("mod", b.sizes(shape))
+    places, count = b.add_many(NonZero(), op.term(0).map("equal", 0).map("xor", True).reshape([-1]).value)
+    coordinates = (Term(b, places).reshape([-1, 1]) / _strides(b, shape, INT64)).map("mod", b.sizes(shape))
     return b.trim(coordinates.value, 0, count)
 
 
@@ -116,6 +116,6 @@ def reverse_sequence(op: Operation) -> Value:
     b, x = op.b, op[0]
     batch, time = (b.axis(op.options[name], x.rank) for name in ("BatchDim", "SeqDim"))
     order = [batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time))]
-    steps, lengths = counting(b, x.shape[time], op[1].dtype), op.term(1).reshape(-1, 1)
+    steps, lengths = counting(b, x.shape[time], op[1].dtype), op.term(1).reshape([-1, 1])
     sources = (steps < lengths).choose(lengths - 1 - steps, steps)
     return b.transpose(_gather_in_batches(b.transpose(x, order), sources, 1, 1), np.argsort(order).tolist())

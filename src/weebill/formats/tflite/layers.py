@@ -114,5 +114,5 @@ def _dynamic_range(op: Operation, geometry: Conv, x: Term, order: tuple[int, ...
     total = Term(b, b.add(geometry, codes.value, weights, no_bias))
     check_accumulator(zero.value, -128 if asymmetric else 0, weights, no_bias)
     if asymmetric and not padded:
-        total -= zero.cast(INT32) * Term(b, weights).reduce("sum", range(1, weights.rank)).reshape(-1)
+        total -= zero.cast(INT32) * Term(b, weights).reduce("sum", range(1, weights.rank)).reshape([-1])
     return total.cast(FLOAT32) * (scale * weight_scales)

@@ -78,7 +78,7 @@ def l2_normalize(op: Operation) -> Term:
 def local_response(op: Operation) -> Term:
     x, radius = real(op, 0), op.options["Radius"]
     shape, taps, pads = x.value.shape, 2 * radius + 1, ((0, 0), (radius, radius))
-    squares = (x * x).reshape(1, -1, shape[-1], 1).value
-    mean = Term(op.b, op.b.add(AveragePool((1, 1), (1, 1), pads, (1, taps), pads), squares)).reshape(*shape)
+    squares = (x * x).reshape([1, -1, shape[-1], 1]).value
+    mean = Term(op.b, op.b.add(AveragePool((1, 1), (1, 1), pads, (1, taps), pads), squares)).reshape(shape)
     gain = (mean * (taps * op.options["Alpha"]) + op.options["Bias"]).map("pow", -op.options["Beta"])
     return encoded(x * gain, op.output)

@@ -47,7 +47,7 @@ def along_time(op: Operation, cell: Cell, backward: bool = False) -> Value:
     batch = b.check.same(batch, initial[0].shape[0], "the input's batch and the state's")
 
     def step(inner: Builder, now: Value, states: list[Value]) -> list[Value]:
-        current = Term(inner, now).reshape(batch, projected.shape[2])
+        current = Term(inner, now).reshape([batch, projected.shape[2]])
         updated = [y.value for y in cell.step(current, [Term(inner, state) for state in states])]
         return [*updated, updated[0]]
 
@@ -103,15 +103,15 @@ def svdf(op: Operation) -> Term:
         features = dense(op.term(0), centred_weights(b, op[1], op.tensor(1)), layer=layer)
     else:
         features = dense(op.term(0), real(op, 1).value)
-    older = op.term(4).reshape(-1, filters, length).slice(2, 1, length - 1).value
+    older = op.term(4).reshape([-1, filters, length]).slice(2, 1, length - 1).value
     batch = older.shape[0]
-    window = Term(b, b.concat([older, features.reshape(batch, filters, 1).value], 2))
+    window = Term(b, b.concat([older, features.reshape([batch, filters, 1]).value], 2))
     _keep(op, 4, window.value)
     weighed = (
         (window.cast(INT32) - memory.zero) * op.term(2).cast(INT32) if source.is_quantized else window * real(op, 2)
     )
     units = filters // op.options["Rank"]
-    total = weighed.reshape(batch, units, -1).reduce("sum").reshape(batch, units)
+    total = weighed.reshape([batch, units, -1]).reduce("sum").reshape([batch, units])
     total = total + op[3] if op.has(3) else total
     if not source.is_quantized:
         return activated(op, total)

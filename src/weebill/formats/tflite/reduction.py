@@ -35,7 +35,7 @@ def sum_or_mean(op: Operation) -> Term:
     if x.dtype == FLOAT32:
         return _reduced(op, op.kind.lower(), x)
     size = dims.product(x.shape[axis] for axis in _axes(op))
-    total, count = _reduced(op, "sum", x), Term(b, b.sizes([size])).reshape()
+    total, count = _reduced(op, "sum", x), Term(b, b.sizes([size])).reshape([])
     if not source.is_quantized:
         return (total / count.cast(total.value.dtype) if is_mean else total).cast(x.dtype)
     reach = dims.bounds(size)[0] * max(abs(limit - source.zero) for limit in limits(x.dtype))

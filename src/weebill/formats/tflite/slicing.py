@@ -28,7 +28,7 @@ def _from_start(index: Dim, size: Dim) -> Dim:
 
 
 def _scalar(b: Builder, element: Dim | Value) -> Term:
-    return Term(b, element if isinstance(element, Value) else b.sizes([element])).reshape().cast(INT64)
+    return Term(b, element if isinstance(element, Value) else b.sizes([element])).reshape([]).cast(INT64)
 
 
 def _trimmed(b: Builder, span: Span) -> Value:
@@ -163,6 +163,6 @@ def update_slice(op: Operation) -> Value:
         b.check.at_least(x.shape[axis], update.shape[axis], "the updated axis")
         size, room = (b.cast(b.sizes([n]), INT32) for n in (x.shape[axis], x.shape[axis] - update.shape[axis]))
         start = op.term(2).slice(0, axis, 1).cast(INT32).map("max", 0).map("min", room)
-        rows = (rows.reshape(-1, 1) * size + (counting(b, update.shape[axis], INT32) + start)).reshape(-1)
+        rows = (rows.reshape([-1, 1]) * size + (counting(b, update.shape[axis], INT32) + start)).reshape([-1])
     width = dims.product(x.shape[partial[-1] + 1 :])
     return b.reshape(b.add(Scatter(), b.reshape(x, (-1, width)), rows.value, b.reshape(update, (-1, width))), x.shape)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from weebill import ops
-from weebill.formats.onnx.terms import Term
 from weebill.formats.onnx.writer.emitter import Emitter, Order, element_code, natural, writes
+from weebill.formats.terms import Term
 from weebill.graph import Node, Value
 from weebill.ops.dtypes import BOOL, BYTES, FLOAT32, INT16, INT32, INT64, UINT16, UINT32, limits
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from weebill import ops
-from weebill.formats.onnx.terms import positions
 from weebill.formats.onnx.writer.emitter import Emitter, Order, writes
+from weebill.formats.terms import positions
 from weebill.graph import Node, Value, dims
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import FLOAT32, INT64

@@ -1,0 +1,120 @@
+"""Python's operators on graph values, so that a decomposition reads as its formula.
+
+On constants they give constants, so one formula can both fill a table and run on the device.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from weebill.graph import Dim, Expr, Value
+from weebill.ops import Gather, Iota
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import BOOL, INT64
+
+AnyTerm = TypeVar("AnyTerm", bound="Term")
+
+_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "shift_left": 0, "shift_right": 0}
+
+
+def _operator(function: str, swapped: bool = False) -> Callable[[AnyTerm, Any], AnyTerm]:
+    def apply(self: AnyTerm, other: Any) -> AnyTerm:
+        return self.like(other).map(function, self) if swapped else self.map(function, other)
+
+    return apply
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """The other operand may be a Term, a Value, a number, an array or a free dimension."""
+
+    b: Builder
+    value: Value
+
+    __array_ufunc__ = None  # makes `array * term` come here
+
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("mul")
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swapped=True)  # integers round toward zero
+    __mod__ = _operator("mod")
+    __lshift__, __rshift__ = _operator("shift_left"), _operator("shift_right")
+    __lt__, __gt__ = _operator("less"), _operator("less", swapped=True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", swapped=True)
+    __and__, __or__ = _operator("and"), _operator("or")
+
+    def __neg__(self) -> Self:
+        return self.map("neg")
+
+    def __abs__(self) -> Self:
+        return self.map("abs")
+
+    def __invert__(self) -> Self:
+        return self.map("xor", True if self.value.dtype == BOOL else ~self.value.dtype.type(0))
+
+    def like(self, other: Any) -> Self:
+        """An operand as a Term. What has no element type takes this one's."""
+        if isinstance(other, Term | Value):
+            return self._of(other.value if isinstance(other, Term) else other)
+        if isinstance(other, Expr):
+            return self._of(self.b.sizes([other])).reshape(()).cast(self.value.dtype)
+        return self._of(self.b.constant(other, self.value.dtype))
+
+    def map(self, function: str, *others: Any) -> Self:
+        """Numbers and arrays take the type of the last operand that has one."""
+        if len(others) == 1 and isinstance(others[0], int | float) and others[0] == _NEUTRAL.get(function):
+            return self
+        operands = (self.like(x).value if isinstance(x, Term | Expr) else x for x in others)
+        return self._of(self.b.map(function, self.value, *operands))
+
+    def choose(self, then: Any, otherwise: Any) -> Self:
+        """By this condition. One of the two must be a Term or a Value."""
+        return self.map("where", then, otherwise)
+
+    def where(self, condition: Term, otherwise: Any) -> Self:
+        """This where the condition holds."""
+        return self.like(condition).choose(self, self.like(otherwise))
+
+    def clip(self, low: Any, high: Any) -> Self:
+        if isinstance(low, Term | Value | Expr) or isinstance(high, Term | Value | Expr):
+            return self.map("max", low).map("min", high)
+        return self._of(self.b.clip(self.value, low, high))
+
+    def cast(self, dtype: Any) -> Self:
+        return self._of(self.b.cast(self.value, dtype))
+
+    def reshape(self, shape: Sequence[Dim]) -> Self:
+        return self._of(self.b.reshape(self.value, shape))
+
+    def reduce(self, function: str, axes: Sequence[int] = (-1,), keep: bool = True) -> Self:
+        return self._of(self.b.reduce(function, self.value, axes, keep))
+
+    def slice(self, axis: int, start: Dim, count: Dim) -> Self:
+        return self._of(self.b.slice(self.value, axis, start, count))
+
+    def select(self, axis: int, index: Dim) -> Self:
+        return self._of(self.b.select(self.value, axis, index))
+
+    def take(self, axis: int, indices: Term) -> Self:
+        return self._of(self.b.add(Gather(axis), self.value, indices.value))
+
+    def look_up(self, table: Value | np.ndarray) -> Self:
+        """The table's rows at these indices."""
+        return self._of(table if isinstance(table, Value) else self.b.constant(table)).take(0, self)
+
+    def _of(self, value: Value) -> Self:
+        return type(self)(self.b, value)
+
+
+def along(axis: int, size: Dim, rank: int) -> list[Dim]:
+    """The shape of a vector that broadcasts along one axis."""
+    return [size if index == axis % rank else 1 for index in range(rank)]
+
+
+def positions(b: Builder, size: Dim, axis: int = 0, rank: int = 1, dtype: Any = INT64) -> Term:
+    """0, 1, ... `size - 1` along one axis."""
+    return Term(b, b.add(Iota(size))).cast(dtype).reshape(along(axis, size, rank))
