@@ -223,12 +223,25 @@ def test_compressed_inputs(cli, save_model, monkeypatch):
         Path(name).write_text(f"P6 {side} {side} 255 ")
     assert Image.MAX_IMAGE_PIXELS < 10000**2 < 2 * Image.MAX_IMAGE_PIXELS  # where Pillow only warns
     with capped():
+        assert EXPANDS in cli.error("run", model, "bomb.npz")
         assert EXPANDS in cli.error("quantize", model, "--data", "bomb.npz", "-o", "out.wb")
         for name in ("large.ppm", "huge.ppm"):
             assert "67108864 pixels" in cli.error("run", model, name)
             assert "67108864 pixels" in cli.error(
                 "quantize", model, "--data", name, "--preprocess", "yolo", "-o", "out.wb"
             )
+
+
+def test_damaged_numpy_files(cli, save_model):
+    model = save_model("y = Neg(x)", X)
+    np.save("open.npy", weights(1))
+    Path("open.npy").write_bytes(Path("open.npy").read_bytes().replace(b"}", b"("))
+    np.savez("odd.npz", x=weights(1))
+    content = bytearray(Path("odd.npz").read_bytes())
+    content[content.index(b"PK\1\2") + 10] = 99  # the method of compression
+    Path("odd.npz").write_bytes(content)
+    for name in ("open.npy", "odd.npz"):
+        assert "is not a valid" in cli.error("run", model, name)
 
 
 INTERRUPTED = """

@@ -1,13 +1,18 @@
 """Opens compressed data, of which a small file can hold more than fits in memory."""
 
+import tokenize
 import warnings
 import zipfile
+import zlib
 from pathlib import Path
 
 from PIL import Image
 
 from weebill.errors import LimitError
 from weebill.limits import MAX_PIXELS, Budget
+
+# What reading a damaged .npy or .npz file raises. RuntimeError is for a member that is encrypted or oddly compressed.
+NUMPY_DAMAGE = (ValueError, EOFError, SyntaxError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 
 _ELEMENT_BYTES = 4
 

@@ -38,7 +38,8 @@ def fuzz(target, seeds, runs, temporary, *options):
             time.sleep(1)
     lines = (folder / "log").read_text(errors="replace").splitlines()
     progress = [line for line in lines if re.match(r"#\d+\t", line)]
-    assert process.returncode == 0, "\n".join([line for line in lines if line not in progress][-60:])
+    report = [line[:200] for line in lines if not line.startswith(("#", "INFO"))]
+    assert process.returncode == 0, "\n".join([*report[:40], *report[-1:]])
     print(progress[-1])
     assert any("NEW" in line for line in progress)
 

@@ -1,7 +1,5 @@
 """Reads and writes NumPy's files."""
 
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +8,7 @@ import numpy as np
 
 from weebill.analysis.arrays import write_arrays
 from weebill.errors import Error
+from weebill.unpacking import NUMPY_DAMAGE, check_archive
 
 
 def load_array(path: Path) -> np.ndarray:
@@ -19,6 +18,7 @@ def load_array(path: Path) -> np.ndarray:
 
 def load_archive(path: Path) -> dict[str, np.ndarray]:
     with _reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        check_archive(path, archive.zip)
         return dict(archive)
 
 
@@ -33,5 +33,5 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror or error}") from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except NUMPY_DAMAGE as error:
         raise Error(f"{path} is not a valid {path.suffix} file: {error}") from error

@@ -4,7 +4,6 @@ import os
 import shutil
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from PIL import Image, UnidentifiedImageError
 from weebill.errors import Error, LimitError
 from weebill.graph import Graph, Value
 from weebill.quantizer.images import Preprocessor
-from weebill.unpacking import check_archive, open_image
+from weebill.unpacking import NUMPY_DAMAGE, check_archive, open_image
 
 Feed = dict[str, np.ndarray]
 
@@ -92,7 +91,7 @@ class Samples:
                         shutil.copyfileobj(source, target)
                     arrays[name] = np.lib.format.open_memmap(folder / str(index), "r")
                 return arrays
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        except (OSError, *NUMPY_DAMAGE) as error:
             raise Error(f"cannot read {path} as a NumPy file: {error}") from error
 
     def _by_input(self, items: Mapping[str, Any], label: str) -> dict[str, Any]:

@@ -130,7 +130,7 @@ static void read_all(const wb_tensor_info *tensor) {
 
 static void count_step(void *session, int step, int index, const wb_tensor_info *tensor, const int64_t *strides) {
   (void)step, (void)index, (void)tensor, (void)strides;
-  if (++steps_run > MAX_STEPS) ((wb_session *)session)->next_stop_check = 0;
+  if (++steps_run > MAX_STEPS) ((wb_session *)session)->next_stop_check = -1;
 }
 
 static int stop(void *user) { return (void)user, 1; }
