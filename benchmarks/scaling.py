@@ -6,6 +6,7 @@ Each figure comes from a fresh process. Times are CPU times, and memory is the r
 """
 
 import argparse
+import gc
 import itertools
 import multiprocessing
 import resource
@@ -170,9 +171,11 @@ def measure(kind: str, nodes: int, optimize: str) -> Cost:
     source = model_of(kind, nodes)
     before, start = peak_megabytes(), time.process_time()
     model = weebill.compile(source, optimize=optimize)
-    compiled, megabytes = time.process_time(), peak_megabytes() - before
+    compile_seconds, megabytes = time.process_time() - start, peak_megabytes() - before
+    gc.collect()  # or the session may pay for the compiler's garbage
+    start = time.process_time()
     weebill.Session(model, threads=1).run({"x": np.ones((1, CHANNELS, SIDE, SIDE), np.float32)})
-    return Cost(compiled - start, megabytes, time.process_time() - compiled)
+    return Cost(compile_seconds, megabytes, time.process_time() - start)
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import re
+import typing
 
 import typer
 from support.compatibility import LISTING, ROOT
@@ -32,6 +33,7 @@ def _python():
         if inspect.isfunction(item := getattr(weebill, name)):
             yield from _parameters(name, item)
             returned = inspect.get_annotations(item, eval_str=True)["return"]
+            (returned,) = typing.get_args(returned) or [returned]  # of a list, its items
             yield from _members(returned, inspect.get_annotations(returned))
     yield from (f"compile: target {name}" for name in compiler.TARGETS)
     for kind in (options.Preprocess, options.Postprocess):
