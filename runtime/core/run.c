@@ -100,9 +100,10 @@ static wb_status run_step(wb_session *session, wb_prepared_step *step) {
 static wb_status run_timed_step(wb_session *session, wb_prepared_step *step) {
   wb_span *spans = session->trace ? spans_of(session, step) : NULL;
   if (spans) memset(spans, 0, (size_t)session->machine.threads * sizeof *spans);
-  const double start = wb_seconds();
+  /* One step starts where the last ended, so that no time falls between them, unless other work was done there. */
+  const double start = session->hook || session->device ? wb_seconds() : session->last_step_end;
   const wb_status status = run_step(session, step);
-  const double end = wb_seconds();
+  const double end = session->last_step_end = wb_seconds();
   step->info.seconds += end - start;
   if (spans && step->plan.work < WB_MIN_SHARED_WORK) spans[0] = (wb_span){start, end};
   return status;
@@ -168,6 +169,7 @@ static wb_status run(wb_session *session, uint32_t wanted) {
     wb_bind_thread(&session->placement.processors);
   }
   const wb_float_mode callers_mode = wb_flush_denormals();
+  if (session->profiling) session->last_step_end = wb_seconds();
   wb_status status = run_steps(session, 0, session->network->steps.count, wanted, 0);
   wb_restore_float_mode(callers_mode);
   if (session->pool) wb_pool_rest(session->pool);

@@ -40,6 +40,7 @@ struct wb_session {
   wb_step_hook hook;
   void *hook_user;
   wb_span *trace;
+  double last_step_end; /* while profiling */
   int (*stop_check)(void *user);
   void *stop_user;
   double next_stop_check; /* in wb_seconds */
