@@ -37,14 +37,22 @@ def quantize(
     """Quantize a float model, and report its error on samples that calibration did not see.
 
     A .wb file also holds the preprocessing. The other kinds keep the source's inputs and outputs.
+    With --target cortex-m4 or another Cortex-M, or npu, all is in integers, the inputs and the outputs too.
 
     \b
     Examples:
       weebill quantize yolov8n.onnx --data photos --preprocess yolo -o yolov8n.wb
       weebill quantize resnet18.onnx --data photos --preprocess imagenet --max-error 0.03 -o int8.onnx
       weebill quantize keywords.tflite --data clips.npy --activations int16 -o keywords.wb
+      weebill quantize keywords.onnx --data clips.npy --target cortex-m4 -o keywords.wb
     """
-    compiling = options.compile_keywords(None, None, None, None, optimize, target)
+    from weebill.quantizer.driver import needs_integers
+
+    all_integer, is_compiled = needs_integers(target), path.suffix.lower() == ".wb"
+    if all_integer and (postprocess or labels):
+        raise Error(f"--postprocess and --labels compute in floats, which a model for {target} does without")
+    packs_for = target if not all_integer or (is_compiled and target != "npu") else None
+    compiling = options.compile_keywords(None, None, None, None, optimize, packs_for)
     compiling |= options.processing_keywords(None, postprocess, labels)
     calibrating = options.processing_keywords(preprocess, None, None)
     _check_output(path, compiling)
@@ -58,12 +66,13 @@ def quantize(
             max_error=max_error,
             activations=activations,
             weights=weights,
+            target=target,
             **options.compile_keywords(shape, None, None, outputs, None),
         )
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(f"warning: {message}", file=sys.stderr)
-    if path.suffix.lower() == ".wb":
-        weebill.compile(graph, **compiling, **calibrating).save(path)
+    if is_compiled:
+        weebill.compile(graph, **compiling, **({} if all_integer else calibrating)).save(path)
     else:
         graph.save(path)
     if html:

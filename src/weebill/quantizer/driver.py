@@ -20,6 +20,7 @@ from weebill.passes.pipeline import optimize, tidy
 from weebill.quantizer.accuracy import OutputError, Reference, worst
 from weebill.quantizer.data import Feed, Samples
 from weebill.quantizer.equalization import equalize
+from weebill.quantizer.integers import with_rounded_ends
 from weebill.quantizer.plan import Calibration, Plan, Precision
 from weebill.quantizer.promotion import Precisions, Trials, promote
 from weebill.quantizer.report import Layer, Report
@@ -45,6 +46,7 @@ def quantize(
     max_error: float | None = None,
     activations: str = "int8",
     weights: str = "int8",
+    target: str | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     outputs: Sequence[str] | None = None,
     progress: bool = True,
@@ -56,25 +58,29 @@ def quantize(
     max_error    the most that any output may err, relative to its standard deviation
     activations  "int8" or "int16"
     weights      "int8" or "int4"
+    target       a Cortex-M, or "npu": the model gets fixed sizes, integer inputs and outputs, and no floating point
     shapes       as for `compile`, and so is `outputs`
     progress     whether to show a progress bar, if there is a terminal
     """
     _check_options(max_error, activations, weights)
-    graph = _float_graph(compiler.read(model, ReadOptions(shapes=shapes or {}, outputs=outputs or ())))
+    all_integer = needs_integers(target)
+    read = compiler.read_fixed if all_integer else compiler.read
+    graph = _float_graph(read(model, ReadOptions(shapes=shapes or {}, outputs=outputs or ())))
     samples = Samples(data, graph, preprocess)
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=console, transient=True, disable=not (progress and console.is_terminal)) as bar:
         split = _Split(samples)
-        structure = Structure(equalize(graph, split.kept))
+        equalized = equalize(graph, split.kept)
+        structure = Structure(with_rounded_ends(equalized) if all_integer else equalized, all_integer)
         feeds = bar.track(split.calibration(), samples.expected or None, description="Calibrating")
         calibration = Calibration(structure, Statistics(structure, feeds), _WEIGHT_BITS[weights])
         if (count := split.calibrated + len(split.held_out)) < FEW_SAMPLES:
             warnings.warn(f"{count} samples are too few to calibrate well: give 100 or more", stacklevel=2)
 
-        rounded = [layer for layer in structure.layers if not structure.is_not_worth_it(layer)]
+        rounded = [layer for layer in structure.layers if all_integer or not structure.is_not_worth_it(layer)]
         start = dict.fromkeys(structure.layers, Precision.FLOAT) | dict.fromkeys(rounded, _ACTIVATIONS[activations])
-        start |= dict.fromkeys(filter(structure.is_classifier, rounded), Precision.INT16)
+        start |= dict.fromkeys(filter(structure.is_classifier, () if all_integer else rounded), Precision.INT16)
         measured = sensitivities(Plan(calibration, start), rounded, split.kept)
         errors = dict(zip(rounded, bar.track(measured, len(rounded), description="Rounding layers"), strict=True))
 
@@ -88,12 +94,24 @@ def quantize(
             return worst(trials(layers).errors) <= budget
 
         ranked = sorted(rounded, key=lambda layer: -errors[layer])
-        chosen = promote(start, ranked, suffices) if budget < np.inf else start
+        chosen = promote(start, ranked, suffices) if budget < np.inf and not all_integer else start
         result, found = trials(chosen)
-    _refuse_failure(found, chosen, budget)
+    if all_integer:
+        _refuse_inexact(found, budget, activations)
+    else:
+        _refuse_failure(found, chosen, budget)
     layers = [Layer(layer.name, precision.name.lower(), errors.get(layer)) for layer, precision in chosen.items()]
     report = Report(split.calibrated, len(split.held_out), samples.skipped, found, layers, _float_nodes(result, layers))
+    if all_integer and (left := _float_nodes(result, [])):
+        warnings.warn(f"{len(left)} nodes have no integer form and stay in float, such as {left[0]!r}", stacklevel=2)
     return Quantized(**vars(result), report=report)
+
+
+def needs_integers(target: str | None) -> bool:
+    """Any other target of the compiler has floats to fall back on."""
+    if target != "npu" and target is not None:
+        return compiler.choose_tuning(target, "speed").is_firmware
+    return target == "npu"
 
 
 def _check_options(max_error: Any, activations: str, weights: str) -> None:
@@ -155,6 +173,18 @@ def _refuse_failure(outputs: list[OutputError], layers: Mapping[Node, Precision]
             )
     if all(precision == Precision.FLOAT for precision in layers.values()):
         raise Error(f"no layer can be quantized within an error of {budget:.3g}: allow more, or check the data")
+
+
+def _refuse_inexact(outputs: list[OutputError], budget: float, activations: str) -> None:
+    """No layer can be given more precision. A channel may well be constant here: the probability of a rare class is."""
+    output = max(outputs, key=lambda output: output.error)
+    if not output.error <= budget:
+        ways = ["--activations int16"] * (activations == "int8")
+        ways += ["--outputs, to stop before parts of different sizes are joined"] * (len(output.parts) > 1)
+        raise Error(
+            f"in integers alone, output {output.name!r} errs by {output.error:.3g}, and the limit is {budget:.3g}: "
+            f"try {', or '.join([*ways, 'a larger --max-error'])}"
+        )
 
 
 def _float_nodes(graph: Graph, layers: list[Layer]) -> list[str]:

@@ -1,7 +1,7 @@
 """Decides which tensors are rounded, and how, given each layer's precision.
 
 A tensor is rounded only for the sake of a layer further on. So a model's outputs, and whatever decodes them after the
-last layers, stay in float: boxes and scores never have to share a scale.
+last layers, stay in float: boxes and scores never have to share a scale. An all-integer model is the exception.
 """
 
 import functools
@@ -9,8 +9,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from enum import IntEnum
 
+import numpy as np
+
 from weebill import ops
 from weebill.graph import Node, Value
+from weebill.ops.dtypes import FLOAT32
+from weebill.passes.match import made_by
 from weebill.quantizer import ranges
 from weebill.quantizer.ranges import Format
 from weebill.quantizer.statistics import Statistics
@@ -40,7 +44,8 @@ class Calibration:
     def format(self, precision: Precision, *values: Value) -> Format:
         """One format for all the values."""
         if (values, precision) not in self._formats:
-            self._formats[values, precision] = self._choose(precision, values)
+            chosen = self._choose(precision, values)
+            self._formats[values, precision] = chosen.signed if self.structure.all_integer else chosen
         return self._formats[values, precision]
 
     def weights(self, layer: Node, x: Format) -> Rounded:
@@ -52,6 +57,9 @@ class Calibration:
         histograms = [self._statistics.histograms[value] for value in values]
         if precision == Precision.INT16:
             return ranges.wide_format(histograms)
+        has_softmax = self.structure.all_integer and any(made_by(value, ops.Softmax) for value in values)
+        if has_softmax and all(histogram.low >= 0 and histogram.high <= 1 for histogram in histograms):
+            return ranges.PROBABILITIES
         if len(values) > 1:
             return ranges.byte_format(histograms)
         return ranges.byte_format(histograms, functools.partial(self.structure.activate, values[0]))
@@ -60,7 +68,8 @@ class Calibration:
 class Plan:
     def __init__(self, calibration: Calibration, layers: Mapping[Node, Precision]) -> None:
         self.calibration, self._structure, self.layers = calibration, calibration.structure, layers
-        self._nodes: dict[Node | None, Precision] = defaultdict(lambda: Precision.FLOAT, layers.items())
+        others = max(layers.values()) if self._structure.all_integer else Precision.FLOAT
+        self._nodes: dict[Node | None, Precision] = defaultdict(lambda: others, layers.items())
         self._stored: dict[Value, Precision] = {}
         for node in reversed(self._structure.graph.nodes):
             if self._structure.roles[node] != Role.FLOAT:
@@ -71,8 +80,11 @@ class Plan:
     def format_read(self, node: Node, x: Value) -> Format | None:
         """The format in which the node needs one of its inputs, or None if it takes it as it is."""
         precision, role = self._nodes[node], self._structure.roles[node]
-        if precision == Precision.FLOAT or role == Role.STEP or x not in operands(node):
+        if precision == Precision.FLOAT or role in (Role.STEP, Role.FLOAT):
             return None
+        if x not in operands(node):
+            is_term = role == Role.MIXER and self._structure.all_integer and x.data is not None and x.dtype == FLOAT32
+            return ranges.constant_format(np.asarray(x.data), precision == Precision.INT16) if is_term else None
         if role == Role.MOVER:
             return self.formats[node.output]
         return self.formats[x] if self._stored.get(x) == precision else self.calibration.format(precision, x)
@@ -81,6 +93,8 @@ class Plan:
         """A tensor is as precise as its most demanding reader."""
         structure, y = self._structure, node.output
         needed = max((self._nodes[reader] for reader in structure.readers[y]), default=Precision.FLOAT)
+        if isinstance(node.op, ops.Softmax):  # the integer one takes bytes
+            needed = Precision.INT8
         own = self._nodes.setdefault(node, needed)
         if needed == Precision.FLOAT or structure.is_inside_activation(y):
             return
@@ -90,7 +104,7 @@ class Plan:
             self._stored[y] = needed
 
     def _suits_table(self, root: Value) -> bool:
-        if self._structure.is_curved(root):
+        if self._structure.is_curved(root) and not self._structure.all_integer:
             return bool(self.calibration.format(Precision.INT8, root).scale <= MAX_TABLE_STEP)
         return not self._structure.is_only_clamped(root)
 

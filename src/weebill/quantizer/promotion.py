@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from weebill.graph import Graph, Node
-from weebill.quantizer import qdq
+from weebill.quantizer import integers, qdq
 from weebill.quantizer.accuracy import OutputError, Reference
 from weebill.quantizer.data import Feed
 from weebill.quantizer.drift import measure_drift
@@ -32,7 +32,12 @@ class Trials:
         if key not in self._made:
             plan = Plan(self._calibration, layers)
             graph = qdq.build(plan, measure_drift(plan, self._feeds))
-            self._made[key] = Trial(graph, self._reference.compare(Runner(graph)(self._reference.feeds)))
+            if self._calibration.structure.all_integer:
+                graph = integers.in_integers(graph)
+                results = integers.run_on_floats(graph, self._calibration.structure.graph, self._reference.feeds)
+            else:
+                results = Runner(graph)(self._reference.feeds)
+            self._made[key] = Trial(graph, self._reference.compare(results))
         return self._made[key]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weebill.ops.dtypes import FLOAT32, INT16, UINT8, limits
+from weebill.ops.dtypes import FLOAT32, INT8, INT16, UINT8, limits
 from weebill.quantizer.statistics import Histogram
 
 MIN_SCALE = 1e-12
@@ -27,6 +27,19 @@ class Format(NamedTuple):
     def reach(self) -> int:
         """The largest magnitude of a code less the zero point."""
         return int(max(abs(limit - self.zero) for limit in limits(self.dtype)))
+
+    @property
+    def signed(self) -> "Format":
+        return Format(self.scale, self.zero - 128, INT8) if self.dtype == UINT8 else self
+
+
+PROBABILITIES = Format(np.float32(1 / 256), -128, INT8)  # as the integer softmax gives them
+
+
+def constant_format(data: np.ndarray, is_wide: bool) -> Format:
+    low, high = float(data.min(initial=0)), float(data.max(initial=0))
+    wide = Format(np.float32(max(-low, high, MIN_SCALE) / limits(INT16)[1]), 0, INT16)
+    return wide if is_wide else _covering(low, high).signed
 
 
 def wide_format(histograms: Sequence[Histogram]) -> Format:

@@ -136,9 +136,9 @@ class Statistics:
 
 
 def _roundable(structure: Structure) -> list[Value]:
-    found: dict[Value, None] = {}
+    found = dict.fromkeys(y for y in structure.graph.outputs.values() if structure.all_integer and y.dtype == FLOAT32)
     for node in reversed(structure.graph.nodes):
         role = structure.roles[node]
-        if role == Role.LAYER or (role != Role.FLOAT and node.output in found):
+        if role == Role.LAYER or (role != Role.FLOAT and node.output in found) or structure.all_integer:
             found.update(dict.fromkeys(operands(node)))
     return [value for value in found if not structure.is_inside_activation(value)]

@@ -30,8 +30,10 @@ class Role(Enum):
 
 
 class Structure:
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.readers = graph, graph.readers()
+    """With `all_integer`, whatever can be in integers is, even where floats would be as fast and more exact."""
+
+    def __init__(self, graph: Graph, all_integer: bool = False) -> None:
+        self.graph, self.readers, self.all_integer = graph, graph.readers(), all_integer
         self.roles: dict[Node | None, Role] = {None: Role.FLOAT}
         self.steps: dict[Value, list[Node]] = {}  # by root
         self._roots: dict[Value, Value] = {}
@@ -85,7 +87,7 @@ class Structure:
         return self._roots.get(value, value)
 
     def _follows_layers(self, node: Node) -> bool:
-        return bool(operands(node)) and self._from_layers.issuperset(operands(node))
+        return bool(operands(node)) and (self.all_integer or self._from_layers.issuperset(operands(node)))
 
     def _role(self, node: Node) -> Role:
         op = node.op
@@ -94,6 +96,8 @@ class Structure:
         if len(node.outputs) != 1 or node.output.dtype != FLOAT32 or not self._follows_layers(node):
             return Role.FLOAT
         constants = [x for x in node.inputs if x.data is not None and x.dtype == FLOAT32]
+        if self.all_integer and (role := self._integer_role(node, constants)):
+            return role
         if chooses(node) or isinstance(op, ops.Resize):
             return Role.MOVER if all(x.scalar == 0 for x in constants) else Role.FLOAT
         if isinstance(op, ops.AveragePool) or (isinstance(op, ops.Reduce) and op.function == "mean"):
@@ -103,6 +107,19 @@ class Structure:
         if len({self._root(x) for x in operands(node)}) == 1:
             return Role.STEP if op.function in _CLAMPS | _ARITHMETIC | _GENTLE else Role.FLOAT
         return Role.MIXER if op.function in _ARITHMETIC else Role.FLOAT
+
+    def _integer_role(self, node: Node, constants: list[Value]) -> Role | None:
+        op = node.op
+        if chooses(node) or isinstance(op, ops.AveragePool):
+            return Role.MOVER
+        if isinstance(op, ops.Softmax | ops.MatMul):
+            return Role.MIXER
+        if not isinstance(op, ops.Map):
+            return None
+        if any(x.scalar is None for x in constants):
+            return Role.MIXER if op.function in _ARITHMETIC else None
+        is_unary = len({self._root(x) for x in operands(node)}) == 1
+        return Role.STEP if is_unary and op.function != "where" else None
 
 
 def operands(node: Node) -> list[Value]:

@@ -28,6 +28,8 @@ def round_weights(layer: Node, moments: Moments, x: Format, bits: int) -> Rounde
     weights, bias = parameters(layer)
     rows, limit = weights.reshape(len(weights), -1), 2 ** (bits - 1) - 1
     partners = _partners(rows.shape[1], weights.shape[-1], op_of(layer, Convolution).groups)
+    if x.dtype == INT8:  # for a microcontroller, where no pair can overflow
+        partners = np.full((1, rows.shape[1]), rows.shape[1])
     scales = _best_scales(rows, limit, partners)
     # Tiny weights get a coarser scale, or the bias and the sum would not fit 32 bits.
     largest_sum = np.abs(rows).sum(1, np.float64) * x.reach + np.abs(bias) / np.float64(x.scale)

@@ -70,11 +70,16 @@ def _softmax(b: Rewriter, target: Target, absorbed: list[Node]) -> Value | None:
     if not softmax or not x or x.x.dtype not in BYTES or target.dtype not in BYTES:
         return None
     full_range = (target.scale, target.zero) == (1 / 256, limits(target.dtype)[0])
-    if not full_range or softmax.op.axis != x.x.rank - 1 or dims.bounds(x.x.shape[-1])[1] > MAX_SOFTMAX_ROW:
+    size, *inner = x.x.shape[softmax.op.axis :]
+    if not full_range or dims.product(inner) != 1 or dims.bounds(size)[1] > MAX_SOFTMAX_ROW:
         return None
-    powers = np.rint(np.exp(-np.arange(256) * float(x.scale)) * Q31_ONE).astype(INT32)
+    powers = softmax_powers(x.scale)
     y = b.redo(softmax.node, QuantizedSoftmax(softmax.op.axis, powers, target.dtype), x.x, absorbing=absorbed)
     return b.clip(y, target.low, target.high)
+
+
+def softmax_powers(scale: np.float32) -> np.ndarray:
+    return np.rint(np.exp(-np.arange(256) * float(scale)) * Q31_ONE).astype(INT32)
 
 
 def _mean(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
