@@ -64,7 +64,8 @@ static int counted_run(uint8_t *arena) {
   return status;
 }
 
-static void run_all(void) {
+/* It may save floating-point registers, so it must not be inlined where they are still switched off. */
+__attribute__((noinline)) static void run_all(void) {
   static const uint32_t input_bytes[] = {INPUT_BYTES 0}, output_bytes[] = {OUTPUT_BYTES 0};
   const int inputs = host(OPEN, (uintptr_t)"inputs", READ_BINARY, 6);
   const int results = host(OPEN, (uintptr_t)"results", WRITE_BINARY, 7);

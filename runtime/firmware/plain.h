@@ -6,7 +6,12 @@ INLINE int32_t clamp_wide(int64_t x, int32_t low, int32_t high) { return x < low
 
 INLINE void copy_segment(void *to, const void *from, int bytes) { memcpy(to, from, (size_t)bytes); }
 
-INLINE int32_t small_q31_product(int32_t x, int32_t multiplier) { return (int32_t)wb_q31_product(x, multiplier); }
+/* wb_q31_product for a small x, in products of 16 bits: a Cortex-M0 would call the library for a longer one. */
+INLINE int32_t small_q31_product(int32_t x, int32_t multiplier) {
+  const int32_t x_low = 2 * x & 0xFFFF, x_high = x >> 15, low = multiplier & 0xFFFF, high = multiplier >> 16;
+  const int32_t first = x_high * low + (int32_t)((uint32_t)x_low * (uint32_t)low >> 16);
+  return x_high * high + (first >> 16) + ((x_low * high + (first & 0xFFFF) + 0x8000) >> 16);
+}
 
 /* The `double` rule in 32 bits, for an x that is still below 2^29 after the left shift. */
 INLINE int32_t scale_small(int32_t x, int32_t multiplier, int left, int right) {

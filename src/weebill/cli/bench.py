@@ -9,7 +9,7 @@ from weebill.analysis import display
 from weebill.analysis.benchmark import Protocol, bench_session
 from weebill.analysis.probe import shape_text
 from weebill.analysis.samples import sample_feed
-from weebill.cli import elsewhere, options, output
+from weebill.cli import elsewhere, microcontroller, options, output
 from weebill.cli.feed import load_feed
 from weebill.cli.groups import takes_groups
 from weebill.cli.images import ImageOptions
@@ -39,6 +39,7 @@ def bench(
     Examples:
       weebill bench yolov8n.onnx --threads 2 --trace run.json --html report.html
       weebill bench ocr.wb --shape x=1,3,48,320 --layers
+      weebill bench keywords.tflite --on qemu --target cortex-m4 --layers
     """
     protocol = Protocol(threads or 1, seconds, repeat, warmup, layers or bool(trace or html))
     if trace and place.on:
@@ -47,6 +48,11 @@ def bench(
     keywords = compiling.keywords()
     session, shapes = place.open_session(model, keywords, threads, network), keywords.get("shapes", {})
     feed = load_feed(session, files, shapes, ImageOptions()).arrays if files else sample_feed(session, shapes)
+    if isinstance(session, microcontroller.Exported):
+        if html:
+            raise Error("--html draws times, and an emulated Cortex-M gives only instructions: use --layers")
+        session.print_instructions(model.name, feed, layers, as_json)
+        return
     if isinstance(session, elsewhere.RemoteSession):
         report = session.bench(model.name, feed, protocol)
     else:

@@ -16,16 +16,17 @@ from typer import Option
 from weebill.analysis.benchmark import Benchmark, Protocol
 from weebill.analysis.probe import CpuStep, Probe, Step, Written
 from weebill.analysis.timing import MIN_RUNS, Timing
-from weebill.cli import models, options, output
+from weebill.cli import microcontroller, models, options, output
 from weebill.errors import Error
 from weebill.model import Model
 
 if TYPE_CHECKING:
     from weebill.analysis.comparison import Side
     from weebill.deploy.device import Device, Result
+    from weebill.deploy.firmware.export import Options
 
 On = Annotated[str | None, Option(metavar="qemu|ssh://USER@HOST", help="Run under QEMU, or on a board.")]
-Target = Annotated[str | None, Option(metavar="NAME", help="With --on: as for `build`. QEMU's default is aarch64.")]
+Target = Annotated[str | None, Option(metavar="NAME", help="With --on: as for `build` or `export`. QEMU's is aarch64.")]
 Cpu = Annotated[str | None, Option(metavar="NAME", help="With --on qemu: the processor, such as cortex-a53.")]
 Gdb = Annotated[Path | None, Option(metavar="SOCKET", help="With --on qemu: wait for a debugger at this path.")]
 Runner = Annotated[Path | None, Option(metavar="FILE", help="With --on: a wb-run from `build`, such as by --cc.")]
@@ -53,6 +54,8 @@ class Place:
     def open_session(self, path: Path, keywords: dict[str, Any], threads: int | None, network: str | None) -> Probe:
         if self.on is None:
             return models.open_session(path, keywords, threads, network, affinity=self.affinity, backend=self.backend)
+        if chosen := self._firmware_options():
+            return microcontroller.Exported.open(path, keywords, network, chosen)
         models.is_compiled(path, keywords, network)
         device = self.device()
         return RemoteSession(self, device, models.compiled_for(path, keywords, device.target), threads, network)
@@ -65,9 +68,21 @@ class Place:
             open_session = partial(Probe, backend=self.backend)
             side = sides.of_sessions(f"weebill on {self.backend}", open_session, sides.tuning_of(keywords))
             return None if self.backend == "cpu" else side
+        if chosen := self._firmware_options():
+            tuning = sides.tuning_of(keywords) | {"target": chosen.target}
+            return sides.of_sessions(chosen.target, lambda model: microcontroller.Exported(model, chosen), tuning)
         device = self.device()
         tuning = sides.tuning_of(keywords) | {"target": device.target}
         return sides.of_sessions(f"weebill on {self.on}", lambda model: RemoteSession(self, device, model), tuning)
+
+    def _firmware_options(self) -> Options | None:
+        if not self.target or not microcontroller.is_target(self.target):
+            return None
+        from weebill.deploy.firmware.export import Options
+
+        if self.on != "qemu" or self.cpu or self.gdb or self.runner or self.affinity:
+            raise Error(f"{self.target} runs only under QEMU, and takes no --cpu, --gdb, --runner or --affinity")
+        return Options(self.target)
 
     def device(self) -> Device:
         from weebill.deploy import qemu, ssh, targets

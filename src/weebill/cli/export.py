@@ -56,7 +56,7 @@ def export(
     if sample and not self_test:
         raise Error("--sample is the input of --self-test, which is not given")
     keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize)
-    session = microcontroller.Exported(model, keywords, network, chosen)
+    session = microcontroller.Exported.open(model, keywords, network, chosen)
     with output.working(f"Exporting {model.name}"):
         firmware = export.export(session.program, session.options, session.self_test(sample) if self_test else None)
         found = report.report(firmware)

@@ -1,9 +1,12 @@
 """weebill inspect"""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from weebill.cli import models, options, output
+from typer import Option
+
+from weebill.cli import microcontroller, models, options, output
 from weebill.cli.groups import takes_groups
+from weebill.errors import Error
 
 if TYPE_CHECKING:
     from weebill.analysis.inspection import Inspection
@@ -17,6 +20,8 @@ def inspect(
     network: options.Network = None,
     backend: options.Backend = "cpu",
     target: options.Target = None,
+    layout: Annotated[bool, Option("--layout", help="Instead, show how `export` would store each weight.")] = False,
+    kernels: microcontroller.Kernels = None,
     *,
     compiling: options.Compiling,
     as_json: options.Json = False,
@@ -30,11 +35,17 @@ def inspect(
     Examples:
       weebill inspect yolov8n.onnx --html report.html
       weebill inspect ocr.wb --shape x=1,3,48,320
+      weebill inspect keywords.tflite --layout --target cortex-m4
     """
     from weebill.analysis import display, inspection
 
     output.check_writable(html)
     keywords = compiling.keywords(target)
+    if (kernels and not layout) or (layout and html):
+        raise Error("--kernels needs --layout, and --html cannot go with it")
+    if layout:
+        microcontroller.print_layout(model, keywords, network, kernels, as_json)
+        return
     models.is_compiled(model, keywords, network)
     with output.working(f"Inspecting {model.name}"):
         report = inspection.inspect(model, threads=threads or 1, network=network, backend=backend, **keywords)

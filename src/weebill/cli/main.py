@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from weebill.cli import bench, build, compare, compile, demo, devices, inspect, npu, output, quantize, run
+from weebill.cli import bench, build, compare, compile, demo, devices, export, inspect, npu, output, quantize, run
 from weebill.errors import Error
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
@@ -19,6 +19,7 @@ for command in (
     run.run,
     bench.bench,
     build.build,
+    export.export,
     quantize.quantize,
     inspect.inspect,
     compare.compare,

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from typer import Option
 
-from weebill.analysis.probe import Probe
+from weebill.analysis.probe import Probe, Written
 from weebill.analysis.samples import sample_feed
 from weebill.cli import models, output
 from weebill.cli.feed import load_feed
 from weebill.cli.images import ImageOptions
 from weebill.errors import Error
+from weebill.model import Model
 
 if TYPE_CHECKING:
     from weebill.deploy.firmware.emulator import Result
@@ -33,25 +34,23 @@ def is_target(target: str | None) -> bool:
 class Exported(Probe):
     """The session on this machine describes the model, and checks the inputs."""
 
-    def __init__(self, path: Path, keywords: dict[str, Any], network: str | None, options: Options) -> None:
-        from weebill import compiler
+    def __init__(self, model: Model, options: Options, network: str | None = None, optimize: str | None = None) -> None:
         from weebill.deploy.firmware import loading
+
+        super().__init__(model, 1, network=network)
+        self.program = loading.read(bytes(model), network)
+        self.options = replace(options, saves_memory=(optimize or self.metadata.get("optimize")) == "memory")
+
+    @staticmethod
+    def open(path: Path, keywords: dict[str, Any], network: str | None, options: Options) -> Exported:
+        from weebill import compiler
 
         optimize = keywords.get("optimize")
         compiler.choose_tuning(options.target, optimize or "speed")
         if path.suffix.lower() == ".wb":  # the plan is made now, so it can still be chosen
             keywords = {name: value for name, value in keywords.items() if name != "optimize"}
         models.is_compiled(path, keywords, network)
-        model = models.compiled_for(path, keywords, options.target)
-        super().__init__(model, 1, network=network)
-        self.program = loading.read(bytes(model), network)
-        self.options = replace(options, saves_memory=(optimize or self.metadata.get("optimize")) == "memory")
-
-    @staticmethod
-    def under_qemu(path: Path, keywords: dict[str, Any], network: str | None, target: str) -> Exported:
-        from weebill.deploy.firmware.export import Options
-
-        return Exported(path, keywords, network, Options(target))
+        return Exported(models.compiled_for(path, keywords, options.target), options, network, optimize)
 
     def firmware(self) -> Firmware:
         from weebill.deploy.firmware.export import export
@@ -61,11 +60,15 @@ class Exported(Probe):
     def run(self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         return dict(zip(self.outputs, self._emulate(feed)[1].outputs[0], strict=True))
 
+    def written(self, feed: Mapping[str, Any]) -> list[Written]:
+        """Only the outputs come back."""
+        return []
+
     def self_test(self, files: list[str] | None) -> SelfTest:
         from weebill.deploy.firmware import self_test
 
         feed = load_feed(self, files, {}, ImageOptions()).arrays if files else sample_feed(self, {})
-        known = self_test.stored_inputs(dict(zip(self.inputs, self._checked(feed), strict=True)), not files)
+        known = self_test.stored_inputs(self.checked(feed), not files)
         expected = super().run({name: np.resize(known[name], np.shape(feed[name])) for name in known})
         return lambda firmware: self_test.function(firmware, list(known.values()), list(expected.values()))
 
@@ -102,7 +105,7 @@ class Exported(Probe):
     def _emulate(self, feed: Mapping[str, Any]) -> tuple[Firmware, Result]:
         from weebill.deploy.firmware import emulator
 
-        arrays = self._checked(feed)
+        arrays = list(self.checked(feed).values())
         with output.working(f"Building for {self.options.target}, and running"):
             firmware = self.firmware()
             return firmware, emulator.run(firmware, [arrays])
@@ -117,7 +120,9 @@ def print_layout(path: Path, keywords: dict[str, Any], network: str | None, kern
     if not is_target(target := rest.pop("target", "cortex-m4")):
         raise Error(f"--layout shows the weights of an export, so --target must be a Cortex-M, not {target!r}")
     with output.working(f"Exporting {path.name}"):
-        rows = constant_rows(Exported(path, rest, network, Options(target, kernels=kernels or "weebill")).firmware())
+        rows = constant_rows(
+            Exported.open(path, rest, network, Options(target, kernels=kernels or "weebill")).firmware()
+        )
     if as_json:
         output.as_json({"target": target, "constants": rows})
         return

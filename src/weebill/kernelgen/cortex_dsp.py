@@ -6,7 +6,7 @@ CHANNELS = 2  # of a product's tile
 DEPTH = 4  # of one round of a product
 LANES = 4  # depthwise channels at a time
 MAX_OFFSET = 4091
-_UNROLLED = 4  # rounds: the loop and its ending then fit a flash cache of 1 kB
+_UNROLLED = 4  # rounds of four pixels: the loop and its ending then fit a flash cache of 1 kB
 _EXTEND = {"int8": "sxtb16", "uint8": "uxtb16"}
 # The frame of a product.
 _OUTPUT, _SCALES, _WIDENED, _WIDENED_END, _OUTPUT_END, _FRAME = 0, 4, 8, 12, 16, 20
@@ -22,7 +22,8 @@ def product(p: Product) -> list[str]:
     rounds = -(-p.depth // DEPTH)
     output_bytes = p.channels if p.ending else -(-p.channels // CHANNELS) * CHANNELS * 4 * p.pixels
     first, second = _sum(p.pixels - 1, 0), _sum(p.pixels - 1, 1)
-    unrolled = rounds if rounds < 2 * _UNROLLED else rounds % _UNROLLED
+    in_loop = _UNROLLED * (2 if p.pixels <= 2 else 1)
+    unrolled = rounds if rounds < 2 * in_loop else rounds % in_loop
     lines = [SAVE, f"ldr r12, [sp, #{SAVED_BYTES}]", f"sub sp, #{_FRAME}", f"str r12, [sp, #{_WIDENED}]"]
     lines += [*add("r4", "r1", output_bytes), f"str r4, [sp, #{_OUTPUT_END}]"]
     lines += [*_widen(p, rounds), f"str r12, [sp, #{_WIDENED_END}]"]
@@ -33,7 +34,7 @@ def product(p: Product) -> list[str]:
     if unrolled < rounds:
         lines += [
             "3:",
-            *_round(p, is_first=False) * _UNROLLED,
+            *_round(p, is_first=False) * in_loop,
             f"ldr r1, [sp, #{_WIDENED_END}]",
             "cmp r0, r1",
             "bne 3b",

@@ -29,7 +29,7 @@ def product(p: Product) -> list[str]:
     steps = -(-p.depth // depth(p.input_type, p.weight_type))
     output_bytes = p.channels if p.ending else -(-p.channels // CHANNELS) * CHANNELS * 4 * p.pixels
     loops = (steps - 1) // _UNROLLED if steps > 2 * _UNROLLED else 0
-    lines = [SAVE, *add("r4", "r1", output_bytes), "push {r4}", "mov r5, r2", "mov r7, r0", "mov r9, r3"]
+    lines = [SAVE, *add("r11", "r1", output_bytes), "push {r11}", "mov r5, r2", "mov r7, r0", "mov r9, r3"]
     lines += [*(add("r3", "r0", p.input_stride) if p.pixels > 1 else []), "1:"]
     for step in range(steps - loops * _UNROLLED):
         lines += _step(p, step == 0, None if loops else step)
@@ -37,7 +37,7 @@ def product(p: Product) -> list[str]:
         lines += [*load("r11", loops), "2:", *_step(p, False, None) * _UNROLLED, "subs r11, #1", "bne 2b"]
         for pointer in _INPUTS[: p.pixels]:
             lines += add(pointer, pointer, -steps * _loader(p, p.input_type)[1], "r11")
-    return [*lines, *_finish(p), "ldr r0, [sp]", "cmp r1, r0", "bne 1b", "add sp, #4", RETURN]
+    return [*lines, *_finish(p), *["ldr r11, [sp]"] * bool(loops), "cmp r1, r11", "bne 1b", "add sp, #4", RETURN]
 
 
 def _loader(p: Product, element_type: str) -> tuple[str, int]:
@@ -68,13 +68,12 @@ def _finish(p: Product) -> list[str]:
     if not p.ending:
         return [*lines, *(f"vstrw.32 {q}, [r1], #16" for q in vectors)]
     lines += [*_scale(vectors, "r9", p.ending, "q2"), *load("r0", p.ending.zero)]
-    for q in vectors:
-        lines += [f"vadd.i32 {q}, {q}, r0", f"vqmovnb.s32 {q}, {q}"]
-    lines += [f"{_narrow(p.ending)}b.s16 {q}, {q}" for q in vectors] + _clamp(vectors, p.ending, "q2")
+    lines += ["vqmovnb.s32 q0, q0", *["vqmovnt.s32 q0, q1"] * (p.pixels > 1), "vqadd.s16 q0, q0, r0"]
+    lines += [f"{_narrow(p.ending)}b.s16 q0, q0", *_clamp("q0", p.ending, "q2")]
     if p.pixels > 1 and p.output_stride <= _MAX_OFFSET:
-        lines.append(f"vstrb.32 q1, [r1, #{p.output_stride}]")
+        lines += ["vrev32.16 q1, q0", f"vstrb.32 q1, [r1, #{p.output_stride}]"]
     elif p.pixels > 1:
-        lines += [*add("r0", "r1", p.output_stride), "vstrb.32 q1, [r0]"]
+        lines += ["vrev32.16 q1, q0", *add("r0", "r1", p.output_stride), "vstrb.32 q1, [r0]"]
     return [*lines, "vstrb.32 q0, [r1], #4"]
 
 
@@ -94,12 +93,12 @@ def _narrow(ending: Ending) -> str:
     return "vqmovun" if ending.is_unsigned else "vqmovn"
 
 
-def _clamp(vectors: list[str], ending: Ending, spare: str) -> list[str]:
+def _clamp(q: str, ending: Ending, spare: str) -> list[str]:
     """Of bytes."""
     lines, (kind, *limits) = [], ("u8", 0, 255) if ending.is_unsigned else ("s8", -128, 127)
     for clamp, bound, limit in zip(("vmax", "vmin"), (ending.low, ending.high), limits, strict=True):
         if bound != limit:
-            lines += [f"vmov.i8 {spare}, #{bound & 255}", *(f"{clamp}.{kind} {q}, {q}, {spare}" for q in vectors)]
+            lines += [f"vmov.i8 {spare}, #{bound & 255}", f"{clamp}.{kind} {q}, {q}, {spare}"]
     return lines
 
 
@@ -114,7 +113,7 @@ def _store(sums: list[str], ending: Ending, output: str) -> list[str]:
             f"vqadd.s16 {bottom}, {bottom}, q4",
         ]
     lines += [f"{_narrow(ending)}{half}.s16 q0, {q}" for half, q in zip("bt", halves, strict=False)]
-    return [*lines, *_clamp(["q0"], ending, "q4"), f"vstrb.{32 // len(sums)} q0, [{output}], #{4 * len(sums)}"]
+    return [*lines, *_clamp("q0", ending, "q4"), f"vstrb.{32 // len(sums)} q0, [{output}], #{4 * len(sums)}"]
 
 
 def depthwise(t: Taps, lanes: int) -> list[str]:

@@ -29,14 +29,27 @@ void *(memset)(void *to, int value, size_t bytes);
 #define ALIGNED(bytes) __attribute__((aligned(bytes)))
 #define ALIASING __attribute__((may_alias))
 #define INLINE static inline __attribute__((always_inline))
-#define LAYER static __attribute__((noinline))
 #define UNROLLED _Pragma("GCC unroll 16")
+#define PARTLY_UNROLLED _Pragma("GCC unroll 4")
 #else
 #define ALIGNED(bytes)
 #define ALIASING
 #define INLINE static inline
-#define LAYER static
 #define UNROLLED
+#define PARTLY_UNROLLED
+#endif
+
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed" /* unrolling is only a wish */
+#endif
+
+/* GCC can mistake a strided loop for one with no effect, and drop the call, unless it may not look into a layer. */
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 8
+#define LAYER static __attribute__((noipa))
+#elif defined(__GNUC__)
+#define LAYER static __attribute__((noinline))
+#else
+#define LAYER static
 #endif"""
 _TRACE = """\
 #ifdef {macro}_TRACE

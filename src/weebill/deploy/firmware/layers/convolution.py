@@ -10,6 +10,7 @@ from weebill.deploy.firmware.layers.epilogue import Epilogue
 from weebill.deploy.firmware.layers.parameters import weights_of
 from weebill.deploy.firmware.layers.windows import MAX_UNROLLED, Slide
 from weebill.deploy.firmware.unit import Layer, writes
+from weebill.ops.dtypes import INT8
 from weebill.program.memory.stages import is_pointwise
 from weebill.program.operations import PANEL, Conv, Convolution, Depthwise
 
@@ -91,29 +92,33 @@ def _plain_product(
 ) -> str:
     """One pixel, four channels at a time."""
     channels, kind = epilogue.channels, epilogue.sum_type
-    lanes = min(channels, _PLAIN_CHANNELS)
+    lanes, start, before = min(channels, _PLAIN_CHANNELS), "0", ""
     if weights is None:
         panels, lane_step = layer.tensor("weights", op.weights), 4 // op.weights.dtype.itemsize
         panel = -(-depth // lane_step) * lane_step * PANEL
         row = f"k / {lane_step} * {PANEL * lane_step} + k % {lane_step}"
-        start = f"{panels.at('b')} + c / {PANEL} * {panel} + c % {PANEL} * {lane_step} + {row}"
+        first = f"{panels.at('b')} + c / {PANEL} * {panel} + c % {PANEL} * {lane_step} + {row}"
         weight_type = panels.type
     else:
         padded = np.pad(weights.reshape(channels, depth), ((0, -channels % lanes), (0, 0)))
         order = f"[{len(padded) // lanes} tiles][{depth} inputs][{lanes} outputs]"
+        if weights.dtype == INT8 and channels > _PLAIN_CHANNELS:  # a Cortex-M0 loads an unsigned byte in one step
+            padded, order, start = padded.view(np.uint8) ^ 128, f"{order}, plus 128", "offset"
+            before = f"{kind} offset = 0;\n" + loop("k", depth, f"offset -= ({kind})(128 * {source}[k]);")
         name = layer.constant("weights", padded.reshape(-1, lanes, depth).transpose(0, 2, 1), order)
-        start, lane_step, weight_type = f"{name} + c * {depth} + k * {lanes}", 1, type_of(weights.dtype)
+        first, lane_step, weight_type = f"{name} + c * {depth} + k * {lanes}", 1, type_of(padded.dtype)
     sums = [f"sum{lane}" for lane in range(lanes)]
     products = "\n".join(f"{total} += ({kind})(value * w[{lane * lane_step}]);" for lane, total in enumerate(sums))
     step = f"""
-        const {weight_type} *w = {start};
+        const {weight_type} *w = {first};
         const {"float" if epilogue.is_float else "int32_t"} value = {source}[k];
         {products}"""
     store = epilogue.store(epilogue.biased("sums[lane]", "c + lane"), 0, "c + lane")
     return f"""
+        {before}
         for (int c = 0; c < {channels}; c += {lanes}) {{
-            {kind} {", ".join(f"{total} = 0" for total in sums)};
-            {loop("k", depth, step)}
+            {kind} {", ".join(f"{total} = {start}" for total in sums)};
+            {"PARTLY_UNROLLED " * epilogue.is_float}{loop("k", depth, step)}
             const {kind} sums[] = {{{", ".join(sums)}}};
             {loop("lane", f"{lanes} && c + lane < {channels}" if channels % lanes else lanes, store)}
         }}"""

@@ -1,0 +1,108 @@
+"""Each operation's C, against its NumPy meaning: plain on this machine, and the generated kernels under QEMU."""
+
+import numpy as np
+import pytest
+from support.all_cases import FAMILIES
+from support.firmware import CLANG, GCC, check_together, emulated, make_case, on_this_machine
+from support.firmware_models import fast_addition, fast_depthwise, fast_product
+
+from weebill import ops
+from weebill.deploy.firmware import library
+from weebill.ops.elementwise import FUNCTIONS
+
+# Of the runtime's own families, by how many variants to skip.
+STEPS = {
+    "float_convolution": 9,
+    "byte_convolution": 8,
+    "int16_convolution": 6,
+    "depthwise": 9,
+    "computed_weights": 6,
+    "matmul": 7,
+    "quantize": 3,
+    "table": 7,
+    "pool": 4,
+    "resize": 3,
+    "reduce": 4,
+    "softmax": 10,
+    "quantized_softmax": 5,
+    "gather": 4,
+    "sequence": 1,
+    "empty": 1,
+}
+
+
+def every_function(s, dtype):
+    x, y = (s.fed(s.values((5,), dtype)) for _ in "xy")
+    y = y if dtype == np.float32 else s.map("mod", y, 9)
+    names = [name for name, f in FUNCTIONS.items() if np.dtype(dtype).kind in f.kinds and f.arity < 3]
+    results = [s.map(name, *(x, y)[: FUNCTIONS[name].arity]) for name in names]
+    return [*results, s.map("where", s.map("less", x, y), x, x), s.cast(x, np.int64), s.cast(x, np.bool_)]
+
+
+def arithmetic(s, function, rounding, dtype):
+    a, b = (s.tensor((3, 70), dtype) for _ in "ab")
+    reach, shift = np.iinfo(dtype).max, (15 if dtype == np.int16 else 20) * (rounding == "double")
+    rule = s.rule(rounding, reach**2 if function == "mul" else reach << shift, dtype)
+    return s.add(ops.QuantizedArithmetic(function, (s.zero_point(dtype),) * 2, rule, (0.5, 0.3), shift), a, b)
+
+
+def scatter(s, combination, dtype):
+    x, updates = s.tensor((6, 3), dtype), s.tensor((4, 3), dtype)
+    return s.add(ops.Scatter(combination), x, s.fed(np.array([0, -1, 3, 2], np.int32)), updates)
+
+
+def running_sum(s, dtype):
+    return s.add(ops.CumulativeSum(1), s.tensor((2, 5, 3), dtype))
+
+
+def shared_cases():
+    for name, step in STEPS.items():
+        build, variants = FAMILIES[name]
+        yield from (make_case(f"{name}[{n}]", build, *variant) for n, variant in list(enumerate(variants))[::step])
+
+
+def own_cases():
+    variants = [(every_function, np.float32), (every_function, np.int32), (running_sum, np.float32)]
+    variants += [(arithmetic, f, r, np.int8) for f in ("add", "sub", "mul") for r in ("double", "float")]
+    variants += [(arithmetic, "add", "double", np.int16), (arithmetic, "mul", "double", np.int16)]
+    variants += [(scatter, "replace", np.int8), (scatter, "add", np.int32), (scatter, "max", np.float32)]
+    return [make_case(str(variant[1:]), *variant) for variant in variants]
+
+
+@pytest.mark.parametrize("cases", [shared_cases, own_cases])
+def test_plain_c(cases):
+    exportable = [case for case in cases() if not {"float16", "float64"} & {x.dtype.name for x in case.feed.values()}]
+    check_together(exportable, on_this_machine, target="cortex-m0")
+
+
+def kernel_cases():
+    products = [(depth, np.int8, "small") for depth in (1, 3, 16, 30, 32, 44, 150)]
+    products += [(8, np.int8, "full"), (37, np.uint8, "wide"), (5, np.uint8, "small"), (70, np.int16, "tiny")]
+    taps = [(16, (3, 3), np.int8, "small"), (32, (2, 5), np.int8, "small"), (8, (3, 3), np.int8, "full")]
+    taps += [(8, (1, 2), np.uint8, "wide"), (12, (3, 1), np.int8, "full")]
+    variants = [(fast_product, *variant) for variant in products] + [(fast_depthwise, *variant) for variant in taps]
+    variants += [(fast_addition, "add"), (fast_addition, "sub")]
+    return [make_case(str(variant[1:]), *variant) for variant in variants]
+
+
+@pytest.mark.parametrize(
+    ("target", "compiler", "kernels"), [("cortex-m4", CLANG, "dsp"), ("cortex-m55", GCC, "helium")]
+)
+def test_generated_kernels(target, compiler, kernels):
+    firmware = check_together(kernel_cases(), emulated(compiler), target=target)
+    assert sum(layer.kernel_name == kernels for layer in firmware.layers.values()) >= 15
+
+
+def test_a_strided_loop_is_not_dropped():
+    """GCC 12 addresses it from 0, and then takes the layer for one that has no effect."""
+    build, variants = FAMILIES["quantized_arithmetic"]
+    check_together([make_case("quantized_arithmetic[4]", build, *variants[4])], emulated(), target="cortex-m55")
+
+
+def test_the_arithmetic_is_the_runtimes_own():
+    functions = library.needed_by("wb_scale_double(", "plain")
+    assert [text.split("(")[0].split()[-1] for text in functions] == [
+        "wb_q31_product",
+        "wb_rounding_shift",
+        "wb_scale_double",
+    ]
