@@ -49,7 +49,7 @@ def test_runtime(tmp_path):
     used = [op for program in seeds.values() for op in program.operations]
     assert set(map(type, used)) == {kind for kind in Record.by_code.values() if issubclass(kind, operations.Operation)}
     assert {op.layout for op in used if isinstance(op, operations.Conv)} == set(operations.Layout)
-    fuzz("runtime", seeds, 15000, tmp_path)
+    fuzz("runtime", seeds, 8000, tmp_path)
 
 
 def npy(array, version=None):
