@@ -22,13 +22,13 @@ def played(text, described=EDGE):
 
 def matmul(pixels, depth, outputs):
     return (
-        f"matmul layer=0 input=sram:i8@0[{pixels},{depth}] window=1x1@0+1 input_zero=0 weight_zero=0 bits=8 "
+        f"matmul layer=0 strip=0 input=sram:i8@0[{pixels},{depth}] window=1x1@0+1 input_zero=0 weight_zero=0 bits=8 "
         f"weights=sram:i8@0[{depth},{outputs}] sums=acc:i32@0[{pixels},{outputs}] accumulate=0\n"
     )
 
 
 def load(source, shape):
-    return f"load layer=0 sources={source} targets=sram:i8@0[{shape}]\n"
+    return f"load layer=0 strip=0 sources={source} targets=sram:i8@0[{shape}]\n"
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def load(source, shape):
         (load("dram:i8@0[80,1]/[128,1]", "80,1"), 100 + 100),  # a whole line for each byte
         (load("dram:i8@63[40,2]/[256,1]", "40,2"), 100 + 100),  # two lines for each pair
         (load("dram:i8@0[320,8]/[16,1]", "320,8"), 100 + 100),  # four runs share a line
-        (load("dram:i8@0[5120]", 5120) + "store layer=0 sources=sram:i8@0[5120] targets=dram:i8@0[5120]", 200 + 100),
+        (load("dram:i8@0[5120]", 5120) + "store layer=0 strip=0 sources=sram:i8@0[5120] targets=dram:i8@0[5120]", 200 + 100),
         (load("dram:i8@0[5120]", 5120) + "wait engine=matrix until=load count=1\n" + matmul(200, 128, 128), 200 + 583),
     ],
 )

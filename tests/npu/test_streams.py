@@ -88,7 +88,7 @@ def test_the_bytes_are_what_runs(small):
         (r"load s0", "load s9", "it has no input 9"),
         (r"load s0", "fetch s0", r"line \d+: expected one of load, store"),
         (r"loop 0", "loop 1", "line 1: the next loop is number 0"),
-        (r" bits=8", "", r"line \d+: matmul takes layer= input="),
+        (r" bits=8", "", r"line \d+: matmul takes layer= strip= input="),
         (r"sums=acc", "sums=", "expected a view"),
         (r"window=", "window=?", "expected an axis"),
         (r"bits=8", "bits=99999999999", "32 bits"),

@@ -137,7 +137,7 @@ def _layers(loaded: stream.Stream, wanted: list[str]) -> list[int]:
     for name in wanted:
         if name != "all" and name not in numbers:
             raise Error(f"no layer is called {name!r}: give a number from 0 to {len(labels) - 1}, a name, or all")
-        found += [index for index, label in enumerate(labels) if label.result] if name == "all" else [numbers[name]]
+        found += [index for index, label in enumerate(labels) if label.strips] if name == "all" else [numbers[name]]
     return found
 
 

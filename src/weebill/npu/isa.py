@@ -94,10 +94,11 @@ class Loop(NamedTuple):
 
 @dataclass(frozen=True)
 class Work:
-    """What an engine does. `layer` only labels it, for reports."""
+    """What an engine does. `layer`, and the layer's `strip` of rows, only label it for reports and dumps."""
 
     engine: ClassVar[Engine]
     layer: int
+    strip: int
 
     @property
     def reads(self) -> tuple[View, ...]:

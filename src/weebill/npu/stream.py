@@ -46,6 +46,14 @@ class Fallback:
 
 
 @dataclass
+class Strip:
+    """Some rows of a layer's result, or all of it."""
+
+    first_row: int
+    view: str
+
+
+@dataclass
 class Label:
     """What reports say of a layer."""
 
@@ -54,7 +62,7 @@ class Label:
     sources: list[str]  # the names of the source nodes that it works for, and of its result
     macs: int
     tiling: str
-    result: str  # a view as text; empty for the CPU
+    strips: list[Strip]  # none for the CPU
 
 
 @dataclass

@@ -1,16 +1,18 @@
 """Joins the compiler's steps."""
 
+import functools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from weebill.errors import Error
-from weebill.graph import Graph, Node, Value
+from weebill.graph import Graph, Value
 from weebill.npu import encoding
 from weebill.npu.assembly import view_text
-from weebill.npu.compiler import modulo, residency, schedule
+from weebill.npu.compiler import modulo, residency, schedule, strips
 from weebill.npu.compiler.host import Host
 from weebill.npu.compiler.layers import Layer, Operand
 from weebill.npu.compiler.mapping import Mapper
@@ -21,7 +23,7 @@ from weebill.npu.compiler.tensors import Buffer, Tensor
 from weebill.npu.compiler.tiling import Search, Tiling
 from weebill.npu.hardware import Hardware
 from weebill.npu.isa import MAX_DRAM_BYTES, Loop, Space, Work
-from weebill.npu.stream import Fallback, Input, Label, Manifest, Stream
+from weebill.npu.stream import Fallback, Input, Label, Manifest, Stream, Strip
 
 OPTIMIZATIONS = ("double-buffering", "residency", "fusion")
 
@@ -48,27 +50,29 @@ def compile_graph(
     stages, reasons = partition(graph)
     on_npu = [node for stage in stages if not stage.on_cpu for node in stage.nodes]
     mapper = Mapper(graph, on_npu, hardware, "fusion" not in off)
-    steps: list[Layer | list[Node]] = []
-    for stage in stages:
-        steps += [stage.nodes] if stage.on_cpu else mapper.layers(stage.nodes)
-    layers = [step for step in steps if isinstance(step, Layer)]
+    layers: list[Layer] = []
+    calls: dict[int, int] = {}  # the label of each stage on the CPU
+    for index, stage in enumerate(stages):
+        if stage.on_cpu:
+            calls[index] = len(layers) + len(calls)
+        for layer in () if stage.on_cpu else mapper.layers(stage.nodes):
+            layer.label, layer.stage = len(layers) + len(calls), index
+            layers.append(layer)
 
     progress("Searching for tiles")
-    loops = {layer: [modulo.loop_of(layer, program, hardware.vector) for program in layer.passes] for layer in layers}
-    tilings = _tile(loops, hardware, overlaps, "residency" not in off)
-    tensors = [*mapper.shared.values(), *(operand.tensor for layer in layers for operand in layer.operands)]
+    tiled = _tile(layers, hardware, overlaps, "residency" not in off)
+    tensors = [*mapper.shared.values(), *(operand.tensor for part in tiled for operand in part.layer.operands)]
     constants = Constants(_place_in_dram(tensors, hardware), hardware)
 
-    emitter, host, labels = Emitter(hardware, constants, overlaps), Host(graph), []
-    for index, step in enumerate(steps):
-        progress(f"Tiling layer {index + 1} of {len(steps)}")
-        if isinstance(step, Layer):
-            emitter.layer(index, step, loops[step], *tilings[step])
-            labels.append(_label(step, tilings[step][0]))
-        else:
-            call, label = host.call(index, step, mapper.shared, set(on_npu))
+    emitter, host = Emitter(hardware, constants, overlaps), Host(graph)
+    labels = {layer.label: _label(layer, [p for p in tiled if p.layer.label == layer.label]) for layer in layers}
+    for index, stage in enumerate(stages):
+        if stage.on_cpu:
+            call, labels[calls[index]] = host.call(calls[index], stage.nodes, mapper.shared, set(on_npu))
             emitter.works.append(call)
-            labels.append(label)
+        for part in (part for part in tiled if part.layer.stage == index):
+            progress(f"Tiling layer {part.layer.label + 1} of {len(layers) + len(calls)}")
+            emitter.layer(*part)
     fallbacks = [Fallback(node.name, operator_name(node), reason) for node, reason in reasons.items()]
     places = {host.key(value): view_text(tensor.view) for value, tensor in mapper.shared.items()}
     places |= {key: view_text(constants.add(array)) for key, array in host.constants().items()}
@@ -79,7 +83,7 @@ def compile_graph(
         places,
         {host.key(state.current): host.first_key(state.current) for state in graph.states},
         host.programs,
-        labels,
+        [labels[number] for number in range(len(labels))],
         fallbacks,
         constants.address,
         _unavoidable_bytes(layers, mapper.shared),
@@ -100,11 +104,23 @@ def compile_graph(
     return Compilation(stream, graph, list(emitter.loops), emitter.works, before, order)
 
 
-def _tile(
-    loops: dict[Layer, list[Loop]], hardware: Hardware, overlaps: bool, keeps: bool
-) -> dict[Layer, tuple[Tiling, range]]:
-    """Each layer's tiling, and the SRAM that its tiles may use. It also places the buffers that stay on chip."""
-    searches = [Search(layer, own, hardware, overlaps) for layer, own in loops.items()]
+class _Tiled(NamedTuple):
+    layer: Layer  # or one strip of it
+    loops: Sequence[Loop]
+    tiling: Tiling
+    room: range  # the SRAM that its tiles may use
+
+
+def _tile(layers: list[Layer], hardware: Hardware, overlaps: bool, keeps: bool) -> list[_Tiled]:
+    """It also places the buffers that stay on chip."""
+
+    @functools.cache
+    def search(whole: Layer) -> Search:
+        layer = whole.joined()
+        loops = [modulo.loop_of(layer, program, hardware.vector) for program in layer.passes]
+        return Search(layer, loops, hardware, overlaps)
+
+    searches = list(map(search, layers))
     worst = max(searches, key=Search.least_bytes, default=None)
     if worst and (least := worst.least_bytes()) > hardware.sram_bytes:
         raise Error(
@@ -112,14 +128,19 @@ def _tile(
             f"sram.kib is {hardware.sram.kib}, and must be at least {-(-least // 1024)}"
         )
     plan = residency.plan(searches, hardware, keeps)
+    if keeps and (sequence := strips.in_strips(layers, searches, plan, hardware)) != layers:
+        by_strips = list(map(search, sequence))
+        other = residency.plan(by_strips, hardware, keeps)
+        if sum(other.cycles) < sum(plan.cycles):
+            searches, plan = by_strips, other
     for buffer, address in plan.addresses.items():
         buffer.space, buffer.address = "sram", address
-    rooms = map(plan.room, range(len(searches)))
-    return {s.layer: (s.best(plan.addresses, len(room)), room) for s, room in zip(searches, rooms, strict=True)}
+    rooms = zip(searches, map(plan.room, range(len(searches))), strict=True)
+    return [_Tiled(s.layer, s.loops, s.best(plan.addresses, len(room)), room) for s, room in rooms]
 
 
 def _place_in_dram(tensors: list[Tensor], hardware: Hardware) -> int:
-    """Gives the end. No address is used twice, so DRAM has no hazard but a read after a write."""
+    """Gives the end. No two buffers share an address."""
     end = 0
     for buffer in dict.fromkeys(tensor.buffer for tensor in tensors):
         if buffer.space == "dram" and buffer.data is None:
@@ -129,11 +150,12 @@ def _place_in_dram(tensors: list[Tensor], hardware: Hardware) -> int:
     return end
 
 
-def _label(layer: Layer, tiling: Tiling) -> Label:
+def _label(whole: Layer, parts: list[_Tiled]) -> Label:
     def sizes(shape: tuple[int, ...]) -> str:
         return "x".join(map(str, shape))
 
-    facts = [f"{sizes(layer.shape)} in tiles of {sizes(tiling.tile)}"]
+    layer, _, tiling, _ = parts[len(parts) // 2]
+    facts = [f"{len(parts)} strips of " * (len(parts) > 1) + f"{sizes(layer.shape)} in tiles of {sizes(tiling.tile)}"]
     facts += [f"computed as {sizes(tiling.inner)}"] * (tiling.inner != tiling.tile)
     facts += [f"depth {tiling.depth} of {layer.depth} at a time"] * (tiling.depth < layer.depth)
     facts += [f"{tiling.fold} pixels side by side"] * (tiling.fold > 1)
@@ -145,8 +167,8 @@ def _label(layer: Layer, tiling: Tiling) -> Label:
             count, size = tiling.slots.get(operand, (0, 0))
             role = "operand" if operand.role == "each" else operand.role
             facts.append(f"{role} through {count} x {size} bytes" if count else f"{role} on chip")
-    result = view_text(layer.result.view)
-    return Label(layer.name, layer.kind, layer.sources, layer.macs, ", ".join(facts), result)
+    results = [Strip(part.layer.first_row, view_text(part.layer.result.view)) for part in parts]
+    return Label(layer.name, layer.kind, layer.sources, whole.macs, ", ".join(facts), results)
 
 
 def _unavoidable_bytes(layers: list[Layer], shared: dict[Value, Tensor]) -> int:

@@ -49,9 +49,9 @@ class Host:
         macs = sum(map(_macs, every))
         elements = sum(_count(y.shape) for node in every for y in node.outputs)
         sources, targets = (tuple(shared[value].view for value in values) for values in (given, taken))
-        call = Call(layer, sources, targets, len(self.files) - 1, -(-macs // 1000), -(-elements // 1000))
+        call = Call(layer, 0, sources, targets, len(self.files) - 1, -(-macs // 1000), -(-elements // 1000))
         names = list(dict.fromkeys(name for node in nodes for name in (node.name, *node.absorbed)))
-        return call, Label(nodes[0].name, "cpu", names, macs, "", "")
+        return call, Label(nodes[0].name, "cpu", names, macs, "", [])
 
     def constants(self) -> dict[str, np.ndarray]:
         """The results that no node computes, and the first value of each state."""

@@ -1,5 +1,6 @@
 """A layer: one pass over an output, of an optional matrix product or reduction and then a vector program."""
 
+import copy
 import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -73,6 +74,10 @@ class Layer:
     operands: list[Operand] = field(default_factory=list)
     passes: list[Pass] = field(default_factory=lambda: [Pass()])
     result: Tensor = field(init=False)  # in the graph's shape
+    label: int = 0  # its number in reports
+    stage: int = 0  # the CPU runs between stages
+    strip: int = 0
+    first_row: int = 0
 
     def find(self, role: str) -> Tensor | None:
         return next((operand.tensor for operand in self.operands if operand.role == role), None)
@@ -145,11 +150,22 @@ class Layer:
         self.do("store", value)
         self.result = result
         self.add(Operand("result", result.split(self.shape)))
+
+    def with_tensors(self, tensors: dict[Operand, Tensor]) -> "Layer":
+        """A copy."""
+        layer, new = copy.copy(self), {x: Operand(x.role, tensors.get(x, x.tensor)) for x in self.operands}
+        layer.operands, layer.window = list(new.values()), list(self.window)
+        layer.passes = [Pass([x and new[x] for x in program.inputs], program.steps) for program in self.passes]
+        return layer
+
+    def joined(self) -> "Layer":
+        """A copy with as few axes as its operands allow, so that tiles can have any length."""
+        layer = self.with_tensors({})
         for axis in reversed(range(len(self.shape) - 1)):
-            self._join(axis)
+            layer._join(axis)
+        return layer
 
     def _join(self, axis: int) -> None:
-        """Makes one axis of this one and the next if every operand allows it, so that tiles can be any length."""
         shaped = [operand for operand in self.operands if operand.role != "table"]
         x, slides = self.find("input"), self.window[axis : axis + 2]
         if x:

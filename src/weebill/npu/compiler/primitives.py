@@ -55,14 +55,14 @@ class Emitter:
         self.loops: dict[Loop, int] = {}
         self.sram, self.accumulators = Ring(overlaps), Ring(overlaps)
 
-    def layer(self, index: int, layer: Layer, loops: Sequence[Loop], tiling: Tiling, room: range) -> None:
+    def layer(self, layer: Layer, loops: Sequence[Loop], tiling: Tiling, room: range) -> None:
         pieces = math.prod(-(-size // length) for size, length in zip(layer.shape, tiling.inner, strict=True))
         if len(self.works) + 2 * pieces * -(-layer.depth // tiling.depth) > MAX_INSTRUCTIONS // 4:
             raise Error(
                 f"by layer {layer.name!r}, the stream would pass its limit of {MAX_INSTRUCTIONS:,} instructions: "
                 "the tiles are too small for this model, so raise sram.kib or accumulators.kib"
             )
-        _LayerEmitter(self, index, layer, loops, tiling, room).run()
+        _LayerEmitter(self, layer, loops, tiling, room).run()
 
 
 def _boxes(box: Box, tile: Sizes, channels_outside: bool = False) -> Iterator[Box]:
@@ -84,9 +84,10 @@ def _packed(matrix: np.ndarray, bits: int) -> np.ndarray:
 
 class _LayerEmitter:
     def __init__(
-        self, emitter: Emitter, index: int, layer: Layer, loops: Sequence[Loop], tiling: Tiling, room: range
+        self, emitter: Emitter, layer: Layer, loops: Sequence[Loop], tiling: Tiling, room: range
     ) -> None:
-        self._emitter, self._index, self._layer, self._loops, self._tiling = emitter, index, layer, loops, tiling
+        self._emitter, self._layer, self._loops, self._tiling = emitter, layer, loops, tiling
+        self._label = layer.label, layer.strip
         self._blocks: dict[tuple[Loop, Sizes], int] = {}
         self._matrices: dict[View, View] = {}  # for each box of constant weights, where it lies repacked
         self._held: dict[Operand, tuple[Sizes, View]] = {}  # the corner of each operand's box, and where it is
@@ -140,11 +141,11 @@ class _LayerEmitter:
                 view, transfer = self._place(operand, corner, shape)
                 self._held[operand] = corner, view
                 if transfer and operand.role == "result":
-                    stores.append(Store(self._index, transfer[1:], transfer[:1]))
+                    stores.append(Store(*self._label, transfer[1:], transfer[:1]))
                 elif transfer:
                     chains[operand.tensor.buffer.data is not None].append(transfer)
         for chain in filter(None, chains.values()):
-            self._emitter.works.append(Load(self._index, *zip(*chain, strict=True)))
+            self._emitter.works.append(Load(*self._label, *zip(*chain, strict=True)))
         return stores
 
     def _place(self, operand: Operand, corner: Sizes, shape: Sizes) -> tuple[View, tuple[View, View] | None]:
@@ -214,7 +215,7 @@ class _LayerEmitter:
         room = range(emitter.hardware.accumulator_bytes)
         address = begun.address if begun else emitter.accumulators.take(4 * math.prod(padded), room)
         factors = x, window, layer.input_zero, parts["weights"][0], layer.weight_zero, layer.bits
-        emitter.works.append(MatMul(self._index, *factors, View.dense("acc", "i32", address, folded), int(bool(begun))))
+        emitter.works.append(MatMul(*self._label, *factors, View.dense("acc", "i32", address, folded), int(bool(begun))))
         return View.dense("acc", "i32", address, padded)._replace(shape=shape)
 
     def _run_passes(self, inner: Box, depth: range, sums: View | None) -> None:
@@ -227,14 +228,14 @@ class _LayerEmitter:
             number = emitter.loops.setdefault(loop, len(emitter.loops))
             if (key := (loop, output.shape)) not in self._blocks:
                 self._blocks[key] = self._best_block(loop, views, window, output)
-            emitter.works.append(Vector(self._index, number, self._blocks[key], views, window, output))
+            emitter.works.append(Vector(*self._label, number, self._blocks[key], views, window, output))
 
     def _best_block(self, loop: Loop, views: tuple[View, ...], window: tuple[Axis, ...], output: View) -> int:
         hardware = self._emitter.hardware
         lanes, channels = hardware.vector.lanes, output.shape[-1]
 
         def cycles(block: int) -> tuple[float, int]:
-            cost = cost_of(Vector(0, 0, block, views, window, output), [loop], hardware)
+            cost = cost_of(Vector(0, 0, 0, block, views, window, output), [loop], hardware)
             return max(cost.busy, cost.bank_accesses / hardware.sram.banks), cost.bank_accesses
 
         blocks = {min(lanes >> halvings, channels) for halvings in range(lanes.bit_length())}

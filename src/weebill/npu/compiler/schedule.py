@@ -1,13 +1,14 @@
 """List scheduling across the engines, and then the fewest waits that make the order safe."""
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from weebill.npu.hardware import Hardware
 from weebill.npu.isa import ENGINES, Call, Engine, Instruction, Loop, Space, Wait, Work
+from weebill.npu.machine.costs import Cost, cost_of
 from weebill.npu.machine.hazards import History, Marks, accesses
 from weebill.npu.machine.timeline import Clock, Timeline, joined
 
@@ -42,18 +43,43 @@ def _distinct(marks: np.ndarray) -> list[int]:
 def list_schedule(
     works: Sequence[Work], before: Sequence[set[int]], loops: Sequence[Loop], hardware: Hardware
 ) -> list[int]:
-    """Whenever an engine is free, it takes the earliest in the program of its instructions that are ready."""
+    """The best of several priorities: the program's order, and the longest path to the end."""
+    costs = [cost_of(work, loops, hardware) for work in works]
     after: list[list[int]] = [[] for _ in works]
     for index, earlier in enumerate(before):
         for other in earlier:
             after[other].append(index)
-    missing, ready_at = [len(earlier) for earlier in before], [0] * len(works)
+    paths = [_paths(works, costs, after, in_turn) for in_turn in (("matrix",), ("matrix", "vector"))]
+    orders = [range(len(works)), *(sorted(range(len(works)), key=path.__getitem__, reverse=True) for path in paths)]
+    timelines = (_greedy(works, costs, after, order, hardware) for order in orders)
+    return [event.index for event in min(timelines, key=lambda timeline: timeline.cycles).events]
+
+
+def _paths(
+    works: Sequence[Work], costs: Sequence[Cost], after: Sequence[list[int]], in_turn: Sequence[Engine]
+) -> list[int]:
+    """The least time from each start to the end, if the engines `in_turn` keep to the program's order."""
+    paths, rest = [0] * len(works), dict.fromkeys(ENGINES, 0)
+    for index in reversed(range(len(works))):
+        engine, cost = works[index].engine, costs[index]
+        later = (paths[other] + cost.drain * (works[other].engine != engine) for other in after[index])
+        paths[index] = cost.busy + max(rest[engine], *later, 0)
+        rest[engine] = paths[index] * (engine in in_turn)
+    return paths
+
+
+def _greedy(
+    works: Sequence[Work], costs: Sequence[Cost], after: Sequence[list[int]], order: Sequence[int], hardware: Hardware
+) -> Timeline:
+    """Whenever an engine is free, it takes the first in `order` of its instructions that are ready."""
+    ranks, ready_at = np.argsort(order).tolist(), [0] * len(works)
+    missing = Counter(later for successors in after for later in successors)
     coming: dict[Engine, list[tuple[int, int]]] = {engine: [] for engine in ENGINES}
     ready: dict[Engine, list[int]] = {engine: [] for engine in ENGINES}
-    for index, work in enumerate(works):
+    for rank, index in enumerate(order):
         if not missing[index]:
-            ready[work.engine].append(index)
-    timeline = Timeline(loops, hardware)
+            ready[works[index].engine].append(rank)
+    timeline = Timeline(hardware)
     for _ in works:
         heads = []
         for engine, free in timeline.free.items():
@@ -61,17 +87,18 @@ def list_schedule(
                 heapq.heappush(ready[engine], heapq.heappop(coming[engine])[1])
             if ready[engine] or coming[engine]:
                 heads.append((free, ready[engine][0]) if ready[engine] else coming[engine][0])
-        start, index = min(heads)
+        start, rank = min(heads)
+        index = order[rank]
         engine = works[index].engine
         heapq.heappop(ready[engine]) if ready[engine] else heapq.heappop(coming[engine])
-        done = timeline.issue(index, works[index], start, {}).done
+        done = timeline.issue(index, works[index], costs[index], start, {}).done
         for later in after[index]:
             missing[later] -= 1
             if works[later].engine != engine:
                 ready_at[later] = max(ready_at[later], done)
             if not missing[later]:
-                heapq.heappush(coming[works[later].engine], (ready_at[later], later))
-    return [event.index for event in timeline.events]
+                heapq.heappush(coming[works[later].engine], (ready_at[later], ranks[later]))
+    return timeline
 
 
 def with_waits(works: Sequence[Work], sizes: Mapping[Space, int]) -> list[Instruction]:

@@ -76,7 +76,7 @@ def _multiples(size: int, unit: int) -> list[int]:
 
 class Search:
     def __init__(self, layer: Layer, loops: Sequence[Loop], hardware: Hardware, overlaps: bool) -> None:
-        self.layer, self._loops, self._hardware, self._overlaps = layer, loops, hardware, overlaps
+        self.layer, self.loops, self._hardware, self._overlaps = layer, loops, hardware, overlaps
         self._frontiers: dict[tuple[bool, ...], tuple[list[int], list[float], np.ndarray]] = {}
         elements = math.prod(layer.shape)
         least = layer.macs / hardware.array_macs + elements / min(hardware.vector.lanes, hardware.dram_bytes_per_cycle)
@@ -145,7 +145,7 @@ class Search:
         """One instruction of each pass."""
         hardware, layer = self._hardware, self.layer
         rounds = np.ceil(pixels * channels / hardware.vector.lanes)
-        issuing = sum((rounds - 1) * loop.interval + lanes.length(loop) + 2 for loop in self._loops)
+        issuing = sum((rounds - 1) * loop.interval + lanes.length(loop) + 2 for loop in self.loops)
         reads = 2 if layer.on_array else layer.taps + 2
         banks = pixels * reads * np.ceil(channels / hardware.sram.bank_bytes) / hardware.sram.banks
         return np.maximum(issuing, banks * (channels < layer.shape[-1]))
@@ -164,7 +164,7 @@ class Search:
         counts = list(map(_pieces, layer.shape, self._tile, inner))
         down, across = math.prod(counts[:-1], start=1.0), counts[-1]
         pixels, channels = math.prod(layer.shape[:-1]) / down, layer.shape[-1] / across
-        along = inner[-2] if layer.window else 1
+        along, last_taps = (inner[-2], layer.window[-1].taps) if layer.window else (1, 1)
         rows = pixels * _up(along, self._fold) / along
 
         def passes(depth: np.ndarray) -> np.ndarray:
@@ -172,7 +172,10 @@ class Search:
             return whole * np.maximum(rows, array.rows) + (rest > 0) * np.maximum(rows, rest)
 
         streaming = layer.depth // self._depth * passes(self._depth) + passes(layer.depth % self._depth)
-        matrix = streaming * _pieces(layer.shape[-1], inner[-1], array.columns) / across
+        run = np.where(self._parts > 1, self._depth, layer.depth * self._taps * last_taps // layer.taps)
+        sram = self._hardware.sram
+        words = rows * layer.depth * self._taps / run * _up(run, sram.bank_bytes)
+        matrix = np.maximum(streaming, words / sram.banks) * _pieces(layer.shape[-1], inner[-1], array.columns) / across
         vector = self._lane_cycles(pixels, channels)
         draining = array.rows + np.minimum(channels * self._fold, array.columns)
         latency = np.minimum(self._depth * self._taps, array.rows) + matrix + draining + vector

@@ -68,7 +68,7 @@ class Simulator:
         memory.spaces["dram"][sizes["dram"] :] = np.frombuffer(stream.constants, np.uint8)
         host = self._given(feed, memory)
         # Later layers may reuse a result's first bytes before its last are written, so its writes are mirrored.
-        mirrors = {layer: (self._result(layer), Memory(sizes)) for layer in layers}
+        mirrors = {(layer, strip): Memory(sizes) for layer in layers for strip in range(len(manifest.layers[layer].strips))}
         run = Run({}, {}, {}, memory)
         for number, event in enumerate(events):
             if progress and number % 256 == 0:
@@ -78,24 +78,26 @@ class Simulator:
             checksum = 0
             for view in event.work.writes:
                 checksum = zlib.crc32(memory[view].tobytes(), checksum)
-                if event.work.layer in mirrors:
-                    mirrors[event.work.layer][1][view] = memory[view]
+                if mirror := mirrors.get((event.work.layer, event.work.strip)):
+                    mirror[view] = memory[view]
             run.checksums[event.index] = checksum
             if event.index == stop_after:
                 break
         else:
             run.outputs = {name: self._tensor(key, memory, host) for name, key in manifest.outputs.items()}
             self._state = {key: self._tensor(later, memory, host) for key, later in manifest.states.items()}
-        run.layers = {layer: mirror[view].copy() for layer, (view, mirror) in mirrors.items()}
+        run.layers = {layer: self._result(layer, mirrors) for layer in layers}
         return run
 
-    def _result(self, layer: int) -> View:
-        label = self.stream.manifest.layers[layer]
-        if not label.result:
+    def _result(self, layer: int, mirrors: Mapping[tuple[int, int], Memory]) -> np.ndarray:
+        result = None
+        for number, strip in enumerate(self.stream.manifest.layers[layer].strips):
+            checks.check_view(view := view_of(strip.view), self.stream, ["dram", "sram"], writes=True)
+            rows = mirrors[layer, number][view].copy()
+            result = rows if result is None else np.concatenate([result[:, : strip.first_row], rows], 1)
+        if result is None:
             raise Error(f"layer {layer} runs on the CPU: name its tensors with --outputs instead")
-        view = view_of(label.result)
-        checks.check_view(view, self.stream, ["dram", "sram"], writes=True)
-        return view
+        return result
 
     def _given(self, feed: Mapping[str, np.ndarray], memory: Memory) -> dict[str, np.ndarray]:
         """The inputs and the state, which also go to DRAM if the NPU reads them."""

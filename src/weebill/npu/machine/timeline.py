@@ -61,8 +61,8 @@ class Event:
 class Timeline:
     """Instructions must be issued in the order of their starts."""
 
-    def __init__(self, loops: Sequence[Loop], hardware: Hardware) -> None:
-        self._loops, self._hardware = loops, hardware
+    def __init__(self, hardware: Hardware) -> None:
+        self._hardware = hardware
         self._dram, self._banks = Bandwidth(), Bandwidth()
         self.free = dict.fromkeys(ENGINES, 0)  # when each queue can give its next instruction
         self.events: list[Event] = []
@@ -73,9 +73,8 @@ class Timeline:
     def cycles(self) -> int:
         return max((events[-1].done for events in self.by_engine.values() if events), default=0)
 
-    def issue(self, index: int, work: Work, start: int, clock: Clock, held_by: str = "") -> Event:
+    def issue(self, index: int, work: Work, cost: Cost, start: int, clock: Clock, held_by: str = "") -> Event:
         hardware, earlier, stalls = self._hardware, self.by_engine[work.engine], self.stalls[work.engine]
-        cost = cost_of(work, self._loops, hardware)
         idle_from, last_done = (earlier[-1].end, earlier[-1].done) if earlier else (0, 0)
         begin = max(start + cost.lead, idle_from)
         self._dram.forget(start)
@@ -114,7 +113,7 @@ class _Queue:
 
 def play(loops: Sequence[Loop], instructions: Sequence[Instruction], hardware: Hardware) -> Timeline:
     """No time depends on the data."""
-    timeline, queues = Timeline(loops, hardware), {engine: _Queue() for engine in ENGINES}
+    timeline, queues = Timeline(hardware), {engine: _Queue() for engine in ENGINES}
     for index, instruction in enumerate(instructions):
         queues[instruction.engine].waiting.append((index, instruction))
     while heads := [
@@ -127,7 +126,7 @@ def play(loops: Sequence[Loop], instructions: Sequence[Instruction], hardware: H
         _, work = queue.waiting.popleft()
         assert isinstance(work, Work)
         queue.clock = queue.clock | {engine: len(timeline.by_engine[engine]) + 1}
-        timeline.issue(index, work, start, queue.clock, queue.held_by)
+        timeline.issue(index, work, cost_of(work, loops, hardware), start, queue.clock, queue.held_by)
     stuck = [
         f"\n  instruction {index}: {wait.engine} waits for {wait.until} to finish {wait.count}, and it has finished "
         f"{len(timeline.by_engine[wait.until])}"
