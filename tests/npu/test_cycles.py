@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from support.npu_models import EDGE, MICRO, IntegerNet, agrees_with_cpu, bottleneck
+from support.npu_models import EDGE, MICRO, IntegerNet, agrees_with_cpu, bottleneck, compiled
 
+from weebill.graph.evaluate import Evaluator
+from weebill.npu.machine.simulator import Simulator
 from weebill.npu import lanes
 from weebill.npu.assembly import assemble
 from weebill.npu.compiler import modulo
@@ -83,6 +85,26 @@ def test_a_dense_layer_is_bound_by_memory():
 def test_each_optimization_gains(name):
     graph, _ = bottleneck(32, 16)
     assert timed(graph, MICRO, [name]).cycles > 1.05 * timed(graph, MICRO).cycles
+
+
+def test_strips_keep_a_tensor_larger_than_sram_on_chip():
+    graph, feed = bottleneck(40, 8)
+    described = MICRO.changed({"sram.kib": 40})  # each wide tensor has 50 KiB
+    report = agrees_with_cpu(graph, feed, described)
+    assert "strips" in report.layers[0].tiling
+    assert report.dram_bytes < 50 * 1024 + report.unavoidable_dram_bytes
+    assert report.macs == timed(graph, EDGE).macs  # halos that are computed twice count once
+
+    results = {}
+    Evaluator(graph).run(feed, lambda node, arrays: results.update({node.output.name: arrays[0]}))
+    for index, array in Simulator(compiled(graph, feed, described)).run(feed, range(4)).layers.items():
+        np.testing.assert_array_equal(array, results[report.layers[index].sources[-1]], strict=True)
+
+
+def test_pixels_side_by_side_fill_the_columns():
+    s = IntegerNet()
+    graph = s.done(s.convolution(s.fed(s.values((1, 50, 61, 3), np.int8)), 16))
+    assert agrees_with_cpu(graph, s.feed, EDGE).layers[0].matrix_cycles < 50 * 61 / 2
 
 
 def test_the_interval_rises_from_its_bound_until_the_registers_fit():

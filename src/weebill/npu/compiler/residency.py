@@ -1,8 +1,9 @@
 """Which activations stay in SRAM between layers, and where. Each layer's tiles get the largest gap that is left."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from weebill.npu.compiler.layers import Layer
 from weebill.npu.compiler.tensors import Buffer
 from weebill.npu.compiler.tiling import Search
 from weebill.npu.hardware import Hardware
@@ -26,12 +27,14 @@ def plan(searches: Sequence[Search], hardware: Hardware, keeps: bool) -> Residen
             if keeps and operand.tensor.buffer.may_stay_on_chip:
                 users.setdefault(operand.tensor.buffer, []).append(index)
     lives = {buffer: range(layers[0], layers[-1] + 1) for buffer, layers in users.items()}
+    spent = {s.layer.result.buffer: _spent(s.layer, index, lives) for index, s in enumerate(searches)}
 
     def greedy(order: list[Buffer]) -> Residency:
         whole = [range(hardware.sram_bytes // hardware.dma.alignment * hardware.dma.alignment)]
         residency = Residency([whole] * len(searches), [search.cycles((), len(whole[0])) for search in searches])
         for buffer in order:
-            _try(residency, buffer, hardware.aligned(buffer.size), lives[buffer], searches)
+            in_place = [residency.addresses[other] for other in spent[buffer] if other in residency.addresses]
+            _try(residency, buffer, hardware.aligned(buffer.size), lives[buffer], in_place, searches)
         return residency
 
     orders = (
@@ -41,6 +44,19 @@ def plan(searches: Sequence[Search], hardware: Hardware, keeps: bool) -> Residen
         sorted(users, key=lambda buffer: buffer.size),
     )
     return min(map(greedy, orders), key=lambda residency: sum(residency.cycles))
+
+
+def _spent(layer: Layer, index: int, lives: dict[Buffer, range]) -> list[Buffer]:
+    """The operands that the result can overwrite, element by element, as in a residual addition."""
+    result, buffers = layer.operands[-1].tensor, [operand.tensor.buffer for operand in layer.operands]
+    alike = [x.tensor for x in layer.operands if x.role == "each" and replace(x.tensor, buffer=result.buffer) == result]
+    return [
+        x.buffer
+        for x in alike
+        if x.size == x.buffer.size == result.buffer.size
+        and buffers.count(x.buffer) == 1
+        and index == lives.get(x.buffer, [-1])[-1]
+    ]
 
 
 def _largest(gaps: list[range]) -> range:
@@ -56,13 +72,16 @@ def _without(gaps: list[range], taken: range) -> list[range]:
     return [piece for piece in pieces if piece]
 
 
-def _try(residency: Residency, buffer: Buffer, size: int, life: range, searches: Sequence[Search]) -> None:
+def _try(residency: Residency, buffer: Buffer, size: int, life: range, in_place: list[int], searches: Sequence[Search]) -> None:
     during = residency.gaps[life.start : life.stop]
     starts = {start for gaps in during for gap in gaps for start in (gap.start, gap.stop - size)}
+
+    def is_free(start: int) -> bool:
+        return all(any(gap.start <= start <= gap.stop - size for gap in gaps) for gaps in during[start in in_place :])
+
     options = [
         (start, [_without(gaps, range(start, start + size)) for gaps in during])
-        for start in sorted(starts)
-        if all(any(gap.start <= start <= gap.stop - size for gap in gaps) for gaps in during)
+        for start in filter(is_free, [*in_place, *sorted(starts)])
     ]
     if not options:
         return

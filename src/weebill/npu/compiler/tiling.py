@@ -18,7 +18,7 @@ from weebill.npu.isa import Loop
 MAX_WINDOW_ELEMENTS = 1 << 23  # of one instruction, which keeps the simulator's memory small
 # What neighbouring layers lose, in cycles, for each cycle of a resource that is not this layer's bottleneck, and for
 # each cycle that it would take to fill the SRAM that this layer keeps from their prefetching.
-SHARED_WEIGHT, SPACE_WEIGHT = 0.3, 0.1
+SHARED_WEIGHT, SPACE_WEIGHT = 0.45, 0.1
 INSTRUCTION_SHARE = 2e-4  # of a layer's least time: a small price on each instruction keeps streams short
 
 
