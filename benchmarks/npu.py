@@ -64,7 +64,9 @@ def row(*cells: object) -> None:
 def noise(inputs: list[Value]) -> dict[str, np.ndarray]:
     rng = np.random.default_rng(0)
     shapes = {x: [size if isinstance(size, int) else 1 for size in x.shape] for x in inputs}
-    draws = {x: rng.random(shape) if x.dtype.kind == "f" else rng.integers(0, 256, shape) for x, shape in shapes.items()}
+    draws = {
+        x: rng.random(shape) if x.dtype.kind == "f" else rng.integers(0, 256, shape) for x, shape in shapes.items()
+    }
     return {x.name: array.astype(x.dtype) for x, array in draws.items()}
 
 
@@ -80,7 +82,9 @@ def product(shape: tuple[int, ...], outputs: int, kernel: tuple[int, ...] = ()) 
 def models(arguments: argparse.Namespace) -> None:
     """With no model, a 3x3 convolution of 56x56, from 64 to 128 channels."""
     gains = OPTIMIZATIONS if arguments.gains else ()
-    row("model", "hardware", "CPU's bytes", "MACs on NPU", "cycles", "floor", "CPU seconds", *(f"no {n}" for n in gains))
+    row(
+        "model", "hardware", "CPU's bytes", "MACs on NPU", "cycles", "floor", "CPU seconds", *(f"no {n}" for n in gains)
+    )
     for model in arguments.models or [product((1, 56, 56, 64), 128, (3, 3))]:
         for name in arguments.hardware.split(","):
             started, described = time.process_time(), hardware.load(name)
@@ -109,12 +113,16 @@ def vela(arguments: argparse.Namespace) -> None:
             (theirs,) = first_rows(folder, "*summary*.csv")
         ours = timed(read_fixed(model, ReadOptions(), noise)[0], hardware.load("micro"))
         figures = (round(float(theirs[key])) for key in ("cycles_total", "cycles_npu", "off_chip_flash_total_bytes"))
-        row(model.name, *figures, ours.cycles, ours.engines["matrix"].busy, ours.engines["vector"].busy, ours.dram_bytes)
+        row(
+            model.name, *figures, ours.cycles, ours.engines["matrix"].busy, ours.engines["vector"].busy, ours.dram_bytes
+        )
 
 
 def scalesim(arguments: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        sections = (f"[{name}]\n" + "".join(f"{k} = {v}\n" for k, v in keys.items()) for name, keys in SCALESIM_SETTINGS.items())
+        sections = (
+            f"[{name}]\n" + "".join(f"{k} = {v}\n" for k, v in keys.items()) for name, keys in SCALESIM_SETTINGS.items()
+        )
         Path(folder, "scale.cfg").write_text("".join(sections))
         layers = "".join(f"p{index},{m},{n},{k},\n" for index, (m, k, n) in enumerate(PRODUCTS))
         Path(folder, "topology.csv").write_text(f"Layer,M,N,K,\n{layers}")

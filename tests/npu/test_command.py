@@ -57,6 +57,12 @@ def test_a_stream_runs_again_as_bytes_or_as_edited_text(cli, network):
     assert cli.json("npu", "a/stream.wbn", "--set", "dram.latency=900")["cycles"] > report["cycles"]
     assert "compiled already" in cli.error("npu", "a/stream.wbn", "--sweep")
 
+    Path("a/stream.wbs").write_text("\n".join(["# mine", *lines]))
+    cli.text("npu", "a/stream.wbs", "-o", "a")
+    assert Path("a/stream.wbs").read_text().startswith("# mine")
+    Path("b/stream.wbs").write_text("resources ../a/stream.wbn")
+    assert "in its own folder" in cli.error("npu", "b/stream.wbs")
+
     lines.remove(next(line for line in lines if line.startswith("wait")))
     Path("a/stream.wbs").write_text("\n".join(lines))
     assert "missing wait" in cli.error("npu", "a/stream.wbs", "-o", "c")

@@ -5,7 +5,6 @@ import pytest
 from support.npu_models import EDGE, MICRO, IntegerNet, agrees_with_cpu, bottleneck, compiled
 
 from weebill.graph.evaluate import Evaluator
-from weebill.npu.machine.simulator import Simulator
 from weebill.npu import lanes
 from weebill.npu.assembly import assemble
 from weebill.npu.compiler import modulo
@@ -14,6 +13,7 @@ from weebill.npu.compiler.elementwise import narrowed, scaled
 from weebill.npu.compiler.layers import Layer
 from weebill.npu.compiler.tensors import Tensor
 from weebill.npu.machine import pipeline
+from weebill.npu.machine.simulator import Simulator
 from weebill.npu.machine.timeline import Bandwidth, play
 from weebill.npu.sweep import timed
 
@@ -45,7 +45,10 @@ def load(source, shape):
         (load("dram:i8@0[80,1]/[128,1]", "80,1"), 100 + 100),  # a whole line for each byte
         (load("dram:i8@63[40,2]/[256,1]", "40,2"), 100 + 100),  # two lines for each pair
         (load("dram:i8@0[320,8]/[16,1]", "320,8"), 100 + 100),  # four runs share a line
-        (load("dram:i8@0[5120]", 5120) + "store layer=0 strip=0 sources=sram:i8@0[5120] targets=dram:i8@0[5120]", 200 + 100),
+        (
+            load("dram:i8@0[5120]", 5120) + "store layer=0 strip=0 sources=sram:i8@0[5120] targets=dram:i8@0[5120]",
+            200 + 100,
+        ),
         (load("dram:i8@0[5120]", 5120) + "wait engine=matrix until=load count=1\n" + matmul(200, 128, 128), 200 + 583),
     ],
 )
@@ -84,7 +87,8 @@ def test_a_dense_layer_is_bound_by_memory():
 @pytest.mark.parametrize("name", OPTIMIZATIONS)
 def test_each_optimization_gains(name):
     graph, _ = bottleneck(32, 16)
-    assert timed(graph, MICRO, [name]).cycles > 1.05 * timed(graph, MICRO).cycles
+    described = MICRO.changed({"dram.gb_per_s": 2})
+    assert timed(graph, described, [name]).cycles > 1.05 * timed(graph, described).cycles
 
 
 def test_strips_keep_a_tensor_larger_than_sram_on_chip():
@@ -99,6 +103,13 @@ def test_strips_keep_a_tensor_larger_than_sram_on_chip():
     Evaluator(graph).run(feed, lambda node, arrays: results.update({node.output.name: arrays[0]}))
     for index, array in Simulator(compiled(graph, feed, described)).run(feed, range(4)).layers.items():
         np.testing.assert_array_equal(array, results[report.layers[index].sources[-1]], strict=True)
+
+
+def test_the_next_layers_weights_load_while_this_one_computes():
+    timeline = Simulator(compiled(*bottleneck(32, 16), MICRO)).timeline
+    first_load = min(event.start for event in timeline.by_engine["load"] if event.work.layer == 2)
+    assert first_load < max(event.start for event in timeline.by_engine["vector"] if event.work.layer == 1)
+    assert any(a.start < b.start < a.end for a in timeline.by_engine["vector"] for b in timeline.by_engine["matrix"])
 
 
 def test_pixels_side_by_side_fill_the_columns():

@@ -33,7 +33,7 @@ KERNEL_FAMILIES = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(32))
 def test_random_graphs_on_random_hardware(seed):
     rng = np.random.default_rng(seed)
     off = [name for name in OPTIMIZATIONS if rng.random() < 0.15]

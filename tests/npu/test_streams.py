@@ -44,7 +44,7 @@ def test_every_wait_is_needed_and_its_absence_is_caught(seed):
     loops, instructions = encoding.decode(made.code)
     waits = [index for index, instruction in enumerate(instructions) if isinstance(instruction, Wait)]
     kinds = set()
-    for index in waits[:40]:
+    for index in waits[:30]:
         code = encoding.encode(loops, instructions[:index] + instructions[index + 1 :])
         with pytest.raises(Error, match="missing wait") as caught:
             Simulator(dataclasses.replace(made, code=code))

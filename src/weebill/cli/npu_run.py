@@ -2,7 +2,7 @@
 
 import dataclasses
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from weebill.cli.arrays import save_numbered
 from weebill.cli.feed import load_feed
 from weebill.cli.images import ImageOptions
 from weebill.errors import Error
-from weebill.files import write_atomically
+from weebill.files import write_together
 from weebill.formats import text
 from weebill.formats.importer import ReadOptions
 from weebill.graph import Graph, Value
@@ -32,6 +32,7 @@ from weebill.ops.dtypes import SUPPORTED
 if TYPE_CHECKING:
     from weebill.cli.npu import Request
 
+BINARY_NAME = f"stream{stream.BINARY}"
 MAX_FALLBACKS_SHOWN = 20
 
 
@@ -55,14 +56,19 @@ def run(model: Path, request: "Request", as_json: bool) -> None:
         simulated = trace.of_run(simulator.timeline, result.checksums)
         if folder := request.folder:
             progress(f"Writing {folder}")
-            _save_run(folder, simulator, result, request.stop_after is not None)
-            _save_text(folder / "trace.csv", trace.to_csv(simulated))
+            texts = {
+                f"stream{stream.TEXT}": loaded.to_text(BINARY_NAME),
+                "hardware.toml": hardware.to_toml(loaded.hardware),
+                "trace.csv": trace.to_csv(simulated),
+            }
+            if compilation and request.dump:
+                texts["tiles.txt"] = list(dumps.tiles(compilation))
+                texts["schedule.txt"] = list(dumps.schedule(compilation, simulator.timeline))
+            _save(folder, loaded, result, texts, given=[model, request.trace, request.hardware])
             page.write_page(folder / "report.html", model.name, report, simulator.timeline, points)
             page.write_timeline(folder / "timeline.json", model.name, report, simulator.timeline)
             if compilation and request.dump:
                 text.write(compilation.graph, folder / "graph.wbt")
-                _save_text(folder / "tiles.txt", dumps.tiles(compilation))
-                _save_text(folder / "schedule.txt", dumps.schedule(compilation, simulator.timeline))
     departure = None if recorded is None else trace.first_departure(simulated, recorded)
     if as_json:
         extras = ({"sweep": points} if points else {}) | ({"departure": departure} if request.trace else {})
@@ -141,21 +147,17 @@ def _layers(loaded: stream.Stream, wanted: list[str]) -> list[int]:
     return found
 
 
-def _save_text(path: Path, lines: Iterable[str]) -> None:
-    write_atomically(path, "".join(f"{line}\n" for line in lines).encode())
-
-
-def _save_run(folder: Path, simulator: Simulator, result: Run, stopped: bool) -> None:
+def _save(folder: Path, loaded: stream.Stream, result: Run, texts: dict[str, list[str]], given: list[Any]) -> None:
+    """A file that the user has given, and may have edited, stays as it is."""
     save_numbered(folder, result.outputs.values())
-    binary = f"stream{stream.BINARY}"
-    write_atomically(folder / binary, simulator.stream.to_bytes())
-    _save_text(folder / f"stream{stream.TEXT}", simulator.stream.to_text(binary))
-    _save_text(folder / "hardware.toml", hardware.to_toml(simulator.stream.hardware))
+    files = {name: "".join(f"{line}\n" for line in lines).encode() for name, lines in texts.items()}
     arrays = {f"layer{index}": array for index, array in result.layers.items()}
-    for name, array in [*arrays.items(), *(result.memory.spaces.items() if stopped else ())]:
-        contents = io.BytesIO()
-        np.save(contents, array)
-        write_atomically(folder / f"{name}.npy", contents.getbuffer())
+    for name, array in [*arrays.items(), *(() if result.outputs else result.memory.spaces.items())]:
+        np.save(contents := io.BytesIO(), array)
+        files[f"{name}.npy"] = contents.getvalue()
+    files[BINARY_NAME] = loaded.to_bytes()
+    kept = {Path(path).resolve() for path in given if path}
+    write_together({str(folder / name): data for name, data in files.items() if (folder / name).resolve() not in kept})
 
 
 def _print(report: Report, points: list[sweep.Point], request: "Request") -> None:
@@ -174,12 +176,12 @@ def _print(report: Report, points: list[sweep.Point], request: "Request") -> Non
         output.table(page.SWEEP_COLUMNS, map(page.sweep_row, points))
     output.heading("In all")
     output.facts(*_totals(report))
+    stop = request.stop_after
     notes = {
         "The NPU takes 8-bit models: weebill quantize makes one.": report.macs and not report.npu_macs,
         "The input was seeded noise; no cycle depends on it.": not request.files,
         f"{request.trace} agrees with the simulator.": request.trace,
-        f"Stopped after instruction {request.stop_after}: see sram.npy, acc.npy and dram.npy.": request.stop_after
-        is not None,
+        f"Stopped after instruction {stop}: see sram.npy, acc.npy and dram.npy.": stop is not None,
         f"Saved in {request.folder}": request.folder,
     }
     for note in filter(notes.get, notes):

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from weebill.errors import Error
+from weebill.files import read_text
 
 PRESETS = ("edge", "micro")
-MAX_FILE_BYTES = 1 << 16
+MAX_CHARACTERS = 1 << 16
 
 
 def _between(low: float, high: float) -> Any:
@@ -122,16 +123,12 @@ def load(name: str | os.PathLike[str]) -> Hardware:
     """A preset, or a TOML file."""
     if str(name).lower() in PRESETS:
         return parse(preset_text(str(name).lower()))
+    if not os.path.exists(name):
+        raise Error(f"the hardware must be {', '.join(PRESETS)} or a TOML file, and there is no file {name}")
+    text = read_text(Path(name))
     try:
-        with Path(name).open("rb") as file:
-            contents = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise Error(f"the hardware is {', '.join(PRESETS)} or a TOML file, and {name}: {error.strerror}") from error
-    try:
-        if len(contents) > MAX_FILE_BYTES:
-            raise Error(f"a description has at most {MAX_FILE_BYTES} bytes")
-        return parse(contents.decode("utf-8-sig"))
-    except (Error, UnicodeDecodeError) as error:
+        return parse(text)
+    except Error as error:
         raise Error(f"{name}: {error}") from error
 
 
@@ -140,6 +137,8 @@ def preset_text(name: str) -> str:
 
 
 def parse(text: str) -> Hardware:
+    if len(text) > MAX_CHARACTERS:
+        raise Error(f"a description has at most {MAX_CHARACTERS} characters")
     try:
         settings = _flattened(tomllib.loads(text))
     except (ValueError, RecursionError) as error:

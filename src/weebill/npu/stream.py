@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from weebill.errors import Error
+from weebill.files import is_beside, read_file, read_text
 from weebill.npu import assembly, encoding
 from weebill.npu.hardware import Hardware, from_settings
 from weebill.npu.isa import View
@@ -128,15 +129,8 @@ def from_bytes(contents: bytes) -> Stream:
         raise Error(f"it is damaged: {error}") from error
 
 
-def _contents(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except (OSError, ValueError) as error:
-        raise Error(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
-
-
 def _read_binary(path: Path) -> Stream:
-    contents = _contents(path)
+    contents = read_file(path)
     try:
         return from_bytes(contents)
     except Error as error:
@@ -144,12 +138,15 @@ def _read_binary(path: Path) -> Stream:
 
 
 def _read_text(path: Path) -> Stream:
-    lines = enumerate(_contents(path).decode("utf-8-sig", "replace").splitlines(), 1)
+    lines = enumerate(read_text(path).splitlines(), 1)
     first = next((text for _, line in lines if (text := line.partition("#")[0].strip())), "")
     try:
         if not first.lower().startswith(_RESOURCES):
             raise Error(f"it must start with a line such as: {_RESOURCES}stream{BINARY}")
-        stream = _read_binary(path.parent / first[len(_RESOURCES) :].strip())
+        binary = path.parent / first[len(_RESOURCES) :].strip()
+        if "\0" in first or not is_beside(path, binary):
+            raise Error("its resources must be a file in its own folder")
+        stream = _read_binary(binary)
         return dataclasses.replace(stream, code=encoding.encode(*assembly.assemble(lines)))
     except Error as error:
         raise Error(f"{path}: {error}") from error

@@ -1,12 +1,12 @@
 """A run as a CSV file with a row for each instruction, and the first place where a recorded one departs from it."""
 
 import csv
-import io
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from weebill.errors import Error
+from weebill.files import read_text
 from weebill.npu.machine.timeline import Timeline
 
 COLUMNS = ("start", "done", "checksum")
@@ -33,10 +33,7 @@ def to_csv(trace: Trace) -> list[str]:
 
 def read(path: Path) -> Trace:
     """Columns may come in any order, and any but `instruction` may be missing or blank."""
-    try:
-        rows = csv.reader(io.StringIO(path.read_text("utf-8-sig"), newline=""))
-    except (OSError, UnicodeDecodeError) as error:
-        raise Error(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
+    rows = csv.reader(read_text(path).splitlines())
     try:
         return _parsed([cell.strip().lower() for cell in row] for row in rows if "".join(row).strip())
     except (ValueError, csv.Error) as error:

@@ -83,9 +83,7 @@ def _packed(matrix: np.ndarray, bits: int) -> np.ndarray:
 
 
 class _LayerEmitter:
-    def __init__(
-        self, emitter: Emitter, layer: Layer, loops: Sequence[Loop], tiling: Tiling, room: range
-    ) -> None:
+    def __init__(self, emitter: Emitter, layer: Layer, loops: Sequence[Loop], tiling: Tiling, room: range) -> None:
         self._emitter, self._layer, self._loops, self._tiling = emitter, layer, loops, tiling
         self._label = layer.label, layer.strip
         self._blocks: dict[tuple[Loop, Sizes], int] = {}
@@ -215,7 +213,9 @@ class _LayerEmitter:
         room = range(emitter.hardware.accumulator_bytes)
         address = begun.address if begun else emitter.accumulators.take(4 * math.prod(padded), room)
         factors = x, window, layer.input_zero, parts["weights"][0], layer.weight_zero, layer.bits
-        emitter.works.append(MatMul(*self._label, *factors, View.dense("acc", "i32", address, folded), int(bool(begun))))
+        emitter.works.append(
+            MatMul(layer.label, layer.strip, *factors, View.dense("acc", "i32", address, folded), int(bool(begun)))
+        )
         return View.dense("acc", "i32", address, padded)._replace(shape=shape)
 
     def _run_passes(self, inner: Box, depth: range, sums: View | None) -> None:

@@ -72,7 +72,9 @@ def _without(gaps: list[range], taken: range) -> list[range]:
     return [piece for piece in pieces if piece]
 
 
-def _try(residency: Residency, buffer: Buffer, size: int, life: range, in_place: list[int], searches: Sequence[Search]) -> None:
+def _try(
+    residency: Residency, buffer: Buffer, size: int, life: range, in_place: list[int], searches: Sequence[Search]
+) -> None:
     during = residency.gaps[life.start : life.stop]
     starts = {start for gaps in during for gap in gaps for start in (gap.start, gap.stop - size)}
 

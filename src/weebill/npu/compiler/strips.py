@@ -28,7 +28,9 @@ def _by_rows(tensor: Tensor) -> bool:
     if len(tensor.shape) <= ROWS + 1 or tensor.shape[0] != 1 or min(tensor.strides) < 0:
         return False
     pitch = tensor.strides[ROWS]
-    reach = tensor.offset + sum((n - 1) * stride for n, stride in zip(tensor.shape[2:], tensor.strides[2:], strict=True))
+    reach = tensor.offset + sum(
+        (n - 1) * stride for n, stride in zip(tensor.shape[2:], tensor.strides[2:], strict=True)
+    )
     return reach < pitch and pitch * tensor.shape[ROWS] == tensor.buffer.size
 
 
@@ -123,7 +125,9 @@ def in_strips(layers: Sequence[Layer], searches: Sequence[Search], plan: Residen
     return sequence
 
 
-def _estimate(run: Run, searches: Sequence[Search], resident: Collection[Buffer], hardware: Hardware) -> tuple[float, int]:
+def _estimate(
+    run: Run, searches: Sequence[Search], resident: Collection[Buffer], hardware: Hardware
+) -> tuple[float, int]:
     """The cycles with the fewest strips that fit, judged by one in the middle, and how many those are."""
     uses = [{operand.tensor.buffer for operand in layer.operands} for layer in run.layers]
     alive = [run.local & set().union(*uses[: at + 1]) & set().union(*uses[at:]) for at in range(len(uses))]

@@ -68,7 +68,9 @@ class Simulator:
         memory.spaces["dram"][sizes["dram"] :] = np.frombuffer(stream.constants, np.uint8)
         host = self._given(feed, memory)
         # Later layers may reuse a result's first bytes before its last are written, so its writes are mirrored.
-        mirrors = {(layer, strip): Memory(sizes) for layer in layers for strip in range(len(manifest.layers[layer].strips))}
+        mirrors = {
+            (layer, strip): Memory(sizes) for layer in layers for strip in range(len(manifest.layers[layer].strips))
+        }
         run = Run({}, {}, {}, memory)
         for number, event in enumerate(events):
             if progress and number % 256 == 0:
@@ -94,6 +96,8 @@ class Simulator:
         for number, strip in enumerate(self.stream.manifest.layers[layer].strips):
             checks.check_view(view := view_of(strip.view), self.stream, ["dram", "sram"], writes=True)
             rows = mirrors[layer, number][view].copy()
+            if result is not None and not (rows.ndim == result.ndim > 1 and rows[:, 0].shape == result[:, 0].shape):
+                raise Error(f"the stream is damaged: the strips of layer {layer} do not fit together")
             result = rows if result is None else np.concatenate([result[:, : strip.first_row], rows], 1)
         if result is None:
             raise Error(f"layer {layer} runs on the CPU: name its tensors with --outputs instead")
