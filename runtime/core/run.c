@@ -114,11 +114,11 @@ static wb_status run_steps(wb_session *session, int32_t begin, int32_t end, uint
 static wb_status run_block(wb_session *session, int32_t index, int32_t end, uint32_t wanted, int depth) {
   const wb_block_record *block = session->steps[index].state;
   WB_REQUIRE(block->length < end - index && depth < WB_MAX_NESTING);
-  for (int64_t trips = 0; block->repeats || !trips; trips++) {
+  for (bool is_first = true; block->repeats || is_first; is_first = false) {
     WB_TRY(WB_ON_DEVICE(session, wb_device_hand_over(session->device, index)));
     if (!*block->condition->data) break;
-    if (trips == MAX_TRIPS) {
-      wb_fail(WB_ERROR_DATA, "a loop passed the limit of %lld trips", (long long)MAX_TRIPS);
+    if (block->repeats && session->trips++ == MAX_TRIPS) {
+      wb_fail(WB_ERROR_DATA, "loops passed the limit of %lld trips in one run", (long long)MAX_TRIPS);
       return wb_blame_step(WB_ERROR_DATA, &session->steps[index]);
     }
     WB_TRY(run_steps(session, index + 1, index + 1 + block->length, wanted, depth + 1));
@@ -162,6 +162,7 @@ static wb_status run(wb_session *session, uint32_t wanted) {
   if (session->addresses_stale) wb_update_addresses(session);
   WB_TRY(WB_ON_DEVICE(session, wb_device_begin_run(session->device, wanted)));
   for (int32_t i = 0; session->profiling && i < session->network->steps.count; i++) session->steps[i].info.seconds = 0;
+  session->trips = 0;
   session->next_stop_check = 0; /* the first check sets it, so that the smallest models never read the clock */
   wb_processors callers_processors;
   if (session->placement.binds) {

@@ -44,6 +44,7 @@ struct wb_session {
   int (*stop_check)(void *user);
   void *stop_user;
   double next_stop_check; /* in wb_seconds */
+  int64_t trips;          /* of all loops in this run, so that nesting cannot multiply the limit */
 
   wb_dim_state *dims;
   wb_buffer *buffers;

@@ -87,8 +87,8 @@ def test_the_pool_has_no_races():
     assert {answer.status for answer in answers} == {0}
 
 
-def nested_loops():
-    """Counts to the square of its input."""
+def nested_loops(width=100_000):
+    """Counts to the square of its input, in each of `width` elements."""
     net = Net()
     trips, go = net.data(dtype=np.int64), net.constant(True)
 
@@ -96,7 +96,7 @@ def nested_loops():
         return lambda b, _, carried: [go, subgraphs.loop(b, trips, go, carried, step, 0)[0]]
 
     count = repeated(repeated(lambda b, _, carried: [go, b.map("add", carried[0], 1)]))
-    return net.done(count(net, None, [net.constant(0, np.int64)])[1]), {"x0": 10**7}, {"x0": 5}
+    return net.done(count(net, None, [net.constant(np.zeros(width, np.int64))])[1]), {"x0": 10**7}, {"x0": 5}
 
 
 def one_long_step():
@@ -132,10 +132,17 @@ def test_ctrl_c_stops_a_long_run(build, threads):
 
 
 def test_a_handler_that_does_not_raise_lets_the_run_finish():
-    session, calls = weebill.Session(nested_loops()[0], 1), []
+    session, calls = weebill.Session(nested_loops(1)[0], 1), []
     with signal_after(0.02, lambda *_: calls.append(1)):
         assert session.run({"x0": 1200})["y0"] == 1200**2
     assert calls == [1]
+
+
+def test_nested_loops_share_the_limit_of_trips():
+    session = weebill.Session(nested_loops(1)[0], 1)
+    with pytest.raises(weebill.Error, match="limit of 16777216 trips"):
+        session.run({"x0": 5000})
+    assert session.run({"x0": 3})["y0"] == 9
 
 
 def outcome_in_child(action):
