@@ -71,7 +71,7 @@ def test_nothing_is_timed_or_traced_while_profiling_is_off():
 def test_the_graph_and_the_arena_of_a_file():
     both = weebill.compile({"other": parse("y = Neg(x)", {"x": (1,)}), "it": network(shape=(1, 3, "h", 10))})
     report = weebill.inspect(both, network="it", shapes={"x": (1, 3, 50, 10)})
-    names, structure = [operation.sources[0] for operation in report.operations], report.structure
+    names, structure = [operation.sources[0] for operation in report.operations], report._structure
     reads = {name: {names[index] for index in step.inputs} for name, step in zip(names, structure.steps, strict=True)}
     assert reads["mix"] == {"stem", "middle"} and reads["boxes"] == reads["logits"] == {"left"}
     assert report.peak.bytes <= max(b.offset + b.bytes for b in structure.buffers) <= report.arena_bytes
@@ -84,8 +84,8 @@ def test_a_step_reads_only_its_slice_of_a_shared_buffer():
     body = "[a] p = Exp(x) [b] q = Softmax(x) [c] j = Concat<axis=1>(p, q) [d] s = Softmax(q) [e] t = Softmax(j)"
     report = weebill.inspect(parse(body, {"x": (4, 8)}, outputs=("s", "t")))
     names = [operation.sources[0] for operation in report.operations]
-    assert [names[index] for index in report.structure.steps[names.index("d")].inputs] == ["b"]
-    assert {"a", "b"} <= {names[index] for step in report.structure.steps for index in step.inputs}
+    assert [names[index] for index in report._structure.steps[names.index("d")].inputs] == ["b"]
+    assert {"a", "b"} <= {names[index] for step in report._structure.steps for index in step.inputs}
 
 
 @pytest.mark.parametrize(

@@ -46,56 +46,8 @@ class Benchmark(Timing):
     on_cpu: list[CpuStep] = field(default_factory=list)
     layers: list[LayerTime] | None = None
     roofline: Roofline | None = None
-    structure: Structure | None = field(default=None, repr=False)
-    spans: list[Span] = field(default_factory=list, repr=False)  # of one run, in microseconds
-
-    def add_layers(self, session: Probe, steps: list[Step]) -> None:
-        from weebill.analysis.structure import read_structure
-
-        self.structure = read_structure(session.contents, session.network, list(self.inputs.values()))
-        self.layers = []
-        for step, traffic in zip(steps, self.structure.steps, strict=True):
-            intensity = step.multiply_adds * traffic.executed / max(traffic.bytes, 1)
-            self.layers.append(LayerTime(**vars(step), bytes=traffic.bytes, intensity=intensity))
-
-    def add_roofline(self, affinity: str | None) -> None:
-        from weebill.analysis.roofline import measure_roofline
-
-        assert self.layers is not None and self.structure
-        rows = list(zip(self.layers, self.structure.steps, strict=True))
-        arithmetics = {traffic.arithmetic for layer, traffic in rows if layer.multiply_adds}
-        self.roofline = measure_roofline(arithmetics, self.threads, affinity)
-        peaks = self.roofline.multiply_adds_per_second
-        for layer, traffic in rows:  # the machine can do at least what a layer did
-            if layer.multiply_adds and layer.seconds:
-                rate = layer.multiply_adds * traffic.executed / layer.seconds
-                peaks[traffic.arithmetic] = max(peaks[traffic.arithmetic], rate)
-        for layer, traffic in rows:
-            least = self.roofline.least_seconds(layer.multiply_adds * traffic.executed, traffic.arithmetic, layer.bytes)
-            if layer.seconds:
-                layer.bound = max(least, key=least.__getitem__)
-                layer.roofline_share = min(1.0, least[layer.bound] / layer.seconds)
-
-    def add_spans(self, session: Probe, feed: Mapping[str, np.ndarray]) -> None:
-        """Of the run of middle length, among a few."""
-        from weebill.pages import Span
-
-        runs = [session.traced(feed, self.threads) for _ in range(TRACED_RUNS)]
-        times = sorted(runs, key=lambda run: run.max(initial=0))[len(runs) // 2]
-        for layer, by_thread in zip(self.layers or [], (1e6 * times).tolist(), strict=True):
-            name, details = layer.sources[0] if layer.sources else layer.operation, _details(layer)
-            for lane, (start, end) in zip(self._lanes, by_thread, strict=True):
-                self.spans += [Span(lane, name, start, end, layer.operation, details)] if end > 0 else []
-
-    def add_device_spans(self) -> None:
-        """The steps' median times, end to end, as they run while they are timed."""
-        from weebill.pages import Span
-
-        start, on_cpu = 0.0, {row.step for row in self.on_cpu}
-        for index, layer in enumerate(self.layers or []):
-            name, end = layer.sources[0] if layer.sources else layer.operation, start + 1e6 * layer.seconds
-            self.spans.append(Span(self._lanes[index in on_cpu], name, start, end, layer.operation, _details(layer)))
-            start = end
+    _structure: Structure | None = field(default=None, repr=False)
+    _spans: list[Span] = field(default_factory=list, repr=False)  # of one run, in microseconds
 
     @property
     def _lanes(self) -> list[str]:
@@ -106,7 +58,7 @@ class Benchmark(Timing):
         from weebill.pages import write_trace
 
         self._require_layers()
-        write_trace(path, self.model, self.spans, self._lanes)
+        write_trace(path, self.model, self._spans, self._lanes)
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         from weebill.analysis.display import benchmark_page
@@ -117,6 +69,58 @@ class Benchmark(Timing):
     def _require_layers(self) -> None:
         if self.layers is None:
             raise Error("that needs the layers' times: give layers=True")
+
+
+def add_layers(report: Benchmark, session: Probe, steps: list[Step]) -> None:
+    from weebill.analysis.structure import read_structure
+
+    report._structure = read_structure(session.contents, session.network, list(report.inputs.values()))
+    report.layers = []
+    for step, traffic in zip(steps, report._structure.steps, strict=True):
+        intensity = step.multiply_adds * traffic.executed / max(traffic.bytes, 1)
+        report.layers.append(LayerTime(**vars(step), bytes=traffic.bytes, intensity=intensity))
+
+
+def add_roofline(report: Benchmark, affinity: str | None) -> None:
+    from weebill.analysis.roofline import measure_roofline
+
+    assert report.layers is not None and report._structure
+    rows = list(zip(report.layers, report._structure.steps, strict=True))
+    arithmetics = {traffic.arithmetic for layer, traffic in rows if layer.multiply_adds}
+    report.roofline = measure_roofline(arithmetics, report.threads, affinity)
+    peaks = report.roofline.multiply_adds_per_second
+    for layer, traffic in rows:  # the machine can do at least what a layer did
+        if layer.multiply_adds and layer.seconds:
+            rate = layer.multiply_adds * traffic.executed / layer.seconds
+            peaks[traffic.arithmetic] = max(peaks[traffic.arithmetic], rate)
+    for layer, traffic in rows:
+        least = report.roofline.least_seconds(layer.multiply_adds * traffic.executed, traffic.arithmetic, layer.bytes)
+        if layer.seconds:
+            layer.bound = max(least, key=least.__getitem__)
+            layer.roofline_share = min(1.0, least[layer.bound] / layer.seconds)
+
+
+def add_spans(report: Benchmark, session: Probe, feed: Mapping[str, np.ndarray]) -> None:
+    """Of the run of middle length, among a few."""
+    from weebill.pages import Span
+
+    runs = [session.traced(feed, report.threads) for _ in range(TRACED_RUNS)]
+    times = sorted(runs, key=lambda run: run.max(initial=0))[len(runs) // 2]
+    for layer, by_thread in zip(report.layers or [], (1e6 * times).tolist(), strict=True):
+        name, details = layer.sources[0] if layer.sources else layer.operation, _details(layer)
+        for lane, (start, end) in zip(report._lanes, by_thread, strict=True):
+            report._spans += [Span(lane, name, start, end, layer.operation, details)] if end > 0 else []
+
+
+def add_device_spans(report: Benchmark) -> None:
+    """The steps' median times, end to end, as they run while they are timed."""
+    from weebill.pages import Span
+
+    start, on_cpu = 0.0, {row.step for row in report.on_cpu}
+    for index, layer in enumerate(report.layers or []):
+        name, end = layer.sources[0] if layer.sources else layer.operation, start + 1e6 * layer.seconds
+        report._spans.append(Span(report._lanes[index in on_cpu], name, start, end, layer.operation, _details(layer)))
+        start = end
 
 
 def _details(layer: LayerTime) -> dict[str, str | int]:
@@ -190,10 +194,10 @@ def bench_session(
     if session.device:
         report.device, report.on_cpu = session.device.name, session.cpu_steps()
     if protocol.layers:
-        report.add_layers(session, steps)
+        add_layers(report, session, steps)
     if protocol.layers and session.device:
-        report.add_device_spans()
+        add_device_spans(report)
     elif protocol.layers:
-        report.add_spans(session, feed)
-        report.add_roofline(affinity)
+        add_spans(report, session, feed)
+        add_roofline(report, affinity)
     return report

@@ -58,17 +58,17 @@ def peak_table(report: Inspection) -> pages.Table | None:
 def inspection_page(report: Inspection) -> pages.Page:
     figures = {"operations": str(len(report.operations)), "file": size_text(report.file_bytes)}
     sections: list[pages.Section | None] = [pages.Figures(figures), ports_table(report)]
-    if report.structure:
+    if report._structure:
         figures["arena"] = size_text(report.arena_bytes or 0)
         figures["multiply-adds"] = count_text(sum(row.multiply_adds for row in report.operations)) or "0"
         work = _bars("Work by layer", report.operations, [row.multiply_adds / 1e6 for row in report.operations], "MMAC")
-        sections += [_arena(report.structure, report.operations), peak_table(report), work]
-        sections.append(_graph(report.structure, report.operations))
+        sections += [_arena(report._structure, report.operations), peak_table(report), work]
+        sections.append(_graph(report._structure, report.operations))
     if report.float_fallbacks:
         rows = [(", ".join(place.operators), ", ".join(place.sources)) for place in report.float_fallbacks]
         sections.append(pages.Table("Places that fall back to float", ["operators", "source nodes"], rows))
     sections += [cpu_steps_table(report), operations_table(report)]
-    alarm = "" if report.structure else "The graph and the arena depend on the free sizes: give them with --shape."
+    alarm = "" if report._structure else "The graph and the arena depend on the free sizes: give them with --shape."
     return pages.Page(report.model, "What it is made of, and what it costs", [*filter(None, sections)], alarm)
 
 
@@ -110,7 +110,7 @@ def setting_text(report: Benchmark) -> str:
 
 def benchmark_page(report: Benchmark) -> pages.Page:
     layers = report.layers
-    assert layers is not None and report.structure
+    assert layers is not None and report._structure
     figures = {
         "median": f"{report.median_ms:.4g} ms",
         "10th to 90th percentile": f"{report.p10_ms:.4g} to {report.p90_ms:.4g} ms",
@@ -119,11 +119,11 @@ def benchmark_page(report: Benchmark) -> pages.Page:
     }
     sections = [pages.Figures(figures), _bars("Time by layer", layers, [1e3 * x.seconds for x in layers], "ms")]
     if report.roofline and report.roofline.multiply_adds_per_second:
-        sections.append(_roofline(report.roofline, layers, report.structure))
-    if report.threads > 1 and report.spans:
-        spans = [replace(s, start=s.start / 1e3, end=s.end / 1e3) for s in report.spans[:MAX_DRAWN]]
+        sections.append(_roofline(report.roofline, layers, report._structure))
+    if report.threads > 1 and report._spans:
+        spans = [replace(s, start=s.start / 1e3, end=s.end / 1e3) for s in report._spans[:MAX_DRAWN]]
         sections.append(pages.Timeline("One run, by thread", spans, "ms"))
-    sections += [_arena(report.structure, layers), layers_table(layers), _graph(report.structure, layers)]
+    sections += [_arena(report._structure, layers), layers_table(layers), _graph(report._structure, layers)]
     inputs = ", ".join(f"{name} {shape_text(shape)}" for name, shape in report.inputs.items())
     return pages.Page(report.model, f"{report.runs} runs on {setting_text(report)}; {inputs}", sections)
 

@@ -73,7 +73,7 @@ class Inspection:
     peak: Peak | None = None
     device: str | None = None  # the Vulkan device's name
     on_cpu: list[CpuStep] = field(default_factory=list)
-    structure: Structure | None = field(default=None, repr=False)
+    _structure: Structure | None = field(default=None, repr=False)
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         from weebill.analysis.display import inspection_page
@@ -128,8 +128,8 @@ def _from_runtime(title: str, session: Probe) -> Inspection:
         on_cpu=session.cpu_steps(),
     )
     if (shapes := session.planned_shapes()) is not None:
-        report.structure = read_structure(contents, session.network, shapes)
-        report.peak = _peak(report.structure)
+        report._structure = read_structure(contents, session.network, shapes)
+        report.peak = _peak(report._structure)
     return report
 
 

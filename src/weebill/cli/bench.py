@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from weebill.analysis import display
 from weebill.analysis.benchmark import Protocol, bench_session
 from weebill.analysis.probe import shape_text
 from weebill.analysis.samples import sample_feed
@@ -41,6 +40,8 @@ def bench(
       weebill bench ocr.wb --shape x=1,3,48,320 --layers
       weebill bench keywords.tflite --on qemu --target cortex-m4 --layers
     """
+    from weebill.analysis import display
+
     protocol = Protocol(threads or 1, seconds, repeat, warmup, layers or bool(trace or html))
     if trace and place.on:
         raise Error("--trace needs a run on this machine, so it cannot go with --on")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from typer import Option
 
-from weebill.analysis.benchmark import Benchmark, Protocol
+from weebill.analysis.benchmark import Benchmark, Protocol, add_layers
 from weebill.analysis.probe import CpuStep, Probe, Step, Written
 from weebill.analysis.timing import MIN_RUNS, Timing
 from weebill.cli import microcontroller, models, options, output
@@ -129,7 +129,7 @@ class RemoteSession(Probe):
             for row in found["layers"]
         ]
         if protocol.layers:
-            report.add_layers(self, steps)
+            add_layers(report, self, steps)
         return report
 
     def _execute(self, feed: Mapping[str, Any], *options: str) -> Result:

@@ -41,7 +41,10 @@ class Bars(Chart):
             texts = [f"{self.labels[index]}\n{name}: {value:.4g} {self.y_title}" for index, value in shown.items()]
             bars = {"type": "bar", "x": list(shown), "y": list(shown.values()), "marker": {"color": colour}}
             traces.append(bars | {"width": 0.8} | named(name, texts))
-        return figure(traces, axis(self.x_title, showgrid=False), axis(self.y_title), 320, barmode="stack")
+        whole_numbers = {"dtick": 1} if len(self.labels) < 10 else {}
+        return figure(
+            traces, axis(self.x_title, showgrid=False, **whole_numbers), axis(self.y_title), 320, barmode="stack"
+        )
 
 
 @dataclass
