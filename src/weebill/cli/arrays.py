@@ -18,6 +18,7 @@ def load_array(path: Path) -> np.ndarray:
 
 def load_archive(path: Path) -> dict[str, np.ndarray]:
     with _reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        assert archive.zip
         check_archive(path, archive.zip)
         return dict(archive)
 
