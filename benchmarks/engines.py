@@ -69,13 +69,16 @@ def load_openvino(path: Path, feed: Feed, threads: int) -> Run:
     return lambda: list(request.infer(feed, share_inputs=True, share_outputs=True).values())
 
 
-def load_ncnn(path: Path, feed: Feed, threads: int) -> Run:
+def load_ncnn(path: Path, feed: Feed, threads: int, gpu: int | None = None, halves: bool = False) -> Run:
+    """`gpu` is the index of a Vulkan device."""
     import ncnn
 
     net = ncnn.Net()
     net.opt.num_threads = threads
-    for flag in ("vulkan_compute", "fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
-        setattr(net.opt, f"use_{flag}", False)
+    net.opt.use_vulkan_compute, net.opt.use_bf16_storage = gpu is not None, False
+    net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = halves
+    if gpu is not None:
+        net.set_vulkan_device(gpu)
     pools = ncnn.UnlockedPoolAllocator(), ncnn.PoolAllocator()
     net.opt.blob_allocator, net.opt.workspace_allocator = pools
     if net.load_param(str(path)) or net.load_model(str(path.with_suffix(".bin"))):

@@ -13,9 +13,11 @@ static const char usage[] =
     "  -o DIR           write the outputs as DIR/0.npy, DIR/1.npy, ...\n"
     "  --threads N      default: one for each big core\n"
     "  --affinity LIST  the processors to run on, as in 0,4-7, or all\n"
+#if WB_VULKAN
     "  --backend NAME   cpu, vulkan, or vulkan:DEVICE with an index or a part of a name\n"
     "  --pipeline-cache FILE  keep the Vulkan driver's compiled shaders there\n"
     "  --devices        list the Vulkan devices\n"
+#endif
     "  --repeat N       timed runs; default 1\n"
     "  --warmup N       runs before those; default 0\n"
     "  --seconds N      go on with timed runs for this long\n"
@@ -56,7 +58,7 @@ static bool set_option(command *c, const char *name, const char *value) {
   if (!strcmp(name, "--network")) return c->session.network = value, true;
   if (!strcmp(name, "--affinity")) return c->session.affinity = value, true;
   if (!strcmp(name, "--backend")) return c->session.backend = value, true;
-  if (!strcmp(name, "--pipeline-cache")) return c->session.pipeline_cache = value, true;
+  if (WB_VULKAN && !strcmp(name, "--pipeline-cache")) return c->session.pipeline_cache = value, true;
   if (!strcmp(name, "--threads")) return c->session.threads = (int)parse_number(name, value, true), true;
   if (!strcmp(name, "--repeat")) return c->repeat = (int)parse_number(name, value, true), true;
   if (!strcmp(name, "--warmup")) return c->warmup = (int)parse_number(name, value, true), true;
@@ -78,7 +80,7 @@ static command parse(int count, char **words) {
     } else if (!strcmp(word, "-h") || !strcmp(word, "--help")) {
       fputs(usage, stdout);
       exit(0);
-    } else if (!strcmp(word, "--devices")) {
+    } else if (WB_VULKAN && !strcmp(word, "--devices")) {
       check(wb_list_devices(print_device, NULL));
       exit(0);
     } else if (!strcmp(word, "--layers")) {

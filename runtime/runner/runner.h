@@ -6,6 +6,11 @@
 
 #include "weebill.h"
 
+/* A build whose library has no Vulkan says so, and is the smaller for it. */
+#ifndef WB_VULKAN
+#define WB_VULKAN 1
+#endif
+
 /* ---- support.c ---- */
 
 /* Prints the message, and ends the program. */

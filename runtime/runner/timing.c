@@ -67,7 +67,7 @@ void print_timing(const timing *times, const wb_session *session) {
     print_text(step->source, strlen(step->source));
     putchar('\n');
   }
-  print_placement(session);
+  if (WB_VULKAN) print_placement(session);
   printf("ready in %.3f ms, with %s and an arena of %zu bytes\n", times->ready_ms, wb_instruction_set(),
          wb_arena_bytes(session));
   if (!times->runs) return;
@@ -101,7 +101,7 @@ void print_timing_as_json(const timing *times, const wb_session *session) {
     printf(", \"median_ms\": %.6f, \"min_ms\": %.6f, \"p10_ms\": %.6f, \"p90_ms\": %.6f", quantile(times, 0, 0.5),
            quantile(times, 0, 0), quantile(times, 0, 0.1), quantile(times, 0, 0.9));
   }
-  if (wb_session_device(session)) print_placement_as_json(session);
+  if (WB_VULKAN && wb_session_device(session)) print_placement_as_json(session);
   printf(", \"layers\": [");
   for (size_t i = 0; i < times->steps; i++) {
     const wb_step_info *step = wb_step(session, (int)i);

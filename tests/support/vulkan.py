@@ -42,7 +42,7 @@ def _library():
 
 
 @contextmanager
-def validated(cache_folder):
+def validated():
     """Gives the loader. Each message of the layers goes to this process's standard output."""
     drivers = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
     builds.require(drivers and list(Path("/usr/share/vulkan").glob("*/VkLayer_khronos_validation.json")), PACKAGES)
@@ -51,7 +51,6 @@ def validated(cache_folder):
     )
     environment = {
         "WEEBILL_VULKAN_LIBRARY": str(_library()),
-        "WEEBILL_CACHE": str(cache_folder),
         "VK_ICD_FILENAMES": ":".join(map(str, drivers)),
         "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
         "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",

@@ -1,14 +1,17 @@
 import pytest
 from support import vulkan
 
+from weebill import gpus
+
 # Sessions share a device, and so its pipelines, for as long as one of them lives.
 _KEPT = {}
 
 
 @pytest.fixture(autouse=True)
-def loader(tmp_path, capfd):
+def loader(tmp_path, capfd, monkeypatch):
     """Any message of the validation layers fails the test."""
-    with vulkan.validated(tmp_path / "cache") as loader:
+    monkeypatch.setattr(gpus, "cache_folder", lambda: tmp_path / "cache")
+    with vulkan.validated() as loader:
         yield loader
     assert vulkan.messages(capfd) == ""
 

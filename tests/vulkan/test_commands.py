@@ -5,7 +5,9 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import deployment
+from support import builds, deployment
+
+from weebill.deploy.cross import Builder
 
 X = np.linspace(-1, 1, 16, dtype=np.float32).reshape(2, 8)
 REASON = {"step": 1, "operation": "elementwise", "reason": "no shader has one of its functions"}
@@ -56,6 +58,32 @@ def test_a_model_that_stays_on_the_cpu_gets_a_warning(cli, save_model, lavapipe)
 def test_wrong_backends(cli, model):
     assert "expected 'cpu', 'vulkan' or" in cli.error("run", model, "x.npy", "--backend", "metal")
     assert "QEMU has no GPU" in cli.error("run", model, "x.npy", "--backend", "vulkan", "--on", "qemu")
+
+
+def test_a_static_build_says_how_to_get_vulkan(cli, model):
+    cli.text("compile", model, "-o", "m.wb")
+    runner, qemu = deployment.builder("aarch64-linux").runner(), builds.tool("qemu-aarch64", "qemu-user")
+    done = subprocess.run([qemu, runner, "m.wb", "x.npy", "--backend", "vulkan"], capture_output=True, text=True)
+    assert done.returncode == 1 and "built without Vulkan" in done.stderr and "build --backend vulkan" in done.stderr
+
+
+def test_build_links_to_glibc_and_not_to_vulkan(cli, model):
+    """A whole build takes long, so what does not depend on Vulkan comes from the installed library."""
+    builder = Builder(deployment.HOST, cc="gcc", vulkan=True)
+    builder.sources.library = [path for path in builder.sources.library if path.parent.name in ("core", "vulkan")]
+    builder._link_flags = (str(builds._installed_library()), *builder._link_flags)
+    cli.text("compile", model, "-o", "m.wb")
+    command = [builder.runner(), "m.wb", "x.npy", "--backend", "vulkan", "-o", "out"]
+    assert "on the Vulkan device llvmpipe" in subprocess.run(command, capture_output=True, text=True).stdout
+    np.testing.assert_allclose(np.load("out/0.npy"), expected(), 1e-5)
+    linked = subprocess.run(["ldd", command[0]], capture_output=True, text=True, check=True).stdout
+    assert "libc.so.6" in linked and "libvulkan" not in linked
+    assert not builder.warnings
+
+
+def test_build_names_a_missing_shader_compiler(cli, model, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "glslang-tools" in cli.error("build", model, "--target", "rpi5", "--backend", "vulkan", "-o", "b")
 
 
 def test_wb_run(cli, model):

@@ -7,6 +7,7 @@ from support.graph_models import Net
 from support.vulkan import DEVICE_LOST, INCOMPATIBLE_DRIVER, OUT_OF_DEVICE_MEMORY, OUT_OF_HOST_MEMORY, doubling
 
 import weebill
+from weebill import gpus
 from weebill.graph import dims
 
 FEED = {"x0": np.arange(8, dtype=np.float32)}
@@ -103,5 +104,5 @@ def test_the_pipeline_cache_is_kept_unless_it_is_damaged(loader, tmp_path, monke
     assert given_to_the_driver() == file.stat().st_size - 16 > 0
     file.write_bytes(file.read_bytes()[:-1] + b"?")
     assert given_to_the_driver() == 0
-    monkeypatch.setenv("WEEBILL_CACHE", str(file / "not a folder"))
+    monkeypatch.setattr(gpus, "cache_folder", lambda: file / "not a folder")
     assert given_to_the_driver() == 0

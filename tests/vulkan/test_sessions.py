@@ -153,6 +153,27 @@ def test_no_binding_is_longer_than_the_device_allows(loader):
     assert 19_200 <= loader.largest_binding <= 20_000
 
 
+def test_operands_that_lie_far_apart_take_other_bindings(loader):
+    loader.binding_bytes = 20_000
+    net = Net()
+    a, b, c = (net.data(600, 8) for _ in range(3))
+    feed = {f"x{i}": noise(600, 8, seed=i) for i in range(3)}
+    session = agree(net.done(net.map("add", net.map("mul", a, b), c)), "vulkan", [feed])
+    assert (vulkan.reasons(session), loader.dispatches) == ([], 1)
+    assert loader.largest_binding <= 20_000
+
+
+def test_copies_that_are_larger_than_the_staging_buffer(discrete):
+    net = Net()
+    agree(net.done(doubled(net, net.data(1_100_000))), discrete, [{"x0": noise(1_100_000)}])
+
+
+def test_transposed_convolution(lavapipe):
+    net = Net()
+    y = net.conv(net.data(1, 5, 6, 8), 8, (2, 2), stride=2, pad=0, kind=ops.ConvTranspose)
+    assert vulkan.reasons(agree(net.done(y), lavapipe, [{"x0": noise(1, 5, 6, 8)}])) == []
+
+
 def test_a_model_that_leaves_the_device_idle_is_warned_of(loader):
     loader.half_level = 0
     net = Net()

@@ -107,6 +107,16 @@ def test_winograd(request, device, tile, kind):
     check(request.getfixturevalue(device), "winograd", winograd, 8, tile, kind)
 
 
+def test_winograd_in_parts(lavapipe, loader):
+    def build(s):
+        s.winograd_tile = 4
+        x = s.fed(s.values((2, 230, 235, 16), np.float32))
+        return with_residual(s, convolved(s, x, ((1, 1), (1, 1), ((1, 1), (1, 1))), (16, 3, 3, 16)))
+
+    check(lavapipe, "winograd", build, 1)
+    assert loader.dispatches == 6
+
+
 def depthwise(s, kind):
     kernel, channels = (
         s.pick((3, 3), (3, 3), (5, 5), (1, 2), (2, 7), (3, 1)),

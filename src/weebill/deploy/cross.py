@@ -41,7 +41,7 @@ class Builder:
         self.architecture = architecture_of(target)
         self.sources = Sources(needs_of(only_for) if only_for else None, vulkan)
         self._tools = toolchain.choose(self.architecture, cc, is_dynamic=vulkan)
-        self._flags = (*_FLAGS, *(("-g",) if debug else _RELEASE_FLAGS), *["-DWB_VULKAN=1"] * vulkan, *flags)
+        self._flags = (*_FLAGS, *(("-g",) if debug else _RELEASE_FLAGS), f"-DWB_VULKAN={int(vulkan)}", *flags)
         self.vulkan = vulkan
         linking = (*_LINK_FLAGS, "-ldl" if vulkan else "-static")
         self._link_flags = linking if debug else (*linking, "-s", *self._tools.link_flags)
