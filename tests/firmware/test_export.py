@@ -164,6 +164,17 @@ def test_cmsis_nn(cli, spotter):
     assert self_test_status("out", f"-I{Path(__file__).parent / 'c'}") == 0
 
 
+def test_cmsis_nn_in_int16(cli):
+    net = Net()
+    rule = ops.Requantization("wide", np.array(0.75 / 64), 0, -32768, 32767, np.dtype(np.int16))
+    operands = net.data(1, 4, 4, 2, dtype=np.int16), net.codes(3, 1, 1, 2), net.constant([1, 2, 3], np.int64)
+    y = net.pool(net.add(ops.Conv((1, 1), (1, 1), ((0, 0),) * 2, requantization=rule), *operands))
+    report = cli.json("export", save(net, y), *M4, "--kernels", "cmsis-nn", "-o", "out")
+    assert [row["kernel"] for row in report["layers"]] == ["arm_convolve_wrapper_s16", "arm_max_pool_s16"]
+    source = Path("out/net.c").read_text()
+    assert "s64 layer0_bias[3]" in source and f"{3 << 29}," in source and "-6, -6, -6," in source
+
+
 def test_inspect_layout(cli, spotter):
     rows = {row["name"]: row for row in cli.json("inspect", spotter, "--layout", "--kernels", "cmsis-nn")["constants"]}
     first, depthwise = (op.inputs[1].data for op in keyword_spotter().ops[:2])
@@ -202,6 +213,7 @@ def test_what_a_microcontroller_cannot_run(cli, save_model):
     def refusal(model, *options):
         return cli.error("export", model, *M4, "-o", "out", *options)
 
+    assert "use `weebill export`" in cli.error("build", "model.wbt", *M4, "-o", "out")
     free = save_model("y = Relu(x)", {"x": ("n", 3)})
     assert "input 'x' has free sizes, [n, 3]" in refusal(free) and "--shape x=1,3" in refusal(free)
     cli.text("compile", free, "-o", "free.wb")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.all_cases import FAMILIES
 from support.firmware import CLANG, GCC, check_together, emulated, make_case, on_this_machine
-from support.firmware_models import fast_addition, fast_depthwise, fast_product
+from support.firmware_models import fast_addition, fast_depthwise, fast_product, layer
 
 from weebill import ops
 from weebill.deploy.firmware import library
@@ -75,13 +75,17 @@ def test_plain_c(cases):
     check_together(exportable, on_this_machine, target="cortex-m0")
 
 
+def one_long_pixel(s):
+    return layer(s, s.fed(s.values((1, 1030), np.int8)), (4, 1030), ((), (), ()))
+
+
 def kernel_cases():
     products = [(depth, np.int8, "small") for depth in (1, 3, 16, 30, 32, 44, 150)]
     products += [(8, np.int8, "full"), (37, np.uint8, "wide"), (5, np.uint8, "small"), (70, np.int16, "tiny")]
     taps = [(16, (3, 3), np.int8, "small"), (32, (2, 5), np.int8, "small"), (8, (3, 3), np.int8, "full")]
     taps += [(8, (1, 2), np.uint8, "wide"), (12, (3, 1), np.int8, "full")]
     variants = [(fast_product, *variant) for variant in products] + [(fast_depthwise, *variant) for variant in taps]
-    variants += [(fast_addition, "add"), (fast_addition, "sub")]
+    variants += [(one_long_pixel,), (fast_addition, "add"), (fast_addition, "sub")]
     return [make_case(str(variant[1:]), *variant) for variant in variants]
 
 
@@ -90,7 +94,7 @@ def kernel_cases():
 )
 def test_generated_kernels(target, compiler, kernels):
     firmware = check_together(kernel_cases(), emulated(compiler), target=target)
-    assert sum(layer.kernel_name == kernels for layer in firmware.layers.values()) >= 15
+    assert sum(step.kernel_name == kernels for step in firmware.layers.values()) >= 15
 
 
 def test_a_strided_loop_is_not_dropped():

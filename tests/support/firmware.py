@@ -57,6 +57,9 @@ def emulated(compiler=GCC):
     def run(firmware, feeds):
         require_tools()
         tool(compiler[0], compiler[0])
+        if firmware.planner.kernels != "plain":  # or it would be the plain C that is tested
+            source = firmware.files["net.c"]
+            firmware.files["net.c"] = source.replace("#else /* plain C */", '#else\n#error "no kernels"')
         return emulator.run(firmware, feeds, compiler).outputs
 
     return run

@@ -80,6 +80,8 @@ BOARDS = {
 
 def architecture_of(target: str) -> Architecture:
     name = BOARDS[target][0] if target in BOARDS else target
+    if name.startswith("cortex-m"):
+        raise Error(f"{target} has no operating system to run wb-run on: use `weebill export`")
     if name not in ARCHITECTURES:
         raise Error(f"wb-run cannot be built for {target!r}; expected {', '.join([*ARCHITECTURES, *BOARDS])}")
     return ARCHITECTURES[name]

@@ -24,9 +24,14 @@ def product(p: Product) -> list[str]:
     first, second = _sum(p.pixels - 1, 0), _sum(p.pixels - 1, 1)
     in_loop = _UNROLLED * (2 if p.pixels <= 2 else 1)
     unrolled = rounds if rounds < 2 * in_loop else rounds % in_loop
-    lines = [SAVE, f"ldr r12, [sp, #{SAVED_BYTES}]", f"sub sp, #{_FRAME}", f"str r12, [sp, #{_WIDENED}]"]
+    lines = [
+        SAVE,
+        f"ldr r12, [sp, #{SAVED_BYTES}]" if p.widens else "mov r12, r0",
+        f"sub sp, #{_FRAME}",
+        f"str r12, [sp, #{_WIDENED}]",
+    ]
     lines += [*add("r4", "r1", output_bytes), f"str r4, [sp, #{_OUTPUT_END}]"]
-    lines += [*_widen(p, rounds), f"str r12, [sp, #{_WIDENED_END}]"]
+    lines += [*(_widen(p, rounds) if p.widens else add("r12", "r0", DEPTH * rounds)), f"str r12, [sp, #{_WIDENED_END}]"]
     lines += ["2:", f"ldrd {first}, {second}, [r3], #8", f"strd r1, r3, [sp, #{_OUTPUT}]", f"ldr r0, [sp, #{_WIDENED}]"]
     if not unrolled:
         lines += [f"mov {_sum(pixel, c)}, {_sum(p.pixels - 1, c)}" for pixel in range(p.pixels - 1) for c in (0, 1)]
@@ -75,8 +80,14 @@ def _round(p: Product, is_first: bool) -> list[str]:
             lines.append("ldrd r3, r1, [r2], #8")
         elif not pixel and word == "r1":
             lines.append("ldrd r1, r10, [r2], #8" if loads_both else "ldr r1, [r2], #4")
-        if index % 2 == 0:
+        if index % 2 == 0 and p.widens:
             lines.append("ldrd r12, lr, [r0], #8")
+        elif index % 2 == 0:
+            lines += [
+                "ldr r12, [r0], #4",
+                f"{_EXTEND[p.input_type]} lr, r12, ror #8",
+                f"{_EXTEND[p.input_type]} r12, r12",
+            ]
         if not pixel and p.weight_type == "int8":
             lines += [f"sxtb16 r3, {word}", *[f"sxtb16 {word}, {word}, ror #8"] * (not p.shares_products)]
         for channel, weights in enumerate(("r3", word)):

@@ -40,6 +40,7 @@ class Product:
     output_stride: int
     ending: Ending | None
     shares_products: bool = False
+    widens: bool = True  # else one pixel of bytes is read as it lies, with no scratch
 
 
 @dataclass(frozen=True)

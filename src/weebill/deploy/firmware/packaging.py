@@ -94,7 +94,7 @@ def files(package: str, name: str, target: str, source: str, header: str) -> dic
         libraries = f"target_link_libraries({name} PUBLIC {'m ' * needs_libm}{'cmsis-nn' * needs_cmsis})\n"
         cmake = _CMAKE.format(**names) + libraries.replace(" )", ")") * (needs_libm or needs_cmsis)
         return found | {f"{name}.cmake": cmake, FOLDER_LIST: _FOLDER}
-    groups = "CONVOLUTION", "FULLYCONNECTED", "POOLING", "BASICMATH", "NNSUPPORT"
+    groups = "CONVOLUTION", "FULLYCONNECTED", "POOLING", "BASICMATH", "NNSUPPORT", "TRANSPOSE"
     needs = ["select REQUIRES_FULL_LIBC"] * needs_libm
     needs += ["depends on CMSIS_NN", *(f"select CMSIS_NN_{group}" for group in groups)] * needs_cmsis
     return found | {

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from weebill.errors import Error
 
 # What each family of kernels needs of the compiler. Without it, the file's plain C is compiled instead.
-_DSP = "defined(__GNUC__) && defined(__thumb2__) && defined(__ARMEL__) && __ARM_FEATURE_DSP && __ARM_FEATURE_UNALIGNED"
-CONDITIONS = {"dsp": _DSP, "helium": f"{_DSP} && __ARM_FEATURE_MVE"}
+_DSP = "__GNUC__", "__thumb2__", "__ARMEL__", "__ARM_FEATURE_DSP", "__ARM_FEATURE_UNALIGNED"
+NEEDED_MACROS = {"dsp": _DSP, "helium": (*_DSP, "__ARM_FEATURE_MVE")}
 
 
 @dataclass(frozen=True)

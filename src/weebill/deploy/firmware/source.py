@@ -8,7 +8,7 @@ import numpy as np
 from weebill.deploy.firmware import c_text, library
 from weebill.deploy.firmware.c_text import comment, indented, mentions
 from weebill.deploy.firmware.planning import Planner, Written
-from weebill.deploy.firmware.processors import CONDITIONS
+from weebill.deploy.firmware.processors import NEEDED_MACROS
 from weebill.deploy.firmware.unit import Constant, Unit, data_of
 from weebill.graph import dims
 from weebill.program.memory.overlap import Layout
@@ -21,9 +21,21 @@ from weebill.program.views import View
 BAD_ARENA = 1  # the status of a run
 
 _MACROS = """\
-/* A freestanding compiler has no string.h. */
-void *(memcpy)(void *to, const void *from, size_t bytes);
-void *(memset)(void *to, int value, size_t bytes);
+typedef char int_must_have_32_bits[sizeof(int) >= 4 ? 1 : -1];
+
+#if defined(__has_include)
+#if !__has_include(<string.h>)
+#define IS_FREESTANDING
+#endif
+#endif
+#ifndef IS_FREESTANDING
+#include <string.h>
+#else
+void *memcpy(void *to, const void *from, size_t bytes);
+void *memset(void *to, int value, size_t bytes);
+#endif
+
+#define AT(offset) ((void *)(arena + (offset)))
 
 #ifdef __GNUC__
 #define ALIGNED(bytes) __attribute__((aligned(bytes)))
@@ -53,13 +65,13 @@ void *(memset)(void *to, int value, size_t bytes);
 #endif"""
 _TRACE = """\
 #ifdef {macro}_TRACE
-#define TRACE(layer) {name}_trace(layer)
+#define AFTER_LAYER(layer) {name}_trace(layer)
 #else
-#define TRACE(layer) (void)0
+#define AFTER_LAYER(layer) (void)0
 #endif"""
 _KERNELS = """\
 /* A kernel needs every register, so it is a whole function in assembly. */
-#define KERNEL static __attribute__((naked, noinline))
+#define NAKED static __attribute__((naked, noinline))
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #pragma GCC diagnostic ignored "-Woverlength-strings\""""
 _MATH = re.compile(r"\b(?:[a-z][a-z0-9]*f\(|isnan|INFINITY|NAN)")
@@ -69,7 +81,8 @@ def source(planner: Planner, layout: Layout, versions: list[Written], name: str,
     """`extra` follows the public functions."""
     parts = [_version(written) for written in versions]
     if len(parts) > 1:
-        parts = [f"#if {CONDITIONS[planner.kernels]}", _KERNELS, parts[0], "#else /* plain C */", parts[1], "#endif"]
+        condition = " && \\\n    ".join(f"defined({macro})" for macro in NEEDED_MACROS[planner.kernels])
+        parts = [f"#if {condition}", _KERNELS, parts[0], "#else /* plain C */", parts[1], "#endif"]
     code = "\n\n".join([*parts, *_interface(planner, layout, versions[0], name), *filter(None, [extra])])
     words = re.sub(r"/\*.*?\*/", "", code)
     headers = [*["<math.h>"] * bool(_MATH.search(words)), "<stdbool.h>", "<stddef.h>", "<stdint.h>"]
@@ -114,7 +127,7 @@ def _version(written: Written) -> str:
 def _kernels(unit: Unit) -> Iterator[str]:
     for lines, (name, parameters) in unit.assembly.items():
         text = "\n".join(f'      "{line}\\n"' for line in lines)
-        yield f"KERNEL void {name}({parameters}) {{\n  __asm__(\n{text});\n}}"
+        yield f"NAKED void {name}({parameters}) {{\n  __asm__(\n{text});\n}}"
 
 
 def _interface(planner: Planner, layout: Layout, written: Written, name: str) -> Iterator[str]:
@@ -163,7 +176,7 @@ def _calls(planner: Planner, layout: Layout, written: Written) -> Iterator[str]:
             yield _turns(segment)
         elif index in written.layers:
             call, may_fail = f"layer{index}(arena)", written.layers[index][1].startswith("LAYER int")
-            yield f"{f'if ((status = {call}) != 0) return status' if may_fail else call};\nTRACE({index});"
+            yield f"{f'if ((status = {call}) != 0) return status' if may_fail else call};\nAFTER_LAYER({index});"
         yield "}\n" * block_ends.count(segment.end - 1)
 
 
@@ -180,6 +193,6 @@ def _turns(segment: Segment) -> str:
         {cases}
         default: break;
         }}
-        TRACE({segment.start} + turns[i]);
+        AFTER_LAYER({segment.start} + turns[i]);
         }}
         }}"""

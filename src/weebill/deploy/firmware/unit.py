@@ -127,8 +127,8 @@ class Layer:
             start = self.constant(name, view.buffer.data.reshape(-1).view(view.dtype), "as in the model")
             self._pointers[name] = f"{kind}const {name} = {plus((start, 1), (offset, 1))};"
         else:
-            start = plus(("arena", 1), (self._offsets[view.buffer], 1), (offset, view.dtype.itemsize))
-            self._pointers[name] = f"{kind}const {name} = ({kind})({start});"
+            start = self._offsets[view.buffer] + offset * view.dtype.itemsize
+            self._pointers[name] = f"{kind}const {name} = ({kind})AT({start});"
         return Tensor(name, view, self._rings.get(view.buffer))
 
     def constant(self, name: str, data: np.ndarray, order: str) -> str:
@@ -142,7 +142,7 @@ class Layer:
 
     def scratch(self, name: str, dtype: np.dtype, count: int) -> str:
         kind, start = type_of(dtype), self._scratch_at + self.scratch_bytes
-        self._pointers[name] = f"{kind} *const {name} = ({kind} *)(arena + {start});"
+        self._pointers[name] = f"{kind} *const {name} = ({kind} *)AT({start});"
         self.scratch_bytes += -(-count * dtype.itemsize // 8) * 8
         return name
 
@@ -162,6 +162,7 @@ class Layer:
         pointers = [line for name, line in self._pointers.items() if mentions(body, name)]
         parameters = ["uint8_t *arena", *["int y"] * self.rolls]
         code = "\n".join([*pointers, body, *["return 0;"] * mentions(body, "return")])
-        unused = [f"(void){name};" for name in ("arena", "y")[: len(parameters)] if not mentions(code, name)]
+        uses = ("arena", "AT"), ("y", "y")
+        unused = [f"(void){name};" for name, use in uses[: len(parameters)] if not mentions(code, use)]
         head = f"LAYER {'int' if mentions(body, 'return') else 'void'} {self.name}({', '.join(parameters)}) {{"
         return c_text.indented("\n".join([head, *unused, code, "}"]))

@@ -33,10 +33,9 @@ def lower_in_least_memory(graph: Graph, tuning: Tuning) -> Program:
 
 def lower_for_firmware(graph: Graph, tuning: Tuning) -> Program:
     """Unrolled strips would be too much code. The export rolls the rows as loops, if the metadata asks for that."""
-    if not tuning.saves_memory:
-        return lower(graph, tuning)
     program = lower(unroll(best_order(Schedule.of(graph)), {}, ()), tuning)
-    program.metadata = program.metadata | {"optimize": "memory"}
+    if tuning.saves_memory:
+        program.metadata = program.metadata | {"optimize": "memory"}
     return program
 
 

@@ -17,6 +17,7 @@ from weebill.program.memory.stages import TILE_PIXELS
 from weebill.program.operations import Convolution
 
 MAX_TAPS = 64
+MAX_WIDENED = 1024
 _PRODUCT = "const void *x, void *output, const void *weights, const void *scales, void *scratch"
 _DEPTHWISE = "const void *taps, void *output, int pixels, const void *weights, const void *scales"
 
@@ -42,11 +43,14 @@ def product(
         tile, (packed, scales) = helium.PIXELS, _for_helium(kernel, numbers)
     else:
         tile = min(TILE_PIXELS, 1 + cortex_dsp.MAX_OFFSET // max(*strides, 1))
-        kernel = replace(kernel, shares_products=_may_share(numbers))
+        # Widening a lone pixel is not worth its RAM if few channels use it, or if it is long.
+        is_lone = min(tile, count) == 1 and op.input.dtype in BYTES and (channels <= 4 or kernel.depth > MAX_WIDENED)
+        kernel = replace(kernel, shares_products=_may_share(numbers), widens=not is_lone)
         packed, scales = _for_dsp(kernel, numbers)
     tile, layer.kernel_name = min(tile, count), layer.unit.kernels
     constants = f"{layer.constant('weights', *packed)}, {layer.constant('scales', *scales)}"
-    scratch = "NULL" if family is helium else layer.scratch("widened", INT16, tile * -(-kernel.depth // 4) * 4)
+    widened = tile * -(-kernel.depth // 4) * 4
+    scratch = layer.scratch("widened", INT16, widened) if family is cortex_dsp and kernel.widens else "NULL"
     lanes = family.CHANNELS
     target = "out" if numbers.ending else layer.scratch("sums", INT32, tile * -(-channels // lanes) * lanes)
 
