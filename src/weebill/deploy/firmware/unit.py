@@ -127,8 +127,8 @@ class Layer:
             start = self.constant(name, view.buffer.data.reshape(-1).view(view.dtype), "as in the model")
             self._pointers[name] = f"{kind}const {name} = {plus((start, 1), (offset, 1))};"
         else:
-            start = self._offsets[view.buffer] + offset * view.dtype.itemsize
-            self._pointers[name] = f"{kind}const {name} = ({kind})AT({start});"
+            address = self._offsets[view.buffer] + offset * view.dtype.itemsize
+            self._pointers[name] = f"{kind}const {name} = ({kind})AT({address});"
         return Tensor(name, view, self._rings.get(view.buffer))
 
     def constant(self, name: str, data: np.ndarray, order: str) -> str:
