@@ -4,7 +4,7 @@
 #include "vulkan/planner.h"
 
 /* A Winograd convolution of more tiles than fit this scratch is done in parts. */
-enum { WINOGRAD_SCRATCH_BYTES = 32 << 20, DEPTHWISE_ROWS = 4, MAX_TEAM = 4 };
+enum { WINOGRAD_SCRATCH_BYTES = 32 << 20, MAX_WINOGRAD_PARTS = 4096, DEPTHWISE_ROWS = 4, MAX_TEAM = 4 };
 
 /* A convolution, or the products of Winograd's. */
 typedef struct {
@@ -178,9 +178,9 @@ void wb_vk_plan_winograd(wb_vk_planner *planner, const wb_winograd_record *recor
       batches * wb_ceil_divide(r->window.output_height, tile) * wb_ceil_divide(r->window.output_width, tile);
   const int64_t tile_bytes = (tile + 2) * (tile + 2) * ((int64_t)r->input->shape[3] + r->output->shape[2] + 3) * 4;
   if (r->weights->strides[0]) wb_vk_refuse(planner, "each batch has its own weights");
-  if (tile_bytes > WINOGRAD_SCRATCH_BYTES) wb_vk_refuse(planner, "it is too large for one dispatch");
-  if (planner->refusal) return;
-  const ptrdiff_t parts = wb_ceil_divide(tiles, (ptrdiff_t)(WINOGRAD_SCRATCH_BYTES / tile_bytes));
+  const ptrdiff_t fitting = (ptrdiff_t)(WINOGRAD_SCRATCH_BYTES / tile_bytes);
+  const ptrdiff_t parts = wb_ceil_divide(tiles, wb_max(fitting, 1));
+  if (!fitting || parts > MAX_WINOGRAD_PARTS) wb_vk_refuse(planner, "its tiles need too much scratch");
   const ptrdiff_t part = wb_ceil_divide(tiles, parts);
   for (ptrdiff_t first = 0; first < tiles && !planner->refusal && planner->status == WB_OK; first += part) {
     plan_tiles(planner, record, first, wb_min(part, tiles - first));

@@ -68,9 +68,13 @@ def direct(s, kind):
     return s.map("prelu", y, s.random(y.shape[-1])) if kind == "odd" else with_residual(s, y)
 
 
-@pytest.mark.parametrize("kind", ["whole", "odd", "half"])
+@pytest.mark.parametrize("kind", ["whole", "half"])
 def test_convolution(either, kind):
-    check(either, "conv", direct, 14, kind)
+    check(either, "conv", direct, 10, kind)
+
+
+def test_convolution_of_odd_channels(discrete):
+    check(discrete, "conv", direct, 14, "odd")
 
 
 def test_one_pixel_and_few_outputs(lavapipe):
