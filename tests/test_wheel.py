@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -26,6 +27,8 @@ def test_an_installed_wheel_runs_the_demo(tmp_path):
 
     for name in ("include/weebill.h", "lib/libweebill.a", "lib/cmake/weebill", "runtime/core/run.c", "py.typed"):
         assert (site / "weebill" / name).exists()
+    if shutil.which("glslangValidator") and Path("/usr/include/vulkan").exists():
+        assert b"vkCreateInstance" in (site / "weebill/lib/libweebill.so").read_bytes()
     # With -S no .pth file is read, so an editable install of the checkout cannot take the wheel's place.
     path = os.pathsep.join([str(site), sysconfig.get_path("purelib"), sysconfig.get_path("platlib")])
     library = python("-S", "-c", "from weebill import binding; print(binding.runtime()._name)", PYTHONPATH=path)

@@ -4,11 +4,11 @@ import contextlib
 import os
 import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from weebill import binding
-from weebill.binding import DeviceInfo, StepInfo, check, text
+from weebill.binding import DeviceInfo, check, text
 from weebill.files import cache_folder
 
 
@@ -48,15 +48,14 @@ def pipeline_cache(backend: str) -> bytes | None:
     return None
 
 
-def warn_if_idle(steps: Sequence[StepInfo]) -> None:
-    """A device that gets little of the work should not pass for one that runs the model."""
-    on_cpu = [step for step in steps if step.why_on_cpu]
-    most_work = 2 * sum(step.multiply_adds for step in on_cpu) > sum(step.multiply_adds for step in steps)
-    if on_cpu and (most_work or len(on_cpu) == len(steps)):
-        largest = max(on_cpu, key=lambda step: step.multiply_adds)
+def warn_if_idle(multiply_adds: Sequence[float], reasons: Mapping[int, str]) -> None:
+    """Of each step, and of those on the CPU. A device that gets little of the work must not seem to run the model."""
+    most_work = 2 * sum(multiply_adds[step] for step in reasons) > sum(multiply_adds)
+    if reasons and (most_work or len(reasons) == len(multiply_adds)):
+        largest = max(reasons, key=multiply_adds.__getitem__)
         warnings.warn(
-            f"most of this model runs on the CPU, not on Vulkan ({text(largest.operation)}: "
-            f"{text(largest.why_on_cpu)}); `weebill inspect --backend vulkan` lists those operations",
+            f"most of this model runs on the CPU, not on Vulkan (step {largest}: {reasons[largest]}); "
+            "`weebill inspect --backend vulkan` lists those operations",
             RuntimeWarning,
-            stacklevel=3,
+            stacklevel=4,
         )

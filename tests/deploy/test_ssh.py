@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import builds, deployment
+from support import builds, deployment, vulkan
 
 import weebill
 from weebill.deploy import ssh
@@ -94,6 +94,17 @@ def test_run_and_bench(cli, server, on_board):
     report = cli.json("bench", *on_board, "--seconds", 0.05, "--layers")
     assert report["runs"] > 5 and len(report["layers"]) == 2
     server.assert_left_clean()
+
+
+def test_the_boards_gpu(cli, server, save_model, on_board):
+    vulkan.require_tools()
+    server.at_login("export NODEVICE_SELECT=1")
+    report = cli.json("bench", *on_board, "--backend", "vulkan:llvmpipe", "--repeat", 1, "--layers")
+    assert report["device"].startswith("llvmpipe") and report["on_cpu"] == []
+    assert {layer["kernel"] for layer in report["layers"]} == {"vulkan_elementwise"}
+    without_shader = save_model("y = Atan(x)", {"x": (2,)})
+    code, _, errors = cli._run(["run", without_shader, *on_board[1:], "--backend", "vulkan:llvmpipe"])
+    assert code == 0 and errors.startswith("warning: most of this model runs on the CPU")
 
 
 def test_the_board_tells_its_architecture(server):

@@ -17,6 +17,7 @@ from weebill.analysis.probe import Probe
 PACKAGES = "glslang-tools libvulkan-dev mesa-vulkan-drivers vulkan-validationlayers"
 OUT_OF_HOST_MEMORY, OUT_OF_DEVICE_MEMORY, DEVICE_LOST, INCOMPATIBLE_DRIVER = -1, -2, -4, -9
 
+_FOLDER, _DRIVER = Path("/usr/share/vulkan"), "icd.d/lvp_icd*.json"
 _SETTINGS = ("failure", "successes", "devices", "is_discrete", "half_level", "binding_bytes", "drops_barriers")
 _COUNTS = "dispatches barriers recordings submissions pipelines cache_bytes most_groups largest_binding"
 
@@ -41,17 +42,19 @@ def _library():
     return builds.shared_library("vulkan_loader")
 
 
+def require_tools():
+    files = (_DRIVER, "*/VkLayer_khronos_validation.json", "../../include/vulkan/vulkan_core.h")
+    builds.require(all(any(_FOLDER.glob(pattern)) for pattern in files), PACKAGES)
+    builds.tool("glslangValidator", PACKAGES)
+
+
 @contextmanager
 def validated():
     """Gives the loader. Each message of the layers goes to this process's standard output."""
-    drivers = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
-    builds.require(drivers and list(Path("/usr/share/vulkan").glob("*/VkLayer_khronos_validation.json")), PACKAGES)
-    builds.require(
-        Path("/usr/include/vulkan/vulkan_core.h").exists() and builds.tool("glslangValidator", PACKAGES), PACKAGES
-    )
+    require_tools()
     environment = {
         "WEEBILL_VULKAN_LIBRARY": str(_library()),
-        "VK_ICD_FILENAMES": ":".join(map(str, drivers)),
+        "VK_ICD_FILENAMES": ":".join(map(str, _FOLDER.glob(_DRIVER))),
         "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
         "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
         "NODEVICE_SELECT": "1",  # Mesa's layer looks for a display, and complains

@@ -177,7 +177,7 @@ def test_transposed_convolution(lavapipe):
 def test_a_model_that_leaves_the_device_idle_is_warned_of(loader):
     loader.half_level = 0
     net = Net()
-    with pytest.warns(RuntimeWarning, match="most of this model runs on the CPU.*conv: the device has no float16"):
+    with pytest.warns(RuntimeWarning, match="most of this model runs on the CPU.*: the device has no float16"):
         vulkan.on_device(weebill.compile(net.done(net.conv(net.data(1, 4, 4, 8), 8)), precision="fp16"))
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from typer import Option
 
+from weebill import gpus
 from weebill.analysis.benchmark import Benchmark, Protocol, add_layers
 from weebill.analysis.probe import CpuStep, Probe, Step, Written
 from weebill.analysis.timing import MIN_RUNS, Timing
@@ -146,4 +147,8 @@ class RemoteSession(Probe):
         if gdb:
             command = ["gdb-multiarch", "-ex", f"target remote {gdb.absolute()}", str(runner.absolute())]
             print(f"Waiting for a debugger: {shlex.join(command)}", file=sys.stderr, flush=True)
-        return device.run(self._device, runner, self.contents, arrays, [*self._options, *options])
+        result = device.run(self._device, runner, self.contents, arrays, [*self._options, *options])
+        if reasons := {row["step"]: row["reason"] for row in result.report.get("on_cpu", [])}:
+            self._resize([array.shape for array in arrays])
+            gpus.warn_if_idle([step.multiply_adds for step in self.steps()], reasons)
+        return result
