@@ -80,6 +80,7 @@ ONNX_BOMBS = {
         parse("y = ConvTranspose<strides=[40000, 40000]>(x, w)", {"x": (1,) * 4}, {"w": weights(1, 1, 1, 1)}),
         EXPANDS,
     ),
+    "taps": (parse("v, y = MaxPool<kernel_shape=[3, 65537]>(x)", {"x": (1, 3, 3, 70000)}), "the operator is over"),
     "elements": (parse("y = Expand(x, n)", X, {"n": [2**16, 2**16]}), "2147483647 elements"),
     "rank": (parse("y = Expand(x, n)", X, {"n": [1] * 9}), "the limit is 8"),
     "functions": (calls_that_multiply(), NODES),

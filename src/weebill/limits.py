@@ -7,6 +7,7 @@ from weebill.errors import LimitError
 MAX_RANK = 8
 MAX_ELEMENTS = 2**31 - 1  # in a tensor
 MAX_NODES = 100_000  # with functions inlined, loops unrolled and operators decomposed
+MAX_OPERATOR_NODES = 10_000  # that one operator is decomposed into
 MAX_SOURCE_NESTING = 16  # subgraphs and functions within each other, in ONNX and TFLite
 MAX_NESTING = 32  # of If and Loop in a graph; the runtime's WB_MAX_NESTING
 MAX_UNROLLED_TRIPS = 256
@@ -31,12 +32,19 @@ class Budget:
 
     def __init__(self) -> None:
         self._nodes = 0
+        self._operator_end = MAX_NODES
         self._elements_left = FREE_ELEMENTS
         self._sources: set[Hashable] = set()
+
+    def start_operator(self) -> None:
+        """A reader calls it for each of the source's operators."""
+        self._operator_end = self._nodes + MAX_OPERATOR_NODES
 
     def count_node(self) -> None:
         self._nodes += 1
         check_nodes(self._nodes)
+        if self._nodes > self._operator_end:
+            raise LimitError(f"the operator is over the limit of {MAX_OPERATOR_NODES} nodes when it is decomposed")
 
     def earn(self, source: Hashable, stored_elements: int) -> None:
         """Each source counts once."""

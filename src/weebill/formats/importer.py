@@ -108,6 +108,7 @@ class Importer:
         taken to be like its first input.
         """
         b.source = name
+        b.budget.start_operator()
         present = [x for x in inputs if x is not None]
         follows_guess = not self._guessed.isdisjoint(present)
         try:

@@ -104,6 +104,7 @@ class Scope:
     def _convert(self, b: Builder, node: onnx.NodeProto, inputs: list[Value | None]) -> Sequence[Value]:
         self.model.nodes += 1
         check_nodes(self.model.nodes)
+        b.budget.start_operator()  # a function's nodes do not pass through the importer
         kind, domain = _kind(node), _domain(node.domain)
         opset = self.opsets.get(domain, 1)
         schema = None if domain else find_schema(kind, opset)
