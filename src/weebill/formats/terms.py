@@ -61,7 +61,7 @@ class Term:
         if isinstance(other, Term | Value):
             return self._of(other.value if isinstance(other, Term) else other)
         if isinstance(other, Expr):
-            return self._of(self.b.sizes([other])).reshape(()).cast(self.value.dtype)
+            return self._of(self.b.size(other)).cast(self.value.dtype)
         return self._of(self.b.constant(other, self.value.dtype))
 
     def map(self, function: str, *others: Any) -> Self:

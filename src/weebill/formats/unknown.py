@@ -1,15 +1,14 @@
 """Tells the user of every operator that could not be imported, and where to stop to do without them."""
 
-import re
 import shlex
 
 from weebill.errors import UnsupportedError
 from weebill.formats.importer import FOLLOWS_UNKNOWN
 from weebill.graph import Graph, Value
 from weebill.ops import Unknown
+from weebill.ops.builder import has_made_up_name
 
 _MAX_COLUMN = 48
-_MADE_UP_NAME = re.compile(r"#[0-9]+$")
 
 
 def refuse_unknown(graph: Graph, name: str) -> None:
@@ -34,6 +33,6 @@ def _last_good_tensors(graph: Graph) -> list[str]:
         if not lost.isdisjoint(node.inputs) or any(isinstance(part.op, Unknown) for part in Graph(nodes=[node]).walk()):
             handed += [x for x in node.inputs if x not in lost and x.producer and x.symbolic is None]
             lost.update(node.outputs)
-    names = [x.name for x in handed if not _MADE_UP_NAME.search(x.name)]
+    names = [x.name for x in handed if not has_made_up_name(x)]
     names += [name for name, y in graph.outputs.items() if y not in lost]
     return list(dict.fromkeys(names))

@@ -160,6 +160,11 @@ def symbols(dim: Dim) -> set[Atom]:
     return found
 
 
+def counts(sizes: Iterable[Dim]) -> set[Atom]:
+    """The lengths that the data decides, among all that these sizes depend on."""
+    return {atom for size in sizes if isinstance(size, Expr) for atom in symbols(size) if atom.kind == "count"}
+
+
 def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     """Replace the symbols and counts that `values` names."""
     if not isinstance(dim, Expr):

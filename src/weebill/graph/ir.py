@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from weebill.graph.conditions import Condition, Conditions
-from weebill.graph.dims import Atom, Dim, Expr, Shape, symbols
+from weebill.graph.dims import Atom, Dim, Expr, Shape, counts, symbols
 
 
 class TensorType(NamedTuple):
@@ -187,5 +187,4 @@ class Graph:
 
 
 def _counts(values: list[Value]) -> set[Atom]:
-    free = (size for value in values for size in value.shape if isinstance(size, Expr))
-    return {atom for size in free for atom in symbols(size) if atom.kind == "count"}
+    return counts(size for value in values for size in value.shape)

@@ -6,10 +6,8 @@ The sums of a row are in four registers from v12 + 4 * row on, or lower for a hi
 
 from collections.abc import Iterator
 
-from weebill.kernelgen.gemm import Family, Tile
-from weebill.program.operations import PANEL
+from weebill.kernelgen.gemm import STEP_BYTES, Family, Tile
 
-STEP_BYTES = 4 * PANEL
 BLOCK_BYTES = 16  # of each row, in one load
 BLOCKS = 4  # in the inner loop of the highest tile
 

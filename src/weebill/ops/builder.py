@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,13 @@ from weebill.ops.movement import Concat, Dims, Expand, Reshape, Slice, Transpose
 from weebill.ops.reduction import Reduce
 from weebill.ops.selection import Trim
 from weebill.ops.shape_arithmetic import symbolic_result
+
+_MADE_UP_NAME = re.compile(r".*#[0-9]+", re.DOTALL)
+
+
+def has_made_up_name(value: Value) -> bool:
+    """Whether a builder named it, and not the source model."""
+    return bool(_MADE_UP_NAME.fullmatch(value.name))
 
 
 class Builder:
@@ -112,6 +120,10 @@ class Builder:
     def with_rank(self, x: Value, rank: int) -> Value:
         return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
 
+    def with_new_axis(self, x: Value, axis: int) -> Value:
+        axis = self.axis(axis, x.rank + 1)
+        return self.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         return x if list(order) == list(range(x.rank)) else self.add(Transpose(tuple(order)), x)
 
@@ -128,6 +140,10 @@ class Builder:
         axis = self.axis(axis, x.rank)
         return x if (start, count, step) == (0, x.shape[axis], 1) else self.add(Slice(axis, start, count, step), x)
 
+    def flip(self, x: Value, axis: int) -> Value:
+        size = x.shape[self.axis(axis, x.rank)]
+        return x if size in (0, 1) else self.slice(x, axis, size - 1, size, -1)
+
     def select(self, x: Value, axis: int, index: Dim) -> Value:
         """One index of an axis, which goes away."""
         return self.reshape(self.slice(x, axis, index, 1), with_size(x.shape, self.axis(axis, x.rank)))
@@ -143,6 +159,10 @@ class Builder:
     def sizes(self, shape: Sequence[Dim]) -> Value:
         """Dimensions as an int64 vector."""
         return self.add(Dims(tuple(shape)))
+
+    def size(self, size: Dim) -> Value:
+        """A dimension as an int64 scalar."""
+        return self.reshape(self.sizes([size]), ())
 
     def trim(self, x: Value, axis: int, count: Value) -> Value:
         return self.add(Trim(axis, f"count{next(self._serial)}"), x, count)

@@ -20,3 +20,13 @@ def limits(dtype: np.dtype) -> tuple[float, float]:
     if dtype.kind == "f":
         return -np.inf, np.inf
     return (0, 1) if dtype == BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def reach(dtype: np.dtype, zero: int) -> int:
+    """The largest magnitude of a code less the zero point."""
+    return int(max(abs(limit - zero) for limit in limits(dtype)))
+
+
+def every_code(dtype: np.dtype) -> np.ndarray:
+    """An 8-bit type's values, in the order of a Table's entries."""
+    return np.arange(256, dtype=UINT8).view(dtype)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from weebill.graph import Conditions, Op, TensorType, Value
-from weebill.ops.dtypes import BOOL, BYTES, FLOATS
+from weebill.ops.dtypes import BOOL, BYTES, FLOATS, every_code
 from weebill.ops.requantization import multiply_double_rounding
 
 
@@ -156,3 +156,7 @@ class Table(Elementwise):
 
     def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
         return self.entries[inputs[0].view(np.uint8)]
+
+    def never_falls(self, input_type: np.dtype) -> bool:
+        in_order = self.entries[np.argsort(every_code(input_type))]
+        return bool((in_order[1:] >= in_order[:-1]).all())

@@ -10,6 +10,8 @@ from weebill.graph import Conditions, Op, TensorType, Value
 from weebill.ops.dtypes import INT32, INT64
 from weebill.ops.movement import with_size
 
+_COMBINATIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+
 
 def _in_range(indices: np.ndarray, size: int) -> np.ndarray:
     indices = indices.astype(np.int64)
@@ -44,7 +46,7 @@ class Scatter(Op):
 
     def infer(self, check: Conditions, *inputs: Value) -> TensorType:
         x, indices, updates = inputs
-        check.require(self.combine in ("replace", "add", "mul", "min", "max"), f"it cannot combine by {self.combine}")
+        check.require(self.combine in ("replace", *_COMBINATIONS), f"it cannot combine by {self.combine}")
         check.require(indices.dtype in (INT32, INT64), "indices must be int32 or int64")
         check.require((x.rank, indices.rank, updates.rank) == (2, 1, 2), "the ranks must be 2, 1 and 2")
         check.require(x.dtype == updates.dtype, "the updates must have the data's type")
@@ -58,7 +60,5 @@ class Scatter(Op):
         if self.combine == "replace":
             result[rows] = updates
         else:
-            getattr(np, {"add": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}[self.combine]).at(
-                result, rows, updates
-            )
+            _COMBINATIONS[self.combine].at(result, rows, updates)
         return result

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from weebill.graph import Conditions, Op, TensorType, Value
-from weebill.ops.dtypes import FLOAT32, FLOATS, INT32, QUANTIZED
+from weebill.ops.dtypes import FLOAT32, FLOATS, INT32, QUANTIZED, limits
 from weebill.ops.requantization import Requantization
 from weebill.ops.window import Window, spatial_view
 
@@ -127,3 +127,16 @@ class MatMul(Op):
             return a @ b
         accumulator = ((a.astype(np.float64) - self.zeros[0]) @ (b.astype(np.float64) - self.zeros[1])).astype(np.int64)
         return self.requantization.apply(accumulator) if self.requantization else accumulator
+
+
+def signed_sums(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each output channel, the sum of its positive weights and that of its negative ones."""
+    rows = weights.reshape(len(weights), -1)
+    return np.maximum(rows, 0).sum(1, np.int64), np.minimum(rows, 0).sum(1, np.int64)
+
+
+def extreme_sums(weights: np.ndarray, bias: np.ndarray, input_type: np.dtype, input_zero: int) -> np.ndarray:
+    """[2, outputs]: the lowest and the highest that any input can make an integer convolution's accumulator."""
+    low, high = (int(limit) - input_zero for limit in limits(input_type))
+    positive, negative = signed_sums(weights)
+    return np.array([low * positive + high * negative, high * positive + low * negative]) + bias

@@ -32,7 +32,7 @@ def loop(b: Builder, trips: Value, go: Value, initial: Sequence[Value], body: Bo
 
 def scan(b: Builder, length: Dim, initial: Sequence[Value], step: Body) -> list[Value]:
     """Exactly `length` trips. `step` gives (*carried, *scanned), and the results are (*carried, *stacked)."""
-    trips, go = b.reshape(b.sizes([length]), ()), b.constant(True)
+    trips, go = b.size(length), b.constant(True)
     return loop(b, trips, go, initial, lambda inner, trip, carried: [go, *step(inner, trip, carried)], length)[:-1]
 
 

@@ -20,6 +20,10 @@ class Window(Op):
     dilations: tuple[int, ...] = ()
     pads: Pads = ()
 
+    @property
+    def is_padded(self) -> bool:
+        return any(pair != (0, 0) for pair in self.pads)
+
     def check_geometry(self, check: Conditions, x: Value, kernel: Shape) -> None:
         rank = len(kernel)
         holds = len(self.strides) == len(self.dilations) == len(self.pads) == rank < x.rank

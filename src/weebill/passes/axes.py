@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from weebill.graph import Dim, Shape, dims
 
-TYPICAL_FREE_SIZE = 256
+TYPICAL_SIZE = 256  # of a free dimension
 
 
 class Group(NamedTuple):
@@ -48,9 +48,9 @@ def keeps_element_order(shape: Shape, order: Sequence[int]) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def typical(size: Dim) -> int:
+def typical(size: Dim, free_size: int = TYPICAL_SIZE) -> int:
     """A guess at a size, for comparing costs."""
-    return dims.as_int(dims.substitute(size, {atom.text: TYPICAL_FREE_SIZE for atom in dims.symbols(size)}))
+    return dims.as_int(dims.substitute(size, {atom.text: free_size for atom in dims.symbols(size)}))
 
 
 def typical_count(shape: Shape) -> int:

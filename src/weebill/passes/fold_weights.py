@@ -7,7 +7,7 @@ from weebill.ops import Conv, Map, Reshape, Transpose
 from weebill.ops.dtypes import FLOAT32
 from weebill.ops.linear import Convolution
 from weebill.passes.axes import long_axes, reshape_groups
-from weebill.passes.match import affine, affine_behind, is_padded, made_by, op_of, per_channel
+from weebill.passes.match import affine, affine_behind, made_by, op_of, per_channel
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite
 
 
@@ -40,7 +40,7 @@ def _before(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
         return None
     factor, offset = (per_channel(c.transpose(order) if c.ndim else c, x.shape[-1]) for c in (step.factor, step.offset))
     # Padding would miss the offset, and so would the gaps in a transposed convolution.
-    if factor is None or offset is None or (offset.any() and (is_padded(op) or not isinstance(op, Conv))):
+    if factor is None or offset is None or (offset.any() and (op.is_padded or not isinstance(op, Conv))):
         return None
     by_group = weights.data.reshape(op.groups, len(weights.data) // op.groups, -1, weights.data.shape[-1])
     factor, offset = (vector.reshape(op.groups, 1, 1, -1) for vector in (factor, offset))

@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from weebill.graph import Graph, Node, Op, Value, dims
-from weebill.ops import Map, MaxPool, Window
+from weebill.ops import Map, MaxPool
 from weebill.ops.elementwise import Elementwise
 
 MAX_DEPTH = 8  # how far back a pattern looks, which keeps each pass linear in the size of the graph
@@ -130,10 +130,6 @@ def signature(item: Any) -> Hashable:
     if dataclasses.is_dataclass(item) and not isinstance(item, Graph) and type(item).__hash__ is object.__hash__:
         return signature([type(item).__name__, *(getattr(item, field.name) for field in dataclasses.fields(item))])
     return item
-
-
-def is_padded(op: Window) -> bool:
-    return any(pair != (0, 0) for pair in op.pads)
 
 
 def always_sees_input(pool: MaxPool) -> bool:

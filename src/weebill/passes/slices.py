@@ -73,12 +73,9 @@ def _slice_of_shuffle(b: Rewriter, node: Node, inputs: list[Value]) -> Value | N
     inner = dims.product(reshape.x.shape[axis] for axis in merged[1:])
 
     def aligned(cut: Op | None) -> bool:
-        return isinstance(cut, Slice) and (cut.axis, cut.step, cut.start % inner, cut.count % inner) == (
-            op.axis,
-            1,
-            0,
-            0,
-        )
+        if not isinstance(cut, Slice) or (cut.axis, cut.step) != (op.axis, 1):
+            return False
+        return cut.start % inner == cut.count % inner == 0
 
     readers = [reader.op if reader else None for reader in b.readers[node.inputs[0]][:MAX_PARTS]]
     if len(merged) < 2 or not isinstance(inner, int) or inner == 0 or not all(map(aligned, [op, *readers])):

@@ -6,14 +6,14 @@ from weebill.graph import Node, Value
 from weebill.ops import AveragePool, Conv, MaxPool
 from weebill.ops.dtypes import FLOAT32
 from weebill.ops.pooling import Pool
-from weebill.passes.match import is_padded, op_of
+from weebill.passes.match import op_of
 from weebill.passes.rewrite import Rewriter, Rules
 
 
 def _pointwise_as_dense(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     """The dense form takes its leading axes in any order."""
     op, (x, weights, bias) = op_of(node, Conv), inputs
-    if weights.rank == 2 or is_padded(op) or {*weights.shape[1:-1], *op.strides} != {1}:
+    if weights.rank == 2 or op.is_padded or {*weights.shape[1:-1], *op.strides} != {1}:
         return None
     matrix = b.reshape(weights, (weights.shape[0], weights.shape[-1]))
     return b.add(replace(op, strides=(), dilations=(), pads=()), x, matrix, bias)
@@ -21,7 +21,7 @@ def _pointwise_as_dense(b: Rewriter, node: Node, inputs: list[Value]) -> Value |
 
 def _trivial_pool(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     op, (x,) = op_of(node, Pool), inputs
-    if is_padded(op) or (isinstance(op, AveragePool) and (op.requantization or op.input_zero)):
+    if op.is_padded or (isinstance(op, AveragePool) and (op.requantization or op.input_zero)):
         return None
     if {*op.kernel, *op.strides} == {1}:
         return x

@@ -7,9 +7,10 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
+from weebill.passes.axes import TYPICAL_SIZE
 from weebill.program.lifetimes import Lifetimes
 from weebill.program.tables import ALIGNMENT
-from weebill.program.views import TYPICAL_SIZE, Buffer, typical
+from weebill.program.views import Buffer, typical
 
 SEARCH_ROUNDS = 40
 PROMOTION = 1.5

@@ -3,11 +3,12 @@
 import bisect
 from collections.abc import Iterator
 
+from weebill.passes.axes import TYPICAL_SIZE
 from weebill.program.arena import ArenaPlan
 from weebill.program.lifetimes import EVERY_OUTPUT, output_bit
 from weebill.program.operations import Block, Operation
 from weebill.program.program import Program
-from weebill.program.views import TYPICAL_SIZE, Buffer, typical
+from weebill.program.views import Buffer, typical
 
 OTHER_SIZE = 96
 MAX_REPLAYED_DEPTH = 3

@@ -52,7 +52,7 @@ def _uses_counts(item: object) -> bool:
         item = (item.offset, *item.shape, *item.strides)
     if isinstance(item, tuple):
         return any(map(_uses_counts, item))
-    return isinstance(item, Expr) and any(atom.kind == "count" for atom in dims.symbols(item))
+    return isinstance(item, Expr) and bool(dims.counts([item]))
 
 
 def lifetimes(program: Program) -> Lifetimes:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from weebill.ops.linear import signed_sums
 from weebill.program.operations import PANEL, Layout
 from weebill.program.winograd_matrices import TRANSFORMS
 
@@ -62,11 +63,6 @@ def winograd_is_exact(weights: np.ndarray, tile: int) -> bool:
 def one_sided_sum(weights: np.ndarray) -> int:
     """The largest sum, for one output, of its positive weights or of the sizes of its negative ones."""
     return int(max(np.abs(side).max(initial=0) for side in signed_sums(weights)))
-
-
-def signed_sums(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rows = weights.reshape(len(weights), -1)
-    return np.maximum(rows, 0).sum(1, np.int64), np.minimum(rows, 0).sum(1, np.int64)
 
 
 def by_channel(rows: np.ndarray) -> np.ndarray:

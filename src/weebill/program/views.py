@@ -10,9 +10,9 @@ import numpy as np
 
 from weebill.graph import Dim, Shape, dims
 from weebill.ops.movement import inverse, permute, with_size
+from weebill.passes import axes
 from weebill.program.tables import Place
 
-TYPICAL_SIZE = 256
 SMALL_PLANE, SHORT_AXIS = 128, 4
 
 
@@ -23,7 +23,7 @@ def at_capacity(dim: Dim) -> Dim:
 
 def _bound(dim: Dim, upper: bool) -> Dim:
     """A size may fall as a length grows: the rest of an axis does."""
-    if not any(atom.kind == "count" for atom in dims.symbols(dim)):
+    if not dims.counts([dim]):
         return dim
     terms = dims.terms_of(dim)
     return sum(c * dims.product(_atom_bound(atom, upper == (c > 0)) for atom in atoms) for atoms, c in terms)
@@ -41,10 +41,9 @@ def _atom_bound(atom: dims.Atom, upper: bool) -> Dim:
 
 
 @lru_cache(maxsize=4096)
-def typical(dim: Dim, size: int = TYPICAL_SIZE) -> int:
+def typical(dim: Dim, size: int = axes.TYPICAL_SIZE) -> int:
     """A number to choose by, where only the speed or the memory depends on the choice."""
-    dim = at_capacity(dim)
-    return dims.as_int(dims.substitute(dim, {atom.text: size for atom in dims.symbols(dim)}))
+    return axes.typical(at_capacity(dim), size)
 
 
 @dataclass(eq=False)

@@ -15,7 +15,7 @@ from weebill.ops.dtypes import BYTES, FLOAT32, INT8, INT16, INT32
 from weebill.ops.requantization import fixed_point
 from weebill.passes.integer.match import codes_behind, target_of
 from weebill.passes.integer.operators import softmax_powers
-from weebill.passes.match import affine_behind, is_padded, made_by, op_of
+from weebill.passes.match import affine_behind, made_by, op_of
 from weebill.passes.pipeline import optimize
 from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.quantizer.data import Feed
@@ -48,7 +48,7 @@ def _global_average(b: Rewriter, node: Node, inputs: list[Value]) -> Value | Non
     """As a mean it gets a format of its own, which is finer than its input's."""
     op, (x,) = op_of(node, ops.AveragePool), inputs
     axes = range(x.rank - 1 - len(op.kernel), x.rank - 1)
-    is_global = op.kernel == x.shape[axes[0] : -1] and not is_padded(op) and set(op.dilations) == {1}
+    is_global = op.kernel == x.shape[axes[0] : -1] and not op.is_padded and set(op.dilations) == {1}
     return b.reduce("mean", x, axes) if is_global else None
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weebill.ops.dtypes import FLOAT32, INT8, INT16, UINT8, limits
+from weebill.ops.dtypes import FLOAT32, INT8, INT16, UINT8, limits, reach
 from weebill.quantizer.statistics import Histogram
 
 MIN_SCALE = 1e-12
@@ -25,8 +25,7 @@ class Format(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """The largest magnitude of a code less the zero point."""
-        return int(max(abs(limit - self.zero) for limit in limits(self.dtype)))
+        return reach(self.dtype, self.zero)
 
     @property
     def signed(self) -> "Format":

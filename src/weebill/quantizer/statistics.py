@@ -9,7 +9,7 @@ from weebill.errors import Error
 from weebill.graph import Node, Value
 from weebill.ops.dtypes import FLOAT32
 from weebill.ops.linear import Convolution
-from weebill.passes.match import is_padded, op_of
+from weebill.passes.match import op_of
 from weebill.quantizer.data import Feed
 from weebill.quantizer.running import Runner
 from weebill.quantizer.structure import Role, Structure, operands, parameters
@@ -108,7 +108,7 @@ class Moments:
                 at, phase = np.divmod(output[:, None] - tap * dilation, stride)
                 inside = inside & (phase == 0)
             else:
-                start = place - reach // 2 if is_padded(op) else place % (size - reach)
+                start = place - reach // 2 if op.is_padded else place % (size - reach)
                 at = start[:, None] + tap * dilation
             index, inside = index * size + at.clip(0, size - 1), inside & (at >= 0) & (at < size)
         patches = pixels[index] * inside[..., None]

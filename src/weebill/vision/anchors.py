@@ -8,8 +8,6 @@ Both give exactly what the whole head would.
 from dataclasses import replace
 from functools import reduce
 
-import numpy as np
-
 from weebill import ops
 from weebill.graph import Dim, Node, Value, dims
 from weebill.ops.elementwise import Elementwise
@@ -53,8 +51,7 @@ def _never_falls(node: Node) -> bool:
     if isinstance(op, ops.Quantize | ops.Dequantize):
         return all(number.scalar is not None for number in numbers) and numbers[0].scalar > 0
     if isinstance(op, ops.Table):
-        in_order = op.entries[np.argsort(np.arange(256, dtype=np.uint8).view(x.dtype))]
-        return bool((in_order[1:] >= in_order[:-1]).all())
+        return op.never_falls(x.dtype)
     return (isinstance(op, ops.Cast) and op.dtype.kind == "f") or (isinstance(op, ops.Map) and op.function == "sigmoid")
 
 

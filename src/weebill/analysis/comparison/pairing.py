@@ -35,7 +35,7 @@ class Pair:
     def has_free_length(self) -> bool:
         """Whether the data decides one of its sizes."""
         shape = self.a.value.shape if self.a.value else ()
-        return any(atom.kind == "count" for size in shape for atom in dims.symbols(size))
+        return bool(dims.counts(shape))
 
     def padded(self, array: np.ndarray) -> np.ndarray:
         """What only one of the two has found counts as zeros in the other."""

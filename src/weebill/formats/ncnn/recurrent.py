@@ -7,7 +7,7 @@ import numpy as np
 
 from weebill.formats.ncnn.layer import Layer, operator, quotient
 from weebill.formats.ncnn.linear import Matrix
-from weebill.formats.ncnn.tensors import flip, split, stack
+from weebill.formats.ncnn.tensors import split, stack
 from weebill.graph import Value
 from weebill.ops import Gather, subgraphs
 from weebill.ops.builder import Builder
@@ -115,8 +115,8 @@ def recurrent(b: Builder, layer: Layer) -> list[Value]:
     outputs, finals = [], []
     for index, (weights, reverse) in enumerate(zip(directions, backwards, strict=True)):
         initial = [b.select(state, 0, index) for state in states]
-        *final, y = _sweep(b, cell, weights, flip(b, x, 0) if reverse else x, initial)
-        outputs.append(flip(b, y, 0) if reverse else y)
+        *final, y = _sweep(b, cell, weights, b.flip(x, 0) if reverse else x, initial)
+        outputs.append(b.flip(y, 0) if reverse else y)
         finals.append(final)
     last = [stack(b, rows, 0) for rows in zip(*finals, strict=True)]
     if len(layer.inputs) > 1:

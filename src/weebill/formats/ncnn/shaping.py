@@ -9,7 +9,7 @@ from weebill.errors import UnsupportedError
 from weebill.formats.ncnn import expressions
 from weebill.formats.ncnn.layer import Layer, operator
 from weebill.formats.ncnn.param import UNSET, Array
-from weebill.formats.ncnn.tensors import at_rank, channels_first, channels_last, flatten, flip
+from weebill.formats.ncnn.tensors import at_rank, channels_first, channels_last, flatten
 from weebill.graph import Dim, Value
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import FLOAT32
@@ -108,7 +108,7 @@ def permute(b: Builder, layer: Layer) -> Value:
 def flip_layer(b: Builder, layer: Layer) -> Value:
     y = layer.x
     for axis in {b.axis(axis, y.rank) for axis in layer.p.axes}:
-        y = flip(b, y, axis)
+        y = b.flip(y, axis)
     return y
 
 

@@ -9,7 +9,7 @@ from weebill.errors import UnsupportedError
 from weebill.formats.ncnn import expressions
 from weebill.formats.ncnn.layer import Layer, operator
 from weebill.formats.ncnn.param import UNSET, Array
-from weebill.formats.ncnn.tensors import arange, at_rank, flatten, flip, number, pad, per_channel
+from weebill.formats.ncnn.tensors import arange, at_rank, flatten, number, pad, per_channel
 from weebill.graph import Dim, Value, dims
 from weebill.ops import Gather
 from weebill.ops.builder import Builder
@@ -110,15 +110,10 @@ def _crop_ranges(b: Builder, layer: Layer) -> Iterator[tuple[int, Dim, Dim]]:
     elif len(layer.inputs) > 1:
         if p.woffset == UNSET:
             raise UnsupportedError("a region that comes from the data of another input")
-        like = layer.inputs[1]
-        for axis, (letter, start) in enumerate(
-            zip(expressions.LETTERS[x.rank], _by_axis(layer, "{}offset"), strict=True)
-        ):
-            yield (
-                axis,
-                start,
-                x.shape[0] if letter == "c" and like.rank != x.rank else expressions.size_of(like, letter),
-            )
+        like, offsets = layer.inputs[1], _by_axis(layer, "{}offset")
+        for axis, letter in enumerate(expressions.LETTERS[x.rank]):
+            keeps_channels = letter == "c" and like.rank != x.rank
+            yield axis, offsets[axis], x.shape[0] if keeps_channels else expressions.size_of(like, letter)
     else:
         limits = zip(*(_by_axis(layer, pattern) for pattern in ("{}offset", "{}offset2", "out{}")), strict=True)
         for axis, (start, after, most) in enumerate(limits):
@@ -155,7 +150,7 @@ def bordered(b: Builder, x: Value, pads: Sequence[tuple[int, int]], border: str,
         parts = [x]
         for place, count, edge, mirrored in ((0, before, 0, 1), (2, after, size - 1, size - 1 - after)):
             if count and border == "reflect":
-                parts.insert(place, flip(b, b.slice(x, axis, mirrored, count), axis))
+                parts.insert(place, b.flip(b.slice(x, axis, mirrored, count), axis))
             elif count:
                 parts.insert(place, b.expand(b.slice(x, axis, edge, 1), with_size(x.shape, axis, count)))
         x = b.concat(parts, axis)

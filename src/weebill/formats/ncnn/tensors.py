@@ -45,7 +45,7 @@ def square(b: Builder, x: Value) -> Value:
 
 def number(b: Builder, size: Dim, dtype: Any = FLOAT32) -> Value:
     """A size as a scalar."""
-    return b.cast(b.reshape(b.sizes([size]), ()), dtype)
+    return b.cast(b.size(size), dtype)
 
 
 def arange(b: Builder, count: Dim, dtype: Any = FLOAT32) -> Value:
@@ -60,13 +60,7 @@ def split(b: Builder, x: Value, axis: int, parts: int) -> list[Value]:
 def stack(b: Builder, parts: Sequence[Value], axis: int) -> Value:
     """Along a new axis. The parts broadcast against each other."""
     shape = b.check.broadcast(*(part.shape for part in parts))
-    axis = b.axis(axis, len(shape) + 1)
-    return b.concat([b.reshape(b.expand(part, shape), (*shape[:axis], 1, *shape[axis:])) for part in parts], axis)
-
-
-def flip(b: Builder, x: Value, axis: int) -> Value:
-    size = x.shape[b.axis(axis, x.rank)]
-    return b.slice(x, axis, size - 1, size, -1)
+    return b.concat([b.with_new_axis(b.expand(part, shape), axis) for part in parts], axis)
 
 
 def pad(b: Builder, x: Value, pads: Sequence[tuple[Dim, Dim]], fill: float = 0.0) -> Value:

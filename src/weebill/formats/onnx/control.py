@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from weebill.errors import Error, LimitError, UnsupportedError
-from weebill.formats.onnx.movement import flip, pad
+from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, Subgraph, converts
 from weebill.formats.onnx.sequences import is_sequence
 from weebill.formats.terms import Term
@@ -117,7 +117,7 @@ def _even_out(sides: list[Side]) -> list[tuple[int, int, int]]:
             side.results[output] = side.b.reshape(pad(side.b, y, pads), shape)
     for pair in slots:
         for side, size in zip(sides, pair, strict=True):
-            side.results.append(side.b.reshape(side.b.sizes([size]), ()))
+            side.results.append(side.b.size(size))
     return uneven
 
 
@@ -215,7 +215,7 @@ def _scan_sequences(b: Builder, n: Call, inputs: list[Value]) -> list[Value]:
     )
     for index, (axis, backward) in enumerate(zip(axes, backwards, strict=True)):
         x = b.move_axis(sequences[index], axis, 0)
-        sequences[index] = flip(b, x, 0) if backward else x
+        sequences[index] = b.flip(x, 0) if backward else x
 
     def step(inner: Builder, trip: Value, carried: list[Value]) -> list[Value]:
         items = [Term(inner, x).take(0, Term(inner, trip)).value for x in sequences]
@@ -227,5 +227,5 @@ def _scan_sequences(b: Builder, n: Call, inputs: list[Value]) -> list[Value]:
     stacked = results[len(initial) :]
     axes, backwards = (n.get(name, [0] * len(stacked)) for name in ("scan_output_axes", "scan_output_directions"))
     for index, (y, axis, backward) in enumerate(zip(stacked, axes, backwards, strict=True), len(initial)):
-        results[index] = b.move_axis(flip(b, y, 0) if backward else y, 0, axis)
+        results[index] = b.move_axis(b.flip(y, 0) if backward else y, 0, axis)
     return results

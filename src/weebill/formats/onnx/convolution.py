@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from weebill.formats.onnx.constants import as_weights, is_constant
-from weebill.formats.onnx.movement import flip, pad
+from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window
 from weebill.formats.terms import Term, positions
@@ -88,7 +88,7 @@ def _untransposed(b: Builder, op: ConvTranspose, x: Value, weights: Value) -> tu
         spaced = pad(
             b, b.reshape(x, with_size(x.shape, axis, x.shape[axis], 1)), [*[(0, 0)] * (axis + 1), (0, stride - 1)]
         )
-        x, weights = b.reshape(spaced, with_size(x.shape, axis, x.shape[axis] * stride)), flip(b, weights, axis)
+        x, weights = b.reshape(spaced, with_size(x.shape, axis, x.shape[axis] * stride)), b.flip(weights, axis)
         margin = (weights.shape[axis] - 1) * dilation
         pads.append((margin - before, margin - after - (stride - 1)))
     return Conv((1,) * len(pads), op.dilations, tuple(pads), op.groups), x, weights

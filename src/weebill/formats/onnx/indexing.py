@@ -116,7 +116,7 @@ def _tensor_scatter(b: Builder, n: Call) -> Value:
 def _one_hot(b: Builder, n: Call) -> Value:
     (depth,), rank = n.sizes("depth", 1), n[0].rank + 1
     axis, values = b.axis(n.get("axis"), rank), Term(b, n[2])
-    indices = Term(b, n[0]).cast(INT64).reshape((*n[0].shape[:axis], 1, *n[0].shape[axis:]))
+    indices = Term(b, b.with_new_axis(b.cast(n[0], INT64), axis))
     hot = (indices + depth).where(indices < 0, indices).map("equal", positions(b, depth, axis, rank))
     return values.select(0, 1).where(hot, values.select(0, 0)).value
 

@@ -36,8 +36,7 @@ def product(b: Builder, left: Value, right: Value, op: MatMul | None = None) -> 
         y = b.add(op or MatMul(), rows, columns)
     else:
         b.check.same(rows.shape[-1], columns.shape[-2], "the inner sizes")
-        columns = b.reshape(columns, (*columns.shape[:-2], 1, *columns.shape[-2:]))
-        terms = b.map("mul", b.reshape(rows, (*rows.shape, 1)), columns)
+        terms = b.map("mul", b.with_new_axis(rows, -1), b.with_new_axis(columns, -3))
         y = b.cast(b.reduce("sum", terms, [-2], keep=False), left.dtype)
     kept = [size for size, x in zip(y.shape[-2:], (left, right), strict=True) if x.rank > 1]
     return b.reshape(y, (*y.shape[:-2], *kept))

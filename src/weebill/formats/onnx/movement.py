@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Sequence
 
+from weebill.formats.counters import is_successor
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.terms import Term, positions
 from weebill.graph import Dim, Value, dims
-from weebill.ops import Cast, Map, Pad, Reshape
+from weebill.ops import Pad
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import INT64
 from weebill.ops.movement import with_size
@@ -80,22 +81,9 @@ def _clamped(index: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
     return dims.maximum(dims.minimum(_position(index, size, low, high), high), low)
 
 
-def _origin(x: Value) -> Value:
-    while x.producer and isinstance(x.producer.op, Reshape | Cast) and x.producer.inputs[0].dtype.kind == "i":
-        x = x.producer.inputs[0]
-    return x
-
-
-def _is_successor(end: Value, start: Value) -> bool:
-    node = _origin(end).producer
-    if node is None or not isinstance(node.op, Map) or node.op.function != "add":
-        return False
-    return any(_origin(a) is _origin(start) and b.scalar == 1 for a, b in (node.inputs, node.inputs[::-1]))
-
-
 def _slice_by_data(b: Builder, x: Value, axis: int, start: Term, end: Term, step: int) -> Value:
     size, backward = x.shape[axis], step < 0
-    if step == 1 and _is_successor(end.value, start.value):
+    if step == 1 and is_successor(end.value, start.value):
         # x[i : i + 1], as loops have it, keeps a fixed shape. Where it would be empty, the run fails.
         return Term(b, x).take(axis, start.where(~start.map("equal", -1), size).reshape([1])).value
     start = (start + size).where(start < 0, start).clip(0, size - backward)
@@ -103,10 +91,6 @@ def _slice_by_data(b: Builder, x: Value, axis: int, start: Term, end: Term, step
     length = ((start - end if backward else end - start) + (abs(step) - 1)) / abs(step)
     indices = positions(b, dims.ceil_divide(size, abs(step))) * step + start
     return Term(b, x).take(axis, Term(b, b.trim(indices.value, 0, length.map("max", 0).value))).value
-
-
-def flip(b: Builder, x: Value, axis: int) -> Value:
-    return x if x.shape[axis] in (0, 1) else b.slice(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
 
 
 @converts("Tile")

@@ -76,7 +76,7 @@ def _quantize_linear(b: Builder, n: Call) -> Value:
 @converts("DequantizeLinear", "com.microsoft.DequantizeLinear")
 def _dequantize_linear(b: Builder, n: Call) -> Value:
     if code := n.get("output_dtype", 0):
-        element_type(code)
+        element_type(code)  # refuses one that is not supported
     return dequantize(b, n[0], n[1], n.optional(2), n.get("axis", 1), n.get("block_size", 0))
 
 

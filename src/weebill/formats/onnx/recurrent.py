@@ -9,7 +9,6 @@ from weebill.formats.onnx.constants import is_constant, known
 from weebill.formats.onnx.elementwise import FORMULAS
 from weebill.formats.onnx.indexing import reverse_sequences
 from weebill.formats.onnx.linear import dense
-from weebill.formats.onnx.movement import flip
 from weebill.formats.onnx.quantized import dequantize, quantize_by_range
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.terms import Term
@@ -140,10 +139,7 @@ def _recurrent(b: Builder, n: Call) -> list[Value]:
         *final, y = _run(b, cell, _ordered(b, projected, lengths, backward), initial, lengths)
         results.append([_ordered(b, y, lengths, backward), *final])
     # The directions' axis comes before the batch's; with the batch first, it comes just before the last.
-    stacked = [
-        b.concat([b.reshape(y, (*y.shape[:-2], 1, *y.shape[-2:])) for y in parts], -3)
-        for parts in zip(*results, strict=True)
-    ]
+    stacked = [b.concat([b.with_new_axis(y, -3) for y in parts], -3) for parts in zip(*results, strict=True)]
     return [b.move_axis(y, -2, 0) for y in stacked] if batch_first else stacked
 
 
@@ -196,7 +192,7 @@ def _lengths(b: Builder, n: Call, x: Value) -> Value | None:
 def _ordered(b: Builder, x: Value, lengths: Value | None, backward: bool) -> Value:
     if not backward:
         return x
-    return reverse_sequences(b, x, lengths) if lengths else flip(b, x, 0)
+    return reverse_sequences(b, x, lengths) if lengths else b.flip(x, 0)
 
 
 def _run(b: Builder, cell: Cell, projected: Value, initial: list[Value], lengths: Value | None) -> list[Value]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from weebill.formats.onnx.movement import flip, pad
+from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.shapes import flatten
 from weebill.formats.terms import Term, positions
@@ -57,7 +57,7 @@ def _reduce(b: Builder, n: Call) -> Value:
 @converts("ArgMax", "ArgMin")
 def _arg_extreme(b: Builder, n: Call) -> Value:
     x, axis, last = n[0], b.axis(n.get("axis"), n[0].rank), n.get("select_last_index", 0)
-    index = Term(b, flip(b, x, axis) if last else x).reduce(n.kind.lower(), [axis])
+    index = Term(b, b.flip(x, axis) if last else x).reduce(n.kind.lower(), [axis])
     return _kept(b, n, index.like(x.shape[axis] - 1) - index if last else index, [axis])
 
 
@@ -69,7 +69,7 @@ def _delayed(b: Builder, x: Value, axis: int, steps: int, fill: float) -> Value:
 @converts("CumSum", "CumProd")
 def _cumulative(b: Builder, n: Call) -> Value:
     x, axis = n[0], b.axis(n.number("axis", 1), n[0].rank)
-    x = flip(b, x, axis) if n.get("reverse") else x
+    x = b.flip(x, axis) if n.get("reverse") else x
     x = _delayed(b, x, axis, 1, n.kind == "CumProd") if n.get("exclusive") else x
     if n.kind == "CumSum":
         x = b.cast(b.add(CumulativeSum(axis), b.cast(x, INT32) if x.dtype.itemsize < 4 else x), x.dtype)
@@ -77,7 +77,7 @@ def _cumulative(b: Builder, n: Call) -> Value:
         # Each round doubles the length of the run that an element is the product of.
         for level in range(max(dims.as_int(x.shape[axis]) - 1, 0).bit_length()):
             x = b.map("mul", x, _delayed(b, x, axis, 1 << level, 1))
-    return flip(b, x, axis) if n.get("reverse") else x
+    return b.flip(x, axis) if n.get("reverse") else x
 
 
 def _log_softmax(x: Term, axis: int) -> Term:

@@ -74,8 +74,7 @@ def _split_to_sequence(b: Builder, n: Call) -> Value:
 def _concat_from_sequence(b: Builder, n: Call) -> Value:
     items, axis = _items(n), n.get("axis")
     if n.get("new_axis"):
-        axis = b.axis(axis, items[0].rank + 1)
-        items = [b.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in items]
+        items = [b.with_new_axis(x, axis) for x in items]
     return b.concat(items, axis)
 
 

@@ -31,7 +31,7 @@ def _shape(b: Builder, n: Call) -> Value:
 
 @converts("Size")
 def _size(b: Builder, n: Call) -> Value:
-    return b.reshape(b.sizes([dims.product(n[0].shape)]), ())
+    return b.size(dims.product(n[0].shape))
 
 
 @converts("Reshape")

@@ -10,11 +10,9 @@ from weebill.ops.window import same_pads
 
 
 def auto_pad(n: Call) -> str:
-    return (
-        n.choice("auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), "NOTSET")
-        if n.get("auto_pad", "")
-        else "NOTSET"
-    )
+    if not n.get("auto_pad", ""):
+        return "NOTSET"
+    return n.choice("auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
 
 
 def explicit_window(b: Builder, n: Call, rank: int) -> Window:

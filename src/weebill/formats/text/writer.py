@@ -17,8 +17,8 @@ from weebill.formats.text.sizes import size_text
 from weebill.formats.text.syntax import HEADER, VERSION, quoted, spelled
 from weebill.graph import Graph, Node, Quantization, TensorType, Value, dims
 from weebill.ops import Map, Unknown
+from weebill.ops.builder import has_made_up_name
 
-_MADE_UP_NAME = re.compile(r".*#[0-9]+", re.DOTALL)
 _SCALAR = re.compile(r"(\w+)\((-?[0-9].*)\)")
 
 
@@ -112,7 +112,7 @@ class _GraphWriter:
 
     def _operand(self, value: Value, hint: str) -> str:
         if value not in self.labels and value.data is not None:
-            if value.quantization is None and _MADE_UP_NAME.fullmatch(value.name):
+            if value.quantization is None and has_made_up_name(value):
                 return self._array(value.data, hint)
             self.written.append(f"{self._definition(value)} = {self._array(value.data, value.name)}")
         return self.labels[value]

@@ -8,17 +8,9 @@ import numpy as np
 from weebill.errors import UnsupportedError
 from weebill.formats.tflite import curves, fixed_point
 from weebill.formats.tflite.operation import Operation, converts
-from weebill.formats.tflite.quantization import (
-    dequantized,
-    encoded,
-    every_code,
-    in_steps,
-    narrowed,
-    real,
-    tabulated,
-)
+from weebill.formats.tflite.quantization import dequantized, encoded, in_steps, narrowed, real, tabulated
 from weebill.formats.tflite.terms import Term, checked_scale
-from weebill.ops.dtypes import BOOL, BYTES, FLOAT32, INT16, INT32, limits
+from weebill.ops.dtypes import BOOL, BYTES, FLOAT32, INT16, INT32, every_code, limits
 from weebill.ops.requantization import fixed_point as q31_and_shift
 
 _CLAMPS = {"RELU": (0.0, np.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}

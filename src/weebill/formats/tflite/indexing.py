@@ -93,7 +93,7 @@ def one_hot(op: Operation) -> Term:
     (depth,), shape = op.sizes(1), op[0].shape
     axis = op.b.axis(op.options["Axis"], len(shape) + 1)
     classes = counting(op.b, depth, op[0].dtype).reshape([depth, *[1] * (len(shape) - axis)])
-    return op.term(0).reshape([*shape[:axis], 1, *shape[axis:]]).map("equal", classes).choose(op[2], op[3])
+    return Term(op.b, op.b.with_new_axis(op[0], axis)).map("equal", classes).choose(op[2], op[3])
 
 
 @converts("TOPK_V2")

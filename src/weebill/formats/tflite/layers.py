@@ -12,8 +12,8 @@ from weebill.formats.tflite.terms import Term
 from weebill.graph import Value
 from weebill.ops import Conv, Quantize
 from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT8, INT16, INT32, INT64, limits
-from weebill.ops.linear import Convolution
+from weebill.ops.dtypes import FLOAT32, INT8, INT16, INT32, INT64
+from weebill.ops.linear import Convolution, extreme_sums
 
 INT32_BIAS = 2  # the schema's number for the type
 
@@ -46,10 +46,7 @@ def dense_multiplier(source: Tensor, weights: Tensor, output_scale: float) -> np
 def check_accumulator(x: Value, zero: int, weights: Value, bias: Value) -> None:
     if weights.data is None or bias.data is None or bias.dtype == INT64:
         return
-    rows = weights.data.reshape(len(weights.data), -1)
-    positive, negative = (side(rows, 0).sum(1, np.int64) for side in (np.maximum, np.minimum))
-    low, high = (int(limit) - zero for limit in limits(x.dtype))
-    ends = np.array([positive * high + negative * low, positive * low + negative * high]) + bias.data
+    ends = extreme_sums(weights.data, bias.data, x.dtype, zero)[::-1]  # the highest first
     if (outside := np.argwhere(ends != ends.astype(INT32))).size:
         end, channel = outside[0]
         raise Error(f"the accumulator of channel {channel} could reach {ends[end, channel]}, which overflows int32")
@@ -108,11 +105,10 @@ def _dynamic_range(op: Operation, geometry: Conv, x: Term, order: tuple[int, ...
     else:
         scale, zero = (x.map("abs").reduce("max", axes) / 127).map("max", tiny), Term(b, b.constant(0, INT8))
     codes = Term(b, b.elementwise(Quantize("away"), x.value, scale.value, zero.value))
-    padded = any(pair != (0, 0) for pair in geometry.pads)
-    if asymmetric and padded:  # padding must stand for the zero point, which is not known yet
+    if asymmetric and geometry.is_padded:  # padding must stand for the zero point, which is not known yet
         codes = codes.cast(INT16) - zero.cast(INT16)
     total = Term(b, b.add(geometry, codes.value, weights, no_bias))
     check_accumulator(zero.value, -128 if asymmetric else 0, weights, no_bias)
-    if asymmetric and not padded:
+    if asymmetric and not geometry.is_padded:
         total -= zero.cast(INT32) * Term(b, weights).reduce("sum", range(1, weights.rank)).reshape([-1])
     return total.cast(FLOAT32) * (scale * weight_scales)

@@ -14,7 +14,7 @@ from weebill.formats.tflite.terms import Term, checked_scale
 from weebill.graph import Value
 from weebill.ops import Dequantize, Quantize, Requantization, Table
 from weebill.ops.builder import Builder
-from weebill.ops.dtypes import BYTES, FLOAT32, INT32, limits
+from weebill.ops.dtypes import BYTES, FLOAT32, INT32, every_code, limits
 
 RANGES = {
     Activation.NONE: (-np.inf, np.inf),
@@ -87,11 +87,6 @@ def requantization(
 ) -> Requantization:
     scale = checked_scale(scale, 2.0**13 if rounding == "wide" else 2.0**30)
     return Requantization(rounding, scale, tensor.zero, *code_range(tensor, bounds), tensor.dtype)
-
-
-def every_code(dtype: np.dtype) -> np.ndarray:
-    """An 8-bit type's values, in the order of a Table's entries."""
-    return np.arange(256, dtype=np.uint8).view(dtype)
 
 
 def tabulated(x: Term, entries: np.ndarray) -> Term:

@@ -52,7 +52,7 @@ def along_time(op: Operation, cell: Cell, backward: bool = False) -> Value:
         return [*updated, updated[0]]
 
     def in_order(y: Value) -> Value:
-        return b.slice(y, 0, length - 1, length, -1) if backward else y
+        return b.flip(y, 0) if backward else y
 
     if length == 1:
         *final, outputs = step(b, projected, initial)

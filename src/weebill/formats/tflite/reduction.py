@@ -5,7 +5,7 @@ from weebill.formats.tflite.quantization import encoded, narrowed, real, rescale
 from weebill.formats.tflite.terms import Term, checked_scale
 from weebill.graph import Value, dims
 from weebill.ops import CumulativeSum, Pad
-from weebill.ops.dtypes import FLOAT32, INT32, INT64, limits
+from weebill.ops.dtypes import FLOAT32, INT32, INT64, reach
 from weebill.ops.requantization import fixed_point
 
 _EXTREMES = {"REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_ANY": "max", "REDUCE_ALL": "min"}
@@ -35,11 +35,11 @@ def sum_or_mean(op: Operation) -> Term:
     if x.dtype == FLOAT32:
         return _reduced(op, op.kind.lower(), x)
     size = dims.product(x.shape[axis] for axis in _axes(op))
-    total, count = _reduced(op, "sum", x), Term(b, b.sizes([size])).reshape([])
+    total, count = _reduced(op, "sum", x), Term(b, b.size(size))
     if not source.is_quantized:
         return (total / count.cast(total.value.dtype) if is_mean else total).cast(x.dtype)
-    reach = dims.bounds(size)[0] * max(abs(limit - source.zero) for limit in limits(x.dtype))
-    b.check.require(reach <= 2**31, f"its accumulator could reach {reach}, which overflows int32")
+    largest = dims.bounds(size)[0] * reach(x.dtype, source.zero)
+    b.check.require(largest <= 2**31, f"its accumulator could reach {largest}, which overflows int32")
     steps, ratio = total.cast(INT32) - count.cast(INT32) * source.zero, float(source.scale) / float(op.output.scale)
     if not is_mean:
         return narrowed(steps.rescaled(ratio), op.output)
@@ -63,7 +63,7 @@ def cumulative_sum(op: Operation) -> Term:
     size = x.shape[axis]
 
     def directed(y: Value) -> Value:
-        return b.slice(y, axis, size - 1, size, -1) if op.options["Reverse"] else y
+        return b.flip(y, axis) if op.options["Reverse"] else y
 
     x = directed(x)
     if op.options["Exclusive"]:

@@ -39,13 +39,9 @@ def squeeze(op: Operation) -> Value:
     return op.b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
-def with_new_axis(b: Builder, x: Value, axis: int) -> Value:
-    return b.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
-
-
 @converts("EXPAND_DIMS")
 def expand_dims(op: Operation) -> Value:
-    return with_new_axis(op.b, op[0], op.axis(1, op[0].rank + 1))
+    return op.b.with_new_axis(op[0], op.axis(1, op[0].rank + 1))
 
 
 @converts("DENSIFY")
@@ -88,7 +84,7 @@ def tile(op: Operation) -> Value:
     b, x = op.b, op[0]
     for axis, (size, copies) in enumerate(zip(x.shape, op.sizes(1), strict=True)):
         if copies != 1:
-            repeated = b.expand(with_new_axis(b, x, axis), with_size(x.shape, axis, copies, size))
+            repeated = b.expand(b.with_new_axis(x, axis), with_size(x.shape, axis, copies, size))
             x = b.reshape(repeated, with_size(x.shape, axis, copies * size))
     return x
 

@@ -147,7 +147,7 @@ def unpack(op: Operation) -> list[Value]:
 def reverse(op: Operation) -> Value:
     x = op[0]
     for axis in op.integers(1):
-        x = _stepped(op.b, x, op.b.axis(axis, x.rank), None, None, -1)
+        x = op.b.flip(x, axis)
     return x
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from weebill.graph import Graph, Node, Value, dims
 from weebill.ops import Cast, Conv, MatMul, Quantize
-from weebill.ops.dtypes import FLOAT32, INT32, INT64, limits
+from weebill.ops.dtypes import FLOAT32, INT32, INT64, reach
 from weebill.ops.linear import Convolution
 from weebill.passes.arithmetic import narrowed
 from weebill.passes.integer.match import Codes, ConstantCodes, Target, codes_behind, constant_codes, target_of
@@ -63,9 +63,9 @@ def _integer_convolution(
     return b.map("add", b.map("mul", b.cast(total, FLOAT32), unit), bias)
 
 
-def _room(weights: np.ndarray, reach: float) -> np.ndarray:
+def _room(weights: np.ndarray, input_reach: int) -> np.ndarray:
     """For each output channel, the largest bias with which no input can overflow the sum."""
-    return MAX_SUM - np.abs(weights.astype(INT32)).reshape(len(weights), -1).sum(1, INT64) * int(reach)
+    return MAX_SUM - np.abs(weights.astype(INT32)).reshape(len(weights), -1).sum(1, INT64) * input_reach
 
 
 def _requantize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
@@ -96,8 +96,7 @@ def _requantize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
         ):
             return None
         whole_bias = bias.data + np.rint(offset / unit)
-        reach = max(abs(limit - linear.op.input_zero) for limit in limits(x.dtype))
-        room = _room(weights.data, reach)
+        room = _room(weights.data, reach(x.dtype, linear.op.input_zero))
         if (huge := np.abs(whole_bias) > room).any():
             # A channel that training killed has tiny weights, so its bias is huge in their units. Its result is fixed.
             rule = target.requantization(scale)

@@ -6,7 +6,7 @@ import numpy as np
 
 from weebill.graph import Node, Value
 from weebill.ops import Dequantize, Gather, Quantize, Requantization, Reshape, Slice, Transpose
-from weebill.ops.dtypes import FLOAT32, INT32, INT64, QUANTIZED, limits
+from weebill.ops.dtypes import FLOAT32, INT32, INT64, QUANTIZED, reach
 from weebill.passes.match import MAX_DEPTH, Clamp, affine_behind, clamp_behind, made_by, op_of
 
 
@@ -20,8 +20,7 @@ class Codes(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """The largest magnitude of `x - zero`."""
-        return int(max(abs(limit - self.zero) for limit in limits(self.x.dtype)))
+        return reach(self.x.dtype, self.zero)
 
 
 def one_scale(inputs: list[Value]) -> tuple[np.float32, int] | None:

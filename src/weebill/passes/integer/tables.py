@@ -8,7 +8,7 @@ import numpy as np
 from weebill.graph import Graph, Node, Value
 from weebill.graph.evaluate import apply
 from weebill.ops import MaxPool, Resize, Table
-from weebill.ops.dtypes import BYTES
+from weebill.ops.dtypes import BYTES, every_code
 from weebill.ops.elementwise import Elementwise
 from weebill.passes.axes import typical_count
 from weebill.passes.match import always_sees_input, op_of
@@ -25,11 +25,6 @@ def make_tables(graph: Graph) -> Graph:
     return graph
 
 
-def _all_bytes(dtype: np.dtype) -> np.ndarray:
-    """Every value, in the order of a table's entries."""
-    return np.arange(256, dtype=np.uint8).view(dtype)
-
-
 def _tabulate(graph: Graph) -> Graph:
     position = {node: index for index, node in enumerate(graph.nodes)}
 
@@ -38,7 +33,7 @@ def _tabulate(graph: Graph) -> Graph:
         if not found or (isinstance(node.op, Table) and len(found[1]) == 1):
             return None
         source, group = found
-        arrays = {source: _all_bytes(source.dtype)}
+        arrays = {source: every_code(source.dtype)}
         for step in reversed(group):
             operands = [arrays[x] if x.data is None else x.data.reshape(()) for x in step.inputs]
             (arrays[step.output],) = apply(step.op, operands, [step.output.dtype])
@@ -74,7 +69,7 @@ def _group_behind(b: Rewriter, last: Node, position: dict[Node, int]) -> tuple[V
 
 def _identity(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     entries, (x,) = op_of(node, Table).entries, inputs
-    return x if entries.dtype == x.dtype and (entries == _all_bytes(x.dtype)).all() else None
+    return x if entries.dtype == x.dtype and (entries == every_code(x.dtype)).all() else None
 
 
 def _clamp(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
@@ -97,7 +92,7 @@ def _clamp(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
 
 def _move_up(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     """Above an upsampling there are fewer elements; above a MaxPool there may be a table to compose with."""
-    entries, (x,) = op_of(node, Table).entries, inputs
+    (x,) = inputs
     mover = x.producer
     if not mover or not isinstance(mover.op, Resize | MaxPool) or not b.sole(x):
         return None
@@ -107,6 +102,5 @@ def _move_up(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
         commutes = mover.op.mode.startswith("nearest")
         pays = pays or typical_count(source.shape) < typical_count(x.shape)
     else:
-        in_order = entries[np.argsort(_all_bytes(x.dtype))].astype(np.int64)
-        commutes = bool((np.diff(in_order) >= 0).all()) and always_sees_input(mover.op)
+        commutes = op_of(node, Table).never_falls(x.dtype) and always_sees_input(mover.op)
     return b.redo(mover, mover.op, b.redo(node, node.op, source)) if commutes and pays else None

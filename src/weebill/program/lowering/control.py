@@ -12,7 +12,7 @@ from weebill.graph import Graph, Node, dims
 from weebill.limits import MAX_NESTING
 from weebill.ops.dtypes import BOOL, INT64
 from weebill.program import operations
-from weebill.program.fields import MAX_LIST, Group, Kind
+from weebill.program.fields import MAX_LIST
 from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.lowering.formulas import encode
 from weebill.program.operations import Block, Formulas, Opcode, Operation
@@ -133,16 +133,8 @@ def _may_overwrite(operation: Operation, buffer: Buffer) -> bool:
     return not read
 
 
-def _move(group: Group, source: Buffer, target: Buffer) -> None:
-    def moved(view: View | None) -> View | None:
-        return replace(view, buffer=target) if view and view.buffer is source else view
-
-    for name, spec in group.specs().items():
-        value = getattr(group, name)
-        if spec.kind == Kind.GROUP:
-            _move(value, source, target)
-        elif spec.kind in (Kind.TENSOR, Kind.TENSORS):
-            setattr(group, name, moved(value) if spec.kind == Kind.TENSOR else tuple(map(moved, value)))
+def _move(operation: Operation, source: Buffer, target: Buffer) -> None:
+    operation.replace_tensors(lambda view: replace(view, buffer=target) if view.buffer is source else view)
 
 
 @lowers(ops.Custom)

@@ -7,8 +7,8 @@ import numpy as np
 
 from weebill import ops
 from weebill.errors import Error
-from weebill.ops.dtypes import BYTES, INT8, INT32, INT64, limits
-from weebill.program import packing
+from weebill.ops.dtypes import BYTES, INT8, INT32, INT64
+from weebill.ops.linear import extreme_sums, signed_sums
 from weebill.program.lowering.requantization import has_headroom
 from weebill.program.operations import MAX_WINDOW
 
@@ -38,7 +38,7 @@ class IntegerSums:
     @cached_property
     def fit_floats(self) -> bool:
         """Whether the products of bytes, before the bias, add up exactly in float32."""
-        positive, negative = packing.signed_sums(self.weights)
+        positive, negative = signed_sums(self.weights)
         return self.dtype in BYTES and not self.is_wide and 256 * (positive - negative).max(initial=0) <= 1 << 24
 
     @cached_property
@@ -49,10 +49,8 @@ class IntegerSums:
         folded = self.bias - np.outer(zeros, self.weights.sum((1, 2, 3), np.int64))
         return folded.astype(INT64 if self.is_wide else INT32)
 
-    def _extremes(self) -> tuple[np.ndarray, np.ndarray]:
-        low, high = (int(limit) - self.zero for limit in limits(self.dtype))
-        positive, negative = packing.signed_sums(self.weights)
-        return low * positive + high * negative + self.bias, high * positive + low * negative + self.bias
+    def _extremes(self) -> np.ndarray:
+        return extreme_sums(self.weights, self.bias, self.dtype, self.zero)
 
     def _reach(self) -> np.ndarray:
         return np.abs(self._extremes()).max(0)

@@ -15,7 +15,7 @@ def find_homes(graph: Graph) -> dict[Value, View]:
         if isinstance(node.op, ops.Concat | ops.Pad) and node.output not in homes:
             homes[node.output] = View.new(node.output.dtype, node.output.shape)
         # A length that the data decides may not be known yet when an input is computed.
-        if node.outputs and node.output in homes and not _has_counts(node.output):
+        if node.outputs and node.output in homes and not dims.counts(node.output.shape):
             for value, view in _offers(node, homes[node.output]):
                 if view is not None and view.has_unit_stride and value.producer and not stands_alone(value.producer):
                     homes.setdefault(value, view)
@@ -68,7 +68,3 @@ def _offers(node: Node, home: View) -> Iterator[tuple[Value, View | None]]:
             yield node.inputs[0], home.reshaped(node.inputs[0].shape)
         case ops.Transpose(order=order):
             yield node.inputs[0], home.transposed(inverse(order))
-
-
-def _has_counts(value: Value) -> bool:
-    return any(atom.kind == "count" for size in value.shape for atom in dims.symbols(size))

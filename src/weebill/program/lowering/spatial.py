@@ -44,9 +44,8 @@ def _pool(lowering: Lowering, node: Node, op: ops.MaxPool | ops.AveragePool) -> 
     pool = operations.Pool(input=source, output=output, window=window_of(op, op.kernel, output.shape))
     if isinstance(op, ops.AveragePool):
         counted = [tuple(map(dims.minimum, *pair)) for pair in zip(op.counted_pads, op.pads, strict=False)]
-        (pool.counted_top, pool.counted_bottom), (pool.counted_left, pool.counted_right) = [(0, 0), (0, 0), *counted][
-            -2:
-        ]
+        down, across = [(0, 0), (0, 0), *counted][-2:]
+        (pool.counted_top, pool.counted_bottom), (pool.counted_left, pool.counted_right) = down, across
         pool.average, pool.input_zero = True, op.input_zero
         pool.requantization = requantization.stored(op.requantization)
     lowering.emit(pool)

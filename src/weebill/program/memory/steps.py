@@ -24,7 +24,7 @@ def size_of(value: Value) -> int:
 def uses_counts(node: Node) -> bool:
     """Whether it may depend on a length that the data decides, which no input of its own need show."""
     sizes = [*node.op.free_dims, *(size for value in (*node.inputs, *node.outputs) for size in value.shape)]
-    return bool(node.op.subgraphs) or any(atom.kind == "count" for size in sizes for atom in dims.symbols(size))
+    return bool(node.op.subgraphs or dims.counts(sizes))
 
 
 @dataclass(eq=False)

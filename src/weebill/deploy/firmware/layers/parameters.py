@@ -7,9 +7,9 @@ import numpy as np
 from weebill.deploy.firmware.layers.rounding import scales_of
 from weebill.deploy.firmware.unit import data_of
 from weebill.kernelgen.cortex_m import Ending
-from weebill.ops.dtypes import INT8, limits
+from weebill.ops.dtypes import INT8
+from weebill.ops.linear import extreme_sums
 from weebill.ops.requantization import multiply_double_rounding
-from weebill.program import packing
 from weebill.program.fields import Type
 from weebill.program.memory.stages import shape_of
 from weebill.program.operations import PANEL, Conv, Convolution, Layout, Rounding
@@ -62,8 +62,7 @@ class Integers:
 
 def integers_of(op: Convolution, weights: np.ndarray, may_round: bool = True) -> Integers:
     bias, rule = bias_of(op).astype(np.int64), op.epilogue.requantization
-    (low, high), (positive, negative) = map(int, limits(op.input.dtype)), packing.signed_sums(weights)
-    extremes = np.array([low * positive + high * negative, high * positive + low * negative]) + bias
+    extremes = extreme_sums(weights, bias, op.input.dtype, 0)
     unfused = Integers(weights, bias, np.abs(extremes).max(0))
     result_type = Type(op.epilogue.requantized_type)
     is_double = rule.rounding == Rounding.DOUBLE and rule.has_headroom
