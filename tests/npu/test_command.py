@@ -105,6 +105,8 @@ def test_a_recorded_trace_departs_at_its_first_difference(cli, network):
     assert "instruction 9999, cycle 3" in departure(header, *rows, [9999, 3, "", ""])
     assert "line 1: the header" in departure(*rows)
     assert "line 3: instruction 0 comes twice" in departure(header, rows[0], rows[0])
+    assert "line 2: expected a whole number" in departure(["instruction;done"], ["0\tsoon"])
+    assert "nothing to compare" in departure(header, *([row[0], "", "", ""] for row in rows))
     assert "line 2: expected 4 cells" in departure(header, [1, 2])
 
 

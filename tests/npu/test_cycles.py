@@ -105,6 +105,14 @@ def test_strips_keep_a_tensor_larger_than_sram_on_chip():
         np.testing.assert_array_equal(array, results[report.layers[index].sources[-1]], strict=True)
 
 
+def test_a_residual_block_needs_room_for_only_two_tensors():
+    s = IntegerNet()
+    x = s.convolution(s.fed(s.values((1, 1024, 1), np.int8)), 16, ())
+    block = s.arithmetic(s.convolution(s.convolution(x, 16, (3,)), 16, (3,)), x)
+    report = agrees_with_cpu(s.done(s.convolution(block, 1, ())), s.feed, MICRO.changed({"sram.kib": 40}))
+    assert report.dram_bytes < 16 * 1024  # the size of each of the three
+
+
 def test_the_next_layers_weights_load_while_this_one_computes():
     timeline = Simulator(compiled(*bottleneck(32, 16), MICRO)).timeline
     first_load = min(event.start for event in timeline.by_engine["load"] if event.work.layer == 2)

@@ -1,6 +1,7 @@
 """A run as a CSV file with a row for each instruction, and the first place where a recorded one departs from it."""
 
 import csv
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +34,7 @@ def to_csv(trace: Trace) -> list[str]:
 
 def read(path: Path) -> Trace:
     """Columns may come in any order, and any but `instruction` may be missing or blank."""
-    rows = csv.reader(read_text(path).splitlines())
+    rows = csv.reader(re.sub("[;\t]", ",", read_text(path)).splitlines())
     try:
         return _parsed([cell.strip().lower() for cell in row] for row in rows if "".join(row).strip())
     except (ValueError, csv.Error) as error:
@@ -52,10 +53,14 @@ def _parsed(rows: Iterator[list[str]]) -> Trace:
         if (index := numbers.pop("instruction")) in trace:
             raise ValueError(f"instruction {index} comes twice")
         trace[index] = numbers
+    if not any(trace.values()):
+        raise ValueError("it ends with nothing to compare")
     return trace
 
 
 def _number(cell: str) -> int:
+    if not re.fullmatch("[0-9]+|0x[0-9a-f]+", cell):
+        raise ValueError(f"expected a whole number, in decimal or after 0x, not {cell!r}")
     return int(cell, 16 if cell.startswith("0x") else 10)
 
 
