@@ -61,6 +61,8 @@ class Importer:
         self.tensors: dict[str, Value] = {}
         self._guessed: set[Value] = set()  # values that follow an unknown operator, whose types may be wrong
         self._input_names: list[str] = []
+        self._symbols: dict[str, str] = {}  # by the name that the model or the user gave a free size
+        self._identifiers: set[str] = set()
 
     def declare_input(self, name: str, dtype: np.dtype, declared: DeclaredShape | None) -> Value:
         """An input, with the user's shape or constant if there is one. `declared` is None for an unknown rank."""
@@ -73,7 +75,7 @@ class Importer:
             if shape is None:
                 raise Error(f"the model does not give the shape of input {name!r}: give it with --shape (shapes=)")
             self._check_rank(name, shape, declared)
-            value = self.builder.input(name, dtype, [_dim(name, axis, size) for axis, size in enumerate(shape)])
+            value = self.builder.input(name, dtype, [self._dim(name, axis, size) for axis, size in enumerate(shape)])
         self.tensors[name] = value
         return value
 
@@ -141,18 +143,26 @@ class Importer:
             _drop_unused(graph, keep=options.inputs)
         return graph
 
+    def _dim(self, name: str, axis: int, size: Any) -> Dim:
+        if size is None or isinstance(size, str):
+            return self._symbol(size or f"{name}_{axis}")
+        if not isinstance(size, int | np.integer) or size < 0:
+            raise Error(f"the shape of input {name!r} holds {size!r}; expected a size, or a name for a free size")
+        return int(size)
+
+    def _symbol(self, name: str) -> Dim:
+        """An identifier, so that expressions over it read back unambiguously. Different names stay different."""
+        if name not in self._symbols:
+            identifier = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)
+            while identifier in self._identifiers:
+                identifier += f"_{len(self._symbols)}"
+            self._symbols[name] = identifier
+            self._identifiers.add(identifier)
+        return dims.symbol(self._symbols[name])
+
     def _check_rank(self, name: str, shape: Sequence[Any], declared: DeclaredShape | None) -> None:
         if declared is not None and len(shape) != len(declared):
             raise Error(f"input {name!r} has rank {len(declared)}, but was given the shape {list(shape)}")
-
-
-def _dim(name: str, axis: int, size: Any) -> Dim:
-    if size is None or isinstance(size, str):
-        # Symbols are identifiers, so that expressions over them read back unambiguously.
-        return dims.symbol(re.sub(r"\W|^(?=\d)|^$", "_", size or f"{name}_{axis}", flags=re.ASCII))
-    if not isinstance(size, int | np.integer) or size < 0:
-        raise Error(f"the shape of input {name!r} holds {size!r}; expected a size, or a name for a free size")
-    return int(size)
 
 
 def _is_array(given: Any) -> bool:

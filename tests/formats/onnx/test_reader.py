@@ -3,8 +3,8 @@
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper
-from support.onnx_models import Input, assert_close, floats, load, parse, reference, refusals, single, weights
+from onnx import TensorProto, helper, numpy_helper
+from support.onnx_models import Input, assert_close, build, floats, load, parse, reference, refusals, single, weights
 from support.running import run
 
 from weebill.errors import Error
@@ -161,6 +161,22 @@ def test_unnamed_sizes_are_independent(size):
     graph = load(parse("y = Relu(x)", {"x": (size, size)}))
     assert run(graph, FEED)["y"].shape == (2, 3)
     assert len(set(graph.inputs[0].shape)) == 2
+
+
+@pytest.mark.parametrize(("names", "sizes"), [(["图像", "掩码"], [None, None]), (["a", "b"], ["n+1", "n-1"])])
+def test_sizes_whose_names_differ_only_in_odd_characters_are_independent(names, sizes):
+    inputs = {name: (size,) for name, size in zip(names, sizes, strict=True)}
+    model = build([helper.make_node("Concat", names, ["y"], axis=0)], inputs)
+    feed = dict(zip(names, [weights(2), weights(5)], strict=True))
+    assert_close(run(load(model), feed).values(), reference(model, feed))
+
+
+@pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])
+def test_a_sparse_tensor(indices):
+    model = parse("y = Add(x, w)", {"x": (2, 3)})
+    values, places = numpy_helper.from_array(floats(7, 9), "w"), numpy_helper.from_array(np.array(indices))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, places, [2, 3]))
+    assert_close(run(load(model), FEED).values(), [FEED["x"] + floats([0, 7, 0], [0, 0, 9])])
 
 
 def test_pinning_a_named_size_pins_it_everywhere():
