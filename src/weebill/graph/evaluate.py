@@ -8,6 +8,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from weebill.graph import dims
+from weebill.graph.dims import Shape
 from weebill.graph.ir import Graph, Node, Op, Value
 
 Observer = Callable[[Node, list[np.ndarray]], None]
@@ -22,6 +23,11 @@ def apply(op: Op, inputs: Sequence[np.ndarray], dtypes: Sequence[np.dtype]) -> l
         results = op.evaluate(*inputs)
         results = results if isinstance(results, list) else [results]
         return [np.asarray(y).astype(dtype, copy=False) for y, dtype in zip(results, dtypes, strict=True)]
+
+
+def current_shape(shape: Shape) -> list[int]:
+    """With the sizes of the run that is under way, for an operator that has no array to take them from."""
+    return [dims.as_int(dims.substitute(size, _outer_sizes.get() or {})) for size in shape]
 
 
 class Evaluator:

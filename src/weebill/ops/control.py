@@ -7,7 +7,7 @@ import numpy as np
 
 from weebill.errors import Error
 from weebill.graph import Conditions, Dim, Graph, Op, TensorType, Value
-from weebill.graph.evaluate import Evaluator
+from weebill.graph.evaluate import Evaluator, current_shape
 from weebill.ops.dtypes import BOOL, INT64
 
 
@@ -76,7 +76,7 @@ class Loop(Op):
             scanned.append(results[self.carried :])
         stacked = []
         for index, y in enumerate(self.body.results[1 + self.carried :]):
-            shape = scanned[0][index].shape if scanned else y.shape
+            shape = scanned[0][index].shape if scanned else current_shape(y.shape)
             stacked.append(np.zeros(np.array([self.capacity, *shape], np.int64), y.dtype))
             if len(scanned) > len(stacked[-1]):
                 raise Error(f"the loop made more than the {self.capacity} trips that its outputs can hold")

@@ -87,6 +87,23 @@ LOOPS = [
         {"x": ("t", "w")},
         {"zero": 0, "one": 1, "axes": [0], "start": True},
     ),
+    script(
+        "a while loop with the largest number of trips",
+        """y, all = Loop(trips, start, x) <body = b (int64 i, bool go, float h) => (bool on, float new, float out) {
+            new = Add(h, h) on = Less(new, limit) out = Neg(h) }>""",
+        {"x": Input((), low=0.1, high=1)},
+        {"trips": 2**63 - 1, "start": True, "limit": np.float32(50)},
+        ["y", "all"],
+    ),
+    script(
+        "a list that a loop fills",
+        """empty = SequenceEmpty() full = Loop(trips, , empty) <body = b (int64 i, bool go, seq(float[n]) some)
+            => (bool on, seq(float[n]) more) {
+            on = Identity(go) row = Gather<axis=1>(x, i) more = SequenceInsert(some, row) }>
+        y = ConcatFromSequence<axis=0>(full)""",
+        {"x": ("n", 3)},
+        {"trips": 3},
+    ),
     script("a carried value that grows", GROWING, {"x": ("n", 2)}, {"trips": 3}),
     script(
         "Scan",
@@ -150,6 +167,20 @@ def branches(then, otherwise, before="", inputs=None):
 def test_if(then, otherwise, taken):
     model, feed = branches(then, otherwise), {"c": np.array(taken), "x": weights(4, 3)}
     assert_close(run(load(model), feed).values(), reference(model, feed))
+
+
+@pytest.mark.parametrize("taken", [False, True])
+def test_outputs_of_an_if_that_share_a_length(taken):
+    body = """p, q = If(c) <then_branch = t () => (a, b) { a = Concat<axis=0>(x, x) b = Neg(a) },
+        else_branch = e () => (f, g) { f = Relu(x) g = Abs(x) }> y = Sub(p, q)"""
+    model, feed = parse(body, {"c": FLAG, "x": ("n", 3)}), {"c": np.array(taken), "x": weights(4, 3)}
+    assert_close(run(load(model), feed).values(), reference(model, feed))
+
+
+def test_a_loop_of_no_trips_stacks_nothing_of_a_free_size():
+    body = "y = Loop(trips, start) <body = b (int64 i, bool go) => (on, out) { on = Identity(go) out = Neg(x) }>"
+    graph = load(parse(body, {"x": ("n", 3), "trips": Input((), np.int64)}, {"start": True}))
+    assert run(graph, {"x": weights(4, 3), "trips": np.array(0)})["y"].shape == (0, 4, 3)
 
 
 def test_a_condition_on_shapes_folds():
