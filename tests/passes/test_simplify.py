@@ -87,3 +87,10 @@ def test_a_division_stays_if_a_tie_can_reach_a_rounding(function):
     net = Net()
     shifted = net.map("sub", net.map("div", net.data(2, 3), 7), 0.5)
     assert "div" in names(checked(net.done(net.map(function, net.map("max", net.reshape(shifted, [6]), -9)))))
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [(np.int8, 0), (np.uint8, 3)])
+def test_an_integer_product_with_a_constant_is_a_dense_layer(dtype, zero):
+    b = Net()
+    y = b.add(ops.MatMul((-5, zero)), b.data(2, 4, 30, dtype=np.int8), b.codes(1, 30, 7, dtype=dtype))
+    assert names(checked(b.done(y), simplify)) == ["Conv"]

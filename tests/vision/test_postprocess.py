@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support.graph_models import Net
+from support.graph_models import Net, names
 from support.vision_models import CANVAS, CLASSES, decoded, mirror, photo, run, yolov5, yolov8
 
 import weebill
@@ -13,7 +13,10 @@ from weebill.formats import text
 from weebill.formats.importer import ReadOptions
 from weebill.graph import dims
 from weebill.graph.evaluate import Evaluator
+from weebill.ops.dtypes import every_code
 from weebill.passes.pipeline import optimize
+from weebill.vision.anchors import largest
+from weebill.vision.extension import Extension
 
 LIMITS = {"min_score": 0.3, "max_overlap": 0.3, "max_boxes": 200}
 DETECTORS = {
@@ -111,3 +114,14 @@ def test_labels(tmp_path):
 def test_bad_options(keywords, message):
     with pytest.raises(weebill.Error, match=message):
         weebill.compile(yolov8(), **keywords)
+
+
+@pytest.mark.parametrize(("direction", "operators"), [(1, ["Reduce", "Table"]), (-1, ["Table", "Reduce"])])
+def test_the_best_score_is_taken_before_a_table_only_if_that_never_falls(direction, operators):
+    b, codes = Net(), np.random.default_rng(0).integers(-128, 128, (6, 5)).astype(np.int8)
+    entries = direction * (every_code(codes.dtype) // 2)
+    scores = b.add(ops.Table(entries), b.data(6, 5, dtype=np.int8))
+    extension = Extension(b.done(scores), "postprocess")
+    graph = extension.extended("best", largest(extension, scores, 0, 5))
+    assert names(graph) == operators
+    np.testing.assert_array_equal(Evaluator(graph).run({"x0": codes})["best"], entries[codes].max(1, keepdims=True))

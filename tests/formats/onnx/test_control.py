@@ -197,6 +197,14 @@ def test_a_branch_for_other_shapes_fails_only_if_taken():
         run(graph, {"c": np.array(False), "x": floats([1, 2, 3])})
 
 
+def test_a_branch_takes_quantized_weights_from_around_it():
+    body = """w = DequantizeLinear(codes, scale)
+        y = If(c) <then_branch = t () => (a) { a = MatMul(x, w) }, else_branch = e () => (b) { b = Neg(x) }>"""
+    stored = {"codes": weights(3, 3, dtype=np.int8, low=-99, high=99), "scale": np.float32(0.01)}
+    model, feed = parse(body, {"c": FLAG, "x": ("n", 3)}, stored), {"c": np.array(True), "x": weights(4, 3)}
+    assert_close(run(load(model), feed).values(), reference(model, feed))
+
+
 def test_an_unknown_operator_in_a_branch_is_listed():
     assert refusals(load(branches("a = Neg(x)", "b = Foo(x)"))) == [("b", "Foo", "")]
 

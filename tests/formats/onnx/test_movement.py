@@ -125,6 +125,19 @@ SELECTIONS = [
         {"limit": [4], "overlap": floats(0.1), "two": 2},
     ),
     script(
+        "a size from a number that is too large for one word of the file",
+        "s = Shape(x) m = Mul(s, large) d = Div(m, divisor) y = ConstantOfShape(d)",
+        {"x": ("h",)},
+        {"large": [2**40 + 6], "divisor": [2**39 + 1]},
+    ),
+    script(
+        "a sequence of uneven parts",
+        "s = SplitToSequence<axis=1>(x, parts) a = SequenceAt(s, one) b = SequenceAt(s, zero) "
+        "swapped = SequenceConstruct(a, b) y = ConcatFromSequence<axis=1>(swapped)",
+        {"x": ("n", 5)},
+        {"parts": [2, 3], "zero": 0, "one": 1},
+    ),
+    script(
         "sequences",
         "s = SplitToSequence<axis=1, keepdims=0>(x) last = SequenceAt(s, back) fewer = SequenceErase(s, zero) "
         "more = SequenceInsert(fewer, last, zero) y = ConcatFromSequence<axis=-1, new_axis=1>(more) "

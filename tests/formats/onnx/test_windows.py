@@ -129,6 +129,20 @@ RESIZES = [
         nearest_mode="floor",
         opset=11,
     ),
+    *(
+        case(
+            "Resize",
+            IMAGE,
+            floats(0.23, -0.17, 0.81, 1.21),
+            None,
+            [4, 6],
+            axes=[2, 3],
+            mode=mode,
+            coordinate_transformation_mode="tf_crop_and_resize",
+            extrapolation_value=9.0,
+        )
+        for mode in ["nearest", "linear"]
+    ),
     case("Upsample", IMAGE, scales=[1.0, 1.0, 2.0, 3.0], opset=7),
     case("Upsample", IMAGE, floats(1, 1, 2, 2), mode="linear", opset=9),
 ]

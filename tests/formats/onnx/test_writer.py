@@ -90,6 +90,16 @@ def test_transposed_convolution(pads, groups, outputs):
     assert_agrees(sketch.done(y), sketch.feed)
 
 
+@pytest.mark.parametrize("batch", [(), (2, 3)])
+def test_windows_without_exactly_one_batch_axis(batch):
+    """ncnn's tensors have none."""
+    sketch = Sketch(0)
+    x = sketch.tensor((*batch, 5, 6, 4))
+    convolutions = [sketch.conv(x, 3, stride=2, kind=kind) for kind in (ops.Conv, ops.ConvTranspose)]
+    pools = [sketch.pool(x, kind) for kind in (ops.MaxPool, ops.AveragePool)]
+    assert_agrees(sketch.done(*convolutions, *pools, sketch.pool(x, pad=2)), sketch.feed)
+
+
 IMAGE = {"x": ("n", 4, "h", "w")}
 KERNEL = {"k": weights(4, 4, 3, 3)}
 ROUND_TRIPS = {
@@ -106,6 +116,7 @@ ROUND_TRIPS = {
     "non-zero": ("r = Relu(x) y = NonZero(r)", IMAGE, {}),
     "top": ("v, y = TopK<axis = 1>(x, k)", IMAGE, {"k": np.array([2])}),
     "running sum": ("y = CumSum(x, a)", IMAGE, {"a": np.array(2)}),
+    "scales from the data": ("q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)", IMAGE, {}),
     "scatter": (
         'y = ScatterND<reduction = "add">(x, i, u)',
         {"x": (5, 3), "i": Input((4, 1), np.int64, 0, 5), "u": (4, 3)},
