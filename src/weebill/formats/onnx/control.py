@@ -209,10 +209,8 @@ def _scan_sequences(b: Builder, n: Call, inputs: list[Value]) -> list[Value]:
     count = n.get("num_scan_inputs")
     b.check.require(0 < count <= len(inputs), f"num_scan_inputs must be from 1 to {len(inputs)}")
     initial, sequences = inputs[:-count], inputs[-count:]
-    axes, backwards = (
-        n.get("scan_input_axes", [0] * count),
-        n.get("scan_input_directions", n.get("directions", [0] * count)),
-    )
+    axes = n.get("scan_input_axes", [0] * count)
+    backwards = n.get("scan_input_directions", n.get("directions", [0] * count))
     for index, (axis, backward) in enumerate(zip(axes, backwards, strict=True)):
         x = b.move_axis(sequences[index], axis, 0)
         sequences[index] = b.flip(x, 0) if backward else x

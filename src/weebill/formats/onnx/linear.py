@@ -28,10 +28,8 @@ def product(b: Builder, left: Value, right: Value, op: MatMul | None = None) -> 
     """NumPy's matmul, by `op` if the inputs are quantized."""
     b.check.require(left.rank and right.rank, "it cannot take scalars")
     rank = max(left.rank, right.rank, 2)
-    rows, columns = (
-        b.with_rank(left, rank),
-        b.with_rank(b.reshape(right, (*right.shape, 1)[: max(right.rank, 2)]), rank),
-    )
+    rows = b.with_rank(left, rank)
+    columns = b.with_rank(b.with_new_axis(right, 1) if right.rank == 1 else right, rank)
     if op or left.dtype == FLOAT32:
         y = b.add(op or MatMul(), rows, columns)
     else:

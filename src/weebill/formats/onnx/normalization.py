@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.terms import Term, along
+from weebill.formats.terms import Term
 from weebill.graph import Value, dims
 from weebill.ops import AveragePool
 from weebill.ops.builder import Builder
@@ -89,6 +89,6 @@ def _lp_normalization(b: Builder, n: Call) -> Value:
 def _local_response_normalization(b: Builder, n: Call) -> Value:
     x, size = Term(b, b.move_axis(n[0], 1, -1)), n.get("size")
     shape, pads = x.value.shape, (((size - 1) // 2, size // 2),)
-    squares = (x * x).reshape(along(0, dims.product(shape[:-1]), 1) + along(0, shape[-1], 2))
+    squares = (x * x).reshape((dims.product(shape[:-1]), shape[-1], 1))
     mean = Term(b, b.add(AveragePool((1,), (1,), pads, (size,), pads), squares.value)).reshape(shape)
     return b.move_axis((x * (mean * n.get("alpha") + n.get("bias")).map("pow", -n.get("beta"))).value, -1, 1)

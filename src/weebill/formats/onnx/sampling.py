@@ -92,10 +92,8 @@ def _roi_align(b: Builder, n: Call) -> Value:
 
     initial = b.expand(b.constant(-np.inf if takes_max else 0, FLOAT32), (regions, *cells, image.shape[3]))
     trips = most.reduce("prod", [0], keep=False).value
-    total, samples = (
-        Term(b, subgraphs.loop(b, trips, b.constant(True), [initial], body, 0)[0]),
-        counts.reduce("prod", [3]),
-    )
+    total = Term(b, subgraphs.loop(b, trips, b.constant(True), [initial], body, 0)[0])
+    samples = counts.reduce("prod", [3])
     return b.move_axis((total if takes_max else total / samples).where(samples > 0, 0).value, -1, 1)
 
 

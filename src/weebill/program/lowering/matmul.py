@@ -30,10 +30,8 @@ def pack_while_running(lowering: Lowering, matrix: View) -> View:
         rows = matrix.sliced(1, part, dims.ceil_divide(depth - part, in_word), in_word)
         for first, panels, lanes in ((0, whole, PANEL), (whole, 1, outputs % PANEL)):
             stride = rows.strides[2]
-            shape, strides = (
-                (batch, panels, rows.shape[1], lanes, 1),
-                (rows.strides[0], PANEL * stride, rows.strides[1], stride, 0),
-            )
+            shape = batch, panels, rows.shape[1], lanes, 1
+            strides = rows.strides[0], PANEL * stride, rows.strides[1], stride, 0
             source = View(rows.buffer, rows.dtype, shape, strides, rows.offset + first * PANEL * stride)
             target = packed.sliced(1, first, panels).sliced(2, 0, shape[2]).sliced(3, 0, lanes).sliced(4, part, 1)
             lowering.copy(target, source)

@@ -71,11 +71,8 @@ def _iota(lowering: Lowering, node: Node, op: ops.Iota) -> View:
 @lowers(ops.Gather)
 def _gather(lowering: Lowering, node: Node, op: ops.Gather) -> View:
     x, indices = map(lowering.view, node.inputs)
-    outer, inner, count = (
-        dims.product(x.shape[: op.axis]),
-        dims.product(x.shape[op.axis + 1 :]),
-        dims.product(indices.shape),
-    )
+    outer, inner = dims.product(x.shape[: op.axis]), dims.product(x.shape[op.axis + 1 :])
+    count = dims.product(indices.shape)
     source = lowering.shaped(x, outer, x.shape[op.axis], inner, unit_stride=True)
     result, output = lowering.result(node.output, outer, count, inner)
     lowering.emit(operations.Gather(input=source, indices=lowering.shaped(indices, count), output=output))
