@@ -37,6 +37,13 @@ def test_no_float_is_left(build, activations):
     assert error(got, outputs(source, UNSEEN)) < 0.12
 
 
+def test_a_gathered_output_keeps_its_scale():
+    graph = weebill.quantize(
+        network(lambda net, x: net.add(ops.Gather(3), net.conv(x, 4), net.constant([3, 0]))), images(), target="npu"
+    )
+    assert graph.outputs["y0"].quantization and graph.report.error < 0.05
+
+
 def test_boxes_beside_scores_are_refused():
     with pytest.raises(weebill.Error, match=r"in integers alone, output 'y0' errs by .* --outputs"):
         weebill.quantize(network(detector), images(), target="npu")

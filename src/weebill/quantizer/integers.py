@@ -62,7 +62,11 @@ def in_integers(graph: Graph) -> Graph:
         (ops.Quantize, _softmax),
         (ops.Quantize, _rescaling),
     ]
-    return rewrite(optimize(_without_float_ends(graph)), rules)
+    graph = _without_float_ends(graph)
+    result = rewrite(optimize(graph), rules)
+    for name, y in result.outputs.items():  # not every pass carries it along
+        y.quantization = graph.outputs[name].quantization
+    return result
 
 
 def _without_float_ends(graph: Graph) -> Graph:
