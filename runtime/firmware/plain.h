@@ -68,6 +68,17 @@ INLINE int32_t real_rounded(real a) {
   return a.exponent >= 0 ? a.digits : a.exponent < -30 ? 0 : (int32_t)shift_to_even(a.digits, -a.exponent);
 }
 
+/* The `float` rule. Its two roundings to float32 matter only near a tie, so most sums skip them. */
+INLINE int32_t scale_as_float(int64_t x, int32_t digits, int32_t exponent) {
+  enum { FRACTION = 12, ONE = 1 << FRACTION, MARGIN = 40, LIMIT = 1 << 28 };
+  if (x == (int32_t)x && exponent <= -FRACTION && exponent > -64) {
+    const int64_t scaled = (int64_t)(int32_t)x * digits >> (-exponent - FRACTION);
+    const int32_t raised = (int32_t)((uint32_t)scaled + ONE / 2);
+    if (scaled > -LIMIT && scaled < LIMIT && ((raised + MARGIN) & (ONE - 1)) > 2 * MARGIN) return raised >> FRACTION;
+  }
+  return real_rounded(real_product(real_of(x, 0), digits, exponent));
+}
+
 INLINE float float_max(float a, float b) { return a > b || a != a ? a : b; }
 
 INLINE float float_min(float a, float b) { return a < b || a != a ? a : b; }

@@ -15,6 +15,7 @@ from support.tflite_models import feeds_for, pack, run_micro
 from weebill import ops
 from weebill.deploy.firmware import footprint
 from weebill.formats import text
+from weebill.graph import dims
 
 M4 = "--target", "cortex-m4"
 APPLICATION = """
@@ -113,7 +114,8 @@ def test_run_and_bench_under_qemu(cli, spotter):
     cli.text("run", "spotter.wb", "x.npy", "--on", "qemu", *M4, "-o", "results")
     np.testing.assert_array_equal(np.load("results/0.npy"), run_micro(keyword_spotter(), [feed])[0][0])
     net = Net()
-    table = cli.text("bench", save(net, net.map("abs", net.data(9))), "--on", "qemu", *M4, "--layers")
+    model = save(net, net.map("abs", net.data(dims.symbol("n"), 9)))
+    table = cli.text("bench", model, "--shape", "x0=1,9", "--on", "qemu", *M4, "--layers")
     assert re.search(r"Elementwise to float32 \[1, 9\] +plain +\d+ +100.0%", table)
     assert "No difference" in cli.text("compare", "model.wbt", "--on", "qemu", *M4)
     assert "under QEMU" in cli.error("run", spotter, "x.npy", "--on", "ssh://board", *M4)

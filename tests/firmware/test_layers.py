@@ -51,6 +51,14 @@ def scatter(s, combination, dtype):
     return s.add(ops.Scatter(combination), x, s.fed(np.array([0, -1, 3, 2], np.int32)), updates)
 
 
+def float_rule_near_ties(s):
+    """Large sums lose their last bits to float32, and so do the products."""
+    scales = (s.rng.integers(-30000, 30000, 64) + 0.5) / (sums := s.rng.integers(1 << 10, 1 << 30, 64))
+    rule = ops.Requantization("float", scales, 0, -32768, 32767, np.dtype(np.int16))
+    x = s.fed(np.arange(-128, 128, dtype=np.int8)[:, None])
+    return s.add(ops.Conv(requantization=rule), x, s.constant(np.ones((64, 1)), np.int8), s.constant(sums, np.int32))
+
+
 def running_sum(s, dtype):
     return s.add(ops.CumulativeSum(1), s.tensor((2, 5, 3), dtype))
 
@@ -65,7 +73,12 @@ def own_cases():
     variants = [(every_function, np.float32), (every_function, np.int32), (running_sum, np.float32)]
     variants += [(arithmetic, f, r, np.int8) for f in ("add", "sub", "mul") for r in ("double", "float")]
     variants += [(arithmetic, "add", "double", np.int16), (arithmetic, "mul", "double", np.int16)]
-    variants += [(scatter, "replace", np.int8), (scatter, "add", np.int32), (scatter, "max", np.float32)]
+    variants += [
+        (float_rule_near_ties,),
+        (scatter, "replace", np.int8),
+        (scatter, "add", np.int32),
+        (scatter, "max", np.float32),
+    ]
     return [make_case(str(variant[1:]), *variant) for variant in variants]
 
 

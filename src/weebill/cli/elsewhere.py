@@ -70,8 +70,7 @@ class Place:
             side = sides.of_sessions(f"weebill on {self.backend}", open_session, sides.tuning_of(keywords))
             return None if self.backend == "cpu" else side
         if chosen := self._firmware_options():
-            tuning = sides.tuning_of(keywords) | {"target": chosen.target}
-            return sides.of_sessions(chosen.target, lambda model: microcontroller.Exported(model, chosen), tuning)
+            return microcontroller.side(chosen, sides.tuning_of(keywords))
         device = self.device()
         tuning = sides.tuning_of(keywords) | {"target": device.target}
         return sides.of_sessions(f"weebill on {self.on}", lambda model: RemoteSession(self, device, model), tuning)

@@ -19,8 +19,10 @@ from weebill.errors import Error
 from weebill.model import Model
 
 if TYPE_CHECKING:
+    from weebill.analysis.comparison import Side
     from weebill.deploy.firmware.emulator import Result
     from weebill.deploy.firmware.export import Firmware, Options, SelfTest
+    from weebill.graph import Graph
 
 Kernels = Annotated[
     str | None, Option(metavar="weebill|plain|cmsis-nn", help="For Cortex-M: generated ones, plain C, or CMSIS-NN.")
@@ -109,6 +111,18 @@ class Exported(Probe):
         with output.working(f"Building for {self.options.target}, and running"):
             firmware = self.firmware()
             return firmware, emulator.run(firmware, [arrays])
+
+
+def side(options: Options, tuning: Mapping[str, Any]) -> Side:
+    """For `compare`. The inputs at hand fix any free sizes."""
+    from weebill import compiler
+    from weebill.analysis.comparison import Side
+
+    def run(graph: Graph, feed: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        shapes = {name: array.shape for name, array in feed.items()}
+        return Exported(compiler.compile(graph, target=options.target, shapes=shapes, **tuning), options).run(feed)
+
+    return Side(f"weebill on {options.target}", run, open=lambda model: Exported(model, options))
 
 
 def print_layout(path: Path, keywords: dict[str, Any], network: str | None, kernels: str | None, as_json: bool) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 from weebill.deploy.firmware.unit import Layer, data_of
 from weebill.program.operations import PANEL, Requantization, Rounding
 
+_BITS_OF_ONE = 0x3F800000
+
 
 def scales_of(rule: Requantization) -> np.ndarray:
     assert rule.scales is not None
@@ -17,7 +19,7 @@ def requantized(layer: Layer, rule: Requantization, total: str, channel: str = "
     """With `is_small`, the rule's promise of headroom holds for this sum."""
     scales = scales_of(rule)
     if rule.rounding == Rounding.FLOAT:
-        return real_requantized(layer, rule, f"real_of({total}, 0)", channel)
+        return _limited(rule, f"scale_as_float({total}, {_float_parts(layer, scales[0], channel)})", is_wide=False)
     multiplier = layer.number("multipliers", scales[0], channel)
     if rule.rounding == Rounding.SINGLE:
         steps = f"scale_once({total}, {multiplier}, {layer.number('shifts', scales[1].astype(np.uint8), channel)})"
@@ -33,17 +35,19 @@ def scaled_twice(x: str, numbers: Iterable[object], is_small: bool) -> str:
     return f"{'scale_small' if is_small else 'wb_scale_double'}((int32_t)({x}), {', '.join(map(str, numbers))})"
 
 
-def real_requantized(layer: Layer, rule: Requantization, real: str, channel: str = "0") -> str:
-    return _limited(rule, f"real_rounded({real_times(layer, real, scales_of(rule)[0], channel)})", is_wide=False)
+def real_requantized(layer: Layer, rule: Requantization, real: str) -> str:
+    return _limited(rule, f"real_rounded({real_times(layer, real, scales_of(rule)[0])})", is_wide=False)
 
 
-def real_times(layer: Layer, real: str, bits: np.ndarray, channel: str = "0") -> str:
-    """`bits` are those of a float32 for each channel."""
+def real_times(layer: Layer, real: str, bits: np.ndarray) -> str:
+    """`bits` are those of one float32."""
+    return real if bits[0] == _BITS_OF_ONE else f"real_product({real}, {_float_parts(layer, bits, '0')})"
+
+
+def _float_parts(layer: Layer, bits: np.ndarray, channel: str) -> str:
     fractions, exponents = np.frexp(np.ascontiguousarray(bits).view(np.float32))
-    if (fractions == 0.5).all() and (exponents == 1).all():
-        return real
     digits = layer.number("digits", (fractions * 2**24).astype(np.int32), channel)
-    return f"real_product({real}, {digits}, {layer.number('exponents', (exponents - 24).astype(np.int16), channel)})"
+    return f"{digits}, {layer.number('exponents', (exponents - 24).astype(np.int16), channel)}"
 
 
 def _limited(rule: Requantization, steps: str, is_wide: bool) -> str:
