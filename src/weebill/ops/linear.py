@@ -33,7 +33,7 @@ class Convolution(Window):
             return x.dtype
         holds = x.dtype in QUANTIZED and weights.dtype.kind == bias.dtype.kind == "i" and weights.dtype in QUANTIZED
         check.require(holds, f"it cannot take {x.dtype} input, {weights.dtype} weights and {bias.dtype} bias")
-        return self.requantization.dtype if self.requantization else INT32
+        return self.requantization.result_dtype(check, weights.shape[0]) if self.requantization else INT32
 
     def centred(self, x: np.ndarray) -> np.ndarray:
         """float64 holds any integer accumulator exactly, and has a fast matrix product."""
@@ -119,7 +119,7 @@ class MatMul(Op):
         if a.dtype == b.dtype == FLOAT32:
             return TensorType(FLOAT32, shape)
         check.require(a.dtype in QUANTIZED and b.dtype in QUANTIZED, f"it cannot multiply {a.dtype} by {b.dtype}")
-        return TensorType(self.requantization.dtype if self.requantization else INT32, shape)
+        return TensorType(self.requantization.result_dtype(check, shape[-1]) if self.requantization else INT32, shape)
 
     def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
         a, b = inputs

@@ -47,7 +47,7 @@ class AveragePool(Pool):
         dtype, shape = super().infer(check, *inputs)
         check.require(len(self.counted_pads) in (0, len(self.kernel)), "counted_pads needs a pair for each axis")
         check.require(not self.requantization or self.requantization.rounding == "float", "the rounding must be float")
-        return TensorType(self.requantization.dtype if self.requantization else dtype, shape)
+        return TensorType(self.requantization.result_dtype(check) if self.requantization else dtype, shape)
 
     def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
         (x,) = inputs

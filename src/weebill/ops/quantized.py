@@ -66,7 +66,7 @@ class QuantizedArithmetic(Elementwise):
         check.require(self.function in ("add", "sub", "mul"), "the function must be add, sub or mul")
         check.require(a.dtype in QUANTIZED and b.dtype in QUANTIZED, "it takes 8-bit or int16 inputs")
         check.require(self.requantization.rounding in ("double", "float"), "the rounding must be double or float")
-        return self.broadcast(check, self.requantization.dtype, a, b)
+        return self.broadcast(check, self.requantization.result_dtype(check), a, b)
 
     def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
         terms = [x.astype(np.int64) - zero for x, zero in zip(inputs, self.zeros, strict=True)]

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from weebill.graph import Conditions, Dim
+
 ROUNDINGS = ("double", "single", "wide", "float")
 
 
@@ -23,6 +25,12 @@ class Requantization:
     low: int
     high: int
     dtype: np.dtype
+
+    def result_dtype(self, check: Conditions, channels: Dim = 1) -> np.dtype:
+        """For a shape rule. It checks the fields, which a text file can set to anything."""
+        check.require(np.size(self.scale) in (1, channels), "the requantization needs one scale, or one a channel")
+        check.require(np.dtype(self.dtype).kind in "iu", f"it cannot requantize to {self.dtype}")
+        return self.dtype
 
     def apply(self, accumulator: np.ndarray) -> np.ndarray:
         if self.rounding == "float":

@@ -221,8 +221,21 @@ def test_faults(path, old, new, message):
         load(path)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("scale=float64(0.5)", "scale=float64[3](0.5)", "one scale"),
+        ("dtype=int8", "dtype=float32", "cannot requantize to float32"),
+    ],
+)
+def test_faults_in_a_requantization(path, old, new, message):
+    rule = '{rounding="double", scale=float64(0.5), zero=1, low=-128, high=127, dtype=int8}'.replace(old, new)
+    path.write_text(f"weebill 1\ninput x: int8[2]\ny = Conv(x, int8[1, 2](1), int32[1](3), requantization={rule})")
+    with pytest.raises(Error, match=f"line 3: .*{message}"):
+        load(path)
+
+
 def test_an_unknown_rounding_is_refused(path):
-    path.write_text(VERSION_1.read_text().replace('"double"', '"triple"'))
     with pytest.raises(Error, match="in requantization, expected a rounding"):
         load(path)
 
