@@ -87,6 +87,16 @@ def test_the_self_test_fails_on_a_wrong_weight(cli, spotter, no_gcc):
     assert self_test_status("out") == 255
 
 
+def test_an_empty_output_and_one_with_nans(cli, no_gcc):
+    net = Net()
+    empty, roots = net.add(ops.Transpose((1, 0)), net.data(0, 3)), net.map("sqrt", net.map("sub", net.data(16), 0.5))
+    cli.text("export", save(net, empty, roots), *M4, "--self-test", "-o", "out")
+    source = Path("out/net.c")
+    assert "NAN," in source.read_text() and self_test_status("out") == 0
+    source.write_text(source.read_text().replace("NAN,", "1.0f,"))
+    assert self_test_status("out") == 255
+
+
 def test_the_report_agrees_with_the_linker_and_the_emulator(cli, spotter):
     require_tools()
     report = cli.json("export", spotter, "--target", "cortex-m0", "--optimize", "memory", "-o", "out")

@@ -29,6 +29,13 @@ STEPS = {
     "sequence": 1,
     "empty": 1,
 }
+HOOKS = """
+#define HOOK __attribute__((no_instrument_function)) void
+unsigned __stack_chk_guard = 7;
+HOOK __stack_chk_fail(void) { __builtin_trap(); }
+HOOK __cyg_profile_func_enter(void *function, void *caller) { (void)function, (void)caller; }
+HOOK __cyg_profile_func_exit(void *function, void *caller) { (void)function, (void)caller; }
+"""
 
 
 def every_function(s, dtype):
@@ -114,6 +121,22 @@ def test_a_strided_loop_is_not_dropped():
     """GCC 12 addresses it from 0, and then takes the layer for one that has no effect."""
     build, variants = FAMILIES["quantized_arithmetic"]
     check_together([make_case("quantized_arithmetic[4]", build, *variants[4])], emulated(), target="cortex-m55")
+
+
+def channels_first(s):
+    return s.add(ops.Transpose((0, 2, 1)), s.fed(s.values((2, 64, 4), np.float32)))
+
+
+def test_a_strided_loop_is_not_gathered():
+    """Clang 19 would make Helium gathers of it, with steps four times too long."""
+    check_together([make_case("channels first", channels_first)], emulated(CLANG), target="cortex-m55")
+
+
+def test_nothing_is_put_before_a_kernel(tmp_path):
+    """These options give every function a prologue, which would overwrite a kernel's arguments."""
+    (tmp_path / "hooks.h").write_text(HOOKS)
+    compiler = *GCC, "-fstack-protector-all", "-finstrument-functions", "-include", str(tmp_path / "hooks.h")
+    check_together([make_case("guarded", fast_product, 16, np.int8, "small")], emulated(compiler), target="cortex-m4")
 
 
 def test_the_arithmetic_is_the_runtimes_own():

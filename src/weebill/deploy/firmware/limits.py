@@ -18,7 +18,8 @@ _KEYWORDS = (
     "restrict return short signed sizeof static struct switch typedef union unsigned void volatile while"
 )
 _HEADERS = (
-    "assert ctype errno features limits math newlib stdarg stdbool stddef stdint stdio stdlib string strings time"
+    "assert complex ctype errno features fenv inttypes limits locale math newlib setjmp signal stdalign stdarg "
+    "stdatomic stdbool stddef stdint stdio stdlib string strings time unistd wchar"
 )
 _REASONS: dict[type[Operation], str] = {
     operations.Winograd: "its weights are packed for another processor: compile with this target",

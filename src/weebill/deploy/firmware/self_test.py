@@ -46,4 +46,5 @@ def _nearly_equal(expected: np.ndarray) -> str:
         margin = str(round(TOLERANCE * 256**expected.itemsize))
     else:
         return "got == wanted"
-    return f"got == wanted || (got - wanted <= {margin} && wanted - got <= {margin})"
+    both_nan = " || (isnan(got) && isnan(wanted))" * bool(np.isnan(expected).any())
+    return f"got == wanted || (got - wanted <= {margin} && wanted - got <= {margin}){both_nan}"

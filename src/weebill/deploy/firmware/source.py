@@ -53,6 +53,11 @@ void *memset(void *to, int value, size_t bytes);
 
 #ifdef __clang__
 #pragma clang diagnostic ignored "-Wpass-failed" /* unrolling is only a wish */
+#if defined(__ARM_FEATURE_MVE) && __clang_major__ < 23
+/* These versions can scale the offsets of a Helium gather wrongly when they vectorize a strided loop. */
+#pragma clang diagnostic ignored "-Wkeyword-macro"
+#define for _Pragma("clang loop vectorize(disable)") for
+#endif
 #endif
 
 /* GCC can mistake a strided loop for one with no effect, and drop the call, unless it may not look into a layer. */
@@ -70,8 +75,13 @@ _TRACE = """\
 #define AFTER_LAYER(layer) (void)0
 #endif"""
 _KERNELS = """\
-/* A kernel needs every register, so it is a whole function in assembly. */
-#define NAKED static __attribute__((naked, noinline))
+/* A kernel needs every register, so it is a whole function in assembly. The compiler may put nothing before it. */
+#if defined(__clang__) || __GNUC__ >= 11
+#define NO_CANARY no_stack_protector, no_profile_instrument_function
+#else
+#define NO_CANARY optimize("no-stack-protector")
+#endif
+#define NAKED static __attribute__((naked, noinline, no_instrument_function, NO_CANARY))
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #pragma GCC diagnostic ignored "-Woverlength-strings\""""
 _MATH = re.compile(r"\b(?:[a-z][a-z0-9]*f\(|isnan|INFINITY|NAN)")
@@ -152,6 +162,8 @@ def _interface(planner: Planner, layout: Layout, written: Written, name: str) ->
 
 
 def _address(view: View, layout: Layout) -> int:
+    if 0 in view.shape:  # no layer writes an empty output, so it may have no place
+        return 0
     return layout.offsets[view.buffer] + dims.as_int(view.offset) * view.dtype.itemsize
 
 
