@@ -15,7 +15,8 @@
 #define COPROCESSOR_ACCESS REGISTER(0xE000ED88)
 
 enum { OPEN = 1, WRITE = 5, READ = 6, EXIT = 0x20, READ_BINARY = 1, WRITE_BINARY = 5, APPLICATION_EXIT = 0x20026 };
-enum { FAULT = 70, WROTE_OUTSIDE = 71, TIMER_TOP = 0xFFFFFF, GUARD = 64, PAINT = 0xA5, STACK_PAINTED = 1 << 16 };
+enum { FAULT = 70, WROTE_OUTSIDE = 71, TIMER_TOP = 0xFFFFFF, PAINT = 0xA5, STACK_PAINTED = 1 << 16 };
+enum { GUARD = 64 + NET_ARENA_ALIGNMENT }; /* so the arena is no better aligned than it asks to be */
 
 extern char data_image[], data_start[], data_end[], zeros_end[], stack_top[];
 

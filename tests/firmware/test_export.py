@@ -97,6 +97,13 @@ def test_an_empty_output_and_one_with_nans(cli, no_gcc):
     assert self_test_status("out") == 255
 
 
+@pytest.mark.parametrize(("dtype", "alignment"), [(np.int8, 4), (np.float32, 4), (np.int64, 8)])
+def test_the_arena_asks_for_no_more_alignment_than_it_needs(cli, no_gcc, dtype, alignment):
+    net = Net()
+    cli.text("export", save(net, net.map("abs", net.data(3, dtype=dtype))), *M4, "-o", "out")
+    assert f"#define NET_ARENA_ALIGNMENT {alignment}\n" in Path("out/net.h").read_text()
+
+
 def test_the_report_agrees_with_the_linker_and_the_emulator(cli, spotter):
     require_tools()
     report = cli.json("export", spotter, "--target", "cortex-m0", "--optimize", "memory", "-o", "out")

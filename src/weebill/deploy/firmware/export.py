@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from weebill.deploy.firmware import cmsis_nn, footprint, limits, source
+from weebill.deploy.firmware.c_text import mentions
 from weebill.deploy.firmware.header import header
 from weebill.deploy.firmware.layers import formulas
 from weebill.deploy.firmware.planning import Planner
 from weebill.deploy.firmware.processors import Processor, processor_of
 from weebill.deploy.firmware.unit import Constant
 from weebill.errors import Error
+from weebill.ops.dtypes import INT64
 from weebill.program.memory.overlap import Layout
 from weebill.program.operations import Convolution, Elementwise, Operation, Resize, Sampling
 from weebill.program.program import Program
@@ -56,11 +58,19 @@ class Firmware:
     @cached_property
     def files(self) -> dict[str, str]:
         planner, target, extra = self.planner, self.processor.name, self._self_test(self) if self._self_test else ""
-        sizes = self.layout.size, planner.alignment
+        sizes = self.layout.size, self.alignment
         return {
             f"{self.name}.c": source.source(planner, self.layout, self._versions, self.name, target, extra),
             f"{self.name}.h": header(self.program, self.name, target, *sizes, planner.kernels, bool(extra)),
         }
+
+    @property
+    def alignment(self) -> int:
+        """The least that the arena needs, since a compiler gives a plain array no more than a word's."""
+        ports = (*self.program.inputs, *self.program.outputs)
+        texts = (text for version in self._versions for _, text in version.layers.values())
+        has_int64 = any(port.view.dtype == INT64 for port in ports) or any(mentions(text, "s64") for text in texts)
+        return 8 if has_int64 else 4
 
     @cached_property
     def footprint(self) -> footprint.Footprint | None:

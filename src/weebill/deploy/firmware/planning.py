@@ -15,6 +15,7 @@ from weebill.program.program import Program
 from weebill.program.tables import Place
 from weebill.program.views import Buffer
 
+OFFSET_STEP = 8
 SMALLEST_TRIED = 8
 NEARLY = 1.02  # as small as the least arena, which is worth the speed
 
@@ -40,7 +41,6 @@ class Planner:
         self._scratch = [Buffer(Place.ARENA, self._scratch_bytes(stage)) for stage in self.stages]
         self._sizes = {buffer: bytes_of(buffer) for buffer in (*(view.buffer for view in views), *self._scratch)}
         self._timetable = Timetable(program, self.stages, self._scratch)
-        self.alignment = 8
 
     def fastest(self, max_bytes: int | None = None) -> Layout | None:
         """That fits."""
@@ -72,8 +72,8 @@ class Planner:
         yield from self._timetable.rolling_plans
 
     def _placed(self, plan: list[Segment]) -> Layout:
-        layout = place(plan, self._sizes, self.alignment)
-        return replace(layout, size=max(layout.size, self.alignment) + SPARE_BYTES * (len(self.families) > 1))
+        layout = place(plan, self._sizes, OFFSET_STEP)
+        return replace(layout, size=max(layout.size, OFFSET_STEP) + SPARE_BYTES * (len(self.families) > 1))
 
     def _scratch_bytes(self, stage: Stage) -> int:
         """Found by writing the layer. It needs no more when it rolls."""
