@@ -146,7 +146,8 @@ def test_max_ram(cli, spotter, no_gcc):
     needed = int(re.search(r"needs an arena of (\d+) bytes, and --max-ram allows 512", message)[1])
     assert not Path("refused").exists()
     assert arena("--max-ram", needed) == needed < arena() == arena("--max-ram", "1 MB")
-    assert "rolling rows" in cli.text("export", spotter, *M4, "--optimize", "memory", "-o", "out")
+    report = cli.text("export", spotter, *M4, "--optimize", "memory", "-o", "out")
+    assert "rolling rows" in report and "plain C" not in report
 
 
 def test_max_flash(cli):
@@ -157,7 +158,8 @@ def test_max_flash(cli):
     model = save(net, net.add(ops.Conv(requantization=rule), *operands))
     message = cli.error("export", model, *M4, "--max-flash", "1kB", "-o", "out")
     needed = int(re.search(r"needs (\d+) bytes of flash, 1792 of them for weights", message)[1])
-    assert f"{needed:,} bytes, of which" in cli.text("export", model, *M4, "--max-flash", needed, "-o", "out")
+    report = cli.text("export", model, *M4, "--max-flash", needed, "-o", "out")
+    assert f"{needed:,} bytes, of which" in report and "this is plain C" in report
     assert "smlad" not in Path("out/net.c").read_text()
 
 

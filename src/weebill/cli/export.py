@@ -69,6 +69,8 @@ def export(
         return
     output.line(f"Wrote {folder}, for {target}: {', '.join(files)}", "bold")
     output.facts(*_facts(found, firmware))
+    if chosen.kernels == "weebill" and firmware.planner.kernels != firmware.processor.kernels:
+        output.line("The generated kernels do not fit the limits, so this is plain C, which is several times slower.")
 
 
 def _bytes(option: str, text: str | None) -> int | None:
