@@ -20,7 +20,7 @@ export ORT_DISABLE_TELEMETRY := 1
 demo: $(VENV)/.installed runtime
 	$(BIN)/weebill demo
 
-PYTEST = -m pytest -q --numprocesses auto $(PYTEST_ARGS)
+PYTEST = -m pytest -q --numprocesses auto --dist worksteal $(PYTEST_ARGS)
 test: export OMP_NUM_THREADS := 1
 test: export OPENBLAS_NUM_THREADS := 1
 
