@@ -179,7 +179,7 @@ def test_an_impossible_description_names_its_key(cli, description, message):
 
 
 def test_a_description_is_whole_or_has_a_base(cli):
-    Path("chip.toml").write_text('\ufeffbase = "edge"\r\n[sram]\r\nkib = 64\r\n')
+    Path("chip.toml").write_text('\ufeffbase = "Edge"\r\n[sram]\r\nkib = 64\r\n')
     assert hardware.load("chip.toml") == EDGE.changed({"sram.kib": 64})
     Path("chip.toml").write_text(hardware.preset_text("edge").replace("rows = 128", ""))
     assert "chip.toml: array.rows is missing" in cli.error("npu", MODEL, "--hardware", "chip.toml")

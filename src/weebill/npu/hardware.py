@@ -145,7 +145,8 @@ def parse(text: str) -> Hardware:
         raise Error(f"it is not valid TOML: {error}") from error
     if "base" not in settings:
         return from_settings(settings)
-    if (base := settings.pop("base")) not in PRESETS:
+    base = settings.pop("base")
+    if str(base).lower() not in PRESETS:
         raise Error(f"base must be {' or '.join(PRESETS)}, not {base!r}")
     return load(base).changed(settings)
 
