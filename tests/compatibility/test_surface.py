@@ -2,8 +2,6 @@
 
 from support.compatibility import surface
 
-ADDITIONS_MUST_BE_LISTED = False
-
 
 def test_nothing_was_removed_or_changed():
     listed = surface.listed()
@@ -15,4 +13,4 @@ def test_nothing_was_removed_or_changed():
 def test_additions_are_listed():
     new = "\n".join(sorted(surface.present() - surface.listed()))
     advice = "make them private, or promise them with `python -m support.compatibility surface` in tests/"
-    assert not (new and ADDITIONS_MUST_BE_LISTED), f"these are new; {advice}:\n{new}"
+    assert not new, f"these are new; {advice}:\n{new}"
