@@ -16,10 +16,13 @@ from PIL import Image
 from support import ncnn_models
 from support import tflite_models as lite
 from support.caps import capped
+from support.graph_models import Net
 from support.onnx_models import Input, parse, weights
 
 import weebill
 from weebill import limits
+from weebill.graph.evaluate import Evaluator
+from weebill.ops import subgraphs
 
 X = {"x": (1,)}
 EXPANDS, NODES, NESTED = "expands past the limit", r"over the limit of \d+ nodes", r"nested more than \d+ deep"
@@ -41,6 +44,13 @@ def calls_that_multiply():
     bodies = (chain("v0 = Identity(x)", f"{{b}} = local.F{level + 1}({{a}})", "y = Neg({a})", 9) for level in range(12))
     functions = [function(f"F{level}", body) for level, body in enumerate([*bodies, "y = Neg(x)"])]
     return parse("y = local.F0(x)", X, functions=functions)
+
+
+def constant_in_a_function():
+    nodes = [helper.make_node("Constant", [], ["w"], value=numpy_helper.from_array(weights(2**20)))]
+    nodes.append(helper.make_node("Max", ["x", "w"], ["y"]))
+    body = helper.make_function("local", "F", ["x"], ["y"], nodes, [helper.make_opsetid("", 20)])
+    return parse(chain("", "{b} = local.F({a})", "y = Neg({a})", 500), {"v0": (1,)}, functions=[body])
 
 
 def nested_branches(depth):
@@ -84,6 +94,7 @@ ONNX_BOMBS = {
     "elements": (parse("y = Expand(x, n)", X, {"n": [2**16, 2**16]}), "2147483647 elements"),
     "rank": (parse("y = Expand(x, n)", X, {"n": [1] * 9}), "the limit is 8"),
     "functions": (calls_that_multiply(), NODES),
+    "constant in a function": (constant_in_a_function(), EXPANDS),
     "recursion": (parse("y = local.F(x)", X, functions=[function("F", "y = local.F(x)")]), NESTED),
     "subgraphs": (nested_branches(17), NESTED),
     "formula": (
@@ -117,6 +128,17 @@ LEFT_TO_THE_RUNTIME = {
 def test_the_compiler_does_not_compute(model):
     with capped():
         assert len(bytes(weebill.compile(model))) < 20000
+
+
+def test_numpy_stops_an_endless_loop(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_EVALUATED_TRIPS", 50)
+    net = Net()
+    trips, go = net.data(dtype=np.int64), net.constant(True)
+    counted = subgraphs.loop(net, trips, go, [net.constant(0)], lambda b, _, held: [go, b.map("add", held[0], 1)], 0)
+    evaluator = Evaluator(net.done(counted[0]))
+    assert evaluator.call([np.array(50)]) == [50]
+    with pytest.raises(weebill.Error, match="limit of 50 trips"):
+        evaluator.call([np.array(2**62)])
 
 
 def test_the_deepest_nesting_runs():

@@ -5,7 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from weebill.errors import Error
+from weebill import limits
+from weebill.errors import Error, LimitError
 from weebill.graph import Conditions, Dim, Graph, Op, TensorType, Value
 from weebill.graph.evaluate import Evaluator, current_shape
 from weebill.ops.dtypes import BOOL, INT64
@@ -71,6 +72,8 @@ class Loop(Op):
         body = Evaluator(self.body)
         scanned: list[list[np.ndarray]] = []
         while go and len(scanned) < trips:
+            if len(scanned) == limits.MAX_EVALUATED_TRIPS:
+                raise LimitError(f"a loop passed the limit of {limits.MAX_EVALUATED_TRIPS} trips in NumPy")
             go, *results = body.call([np.array(len(scanned)), *carried, *arguments])
             carried = results[: self.carried]
             scanned.append(results[self.carried :])

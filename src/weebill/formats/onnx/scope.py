@@ -74,7 +74,7 @@ class Scope:
         for tensor in (*graph.initializer, *graph.sparse_initializer):
             header = tensor if isinstance(tensor, onnx.TensorProto) else tensor.values
             if header.name not in self.names.maps[0]:
-                value = b.constant(self.model.read(tensor))
+                value = b.constant(self._read(tensor))
                 value.name = header.name
                 self.model.stored_types[value] = header.data_type
                 self.define(b, header.name, value)
@@ -151,10 +151,18 @@ class Scope:
             case AttributeProto.STRINGS:
                 return [item.decode() for item in value]
             case AttributeProto.TENSOR | AttributeProto.SPARSE_TENSOR:
-                return self.model.read(value)
+                return self._read(value)
             case AttributeProto.GRAPH:
                 return Subgraph(functools.partial(self._subgraph, value))
         return value
+
+    def _read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> np.ndarray:
+        array = self.model.read(tensor)
+        if self.depth:  # a function's body is read again at each call
+            budget = self.model.importer.builder.budget
+            budget.earn(hash(tensor.SerializeToString()), array.size)
+            budget.spend(array.size)
+        return array
 
     def _nested(self, **changes: Any) -> Scope:
         check_source_nesting(self.depth + 1)
