@@ -236,6 +236,7 @@ def test_faults_in_a_requantization(path, old, new, message):
 
 
 def test_an_unknown_rounding_is_refused(path):
+    path.write_text(VERSION_1.read_text().replace('"double"', '"triple"'))
     with pytest.raises(Error, match="in requantization, expected a rounding"):
         load(path)
 
