@@ -57,8 +57,9 @@ static wb_status describe_inputs(wb_session *session) {
 wb_status wb_describe_outputs(wb_session *session) {
   for (int32_t i = 0; i < session->network->outputs.count; i++) {
     const int32_t index = session->network->outputs.at[i].tensor;
-    if (wb_tensor_uses_counts(session, index)) WB_TRY(wb_resolve_tensor(session, index));
-    WB_TRY(describe(&session->tensors[index], &session->outputs[i]));
+    const bool varies = wb_tensor_uses_counts(session, index);
+    if (varies) WB_TRY(wb_resolve_tensor(session, index));
+    if (varies || session->addresses_stale) WB_TRY(describe(&session->tensors[index], &session->outputs[i]));
     session->outputs[i].data = session->tensors[index].data;
   }
   return WB_OK;

@@ -150,7 +150,7 @@ class Family:
     def _unrolled(self, tile: Tile) -> Iterator[str]:
         # One index for all rows: left alone, compilers give each row a pointer to increment.
         yield "WB_OPAQUE(k);"
-        for stream in ("weights", "input"):
+        for stream in ("weights", "input") if tile.rows > 1 else ("weights",):
             yield f"WB_PREFETCH({stream}_ahead);"
             yield f"{stream}_ahead += g->{stream}_ahead_step;"
         if tile.rows == 1:  # one row uses up weights faster than either stream fetches them

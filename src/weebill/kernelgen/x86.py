@@ -1,8 +1,9 @@
 """The steps of the AVX2 and AVX-512 kernels."""
 
+import itertools
 from collections.abc import Iterator
 
-from weebill.kernelgen.gemm import Family, Tile
+from weebill.kernelgen.gemm import UNROLL, Family, Tile
 from weebill.program.operations import Layout
 
 _INT8 = (Layout.INT8, Layout.SMALL_INT8)
@@ -136,6 +137,25 @@ class I8Avx2(_Avx2Integer):
             products = f"_mm256_maddubs_epi16(_mm256_{mask}_si256(even, {x}), {weights})"
             total = f"_mm256_add_epi32({total}, _mm256_madd_epi16({products}, ones))"
         return total
+
+    def unrolled_steps(self, tile: Tile) -> Iterator[str]:
+        """One row has registers to spare. Its bytes go as two nibbles, whose products add up in int16 for longer."""
+        if tile.rows > 1:
+            yield from super().unrolled_steps(tile)
+            return
+        yield "const __m256i bytes = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)(a0 + k)));"
+        halves = {"low": ("bytes", 1), "high": ("_mm256_srli_epi16(bytes, 4)", 16)}
+        for half, (bits, _) in halves.items():
+            yield f"const __m256i {half} = _mm256_and_si256({bits}, _mm256_set1_epi8(15));"
+        for index, vector in itertools.product(range(UNROLL), range(tile.vectors)):
+            for half in halves:
+                total, x = f"{half}{vector}", f"_mm256_shuffle_epi32({half}, {0x55 * index})"
+                products = f"_mm256_maddubs_epi16({x}, {self.load(self.weights(vector, index))})"
+                yield f"{total} = _mm256_add_epi16({total}, {products});" if index else f"__m256i {total} = {products};"
+                yield f'__asm__ volatile("" : "+x"({total}));'  # or the compiler reorders the sums, and spills
+        for vector, (half, (_, factor)) in itertools.product(range(tile.vectors), halves.items()):
+            widened = f"_mm256_madd_epi16({half}{vector}, _mm256_set1_epi16({factor}))"
+            yield f"c0_{vector} = _mm256_add_epi32(c0_{vector}, {widened});"
 
 
 class I8AvxVnni(_Avx2Integer):
