@@ -100,3 +100,17 @@ def test_integer_winograd_is_exact_up_to_its_bound(monkeypatch, tile, sign):
     assert isinstance(program.operations[0], operations.Winograd)
     session = weebill.Session(weebill.Model(writer.write({"main": program})), threads=1)
     assert (session.run({"x0": np.full(x.shape, 255, np.uint8)})["y0"] == sign * 50 * 255 * 9 * inputs).all()
+
+
+@pytest.mark.parametrize("is_product", [False, True])
+def test_a_type_that_the_runtime_does_not_take_is_refused_by_the_compiler(is_product):
+    net = Net()
+    x, rule = net.data(4, dtype=np.int8), ops.Requantization("float", np.float64(1), 0, -128, 127, np.dtype(np.int32))
+    if is_product:
+        y = net.add(
+            ops.Conv(requantization=rule), x, net.constant(np.int8([[1, 2, 3, 4]])), net.constant(np.int32([0]))
+        )
+    else:
+        y = net.add(ops.QuantizedArithmetic("add", (0, 0), rule), x, x)
+    with pytest.raises(weebill.Error, match="output cannot be int32"):
+        weebill.compile(net.done(y))

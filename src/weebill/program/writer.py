@@ -149,6 +149,8 @@ class _NetworkWriter:
             case Kind.DIM | Kind.SIZE:
                 return [self._dim(value)]
             case Kind.TENSOR:
+                if value is not None and not spec.high >> Type[value.dtype.name.upper()] & 1:
+                    raise UnsupportedError(f"its {name} cannot be {value.dtype} in the runtime")
                 return [0 if value is None else 1 + self._tensor(value)]
             case Kind.TEXT:
                 text = value.replace("\0", "\ufffd").encode(errors="replace")

@@ -5,7 +5,9 @@ from collections import Counter
 import numpy as np
 
 from weebill import ops
+from weebill.errors import UnsupportedError
 from weebill.graph import Dim, Node, Value
+from weebill.ops.dtypes import QUANTIZED
 from weebill.program.fields import Type
 from weebill.program.lowering import requantization
 from weebill.program.lowering.context import Lowering
@@ -33,6 +35,8 @@ def build_epilogue(
     result, output = lowering.result([node, *followers][-1].output, *shape)
     epilogue = Epilogue()
     if rule:
+        if rule.dtype not in QUANTIZED:
+            raise UnsupportedError(f"its output cannot be {rule.dtype} in the runtime (supported: int8, uint8, int16)")
         epilogue.requantization = _for_channels(lowering, rule, shape[2])
         epilogue.requantized_type = Type[rule.dtype.name.upper()]
         for follower in followers:
