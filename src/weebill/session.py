@@ -203,9 +203,8 @@ class Session:
 
     def _check_placement(self) -> None:
         if self.device:
-            steps = self._all(self._runtime.wb_step)
-            reasons = {index: text(step.why_on_cpu) for index, step in enumerate(steps) if step.why_on_cpu}
-            gpus.warn_if_idle([step.multiply_adds for step in steps], reasons)
+            reasons = {index: text(step.why_on_cpu) for index, step in enumerate(self._steps) if step.why_on_cpu}
+            gpus.warn_if_idle([step.multiply_adds for step in self._steps], reasons)
 
     def _all(self, getter: Callable[..., Any]) -> list[Any]:
         return [pointer.contents for pointer in _up_to_null(getter, self._handle)]

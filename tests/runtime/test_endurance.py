@@ -7,13 +7,13 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import builds
 from support.all_cases import FAMILIES, cases_of
+from support.caps import signal_after
 from support.graph_models import Net
 
 import weebill
@@ -104,18 +104,6 @@ def one_long_step():
     wide = net.expand(net.data(1, 1, 1, 64), (1, size, size, 64))
     graph = net.done(net.conv(wide, 16, (31, 31)), net.data(size))
     return graph, *({"x0": np.ones((1, 1, 1, 64)), "x1": np.ones(size)} for size in (2000, 2))
-
-
-@contextmanager
-def signal_after(seconds, handler):
-    """Of processor time, so that it comes during the run however busy the machine is."""
-    previous = signal.signal(signal.SIGPROF, handler)
-    signal.setitimer(signal.ITIMER_PROF, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, previous)
 
 
 @pytest.mark.parametrize(("build", "threads"), [(nested_loops, 1), (one_long_step, 2)])

@@ -15,15 +15,25 @@ def _stop(number, frame):
 
 
 @contextmanager
-def capped(seconds=10, megabytes=1024):
-    """Past the caps come TooSlow and MemoryError."""
-    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    limits, handler = resource.getrlimit(resource.RLIMIT_AS), signal.signal(signal.SIGPROF, _stop)
-    resource.setrlimit(resource.RLIMIT_AS, (mapped + (megabytes << 20), limits[1]))
+def signal_after(seconds, handler):
+    """Of processor time, so that it comes during the run however busy the machine is."""
+    previous = signal.signal(signal.SIGPROF, handler)
     signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, previous)
+
+
+@contextmanager
+def capped(seconds=10, megabytes=1024):
+    """Past the caps come TooSlow and MemoryError."""
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + (megabytes << 20), limits[1]))
+    try:
+        with signal_after(seconds, _stop):
+            yield
+    finally:
         resource.setrlimit(resource.RLIMIT_AS, limits)
-        signal.signal(signal.SIGPROF, handler)
