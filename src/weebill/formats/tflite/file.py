@@ -10,7 +10,6 @@ import numpy as np
 import tflite
 
 from weebill.errors import Error
-from weebill.files import read_file
 from weebill.formats.tflite.tensors import SparseLevel, Sparsity, Tensor
 from weebill.limits import check_nodes
 
@@ -46,9 +45,8 @@ _MORE_OPTIONS = _names(tflite.BuiltinOptions2)
 _INDEX_VECTORS = _names(tflite.SparseIndexVector)
 
 
-def load(path: Path) -> list[Subgraph]:
+def load(path: Path, content: bytes) -> list[Subgraph]:
     """The model's subgraphs, the main one first."""
-    content = read_file(path)
     if content[4:8] != b"TFL3":
         raise Error(f"{path} is not a TFLite model: it lacks the mark TFL3")
     try:

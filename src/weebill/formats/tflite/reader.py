@@ -11,9 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from weebill.errors import Error, UnsupportedError
+from weebill.files import read_file
 from weebill.formats.custom import SourceNode, decompose
 from weebill.formats.importer import Importer, ReadOptions
 from weebill.formats.tflite.file import DAMAGE, Operator, Subgraph, load
+from weebill.formats.tflite.metadata import read_metadata
 from weebill.formats.tflite.operation import OPERATORS, Operation, Span
 from weebill.formats.tflite.tensors import DTYPES, Tensor
 from weebill.formats.tflite.terms import Term
@@ -23,7 +25,8 @@ from weebill.ops.builder import Builder
 
 
 def read(path: Path, options: ReadOptions) -> Graph:
-    subgraphs = load(path)
+    content = read_file(path)
+    subgraphs = load(path, content)
     main, importer = subgraphs[0], Importer(options)
     _check_unstored(subgraphs)
     scope = Scope(Model(subgraphs, importer), importer.builder, {})
@@ -43,7 +46,9 @@ def read(path: Path, options: ReadOptions) -> Graph:
     for key, state in scope.model.states.items():
         state.next = scope.variables[key]
     _drop_unread_states(importer.builder.graph, list(wanted.values()))
-    return importer.finish(names)
+    graph = importer.finish(names)
+    graph.metadata = read_metadata(content)
+    return graph
 
 
 def _check_unstored(subgraphs: list[Subgraph]) -> None:
