@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
-from weebill.errors import Error, LimitError
+from weebill.errors import Error
 from weebill.graph import Graph, Value
+from weebill.photos import PhotoError, read_photo
 from weebill.quantizer.images import Preprocessor
-from weebill.unpacking import NUMPY_DAMAGE, check_archive, open_image
+from weebill.unpacking import NUMPY_DAMAGE, check_archive
 
 Feed = dict[str, np.ndarray]
 
@@ -70,12 +71,11 @@ class Samples:
                 yield from self._item(self._mapped(path, Path(folder)), str(path))
         else:
             try:
-                with open_image(path) as photo:
-                    feed = self._photo(photo, str(path))
-            except (OSError, ValueError, SyntaxError, LimitError) as error:
-                self.skipped.append(f"{path}: {'not an image' if isinstance(error, UnidentifiedImageError) else error}")
+                photo = read_photo(path)
+            except PhotoError as error:
+                self.skipped.append(f"{path}: {error.reason.removeprefix('it is ')}")
             else:
-                yield feed
+                yield self._photo(photo, str(path))
 
     def _mapped(self, path: Path, folder: Path) -> Any:
         """An archive's arrays are unpacked into `folder`, since only a plain file can be read in parts."""

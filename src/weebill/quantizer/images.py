@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from weebill.graph import Graph
 from weebill.ops.image import CHANNELS
+from weebill.photos import read_photo
 from weebill.session import Session
 from weebill.vision.options import Options, Preprocess
 from weebill.vision.preprocess import preprocessing_alone
@@ -23,9 +24,7 @@ class Preprocessor:
         }
 
     def photo(self, photo: Image.Image) -> np.ndarray:
-        upright = ImageOps.exif_transpose(photo)
-        if self._options.frame == "grey":
-            upright = upright.convert("L")
+        upright = read_photo(photo, "L" if self._options.frame == "grey" else "RGB")
         return self._run("rgb", np.asarray(upright.convert("RGB")))
 
     def array(self, pixels: np.ndarray) -> np.ndarray:
