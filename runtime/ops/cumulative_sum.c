@@ -9,14 +9,14 @@ static wb_status prepare(void *state, wb_plan *plan) {
   return WB_OK;
 }
 
-/* Integers are unsigned here, so that they wrap. */
-#define SUM_LINE(element)                                         \
-  do {                                                            \
-    element total = 0;                                            \
-    for (ptrdiff_t i = 0; i < r->input->shape[1]; i++) {          \
-      total += ((const element *)from)[i * r->input->strides[1]]; \
-      ((element *)to)[i * r->output->strides[1]] = total;         \
-    }                                                             \
+/* Integers are unsigned here, so that they wrap. float32 adds up in float64, or a long line would drift. */
+#define SUM_LINE(element, sum)                                     \
+  do {                                                             \
+    sum total = 0;                                                 \
+    for (ptrdiff_t i = 0; i < r->input->shape[1]; i++) {           \
+      total += ((const element *)from)[i * r->input->strides[1]];  \
+      ((element *)to)[i * r->output->strides[1]] = (element)total; \
+    }                                                              \
   } while (0)
 
 static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
@@ -27,9 +27,10 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
     const char *from = wb_at(r->input, outer, 0, inner);
     char *to = wb_at(r->output, outer, 0, inner);
     switch (r->input->type) {
-      case WB_FLOAT32: SUM_LINE(float); break;
-      case WB_INT32: SUM_LINE(uint32_t); break;
-      default: SUM_LINE(uint64_t);
+      case WB_FLOAT32: SUM_LINE(float, double); break;
+      case WB_FLOAT64: SUM_LINE(double, double); break;
+      case WB_INT32: SUM_LINE(uint32_t, uint32_t); break;
+      default: SUM_LINE(uint64_t, uint64_t);
     }
   }
   return WB_OK;

@@ -17,8 +17,8 @@ static wb_status prepare(void *state, wb_plan *plan) {
   reduce *r = state;
   const wb_tensor *input = r->record.input, *output = r->record.output;
   WB_REQUIRE(output->shape[0] == input->shape[0] && output->shape[1] == input->shape[2]);
-  if (input->type == WB_FLOAT32) {
-    WB_REQUIRE(output->type == (finds_index(r->record.reduction) ? WB_INT64 : WB_FLOAT32));
+  if (input->type == WB_FLOAT32 || input->type == WB_FLOAT64) {
+    WB_REQUIRE(output->type == (finds_index(r->record.reduction) ? WB_INT64 : input->type));
   } else {
     WB_REQUIRE(!wb_is_float(input->type) && !wb_is_float(output->type) && r->record.reduction != WB_REDUCTION_MEAN);
   }
@@ -35,21 +35,26 @@ static void reduce_floats(const reduce *r, wb_plane line, ptrdiff_t count, char 
   const int reduction = r->record.reduction;
   const bool seeks_max = reduction == WB_REDUCTION_MAX || reduction == WB_REDUCTION_ARGMAX;
   double total = reduction == WB_REDUCTION_PROD;
-  float best = seeks_max ? -INFINITY : INFINITY;
+  double best = seeks_max ? -INFINITY : INFINITY;
   int64_t best_index = 0;
   for (ptrdiff_t i = 0; i < count; i++) {
-    const float x = ((const float *)line.data)[i * line.column_stride];
+    const ptrdiff_t at = i * line.column_stride;
+    const double x = line.type == WB_FLOAT64 ? ((const double *)line.data)[at] : ((const float *)line.data)[at];
     if (reduction <= WB_REDUCTION_PROD) {
       total = reduction == WB_REDUCTION_PROD ? total * x : total + x;
     } else if (!isnan(best) && !(seeks_max ? x <= best : x >= best)) {
       best = x, best_index = i;
     }
   }
+  const double result = reduction > WB_REDUCTION_PROD    ? best
+                        : reduction == WB_REDUCTION_MEAN ? total / (double)count
+                                                         : total;
   if (finds_index(reduction)) {
     *(int64_t *)output = best_index;
+  } else if (line.type == WB_FLOAT64) {
+    *(double *)output = result;
   } else {
-    *(float *)output =
-        reduction > WB_REDUCTION_PROD ? best : (float)(reduction == WB_REDUCTION_MEAN ? total / (double)count : total);
+    *(float *)output = (float)result;
   }
 }
 
@@ -107,17 +112,18 @@ static void reduce_line(const reduce *r, char *data, char *output) {
   const bool on_bytes = wb_is_byte(input->type) && r->record.output->type == input->type;
   if (on_bytes && line.column_stride == 1 && reduction == WB_REDUCTION_MAX) {
     *(uint8_t *)output = wb_for_16(r->kernels, count)->max_bytes((uint8_t *)data, count, wb_flip_of(input->type));
-  } else if (input->type != WB_FLOAT32) {
+  } else if (!wb_is_float(input->type)) {
     reduce_integers(r, line, count, output);
-  } else if (line.column_stride == 1 && reduction <= WB_REDUCTION_MEAN) {
+  } else if (input->type == WB_FLOAT64 || line.column_stride != 1) {
+    reduce_floats(r, line, count, output);
+  } else if (reduction <= WB_REDUCTION_MEAN) {
     *(float *)output = r->kernels->sum((float *)data, count) / (reduction == WB_REDUCTION_MEAN ? (float)count : 1);
-  } else if (line.column_stride == 1 && (reduction == WB_REDUCTION_MAX || reduction == WB_REDUCTION_MIN)) {
+  } else if (reduction == WB_REDUCTION_MAX || reduction == WB_REDUCTION_MIN) {
     *(float *)output = (reduction == WB_REDUCTION_MAX ? r->kernels->max : r->kernels->min)((float *)data, count);
-  } else if (line.column_stride == 1 && reduction == WB_REDUCTION_ARGMAX &&
-             !isnan(r->kernels->sum((float *)data, count))) {
-    const float largest = r->kernels->max((float *)data, count);
+  } else if (reduction == WB_REDUCTION_ARGMAX) {
+    const float *x = (const float *)data, largest = r->kernels->max(x, count);
     ptrdiff_t index = 0;
-    while (index < count - 1 && ((float *)data)[index] != largest) index++;
+    while (index < count - 1 && x[index] != largest && !isnan(x[index])) index++;
     *(int64_t *)output = index;
   } else {
     reduce_floats(r, line, count, output);

@@ -19,6 +19,7 @@ typedef __m256 vf;
 #define vf_min _mm256_min_ps
 #define vf_max _mm256_max_ps
 
+WB_INLINE bool vf_has_nan(vf a) { return _mm256_movemask_ps(_mm256_cmp_ps(a, a, _CMP_UNORD_Q)); }
 WB_INLINE vf vf_load(const real *p) { return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)p)); }
 WB_INLINE void vf_store(real *p, vf v) {
   _mm_storeu_si128((__m128i *)p, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));

@@ -18,8 +18,10 @@ typedef float16x8_t vf;
 #define vf_mul vmulq_f16
 #define vf_min vminq_f16
 #define vf_max vmaxq_f16
+#define MAX_KEEPS_NAN
 
 WB_INLINE vf vf_splat(float x) { return vdupq_n_f16((real)x); }
+WB_INLINE bool vf_has_nan(vf a) { return __builtin_isnan((float)vmaxvq_f16(a)); }
 WB_INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f16(c, a, b); }
 
 WB_ALWAYS_INLINE void widen(float *output, const real *input) {

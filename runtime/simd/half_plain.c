@@ -24,6 +24,7 @@ WB_INLINE vf vf_add(vf a, vf b) { return a + b; }
 WB_INLINE vf vf_sub(vf a, vf b) { return a - b; }
 WB_INLINE vf vf_mul(vf a, vf b) { return a * b; }
 WB_INLINE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
+WB_INLINE bool vf_has_nan(vf a) { return isnan(a); }
 WB_INLINE vf vf_min(vf a, vf b) { return a < b ? a : b; }
 WB_INLINE vf vf_max(vf a, vf b) { return a > b ? a : b; }
 WB_INLINE void widen(float *output, const real *input) { *output = wb_from_half(*input); }

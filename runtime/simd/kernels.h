@@ -108,7 +108,7 @@ typedef struct wb_kernels {
   void (*to_halves)(void *output, const float *input, ptrdiff_t count);               /* lanes */
   void (*softmax)(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns);
   float (*sum)(const float *input, ptrdiff_t count);
-  float (*max)(const float *input, ptrdiff_t count);
+  float (*max)(const float *input, ptrdiff_t count); /* NaN if any element is, as are min and patch_max */
   float (*min)(const float *input, ptrdiff_t count);
   void (*interpolate)(float *output, const float *const corners[4], float x, float y, ptrdiff_t channels); /* lanes */
   /* The weights add up to 2^20, and halves round away from zero. lanes */

@@ -25,6 +25,7 @@ typedef struct {
 #define vf_mul vmulq_f32
 #define vf_min vminq_f32
 #define vf_max vmaxq_f32
+#define MAX_KEEPS_NAN
 #define vf_bits vreinterpretq_s32_f32
 #define vf_from_bits vreinterpretq_f32_s32
 #define vf_truncate vcvtq_s32_f32
@@ -121,6 +122,8 @@ WB_INLINE vb vb_max(vb a, vb b) { return (vb){vmaxq_u8(a.first, b.first), vmaxq_
 #include "simd/armv7/vectors.h"
 #define KERNELS_NAME "neon32"
 #endif
+
+WB_INLINE bool vf_has_nan(vf a) { return __builtin_isnan(vf_largest(a)); }
 
 WB_INLINE vb vb_narrow(const vi *first, const vi *second, vs zero) {
   return (vb){narrow_group(first, zero), narrow_group(second, zero)};

@@ -38,7 +38,8 @@ WB_INLINE vf vf_held(vf a) {
   volatile float held = a;
   return held;
 }
-/* A NaN in b comes through. */
+WB_INLINE bool vf_has_nan(vf a) { return isnan(a); }
+/* A NaN in b comes through, and one in a too where MAX_KEEPS_NAN is defined. */
 WB_INLINE vf vf_min(vf a, vf b) { return a < b ? a : b; }
 WB_INLINE vf vf_max(vf a, vf b) { return a > b ? a : b; }
 WB_INLINE vf vf_sqrt(vf a) { return sqrtf(a); }

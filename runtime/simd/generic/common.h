@@ -3,6 +3,17 @@
 
 WB_INLINE vf vf_clamp(vf x, vf low, vf high) { return vf_min(high, vf_max(low, x)); }
 
+/* A running float32 sum loses digits with each step, so a longer one than this is split in halves: pairwise summation.
+ */
+enum { MAX_RUNNING_SUM = 64 };
+
+/* Where the instruction for a maximum drops a NaN, a sum beside it tells whether to look for one. */
+#ifdef MAX_KEEPS_NAN
+WB_INLINE bool may_have_dropped_nan(vf sum) { return (void)sum, false; }
+#else
+WB_INLINE bool may_have_dropped_nan(vf sum) { return vf_has_nan(sum); }
+#endif
+
 #ifndef HALVES
 typedef float real;
 #endif

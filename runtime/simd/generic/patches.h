@@ -5,33 +5,77 @@
     for (ptrdiff_t column = 0; column < (patch)->columns; column++)
 #define PIXEL(patch) ((const uint8_t *)(patch)->data + row * (patch)->row_bytes + column * (patch)->column_bytes)
 
-/* Four vectors at a time, for four independent chains. */
-WB_INLINE void combine_patch(const wb_patch *patch, real *output, bool is_max, float scale) {
-  for (ptrdiff_t first = 0; first < patch->channels; first += 4 * LANES) {
-    ptrdiff_t at[4];
-    vf results[4];
-    WB_UNROLL
-    for (int i = 0; i < 4; i++) {
-      at[i] = wb_min(first + i * LANES, patch->channels - LANES);
-      results[i] = vf_splat(is_max ? -INFINITY : 0);
-    }
+/* Four vectors at a time, for four independent chains. The last ones overlap those before. */
+#define FOR_FOUR WB_UNROLL for (int i = 0; i < 4; i++)
+#define CHANNEL(patch, first, i) wb_min((first) + (i) * LANES, (patch)->channels - LANES)
+
+/* A sum of terms that are not above 0 is NaN only if one of them is. */
+WB_KERNEL void restore_nans(const wb_patch *patch, real *output) {
+  FOR_VECTORS(c, patch->channels, LANES) {
+    vf lowest_or_nan = vf_splat(-INFINITY);
     FOR_PIXELS(patch) {
-      WB_UNROLL
-      for (int i = 0; i < 4; i++) {
-        const vf x = vf_load((const real *)PIXEL(patch) + at[i]);
-        results[i] = is_max ? vf_max(results[i], x) : vf_add(results[i], x);
-      }
+      lowest_or_nan = vf_add(lowest_or_nan, vf_min(vf_splat(0), vf_load((const real *)PIXEL(patch) + c)));
     }
-    WB_UNROLL
-    for (int i = 0; i < 4; i++) vf_store(output + at[i], is_max ? results[i] : vf_mul(results[i], vf_splat(scale)));
+    vf_store(output + c, vf_max(vf_load(output + c), lowest_or_nan));
   }
 }
 
-WB_KERNEL void patch_max(const wb_patch *patch, void *output) { combine_patch(patch, output, true, 1); }
+WB_KERNEL void patch_max(const wb_patch *patch, void *output) {
+  vf sums[4];
+  FOR_FOUR sums[i] = vf_splat(0);
+  for (ptrdiff_t first = 0; first < patch->channels; first += 4 * LANES) {
+    ptrdiff_t at[4];
+    vf largest[4];
+    FOR_FOUR at[i] = CHANNEL(patch, first, i), largest[i] = vf_splat(-INFINITY);
+    FOR_PIXELS(patch) {
+      FOR_FOUR {
+        const vf x = vf_load((const real *)PIXEL(patch) + at[i]);
+        largest[i] = vf_max(largest[i], x);
+        sums[i] = vf_add(sums[i], x);
+      }
+    }
+    FOR_FOUR vf_store((real *)output + at[i], largest[i]);
+  }
+  if (may_have_dropped_nan(vf_add(vf_add(sums[0], sums[1]), vf_add(sums[2], sums[3])))) restore_nans(patch, output);
+}
 
 #ifndef HALVES
+WB_INLINE void running_sums(const wb_patch *patch, const ptrdiff_t at[4], vf sums[4]) {
+  vf running[4];
+  FOR_FOUR running[i] = vf_splat(0);
+  FOR_PIXELS(patch) FOR_FOUR running[i] = vf_add(running[i], vf_load((const real *)PIXEL(patch) + at[i]));
+  FOR_FOUR sums[i] = running[i];
+}
+
+WB_KERNEL void pairwise_sums(const wb_patch *patch, const ptrdiff_t at[4], vf sums[4]) {
+  if (patch->rows * patch->columns <= MAX_RUNNING_SUM) {
+    running_sums(patch, at, sums);
+    return;
+  }
+  wb_patch front = *patch, back = *patch;
+  if (patch->rows > 1) {
+    front.rows /= 2, back.rows -= front.rows, back.data += front.rows * patch->row_bytes;
+  } else {
+    front.columns /= 2, back.columns -= front.columns, back.data += front.columns * patch->column_bytes;
+  }
+  vf rest[4];
+  pairwise_sums(&front, at, sums);
+  pairwise_sums(&back, at, rest);
+  FOR_FOUR sums[i] = vf_add(sums[i], rest[i]);
+}
+
 WB_KERNEL void patch_sum(const wb_patch *patch, float *output, float scale) {
-  combine_patch(patch, output, false, scale);
+  for (ptrdiff_t first = 0; first < patch->channels; first += 4 * LANES) {
+    ptrdiff_t at[4];
+    vf sums[4];
+    FOR_FOUR at[i] = CHANNEL(patch, first, i);
+    if (patch->rows * patch->columns <= MAX_RUNNING_SUM) {
+      running_sums(patch, at, sums);
+    } else {
+      pairwise_sums(patch, at, sums);
+    }
+    FOR_FOUR vf_store(output + at[i], vf_mul(sums[i], vf_splat(scale)));
+  }
 }
 
 WB_KERNEL void patch_sum_bytes(const wb_patch *patch, int32_t *output) {

@@ -1,6 +1,10 @@
 /* Sums, maxima and softmax along a row. */
 
 WB_KERNEL float row_sum(const float *input, ptrdiff_t count) {
+  if (count > MAX_RUNNING_SUM * 2 * LANES) {
+    const ptrdiff_t half = wb_round_up(count / 2, 2 * LANES);
+    return row_sum(input, half) + row_sum(input + half, count - half);
+  }
   vf even = vf_splat(0), odd = even;
   ptrdiff_t i = 0;
   for (; i + 2 * LANES <= count; i += 2 * LANES) {
@@ -12,20 +16,27 @@ WB_KERNEL float row_sum(const float *input, ptrdiff_t count) {
   return vf_total(vf_add(even, odd));
 }
 
-/* Of the elements times `sign`, which is 1 or -1. */
-WB_INLINE float largest_in_row(const float *input, ptrdiff_t count, float sign) {
-  if (count < LANES) {
-    float largest = -INFINITY;
-    for (ptrdiff_t i = 0; i < count; i++) largest = sign * input[i] > largest ? sign * input[i] : largest;
-    return largest;
+/* Of the elements times `sign`, which is 1 or -1. Unless it `keeps_nan`, a NaN may be skipped. */
+WB_INLINE float largest_in_row(const float *input, ptrdiff_t count, float sign, bool keeps_nan) {
+  if (count >= LANES) {
+    vf largest = vf_splat(-INFINITY), even = vf_splat(0), odd = even;
+    for (ptrdiff_t i = 0; i < count; i += 2 * LANES) {
+      const vf x = vf_load(input + wb_min(i, count - LANES)), y = vf_load(input + wb_min(i + LANES, count - LANES));
+      largest = vf_max(largest, sign < 0 ? vf_neg(vf_min(x, y)) : vf_max(x, y));
+      even = vf_add(even, x), odd = vf_add(odd, y);
+    }
+    if (!keeps_nan || !may_have_dropped_nan(vf_add(even, odd))) return vf_largest(largest);
   }
-  vf largest = vf_splat(-INFINITY);
-  FOR_VECTORS(i, count, LANES) largest = vf_max(largest, sign < 0 ? vf_neg(vf_load(input + i)) : vf_load(input + i));
-  return vf_largest(largest);
+  float largest = -INFINITY;
+  for (ptrdiff_t i = 0; i < count; i++) {
+    if (keeps_nan && isnan(input[i])) return input[i];
+    largest = sign * input[i] > largest ? sign * input[i] : largest;
+  }
+  return largest;
 }
 
-WB_KERNEL float row_max(const float *input, ptrdiff_t count) { return largest_in_row(input, count, 1); }
-WB_KERNEL float row_min(const float *input, ptrdiff_t count) { return -largest_in_row(input, count, -1); }
+WB_KERNEL float row_max(const float *input, ptrdiff_t count) { return largest_in_row(input, count, 1, true); }
+WB_KERNEL float row_min(const float *input, ptrdiff_t count) { return -largest_in_row(input, count, -1, true); }
 
 /* Rows go through each pass in batches, so that one row's chain of latencies overlaps the next one's. */
 WB_KERNEL void softmax(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns) {
@@ -35,7 +46,7 @@ WB_KERNEL void softmax(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdif
     const ptrdiff_t count = wb_min(batch, rows - first);
     float by_row[16];
     for (ptrdiff_t r = 0; r < count; r++)
-      by_row[r] = largest_in_row(input.data + (first + r) * input.stride, columns, 1);
+      by_row[r] = largest_in_row(input.data + (first + r) * input.stride, columns, 1, false);
     for (ptrdiff_t r = 0; r < count; r++) {
       const float *x = input.data + (first + r) * input.stride;
       float *y = output.data + (first + r) * output.stride;
@@ -51,7 +62,7 @@ WB_KERNEL void softmax(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdif
         vf_store_some(y + whole, power, rest);
         total = vf_add(total, vf_if_less(vf_load(lane_numbers), vf_splat((float)rest), power, vf_splat(0)));
       }
-      by_row[r] = vf_total(total);
+      by_row[r] = columns > 4 * MAX_RUNNING_SUM * LANES ? row_sum(y, columns) : vf_total(total);
     }
     for (ptrdiff_t r = 0; r < count; r++) {
       float *y = output.data + (first + r) * output.stride;

@@ -51,7 +51,7 @@ class AveragePool(Pool):
 
     def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
         (x,) = inputs
-        centred = x if x.dtype == FLOAT32 else x.astype(np.int64) - self.input_zero
+        centred = x.astype(np.float64) if x.dtype == FLOAT32 else x.astype(np.int64) - self.input_zero
         total = np.asarray(sum(seen for _, seen in self.taps(centred, self.kernel, 0)))
         divisor = self.divisor(x.shape[-1 - len(self.kernel) : -1])
         if x.dtype == FLOAT32:

@@ -6,10 +6,14 @@ from typing import Self
 import numpy as np
 
 from weebill.graph import Conditions, Op, TensorType, Value
-from weebill.ops.dtypes import FLOAT32, INT32, INT64, limits
+from weebill.ops.dtypes import FLOAT32, FLOAT64, INT32, INT64, limits
 from weebill.ops.movement import AlongAxis
 
 REDUCTIONS = ("sum", "mean", "prod", "max", "min", "argmax", "argmin")
+
+
+def _widest(dtype: np.dtype) -> np.dtype:
+    return FLOAT64 if dtype.kind == "f" else INT64
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +31,7 @@ class Reduce(Op):
         check.require(self.function in REDUCTIONS, f"the function must be one of {', '.join(REDUCTIONS)}")
         distinct = set(self.axes) & set(range(x.rank))
         check.require(0 < len(distinct) == len(self.axes), f"axes {list(self.axes)} do not fit rank {x.rank}")
-        takes = x.dtype == FLOAT32 or (x.dtype.kind != "f" and self.function != "mean")
+        takes = x.dtype in (FLOAT32, FLOAT64) or (x.dtype.kind != "f" and self.function != "mean")
         check.require(takes, f"{self.function} cannot take {x.dtype}")
         dtype = INT32 if self.function == "sum" and x.dtype.itemsize < 4 else x.dtype
         if self.function.startswith("arg"):
@@ -43,7 +47,7 @@ class Reduce(Op):
             return reduce(x, self.axes[0], keepdims=True)
         if self.function in ("max", "min"):
             return reduce(x, self.axes, keepdims=True, initial=limits(x.dtype)[self.function == "min"])
-        return reduce(x, self.axes, np.float64 if x.dtype == FLOAT32 else np.int64, keepdims=True)
+        return reduce(x, self.axes, _widest(x.dtype), keepdims=True)
 
     def reordered(self, order: tuple[int, ...]) -> Self:
         return replace(self, axes=tuple(sorted(order.index(axis) for axis in self.axes)))
@@ -60,7 +64,7 @@ class Softmax(AlongAxis):
     def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
         (x,) = inputs
         powers = np.exp(x - x.max(self.axis, keepdims=True, initial=-np.inf))
-        return powers / powers.sum(self.axis, keepdims=True)
+        return powers / powers.sum(self.axis, FLOAT64, keepdims=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +72,8 @@ class CumulativeSum(AlongAxis):
     def infer(self, check: Conditions, *inputs: Value) -> TensorType:
         (x,) = inputs
         self.check_axis(check, x)
-        check.require(x.dtype in (FLOAT32, INT32, INT64), f"it cannot take {x.dtype}")
+        check.require(x.dtype in (FLOAT32, FLOAT64, INT32, INT64), f"it cannot take {x.dtype}")
         return x.type
 
     def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        return inputs[0].cumsum(self.axis)
+        return inputs[0].cumsum(self.axis, _widest(inputs[0].dtype))
