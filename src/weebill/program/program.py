@@ -12,6 +12,7 @@ class Port:
     name: str
     view: View
     quantization: Quantization | None = None
+    is_squeezed: bool = False
 
 
 @dataclass
