@@ -39,6 +39,12 @@ static int64_t key_of(char *element, wb_type type, bool largest) {
     const int32_t bits = wb_load_word(element), size = bits & INT32_MAX;
     if (size > 0x7F800000) return INT64_MAX;
     key = bits < 0 ? -size : size;
+  } else if (type == WB_FLOAT64) {
+    int64_t bits;
+    memcpy(&bits, element, sizeof bits);
+    const int64_t size = bits & INT64_MAX;
+    if (size > INT64_C(0x7FF0000000000000)) return INT64_MAX;
+    key = bits < 0 ? -size : size;
   } else {
     wb_load_integers(&key, (wb_plane){element, type, 0, 1}, 1, 1);
   }
@@ -48,7 +54,7 @@ static int64_t key_of(char *element, wb_type type, bool largest) {
 static wb_status prepare_top_k(void *state, wb_plan *plan) {
   const wb_top_k_record *r = state;
   const wb_tensor *input = r->input, *values = r->values;
-  WB_REQUIRE(input->type == values->type && (input->type == WB_FLOAT32 || !wb_is_float(input->type)));
+  WB_REQUIRE(input->type == values->type && input->type != WB_FLOAT16);
   wb_reserve(plan, input->shape[1], sizeof(candidate));
   WB_REQUIRE(wb_same_shape(values, r->indices) && values->shape[1] <= input->shape[1]);
   WB_REQUIRE(values->shape[0] == input->shape[0] && values->shape[2] == input->shape[2]);

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from weebill.formats.size_hints import at_hints
 from weebill.graph import Dim, Shape, dims
 
 TYPICAL_SIZE = 256  # of a free dimension
@@ -50,6 +51,7 @@ def keeps_element_order(shape: Shape, order: Sequence[int]) -> bool:
 @functools.lru_cache(maxsize=4096)
 def typical(size: Dim, free_size: int = TYPICAL_SIZE) -> int:
     """A guess at a size, for comparing costs."""
+    size = at_hints(size) if free_size == TYPICAL_SIZE else size
     return dims.as_int(dims.substitute(size, {atom.text: free_size for atom in dims.symbols(size)}))
 
 
