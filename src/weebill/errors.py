@@ -1,4 +1,9 @@
-"""The exceptions that a user can cause."""
+"""The exceptions that a user can cause, and the flags that their messages suggest."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
 
 
 class Error(Exception):
@@ -11,3 +16,34 @@ class UnsupportedError(Error):
 
 class LimitError(Error):
     """A model or a file asks for more than the stated limits allow. No reader works around it."""
+
+
+def flag(option: str, value: str) -> str:
+    """An option with its value, to be pasted into a shell."""
+    if value.isprintable():
+        return f"{option} {shlex.quote(value)}"
+    escaped = "".join(chr(byte) if bytes([byte]).isalnum() else f"\\{byte:03o}" for byte in os.fsencode(value))
+    return f"{option} $'{escaped}'"
+
+
+def names_flag(option: str, names: Sequence[str]) -> str:
+    """--inputs or --outputs. `split_names` reads its value."""
+    escaped = [name.replace(",", "\\,") for name in names]
+    if any(name.endswith("\\") for name in names):  # it would escape the comma after it
+        return " ".join(flag(option, name) for name in escaped)
+    return flag(option, ",".join(escaped))
+
+
+def split_names(text: str) -> list[str]:
+    return [name.replace("\\,", ",") for name in re.split(r"(?<!\\),", text)]
+
+
+def shape_flags(shapes: Mapping[str, Sequence[object]], size: int = 64) -> str:
+    """--shape for each input. A free size becomes 1 if it leads any shape, as a batch does, or else `size`."""
+    batches = {str(shape[0]) for shape in shapes.values() if shape and shape[0] is not None}
+    flags = []
+    for name, shape in shapes.items():
+        free = [1 if axis == 0 or str(given) in batches else size for axis, given in enumerate(shape)]
+        sizes = [given if isinstance(given, int) else chosen for given, chosen in zip(shape, free, strict=True)]
+        flags.append(flag("--shape", f"{name}={','.join(map(str, sizes))}"))
+    return " ".join(flags)

@@ -17,8 +17,9 @@ class Model:
         return self._contents
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        from weebill.files import write_atomically  # a session should not wait for its imports
+        from weebill.files import job, write_atomically  # a session should not wait for its imports
 
         if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
             raise Error(f"expected a path to save the model to, not {path!r}")
-        write_atomically(os.fsdecode(path), self._contents)
+        with job(self):
+            write_atomically(os.fsdecode(path), self._contents)

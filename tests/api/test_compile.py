@@ -36,7 +36,7 @@ def test_unknown_operators_are_listed_with_a_way_out(tmp_path):
 def test_a_model_with_unknown_operators_is_dumped_mended_and_compiled(tmp_path):
     with pytest.raises(weebill.Error, match="2 operators"):
         weebill.compile(with_unknown(), dump=tmp_path / "new" / "folder")
-    (path,) = (tmp_path / "new" / "folder").iterdir()
+    (path,) = (tmp_path / "new" / "folder").glob("*.wbt")
     path.write_text("\n".join(line for line in path.read_text().splitlines() if "Unknown(" not in line))
     assert weebill.Session(path).run({"x": X})["y"].tolist() == [[2, 2, 6]]
 

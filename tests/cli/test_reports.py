@@ -54,7 +54,7 @@ def test_exit_codes(cli, models, capsys):
 def test_a_layer_is_dumped(cli, models, capsys):
     assert main(["compare", "a.onnx", "b.onnx", "--input", "x.npy", "--dump", "out", "--layer", NAME]) == 1
     assert f"First difference: {NAME}" in capsys.readouterr().out
-    files = sorted(Path("out").iterdir())
+    files = sorted(Path("out").glob("*.npy"))
     assert [file.name for file in files] == [f"003-script_missing_script.{end}.npy" for end in ("expected", "found")]
     for model, file in zip(("a.onnx", "b.onnx"), files, strict=True):
         cli.text("run", model, "x.npy", "--outputs", "c", "-o", ".")

@@ -13,8 +13,9 @@ from support import builds, deployment
 from support.graph_models import Net
 
 import weebill
-from weebill.deploy import device, package, toolchain
+from weebill.deploy import device, toolchain
 from weebill.deploy.sources import Sources
+from weebill.files import Folder
 
 PROCESSORS = [
     ("aarch64-linux", "cortex-a53"),
@@ -175,14 +176,14 @@ def test_wrong_options(cli, tiny, options, message):
 
 
 def test_a_full_disk_leaves_the_folder_as_it_was(tmp_path):
-    package.write(tmp_path / "old", {"wb-run": b"old", "notes": b"kept"})
+    Folder(tmp_path / "old").write({"wb-run": b"old", "notes": b"kept"}, programs=["wb-run"])
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
     try:
         for name in ("old", "new"):
             with pytest.raises(weebill.Error, match="cannot write"):
-                package.write(tmp_path / name, {"wb-run": b"new", "lib/large": bytes(2 << 20)})
+                Folder(tmp_path / name).write({"wb-run": b"new", "lib/large": bytes(2 << 20)})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["notes", "old", "wb-run"]
+    assert sorted(path.name for path in tmp_path.rglob("*")) == [".weebill-written", "notes", "old", "wb-run"]
     assert (tmp_path / "old/wb-run").read_bytes() == b"old" and os.access(tmp_path / "old/wb-run", os.X_OK)

@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -52,7 +53,7 @@ def test_a_stream_runs_again_as_bytes_or_as_edited_text(cli, network):
     lines = Path("a/stream.wbs").read_text().splitlines()
     Path("a/UPPER.WBS").write_text("\ufeff# mine\r\n" + "\r\n".join([lines[0], *map(str.upper, lines[1:])]))
     for name in ("a/stream.wbn", "a/UPPER.WBS"):
-        assert cli.json("npu", name, "--input", "x.npy", "-o", "b") == report
+        assert cli.json("npu", name, "--input", "x.npy", "-o", "b") == report | {"written": ANY}
         assert all(Path("a", file).read_bytes() == Path("b", file).read_bytes() for file in ("0.npy", "stream.wbn"))
     assert cli.json("npu", "a/stream.wbn", "--set", "dram.latency=900")["cycles"] > report["cycles"]
     assert "compiled already" in cli.error("npu", "a/stream.wbn", "--sweep")

@@ -6,18 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from weebill.errors import Error
-from weebill.files import write_together
+from weebill.files import Folder
+
+
+def npy_bytes(array: np.ndarray) -> memoryview:
+    np.save(contents := io.BytesIO(), array)
+    return contents.getbuffer()
 
 
 def write_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> list[Path]:
     """By the files' names."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Error(f"cannot make the folder {folder}: {error.strerror}") from error
-    files = {str(folder / name): io.BytesIO() for name in arrays}
-    for contents, array in zip(files.values(), arrays.values(), strict=True):
-        np.save(contents, array)
-    write_together({path: contents.getbuffer() for path, contents in files.items()})
-    return [folder / name for name in arrays]
+    return Folder(folder).write({name: npy_bytes(array) for name, array in arrays.items()})

@@ -15,6 +15,7 @@ from weebill.analysis.probe import CpuStep, Probe, Step, compiled_model, title_o
 from weebill.analysis.samples import sample_feed
 from weebill.analysis.timing import Timing, measure, profile
 from weebill.errors import Error
+from weebill.files import job, remembers_inputs
 
 if TYPE_CHECKING:
     from weebill.analysis.roofline import Roofline
@@ -58,13 +59,15 @@ class Benchmark(Timing):
         from weebill.pages import write_trace
 
         self._require_layers()
-        write_trace(path, self.model, self._spans, self._lanes)
+        with job(self):
+            write_trace(path, self.model, self._spans, self._lanes)
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         from weebill.analysis.display import benchmark_page
 
         self._require_layers()
-        benchmark_page(self).save(path)
+        with job(self):
+            benchmark_page(self).save(path)
 
     def _require_layers(self) -> None:
         if self.layers is None:
@@ -160,6 +163,7 @@ class Protocol:
         )
 
 
+@remembers_inputs
 def bench(
     model: Any,
     feed: Mapping[str, Any] | None = None,

@@ -11,6 +11,7 @@ from weebill import binding, compiler
 from weebill.analysis.fallbacks import Fallback, find_fallbacks, is_quantized, operator_name
 from weebill.analysis.probe import CpuStep, Probe, compiled_model, is_compiled, title_of
 from weebill.analysis.structure import Allocation, Structure, read_structure
+from weebill.files import job, remembers_inputs
 from weebill.formats.importer import ReadOptions
 from weebill.graph import Shape
 from weebill.model import Model
@@ -78,9 +79,11 @@ class Inspection:
     def save_html(self, path: str | os.PathLike[str]) -> None:
         from weebill.analysis.display import inspection_page
 
-        inspection_page(self).save(path)
+        with job(self):
+            inspection_page(self).save(path)
 
 
+@remembers_inputs
 def inspect(
     model: Any, *, threads: int = 1, network: str | None = None, backend: str = "cpu", **keywords: Any
 ) -> Inspection:

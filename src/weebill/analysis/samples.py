@@ -3,7 +3,7 @@
 import numpy as np
 
 from weebill.analysis.probe import Probe, Shapes, shape_text
-from weebill.errors import Error
+from weebill.errors import Error, shape_flags
 
 
 def sample_feed(session: Probe, shapes: Shapes) -> dict[str, np.ndarray]:
@@ -11,19 +11,17 @@ def sample_feed(session: Probe, shapes: Shapes) -> dict[str, np.ndarray]:
 
     `shapes` must give other free sizes.
     """
-    sizes = {}
-    for name, shape in session.input_shapes(shapes).items():
+    sizes = session.input_shapes(shapes)
+    for name, shape in sizes.items():
         if frame := session.frame_format(name):
             rows = 720 if frame == "nv12" else 480
-            shape = (shape[0] or rows, shape[1] or 640, *shape[2:])
-        if None in shape[1:]:
-            example = ",".join(str(size or (64 if axis else 1)) for axis, size in enumerate(shape))
-            raise Error(
-                f"input {name!r} has free sizes, {shape_text(shape)}: give them, as in --shape {name}={example}"
-            )
-        sizes[name] = tuple(1 if size is None else size for size in shape)
+            sizes[name] = (shape[0] or rows, shape[1] or 640, *shape[2:])
+    free = {name: shape for name, shape in sizes.items() if None in shape[1:]}
+    for name, shape in free.items():
+        raise Error(f"input {name!r} has free sizes, {shape_text(shape)}: give them, as in {shape_flags(free)}")
+    fixed = {name: tuple(1 if size is None else size for size in shape) for name, shape in sizes.items()}
     rng = np.random.default_rng(0)
-    return {name: _noise(rng, port.dtype, sizes[name]) for name, port in session.inputs.items()}
+    return {name: _noise(rng, port.dtype, fixed[name]) for name, port in session.inputs.items()}
 
 
 def _noise(rng: np.random.Generator, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,14 +1,18 @@
 """Reads and writes NumPy's files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from weebill.analysis.arrays import write_arrays
+from weebill.analysis.arrays import npy_bytes
+from weebill.cli import output
 from weebill.errors import Error
+from weebill.files import Contents, Folder, current_job, note_inputs
 from weebill.unpacking import NUMPY_DAMAGE, check_archive
+
+NUMBERED = r"[0-9]+(\.[0-9]+)?\.npy"  # outputs, and the steps that wb-run dumps
 
 
 def load_array(path: Path) -> np.ndarray:
@@ -23,13 +27,21 @@ def load_archive(path: Path) -> dict[str, np.ndarray]:
         return dict(archive)
 
 
-def save_numbered(folder: Path, arrays: Iterable[np.ndarray]) -> list[Path]:
+def numbered_files(arrays: Iterable[np.ndarray]) -> dict[str, Contents]:
     """0.npy, 1.npy, ...: a tensor's name need not be a safe name for a file."""
-    return write_arrays(folder, {f"{index}.npy": array for index, array in enumerate(arrays)})
+    return {f"{index}.npy": npy_bytes(array) for index, array in enumerate(arrays)}
+
+
+def warn_of_strays(folder: Folder, files: Collection[str]) -> None:
+    """Of the numbered files that are left among these new ones, because they are the user's."""
+    for name in folder.names(NUMBERED):
+        if name not in files and not current_job().input_at(folder.path / name):
+            output.warning(f"{folder.path / name} is not an output of this run")
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    note_inputs(path)
     try:
         yield
     except OSError as error:

@@ -13,6 +13,7 @@ from weebill.cli.feed import load_feed
 from weebill.cli.groups import takes_groups
 from weebill.cli.images import ImageOptions
 from weebill.errors import Error
+from weebill.files import note_inputs, plan_outputs
 
 
 @takes_groups
@@ -27,6 +28,7 @@ def bench(
     repeat: Annotated[int | None, Option(min=1, metavar="N", help="Measure this many runs instead.")] = None,
     warmup: Annotated[int, Option(min=0, metavar="N", help="Runs before the measured ones.")] = 3,
     *,
+    image: ImageOptions,
     place: elsewhere.Place,
     network: options.Network = None,
     compiling: options.Compiling,
@@ -45,10 +47,12 @@ def bench(
     protocol = Protocol(threads or 1, seconds, repeat, warmup, layers or bool(trace or html))
     if trace and place.on:
         raise Error("--trace needs a run on this machine, so it cannot go with --on")
-    output.check_writable(trace, html)
+    note_inputs(model)
+    plan_outputs(trace, html)
+    image.check_used(files, "give one after the model")
     keywords = compiling.keywords()
     session, shapes = place.open_session(model, keywords, threads, network), keywords.get("shapes", {})
-    feed = load_feed(session, files, shapes, ImageOptions()).arrays if files else sample_feed(session, shapes)
+    feed = load_feed(session, files, shapes, image).arrays if files else sample_feed(session, shapes)
     if isinstance(session, microcontroller.Exported):
         if html:
             raise Error("--html draws times, and an emulated Cortex-M gives only instructions: use --layers")
@@ -83,3 +87,4 @@ def bench(
         *([("roofline", display.roofline_text(report.roofline))] if report.roofline else []),
         *[("note", "these are the emulator's times, not a chip's")] * (place.on == "qemu"),
     )
+    output.changed_files()

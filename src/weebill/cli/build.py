@@ -7,6 +7,7 @@ from typer import Option
 
 from weebill.cli import models, options, output
 from weebill.cli.groups import takes_groups
+from weebill.files import is_same_file, note_inputs
 
 
 @takes_groups
@@ -38,16 +39,22 @@ def build(
 
     targets.architecture_of(target)
     keywords = compiling.keywords()
+    note_inputs(model)
+    has_model = model.suffix.lower() == ".wb" and is_same_file(model, folder / package.MODEL)
+    place = package.open_folder(folder, has_model)
     compiled = bytes(models.compiled_for(model, keywords, target))
     with output.progress() as show:
         builder = Builder(
             target, cc=cc, only_for=compiled if minimal else None, vulkan=backend == "vulkan", progress=show
         )
         files = package.contents(builder, compiled)
-    package.write(folder, files)
+    if has_model:
+        del files[package.MODEL]
+    place.write(files, programs=[package.RUNNER])
     if as_json:
         output.as_json({"folder": str(folder), "file_bytes": {name: len(data) for name, data in files.items()}})
         return
     output.line(f"Wrote {folder}, for {target}", "bold")
     output.facts(*((name, output.size_text(len(data))) for name, data in files.items()))
+    output.changed_files(but=[folder / name for name in files])
     output.line(f"On the board: ./wb-run model.wb INPUT... -o results{' --backend vulkan' * builder.vulkan}")

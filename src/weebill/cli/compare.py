@@ -9,7 +9,7 @@ from weebill.cli import elsewhere, npu, options, output
 from weebill.cli.feed import load_feed
 from weebill.cli.groups import takes_groups
 from weebill.cli.images import ImageOptions
-from weebill.errors import Error
+from weebill.files import note_inputs, plan_outputs
 
 DIFFERS, FAILS = 1, 2  # the exit codes of diff and cmp
 
@@ -60,10 +60,10 @@ def compare(
     """
     from weebill.analysis.comparison import Comparer, display
 
-    output.check_writable(html)
+    note_inputs(first, second)
+    plan_outputs(html)
     keywords = options.Compiling(shape, constant, inputs, outputs, optimize, precision, sample, preprocess).keywords()
-    if not files and image != ImageOptions():
-        raise Error("--mean, --scale, --bgr and --layout apply to images: give one with --input")
+    image.check_used(files, "give one with --input")
     with output.progress() as show:
         show(f"Reading {first.name}")
         side = npu.side(hardware, place.on) if hardware or place.on == "npu" else place.side(keywords)
@@ -71,7 +71,8 @@ def compare(
         feed = load_feed(comparer.door, files, keywords.get("shapes", {}), image).arrays if files else None
         report = comparer.run(feed, tolerance, show)
     chosen = [report.layer(name) for name in layer or []]
-    written = report.dump(dump, layer or []) if dump else []
+    if dump:
+        report.dump(dump, layer or [])
     if html:
         report.save_html(html)
     if as_json:
@@ -89,8 +90,7 @@ def compare(
             output.line(f"Not on both sides: {output.names_text(report.unmatched)}")
         if not files:
             output.line("The input was noise. A real one, with --input, tells more.")
-        if written:
-            output.line(f"Wrote {len(written)} files in {dump}")
+        output.changed_files()
         for index, text in enumerate(display.verdict(report)):
             output.line(f"  {text}" if index else text, "" if index else "bold")
     if report.first_difference is not None:

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import weebill
-from weebill.cli import options, output
+from weebill.cli import models, options, output
 from weebill.cli.groups import takes_groups
 from weebill.errors import Error
+from weebill.files import note_inputs
 
 
 @takes_groups
@@ -40,6 +41,8 @@ def compile(
     model = _models(sources, keywords)
     if path.suffix.lower() not in (".wb", ".wbt", ".onnx"):
         raise Error(f"the output must be a .wb or a .wbt file, or .onnx, not {path}")
+    note_inputs(*(model.values() if isinstance(model, dict) else [model]))
+    models.plan_model_file(path)
     start, unknown = time.perf_counter(), []
     with output.working(f"Compiling {path.name}"):
         if path.suffix.lower() != ".wb":
@@ -51,6 +54,7 @@ def compile(
         output.as_json({"file": str(path), "file_bytes": file_bytes, "seconds": seconds, "unknown_operators": unknown})
         return
     output.line(f"Wrote {path}, {output.size_text(file_bytes)}, in {seconds:.1f} s")
+    output.changed_files(but=[path])
     if unknown:
         output.heading("Replace or delete these operators before compiling it")
         output.table(["node", "operator", "reason"], [list(row.values()) for row in unknown])

@@ -19,6 +19,7 @@ from weebill.analysis.probe import CpuStep, Probe, Step, Written
 from weebill.analysis.timing import MIN_RUNS, Timing
 from weebill.cli import microcontroller, models, options, output
 from weebill.errors import Error
+from weebill.files import note_inputs
 from weebill.model import Model
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class Place:
     backend: options.Backend = "cpu"
 
     def __post_init__(self) -> None:
+        note_inputs(self.runner)
         if self.on != "qemu" and (self.cpu or self.gdb):
             raise Error("--cpu and --gdb need --on qemu")
         if self.on == "qemu" and self.backend != "cpu":

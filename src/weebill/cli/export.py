@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from weebill.cli import microcontroller, options, output
+from weebill.cli.groups import takes_groups
+from weebill.cli.images import ImageOptions
 from weebill.errors import Error
+from weebill.files import note_inputs
 
 if TYPE_CHECKING:
     from weebill.deploy.firmware.export import Firmware
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
 _UNITS = {"": 1, "b": 1, "k": 1 << 10, "kib": 1 << 10, "kb": 10**3, "m": 1 << 20, "mib": 1 << 20, "mb": 10**6}
 
 
+@takes_groups
 def export(
     model: options.ModelPath,
     folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder to write.")],
@@ -37,6 +41,8 @@ def export(
     constant: options.Constant = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
+    *,
+    image: ImageOptions,
     as_json: options.Json = False,
 ) -> None:
     """Export a model as one .c and one .h file for a microcontroller, and report its RAM and flash.
@@ -47,27 +53,31 @@ def export(
       weebill export person.tflite --target cortex-m55 --max-ram 40K --self-test -o firmware
     """
     from weebill.deploy.firmware import export, packaging, report
-    from weebill.deploy.package import write
 
     chosen = export.Options(
         target, name, kernels or "weebill", _bytes("--max-ram", max_ram), _bytes("--max-flash", max_flash)
     )
-    packaging.check_package(package)
     if sample and not self_test:
         raise Error("--sample is the input of --self-test, which is not given")
+    image.check_used(sample, "give one with --sample")
+    note_inputs(model)
+    place, kept = packaging.open_folder(folder, package, name)
     keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize)
     session = microcontroller.Exported.open(model, keywords, network, chosen)
     with output.working(f"Exporting {model.name}"):
-        firmware = export.export(session.program, session.options, session.self_test(sample) if self_test else None)
+        test = session.self_test(sample, image) if self_test else None
+        firmware = export.export(session.program, session.options, test)
         found = report.report(firmware)
     files = packaging.files(package, name, target, *firmware.files.values())
-    if (folder / packaging.FOLDER_LIST).exists():
-        files.pop(packaging.FOLDER_LIST, None)  # it may be the user's own
-    write(folder, {file: text.encode() for file, text in files.items()})
+    files = {file: text for file, text in files.items() if file not in kept}
+    place.write({file: text.encode() for file, text in files.items()})
     if as_json:
         output.as_json({"folder": str(folder), "files": list(files), **vars(found)})
         return
     output.line(f"Wrote {folder}, for {target}: {', '.join(files)}", "bold")
+    output.changed_files(but=[folder / file for file in files])
+    for file in kept:
+        output.line(f"Left your own {folder / file} as it is")
     output.facts(*_facts(found, firmware))
     if chosen.kernels == "weebill" and firmware.planner.kernels != firmware.processor.kernels:
         output.line("The generated kernels do not fit the limits, so this is plain C, which is several times slower.")

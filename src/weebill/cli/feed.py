@@ -10,6 +10,7 @@ from weebill.analysis.probe import Probe, Shapes
 from weebill.cli.arrays import load_archive, load_array
 from weebill.cli.images import ImageOptions, load_frame, load_image
 from weebill.errors import Error
+from weebill.files import note_inputs
 
 
 @dataclass
@@ -46,6 +47,7 @@ def load_feed(session: Probe, arguments: list[str], shapes: Shapes, options: Ima
         raise Error(f"no file gives input {left[len(unnamed)]!r}: {takes}")
     has_image = False
     for name, path in [*named, *zip(left, unnamed, strict=True)]:
+        note_inputs(path)
         if path.suffix.lower() == ".npy":
             feed.add(name, load_array(path), str(path))
         elif path.suffix.lower() == ".npz":

@@ -12,7 +12,6 @@ from PIL import Image, ImageDraw, ImageFont
 from weebill.analysis.probe import Probe
 from weebill.cli import output
 from weebill.errors import Error
-from weebill.files import write_atomically
 
 Finding = dict[str, Any]
 
@@ -45,7 +44,8 @@ def show(kind: str, rows: list[Finding]) -> None:
         output.table([">score", ">class", "label", *corners], cells)
 
 
-def draw(photo: Image.Image | None, detections: list[Finding] | None, path: Path) -> None:
+def draw(photo: Image.Image | None, detections: list[Finding] | None, path: Path) -> bytes:
+    """The contents for the file at `path`."""
     if photo is None or detections is None:
         raise Error("--draw needs a photo, and a model with --preprocess and --postprocess yolo")
     canvas = photo.convert("RGB")
@@ -67,4 +67,4 @@ def draw(photo: Image.Image | None, detections: list[Finding] | None, path: Path
         canvas.save(contents, Image.registered_extensions()[path.suffix.lower()])
     except (KeyError, OSError, ValueError) as error:
         raise Error(f"--draw cannot write {path}: give it an image's ending, such as .png or .jpg") from error
-    write_atomically(path, contents.getvalue())
+    return contents.getvalue()

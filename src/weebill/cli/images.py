@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 from typer import Option
 
 from weebill.analysis.probe import shape_text
 from weebill.errors import Error
+from weebill.photos import read_photo
 from weebill.session import Port
-from weebill.unpacking import open_image
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _CHANNEL_AXES = {"chw": 0, "hwc": 2}
@@ -26,13 +26,17 @@ class ImageOptions:
     bgr: Annotated[bool, Option("--bgr", help="Give an image's channels as blue, green, red.")] = False
     layout: Annotated[str | None, Option(metavar="chw|hwc", help="Where the input's shape does not tell.")] = None
 
+    def check_used(self, files: list[str] | None, way_out: str) -> None:
+        if not files and self != ImageOptions():
+            raise Error(f"--mean, --scale, --bgr and --layout apply to images: {way_out}")
+
 
 def load_image(path: Path, name: str, port: Port, options: ImageOptions) -> tuple[np.ndarray, str]:
     """The array for the input `name`, and what was done to the image. A free height or width is the image's own."""
     layout = _layout(name, port, options.layout)
     sizes = list(port.shape[-3:])
     channels = sizes.pop(_CHANNEL_AXES[layout]) or 3
-    image = _decode(path, _MODES[channels])
+    image = read_photo(path, _MODES[channels])
     size = sizes[1] or image.width, sizes[0] or image.height
     resizing = "not resized" if size == image.size else "stretched to {}x{} (bilinear)".format(*size)
     pixels = np.atleast_3d(np.asarray(image.resize(size, Image.Resampling.BILINEAR)))
@@ -51,19 +55,9 @@ def load_frame(path: Path, frame: str, options: ImageOptions) -> tuple[Image.Ima
         raise Error("the model has its own preprocessing, so --mean, --scale, --bgr and --layout cannot apply")
     if frame == "nv12":
         raise Error(f"the model takes NV12 frames: give it a .npy file of [height * 3 / 2, width, 1], not {path}")
-    photo = _decode(path, "RGB")
+    photo = read_photo(path, "RGB")
     pixels = np.atleast_3d(np.asarray(photo.convert("L") if frame == "grey" else photo))
     return photo, pixels[..., ::-1] if frame == "bgr" else pixels
-
-
-def _decode(path: Path, mode: str) -> Image.Image:
-    try:
-        with open_image(path) as image:
-            return ImageOps.exif_transpose(image).convert(mode)
-    except Image.UnidentifiedImageError as error:
-        raise Error(f"{path} is not an image, a .npy file or a .npz file") from error
-    except (OSError, ValueError, SyntaxError) as error:
-        raise Error(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def _layout(name: str, port: Port, chosen: str | None) -> str:

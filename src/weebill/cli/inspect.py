@@ -7,6 +7,7 @@ from typer import Option
 from weebill.cli import microcontroller, models, options, output
 from weebill.cli.groups import takes_groups
 from weebill.errors import Error
+from weebill.files import note_inputs, plan_outputs
 
 if TYPE_CHECKING:
     from weebill.analysis.inspection import Inspection
@@ -39,7 +40,8 @@ def inspect(
     """
     from weebill.analysis import display, inspection
 
-    output.check_writable(html)
+    note_inputs(model)
+    plan_outputs(html)
     keywords = compiling.keywords(target)
     if (kernels and not layout) or (layout and html):
         raise Error("--kernels needs --layout, and --html cannot go with it")
@@ -65,6 +67,7 @@ def inspect(
         _print_fallbacks(report)
     output.titled_table(display.peak_table(report))
     _print_costs(report)
+    output.changed_files()
 
 
 def _print_fallbacks(report: "Inspection") -> None:

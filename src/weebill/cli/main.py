@@ -11,6 +11,7 @@ import typer
 
 from weebill.cli import bench, build, compare, compile, demo, devices, export, inspect, npu, output, quantize, run
 from weebill.errors import Error
+from weebill.files import job
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
 for command in (
@@ -50,7 +51,7 @@ def _start(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit code. WEEBILL_TRACEBACK=1 lets an exception through, for a bug report."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), job():
             warnings.showwarning = lambda message, *_, **__: output.warning(str(message))
             return typer.main.get_command(app).main(arguments, "weebill", standalone_mode=False) or 0
     except Exception as error:

@@ -66,10 +66,10 @@ class Exported(Probe):
         """Only the outputs come back."""
         return []
 
-    def self_test(self, files: list[str] | None) -> SelfTest:
+    def self_test(self, files: list[str] | None, image: ImageOptions) -> SelfTest:
         from weebill.deploy.firmware import self_test
 
-        feed = load_feed(self, files, {}, ImageOptions()).arrays if files else sample_feed(self, {})
+        feed = load_feed(self, files, {}, image).arrays if files else sample_feed(self, {})
         known = self_test.stored_inputs(self.checked(feed), not files)
         expected = super().run({name: np.resize(known[name], np.shape(feed[name])) for name in known})
         return lambda firmware: self_test.function(firmware, list(known.values()), list(expected.values()))

@@ -7,6 +7,7 @@ import weebill
 from weebill.analysis.probe import Probe
 from weebill.cli import options, output
 from weebill.errors import Error
+from weebill.files import plan_outputs
 
 
 def is_compiled(path: Path, keywords: dict[str, Any], network: str | None) -> bool:
@@ -36,3 +37,12 @@ def compiled_for(path: Path, keywords: dict[str, Any], target: str) -> weebill.M
         return weebill.Model(path.read_bytes())
     with output.working(f"Compiling {path.name}"):
         return weebill.compile(path, **keywords, target=target)
+
+
+def plan_model_file(path: Path) -> None:
+    """Before long work, for a model that is to be written, and for the weights beside a text."""
+    plan_outputs(path)
+    if path.suffix.lower() == ".wbt":
+        from weebill.formats import text
+
+        text.weights_folder(path).check([f"{path.name}.safetensors"])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from weebill.cli import groups, options
+from weebill.cli.images import ImageOptions
 from weebill.errors import Error
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ def npu(
     ],
     *,
     request: Request,
+    image: ImageOptions,
     as_json: options.Json = False,
 ) -> None:
     """Compile a quantized model for a described accelerator, and simulate its instructions.
@@ -71,7 +73,7 @@ def npu(
     """
     from weebill.cli import npu_run
 
-    npu_run.run(model, request, as_json)
+    npu_run.run(model, request, image, as_json)
 
 
 def side(hardware: str | None, on: str | None) -> "Side":

@@ -1,21 +1,19 @@
 """The work of `weebill npu`, which `weebill --help` does not wait for."""
 
 import dataclasses
-import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from weebill.analysis.arrays import npy_bytes
 from weebill.analysis.probe import Probe
 from weebill.analysis.samples import sample_feed
 from weebill.cli import options, output
-from weebill.cli.arrays import save_numbered
+from weebill.cli.arrays import NUMBERED, numbered_files, warn_of_strays
 from weebill.cli.feed import load_feed
 from weebill.cli.images import ImageOptions
 from weebill.errors import Error
-from weebill.files import write_together
+from weebill.files import Contents, Folder, current_job, note_inputs
 from weebill.formats import text
 from weebill.formats.importer import ReadOptions
 from weebill.graph import Graph, Value
@@ -33,29 +31,35 @@ if TYPE_CHECKING:
     from weebill.cli.npu import Request
 
 BINARY_NAME = f"stream{stream.BINARY}"
+_READ_BACK = (BINARY_NAME, f"stream{stream.TEXT}", "hardware.toml", "trace.csv")
+_ALWAYS_SAVED = (*_READ_BACK, "report.html", "timeline.json")
 MAX_FALLBACKS_SHOWN = 20
 
 
-def run(model: Path, request: "Request", as_json: bool) -> None:
+def run(model: Path, request: "Request", image: ImageOptions, as_json: bool) -> None:
     if not request.folder and (request.dump or request.dump_layer or request.stop_after is not None):
         raise Error("--dump, --dump-layer and --stop-after save files, so they need -o DIR")
     if request.trace and request.stop_after is not None:
         raise Error("--trace compares a whole run, so it cannot go with --stop-after")
+    image.check_used(request.files, "give one with --input")
+    note_inputs(model, request.hardware)
     recorded = trace.read(request.trace) if request.trace else None
     with output.progress() as progress:
         compilation, points = None, list[sweep.Point]()
         if model.suffix.lower() in (stream.BINARY, stream.TEXT):
-            loaded, feed = _open_stream(model, request)
+            loaded, feed = _open_stream(model, request, image)
+            folder = request.folder and _open_folder(request.folder)
         else:
-            compilation, feed, points = _compile(model, request, progress)
+            folder = request.folder and _open_folder(request.folder)
+            compilation, feed, points = _compile(model, request, image, progress)
             loaded = compilation.stream
         progress("Checking the stream")
         simulator = Simulator(loaded)
         result = simulator.run(feed, _layers(loaded, request.dump_layer or []), request.stop_after, progress)
         report = summarize(loaded, simulator.timeline, len(simulator.instructions))
         simulated = trace.of_run(simulator.timeline, result.checksums)
-        if folder := request.folder:
-            progress(f"Writing {folder}")
+        if folder:
+            progress(f"Writing {folder.path}")
             texts = {
                 f"stream{stream.TEXT}": loaded.to_text(BINARY_NAME),
                 "hardware.toml": hardware.to_toml(loaded.hardware),
@@ -64,11 +68,13 @@ def run(model: Path, request: "Request", as_json: bool) -> None:
             if compilation and request.dump:
                 texts["tiles.txt"] = list(dumps.tiles(compilation))
                 texts["schedule.txt"] = list(dumps.schedule(compilation, simulator.timeline))
-            _save(folder, loaded, result, texts, given=[model, request.trace, request.hardware])
-            page.write_page(folder / "report.html", model.name, report, simulator.timeline, points)
-            page.write_timeline(folder / "timeline.json", model.name, report, simulator.timeline)
+            files: dict[str, Contents] = {name: _joined(lines) for name, lines in texts.items()}
+            files[BINARY_NAME] = loaded.to_bytes()
+            files["report.html"] = bytes(page.report_page(model.name, report, simulator.timeline, points))
+            files["timeline.json"] = page.timeline_json(model.name, report, simulator.timeline)
             if compilation and request.dump:
-                text.write(compilation.graph, folder / "graph.wbt")
+                files |= text.contents(compilation.graph, "graph.wbt")
+            _save(folder, result, files)
     departure = None if recorded is None else trace.first_departure(simulated, recorded)
     if as_json:
         extras = ({"sweep": points} if points else {}) | ({"departure": departure} if request.trace else {})
@@ -98,7 +104,7 @@ def _settings(request: "Request") -> tuple[dict[str, Any], dict[str, list[Any]]]
 
 
 def _compile(
-    model: Path, request: "Request", progress: Callable[[str], None]
+    model: Path, request: "Request", image: ImageOptions, progress: Callable[[str], None]
 ) -> tuple[Compilation, Feed, list[sweep.Point]]:
     single, several = _settings(request)
     described = hardware.load(request.hardware or "edge").changed(single)
@@ -107,11 +113,11 @@ def _compile(
     off = [name.strip().lower() for given in request.off or [] for name in given.split(",")]
     keywords = options.compile_keywords(request.shape, request.constant, request.inputs, request.outputs, None)
     progress(f"Reading {model.name}")
-    graph, feed = read_fixed(model, ReadOptions(**keywords), lambda inputs: _feed(inputs, request))
+    graph, feed = read_fixed(model, ReadOptions(**keywords), lambda inputs: _feed(inputs, request, image))
     return compile_graph(graph, described, off, progress), feed, sweep.sweep(graph, described, changes, off, progress)
 
 
-def _open_stream(path: Path, request: "Request") -> tuple[stream.Stream, Feed]:
+def _open_stream(path: Path, request: "Request", image: ImageOptions) -> tuple[stream.Stream, Feed]:
     for name in ("off", "sweep", "dump", "shape", "constant", "inputs", "outputs"):
         if getattr(request, name):
             raise Error(f"{path} is compiled already, so --{name} cannot apply to it")
@@ -122,17 +128,15 @@ def _open_stream(path: Path, request: "Request") -> tuple[stream.Stream, Feed]:
             raise Error(f"{path} is damaged: an input has type {port.dtype!r}")
         builder.input(port.name, port.dtype, port.shape)
     changed = dataclasses.replace(loaded, hardware=described.changed(_settings(request)[0]))
-    return changed, _feed(builder.graph.inputs, request)
+    return changed, _feed(builder.graph.inputs, request, image)
 
 
-def _feed(inputs: list[Value], request: "Request") -> Feed:
+def _feed(inputs: list[Value], request: "Request", image: ImageOptions) -> Feed:
     """A session that gives its inputs back reads and checks them as `weebill run` does."""
     if not inputs and not request.files:
         return {}
     echo = Probe(Graph(inputs, [], {x.name: x for x in inputs}), 1)
-    return echo.run(
-        load_feed(echo, request.files, {}, ImageOptions()).arrays if request.files else sample_feed(echo, {})
-    )
+    return echo.run(load_feed(echo, request.files, {}, image).arrays if request.files else sample_feed(echo, {}))
 
 
 def _layers(loaded: stream.Stream, wanted: list[str]) -> list[int]:
@@ -147,17 +151,31 @@ def _layers(loaded: stream.Stream, wanted: list[str]) -> list[int]:
     return found
 
 
-def _save(folder: Path, loaded: stream.Stream, result: Run, texts: dict[str, list[str]], given: list[Any]) -> None:
-    """A file that the user has given, and may have edited, stays as it is."""
-    save_numbered(folder, result.outputs.values())
-    files = {name: "".join(f"{line}\n" for line in lines).encode() for name, lines in texts.items()}
+def _joined(lines: list[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def _open_folder(path: Path) -> Folder:
+    is_a_result = Folder(path).holds_unrecorded(_ALWAYS_SAVED)
+    folder = Folder(path, lambda _: is_a_result)
+    folder.check(name for name in _ALWAYS_SAVED if not _stays(folder, name))
+    return folder
+
+
+def _stays(folder: Folder, name: str) -> bool:
+    """A stream, a description or a trace that this run was given, and that the user may have edited."""
+    return name in _READ_BACK and current_job().input_at(folder.path / name) is not None
+
+
+def _save(folder: Folder, result: Run, files: dict[str, Contents]) -> None:
     arrays = {f"layer{index}": array for index, array in result.layers.items()}
-    for name, array in [*arrays.items(), *(() if result.outputs else result.memory.spaces.items())]:
-        np.save(contents := io.BytesIO(), array)
-        files[f"{name}.npy"] = contents.getvalue()
-    files[BINARY_NAME] = loaded.to_bytes()
-    kept = {Path(path).resolve() for path in given if path}
-    write_together({str(folder / name): data for name, data in files.items() if (folder / name).resolve() not in kept})
+    if not result.outputs:
+        arrays.update(result.memory.spaces.items())
+    files = {name: data for name, data in files.items() if not _stays(folder, name)}
+    files |= numbered_files(result.outputs.values())
+    files |= {f"{name}.npy": npy_bytes(array) for name, array in arrays.items()}
+    folder.write(files, supersedes=NUMBERED if result.outputs else None)
+    warn_of_strays(folder, files)
 
 
 def _print(report: Report, points: list[sweep.Point], request: "Request") -> None:
@@ -182,10 +200,10 @@ def _print(report: Report, points: list[sweep.Point], request: "Request") -> Non
         "The input was seeded noise; no cycle depends on it.": not request.files,
         f"{request.trace} agrees with the simulator.": request.trace,
         f"Stopped after instruction {stop}: see sram.npy, acc.npy and dram.npy.": stop is not None,
-        f"Saved in {request.folder}": request.folder,
     }
     for note in filter(notes.get, notes):
         output.line(note)
+    output.changed_files()
 
 
 def _totals(report: Report) -> list[tuple[str, str]]:

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from weebill.cli.arrays import load_archive, load_array
-from weebill.errors import Error
+from weebill.errors import Error, split_names
+from weebill.files import note_inputs
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .wb, .onnx, .tflite, .param or .wbt file.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
@@ -29,7 +30,7 @@ Constant = Annotated[
     Option(metavar="NAME=VALUE", help="Freeze an input to a number, a [list] or a .npy file. Repeatable."),
 ]
 Inputs = Annotated[list[str] | None, Option(metavar="A,B", help="Start from these inner tensors.")]
-Outputs = Annotated[list[str] | None, Option(metavar="A,B", help="Compute these tensors, by their source names.")]
+Outputs = Annotated[list[str] | None, Option(metavar="A,B", help=r"Compute these tensors; \, is a name's comma.")]
 Optimize = Annotated[str | None, Option(metavar="speed|memory", help="What to favour; speed is the default.")]
 Precision = Annotated[str | None, Option(metavar="fp32|fp16", help="fp16 runs the convolutions in float16.")]
 Sample = Annotated[
@@ -94,6 +95,7 @@ def processing_keywords(preprocess: Preprocess, postprocess: Postprocess, labels
     """Those for the steps around the network."""
     texts = {"preprocess": preprocess, "postprocess": postprocess}
     keywords: dict[str, Any] = {name: _settings(name, text) for name, text in texts.items() if text is not None}
+    note_inputs(labels)
     return keywords | ({"labels": labels} if labels else {})
 
 
@@ -157,4 +159,4 @@ def _pairs(option: str, given: list[str] | None, example: str) -> list[tuple[str
 
 
 def _names(given: list[str] | None) -> list[str]:
-    return [name for text in given or [] for name in text.split(",")]
+    return [name for text in given or [] for name in split_names(text)]

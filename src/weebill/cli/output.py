@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -15,7 +15,7 @@ from rich.text import Text
 
 from weebill.analysis.wording import names_text as names_text
 from weebill.analysis.wording import size_text as size_text
-from weebill.errors import Error
+from weebill.files import current_job
 
 if TYPE_CHECKING:
     from weebill import pages
@@ -68,11 +68,15 @@ def titled_table(section: "pages.Table | None") -> None:
         table(section.headers, section.rows)
 
 
-def check_writable(*paths: Path | None) -> None:
-    """Before long work."""
-    for path in filter(None, paths):
-        if not path.parent.is_dir():
-            raise Error(f"cannot write {path}: there is no folder {path.parent}")
+def changed_files(but: Collection[Path] = ()) -> None:
+    """Says which files the command wrote and removed, `but` for those that it has named itself."""
+    job = current_job()
+    for path in job.written:
+        if path not in but:
+            line(f"Wrote {path}")
+    for path in job.removed:
+        if path not in job.written:
+            line(f"Removed {path}, which was from an earlier run")
 
 
 def facts(*rows: tuple[str, str]) -> None:
@@ -80,7 +84,10 @@ def facts(*rows: tuple[str, str]) -> None:
 
 
 def as_json(report: Any) -> None:
-    print(json.dumps(_plain(report), indent=2))
+    job = current_job()
+    changes = {"written": job.written, "removed": [path for path in job.removed if path not in job.written]}
+    listed = {key: list(map(str, paths)) for key, paths in changes.items() if paths}
+    print(json.dumps(_plain(report) | listed, indent=2))
 
 
 def working(text: str, still: bool = False) -> AbstractContextManager:

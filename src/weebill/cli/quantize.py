@@ -1,5 +1,6 @@
 """weebill quantize"""
 
+import dataclasses
 import sys
 import warnings
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import weebill
-from weebill.cli import options, output
+from weebill.cli import models, options, output
 from weebill.errors import Error
+from weebill.files import note_inputs, plan_outputs
 
 if TYPE_CHECKING:
     from weebill.quantizer.report import Report
@@ -29,6 +31,7 @@ def quantize(
     weights: Annotated[str, Option(metavar="int8|int4", help="int4 suits an NPU.")] = "int8",
     target: options.Target = None,
     shape: options.Shape = None,
+    constant: options.Constant = None,
     outputs: options.Outputs = None,
     optimize: options.Optimize = None,
     html: options.Html = None,
@@ -56,7 +59,9 @@ def quantize(
     compiling |= options.processing_keywords(None, postprocess, labels)
     calibrating = options.processing_keywords(preprocess, None, None)
     _check_output(path, compiling)
-    output.check_writable(path, html)
+    note_inputs(model)
+    plan_outputs(html)
+    models.plan_model_file(path)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         graph = weebill.quantize(
@@ -67,7 +72,7 @@ def quantize(
             activations=activations,
             weights=weights,
             target=target,
-            **options.compile_keywords(shape, None, None, outputs, None),
+            **options.compile_keywords(shape, constant, None, outputs, None),
         )
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(f"warning: {message}", file=sys.stderr)
@@ -83,6 +88,7 @@ def quantize(
     for line in str(graph.report).split("\n"):
         output.line(line)
     output.line(f"Wrote {path}, {output.size_text(path.stat().st_size)}")
+    output.changed_files(but=[path])
 
 
 def _check_output(path: Path, compiling: dict[str, Any]) -> None:
@@ -108,4 +114,5 @@ def _fields(report: "Report") -> dict[str, Any]:
         }
         for y in report.outputs
     ]
-    return vars(report) | {"error": report.error, "outputs": outputs, "layers": [x._asdict() for x in report.layers]}
+    fields = {field.name: getattr(report, field.name) for field in dataclasses.fields(report)}
+    return fields | {"error": report.error, "outputs": outputs, "layers": [x._asdict() for x in report.layers]}

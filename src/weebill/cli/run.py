@@ -8,10 +8,11 @@ from typer import Argument, Option
 
 from weebill.analysis.probe import shape_text
 from weebill.cli import elsewhere, findings, options, output
-from weebill.cli.arrays import save_numbered
+from weebill.cli.arrays import NUMBERED, numbered_files, warn_of_strays
 from weebill.cli.feed import load_feed
 from weebill.cli.groups import takes_groups
 from weebill.cli.images import ImageOptions
+from weebill.files import Folder, current_job, note_inputs, plan_outputs, write_atomically
 
 LARGEST_SHOWN = 5
 
@@ -45,19 +46,29 @@ def run(
       weebill run yolov8n.onnx photo.jpg --scale 1/255
       weebill run bert.onnx input_ids=ids.npy attention_mask=mask.npy
     """
+    note_inputs(model)
+    plan_outputs(draw)
     keywords = compiling.keywords()
     session = place.open_session(model, keywords, threads, network)
     feed = load_feed(session, files or [], keywords.get("shapes", {}), image)
+    paths = [folder / f"{index}.npy" for index in range(len(session.outputs))] if folder else []
+    for path in paths:
+        current_job().check_output(path, is_named=False)
     results = session.run(feed.arrays)
     answers = findings.findings(session, results)
-    if draw:
-        findings.draw(feed.photo, answers.get("detections"), draw)
+    picture = {draw: findings.draw(feed.photo, answers.get("detections"), draw)} if draw else {}
+    if folder:
+        saved = numbered_files(results.values())
+        Folder(folder).write(saved, supersedes=NUMBERED, named=picture)
+        warn_of_strays(Folder(folder), saved)
+    elif draw:
+        write_atomically(draw, picture[draw])
     given = [_identity(name, feed.arrays[name]) | {"from": feed.origins[name]} for name in session.inputs]
     found = [_identity(name, array) | _summary(array) for name, array in results.items()]
     for row in found:
         port = session.outputs[row["name"]]
         row |= {"scale": port.scale, "zero_point": port.zero_point}
-    for row, path in zip(found, save_numbered(folder, results.values()) if folder else [], strict=False):
+    for row, path in zip(found, paths, strict=False):
         row["file"] = str(path)
     if as_json:
         output.as_json({"inputs": given, "outputs": found, **answers})
@@ -71,6 +82,7 @@ def run(
             continue
         output.line(f"output {_title(row)}", "bold")
         output.facts(*_facts(row))
+    output.changed_files(but=[path for path, name in zip(paths, results, strict=False) if name not in answers])
 
 
 def _identity(name: str, array: np.ndarray) -> dict[str, Any]:

@@ -1,14 +1,20 @@
 """The folder that goes to a board: wb-run, the model, and the library with its header and CMake package."""
 
-import os
-import tempfile
-from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
 from weebill.deploy.cross import Builder
-from weebill.errors import Error
+from weebill.files import Folder
 
+MODEL, RUNNER = "model.wb", "wb-run"
+_NAMES = (
+    MODEL,
+    RUNNER,
+    "include/weebill.h",
+    "lib/libweebill.a",
+    "lib/cmake/weebill/weebill-config.cmake",
+    "lib/cmake/weebill/weebill-config-version.cmake",
+)
 _CMAKE_CONFIG = """\
 if(NOT TARGET weebill::weebill)
   add_library(weebill::weebill STATIC IMPORTED)
@@ -30,41 +36,17 @@ endif()
 
 
 def contents(builder: Builder, model: bytes) -> dict[str, bytes]:
-    return {
-        "wb-run": builder.runner().read_bytes(),
-        "model.wb": model,
-        "include/weebill.h": builder.sources.header.read_bytes(),
-        "lib/libweebill.a": builder.library().read_bytes(),
-        "lib/cmake/weebill/weebill-config.cmake": _CMAKE_CONFIG.replace(
-            "m;", "m;dl;" if builder.vulkan else "m;"
-        ).encode(),
-        "lib/cmake/weebill/weebill-config-version.cmake": _CMAKE_VERSION.format(_version()).encode(),
-    }
+    config = _CMAKE_CONFIG.replace("m;", "m;dl;" if builder.vulkan else "m;")
+    built = [path.read_bytes() for path in (builder.runner(), builder.sources.header, builder.library())]
+    return dict(zip(_NAMES, [model, *built, config.encode(), _CMAKE_VERSION.format(_version()).encode()], strict=True))
 
 
-def write(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Nothing in the folder changes until every file is whole. Other files in it stay."""
-    folder = Path(os.path.realpath(folder))
-    try:
-        nearest = next(place for place in (folder, *folder.parents) if place.exists())
-        with tempfile.TemporaryDirectory(dir=nearest, prefix=".weebill-") as scratch:
-            for name, data in files.items():
-                _check_place(folder / name)
-                staged = Path(scratch, name)
-                staged.parent.mkdir(parents=True, exist_ok=True)
-                staged.touch(0o777 if name == "wb-run" else 0o666)
-                staged.write_bytes(data)
-            for name in files:
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            for name in files:
-                Path(scratch, name).replace(folder / name)
-    except OSError as error:
-        raise Error(f"cannot write {folder}: {error.strerror}") from error
-
-
-def _check_place(path: Path) -> None:
-    if path.is_dir():
-        raise Error(f"cannot write {path}: a folder has that name")
+def open_folder(path: Path, has_model: bool) -> Folder:
+    """It fails if a file of the user's is in the way. With `has_model`, the input is the folder's own model."""
+    is_a_package = Folder(path).holds_unrecorded(_NAMES)
+    folder = Folder(path, lambda _: is_a_package)
+    folder.check(name for name in _NAMES if not (has_model and name == MODEL))
+    return folder
 
 
 def _version() -> str:

@@ -72,6 +72,7 @@ ARCHITECTURES = {
 # Each board's architecture, and the processor that stands in for it under QEMU.
 BOARDS = {
     "aarch64-i8mm-linux": ("aarch64-linux", "max"),
+    "x86_64-vnni-linux": ("x86_64-linux", "max"),
     "rk3588": ("aarch64-linux", "cortex-a76"),
     "rpi4": ("aarch64-linux", "cortex-a72"),
     "rpi5": ("aarch64-linux", "cortex-a76"),

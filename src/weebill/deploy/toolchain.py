@@ -31,7 +31,7 @@ def zig() -> str:
     package = importlib.util.find_spec("ziglang")
     found = package and package.origin and shutil.which("zig", path=Path(package.origin).parent)
     if not found:
-        raise Error(f"there is no cross compiler: run {_INSTALL_ZIG}, or name your own with --cc")
+        raise Error(f"there is no cross compiler: run {_INSTALL_ZIG}, or give `weebill build` your own with --cc")
     return found
 
 

@@ -1,8 +1,6 @@
 """Tells the user of every operator that could not be imported, and where to stop to do without them."""
 
-import shlex
-
-from weebill.errors import UnsupportedError
+from weebill.errors import UnsupportedError, names_flag
 from weebill.formats.importer import FOLLOWS_UNKNOWN
 from weebill.graph import Graph, Value
 from weebill.ops import Unknown
@@ -21,7 +19,7 @@ def refuse_unknown(graph: Graph, name: str) -> None:
     lines = [f"{name} has {len(found)} operator{'s' * (len(found) > 1)} that weebill cannot run"]
     lines += [f"  {node:{width}}   {', '.join(filter(None, [op.kind, op.reason]))}" for node, op in found]
     if ends := _last_good_tensors(graph):
-        lines.append(f"To stop before {'them' if len(found) > 1 else 'it'}: --outputs {shlex.quote(','.join(ends))}")
+        lines.append(f"To stop before {'them' if len(found) > 1 else 'it'}: {names_flag('--outputs', ends)}")
     raise UnsupportedError("\n".join(lines))
 
 

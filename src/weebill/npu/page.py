@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from pathlib import Path
 
 from weebill import pages
 from weebill.npu.isa import ENGINES
@@ -38,16 +37,16 @@ def sweep_row(point: Point) -> list[str]:
     return [_settings(point), *counts, f"{point.energy_uj:.2f}", ""]
 
 
-def write_timeline(path: Path, title: str, report: Report, timeline: Timeline) -> None:
+def timeline_json(title: str, report: Report, timeline: Timeline) -> bytes:
     per_microsecond, spans = report.hardware["clock_mhz"], []
     for event in timeline.events:
         layer, times = report.layers[event.work.layer], (event.begin / per_microsecond, event.end / per_microsecond)
         details = {"instruction": event.index, "layer": event.work.layer, "start": event.start, "done": event.done}
         spans.append(pages.Span(event.work.engine, layer.name, *times, layer.kind, details))
-    pages.write_trace(path, title, spans, ENGINES)
+    return pages.trace_json(title, spans, ENGINES)
 
 
-def write_page(path: Path, title: str, report: Report, timeline: Timeline, points: Sequence[Point]) -> None:
+def report_page(title: str, report: Report, timeline: Timeline, points: Sequence[Point]) -> pages.Page:
     layers, names = report.layers, [layer.name for layer in report.layers]
     figures = {
         "cycles": f"{report.cycles:,}",
@@ -75,7 +74,7 @@ def write_page(path: Path, title: str, report: Report, timeline: Timeline, point
         reasons = [[fallback.node, fallback.operator, fallback.reason] for fallback in report.fallbacks]
         sections.append(pages.Table("On the CPU", ["node", "operator", "reason"], reasons))
     sections.append(pages.Table("Hardware", ["key", ">value"], [[k, str(v)] for k, v in report.hardware.items()]))
-    pages.Page(title, "A simulated accelerator, not a measured chip", sections).save(path)
+    return pages.Page(title, "A simulated accelerator, not a measured chip", sections)
 
 
 def _settings(point: Point) -> str:

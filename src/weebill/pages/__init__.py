@@ -3,7 +3,7 @@
 from weebill.pages.charts import ALARM, INK, Bars, Block, Blocks, Plot, Series, Timeline
 from weebill.pages.flow import Flow, FlowNode
 from weebill.pages.page import Figures, Page, Section, Table
-from weebill.pages.trace import Span, write_trace
+from weebill.pages.trace import Span, trace_json, write_trace
 
 __all__ = [
     "ALARM",
@@ -21,5 +21,6 @@ __all__ = [
     "Span",
     "Table",
     "Timeline",
+    "trace_json",
     "write_trace",
 ]

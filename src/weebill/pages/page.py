@@ -45,5 +45,8 @@ class Page:
         figures = [section.figure() for section in self.sections if isinstance(section, Chart)]
         return templates.get_template("page.html").render(page=self, figures=figures, plotly=get_plotlyjs())
 
+    def __bytes__(self) -> bytes:
+        return self.html().encode(errors="replace")
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_atomically(path, self.html().encode(errors="replace"))
+        write_atomically(path, bytes(self))

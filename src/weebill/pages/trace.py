@@ -21,6 +21,10 @@ class Span:
 
 
 def write_trace(path: str | os.PathLike[str], title: str, spans: Sequence[Span], lanes: Sequence[str] = ()) -> None:
+    write_atomically(path, trace_json(title, spans, lanes))
+
+
+def trace_json(title: str, spans: Sequence[Span], lanes: Sequence[str] = ()) -> bytes:
     """The spans' times are in microseconds. `lanes` come first, and are there even if they did nothing."""
     numbers = {lane: number for number, lane in enumerate(dict.fromkeys([*lanes, *(s.lane for s in spans)]), 1)}
     events: list[dict] = [{"ph": "M", "name": "process_name", "pid": 1, "args": {"name": title}}]
@@ -29,4 +33,4 @@ def write_trace(path: str | os.PathLike[str], title: str, spans: Sequence[Span],
     for span in spans:
         place = {"pid": 1, "tid": numbers[span.lane], "ts": span.start, "dur": span.end - span.start}
         events.append({"ph": "X", "name": span.name, "cat": span.kind, **place, "args": dict(span.details)})
-    write_atomically(path, json.dumps({"traceEvents": events}, default=float, allow_nan=False).encode())
+    return json.dumps({"traceEvents": events}, default=float, allow_nan=False).encode()

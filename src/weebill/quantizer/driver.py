@@ -2,8 +2,10 @@
 
 import itertools
 import numbers
+import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from weebill import compiler, ops
 from weebill.errors import Error
+from weebill.files import note_inputs, remembers_inputs, with_inputs
 from weebill.formats.importer import ReadOptions
 from weebill.formats.unknown import refuse_unknown
 from weebill.graph import Graph, Node
@@ -34,10 +37,12 @@ KEPT_SAMPLES = 16  # in memory, of each of the calibration and the held-out samp
 HOLD_OUT_EVERY = 8
 FEW_SAMPLES = 16
 
+_RESULTS = (".wb", ".onnx", ".wbt", ".safetensors", ".html", ".htm")
 _ACTIVATIONS = {"int8": Precision.INT8, "int16": Precision.INT16}
 _WEIGHT_BITS = {"int8": 8, "int4": 4}
 
 
+@remembers_inputs
 def quantize(
     model: Any,
     data: Any,
@@ -48,6 +53,7 @@ def quantize(
     weights: str = "int8",
     target: str | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
+    constants: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
     progress: bool = True,
 ) -> Quantized:
@@ -59,13 +65,15 @@ def quantize(
     activations  "int8" or "int16"
     weights      "int8" or "int4"
     target       a Cortex-M, or "npu": the model gets fixed sizes, integer inputs and outputs, and no floating point
-    shapes       as for `compile`, and so is `outputs`
+    shapes       as for `compile`, and so are `constants` and `outputs`
     progress     whether to show a progress bar, if there is a terminal
     """
     _check_options(max_error, activations, weights)
+    _note_data(data)
     all_integer = needs_integers(target)
     read = compiler.read_fixed if all_integer else compiler.read
-    graph = _float_graph(read(model, ReadOptions(shapes=shapes or {}, outputs=outputs or ())))
+    options = ReadOptions(shapes=shapes or {}, constants=constants or {}, outputs=outputs or ())
+    graph = _float_graph(read(model, options))
     samples = Samples(data, graph, preprocess)
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
@@ -104,7 +112,14 @@ def quantize(
     report = Report(split.calibrated, len(split.held_out), samples.skipped, found, layers, _float_nodes(result, layers))
     if all_integer and (left := _float_nodes(result, [])):
         warnings.warn(f"{len(left)} nodes have no integer form and stay in float, such as {left[0]!r}", stacklevel=2)
-    return Quantized(**vars(result), report=report)
+    return Quantized(**vars(result), report=with_inputs(report))
+
+
+def _note_data(data: Any) -> None:
+    """As inputs, even the files that calibration does not get to. A folder may also hold an earlier run's results."""
+    for item in data if isinstance(data, list | tuple) else [data]:
+        if isinstance(item, str | os.PathLike):
+            note_inputs(item, *(path for path in Path(item).rglob("*") if path.suffix.lower() not in _RESULTS))
 
 
 def needs_integers(target: str | None) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from weebill.files import job
 from weebill.quantizer.accuracy import OutputError
 
 LISTED = 5
@@ -36,7 +37,8 @@ class Report:
     def save_html(self, path: str | os.PathLike[str], title: str = "A quantized model") -> None:
         from weebill.quantizer.page import page
 
-        page(self, title).save(path)
+        with job(self):
+            page(self, title).save(path)
 
     def __str__(self) -> str:
         lines = [f"Calibrated on {self.calibrated} samples."]

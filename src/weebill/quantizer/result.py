@@ -6,6 +6,7 @@ from pathlib import Path
 
 from weebill import compiler
 from weebill.errors import Error
+from weebill.files import job
 from weebill.formats import onnx, text
 from weebill.graph import Graph
 from weebill.quantizer.report import Report
@@ -19,13 +20,14 @@ class Quantized(Graph):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """By the name's ending: compiled (.wb), as standard QDQ ONNX (.onnx), or as text (.wbt)."""
-        match checked_suffix(Path(path)):
-            case ".wb":
-                compiler.compile(self).save(path)
-            case ".onnx":
-                onnx.save(self, Path(path))
-            case ".wbt":
-                text.write(self, Path(path))
+        with job(self):
+            match checked_suffix(Path(path)):
+                case ".wb":
+                    compiler.compile(self).save(path)
+                case ".onnx":
+                    onnx.save(self, Path(path))
+                case ".wbt":
+                    text.write(self, Path(path))
 
 
 def checked_suffix(path: Path) -> str:

@@ -136,7 +136,7 @@ def _check_use_of_library(firmware: Firmware) -> None:
     if firmware.planner.kernels == "cmsis-nn" and layers and all(layer.kernel_name == "plain" for layer in layers):
         raise Error(
             "CMSIS-NN's s8 and s16 functions can run none of this model's layers, which need int8 weights and int8 or "
-            f"int16 tensors: quantize the float model with `weebill quantize --target {firmware.processor.name}`"
+            f"int16 tensors: give the float model to `weebill quantize`, with --target {firmware.processor.name}"
         )
 
 

@@ -1,9 +1,17 @@
 """The files around the two C files: for CMake, as a Zephyr module, or as an Arduino library."""
 
+import itertools
+import re
+from pathlib import Path
+
+from weebill.deploy.firmware.processors import PROCESSORS
 from weebill.errors import Error
+from weebill.files import Folder
 
 PACKAGES = ("cmake", "zephyr", "arduino")
-FOLDER_LIST = "CMakeLists.txt"
+_FOLDER_LIST = "CMakeLists.txt"
+_LIBM, _CMSIS = "#include <math.h>", '#include "arm_nnfunctions.h"'
+_BANNER = re.compile(rb"/\* A neural network for [\w-]+, exported by weebill\.")
 
 _FOLDER = """\
 # add_subdirectory() of this folder gives a library for each model in it, under the model's name.
@@ -74,9 +82,23 @@ void loop() {{
 """
 
 
-def check_package(package: str) -> None:
+def open_folder(path: Path, package: str, name: str) -> tuple[Folder, list[str]]:
+    """Fails if a file of the user's is in the way. Also gives the files to start from that the user has taken over."""
     if package not in PACKAGES:
         raise Error(f"--package must be one of {', '.join(PACKAGES)}, not {package!r}")
+    sources = "", _LIBM, _CMSIS, _LIBM + _CMSIS
+    forms = [files(package, name, target, source, "") for target, source in itertools.product(PROCESSORS, sources)]
+
+    def looks_own(file: str) -> bool:
+        contents = (path / file).read_bytes()
+        if file.endswith((".c", ".h")):
+            return bool(_BANNER.match(contents))
+        return any(contents == form[file].encode() for form in forms)
+
+    folder = Folder(path, looks_own)
+    taken = [file for file in forms[0] if (file == _FOLDER_LIST or file.endswith(".ino")) and folder.is_users(file)]
+    folder.check(file for file in forms[0] if file not in taken)
+    return folder, taken
 
 
 def files(package: str, name: str, target: str, source: str, header: str) -> dict[str, str]:
@@ -88,12 +110,12 @@ def files(package: str, name: str, target: str, source: str, header: str) -> dic
             "library.properties": _PROPERTIES.format(**names),
             f"examples/run_{name}/run_{name}.ino": _SKETCH.format(**names),
         }
-    needs_libm, needs_cmsis = "#include <math.h>" in source, '#include "arm_nnfunctions.h"' in source
+    needs_libm, needs_cmsis = _LIBM in source, _CMSIS in source
     found = {f"{name}.c": source, f"{name}.h": header}
     if package == "cmake":
         libraries = f"target_link_libraries({name} PUBLIC {'m ' * needs_libm}{'cmsis-nn' * needs_cmsis})\n"
         cmake = _CMAKE.format(**names) + libraries.replace(" )", ")") * (needs_libm or needs_cmsis)
-        return found | {f"{name}.cmake": cmake, FOLDER_LIST: _FOLDER}
+        return found | {f"{name}.cmake": cmake, _FOLDER_LIST: _FOLDER}
     groups = "CONVOLUTION", "FULLYCONNECTED", "POOLING", "BASICMATH", "NNSUPPORT", "TRANSPOSE"
     needs = ["select REQUIRES_FULL_LIBC"] * needs_libm
     needs += ["depends on CMSIS_NN", *(f"select CMSIS_NN_{group}" for group in groups)] * needs_cmsis

@@ -1,16 +1,18 @@
 """Writes a graph as text."""
 
+import itertools
 import os
 import re
 import typing
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from weebill.files import write_together
+from weebill.errors import Error
+from weebill.files import Folder, write_atomically
 from weebill.formats.text import schema
 from weebill.formats.text.arrays import WeightsWriter, inline_elements, number_text
 from weebill.formats.text.sizes import size_text
@@ -20,17 +22,52 @@ from weebill.ops import Map, Unknown
 from weebill.ops.builder import has_made_up_name
 
 _SCALAR = re.compile(r"(\w+)\((-?[0-9].*)\)")
+_DUMPED = r"[0-9]{2,}-\w+\.wbt(\.safetensors)?"
+_STAMPED = b'{"__metadata__":{"stamp":"'  # how the header of a weights file starts, after its length
+
+
+def contents(graph: Graph, name: str) -> dict[str, bytes]:
+    """By the files' names. Large arrays go to a file with the same name and `.safetensors` added."""
+    weights, files = WeightsWriter(), {}
+    lines = _GraphWriter(graph, weights, Counter()).lines()
+    if weights.arrays:
+        files[f"{name}.safetensors"], stamp = weights.finish()
+        lines.insert(0, f"weights {quoted(f'{name}.safetensors')} stamp {quoted(stamp)}")
+    return files | {name: "\n".join([f"{HEADER} {VERSION}", *lines, ""]).encode()}
 
 
 def write(graph: Graph, path: str | os.PathLike[str]) -> None:
-    """Large arrays go to a file with the same name and `.safetensors` added."""
-    path, weights = Path(path), WeightsWriter()
-    lines = _GraphWriter(graph, weights, Counter()).lines()
-    files = {}
-    if weights.arrays:
-        files[f"{path}.safetensors"], stamp = weights.finish()
-        lines.insert(0, f"weights {quoted(f'{path.name}.safetensors')} stamp {quoted(stamp)}")
-    write_together(files | {str(path): "\n".join([f"{HEADER} {VERSION}", *lines, ""]).encode()})
+    path = Path(path)
+    files = contents(graph, path.name)
+    text = files.pop(path.name)
+    if not files:
+        write_atomically(path, text)
+    elif path.parent.is_dir():
+        weights_folder(path).write(files, named={path: text})
+    else:
+        raise Error(f"cannot write {path}: there is no folder {path.parent}")
+
+
+def weights_folder(path: Path) -> Folder:
+    """For the weights of the text at `path`."""
+
+    def is_stamped(name: str) -> bool:
+        with (path.parent / name).open("rb") as file:
+            return file.read(8 + len(_STAMPED)).endswith(_STAMPED)
+
+    return Folder(path.parent, is_stamped)
+
+
+def dumper(path: Path) -> Callable[[str, Graph], None]:
+    """Writes each graph that it is given as NUMBER-STEP.wbt, in place of an earlier dump."""
+    folder, numbers = Folder(path), itertools.count()
+    folder.check(folder.names(_DUMPED))
+
+    def dump(step: str, graph: Graph) -> None:
+        number = next(numbers)
+        folder.write(contents(graph, f"{number:02}-{step}.wbt"), supersedes=None if number else _DUMPED)
+
+    return dump
 
 
 def type_text(tensor: TensorType) -> str:
