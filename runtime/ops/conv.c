@@ -1,7 +1,7 @@
 /* Direct convolution and matrix products: blocks of pixels, through a table of pointers, against panels of weights. */
 #include "ops/convolution.h"
+#include "ops/long_sums.h"
 #include "ops/staging.h"
-#include "simd/gemm.h"
 
 /* A block's input should stay in the second-level cache while the panels pass over it. */
 enum { BLOCK_INPUT_BYTES = 96 << 10, MIN_BLOCK = 48, MAX_BLOCK = 192, MAX_SINGLE_BLOCK = 256 };
@@ -19,7 +19,7 @@ typedef struct {
   const wb_gemm_kernel *gemm;
   wb_staging staging;
   int32_t staged_zero;
-  bool stages, is_pointwise, weights_stay_cached;
+  bool stages, is_pointwise, has_long_sums, weights_stay_cached;
 
   ptrdiff_t group_inputs, group_outputs, segments, depth_bytes, panel_bytes, group_bytes;
   ptrdiff_t block, blocks, parts, group_passes; /* a pass is the kernel's width of channels */
@@ -64,6 +64,7 @@ static wb_status measure_depth(conv *c) {
   c->panel_bytes = wb_product(wb_product(c->segments, c->depth_bytes), WB_PANEL);
   c->group_bytes = wb_product(c->panel_bytes, wb_ceil_divide(c->group_outputs, WB_PANEL));
   WB_REQUIRE(wb_product(c->group_bytes, groups) / size == r->weights->shape[1]);
+  c->has_long_sums = r->input->type == WB_FLOAT32 && c->panel_bytes / WB_STEP_BYTES > WB_MAX_FLOAT_DEPTH;
   c->pixel_bytes = wb_product(channels, size);
   c->is_pointwise = w->height * w->width == 1 && r->input->shape[1] == 1 && w->output_height == 1 && w->stride_x == 1 &&
                     !w->top && !w->left && w->output_width == r->input->shape[2];
@@ -146,7 +147,8 @@ static wb_status prepare(void *state, wb_plan *plan) {
   c->pointers_at = wb_reserve(plan, wb_product(c->segments, c->block), sizeof(char *));
   c->padding_at = wb_reserve(plan, c->stages || c->is_pointwise ? 0 : c->pixel_bytes, 1);
   c->sums_at = wb_reserve(plan, wb_min(c->block, r->output->shape[1]) * c->strip_channels, sizeof(int32_t));
-  c->wide_sums_at = wb_reserve(plan, c->record.wide_words ? c->block * c->gemm->channels : 0, sizeof(int64_t));
+  const ptrdiff_t wide_sum_bytes = c->has_long_sums ? WB_LONG_SUM_BYTES : c->record.wide_words ? sizeof(int64_t) : 0;
+  c->wide_sums_at = wb_reserve(plan, c->block * c->gemm->channels, wide_sum_bytes);
   if (c->stages) {
     const ptrdiff_t spanned_rows = wb_min(w->output_height, (c->block + w->output_width - 2) / w->output_width + 1);
     c->ring_rows = c->is_pointwise ? 1 : wb_reach(spanned_rows, w->height, w->stride_y, w->dilation_y);
@@ -231,28 +233,6 @@ static void point_at_block(const conv *c, wb_region region, ring_contents *ring,
   }
 }
 
-/* Sums as many words at a time as cannot overflow int32, and adds those up in int64. */
-static void multiply_wide(const conv *c, const wb_gemm *whole, const int64_t *bias, int64_t *totals) {
-  const size_t width = (size_t)c->gemm->channels, piece_bytes = 4 * (size_t)c->record.wide_words;
-  wb_gemm g = *whole;
-  for (size_t i = 0; i < g.row_count * width; i++) totals[i] = bias && i % width < g.channels ? bias[i % width] : 0;
-  g.segments = 1;
-  for (size_t segment = 0; segment < whole->segments; segment++, g.rows += g.segment_stride) {
-    for (size_t done = 0; done < whole->depth_bytes; done += g.depth_bytes, g.weights += g.depth_bytes * WB_PANEL) {
-      g.offset = whole->offset + done;
-      g.depth_bytes = whole->depth_bytes - done < piece_bytes ? whole->depth_bytes - done : piece_bytes;
-      c->gemm->run(&g);
-      for (size_t row = 0; row < g.row_count * width; row += width) {
-        for (size_t i = row; i < row + g.channels; i++) {
-          /* No piece sums to -2^31, but a word of two -32768 times the same sums to 2^31. */
-          const int32_t less_one = (int32_t)(((uint32_t *)g.output)[i] - 1);
-          totals[i] = (int64_t)((uint64_t)totals[i] + (uint64_t)less_one + 1);
-        }
-      }
-    }
-  }
-}
-
 /* One pass. Its sums go to the output, or to the strip behind those of `waiting` channels. Returns how many wait now.
  */
 static ptrdiff_t multiply(const conv *c, wb_gemm *g, wb_region region, ptrdiff_t waiting, char *scratch) {
@@ -268,7 +248,10 @@ static ptrdiff_t multiply(const conv *c, wb_gemm *g, wb_region region, ptrdiff_t
                             : scratch + c->sums_at + waiting * wb_type_bytes(c->finisher.sum_type);
   g->output_stride = writes_output ? r->output->strides[1] : c->strip_channels;
   if (c->record.wide_words) {
-    multiply_wide(c, g, (const int64_t *)bias, (int64_t *)(scratch + c->wide_sums_at));
+    wb_multiply_wide(c->gemm, g, (size_t)c->record.wide_words, (const int64_t *)bias,
+                     (int64_t *)(scratch + c->wide_sums_at));
+  } else if (c->has_long_sums) {
+    wb_multiply_long(c->gemm, g, scratch + c->wide_sums_at);
   } else {
     c->gemm->run(g);
   }

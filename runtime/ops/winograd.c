@@ -1,7 +1,9 @@
 /* 3x3 convolution by Winograd's F(2,3) or F(4,3), in floats or exactly in integers.
  * A block of tiles is transformed once. Each panel of outputs is then multiplied, transformed back and finished. */
+#include "config.h"
 #include "ops/convolution.h"
-#include "simd/gemm.h"
+#include "ops/outliers.h"
+#include "simd/half.h"
 
 enum { BLOCK_INPUT_BYTES = 192 << 10, MIN_BLOCK = 24, MAX_BLOCK = 48 };
 
@@ -13,7 +15,7 @@ typedef struct {
   bool integers;
   ptrdiff_t tiles_across, tiles, positions, depth_bytes, sum_bytes, block, blocks, parts, passes;
   ptrdiff_t input_position_bytes, product_position_bytes;
-  ptrdiff_t grid_at, pointers_at, padding_at, transformed_at, products_at, sums_at;
+  ptrdiff_t grid_at, pointers_at, padding_at, transformed_at, products_at, sums_at, outliers_at;
 } winograd;
 
 /* Tiles of one block that lie side by side. */
@@ -73,6 +75,7 @@ static wb_status prepare(void *state, wb_plan *plan) {
   w->transformed_at = wb_reserve(plan, w->positions, w->input_position_bytes);
   w->products_at = wb_reserve(plan, w->positions, w->product_position_bytes);
   w->sums_at = wb_reserve(plan, w->block * tile * tile, WB_STEP_BYTES);
+  w->outliers_at = wb_reserve(plan, w->integers ? 0 : w->block, sizeof(uint64_t));
   return WB_OK;
 }
 
@@ -86,7 +89,11 @@ static tile_run next_run(const winograd *w, tile_run run, ptrdiff_t tiles) {
   return (tile_run){run.batch, run.y + 1, 0, index, wb_min(w->tiles_across, tiles - index)};
 }
 
-static void transform_input(const winograd *w, tile_run run, char *scratch) {
+static tile_run one_tile(tile_run run, ptrdiff_t i) {
+  return (tile_run){run.batch, run.y, run.x + i, run.index + i, 1};
+}
+
+static const char **point_at_tiles(const winograd *w, tile_run run, char *scratch) {
   const wb_convolution_record *r = &w->record.base;
   const ptrdiff_t tile = w->record.tile, columns = run.count * tile + 2;
   const char **grid = (const char **)(scratch + w->grid_at);
@@ -94,20 +101,63 @@ static void transform_input(const winograd *w, tile_run run, char *scratch) {
     wb_point_at_row(grid + row * columns, r->input, run.batch, run.y * tile + row - r->window.top,
                     run.x * tile - r->window.left, 1, columns, scratch + w->padding_at);
   }
+  return grid;
+}
+
+static bool transform_input(const winograd *w, tile_run run, const char **grid, char *scratch) {
+  const wb_convolution_record *r = &w->record.base;
   const wb_winograd_input input = {grid,
-                                   columns,
+                                   run.count * w->record.tile + 2,
                                    run.count,
                                    r->input->shape[3],
                                    scratch + w->transformed_at + run.index * w->depth_bytes,
                                    w->input_position_bytes,
                                    wb_flip_of(r->input->type)};
-  w->input_kernels->winograd_input(&input, (int)tile, w->integers);
+  return w->input_kernels->winograd_input(&input, w->record.tile, w->integers);
+}
+
+/* Transforms one tile again, without its outliers, and notes a bit for each. */
+static void leave_out_outliers(const winograd *w, tile_run tile, char *scratch) {
+  const wb_tensor *input = w->record.base.input;
+  const char **grid = point_at_tiles(w, tile, scratch);
+  uint64_t *outliers = (uint64_t *)(scratch + w->outliers_at) + tile.index;
+  *outliers = 0;
+  for (ptrdiff_t i = 0; i < w->positions; i++) {
+    if (!wb_has_outlier(grid[i], input->type, input->shape[3])) continue;
+    *outliers |= UINT64_C(1) << i;
+    grid[i] = scratch + w->padding_at;
+  }
+  if (*outliers) transform_input(w, tile, grid, scratch);
+}
+
+/* True if the block has outliers. */
+static bool transform_block(const winograd *w, tile_run first, ptrdiff_t tiles, char *scratch) {
+  bool has_outliers = false;
+  for (tile_run run = first; run.count; run = next_run(w, run, tiles))
+    has_outliers |= transform_input(w, run, point_at_tiles(w, run, scratch), scratch);
+  for (tile_run run = first; has_outliers && run.count; run = next_run(w, run, tiles)) {
+    for (ptrdiff_t i = 0; i < run.count; i++) leave_out_outliers(w, one_tile(run, i), scratch);
+  }
+  return has_outliers;
+}
+
+/* What is added to 16 channels of a run's outputs, before the clamp. */
+typedef struct {
+  const char *data;
+  ptrdiff_t pixel_stride, row_stride;
+} addend;
+
+static addend residual_of(const winograd *w, tile_run run, ptrdiff_t channel) {
+  const wb_tensor *residual = w->record.base.epilogue.residual;
+  const ptrdiff_t width = w->record.base.window.output_width, pixel = (run.y * width + run.x) * w->record.tile;
+  if (!residual) return (addend){0};
+  return (addend){wb_at(residual, run.batch, pixel, channel), residual->strides[1], width * residual->strides[1]};
 }
 
 /* `products` holds 16 channels of the block's first tile. */
-static void transform_output(const winograd *w, tile_run run, const char *products, ptrdiff_t channel, char *scratch) {
+static void transform_output(const winograd *w, tile_run run, const char *products, ptrdiff_t channel, addend residual,
+                             char *scratch) {
   const wb_convolution_record *r = &w->record.base;
-  const wb_tensor *residual = r->epilogue.residual;
   const ptrdiff_t tile = w->record.tile, width = r->window.output_width, y = run.y * tile, x = run.x * tile;
   wb_region region = {run.batch, y * width + x, wb_min(run.count * tile, width - x), channel,
                       wb_min(WB_PANEL, r->output->shape[2] - channel)};
@@ -122,9 +172,9 @@ static void transform_output(const winograd *w, tile_run run, const char *produc
       .output = writes_output ? wb_at(r->output, run.batch, region.pixel, channel) : scratch + w->sums_at,
       .pixel_stride = writes_output ? r->output->strides[1] : WB_PANEL,
       .row_stride = writes_output ? width * r->output->strides[1] : region.pixels * WB_PANEL,
-      .residual = residual ? wb_at(residual, run.batch, region.pixel, channel) : NULL,
-      .residual_pixel_stride = residual ? residual->strides[1] : 0,
-      .residual_row_stride = residual ? width * residual->strides[1] : 0,
+      .residual = residual.data,
+      .residual_pixel_stride = residual.pixel_stride,
+      .residual_row_stride = residual.row_stride,
       .low = r->epilogue.low,
       .high = r->epilogue.high,
   };
@@ -134,6 +184,54 @@ static void transform_output(const winograd *w, tile_run run, const char *produc
   region.pixels *= rows_at_once;
   for (ptrdiff_t row = 0; row < output.rows; row += rows_at_once, region.pixel += width) {
     wb_finish(&w->finisher, region, (char *)output.output + row * output.row_stride * w->sum_bytes, WB_PANEL, scratch);
+  }
+}
+
+/* The products of one tile's outliers join its residual. */
+static void transform_output_with_outliers(const winograd *w, tile_run tile, const char *products, ptrdiff_t channel,
+                                           char *scratch) {
+  const wb_convolution_record *r = &w->record.base;
+  const wb_type type = r->input->type;
+  const int size = w->record.tile;
+  const uint64_t outliers = ((const uint64_t *)(scratch + w->outliers_at))[tile.index];
+  const char **grid = point_at_tiles(w, tile, scratch);
+  const wb_winograd_panel panel = {wb_at(r->weights, tile.batch, channel * w->positions * r->input->shape[3], 0), type,
+                                   size, r->input->shape[3]};
+  const addend residual = residual_of(w, tile, channel);
+  union {
+    float floats[4 * 4 * WB_PANEL];
+    uint16_t halves[4 * 4 * WB_PANEL];
+  } added;
+  for (int y = 0; y < wb_min(size, r->window.output_height - tile.y * size); y++) {
+    for (int x = 0; x < wb_min(size, r->window.output_width - tile.x * size); x++) {
+      float sums[WB_PANEL];
+      for (int n = 0; n < WB_PANEL; n++)
+        sums[n] = residual.data
+                      ? wb_float_at(residual.data, type, y * residual.row_stride + x * residual.pixel_stride + n)
+                      : 0;
+      for (int tap = 0; tap < 9; tap++) {
+        const int at = (y + tap / 3) * (size + 2) + x + tap % 3;
+        if (outliers >> at & 1) wb_add_tap(sums, grid[at], &panel, tap / 3, tap % 3);
+      }
+      for (int n = 0, at = (y * size + x) * WB_PANEL; n < WB_PANEL; n++, at++) {
+        if (type == WB_FLOAT16) {
+          added.halves[at] = wb_to_half(sums[n]);
+        } else {
+          added.floats[at] = sums[n];
+        }
+      }
+    }
+  }
+  transform_output(w, tile, products, channel, (addend){(const char *)&added, WB_PANEL, size * WB_PANEL}, scratch);
+}
+
+static void finish_run(const winograd *w, tile_run run, const char *products, ptrdiff_t channel, bool has_outliers,
+                       char *scratch) {
+  if (WB_CONVOLVES_FLOATS && has_outliers) {
+    for (ptrdiff_t i = 0; i < run.count; i++)
+      transform_output_with_outliers(w, one_tile(run, i), products, channel, scratch);
+  } else {
+    transform_output(w, run, products, channel, residual_of(w, run, channel), scratch);
   }
 }
 
@@ -164,13 +262,12 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
                .bias = wb_no_bias,
                .panel_bytes = (size_t)(w->positions * w->depth_bytes * WB_PANEL),
                .output_stride = w->gemm->channels};
+  bool has_outliers = false;
   for (ptrdiff_t unit = begin; unit < end; unit++) {
     const ptrdiff_t first_tile = unit / w->parts % w->blocks * w->block, part = unit % w->parts;
     const ptrdiff_t batch = unit / w->parts / w->blocks, tiles = wb_min(w->block, w->tiles - first_tile);
     const tile_run first = first_run(w, batch, first_tile, tiles);
-    if (unit == begin || part == 0) {
-      for (tile_run run = first; run.count; run = next_run(w, run, tiles)) transform_input(w, run, scratch);
-    }
+    if (unit == begin || part == 0) has_outliers = transform_block(w, first, tiles, scratch);
     g.row_count = (size_t)tiles;
     for (ptrdiff_t pass = w->passes * part / w->parts; pass < w->passes * (part + 1) / w->parts; pass++) {
       const ptrdiff_t channel = pass * w->gemm->channels;
@@ -178,7 +275,7 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
       multiply(w, &g, wb_at(r->weights, batch, 0, 0) + (size_t)channel / WB_PANEL * g.panel_bytes, scratch);
       for (ptrdiff_t panel = 0; panel < (ptrdiff_t)g.channels; panel += WB_PANEL) {
         for (tile_run run = first; run.count; run = next_run(w, run, tiles)) {
-          transform_output(w, run, scratch + w->products_at + w->sum_bytes * panel, channel + panel, scratch);
+          finish_run(w, run, scratch + w->products_at + w->sum_bytes * panel, channel + panel, has_outliers, scratch);
         }
       }
     }

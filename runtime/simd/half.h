@@ -21,3 +21,8 @@ static inline uint16_t wb_to_half(float value) {
   const int32_t ties_to_even = 0xFFF + (size >> 13 & 1);
   return (uint16_t)(sign | (size + ties_to_even - ((127 - 15) << 23)) >> 13);
 }
+
+/* An element of a float32 or float16 array. */
+static inline float wb_float_at(const void *data, wb_type type, ptrdiff_t index) {
+  return type == WB_FLOAT16 ? wb_from_half(((const uint16_t *)data)[index]) : ((const float *)data)[index];
+}

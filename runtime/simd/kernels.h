@@ -120,8 +120,9 @@ typedef struct wb_kernels {
   void (*patch_sum_bytes)(const wb_patch *, int32_t *output);      /* lanes */
   void (*patch_max_bytes)(const wb_patch *, uint8_t *output);      /* 16 */
 
-  void (*depthwise)(const wb_depthwise_row *, wb_type input);              /* lanes */
-  void (*winograd_input)(const wb_winograd_input *, int tile, bool bytes); /* lanes, or 16 for bytes */
+  void (*depthwise)(const wb_depthwise_row *, wb_type input); /* lanes */
+  /* True if a pixel may hold an outlier: see ops/outliers.h. */
+  bool (*winograd_input)(const wb_winograd_input *, int tile, bool bytes); /* lanes, or 16 for bytes */
   void (*winograd_output)(const wb_winograd_output *, int tile, bool integers);
 
   /* It reads the input's channels in whole 16s. */

@@ -153,6 +153,29 @@ def float_winograd(s, tile, large):
     return float_product(s, *winograd_shapes(s, tile, large, s.pick(16, 17, 23, 32, 40)))
 
 
+@family(list(itertools.product((2, 4), (np.float32, np.float16), ("nan", "inf", "both", "huge", "all"), (False, True))))
+def winograd_outliers(s, tile, dtype, kind, large):
+    """Each must reach only the outputs that see it, and an infinity must keep the sign that its weight gives it."""
+    window, x_shape, shape = winograd_shapes(s, tile, large, s.pick(16, 17, 32))
+    x = s.rng.uniform(-1, 1, x_shape).astype(dtype)
+    huge = [1e30, -1e25] if dtype == np.float32 else [np.inf]
+    values = {"inf": [np.inf, -np.inf], "both": [np.nan, np.inf], "huge": huge}.get(kind, [np.nan])
+    count = x.size if kind == "all" else 1 + 5 * large
+    x.flat[s.rng.integers(x.size, size=count)] = s.rng.choice(values, count)
+    weights = s.rng.uniform(0.03, 0.1, shape) * s.rng.choice([-1, 1], shape)
+    y = s.add(ops.Conv(*window), s.viewed(x), s.constant(weights, dtype), s.constant(s.rng.random(shape[0]), dtype))
+    if s.pick(False, True):
+        y = s.map("add", y, s.viewed(s.rng.uniform(-1, 1, y.shape).astype(dtype)))
+    s.relative, s.tolerance = (1e-3, 2e-4) if dtype == np.float32 else (0, 0.15)
+    return s.clip(y, *s.pick((-np.inf, np.inf), (0, np.inf), (-1, 1.5)))
+
+
+@family([((), 16), ((), 5), ((3,), 16)])
+def long_float_sums(s, kernel, outputs):
+    window, shape = ((1,) * len(kernel), (1,) * len(kernel), ((1, 1),) * len(kernel)), (outputs, *kernel, 33001)
+    return float_product(s, window, (1, 3, shape[-1]), shape)
+
+
 @family(list(itertools.product((2, 4), [False] * 12 + [True] * 2)))
 def integer_winograd(s, tile, large):
     window, x_shape, shape = winograd_shapes(s, tile, large, s.pick(16, 18, 22, 32, 40))

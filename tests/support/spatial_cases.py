@@ -55,6 +55,23 @@ def reduce(s, function, axes):
     return results
 
 
+@family(list(itertools.product((np.float32, np.float16), (3, 8, 21, 70))))
+def nan_in_maxima(s, dtype, channels):
+    """Infinities of both signs must not be taken for one."""
+    x = s.rng.uniform(-2, 2, (2, 7, 9, channels)).astype(dtype)
+    x.flat[s.rng.integers(x.size, size=30)] = s.rng.choice([np.nan, np.inf, -np.inf], 30)
+    results = [s.add(ops.MaxPool((1, 2), (1, 1), ((1, 1), (0, 1)), (3, 2)), s.viewed(x))]
+    functions = ("max", "min", "argmax", "argmin") if dtype == np.float32 else ()
+    return results + [s.reduce(function, s.viewed(x), [axis]) for function in functions for axis in (1, 3)]
+
+
+@family(REDUCTIONS)
+def reduce_float64(s, function):
+    s.relative, s.tolerance = 1e-13, 0
+    x = s.viewed(1 + s.rng.random((3, 40, 9)) * 1e-9)
+    return [s.reduce(function, x, [axis]) for axis in (1, 2)]
+
+
 @family([*CHANNELS, 257, 1000])
 def softmax(s, columns):
     s.relative, s.tolerance = 3e-5, 1e-30

@@ -5,8 +5,19 @@
 #define TRANSFORM(vector, direction, tile, x, y) \
   (tile == 4 ? vector##_winograd_##direction##_4(x, y) : vector##_winograd_##direction##_2(x, y))
 
+/* The four corners of a transformed tile depend, between them, on all of its pixels. Times this, a NaN, an infinity or
+ * a value too large to be data leaves the probe not finite. */
+#ifdef HALVES
+#define PROBE_FACTOR 0
+#else
+#define PROBE_FACTOR 0x1p64f
+#endif
+WB_INLINE void vf_probe(vf *probe, vf top, vf bottom) {
+  *probe = vf_fma(vf_add(top, bottom), vf_splat(PROBE_FACTOR), *probe);
+}
+
 #define DEFINE_INPUT_TRANSFORM(vector, element, lanes, load)                                   \
-  WB_INLINE void vector##_input_tiles(const wb_winograd_input *given, int tile) {              \
+  WB_INLINE void vector##_input_tiles(const wb_winograd_input *given, int tile, vf *probe) {   \
     const wb_winograd_input w = *given;                                                        \
     for (ptrdiff_t index = 0; index < w.tiles; index++) {                                      \
       FOR_VECTORS(channel, w.channels, lanes) {                                                \
@@ -24,6 +35,7 @@
           WB_UNROLL                                                                            \
           for (int row = 0; row < tile + 2; row++) x[row] = halfway[row][column];              \
           TRANSFORM(vector, input, tile, x, y);                                                \
+          if (column == 0 || column == tile + 1) vector##_probe(probe, y[0], y[tile + 1]);     \
           WB_UNROLL                                                                            \
           for (int row = 0; row < tile + 2; row++, output += w.position_bytes)                 \
             vector##_store((element *)output, y[row]);                                         \
@@ -86,15 +98,19 @@ WB_INLINE void vi_finish_pixel(const wb_winograd_output *w, int tile, vi sum, pt
   vi_store((int32_t *)w->output + row * w->row_stride + column * w->pixel_stride + channel, sum);
 }
 
+WB_INLINE void vs_probe(vf *probe, vs top, vs bottom) { (void)probe, (void)top, (void)bottom; }
+
 DEFINE_INPUT_TRANSFORM(vs, int16_t, SHORT_LANES, vs_load_bytes(pixels[column] + channel, w.flip))
 DEFINE_OUTPUT_TRANSFORM(vi, int32_t)
 #endif
 
-WB_KERNEL void winograd_input(const wb_winograd_input *w, int tile, bool bytes) {
-  if (WB_CONVOLVES_FLOATS && !bytes) tile == 4 ? vf_input_tiles(w, 4) : vf_input_tiles(w, 2);
+WB_KERNEL bool winograd_input(const wb_winograd_input *w, int tile, bool bytes) {
+  vf probe = vf_splat(0);
+  if (WB_CONVOLVES_FLOATS && !bytes) tile == 4 ? vf_input_tiles(w, 4, &probe) : vf_input_tiles(w, 2, &probe);
 #ifndef HALVES
-  if (WB_CONVOLVES_BYTES && bytes) tile == 4 ? vs_input_tiles(w, 4) : vs_input_tiles(w, 2);
+  if (WB_CONVOLVES_BYTES && bytes) tile == 4 ? vs_input_tiles(w, 4, &probe) : vs_input_tiles(w, 2, &probe);
 #endif
+  return !bytes && vf_has_nan(vf_sub(probe, probe));
 }
 
 WB_KERNEL void winograd_output(const wb_winograd_output *w, int tile, bool integers) {

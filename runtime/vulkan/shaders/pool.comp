@@ -18,10 +18,13 @@ void main() {
   const ivec2 first = taps_before(ivec2(0), start), end = taps_before(size, start);
   vec4 result = vec4(FORM == 1 ? 0 : -INFINITY);
   for (int y = first.x; y < end.x; y++) {
+    vec4 row = vec4(0); // summed apart, or a large window's sum would drift
     for (int x = first.y; x < end.y; x++) {
       const vec4 value = load_pixel(target, start.x + y * p.dilation_y, start.y + x * p.dilation_x);
-      result = FORM == 1 ? result + value : larger(result, value);
+      if (FORM == 1) row += value;
+      else result = larger(result, value);
     }
+    if (FORM == 1) result += row;
   }
   if (FORM == 1) {
     const ivec2 counted = taps_before(size + ivec2(p.counted_bottom, p.counted_right), start) -

@@ -30,10 +30,18 @@ float combine_team(int reduction, float value) {
   return value;
 }
 
-float reduce_line(int reduction, int start, int stride) {
-  float value = identity(reduction);
-  for (int i = member(); i < line_length(); i += p.team) {
-    value = combine(reduction, value, load(SOURCE_FORMAT, start + i * stride));
+// A running float32 sum drifts, so a member keeps two results: of its latest block of elements, and of those before.
+void take_in(int reduction, inout vec2 results, int index, float value) {
+  results.x = combine(reduction, results.x, value);
+  if ((index >> findLSB(p.team) & 127) == 127) {
+    results = vec2(identity(reduction), combine(reduction, results.x, results.y));
   }
-  return combine_team(reduction, value);
+}
+
+float reduce_line(int reduction, int start, int stride) {
+  vec2 results = vec2(identity(reduction));
+  for (int i = member(); i < line_length(); i += p.team) {
+    take_in(reduction, results, i, load(SOURCE_FORMAT, start + i * stride));
+  }
+  return combine_team(reduction, combine(reduction, results.x, results.y));
 }
