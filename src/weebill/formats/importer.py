@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from weebill.errors import Error, LimitError, UnsupportedError
+from weebill.errors import Error, LimitError, UnsupportedError, names_flag
 from weebill.formats.custom import Decomposition
 from weebill.graph import Dim, Graph, TensorType, Value, dims
 from weebill.ops import Unknown
@@ -30,6 +30,7 @@ class ReadOptions:
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     custom_operators: Mapping[str, Decomposition] = field(default_factory=dict)
+    network: str | None = None  # which of a .tflite file's signatures
     # For the compiler, which adds these steps to what a reader gives.
     preprocess: Any = None
     postprocess: Any = None
@@ -135,7 +136,8 @@ class Importer:
         """The graph that computes the user's outputs, or else these."""
         options = self.options
         _check_names("input", [*options.shapes, *options.constants], self._input_names)
-        _check_names("tensor", [*options.inputs, *options.outputs], self.tensors)
+        _check_names("tensor", options.inputs, self.tensors, "--inputs")
+        _check_names("tensor", options.outputs, self.tensors, "--outputs")
         graph = self.builder.finish({name: self.tensor(name) for name in options.outputs or outputs})
         if not graph.outputs:
             raise Error("the model has no outputs")
@@ -182,14 +184,15 @@ def _frozen(name: str, given: Any, dtype: np.dtype) -> np.ndarray:
     return converted
 
 
-def _check_names(what: str, names: Iterable[str], known: Iterable[str]) -> None:
+def _check_names(what: str, names: Iterable[str], known: Iterable[str], option: str = "") -> None:
     choices = list(known)
     for name in names:
         if name not in choices:
-            near = choices if len(choices) <= 8 else difflib.get_close_matches(name, choices, cutoff=0.3)
-            raise Error(
-                f"the model has no {what} named {name!r}; did you mean {', '.join(map(repr, near)) or 'another'}?"
-            )
+            nearest = difflib.get_close_matches(name, choices, cutoff=0 if len(choices) <= 8 else 0.3)
+            listed = ", ".join(map(repr, choices if len(choices) <= 8 else nearest)) or "another"
+            needs_escapes = option and nearest and re.search(r"[,'\\]", repr(nearest[0])[1:-1])
+            hint = f" On a command line: {names_flag(option, nearest[:1])}" if needs_escapes else ""
+            raise Error(f"the model has no {what} named {name!r}; did you mean {listed}?{hint}")
 
 
 def _drop_unused(graph: Graph, keep: Sequence[str]) -> None:

@@ -338,8 +338,8 @@ class Scatter(Operation, code=48):
 class CumulativeSum(Operation, code=49):
     """Along the middle axis."""
 
-    input: View = fields.tensor(3, Type.FLOAT32, *_INDICES)
-    output: View = fields.tensor(3, Type.FLOAT32, *_INDICES, needs=_OUT)
+    input: View = fields.tensor(3, Type.FLOAT32, Type.FLOAT64, *_INDICES)
+    output: View = fields.tensor(3, Type.FLOAT32, Type.FLOAT64, *_INDICES, needs=_OUT)
 
 
 @dataclass(kw_only=True)
