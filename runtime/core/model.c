@@ -1,19 +1,10 @@
-/* Loads a file: checks its header, and every record that does not depend on sizes. */
+/* Loads a model, and checks every record that does not depend on sizes. */
 #include "core/model.h"
 
 #include <stdlib.h>
 
 #include "config.h"
-#include "platform/platform.h"
-
-typedef struct {
-  char magic[8];
-  uint32_t version, checksum; /* CRC-32, from the next field to the end of the tables */
-  uint64_t table_bytes, weights_offset, weight_bytes;
-  char reserved[24];
-} file_header;
-
-_Static_assert(sizeof(file_header) == WB_HEADER_BYTES, "the header has no padding");
+#include "core/file.h"
 
 #define IF_KEPT(code, pointer) (WB_KEEPS_OPERATION(code) ? pointer : NULL)
 #define KIND(code, name) \
@@ -24,16 +15,6 @@ static const wb_operation_kind operation_kinds[] = {WB_OPERATIONS(KIND)};
 typedef union {
   WB_OPERATIONS(MEMBER)
 } any_operation;
-
-uint32_t wb_crc32(const unsigned char *bytes, size_t count) {
-  uint32_t table[256], crc = UINT32_MAX;
-  for (uint32_t byte = 0; byte < 256; byte++) {
-    table[byte] = byte;
-    for (int bit = 0; bit < 8; bit++) table[byte] = table[byte] >> 1 ^ (table[byte] & 1 ? 0xEDB88320u : 0);
-  }
-  while (count--) crc = crc >> 8 ^ table[(crc ^ *bytes++) & 255];
-  return ~crc;
-}
 
 /* A table's capacity is the power of two at or above its count. */
 static void *grown(void *entries, int32_t count, size_t entry_bytes) {
@@ -139,38 +120,10 @@ static wb_status check_input_references(const wb_network *network) {
   return WB_OK;
 }
 
-static wb_status read_header(const char *data, size_t bytes, file_header *header) {
-  static const char magic[8] = "WEEBILL";
-  if (!bytes || memcmp(data, magic, bytes < sizeof magic ? bytes : sizeof magic)) {
-    return wb_fail(WB_ERROR_FORMAT, "it is not a .wb file: it does not start with WEEBILL");
-  }
-  if (bytes < sizeof *header) return wb_fail(WB_ERROR_FORMAT, "it is cut short: %zu bytes hold no header", bytes);
-  memcpy(header, data, sizeof *header);
-  if (header->version != WB_FORMAT_VERSION) {
-    return wb_fail(WB_ERROR_VERSION, "it has format version %u, but this runtime reads version %d",
-                   (unsigned)header->version, WB_FORMAT_VERSION);
-  }
-  WB_REQUIRE(header->table_bytes <= INT32_MAX && header->weight_bytes <= (uint64_t)WB_MAX_BYTES);
-  WB_REQUIRE(header->weights_offset >= sizeof *header + header->table_bytes && header->weights_offset <= UINT32_MAX);
-  WB_REQUIRE(header->table_bytes % 4 == 0 && header->weights_offset % WB_ALIGNMENT == 0);
-  const uint64_t expected = header->weights_offset + header->weight_bytes;
-  if (bytes < expected) {
-    return wb_fail(WB_ERROR_FORMAT, "it is cut short: it has %zu bytes of %llu", bytes, (unsigned long long)expected);
-  }
-  const size_t first = offsetof(file_header, table_bytes);
-  if (wb_crc32((const unsigned char *)data + first, sizeof *header - first + (size_t)header->table_bytes) !=
-      header->checksum) {
-    return wb_fail(WB_ERROR_FORMAT, "the file is damaged: the checksum of its tables is wrong");
-  }
-  if (!WB_KEEPS_FILE(header->checksum)) {
-    return wb_fail(WB_ERROR_VERSION, "this runtime has only the kernels of another model: build it for this one");
-  }
-  return WB_OK;
-}
-
 static wb_status read_file(wb_model *model, const char *data, size_t bytes) {
-  file_header header = {0};
-  WB_TRY(read_header(data, bytes, &header));
+  wb_file_header header = {0};
+  WB_TRY(wb_read_header(data, bytes, &header));
+  model->start = data;
   model->weights = data + header.weights_offset;
   model->weight_bytes = (int64_t)header.weight_bytes;
   const int32_t *word = (const int32_t *)(data + sizeof header), *end = word + header.table_bytes / 4;
@@ -182,7 +135,7 @@ static wb_status read_file(wb_model *model, const char *data, size_t bytes) {
   }
   WB_REQUIRE(model->networks.count > 0);
   for (int32_t i = 0; i < model->networks.count; i++) WB_TRY(check_input_references(&model->networks.at[i]));
-  return WB_OK;
+  return header.version == 1 ? wb_check_for_lost_weights(model) : WB_OK;
 }
 
 static wb_status load(const void *data, size_t bytes, wb_model **result) {
@@ -205,22 +158,33 @@ wb_status wb_model_load_memory(const void *data, size_t bytes, wb_model **model)
   return wb_report(load(data, bytes, model));
 }
 
-wb_status wb_model_load(const char *path, wb_model **model) {
+/* A large file of another kind should not fill the memory before it is refused. */
+static wb_status check_kind(const char *path) {
+  wb_contents head;
+  WB_TRY(wb_load_file(path, WB_HEADER_BYTES, false, &head));
+  const wb_status status = wb_check_magic(head.data, head.bytes);
+  wb_free_contents(&head);
+  return status;
+}
+
+static wb_status load_path(const char *path, bool maps, wb_model **model) {
   if (model) *model = NULL;
   if (!model || !path) return wb_report(wb_fail(WB_ERROR_ARGUMENT, "a model needs a path and a place for the result"));
-  void *mapping = NULL;
-  size_t bytes = 0;
-  wb_status status = wb_map_file(path, &mapping, &bytes);
-  if (status == WB_OK) status = load(mapping, bytes, model);
+  wb_contents contents = {0};
+  wb_status status = check_kind(path);
+  if (status == WB_OK) status = wb_load_file(path, WB_MAX_BYTES, maps, &contents);
+  if (status == WB_OK) status = load(contents.data, contents.bytes, model);
   if (status != WB_OK) {
-    wb_unmap(mapping, bytes);
+    wb_free_contents(&contents);
     return wb_report(wb_explain(status, "%s", path));
   }
-  (*model)->mapping = mapping;
-  (*model)->mapping_bytes = bytes;
-  wb_log(WB_LOG_INFO, "loaded %s, of %zu bytes", path, bytes);
+  (*model)->owned = contents;
+  wb_log(WB_LOG_INFO, "loaded %s, of %zu bytes", path, contents.bytes);
   return WB_OK;
 }
+
+wb_status wb_model_load(const char *path, wb_model **model) { return load_path(path, false, model); }
+wb_status wb_model_map(const char *path, wb_model **model) { return load_path(path, true, model); }
 
 void wb_model_free(wb_model *model) {
   if (!model) return;
@@ -231,8 +195,13 @@ void wb_model_free(wb_model *model) {
     for (size_t table = 0; table < sizeof tables / sizeof *tables; table++) free(tables[table]);
   }
   free(model->networks.at);
-  wb_unmap(model->mapping, model->mapping_bytes);
+  wb_free_contents(&model->owned);
   free(model);
+}
+
+const void *wb_model_contents(const wb_model *model, size_t *bytes) {
+  *bytes = (size_t)(model->weights + model->weight_bytes - model->start);
+  return model->start;
 }
 
 const char *wb_model_network(const wb_model *model, int index) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/operation.h"
+#include "platform/platform.h"
 
 #define WB_MAX_NESTING 32
 
@@ -35,13 +36,10 @@ typedef struct {
 
 struct wb_model {
   WB_TABLE(wb_network) networks;
-  const char *weights;
+  const char *start, *weights;
   int64_t weight_bytes;
-  void *mapping;
-  size_t mapping_bytes;
+  wb_contents owned; /* empty if the memory is the caller's */
 };
-
-uint32_t wb_crc32(const unsigned char *bytes, size_t count);
 
 /* With a session, sizes and tensors are looked up and checked. Without, only their indices are. */
 typedef struct {

@@ -48,16 +48,26 @@ WB_API void wb_set_log(wb_log_function function, void *user, wb_log_level level)
 /* The best instruction set that the processor has and WEEBILL_ISA allows, or NULL if that names none. */
 WB_API const char *wb_instruction_set(void);
 
+/* How many processors this thread can keep busy, within its affinity and a container's CPU quota. */
+WB_API int wb_processor_count(void);
+
 /* ---- Models ---- */
 
-/* Maps the file, and uses its weights in place. */
+/* Each way to load verifies the whole file. This one is safe from later changes to the file: it reads a private copy,
+ * unless the file system is read-only. */
 WB_API wb_status wb_model_load(const char *path, wb_model **model);
+
+/* Maps the file, so that processes share its pages. It must not be written until the model is freed. */
+WB_API wb_status wb_model_map(const char *path, wb_model **model);
 
 /* The memory must be aligned to 8 bytes (64 is faster), and must stay as it is until the model is freed. */
 WB_API wb_status wb_model_load_memory(const void *data, size_t bytes, wb_model **model);
 
 /* After its sessions. NULL is allowed. */
 WB_API void wb_model_free(wb_model *model);
+
+/* The file as it was verified. It lasts as long as the model. */
+WB_API const void *wb_model_contents(const wb_model *model, size_t *bytes);
 
 /* A file can hold several networks. The name of one, or NULL past the last. */
 WB_API const char *wb_model_network(const wb_model *model, int index);
@@ -106,7 +116,7 @@ typedef struct {
 /* Start from WB_OPTIONS_INIT. Zero is the default of every field but the first. */
 typedef struct {
   size_t struct_bytes;
-  int threads;                                /* 0: one for each processor of the affinity */
+  int threads;                                /* 0: one for each processor of the affinity, within the CPU quota */
   int callers_arena;                          /* allocate no arena: wb_set_arena will give one */
   const char *network;                        /* NULL: the first */
   const wb_custom_operator *custom_operators; /* they must last as long as the session */

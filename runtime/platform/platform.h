@@ -5,11 +5,29 @@
 
 /* ---- system.c ---- */
 
-/* An empty file gives a NULL mapping. */
-wb_status wb_map_file(const char *path, void **mapping, size_t *bytes);
-void *wb_map_memory(size_t bytes);
+/* Zeros. `is_all_used` says that the caller is about to write every page. */
+void *wb_map_memory(size_t bytes, bool is_all_used);
 void wb_unmap(void *mapping, size_t bytes);
 double wb_seconds(void);
+
+/* ---- files.c ---- */
+
+typedef struct {
+  char *data; /* read-only, and NULL if there are no bytes */
+  size_t bytes;
+} wb_contents;
+
+/* The file's first `limit` bytes. Unless `maps`, later changes to the file do not reach them. */
+wb_status wb_load_file(const char *path, int64_t limit, bool maps, wb_contents *contents);
+void wb_free_contents(wb_contents *contents);
+
+/* ---- mounts.c: `root` goes before each path, and is "" but in tests ---- */
+
+/* Whether the device's file system is read-only itself. A read-only mount of a writable one can still change. */
+bool wb_is_immutable(const char *root, unsigned major, unsigned minor);
+
+/* The processors' worth of time that the process's control groups allow, rounded up, or WB_MAX_PROCESSORS. */
+int wb_cpu_quota(const char *root);
 
 /* ---- topology.c ---- */
 

@@ -1,4 +1,5 @@
 /* The processor's instruction sets and its floating-point mode. */
+#define _GNU_SOURCE
 #include <stdlib.h>
 
 #include "platform/platform.h"
@@ -89,7 +90,30 @@ void wb_spin_hint(void) { __asm__ volatile("yield"); }
 #else
 #if WB_RISCV
 #include <sys/auxv.h>
-static unsigned detect(void) { return getauxval(AT_HWCAP) >> ('V' - 'A') & 1 ? WB_ISA_RVV : 0; }
+#include <unistd.h>
+
+/* Linux answers from 6.4 on, and means version 1.0. */
+static bool hwprobe_denies_vectors(void) {
+  enum { SYSCALL_HWPROBE = 258, KEY_IMA_EXT_0 = 4, IMA_V = 1 << 2 };
+  struct {
+    int64_t key;
+    uint64_t value;
+  } pair = {KEY_IMA_EXT_0, 0};
+  return !syscall(SYSCALL_HWPROBE, &pair, 1L, 0L, NULL, 0L) && !(pair.value & IMA_V);
+}
+
+/* The draft has no agnostic policies. It does not trap on them, but marks the type as illegal in its sign bit. */
+WB_TARGET_RVV __attribute__((noinline)) static bool takes_agnostic_policies(void) {
+  long type;
+  __asm__ volatile("vsetvli %0, zero, e8, m1, ta, ma\n\tcsrr %0, vtype" : "=r"(type) : : "vl", "vtype");
+  return type > 0;
+}
+
+/* Vendors' kernels set the HWCAP bit for the draft 0.7.1 too, whose instructions differ. */
+static unsigned detect(void) {
+  const bool has_some_vectors = getauxval(AT_HWCAP) >> ('V' - 'A') & 1;
+  return has_some_vectors && !hwprobe_denies_vectors() && takes_agnostic_policies() ? WB_ISA_RVV : 0;
+}
 #else
 static unsigned detect(void) { return 0; }
 #endif

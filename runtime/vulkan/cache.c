@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/model.h"
+#include "core/file.h"
 #include "platform/platform.h"
 #include "vulkan/gpu.h"
 
@@ -34,11 +34,12 @@ static wb_status create(const wb_vk_gpu *gpu, wb_vk_cache *cache, const char *fi
 }
 
 wb_status wb_vk_open_cache(const wb_vk_gpu *gpu, wb_vk_cache *cache) {
-  void *file = NULL;
-  size_t bytes = 0;
-  if (!cache->path || wb_map_file(cache->path, &file, &bytes) != WB_OK) return create(gpu, cache, NULL, 0);
-  const wb_status status = create(gpu, cache, file, bytes);
-  wb_unmap(file, bytes);
+  wb_contents file;
+  if (!cache->path || wb_load_file(cache->path, MAX_FILE_BYTES + 1, false, &file) != WB_OK) {
+    return create(gpu, cache, NULL, 0);
+  }
+  const wb_status status = create(gpu, cache, file.data, file.bytes);
+  wb_free_contents(&file);
   return status;
 }
 

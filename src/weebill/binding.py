@@ -82,7 +82,10 @@ DeviceFunction = ctypes.CFUNCTYPE(None, c_void_p, POINTER(DeviceInfo))
 _SIGNATURES = {
     "wb_error_message": (c_char_p,),
     "wb_instruction_set": (c_char_p,),
+    "wb_processor_count": (c_int,),
     "wb_model_load": (c_int, c_char_p, POINTER(c_void_p)),
+    "wb_model_map": (c_int, c_char_p, POINTER(c_void_p)),
+    "wb_model_contents": (c_void_p, c_void_p, POINTER(c_size_t)),
     "wb_model_load_memory": (c_int, c_void_p, c_size_t, POINTER(c_void_p)),
     "wb_model_free": (None, c_void_p),
     "wb_model_network": (c_char_p, c_void_p, c_int),

@@ -43,7 +43,9 @@ class Port(NamedTuple):
 class Session:
     """A model that is ready to run.
 
-    `model` is a Model, a .wb file, or anything that `weebill.compile` takes. `threads=None` uses every big core.
+    `model` is a Model, a .wb file, or anything that `weebill.compile` takes. A file is verified, and later changes
+    to it do not reach the session. With `map=True` it is mapped instead of copied, and must not be written meanwhile.
+    `threads=None` uses every big core, within a container's CPU quota.
     `affinity` names the processors to run on instead, as in "0,4-7", or is "all".
     `backend` is "cpu", "vulkan", or as in "vulkan:1" and "vulkan:mali" for one of `weebill.devices()`.
     `network` picks one of several in a file. `custom_operators` gives each Custom node its function, by name: a C
@@ -61,6 +63,7 @@ class Session:
         network: str | None = None,
         affinity: str | None = None,
         custom_operators: Mapping[str, Callable[..., Any]] | None = None,
+        map: bool = False,
     ) -> None:
         if not isinstance(backend, str) or not backend.isprintable():
             raise Error(f"there is no backend named {backend!r}; expected 'cpu', 'vulkan' or 'vulkan:DEVICE'")
@@ -71,7 +74,8 @@ class Session:
         self._custom = CustomFunctions({} if custom_operators is None else custom_operators)
         self._runtime = binding.runtime()
         self._handle, loaded = ctypes.c_void_p(), ctypes.c_void_p()
-        memory = _load(model, loaded)
+        memory = _load(model, loaded, maps=map)
+        self._model_handle = loaded
         weakref.finalize(self, _free, self._runtime, self._handle, loaded, memory).atexit = False
         options = binding.Options(
             ctypes.sizeof(binding.Options),
@@ -244,11 +248,14 @@ def _is_list(given: Any) -> bool:
     return isinstance(given, Iterable) and not isinstance(given, str | bytes)
 
 
-def _load(model: Any, handle: ctypes.c_void_p) -> np.ndarray | None:
-    """Returns the memory that the loaded model lives in, unless the runtime has mapped a file."""
+def _load(model: Any, handle: ctypes.c_void_p, maps: bool) -> np.ndarray | None:
+    """Returns the memory that the loaded model lives in, unless the runtime has loaded a file."""
     if isinstance(model, str | os.PathLike) and _is_compiled(os.fsdecode(model)):
-        check(binding.runtime().wb_model_load(os.fsencode(model), handle))
+        load = binding.runtime().wb_model_map if maps else binding.runtime().wb_model_load
+        check(load(os.fsencode(model), handle))
         return None
+    if maps:
+        raise Error("map=True needs the path of a .wb file")
     contents = np.frombuffer(bytes(model if isinstance(model, Model) else weebill.compile(model)), np.uint8)
     memory = np.empty(contents.size + _ALIGNMENT, np.uint8)
     aligned = memory[-memory.ctypes.data % _ALIGNMENT :][: contents.size]

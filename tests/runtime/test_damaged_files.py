@@ -30,8 +30,8 @@ def assembled(records, weights):
     table = np.array(words, np.int64).astype("<u4").tobytes()
     weights_offset = -(-(tables.HEADER_BYTES + len(table)) // tables.ALIGNMENT) * tables.ALIGNMENT
     checked = struct.pack("<QQQ24x", len(table), weights_offset, len(weights)) + table
-    head = tables.MAGIC + struct.pack("<II", tables.VERSION, zlib.crc32(checked)) + checked
-    return head.ljust(weights_offset, b"\0") + weights
+    checked = checked.ljust(weights_offset - 16, b"\0") + weights
+    return tables.MAGIC + struct.pack("<II", tables.VERSION, zlib.crc32(checked)) + checked
 
 
 def answers_to(jobs):
@@ -50,8 +50,8 @@ def test_cut_short(sound):
         assert answer.status == FORMAT and "cut short" in answer.message
 
 
-def test_any_changed_byte_before_the_weights_is_found(sound):
-    end = tables.HEADER_BYTES + struct.unpack_from("<Q", sound.file, 16)[0]
+def test_any_changed_byte_is_found(sound):
+    end = len(sound.file)
     places = [*range(tables.HEADER_BYTES), *range(tables.HEADER_BYTES, end, 17), end - 1]
     files = [sound.file[:at] + bytes([sound.file[at] ^ 16]) + sound.file[at + 1 :] for at in places]
     assert {answer.status for answer in answers_to([sound._replace(file=file) for file in files])} == {FORMAT, VERSION}

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,14 +47,15 @@ class Written(NamedTuple):
 
 class Probe(Session):
     def __init__(self, model: Any, threads: int | None = None, **options: Any) -> None:
-        self._compiled = model if is_compiled(model) else weebill.compile(model)
-        super().__init__(self._compiled, threads, **options)
+        super().__init__(model, threads, **options)
         self.network: str | None = options.get("network")
 
     @property
     def contents(self) -> bytes:
-        """Of its .wb file."""
-        return bytes(self._compiled) if isinstance(self._compiled, Model) else Path(self._compiled).read_bytes()
+        """Of its .wb file, as it was verified."""
+        size = ctypes.c_size_t()
+        address = self._runtime.wb_model_contents(self._model_handle, size)
+        return bytes((ctypes.c_char * size.value).from_address(address))
 
     @property
     def arena_bytes(self) -> int | None:

@@ -1,10 +1,10 @@
 """Compiles the runtime for a target. Every product is a path in the cache."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from weebill import binding
 from weebill.deploy import store, toolchain
 from weebill.deploy.needs import needs_of
 from weebill.deploy.sources import Sources
@@ -68,7 +68,7 @@ class Builder:
         )
 
     def _objects(self, jobs: list[tuple[Path, tuple[str, ...]]]) -> list[Path]:
-        pool, objects = ThreadPoolExecutor(os.cpu_count()), []
+        pool, objects = ThreadPoolExecutor(binding.runtime().wb_processor_count()), []
         try:
             for compiled in pool.map(self._object, *zip(*jobs, strict=True)):
                 objects.append(compiled)

@@ -10,7 +10,7 @@ from weebill.program import fields
 from weebill.program.fields import Record, Type
 
 MAGIC = b"WEEBILL\0"
-VERSION = 1
+VERSION = 2
 HEADER_BYTES = 64
 ALIGNMENT = 64
 FIRST_OPERATION = 32

@@ -33,9 +33,12 @@ def write(programs: Mapping[str, Program]) -> bytes:
         words += _NetworkWriter(program, weights).write(name)
     table_bytes = np.array(words, np.int64).astype("<u4").tobytes()
     weights_offset = _aligned(tables.HEADER_BYTES + len(table_bytes))
-    checked = struct.pack("<QQQ24x", len(table_bytes), weights_offset, weights.size) + table_bytes
-    head = tables.MAGIC + struct.pack("<II", tables.VERSION, zlib.crc32(checked)) + checked
-    return b"".join([head.ljust(weights_offset, b"\0"), *weights.chunks])
+    sizes = struct.pack("<QQQ24x", len(table_bytes), weights_offset, weights.size)
+    padding = bytes(weights_offset - tables.HEADER_BYTES - len(table_bytes))
+    checked, checksum = [sizes, table_bytes, padding, *weights.chunks], 0
+    for chunk in checked:
+        checksum = zlib.crc32(chunk, checksum)
+    return b"".join([tables.MAGIC, struct.pack("<II", tables.VERSION, checksum), *checked])
 
 
 def _aligned(size: int, alignment: int = ALIGNMENT) -> int:

@@ -5,9 +5,10 @@
 #define _DEFAULT_SOURCE
 #include <stdlib.h>
 
+#include "core/file.h"
 #include "core/session.h"
 
-enum { CHECKSUM_AT = 12, TABLE_BYTES_AT = 16, CHOICES_AT = 40, FREE_SIZES = 8 };
+enum { VERSION_AT = 8, CHECKSUM_AT = 12, TABLE_BYTES_AT = 16, CHOICES_AT = 40, FREE_SIZES = 8 };
 enum { MAX_BYTES = 1 << 20, MAX_ELEMENTS = 1 << 15, MAX_WORK = 4 << 20, MAX_STEPS = 300, MAX_BLOCKS = 4096 };
 
 typedef struct {
@@ -75,14 +76,9 @@ size_t LLVMFuzzerCustomMutator(uint8_t *file, size_t bytes, size_t capacity, uns
   return bytes;
 }
 
-__attribute__((no_sanitize("coverage", "address", "undefined"))) static void repair_checksum(uint8_t *file,
-                                                                                             size_t end) {
-  uint32_t crc = UINT32_MAX;
-  for (size_t at = TABLE_BYTES_AT; at < end; at++) {
-    crc ^= file[at];
-    for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? 0xEDB88320u : 0);
-  }
-  memcpy(file + CHECKSUM_AT, &(uint32_t){~crc}, sizeof crc);
+static void repair_checksum(uint8_t *file, size_t bytes) {
+  const size_t end = file[VERSION_AT] == 1 ? WB_HEADER_BYTES + 4 * table_words(file, bytes) : bytes;
+  memcpy(file + CHECKSUM_AT, &(uint32_t){wb_crc32(file + TABLE_BYTES_AT, end - TABLE_BYTES_AT)}, sizeof(uint32_t));
 }
 
 /* ---- Memory that lasts for one input, each block of exactly its size ---- */
@@ -210,7 +206,7 @@ static void try_model(const wb_model *model, const choices *chosen) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
   uint8_t *file = memcpy(allocate(bytes), data, bytes);
-  if (bytes >= WB_HEADER_BYTES) repair_checksum(file, WB_HEADER_BYTES + 4 * table_words(file, bytes));
+  if (bytes >= WB_HEADER_BYTES) repair_checksum(file, bytes);
   random_state = 0;
   wb_model *model;
   if (wb_model_load_memory(file, bytes, &model) == WB_OK) try_model(model, (const choices *)(file + CHOICES_AT));

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from weebill.graph import TensorType
 from weebill.ops.dtypes import BOOL, limits
 
 MAX_INLINE = 16  # elements
+_CHECKSUM_PREFIX = "sha256:"  # a stamp without it only pairs the two files
 
 
 def number_text(number: Any) -> str:
@@ -46,6 +48,14 @@ def inline_elements(array: np.ndarray) -> list[str] | None:
     return texts if again.tobytes() == flat.tobytes() else None
 
 
+def _stamp_of(arrays: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for key in sorted(arrays):
+        digest.update(key.encode())
+        digest.update(arrays[key].data)
+    return _CHECKSUM_PREFIX + digest.hexdigest()[:16]
+
+
 class WeightsWriter:
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
@@ -63,11 +73,7 @@ class WeightsWriter:
 
     def finish(self) -> tuple[bytes, str]:
         """The file's bytes, and the stamp that pairs it with its text."""
-        digest = hashlib.sha256()
-        for key, array in self.arrays.items():
-            digest.update(key.encode())
-            digest.update(array.data)
-        stamp = digest.hexdigest()[:16]
+        stamp = _stamp_of(self.arrays)
         return safetensors.numpy.save(self.arrays, {"stamp": stamp}), stamp
 
 
@@ -83,6 +89,8 @@ class WeightsReader:
             raise Error(f"cannot read the weights, {path}: {error}") from error
         if stamp and found and stamp != found:
             raise Error(f"{path} was written with another text: its stamp is {found}. To use it, delete this stamp")
+        if stamp and found and stamp.startswith(_CHECKSUM_PREFIX) and stamp != _stamp_of(self.arrays):
+            raise Error(f"{path} is damaged: its arrays do not match its stamp. If you changed them, delete this stamp")
 
     def get(self, key: str, expected: TensorType) -> np.ndarray:
         if key not in self.arrays:
