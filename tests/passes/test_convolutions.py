@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from support.graph_models import Net, checked, names
+from support.running import run
 
 from weebill import ops
 from weebill.graph import dims
@@ -150,3 +151,14 @@ def test_a_convolution_over_volumes_becomes_one_over_images(groups, stride, pad)
     net = Net()
     result = checked(net.done(net.conv(net.data(2, 6, 5, 4, 4), 4, (3, 2, 3), stride, pad, groups)))
     assert [len(node.op.strides) for node in result.nodes if isinstance(node.op, ops.Conv)] == [2]
+
+
+@pytest.mark.parametrize(("taps", "stride", "dilation"), [(3, 2, 1), (1, 2, 1), (5, 3, 1), (3, 3, 2), (4, 2, 1)])
+def test_a_transposed_convolution_keeps_a_nan_to_the_outputs_that_it_reaches(taps, stride, dilation):
+    b = Net()
+    op = ops.ConvTranspose((stride,) * 2, (dilation,) * 2, ((0, 0),) * 2)
+    graph = b.done(b.add(op, b.data(1, 5, 5, 2), b.random(3, taps, taps, 2), b.random(3)))
+    x = np.ones((1, 5, 5, 2), np.float32)
+    x[0, 2, 2, 1] = np.nan
+    (y,) = run(graph, {graph.inputs[0].name: x}).values()
+    assert np.isnan(y).sum() == 3 * taps * taps
