@@ -4,7 +4,7 @@
 static wb_status lacks_vulkan(void) {
   return wb_fail(WB_ERROR_DEVICE,
                  "this runtime was built without Vulkan: install glslang-tools and libvulkan-dev, and then weebill "
-                 "again; for a board, use `weebill build --backend vulkan`");
+                 "again; for a board, give `weebill build` the flag --backend vulkan");
 }
 
 wb_status wb_open_backend(wb_session *session, const wb_options *options) {

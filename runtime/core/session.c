@@ -59,12 +59,13 @@ static void describe_unsized(const wb_session *session, const wb_port_record *po
                            .zero_point = port->zero};
   for (int axis = 0; axis < info->rank; axis++) {
     const bool is_free = wb_is_free(session, tensor->shape.at[axis]);
-    info->shape[axis] = is_free ? -1 : wb_dim_value(session, tensor->shape.at[axis]);
+    const int32_t hint = axis < port->hints.count && port->hints.at[axis] > 0 ? port->hints.at[axis] : -1;
+    info->shape[axis] = is_free ? hint : wb_dim_value(session, tensor->shape.at[axis]);
     info->free_axes |= (uint32_t)is_free << axis;
   }
 }
 
-/* Returns whether any input has a free size. */
+/* Returns whether any input has a free size with no hint. */
 static bool describe_unsized_ports(wb_session *session) {
   const wb_network *network = session->network;
   bool any_free = false;
@@ -73,7 +74,7 @@ static bool describe_unsized_ports(wb_session *session) {
   for (int32_t i = 0; i < network->inputs.count; i++) {
     describe_unsized(session, &network->inputs.at[i], &session->inputs[i]);
     memcpy(session->input_shapes[i].sizes, session->inputs[i].shape, sizeof(wb_shape));
-    any_free |= session->inputs[i].free_axes != 0;
+    for (int axis = 0; axis < session->inputs[i].rank; axis++) any_free |= session->inputs[i].shape[axis] < 0;
   }
   return any_free;
 }

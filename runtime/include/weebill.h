@@ -130,7 +130,7 @@ typedef struct {
 
 #define WB_OPTIONS_INIT {sizeof(wb_options), 0, 0, NULL, NULL, 0, NULL, NULL, NULL}
 
-/* `options` may be NULL. A network with free sizes needs wb_resize before it can run. */
+/* `options` may be NULL. A network with free sizes needs wb_resize before it can run, unless its file hints them. */
 WB_API wb_status wb_session_create(const wb_model *model, const wb_options *options, wb_session **session);
 
 /* NULL is allowed. */

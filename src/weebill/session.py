@@ -91,7 +91,8 @@ class Session:
 
         self._inputs = {text(info.name): info for info in self._all(self._runtime.wb_input)}
         self._outputs = {text(info.name): info for info in self._all(self._runtime.wb_output)}
-        self.inputs = {name: _port(info) for name, info in self._inputs.items()}
+        self._accepted = {name: _port(info) for name, info in self._inputs.items()}
+        self.inputs = {name: _starting_port(info) for name, info in self._inputs.items()}
         self.outputs = {name: _port(info) for name, info in self._outputs.items()}
         self._shapes = [port.shape for port in self.inputs.values()]
         self._remembered: list[np.ndarray] | None = None
@@ -188,7 +189,7 @@ class Session:
             raise Error(f"expected a dict with an array for {_listed(self.inputs)}, not a {type(feed).__name__}")
         if feed.keys() != self.inputs.keys():
             raise Error(f"the model takes {_listed(self.inputs)}, but was given {_listed(feed)}")
-        return [_as_input(name, feed[name], port) for name, port in self.inputs.items()]
+        return [_as_input(name, feed[name], port) for name, port in self._accepted.items()]
 
     def _bind(self, arrays: list[np.ndarray]) -> None:
         """The runtime reads the arrays in place, so the caller keeps them until the run is over."""
@@ -276,6 +277,11 @@ def _free(runtime: ctypes.CDLL, session: ctypes.c_void_p, model: ctypes.c_void_p
 def _port(info: TensorInfo) -> Port:
     shape = tuple(None if info.free_axes >> axis & 1 else size for axis, size in enumerate(info.shape[: info.rank]))
     return Port(DTYPES[info.type], shape, info.scale or None, info.zero_point)
+
+
+def _starting_port(info: TensorInfo) -> Port:
+    """A free size with a hint shows the hint, which is what a program makes its input for."""
+    return _port(info)._replace(shape=tuple(None if size < 0 else size for size in info.shape[: info.rank]))
 
 
 def _as_input(name: str, given: Any, port: Port) -> np.ndarray:

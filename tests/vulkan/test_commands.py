@@ -64,7 +64,7 @@ def test_a_static_build_says_how_to_get_vulkan(cli, model):
     cli.text("compile", model, "-o", "m.wb")
     runner, qemu = deployment.builder("aarch64-linux").runner(), builds.tool("qemu-aarch64", "qemu-user")
     done = subprocess.run([qemu, runner, "m.wb", "x.npy", "--backend", "vulkan"], capture_output=True, text=True)
-    assert done.returncode == 1 and "built without Vulkan" in done.stderr and "build --backend vulkan" in done.stderr
+    assert done.returncode == 1 and "built without Vulkan" in done.stderr and "the flag --backend vulkan" in done.stderr
 
 
 def test_build_links_to_glibc_and_not_to_vulkan(cli, model):

@@ -155,7 +155,8 @@ class Probe(Session):
         for name, sizes in given.items():
             if name not in shapes:
                 raise Error(f"the model has no input named {name!r}; it has {', '.join(map(repr, shapes))}")
-            own, pinned = shapes[name], tuple(size if isinstance(size, int) else None for size in sizes)
+            own = self._accepted[name].shape
+            pinned = tuple(size if isinstance(size, int) else None for size in sizes)
             if len(own) != len(pinned) or any(a not in (None, b) for a, b in zip(own, pinned, strict=True)):
                 raise Error(f"input {name!r} must have shape {shape_text(own)}, not {shape_text(sizes)}")
             if any(size is not None and not 0 < size <= MAX_ELEMENTS for size in pinned):

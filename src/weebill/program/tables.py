@@ -76,6 +76,7 @@ class Port(Record, code=5):
     tensor: int = fields.integer()
     scale: float = fields.real()
     zero: int = fields.signed()
+    hints: Any = fields.words()  # for each axis of an input: the size that a session starts with, or 0
 
 
 @dataclass(kw_only=True)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from weebill.errors import Error, UnsupportedError
+from weebill.formats.size_hints import at_hints
 from weebill.graph import Dim, Quantization, dims
 from weebill.program import tables
 from weebill.program.arena import ArenaPlan, plan_arena
@@ -130,7 +131,10 @@ class _NetworkWriter:
     def _port(self, port: Port, is_output: bool) -> None:
         q = port.quantization or Quantization(0.0, 0)
         tensor = self._tensor(port.view)
-        self._record(tables.Port(is_output=is_output, name=port.name, tensor=tensor, scale=q.scale, zero=q.zero))
+        record = tables.Port(is_output=is_output, name=port.name, tensor=tensor, scale=q.scale, zero=q.zero)
+        if not is_output and (hints := tuple(map(at_hints, port.view.shape))) != port.view.shape:
+            record.hints = [size if isinstance(size, int) else 0 for size in hints]
+        self._record(record)
 
     def _record(self, record: Record) -> None:
         words = self._fields(record)

@@ -11,6 +11,7 @@ import safetensors
 import safetensors.numpy
 
 from weebill.errors import Error
+from weebill.files import note_inputs
 from weebill.formats.text.syntax import INTEGER, REAL, Cursor
 from weebill.graph import TensorType
 from weebill.ops.dtypes import BOOL, limits
@@ -80,6 +81,7 @@ class WeightsWriter:
 class WeightsReader:
     def __init__(self, path: Path, stamp: str | None) -> None:
         """A file with no stamp is accepted, since the tools with which people edit weights drop it."""
+        note_inputs(path)
         self.name = path.name
         try:
             with safetensors.safe_open(path, "np") as file:
