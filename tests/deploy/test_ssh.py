@@ -96,6 +96,19 @@ def test_run_and_bench(cli, server, on_board):
     server.assert_left_clean()
 
 
+def test_a_board_with_the_least_of_busybox(cli, server, save_model, on_board):
+    busybox, tools = shutil.which(builds.tool("busybox", "busybox")), server.folder / "bin"
+    tools.mkdir()
+    for applet in ("sh", "cat", "chmod", "dd", "mkdir", "rm", "uname", "wc"):
+        (tools / applet).symlink_to(busybox)
+    server.at_login(f"PATH={tools}")
+    x = np.random.default_rng(0).normal(size=700_001).astype(np.float32)
+    np.save("x.npy", x)
+    cli.text("run", save_model("y = Neg(x)", {"x": x.shape}), *on_board[1:], "-o", "out")
+    assert np.array_equal(np.load("out/0.npy"), -x)
+    server.assert_left_clean()
+
+
 def test_the_boards_gpu(cli, server, save_model, on_board):
     vulkan.require_tools()
     server.at_login("export NODEVICE_SELECT=1")

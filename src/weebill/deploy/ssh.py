@@ -1,12 +1,15 @@
-"""A board that the system's ssh reaches. It needs a POSIX shell, head, mktemp and tar, which BusyBox has."""
+"""A board that the system's ssh reaches.
+
+It needs a POSIX shell, cat, chmod, dd, mkdir, rm, uname and wc, with no option that a build of BusyBox can leave out.
+"""
 
 import contextlib
 import io
 import os
+import secrets
 import shlex
 import shutil
 import subprocess
-import tarfile
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,18 +23,38 @@ _OPTIONS = ("-T", "-oConnectTimeout=10", "-oServerAliveInterval=5", "-oServerAli
 _SSH_FAILED = 255
 _MARK = "weebill-begins"  # a login script may print before it
 
+# Each file comes as a line with its name and size, and then its bytes. An empty line follows the last. From a pipe dd
+# may take less than it is asked for, though never more, so what it took is counted.
+_RECEIVE = """
+while read -r name left; do
+  case $name in "") break;; esac;
+  : >"$name";
+  while :; do
+    case $left in 0) break;; esac;
+    block=$((left < 4096 ? left : 4096)); blocks=$((left / block));
+    said=$(dd bs=$block count=$((blocks < 256 ? blocks : 256)) 2>&1 >part && cat part 2>&1 >>"$name") ||
+      { echo "cannot write $name: $said" >&2; exit 1; };
+    taken=$(($(wc -c <part)));
+    case $taken in 0) exit 1;; esac;
+    left=$((left - taken));
+  done;
+done;
+"""
+
 # Standard input stays open for as long as this side waits. Its end, however that comes, stops wb-run.
-_SCRIPT = " ".join(
-    [
-        'folder=$(mktemp -d "${TMPDIR:-/tmp}/weebill.XXXXXX") || exit;',
-        "trap 'cd /; rm -rf \"$folder\"' EXIT; trap 'exit 1' HUP INT PIPE TERM;",
-        'cd "$folder" && head -c "$1" | tar xmf - || exit; shift; exec 3<&0;',
-        './wb-run "$@" >report & job=$!;',
-        "{ read -r ignored <&3; kill $job; } >/dev/null 2>&1 & watcher=$!;",
-        "wait $job; status=$?; kill $watcher 2>/dev/null; [ $status = 0 ] || exit $status;",
-        f"echo {_MARK}; tar cf - report {OUTPUT_FOLDER}",
-    ]
-)
+_RUN = f"""
+umask 077; folder="${{TMPDIR:-/tmp}}/$1"; shift; mkdir "$folder" && cd "$folder" || exit; folder=$PWD;
+trap 'cd /; rm -rf "$folder"' EXIT; trap 'exit 1' HUP INT PIPE TERM;
+{_RECEIVE}
+chmod 700 wb-run || exit; exec 3<&0;
+./wb-run "$@" >report & job=$!;
+{{ read -r ignored <&3; kill $job; }} >/dev/null 2>&1 & watcher=$!;
+wait $job; status=$?; kill $watcher 2>/dev/null;
+case $status in 0) ;; *) exit $status;; esac;
+echo {_MARK};
+for name in report {OUTPUT_FOLDER}/*.npy; do echo $name $(wc -c <$name); cat $name || exit; done
+"""
+_SCRIPT = " ".join(_RUN.split())  # a login shell such as csh takes no line break in quotes
 
 
 class Board:
@@ -49,11 +72,12 @@ class Board:
 
     def execute(self, runner: Path, files: Mapping[str, bytes], arguments: Sequence[str]) -> tuple[bytes, list[bytes]]:
         sent = _packed({"wb-run": runner.read_bytes(), **files})
-        answer = self._shell(_SCRIPT, [str(len(sent)), *arguments], sent, f"the connection to {self._url} was lost")
+        folder = f"weebill.{secrets.token_hex(8)}"
+        answer = self._shell(_SCRIPT, [folder, *arguments], sent, f"the connection to {self._url} was lost")
         try:
             received = _unpacked(answer)
             return received["report"], [received[f"{OUTPUT_FOLDER}/{i}.npy"] for i in range(len(received) - 1)]
-        except (tarfile.TarError, KeyError) as error:
+        except (ValueError, KeyError) as error:
             raise Error(f"the results from {self._url} are damaged: {error}") from error
 
     def _shell(self, script: str, arguments: Sequence[str], sent: bytes, if_ssh_fails: str) -> bytes:
@@ -113,15 +137,17 @@ def _destination(url: str) -> list[str]:
 
 
 def _packed(files: Mapping[str, bytes]) -> bytes:
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w", format=tarfile.USTAR_FORMAT) as archive:
-        for name, data in files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size, entry.mode = len(data), 0o700
-            archive.addfile(entry, io.BytesIO(data))
-    return packed.getvalue()
+    pieces = []
+    for name, data in files.items():
+        pieces += [f"{name} {len(data)}\n".encode(), data]
+    return b"".join([*pieces, b"\n"])
 
 
 def _unpacked(packed: bytes) -> dict[str, bytes]:
-    with tarfile.open(fileobj=io.BytesIO(packed), mode="r:") as archive:
-        return {entry.name: file.read() for entry in archive if (file := archive.extractfile(entry))}
+    stream, files = io.BytesIO(packed), {}
+    while line := stream.readline():
+        name, size = line.decode().split()
+        files[name] = stream.read(int(size))
+        if len(files[name]) != int(size):
+            raise ValueError(f"{name} is cut short")
+    return files
