@@ -124,7 +124,7 @@ typedef struct {
   /* The processors to run on, as in "0,4-7", or "all". NULL: the big cores, if there are enough for the threads.
    * The calling thread joins them for the time of each run. */
   const char *affinity;
-  const char *backend;        /* NULL or "cpu"; "vulkan"; or "vulkan:" and a device's index or a part of its name */
+  const char *backend;        /* NULL or "cpu"; "vulkan" for a GPU; "vulkan:" and an index or a part of a name */
   const char *pipeline_cache; /* a file that keeps a Vulkan driver's compiled shaders for the next process, or NULL */
 } wb_options;
 

@@ -8,6 +8,7 @@ wb_status wb_device_open(wb_session *session, const char *choice, const char *pi
   wb_device *device = session->device = calloc(1, sizeof *device);
   if (!device) return wb_vk_no_memory();
   device->session = session;
+  device->step_count = session->network->steps.count;
   device->steps = calloc((size_t)session->network->steps.count + 1, sizeof *device->steps);
   device->queued = calloc((size_t)session->network->steps.count + 1, sizeof *device->queued);
   device->buffer_starts = calloc((size_t)session->network->buffers.count + 1, sizeof *device->buffer_starts);
@@ -35,6 +36,9 @@ static void destroy_objects(wb_device *device) {
 
 void wb_device_close(wb_device *device) {
   if (device->gpu && !wb_vk_is_inherited(device->gpu)) destroy_objects(device);
+  for (int32_t step = 0; device->steps && step < device->step_count; step++) {
+    free(device->steps[step].recording.submissions);
+  }
   void *arrays[] = {device->steps,      device->queued, device->buffer_starts, device->cache_path,
                     device->dispatches, device->tables, device->pages};
   for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);

@@ -21,6 +21,7 @@ typedef struct {
   wb_vk_range bindings[WB_VK_BINDINGS]; /* an unused one ends at 0 */
   wb_vk_range firsts[WB_VK_ROLES];      /* the first element of each tensor */
   wb_vk_parameters parameters;
+  int64_t work; /* an estimate, in multiply-adds */
   VkPipeline pipeline;
   VkDescriptorSet set;
   VkBufferView texels[WB_VK_DESCRIPTORS - WB_VK_TEXEL_BINDING];
@@ -28,7 +29,8 @@ typedef struct {
 
 /* The commands for a run of steps. The same first step, count and masks mean the same steps. */
 typedef struct {
-  VkCommandBuffer commands;
+  VkCommandBuffer *submissions;
+  int32_t submission_count, submission_capacity;
   int32_t count; /* 0 until it is recorded */
   uint32_t wanted, computed;
   bool is_timed;
@@ -53,6 +55,7 @@ struct wb_device {
   /* For the current sizes. */
   int64_t *buffer_starts, scratch_start, scratch_bytes;
   wb_vk_step *steps;
+  int32_t step_count;
   wb_vk_dispatch *dispatches;
   int32_t dispatch_count, dispatch_capacity;
   char *tables;

@@ -1,4 +1,6 @@
 /* Records the queued steps once, and replays them. Also copies to and from the device. */
+#include <stdlib.h>
+
 #include "vulkan/backend.h"
 
 enum { STAGING_BYTES = 4 << 20, MAX_GROUPS = 65535, WRITTEN_BINDING = 1 };
@@ -79,6 +81,7 @@ typedef struct {
   VkCommandBuffer commands;
   const wb_vk_dispatch *unordered[MAX_UNORDERED];
   int count;
+  int64_t work; /* of the command buffer so far */
 } recorder;
 
 static bool writes_what_it_uses(const wb_vk_dispatch *writer, const wb_vk_dispatch *user) {
@@ -110,9 +113,11 @@ static void record_dispatch(recorder *r, VkPipelineLayout layout, const wb_vk_di
   r->unordered[r->count++] = dispatch;
   r->vk->CmdBindPipeline(r->commands, VK_PIPELINE_BIND_POINT_COMPUTE, dispatch->pipeline);
   r->vk->CmdBindDescriptorSets(r->commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &dispatch->set, 0, NULL);
-  const ptrdiff_t groups = wb_ceil_divide(dispatch->parameters.invocations, WB_VK_GROUP);
+  const wb_vk_parameters *p = &dispatch->parameters;
+  const ptrdiff_t groups = wb_ceil_divide(p->invocations, WB_VK_GROUP) - p->first_group;
   const ptrdiff_t rows = wb_ceil_divide(groups, MAX_GROUPS);
   r->vk->CmdDispatch(r->commands, (uint32_t)wb_ceil_divide(groups, rows), (uint32_t)rows, 1);
+  r->work += dispatch->work;
 }
 
 /* Timed steps do not overlap, so that each time is its step's own. */
@@ -121,9 +126,24 @@ static void record_time(recorder *r, VkQueryPool timestamps, int32_t query) {
   r->vk->CmdWriteTimestamp(r->commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timestamps, (uint32_t)query);
 }
 
-static wb_status record(const wb_device *device, VkCommandBuffer *commands, bool is_timed) {
+static wb_status begin_submission(const wb_device *device, wb_vk_recording *recording, recorder *r) {
+  if (recording->submission_count == recording->submission_capacity) {
+    const size_t capacity = (size_t)recording->submission_capacity + 1;
+    VkCommandBuffer *larger = realloc(recording->submissions, capacity * sizeof *larger);
+    if (!larger) return wb_vk_no_memory();
+    recording->submissions = larger;
+    larger[recording->submission_capacity++] = VK_NULL_HANDLE;
+  }
+  VkCommandBuffer *commands = &recording->submissions[recording->submission_count++];
   WB_TRY(begin(device, commands));
-  recorder r = {.vk = &device->gpu->vk, .commands = *commands};
+  *r = (recorder){.vk = &device->gpu->vk, .commands = *commands};
+  return WB_OK;
+}
+
+static wb_status record(const wb_device *device, wb_vk_recording *recording, bool is_timed) {
+  recorder r = {0};
+  recording->submission_count = 0;
+  WB_TRY(begin_submission(device, recording, &r));
   if (is_timed) {
     r.vk->CmdResetQueryPool(r.commands, device->timestamps, 0, (uint32_t)device->queued_count + 1);
     record_time(&r, device->timestamps, 0);
@@ -131,7 +151,12 @@ static wb_status record(const wb_device *device, VkCommandBuffer *commands, bool
   for (int32_t i = 0; i < device->queued_count; i++) {
     const wb_vk_step *step = &device->steps[device->queued[i]];
     for (int32_t index = step->first_dispatch; index < step->end_dispatch; index++) {
-      record_dispatch(&r, device->gpu->pipeline_layout, &device->dispatches[index]);
+      const wb_vk_dispatch *dispatch = &device->dispatches[index];
+      if (r.work && r.work + dispatch->work > wb_vk_submission_work(device->gpu)) {
+        WB_TRY(end(r.vk, r.commands));
+        WB_TRY(begin_submission(device, recording, &r));
+      }
+      record_dispatch(&r, device->gpu->pipeline_layout, dispatch);
     }
     if (is_timed) record_time(&r, device->timestamps, i + 1);
   }
@@ -160,10 +185,13 @@ wb_status wb_vk_run_queued(wb_device *device) {
   if (known->count != device->queued_count || known->wanted != device->wanted || known->computed != session->computed ||
       known->is_timed != is_timed) {
     known->count = 0;
-    WB_TRY(record(device, &known->commands, is_timed));
-    *known = (wb_vk_recording){known->commands, device->queued_count, device->wanted, session->computed, is_timed};
+    WB_TRY(record(device, known, is_timed));
+    known->count = device->queued_count, known->is_timed = is_timed;
+    known->wanted = device->wanted, known->computed = session->computed;
   }
-  WB_TRY(wb_vk_execute(device->gpu, known->commands, device->fence));
+  for (int32_t i = 0; i < known->submission_count; i++) {
+    WB_TRY(wb_vk_execute(device->gpu, known->submissions[i], device->fence));
+  }
   if (is_timed) WB_TRY(read_times(device));
   device->queued_count = 0;
   return WB_OK;

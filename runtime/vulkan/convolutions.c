@@ -161,14 +161,14 @@ static void plan_tiles(wb_vk_planner *planner, const wb_winograd_record *record,
   wb_vk_dispatch dispatch = start_transform(&wb_vk_winograd_input_shader, record, first);
   wb_vk_bind(planner, &dispatch, WB_VK_SOURCE, wb_vk_view_of(planner, r->input), 1);
   wb_vk_bind(planner, &dispatch, WB_VK_TARGET, tiles, 1);
-  wb_vk_add(planner, &dispatch, (int64_t)count * inputs, 0);
+  wb_vk_add(planner, &dispatch, (int64_t)count * inputs, positions);
 
   multiply_positions(planner, r->weights, tiles, results);
 
   dispatch = start_transform(&wb_vk_winograd_output_shader, record, first);
   wb_vk_bind(planner, &dispatch, WB_VK_SOURCE, results, 1);
   bind_epilogue(planner, &dispatch, r, 1);
-  wb_vk_add(planner, &dispatch, (int64_t)count * outputs, 0);
+  wb_vk_add(planner, &dispatch, (int64_t)count * outputs, positions);
 }
 
 void wb_vk_plan_winograd(wb_vk_planner *planner, const wb_winograd_record *record) {

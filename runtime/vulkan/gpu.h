@@ -90,4 +90,10 @@ static inline bool wb_vk_is_cpu(const wb_vk_gpu *gpu) {
   return gpu->hardware.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
 }
 
+/* The most work in one submission, in multiply-adds or their like. The drivers of small GPUs reset one that takes about
+ * half a second, and the slowest of those GPUs do some billions a second. */
+static inline int64_t wb_vk_submission_work(const wb_vk_gpu *gpu) {
+  return INT64_C(1) << (gpu->hardware.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 31 : 28);
+}
+
 static inline wb_status wb_vk_no_memory(void) { return wb_vk_check(VK_ERROR_OUT_OF_HOST_MEMORY, "keep its tables"); }

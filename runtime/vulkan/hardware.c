@@ -106,8 +106,11 @@ static bool contains(const char *name, const char *part) {
   return !*part;
 }
 
-static bool matches(const wb_device_info *info, const char *choice) {
-  const bool is_index = *choice && !choice[strspn(choice, "0123456789")];
+/* A CPU that emulates a GPU is far slower than the cpu backend, so it must be asked for. */
+static bool matches(const wb_vk_hardware *hardware, const char *choice) {
+  const wb_device_info *info = &hardware->info;
+  if (!*choice) return hardware->properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU;
+  const bool is_index = !choice[strspn(choice, "0123456789")];
   return is_index ? strtol(choice, NULL, 10) == info->index : contains(info->name, choice);
 }
 
@@ -125,7 +128,7 @@ static void consider(void *user, const wb_vk_hardware *hardware) {
   const size_t length = strlen(s->names);
   snprintf(s->names + length, sizeof s->names - length, "%s%d: %.100s", length ? ", " : "", hardware->info.index,
            hardware->info.name);
-  if (!matches(&hardware->info, s->choice) || (s->best->handle && preference(hardware) <= preference(s->best))) return;
+  if (!matches(hardware, s->choice) || (s->best->handle && preference(hardware) <= preference(s->best))) return;
   *s->best = *hardware;
   s->best->info.name = s->best->properties.deviceName;
 }
@@ -135,6 +138,13 @@ wb_status wb_vk_choose_hardware(const wb_vk_api *vk, const char *choice, wb_vk_h
   chosen->handle = NULL;
   WB_TRY(visit_hardware(vk, consider, &s));
   if (chosen->handle) return WB_OK;
+  if (!*choice) {
+    return wb_fail(
+        WB_ERROR_DEVICE,
+        "Vulkan has no GPU here, only a slow emulation on the CPU (%.120s). Install the GPU's driver, or use "
+        "the backend cpu; the backend vulkan:0 takes the emulation",
+        s.names);
+  }
   return wb_fail(WB_ERROR_ARGUMENT, "no Vulkan device is '%.100s'; the devices are %s", choice, s.names);
 }
 

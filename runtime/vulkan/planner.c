@@ -3,7 +3,10 @@
 #include <stdlib.h>
 
 /* Mesa's lavapipe silently ends an invocation's loops after 65,535 trips in all, and GPUs have watchdogs. */
-enum { MAX_TRIPS = 60000, MAX_INVOCATIONS = 1 << 30, INSTRUCTION_WORDS = 4 };
+enum { MAX_TRIPS = 60000, MAX_INVOCATIONS = 1 << 30, INSTRUCTION_WORDS = 4, MAX_PARTS = 1 << 14 };
+
+/* What these cost beside a multiply-add, roughly. A trip of most loops waits for memory. */
+enum { DISPATCH_WORK = 1 << 16, INVOCATION_WORK = 128, TRIP_WORK = 32, INSTRUCTION_WORK = 16 };
 
 void wb_vk_refuse(wb_vk_planner *planner, const char *why) {
   if (!planner->refusal) planner->refusal = why;
@@ -168,10 +171,8 @@ static void finish(const wb_vk_gpu *gpu, wb_vk_dispatch *dispatch) {
   }
 }
 
-void wb_vk_add(wb_vk_planner *planner, wb_vk_dispatch *dispatch, int64_t invocations, int64_t trips) {
+static void append(wb_vk_planner *planner, const wb_vk_dispatch *dispatch) {
   wb_device *device = planner->device;
-  if (invocations > MAX_INVOCATIONS || trips > MAX_TRIPS) wb_vk_refuse(planner, "it is too large for one dispatch");
-  if (planner->refusal || planner->status != WB_OK) return;
   if (device->dispatch_count == device->dispatch_capacity) {
     const int32_t capacity = 2 * device->dispatch_capacity + 16;
     wb_vk_dispatch *larger = realloc(device->dispatches, (size_t)wb_product(capacity, sizeof *larger));
@@ -182,9 +183,35 @@ void wb_vk_add(wb_vk_planner *planner, wb_vk_dispatch *dispatch, int64_t invocat
     device->dispatches = larger;
     device->dispatch_capacity = capacity;
   }
-  dispatch->parameters.invocations = (int)invocations;
-  finish(device->gpu, dispatch);
   device->dispatches[device->dispatch_count++] = *dispatch;
+}
+
+static int64_t work_of_group(const wb_vk_recipe *recipe, int64_t trips) {
+  const bool is_product = recipe->shader == &wb_vk_conv_shader;
+  const int64_t vectors = wb_max(recipe->constants[WB_VK_ROWS], 1) * (is_product ? recipe->constants[WB_VK_FORM] : 1);
+  const int64_t trip = wb_max(is_product ? 4 * 4 * (ptrdiff_t)vectors : 0, TRIP_WORK);
+  const int64_t result = INVOCATION_WORK + INSTRUCTION_WORK * recipe->constants[WB_VK_CODE_LENGTH];
+  return WB_VK_GROUP * (trips * trip + vectors * result);
+}
+
+/* One that is too long for a submission is cut into even parts, of whole workgroups. */
+void wb_vk_add(wb_vk_planner *planner, wb_vk_dispatch *dispatch, int64_t invocations, int64_t trips) {
+  const wb_vk_gpu *gpu = planner->device->gpu;
+  if (invocations > MAX_INVOCATIONS || trips > MAX_TRIPS) wb_vk_refuse(planner, "it is too large for one dispatch");
+  if (planner->refusal || planner->status != WB_OK) return;
+  const int64_t group_work = work_of_group(&dispatch->recipe, trips);
+  const ptrdiff_t groups = wb_ceil_divide((ptrdiff_t)invocations, WB_VK_GROUP);
+  const ptrdiff_t parts = wb_ceil_divide(groups, wb_max((ptrdiff_t)(wb_vk_submission_work(gpu) / group_work), 1));
+  if (parts > MAX_PARTS) wb_vk_refuse(planner, "it needs too many submissions");
+  const ptrdiff_t part = wb_ceil_divide(groups, wb_max(parts, 1));
+  finish(gpu, dispatch);
+  for (ptrdiff_t first = 0; first < groups && !planner->refusal && planner->status == WB_OK; first += part) {
+    const ptrdiff_t end = wb_min(first + part, groups);
+    dispatch->parameters.first_group = (int)first;
+    dispatch->parameters.invocations = (int)wb_min(end * WB_VK_GROUP, (ptrdiff_t)invocations);
+    dispatch->work = DISPATCH_WORK + (end - first) * group_work;
+    append(planner, dispatch);
+  }
 }
 
 static void plan_operation(wb_vk_planner *planner, const wb_prepared_step *step) {

@@ -37,7 +37,7 @@ void wb_vk_bind_program(wb_vk_planner *planner, wb_vk_dispatch *dispatch, const 
 void wb_vk_set_sizes(wb_vk_dispatch *dispatch, int rank, const ptrdiff_t *shape);
 void wb_vk_set_window(wb_vk_dispatch *dispatch, const wb_tensor *input, const wb_window *window);
 
-/* `trips` is about the most that the loops of one invocation make. */
+/* `trips` is about the most that the loops of one invocation make, unrolled ones included. */
 void wb_vk_add(wb_vk_planner *planner, wb_vk_dispatch *dispatch, int64_t invocations, int64_t trips);
 
 /* ---- convolutions.c ---- */

@@ -19,7 +19,9 @@ OUT_OF_HOST_MEMORY, OUT_OF_DEVICE_MEMORY, DEVICE_LOST, INCOMPATIBLE_DRIVER = -1,
 
 _FOLDER, _DRIVER = Path("/usr/share/vulkan"), "icd.d/lvp_icd*.json"
 _SETTINGS = ("failure", "successes", "devices", "is_discrete", "half_level", "binding_bytes", "drops_barriers")
-_COUNTS = "dispatches barriers recordings submissions pipelines cache_bytes most_groups largest_binding"
+_COUNTS = (
+    "dispatches barriers recordings submissions pipelines cache_bytes most_groups largest_binding most_submitted_groups"
+)
 
 
 class Loader(ctypes.Structure):
@@ -78,7 +80,7 @@ def doubling(size=8):
     return weebill.compile(net.done(net.map("mul", net.data(size), 2)))
 
 
-def on_device(model, backend="vulkan"):
+def on_device(model, backend="vulkan:0"):
     return Probe(model, 1, backend=backend)
 
 

@@ -73,7 +73,7 @@ def test_build_links_to_glibc_and_not_to_vulkan(cli, model):
     builder.sources.library = [path for path in builder.sources.library if path.parent.name in ("core", "vulkan")]
     builder._link_flags = (str(builds._installed_library()), *builder._link_flags)
     cli.text("compile", model, "-o", "m.wb")
-    command = [builder.runner(), "m.wb", "x.npy", "--backend", "vulkan", "-o", "out"]
+    command = [builder.runner(), "m.wb", "x.npy", "--backend", "vulkan:0", "-o", "out"]
     assert "on the Vulkan device llvmpipe" in subprocess.run(command, capture_output=True, text=True).stdout
     np.testing.assert_allclose(np.load("out/0.npy"), expected(), 1e-5)
     linked = subprocess.run(["ldd", command[0]], capture_output=True, text=True, check=True).stdout
@@ -94,7 +94,7 @@ def test_wb_run(cli, model):
 
     cli.text("compile", model, "-o", "m.wb")
     assert call("--devices").startswith("vulkan:0  llvmpipe")
-    running = ("m.wb", "x.npy", "--backend", "vulkan", "--pipeline-cache", "shaders")
+    running = ("m.wb", "x.npy", "--backend", "vulkan:0", "--pipeline-cache", "shaders")
     assert f"step 1 (elementwise) runs on the CPU: {REASON['reason']}" in call(*running, "-o", "out")
     np.testing.assert_allclose(np.load("out/0.npy"), expected(), 1e-5)
     assert json.loads(call(*running, "--json"))["on_cpu"] == [REASON]

@@ -30,6 +30,12 @@ def test_devices_are_listed_and_chosen(loader):
         weebill.Session(free, backend="vulkan:2")
 
 
+@pytest.mark.parametrize("backend", ["vulkan", "vulkan:"])
+def test_an_emulated_device_must_be_asked_for(backend):
+    with pytest.raises(weebill.Error, match=r"no GPU here.*llvmpipe.*driver.*vulkan:0 takes the emulation$"):
+        weebill.Session(doubling(), backend=backend)
+
+
 @pytest.mark.parametrize("ask", [weebill.devices, lambda: vulkan.on_device(doubling())])
 def test_no_loader_no_driver_and_no_device(loader, monkeypatch, tmp_path, ask):
     loader.fail("CreateInstance", INCOMPATIBLE_DRIVER)

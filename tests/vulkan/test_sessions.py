@@ -136,19 +136,47 @@ def test_each_step_is_timed_with_timestamps_or_without(either):
     assert [0 < step.seconds < 60 for step in session.steps()] == [True] * 3
 
 
-def test_a_grid_of_workgroups_serves_where_one_row_cannot(lavapipe, loader):
+def test_a_grid_of_workgroups_serves_where_one_row_cannot(discrete, loader):
     net = Net()
     rows = 64 * 65535 + 100
-    y = vulkan.on_device(net.done(softmax(net, net.data(rows, 1))), lavapipe).run({"x0": np.zeros((rows, 1), "f")})
+    y = vulkan.on_device(net.done(softmax(net, net.data(rows, 1))), discrete).run({"x0": np.zeros((rows, 1), "f")})
     assert (y["y0"] == 1).all()
     assert 30000 < loader.most_groups <= 65535
+
+
+def test_one_huge_layer_is_cut_into_submissions(lavapipe, loader):
+    """It has 2^29 multiply-adds, in 512 workgroups. A submission may have 2^28."""
+    net = Net()
+    graph = net.done(net.conv(net.data(1, 64, 128, 256), 256, (1, 1), pad=0))
+    model, feed = weebill.compile(graph), {"x0": noise(1, 64, 128, 256)}
+    (y,), (expected,) = (s.run(feed).values() for s in (vulkan.on_device(model, lavapipe), weebill.Session(model, 1)))
+    np.testing.assert_allclose(y, expected, 1e-4, 1e-4, equal_nan=False)
+    assert loader.submissions == 3 and loader.most_submitted_groups <= 256
+
+
+def test_a_long_run_of_layers_is_cut_into_submissions_that_are_replayed(lavapipe, loader):
+    net = Net()
+    x = net.data(30_001, 33)
+    for _ in range(12):
+        x = softmax(net, x)
+    session = agree(net.done(x), lavapipe, [{"x0": noise(30_001, 33, seed=seed)} for seed in range(2)])
+    assert loader.submissions == 2 * loader.recordings and 4 <= loader.recordings <= 12
+    session.set_profiling(True)
+    session.run({"x0": noise(30_001, 33)})
+    assert [0 < step.seconds < 60 for step in session.steps()] == [True] * 12
+
+
+def test_teams_stay_whole_in_the_parts_of_a_layer(lavapipe, loader):
+    net = Net()
+    agree(net.done(softmax(net, net.data(1001, 3000))), lavapipe, [{"x0": noise(1001, 3000)}])
+    assert loader.submissions == 2
 
 
 def test_no_binding_is_longer_than_the_device_allows(loader):
     loader.binding_bytes = 20_000
     net = Net()
     graph = net.done(*(softmax(net, net.data(rows, 8)) for rows in (600, 600, 700)))
-    session = agree(graph, "vulkan", [{f"x{i}": noise(rows, 8) for i, rows in enumerate((600, 600, 700))}])
+    session = agree(graph, "vulkan:0", [{f"x{i}": noise(rows, 8) for i, rows in enumerate((600, 600, 700))}])
     assert vulkan.reasons(session) == ["its tensors are larger than the device can bind"]
     assert 19_200 <= loader.largest_binding <= 20_000
 
@@ -158,7 +186,7 @@ def test_operands_that_lie_far_apart_take_other_bindings(loader):
     net = Net()
     a, b, c = (net.data(600, 8) for _ in range(3))
     feed = {f"x{i}": noise(600, 8, seed=i) for i in range(3)}
-    session = agree(net.done(net.map("add", net.map("mul", a, b), c)), "vulkan", [feed])
+    session = agree(net.done(net.map("add", net.map("mul", a, b), c)), "vulkan:0", [feed])
     assert (vulkan.reasons(session), loader.dispatches) == ([], 1)
     assert loader.largest_binding <= 20_000
 

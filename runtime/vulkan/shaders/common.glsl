@@ -52,7 +52,7 @@ int divide_up(int a, int b) { return (a + b - 1) / b; }
 int sum(ivec4 x) { return x.x + x.y + x.z + x.w; }
 
 // The workgroups are a grid, because one axis may have no more than 65,535.
-int workgroup() { return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x); }
+int workgroup() { return p.first_group + int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x); }
 int invocation() { return workgroup() * WB_VK_GROUP + int(gl_LocalInvocationID.x); }
 
 // The same number. Where parameters alone bound a loop, lavapipe compiles the shader again for each dispatch.

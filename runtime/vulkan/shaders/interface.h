@@ -63,7 +63,8 @@ struct wb_vk_parameters {
   int panel_stride;          /* from the weights of 16 outputs to those of the next */
   int team;                  /* neighbouring invocations that share an input, or one result */
   int first_tile;            /* of the part of a Winograd convolution that is in the scratch */
+  int first_group;           /* of the part of a long dispatch. `invocations` is where the part ends */
 
-  int padding;                    /* GLSL aligns what follows to 16 bytes */
+  /* GLSL aligns this to 16 bytes, so the numbers above must come in fours. */
   ivec4 code[WB_VK_MAX_CODE / 2]; /* the bits of each instruction's two constants */
 };

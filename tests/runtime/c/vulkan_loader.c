@@ -12,11 +12,12 @@ struct {
   int is_discrete; /* with memory that the CPU cannot map, no timestamps, and few limits above Vulkan's least */
   int half_level, binding_bytes, drops_barriers;
   int dispatches, barriers, recordings, submissions, pipelines, cache_bytes, most_groups, largest_binding;
+  int most_submitted_groups;
 } mock = {.devices = 1, .half_level = 2};
 
 static PFN_vkGetInstanceProcAddr find_real;
 static VkInstance instance;
-static int described;
+static int described, recorded_groups;
 
 #define REAL(name) ((PFN_vk##name)find_real(instance, "vk" #name))
 
@@ -112,12 +113,15 @@ static void UpdateDescriptorSets(VkDevice device, uint32_t count, const VkWriteD
 
 static VkResult BeginCommandBuffer(VkCommandBuffer commands, const VkCommandBufferBeginInfo *info) {
   mock.recordings++;
+  recorded_groups = 0;
   MAY_FAIL(BeginCommandBuffer, (commands, info));
 }
 
 static void CmdDispatch(VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z) {
   mock.dispatches++;
   raise_to(&mock.most_groups, x > y ? x : y);
+  recorded_groups += (int)(x * y);
+  raise_to(&mock.most_submitted_groups, (uint64_t)recorded_groups);
   REAL(CmdDispatch)(commands, x, y, z);
 }
 
