@@ -7,6 +7,7 @@ import numpy as np
 from weebill.graph import Conditions, Dim
 
 ROUNDINGS = ("double", "single", "wide", "float")
+MAX_SCALE = 2.0**17  # it takes any sum but 0 beyond the range of int16, so a larger one gives the same codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,10 @@ class Requantization:
     high: int
     dtype: np.dtype
 
+    def __post_init__(self) -> None:
+        if self.rounding != "float" and np.any(np.abs(self.scale) > MAX_SCALE):
+            object.__setattr__(self, "scale", np.asarray(np.clip(self.scale, -MAX_SCALE, MAX_SCALE)))
+
     def result_dtype(self, check: Conditions, channels: Dim = 1) -> np.dtype:
         """For a shape rule. It checks the fields, which a text file can set to anything."""
         check.require(np.size(self.scale) in (1, channels), "the requantization needs one scale, or one a channel")
@@ -36,7 +41,9 @@ class Requantization:
         if self.rounding == "float":
             rounded = np.rint(accumulator.astype(np.float32) * np.asarray(self.scale, np.float32))
         elif self.rounding == "double":
-            rounded = multiply_double_rounding(accumulator, *fixed_point(self.scale))
+            multiplier, shift = fixed_point(self.scale)
+            bound = saturation_bound(shift)
+            rounded = multiply_double_rounding(np.clip(accumulator, -bound, bound), multiplier, shift)
         else:
             multiplier, right_shift = self.single_step()
             rounded = (accumulator.astype(np.int64) * multiplier + (1 << (right_shift - 1))) >> right_shift
@@ -46,7 +53,8 @@ class Requantization:
         """The multiplier and right shift of the `single` and `wide` rules."""
         multiplier, shift = fixed_point(self.scale)
         if self.rounding == "wide":
-            return np.minimum((multiplier + (1 << 15)) >> 16, 0x7FFF), 15 - shift
+            excess = np.maximum(shift - 14, 0)  # the shift to the right must be at least 1
+            return np.minimum((multiplier + (1 << 15)) >> 16, 0x7FFF) << excess, 15 - shift + excess
         return multiplier, 31 - shift
 
 
@@ -58,6 +66,11 @@ def fixed_point(scale: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
     multiplier, shift = np.where(carried, 1 << 30, multiplier), shift.astype(np.int64) + carried
     vanishes = shift < -31
     return np.where(vanishes, 0, multiplier), np.where(vanishes, 0, shift)
+
+
+def saturation_bound(shift: np.ndarray | int) -> np.ndarray:
+    """The largest sum that can be shifted left in int32. Its result is already far beyond any code."""
+    return np.asarray((2**31 - 1) >> np.maximum(shift, 0))
 
 
 def multiply_double_rounding(x: np.ndarray, multiplier: np.ndarray, shift: np.ndarray) -> np.ndarray:

@@ -87,7 +87,7 @@ def _product(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     op: Op = node.op
     if not (rule := getattr(op, "requantization", None)) or rule.rounding != "float":
         return None
-    rounding = "wide" if inputs[0].dtype == INT16 and np.max(rule.scale) < 1 << 14 else "double"
+    rounding = "wide" if inputs[0].dtype == INT16 else "double"
     # The smallest scales are those of dead channels, and a 64-bit shift could not express them.
     scale = np.maximum(rule.scale, 2.0**-31)
     return b.redo(node, replace(op, requantization=replace(rule, rounding=rounding, scale=scale)), *inputs)  # type: ignore[call-arg]

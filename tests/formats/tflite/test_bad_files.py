@@ -42,7 +42,6 @@ def calling_itself():
         (layer(kernel=weights((3, 2, 2, 2), "int8", [0.1, 0.2], axis=3)), "'t1' has scales for axis 3"),
         (layer(kernel=weights((3, 2, 2, 2), "int8", [0.1] * 3, [0, 0])), "3 scales, but 2 zero points"),
         (layer(output=Tensor(None, "int8", 0.1, 200)), "zero point 200"),
-        (layer(output=Tensor(None, "int8", 1e-30)), "multiplier"),
         (layer(input_scale=None), "has no scale"),
         (layer(bias=const([0, 2**31 - 9, 0], scale=0.001)), "channel 1 could reach .* overflows int32"),
         (layer(bias=const([1, 2], fields={"shape": [3]})), "'t2' holds 8 bytes"),

@@ -9,12 +9,12 @@ from weebill.errors import UnsupportedError
 from weebill.formats.tflite import curves, fixed_point
 from weebill.formats.tflite.operation import Operation, converts
 from weebill.formats.tflite.quantization import dequantized, encoded, in_steps, narrowed, real, tabulated
-from weebill.formats.tflite.terms import Term, checked_scale
-from weebill.ops.dtypes import BOOL, BYTES, FLOAT32, INT16, INT32, every_code, limits
-from weebill.ops.requantization import fixed_point as q31_and_shift
+from weebill.formats.tflite.terms import Term
+from weebill.ops.dtypes import BOOL, BYTES, FLOAT32, INT16, INT32, UINT8, every_code, limits, reach
+from weebill.ops.requantization import MAX_SCALE
 
 _CLAMPS = {"RELU": (0.0, np.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
-_PLAIN = ("CEIL", "COS", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "SIGN", "SIN", "SQRT")
+_PLAIN = ("CEIL", "COS", "EXP", "FLOOR", "LOG", "ROUND", "SIGN", "SIN")
 
 
 def _approximately(op: Operation, formula: Callable[[Term], Term]) -> Term:
@@ -27,9 +27,9 @@ def _approximately(op: Operation, formula: Callable[[Term], Term]) -> Term:
         return np.asarray(formula(Term(op.b, op.b.constant(places))).value.data)
 
     if source.dtype == INT16:
-        return narrowed(curves.sampled(x.cast(INT32), function, source.scale, source.zero, target.scale), target)
-    places = source.scale * (every_code(source.dtype).astype(np.float32) - source.zero)
-    return _from_steps(op, fixed_point.round_away(np.nan_to_num(function(places) * (1 / target.scale))))
+        return narrowed(curves.sampled(x.cast(INT32), function, source.scale32, source.zero, target.scale32), target)
+    places = source.scale32 * (every_code(source.dtype).astype(np.float32) - source.zero)
+    return _from_steps(op, fixed_point.round_away(np.nan_to_num(function(places) * (1 / target.scale32))))
 
 
 def _centred_codes(op: Operation) -> np.ndarray:
@@ -48,6 +48,19 @@ def _is_byte(op: Operation) -> bool:
 @converts(*_PLAIN)
 def plain(op: Operation) -> Term:
     return _approximately(op, lambda x: x.map(op.kind.lower()))
+
+
+@converts("SQRT")
+def square_root(op: Operation) -> Term:
+    """LiteRT truncates the result, and has no table for int16, which would be coarse near 0."""
+    if not op.tensor(0).is_quantized:
+        return op.term(0).map("sqrt")
+
+    def formula(x: Term) -> Term:
+        root = (x.map("max", 0).cast(FLOAT32) * op.tensor(0).scale).map("sqrt")
+        return (root / op.output.scale).map("min", MAX_SCALE).cast(INT32)
+
+    return in_steps(op, formula)
 
 
 @converts("SQUARE")
@@ -76,7 +89,7 @@ def squash(op: Operation) -> Term:
     usual_scale = 2.0**-15 if source.dtype == INT16 else 2.0**-7 if is_tanh else 2.0**-8
     if not source.is_quantized or not math.isclose(op.output.scale, usual_scale, rel_tol=1e-3):
         return _approximately(op, lambda x: x.map("tanh" if is_tanh else "sigmoid"))
-    scale = float(source.scale)
+    scale = source.scale
     if _is_byte(op):
         steps = fixed_point.tanh_steps if is_tanh else fixed_point.logistic_steps
         return _from_steps(op, steps(_centred_codes(op), scale))
@@ -88,28 +101,32 @@ def squash(op: Operation) -> Term:
 def hard_swish(op: Operation) -> Term:
     if not _is_byte(op):
         return _approximately(op, lambda x: x.map("hard_swish"))
-    return _from_steps(op, fixed_point.hard_swish_steps(_centred_codes(op), op.tensor(0).scale, op.output.scale))
+    # Only LiteRT has a kernel for uint8, and it divides the scales in float32.
+    precision = np.float32 if op[0].dtype == UINT8 else np.float64
+    scales = precision(op.tensor(0).scale), precision(op.output.scale)
+    return _from_steps(op, fixed_point.hard_swish_steps(_centred_codes(op), *scales))
 
 
 @converts("RSQRT")
 def rsqrt(op: Operation) -> Term:
-    if not _is_byte(op):
-        return _approximately(op, lambda x: 1 / x.map("sqrt"))
-    multiplier, shift = q31_and_shift(checked_scale(1 / np.float64(np.sqrt(op.tensor(0).scale) * op.output.scale)))
+    if not op.tensor(0).is_quantized:
+        return 1 / op.term(0).map("sqrt")
+    scale = 1 / (math.sqrt(op.tensor(0).scale) * op.output.scale)
 
     def formula(x: Term) -> Term:
         root, root_shift = fixed_point.inverse_square_root(x)
         in_q20 = Term(op.b, op.b.constant(1, INT32)).times_q31(root, root_shift + 20)
-        return (x < 1).choose(255, in_q20.times_q31(multiplier, shift - 20))
+        return (x < 1).choose(65535, in_q20.rescaled(scale / 2**20, reach=2**20))
 
     return in_steps(op, formula)
 
 
-@converts("ABS")
-def absolute(op: Operation) -> Term:
+@converts("ABS", "NEG")
+def change_sign(op: Operation) -> Term:
+    function = op.kind.lower()
     if not op.tensor(0).is_quantized:
-        return op.term(0).map("abs")
-    return in_steps(op, lambda x: x.map("abs").rescaled(op.tensor(0).scale / op.output.scale))
+        return op.term(0).map(function)
+    return in_steps(op, lambda x: x.map(function).rescaled(op.tensor(0).scale / op.output.scale))
 
 
 @converts(*_CLAMPS)
@@ -128,7 +145,7 @@ def leaky_relu(op: Operation) -> Term:
     scale, output_scale = op.tensor(0).scale, op.output.scale
 
     def formula(x: Term) -> Term:
-        leak = x.rescaled(scale * np.float32(abs(alpha)) / output_scale)
+        leak = x.rescaled(scale * abs(alpha) / output_scale)
         return (x < 0).choose(-leak if alpha < 0 else leak, x.rescaled(scale / output_scale))
 
     return in_steps(op, formula)
@@ -143,7 +160,8 @@ def logical_not(op: Operation) -> Term:
 def quantize(op: Operation) -> Term:
     if op[0].dtype.kind == "f":
         return encoded(real(op, 0), op.output)
-    return in_steps(op, lambda x: x.rescaled(float(op.tensor(0).scale) / float(op.output.scale)))
+    largest = reach(op[0].dtype, op.tensor(0).zero)
+    return in_steps(op, lambda x: x.rescaled(op.tensor(0).scale / op.output.scale, largest))
 
 
 @converts("DEQUANTIZE")
@@ -165,7 +183,7 @@ def fake_quantize(op: Operation) -> Term:
 @converts("CAST")
 def cast(op: Operation) -> Term:
     if op.output.dtype == BOOL and op[0].dtype != BOOL:
-        return op.term(0).cast(FLOAT32).map("equal", 0).map("xor", True)
+        return op.term(0).map("equal", 0).map("xor", True)
     return op.term(0).cast(op.output.dtype)
 
 

@@ -14,12 +14,12 @@ from weebill.formats.tflite.quantization import (
     real,
     requantization,
 )
-from weebill.formats.tflite.terms import Term, checked_scale
+from weebill.formats.tflite.terms import Term
 from weebill.graph import Value
 from weebill.ops import QuantizedArithmetic
 from weebill.ops.dtypes import BYTES, FLOAT32, INT16
 from weebill.ops.quantized_softmax import reciprocal
-from weebill.ops.requantization import fixed_point
+from weebill.ops.requantization import MAX_SCALE, fixed_point
 
 _ON_CODES = {
     "MAXIMUM": "max",
@@ -45,8 +45,8 @@ def _in_floats(op: Operation, function: str) -> Term:
     return encoded(activated(op, real(op, 0).map(function, real(op, 1))), op.output)
 
 
-def _scales(op: Operation, precision: type = np.float64) -> list[np.floating]:
-    return [precision(tensor.scale) for tensor in (op.tensor(0), op.tensor(1), op.output)]
+def _scales(op: Operation) -> list[float]:
+    return [tensor.scale for tensor in (op.tensor(0), op.tensor(1), op.output)]
 
 
 @converts("ADD", "SUB", "MUL")
@@ -54,15 +54,14 @@ def add_sub_or_mul(op: Operation) -> Term | Value:
     function = op.kind.lower()
     if not op.output.is_quantized:
         return _in_floats(op, function)
-    # tflite-micro prepares a subtraction in float32, and the other two in float64.
-    left, right, result = _scales(op, np.float32 if function == "sub" else np.float64)
+    left, right, result = _scales(op)
     zeros = op.tensor(0).zero, op.tensor(1).zero
     if function == "mul":
         exact = QuantizedArithmetic(function, zeros, requantization(left * right / result, op.output, fused_range(op)))
     else:
         shift, common = 15 if op.output.dtype == INT16 else 20, 2 * max(left, right)
         finish = requantization(common / (result * (1 << shift)), op.output, fused_range(op))
-        exact = QuantizedArithmetic(function, zeros, finish, (float(left / common), float(right / common)), shift)
+        exact = QuantizedArithmetic(function, zeros, finish, (left / common, right / common), shift)
     return op.b.elementwise(exact, op[0], op[1])
 
 
@@ -70,8 +69,8 @@ def add_sub_or_mul(op: Operation) -> Term | Value:
 def divide(op: Operation) -> Term:
     if not (op.output.is_quantized and op.output.dtype in BYTES):
         return _in_floats(op, "div")
-    left, right, result = _scales(op, np.float32)
-    multiplier, shift = fixed_point(checked_scale(left / (right * result)))
+    left, right, result = _scales(op)
+    multiplier, shift = fixed_point(min(left / (right * result), MAX_SCALE))
     # Both operands lie within 255 of zero, so tables give the reciprocal and the room above the dividend.
     inverses, tops = (table.astype(np.int32) for table in reciprocal(np.maximum(np.arange(256), 1)))
     divisor = centred(op, 1)
@@ -104,7 +103,7 @@ def on_reals(op: Operation) -> Term:
 @converts(*_COMPARISONS)
 def compare(op: Operation) -> Term:
     a, b = op.term(0), op.term(1)
-    if op.tensor(0).is_quantized and a.value.dtype in BYTES:
+    if op.tensor(0).is_quantized and a.value.dtype in BYTES and max(op.tensor(0).scale, op.tensor(1).scale) < 2**13:
         a, b = ((centred(op, index) << 8).rescaled(op.tensor(index).scale) for index in (0, 1))
     elif op.tensor(0).is_quantized and op.tensor(0).quantization != op.tensor(1).quantization:
         a, b = real(op, 0), real(op, 1)
@@ -130,7 +129,7 @@ def squared_difference(op: Operation) -> Term:
     shift, common = 0 if op.output.dtype == INT16 else 7, 2 * max(left, right)
     a, b = (centred(op, index) << shift for index in (0, 1))
     difference = a.rescaled(left / common) - b.rescaled(right / common)
-    return narrowed((difference * difference).rescaled(common * common / (result * 4**shift)), op.output)
+    return narrowed((difference * difference).rescaled(common * common / (result * 4**shift), reach=2**30), op.output)
 
 
 @converts("PRELU")
@@ -139,7 +138,7 @@ def prelu(op: Operation) -> Term:
         return op.term(0).map("prelu", real(op, 1))
     scale, slope_scale, result = _scales(op)
     x = centred(op, 0)
-    leak = (x * centred(op, 1)).rescaled(scale * slope_scale / result)
+    leak = (x * centred(op, 1)).rescaled(scale * slope_scale / result, reach=2**30 if op[0].dtype == INT16 else 2**16)
     return narrowed((x < 0).choose(leak, x.rescaled(scale / result)), op.output)
 
 
@@ -151,7 +150,7 @@ def add_all(op: Operation) -> Term:
         return functools.reduce(Term.__add__, map(op.term, indices))
     # The sum must fit int32.
     shift = min(19, 31 - 8 * op.output.dtype.itemsize - (len(indices) - 1).bit_length())
-    scale = max(float(op.tensor(index).scale) for index in indices)
-    terms = [(centred(op, index) << shift).rescaled(float(op.tensor(index).scale) / scale) for index in indices]
+    scale = max(op.tensor(index).scale for index in indices)
+    terms = [(centred(op, index) << shift).rescaled(op.tensor(index).scale / scale) for index in indices]
     total = functools.reduce(Term.__add__, terms)
-    return narrowed(total.rescaled(scale / (float(op.output.scale) * 2**shift)), op.output)
+    return narrowed(total.rescaled(scale / (op.output.scale * 2**shift), reach=2**31), op.output)

@@ -67,11 +67,11 @@ def tanh_steps(x: np.ndarray, scale: float) -> np.ndarray:
     return np.where(distance < radius, rounding_shift(np.sign(wide) * upper, 24), np.where(x > -radius, 128, -128))
 
 
-def hard_swish_steps(x: np.ndarray, scale: np.float32, output_scale: np.float32) -> np.ndarray:
+def hard_swish_steps(x: np.ndarray, scale: np.floating, output_scale: np.floating) -> np.ndarray:
     """The hard swish of `x * scale`, in steps of the output's scale. TFLite computes it in 16 bits."""
 
-    def q15(ratio: np.float32) -> tuple[int, int]:
-        multiplier, shift = fixed_point(float(ratio))
+    def q15(ratio: np.floating) -> tuple[int, int]:
+        multiplier, shift = fixed_point(min(float(ratio), 2.0**31))
         return min((int(multiplier) + (1 << 15)) >> 16, 0x7FFF), min(int(shift), 31)
 
     def saturated(y: np.ndarray) -> np.ndarray:

@@ -6,11 +6,11 @@ import numpy as np
 
 from weebill.errors import Error, UnsupportedError
 from weebill.formats.tflite.operation import Operation
-from weebill.formats.tflite.quantization import activated, dequantized, fused_range, real, requantization
+from weebill.formats.tflite.quantization import activated, dequantized, fused_range, narrowed, real, requantization
 from weebill.formats.tflite.tensors import Tensor
 from weebill.formats.tflite.terms import Term
 from weebill.graph import Value
-from weebill.ops import Conv, Quantize
+from weebill.ops import Conv, MatMul, Quantize, Requantization
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import FLOAT32, INT8, INT16, INT32, INT64
 from weebill.ops.linear import Convolution, extreme_sums
@@ -33,14 +33,17 @@ def channel_scales(tensor: Tensor, output_axis: int) -> np.ndarray:
         raise Error(
             f"tensor {tensor.name!r} has scales for axis {tensor.channel_axis}, but needs them for {output_axis}"
         )
-    return tensor.scales if tensor.scales.size > 1 else np.asarray(tensor.scale)
+    return tensor.scales if tensor.scales.size > 1 else np.asarray(tensor.scale32)
 
 
-def dense_multiplier(source: Tensor, weights: Tensor, output_scale: float) -> np.ndarray:
-    """With one scale for all the weights, TFLite rounds the product of the scales to float32."""
-    scales = channel_scales(weights, 0)
-    product = scales.astype(np.float64) * source.scale if scales.ndim else scales * source.scale
-    return np.asarray(product, np.float64) / output_scale
+def only_zero(tensor: Tensor) -> int:
+    if (zeros := tensor.broadcast(tensor.zeros)).ndim:
+        raise UnsupportedError(f"tensor {tensor.name!r} has more than one zero point")
+    return int(zeros)
+
+
+def multipliers(source: Tensor, weights: Tensor, output_scale: float, output_axis: int = 0) -> np.ndarray:
+    return np.asarray(channel_scales(weights, output_axis).astype(np.float64) * source.scale / output_scale)
 
 
 def check_accumulator(x: Value, zero: int, weights: Value, bias: Value) -> None:
@@ -80,14 +83,25 @@ def _integer(
     dtype = INT64 if x.dtype == INT16 and not narrow else INT32
     b.check.require(bias is None or bias.dtype.kind == "i", "an integer input needs an integer bias")
     bias = b.cast(b.reshape(bias, [-1]), dtype) if bias else b.expand(b.constant(0, dtype), weights.shape[:1])
-    if weights.rank == 2 or (tensor.kind == "uint8" and tensor.scales.size == 1):
-        scale = dense_multiplier(source, tensor, float(target.scale))
-    else:
-        scale = channel_scales(tensor, order[0]).astype(np.float64) * source.scale / target.scale
+    scale = multipliers(source, tensor, target.scale, order[0])
     finish = requantization(scale, target, fused_range(op), "wide" if dtype == INT64 else "double")
+    is_pointwise = isinstance(geometry, Conv) and geometry.groups == 1 and {*geometry.strides, *weights.shape[1:-1]} <= {1}
+    if is_pointwise and (weights.data is None or bias.data is None) and (dtype == INT32 or not op.has(bias_index)):
+        return _computed_weights(op, x, source, bias, finish)
     y = b.add(replace(geometry, input_zero=source.zero, requantization=finish), x, weights, bias)
     check_accumulator(x, source.zero, weights, bias)
     return Term(b, y)
+
+
+def _computed_weights(op: Operation, x: Value, source: Tensor, bias: Value, finish: Requantization) -> Term:
+    """Converters write attention's products as dense layers."""
+    b, outputs = op.b, op[1].shape[0]
+    operands = b.reshape(x, (-1, x.shape[-1])), b.transpose(b.reshape(op[1], (outputs, x.shape[-1])), (1, 0))
+    zeros, shape = (source.zero, only_zero(op.tensor(1))), (*x.shape[:-1], outputs)
+    if not op.has(2) or (bias.data is not None and not bias.data.any()):
+        return Term(b, b.add(MatMul(zeros, finish), *operands)).reshape(shape)
+    total = Term(b, b.add(MatMul(zeros), *operands)) + bias
+    return narrowed(total.rescaled(finish.scale, reach=2**31), op.output, fused_range(op)).reshape(shape)
 
 
 def _dynamic_range(op: Operation, geometry: Conv, x: Term, order: tuple[int, ...]) -> Term:

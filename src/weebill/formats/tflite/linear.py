@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tflite import Padding
 
 from weebill.errors import UnsupportedError
-from weebill.formats.tflite.layers import dense_multiplier, layer
+from weebill.formats.tflite.layers import layer, multipliers, only_zero
 from weebill.formats.tflite.operation import Operation, converts
 from weebill.formats.tflite.quantization import real, requantization
 from weebill.formats.tflite.terms import Term
@@ -99,10 +99,11 @@ def batch_matmul(op: Operation) -> Value:
         operands.append(b.move_axis(x, -1, -2) if op.options[adjoint] else x)
     if not quantized:
         return b.add(MatMul(), *operands)
-    zeros = op.tensor(0).zero, op.tensor(1).zero
+    zeros = op.tensor(0).zero, only_zero(op.tensor(1))
     if not op.output.is_quantized:
         return b.add(MatMul(zeros), *operands)
-    scale = dense_multiplier(op.tensor(0), op.tensor(1), float(op.output.scale))
+    columns = op[1].rank - (2 if op.options["AdjY"] else 1)
+    scale = multipliers(op.tensor(0), op.tensor(1), op.output.scale, columns)
     wide = op[0].dtype == INT16
     if not wide:
         reach = 255 * 255 * dims.bounds(operands[0].shape[-1])[0]

@@ -9,11 +9,11 @@ from tflite import ActivationFunctionType as Activation
 
 from weebill.errors import UnsupportedError
 from weebill.formats.tflite import curves
-from weebill.formats.tflite.layers import centred_weights, check_accumulator, dense_multiplier
+from weebill.formats.tflite.layers import centred_weights, check_accumulator, multipliers
 from weebill.formats.tflite.operation import Operation, converts
 from weebill.formats.tflite.quantization import activated, real, requantization
 from weebill.formats.tflite.recurrent import Cell, along_time, both_ways, dense
-from weebill.formats.tflite.terms import Term, checked_scale
+from weebill.formats.tflite.terms import Term
 from weebill.graph import Value
 from weebill.ops import Conv, QuantizedArithmetic, Requantization
 from weebill.ops.dtypes import INT16, INT32, INT64
@@ -107,7 +107,7 @@ def _float_cell(op: Operation, at: Places) -> Cell:
 
 def _to_int16(scale: np.ndarray | float, limit: int | None = None) -> Requantization:
     low, high = (-32768, 32767) if limit is None else (-limit, limit)
-    return Requantization("double", checked_scale(scale), 0, low, high, INT16)
+    return Requantization("double", np.asarray(scale, np.float64), 0, low, high, INT16)
 
 
 def _product(a: Term, c: Term, finish: Requantization) -> Term:
@@ -126,7 +126,7 @@ def _integer_gates(op: Operation, x: Term, source: int, weights: list[int], bias
     bias = b.concat([op[index] for index in biases], 0) if biases else b.expand(b.constant(0, dtype), matrix.shape[:1])
     scales = np.empty((len(weights), op.tensor(weights[0]).shape[0]))
     for row, index in zip(scales, weights, strict=True):
-        row[:] = dense_multiplier(tensor, op.tensor(index), GATE_SCALE)
+        row[:] = multipliers(tensor, op.tensor(index), GATE_SCALE)
     finish = replace(_to_int16(scales.ravel()), rounding="wide" if bias.dtype == INT64 else "double")
     y = dense(x, matrix, bias, Conv(input_zero=tensor.zero, requantization=finish))
     check_accumulator(x.value, tensor.zero, matrix, bias)
@@ -142,9 +142,9 @@ def _integer_cell(op: Operation, at: Places) -> Cell:
     gates = INPUT, FORGET, OUTPUT, CANDIDATE  # the three logistic gates side by side
     weights, recurrent, biases = (list(map(place, gates)) for place in (at.weights, at.recurrent, at.bias))
     units, hidden_tensor = op[at.weights(FORGET)].shape[0], op.tensor(at.hidden)
-    cell_scale, clip = float(op.tensor(at.hidden + 1).scale), op.options["CellClip"]
+    cell_scale, clip = op.tensor(at.hidden + 1).scale, op.options["CellClip"]
     limit = int(min(clip / cell_scale, 32767)) if clip > 0 else None
-    to_hidden = requantization(UNIT_SCALE**2 / float(hidden_tensor.scale), hidden_tensor)
+    to_hidden = requantization(UNIT_SCALE**2 / hidden_tensor.scale, hidden_tensor)
 
     def step(x: Term, states: list[Term]) -> list[Term]:
         hidden, cell = states

@@ -9,7 +9,7 @@ from weebill.formats.tflite.fixed_point import inverse_square_root, logarithm, s
 from weebill.formats.tflite.operation import Operation, converts
 from weebill.formats.tflite.quantization import activated, centred, encoded, narrowed, real
 from weebill.formats.tflite.terms import Term
-from weebill.graph import Value
+from weebill.graph import Value, dims
 from weebill.ops import AveragePool, QuantizedSoftmax, Softmax
 from weebill.ops.dtypes import BYTES, INT16, INT32, limits
 from weebill.ops.quantized_softmax import rounding_shift
@@ -21,14 +21,23 @@ def _has_output(op: Operation, scale: float, zero: float) -> bool:
     return target.is_quantized and math.isclose(target.scale, scale, rel_tol=1e-2) and target.zero == zero
 
 
+def _sum_fits(op: Operation, term: int) -> bool:
+    """Whether int32 holds a row's sum, which a fixed-point kernel needs. A row of free length is checked later."""
+    length, limit = op[0].shape[-1], (2**31 - 1) // term
+    if dims.bounds(length)[0] > limit:
+        return False
+    op.b.check.at_least(limit, length, "the longest row that it can sum in int32")
+    return True
+
+
 @converts("SOFTMAX")
 def softmax(op: Operation) -> Term | Value:
     x, beta, dtype = op[0], op.options["Beta"], op.output.dtype
     if op.tensor(0).is_quantized and beta > 0:
-        scale = float(op.tensor(0).scale) * beta
+        scale = op.tensor(0).scale * beta
         if x.dtype in BYTES and _has_output(op, 256.0**-dtype.itemsize, limits(dtype)[0]):
             return op.b.add(QuantizedSoftmax(x.rank - 1, softmax_powers(scale), dtype), x)
-        if x.dtype == dtype == INT16 and _has_output(op, 2.0**-15, 0):
+        if x.dtype == dtype == INT16 and _has_output(op, 2.0**-15, 0) and _sum_fits(op, 32767):
             return _int16_softmax(op.term(0), scale)
     return encoded(Term(op.b, op.b.add(Softmax(x.rank - 1), (real(op, 0) * beta).value)), op.output)
 
@@ -57,8 +66,8 @@ def _byte_log_softmax(x: Term, scale: float) -> Term:
 
 @converts("LOG_SOFTMAX")
 def log_softmax(op: Operation) -> Term:
-    if op[0].dtype in BYTES and _has_output(op, 1 / 16, limits(op[0].dtype)[1]):
-        return narrowed(_byte_log_softmax(op.term(0), float(op.tensor(0).scale)), op.output)
+    if op[0].dtype in BYTES and _has_output(op, 1 / 16, limits(op[0].dtype)[1]) and _sum_fits(op, 2**19):
+        return narrowed(_byte_log_softmax(op.term(0), op.tensor(0).scale), op.output)
     x = real(op, 0)
     below = x - x.reduce("max")
     return encoded(below - below.map("exp").reduce("sum").map("log"), op.output)
@@ -66,7 +75,7 @@ def log_softmax(op: Operation) -> Term:
 
 @converts("L2_NORMALIZATION")
 def l2_normalize(op: Operation) -> Term:
-    if op[0].dtype in BYTES and _has_output(op, 2.0**-7, limits(op[0].dtype)[0] + 128):
+    if op[0].dtype in BYTES and _has_output(op, 2.0**-7, limits(op[0].dtype)[0] + 128) and _sum_fits(op, 255**2):
         x = centred(op, 0)
         multiplier, shift = inverse_square_root((x * x).reduce("sum"))
         return narrowed(x.times_q31(multiplier, shift + 7), op.output)

@@ -10,11 +10,12 @@ from weebill.errors import UnsupportedError
 from weebill.formats.tflite.fixed_point import round_away
 from weebill.formats.tflite.operation import Operation
 from weebill.formats.tflite.tensors import Tensor
-from weebill.formats.tflite.terms import Term, checked_scale
+from weebill.formats.tflite.terms import Term
 from weebill.graph import Value
 from weebill.ops import Dequantize, Quantize, Requantization, Table
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import BYTES, FLOAT32, INT32, every_code, limits
+from weebill.ops.requantization import MAX_SCALE
 
 RANGES = {
     Activation.NONE: (-np.inf, np.inf),
@@ -56,7 +57,7 @@ def centred(op: Operation, index: int) -> Term:
 
 def code_range(tensor: Tensor, bounds: tuple[float, float] = RANGES[Activation.NONE]) -> tuple[int, int]:
     """The codes nearest to two real bounds."""
-    steps = round_away(np.array(bounds, np.float32) / tensor.scale).astype(np.float64)
+    steps = round_away(np.array(bounds, np.float32) / tensor.scale32).astype(np.float64)
     low, high = np.clip(steps + tensor.zero, *limits(tensor.dtype))
     return int(low), int(high)
 
@@ -85,8 +86,7 @@ def activated(op: Operation, y: Term) -> Term:
 def requantization(
     scale: Any, tensor: Tensor, bounds: tuple[float, float] = RANGES[Activation.NONE], rounding: str = "double"
 ) -> Requantization:
-    scale = checked_scale(scale, 2.0**13 if rounding == "wide" else 2.0**30)
-    return Requantization(rounding, scale, tensor.zero, *code_range(tensor, bounds), tensor.dtype)
+    return Requantization(rounding, np.asarray(scale, np.float64), tensor.zero, *code_range(tensor, bounds), tensor.dtype)
 
 
 def tabulated(x: Term, entries: np.ndarray) -> Term:
@@ -113,13 +113,18 @@ def in_steps(
     return per_code(op.term(0), lambda codes: narrowed(formula(codes.cast(INT32) - zero), op.output, bounds))
 
 
+def _inverse(scale: np.float32) -> np.floating:
+    """In float32, unless that overflows."""
+    return 1 / scale if np.isfinite(1 / scale) else 1 / np.float64(scale)
+
+
 def rescaled_to_output(op: Operation, x: Value, tensor: Tensor) -> Value:
     """For operators that only move codes: `x`, which is quantized as `tensor` is, in the output's scale."""
     target = op.output
     if not (tensor.is_quantized and target.is_quantized) or tensor.quantization == target.quantization:
         return x
-    ratio = tensor.scale * (1 / target.scale)
     if x.dtype not in BYTES:
-        return narrowed((Term(op.b, x).cast(INT32) - tensor.zero).rescaled(ratio), target).value
+        return narrowed((Term(op.b, x).cast(INT32) - tensor.zero).rescaled(tensor.scale / target.scale), target).value
+    ratio = np.float32(min(tensor.scale * float(_inverse(target.scale32)), MAX_SCALE))
     steps = round_away(every_code(x.dtype) * ratio - tensor.zero * ratio)
     return tabulated(Term(op.b, x), np.clip(steps + target.zero, *limits(x.dtype)).astype(x.dtype)).value

@@ -135,7 +135,7 @@ class Scope:
 
     def bind(self, tensor: Tensor, value: Value) -> None:
         self.values[tensor] = value
-        if tensor.kind in DTYPES and tensor.has_scale and tensor.scales.size == 1:
+        if tensor.kind in DTYPES and tensor.has_scale and tensor.scales.size == 1 and tensor.scale:
             value.quantization = value.quantization or tensor.quantization
 
     def add_state(self, key: Hashable, name: str, initial: np.ndarray) -> None:

@@ -116,4 +116,4 @@ def svdf(op: Operation) -> Term:
     if not source.is_quantized:
         return activated(op, total)
     # The integer kernels leave the activation to the output's range.
-    return narrowed(total.rescaled(memory.scale * op.tensor(2).scale / op.output.scale), op.output)
+    return narrowed(total.rescaled(memory.scale * op.tensor(2).scale / op.output.scale, reach=2**31), op.output)

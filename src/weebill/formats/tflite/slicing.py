@@ -31,6 +31,17 @@ def _scalar(b: Builder, element: Dim | Value) -> Term:
     return Term(b, element if isinstance(element, Value) else b.sizes([element])).reshape([]).cast(INT64)
 
 
+def _first_index(b: Builder, size: Dim, start: Dim | Value | None, step: int) -> Term:
+    """Where a strided slice begins, from the start of its axis."""
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+    if start is None:
+        return _scalar(b, low if step > 0 else high)
+    if not isinstance(start, Value):
+        return _scalar(b, dims.minimum(dims.maximum(_from_start(start, size), low), high))
+    index = _scalar(b, start)
+    return (index < 0).choose(index + size, index).map("max", low).map("min", high)
+
+
 def _trimmed(b: Builder, span: Span) -> Value:
     """A slice whose length the data decides. Negative bounds count from the end."""
     x, axis = span.source, span.axis
@@ -97,7 +108,7 @@ def strided_slice(op: Operation) -> Value:
         if not flagged("ShrinkAxis", position):
             first, last = None if flagged("Begin", position) else start, None if flagged("End", position) else end
             if op.options["Offset"] and last is not None:
-                total = (_scalar(b, start) + _scalar(b, last)).value
+                total = (_first_index(b, x.shape[axis], first, step) + _scalar(b, last)).value
                 (last,) = elements(b, b.reshape(total, [1]))
             if not isinstance(first, Value) and not isinstance(last, Value):
                 x = _stepped(b, x, axis, first, last, step)

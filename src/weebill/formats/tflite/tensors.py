@@ -70,8 +70,13 @@ class Tensor:
         return Quantization(float(self.scales[0]), int(self.zeros[0]))
 
     @property
-    def scale(self) -> np.float32:
-        """In float32, so that arithmetic on it rounds as a C float does."""
+    def scale(self) -> float:
+        """TFLite derives its multipliers in float64."""
+        return self.quantization.scale
+
+    @property
+    def scale32(self) -> np.float32:
+        """For tables and ranges, which TFLite computes in float32."""
         return np.float32(self.quantization.scale)
 
     @property
@@ -95,7 +100,9 @@ class Tensor:
         if not self.has_scale:
             return
         count, axis = self.scales.size, self.channel_axis
-        if (bad := self.scales[~(np.isfinite(self.scales) & (self.scales > 0))]).size:
+        # A bias's scale is a product of two others, which may underflow. Nothing divides by it.
+        is_usable = self.scales >= 0 if self.dtype.itemsize > 2 else self.scales > 0
+        if (bad := self.scales[~(np.isfinite(self.scales) & is_usable)]).size:
             raise Error(f"tensor {self.name!r} has the scale {bad[0]}; a scale must be positive and finite")
         if count > 1 and not (0 <= axis < len(self.shape) and self.shape[axis] == count):
             raise Error(f"tensor {self.name!r} has {count} scales for axis {axis} of the shape {list(self.shape)}")

@@ -4,24 +4,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from weebill.errors import Error
 from weebill.formats import terms
 from weebill.ops.dtypes import INT32
-from weebill.ops.requantization import fixed_point
-
-
-def checked_scale(scale: Any, limit: float = 2.0**30) -> np.ndarray:
-    """A real multiplier, in float64."""
-    scale = np.asarray(scale, np.float64)
-    if not np.all(np.abs(scale) < limit):
-        raise Error(f"its scales give the multiplier {scale.max():g}; the limit is {limit:g}")
-    return scale
+from weebill.ops.requantization import MAX_SCALE, fixed_point, saturation_bound
 
 
 class Term(terms.Term):
-    def rescaled(self, scale: Any) -> Self:
-        """int32 times a real number, by TFLite's double rounding."""
-        return self if scale == 1 else self.times_q31(*fixed_point(checked_scale(scale)))
+    def rescaled(self, scale: Any, reach: float = 2**16) -> Self:
+        """int32 of at most `reach` in size times a real number, by TFLite's double rounding.
+
+        A result beyond the range of any code stays so, with room for a zero point, but need not be exact.
+        """
+        if np.all(scale == 1):
+            return self
+        multiplier, shift = fixed_point(np.minimum(scale, MAX_SCALE))
+        bound = saturation_bound(np.where(shift < 0, 0, shift + 1))
+        x = self.map("max", -bound).map("min", bound) if np.any((shift >= 0) & (reach > bound)) else self
+        return x.times_q31(multiplier, shift)
 
     def times_q31(self, multiplier: Any, left_shift: Any = 0) -> Self:
         return self.map("multiply_q31", multiplier, left_shift)

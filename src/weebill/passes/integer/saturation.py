@@ -1,0 +1,59 @@
+"""A multiplier above 1 starts with a shift to the left, which can overflow int32 in the kernels. Where it could, the
+sum is clipped first, so that the result saturates as it should."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from weebill.graph import Graph, Node, Value, dims
+from weebill.ops import MatMul, QuantizedArithmetic
+from weebill.ops.dtypes import INT32, reach
+from weebill.ops.linear import Convolution, extreme_sums
+from weebill.ops.requantization import fixed_point, saturation_bound
+from weebill.passes.rewrite import Rewriter, rewrite
+
+
+def clip_before_large_multipliers(graph: Graph) -> Graph:
+    return rewrite(graph, [(Convolution | MatMul | QuantizedArithmetic, _clip_sums)])
+
+
+def _clip_sums(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    op: Any = node.op
+    rule = op.requantization
+    if not rule or rule.rounding != "double":
+        return None
+    multiplier, shift = fixed_point(rule.scale)
+    if not np.any((shift > 0) & (_largest_sums(op, inputs) * 2.0**shift >= 2**31)):
+        return None
+    if isinstance(op, QuantizedArithmetic):
+        total = _arithmetic(b, op, inputs)
+    else:
+        total = b.redo(node, replace(op, requantization=None), *inputs)
+    bound = saturation_bound(shift)
+    steps = b.map("multiply_q31", b.map("min", b.map("max", total, -bound), bound), multiplier, shift)
+    return b.cast(b.map("add", b.clip(steps, rule.low - rule.zero, rule.high - rule.zero), rule.zero), rule.dtype)
+
+
+def _largest_sums(op: Convolution | MatMul | QuantizedArithmetic, inputs: list[Value]) -> np.ndarray | float:
+    if isinstance(op, Convolution):
+        x, weights, bias = inputs
+        if weights.data is None or bias.data is None:
+            return np.inf
+        return np.abs(extreme_sums(weights.data, bias.data, x.dtype, op.input_zero)).max(0)
+    left, right = (reach(x.dtype, zero) for x, zero in zip(inputs, op.zeros, strict=True))
+    if isinstance(op, MatMul):
+        return left * right * dims.bounds(inputs[0].shape[-1])[1]
+    if op.function == "mul":
+        return left * right
+    return (left * abs(op.scales[0]) + right * abs(op.scales[1])) * 2**op.left_shift + 1
+
+
+def _arithmetic(b: Rewriter, op: QuantizedArithmetic, inputs: list[Value]) -> Value:
+    terms = [b.map("sub", b.cast(x, INT32), zero) for x, zero in zip(inputs, op.zeros, strict=True)]
+    if op.function != "mul":
+        terms = [
+            b.map("multiply_q31", b.map("mul", term, 1 << op.left_shift), *fixed_point(scale))
+            for term, scale in zip(terms, op.scales, strict=True)
+        ]
+    return b.map(op.function, *terms)
