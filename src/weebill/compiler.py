@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
-import itertools
 import os
 import re
 import tempfile
@@ -13,10 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from weebill import binding, vision
-from weebill.errors import Error
+from weebill.errors import Error, shape_flags
+from weebill.files import remembers_inputs
 from weebill.formats import text
 from weebill.formats.custom import Decomposition
 from weebill.formats.importer import ReadOptions
+from weebill.formats.size_hints import hinted_shapes
 from weebill.formats.unknown import refuse_unknown
 from weebill.graph import Graph, dims
 from weebill.model import Model
@@ -31,6 +32,7 @@ FORMATS = {".onnx": "onnx", ".tflite": "tflite", ".param": "ncnn", ".wbt": "text
 MICROCONTROLLERS = ("cortex-m0", "cortex-m4", "cortex-m7", "cortex-m55")
 TARGETS = {
     "x86_64-linux": tuning.AVX2,
+    "x86_64-vnni-linux": tuning.VNNI,
     "aarch64-linux": tuning.NEON_DOT,
     "aarch64-i8mm-linux": tuning.NEON_I8MM,
     "armv7-linux": tuning.NEON,
@@ -53,6 +55,7 @@ _NETWORK_NAME = re.compile(r"\w[\w.-]*")
 Observer = Callable[[str, Graph], None]
 
 
+@remembers_inputs
 def compile(
     model: Any,
     *,
@@ -130,9 +133,9 @@ def _program(
     options = ReadOptions(**{keyword: value for keyword, value in reading.items() if value is not None})
     chosen = choose_tuning(target, optimize, precision)
     if samples is not None and not chosen.uses_halves:
-        raise Error('samples are for precision="fp16"')
+        raise Error('samples are for --precision fp16 (precision="fp16")')
     graph = (read_fixed if chosen.is_firmware else read)(model, options)
-    observe = _dumper(dump) if dump else None
+    observe = text.dumper(dump) if dump else None
     if observe:
         observe("read", graph)
     refuse_unknown(graph, _title(model))
@@ -168,17 +171,16 @@ def read(model: Any, options: ReadOptions) -> Graph:
 
 def read_fixed(model: Any, options: ReadOptions) -> Graph:
     """For a microcontroller. A .tflite file's free batch is 1, as it is for tflite-micro."""
-    graph = read(model, options)
+    graph = _pinned_at_hints(read(model, options))
     free = {x.name: x.shape for x in graph.inputs if not dims.is_static(x.shape)}
     if free and _title(model).lower().endswith(".tflite") and not any(name in options.shapes for name in free):
         pinned = {name: [1, *shape[1:]] for name, shape in free.items()}
         if all(map(dims.is_static, pinned.values())):
             return read(model, dataclasses.replace(options, shapes={**options.shapes, **pinned}))  # type: ignore[dict-item]
     for name, shape in free.items():
-        example = ",".join(str(size if isinstance(size, int) else 32 if axis else 1) for axis, size in enumerate(shape))
         raise Error(
             f"input {name!r} has free sizes, [{', '.join(map(str, shape))}], and a microcontroller needs fixed ones: "
-            f"give them, as in --shape {name}={example}"
+            f"give them, as in {shape_flags(free, 32)}"
         )
     return graph
 
@@ -206,6 +208,7 @@ def _read_network(model: Any, options: ReadOptions) -> Graph:
 
 
 def build(graph: Graph, chosen: tuning.Tuning, observe: Observer | None = None, samples: Any = ()) -> Program:
+    graph = _pinned_at_hints(graph) if chosen.saves_memory else graph  # strips need fixed sizes
     graph = pipeline.optimize(graph, observe)
     if chosen.uses_halves:
         graph = use_half_precision(graph, samples)
@@ -237,15 +240,11 @@ def _read_again(graph: Graph, options: ReadOptions) -> Graph:
             raise Error(re.sub(rf"^{re.escape(str(path))}, line \d+: ", "", str(error))) from error
 
 
+def _pinned_at_hints(graph: Graph) -> Graph:
+    shapes = hinted_shapes(graph.inputs)
+    return _read_again(graph, ReadOptions(shapes=shapes)) if shapes else graph
+
+
 def _refuse_decompositions(options: ReadOptions) -> None:
     if options.custom_operators:
         raise Error("custom_operators need the source model: a Graph or a .wbt file has lost its operators' attributes")
-
-
-def _dumper(folder: Path) -> Observer:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Error(f"cannot make the folder {folder}: {error.strerror}") from error
-    numbers = itertools.count()
-    return lambda step, graph: text.write(graph, folder / f"{next(numbers):02}-{step}.wbt")

@@ -85,7 +85,9 @@ def _integer(
     bias = b.cast(b.reshape(bias, [-1]), dtype) if bias else b.expand(b.constant(0, dtype), weights.shape[:1])
     scale = multipliers(source, tensor, target.scale, order[0])
     finish = requantization(scale, target, fused_range(op), "wide" if dtype == INT64 else "double")
-    is_pointwise = isinstance(geometry, Conv) and geometry.groups == 1 and {*geometry.strides, *weights.shape[1:-1]} <= {1}
+    is_pointwise = (
+        isinstance(geometry, Conv) and geometry.groups == 1 and {*geometry.strides, *weights.shape[1:-1]} <= {1}
+    )
     if is_pointwise and (weights.data is None or bias.data is None) and (dtype == INT32 or not op.has(bias_index)):
         return _computed_weights(op, x, source, bias, finish)
     y = b.add(replace(geometry, input_zero=source.zero, requantization=finish), x, weights, bias)

@@ -11,7 +11,11 @@ from weebill.limits import MAX_METADATA_BYTES
 from weebill.unpacking import NUMPY_DAMAGE
 
 # Today's name, the one before 2025, and YOLOv5's.
-_PARSERS: dict[str, Callable[[str], Any]] = {"metadata.json": json.loads, "temp_meta.txt": ast.literal_eval, "meta.txt": ast.literal_eval}
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "metadata.json": json.loads,
+    "temp_meta.txt": ast.literal_eval,
+    "meta.txt": ast.literal_eval,
+}
 
 
 def read_metadata(content: bytes) -> dict[str, str]:

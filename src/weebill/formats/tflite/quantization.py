@@ -86,7 +86,9 @@ def activated(op: Operation, y: Term) -> Term:
 def requantization(
     scale: Any, tensor: Tensor, bounds: tuple[float, float] = RANGES[Activation.NONE], rounding: str = "double"
 ) -> Requantization:
-    return Requantization(rounding, np.asarray(scale, np.float64), tensor.zero, *code_range(tensor, bounds), tensor.dtype)
+    return Requantization(
+        rounding, np.asarray(scale, np.float64), tensor.zero, *code_range(tensor, bounds), tensor.dtype
+    )
 
 
 def tabulated(x: Term, entries: np.ndarray) -> Term:
