@@ -14,6 +14,7 @@ from weebill.passes.hoist import hoist_elementwise
 from weebill.passes.integer.boundaries import raise_quantize, sink_dequantize
 from weebill.passes.integer.linear import accumulate_in_integers, requantize
 from weebill.passes.integer.operators import fuse_quantized_operators
+from weebill.passes.integer.saturation import clip_before_large_multipliers
 from weebill.passes.integer.tables import make_tables
 from weebill.passes.layout import sink_transposes
 from weebill.passes.rewrite import Rewriter, rewrite
@@ -70,6 +71,7 @@ _INTEGERS: list[Pass] = [
     simplify,
     hoist_elementwise,
     requantize,
+    clip_before_large_multipliers,
     make_tables,
 ]
 
