@@ -165,7 +165,7 @@ static wb_status set_up(wb_session *session, const wb_options *options) {
   const wb_processors allowed = wb_allowed_processors();
   WB_TRY(wb_place_threads(WB_PROCESSORS_FOLDER, &allowed, options->affinity, options->threads, &session->placement));
   machine->threads = session->placement.threads;
-  if (!options->threads && machine->threads > 1) machine->threads = (int)wb_min(machine->threads, wb_cpu_quota(""));
+  if (!options->threads && machine->threads > 1) machine->threads = (int)wb_min(machine->threads, wb_cpu_quota());
   machine->custom_operators = options->custom_operators;
   machine->custom_operator_count = options->custom_operators ? options->custom_operator_count : 0;
   session->owns_arena = !options->callers_arena;

@@ -18,7 +18,7 @@ static wb_status failure(void) { return wb_fail(WB_ERROR_FILE, "%s", strerror(er
 static bool cannot_change(int file, dev_t device) {
   struct statvfs mount;
   if (fstatvfs(file, &mount) || !(mount.f_flag & ST_RDONLY)) return false;
-  return wb_is_immutable("", (unsigned)major(device), (unsigned)minor(device));
+  return wb_is_immutable((unsigned)major(device), (unsigned)minor(device));
 }
 #else
 static bool cannot_change(int file, dev_t device) { return (void)file, (void)device, false; }

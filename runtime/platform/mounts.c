@@ -81,13 +81,13 @@ static bool next_mount(lines *table, mount *found) {
   return true;
 }
 
-bool wb_is_immutable(const char *root, unsigned major, unsigned minor) {
+bool wb_is_immutable(unsigned major, unsigned minor) {
   /* Any other, such as NFS, FUSE or an overlay, may show files that are written elsewhere. */
   static const char local_types[] =
       "squashfs,erofs,cramfs,romfs,iso9660,ext2,ext3,ext4,f2fs,xfs,btrfs,ubifs,jffs2,vfat,exfat,tmpfs";
   char device[24];
   snprintf(device, sizeof device, "%u:%u", major, minor);
-  lines table = open_lines(root, "proc/self/mountinfo");
+  lines table = open_lines("/proc/self", "mountinfo");
   bool is_immutable = false;
   for (mount m; !is_immutable && next_mount(&table, &m);) {
     is_immutable = !strcmp(m.device, device) && has_word(m.options, "ro") && has_word(local_types, m.type);
@@ -116,13 +116,13 @@ static int quota_of_group(const char *folder, bool is_version_2) {
 }
 
 /* The least of a group and of those above it. A container's mount may show only a part of the tree. */
-static int quota_under_mount(const char *root, const mount *m, const char *group, bool is_version_2) {
+static int quota_under_mount(const mount *m, const char *group, bool is_version_2) {
   const size_t hidden = strcmp(m->root, "/") ? strlen(m->root) : 0;
   int quota = WB_MAX_PROCESSORS;
   if (strncmp(group, m->root, hidden) || (group[hidden] && group[hidden] != '/')) return quota;
   char folder[PATH_BYTES];
-  if (snprintf(folder, sizeof folder, "%s%s%s/", root, m->place, group + hidden) >= PATH_BYTES) return quota;
-  char *const below_mount = folder + strlen(root) + strlen(m->place);
+  if (snprintf(folder, sizeof folder, "%s%s/", m->place, group + hidden) >= PATH_BYTES) return quota;
+  char *const below_mount = folder + strlen(m->place);
   for (char *slash; (slash = strrchr(below_mount, '/'));) {
     *slash = 0;
     quota = (int)wb_min(quota, quota_of_group(folder, is_version_2));
@@ -130,27 +130,27 @@ static int quota_under_mount(const char *root, const mount *m, const char *group
   return quota;
 }
 
-static int quota_in_hierarchy(const char *root, const char *group, bool is_version_2) {
-  lines table = open_lines(root, "proc/self/mountinfo");
+static int quota_in_hierarchy(const char *group, bool is_version_2) {
+  lines table = open_lines("/proc/self", "mountinfo");
   int quota = WB_MAX_PROCESSORS;
   for (mount m; next_mount(&table, &m);) {
     if (is_version_2 ? !strcmp(m.type, "cgroup2") : !strcmp(m.type, "cgroup") && has_word(m.options, "cpu")) {
-      quota = (int)wb_min(quota, quota_under_mount(root, &m, group, is_version_2));
+      quota = (int)wb_min(quota, quota_under_mount(&m, group, is_version_2));
     }
   }
   close_lines(&table);
   return quota;
 }
 
-int wb_cpu_quota(const char *root) {
-  lines groups = open_lines(root, "proc/self/cgroup");
+int wb_cpu_quota(void) {
+  lines groups = open_lines("/proc/self", "cgroup");
   int quota = WB_MAX_PROCESSORS;
   for (char *rest; (rest = next_line(&groups));) {
     take_field(&rest, ':'); /* the hierarchy's number */
     const char *controllers = take_field(&rest, ':');
     const bool is_version_2 = !*controllers;
     if (is_version_2 || has_word(controllers, "cpu")) {
-      quota = (int)wb_min(quota, quota_in_hierarchy(root, rest, is_version_2));
+      quota = (int)wb_min(quota, quota_in_hierarchy(rest, is_version_2));
     }
   }
   close_lines(&groups);

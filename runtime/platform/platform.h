@@ -21,13 +21,13 @@ typedef struct {
 wb_status wb_load_file(const char *path, int64_t limit, bool maps, wb_contents *contents);
 void wb_free_contents(wb_contents *contents);
 
-/* ---- mounts.c: `root` goes before each path, and is "" but in tests ---- */
+/* ---- mounts.c ---- */
 
 /* Whether the device's file system is read-only itself. A read-only mount of a writable one can still change. */
-bool wb_is_immutable(const char *root, unsigned major, unsigned minor);
+bool wb_is_immutable(unsigned major, unsigned minor);
 
 /* The processors' worth of time that the process's control groups allow, rounded up, or WB_MAX_PROCESSORS. */
-int wb_cpu_quota(const char *root);
+int wb_cpu_quota(void);
 
 /* ---- topology.c ---- */
 

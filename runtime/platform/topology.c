@@ -42,7 +42,7 @@ wb_processors wb_allowed_processors(void) {
 
 int wb_processor_count(void) {
   const wb_processors allowed = wb_allowed_processors();
-  return (int)wb_min(count_of(&allowed), wb_cpu_quota(""));
+  return (int)wb_min(count_of(&allowed), wb_cpu_quota());
 }
 
 /* -1 if the text starts with no digit. It stops before the number can overflow. */

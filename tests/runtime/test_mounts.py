@@ -1,9 +1,15 @@
 """CPU quotas and read-only file systems, on trees laid out as Linux shows them."""
 
+import json
+import os
 import subprocess
+from functools import cache
 
 import pytest
 from support import builds
+from support.graph_models import Net
+
+import weebill
 
 UNLIMITED = 1024
 VERSION_2 = "30 24 0:26 / /cg rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
@@ -11,12 +17,19 @@ VERSION_1 = "31 24 0:27 {} /cg ro,nosuid master:9 - cgroup cgroup rw,cpu,cpuacct
 CPUSET = "32 24 0:28 / /sets rw - cgroup cgroup rw,cpuset"
 
 
-def answers(root, files):
+@cache
+def model():
+    net = Net()
+    return weebill.compile(net.done(net.map("neg", net.data(4))))
+
+
+def answers(root, files, threads=0):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(f"{text}\n")
-    quota, is_immutable = subprocess.check_output([builds.with_installed_library("mounts"), root]).split()
-    return int(quota), bool(int(is_immutable))
+    model().save(root / "m.wb")
+    command = [builds.with_installed_library("mounts", "-Wl,--wrap=fopen"), root, root / "m.wb", str(threads)]
+    return json.loads(subprocess.check_output(command))
 
 
 @pytest.mark.parametrize(
@@ -36,7 +49,7 @@ def answers(root, files):
 def test_a_quota_of_version_2(tmp_path, group, limits, expected):
     files = {f"cg/{folder}/cpu.max": limit for folder, limit in limits.items()}
     files |= {"proc/self/cgroup": f"0::{group}", "proc/self/mountinfo": VERSION_2}
-    assert answers(tmp_path, files)[0] == expected
+    assert answers(tmp_path, files)["quota"] == expected
 
 
 @pytest.mark.parametrize(
@@ -55,11 +68,19 @@ def test_a_quota_of_version_1(tmp_path, group, mounted, limits, expected):
     files |= {f"cg/{folder}/cpu.cfs_period_us": 50000 for folder in limits}
     files["proc/self/cgroup"] = f"3:cpuset:/elsewhere\n2:cpu,cpuacct:{group}\n0::/"
     files["proc/self/mountinfo"] = f"{CPUSET}\n{VERSION_1.format(mounted)}"
-    assert answers(tmp_path, files)[0] == expected
+    assert answers(tmp_path, files)["quota"] == expected
 
 
 def test_a_system_without_proc(tmp_path):
-    assert answers(tmp_path, {}) == (UNLIMITED, False)
+    found = answers(tmp_path, {})
+    assert (found["quota"], found["processors"]) == (UNLIMITED, len(os.sched_getaffinity(0)))
+
+
+@pytest.mark.parametrize(("asked", "expected"), [(0, 1), (3, 3)])
+def test_only_the_default_number_of_threads_keeps_to_the_quota(tmp_path, asked, expected):
+    files = {"cg/cpu.max": "50000 100000", "proc/self/cgroup": "0::/", "proc/self/mountinfo": VERSION_2}
+    found = answers(tmp_path, files, asked)
+    assert (found["threads"], found["processors"]) == (expected, 1)
 
 
 @pytest.mark.parametrize(
@@ -75,4 +96,4 @@ def test_a_system_without_proc(tmp_path):
     ],
 )
 def test_only_a_local_file_system_that_is_read_only_itself_is_immutable(tmp_path, mount, expected):
-    assert answers(tmp_path, {"proc/self/mountinfo": f"{VERSION_2}\n40 1 {mount}"})[1] == expected
+    assert answers(tmp_path, {"proc/self/mountinfo": f"{VERSION_2}\n40 1 {mount}"})["is_immutable"] == expected

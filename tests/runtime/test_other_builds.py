@@ -1,5 +1,7 @@
 """The same cases under sanitizers, and with the instruction sets that this processor may lack."""
 
+import subprocess
+
 import pytest
 from support import builds, deployment
 from support.all_cases import all_cases
@@ -85,6 +87,16 @@ def test_armv7_and_riscv(isa, target, cpu):
     builder = deployment.builder(target)
     emulator = builds.tool(builder.architecture.qemu, "qemu-user")
     run_cases([emulator, "-cpu", cpu, builder.program("driver", [builds.PROGRAMS / "driver.c"])], isa, threads=[1])
+
+
+@pytest.mark.parametrize(
+    ("vectors", "hwprobe", "expected"),
+    [("true", "absent", "rvv"), ("true", "v", "rvv"), ("true", "draft", "plain"), ("false", "v", "plain")],
+)
+def test_riscv_vectors_must_be_version_1(vectors, hwprobe, expected):
+    program = deployment.builder("riscv64-linux").program("hwprobe", [builds.PROGRAMS / "hwprobe.c"])
+    command = [builds.tool("qemu-riscv64", "qemu-user"), "-cpu", f"rv64,v={vectors},vext_spec=v1.0", program, hwprobe]
+    assert subprocess.check_output(command, text=True).strip() == expected
 
 
 def test_the_release_build():
