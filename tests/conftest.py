@@ -1,10 +1,30 @@
 import json
+import os
 
 import onnx
 import pytest
 from support.onnx_models import parse
 
 from weebill.cli.main import main
+
+
+def _with_no_skip(report):
+    """CI installs every tool, so there a test or a module that is skipped, in whatever way, has failed."""
+    if report.skipped and os.environ.get("WEEBILL_REQUIRE_CROSS") == "1":
+        reason = vars(report).pop("wasxfail", None)
+        report.longrepr = f"WEEBILL_REQUIRE_CROSS allows no skip: {report.longrepr[-1] if reason is None else reason}"
+        report.outcome = "failed"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _with_no_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _with_no_skip((yield))
 
 
 class Command:

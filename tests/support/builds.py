@@ -42,8 +42,7 @@ TIME_LIMIT = 600
 
 def require(is_present, package, installer="sudo apt install"):
     if not is_present:
-        stop = pytest.fail if os.environ.get("WEEBILL_REQUIRE_CROSS") == "1" else pytest.skip
-        stop(f"a tool is missing: {installer} {package}")
+        pytest.skip(f"a tool is missing: {installer} {package}")
 
 
 def require_x86():
