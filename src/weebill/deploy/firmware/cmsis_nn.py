@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from weebill.deploy.firmware import cmsis_nn_limits
 from weebill.deploy.firmware.c_text import loop
 from weebill.deploy.firmware.layers import parameters
 from weebill.deploy.firmware.layers.epilogue import Epilogue
@@ -11,7 +12,7 @@ from weebill.graph import dims
 from weebill.ops.dtypes import INT8, INT16, UINT8
 from weebill.ops.requantization import fixed_point
 from weebill.program.fields import Type
-from weebill.program.memory.stages import is_pointwise, shape_of
+from weebill.program.memory.stages import shape_of
 from weebill.program.operations import (
     Convolution,
     Opcode,
@@ -24,8 +25,8 @@ from weebill.program.operations import (
 )
 
 REFUSED = 3  # the status of a run
-_MAX_SIZE = 65535  # some of its kernels count in 16 bits
 _HELIUM_CHANNELS = 124  # that its depthwise kernel copies at a time
+_NO_CONTEXT = "const cmsis_nn_context context = {.buf = NULL, .size = 0};"
 
 
 def call(layer: Layer, op: Operation) -> str | None:
@@ -40,9 +41,14 @@ def call(layer: Layer, op: Operation) -> str | None:
     suffix = f"s{8 * op.output.dtype.itemsize}"
     if isinstance(op, QuantizedArithmetic):
         return _arithmetic(layer, op, suffix)
-    if max(*shape_of(op.input), *shape_of(op.output)) > _MAX_SIZE:
+    if not cmsis_nn_limits.can_count(op):
         return None
     return _pool(layer, op, suffix) if isinstance(op, Pool) else _convolution(layer, op, suffix)
+
+
+def has_types_for(op: Convolution) -> bool:
+    weights = parameters.weights_of(op)
+    return op.input.dtype in (INT8, INT16) and weights is not None and weights.dtype == INT8
 
 
 def rounds_otherwise(layer: Layer) -> bool:
@@ -105,6 +111,9 @@ def _convolution(layer: Layer, op: Convolution, suffix: str) -> str | None:
         return None
     folded = parameters.bias_of(op)
     bias = folded + op.input_zero * weights.sum((1, 2), np.int64)
+    function = cmsis_nn_limits.convolution_function(op, is_depthwise, suffix)
+    if function is None or not cmsis_nn_limits.can_sum(op, weights, bias, *scales, is_wide):
+        return None
     x, epilogue = layer.tensor("input", op.input), Epilogue(layer, op)
     stored = weights.reshape(outputs, w.height, w.width, inputs)
     stored, order = (stored.transpose(3, 1, 2, 0), "1HWC") if is_depthwise else (stored, "OHWI")
@@ -117,22 +126,17 @@ def _convolution(layer: Layer, op: Convolution, suffix: str) -> str | None:
     common = f"""
         .input_offset = {-op.input_zero}, .output_offset = {rule.zero},
         .activation = {{.min = {rule.low}, .max = {rule.high}}}"""
-    is_dense = not is_short and not is_depthwise and is_pointwise(op) and height * width == 1
-    if is_dense:
-        function, stored_shape = "arm_fully_connected_per_channel_s8", (channels, 1, 1, outputs)
+    if function == cmsis_nn_limits.DENSE:
+        stored_shape = channels, 1, 1, outputs
         sums = layer.constant("sums", folded.astype(np.int32), f"[{outputs}], the bias with the zero point's share")
         settings = f"static const cmsis_nn_fc_params params = {{{common}, .filter_offset = 0}};"
         context = f"const cmsis_nn_context context = {{.buf = (void *){sums}, .size = {4 * outputs}}};"
     else:
-        function, stored_shape = (
-            f"arm_{'depthwise_conv' if is_depthwise else 'convolve'}_wrapper_{suffix}",
-            stored.shape,
-        )
+        stored_shape = stored.shape
         geometry = f"{_steps(w)}, .dilation = {{.w = {w.dilation_x}, .h = {w.dilation_y}}}"
         geometry += f", .ch_mult = {outputs // channels}" * is_depthwise
         settings = f"static const cmsis_nn_{'dw_' * is_depthwise}conv_params params = {{{common},\n{geometry}}};"
-        needed = f"{function}_get_buffer_size(&params, &input_dims, &filter_dims, &output_dims)"
-        context = _context(layer, _scratch_bytes(x.dtype, is_depthwise, taps, channels), needed)
+        context = _convolution_context(layer, function, _scratch_bytes(x.dtype, is_depthwise, taps, channels))
     if is_short and not is_depthwise:
         settings += (
             f"\nstatic const cmsis_nn_bias_data bias = {{.data = {biases}, .is_int32_bias = {int(not is_wide)}}};"
@@ -145,6 +149,7 @@ def _convolution(layer: Layer, op: Convolution, suffix: str) -> str | None:
         filters,
         "&bias_dims",
         biases,
+        *["NULL"] * (function == cmsis_nn_limits.GENERAL),  # no upscaling
         "&output_dims",
         epilogue.output.at("b"),
     )
@@ -161,6 +166,14 @@ def _convolution(layer: Layer, op: Convolution, suffix: str) -> str | None:
         {loop("i", count, f"output[i] = {epilogue.looked_up('output[i]')};") if op.epilogue.table else ""}"""
 
 
+def _convolution_context(layer: Layer, function: str, size: int) -> str:
+    if function == cmsis_nn_limits.GENERAL:
+        return _context(layer, size, f"{function}_get_buffer_size(&input_dims, &filter_dims)")
+    if "wrapper" in function:
+        return _context(layer, size, f"{function}_get_buffer_size(&params, &input_dims, &filter_dims, &output_dims)")
+    return _NO_CONTEXT
+
+
 def _scratch_bytes(dtype: np.dtype, is_depthwise: bool, taps: int, channels: int) -> int:
     """The most that its versions for plain C, for the DSP extension and for Helium ask for."""
     if not is_depthwise:
@@ -170,15 +183,11 @@ def _scratch_bytes(dtype: np.dtype, is_depthwise: bool, taps: int, channels: int
 
 def _pool(layer: Layer, op: Pool, suffix: str) -> str | None:
     w, (batch, height, width, channels) = op.window, shape_of(op.input)
-    counts_padding = any((op.counted_top, op.counted_bottom, op.counted_left, op.counted_right))
-    last_row, last_column = (w.output_height - 1) * w.stride_y - w.top, (w.output_width - 1) * w.stride_x - w.left
-    reaches = (w.top, w.height), (w.left, w.width), (last_row, height), (last_column, width)
-    sees_input = all(dims.as_int(start) < size for start, size in reaches)
-    if (w.dilation_y, w.dilation_x) != (1, 1) or counts_padding or op.requantization.rounding or not sees_input:
+    if not cmsis_nn_limits.can_pool(op):
         return None
     x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
     function, limits = f"arm_{'avgpool' if op.average else 'max_pool'}_{suffix}", np.iinfo(x.dtype)
-    context = "const cmsis_nn_context context = {.buf = NULL, .size = 0};"
+    context = _NO_CONTEXT
     if op.average:
         context = _context(layer, 4 * channels, f"{function}_get_buffer_size({w.output_width}, {channels})")
     arguments = "&context", "&params", "&input_dims", x.at("b"), "&filter_dims", "&output_dims", y.at("b")
@@ -194,9 +203,7 @@ def _pool(layer: Layer, op: Pool, suffix: str) -> str | None:
 
 def _arithmetic(layer: Layer, op: QuantizedArithmetic, suffix: str) -> str | None:
     rule = op.requantization
-    if op.opcode == Opcode.SUB or rule.rounding != Rounding.DOUBLE:
-        return None
-    if suffix == "s16" and (op.zero_a or op.zero_b or rule.zero):
+    if not cmsis_nn_limits.can_combine(op):
         return None
     a, b, y = layer.tensor("a", op.a), layer.tensor("b", op.b), layer.tensor("output", op.output, written=True)
     (multiplier, left, right), terms = scales_of(rule)[:, 0], data_of(op.scales)

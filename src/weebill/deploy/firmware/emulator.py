@@ -43,13 +43,18 @@ class Result(NamedTuple):
     stack_bytes: int
 
 
-def run(firmware: Firmware, feeds: Sequence[Sequence[np.ndarray]], compiler: Sequence[str] = ()) -> Result:
+def run(
+    firmware: Firmware,
+    feeds: Sequence[Sequence[np.ndarray]],
+    compiler: Sequence[str] = (),
+    libraries: Sequence[Path] = (),
+) -> Result:
     """The runs share the model's state. `compiler` is a command for the model's own file, in place of gcc -O2."""
     _check(firmware)
     board = firmware.processor.board
     with tempfile.TemporaryDirectory(prefix="weebill-") as name:
         folder = Path(name)
-        _build(firmware, folder, len(feeds), compiler)
+        _build(firmware, folder, len(feeds), compiler, libraries)
         (folder / "inputs").write_bytes(b"".join(array.tobytes() for feed in feeds for array in feed))
         quiet = ["-display", "none", "-monitor", "none", "-serial", "none", "-nic", "none"]
         hosting = ["-semihosting-config", "enable=on,target=native", "-icount", f"shift={_SHIFT}"]
@@ -76,7 +81,7 @@ def _bytes(port: Port) -> int:
     return dims.as_int(dims.product(port.view.shape)) * port.view.dtype.itemsize
 
 
-def _build(firmware: Firmware, folder: Path, runs: int, compiler: Sequence[str]) -> None:
+def _build(firmware: Firmware, folder: Path, runs: int, compiler: Sequence[str], libraries: Sequence[Path]) -> None:
     board, program = firmware.processor.board, firmware.program
     for name, text in firmware.files.items():
         (folder / name).write_text(text)
@@ -93,6 +98,7 @@ def _build(firmware: Firmware, folder: Path, runs: int, compiler: Sequence[str])
         folder / "net.ld",
         "-Wl,-e,start",
         folder / "net.o",
+        *libraries,
         "-lm",
         "-o",
         folder / "net.elf",
