@@ -18,11 +18,13 @@ from weebill.analysis.comparison.subjects import Subject, translated
 from weebill.analysis.comparison.verdicts import Tolerance, choose_tolerance
 from weebill.analysis.samples import sample_feed
 from weebill.errors import Error
+from weebill.files import remembers_inputs
 from weebill.formats.importer import ReadOptions
 
 _READING = ("shapes", "constants", "inputs", "outputs", "custom_operators")
 
 
+@remembers_inputs
 def compare(
     a: Any,
     b: Any = None,

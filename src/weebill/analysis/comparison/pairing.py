@@ -9,7 +9,7 @@ import numpy as np
 
 from weebill.analysis.comparison.layers import Layer, plain_name
 from weebill.analysis.probe import shape_text
-from weebill.errors import Error
+from weebill.errors import Error, names_flag
 from weebill.graph import dims
 
 LISTED = 20
@@ -161,4 +161,5 @@ def not_lined_up(cause: str, matched: list[str]) -> Error:
         return Error(f"{lines[0]}\nNo tensor matches by name and shape.")
     lines.append(f"These tensors match ({len(matched)}):")
     shown = matched if len(matched) <= LISTED else [*matched[: LISTED // 2], "...", *matched[-LISTED // 2 :]]
-    return Error("\n".join([*lines, *(f"  {name}" for name in shown), "To compare up to some of them: --outputs A,B"]))
+    way_out = f"To compare up to the last of them: {names_flag('--outputs', matched[-1:])}"
+    return Error("\n".join([*lines, *(f"  {name}" for name in shown), way_out]))

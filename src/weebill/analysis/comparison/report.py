@@ -13,6 +13,7 @@ import numpy as np
 
 from weebill.analysis.arrays import write_arrays
 from weebill.errors import Error
+from weebill.files import job
 
 
 @dataclass
@@ -106,9 +107,11 @@ class Comparison:
                 safe_name = re.sub(r"[^\w.-]+", "_", layer.node, flags=re.ASCII).strip("_")[-80:]
                 arrays[f"{index:03}-{safe_name}.expected.npy"] = layer.expected
                 arrays[f"{index:03}-{safe_name}.found.npy"] = layer.found
-        return write_arrays(Path(folder), arrays)
+        with job(self):
+            return write_arrays(Path(folder), arrays)
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         from weebill.analysis.comparison.display import page
 
-        page(self).save(path)
+        with job(self):
+            page(self).save(path)

@@ -84,7 +84,7 @@ def is_installed(suffix: str) -> bool:
 def own_runtime(source: Any, suffix: str, constants: Arrays) -> Side:
     """`constants` are the inputs that weebill has frozen."""
     if suffix not in _RUNTIMES:
-        raise Error(f"only {', '.join(_RUNTIMES)} files have a runtime of their own: use --against numpy or plain")
+        raise Error(f"only {', '.join(_RUNTIMES)} files have a runtime of their own: use --against plain")
     runtime = _RUNTIMES[suffix]
     if not is_installed(suffix):
         raise Error(f"{runtime.name} is not installed: pip install {runtime.package}, or use --against numpy")

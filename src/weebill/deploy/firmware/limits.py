@@ -4,7 +4,7 @@ import re
 
 from weebill.deploy.firmware.c_text import TYPES
 from weebill.deploy.firmware.unit import RULES
-from weebill.errors import Error, UnsupportedError
+from weebill.errors import Error, UnsupportedError, shape_flags
 from weebill.graph import dims
 from weebill.program import operations
 from weebill.program.operations import Operation
@@ -40,12 +40,11 @@ def check_name(name: str) -> None:
 
 
 def check_program(program: Program, target: str) -> None:
-    for port in program.inputs:
-        if not dims.is_static(port.view.shape):
-            raise Error(
-                f"input {port.name!r} has free sizes, and a microcontroller needs fixed ones: "
-                f"export the source model with --shape {port.name}=..."
-            )
+    if free := {port.name: port.view.shape for port in program.inputs if not dims.is_static(port.view.shape)}:
+        raise Error(
+            f"input {next(iter(free))!r} has free sizes, and a microcontroller needs fixed ones: "
+            f"export the source model with {shape_flags(free, 32)}"
+        )
     faults: dict[str, str] = {}
     for op in program.operations:
         if reason := _fault(op):
