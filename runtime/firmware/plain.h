@@ -83,6 +83,13 @@ INLINE float float_max(float a, float b) { return a > b || a != a ? a : b; }
 
 INLINE float float_min(float a, float b) { return a < b || a != a ? a : b; }
 
+/* Kahan's sum: `lost` holds what rounding has taken from the total. An infinity or a NaN has lost nothing. */
+INLINE float compensated_sum(float total, float term, float *lost) {
+  const float wanted = term + *lost, sum = total + wanted, rest = wanted - (sum - total);
+  *lost = isfinite(rest) ? rest : 0;
+  return sum;
+}
+
 INLINE float float_clamp(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
 
 INLINE float float_sigmoid(float x) { return 1 / (1 + expf(-x)); }

@@ -104,6 +104,13 @@ def test_the_arena_asks_for_no_more_alignment_than_it_needs(cli, no_gcc, dtype, 
     assert f"#define NET_ARENA_ALIGNMENT {alignment}\n" in Path("out/net.h").read_text()
 
 
+def test_the_header_says_what_memory_the_kernels_need(cli, spotter, no_gcc):
+    cli.text("export", spotter, *M4, "-o", "out")
+    comment = Path("out/net.h").read_text().partition("*/")[0]
+    for need in ("NET_ARENA_ALIGNMENT", "Normal memory", "unaligned", "Device", "UNALIGN_TRP", "weights"):
+        assert need in comment
+
+
 def test_the_report_agrees_with_the_linker_and_the_emulator(cli, spotter):
     require_tools()
     report = cli.json("export", spotter, "--target", "cortex-m0", "--optimize", "memory", "-o", "out")
@@ -190,7 +197,8 @@ def test_cmsis_nn_in_int16(cli):
     rule = ops.Requantization("wide", np.array(0.75 / 64), 0, -32768, 32767, np.dtype(np.int16))
     operands = net.data(1, 4, 4, 2, dtype=np.int16), net.codes(3, 1, 1, 2), net.constant([1, 2, 3], np.int64)
     y = net.pool(net.add(ops.Conv((1, 1), (1, 1), ((0, 0),) * 2, requantization=rule), *operands))
-    report = cli.json("export", save(net, y), *M4, "--kernels", "cmsis-nn", "-o", "out")
+    report = cli.json("export", save(net, y), *M4, "--kernels", "cmsis-nn", "--self-test", "-o", "out")
+    assert self_test_status("out", f"-I{Path(__file__).parent / 'c'}") == 0
     assert [row["kernel"] for row in report["layers"]] == ["arm_convolve_wrapper_s16", "arm_max_pool_s16"]
     source = Path("out/net.c").read_text()
     assert "s64 layer0_bias[3]" in source and f"{3 << 29}," in source and "-6, -6, -6," in source
@@ -246,4 +254,4 @@ def test_what_a_microcontroller_cannot_run(cli, save_model):
     net = Net()
     assert "float64" in refusal(save(net, net.cast(net.data(2), np.float64)))
     net = Net()
-    assert "weebill quantize --target" in refusal(save(net, net.conv(net.data(1, 3, 3, 2), 2)), "--kernels", "cmsis-nn")
+    assert "--target cortex-m4" in refusal(save(net, net.conv(net.data(1, 3, 3, 2), 2)), "--kernels", "cmsis-nn")

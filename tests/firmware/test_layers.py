@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.all_cases import FAMILIES
 from support.firmware import CLANG, GCC, check_together, emulated, make_case, on_this_machine
-from support.firmware_models import fast_addition, fast_depthwise, fast_product, layer
+from support.firmware_models import added, fast_addition, fast_depthwise, fast_product, layer
 
 from weebill import ops
 from weebill.deploy.firmware import library
@@ -29,6 +29,9 @@ STEPS = {
     "sequence": 1,
     "empty": 1,
 }
+# Later versions know that they cannot see into a naked function. Without the attribute they see what GCC 7 sees: a
+# function that needs no prologue, and touches no register.
+LIKE_GCC_7 = (*GCC, "-U__GNUC__", "-D__GNUC__=7", "-Dnaked=noclone")
 HOOKS = """
 #define HOOK __attribute__((no_instrument_function)) void
 unsigned __stack_chk_guard = 7;
@@ -95,6 +98,39 @@ def test_plain_c(cases):
     check_together(exportable, on_this_machine, target="cortex-m0")
 
 
+def long_sums(s):
+    """Added one by one in float32, so many equal terms drift by a part in a thousand."""
+    s.tolerance, s.relative, s.placed = 0, 1e-5, lambda y: y
+    image, row = (s.fed(np.full(shape, 0.7, np.float32)) for shape in ((1, 400, 400, 2), (1, 160000)))
+    logits = s.fed(np.float32([[0.5, *[0] * 160000]]))
+    pools = [s.add(ops.AveragePool((1, 1), (1, 1), ((0, 0),) * 2, (height, 400)), image) for height in (400, 399)]
+    means = [s.reduce("mean", image, (1, 2)), s.reduce("sum", row, (1,))]
+    return [*pools, *means, s.add(ops.Softmax(1), logits), s.add(ops.CumulativeSum(1), row)]
+
+
+@pytest.mark.parametrize("saves_memory", [False, True])
+def test_a_long_sum_keeps_its_digits(saves_memory):
+    case = make_case("long sums", long_sums)
+    powers = np.exp([0.5, *[0] * 160000])
+    exact = 0.7, 0.7, 0.7, 112000, powers / powers.sum(), 0.7 * np.arange(1, 160001)
+    for (name, y), value in zip(case.expected.items(), exact, strict=True):
+        case.expected[name] = np.broadcast_to(value, y.shape).astype(np.float32)
+    check_together([case], on_this_machine, target="cortex-m0", saves_memory=saves_memory)
+
+
+def with_nan_and_infinity(s):
+    values = s.values((1, 300, 4, 4), np.float32)
+    values[0, 0, 0, 0], values[0, 150, 1, 1], values[0, -1, 3, 2], values[0, 7, 2, 3] = np.nan, np.nan, np.nan, np.inf
+    x = s.fed(values)
+    reduced = [s.reduce(function, x, (1,)) for function in ("max", "min", "argmax", "argmin", "sum", "mean")]
+    return [*reduced, s.reduce("mean", x, (1, 2)), s.pool(x), s.add(ops.Softmax(1), x)]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_nan_or_an_infinity_is_kept():
+    check_together([make_case("not finite", with_nan_and_infinity)], emulated(), target="cortex-m55")
+
+
 def one_long_pixel(s):
     return layer(s, s.fed(s.values((1, 1030), np.int8)), (4, 1030), ((), (), ()))
 
@@ -137,6 +173,27 @@ def test_nothing_is_put_before_a_kernel(tmp_path):
     (tmp_path / "hooks.h").write_text(HOOKS)
     compiler = *GCC, "-fstack-protector-all", "-finstrument-functions", "-include", str(tmp_path / "hooks.h")
     check_together([make_case("guarded", fast_product, 16, np.int8, "small")], emulated(compiler), target="cortex-m4")
+
+
+def two_layers(s):
+    x = s.fed(s.values((1, 6, 5, 16), np.int8))
+    window = (1, 1), (1, 1), ((1, 1), (1, 1))
+    y = layer(s, layer(s, x, (16, 3, 3, 16), window), (16, 3, 3, 1), window, groups=16)
+    return added(s, x, y)
+
+
+@pytest.mark.parametrize(
+    ("target", "compiler"),
+    [
+        ("cortex-m4", (*LIKE_GCC_7, "-Os", "-flto", "-fipa-pta")),
+        ("cortex-m4", (*LIKE_GCC_7, "-fno-ipa-modref")),
+        ("cortex-m55", (*GCC, "-O3", "-flto", "-fipa-pta")),
+        ("cortex-m55", (*CLANG, "-O0")),
+        ("cortex-m4", (*CLANG, "-Oz")),
+    ],
+)
+def test_no_compiler_keeps_a_value_in_a_register_that_a_kernel_uses(target, compiler):
+    check_together([make_case("two layers", two_layers)], emulated(compiler), target=target)
 
 
 def test_the_arithmetic_is_the_runtimes_own():

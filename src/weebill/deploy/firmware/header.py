@@ -9,6 +9,12 @@ _HEADER = """\
  *
  * The arena holds everything: inputs, outputs, scratch and state. Inputs and outputs may share their bytes, so read
  * the outputs before you write the next inputs, and write every input before each run.
+ *
+ * Align the arena to {macro}_ARENA_ALIGNMENT, and put it in RAM that is mapped as Normal memory. The kernels make
+ * unaligned accesses to it, and so to the inputs and outputs, and to the weights, which are const arrays. Those fault
+ * in Device or Strongly-ordered memory, and anywhere while CCR.UNALIGN_TRP is set. By default, external memory from
+ * 0xA0000000 up, such as SDRAM at 0xC0000000, is Device memory: map it as Normal with the MPU. For DMA, use Normal
+ * memory that is not cached, or clean and invalidate the cache yourself.
  */
 #ifndef WEEBILL_{macro}_H
 #define WEEBILL_{macro}_H

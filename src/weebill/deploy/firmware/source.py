@@ -65,6 +65,7 @@ void *memset(void *to, int value, size_t bytes);
 #define LAYER static __attribute__((noipa))
 #elif defined(__GNUC__)
 #define LAYER static __attribute__((noinline))
+#pragma GCC diagnostic ignored "-Wunknown-pragmas" /* GCC 7 cannot be asked to unroll */
 #else
 #define LAYER static
 #endif"""
@@ -75,16 +76,29 @@ _TRACE = """\
 #define AFTER_LAYER(layer) (void)0
 #endif"""
 _KERNELS = """\
-/* A kernel needs every register, so it is a whole function in assembly. The compiler may put nothing before it. */
-#if defined(__clang__) || __GNUC__ >= 11
-#define NO_CANARY no_stack_protector, no_profile_instrument_function
+/* A kernel needs every register, so it is a whole function in assembly. The compiler may put nothing before it, and
+ * may conclude nothing from its body: GCC 7's -fipa-ra would take it to leave every register as it was.
+ */
+#if defined(__clang__)
+#define UNTOUCHED no_stack_protector, no_profile_instrument_function
+#elif __GNUC__ >= 11
+#define UNTOUCHED no_stack_protector, no_profile_instrument_function, noipa
+#elif __GNUC__ >= 5
+#define UNTOUCHED noclone, optimize("no-stack-protector", "no-ipa-ra")
 #else
-#define NO_CANARY optimize("no-stack-protector")
+#define UNTOUCHED noclone, optimize("no-stack-protector")
 #endif
-#define NAKED static __attribute__((naked, noinline, no_instrument_function, NO_CANARY))
+#define NAKED static __attribute__((naked, noinline, used, no_instrument_function, UNTOUCHED))
+
+/* Where GCC may look into a kernel, and find its arguments unused, it is not told which function it calls. */
+#if defined(__clang__) || __GNUC__ >= 11
+#define KERNEL(name) name
+#else
+#define KERNEL(name) __extension__({ __typeof__(&name) unknown = name; __asm__("" : "+r"(unknown)); unknown; })
+#endif
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #pragma GCC diagnostic ignored "-Woverlength-strings\""""
-_MATH = re.compile(r"\b(?:[a-z][a-z0-9]*f\(|isnan|INFINITY|NAN)")
+_MATH = re.compile(r"\b(?:[a-z][a-z0-9]*f\(|isnan|isfinite|INFINITY|NAN)")
 
 
 def source(planner: Planner, layout: Layout, versions: list[Written], name: str, target: str, extra: str) -> str:

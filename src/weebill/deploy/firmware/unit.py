@@ -74,7 +74,9 @@ class Unit:
         return name
 
     def kernel(self, title: str, parameters: str, lines: Sequence[str]) -> str:
-        return self.assembly.setdefault(tuple(lines), (f"{title}_{len(self.assembly)}", parameters))[0]
+        """The C for the function, as it must be called."""
+        name, _ = self.assembly.setdefault(tuple(lines), (f"{title}_{len(self.assembly)}", parameters))
+        return f"KERNEL({name})"
 
 
 class Tensor:

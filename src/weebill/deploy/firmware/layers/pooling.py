@@ -4,6 +4,7 @@ import numpy as np
 
 from weebill.deploy.firmware.c_text import literal, loop, plus
 from weebill.deploy.firmware.layers import rounding
+from weebill.deploy.firmware.layers.sums import Sum
 from weebill.deploy.firmware.layers.windows import Slide
 from weebill.deploy.firmware.unit import Layer, writes
 from weebill.graph import Dim, dims
@@ -34,8 +35,8 @@ def _pool(layer: Layer, op: operations.Pool) -> str:
             slide.width, w.stride_x, w.width, w.dilation_x, slide.left, x.shape[2], op.counted_left, op.counted_right
         )
         counts = layer.number("rows_counted", rows, "y"), layer.number("columns_counted", columns, "x")
-        kind = "float" if is_float else f"{total_type.name}_t"
-        start, step = f"{kind} total = 0;", f"total += {plus((element, 1), (-op.input_zero, 1))};"
+        total = Sum("float" if is_float else f"{total_type.name}_t", taps)
+        start, step = total.start(), total.add(plus((element, 1), (-op.input_zero, 1)))
         result = _mean(layer, op, "total", f"({counts[0]} * {counts[1]})", total_type)
     else:
         start, result = f"{x.type} best = {literal(limits(x.dtype)[0])};", "best"
@@ -68,11 +69,14 @@ def running_totals(layer: Layer, image: View, total_type: np.dtype, store: str) 
     _, height, width, channels = x.shape
     totals = layer.scratch("totals", total_type, channels)
     kind = "float" if total_type == FLOAT32 else f"{total_type.name}_t"
-    step = f"total += pixel[{plus(('x', x.strides[2]))}];"
+    total = Sum(kind, height * width)
+    losses = layer.scratch("losses", total_type, channels * total.is_compensated)
+    step = total.add(f"pixel[{plus(('x', x.strides[2]))}]")
     channel = f"""
         const {x.type} *pixel = {x.at(0, "y", 0, "c")};
-        {kind} total = y ? {totals}[c] : 0;
+        {total.start(f"y ? {totals}[c] : 0", f"y ? {losses}[c] : 0")}
         {loop("x", width, step, width <= _UNROLLED_COLUMNS)}
-        {totals}[c] = total;"""
+        {totals}[c] = total;
+        {f"{losses}[c] = lost;" * total.is_compensated}"""
     last = loop("c", channels, f"const {kind} total = {totals}[c];\n{store}")
     return layer.rows(height, f"{loop('c', channels, channel)}\nif (y == {height - 1}) {{\n{last}\n}}")

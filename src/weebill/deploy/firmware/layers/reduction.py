@@ -3,6 +3,7 @@
 from weebill.deploy.firmware.c_text import literal, loop
 from weebill.deploy.firmware.layers.formulas import converted
 from weebill.deploy.firmware.layers.pooling import running_totals
+from weebill.deploy.firmware.layers.sums import Sum
 from weebill.deploy.firmware.unit import Layer, data_of, writes
 from weebill.ops.dtypes import limits
 from weebill.program import operations
@@ -24,8 +25,11 @@ def _reduce(layer: Layer, op: operations.Reduce) -> str:
     element = x["i", "n", "c"]
     if reduction <= Reduction.PROD:
         kind = "float" if is_float else "uint64_t" if y.dtype.itemsize == 8 else "uint32_t"
-        start = f"{kind} total = {int(reduction == Reduction.PROD)};"
-        step = f"total {'*' if reduction == Reduction.PROD else '+'}= ({kind}){element};"
+        if reduction == Reduction.PROD:
+            start, step = f"{kind} total = 1;", f"total *= ({kind}){element};"
+        else:
+            running = Sum(kind, count)
+            start, step = running.start(), running.add(f"({kind}){element}")
     else:
         seeks_max = reduction in (Reduction.MAX, Reduction.ARGMAX)
         start = f"{x.type} best = {literal(limits(dtype)[not seeks_max])};"
@@ -41,18 +45,22 @@ def _reduce(layer: Layer, op: operations.Reduce) -> str:
 def _cumulative_sum(layer: Layer, op: operations.CumulativeSum) -> str:
     x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
     kind, (outer, count, inner) = "float" if x.dtype.kind == "f" else "uint64_t", x.shape
-    line = loop("n", count, f"total += ({kind}){x['i', 'n', 'c']};\n{y['i', 'n', 'c']} = ({y.type})total;")
-    return loop("i", outer, loop("c", inner, f"{kind} total = 0;\n{line}"))
+    total = Sum(kind, count)
+    step = total.add(f"({kind}){x['i', 'n', 'c']}")
+    line = loop("n", count, f"{step}\n{y['i', 'n', 'c']} = ({y.type})total;")
+    return loop("i", outer, loop("c", inner, f"{total.start()}\n{line}"))
 
 
 @writes(operations.Softmax)
 def _softmax(layer: Layer, op: operations.Softmax) -> str:
     x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
     rows, count = x.shape
+    total = Sum("float", count)
     row = f"""
-        float largest = -INFINITY, total = 0;
+        float largest = -INFINITY;
+        {total.start()}
         {loop("n", count, f"largest = float_max(largest, {x['i', 'n']});")}
-        {loop("n", count, f"total += {y['i', 'n']} = expf({x['i', 'n']} - largest);")}
+        {loop("n", count, total.add(f"{y['i', 'n']} = expf({x['i', 'n']} - largest)"))}
         {loop("n", count, f"{y['i', 'n']} /= total;")}"""
     return loop("i", rows, row)
 
