@@ -7,14 +7,15 @@ import importlib
 import os
 import re
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from weebill import binding, vision
-from weebill.errors import Error, shape_flags
+from weebill.errors import Error, flag, shape_flags
 from weebill.files import remembers_inputs
-from weebill.formats import text
+from weebill.formats import DEFAULT_NETWORK, text
 from weebill.formats.custom import Decomposition
 from weebill.formats.importer import ReadOptions
 from weebill.formats.size_hints import hinted_shapes
@@ -50,6 +51,8 @@ _HOSTS = {
     "neoni8mm": tuning.NEON_I8MM,
 }
 _WITHOUT_HALVES = ("armv7-linux", "riscv64-linux", "rpi4", *MICROCONTROLLERS)
+_OF_ONE_NETWORK = ("network", "inputs", "outputs", "samples", "preprocess", "postprocess", "labels")
+_MODEL_RULE = "the model must be a path, an onnx.ModelProto or a weebill.Graph"
 _NETWORK_NAME = re.compile(r"\w[\w.-]*")
 
 Observer = Callable[[str, Graph], None]
@@ -59,6 +62,7 @@ Observer = Callable[[str, Graph], None]
 def compile(
     model: Any,
     *,
+    network: str | None = None,
     target: str = "host",
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     constants: Mapping[str, Any] | None = None,
@@ -76,8 +80,9 @@ def compile(
     """Compiles a file (.onnx, .tflite, .param or .wbt), an onnx.ModelProto or a Graph.
 
     A dict of these, by name, gives one file with several networks. An entry that needs keywords of its own is a
-    dict of them, with its source under "model".
+    dict of them, with its source under "model". So does a .tflite file with several signatures.
 
+    network           the only network to compile: a signature, or a key of the dict
     target            the processor to pack the weights for; any file runs on any processor
     shapes            by input name: an integer pins a dimension, and a string leaves it free
     constants         by input name: the array to freeze it to
@@ -93,6 +98,7 @@ def compile(
     dump              a folder for the graph as .wbt: as it was read, even with unknown operators, and after each pass
     """
     keywords: dict[str, Any] = {
+        "network": network,
         "target": target,
         "shapes": shapes,
         "constants": constants,
@@ -107,11 +113,60 @@ def compile(
         "custom_operators": custom_operators,
         "dump": None if dump is None else _path(dump, "dump must be a folder's path"),
     }
+    if network is not None and not isinstance(network, str):
+        raise Error(f"network must be a name, not {network!r}")
     if not isinstance(model, Mapping):
-        return Model(writer.write({"main": _program(model, **keywords)}))
+        return Model(writer.write(_programs(model, keywords)))
     if not model:
         raise Error("the dict of models is empty")
-    return Model(writer.write({name: _network(name, entry, keywords) for name, entry in model.items()}))
+    if network is not None:
+        _check_network(network, model)
+    chosen = model if network is None else [network]
+    return Model(writer.write({name: _network(name, model[name], keywords | {"network": None}) for name in chosen}))
+
+
+def default_network(model: Any) -> str | None:
+    """Of a source that `compile` would make several networks of."""
+    return next(iter(_signatures(model)), None)
+
+
+def _signatures(model: Any) -> dict[str, list[str]]:
+    """A .tflite file's networks, the default first, with the names of their inputs."""
+    if not _is_tflite(model):
+        return {}
+    return importlib.import_module("weebill.formats.tflite").networks(_path(model, _MODEL_RULE))
+
+
+def _programs(model: Any, keywords: dict[str, Any]) -> dict[str, Program]:
+    signatures = _signatures(model)
+    first = keywords["network"] or next(iter(signatures), DEFAULT_NETWORK)
+    if len(signatures) < 2 or any(keywords[keyword] is not None for keyword in _OF_ONE_NETWORK):
+        return {first: _program(model, **keywords)}
+    given = ReadOptions(**{keyword: keywords[keyword] or {} for keyword in ("shapes", "constants")})
+    every_input = {name for inputs in signatures.values() for name in inputs}
+    programs = {}
+    for name, inputs in signatures.items():
+        others = every_input - set(inputs)  # a name that no signature has stays, so that the reader refuses it
+        own = {
+            "network": name,
+            "shapes": {x: shape for x, shape in given.shapes.items() if x not in others},
+            "constants": {x: array for x, array in given.constants.items() if x not in others},
+            "dump": keywords["dump"] and keywords["dump"] / re.sub(r"\W", "_", name),
+        }
+        try:
+            programs[name] = _program(model, **keywords | own)
+        except Error as error:
+            if name == first or own["shapes"] or own["constants"]:
+                other = flag("--network", next(other for other in signatures if other != name))
+                raise type(error)(f"network {name!r}: {error}\nTo compile only another, add {other}") from error
+            # Files have signatures for training and saving, which must not cost the user the rest.
+            warnings.warn(f"network {name!r} is left out: {error}", stacklevel=4)
+    return programs
+
+
+def _check_network(name: str, names: Iterable[str]) -> None:
+    if name not in names:
+        raise Error(f"the file has no network named {name!r}; it has {', '.join(map(repr, names))}")
 
 
 def _network(name: Any, entry: Any, shared: dict[str, Any]) -> Program:
@@ -173,7 +228,7 @@ def read_fixed(model: Any, options: ReadOptions) -> Graph:
     """For a microcontroller. A .tflite file's free batch is 1, as it is for tflite-micro."""
     graph = _pinned_at_hints(read(model, options))
     free = {x.name: x.shape for x in graph.inputs if not dims.is_static(x.shape)}
-    if free and _title(model).lower().endswith(".tflite") and not any(name in options.shapes for name in free):
+    if free and _is_tflite(model) and not any(name in options.shapes for name in free):
         pinned = {name: [1, *shape[1:]] for name, shape in free.items()}
         if all(map(dims.is_static, pinned.values())):
             return read(model, dataclasses.replace(options, shapes={**options.shapes, **pinned}))  # type: ignore[dict-item]
@@ -189,14 +244,21 @@ def _title(model: Any) -> str:
     return os.path.basename(model) if isinstance(model, str | os.PathLike) else "the model"
 
 
+def _is_tflite(model: Any) -> bool:
+    return str(_title(model)).lower().endswith(".tflite")
+
+
 def _read_network(model: Any, options: ReadOptions) -> Graph:
+    if options.network is not None and not _is_tflite(model):
+        _check_network(options.network, [DEFAULT_NETWORK])
+        options = dataclasses.replace(options, network=None)
     if isinstance(model, Graph):
         return model if options == ReadOptions() else _read_again(model, options)
     if type(model).__name__ == "ModelProto":  # importing onnx to ask would slow every other format down
         return importlib.import_module("weebill.formats.onnx").read(model, options)
     if isinstance(model, Model):
         raise Error("the model is compiled already: give it to weebill.Session")
-    path = _path(model, "the model must be a path, an onnx.ModelProto or a weebill.Graph")
+    path = _path(model, _MODEL_RULE)
     suffix = path.suffix.lower()
     if suffix == ".wb":
         raise Error(f"{path} is compiled already: run it as it is, or compile its source")

@@ -143,10 +143,15 @@ def _subgraphs(model):
     return [Subgraph(model)] if isinstance(model, Op) else [model] if isinstance(model, Subgraph) else model
 
 
-def pack(model):
-    """The bytes of an Op, a Subgraph or a list of them. Tensors are named t0, t1, ..., the inputs first."""
+def pack(model, edit=None):
+    """The bytes of an Op, a Subgraph or a list of them. Tensors are named t0, t1, ..., the inputs first.
+
+    `edit` may change the schema's objects before they are packed.
+    """
     packed = _table("Model", version=3, buffers=[_table("Buffer")], operatorCodes=[])
     packed.subgraphs = [_pack_subgraph(packed, graph) for graph in _subgraphs(model)]
+    if edit:
+        edit(packed)
     builder = flatbuffers.Builder()
     builder.Finish(packed.Pack(builder), b"TFL3")
     return bytes(builder.Output())

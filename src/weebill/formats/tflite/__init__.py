@@ -17,6 +17,6 @@ from weebill.formats.tflite import (  # noqa: F401  (importing a family register
     spatial,
 )
 from weebill.formats.tflite.operation import OPERATORS
-from weebill.formats.tflite.reader import read
+from weebill.formats.tflite.reader import networks, read
 
-__all__ = ["OPERATORS", "read"]
+__all__ = ["OPERATORS", "networks", "read"]

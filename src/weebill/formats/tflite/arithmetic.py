@@ -17,7 +17,7 @@ from weebill.formats.tflite.quantization import (
 from weebill.formats.tflite.terms import Term
 from weebill.graph import Value
 from weebill.ops import QuantizedArithmetic
-from weebill.ops.dtypes import BYTES, FLOAT32, INT16
+from weebill.ops.dtypes import BYTES, INT16
 from weebill.ops.quantized_softmax import reciprocal
 from weebill.ops.requantization import MAX_SCALE, fixed_point
 
@@ -87,7 +87,7 @@ def divide(op: Operation) -> Term:
 @converts("FLOOR_DIV")
 def floor_divide(op: Operation) -> Term:
     a, b = real(op, 0), real(op, 1)
-    return encoded((a / b).map("floor") if a.value.dtype == FLOAT32 else (a - a.map("mod", b)) / b, op.output)
+    return encoded((a / b).map("floor") if a.value.dtype.kind == "f" else (a - a.map("mod", b)) / b, op.output)
 
 
 @converts(*_ON_CODES)

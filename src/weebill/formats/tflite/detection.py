@@ -6,7 +6,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from weebill.errors import Error, UnsupportedError
-from weebill.formats.tflite.file import DAMAGE
+from weebill.formats.tflite.flatbuffer import DAMAGE
 from weebill.formats.tflite.operation import Operation, converts
 from weebill.formats.tflite.quantization import dequantized, real
 from weebill.formats.tflite.shapes import counting

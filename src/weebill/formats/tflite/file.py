@@ -1,20 +1,31 @@
 """Unpacks the flatbuffer into plain objects, so that damage shows here and not halfway through a conversion."""
 
-import struct
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tflite
 
-from weebill.errors import Error
+from weebill.errors import Error, LimitError, UnsupportedError
+from weebill.formats import DEFAULT_NETWORK
+from weebill.formats.tflite.blocks import read_details
+from weebill.formats.tflite.flatbuffer import (
+    DAMAGE,
+    integer_field,
+    names_of,
+    tables,
+    text,
+    union,
+    unknown_field,
+    vector,
+)
 from weebill.formats.tflite.tensors import SparseLevel, Sparsity, Tensor
-from weebill.limits import check_nodes
+from weebill.limits import MAX_SIGNATURES, check_nodes
 
-# What reading past the end, or following a wrong offset, raises.
-DAMAGE = (struct.error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
+DEFAULT_SIGNATURE = "serving_default"
+_BUILTIN_CODE = 3  # the field of OperatorCode
 
 
 @dataclass
@@ -24,6 +35,7 @@ class Operator:
     outputs: list[Tensor]
     options: defaultdict[str, Any]  # by the schema's names; without a table all are 0, as in TFLite
     custom_options: bytes
+    unsupported: str  # what the file says of it that cannot be honoured
 
 
 @dataclass
@@ -34,93 +46,111 @@ class Subgraph:
     operators: list[Operator]
 
 
-def _names(enumeration: type) -> dict[int, str]:
-    return {number: name for name, number in vars(enumeration).items() if not name.startswith("_")}
+@dataclass
+class ModelFile:
+    subgraphs: list[Subgraph]
+    signatures: dict[str, Subgraph]  # the default first; a file that has none gives its first subgraph as "main"
 
 
-_BUILTINS = _names(tflite.BuiltinOperator)
-_TYPES = _names(tflite.TensorType)
-_OPTIONS = _names(tflite.BuiltinOptions)
-_MORE_OPTIONS = _names(tflite.BuiltinOptions2)
-_INDEX_VECTORS = _names(tflite.SparseIndexVector)
+_BUILTINS = names_of(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
+_TYPES = names_of(tflite.TensorType) | {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
+_OPTIONS = names_of(tflite.BuiltinOptions)
+_MORE_OPTIONS = names_of(tflite.BuiltinOptions2)
+_INDEX_VECTORS = names_of(tflite.SparseIndexVector)
 
 
-def load(path: Path, content: bytes) -> list[Subgraph]:
-    """The model's subgraphs, the main one first."""
+def load(path: Path, content: bytes) -> ModelFile:
     if content[4:8] != b"TFL3":
         raise Error(f"{path} is not a TFLite model: it lacks the mark TFL3")
     try:
         model = tflite.Model.GetRootAs(content)
-        buffers = [_buffer(content, buffer) for buffer in _tables(model, "Buffers")]
-        kinds = [_kind(code) for code in _tables(model, "OperatorCodes")]
-        listed = _tables(model, "Subgraphs")
+        if model.Version() > 3:
+            raise UnsupportedError(f"{path} has version {model.Version()} of the TFLite schema (supported: 3)")
+        if any(entry.Name() == b"COMPRESSION_METADATA" for entry in tables(model, "Metadata")):
+            raise UnsupportedError(f"{path} has tflite-micro's COMPRESSION_METADATA: use the model before compression")
+        buffers = [_buffer(content, buffer) for buffer in tables(model, "Buffers")]
+        kinds = [_kind(code) for code in tables(model, "OperatorCodes")]
+        listed = tables(model, "Subgraphs")
         # One table can be listed many times over, so the file's size alone does not bound the work.
         if sum(graph.TensorsLength() + graph.OperatorsLength() for graph in listed) > len(content) // 4:
             raise ValueError("more tables than there is room for")
         check_nodes(sum(graph.OperatorsLength() for graph in listed))
-        subgraphs = [_subgraph(subgraph, buffers, kinds) for subgraph in listed]
+        subgraphs = [_subgraph(content, subgraph, buffers, kinds) for subgraph in listed]
+        if not subgraphs:
+            raise Error(f"{path} holds no graph")
+        return ModelFile(subgraphs, _signatures(model, subgraphs))
     except DAMAGE as error:
         raise Error(f"{path} is damaged or cut short") from error
-    if not subgraphs:
-        raise Error(f"{path} holds no graph")
-    return subgraphs
 
 
-def _tables(table: Any, field: str) -> list[Any]:
-    return [getattr(table, field)(index) for index in range(getattr(table, f"{field}Length")())]
+def _signatures(model: Any, subgraphs: list[Subgraph]) -> dict[str, Subgraph]:
+    if model.SignatureDefsLength() > MAX_SIGNATURES:
+        raise LimitError(f"the model is over the limit of {MAX_SIGNATURES} signatures")
+    listed, signatures = tables(model, "SignatureDefs"), {}
+    indices = [signature.SubgraphIndex() for signature in listed]
+    for signature, index in zip(listed, indices, strict=True):
+        subgraph = subgraphs[index]
+        if indices.count(index) > 1:  # only their outputs tell them apart
+            outputs = [subgraph.tensors[output.TensorIndex()] for output in tables(signature, "Outputs")]
+            subgraph = replace(subgraph, outputs=outputs)
+        signatures[text(signature.SignatureKey()) or DEFAULT_NETWORK] = subgraph
+    default = {DEFAULT_SIGNATURE: signatures[DEFAULT_SIGNATURE]} if DEFAULT_SIGNATURE in signatures else {}
+    return default | signatures or {DEFAULT_NETWORK: subgraphs[0]}
 
 
-def _vector(table: Any, field: str, dtype: type = np.int64) -> np.ndarray:
-    if table is None or getattr(table, f"{field}IsNone")():
-        return np.zeros(0, dtype)
-    return np.asarray(getattr(table, f"{field}AsNumpy")(), dtype)
-
-
-def _union(names: dict[int, str], number: int, table: Any) -> Any:
-    """The member of a union, or None if it is absent or newer than the schema."""
-    if table is None or not number or number not in names:
-        return None
-    member = getattr(tflite, names[number])()
-    member.Init(table.Bytes, table.Pos)
-    return member
-
-
-def _text(raw: bytes | None) -> str:
-    return (raw or b"").decode(errors="replace")
+def _outside(content: bytes, offset: int, size: int) -> np.ndarray | None:
+    """A large model keeps its weights, and the options of its custom operators, after the flatbuffer."""
+    return np.frombuffer(content, np.uint8, size, offset) if offset > 1 else None
 
 
 def _buffer(content: bytes, buffer: Any) -> np.ndarray:
-    if buffer.Offset() > 1:  # a large model keeps its weights after the flatbuffer
-        return np.frombuffer(content, np.uint8, buffer.Size(), buffer.Offset())
-    return _vector(buffer, "Data", np.uint8)
+    if unknown := unknown_field(buffer._tab, "Buffer"):
+        raise UnsupportedError(f"the model has {unknown}, which is not supported")
+    outside = _outside(content, buffer.Offset(), buffer.Size())
+    return vector(buffer, "Data", np.uint8) if outside is None else outside
 
 
 def _kind(code: Any) -> str:
-    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    # The package's BuiltinCode gives the older field for any code below 127, though a writer may leave that at 0.
+    number = max(integer_field(code._tab, _BUILTIN_CODE), code.DeprecatedBuiltinCode())
     if number == tflite.BuiltinOperator.CUSTOM:
-        return _text(code.CustomCode())
+        return text(code.CustomCode())
     return _BUILTINS.get(number, f"builtin operator {number}")
 
 
-def _subgraph(subgraph: Any, buffers: list[np.ndarray], kinds: list[str]) -> Subgraph:
-    tensors = dict(enumerate(_tensor(tensor, buffers) for tensor in _tables(subgraph, "Tensors")))
-
-    def listed(table: Any, field: str) -> list[Tensor]:
-        return [tensors[index] for index in _vector(table, field).tolist()]
-
-    operators = [
-        Operator(
-            kinds[operator.OpcodeIndex()],
-            [None if index == -1 else tensors[index] for index in _vector(operator, "Inputs").tolist()],
-            listed(operator, "Outputs"),
-            _options(operator),
-            _vector(operator, "CustomOptions", np.uint8).tobytes(),
-        )
-        for operator in _tables(subgraph, "Operators")
-    ]
-    inputs, outputs = listed(subgraph, "Inputs"), listed(subgraph, "Outputs")
+def _subgraph(content: bytes, subgraph: Any, buffers: list[np.ndarray], kinds: list[str]) -> Subgraph:
+    stored = tables(subgraph, "Tensors")
+    tensors = dict(enumerate(_tensor(tensor, buffers) for tensor in stored))
+    inputs, outputs = _listed(subgraph, "Inputs", tensors), _listed(subgraph, "Outputs", tensors)
     _make_names_unique(tensors, first=[*inputs, *outputs])
+    for tensor, table in zip(tensors.values(), stored, strict=True):
+        if (quantization := table.Quantization()) and quantization.DetailsType():
+            read_details(tensor, quantization, tensors)
+    operators = [_operator(content, operator, tensors, kinds) for operator in tables(subgraph, "Operators")]
     return Subgraph(list(tensors.values()), inputs, outputs, operators)
+
+
+def _listed(table: Any, field: str, tensors: dict[int, Tensor]) -> list[Tensor]:
+    return [tensors[index] for index in vector(table, field).tolist()]
+
+
+def _operator(content: bytes, operator: Any, tensors: dict[int, Tensor], kinds: list[str]) -> Operator:
+    table = union(_OPTIONS, operator.BuiltinOptionsType(), operator.BuiltinOptions())
+    table = table or union(_MORE_OPTIONS, operator.BuiltinOptions2Type(), operator.BuiltinOptions2())
+    unsupported = unknown_field(operator._tab, "Operator")
+    if operator.BuiltinOptionsType() not in _OPTIONS or operator.BuiltinOptions2Type() not in _MORE_OPTIONS:
+        unsupported = "options of a newer kind"
+    elif table and not unsupported:
+        unsupported = unknown_field(table._tab, type(table).__name__)
+    outside = _outside(content, operator.LargeCustomOptionsOffset(), operator.LargeCustomOptionsSize())
+    return Operator(
+        kind=kinds[operator.OpcodeIndex()],
+        inputs=[None if index == -1 else tensors[index] for index in vector(operator, "Inputs").tolist()],
+        outputs=_listed(operator, "Outputs", tensors),
+        options=_options(table),
+        custom_options=(vector(operator, "CustomOptions", np.uint8) if outside is None else outside).tobytes(),
+        unsupported=unsupported,
+    )
 
 
 def _make_names_unique(tensors: dict[int, Tensor], first: list[Tensor]) -> None:
@@ -134,40 +164,45 @@ def _make_names_unique(tensors: dict[int, Tensor], first: list[Tensor]) -> None:
 
 
 def _tensor(tensor: Any, buffers: list[np.ndarray]) -> Tensor:
-    shape, signature = (tuple(_vector(tensor, field).tolist()) for field in ("Shape", "ShapeSignature"))
+    shape, signature = (tuple(vector(tensor, field).tolist()) for field in ("Shape", "ShapeSignature"))
     if min(shape, default=0) < -1:
         raise ValueError("a negative size")
     quantization = tensor.Quantization()
-    zeros = _vector(quantization, "ZeroPoint")
+    zeros = vector(quantization, "ZeroPoint")
     return Tensor(
-        name=_text(tensor.Name()),
+        name=text(tensor.Name()),
         kind=_TYPES.get(tensor.Type(), f"number {tensor.Type()}").lower(),
         shape=tuple(map(abs, shape)),
         signature=signature if len(signature) == len(shape) else shape,
         stored=buffers[tensor.Buffer()] if tensor.Buffer() else np.zeros(0, np.uint8),
         is_variable=tensor.IsVariable(),
-        scales=_vector(quantization, "Scale", np.float32),
+        scales=vector(quantization, "Scale", np.float32),
         zeros=zeros if zeros.size else np.zeros(1, np.int64),
         quantized_axis=quantization.QuantizedDimension() if quantization else 0,
         sparsity=_sparsity(tensor.Sparsity()) if tensor.Sparsity() else None,
+        unsupported=_unknown_field_of_tensor(tensor),
     )
+
+
+def _unknown_field_of_tensor(tensor: Any) -> str:
+    sparsity = tensor.Sparsity()
+    parts = [tensor, tensor.Quantization(), sparsity, *(tables(sparsity, "DimMetadata") if sparsity else ())]
+    return next(filter(None, (unknown_field(part._tab, type(part).__name__) for part in parts if part)), "")
 
 
 def _sparsity(sparsity: Any) -> Sparsity:
     levels = []
-    for level in _tables(sparsity, "DimMetadata"):
+    for level in tables(sparsity, "DimMetadata"):
         if level.Format() == tflite.DimensionType.DENSE:
             levels.append(SparseLevel(level.DenseSize(), None, None))
         else:
-            segments = _union(_INDEX_VECTORS, level.ArraySegmentsType(), level.ArraySegments())
-            indices = _union(_INDEX_VECTORS, level.ArrayIndicesType(), level.ArrayIndices())
-            levels.append(SparseLevel(level.DenseSize(), _vector(segments, "Values"), _vector(indices, "Values")))
-    return Sparsity(_vector(sparsity, "TraversalOrder").tolist(), _vector(sparsity, "BlockMap").tolist(), levels)
+            segments = union(_INDEX_VECTORS, level.ArraySegmentsType(), level.ArraySegments())
+            indices = union(_INDEX_VECTORS, level.ArrayIndicesType(), level.ArrayIndices())
+            levels.append(SparseLevel(level.DenseSize(), vector(segments, "Values"), vector(indices, "Values")))
+    return Sparsity(vector(sparsity, "TraversalOrder").tolist(), vector(sparsity, "BlockMap").tolist(), levels)
 
 
-def _options(operator: Any) -> defaultdict[str, Any]:
-    table = _union(_OPTIONS, operator.BuiltinOptionsType(), operator.BuiltinOptions())
-    table = table or _union(_MORE_OPTIONS, operator.BuiltinOptions2Type(), operator.BuiltinOptions2())
+def _options(table: Any) -> defaultdict[str, Any]:
     options: defaultdict[str, Any] = defaultdict(int)
     for name, getter in vars(type(table)).items() if table else ():
         if name.endswith("AsNumpy"):

@@ -1,5 +1,7 @@
 """Operators that read or write at indices, or that find them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from weebill.formats.tflite.operation import Operation, converts
@@ -59,14 +61,27 @@ def gather_nd(op: Operation) -> Term:
 
 @converts("EMBEDDING_LOOKUP")
 def embedding(op: Operation) -> Term:
+    """Only the rows that are looked up are dequantized."""
     table, rows = op.tensor(1), op.term(0).look_up(op[1])
-    if op.output.dtype != FLOAT32 or not table.is_quantized:
+    if op.output.dtype.kind != "f" or not table.is_quantized:
         return rows.cast(op.output.dtype)
-    if table.scales.size == 1 or table.channel_axis != 0:
-        return dequantized(op.b, rows.value, table)
-    scales, zeros = (table.broadcast(each).astype(FLOAT32) for each in (table.scales, table.zeros))
-    scale, zero = (op.term(0).look_up(each) if each.ndim else float(each) for each in (scales, zeros))
-    return (rows.cast(FLOAT32) - zero) * scale
+    if table.scales.size == 1 or (table.channel_axis != 0 and not table.block):
+        return dequantized(op.b, rows.value, table).cast(op.output.dtype)
+    block = table.block or (1, *table.shape[1:])
+    grid = [size // count for size, count in zip(table.shape, block, strict=True)]
+
+    def by_blocks(x: Term, sizes: Sequence[int]) -> Term:
+        """Each axis of a row becomes two: that of the blocks, and that within one."""
+        return x.reshape([*op[0].shape, *(n for pair in zip(grid[1:], sizes, strict=True) for n in pair)])
+
+    def of_rows(numbers: np.ndarray) -> Term | float:
+        if np.all(numbers == numbers.flat[0]):
+            return float(numbers.flat[0])
+        by_row = numbers.astype(FLOAT32).reshape(grid).repeat(block[0], 0)
+        return by_blocks(op.term(0).look_up(by_row), [1] * len(grid[1:]))
+
+    reals = (by_blocks(rows, block[1:]).cast(FLOAT32) - of_rows(table.zeros)) * of_rows(table.scales)
+    return reals.reshape(rows.value.shape).cast(op.output.dtype)
 
 
 def _scattered(indices: Term, updates: Value, shape: Shape, background: Value, combine: str) -> Value:

@@ -6,7 +6,15 @@ import numpy as np
 
 from weebill.errors import Error, UnsupportedError
 from weebill.formats.tflite.operation import Operation
-from weebill.formats.tflite.quantization import activated, dequantized, fused_range, narrowed, real, requantization
+from weebill.formats.tflite.quantization import (
+    activated,
+    dequantized,
+    encoded,
+    fused_range,
+    narrowed,
+    real,
+    requantization,
+)
 from weebill.formats.tflite.tensors import Tensor
 from weebill.formats.tflite.terms import Term
 from weebill.graph import Value
@@ -29,6 +37,8 @@ def centred_weights(b: Builder, weights: Value, tensor: Tensor) -> Value:
 
 def channel_scales(tensor: Tensor, output_axis: int) -> np.ndarray:
     """The weights' one scale, or one for each output channel."""
+    if tensor.block:
+        raise UnsupportedError(f"tensor {tensor.name!r} has a scale for each block, but needs one for each channel")
     if tensor.scales.size > 1 and tensor.channel_axis != output_axis:
         raise Error(
             f"tensor {tensor.name!r} has scales for axis {tensor.channel_axis}, but needs them for {output_axis}"
@@ -60,15 +70,18 @@ def layer(
 ) -> Term:
     """Applies the weights in input 1, whose axes in `order` are [outputs, *kernel, inputs]."""
     b, tensor = op.b, op.tensor(1)
-    if source.is_quantized:
+    if source.is_quantized and not tensor.block:
         return _integer(op, geometry, x, source, bias_index, order)
+    x = dequantized(b, x, source).value if source.is_quantized else x
     b.check.require(x.dtype == FLOAT32, f"its input is {x.dtype}, and has no scale")
     outputs = op[1].shape[order[0]]
     bias = dequantized(b, op[bias_index], op.tensor(bias_index)).value if op.has(bias_index) else None
     bias = b.expand(b.constant(0, FLOAT32), [outputs]) if bias is None else b.reshape(bias, [outputs])
-    if tensor.dtype == INT8 and op[1].data is not None and isinstance(geometry, Conv) and not tensor.zeros.any():
+    has_plain_bytes = tensor.dtype == INT8 and op[1].data is not None and not tensor.zeros.any() and not tensor.block
+    if has_plain_bytes and isinstance(geometry, Conv):
         return activated(op, _dynamic_range(op, geometry, Term(b, x), order) + bias)
-    return activated(op, Term(b, b.add(geometry, x, b.transpose(real(op, 1).value, order), bias)))
+    y = activated(op, Term(b, b.add(geometry, x, b.transpose(real(op, 1).value, order), bias)))
+    return encoded(y, op.output) if source.is_quantized else y
 
 
 def _integer(

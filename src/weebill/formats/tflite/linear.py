@@ -8,7 +8,7 @@ from tflite import Padding
 from weebill.errors import UnsupportedError
 from weebill.formats.tflite.layers import layer, multipliers, only_zero
 from weebill.formats.tflite.operation import Operation, converts
-from weebill.formats.tflite.quantization import real, requantization
+from weebill.formats.tflite.quantization import encoded, real, requantization
 from weebill.formats.tflite.terms import Term
 from weebill.graph import Dim, Shape, Value, dims
 from weebill.ops import Conv, ConvTranspose, MatMul
@@ -91,14 +91,14 @@ def fully_connected(op: Operation) -> Term:
 
 
 @converts("BATCH_MATMUL")
-def batch_matmul(op: Operation) -> Value:
-    b, quantized = op.b, op.tensor(0).is_quantized
+def batch_matmul(op: Operation) -> Value | Term:
+    b, quantized = op.b, op.tensor(0).is_quantized and not (op.tensor(0).block or op.tensor(1).block)
     operands = []
     for index, adjoint in enumerate(("AdjX", "AdjY")):
         x = b.with_rank(op[index] if quantized else real(op, index).value, max(op[0].rank, op[1].rank))
         operands.append(b.move_axis(x, -1, -2) if op.options[adjoint] else x)
     if not quantized:
-        return b.add(MatMul(), *operands)
+        return encoded(Term(b, b.add(MatMul(), *operands)), op.output)
     zeros = op.tensor(0).zero, only_zero(op.tensor(1))
     if not op.output.is_quantized:
         return b.add(MatMul(zeros), *operands)

@@ -14,7 +14,7 @@ from weebill.formats.tflite.terms import Term
 from weebill.graph import Value
 from weebill.ops import Dequantize, Quantize, Requantization, Table
 from weebill.ops.builder import Builder
-from weebill.ops.dtypes import BYTES, FLOAT32, INT32, every_code, limits
+from weebill.ops.dtypes import BYTES, FLOAT16, FLOAT32, INT32, every_code, limits
 from weebill.ops.requantization import MAX_SCALE
 
 RANGES = {
@@ -28,7 +28,7 @@ RANGES = {
 def dequantized(b: Builder, x: Value, tensor: Tensor) -> Term:
     """Real numbers. Unquantized integers stay as they are."""
     if not tensor.has_scale:
-        return Term(b, b.cast(x, FLOAT32) if x.dtype.kind == "f" else x)
+        return Term(b, b.cast(x, FLOAT32) if x.dtype == FLOAT16 else x)
     scale, zero = tensor.broadcast(tensor.scales), tensor.broadcast(tensor.zeros).astype(x.dtype)
     if x.data is not None:
         return Term(b, b.constant(Dequantize().evaluate(x.data, scale, zero)))
@@ -76,7 +76,7 @@ def fused_range(op: Operation) -> tuple[float, float]:
 
 def activated(op: Operation, y: Term) -> Term:
     """`y` after the operator's fused activation."""
-    if y.value.dtype == FLOAT32:
+    if y.value.dtype.kind == "f":
         is_tanh = op.options["FusedActivationFunction"] == Activation.TANH
         return y.map("tanh") if is_tanh else y.clip(*fused_range(op))
     low, high = code_range(op.output, fused_range(op)) if op.output.is_quantized else fused_range(op)

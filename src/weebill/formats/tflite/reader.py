@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,27 +15,38 @@ from weebill.errors import Error, UnsupportedError
 from weebill.files import read_file
 from weebill.formats.custom import SourceNode, decompose
 from weebill.formats.importer import Importer, ReadOptions
-from weebill.formats.tflite.file import DAMAGE, Operator, Subgraph, load
+from weebill.formats.tflite.file import Operator, Subgraph, load
+from weebill.formats.tflite.flatbuffer import DAMAGE
 from weebill.formats.tflite.metadata import read_metadata
 from weebill.formats.tflite.operation import OPERATORS, Operation, Span
-from weebill.formats.tflite.tensors import DTYPES, Tensor
+from weebill.formats.tflite.signatures import choose_signature
+from weebill.formats.tflite.tensors import DTYPES, PACKED_BITS, Tensor
 from weebill.formats.tflite.terms import Term
 from weebill.graph import Graph, State, Value
 from weebill.limits import Budget, check_nodes, check_source_nesting
 from weebill.ops.builder import Builder
 
+# With float outputs, these take uint8 weights for int8, which is how the first converters stored those.
+_HYBRID = re.compile(r"FULLY_CONNECTED|CONV_2D|EMBEDDING_LOOKUP|SVDF|.*(LSTM|RNN)")
+
+
+def networks(path: Path) -> dict[str, list[str]]:
+    """The names of each signature's inputs. The default signature is first."""
+    signatures = load(path, read_file(path)).signatures
+    return {name: [tensor.name for tensor in subgraph.inputs] for name, subgraph in signatures.items()}
+
 
 def read(path: Path, options: ReadOptions) -> Graph:
     content = read_file(path)
-    subgraphs = load(path, content)
-    main, importer = subgraphs[0], Importer(options)
+    file = load(path, content)
+    subgraphs, main, importer = file.subgraphs, choose_signature(file, options.network), Importer(options)
     _check_unstored(subgraphs)
     scope = Scope(Model(subgraphs, importer), importer.builder, {})
     for tensor in (tensor for subgraph in subgraphs for tensor in subgraph.tensors if tensor.is_variable):
-        tensor.check_quantization()
+        tensor.check()
         scope.add_state(tensor, tensor.name, tensor.zero_filled())
     for tensor in main.inputs:
-        tensor.check_quantization()
+        tensor.check()
         shape = [None if size == -1 else size for size in tensor.signature]
         scope.bind(tensor, importer.declare_input(tensor.name, tensor.dtype, shape))
     # Extreme scales overflow float32, as they do in C; the multipliers that they give are checked.
@@ -70,8 +82,8 @@ class Model:
     operators: int = 0  # over all calls
 
     def subgraph(self, index: int) -> Subgraph:
-        if not 0 < index < len(self.subgraphs):
-            raise Error(f"it calls subgraph {index}, but the file has {len(self.subgraphs)}, of which 0 is the main")
+        if not 0 <= index < len(self.subgraphs):
+            raise Error(f"it calls subgraph {index}, but the file has {len(self.subgraphs)}")
         return self.subgraphs[index]
 
 
@@ -94,7 +106,7 @@ class Scope:
             raise Error(f"subgraph {index} takes {len(subgraph.inputs)} inputs, but is given {len(arguments)}")
         inner = Scope(self.model, b, variables, self.depth + 1)
         for tensor, argument in zip(subgraph.inputs, arguments, strict=True):
-            tensor.check_quantization()
+            tensor.check()
             inner.bind(tensor, argument)
         inner.run(subgraph)
         b.source = source
@@ -106,7 +118,8 @@ class Scope:
         check_nodes(self.model.operators)
         for position, operator in enumerate(subgraph.operators):
             name = operator.outputs[0].name if operator.outputs else f"operator {position}"
-            inputs = [self.value(x) if x and (x.kind in DTYPES or x in self.values) else None for x in operator.inputs]
+            operator = _with_signed_weights(operator)
+            inputs = [self.value(x) if x and (x.is_readable or x in self.values) else None for x in operator.inputs]
             declared = [tensor.declared for tensor in operator.outputs]
             build = partial(self._convert, operator, inputs)
             results = importer.convert(self.b, name, operator.kind, inputs, declared, build)
@@ -122,7 +135,7 @@ class Scope:
         if tensor.is_variable and tensor not in self.values:
             return self.variables[tensor]
         if tensor not in self.values:
-            tensor.check_quantization()
+            tensor.check()
             try:
                 data = tensor.data
             except DAMAGE as error:
@@ -135,7 +148,7 @@ class Scope:
 
     def bind(self, tensor: Tensor, value: Value) -> None:
         self.values[tensor] = value
-        if tensor.kind in DTYPES and tensor.has_scale and tensor.scales.size == 1 and tensor.scale:
+        if tensor.is_readable and tensor.has_scale and tensor.scales.size == 1 and tensor.scale > 0:
             value.quantization = value.quantization or tensor.quantization
 
     def add_state(self, key: Hashable, name: str, initial: np.ndarray) -> None:
@@ -153,10 +166,12 @@ class Scope:
         custom = self.model.importer.options.custom_operators.get(operator.kind)
         if not custom and operator.kind not in OPERATORS:
             raise UnsupportedError("")
+        if operator.unsupported:
+            raise UnsupportedError(f"it has {operator.unsupported}")
         for tensor in filter(None, [*operator.inputs, *operator.outputs]):
             if tensor.kind not in DTYPES:
                 raise UnsupportedError(f"tensor {tensor.name!r} has the type {tensor.kind}")
-            tensor.check_quantization()
+            tensor.check()
         attributes = {**operator.options, "custom_options": operator.custom_options} if custom else {}
         built = (
             decompose(custom, SourceNode(self.b, inputs, attributes))
@@ -169,7 +184,25 @@ class Scope:
         for tensor, value in zip(operator.outputs, results, strict=True):
             if value.dtype != tensor.dtype:
                 raise Error(f"it gives {value.dtype}, but the file declares {tensor.kind}")
-        return results
+        return [self._as_stored(value, tensor) for value, tensor in zip(results, operator.outputs, strict=True)]
+
+    def _as_stored(self, value: Value, tensor: Tensor) -> Value:
+        """A type that the graph lacks is held in a wider one, which must keep to its range and its precision."""
+        if tensor.kind == "bfloat16":
+            raise UnsupportedError("bfloat16")
+        return self.b.clip(value, *tensor.limits) if tensor.kind in PACKED_BITS else value
+
+
+def _with_signed_weights(operator: Operator) -> Operator:
+    if not _HYBRID.fullmatch(operator.kind) or not operator.outputs or operator.outputs[0].kind != "float32":
+        return operator
+    inputs = [
+        replace(x, kind="int8")
+        if x and x.kind == "uint8" and x.stored.size and x.has_scale and not x.zeros.any()
+        else x
+        for x in operator.inputs
+    ]
+    return replace(operator, inputs=inputs)
 
 
 def _drop_unread_states(graph: Graph, outputs: list[Value]) -> None:

@@ -130,5 +130,6 @@ def arange(op: Operation) -> Term:
     elif None in (start, limit, step):
         raise UnsupportedError("a range of floats must be constant")
     else:
-        count = math.ceil((np.float32(limit) - np.float32(start)) / np.float32(step))
+        precision = op[0].dtype.type
+        count = math.ceil((precision(limit) - precision(start)) / precision(step))
     return counting(op.b, dims.maximum(count, 0), op[0].dtype) * op[2] + op[0]

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weebill.errors import Error
+from weebill.errors import Error, UnsupportedError
 from weebill.graph import Quantization, TensorType
-from weebill.ops.dtypes import FLOAT32, INT8, INT32, QUANTIZED, SUPPORTED, limits
+from weebill.ops.dtypes import FLOAT32, INT8, INT32, QUANTIZED, SUPPORTED, UINT8, limits
 
 # A resource variable's handle is a number that the reader hands out.
 DTYPES: dict[str, np.dtype] = {dtype.name: dtype for dtype in SUPPORTED}
-DTYPES.update(int4=INT8, bfloat16=FLOAT32, resource=INT32)
+DTYPES.update(int2=INT8, int4=INT8, uint4=UINT8, bfloat16=FLOAT32, resource=INT32)
+PACKED_BITS = {"int2": 2, "int4": 4, "uint4": 4}
 
 
 class SparseLevel(NamedTuple):
@@ -42,12 +43,25 @@ class Tensor:
     zeros: np.ndarray
     quantized_axis: int
     sparsity: Sparsity | None
+    unsupported: str = ""  # what the file says of it that cannot be honoured
+    block: tuple[int, ...] | None = None  # with it, `scales` has the tensor's rank, and an element for each block
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Of its type, which may be narrower than the dtype that holds it."""
+        low, high = limits(self.dtype)
+        spare_bits = 8 - PACKED_BITS.get(self.kind, 8)
+        return (int(low) >> spare_bits, int(high) >> spare_bits) if spare_bits else (low, high)
 
     @property
     def dtype(self) -> np.dtype:
         if self.kind not in DTYPES:
             raise Error(f"tensor {self.name!r} has the type {self.kind}, which is not supported")
         return DTYPES[self.kind]
+
+    @property
+    def is_readable(self) -> bool:
+        return self.kind in DTYPES and not self.unsupported
 
     @property
     def declared(self) -> TensorType | None:
@@ -67,7 +81,7 @@ class Tensor:
     def quantization(self) -> Quantization:
         if not self.has_scale or self.scales.size != 1:
             raise Error(f"tensor {self.name!r} ({self.kind}) needs one scale, but has {self.scales.size}")
-        return Quantization(float(self.scales[0]), int(self.zeros[0]))
+        return Quantization(float(self.scales.flat[0]), int(self.zeros.flat[0]))
 
     @property
     def scale(self) -> float:
@@ -92,19 +106,29 @@ class Tensor:
         """Its scales or zeros, shaped to combine with the elements."""
         if not self.has_scale:
             raise Error(f"tensor {self.name!r} ({self.kind}) needs a scale, but has none")
-        if np.all(parameters == parameters[0]):
-            return parameters[:1].reshape(())
+        if np.all(parameters == parameters.flat[0]):
+            return parameters.flat[:1].reshape(())
+        if self.block:
+            for axis, count in enumerate(self.block):
+                parameters = parameters.repeat(count, axis) if parameters.shape[axis] > 1 else parameters
+            return parameters
         return parameters.reshape([-1 if axis == self.channel_axis else 1 for axis in range(len(self.shape))])
 
-    def check_quantization(self) -> None:
-        if not self.has_scale:
-            return
+    def check(self) -> None:
+        if self.unsupported:
+            raise UnsupportedError(f"tensor {self.name!r} has {self.unsupported}, which is not supported")
+        if self.kind.startswith(("float", "bfloat")) and self.block:
+            raise UnsupportedError(f"tensor {self.name!r} has scales for blocks of {self.kind}, and not of integers")
+        if self.has_scale:
+            self._check_quantization()
+
+    def _check_quantization(self) -> None:
         count, axis = self.scales.size, self.channel_axis
-        # A bias's scale is a product of two others, which may underflow. Nothing divides by it.
-        is_usable = self.scales >= 0 if self.dtype.itemsize > 2 else self.scales > 0
+        # Nothing divides by the scale of a block, nor by that of a bias, which is a product that may underflow.
+        is_usable = (self.scales > 0) | ((self.scales == 0) & (self.dtype.itemsize > 2)) | bool(self.block)
         if (bad := self.scales[~(np.isfinite(self.scales) & is_usable)]).size:
             raise Error(f"tensor {self.name!r} has the scale {bad[0]}; a scale must be positive and finite")
-        if count > 1 and not (0 <= axis < len(self.shape) and self.shape[axis] == count):
+        if count > 1 and not self.block and not (0 <= axis < len(self.shape) and self.shape[axis] == count):
             raise Error(f"tensor {self.name!r} has {count} scales for axis {axis} of the shape {list(self.shape)}")
         if self.zeros.size not in (1, count):
             raise Error(f"tensor {self.name!r} has {count} scales, but {self.zeros.size} zero points")
@@ -125,12 +149,13 @@ class Tensor:
         return np.full(self.shape, self.broadcast(self.zeros) if self.has_scale else 0, self.dtype)
 
     def _elements(self, count: int) -> np.ndarray:
-        bits = {"int4": 4, "bfloat16": 16}.get(self.kind, 8 * self.dtype.itemsize)
+        bits = (PACKED_BITS | {"bfloat16": 16}).get(self.kind, 8 * self.dtype.itemsize)
         needed = (count * bits + 7) // 8
         if self.stored.size != needed:
             raise Error(f"tensor {self.name!r} holds {self.stored.size} bytes, but its type and shape need {needed}")
-        if self.kind == "int4":
-            return np.stack([self.stored << 4, self.stored], 1).view(np.int8).ravel()[:count] >> 4
+        if bits < 8:  # the first element is in the lowest bits
+            at_top = self.stored[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+            return at_top.view(self.dtype).ravel()[:count] >> (8 - bits)
         if self.kind == "bfloat16":
             return (self.stored.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
         return self.stored != 0 if self.kind == "bool" else self.stored.view(self.dtype)
