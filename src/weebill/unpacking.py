@@ -1,34 +1,17 @@
 """Opens compressed data, of which a small file can hold more than fits in memory."""
 
 import tokenize
-import warnings
 import zipfile
 import zlib
 from pathlib import Path
 
-from PIL import Image
-
 from weebill.errors import LimitError
-from weebill.limits import MAX_PIXELS, Budget
+from weebill.limits import Budget
 
 # What reading a damaged .npy or .npz file raises. RuntimeError is for a member that is encrypted or oddly compressed.
 NUMPY_DAMAGE = (ValueError, EOFError, SyntaxError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 
 _ELEMENT_BYTES = 4
-
-
-def open_image(path: Path) -> Image.Image:
-    """Nothing is decoded yet."""
-    refusal = LimitError(f"{path} is over the limit of {MAX_PIXELS} pixels")
-    try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(path)
-    except Image.DecompressionBombError as error:
-        raise refusal from error
-    if image.width * image.height > MAX_PIXELS:
-        image.close()
-        raise refusal
-    return image
 
 
 def check_archive(path: Path, archive: zipfile.ZipFile) -> None:
