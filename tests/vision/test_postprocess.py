@@ -49,9 +49,23 @@ def test_detections_on_the_photo(kind):
 
 def test_a_quantized_head_is_never_built_in_float():
     graph = optimize(compiler.read(yolov8(quantized=True), ReadOptions(preprocess="yolo", postprocess="yolo")))
-    floats = [node.output for node in graph.nodes if node.output.dtype == np.float32]
+    floats = [y for node in graph.walk() for y in node.outputs if y.dtype == np.float32]
     anchors = yolov8().outputs["y0"].shape[2]
-    assert max(dims.product(y.shape) for y in floats if dims.is_static(y.shape)) == anchors
+    assert max(dims.product(y.shape) for y in floats if anchors in y.shape) == 5 * anchors  # a box and a class
+
+
+@pytest.mark.parametrize("objects", [1, 64, 250])
+def test_every_anchor_above_the_threshold_counts(objects):
+    """The twelve anchors of each object outscore all those of the next."""
+    index = np.arange(objects * 12) // 12
+    head = np.zeros((3001, 5), np.float32)
+    head[: len(index)] = np.c_[index % 16 * 6 + 3, index // 16 * 4 + 2, [[3, 3]] * len(index), 0.9 - index / 1000]
+    head = np.random.default_rng(0).permutation(head)
+    b = Net()
+    graph = b.done(b.map("add", b.reduce("max", b.reshape(b.data(1, 3, *CANVAS), (1, 1, -1)), [2]), head.T[None]))
+    got = run(graph, np.zeros((1, 3, *CANVAS), np.float32), postprocess="yolo")
+    assert len(got) == objects
+    np.testing.assert_allclose(got, decoded(head[:, :4], head[:, 4:], 0.25, 0.7, 300), atol=1e-4, equal_nan=False)
 
 
 def test_few_boxes_none_and_the_text_form(tmp_path):

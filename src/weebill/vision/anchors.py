@@ -10,6 +10,7 @@ from functools import reduce
 
 from weebill import ops
 from weebill.graph import Dim, Node, Value, dims
+from weebill.ops.builder import Builder
 from weebill.ops.elementwise import Elementwise
 from weebill.ops.movement import with_size
 from weebill.vision.extension import Extension
@@ -56,10 +57,13 @@ def _never_falls(node: Node) -> bool:
 
 
 class Rows:
-    """Takes the rows at `index` from tensors whose leading axes, flattened, are the anchors."""
+    """Takes the rows at `index` from tensors whose leading axes, flattened, are the anchors.
 
-    def __init__(self, b: Extension, index: Value) -> None:
-        self.b, self.index = b, index
+    `b` builds a loop's body, and `outer` the graph around it, which gets all that does not depend on `index`.
+    """
+
+    def __init__(self, outer: Builder, b: Builder, index: Value) -> None:
+        self.outer, self.b, self.index = outer, b, index
         self._taken: dict[tuple[Value, int], Value] = {}
         self._parts: dict[tuple[Dim, Dim], Rows] = {}
 
@@ -68,7 +72,7 @@ class Rows:
         if (x, lead) not in self._taken:
             redone = self._redo(x.producer, lead, depth - 1) if x.producer and depth else None
             flat = dims.product(x.shape[:lead]), *x.shape[lead:]
-            self._taken[x, lead] = redone or self.b.take(self.b.reshape(x, flat), self.index)
+            self._taken[x, lead] = redone or self.b.add(ops.Gather(0), self.outer.reshape(x, flat), self.index)
         return self._taken[x, lead]
 
     def _redo(self, node: Node, lead: int, depth: int) -> Value | None:
@@ -84,7 +88,9 @@ class Rows:
             before = next((n for n in range(1, x.rank + 1) if dims.product(x.shape[:n]) == anchors), None)
             return b.reshape(self.of(x, before, depth), (*self.index.shape, *y.shape[lead:])) if before else None
         if isinstance(op, ops.Transpose) and max(op.order[:lead]) < lead and dims.is_static(y.shape):
-            rows = Rows(b, self._before_transpose(node.inputs[0], op.order[:lead])).of(node.inputs[0], lead, depth)
+            rows = Rows(self.outer, b, self._before_transpose(node.inputs[0], op.order[:lead])).of(
+                node.inputs[0], lead, depth
+            )
             return b.transpose(rows, [0, *(axis - lead + 1 for axis in op.order[lead:])])
         # The weighted sum that turns a distribution into a distance, as opposed to a layer of the network.
         if isinstance(op, ops.Conv) and node.inputs[1].rank == 2 and lead < y.rank - 1:
@@ -93,8 +99,8 @@ class Rows:
 
     def _operand(self, x: Value, y: Value, lead: int, depth: int) -> Value:
         if dims.product(x.shape[:lead]) == 1:
-            return self.b.reshape(x, (1, *x.shape[lead:])) if x.rank else x
-        return self.of(self.b.expand(x, (*y.shape[:lead], *x.shape[lead:])), lead, depth)
+            return self.outer.reshape(x, (1, *x.shape[lead:])) if x.rank else x
+        return self.of(self.outer.expand(x, (*y.shape[:lead], *x.shape[lead:])), lead, depth)
 
     def _from_levels(self, levels: list[Value], lead: int, depth: int) -> Value | None:
         """Each level gives a row for every index, and the level that holds the index wins."""
@@ -105,7 +111,7 @@ class Rows:
         start = 0
         for level, count in zip(levels, map(dims.as_int, counts), strict=True):
             if (start, count) not in self._parts:
-                self._parts[start, count] = Rows(b, b.clip(b.map("sub", self.index, start), 0, count - 1))
+                self._parts[start, count] = Rows(self.outer, b, b.clip(b.map("sub", self.index, start), 0, count - 1))
             rows = self._parts[start, count].of(level, lead, depth)
             is_earlier = b.reshape(b.map("less", self.index, start), (*self.index.shape, *[1] * (rows.rank - 1)))
             result = b.map("where", is_earlier, result, rows) if result else rows

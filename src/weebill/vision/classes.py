@@ -4,10 +4,8 @@ from weebill import ops
 from weebill.errors import Error
 from weebill.graph import Graph, Value, dims
 from weebill.ops.dtypes import FLOAT32
-from weebill.vision.extension import Extension, chosen_output
+from weebill.vision.extension import CONVERTS, Extension, chosen_output
 from weebill.vision.options import Postprocess
-
-_CONVERTS = ops.Cast | ops.Quantize | ops.Dequantize | ops.Table
 
 
 def add_classes(graph: Graph, options: Postprocess, names: list[str]) -> Graph:
@@ -27,7 +25,7 @@ def add_classes(graph: Graph, options: Postprocess, names: list[str]) -> Graph:
 
 
 def _is_probability(y: Value) -> bool:
-    while y.producer and (y.producer.op.moves_only or isinstance(y.producer.op, _CONVERTS)):
+    while y.producer and (y.producer.op.moves_only or isinstance(y.producer.op, CONVERTS)):
         y = y.producer.inputs[0]
     op = y.producer.op if y.producer else None
     return isinstance(op, ops.Softmax | ops.QuantizedSoftmax) or (isinstance(op, ops.Map) and op.function == "sigmoid")

@@ -8,30 +8,20 @@ import numpy as np
 from weebill import ops
 from weebill.errors import Error
 from weebill.graph import Dim, Graph, Shape, Value, dims
-from weebill.ops.dtypes import FLOAT32
+from weebill.ops import subgraphs
+from weebill.ops.builder import Builder
+from weebill.ops.dtypes import FLOAT32, INT32
 from weebill.ops.image import frame_size
 from weebill.passes import pipeline
 from weebill.passes.match import made_by
 from weebill.vision.anchors import Rows, largest
-from weebill.vision.extension import Extension, chosen_output
+from weebill.vision.extension import Extension
+from weebill.vision.heads import Head, find_head
 from weebill.vision.options import Postprocess
 from weebill.vision.preprocess import ImageInput
 
-MIN_CANDIDATES = 1024
-CANDIDATES_PER_BOX = 4
+ROWS_AT_ONCE = 64
 _LARGEST_NORMALIZED = 2  # boxes whose numbers average less are in parts of the canvas, as TFLite exports give them
-
-
-class Head(NamedTuple):
-    """An anchor has a centre, a width and a height, YOLOv5's objectness, and a score for each class."""
-
-    anchors_first: bool
-    has_objectness: bool
-    classes: int
-
-    @property
-    def first_class(self) -> int:
-        return 4 + self.has_objectness
 
 
 class Placement(NamedTuple):
@@ -45,36 +35,16 @@ class Placement(NamedTuple):
 
 def add_detections(graph: Graph, options: Postprocess, names: list[str]) -> Graph:
     """The output `detections` has a row for each, the best first: x1, y1, x2, y2, score, class."""
-    name, y = chosen_output(graph, options.output)
-    head, placement = _head(graph, name, y, names), _placement(graph)
+    name, y, head = find_head(graph, options, names)
+    placement = _placement(graph)
     # The passes turn the head channels-last, and leave it in integers for as long as they can.
     b = Extension(pipeline.optimize(graph), "postprocess")
     table = _anchor_table(b, b.old.outputs[name], y, head)
-    scores, anchors = _candidates(b, table, head, options)
-    rows = Rows(b, anchors).of(table, table.rank - 1)
-    classes = b.reduce("argmax", b.slice(rows, 1, head.first_class, head.classes), [1], keep=False)
-    boxes = _corners(b, b.slice(rows, 1, 0, 4), placement.canvas)
+    scores, rows = _candidates(b, table, head, options)
+    boxes, classes = _corners(b, b.slice(rows, 1, 0, 4), placement.canvas), b.cast(b.select(rows, 1, 4), INT32)
     kept = _suppress(b, boxes, scores, classes, head, options)
     labelled = [b.reshape(b.cast(b.take(x, kept), FLOAT32), (*kept.shape, 1)) for x in (scores, classes)]
     return b.extended("detections", b.concat([_on_photo(b, b.take(boxes, kept), placement), *labelled], 1))
-
-
-def _head(graph: Graph, name: str, y: Value, names: list[str]) -> Head:
-    found = f"output {name!r} has shape {list(y.shape)}"
-    if (task := graph.metadata.get("task", "detect")) != "detect":
-        raise Error(f"postprocess yolo decodes detectors, but the model's task is {task}")
-    if any(isinstance(node.op, ops.TopK | ops.NonMaxSuppression) for node in graph.walk()):
-        raise Error(f"{found}, and the model chooses its boxes by itself: leave out postprocess")
-    fixed = [size for size in y.shape[-2:] if isinstance(size, int)]
-    if y.rank < 2 or dims.product(y.shape[:-2]) != 1 or not fixed or min(fixed) < 5:
-        raise Error(f"{found}, but YOLO gives [1, 4 + classes, anchors] or [1, anchors, 5 + classes]")
-    width = next((size for size in fixed if names and size - len(names) in (4, 5)), min(fixed))
-    anchors_first = y.shape[-2] != width
-    has_objectness = anchors_first and width > 5 and width != 4 + len(names)
-    head = Head(anchors_first, has_objectness, width - 4 - has_objectness)
-    if names and len(names) != head.classes:
-        raise Error(f"there are {len(names)} labels, but {found}, which is that of {head.classes} classes")
-    return head
 
 
 def _placement(graph: Graph) -> Placement:
@@ -104,15 +74,34 @@ def _transposed(b: Extension, y: Value, order: tuple[int, ...]) -> Value:
 
 
 def _candidates(b: Extension, table: Value, head: Head, options: Postprocess) -> list[Value]:
-    """The scores that pass, the best first, and their anchors."""
+    """The scores that pass, and a row for each: its box and its class."""
     scores = largest(b, table, head.first_class, head.classes)
     if head.has_objectness:
         scores = b.map("mul", scores, largest(b, table, 4, 1))
     scores = b.reshape(scores, (table.shape[-2],))
-    passed = b.first(*b.add_many(ops.NonZero(), b.map("less", float(options.min_score), scores)))
-    limit = max(MIN_CANDIDATES, CANDIDATES_PER_BOX * int(options.max_boxes))
-    best, order = b.add_many(ops.TopK(0, dims.minimum(passed.shape[0], limit)), b.take(scores, passed))
-    return [best, b.take(passed, order)]
+    passed, count = b.add_many(ops.NonZero(), b.map("less", float(options.min_score), scores))
+    rows = b.first(_decoded(b, table, head, passed, count), count)
+    return [b.take(scores, b.slice(passed, 0, 0, rows.shape[0])), rows]
+
+
+def _decoded(b: Extension, table: Value, head: Head, anchors: Value, count: Value) -> Value:
+    """A row for each of `anchors`, of which the first `count` are filled in.
+
+    A loop decodes a few at a time, so that the memory is that of a few even when every anchor passes.
+    """
+    total, go = anchors.shape[0], b.constant(True)
+    capacity = dims.ceil_divide(total, ROWS_AT_ONCE)
+    batches = b.add(ops.Pad(((0, capacity * ROWS_AT_ONCE - total),)), anchors, b.constant(0, anchors.dtype))
+    batches = b.reshape(batches, (capacity, ROWS_AT_ONCE))
+
+    def body(inner: Builder, trip: Value, carried: list[Value]) -> list[Value]:
+        rows = Rows(b, inner, inner.add(ops.Gather(0), batches, trip)).of(table, table.rank - 1)
+        classes = inner.reduce("argmax", inner.slice(rows, 1, head.first_class, head.classes), [1])
+        return [go, inner.concat([inner.slice(rows, 1, 0, 4), inner.cast(classes, FLOAT32)], 1)]
+
+    trips = b.map("div", b.map("add", count, ROWS_AT_ONCE - 1), ROWS_AT_ONCE)
+    stacked, _ = subgraphs.loop(b, trips, go, [], body, capacity)
+    return b.slice(b.reshape(stacked, (capacity * ROWS_AT_ONCE, 5)), 0, 0, total)
 
 
 def _both_corners(b: Extension, pair: tuple[Dim, ...]) -> Value:

@@ -9,6 +9,8 @@ from weebill.graph import Graph, Quantization, Value
 from weebill.ops.dtypes import FLOAT32
 from weebill.passes.rewrite import Rewriter
 
+CONVERTS = ops.Cast | ops.Quantize | ops.Dequantize | ops.Table
+
 
 class Extension(Rewriter):
     """A builder whose nodes, which are named `source`, go after those of `old`."""

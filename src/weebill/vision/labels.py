@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from weebill.errors import Error
+from weebill.files import read_text
 
 Labels = str | os.PathLike[str] | Iterable[str] | None
 
@@ -24,12 +25,12 @@ def class_names(labels: Labels, metadata: Mapping[str, str]) -> list[str]:
 
 
 def _read(path: Path) -> Any:
-    try:
-        text = path.read_text("utf-8-sig")
-        if path.suffix.lower() == ".json":
+    text = read_text(path)
+    if path.suffix.lower() == ".json":
+        try:
             return json.loads(text)
-    except (OSError, ValueError, RecursionError) as error:
-        raise Error(f"cannot read the labels in {path}: {getattr(error, 'strerror', None) or error}") from error
+        except (ValueError, RecursionError) as error:
+            raise Error(f"cannot read the labels in {path}: {error}") from error
     return [line.strip() for line in text.rstrip().splitlines()]
 
 

@@ -101,7 +101,7 @@ class Preprocess(_Options):
 @dataclass(frozen=True)
 class Postprocess(_Options):
     presets: ClassVar = {"imagenet": {}, "yolo": {}}
-    applies: ClassVar = {"imagenet": ("top", "softmax"), "yolo": ("min_score", "max_overlap", "max_boxes")}
+    applies: ClassVar = {"imagenet": ("top", "softmax"), "yolo": ("min_score", "max_overlap", "max_boxes", "task")}
 
     preset: str = _one_of(None, *presets)
     top: int = _number(5, 1, 1 << 24)
@@ -109,6 +109,7 @@ class Postprocess(_Options):
     min_score: float = _number(0.25, 0, 1)
     max_overlap: float = _number(0.7, 0, 1)
     max_boxes: int = _number(300, 1, 1 << 20)
+    task: str | None = _one_of(None, "detect")
     output: str | None = _name()
 
     def __post_init__(self) -> None:
