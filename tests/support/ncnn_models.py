@@ -26,6 +26,8 @@ def tagged(count, storage="float32"):
     values = noise(count, seed=1)
     if storage == "table":
         data = np.uint32(1).tobytes() + raw(256) + (values * 127 + 128).astype(np.uint8).tobytes()
+    elif storage == "bfloat16":
+        data = np.uint32(0x01348B83).tobytes() + (values.view(np.uint32) >> 16).astype(np.uint16).tobytes()
     else:
         data = (
             np.uint32(TAGS[storage]).tobytes() + (values * (127 if storage == "int8" else 1)).astype(storage).tobytes()

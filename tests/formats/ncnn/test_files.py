@@ -3,6 +3,7 @@ import pytest
 from support.ncnn_models import compare, noise, raw, tagged, write
 from support.running import run
 
+import weebill
 from weebill.errors import Error
 from weebill.formats.importer import ReadOptions
 from weebill.formats.ncnn import read
@@ -32,14 +33,40 @@ def test_an_input_without_sizes_takes_any(tmp_path):
         compare(path, {"x": noise(*shape)}, shapes={})
 
 
+def test_parameters_that_change_nothing(tmp_path):
+    lines = [*LINES[:2], f"{LINES[2]} 7=1 17=2 31=127 -23330=4,3,5,3,2", "Reshape flat 1 1 c y 0=-1 3=0"]
+    compare(write(tmp_path, lines, WEIGHTS), {"x": noise(3, 5, 7)})
+
+
+def test_ultralytics_metadata(tmp_path):
+    path = write(tmp_path, LINES, WEIGHTS)
+    notes = "task: pose\nimgsz:\n- 5\n- 7\nnames:\n  0: špic\n  1: '1'\nend2end: false\n"
+    (tmp_path / "metadata.yaml").write_text(notes, "utf-8-sig", newline="\r\n")
+    assert load(path).metadata == {
+        "task": "pose",
+        "imgsz": "[5, 7]",
+        "names": "{0: 'špic', 1: '1'}",
+        "end2end": "False",
+    }
+    assert weebill.Session(path).inputs["x"].shape == (3, 5, 7)
+
+
 @pytest.mark.parametrize(
-    ("hint", "shape"),
-    [("0=7 1=5 2=3", [3, 5, 7]), ("0=-1 1=5 2=3", [3, 5, "width"]), ("-23330=4,3,7,5,3", [3, 5, 7])],
+    "notes",
+    [
+        "- a list",
+        "task: another tool's",
+        "names: [unclosed",
+        "names: !!python/object/apply:os.getcwd []",
+        "names: &all [*all]",
+        "names: &n0 [a, a]\n" + "".join(f"n{n + 1}: &n{n + 1} [*n{n}, *n{n}]\n" for n in range(60)),
+        "names: &n0 {a: 1}\n" + "".join(f"n{n + 1}: &n{n + 1} {{<<: [*n{n}, *n{n}]}}\n" for n in range(60)),
+    ],
+    ids=lambda notes: notes[:16],
 )
-def test_sizes_are_a_hint(tmp_path, hint, shape):
-    path = write(tmp_path, [f"{LINES[0]} {hint}", *LINES[1:]], WEIGHTS)
-    assert shapes_of(path) == [shape]
-    assert shapes_of(path, shapes={"x": (3, "h", 9)}) == [[3, "h", 9]]
+def test_other_metadata_is_passed_over(tmp_path, notes):
+    (tmp_path / "metadata.yaml").write_text(notes)
+    assert load(write(tmp_path, LINES, WEIGHTS)).metadata == {}
 
 
 def test_asks_for_a_shape_that_nothing_tells(tmp_path):
@@ -81,7 +108,14 @@ def test_as_windows_saves_it(tmp_path):
         ("1 1 c y", "1 1 c x", "line 6: expected a new name"),
         ("1 1 c y", "1 2 c y z", "line 6: .*expected at most 1 outputs"),
         ("1=1 2=0.5", "", "line 4: .*expected at least 2 inputs"),
-        ("0 1 x", "0 1 x 0=2 1=2 2=3", "line 5: node 'conv' .*must be at least 3"),
+        ("5=1", "5=1 25=1", r"line 5: node 'conv' \(Convolution\): weebill does not know parameter 25"),
+        ("5=1", "5=1 7=2", "line 5: .*does not know parameter 7"),
+        ("5=1", "5=1 -23327=1,0", "line 5: .*does not know parameter 27"),
+        ("0 1 x", "0 1 x 3=2", "line 3: .*does not know parameter 3"),
+        ("ReLU relu 1 1 c y", "Reshape r 1 1 c y 0=-1 3=1", "line 6: .*does not know parameter 3"),
+        ("ReLU relu 1 1 c y", "Packing p 1 1 c y 0=4 1=1", "line 6: .*does not know parameter 1"),
+        ("ReLU relu 1 1 c y", "Reduction r 1 1 c y 1=0.0", "line 6: .*expected a 32-bit integer"),
+        ("ReLU relu 1 1 c y", "Gemm g 1 1 c y 18=4", "line 6: .*quantized in blocks"),
         ("ReLU relu 1 1 c y", "Gemm g 1 1 c y 18=400", "line 6: .*quantized in blocks"),
         ("ReLU relu 1 1 c y", "Softmax s 1 1 c y 0=1", "line 6: .*convert it again"),
         ("ReLU relu 1 1 c y", 'Reshape r 1 1 c y 6="+(1w)"', "line 6: .*but found '1w'"),

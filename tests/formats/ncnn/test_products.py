@@ -101,5 +101,6 @@ def test_scaled_dot_product_attention(check, groups):
 
 
 @pytest.mark.parametrize("interleaved", [0, 1])
-def test_rotary_embed(check, interleaved):
-    check(f"RotaryEmbed 0={interleaved}", (2, 5, 8), (5, 4), (5, 4), free=[1])
+@pytest.mark.parametrize("angles", [4, 8])
+def test_rotary_embed(check, interleaved, angles):
+    check(f"RotaryEmbed 0={interleaved}", (2, 5, 8), (5, angles), (5, angles), free=[1])

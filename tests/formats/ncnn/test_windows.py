@@ -35,7 +35,7 @@ def test_fused_activation(check, activation):
     check(f"Convolution 0=2 1=3 11=1 6=24 9={activation}", IMAGE, weights=tagged(24))
 
 
-@pytest.mark.parametrize("storage", ["float16", "table"])
+@pytest.mark.parametrize("storage", ["float16", "bfloat16", "table"])
 def test_storage_of_weights(check, storage):
     check("Convolution 0=3 1=3 5=1 6=27", (1, 9, 11), weights=tagged(27, storage) + raw(3))
 

@@ -9,6 +9,7 @@ from weebill.formats.ncnn.activations import named, power
 from weebill.formats.ncnn.layer import Layer, operator
 from weebill.formats.ncnn.param import Array
 from weebill.formats.ncnn.tensors import affine, square
+from weebill.formats.size_hints import at_hints
 from weebill.graph import Value, dims
 from weebill.ops import CumulativeSum, Softmax
 from weebill.ops.builder import Builder
@@ -97,7 +98,7 @@ def binary(b: Builder, layer: Layer) -> Value:
 
 def _aligned(b: Builder, x: Value, other: Value) -> Value:
     """Unlike NumPy, ncnn lines shapes up at their first axes. Only a vector that does not fit there goes last."""
-    if x.rank == 1 and x.shape[0] != other.shape[0]:
+    if x.rank == 1 and at_hints(x.shape[0]) != at_hints(other.shape[0]):
         size, first, last = x.shape[0], other.shape[0], other.shape[-1]
         if size in (1, last) or dims.is_static([size, first]):
             return b.with_rank(x, other.rank)

@@ -9,7 +9,7 @@ from weebill.formats.ncnn.layer import Layer, operator, quotient
 from weebill.formats.ncnn.linear import Matrix, is_int8, matmul, transposed
 from weebill.formats.ncnn.quantization import rounded
 from weebill.formats.ncnn.tensors import affine, at_rank, number, split, stack
-from weebill.graph import Value, dims
+from weebill.graph import Dim, Value, dims
 from weebill.ops import Softmax
 from weebill.ops.builder import Builder
 
@@ -99,10 +99,16 @@ def scaled_dot_product_attention(b: Builder, layer: Layer) -> Value:
 def rotary_embed(b: Builder, layer: Layer) -> Value:
     x = at_rank(b, layer.x, 3)
     length, half = x.shape[1], x.shape[2] // 2
-    cos, sin = (b.slice(b.slice(at_rank(b, layer.input(index), 3), 1, 0, length), 2, 0, half) for index in (1, 2))
+    cos, sin = (b.slice(at_rank(b, layer.input(index), 3), 1, 0, length) for index in (1, 2))
+    # Tables of the full width have angles of their own for the second half.
+    second = half if not layer.p.interleaved and dims.as_int(cos.shape[2]) == dims.as_int(x.shape[2]) else 0
     real, imaginary = [b.slice(x, 2, start, half, 2) for start in (0, 1)] if layer.p.interleaved else split(b, x, 2, 2)
+
+    def times(part: Value, table: Value, start: Dim) -> Value:
+        return b.map("mul", part, b.slice(table, 2, start, half))
+
     turned = [
-        b.map("sub", b.map("mul", real, cos), b.map("mul", imaginary, sin)),
-        b.map("add", b.map("mul", real, sin), b.map("mul", imaginary, cos)),
+        b.map("sub", times(real, cos, 0), times(imaginary, sin, 0)),
+        b.map("add", times(real, sin, second), times(imaginary, cos, second)),
     ]
     return b.reshape(stack(b, turned, 3 if layer.p.interleaved else 2), layer.x.shape)

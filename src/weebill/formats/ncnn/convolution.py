@@ -15,7 +15,7 @@ from weebill.formats.ncnn.activations import FUSED, fused
 from weebill.formats.ncnn.layer import Layer, operator, quotient
 from weebill.formats.ncnn.quantization import Calibration, quantize
 from weebill.formats.ncnn.tensors import at_rank, channels_first, channels_last, flatten, pad, per_channel, stack
-from weebill.graph import Dim, Shape, Value
+from weebill.graph import Dim, Shape, Value, dims
 from weebill.ops import Conv, ConvTranspose
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import FLOAT32, INT8, INT32
@@ -108,6 +108,7 @@ def _weights(b: Builder, layer: Layer, rank: int, transposed: bool = False) -> t
         weights = b.constant(layer.weights.tagged(*weight_shape(p, rank)))
         return b.move_axis(weights, 1, -1), stored_bias(b, layer)
     weights = at_rank(b, layer.input(1), rank + 2)
+    weights = b.reshape(weights, [dims.as_int(size) for size in weights.shape])
     if transposed:  # these come as [inputs, outputs / groups, *kernel]
         inputs, outputs, *kernel = weights.shape
         by_group = b.reshape(weights, (_groups(p), inputs // _groups(p), outputs, *kernel))

@@ -1,7 +1,7 @@
 """The types of a model's inputs. ncnn needs none, so a file gives a hint at most."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,12 @@ import numpy as np
 from weebill.errors import Error
 from weebill.formats.importer import DeclaredShape
 from weebill.formats.ncnn.layer import OPERATORS
-from weebill.formats.ncnn.param import Array, Record
+from weebill.formats.ncnn.param import SHAPE_HINTS, Array, Record
+from weebill.formats.size_hints import hinted_name
 from weebill.ops.dtypes import FLOAT32, INT32
 
-PARAMETERS = {"w": (0, 0), "h": (1, 0), "d": (11, 0), "c": (2, 0), "shape_hints": (30, Array.INTEGERS)}
+INPUT_PARAMETERS = {"w": (0, 0), "h": (1, 0), "d": (11, 0), "c": (2, 0), "shape_hints": (SHAPE_HINTS, Array.INTEGERS)}
+AXES = "depth", "height", "width"
 TAKE_INTEGERS = ("Embed", "Dequantize", "Requantize")
 PASS_INTEGERS = ("Split", "Noop", "Reshape", "Flatten", "Squeeze", "ExpandDims", "Crop", "Slice", "Concat", "Permute")
 
@@ -29,18 +31,25 @@ class InputTypes:
         reached = self._reached(name, lambda kind: kind in PASS_INTEGERS)
         return INT32 if any(record.kind in TAKE_INTEGERS for _, record in reached) else FLOAT32
 
-    def shape(self, record: Record, name: str) -> DeclaredShape | None:
-        """The Input layer's sizes, with the gaps filled from the first layer that tells. None if none does."""
-        hint = _hint(record.resolve(PARAMETERS))
+    def shape(self, record: Record, name: str, loose: Collection[str] | None) -> DeclaredShape | None:
+        """The Input layer's sizes, with the gaps filled from the first layer that tells. None if none does.
+
+        The `loose` axes are free, with those sizes as hints. If `loose` is None, the sizes are not used at all.
+        """
+        hint = [] if loose is None else _hint(record.resolve(INPUT_PARAMETERS))
         expected = self._expected(name)
         if hint and (expected is None or len(expected) != len(hint)):
             expected = [None] * len(hint)
         if expected is None:
             return None
-        sizes = [
-            given if given > 0 else size for given, size in zip(hint or [0] * len(expected), expected, strict=True)
-        ]
-        return [f"{name}_{size}" if self.several and isinstance(size, str) else size for size in sizes]
+        axes = ["channels", *AXES[1 - len(expected) :]] if len(expected) > 2 else AXES[-len(expected) :]
+        prefix, sizes = f"{name}_" if self.several else "", []
+        for given, size, axis in zip(hint or [0] * len(expected), expected, axes, strict=True):
+            if given > 0:
+                is_loose = loose and axis in loose and not isinstance(size, int)
+                size = hinted_name(size if isinstance(size, str) else axis, given) if is_loose else given
+            sizes.append(prefix + size if isinstance(size, str) else size)
+        return sizes
 
     def _expected(self, name: str) -> DeclaredShape | None:
         for blob, record in self._reached(name, lambda kind: kind in OPERATORS and OPERATORS[kind].keeps_channels):

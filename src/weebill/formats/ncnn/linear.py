@@ -19,6 +19,7 @@ from weebill.ops.builder import Builder
 from weebill.ops.dtypes import FLOAT32, INT32
 
 BLOCKWISE = 400  # a quantize_term from here on stands for weights with a scale for each block
+EARLY_BLOCKWISE = 4, 5, 6
 
 
 class Matrix(NamedTuple):
@@ -39,7 +40,7 @@ class Matrix(NamedTuple):
 
 
 def is_int8(layer: Layer) -> bool:
-    if layer.p.quantize_term >= BLOCKWISE:
+    if layer.p.quantize_term >= BLOCKWISE or layer.p.quantize_term in EARLY_BLOCKWISE:
         raise Error("its weights are quantized in blocks, which weebill cannot read: use the float or int8 model")
     return bool(layer.p.quantize_term)
 

@@ -7,6 +7,7 @@ import numpy as np
 from weebill.formats.ncnn.layer import Layer, operator, quotient
 from weebill.formats.ncnn.param import UNSET
 from weebill.formats.ncnn.tensors import affine, at_rank, channels_first, channels_last, per_channel, square
+from weebill.formats.size_hints import at_hints
 from weebill.graph import Value, dims
 from weebill.ops import AveragePool
 from weebill.ops.builder import Builder
@@ -74,9 +75,12 @@ def layer_norm(b: Builder, layer: Layer) -> Value:
     factors: Iterable[np.ndarray] = layer.weights.raw(1 + centres, p.affine_size) if p.affine else []
     # It takes as many of the last axes as hold affine_size elements, but never the channels.
     most = max(x.rank - 1, 1)
-    count = next((n for n in range(1, most) if dims.product(x.shape[-n:]) == p.affine_size), most)
-    if count > 1 and isinstance(x.shape[-1], dims.Expr) and dims.is_static(x.shape[-count:-1]) and p.affine_size:
-        dims.as_int(x.shape[-1])  # the width would decide which axes are meant
+    products = [dims.product(x.shape[-n:]) for n in range(1, most + 1)]
+    count = next((n for n, size in enumerate(products, 1) if at_hints(size) == p.affine_size), most)
+    if at_hints(products[count - 1]) == p.affine_size:
+        b.check.same(products[count - 1], p.affine_size, "the normalized size and affine_size")
+    elif count > 1 and p.affine_size and (not p.affine or dims.is_static(x.shape[-count:-1])):
+        dims.as_int(products[count - 2])  # a free size would decide which axes are meant
     y = (_standardized if centres else _unit_power)(b, x, range(-count, 0), p.eps)
     for function, factor in zip(("mul", "add"), factors, strict=False):
         y = b.map(function, y, b.reshape(b.constant(factor), x.shape[-count:] if count > 1 else [-1]))

@@ -15,6 +15,24 @@ from weebill.limits import check_nodes
 MAGIC = "7767517"
 UNSET = -233  # ncnn's mark for a parameter that has no value
 ARRAY_IDS = -23300  # parameter n is written as ARRAY_IDS - n when it is an array that starts with its length
+SHAPE_HINTS, FEATURE_MASK = 30, 31  # any layer may have these, which choose only how ncnn computes it
+
+# Ids that concern only speed, storage or an axis that the layer lacks, or that converters write and ncnn no
+# longer reads. Each has the one value that changes nothing, or None if no value does.
+_ONE_GROUP = {7: ["1"]}
+_NO_DEPTH = dict.fromkeys((17, 21, 22, 23, 24))  # 17 was also a Convolution's impl_type
+_HARMLESS: dict[str, Mapping[int, list[str] | None]] = {
+    **{f"{kind}{rank}": _ONE_GROUP | _NO_DEPTH for kind in ("Convolution", "Deconvolution") for rank in ("1D", "")},
+    **dict.fromkeys(("ConvolutionDepthWise1D", "ConvolutionDepthWise"), _NO_DEPTH),
+    **dict.fromkeys(("Convolution3D", "Deconvolution3D"), _ONE_GROUP),
+    **{kind: {3: None} for kind in ("GRU", "RNN")},  # hidden_size, which is num_output here
+    "CopyTo": {10: None},  # ends, which follow from the patch
+    "ExpandDims": {key: ["0"] for key in (0, 1, 2, 11)},
+    "Gemm": dict.fromkeys((12, 13, 20, 21, 22)),  # the output's packing and storage, and the sizes of tiles
+    "Packing": {1: ["0"], **dict.fromkeys((0, 2, 3, 4, 5))},  # use_padding, and the forms of storage
+    "Reshape": {3: ["0"]},  # permute
+    "Yolov3DetectionOutput": {7: None},  # mask_group_num
+}
 
 _WORD = re.compile(r'(?:[^\s"]|"[^"]*")+|"')
 _COUNT = re.compile(r"[0-9]{1,9}")
@@ -44,7 +62,7 @@ class Record:
     parameters: dict[int, list[str]]
 
     def resolve(self, declarations: Declarations) -> SimpleNamespace:
-        """The parameters by name. Others are ignored, as ncnn ignores them."""
+        """The parameters by name."""
         values: dict[str, Any] = {}
         for name, (key, default) in declarations.items():
             default = values.get(default, default)
@@ -56,6 +74,19 @@ class Record:
             except Error as error:
                 raise LineError(self.line, f"parameter {key} ({name}) of {self.kind}: {error}") from None
         return SimpleNamespace(**values)
+
+    def refuse_others(self, declarations: Declarations) -> None:
+        """ncnn passes over an id that it does not know, but a newer or an older ncnn may give it a meaning."""
+        known = {*(key for key, _ in declarations.values()), SHAPE_HINTS, FEATURE_MASK}
+        harmless = _HARMLESS.get(self.kind, {})
+        for key, items in self.parameters.items():
+            if key not in known and (key not in harmless or harmless[key] not in (None, items)):
+                raise LineError(
+                    self.line,
+                    f"node {self.name!r} ({self.kind}): weebill does not know parameter {key}, which is "
+                    f"{_shown([','.join(items)])} and may change the result: "
+                    "convert the model again, or delete it from this line if the layer is right without it",
+                )
 
     def untyped_parameters(self) -> dict[int, Any]:
         """By id, each as it is written: an integer, a real or a text, or a list of several."""
@@ -114,7 +145,10 @@ def _typed(items: list[str], default: Any) -> Any:
         return ",".join(items)
     if isinstance(default, Array):
         return list(map(_integer if default is Array.INTEGERS else _real, items))
-    return (_integer if isinstance(default, int) else _real)(",".join(items))
+    text = ",".join(items)
+    if isinstance(default, int) and default and not _INTEGER.fullmatch(text):  # ncnn would take the default
+        raise Error(f"expected a 32-bit integer, but found {_shown([text])}")
+    return (_integer if isinstance(default, int) else _real)(text)
 
 
 def _as_written(text: str) -> int | float | str:

@@ -1,6 +1,9 @@
 """Walks the layers of an ncnn model in order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,30 +12,74 @@ from weebill.errors import Error, UnsupportedError
 from weebill.files import read_text
 from weebill.formats.custom import SourceNode, decompose
 from weebill.formats.importer import Importer, ReadOptions
-from weebill.formats.ncnn.inputs import InputTypes
+from weebill.formats.ncnn.inputs import AXES, INPUT_PARAMETERS, InputTypes
 from weebill.formats.ncnn.layer import OPERATORS, Layer
+from weebill.formats.ncnn.metadata import read_metadata, with_image_size
 from weebill.formats.ncnn.param import LineError, Record, parse
 from weebill.formats.ncnn.weights import Weights, WeightsError
-from weebill.graph import Graph, Value
+from weebill.formats.size_hints import at_hints, hinted_shapes
+from weebill.graph import Graph, Value, dims
+from weebill.ops import Unknown
 from weebill.ops.dtypes import FLOAT32, INT8
 
 
 def read(path: Path, options: ReadOptions) -> Graph:
     """`path` is the .param file. The weights are in the .bin file of the same name."""
-    text = read_text(path, errors="backslashreplace")
+    text, metadata = read_text(path, errors="backslashreplace"), read_metadata(path)
     try:
         with np.errstate(all="ignore"):
-            return _Reader(parse(text), Weights(path), options).read()
+            graph = _with_free_sizes(partial(_Reader, with_image_size(parse(text), metadata), path, options))
     except LineError as error:
         raise Error(f"{path}, {error}") from error
+    return replace(graph, metadata=metadata)
+
+
+def _with_free_sizes(reader: Callable[[Collection[str] | None], "_Reader"]) -> Graph:
+    """ncnn runs any size, whatever its Input layers say. So only the sizes that the layers depend on stay pinned."""
+    pinned = reader(())
+    try:
+        graph = pinned.read()
+    except Error:
+        if pinned.has_hints:  # they may be what is wrong
+            with suppress(Error):
+                return reader(None).read()
+        raise
+    for loose in (AXES, *([axis] for axis in reversed(AXES))) if pinned.has_hints else ():
+        with suppress(Error):
+            free = reader(loose)
+            candidate = free.read()
+            if hinted_shapes(candidate.inputs) and _agrees(free.importer, pinned.importer):
+                return candidate
+    return graph
+
+
+def _agrees(free: Importer, pinned: Importer) -> bool:
+    """Whether the model with free sizes is the pinned one at the hints, and takes other sizes too."""
+    if any(isinstance(node.op, Unknown) for node in free.builder.graph.walk()):
+        return False
+    for rule in free.builder.graph.conditions:
+        gap = at_hints(rule.left - rule.right)
+        if gap == rule.left - rule.right:
+            continue
+        is_fixed = rule.equal and (isinstance(rule.left, int) or isinstance(rule.right, int))
+        if is_fixed or (isinstance(gap, int) and (gap < 0 or (rule.equal and gap))):
+            return False
+    return all(_at_hints(x) == _at_hints(pinned.tensors[name]) for name, x in free.tensors.items())
+
+
+def _at_hints(x: Value) -> list[object]:
+    return [None if dims.counts([size]) else at_hints(size) for size in x.shape]
 
 
 class _Reader:
-    def __init__(self, records: list[Record], weights: Weights, options: ReadOptions) -> None:
+    def __init__(self, records: list[Record], path: Path, options: ReadOptions, loose: Collection[str] | None) -> None:
         self.records = records
-        self.weights = weights
+        self.weights = Weights(path)
         self.importer = Importer(options)
         self.input_types = InputTypes(records)
+        self.loose = loose
+        inputs = [record for record in records if record.kind == "Input"]
+        self.has_hints = any(x.parameters and not options.shapes.keys() >= {*x.outputs} for x in inputs)
 
     def read(self) -> Graph:
         for record in self.records:
@@ -56,11 +103,14 @@ class _Reader:
             if name in importer.tensors:
                 raise Error(f"expected a new name for each output, but there is already a blob {name!r}")
         if record.kind == "Input":
+            record.refuse_others(INPUT_PARAMETERS)
             for name in record.outputs:
-                shape = None if name in importer.options.shapes else self.input_types.shape(record, name)
+                shape = None if name in importer.options.shapes else self.input_types.shape(record, name, self.loose)
                 importer.declare_input(name, self.input_types.dtype(name), shape)
             return
         operator = OPERATORS.get(record.kind)
+        if operator and record.kind not in importer.options.custom_operators:
+            record.refuse_others(operator.parameters)
         parameters = record.resolve(operator.parameters if operator else {})
         inputs = [importer.tensor(name) for name in record.inputs]
         layer = Layer(record.kind, parameters, inputs, len(record.outputs), self.weights)

@@ -53,6 +53,9 @@ def interp(b: Builder, layer: Layer) -> Value:
     # Positions follow the given scale, even where the size was rounded down. A scale of 0 stands for output / input.
     given = ((p.height_scale, p.output_height or x.rank == 2), (p.width_scale, p.output_width))
     scales = [0.0 if sized or p.size_expr or p.dynamic_target_size else scale for scale, sized in given]
+    for size, source, scale in zip(sizes, sources, scales, strict=True):
+        if 1 < scale < 2 and mode != "cubic" and size != source:  # ncnn only copies an axis that does not grow
+            b.check.at_least(size, source + 1, "the resized size")
     y = b.with_rank(channels_last(b, image), 4)
     if mode == "cubic":
         for axis, (size, scale) in enumerate(zip(sizes, scales, strict=True), 1):

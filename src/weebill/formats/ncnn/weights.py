@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from weebill.errors import Error
-from weebill.files import is_beside, read_file
+from weebill.files import is_beside, note_inputs, read_file
 
 FLOAT32_TAGS = (0, 0x0002C056)
 FLOAT16_TAG = 0x01306B47
+BFLOAT16_TAG = 0x01348B83
 INT8_TAG = 0x000D4B38
 TABLE_ENTRIES = 256  # after any other tag come a table of floats and a byte for each weight
 
@@ -28,6 +29,7 @@ class Weights:
         self.offset = 0
         if not is_beside(param, self.path):
             raise Error(f"{self.path} is a link to a file outside the model's folder")
+        note_inputs(self.path)
 
     def raw(self, *shape: int) -> np.ndarray:
         """Floats with no tag."""
@@ -40,6 +42,8 @@ class Weights:
             return self.raw(*shape)
         if tag == FLOAT16_TAG:
             return self._take("<f2", shape).astype(np.float32)
+        if tag == BFLOAT16_TAG:
+            return (self._take("<u2", shape).astype(np.uint32) << 16).view(np.float32)
         if tag == INT8_TAG:
             return self._take("i1", shape)
         return self.raw(TABLE_ENTRIES)[self._take("u1", shape)]
