@@ -98,7 +98,6 @@ def compile(
     dump              a folder for the graph as .wbt: as it was read, even with unknown operators, and after each pass
     """
     keywords: dict[str, Any] = {
-        "network": network,
         "target": target,
         "shapes": shapes,
         "constants": constants,
@@ -111,6 +110,7 @@ def compile(
         "postprocess": postprocess,
         "labels": labels,
         "custom_operators": custom_operators,
+        "network": network,
         "dump": None if dump is None else _path(dump, "dump must be a folder's path"),
     }
     if network is not None and not isinstance(network, str):
@@ -142,7 +142,7 @@ def _programs(model: Any, keywords: dict[str, Any]) -> dict[str, Program]:
     first = keywords["network"] or next(iter(signatures), DEFAULT_NETWORK)
     if len(signatures) < 2 or any(keywords[keyword] is not None for keyword in _OF_ONE_NETWORK):
         return {first: _program(model, **keywords)}
-    given = ReadOptions(**{keyword: keywords[keyword] or {} for keyword in ("shapes", "constants")})
+    given = ReadOptions(shapes=keywords["shapes"] or {}, constants=keywords["constants"] or {})
     every_input = {name for inputs in signatures.values() for name in inputs}
     programs = {}
     for name, inputs in signatures.items():

@@ -69,7 +69,9 @@ def test_blockwise_embedding(kind, tmp_path):
 
 def test_blockwise_dense_layer_is_near_litert(tmp_path):
     """LiteRT also rounds the input to 8 bits."""
-    check(with_details(dense, lowest=0.1)[0], tmp_path, partial(run_litert, resolver=OpResolverType.AUTO), tolerance=0.15)
+    check(
+        with_details(dense, lowest=0.1)[0], tmp_path, partial(run_litert, resolver=OpResolverType.AUTO), tolerance=0.15
+    )
 
 
 @pytest.mark.parametrize(

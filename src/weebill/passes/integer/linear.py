@@ -12,7 +12,7 @@ from weebill.ops import Cast, Conv, MatMul, Quantize
 from weebill.ops.dtypes import FLOAT32, INT32, INT64, reach
 from weebill.ops.linear import Convolution
 from weebill.passes.arithmetic import narrowed
-from weebill.passes.integer.match import Codes, ConstantCodes, Target, codes_behind, constant_codes, target_of
+from weebill.passes.integer.match import Codes, ConstantCodes, codes_behind, constant_codes, target_of
 from weebill.passes.match import MAX_DEPTH, Affine, affine_behind, made_by, op_of, per_channel
 from weebill.passes.rewrite import Rewriter, rewrite
 
@@ -79,12 +79,12 @@ def _requantize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     unit, offset = (per_channel(constant, line.x.shape[-1]) for constant in (line.factor, line.offset))
     absorbed = [*steps, *target.clamp.nodes, node]
     if isinstance(linear.op, MatMul):
-        scale = _ratio(line.factor.reshape(-1), target)
+        scale = target.steps_for(line.factor.reshape(-1))
         if scale is None or scale.size != 1 or line.offset.any():
             return None
         op = replace(linear.op, requantization=target.requantization(scale[0]))
         return b.redo(linear, op, *linear.inputs, absorbing=absorbed)
-    if unit is None or offset is None or (scale := _ratio(unit, target)) is None:
+    if unit is None or offset is None or (scale := target.steps_for(unit)) is None:
         return None
     x, weights, bias = linear.inputs
     if offset.any():
@@ -108,13 +108,6 @@ def _requantize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
         bias = b.constant(whole_bias, bias.dtype)
     conv = replace(linear.op, requantization=target.requantization(scale[0] if (scale == scale[0]).all() else scale))
     return b.redo(linear, conv, x, weights, bias, absorbing=absorbed)
-
-
-def _ratio(unit: np.ndarray, target: Target) -> np.ndarray | None:
-    """Output steps for each step of the sum, in float32 as ONNX computes it."""
-    with np.errstate(over="ignore"):
-        ratio = unit.astype(FLOAT32) / target.scale
-    return ratio if ratio.size and ((ratio > 0) & np.isfinite(ratio)).all() else None
 
 
 def _scaled(b: Rewriter, value: Value) -> tuple[Affine, list[Node]]:

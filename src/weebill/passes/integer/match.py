@@ -9,6 +9,8 @@ from weebill.ops import Dequantize, Gather, Quantize, Requantization, Reshape, S
 from weebill.ops.dtypes import FLOAT32, INT32, INT64, QUANTIZED, reach
 from weebill.passes.match import MAX_DEPTH, Clamp, affine_behind, clamp_behind, made_by, op_of
 
+MAX_RATIO = 2.0**95  # times any int32, it is still a finite float32
+
 
 class Codes(NamedTuple):
     """A float value is `(x - zero) * scale`."""
@@ -76,6 +78,12 @@ class Target(NamedTuple):
     low: int
     high: int
     dtype: np.dtype
+
+    def steps_for(self, unit: np.ndarray | np.float32) -> np.ndarray | None:
+        """Output steps for each `unit`, in float32 as ONNX computes them. None if float32 cannot work with them."""
+        with np.errstate(over="ignore"):
+            ratio = np.asarray(unit.astype(FLOAT32) / self.scale)
+        return ratio if ratio.size and ((ratio > 0) & (ratio < MAX_RATIO)).all() else None
 
     def requantization(self, scale: np.ndarray | np.float32) -> Requantization:
         return Requantization("float", np.asarray(scale, np.float64), self.zero, self.low, self.high, self.dtype)

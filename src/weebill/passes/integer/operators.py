@@ -38,11 +38,13 @@ def _arithmetic(b: Rewriter, target: Target, absorbed: list[Node]) -> Value | No
     if not left or not right:
         return None
     function, zeros = found.op.function, (left.zero, right.zero)
+    units = [float(left.scale) * float(right.scale)] if function == "mul" else [left.scale, right.scale]
+    if (scales := target.steps_for(np.array(units))) is None:
+        return None
     if function == "mul":
-        op = QuantizedArithmetic(function, zeros, target.requantization(left.scale * right.scale / target.scale))
+        op = QuantizedArithmetic(function, zeros, target.requantization(scales[0]))
     else:
-        scales = float(left.scale / target.scale), float(right.scale / target.scale)
-        op = QuantizedArithmetic(function, zeros, target.requantization(np.float32(1)), scales)
+        op = QuantizedArithmetic(function, zeros, target.requantization(np.float32(1)), tuple(scales.tolist()))
     fits = function != "mul" or left.reach * right.reach <= MAX_SUM
     return b.redo(found.node, op, left.x, right.x, absorbing=absorbed) if fits else None
 
@@ -52,7 +54,9 @@ def _average_pool(b: Rewriter, target: Target, absorbed: list[Node]) -> Value | 
     x = codes_behind(pool.x) if pool else None
     if not pool or not x or dims.as_int(dims.product(pool.op.kernel)) * x.reach > MAX_SUM:
         return None
-    op = replace(pool.op, input_zero=x.zero, requantization=target.requantization(x.scale / target.scale))
+    if (scale := target.steps_for(x.scale)) is None:
+        return None
+    op = replace(pool.op, input_zero=x.zero, requantization=target.requantization(scale))
     return b.redo(pool.node, op, x.x, absorbing=absorbed)
 
 

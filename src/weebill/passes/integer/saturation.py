@@ -1,5 +1,4 @@
-"""A multiplier above 1 starts with a shift to the left, which can overflow int32 in the kernels. Where it could, the
-sum is clipped first, so that the result saturates as it should."""
+"""Under a scale near zero, results must saturate. These are the places where the kernels would not."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,18 +6,28 @@ from typing import Any
 import numpy as np
 
 from weebill.graph import Graph, Node, Value, dims
-from weebill.ops import MatMul, QuantizedArithmetic
-from weebill.ops.dtypes import INT32, reach
+from weebill.ops import MatMul, Quantize, QuantizedArithmetic
+from weebill.ops.dtypes import FLOAT32, INT32, reach
 from weebill.ops.linear import Convolution, extreme_sums
 from weebill.ops.requantization import fixed_point, saturation_bound
 from weebill.passes.rewrite import Rewriter, rewrite
 
 
 def clip_before_large_multipliers(graph: Graph) -> Graph:
-    return rewrite(graph, [(Convolution | MatMul | QuantizedArithmetic, _clip_sums)])
+    return rewrite(graph, [(Convolution | MatMul | QuantizedArithmetic, _clip_sums), (Quantize, _normal_scale)])
+
+
+def _normal_scale(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    """The runtime takes a subnormal number for 0, and 0 / 0 has no code."""
+    x, scale, zero = inputs
+    smallest = np.finfo(FLOAT32).tiny
+    if scale.data is None or not np.any(is_subnormal := (scale.data > 0) & (scale.data < smallest)):
+        return None
+    return b.redo(node, node.op, x, b.constant(np.where(is_subnormal, smallest, scale.data), FLOAT32), zero)
 
 
 def _clip_sums(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    """A multiplier above 1 starts with a shift to the left, which wraps unless the sum is clipped first."""
     op: Any = node.op
     rule = op.requantization
     if not rule or rule.rounding != "double":
