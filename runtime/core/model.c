@@ -63,7 +63,7 @@ static wb_status read_record(wb_model *model, uint32_t code, wb_words words) {
     case WB_RECORD_MODEL: {
       wb_model_record start;
       WB_TRY(wb_decode(&decoder, wb_model_fields, words, &start));
-      APPEND(model->networks, (wb_network){.name = start.name});
+      APPEND(model->networks, ((wb_network){.name = start.name, .takes_empty = start.takes_empty}));
       return WB_OK;
     }
     case WB_RECORD_DIM: {

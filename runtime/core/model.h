@@ -25,6 +25,7 @@ typedef struct {
 
 typedef struct {
   const char *name;
+  bool takes_empty; /* a free size may be 0 */
   WB_TABLE(wb_dim_record) dims;
   WB_TABLE(wb_buffer_record) buffers;
   WB_TABLE(wb_tensor_record) tensors;

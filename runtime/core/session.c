@@ -103,14 +103,15 @@ static wb_status fit_arena(wb_session *session) {
 }
 
 static wb_status apply_sizes(wb_session *session, const int64_t *const *shapes, size_t *arena_bytes) {
+  const int least = !session->network->takes_empty;
   for (int32_t i = 0; i < session->network->inputs.count; i++) {
     const wb_tensor_info *input = &session->inputs[i];
     for (int axis = 0; axis < input->rank; axis++) {
       int64_t *size = &session->input_shapes[i].sizes[axis];
       if (shapes && shapes[i]) *size = shapes[i][axis];
-      if (input->free_axes >> axis & 1 && (*size < 1 || *size > INT32_MAX)) {
-        return wb_fail(WB_ERROR_SHAPE, "axis %d of input '%s' needs a size from 1 to %d, not %lld", axis, input->name,
-                       INT32_MAX, (long long)*size);
+      if (input->free_axes >> axis & 1 && (*size < least || *size > INT32_MAX)) {
+        return wb_fail(WB_ERROR_SHAPE, "axis %d of input '%s' needs a size from %d to %d, not %lld", axis, input->name,
+                       least, INT32_MAX, (long long)*size);
       }
     }
   }

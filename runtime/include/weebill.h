@@ -164,6 +164,7 @@ WB_API void wb_reset(wb_session *session);
 
 /* Gives the inputs new sizes: `shapes[i]` has one for each axis of input i, or is NULL to keep them.
  * `arena_bytes`, unless NULL, receives what they need, also when the arena is too small for it.
+ * A free size may be 0, and an output's rank may change.
  * After a success, set the inputs again. After a failure the session is as it was. */
 WB_API wb_status wb_resize(wb_session *session, const int64_t *const *shapes, size_t *arena_bytes);
 

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-import weebill
 from weebill import binding, gpus
 from weebill.binding import DTYPES, TensorInfo, address_of, check, copy_of, reader_of, text
 from weebill.custom_functions import CustomFunctions
@@ -74,7 +73,7 @@ class Session:
         self._custom = CustomFunctions({} if custom_operators is None else custom_operators)
         self._runtime = binding.runtime()
         self._handle, loaded = ctypes.c_void_p(), ctypes.c_void_p()
-        memory = _load(model, loaded, maps=map)
+        memory = _load(model, network, loaded, maps=map)
         self._model_handle = loaded
         weakref.finalize(self, _free, self._runtime, self._handle, loaded, memory).atexit = False
         options = binding.Options(
@@ -249,7 +248,7 @@ def _is_list(given: Any) -> bool:
     return isinstance(given, Iterable) and not isinstance(given, str | bytes)
 
 
-def _load(model: Any, handle: ctypes.c_void_p, maps: bool) -> np.ndarray | None:
+def _load(model: Any, network: str | None, handle: ctypes.c_void_p, maps: bool) -> np.ndarray | None:
     """Returns the memory that the loaded model lives in, unless the runtime has loaded a file."""
     if isinstance(model, str | os.PathLike) and _is_compiled(os.fsdecode(model)):
         load = binding.runtime().wb_model_map if maps else binding.runtime().wb_model_load
@@ -257,7 +256,11 @@ def _load(model: Any, handle: ctypes.c_void_p, maps: bool) -> np.ndarray | None:
         return None
     if maps:
         raise Error("map=True needs the path of a .wb file")
-    contents = np.frombuffer(bytes(model if isinstance(model, Model) else weebill.compile(model)), np.uint8)
+    if not isinstance(model, Model):
+        from weebill import compiler  # a .wb file should not wait for its imports
+
+        model = compiler.compile(model, network=network or compiler.default_network(model))
+    contents = np.frombuffer(bytes(model), np.uint8)
     memory = np.empty(contents.size + _ALIGNMENT, np.uint8)
     aligned = memory[-memory.ctypes.data % _ALIGNMENT :][: contents.size]
     aligned[:] = contents

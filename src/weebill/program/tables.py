@@ -40,6 +40,7 @@ class Model(Record, code=1):
     """Starts a model. The records up to the next Model belong to it."""
 
     name: str = fields.text()
+    takes_empty: int = fields.flag()  # a free size may be 0
 
 
 @dataclass(kw_only=True)
@@ -77,6 +78,7 @@ class Port(Record, code=5):
     scale: float = fields.real()
     zero: int = fields.signed()
     hints: Any = fields.words()  # for each axis of an input: the size that a session starts with, or 0
+    is_squeezed: int = fields.flag()  # an output that is described without its axes of size 1
 
 
 @dataclass(kw_only=True)

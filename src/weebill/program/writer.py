@@ -95,7 +95,7 @@ class _NetworkWriter:
         mark_needs(program)
         plan = plan_arena(lifetimes(program), program.saves_memory)
         check_arena(program, plan)
-        self._record(tables.Model(name=name))
+        self._record(tables.Model(name=name, takes_empty=True))
         self._place(plan)
         for port in program.inputs:
             self._port(port, is_output=False)
@@ -132,6 +132,7 @@ class _NetworkWriter:
         q = port.quantization or Quantization(0.0, 0)
         tensor = self._tensor(port.view)
         record = tables.Port(is_output=is_output, name=port.name, tensor=tensor, scale=q.scale, zero=q.zero)
+        record.is_squeezed = port.is_squeezed
         if not is_output and (hints := tuple(map(at_hints, port.view.shape))) != port.view.shape:
             record.hints = [size if isinstance(size, int) else 0 for size in hints]
         self._record(record)
