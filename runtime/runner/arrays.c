@@ -1,6 +1,5 @@
 /* Reads .npy, PPM and PGM files, and writes .npy files. */
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -146,31 +145,13 @@ static void write_npy_header(FILE *file, const wb_tensor_info *tensor) {
   fprintf(file, "%s%c%c%c%c%-*s\n", npy_magic, 1, 0, padded, 0, padded - 1, text);
 }
 
-static void write_and_rename(const char *path, const wb_tensor_info *tensor, const int64_t *strides) {
-  char *partial = formatted("%s.partial", path);
-  FILE *file = fopen(partial, "wb");
-  if (!file) fail("cannot write %s: %s", path, strerror(errno));
+bool write_array(const char *path, const wb_tensor_info *tensor, const int64_t *strides) {
+  FILE *file = fopen(path, "wb");
+  if (!file) return false;
   write_npy_header(file, tensor);
   const size_t size = element_bytes(tensor->type);
   if (!strides && tensor->bytes) fwrite(tensor->data, 1, tensor->bytes, file);
   for (size_t i = 0; strides && i < tensor->bytes / size; i++) fwrite(element_at(tensor, strides, i), size, 1, file);
   const bool failed = ferror(file);
-  if (fclose(file) || failed || rename(partial, path)) {
-    const int cause = errno;
-    remove(partial);
-    fail("cannot write %s: %s", path, strerror(cause));
-  }
-  free(partial);
-}
-
-static volatile sig_atomic_t deferred_signal;
-
-static void defer(int number) { deferred_signal = number; }
-
-void write_array(const char *path, const wb_tensor_info *tensor, const int64_t *strides) {
-  void (*on_interrupt)(int) = signal(SIGINT, defer), (*on_termination)(int) = signal(SIGTERM, defer);
-  write_and_rename(path, tensor, strides);
-  signal(SIGINT, on_interrupt);
-  signal(SIGTERM, on_termination);
-  if (deferred_signal) raise(deferred_signal);
+  return !fclose(file) && !failed;
 }

@@ -27,7 +27,7 @@ static const char usage[] =
     "  --json           print the times alone, as JSON\n";
 
 typedef struct {
-  char **files; /* the model, then the inputs */
+  char **files; /* the model, then the inputs, then NULL */
   int file_count;
   const char *output_folder, *dump_folder;
   wb_options session;
@@ -93,6 +93,7 @@ static command parse(int count, char **words) {
       i++;
     }
   }
+  c.files[c.file_count] = NULL;
   if (!c.file_count) fail("no model is given\n%s", usage);
   if (!c.repeat && (c.output_folder || c.layers)) fail("-o and --layers need a --repeat of 1 or more");
   return c;
@@ -119,17 +120,24 @@ static void set_inputs(wb_session *session, const wb_tensor_info *arrays, int co
   for (int i = 0; i < count; i++) check(wb_set_input(session, i, arrays[i].data, arrays[i].bytes));
 }
 
-static void dump(void *folder, int step, int index, const wb_tensor_info *tensor, const int64_t *strides) {
-  char *path =
-      index ? formatted("%s/%d.%d.npy", (char *)folder, step, index) : formatted("%s/%d.npy", (char *)folder, step);
-  write_array(path, tensor, strides);
-  free(path);
+static void open_folders(const command *c, wb_session *session, folder *outputs, folder *dumps) {
+  int output_count = 0, step_count = 0;
+  while (wb_output(session, output_count)) output_count++;
+  while (wb_step(session, step_count)) step_count++;
+  if (c->output_folder) *outputs = open_folder(c->output_folder, output_count, false, c->files);
+  if (!c->dump_folder) return;
+  *dumps = open_folder(c->dump_folder, step_count, true, c->files);
+  if (c->output_folder && is_same_file(c->output_folder, c->dump_folder)) {
+    fail("-o and --dump would both write %s/0.npy: give each its own folder", c->dump_folder);
+  }
+  wb_set_step_hook(session, save_array, dumps);
 }
 
 int main(int count, char **words) {
   const double start = milliseconds();
   const command c = parse(count, words);
   signal(SIGXFSZ, SIG_IGN); /* so that a limit on the size of files is an error of the write */
+  if (c.session.pipeline_cache) refuse_input(c.session.pipeline_cache, c.files);
   wb_model *model;
   wb_session *session;
   check(wb_model_load(c.files[0], &model));
@@ -141,18 +149,15 @@ int main(int count, char **words) {
   set_inputs(session, inputs, c.file_count - 1);
   timing times = {.ready_ms = milliseconds() - start - reading, .warmup = c.warmup};
 
-  if (c.output_folder) make_folder(c.output_folder);
-  if (c.dump_folder) {
-    make_folder(c.dump_folder);
-    wb_set_step_hook(session, dump, (void *)c.dump_folder);
-  }
+  folder outputs = {0}, dumps = {0};
+  open_folders(&c, session, &outputs, &dumps);
   measure(&times, session, (size_t)c.repeat, c.seconds, c.layers);
-  for (int i = 0; c.output_folder && wb_output(session, i); i++) {
-    dump((void *)c.output_folder, i, 0, wb_output(session, i), NULL);
-  }
+  for (int i = 0; outputs.path && wb_output(session, i); i++) save_array(&outputs, i, 0, wb_output(session, i), NULL);
   if (times.runs && !c.json) print_results(session);
   (c.json ? print_timing_as_json : print_timing)(&times, session);
   if (fflush(stdout)) fail("cannot print: %s", strerror(errno));
+  close_folder(&dumps);
+  close_folder(&outputs);
 
   for (int i = 0; i < c.file_count - 1; i++) free(inputs[i].data);
   free(inputs);

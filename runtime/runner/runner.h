@@ -29,9 +29,27 @@ void print_text(const char *text, size_t length);
 
 /* A .npy, PPM or PGM file, as the data of `input`. The caller frees the data. */
 wb_tensor_info read_array(const char *path, const wb_tensor_info *input);
-/* `strides` count elements, and are NULL for a dense tensor. A failure leaves the file as it was. */
-void write_array(const char *path, const wb_tensor_info *tensor, const int64_t *strides);
+/* `strides` count elements, and are NULL for a dense tensor. After false, errno has the cause. */
+bool write_array(const char *path, const wb_tensor_info *tensor, const int64_t *strides);
 const char *type_name(wb_type type);
+
+/* ---- folders.c ---- */
+
+typedef struct {
+  const char *path;       /* NULL if the folder is not asked for */
+  char *const *inputs;    /* the paths of the files that were read, up to a NULL */
+  char *record, *partial; /* paths */
+  char *own, *written;    /* the names of weebill's files from before this run, and of this run's */
+} folder;
+
+bool is_same_file(const char *first, const char *second);
+void refuse_input(const char *path, char *const *inputs);
+/* For arrays with numbers below `count`. It fails if one of those would replace an input or a file of the user's. */
+folder open_folder(const char *path, int count, bool has_indices, char *const *inputs);
+/* As NUMBER.npy, or NUMBER.INDEX.npy. It is a wb_step_hook for a folder. A failure leaves the file as it was. */
+void save_array(void *user, int number, int index, const wb_tensor_info *tensor, const int64_t *strides);
+/* Says what was written, and removes the arrays of earlier runs. */
+void close_folder(folder *f);
 
 /* ---- results.c ---- */
 

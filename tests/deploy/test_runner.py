@@ -1,7 +1,6 @@
 """wb-run, on this machine."""
 
 import json
-import os
 import resource
 import signal
 import subprocess
@@ -133,10 +132,10 @@ def test_no_room_leaves_no_half_file():
 
 def test_a_signal_leaves_no_half_file():
     np.save("x.npy", X.repeat(100, 0))
-    os.mkfifo("0.npy.partial")  # it holds the program in the middle of its writing
-    command = [deployment.host_runner(), "m.wb", "x.npy", "-o", "."]
-    with subprocess.Popen(command) as process, open("0.npy.partial", "rb") as partial:
-        partial.read(1)
+    command = [deployment.host_runner(), "m.wb", "x.npy", "--dump", "out", "--seconds", "20"]
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and not list(Path().glob("out/*.partial")):
+            pass
         process.send_signal(signal.SIGTERM)
-        partial.read()
-    assert process.returncode != 0 and not Path("0.npy.partial").exists()
+    assert process.returncode == -signal.SIGTERM and not list(Path().glob("out/*.partial"))
+    assert all(np.load(path).size == 100 * X.size for path in Path().glob("out/*.npy"))

@@ -33,6 +33,7 @@ static int close_file(void) {
 #define fopen(path, mode) (open_file = fmemopen((void *)contents, content_bytes, "rb"))
 #define fclose(file) close_file()
 #include "runner/arrays.c"
+#include "runner/folders.c"
 #include "runner/main.c"
 #include "runner/results.c"
 #include "runner/support.c"
