@@ -45,6 +45,7 @@ class Benchmark(Timing):
     arena_bytes: int
     device: str | None = None  # the Vulkan device's name
     on_cpu: list[CpuStep] = field(default_factory=list)
+    advice: str | None = None  # if the file is packed for another processor
     layers: list[LayerTime] | None = None
     roofline: Roofline | None = None
     _structure: Structure | None = field(default=None, repr=False)
@@ -72,6 +73,12 @@ class Benchmark(Timing):
     def _require_layers(self) -> None:
         if self.layers is None:
             raise Error("that needs the layers' times: give layers=True")
+
+
+def add_advice(report: Benchmark, session: Probe) -> None:
+    from weebill.analysis.mismatch import packing_advice
+
+    report.advice = None if report.device else packing_advice(session, report.instruction_set)
 
 
 def add_layers(report: Benchmark, session: Probe, steps: list[Step]) -> None:
@@ -197,6 +204,7 @@ def bench_session(
     report = protocol.report(title, feed, timing, binding.instruction_set(), session.arena_bytes or 0)
     if session.device:
         report.device, report.on_cpu = session.device.name, session.cpu_steps()
+    add_advice(report, session)
     if protocol.layers:
         add_layers(report, session, steps)
     if protocol.layers and session.device:

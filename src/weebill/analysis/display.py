@@ -69,7 +69,7 @@ def inspection_page(report: Inspection) -> pages.Page:
         sections.append(pages.Table("Places that fall back to float", ["operators", "source nodes"], rows))
     sections += [cpu_steps_table(report), operations_table(report)]
     alarm = "" if report._structure else "The graph and the arena depend on the free sizes: give them with --shape."
-    return pages.Page(report.model, "What it is made of, and what it costs", [*filter(None, sections)], alarm)
+    return pages.Page(report.model, "What it is made of, and what it costs", [*filter(None, sections)], alarm or _advice(report))
 
 
 def layers_table(layers: Sequence[LayerTime]) -> pages.Table:
@@ -125,7 +125,7 @@ def benchmark_page(report: Benchmark) -> pages.Page:
         sections.append(pages.Timeline("One run, by thread", spans, "ms"))
     sections += [_arena(report._structure, layers), layers_table(layers), _graph(report._structure, layers)]
     inputs = ", ".join(f"{name} {shape_text(shape)}" for name, shape in report.inputs.items())
-    return pages.Page(report.model, f"{report.runs} runs on {setting_text(report)}; {inputs}", sections)
+    return pages.Page(report.model, f"{report.runs} runs on {setting_text(report)}; {inputs}", sections, _advice(report))
 
 
 Rows = Sequence["Operation | LayerTime"]
@@ -188,3 +188,7 @@ def _roofline(roofline: Roofline, layers: Sequence[LayerTime], structure: Struct
             series.append(pages.Series(f"{name} roof, from {place}", x, y.tolist(), mode=mode, colour=pages.INK))
     note = f"This machine: {roofline_text(roofline)}. A larger point takes longer."
     return pages.Plot("Roofline", series, "multiply-adds for each byte", "GMAC/s executed", True, True, note)
+
+
+def _advice(report: Benchmark | Inspection) -> str:
+    return f"Note: {report.advice}" if report.advice else ""

@@ -9,6 +9,7 @@ from typing import Any
 
 from weebill import binding, compiler
 from weebill.analysis.fallbacks import Fallback, find_fallbacks, is_quantized, operator_name
+from weebill.analysis.mismatch import packing_advice
 from weebill.analysis.probe import CpuStep, Probe, compiled_model, is_compiled, title_of
 from weebill.analysis.structure import Allocation, Structure, read_structure
 from weebill.files import job, remembers_inputs
@@ -74,6 +75,7 @@ class Inspection:
     peak: Peak | None = None
     device: str | None = None  # the Vulkan device's name
     on_cpu: list[CpuStep] = field(default_factory=list)
+    advice: str | None = None  # if the file is packed for another processor than this one
     _structure: Structure | None = field(default=None, repr=False)
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
@@ -129,6 +131,7 @@ def _from_runtime(title: str, session: Probe) -> Inspection:
         arena_bytes=session.arena_bytes,
         device=session.device.name if session.device else None,
         on_cpu=session.cpu_steps(),
+        advice=None if session.device else packing_advice(session, binding.instruction_set()),
     )
     if (shapes := session.planned_shapes()) is not None:
         report._structure = read_structure(contents, session.network, shapes)

@@ -87,4 +87,6 @@ def bench(
         *([("roofline", display.roofline_text(report.roofline))] if report.roofline else []),
         *[("note", "these are the emulator's times, not a chip's")] * (place.on == "qemu"),
     )
+    if report.advice:
+        output.line(f"Note: {report.advice}")
     output.changed_files()

@@ -14,7 +14,7 @@ import numpy as np
 from typer import Option
 
 from weebill import gpus
-from weebill.analysis.benchmark import Benchmark, Protocol, add_layers
+from weebill.analysis.benchmark import Benchmark, Protocol, add_advice, add_layers
 from weebill.analysis.probe import CpuStep, Probe, Step, Written
 from weebill.analysis.timing import MIN_RUNS, Timing
 from weebill.cli import microcontroller, models, options, output
@@ -130,6 +130,7 @@ class RemoteSession(Probe):
             Step(row["operation"], row["kernel"], row["source"].splitlines(), row["multiply_adds"], row["ms"] / 1e3)
             for row in found["layers"]
         ]
+        add_advice(report, self)
         if protocol.layers:
             add_layers(report, self, steps)
         return report

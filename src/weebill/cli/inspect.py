@@ -87,3 +87,5 @@ def _print_costs(report: "Inspection") -> None:
         facts.append(("RAM", f"{output.size_text(report.arena_bytes)} of arena, beside the inputs and the mapped file"))
         facts.append(("multiply-adds", f"{sum(row.multiply_adds for row in report.operations):,}"))
     output.facts(*facts)
+    if report.advice:
+        output.line(f"Note: {report.advice}")

@@ -28,14 +28,17 @@ def lower_in_least_memory(graph: Graph, tuning: Tuning) -> Program:
         return arena_bytes(program) + price * tuning.operation_bytes, program
 
     programs = (measured(*candidate) for candidate in _candidates(graph, tuning.operation_bytes))
-    return min(programs, key=lambda pair: pair[0])[1]
+    return _marked(min(programs, key=lambda pair: pair[0])[1])
 
 
 def lower_for_firmware(graph: Graph, tuning: Tuning) -> Program:
     """Unrolled strips would be too much code. The export rolls the rows as loops, if the metadata asks for that."""
     program = lower(unroll(best_order(Schedule.of(graph)), {}, ()), tuning)
-    if tuning.saves_memory:
-        program.metadata = program.metadata | {"optimize": "memory"}
+    return _marked(program) if tuning.saves_memory else program
+
+
+def _marked(program: Program) -> Program:
+    program.metadata = program.metadata | {"optimize": "memory"}
     return program
 
 
