@@ -118,3 +118,10 @@ def test_damaged_images(cli, save_model, photo):
     assert "cannot read my photo.PNG" in cli.error("run", model, photo)
     photo.write_text("not a photo")
     assert "is not an image" in cli.error("run", model, photo)
+
+
+@pytest.mark.parametrize("name", ["deep.png", "deep.tiff"])
+def test_a_16_bit_image_gives_the_8_bit_result(cli, save_model, name):
+    Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257).save(name)
+    cli.text("run", save_model("y = Identity(x)", {"x": (1, 1, 6, 8)}), name, "-o", "out")
+    np.testing.assert_array_equal(np.load("out/0.npy")[0, 0], PIXELS[..., 0])

@@ -1,5 +1,6 @@
 """weebill compile"""
 
+import re
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -48,7 +49,7 @@ def compile(
         if path.suffix.lower() != ".wb":
             unknown = _convert(model, path, keywords)
         else:
-            weebill.compile(model, **keywords).save(path)
+            _compile(model, keywords).save(path)
     seconds, file_bytes = time.perf_counter() - start, path.stat().st_size
     if as_json:
         output.as_json({"file": str(path), "file_bytes": file_bytes, "seconds": seconds, "unknown_operators": unknown})
@@ -77,6 +78,15 @@ def _models(sources: list[str], keywords: dict[str, Any]) -> Path | dict[str, Pa
             "several models share only --target, --optimize and --precision: convert one to .wbt with its options first"
         )
     return named
+
+
+def _compile(model: Path | dict[str, Path], keywords: dict[str, Any]) -> weebill.Model:
+    try:
+        return weebill.compile(model, **keywords)
+    except Error as error:
+        if isinstance(model, dict) and len(model) > 1 and re.search("--(outputs|shape|constant)", str(error)):
+            raise Error(f"{error}\nThat flag is for one model: convert this one to .wbt with it first") from error
+        raise
 
 
 def _convert(model: Path | dict[str, Path], path: Path, keywords: dict[str, Any]) -> list[dict[str, str]]:
