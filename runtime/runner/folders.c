@@ -126,9 +126,10 @@ folder open_folder(const char *path, int count, bool has_indices, char *const *i
       append(&f.own, name);
       append(&f.own, "/");
     } else if (is_wanted) {
-      fail("cannot write %s: weebill did not write it, or it has changed since. Move or delete that file, or choose "
-           "another folder",
-           file);
+      fail(
+          "cannot write %s: weebill did not write it, or it has changed since. Move or delete that file, or choose "
+          "another folder",
+          file);
     }
     free(line);
     free(file);

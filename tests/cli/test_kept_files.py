@@ -118,13 +118,9 @@ def test_an_earlier_output_is_an_input_like_any_other(cli, save_model):
         "bench m.onnx --trace a --html ./a",
         "quantize m.onnx --data data.npy -o q.onnx --html q.onnx",
         "quantize m.onnx --data data.npy -o q.wbt --html q.wbt.safetensors",
-        "compare m.onnx --against numpy --dump . --html 000-y.found.npy --layer y",
     ],
 )
 def test_no_output_lands_on_another(cli, command):
-    if "--dump" in command:
-        first, *_ = cli.json("compare", "m.onnx", "--against", "numpy", "--dump", "first")["written"]
-        command = command.replace("000-y.found.npy", Path(first).name)
     assert "two outputs" in refusal(cli, command)
 
 
@@ -179,7 +175,8 @@ def test_a_chosen_name_replaces_only_what_weebill_wrote(cli, command, path):
 
 def test_a_dump_of_compare_spares_the_users_file(cli):
     command = "compare m.onnx --against numpy --dump out"
-    path, _ = cli.json(*command.split())["written"]
+    path, *_ = cli.json(*command.split())["written"]
+    assert "two outputs" in refusal(cli, f"{command} --html {path}")
     put(path)
     assert path in refusal(cli, f"{command} --html new.html")
 

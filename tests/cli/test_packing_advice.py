@@ -81,7 +81,7 @@ def test_float16_needs_its_arithmetic():
 
 def test_layouts_that_suit_both_get_no_advice():
     net = Net()
-    graph = net.done(net.conv(net.data(1, 8, 8, 16), 16, 1))
+    graph = net.done(net.conv(net.data(1, 8, 8, 16), 16, (1, 1)))
     for target in compiler.TARGETS:
         assert advice(weebill.compile(graph, target=target), "avx2") is None
 

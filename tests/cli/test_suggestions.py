@@ -10,7 +10,23 @@ from onnx.helper import make_node
 from PIL import Image
 from support.onnx_models import build, weights
 
-NAMES = ["a,b", "a b", "it's", 'a"b', "a=b", "a:0", "$HOME", "a;b", "-a", "--json", "a\\", "a\\,b", ",", "a\nb\t1", "é*"]
+NAMES = [
+    "a,b",
+    "a b",
+    "it's",
+    'a"b',
+    "a=b",
+    "a:0",
+    "$HOME",
+    "a;b",
+    "-a",
+    "--json",
+    "a\\",
+    "a\\,b",
+    ",",
+    "a\nb\t1",
+    "é*",
+]
 
 
 def pasted(message, option):
@@ -39,7 +55,14 @@ def test_outputs_with_any_name(cli, unknown):
 
 @pytest.mark.parametrize(
     "command",
-    ["compile -o m.wb", "bench --repeat 1", "inspect", "npu", "quantize --data x.npy -o q.wb", "compare --against numpy"],
+    [
+        "compile -o m.wb",
+        "bench --repeat 1",
+        "inspect",
+        "npu",
+        "quantize --data x.npy -o q.wb",
+        "compare --against numpy",
+    ],
 )
 def test_each_command_takes_the_suggested_outputs(cli, command):
     nodes = [make_node("Gemm", ["x", "w"], ["a,b c"]), make_node("Mystery", ["a,b c"], ["y"], domain="local")]

@@ -69,7 +69,9 @@ def inspection_page(report: Inspection) -> pages.Page:
         sections.append(pages.Table("Places that fall back to float", ["operators", "source nodes"], rows))
     sections += [cpu_steps_table(report), operations_table(report)]
     alarm = "" if report._structure else "The graph and the arena depend on the free sizes: give them with --shape."
-    return pages.Page(report.model, "What it is made of, and what it costs", [*filter(None, sections)], alarm or _advice(report))
+    return pages.Page(
+        report.model, "What it is made of, and what it costs", [*filter(None, sections)], alarm or _advice(report)
+    )
 
 
 def layers_table(layers: Sequence[LayerTime]) -> pages.Table:
@@ -125,7 +127,9 @@ def benchmark_page(report: Benchmark) -> pages.Page:
         sections.append(pages.Timeline("One run, by thread", spans, "ms"))
     sections += [_arena(report._structure, layers), layers_table(layers), _graph(report._structure, layers)]
     inputs = ", ".join(f"{name} {shape_text(shape)}" for name, shape in report.inputs.items())
-    return pages.Page(report.model, f"{report.runs} runs on {setting_text(report)}; {inputs}", sections, _advice(report))
+    return pages.Page(
+        report.model, f"{report.runs} runs on {setting_text(report)}; {inputs}", sections, _advice(report)
+    )
 
 
 Rows = Sequence["Operation | LayerTime"]

@@ -1,6 +1,7 @@
 """Printing. Text from a model is never markup, and never holds a control character."""
 
 import dataclasses
+import itertools
 import json
 import math
 import sys
@@ -71,12 +72,10 @@ def titled_table(section: "pages.Table | None") -> None:
 def changed_files(but: Collection[Path] = ()) -> None:
     """Says which files the command wrote and removed, `but` for those that it has named itself."""
     job = current_job()
-    for path in job.written:
-        if path not in but:
-            line(f"Wrote {path}")
-    for path in job.removed:
-        if path not in job.written:
-            line(f"Removed {path}, which was from an earlier run")
+    for verb, paths, known in (("Wrote", job.written, but), ("Removed the stale", job.removed, job.written)):
+        for folder, group in itertools.groupby((path for path in paths if path not in known), lambda path: path.parent):
+            names = [path.name for path in group]
+            line(f"{verb} {folder / names[0]}" if len(names) == 1 else f"{verb} files in {folder}: {', '.join(names)}")
 
 
 def facts(*rows: tuple[str, str]) -> None:
