@@ -24,10 +24,10 @@ def write_together(files: Mapping[Path, Contents], programs: Collection[Path] = 
     staged: dict[Path, tuple[Path, Path]] = {}
     try:
         for path, data in files.items():
-            target = Path(os.path.realpath(path))  # a link keeps pointing at the file
-            if target.exists() and not target.is_file():
-                target.write_bytes(data)  # a device or a pipe must not be replaced
+            if path.exists() and not path.is_file():
+                path.write_bytes(data)  # a device or a pipe must not be replaced
             else:
+                target = Path(os.path.realpath(path))  # a link keeps pointing at the file
                 partial = target.parent / f".weebill-{os.urandom(8).hex()}.partial"
                 staged[path] = partial, target
                 partial.touch(0o777 if path in programs else 0o666)

@@ -132,8 +132,8 @@ def _layout(planner: Planner, options: Options) -> Layout:
 
 
 def _check_use_of_library(firmware: Firmware) -> None:
-    layers = [layer for layer in firmware.layers.values() if isinstance(layer.operation, Convolution)]
-    if firmware.planner.kernels == "cmsis-nn" and layers and all(layer.kernel_name == "plain" for layer in layers):
+    ops = [op for op in firmware.program.operations if isinstance(op, Convolution)]
+    if firmware.planner.kernels == "cmsis-nn" and ops and not any(map(cmsis_nn.has_types_for, ops)):
         raise Error(
             "CMSIS-NN's s8 and s16 functions can run none of this model's layers, which need int8 weights and int8 or "
             f"int16 tensors: give the float model to `weebill quantize`, with --target {firmware.processor.name}"
