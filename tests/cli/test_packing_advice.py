@@ -2,15 +2,16 @@
 
 import re
 
-import numpy as np
 import pytest
 from support import deployment
 from support.graph_models import Net
-from support.quantizer_models import images, network
+from support.npu_models import bottleneck
+from support.quantizer_models import network
 
 import weebill
 from weebill import binding, compiler
 from weebill.analysis.probe import Probe
+from weebill.formats import text
 
 OWN_TARGETS = {
     "avx2": "x86_64-linux",
@@ -35,7 +36,7 @@ FLOAT = network(layers)
 
 @pytest.fixture(scope="module")
 def integers():
-    return weebill.quantize(FLOAT, images())
+    return bottleneck(6, 64)[0]
 
 
 def advice(model, instruction_set):
@@ -44,8 +45,8 @@ def advice(model, instruction_set):
     return packing_advice(Probe(model, 1), instruction_set)
 
 
-def flags_in(text):
-    return re.search("--target .*", text)[0].split()
+def flags_in(said):
+    return re.search("--target .*", said)[0].split()
 
 
 @pytest.mark.parametrize(("instruction_set", "target"), OWN_TARGETS.items())
@@ -87,7 +88,7 @@ def test_layouts_that_suit_both_get_no_advice():
 
 
 def test_the_commands_give_a_flag_that_ends_the_advice(cli, integers):
-    integers.save("m.wbt")
+    text.write(integers, "m.wbt")
     other = "x86_64-linux" if binding.instruction_set() == "neoni8mm" else "aarch64-i8mm-linux"
     cli.text("compile", "m.wbt", "-o", "m.wb", "--target", other)
     said = cli.json("bench", "m.wb", "--repeat", 1)["advice"]
@@ -99,8 +100,7 @@ def test_the_commands_give_a_flag_that_ends_the_advice(cli, integers):
 def test_the_advice_is_about_the_processor_that_runs(cli, integers):
     deployment.require_zig()
     deployment.emulator("rpi4")
-    integers.save("m.wbt")
-    np.save("x.npy", images(1))
-    command = "bench", "m.wbt", "x.npy", "--repeat", 1, "--warmup", 0, "--on", "qemu", "--cpu", "max"
+    text.write(integers, "m.wbt")
+    command = "bench", "m.wbt", "--repeat", 1, "--warmup", 0, "--on", "qemu", "--cpu", "max"
     flags = flags_in(cli.json(*command)["advice"])
     assert flags == ["--target", "aarch64-i8mm-linux"] and cli.json(*command, *flags)["advice"] is None
