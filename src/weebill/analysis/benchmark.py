@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from weebill import binding
-from weebill.analysis.probe import CpuStep, Probe, Step, compiled_model, title_of
+from weebill.analysis.probe import CpuStep, Probe, Step, compiled_model, is_compiled, title_of
 from weebill.analysis.samples import sample_feed
 from weebill.analysis.timing import Timing, measure, profile
 from weebill.errors import Error
@@ -189,6 +189,7 @@ def bench(
     `layers` also times each operation, on the CPU against its roofline. `keywords` are those of `compile`.
     """
     protocol = Protocol(threads, seconds, repeat, warmup, layers)
+    keywords |= {} if is_compiled(model) else {"network": network}
     session = Probe(compiled_model(model, keywords), threads, network=network, backend=backend)
     feed = sample_feed(session, keywords.get("shapes") or {}) if feed is None else feed
     return bench_session(session, title_of(model), feed, protocol, affinity=None)

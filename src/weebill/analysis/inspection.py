@@ -13,6 +13,7 @@ from weebill.analysis.mismatch import packing_advice
 from weebill.analysis.probe import CpuStep, Probe, compiled_model, is_compiled, title_of
 from weebill.analysis.structure import Allocation, Structure, read_structure
 from weebill.files import job, remembers_inputs
+from weebill.formats import DEFAULT_NETWORK
 from weebill.formats.importer import ReadOptions
 from weebill.graph import Shape
 from weebill.model import Model
@@ -92,7 +93,7 @@ def inspect(
     """What a model is made of, and its RAM with that many threads. `keywords` are those of `compile`."""
     open_session = partial(Probe, threads=threads, network=network, backend=backend)
     if not is_compiled(model):
-        return _from_source(model, keywords, open_session)
+        return _from_source(model, keywords | {"network": network}, open_session)
     session = open_session(compiled_model(model, keywords))
     session.resize(keywords.get("shapes") or {})
     return _from_runtime(title_of(model), session)
@@ -107,7 +108,7 @@ def _from_source(model: Any, keywords: dict[str, Any], open_session: Callable[[M
     compiler.refuse_unknown(graph, title_of(model))
     latest = deque([graph], maxlen=1)
     program = compiler.build(graph, tuning, lambda _, result: latest.append(result), samples)
-    contents = writer.write({"main": program})
+    contents = writer.write({reading.get("network", DEFAULT_NETWORK): program})
     report = _from_runtime(title_of(model), open_session(Model(contents)))
     for tensor, port in zip(report.inputs + report.outputs, program.inputs + program.outputs, strict=True):
         tensor.shape = _named_sizes(port.view.shape)

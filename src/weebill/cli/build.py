@@ -22,6 +22,7 @@ def build(
     backend: Annotated[
         Literal["cpu", "vulkan"], Option(help="vulkan adds the GPU back end, and links wb-run to glibc.")
     ] = "cpu",
+    network: options.Network = None,
     *,
     compiling: options.Compiling,
     as_json: options.Json = False,
@@ -38,7 +39,7 @@ def build(
     from weebill.deploy.cross import Builder
 
     targets.architecture_of(target)
-    keywords = compiling.keywords()
+    keywords = compiling.keywords() | options.network_keywords(network)
     note_inputs(model)
     has_model = model.suffix.lower() == ".wb" and is_same_file(model, folder / package.MODEL)
     place = package.open_folder(folder, has_model)

@@ -35,6 +35,7 @@ def compare(
         str | None, Option(metavar="NAME|FILE", help="Judge a simulated NPU, as in `npu`. --on npu means edge.")
     ] = None,
     html: options.Html = None,
+    network: options.Network = None,
     shape: options.Shape = None,
     constant: options.Constant = None,
     inputs: options.Inputs = None,
@@ -63,6 +64,7 @@ def compare(
     note_inputs(first, second)
     plan_outputs(html)
     keywords = options.Compiling(shape, constant, inputs, outputs, optimize, precision, sample, preprocess).keywords()
+    keywords |= options.network_keywords(network)
     image.check_used(files, "give one with --input")
     with output.progress() as show:
         show(f"Reading {first.name}")

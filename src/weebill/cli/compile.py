@@ -22,6 +22,7 @@ def compile(
     ],
     path: Annotated[Path, Option("-o", "--output", metavar="FILE", help="A .wb file; or .wbt (text) or .onnx.")],
     target: options.Target = None,
+    network: options.Network = None,
     *,
     compiling: options.Compiling,
     dump: Annotated[Path | None, Option(metavar="DIR", help="Write the graph as text after each pass.")] = None,
@@ -37,7 +38,7 @@ def compile(
       weebill compile ocr.onnx -o ocr.wb --shape x=1,3,48,w
       weebill compile model.tflite -o model.wbt
     """
-    keywords = compiling.keywords(target)
+    keywords = compiling.keywords(target) | options.network_keywords(network)
     keywords |= {"dump": dump} if dump else {}
     model = _models(sources, keywords)
     if path.suffix.lower() not in (".wb", ".wbt", ".onnx"):

@@ -59,9 +59,9 @@ class Place:
             return models.open_session(path, keywords, threads, network, affinity=self.affinity, backend=self.backend)
         if chosen := self._firmware_options():
             return microcontroller.Exported.open(path, keywords, network, chosen)
-        models.is_compiled(path, keywords, network)
+        models.is_compiled(path, keywords)
         device = self.device()
-        return RemoteSession(self, device, models.compiled_for(path, keywords, device.target), threads, network)
+        return RemoteSession(self, device, models.one_network(path, keywords, device.target, network), threads, network)
 
     def side(self, keywords: dict[str, Any]) -> Side | None:
         """For `compare`. None stands for this machine's processor."""

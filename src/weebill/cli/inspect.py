@@ -48,7 +48,7 @@ def inspect(
     if layout:
         microcontroller.print_layout(model, keywords, network, kernels, as_json)
         return
-    models.is_compiled(model, keywords, network)
+    models.is_compiled(model, keywords)
     with output.working(f"Inspecting {model.name}"):
         report = inspection.inspect(model, threads=threads or 1, network=network, backend=backend, **keywords)
     if html:

@@ -51,8 +51,7 @@ class Exported(Probe):
         compiler.choose_tuning(options.target, optimize or "speed")
         if path.suffix.lower() == ".wb":  # the plan is made now, so it can still be chosen
             keywords = {name: value for name, value in keywords.items() if name != "optimize"}
-        models.is_compiled(path, keywords, network)
-        return Exported(models.compiled_for(path, keywords, options.target), options, network, optimize)
+        return Exported(models.one_network(path, keywords, options.target, network), options, network, optimize)
 
     def firmware(self) -> Firmware:
         from weebill.deploy.firmware.export import export

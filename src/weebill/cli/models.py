@@ -10,11 +10,9 @@ from weebill.errors import Error
 from weebill.files import plan_outputs
 
 
-def is_compiled(path: Path, keywords: dict[str, Any], network: str | None) -> bool:
+def is_compiled(path: Path, keywords: dict[str, Any]) -> bool:
     """Also refuses the options that do not apply to that kind of file."""
     if path.suffix.lower() != ".wb":
-        if network is not None:
-            raise Error(f"--network picks a network of a .wb file, which {path} is not")
         return False
     for name in keywords.keys() - {"shapes"}:
         raise Error(f"{path} is compiled already, so {options.flag_of(name)} cannot apply to it")
@@ -25,18 +23,26 @@ def open_session(
     path: Path, keywords: dict[str, Any], threads: int | None, network: str | None, **placing: Any
 ) -> Probe:
     """`placing` has keywords of Session."""
-    if is_compiled(path, keywords, network):
+    if is_compiled(path, keywords):
         return Probe(path, threads, network=network, **placing)
-    with output.working(f"Compiling {path.name}"):
-        return Probe(weebill.compile(path, **keywords), threads, **placing)
+    return Probe(one_network(path, keywords, "host", network), threads, **placing)
 
 
 def compiled_for(path: Path, keywords: dict[str, Any], target: str) -> weebill.Model:
-    if is_compiled(path, keywords, None):
+    if is_compiled(path, keywords):
         Probe(path, 1)  # names what is wrong with a file that is missing or damaged
         return weebill.Model(path.read_bytes())
     with output.working(f"Compiling {path.name}"):
         return weebill.compile(path, **keywords, target=target)
+
+
+def one_network(path: Path, keywords: dict[str, Any], target: str, network: str | None) -> weebill.Model:
+    """Of a source, only the network that is to run is compiled."""
+    if not is_compiled(path, keywords):
+        from weebill.compiler import default_network
+
+        keywords = keywords | {"network": default_network(path) if network is None else network}
+    return compiled_for(path, keywords, target)
 
 
 def plan_model_file(path: Path) -> None:

@@ -45,6 +45,7 @@ class Request:
         int | None, Option(metavar="N", help="Replay up to instruction N, and save the memories.")
     ] = None
     trace: Annotated[Path | None, Option(metavar="FILE", help="Find where a recorded trace first departs.")] = None
+    network: options.Network = None
     shape: options.Shape = None
     constant: options.Constant = None
     inputs: options.Inputs = None

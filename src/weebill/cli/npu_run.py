@@ -113,12 +113,14 @@ def _compile(
     off = [name.strip().lower() for given in request.off or [] for name in given.split(",")]
     keywords = options.compile_keywords(request.shape, request.constant, request.inputs, request.outputs, None)
     progress(f"Reading {model.name}")
-    graph, feed = read_fixed(model, ReadOptions(**keywords), lambda inputs: _feed(inputs, request, image))
+    graph, feed = read_fixed(
+        model, ReadOptions(**keywords, network=request.network), lambda inputs: _feed(inputs, request, image)
+    )
     return compile_graph(graph, described, off, progress), feed, sweep.sweep(graph, described, changes, off, progress)
 
 
 def _open_stream(path: Path, request: "Request", image: ImageOptions) -> tuple[stream.Stream, Feed]:
-    for name in ("off", "sweep", "dump", "shape", "constant", "inputs", "outputs"):
+    for name in ("off", "sweep", "dump", "network", "shape", "constant", "inputs", "outputs"):
         if getattr(request, name):
             raise Error(f"{path} is compiled already, so --{name} cannot apply to it")
     loaded, builder = stream.read(path), Builder()

@@ -16,7 +16,7 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a page with pictures, which works offline.")]
 Threads = Annotated[int | None, Option(min=1, metavar="N", help="The number of threads.")]
 Backend = Annotated[str, Option(metavar="cpu|vulkan[:DEVICE]", help="What runs it; `weebill devices` lists the GPUs.")]
-Network = Annotated[str | None, Option(metavar="NAME", help="One of several networks in a .wb file.")]
+Network = Annotated[str | None, Option(metavar="NAME", help="A network of a .wb file, or a signature of a .tflite.")]
 Target = Annotated[
     str | None,
     Option(metavar="NAME", help="The processor to pack for: host (the default), aarch64-linux, rpi5, ..."),
@@ -84,6 +84,10 @@ def compile_keywords(
         "target": target,
     }
     return {name: value for name, value in keywords.items() if value not in (None, [], {})}
+
+
+def network_keywords(network: Network) -> dict[str, Any]:
+    return {} if network is None else {"network": network}
 
 
 def precision_keywords(precision: Precision, sample: Sample) -> dict[str, Any]:

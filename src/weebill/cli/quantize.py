@@ -30,6 +30,7 @@ def quantize(
     activations: Annotated[str, Option(metavar="int8|int16", help="int16 suits audio.")] = "int8",
     weights: Annotated[str, Option(metavar="int8|int4", help="int4 suits an NPU.")] = "int8",
     target: options.Target = None,
+    network: options.Network = None,
     shape: options.Shape = None,
     constant: options.Constant = None,
     outputs: options.Outputs = None,
@@ -72,6 +73,7 @@ def quantize(
             activations=activations,
             weights=weights,
             target=target,
+            network=network,
             **options.compile_keywords(shape, constant, None, outputs, None),
         )
     for message in dict.fromkeys(str(warning.message) for warning in caught):

@@ -52,6 +52,7 @@ def quantize(
     activations: str = "int8",
     weights: str = "int8",
     target: str | None = None,
+    network: str | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     constants: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
@@ -65,14 +66,14 @@ def quantize(
     activations  "int8" or "int16"
     weights      "int8" or "int4"
     target       a Cortex-M, or "npu": the model gets fixed sizes, integer inputs and outputs, and no floating point
-    shapes       as for `compile`, and so are `constants` and `outputs`
+    shapes       as for `compile`, and so are `network`, `constants` and `outputs`
     progress     whether to show a progress bar, if there is a terminal
     """
     _check_options(max_error, activations, weights)
     _note_data(data)
     all_integer = needs_integers(target)
     read = compiler.read_fixed if all_integer else compiler.read
-    options = ReadOptions(shapes=shapes or {}, constants=constants or {}, outputs=outputs or ())
+    options = ReadOptions(shapes=shapes or {}, constants=constants or {}, outputs=outputs or (), network=network)
     graph = _float_graph(read(model, options))
     samples = Samples(data, graph, preprocess)
     console = Console(stderr=True)
