@@ -81,7 +81,7 @@ def test_a_name_that_was_cut_at_its_comma(cli):
 
 @pytest.mark.parametrize("command", ["bench --repeat 1", "npu", "export --target cortex-m0 -o out"])
 def test_one_line_gives_every_free_shape(cli, command):
-    save([make_node("Sum", NAMES, ["y"])], dict.fromkeys(NAMES, ("n", "w")))
+    save([make_node("Sum", NAMES, ["y"])], {name: (f"n{i}", f"w{i}") for i, name in enumerate(NAMES)})
     name, *rest = command.split()
     cli.text(name, "m.onnx", *rest, *pasted(cli.error(name, "m.onnx", *rest), "--shape"))
 

@@ -30,7 +30,7 @@ static int close_file(void) {
 #define exit(status) longjmp(exited, 1)
 #define realloc(memory, bytes) allocate(bytes) /* no parser grows a block */
 #define free(memory) (void)(memory)
-#define fopen(path, mode) (open_file = fmemopen((void *)contents, content_bytes, "rb"))
+#define fopen(path, mode) ((void)(path), (void)(mode), open_file = fmemopen((void *)contents, content_bytes, "rb"))
 #define fclose(file) close_file()
 #include "runner/arrays.c"
 #include "runner/folders.c"
