@@ -153,7 +153,7 @@ static void resizes(void) {
   wb_session *session = open_session("free", 1, 0);
   EXPECT(wb_input(session, 0)->shape[0] == -1 && wb_input(session, 0)->free_axes == 1);
   FAILS(wb_run(session), WB_ERROR_ARGUMENT, "wb_resize");
-  FAILS(resize(session, 0, NULL), WB_ERROR_SHAPE, "'x0'");
+  FAILS(resize(session, -1, NULL), WB_ERROR_SHAPE, "'x0'");
   for (int64_t size = 1; size <= COUNT; size *= 10) {
     OK(resize(session, size, NULL));
     FAILS(wb_run(session), WB_ERROR_ARGUMENT, "not set");
