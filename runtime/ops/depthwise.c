@@ -26,7 +26,7 @@ static wb_status prepare(void *state, wb_plan *plan) {
                                         : weights == r->input->type);
   WB_REQUIRE(r->weights->shape[1] == wb_product(w->height * w->width, channels));
   if (!r->output->count) return WB_OK;
-  WB_REQUIRE(channels == 1 || r->input->strides[3] == 1);
+  WB_REQUIRE(channels == 1 || r->input->strides[3] == 1 || !r->input->count);
   d->kernels = wb_for_lanes(wb_kernels_for(plan->machine, r->input->type), channels);
   const ptrdiff_t padded_width = wb_round_up(w->output_width, WB_DEPTHWISE_RUN);
   d->columns = wb_reach(padded_width, w->width, w->stride_x, w->dilation_x);

@@ -57,7 +57,7 @@ static wb_status prepare(void *state, wb_plan *plan) {
   w->gemm = wb_best_gemm(plan->machine->isa, wb_layout_for(r->weights->type));
   plan->kernel = w->gemm->name;
   if (!r->output->count) return WB_OK;
-  WB_REQUIRE(r->input->strides[3] == 1);
+  WB_REQUIRE(r->input->strides[3] == 1 || !r->input->count);
   w->output_kernels = wb_kernels_for(plan->machine, r->input->type);
   w->input_kernels = (w->integers ? wb_for_16 : wb_for_lanes)(w->output_kernels, inputs);
   w->sum_bytes = wb_type_bytes(w->finisher.sum_type);

@@ -206,6 +206,13 @@ def depthwise_3x3_by_int8(s, dtype, stride):
     return integer_product(s, window, s.tensor((1, 3, 37, channels), dtype), weights, channels, "double")
 
 
+@family([(1, None), (1, 4), (16, None)])
+def empty_input_in_padding(s, groups, tile):
+    s.winograd_tile = tile
+    x, weights = s.fed(np.zeros((1, 3, 0, 16), np.float32)), s.random(16, 3, 3, 16 // groups)
+    return s.add(ops.Conv((1, 1), (1, 1), ((1, 1), (2, 2)), groups), x, weights, s.random(16))
+
+
 @family(6)
 def computed_weights(s):
     window, sizes = geometry(s, (3, 2))
