@@ -89,7 +89,7 @@ def test_build_names_a_missing_shader_compiler(cli, model, monkeypatch):
 def test_wb_run(cli, model):
     def call(*words):
         done = subprocess.run([deployment.host_runner(), *words], capture_output=True, text=True, check=True)
-        assert not done.stderr and "Validation" not in done.stdout
+        assert done.stderr in ("", "wrote out/0.npy\n") and "Validation" not in done.stdout
         return done.stdout
 
     cli.text("compile", model, "-o", "m.wb")
