@@ -2,13 +2,16 @@
 
 A layer of the reference is replayed twice: on the reference's inputs, and on the subject's. The two results differ by
 the inherited error, and the rest of the error is the layer's own. So a side only has to show its tensors.
+
+Where a layer decides, further replays tip its near ties. The elements that this changes are not held against it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
 from weebill import ops
+from weebill.analysis.comparison.decisions import ROUNDING, Doubt, beyond_near_ties, decides
 from weebill.analysis.comparison.layers import encoded
 from weebill.analysis.comparison.measures import concat_parts, describe, finite, relative, rms, subtract
 from weebill.analysis.comparison.pairing import Pair
@@ -19,6 +22,7 @@ from weebill.graph import Graph, Node, Value
 
 HEALING = 1.5
 MILD = 0.3
+JUMP = 2  # a tipped decision has so many times the error of its inputs
 
 
 class Examiner:
@@ -42,6 +46,9 @@ class Examiner:
         self._known: dict[Value, Pair] = {}
         self._tainted: set[Pair] = set()  # at fault, or after one that is
         self._clipped: set[Pair] = set()  # at fault only for a few values beyond their calibrated range
+        self._pieces: dict[Pair, Piece] = {}
+        self.tipped: list[str] = []  # the nodes where a near tie has first fallen the other way
+        self.after_ties: set[Pair] = set()  # their layers, and all that follow those
 
     def examine(self, pairs: list[Pair], progress: Callable[[str], None]) -> None:
         for index, pair in enumerate(pairs):
@@ -68,6 +75,37 @@ class Examiner:
         row = self._described(pair, found)
         row.fault = self._judge_total(pair, row, is_last=True)
         return row
+
+    def entrances(self, pair: Pair, is_inside: Callable[[Pair], bool]) -> list[Pair]:
+        """The nearest layers before this one that are not inside, going back through those that are."""
+        inside = {value for value, given in self._known.items() if is_inside(given)}
+        return [self._known[x] for x in cut_piece(self._pieces[pair].output, self._known.keys() - inside).inputs]
+
+    def decided(self) -> set[Pair]:
+        """The layers that decide, or follow one that does."""
+        found: set[Pair] = set()
+        for pair in self.rows:
+            piece = self._pieces[pair]
+            if any(map(decides, piece.nodes)) or any(self._known.get(x) in found for x in piece.inputs):
+                found.add(pair)
+        return found
+
+    def deciding_nodes(self, piece: Piece) -> list[str]:
+        assert self._replayer
+        return [node.name for node in self._replayer.in_order(piece) if decides(node)]
+
+    def follows_from(self, pair: Pair, found: np.ndarray, given: Mapping[Pair, np.ndarray]) -> bool:
+        """Whether, near ties apart, the layer is what these real numbers for the layers before it must give."""
+        assert self._replayer and pair.a.value
+        arrays = {
+            x.a.value: encoded(real, x.a.stored.dtype, x.a.quantization) for x, real in given.items() if x.a.value
+        }
+        piece = cut_piece(pair.a.value, arrays)
+        replayed = pair.like_expected(self._replayer.run(piece, arrays))
+        if replayed is None:
+            return False
+        rest = beyond_near_ties(subtract(found, replayed), pair, piece, arrays, self._replayer, self._doubt(True))
+        return not self.output(pair, pair.expected + rest).fault
 
     def _described(self, pair: Pair, found: np.ndarray) -> LayerDifference:
         parts, rank = concat_parts(pair, self._sizes), found.ndim
@@ -96,23 +134,47 @@ class Examiner:
         row.node = _responsible(pair, nodes)
         if row.fault or any(self._known[x] in self._tainted for x in piece.inputs):
             self._tainted.add(pair)
+        self._pieces[pair] = piece
+        if any(self._known[x] in self.after_ties for x in piece.inputs):
+            self.after_ties.add(pair)
+        elif self._has_tipped(pair, row, piece):
+            self.after_ties.add(pair)
+            self.tipped += self.deciding_nodes(piece)[:1]
         if not pair.has_free_length:
             self._known[pair.a.value] = pair
 
+    def _has_tipped(self, pair: Pair, row: LayerDifference, piece: Piece) -> bool:
+        if row.fault or not row.max_error or not any(map(decides, piece.nodes)):
+            return False
+        if pair.is_discrete:
+            return not row.added
+        before = max((self.rows[self._known[x]].error for x in piece.inputs), default=0)
+        # A layer with weights may round its own input, which is only noise.
+        least = self.tolerance.total if any(map(_has_weights, piece.nodes)) else self.tolerance.added
+        return row.error > max(least, JUMP * before)
+
     def _weigh(self, pair: Pair, row: LayerDifference, piece: Piece) -> None:
+        assert self._replayer
         inputs = [self._known[x] for x in piece.inputs]
         if any(np.isnan(given.found).any() for given in inputs if self.rows[given].not_finite):
             return  # whatever comes of a NaN is inherited
         differs = any(self.rows[given].max_error for given in inputs)
         inherited = self._inherited(pair, piece, piece.inputs) if differs else np.zeros_like(pair.expected)
+        follows_tie = not self.after_ties.isdisjoint(inputs)
         if not np.isfinite(row.max_error):
             is_inherited = any(not np.isfinite(self.rows[given].max_error) for given in inputs)
+            if not is_inherited and (follows_tie or any(map(decides, piece.nodes))):  # such as a mask of infinities
+                is_inherited = self.follows_from(pair, row.found, {given: given.found for given in inputs})
             row.fault = None if is_inherited else _not_finite_text(row)
         elif inherited is None:
             row.added = row.inherited = None
-            row.fault = None if self._tainted.intersection(inputs) else self._judge_total(pair, row, is_last=True)
+            is_excused = follows_tie or self._tainted.intersection(inputs)
+            row.fault = None if is_excused else self._judge_total(pair, row, is_last=True)
         else:
             added, level = subtract(row.found, pair.expected) - inherited, rms(finite(pair.expected))
+            if (pair.is_discrete and added.any()) or rms(added) > ROUNDING * level:
+                for arrays in self._both_inputs(piece, piece.inputs)[: 1 + differs]:
+                    added = beyond_near_ties(added, pair, piece, arrays, self._replayer, self._doubt())
             row.added, row.inherited = (float(relative(rms(part), level)) for part in (added, inherited))
             # Each of the two sides and the two replays rounds by half a step.
             slack = 1.01 * (pair.b.step / 2 + pair.a.step * (1.5 if differs else 0.5))
@@ -124,6 +186,7 @@ class Examiner:
             parts = concat_parts(pair, self._sizes)
             for part, shown in zip(parts, row.slices, strict=True):
                 shown.added = float(relative(rms(part.of(added)), rms(finite(part.of(pair.expected)))))
+                shown.dead &= not follows_tie or bool(np.ptp(part.of(pair.expected + inherited)) > slack)
             row.fault = judge(pair, row, parts, added, slack, limit)
             if row.fault and self.tolerance.is_lossy and row.saturation and row.added < MILD:
                 within_range = (pair.found > pair.found.min()) & (pair.found < pair.found.max())
@@ -133,16 +196,22 @@ class Examiner:
     def _inherited(self, pair: Pair, piece: Piece, sources: list[Value]) -> np.ndarray | None:
         """What the errors of these inputs do to the layer."""
         assert self._replayer
+        right, wrong = (pair.like_expected(self._replayer.run(piece, x)) for x in self._both_inputs(piece, sources))
+        if right is None or wrong is None:
+            return None
+        inherited = subtract(wrong, right)
+        return inherited if np.isfinite(inherited).all() else None
+
+    def _both_inputs(self, piece: Piece, sources: Collection[Value]) -> list[dict[Value, np.ndarray]]:
+        """The reference's, and the same with the subject's for these."""
         right = {x: self._known[x].a.stored for x in piece.inputs}
         wrong = {x: encoded(self._known[x].found, x.dtype, self._known[x].a.quantization) for x in sources}
-        results = []
-        for arrays in (right, right | wrong):
-            result = self._replayer.run(piece, arrays)
-            if result is None or result.shape != pair.expected.shape:
-                return None
-            results.append(pair.a.real(result))
-        inherited = subtract(results[1], results[0])
-        return inherited if np.isfinite(inherited).all() else None
+        return [right, right | wrong]
+
+    def _doubt(self, is_general: bool = False) -> Doubt:
+        """Between like types, rounding stays far below the tolerance."""
+        tolerance = self.tolerance
+        return Doubt(tolerance.added / (1 if tolerance.is_lossy else 10), int(not tolerance.is_exact), is_general)
 
     def _drop_false_matches(self, pair: Pair, row: LayerDifference, piece: Piece) -> bool:
         """A tensor can keep its name and change its meaning: a batch norm is folded in, or its channels are rescaled.
@@ -181,8 +250,12 @@ def _not_finite_text(row: LayerDifference) -> str:
     return f"it gives {count} values that are NaN or infinite{'' if row.not_finite else ' in the reference'}"
 
 
+def _has_weights(node: Node) -> bool:
+    return isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.MatMul)
+
+
 def _responsible(pair: Pair, nodes: list[Node]) -> str:
     """Where one tensor stands for several nodes: the one that has weights, unless the tensor is a Concat's."""
     origin = pair.a.origin.producer if pair.a.origin else None
-    weighted = [node.name for node in nodes if isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.MatMul)]
+    weighted = [node.name for node in nodes if _has_weights(node)]
     return weighted[-1] if weighted and not (origin and isinstance(origin.op, ops.Concat)) else pair.a.node

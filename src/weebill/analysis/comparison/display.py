@@ -13,7 +13,11 @@ _NUMBERS = (">error", ">SNR dB", ">largest", ">saturated")
 
 def verdict(report: Comparison) -> list[str]:
     if report.first_difference is None:
-        return [f"No difference: no layer of {len(report.layers)} adds more than {percent(report.tolerance)} of error."]
+        lines = [
+            f"No difference: no layer of {len(report.layers)} adds more than {percent(report.tolerance)} of error."
+        ]
+        ties = f"Near ties fall the other way in {names_text(report.near_ties, 3)}, which changes what follows."
+        return [*lines, ties] if report.near_ties else lines
     lines = [f"First difference: {report.first_difference}", f"{report.reason}"]
     culprit = report.culprit
     if culprit and (others := [name for name in culprit.covers if name != report.first_difference]):
@@ -91,7 +95,8 @@ def page(report: Comparison) -> pages.Page:
     sections.append(layers_table(report))
     subtitle = f"{report.subject} against {report.reference}"
     if report.first_difference is None:
-        return pages.Page(verdict(report)[0], subtitle, sections)
+        title, *remarks = verdict(report)
+        return pages.Page(title, ". ".join([subtitle, *remarks]), sections)
     return pages.Page("The two differ", subtitle, sections, "\n".join(verdict(report)))
 
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from weebill.analysis.comparison import fusion, runtimes, sides, steps
+from weebill.analysis.comparison import fusion, runtimes, sides, steps, ties
 from weebill.analysis.comparison.blame import Examiner
 from weebill.analysis.comparison.edits import edited_node
 from weebill.analysis.comparison.layers import Layer, find_layers
 from weebill.analysis.comparison.pairing import Pair, check_outputs, not_lined_up, pair_layers
 from weebill.analysis.comparison.report import Comparison, LayerDifference
 from weebill.analysis.comparison.sides import Arrays, Side
+from weebill.analysis.comparison.step_ties import tipped_steps
 from weebill.analysis.comparison.subjects import Subject, translated
 from weebill.analysis.comparison.verdicts import Tolerance, choose_tolerance
 from weebill.analysis.samples import sample_feed
@@ -21,7 +22,7 @@ from weebill.errors import Error
 from weebill.files import remembers_inputs
 from weebill.formats.importer import ReadOptions
 
-_READING = ("shapes", "constants", "inputs", "outputs", "custom_operators")
+_READING = ("shapes", "constants", "inputs", "outputs", "custom_operators", "network")
 
 
 @remembers_inputs
@@ -77,7 +78,7 @@ class Comparer:
             case "runtime":
                 if self._options.inputs:
                     raise Error("the model's own runtime cannot start from inner tensors: use --against numpy")
-                return runtimes.own_runtime(a.source, a.suffix, self._frozen_inputs())
+                return runtimes.own_runtime(a.source, a.suffix, self._frozen_inputs(), self._options.network)
             case "numpy":
                 return sides.NUMPY
             case "plain":
@@ -102,12 +103,15 @@ class Comparer:
         first, second = self._observe(*feeds, progress)
         pairs = pair_layers(first, second)
         check_outputs(first, second, pairs)
+        progress("Running it as it is deployed")
+        deployed = self._subject_side.run(self.b.graph, feeds[1]) if self.b.graph else {}
+        pairs = [replace(pair, deployed=deployed.get(pair.b.outputs[0])) if pair.b.outputs else pair for pair in pairs]
         limits = self._tolerance(pairs, tolerance)
         examiner = Examiner(self.a.graph, feeds[0], limits, self.a.channel_axis, same_model=self.a is self.b)
         with np.errstate(all="ignore"):
             examiner.examine(pairs, progress)
-            progress("Running it as it is deployed")
-            outputs = self._outputs(examiner, feeds[1])
+            outputs = self._outputs(examiner)
+            near_ties = self._excuse_ties(examiner, outputs, feeds[1])
             node, reason = self._blame(examiner, outputs, feeds[1], first, second)
         matched = {pair.a for pair in examiner.rows}
         return Comparison(
@@ -119,6 +123,7 @@ class Comparer:
             outputs=list(outputs.values()),
             layers=list(examiner.rows.values()),
             unmatched=[layer.names[0] for layer in first if layer not in matched],
+            near_ties=near_ties,
         )
 
     def _noise(self) -> Arrays:
@@ -178,18 +183,31 @@ class Comparer:
             return Tolerance(added, total, is_lossy, is_exact)
         return Tolerance(given, max(total, 3 * given), is_lossy)
 
-    def _outputs(self, examiner: Examiner, feed: Arrays) -> dict[Pair, LayerDifference]:
-        deployed = self._subject_side.run(self.b.graph, feed) if self.b.graph else {}
+    def _outputs(self, examiner: Examiner) -> dict[Pair, LayerDifference]:
         rows = {}
         for pair in (pair for pair in examiner.rows if pair.b.outputs or pair.a.outputs):
-            name = (pair.b.outputs or pair.a.outputs)[0]
-            array = deployed.get(name) if pair.b.outputs else None
-            if array is not None and array.shape != pair.b.stored.shape:
-                pair = Pair(pair.a, replace(pair.b, array=array))
-            found = pair.found if array is None else pair.arranged(pair.b.real(array))
+            found = pair.found if pair.deployed is None else pair.arranged(pair.b.real(pair.deployed))
             rows[pair] = examiner.output(pair, found)
-            rows[pair].tensor = name
+            rows[pair].tensor = (pair.b.outputs or pair.a.outputs)[0]
         return rows
+
+    def _excuse_ties(self, examiner: Examiner, outputs: dict[Pair, LayerDifference], feed: Arrays) -> list[str]:
+        """Clears the faults that are only near ties, and gives the nodes that have them."""
+        if self.a.graph:
+            return ties.excuse_outputs(examiner, outputs, lambda pairs: self._deployed(pairs, feed))
+        nodes, changed = tipped_steps(self.a.program, self.b.program, examiner.rows)
+        for pair in changed:
+            for row in filter(None, (examiner.rows[pair], outputs.get(pair))):
+                row.fault = None
+        return nodes if any(row.error > examiner.tolerance.added for row in outputs.values()) else []
+
+    def _deployed(self, pairs: Sequence[Pair], feed: Arrays) -> dict[Pair, np.ndarray]:
+        """As real numbers, from a run that asks for these layers alone. The side may leave some out."""
+        if not self.b.graph:
+            return {}
+        inner = [pair for pair in pairs if pair.b.value and pair.b.value.producer]
+        arrays = self._subject_side.run(fusion.ending_at(self.b.graph, inner), feed) if inner else {}
+        return {pair: pair.arranged(pair.b.real(arrays[pair.b.tensor])) for pair in inner if pair.b.tensor in arrays}
 
     def _blame(
         self,
@@ -207,11 +225,11 @@ class Comparer:
         if bad is None:
             return None, None
         symptom = f"in output {outputs[bad].tensor}, {outputs[bad].fault}"
-        if graph and not examiner.output(bad, bad.found).fault:
+        if graph and not ties.is_wrong(examiner, bad, bad.found, lambda _: {}):
 
             def is_wrong_alone(pair: Pair) -> bool:
-                array = self._subject_side.run(fusion.ending_at(graph, pair), feed).get(pair.b.tensor)
-                return array is not None and bool(examiner.output(pair, pair.arranged(pair.b.real(array))).fault)
+                found = self._deployed([pair], feed).get(pair)
+                return found is not None and ties.is_wrong(examiner, pair, found, lambda x: self._deployed(x, feed))
 
             culprit = fusion.bisect(bad, list(rows), is_wrong_alone)
             return culprit.a.node, f"it is right alone, but wrong when it is fused with the nodes before it: {symptom}"

@@ -8,9 +8,8 @@ from weebill.analysis.comparison.replay import cut_piece
 from weebill.graph import Graph, Value
 
 
-def ending_at(graph: Graph, pair: Pair) -> Graph:
-    assert pair.b.value
-    return replace(graph, outputs={pair.b.tensor: pair.b.value})
+def ending_at(graph: Graph, pairs: list[Pair]) -> Graph:
+    return replace(graph, outputs={pair.b.tensor: pair.b.value for pair in pairs if pair.b.value})
 
 
 def bisect(bad: Pair, pairs: list[Pair], is_wrong_alone: Callable[[Pair], bool]) -> Pair:

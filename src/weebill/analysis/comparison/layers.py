@@ -32,6 +32,8 @@ class Layer:
     follower: Layer | None = None  # the layer of the only node that reads it
     outputs: list[str] = field(default_factory=list)
     is_input: bool = False
+    written_by: int | None = None  # the step of a .wb file
+    has_free_size: bool = False  # as an output of a .wb file
     array: np.ndarray | None = None
 
     @property

@@ -11,6 +11,7 @@ from weebill.analysis.comparison.layers import Layer, plain_name
 from weebill.analysis.probe import shape_text
 from weebill.errors import Error, names_flag
 from weebill.graph import dims
+from weebill.ops.dtypes import QUANTIZED
 
 LISTED = 20
 MAX_FOLDED = 4
@@ -22,6 +23,7 @@ class Pair:
 
     a: Layer
     b: Layer
+    deployed: np.ndarray | None = None  # `b` as an output, from a run that asks for nothing else
 
     @cached_property
     def expected(self) -> np.ndarray:
@@ -34,15 +36,30 @@ class Pair:
     @property
     def has_free_length(self) -> bool:
         """Whether the data decides one of its sizes."""
-        shape = self.a.value.shape if self.a.value else ()
-        return bool(dims.counts(shape))
+        if self.a.value:
+            return bool(dims.counts(self.a.value.shape))
+        return self.a.has_free_size and self.a.stored.size != self.b.stored.size
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether it holds indices or flags."""
+        dtype = self.a.stored.dtype
+        return dtype.kind != "f" and dtype not in QUANTIZED
 
     def padded(self, array: np.ndarray) -> np.ndarray:
-        """What only one of the two has found counts as zeros in the other."""
+        """To the longest. What only one of them has found counts as zeros in the other."""
         if not self.has_free_length:
             return array
-        shape = np.max([self.a.stored.shape, self.b.stored.shape, array.shape], 0)
-        return np.pad(array, [(0, missing) for missing in shape - array.shape])
+        shape = np.max([x.shape for x in (self.a.stored, self.b.stored, self.deployed) if x is not None], 0)
+        kept = array[tuple(map(slice, shape))]
+        return np.pad(kept, [(0, missing) for missing in shape - kept.shape])
+
+    def like_expected(self, array: np.ndarray | None) -> np.ndarray | None:
+        """A replay's result as real numbers, or None if it has another shape."""
+        if array is None or array.ndim != self.expected.ndim:
+            return None
+        real = self.padded(self.a.real(array))
+        return real if real.shape == self.expected.shape else None
 
     def arranged(self, array: np.ndarray) -> np.ndarray:
         result = self.padded(array) if self.has_free_length else arranged(array, self.a.stored.shape)
@@ -53,7 +70,7 @@ class Pair:
         a, b = self.a, self.b
         is_real = [layer.stored.dtype.kind == "f" or layer.quantization is not None for layer in (a, b)]
         if self.has_free_length:
-            return bool(a.outputs) and a.stored.ndim == b.stored.ndim
+            return (bool(a.outputs) or is_real[0] == is_real[1]) and a.stored.ndim == b.stored.ndim
         return is_real[0] == is_real[1] and arranged(b.stored, a.stored.shape) is not None
 
 

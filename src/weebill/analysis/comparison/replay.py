@@ -41,10 +41,13 @@ class Replayer:
     def in_order(self, piece: Piece) -> list[Node]:
         return sorted(piece.nodes, key=self._order.__getitem__)
 
-    def run(self, piece: Piece, arrays: Mapping[Value, np.ndarray]) -> np.ndarray | None:
+    def run(
+        self, piece: Piece, arrays: Mapping[Value, np.ndarray], nodes: list[Node] | None = None
+    ) -> np.ndarray | None:
         """None if NumPy cannot: for a custom operator, or on wrong inputs, such as an index out of range."""
         given = {**self._sources, **arrays}  # the model's inputs also tell the free sizes
+        graph = Graph(list(given), nodes or self.in_order(piece), {"": piece.output})
         try:
-            return Evaluator(Graph(list(given), self.in_order(piece), {"": piece.output})).call(list(given.values()))[0]
+            return Evaluator(graph).call(list(given.values()))[0]
         except (Error, LookupError, TypeError, ValueError, NotImplementedError):
             return None

@@ -83,6 +83,7 @@ class Comparison:
     outputs: list[LayerDifference]  # of the model as it is deployed, with nothing else asked for
     layers: list[LayerDifference]
     unmatched: list[str]  # the reference's tensors that the subject does not have
+    near_ties: list[str]  # the nodes at which rounding has tipped a ranking or a threshold, which is no fault
 
     @property
     def culprit(self) -> LayerDifference | None:

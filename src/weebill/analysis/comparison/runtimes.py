@@ -2,11 +2,13 @@
 
 import importlib.util
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from weebill import compiler
 from weebill.analysis.comparison.sides import Arrays, Side
 from weebill.errors import Error
 from weebill.graph import Graph
@@ -29,12 +31,16 @@ def _onnxruntime(source: Any, wanted: list[str], feed: Arrays) -> Arrays:
     return dict(zip(names, session.run(names, dict(feed)), strict=True))
 
 
-def _litert(source: Path, wanted: list[str], feed: Arrays) -> Arrays:
+def _litert(source: Path, wanted: list[str], feed: Arrays, signature: str | None = None) -> Arrays:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     net = Interpreter(
         str(source), experimental_op_resolver_type=OpResolverType.BUILTIN_REF, experimental_preserve_all_tensors=True
     )
+    if signature in net.get_signature_list():
+        runner = net.get_signature_runner(signature)
+        runner(**{alias: feed[detail["name"]] for alias, detail in runner.get_input_details().items()})
+        return _litert_tensors(net, wanted, runner._subgraph_index)
     inputs = {detail["index"]: feed[detail["name"]] for detail in net.get_input_details()}
     for index, array in inputs.items():
         net.resize_tensor_input(index, array.shape)
@@ -42,8 +48,12 @@ def _litert(source: Path, wanted: list[str], feed: Arrays) -> Arrays:
     for index, array in inputs.items():
         net.set_tensor(index, array)
     net.invoke()
-    indices = {detail["name"]: detail["index"] for detail in net.get_tensor_details() if detail["shape"].all()}
-    return {name: net.get_tensor(indices[name]) for name in wanted if name in indices}
+    return _litert_tensors(net, wanted, 0)
+
+
+def _litert_tensors(net: Any, wanted: list[str], subgraph: int) -> Arrays:
+    indices = {detail["name"]: detail["index"] for detail in net.get_tensor_details(subgraph) if detail["shape"].all()}
+    return {name: net.get_tensor(indices[name], subgraph) for name in wanted if name in indices}
 
 
 def _ncnn(source: Path, wanted: list[str], feed: Arrays) -> Arrays:
@@ -81,17 +91,19 @@ def is_installed(suffix: str) -> bool:
     return suffix in _RUNTIMES and importlib.util.find_spec(_RUNTIMES[suffix].package) is not None
 
 
-def own_runtime(source: Any, suffix: str, constants: Arrays) -> Side:
+def own_runtime(source: Any, suffix: str, constants: Arrays, network: str | None) -> Side:
     """`constants` are the inputs that weebill has frozen."""
     if suffix not in _RUNTIMES:
         raise Error(f"only {', '.join(_RUNTIMES)} files have a runtime of their own: use --against plain")
     runtime = _RUNTIMES[suffix]
     if not is_installed(suffix):
         raise Error(f"{runtime.name} is not installed: pip install {runtime.package}, or use --against numpy")
+    signature = network or compiler.default_network(source)
+    execute = partial(_litert, signature=signature) if suffix == ".tflite" else runtime.run
 
     def run(graph: Graph, feed: Arrays) -> Arrays:
         try:
-            arrays = runtime.run(source, list(graph.outputs), {**constants, **feed})
+            arrays = execute(source, list(graph.outputs), {**constants, **feed})
         except Exception as error:  # each has exceptions of its own
             raise Error(f"{runtime.name} cannot run the model ({error}): use --against numpy") from error
         types = {name: value.dtype for name, value in graph.outputs.items()}

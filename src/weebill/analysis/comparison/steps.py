@@ -1,6 +1,6 @@
 """The layers of a .wb file. It has no graph, but the runtime shows what each step writes, and for which nodes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -16,13 +16,14 @@ MATCH = 1e-3
 
 def of_two_files(first: list[Written], second: list[Written]) -> tuple[list[Layer], list[Layer]]:
     """The steps that both have, under the same names."""
-    ours, theirs = [], []
+    ours, theirs, results = [], [], Counter[int]()
     for a, b in _same_steps(first, second):
-        name = f"{a.sources[-1]} (step {a.step})"
-        layer = Layer(a.sources[0], name, [name], fused=a.sources, array=a.array)
+        results[a.step] += 1
+        name = f"{a.sources[-1]} (step {a.step}{f', result {results[a.step]}' * (results[a.step] > 1)})"
+        layer = Layer(a.sources[0], name, [name], fused=a.sources, written_by=a.step, array=a.array)
         if counterpart := _counterpart(layer, b.array.reshape(a.array.shape)):
             ours.append(layer)
-            theirs.append(counterpart)
+            theirs.append(replace(counterpart, written_by=b.step))
     return ours, theirs
 
 
@@ -34,7 +35,7 @@ def like_source(layers: list[Layer], twin: list[Written], written: list[Written]
             for name in (layer.node, *layer.roundings):
                 by_node[name].append(layer)
     found: dict[Layer, Layer] = {}
-    alike, shared = {known.step: step for known, step in _same_steps(twin, written)}, _shared_nodes(twin, written)
+    alike, shared = {id(known): step for known, step in _same_steps(twin, written)}, _shared_nodes(twin, written)
     for known in twin:
         taken: set[tuple[int, int]] = set()
         for layer in (layer for name in reversed(known.sources) for layer in by_node[name] if layer not in found):
@@ -43,7 +44,7 @@ def like_source(layers: list[Layer], twin: list[Written], written: list[Written]
                 continue
             axis, start, stop = place
             taken.add((start, stop))
-            step = alike.get(known.step)
+            step = alike.get(id(known))
             if step is None or step.array.size != known.array.size:
                 step, start, stop = _on_its_own(layer, known, written, shared), 0, stop - start
             if step and (counterpart := _counterpart(layer, _cut(step.array, layer.stored, axis, start, stop))):

@@ -14,9 +14,11 @@ from weebill.analysis.comparison.pairing import arranged
 from weebill.analysis.comparison.sides import Arrays, Side
 from weebill.analysis.fallbacks import is_quantized
 from weebill.analysis.probe import Probe, Written, is_compiled, shape_text, title_of
+from weebill.deploy.firmware import loading
 from weebill.errors import Error
 from weebill.formats.importer import ReadOptions
 from weebill.graph import Graph, Quantization
+from weebill.program.program import Program
 from weebill.session import Port
 
 _CHANNEL_AXES = {".onnx": 1, ".param": 0}
@@ -75,6 +77,11 @@ class Subject:
         assert side.open
         return side.open(compiler.compile(self.graph) if self.graph else self.source).written(feed)
 
+    @property
+    def program(self) -> Program:
+        """Of a compiled model."""
+        return loading.read(self.door.contents)
+
     def _ends(self, side: Side, feed: Arrays) -> list[Layer]:
         if side.open is None:
             raise Error(f"{side.name} needs the source model, and {self.title} is compiled")
@@ -82,7 +89,8 @@ class Subject:
         ends = [(name, array, session.inputs[name], True) for name, array in feed.items()]
         ends += [(name, array, session.outputs[name], False) for name, array in session.run(feed).items()]
         layers = [Layer(name, name, [name], quantization=_quantization(port), array=y) for name, y, port, _ in ends]
-        for layer, (name, *_, is_input) in zip(layers, ends, strict=True):
+        for layer, (name, _, port, is_input) in zip(layers, ends, strict=True):
+            layer.has_free_size = not is_input and None in port.shape
             layer.is_input, layer.outputs = is_input, [] if is_input else [name]
         return layers
 
