@@ -11,7 +11,7 @@ static const char usage[] =
     "usage: wb-run MODEL.wb INPUT... [OPTION...]\n"
     "Runs a model on .npy files or binary PPM or PGM images, one for each input, in the model's order.\n"
     "  -o DIR           write the outputs as DIR/0.npy, DIR/1.npy, ...\n"
-    "  --threads N      default: one for each big core\n"
+    "  --threads N      default: one for each big core, within the CPU quota\n"
     "  --affinity LIST  the processors to run on, as in 0,4-7, or all\n"
 #if WB_VULKAN
     "  --backend NAME   cpu, vulkan, or vulkan:DEVICE with an index or a part of a name\n"
@@ -24,6 +24,7 @@ static const char usage[] =
     "  --layers         time each step\n"
     "  --dump DIR       write what each step computes as DIR/STEP.npy\n"
     "  --network NAME   one of several in the file\n"
+    "  --map            map the model instead of copying it; it must not change meanwhile\n"
     "  --json           print the times alone, as JSON\n";
 
 typedef struct {
@@ -33,7 +34,7 @@ typedef struct {
   wb_options session;
   int repeat, warmup;
   double seconds;
-  bool layers, json;
+  bool layers, json, maps;
 } command;
 
 /* Not by strtod, which would add a tenth to the program's size. */
@@ -85,6 +86,8 @@ static command parse(int count, char **words) {
       exit(0);
     } else if (!strcmp(word, "--layers")) {
       c.layers = true;
+    } else if (!strcmp(word, "--map")) {
+      c.maps = true;
     } else if (!strcmp(word, "--json")) {
       c.json = true;
     } else {
@@ -140,7 +143,7 @@ int main(int count, char **words) {
   if (c.session.pipeline_cache) refuse_input(c.session.pipeline_cache, c.files);
   wb_model *model;
   wb_session *session;
-  check(wb_model_load(c.files[0], &model));
+  check((c.maps ? wb_model_map : wb_model_load)(c.files[0], &model));
   check(wb_session_create(model, &c.session, &session));
 
   const double before_reading = milliseconds();

@@ -139,3 +139,8 @@ def test_a_signal_leaves_no_half_file():
         process.send_signal(signal.SIGTERM)
     assert process.returncode == -signal.SIGTERM and not list(Path().glob("out/*.partial"))
     assert all(np.load(path).size == 100 * X.size for path in Path().glob("out/*.npy"))
+
+
+def test_a_mapped_model_gives_the_same():
+    wb_run("m.wb", "x.npy", "--map", "-o", "out")
+    np.testing.assert_allclose(np.load("out/0.npy"), Y, rtol=1e-5)

@@ -84,7 +84,7 @@ def _print_costs(report: "Inspection") -> None:
     if report.arena_bytes is None:
         facts.append(("RAM", "it and the kernels depend on the free sizes: give them with --shape"))
     else:
-        facts.append(("RAM", f"{output.size_text(report.arena_bytes)} of arena, beside the inputs and the mapped file"))
+        facts.append(("RAM", f"{output.size_text(report.arena_bytes)} of arena, beside the inputs and the file"))
         facts.append(("multiply-adds", f"{sum(row.multiply_adds for row in report.operations):,}"))
     output.facts(*facts)
     if report.advice:

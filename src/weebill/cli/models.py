@@ -30,8 +30,7 @@ def open_session(
 
 def compiled_for(path: Path, keywords: dict[str, Any], target: str) -> weebill.Model:
     if is_compiled(path, keywords):
-        Probe(path, 1)  # names what is wrong with a file that is missing or damaged
-        return weebill.Model(path.read_bytes())
+        return weebill.Model(Probe(path, 1).contents)  # the very bytes that were verified
     with output.working(f"Compiling {path.name}"):
         return weebill.compile(path, **keywords, target=target)
 

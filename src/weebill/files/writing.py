@@ -31,7 +31,10 @@ def write_together(files: Mapping[Path, Contents], programs: Collection[Path] = 
                 partial = target.parent / f".weebill-{os.urandom(8).hex()}.partial"
                 staged[path] = partial, target
                 partial.touch(0o777 if path in programs else 0o666)
-                partial.write_bytes(data)
+                with partial.open("wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())  # or a power cut could leave zeros under the final name
         for path in staged:
             os.replace(*staged[path])
     except OSError as error:
