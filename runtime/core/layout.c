@@ -24,6 +24,7 @@ static wb_status place_buffers(wb_session *session) {
 
 static wb_status describe(const wb_tensor *tensor, wb_tensor_info *info) {
   WB_REQUIRE(wb_is_dense(tensor));
+  info->rank = tensor->rank;
   for (int axis = 0; axis < tensor->rank; axis++) info->shape[axis] = tensor->shape[axis];
   info->bytes = (size_t)wb_product(tensor->count, wb_type_bytes(tensor->type));
   return WB_OK;
@@ -54,12 +55,26 @@ static wb_status describe_inputs(wb_session *session) {
   return WB_OK;
 }
 
+static void squeeze(const wb_session *session, const wb_tensor_record *tensor, wb_tensor_info *info) {
+  info->rank = 0;
+  info->free_axes = 0;
+  for (int axis = 0; axis < tensor->shape.count; axis++) {
+    if (info->shape[axis] == 1) continue;
+    info->free_axes |= (uint32_t)wb_is_free(session, tensor->shape.at[axis]) << info->rank;
+    info->shape[info->rank++] = info->shape[axis];
+  }
+}
+
 wb_status wb_describe_outputs(wb_session *session) {
   for (int32_t i = 0; i < session->network->outputs.count; i++) {
-    const int32_t index = session->network->outputs.at[i].tensor;
+    const wb_port_record *port = &session->network->outputs.at[i];
+    const int32_t index = port->tensor;
     const bool varies = wb_tensor_uses_counts(session, index);
     if (varies) WB_TRY(wb_resolve_tensor(session, index));
-    if (varies || session->addresses_stale) WB_TRY(describe(&session->tensors[index], &session->outputs[i]));
+    if (varies || session->addresses_stale) {
+      WB_TRY(describe(&session->tensors[index], &session->outputs[i]));
+      if (port->is_squeezed) squeeze(session, &session->network->tensors.at[index], &session->outputs[i]);
+    }
     session->outputs[i].data = session->tensors[index].data;
   }
   return WB_OK;

@@ -81,7 +81,7 @@ def test_scaling_by_a_fraction():
         ((4 * H + 2) // 8, H // 2),
         (32 * H * W // (4 * W), 8 * H),
         (dims.minimum(H, W), dims.minimum(W, H)),
-        (dims.maximum(H, 1), H),
+        (dims.maximum(H, 0), H),
         (dims.minimum(COUNT, 300), COUNT),
         (H - H, 0),
     ],

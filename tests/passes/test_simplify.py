@@ -39,7 +39,7 @@ CASES = {
     "channel split": (channel_split, ["Slice"]),
     "even gather": (gather([-1, 2, 0]), ["Slice"]),
     "uneven gather": (gather([0, 1, 3]), ["Gather"]),
-    "last of a free axis": (gather([-1], 0), ["Slice"]),
+    "last of an axis that may be empty": (gather([-1], 0), ["Gather"]),
     "square": (lambda b, x: b.map("pow", x, 2), ["mul"]),
     "root": (lambda b, x: b.map("pow", b.map("abs", x), 0.5), ["abs", "sqrt"]),
     "division": (lambda b, x: b.map("mul", b.map("div", x, 7), 3), ["mul"]),

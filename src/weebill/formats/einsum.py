@@ -25,7 +25,7 @@ def einsum(b: Builder, equation: str, inputs: Sequence[Value], matmul: Product) 
     for x, labels in zip(inputs, terms, strict=True):
         for label, size in zip(labels, x.shape, strict=True):
             (sizes[label],) = b.check.broadcast((sizes.get(label, 1),), (size,))
-    result, *others = (_distinct(b, Operand(x, labels)) for x, labels in zip(inputs, terms, strict=True))
+    result, *others = (_distinct(b, _stretched(b, *operand, sizes)) for operand in zip(inputs, terms, strict=True))
     for index, other in enumerate(others, 1):
         needed = output + "".join(later.labels for later in others[index:])
         result = _contract(b, result, other, needed, sizes, matmul)
@@ -46,6 +46,11 @@ def _parse(b: Builder, equation: str, ranks: list[int]) -> tuple[list[str], str]
     holds = [*map(len, terms)] == ranks and len({*output}) == len(output) and {*output} <= {*"".join(terms)}
     b.check.require(holds, f"the equation {equation!r} does not fit inputs of ranks {ranks}")
     return terms, output
+
+
+def _stretched(b: Builder, x: Value, labels: str, sizes: dict[str, Dim]) -> Operand:
+    shape = [1 if size == 1 else sizes[label] for label, size in zip(labels, x.shape, strict=True)]
+    return Operand(b.expand(x, shape), labels)
 
 
 def _distinct(b: Builder, operand: Operand) -> Operand:

@@ -1,10 +1,14 @@
 """What shapes must satisfy. A rule that free dimensions leave undecided is checked when the sizes are known."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from weebill.errors import Error
 from weebill.graph import dims
 from weebill.graph.dims import Dim, Expr, Shape
+
+_TELLING_SIZES = (2, 7680)  # one below any clamp, and a multiple of any stride
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,7 @@ class Condition:
     right: Dim
     equal: bool
     node: str
+    broadcasts: tuple[Dim, ...] = ()  # for the message: the two sizes that must be equal, unless one of them is 1
 
 
 class Conditions:
@@ -23,6 +28,7 @@ class Conditions:
     def __init__(self) -> None:
         self.node = ""
         self.undecided: dict[tuple[Dim, bool], Condition] = {}
+        self._parts: dict[Dim, frozenset[Dim]] = {}  # the free sizes that were broadcast to give each of these
 
     def require(self, holds: object, rule: str) -> None:
         if not holds:
@@ -42,12 +48,62 @@ class Conditions:
         if low < 0:
             self.undecided.setdefault((a - b, False), Condition(a, b, False, self.node))
 
+    def are_same(self, a: Dim, b: Dim) -> bool:
+        """Whether they are equal, or have been required to be."""
+        return a == b or (a - b, True) in self.undecided or (b - a, True) in self.undecided
+
+    def same_or_one(self, a: Dim, b: Dim, either: bool = False) -> None:
+        """Requires that `a` is `b` or 1. With `either`, `b` may be 1 instead."""
+        clash = dims.differs(a, b) * dims.differs(a, 1) * (dims.differs(b, 1) if either else 1)
+        if clash != 0 and a not in self._parts.get(b, ()):
+            self.undecided.setdefault((clash, True), Condition(clash, 0, True, self.node, (a, b)))
+
+    def may_stretch(self, a: Dim, b: Dim) -> bool:
+        """Whether a free size can be 1 beside another size.
+
+        Two formulas of the same sizes that differ only by rounding or clamping, as on a U-Net's skips, are meant to be
+        equal. Holding them to that lets their tensors fuse.
+        """
+        low, high = dims.bounds(a)
+        if not isinstance(a, Expr) or not low <= 1 <= high or self.are_same(a, b):
+            return False
+        if dims.symbols(a) != dims.symbols(b):
+            return True
+        samples = ({atom.text: size for atom in dims.symbols(a)} for size in _TELLING_SIZES)
+        return dims.bounds(b)[1] > 1 and all(dims.substitute(a - b, sample) != 0 for sample in samples)
+
     def broadcast(self, *shapes: Shape) -> Shape:
-        """NumPy's rule, except that a free dimension is never taken for a 1 that stretches."""
-        rank = max(map(len, shapes))
-        result: list[Dim] = [1] * rank
-        for shape in shapes:
-            for axis, dim in enumerate(shape, rank - len(shape)):
-                if dim != 1:
-                    result[axis] = dim if result[axis] == 1 else self.same(result[axis], dim, "broadcast sizes")
-        return tuple(result)
+        """NumPy's rule. `Builder.stretched` brings the tensors to the result's free sizes."""
+        return _by_axis(shapes, self._broadcast_sizes)
+
+    def common_shape(self, *shapes: Shape) -> Shape:
+        """The rule of the graph's own operators, where only a fixed 1 stretches."""
+        return _by_axis(shapes, lambda a, b: self.same(a, b, "broadcast sizes"))
+
+    def _broadcast_sizes(self, a: Dim, b: Dim) -> Dim:
+        parts_of_a, parts_of_b = (self._parts.get(size, frozenset([size])) for size in (a, b))
+        if parts_of_a <= parts_of_b or parts_of_b <= parts_of_a:
+            return b if parts_of_a <= parts_of_b else a
+        stretches = self.may_stretch(a, b), self.may_stretch(b, a)
+        if not any(stretches):
+            return self.same(a, b, "broadcast sizes")
+        if not all(stretches):
+            short, full = (a, b) if stretches[0] else (b, a)
+            self.same_or_one(short, full)
+            return full
+        self.same_or_one(a, b, either=True)
+        # The largest, unless one is 0. It is built from the parts, so that a chain of sums does not nest.
+        parts = sorted(parts_of_a | parts_of_b, key=str)
+        result = functools.reduce(dims.maximum, parts) * functools.reduce(dims.minimum, parts, 1)
+        self._parts.setdefault(result, frozenset(parts))
+        return result
+
+
+def _by_axis(shapes: tuple[Shape, ...], combine: Callable[[Dim, Dim], Dim]) -> Shape:
+    rank = max(map(len, shapes))
+    result: list[Dim] = [1] * rank
+    for shape in shapes:
+        for axis, size in enumerate(shape, rank - len(shape)):
+            if size != 1:
+                result[axis] = size if result[axis] == 1 else combine(result[axis], size)
+    return tuple(result)

@@ -90,8 +90,8 @@ class Expr:
 
 
 def symbol(name: str) -> Expr:
-    """A size that the inputs give, at least 1."""
-    return _expr(Atom(name, "symbol", (), (1, MAX_SIZE)))
+    """A size that the inputs give. It may be 0."""
+    return _expr(Atom(name, "symbol", (), (0, MAX_SIZE)))
 
 
 def count(name: str, capacity: Dim) -> Expr:
@@ -110,12 +110,22 @@ def bounds(dim: Dim) -> tuple[float, float]:
     return dim.bounds if isinstance(dim, Expr) else (dim, dim)
 
 
+def bounds_unless_empty(dim: Dim) -> tuple[float, float]:
+    """The limits where no input has a size of 0."""
+    return bounds(substitute(dim, {atom.text: symbol(atom.text) + 1 for atom in symbols(dim) if atom.kind == "symbol"}))
+
+
 def minimum(a: Dim, b: Dim) -> Dim:
     return _extreme("min", a, b)
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
     return _extreme("max", a, b)
+
+
+def differs(a: Dim, b: Dim) -> Dim:
+    """1 or 0."""
+    return minimum(maximum(a - b, b - a), 1)
 
 
 def ceil_divide(a: Dim, b: Dim) -> Dim:

@@ -40,7 +40,8 @@ class Evaluator:
     def run(self, feed: Mapping[str, np.ndarray], observe: Observer | None = None) -> dict[str, np.ndarray]:
         """`observe` sees each node's results."""
         results = self.call([feed[value.name] for value in self.graph.inputs], observe)
-        return dict(zip(self.graph.outputs, results, strict=True))
+        outputs = zip(self.graph.outputs.items(), results, strict=True)
+        return {name: array.squeeze() if y.is_squeezed else array for (name, y), array in outputs}
 
     def call(self, inputs: Sequence[np.ndarray], observe: Observer | None = None) -> list[np.ndarray]:
         graph = self.graph

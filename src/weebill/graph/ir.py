@@ -52,6 +52,11 @@ class Value:
         """The number in a constant of one element, else None."""
         return self.data.item() if self.data is not None and self.data.size == 1 else None
 
+    @property
+    def is_squeezed(self) -> bool:
+        """Whether, as an output, it leaves out the axes that are 1 in each run."""
+        return self.producer is not None and self.producer.op.squeezes
+
     def __repr__(self) -> str:
         return f"{self.name}: {self.dtype}{list(self.shape)}"
 
@@ -63,6 +68,7 @@ class Op:
     registry: ClassVar[dict[str, type[Op]]] = {}
     folds_on_import: ClassVar[bool] = True
     moves_only: ClassVar[bool] = False  # each output element is a copy of an input element
+    squeezes: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         Op.registry[cls.__name__] = cls

@@ -5,7 +5,7 @@ from weebill.ops.elementwise import Cast, Map, Table
 from weebill.ops.image import FitImage
 from weebill.ops.indexing import Gather, Scatter
 from weebill.ops.linear import Conv, ConvTranspose, MatMul
-from weebill.ops.movement import Concat, Dims, Expand, Iota, Pad, Reshape, Slice, Transpose
+from weebill.ops.movement import Concat, Dims, Expand, Iota, Pad, Reshape, Slice, Squeeze, Transpose
 from weebill.ops.pooling import AveragePool, MaxPool
 from weebill.ops.quantized import Dequantize, Quantize, QuantizedArithmetic
 from weebill.ops.quantized_softmax import QuantizedSoftmax
@@ -47,6 +47,7 @@ __all__ = [
     "Scatter",
     "Slice",
     "Softmax",
+    "Squeeze",
     "Table",
     "TopK",
     "Transpose",

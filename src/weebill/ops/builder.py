@@ -89,9 +89,23 @@ class Builder:
         return self.graph
 
     def elementwise(self, op: Elementwise, *inputs: Value) -> Value:
-        """Gives the inputs one rank first, as NumPy's broadcasting would."""
+        """With NumPy's broadcasting."""
         rank = max(x.rank for x in inputs)
-        return self.add(op, *(self.with_rank(x, rank) if x.rank else x for x in inputs))
+        return self.add(op, *self.stretched([self.with_rank(x, rank) if x.rank else x for x in inputs]))
+
+    def stretched(self, inputs: Sequence[Value], axes: int | None = None) -> Sequence[Value]:
+        """Tensors of one rank, or scalars, with each free size that may be 1 brought to the size that they broadcast to.
+
+        `axes` counts the first axes that take part. Operators stretch a fixed 1 by themselves.
+        """
+        shape = self.check.broadcast(*(x.shape[:axes] for x in inputs))
+
+        def stretch(x: Value) -> Value:
+            pairs = zip(x.shape, shape, strict=False)
+            sizes = [full if self.check.may_stretch(size, full) else size for size, full in pairs]
+            return self.expand(x, (*sizes, *x.shape[len(sizes) :]))
+
+        return [stretch(x) for x in inputs]
 
     def map(self, function: str, *operands: Value | np.ndarray | float) -> Value:
         """An elementwise function. Plain numbers and arrays take the type of the last operand that is a Value."""

@@ -103,7 +103,7 @@ class Elementwise(Op):
 
     def broadcast(self, check: Conditions, dtype: np.dtype, *inputs: Value) -> TensorType:
         check.require(len({x.rank for x in inputs} - {0}) <= 1, "inputs must have the same rank, or be scalars")
-        return TensorType(dtype, check.broadcast(*(x.shape for x in inputs)))
+        return TensorType(dtype, check.common_shape(*(x.shape for x in inputs)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -115,7 +115,7 @@ class MatMul(Op):
         a, b = inputs
         check.require(a.rank == b.rank >= 2, "both inputs must have the same rank, 2 or more")
         check.same(a.shape[-1], b.shape[-2], "the inner sizes")
-        shape = (*check.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+        shape = (*check.common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         if a.dtype == b.dtype == FLOAT32:
             return TensorType(FLOAT32, shape)
         check.require(a.dtype in QUANTIZED and b.dtype in QUANTIZED, f"it cannot multiply {a.dtype} by {b.dtype}")

@@ -53,6 +53,21 @@ class Reshape(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class Squeeze(Op):
+    """Gives its input as it is. Where that is a graph's output, each run leaves out the axes that are 1."""
+
+    squeezes: ClassVar[bool] = True
+    folds_on_import: ClassVar[bool] = False
+
+    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
+        (x,) = inputs
+        return x.type
+
+    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
+        return inputs[0]
+
+
+@dataclass(frozen=True, eq=False)
 class Transpose(Op):
     order: tuple[int, ...]
     moves_only: ClassVar[bool] = True
@@ -79,10 +94,11 @@ class Slice(AlongAxis):
         (x,) = inputs
         self.check_axis(check, x)
         check.at_least(self.count, 0, "a slice's length")
-        if dims.bounds(self.count)[0] > 0:
+        if dims.bounds_unless_empty(self.count)[0] > 0:
+            filled = dims.minimum(self.count, 1)
             first, last = (self.start, self.start + (self.count - 1) * self.step)[:: 1 if self.step > 0 else -1]
-            check.at_least(first, 0, "a slice's start")
-            check.at_least(x.shape[self.axis], last + 1, "the sliced axis")
+            check.at_least(first * filled, 0, "a slice's start")
+            check.at_least(x.shape[self.axis], (last + 1) * filled, "the sliced axis")
         return TensorType(x.dtype, with_size(x.shape, self.axis, self.count))
 
     def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
@@ -109,7 +125,7 @@ class Concat(AlongAxis):
 
 @dataclass(frozen=True, eq=False)
 class Expand(Op):
-    """Repeats the axes of size 1. The rank stays."""
+    """Repeats the axes of size 1, and the free ones that come to be 1. The rank stays."""
 
     shape: Shape
     moves_only: ClassVar[bool] = True
@@ -118,7 +134,11 @@ class Expand(Op):
         (x,) = inputs
         check.require(x.rank == len(self.shape), "the rank must stay")
         for size, target in zip(x.shape, self.shape, strict=True):
-            check.at_least(target if size == 1 else check.same(size, target), 0, "a size")
+            if check.may_stretch(size, target):
+                check.same_or_one(size, target)
+            elif size != 1:
+                check.same(size, target)
+            check.at_least(target, 0, "a size")
         return TensorType(x.dtype, self.shape)
 
     def evaluate(self, *inputs: np.ndarray) -> np.ndarray:

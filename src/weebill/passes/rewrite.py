@@ -18,6 +18,7 @@ class Rewriter(Builder):
     def __init__(self, old: Graph) -> None:
         super().__init__()
         self.old = old
+        self.check.undecided = {(rule.left - rule.right, rule.equal): rule for rule in old.conditions}
         self.readers = old.readers()
         self._new: dict[Value, Value] = {}
         self._uses = {value: len(readers) for value, readers in self.readers.items()}
@@ -29,6 +30,10 @@ class Rewriter(Builder):
     def sole(self, value: Value) -> bool:
         """Whether a new value is read only once. It may err, so it decides what pays, never what is correct."""
         return self._uses.get(value, 1) <= 1
+
+    def stretched(self, inputs: Sequence[Value], axes: int | None = None) -> Sequence[Value]:
+        """Free sizes that meet in the old graph are equal."""
+        return inputs
 
     def keep(self, node: Node, inputs: Sequence[Value]) -> list[Value]:
         """A copy of an old node, on new inputs."""

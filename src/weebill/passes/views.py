@@ -21,6 +21,11 @@ def _same_shape(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     return inputs[0] if inputs[0].shape == node.output.shape else None
 
 
+def _idle_expansion(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    """A later node may rule out that a free size stretches, as the product after an attention's mask does."""
+    return inputs[0] if all(map(b.check.are_same, inputs[0].shape, node.output.shape)) else None
+
+
 def _reshape_twice(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     first = made_by(inputs[0], Reshape)
     return b.reshape(first.x, node.output.shape) if first else None
@@ -50,7 +55,8 @@ def _transposes_around_reshape(b: Rewriter, node: Node, inputs: list[Value]) -> 
 
 
 RULES: Rules = [
-    (Reshape | Expand | Pad, _same_shape),
+    (Reshape | Pad, _same_shape),
+    (Expand, _idle_expansion),
     (Reshape, _reshape_twice),
     (Transpose, _transpose),
     (Transpose, _transposes_around_reshape),

@@ -43,7 +43,7 @@ def _subject(condition: Condition) -> tuple[str | None, np.ndarray]:
         tried = _OTHER_SIZES if len(atoms) > 1 else _OTHER_SIZES[:1]
         others = [{other.text: size for other in atoms} for size in tried]
         first, *rest = (_holds(condition, sizes | {atom.text: _SIZES}) for sizes in others)
-        if first.any() and not first.all() and all(np.array_equal(first, holds) for holds in rest):
+        if first.any() and (not rest or not first.all()) and all(np.array_equal(first, holds) for holds in rest):
             return atom.text, first
     return None, np.zeros(0, bool)
 
@@ -68,8 +68,8 @@ def _evaluate(dim: Dim, sizes: Mapping[str, Any]) -> Any:
 def _describe(holds: np.ndarray) -> str:
     sizes = np.flatnonzero(holds) + 1
     low, high = int(sizes[0]), int(sizes[-1])
-    if low == high:
-        return str(low)
+    if len(sizes) <= 2:
+        return " or ".join(map(str, sizes))
     span = holds[low - 1 : high]
     periods = (int(size - low) for size in sizes[1:] if size - low <= _MAX_PERIOD)
     period = next((step for step in periods if np.array_equal(span[step:], span[:-step])), 0)
@@ -79,7 +79,7 @@ def _describe(holds: np.ndarray) -> str:
     parts = [pattern] if pattern else []
     parts += [f"at least {low}"] if low > period else []
     parts += [f"at most {high}"] if high + period <= len(holds) else []
-    return (", and " if "," in pattern else " and ").join(parts)
+    return (", and " if "," in pattern else " and ").join(parts) or "at least 1"
 
 
 def _pattern(rests: list[int], period: int) -> str | None:
@@ -92,14 +92,16 @@ def _pattern(rests: list[int], period: int) -> str | None:
 
 
 def _formula(condition: Condition, names: Mapping[str, str]) -> str:
-    left, right = (names.get(str(side), str(side)) for side in (condition.left, condition.right))
-    spelled_out = {str(condition.left), str(condition.right)} & names.keys()
+    sides = condition.broadcasts or (condition.left, condition.right)
+    left, right = (names.get(str(side), str(side)) for side in sides)
+    spelled_out = set(map(str, sides)) & names.keys()
     legend = [
         f"{atom.text} is {names.get(atom.text, 'a length that the data decides')}"
         for atom in _atoms(condition)
         if atom.text not in spelled_out
     ]
     rule = f"{left} must {'equal' if condition.equal else 'be at least'} {right}"
+    rule += ", unless one of them is 1" if condition.broadcasts else ""
     return f"{rule}, where {' and '.join(legend)}" if legend else rule
 
 

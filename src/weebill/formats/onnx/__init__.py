@@ -20,6 +20,7 @@ from weebill.formats.onnx import (  # noqa: F401
     selection,
     sequences,
     shapes,
+    squeezing,
 )
 from weebill.formats.onnx.functions import INLINED
 from weebill.formats.onnx.reader import read

@@ -26,7 +26,7 @@ def known(x: Value) -> np.ndarray | None:
 def as_weights(b: Builder, x: Value) -> Value:
     """A constant, or a chain of the few operators through which the passes recognise quantized weights."""
     if (nodes := _recipe(x)) is None:
-        raise UnsupportedError("its weights must be constant: freeze them with constants=")
+        raise UnsupportedError("its weights must be constant: freeze them with --constant (constants=)")
     # A chain outside this builder's subgraph would arrive in it as an input.
     if all(_is_weight_step(node) and node in b.graph.nodes for node in nodes):
         return x

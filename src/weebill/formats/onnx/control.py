@@ -131,7 +131,7 @@ def _check_steady(b: Builder, carried: Sequence[Value], results: Sequence[Value]
     counts = _inner_counts(b)
     changes = any(is_sequence(y) or any(dims.substitute(size, counts) != size for size in y.shape) for y in results)
     for x, y in zip(carried, results, strict=False):
-        gaps = [dims.bounds(before - after) for before, after in zip(x.shape, y.shape, strict=False)]
+        gaps = [dims.bounds_unless_empty(before - after) for before, after in zip(x.shape, y.shape, strict=False)]
         changes = changes or x.rank != y.rank or any(low > 0 or high < 0 for low, high in gaps)
     if changes:
         raise _ChangingShapeError(

@@ -112,6 +112,9 @@ FORMULAS: dict[str, Callable[[Term, Call], Term]] = {
 }
 
 
+ELEMENTWISE = {*_FUNCTIONS, *FORMULAS, "Cast", "CastLike", "Dropout", "Identity"}
+
+
 @converts(*_FUNCTIONS)
 def _function(b: Builder, n: Call) -> Value:
     return b.map(_FUNCTIONS[n.kind], *n.all)

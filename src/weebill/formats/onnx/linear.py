@@ -30,6 +30,7 @@ def product(b: Builder, left: Value, right: Value, op: MatMul | None = None) -> 
     rank = max(left.rank, right.rank, 2)
     rows = b.with_rank(left, rank)
     columns = b.with_rank(b.with_new_axis(right, 1) if right.rank == 1 else right, rank)
+    rows, columns = b.stretched([rows, columns], rank - 2)
     if op or left.dtype == FLOAT32:
         y = b.add(op or MatMul(), rows, columns)
     else:

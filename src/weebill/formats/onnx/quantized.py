@@ -31,7 +31,9 @@ def _spread(b: Builder, parameter: Value, x: Value, axis: int, block: int) -> Va
         )
         return Term(b, parameter).take(axis, positions(b, size) / block).value
     if parameter.rank == x.rank > 1:
-        b.check.require(b.check.broadcast(given, x.shape) == x.shape, f"{parameter.name!r} is larger than its tensor")
+        b.check.require(
+            b.check.common_shape(given, x.shape) == x.shape, f"{parameter.name!r} is larger than its tensor"
+        )
         return parameter
     what = f"the length of {parameter.name!r} and the size of axis {axis}"
     return b.reshape(parameter, along(axis, b.check.same(dims.product(given), size, what), x.rank))

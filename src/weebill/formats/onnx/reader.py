@@ -12,8 +12,10 @@ from weebill.formats.importer import DeclaredShape, Importer, ReadOptions
 from weebill.formats.onnx.files import element_type, load_model
 from weebill.formats.onnx.ordering import check_text
 from weebill.formats.onnx.scope import Model, Scope, opset_versions, qualified
+from weebill.formats.onnx.squeezing import Ranks, unsqueezed
 from weebill.graph import Graph, Value
-from weebill.ops import Cast
+from weebill.limits import MAX_RANK
+from weebill.ops import Cast, Squeeze
 from weebill.ops.builder import Builder
 from weebill.ops.dtypes import FLOAT32
 
@@ -27,10 +29,35 @@ def read(source: Path | onnx.ModelProto, options: ReadOptions) -> Graph:
     else:
         proto, file, label = load_model(source), source, str(source)
     _check_versions(proto, label)
+    # A Squeeze with no axes keeps its free ones, unless only a reading without some of them fits the model.
+    readings: list[Graph | Error] = []
+    for dropped in range(MAX_RANK + 1):
+        ranks = Ranks(dropped)
+        try:
+            readings.append(graph := _read_graph(proto, file, options, ranks))
+            if _has_declared_ranks(graph, proto.graph) and ranks.is_possible(graph.conditions):
+                return graph
+        except Error as error:
+            readings.append(error)
+        if not ranks.kept_sizes:
+            break
+    best = min(readings, key=lambda reading: isinstance(reading, Error))
+    if isinstance(best, Error):
+        raise best
+    return best
+
+
+def _has_declared_ranks(graph: Graph, proto: onnx.GraphProto) -> bool:
+    declared = {info.name: _declared_shape(info) for info in proto.output}
+    pairs = ((y, declared.get(name)) for name, y in graph.outputs.items() if not y.is_squeezed)
+    return all(shape is None or len(shape) == y.rank for y, shape in pairs)
+
+
+def _read_graph(proto: onnx.ModelProto, file: Path | None, options: ReadOptions, ranks: Ranks) -> Graph:
     graph, importer = proto.graph, Importer(options)
     check_text(item.name for item in (*graph.input, *graph.output, *graph.initializer))
     functions = {(qualified(f.domain, f.name), getattr(f, "overload", "")): f for f in proto.functions}
-    scope, b = Scope(Model(importer, file, functions), opset_versions(proto)), importer.builder
+    scope, b = Scope(Model(importer, file, functions, ranks), opset_versions(proto)), importer.builder
     _declare_inputs(scope, graph, options)
     scope.define_stored(b, graph)
     outputs = [info.name for info in graph.output]
@@ -115,9 +142,10 @@ def _as_declared(b: Builder, value: Value, info: onnx.ValueInfoProto) -> Value:
     if info.type.WhichOneof("value") in (None, "tensor_type") and not info.type.tensor_type.elem_type:
         return value
     dtype, node = _boundary_type(info), value.producer
-    if dtype.kind != "f" or value.dtype != FLOAT32:
+    if dtype.kind != "f" or value.dtype != FLOAT32 or dtype == FLOAT32:
         return value
     if node and isinstance(node.op, Cast) and node.inputs[0].dtype == dtype:
         return node.inputs[0]
     b.source = node.name if node else info.name
-    return b.cast(value, dtype)
+    cast = b.cast(unsqueezed(value), dtype)
+    return b.add(Squeeze(), cast) if value.is_squeezed else cast

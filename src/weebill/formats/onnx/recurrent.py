@@ -134,6 +134,8 @@ def _recurrent(b: Builder, n: Call) -> list[Value]:
         peepholes = b.select(n[7], 0, index) if n.optional(7) else None
         cell = Cell(n, hidden, b.select(n[2], 0, index), recurrent_bias, peepholes, activations[index * count :])
         given = [n.optional(5 + state) for state in range(layer.states)]
+        for state in filter(None, given):
+            b.check.same(state.shape[1 - batch_first], x.shape[1], "the batches of the input and of a state")
         initial = [b.expand(b.select(state, batch_first, index), zeros.shape) if state else zeros for state in given]
         projected = dense(b, _operand(b, n, x), b.select(n[1], 0, index), input_bias)
         *final, y = _run(b, cell, _ordered(b, projected, lengths, backward), initial, lengths)
@@ -152,7 +154,7 @@ def _dynamic_quantize_lstm(b: Builder, n: Call) -> list[Value]:
         return b.constant(known(b.move_axis(dequantize(b, n[index], parameters[0], parameters[1]), 1, 2)))
 
     if not all(is_constant(n[index]) for index in (1, 2, 8, 9, 10, 11)):
-        raise UnsupportedError("its weights must be constant: freeze them with constants=")
+        raise UnsupportedError("its weights must be constant: freeze them with --constant (constants=)")
     attributes = {"direction": "forward", **n.attributes, "rounds_inputs": True}
     inputs = [n[0], weights(1, 8), weights(2, 10), *n.inputs[3:8]]
     return _recurrent(b, replace(n, kind="LSTM", inputs=inputs, attributes=attributes))

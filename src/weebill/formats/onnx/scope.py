@@ -20,9 +20,11 @@ from weebill.formats.importer import Importer
 from weebill.formats.onnx.files import read_tensor, working_type
 from weebill.formats.onnx.functions import default_attributes, find_schema, standard_body
 from weebill.formats.onnx.ordering import names_read, needed_nodes, node_name
-from weebill.formats.onnx.registry import CONVERTERS, Call, Subgraph
+from weebill.formats.onnx.registry import CONVERTERS, Call, Converter, Subgraph
+from weebill.formats.onnx.squeezing import Ranks, ignores_rank, passes_open_axes, unsqueezed
 from weebill.graph import TensorType, Value
 from weebill.limits import check_nodes, check_source_nesting
+from weebill.ops import Squeeze
 from weebill.ops.builder import Builder
 
 NEWEST_OPSET = 29
@@ -35,6 +37,7 @@ class Model:
     importer: Importer
     file: Path | None
     functions: dict[tuple[str, str], onnx.FunctionProto]
+    ranks: Ranks
     stored_types: dict[Value, int] = field(default_factory=dict)
     nodes: int = 0  # the source's, of which some build nothing
     _sizes: dict[tuple[str, str], int] = field(default_factory=dict)
@@ -113,7 +116,7 @@ class Scope:
         wanted = max(index + 1 for index, name in enumerate(node.output) if name)
         if custom := self.model.importer.options.custom_operators.get(kind):
             decoded = {name: self._decode(attribute) for name, attribute in attributes.items()}
-            results = decompose(custom, SourceNode(b, inputs, decoded))
+            results = decompose(custom, SourceNode(b, self._settled(b, inputs), decoded))
         elif function := self.model.functions.get(_function_key(node)):
             check_nodes(self.model.inlined_size(node, self.depth + 1))
             results = self._inline(b, function, inputs, attributes, wanted)
@@ -122,9 +125,9 @@ class Scope:
                 raise UnsupportedError(f"its version {schema.since_version} (supported: up to {NEWEST_OPSET})")
             decoded = {name: self._decode(attribute) for name, attribute in attributes.items()}
             stored = [self.model.stored_types.get(x) if x else None for x in inputs]
-            built = converter(b, Call(node.op_type, opset, inputs, decoded, wanted, stored))
-            results = [built] if isinstance(built, Value) else list(built)
+            results = self._call(b, converter, Call(node.op_type, opset, inputs, decoded, wanted, stored))
         elif schema:
+            inputs = self._settled(b, inputs)
             names = [name if x else "" for name, x in zip(node.input, inputs, strict=True)]
             resolved = onnx.NodeProto(op_type=kind, input=names, output=node.output, attribute=given.values())
             results = self._inline(b, standard_body(schema, resolved, inputs), inputs, attributes, wanted)
@@ -133,6 +136,19 @@ class Scope:
         if len(results) < wanted:
             raise UnsupportedError(f"{wanted} outputs (supported: {len(results)})")
         return results
+
+    def _call(self, b: Builder, converter: Converter, call: Call) -> list[Value]:
+        is_open = any(x and x.is_squeezed for x in call.inputs)
+        stays_open = is_open and passes_open_axes(call)
+        if stays_open or (is_open and ignores_rank(call)):
+            call.inputs = [x and unsqueezed(x) for x in call.inputs]
+        call.inputs = self._settled(b, call.inputs)
+        built = converter(b, call)
+        results = [built] if isinstance(built, Value) else list(built)
+        return [b.add(Squeeze(), y) for y in results] if stays_open else results
+
+    def _settled(self, b: Builder, inputs: list[Value | None]) -> list[Value | None]:
+        return [x and self.model.ranks.settled(b, x) for x in inputs]
 
     def _given_attributes(self, node: onnx.NodeProto) -> dict[str, AttributeProto]:
         given = {item.name: item for item in node.attribute if not item.ref_attr_name}
@@ -177,7 +193,7 @@ class Scope:
         inner.define_stored(b, graph)
         inner.convert_graph(b, graph, outputs)
         b.source = source
-        return [inner.tensor(name) for name in outputs]
+        return [self.model.ranks.settled(b, inner.tensor(name)) for name in outputs]
 
     def _inline(
         self,

@@ -52,21 +52,6 @@ def _flatten(b: Builder, n: Call) -> Value:
     return flatten(b, n[0], n.get("axis"))
 
 
-@converts("Squeeze")
-def _squeeze(b: Builder, n: Call) -> Value:
-    x = n[0]
-    axes = {b.axis(axis, x.rank) for axis in n.ints("axes", 1, ())}
-    if not axes:
-        axes = {axis for axis, size in enumerate(x.shape) if size == 1}
-        for size in x.shape:
-            # A free size stays, so the result's rank would be wrong if it came to be 1.
-            if isinstance(size, dims.Expr):
-                b.check.at_least(size, 2, "a free size under Squeeze without axes")
-    for axis in axes:
-        b.check.same(x.shape[axis], 1, "a squeezed size and 1")
-    return b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
-
-
 @converts("Unsqueeze")
 def _unsqueeze(b: Builder, n: Call) -> Value:
     axes, shape = n.ints("axes", 1), list(n[0].shape)

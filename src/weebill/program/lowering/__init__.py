@@ -32,6 +32,6 @@ def lower(graph: Graph, tuning: Tuning) -> Program:
         lowering.sources = [value.producer.name if value.producer else name]
         if view.buffer.place != Place.ARENA or not view.is_dense:
             view = lowering.copied(view)
-        program.outputs.append(Port(name, view, value.quantization))
+        program.outputs.append(Port(name, view, value.quantization, value.is_squeezed))
     lowering.assign(states, [lowering.view(state.next) for state in graph.states])
     return program

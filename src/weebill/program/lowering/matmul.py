@@ -25,7 +25,7 @@ def pack_while_running(lowering: Lowering, matrix: View) -> View:
     words, whole = dims.ceil_divide(depth, in_word), outputs // PANEL
     packed = View.new(matrix.dtype, (batch, dims.ceil_divide(outputs, PANEL), words, PANEL, in_word))
     if depth % in_word != 0:
-        lowering.copy(packed.sliced(2, words - 1, 1), View.of(np.zeros((), matrix.dtype)))
+        lowering.copy(packed.sliced(2, words - 1, dims.minimum(words, 1)), View.of(np.zeros((), matrix.dtype)))
     for part in range(in_word):
         rows = matrix.sliced(1, part, dims.ceil_divide(depth - part, in_word), in_word)
         for first, panels, lanes in ((0, whole, PANEL), (whole, 1, outputs % PANEL)):

@@ -1,5 +1,7 @@
 """Lowers the operators that move elements: to views where it can, else to copies."""
 
+from dataclasses import replace
+
 from weebill import ops
 from weebill.graph import Node, dims
 from weebill.program import operations
@@ -20,7 +22,15 @@ def _slice(lowering: Lowering, node: Node, op: ops.Slice) -> View:
 
 @lowers(ops.Expand)
 def _expand(lowering: Lowering, node: Node, op: ops.Expand) -> View:
-    return lowering.view(node.inputs[0]).broadcast(op.shape)
+    x = lowering.view(node.inputs[0])
+    axes = zip(x.shape, op.shape, x.strides, strict=True)
+    strides = tuple(stride if size == full else stride * dims.differs(size, 1) for size, full, stride in axes)
+    return replace(x, shape=op.shape, strides=strides)
+
+
+@lowers(ops.Squeeze)
+def _squeeze(lowering: Lowering, node: Node, op: ops.Squeeze) -> View:
+    return lowering.view(node.inputs[0])
 
 
 @lowers(ops.Reshape)

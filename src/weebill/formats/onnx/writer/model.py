@@ -48,7 +48,7 @@ def _emitted(graph: Graph, opset: int) -> Emitter:
     for x in graph.inputs:
         e.put(x, x.name)
     e.write(graph.nodes)
-    tensors = {name: e.get(y) for name, y in graph.outputs.items()}
+    tensors = {name: e.emit("Squeeze", e.get(y)) if y.is_squeezed else e.get(y) for name, y in graph.outputs.items()}
     made, renamed = {name for node in e.nodes for name in node.output}, dict[str, str]()
     for name, tensor in tensors.items():
         if tensor in made and tensor not in renamed:

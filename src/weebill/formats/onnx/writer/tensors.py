@@ -32,12 +32,18 @@ def _transpose(e: Emitter, node: Node, op: ops.Transpose) -> None:
 
 @writes(ops.Reshape)
 def _reshape(e: Emitter, node: Node, op: ops.Reshape) -> None:
-    may_be_empty = any(dims.bounds(size)[0] == 0 for size in op.shape)
-    e.needs(14 if may_be_empty else 0)
     free = [size for size in op.shape if isinstance(size, dims.Expr)]
-    shape = [-1 if size in free else size for size in op.shape] if len(free) == 1 and not may_be_empty else op.shape
+    shape = [-1 if size in free else size for size in op.shape] if len(free) == 1 and 0 not in op.shape else op.shape
+    may_be_empty = any(dims.bounds(size)[0] == 0 for size in shape)
+    e.needs(14 if may_be_empty else 0)
     attributes = {"allowzero": 1} if may_be_empty else {}
     e.put(node.output, e.emit("Reshape", e.get(node.inputs[0]), e.sizes(shape), **attributes))
+
+
+@writes(ops.Squeeze)
+def _squeeze(e: Emitter, node: Node, _: ops.Squeeze) -> Value:
+    """The model's writer squeezes the outputs."""
+    return node.inputs[0]
 
 
 @writes(ops.Slice)
