@@ -1,5 +1,7 @@
 #include "ops/formulas.h"
 
+#include "config.h"
+
 enum { INSTRUCTION_WORDS = 4, STRIP_BYTES = 4096, SLOTS = WB_MAX_LIST + WB_MAX_TEMPORARIES };
 
 static wb_instruction decode(const int32_t *words) {
@@ -16,6 +18,7 @@ static wb_status check_code(const wb_formulas *formulas, int operand_count) {
     if (opcode < 0 || opcode >= WB_OPCODES)
       return wb_fail(WB_ERROR_VERSION, "opcode %d needs a newer runtime", (int)opcode);
     WB_REQUIRE(formulas->integer ? wb_has_integer_form(opcode) : wb_has_float_form(opcode));
+    WB_REQUIRE(!formulas->doubles || wb_has_double_form(opcode));
     const wb_instruction instruction = decode(formulas->code.at + word);
     WB_REQUIRE(instruction.result >= WB_MAX_LIST && instruction.result < SLOTS);
     /* An instruction names a defined slot for each input, used or not; FILL names its own result. */
@@ -44,7 +47,10 @@ wb_status wb_prepare_program(wb_program *program, const wb_formulas *formulas, c
   WB_REQUIRE(program->operand_count <= WB_MAX_LIST);
   WB_REQUIRE(!formulas->integer ||
              (wb_converts_to_integers(output->type) && !(accumulator && wb_is_float(*accumulator))));
+  WB_REQUIRE(!formulas->doubles || (!formulas->integer && !accumulator));
+  WB_REQUIRE(!formulas->doubles || wb_converts_to_doubles(output->type) || output->type == WB_FLOAT16);
   for (int i = 0; i < formulas->operands.count; i++) {
+    WB_REQUIRE(!formulas->doubles || wb_converts_to_doubles(formulas->operands.at[i]->type));
     WB_REQUIRE(wb_same_shape(formulas->operands.at[i], output));
     WB_REQUIRE(!formulas->integer || wb_converts_to_integers(formulas->operands.at[i]->type));
   }
@@ -104,17 +110,32 @@ static void run_integer_strip(const wb_program *program, const wb_plane *operand
   wb_store_integers(output, slots[now.result], rows, columns);
 }
 
+static void run_double_strip(const wb_program *program, const wb_plane *operands, wb_plane output, ptrdiff_t rows,
+                             ptrdiff_t columns, char *scratch) {
+  double (*slots)[STRIP_BYTES / sizeof(double)] = (void *)scratch;
+  for (int i = 0; i < program->operand_count; i++) wb_load_doubles(slots[i], operands[i], rows, columns);
+  const wb_words code = program->formulas->code;
+  wb_instruction now = {0};
+  for (int32_t word = 0; word < code.count; word += INSTRUCTION_WORDS) {
+    now = decode(code.at + word);
+    wb_compute_doubles(&now, slots[now.result], slots[now.a], slots[now.b], slots[now.c], rows * columns);
+  }
+  wb_store_doubles(output, slots[now.result], rows, columns);
+}
+
 void wb_run_program(const wb_program *program, const wb_plane *operands, wb_plane output, ptrdiff_t rows,
                     ptrdiff_t columns, char *scratch) {
-  const ptrdiff_t capacity = STRIP_BYTES / (program->formulas->integer ? sizeof(int64_t) : sizeof(float));
+  const bool integer = program->formulas->integer, doubles = WB_KEEPS_TYPE(FLOAT64) && program->formulas->doubles;
+  const ptrdiff_t capacity = STRIP_BYTES / (integer || doubles ? sizeof(int64_t) : sizeof(float));
   const ptrdiff_t width = wb_min(columns, capacity), height = rows * width <= capacity ? rows : capacity / width;
   for (ptrdiff_t row = 0; row < rows; row += height) {
     for (ptrdiff_t column = 0; column < columns; column += width) {
       wb_plane strips[WB_MAX_LIST];
       for (int i = 0; i < program->operand_count; i++) strips[i] = wb_plane_from(operands[i], row, column);
-      (program->formulas->integer ? run_integer_strip : run_float_strip)(
-          program, strips, wb_plane_from(output, row, column), wb_min(height, rows - row),
-          wb_min(width, columns - column), scratch + program->scratch_offset);
+      (integer   ? run_integer_strip
+       : doubles ? run_double_strip
+                 : run_float_strip)(program, strips, wb_plane_from(output, row, column), wb_min(height, rows - row),
+                                    wb_min(width, columns - column), scratch + program->scratch_offset);
     }
   }
 }

@@ -24,3 +24,8 @@ bool wb_has_integer_form(int opcode);
 void wb_compute_floats(int opcode, const wb_floats *slots, ptrdiff_t rows, ptrdiff_t columns);
 void wb_compute_integers(const wb_instruction *instruction, int64_t *y, const int64_t *a, const int64_t *b,
                          const int64_t *c, ptrdiff_t count);
+
+/* double_functions.c */
+bool wb_has_double_form(int opcode);
+void wb_compute_doubles(const wb_instruction *instruction, double *y, const double *a, const double *b, const double *c,
+                        ptrdiff_t count);

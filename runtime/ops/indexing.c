@@ -80,7 +80,8 @@ static wb_status prepare_scatter(void *state, wb_plan *plan) {
   return WB_OK;
 }
 
-static float combined_floats(int combination, float old, float update) {
+/* A sum or a product of two floats rounds to the same float by way of a double. */
+static double combined_floats(int combination, double old, double update) {
   switch (combination) {
     case WB_COMBINATION_ADD: return old + update;
     case WB_COMBINATION_MUL: return old * update;
@@ -100,11 +101,17 @@ static int64_t combined_integers(int combination, int64_t old, int64_t update) {
 
 /* At most CHUNK columns. */
 static void combine(const scatter *s, wb_plane row, wb_plane updates, ptrdiff_t columns) {
-  if (wb_is_float(row.type)) {
+  if (row.type == WB_FLOAT64) {
+    double old[CHUNK], given[CHUNK];
+    wb_load_doubles(old, row, 1, columns);
+    wb_load_doubles(given, updates, 1, columns);
+    for (ptrdiff_t i = 0; i < columns; i++) old[i] = combined_floats(s->record.combination, old[i], given[i]);
+    wb_store_doubles(row, old, 1, columns);
+  } else if (wb_is_float(row.type)) {
     float old[CHUNK], given[CHUNK];
     wb_load_floats(s->kernels, old, row, 1, columns);
     wb_load_floats(s->kernels, given, updates, 1, columns);
-    for (ptrdiff_t i = 0; i < columns; i++) old[i] = combined_floats(s->record.combination, old[i], given[i]);
+    for (ptrdiff_t i = 0; i < columns; i++) old[i] = (float)combined_floats(s->record.combination, old[i], given[i]);
     wb_store_floats(s->kernels, row, old, 1, columns);
   } else {
     int64_t old[CHUNK], given[CHUNK];

@@ -160,6 +160,28 @@ void wb_store_integers(wb_plane to, const int64_t *values, ptrdiff_t rows, ptrdi
   }
 }
 
+void wb_load_doubles(double *values, wb_plane from, ptrdiff_t rows, ptrdiff_t columns) {
+  switch (from.type) {
+    case WB_BOOL: EACH(uint8_t, from, *values++ = *at);
+    default: EACH(double, from, *values++ = *at);
+  }
+}
+
+/* Of the two floats around a value, the one whose last bit is set. No later rounding then meets a false tie. */
+static float rounded_to_odd(double value) {
+  const float nearest = (float)value;
+  if (nearest == value || isnan(value)) return nearest;
+  return wb_word_as_float((wb_load_word(&nearest) - (fabsf(nearest) > fabs(value))) | 1);
+}
+
+void wb_store_doubles(wb_plane to, const double *values, ptrdiff_t rows, ptrdiff_t columns) {
+  switch (to.type) {
+    case WB_BOOL: EACH(uint8_t, to, *at = *values++ != 0);
+    case WB_FLOAT16: EACH(uint16_t, to, *at = wb_to_half(rounded_to_odd(*values++)));
+    default: EACH(double, to, *at = *values++);
+  }
+}
+
 #define COPY_STRIDED(bytes)                                                                                      \
   for (ptrdiff_t row = 0; row < rows; row++) {                                                                   \
     char *target = to.data + row * to.row_stride * bytes;                                                        \

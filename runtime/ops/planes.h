@@ -1,4 +1,4 @@
-/* Two-dimensional pieces of tensors, and their conversion to and from the two types that programs compute in. */
+/* Two-dimensional pieces of tensors, and their conversion to and from the types that programs compute in. */
 #pragma once
 
 #include "core/operation.h"
@@ -42,9 +42,14 @@ void wb_load_floats(const wb_kernels *kernels, float *values, wb_plane from, ptr
 void wb_store_floats(const wb_kernels *kernels, wb_plane to, const float *values, ptrdiff_t rows, ptrdiff_t columns);
 void wb_load_integers(int64_t *values, wb_plane from, ptrdiff_t rows, ptrdiff_t columns);
 void wb_store_integers(wb_plane to, const int64_t *values, ptrdiff_t rows, ptrdiff_t columns);
+void wb_load_doubles(double *values, wb_plane from, ptrdiff_t rows, ptrdiff_t columns);
+void wb_store_doubles(wb_plane to, const double *values, ptrdiff_t rows, ptrdiff_t columns);
 
 /* Between planes whose elements have one size. */
 void wb_copy_plane(const wb_kernels *kernels, wb_plane to, wb_plane from, ptrdiff_t rows, ptrdiff_t columns);
 
 /* Whether wb_load_integers and wb_store_integers take the type. A float64 is rounded toward zero. */
 static inline bool wb_converts_to_integers(wb_type type) { return !wb_is_float(type) || type == WB_FLOAT64; }
+
+/* Whether wb_load_doubles and wb_store_doubles take the type. The second also takes float16. */
+static inline bool wb_converts_to_doubles(wb_type type) { return type == WB_FLOAT64 || type == WB_BOOL; }

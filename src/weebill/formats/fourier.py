@@ -3,6 +3,7 @@
 import numpy as np
 
 from weebill.errors import UnsupportedError
+from weebill.ops.dtypes import FLOAT32
 
 MAX_LENGTH = 4096  # the matrix grows with its square
 
@@ -12,7 +13,7 @@ def check_length(length: int) -> None:
         raise UnsupportedError(f"a transform of {length} points (supported: up to {MAX_LENGTH})")
 
 
-def fourier_matrix(length: int, inverse: bool, one_sided: bool) -> np.ndarray:
+def fourier_matrix(length: int, inverse: bool, one_sided: bool, dtype: np.dtype = FLOAT32) -> np.ndarray:
     """[outputs, 2, inputs, 2], where each 2 is a real and an imaginary part.
 
     A one-sided spectrum, which is the inverse's input, has only the first `length // 2 + 1` bins.
@@ -21,7 +22,7 @@ def fourier_matrix(length: int, inverse: bool, one_sided: bool) -> np.ndarray:
     angles = 2 * np.pi * np.arange(length) / length
     cosines, sines = (wave(angles).round(15) / (length if inverse else 1) for wave in (np.cos, np.sin))
     sines = sines if inverse else -sines
-    rotations = np.array([[cosines, -sines], [sines, cosines]], np.float32)
+    rotations = np.array([[cosines, -sines], [sines, cosines]], dtype)
     bins, samples = np.arange(length // 2 + 1 if one_sided else length), np.arange(length)
     matrix = rotations[:, :, (np.outer(samples, bins) if inverse else np.outer(bins, samples)) % length]
     if inverse and one_sided:

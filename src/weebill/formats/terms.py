@@ -14,7 +14,7 @@ import numpy as np
 from weebill.graph import Dim, Expr, Value
 from weebill.ops import Gather, Iota
 from weebill.ops.builder import Builder
-from weebill.ops.dtypes import BOOL, INT64
+from weebill.ops.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 
 AnyTerm = TypeVar("AnyTerm", bound="Term")
 
@@ -87,6 +87,9 @@ class Term:
     def cast(self, dtype: Any) -> Self:
         return self._of(self.b.cast(self.value, dtype))
 
+    def as_float(self) -> Self:
+        return self.cast(float_type(self.value))
+
     def reshape(self, shape: Sequence[Dim]) -> Self:
         return self._of(self.b.reshape(self.value, shape))
 
@@ -108,6 +111,11 @@ class Term:
 
     def _of(self, value: Value) -> Self:
         return type(self)(self.b, value)
+
+
+def float_type(*values: Value) -> np.dtype:
+    """The type to compute a real function of these values in."""
+    return FLOAT64 if any(x.dtype == FLOAT64 for x in values) else FLOAT32
 
 
 def along(axis: int, size: Dim, rank: int) -> list[Dim]:

@@ -94,7 +94,7 @@ class Builder:
         return self.add(op, *self.stretched([self.with_rank(x, rank) if x.rank else x for x in inputs]))
 
     def stretched(self, inputs: Sequence[Value], axes: int | None = None) -> Sequence[Value]:
-        """Tensors of one rank, or scalars, with each free size that may be 1 brought to the size that they broadcast to.
+        """Tensors of one rank, or scalars, with each free size that may be 1 brought to their common size.
 
         `axes` counts the first axes that take part. Operators stretch a fixed 1 by themselves.
         """

@@ -1,4 +1,4 @@
-"""Element types. Readers compute in float32 or in integers: float16 arithmetic comes only from `precision="fp16"`."""
+"""Element types. No reader computes in float16: such arithmetic comes only from `precision="fp16"`."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ INT32, UINT32 = np.dtype(np.int32), np.dtype(np.uint32)
 INT64 = np.dtype(np.int64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 
-FLOATS = (FLOAT32, FLOAT16)
+FLOATS = (FLOAT32, FLOAT16)  # those that have vector kernels
 BYTES = (INT8, UINT8)
 QUANTIZED = (INT8, UINT8, INT16)
 SUPPORTED = (FLOAT32, FLOAT16, FLOAT64, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, BOOL)

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from weebill.graph import Conditions, Op, TensorType, Value
-from weebill.ops.dtypes import BOOL, BYTES, FLOATS, every_code
+from weebill.ops.dtypes import BOOL, BYTES, every_code
 from weebill.ops.requantization import multiply_double_rounding
 
 
 class Function(NamedTuple):
     arity: int
-    kinds: str  # the NumPy kinds that it takes: f (not float64), i, u, b
+    kinds: str  # the NumPy kinds that it takes: f, i, u, b
     meaning: Callable[..., Any]
     gives_bool: bool = False
 
@@ -117,9 +117,8 @@ class Map(Elementwise):
         function, dtype = FUNCTIONS[self.function], inputs[-1].dtype
         check.require(len(inputs) == function.arity, f"{self.function} takes {function.arity} inputs")
         expected = [BOOL, dtype, dtype] if self.function == "where" else [dtype] * len(inputs)
-        takes = dtype.kind in function.kinds and (dtype.kind != "f" or dtype in FLOATS)
         found = [x.dtype for x in inputs]
-        if not takes or found != expected:
+        if dtype.kind not in function.kinds or found != expected:
             check.require(False, f"{self.function} cannot take {', '.join(map(str, found))}")
         return self.broadcast(check, BOOL if function.gives_bool else dtype, *inputs)
 

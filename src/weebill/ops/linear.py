@@ -1,4 +1,4 @@
-"""Convolutions and matrix products, in float32 or in integers."""
+"""Convolutions and matrix products, in floats or in integers."""
 
 import functools
 import itertools
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from weebill.graph import Conditions, Op, TensorType, Value
-from weebill.ops.dtypes import FLOAT32, FLOATS, INT32, QUANTIZED, limits
+from weebill.ops.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, QUANTIZED, limits
 from weebill.ops.requantization import Requantization
 from weebill.ops.window import Window, spatial_view
 
@@ -116,14 +116,14 @@ class MatMul(Op):
         check.require(a.rank == b.rank >= 2, "both inputs must have the same rank, 2 or more")
         check.same(a.shape[-1], b.shape[-2], "the inner sizes")
         shape = (*check.common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-        if a.dtype == b.dtype == FLOAT32:
-            return TensorType(FLOAT32, shape)
+        if a.dtype == b.dtype and a.dtype in (FLOAT32, FLOAT64):
+            return TensorType(a.dtype, shape)
         check.require(a.dtype in QUANTIZED and b.dtype in QUANTIZED, f"it cannot multiply {a.dtype} by {b.dtype}")
         return TensorType(self.requantization.result_dtype(check, shape[-1]) if self.requantization else INT32, shape)
 
     def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
         a, b = inputs
-        if a.dtype == FLOAT32:
+        if a.dtype.kind == "f":
             return a @ b
         accumulator = ((a.astype(np.float64) - self.zeros[0]) @ (b.astype(np.float64) - self.zeros[1])).astype(np.int64)
         return self.requantization.apply(accumulator) if self.requantization else accumulator

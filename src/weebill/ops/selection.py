@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from weebill.graph import Conditions, Dim, Op, TensorType, Value, dims
-from weebill.ops.dtypes import BOOL, FLOAT32, INT64
+from weebill.ops.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from weebill.ops.movement import AlongAxis, with_size
 
 
@@ -63,7 +63,7 @@ class TopK(AlongAxis):
     def infer(self, check: Conditions, *inputs: Value) -> list[TensorType]:
         (x,) = inputs
         self.check_axis(check, x)
-        check.require(x.dtype == FLOAT32 or x.dtype.kind in "iu", f"it cannot take {x.dtype}")
+        check.require(x.dtype in (FLOAT32, FLOAT64) or x.dtype.kind in "iu", f"it cannot take {x.dtype}")
         check.at_least(self.count, 0, "the count")
         check.at_least(x.shape[self.axis], self.count, "the axis")
         shape = with_size(x.shape, self.axis, self.count)
@@ -71,7 +71,7 @@ class TopK(AlongAxis):
 
     def evaluate(self, *inputs: np.ndarray) -> list[np.ndarray]:
         (x,) = inputs
-        keys = x if not self.largest else -x if x.dtype == FLOAT32 else ~x
+        keys = x if not self.largest else -x if x.dtype.kind == "f" else ~x
         indices = np.take(np.argsort(keys, self.axis, kind="stable"), range(dims.as_int(self.count)), self.axis)
         return [np.take_along_axis(x, indices, self.axis), indices]
 

@@ -41,12 +41,12 @@ def _elements(x: Value) -> np.ndarray:
         return x.symbolic
     if x.data is None or not np.isfinite(x.data).all():
         raise _UndecidedError
-    return _each(_ratio if x.dtype.kind == "f" else int, x.data)
+    return _each(lambda number: _ratio(number, x.dtype) if x.dtype.kind == "f" else int(number), x.data)
 
 
-def _ratio(number: float) -> Fraction:
+def _ratio(number: float, dtype: np.dtype) -> Fraction:
     ratio = dims.fraction(number)
-    if np.float32(ratio) != np.float32(number):
+    if dtype.type(ratio) != dtype.type(number):
         raise _UndecidedError
     return ratio
 

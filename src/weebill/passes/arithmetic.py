@@ -4,7 +4,7 @@ import numpy as np
 
 from weebill.graph import Node, Value, dims
 from weebill.ops import Cast, Conv, Map, MatMul
-from weebill.ops.dtypes import FLOAT32, INT32, INT64, QUANTIZED, limits
+from weebill.ops.dtypes import FLOAT32, FLOAT64, INT32, INT64, QUANTIZED, limits
 from weebill.passes.match import op_of, with_constant
 from weebill.passes.rewrite import Rewriter, Rules
 
@@ -82,7 +82,7 @@ def _needs_last_bit(b: Rewriter, old: Value) -> bool:
 def _matmul_by_constant(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     """A dense layer has its weights packed offline, and takes an epilogue."""
     op, (x, matrix) = op_of(node, MatMul), inputs
-    if matrix.data is None or dims.product(matrix.shape[:-2]) != 1 or not matrix.data.size:
+    if matrix.data is None or dims.product(matrix.shape[:-2]) != 1 or not matrix.data.size or x.dtype == FLOAT64:
         return None
     weights = matrix.data.reshape(matrix.data.shape[-2:]).T
     if x.dtype == FLOAT32:

@@ -96,16 +96,18 @@ class Origin(Group):
 
 @dataclass(kw_only=True)
 class Formulas(Group):
-    """An elementwise program, on float32 or on int64. Its last instruction gives the result.
+    """An elementwise program, on float32, int64 or float64. Its last instruction gives the result.
 
     Slots 0 to 7 are the operands, which have the result's shape, and slots 8 to 19 are temporaries.
     In an epilogue, slot 0 is the accumulator and the operands follow it.
     A program on int64 may also read and write float64, which makes it an exact cast.
+    A program on `doubles` reads float64 and bool, and writes those or float16. FILL's two constants are one double.
     """
 
     integer: int = fields.flag()
     code: tuple[int, ...] = fields.words()
     operands: tuple[View, ...] = fields.tensor(None, many=True)
+    doubles: int = fields.flag()
 
 
 @dataclass(kw_only=True)
@@ -402,6 +404,15 @@ class FitImage(Operation, code=54):
     left: Dim = fields.size(-fields.INT_MAX)
     fill: int = fields.integer(0, 255)
     table: View | None = fields.tensor(2, needs=Needs.DENSE)
+
+
+@dataclass(kw_only=True)
+class MatrixProduct(Operation, code=55):
+    """[batch, rows, depth] times [batch, depth, columns], in plain C. Conv multiplies the other types."""
+
+    a: View = fields.tensor(3, Type.FLOAT64)
+    b: View = fields.tensor(3, Type.FLOAT64)
+    output: View = fields.tensor(3, Type.FLOAT64, needs=_OUT | Needs.UNIT_STRIDE)
 
 
 ENUMS = (Opcode, Layout, Rounding, Reduction, Sampling, Coordinates, Combination)

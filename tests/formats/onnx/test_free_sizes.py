@@ -138,7 +138,7 @@ def test_every_small_size(name):
         try:
             expected = theirs.run(None, feed)
         except Exception:  # it raises several kinds
-            with pytest.raises(weebill.Error, match="cannot take these sizes|out of range"):
+            with pytest.raises(weebill.Error, match=r"cannot take these sizes|out of range"):
                 session.run(feed)
             continue
         assert_close(session.run(feed).values(), expected, steps=name.startswith("quantized"))

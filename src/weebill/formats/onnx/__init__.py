@@ -1,6 +1,7 @@
 """The ONNX reader and writer. One module a family of operators; importing it fills the registry."""
 
 from weebill.formats.onnx import (  # noqa: F401
+    casts,
     control,
     convolution,
     elementwise,

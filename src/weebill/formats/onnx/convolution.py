@@ -7,12 +7,12 @@ import numpy as np
 from weebill.formats.onnx.constants import as_weights, is_constant
 from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window
-from weebill.formats.terms import Term, positions
+from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window, window_places
+from weebill.formats.terms import Term
 from weebill.graph import Dim, Value, dims
 from weebill.ops import Conv, ConvTranspose, MatMul
 from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT32
+from weebill.ops.dtypes import FLOAT32, FLOAT64, INT32
 from weebill.ops.linear import Convolution
 from weebill.ops.movement import with_size
 
@@ -72,7 +72,7 @@ def convolve(b: Builder, op: Convolution, x: Value, weights: Value, bias: Value 
 def _channels_last(b: Builder, op: Convolution, x: Value, weights: Value, bias: Value | None) -> Value:
     if bias and not is_constant(bias):
         return b.map("add", _channels_last(b, op, x, weights, None), bias)
-    if x.dtype == FLOAT32 and not is_constant(weights):
+    if x.dtype == FLOAT64 or (x.dtype == FLOAT32 and not is_constant(weights)):
         if isinstance(op, ConvTranspose):
             op, x, weights = _untransposed(b, op, x, weights)
         y = _with_computed_weights(b, op, x, weights)
@@ -95,17 +95,15 @@ def _untransposed(b: Builder, op: ConvTranspose, x: Value, weights: Value) -> tu
 
 
 def _with_computed_weights(b: Builder, op: Convolution, x: Value, weights: Value) -> Value:
-    """Trackers and modulated layers make their weights as they run. Gather the windows, and multiply by group."""
+    """Gathers the windows, and multiplies by group: for float64, and for weights that a model makes as it runs."""
     outputs, *kernel, depth = weights.shape
     b.check.same(x.shape[-1], depth * op.groups, "the channels of the input and of the weights")
     batch, spatial, counts = x.shape[0], len(kernel), list[Dim]()
     windows = Term(b, pad(b, x, [(0, 0), *op.pads]))
     for axis in reversed(range(spatial)):
-        size, reach = windows.value.shape[1 + axis], (kernel[axis] - 1) * op.dilations[axis] + 1
-        b.check.at_least(size, reach, "a padded size")
-        counts.insert(0, (size - reach) // op.strides[axis] + 1)
-        starts = positions(b, counts[0], 0, 2) * op.strides[axis]
-        windows = windows.take(1 + axis, starts + positions(b, kernel[axis]) * op.dilations[axis])
+        places = window_places(b, windows.value.shape[1 + axis], kernel[axis], op.strides[axis], op.dilations[axis])
+        counts.insert(0, places.value.shape[0])
+        windows = windows.take(1 + axis, places)
     by_pixel = b.transpose(
         windows.value, (0, *range(1, 2 * spatial, 2), *range(2, 2 * spatial + 1, 2), 2 * spatial + 1)
     )

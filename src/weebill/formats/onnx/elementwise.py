@@ -7,13 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from weebill.errors import UnsupportedError
-from weebill.formats.onnx.files import element_type, working_type
 from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.terms import Term
+from weebill.formats.terms import Term, float_type
 from weebill.graph import Value
-from weebill.ops import Cast
 from weebill.ops.builder import Builder
-from weebill.ops.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64
+from weebill.ops.dtypes import BOOL
 
 _SAME_NAME = "Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Exp Floor Less Log Mul Neg Or Round"
 _SAME_NAME += " Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan Tanh Xor"
@@ -49,7 +47,7 @@ def _gelu(x: Term, n: Call) -> Term:
 
 
 def _shrink(x: Term, n: Call) -> Term:
-    real, bias, limit = x.cast(FLOAT32), n.get("bias"), n.get("lambd")
+    real, bias, limit = x.as_float(), n.get("bias"), n.get("lambd")
     return (real - real.map("sign") * bias).where(abs(real) > limit, 0).cast(x.value.dtype)
 
 
@@ -62,7 +60,7 @@ def _power(x: Term, n: Call) -> Term:
     exponent = n[1]
     if exponent.scalar == 2 and exponent.rank <= x.value.rank:
         return x * x
-    dtype = FLOAT32 if exponent.dtype == FLOAT32 else x.value.dtype
+    dtype = float_type(x.value, exponent) if exponent.dtype.kind == "f" else x.value.dtype
     return x.cast(dtype).map("pow", x.like(exponent).cast(dtype)).cast(x.value.dtype)
 
 
@@ -83,7 +81,7 @@ FORMULAS: dict[str, Callable[[Term, Call], Term]] = {
     "Celu": lambda x, n: _elu(x, n.get("alpha"), x / n.get("alpha")),
     "Clip": _clip,
     "Elu": lambda x, n: _elu(x, n.get("alpha"), x),
-    "Erf": lambda x, n: x.cast(FLOAT32).map("erf").cast(x.value.dtype),
+    "Erf": lambda x, n: x.as_float().map("erf").cast(x.value.dtype),
     "Expm1": lambda x, n: _expm1(x),
     "Gelu": _gelu,
     "Greater": lambda x, n: x > n[1],
@@ -100,7 +98,7 @@ FORMULAS: dict[str, Callable[[Term, Call], Term]] = {
     "Mod": lambda x, n: x.map("fmod" if n.get("fmod") else "mod", n[1]),
     "Not": lambda x, n: ~x,
     "Pow": _power,
-    "PRelu": lambda x, n: x.map("prelu", n[1]) if x.value.dtype == FLOAT32 else (x * n[1]).where(x < 0, x),
+    "PRelu": lambda x, n: x.map("prelu", n[1]) if x.value.dtype.kind == "f" else (x * n[1]).where(x < 0, x),
     "Reciprocal": lambda x, n: 1 / x,
     "Relu": lambda x, n: x.map("max", 0),
     "Selu": lambda x, n: _elu(x, n.get("alpha"), x) * n.get("gamma"),
@@ -123,38 +121,6 @@ def _function(b: Builder, n: Call) -> Value:
 @converts(*FORMULAS)
 def _formula(b: Builder, n: Call) -> Value:
     return FORMULAS[n.kind](Term(b, n[0]), n).value
-
-
-@converts("Cast")
-def _cast(b: Builder, n: Call) -> Value:
-    x, dtype = _double_behind(n[0]) or n[0], element_type(n.get("to"))
-    if dtype == FLOAT64:
-        has_more_digits = x.dtype.kind in "iu" and x.dtype.itemsize > 2 and x.symbolic is None
-        return b.cast(b.cast(x, FLOAT64) if has_more_digits else n[0], FLOAT32)
-    if x.dtype == FLOAT64 and dtype == FLOAT32:
-        return b.add(Cast(FLOAT32), n[0])  # so that no later cast finds the digits that this one drops
-    y = b.cast(x, dtype)
-    return b.cast(y, FLOAT32) if dtype == FLOAT16 else y
-
-
-def _double_behind(x: Value) -> Value | None:
-    """The float64 that a float32 only stands for."""
-    node = x.producer
-    is_stand_in = node and isinstance(node.op, Cast) and (node.inputs[0].dtype, x.dtype) == (FLOAT64, FLOAT32)
-    return node.inputs[0] if node and is_stand_in else None
-
-
-@converts("CastLike")
-def _cast_like(b: Builder, n: Call) -> Value:
-    return b.cast(n[0], n[1].dtype)
-
-
-@converts("BitCast")
-def _bit_cast(b: Builder, n: Call) -> Value:
-    source, target = n[0].dtype, working_type(n.get("to"))
-    if FLOAT32 in (source, target) or source.itemsize != target.itemsize:
-        raise UnsupportedError("floats (supported: integers of one width)")
-    return b.cast(n[0], target)
 
 
 @converts("Identity")

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -41,11 +42,16 @@ def sub_byte_limits(code: int) -> tuple[int, int] | None:
     return _SUB_BYTE.get(type_name(code))
 
 
+def _bits(code: int) -> int:
+    width = re.search("[0-9]+", type_name(code))
+    return int(width[0]) if width else 8 * helper.tensor_dtype_to_np_dtype(code).itemsize
+
+
 def working_type(code: int) -> np.dtype:
     """The type in which the graph holds numbers of this ONNX type."""
     if limits := sub_byte_limits(code):
         return INT8 if limits[0] < 0 else UINT8
-    return FLOAT32 if "FLOAT" in type_name(code) or code == TensorProto.DOUBLE else element_type(code)
+    return FLOAT32 if "FLOAT" in type_name(code) else element_type(code)
 
 
 def read_tensor(tensor: TensorProto | onnx.SparseTensorProto, file: Path | None, budget: Budget) -> np.ndarray:
@@ -73,6 +79,8 @@ def _dense(tensor: onnx.SparseTensorProto, file: Path | None, budget: Budget) ->
     budget.earn(tensor.values.name, values.size)
     budget.spend(abs(math.prod(tensor.dims)))
     try:
+        if values.shape != indices.shape[:1] or indices.min(initial=0) < 0:
+            raise ValueError("each value needs one index, which is not negative")
         dense = np.zeros(tuple(tensor.dims), values.dtype)
         np.put(dense, indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape), values)
     except (ValueError, TypeError, IndexError) as error:
@@ -91,7 +99,7 @@ def _external_bytes(tensor: TensorProto, file: Path | None, budget: Budget) -> b
         raise Error(f"{where}, which is outside the model's folder")
     if not os.path.isfile(path):
         raise Error(f"{where}, which is missing from {file.parent}")
-    whole = math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    whole = -(-math.prod(tensor.dims) * _bits(tensor.data_type) // 8)
     offset, length, size = int(entries.get("offset", 0)), int(entries.get("length", 0)) or whole, path.stat().st_size
     if offset < 0 or length < 0 or offset + length > size:
         raise Error(f"{where}, which is cut short: expected {length} bytes at offset {offset}")

@@ -11,7 +11,7 @@ from weebill.ops.builder import Builder
 def _transform(b: Builder, x: Value, length: int, inverse: bool, one_sided: bool) -> Value:
     """[..., samples, 1 or 2] to [..., bins, 2]; or, from one side of a spectrum, back to [..., length, 1]."""
     b.check.require(x.shape[-1] in (1, 2), "the last axis must hold a real number or a complex pair")
-    matrix = fourier_matrix(length, inverse, one_sided)
+    matrix = fourier_matrix(length, inverse, one_sided, x.dtype)
     matrix = matrix[:, : 1 if inverse and one_sided else 2, : dims.as_int(x.shape[-2]), : dims.as_int(x.shape[-1])]
     samples, parts = matrix.shape[2:]
     weights = b.constant(matrix.reshape(-1, samples * parts))

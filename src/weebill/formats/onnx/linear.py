@@ -5,6 +5,7 @@ import numpy as np
 from weebill.formats.einsum import einsum
 from weebill.formats.onnx.constants import as_weights, is_constant
 from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.terms import float_type
 from weebill.graph import Value, dims
 from weebill.ops import Conv, MatMul
 from weebill.ops.builder import Builder
@@ -31,7 +32,7 @@ def product(b: Builder, left: Value, right: Value, op: MatMul | None = None) -> 
     rows = b.with_rank(left, rank)
     columns = b.with_rank(b.with_new_axis(right, 1) if right.rank == 1 else right, rank)
     rows, columns = b.stretched([rows, columns], rank - 2)
-    if op or left.dtype == FLOAT32:
+    if op or left.dtype.kind == "f":
         y = b.add(op or MatMul(), rows, columns)
     else:
         b.check.same(rows.shape[-1], columns.shape[-2], "the inner sizes")
@@ -58,7 +59,7 @@ def _einsum(b: Builder, n: Call) -> Value:
 
 
 def scaled(b: Builder, x: Value, factor: float) -> Value:
-    return x if factor == 1 else b.cast(b.map("mul", b.cast(x, FLOAT32), factor), x.dtype)
+    return x if factor == 1 else b.cast(b.map("mul", b.cast(x, float_type(x)), factor), x.dtype)
 
 
 @converts("Gemm")

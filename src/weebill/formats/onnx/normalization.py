@@ -2,16 +2,23 @@
 
 from collections.abc import Sequence
 
+from onnx import TensorProto
+
+from weebill.formats.onnx.files import working_type
+from weebill.formats.onnx.pooling import channels_last
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.terms import Term
 from weebill.graph import Value, dims
 from weebill.ops import AveragePool
 from weebill.ops.builder import Builder
+from weebill.ops.dtypes import FLOAT64
 
 
 def _by_channel(b: Builder, parameter: Value, x: Value) -> Term:
     """A vector along the channels. Before opset 9 it may have the spatial axes too."""
-    return Term(b, parameter).reshape((1, *parameter.shape, *[1] * (x.rank - 1 - parameter.rank))[-x.rank :])
+    return (
+        Term(b, parameter).cast(x.dtype).reshape((1, *parameter.shape, *[1] * (x.rank - 1 - parameter.rank))[-x.rank :])
+    )
 
 
 def _moments(x: Term, axes: Sequence[int]) -> tuple[Term, Term, Term]:
@@ -26,6 +33,11 @@ def standardized(x: Term, axes: Sequence[int], epsilon: float) -> Term:
     return centred / (variance + epsilon).map("sqrt")
 
 
+def _stashed(b: Builder, n: Call) -> Term:
+    """The input, in a type at least as wide as the one that the node asks for its statistics in."""
+    return Term(b, b.cast(n[0], FLOAT64) if n.get("stash_type", 0) == TensorProto.DOUBLE else n[0])
+
+
 @converts("BatchNormalization")
 def _batch_normalization(b: Builder, n: Call) -> list[Value]:
     x = Term(b, n[0])
@@ -35,7 +47,7 @@ def _batch_normalization(b: Builder, n: Call) -> list[Value]:
         stored, momentum = (mean, variance), n.get("momentum")
         mean, _, variance = _moments(x, [0, *range(2, n[0].rank)])
         for old, new in zip(stored, (mean, variance), strict=True):
-            running.append((old * momentum + new * (1 - momentum)).reshape(n[3].shape).value)
+            running.append((old * momentum + new * (1 - momentum)).cast(n[3].dtype).reshape(n[3].shape).value)
     factor = scale / (variance + n.get("epsilon")).map("sqrt")
     return [(x * factor + (bias - mean * factor)).value, *running]
 
@@ -50,9 +62,9 @@ def _instance_normalization(b: Builder, n: Call) -> Value:
 def _group_normalization(b: Builder, n: Call) -> Value:
     """Before opset 21, the scale and the bias have an element for each group, not each channel."""
     x, groups = n[0], n.get("num_groups")
-    grouped = Term(b, x).reshape((x.shape[0], groups, x.shape[1] // groups, dims.product(x.shape[2:])))
+    grouped = _stashed(b, n).reshape((x.shape[0], groups, x.shape[1] // groups, dims.product(x.shape[2:])))
     scale, bias = (Term(b, n[index]).reshape((1, groups, -1, 1)) for index in (1, 2))
-    return (standardized(grouped, [2, 3], n.get("epsilon")) * scale + bias).reshape(x.shape).value
+    return (standardized(grouped, [2, 3], n.get("epsilon")).cast(x.dtype) * scale + bias).reshape(x.shape).value
 
 
 def _trailing_axes(b: Builder, n: Call) -> range:
@@ -61,16 +73,18 @@ def _trailing_axes(b: Builder, n: Call) -> range:
 
 @converts("LayerNormalization")
 def _layer_normalization(b: Builder, n: Call) -> list[Value]:
-    mean, centred, variance = _moments(Term(b, n[0]), _trailing_axes(b, n))
+    mean, centred, variance = _moments(_stashed(b, n), _trailing_axes(b, n))
     inverse = 1 / (variance + n.get("epsilon")).map("sqrt")
-    y = centred * inverse * n[1]
-    return [(y + n[2] if n.optional(2) else y).value, mean.value, inverse.value]
+    y = (centred * inverse).cast(n[0].dtype) * n[1]
+    statistics = [part.cast(working_type(n.get("stash_type"))).value for part in (mean, inverse)]
+    return [(y + n[2] if n.optional(2) else y).value, *statistics]
 
 
 @converts("RMSNormalization", "SimplifiedLayerNormalization")
 def _rms_normalization(b: Builder, n: Call) -> Value:
-    x = Term(b, n[0])
-    return (x * inverse_root_mean_square(x, _trailing_axes(b, n), n.get("epsilon", 1e-5)) * n[1]).value
+    x = _stashed(b, n)
+    y = x * inverse_root_mean_square(x, _trailing_axes(b, n), n.get("epsilon", 1e-5))
+    return (y.cast(n[1].dtype) * n[1]).value
 
 
 def inverse_root_mean_square(x: Term, axes: Sequence[int], epsilon: float) -> Term:
@@ -90,5 +104,5 @@ def _local_response_normalization(b: Builder, n: Call) -> Value:
     x, size = Term(b, b.move_axis(n[0], 1, -1)), n.get("size")
     shape, pads = x.value.shape, (((size - 1) // 2, size // 2),)
     squares = (x * x).reshape((dims.product(shape[:-1]), shape[-1], 1))
-    mean = Term(b, b.add(AveragePool((1,), (1,), pads, (size,), pads), squares.value)).reshape(shape)
+    mean = Term(b, channels_last(b, AveragePool((1,), (1,), pads, (size,), pads), squares.value)).reshape(shape)
     return b.move_axis((x * (mean * n.get("alpha") + n.get("bias")).map("pow", -n.get("beta"))).value, -1, 1)

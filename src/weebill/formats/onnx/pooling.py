@@ -10,12 +10,12 @@ from weebill.errors import UnsupportedError
 from weebill.formats.onnx.indexing import scatter
 from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, converts
-from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window
-from weebill.formats.terms import Term, positions
+from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window, window_places
+from weebill.formats.terms import Term, along, positions
 from weebill.graph import Dim, Value, dims
 from weebill.ops import AveragePool, MaxPool
 from weebill.ops.builder import Builder
-from weebill.ops.dtypes import INT64
+from weebill.ops.dtypes import FLOAT64, INT64
 from weebill.ops.pooling import Pool
 from weebill.ops.window import Pads
 
@@ -38,19 +38,40 @@ def _geometry(b: Builder, n: Call) -> tuple[dict, Pads]:
 
 
 def _pool(b: Builder, op: Pool, x: Value) -> Value:
-    return b.move_axis(_channels_last(b, op, b.move_axis(x, 1, -1)), -1, 1)
+    return b.move_axis(channels_last(b, op, b.move_axis(x, 1, -1)), -1, 1)
 
 
-def _channels_last(b: Builder, op: Pool, x: Value) -> Value:
+def channels_last(b: Builder, op: Pool, x: Value) -> Value:
+    if x.dtype == FLOAT64:
+        return _by_gathers(b, op, x)
     if len(op.kernel) <= 2:
         return b.add(op, x)
     by_axis = {name: value for name, value in op.attributes.items() if isinstance(value, tuple)}
     inner = dataclasses.replace(op, **{name: value[1:] for name, value in by_axis.items()})
     outer = dataclasses.replace(op, **{name: value[:1] for name, value in by_axis.items()})
     batch, depth, *rest = x.shape
-    planes = _channels_last(b, inner, b.reshape(x, (batch * depth, *rest)))
+    planes = channels_last(b, inner, b.reshape(x, (batch * depth, *rest)))
     y = b.add(outer, b.reshape(planes, (batch, depth, dims.product(planes.shape[1:]))))
     return b.reshape(y, (*y.shape[:2], *planes.shape[1:]))
+
+
+def _by_gathers(b: Builder, op: Pool, x: Value) -> Value:
+    """For a type that has no pooling kernel: an axis at a time, the windows are gathered and reduced."""
+    y = Term(b, x)
+    for index, (taps, stride, dilation, pads) in enumerate(
+        zip(op.kernel, op.strides, op.dilations, op.pads, strict=True)
+    ):
+        axis, size = 1 + index, x.shape[1 + index]
+        places = window_places(b, size + sum(pads), taps, stride, dilation)
+        fill = b.constant(0 if isinstance(op, AveragePool) else -np.inf, x.dtype)
+        windows = y.like(pad(b, y.value, [*[(0, 0)] * axis, pads], fill)).take(axis, places)
+        y = windows.reduce("sum" if isinstance(op, AveragePool) else "max", [axis + 1], keep=False)
+        if isinstance(op, AveragePool):
+            before, after = op.counted_pads[index] if op.counted_pads else (0, 0)
+            counted = (places >= pads[0] - before) & (places < pads[0] + size + after)
+            divisor = counted.cast(x.dtype).reduce("sum").map("max", 1)
+            y /= divisor.reshape(along(axis, divisor.value.shape[0], x.rank))
+    return y.value
 
 
 @converts("AveragePool")

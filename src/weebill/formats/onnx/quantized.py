@@ -3,11 +3,13 @@
 import dataclasses
 
 import numpy as np
+from onnx import TensorProto
 
 from weebill.errors import Error, UnsupportedError
 from weebill.formats.onnx import convolution, linear, pooling, reduction
+from weebill.formats.onnx.casts import cast
 from weebill.formats.onnx.constants import is_constant, known
-from weebill.formats.onnx.files import element_type, sub_byte_limits, type_name, working_type
+from weebill.formats.onnx.files import sub_byte_limits, type_name, working_type
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.terms import Term, along, positions
 from weebill.graph import Quantization, Value, dims
@@ -66,19 +68,21 @@ def dequantize(b: Builder, x: Value, scale: Value, zero: Value | None, axis: int
 @converts("QuantizeLinear", "com.microsoft.QuantizeLinear")
 def _quantize_linear(b: Builder, n: Call) -> Value:
     zero, code = n.optional(2), n.get("output_dtype", 0)
-    code = code or (zero and n.stored_types[2])
+    code = code or (zero and n.source_types[2])
     zero = zero or b.constant(0, working_type(code) if code else UINT8)
     if zero.dtype == FLOAT32:
         raise UnsupportedError(f"quantizing to {type_name(code).lower() if code else 'floats'} (supported: integers)")
-    y = quantize(b, n[0], n[1], zero, n.get("axis", 1), n.get("block_size", 0))
+    x, scale, axis, block = n[0], n[1], n.get("axis", 1), n.get("block_size", 0)
+    if (precision := n.get("precision", 0)) not in (0, TensorProto.FLOAT):
+        operands = (cast(b, n, value, precision) for value in (x, _spread(b, scale, x, axis, block)))
+        x, scale = b.map("round", cast(b, n, b.map("div", *operands), precision)), b.constant(1, FLOAT32)
+    y = quantize(b, x, scale, zero, axis, block)
     narrow = code and sub_byte_limits(code)
     return b.clip(y, *narrow) if narrow else y
 
 
 @converts("DequantizeLinear", "com.microsoft.DequantizeLinear")
 def _dequantize_linear(b: Builder, n: Call) -> Value:
-    if code := n.get("output_dtype", 0):
-        element_type(code)  # refuses one that is not supported
     return dequantize(b, n[0], n[1], n.optional(2), n.get("axis", 1), n.get("block_size", 0))
 
 
@@ -150,6 +154,8 @@ def _matmul_n_bits(b: Builder, n: Call) -> Value:
     """Only the weights are quantized, in blocks along each row. They become floats."""
     if n.optional(4):
         raise UnsupportedError("g_idx (supported: blocks in order)")
+    if n.get("weight_prepacked", 0):
+        raise UnsupportedError("weight_prepacked (supported: weights in their plain order)")
     if (bits := n.get("bits", 4)) not in (2, 4, 8):
         raise UnsupportedError(f"{bits} bits (supported: 2, 4, 8)")
     rows, block = n.get("N"), n.get("block_size")

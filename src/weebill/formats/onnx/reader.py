@@ -9,21 +9,19 @@ import onnx
 
 from weebill.errors import Error, UnsupportedError
 from weebill.formats.importer import DeclaredShape, Importer, ReadOptions
-from weebill.formats.onnx.files import element_type, load_model
+from weebill.formats.onnx.files import element_type, load_model, working_type
 from weebill.formats.onnx.ordering import check_text
-from weebill.formats.onnx.scope import Model, Scope, opset_versions, qualified
+from weebill.formats.onnx.scope import OLDEST_OPSET, Model, Scope, opset_versions, qualified
 from weebill.formats.onnx.squeezing import Ranks, unsqueezed
 from weebill.graph import Graph, Value
 from weebill.limits import MAX_RANK
 from weebill.ops import Cast, Squeeze
 from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32
-
-OLDEST_OPSET = 7
+from weebill.ops.dtypes import FLOAT16
 
 
 def read(source: Path | onnx.ModelProto, options: ReadOptions) -> Graph:
-    """float16 and float64 models compute in float32, and keep their types at the inputs and outputs."""
+    """A float16 model computes in float32, and keeps its type at the inputs and outputs."""
     if isinstance(source, onnx.ModelProto):
         proto, file, label = source, None, "the ModelProto"
     else:
@@ -103,7 +101,8 @@ def _declare_inputs(scope: Scope, graph: onnx.GraphProto, options: ReadOptions) 
             shape = [renamed.get(size, size) if isinstance(size, str) else size for size in shape]
         importer.builder.source = name
         value = importer.declare_input(name, _boundary_type(info), shape)
-        scope.names[name] = importer.builder.cast(value, FLOAT32) if value.dtype.kind == "f" else value
+        scope.names[name] = importer.builder.cast(value, working_type(info.type.tensor_type.elem_type))
+        scope.model.types.note(scope.tensor(name), info.type.tensor_type.elem_type)
 
 
 def _declared_shape(info: onnx.ValueInfoProto) -> DeclaredShape | None:
@@ -142,9 +141,9 @@ def _as_declared(b: Builder, value: Value, info: onnx.ValueInfoProto) -> Value:
     if info.type.WhichOneof("value") in (None, "tensor_type") and not info.type.tensor_type.elem_type:
         return value
     dtype, node = _boundary_type(info), value.producer
-    if dtype.kind != "f" or value.dtype != FLOAT32 or dtype == FLOAT32:
+    if dtype.kind != "f" or value.dtype.kind != "f" or value.dtype == dtype:
         return value
-    if node and isinstance(node.op, Cast) and node.inputs[0].dtype == dtype:
+    if node and isinstance(node.op, Cast) and node.inputs[0].dtype == dtype == FLOAT16:
         return node.inputs[0]
     b.source = node.name if node else info.name
     cast = b.cast(unsqueezed(value), dtype)

@@ -15,7 +15,7 @@ from weebill.formats.terms import Term
 from weebill.graph import Value, dims
 from weebill.ops import subgraphs
 from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT64
+from weebill.ops.dtypes import INT64
 
 Activation = Callable[[Term], Term]
 
@@ -127,7 +127,7 @@ def _recurrent(b: Builder, n: Call) -> list[Value]:
     expected = (len(directions), layer.gates * n.get("hidden_size", hidden))
     b.check.require(n[1].shape[:2] == n[2].shape[:2] == expected, f"the weights' shapes must start with {expected}")
     activations, count = _activations(n, layer.activations * len(directions)), len(layer.activations)
-    zeros = b.expand(b.constant(0, FLOAT32), (x.shape[1], hidden))
+    zeros = b.expand(b.constant(0, x.dtype), (x.shape[1], hidden))
     lengths, results = _lengths(b, n, x), []
     for index, backward in enumerate(directions):
         input_bias, recurrent_bias = _biases(b, n, index)

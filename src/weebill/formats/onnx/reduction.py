@@ -11,11 +11,11 @@ from weebill.formats.terms import Term, positions
 from weebill.graph import Dim, Value, dims
 from weebill.ops import CumulativeSum, Softmax
 from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT32
+from weebill.ops.dtypes import FLOAT64, INT32
 
 
 def _mean(x: Term, axes: Sequence[int]) -> Term:
-    if x.value.dtype == FLOAT32:
+    if x.value.dtype.kind == "f":
         return x.reduce("mean", axes)
     return x.reduce("sum", axes) / dims.product(x.value.shape[axis] for axis in axes)
 
@@ -28,9 +28,9 @@ def _log_sum_exp(x: Term, axes: Sequence[int]) -> Term:
 
 _REDUCTIONS: dict[str, Callable[[Term, Sequence[int]], Term]] = {
     "ReduceL1": lambda x, axes: abs(x).reduce("sum", axes),
-    "ReduceL2": lambda x, axes: (x * x).reduce("sum", axes).cast(FLOAT32).map("sqrt"),
-    "ReduceLogSum": lambda x, axes: x.reduce("sum", axes).cast(FLOAT32).map("log"),
-    "ReduceLogSumExp": lambda x, axes: _log_sum_exp(x.cast(FLOAT32), axes),
+    "ReduceL2": lambda x, axes: (x * x).reduce("sum", axes).as_float().map("sqrt"),
+    "ReduceLogSum": lambda x, axes: x.reduce("sum", axes).as_float().map("log"),
+    "ReduceLogSumExp": lambda x, axes: _log_sum_exp(x.as_float(), axes),
     "ReduceMax": lambda x, axes: x.reduce("max", axes),
     "ReduceMean": _mean,
     "ReduceMin": lambda x, axes: x.reduce("min", axes),
@@ -80,6 +80,13 @@ def _cumulative(b: Builder, n: Call) -> Value:
     return b.flip(x, axis) if n.get("reverse") else x
 
 
+def _softmax(x: Term, axis: int) -> Term:
+    if x.value.dtype != FLOAT64:
+        return x.like(x.b.add(Softmax(axis), x.value))
+    powers = (x - x.reduce("max", [axis])).map("exp")
+    return powers / powers.reduce("sum", [axis])
+
+
 def _log_softmax(x: Term, axis: int) -> Term:
     shifted = x - x.reduce("max", [axis])
     return shifted - shifted.map("exp").reduce("sum", [axis]).map("log")
@@ -87,13 +94,13 @@ def _log_softmax(x: Term, axis: int) -> Term:
 
 def _hardmax(x: Term, axis: int) -> Term:
     places = positions(x.b, x.value.shape[axis], axis, x.value.rank)
-    return x.reduce("argmax", [axis]).map("equal", places).cast(FLOAT32)
+    return x.reduce("argmax", [axis]).map("equal", places).cast(x.value.dtype)
 
 
 _NORMALIZERS: dict[str, Callable[[Term, int], Term]] = {
     "Hardmax": _hardmax,
     "LogSoftmax": _log_softmax,
-    "Softmax": lambda x, axis: Term(x.b, x.b.add(Softmax(axis), x.value)),
+    "Softmax": _softmax,
 }
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
+from onnx import helper
 
 from weebill.errors import Error, UnsupportedError
 from weebill.formats.onnx.constants import known
@@ -15,11 +16,17 @@ from weebill.limits import MAX_NODES
 from weebill.ops.builder import Builder
 
 
-@dataclass(frozen=True)
+@dataclass
 class Subgraph:
-    """A graph attribute. `build(builder, arguments)` converts it in that builder, and gives its outputs."""
+    """A graph attribute."""
 
-    build: Callable[[Builder, Sequence[Value]], list[Value]]
+    convert: Callable[[Builder, Sequence[Value]], list[Value]]
+    results: Sequence[Value] = ()
+
+    def build(self, b: Builder, arguments: Sequence[Value]) -> list[Value]:
+        """Converts it in that builder, and gives its outputs."""
+        self.results = self.convert(b, arguments)
+        return list(self.results)
 
 
 @dataclass
@@ -31,7 +38,8 @@ class Call:
     inputs: list[Value | None]
     attributes: dict[str, Any]
     outputs: int
-    stored_types: list[int | None]  # the ONNX type of each input that is a stored tensor
+    source_types: list[int | None]  # the ONNX type of each input that the graph holds in a wider one
+    asked: set[str | int] = field(default_factory=set)  # the attributes and inputs that the converter has looked at
 
     def __getitem__(self, index: int) -> Value:
         if (value := self.optional(index)) is None:
@@ -42,10 +50,15 @@ class Call:
     def all(self) -> list[Value]:
         return [self[index] for index in range(max(len(self.inputs), 1))]
 
+    def source_type(self, index: int) -> int:
+        return self.source_types[index] or helper.np_dtype_to_tensor_dtype(self[index].dtype)
+
     def optional(self, index: int) -> Value | None:
+        self.asked.add(index)
         return self.inputs[index] if index < len(self.inputs) else None
 
     def get(self, name: str, *default: Any) -> Any:
+        self.asked.add(name)
         if name not in self.attributes and not default:
             raise Error(f"attribute {name!r} is missing")
         return self.attributes.get(name, *default)

@@ -64,7 +64,7 @@ def _resize(b: Builder, n: Call) -> Value:
     is_plain = mode != "linear" or (not n.get("antialias", 0) and x.dtype in (FLOAT32, *QUANTIZED))
     if mode != "cubic" and is_plain and coordinates in _NATIVE_COORDINATES:
         return _native_axes(b, x, targets, mode, _NATIVE_COORDINATES[coordinates])
-    y = Term(b, x if mode in _ROUNDINGS else b.cast(x, FLOAT32))
+    y = Term(b, x) if mode in _ROUNDINGS else Term(b, x).as_float()
     for target in targets:
         y = _resample(n, y, target, mode, coordinates)
     if y.value.dtype != x.dtype:
@@ -173,7 +173,7 @@ def _source_positions(index: Term, source: Dim, target: Target, scale: Term, coo
 
 def _resample(n: Call, x: Term, target: Target, mode: str, coordinates: str) -> Term:
     axis, rank, source = target.axis, x.value.rank, x.value.shape[target.axis]
-    index = positions(x.b, target.size, dtype=FLOAT32)
+    index = positions(x.b, target.size, dtype=FLOAT32 if mode in _ROUNDINGS else x.value.dtype)
     scale = index.like(target.scale) if target.scale else index.like(target.size) / source
     at = _source_positions(index, source, target, scale, coordinates)
     if mode in _ROUNDINGS:

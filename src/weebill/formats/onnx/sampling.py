@@ -13,7 +13,7 @@ from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.windows import explicit_window
 from weebill.formats.sampling import Tap, from_grid, interpolate, taps_at, weighted_pixels
-from weebill.formats.terms import Term, along, positions
+from weebill.formats.terms import Term, along, float_type, positions
 from weebill.graph import Dim, Value, dims
 from weebill.ops import Window, subgraphs
 from weebill.ops.builder import Builder
@@ -35,7 +35,7 @@ def _affine_grid(b: Builder, n: Call) -> Value:
     columns = Term(b, n[0]).reshape((n[0].shape[0], *[1] * len(sizes), len(sizes), len(sizes) + 1))
     grid = columns.select(-1, len(sizes))
     for axis, size in enumerate(sizes):
-        index = positions(b, size, 1 + axis, len(sizes) + 2, FLOAT32)
+        index = positions(b, size, 1 + axis, len(sizes) + 2, n[0].dtype)
         at = index * 2 / dims.maximum(size - 1, 1) if n.get("align_corners") else (index * 2 + 1) / size
         grid += columns.select(-1, len(sizes) - 1 - axis) * (at - 1)
     return grid.value
@@ -43,7 +43,7 @@ def _affine_grid(b: Builder, n: Call) -> Value:
 
 @converts("GridSample")
 def _grid_sample(b: Builder, n: Call) -> Value:
-    x, grid, corners = n[0], Term(b, n[1]), n.get("align_corners")
+    x, grid, corners = n[0], Term(b, n[1]).cast(float_type(n[0], n[1])), n.get("align_corners")
     mode = n.choice("mode", ("linear", "nearest", "cubic", "bilinear", "bicubic")).removeprefix("bi")
     padding = n.choice("padding_mode", ("zeros", "border", "reflection"))
     b.check.require(n[1].rank == x.rank, "the grid must have the input's rank")
@@ -58,7 +58,7 @@ def _grid_sample(b: Builder, n: Call) -> Value:
             found = [Tap(_reflected(tap.at, size, corners), tap.weight) for tap in found]
         taps.append([tap.zero_outside(size) for tap in found] if padding == "zeros" else found)
     batch = positions(b, b.check.same(x.shape[0], n[1].shape[0]), 0, x.rank - 1)
-    y = interpolate(Term(b, b.move_axis(x, 1, -1)).cast(FLOAT32), batch, taps)
+    y = interpolate(Term(b, b.move_axis(x, 1, -1)).cast(grid.value.dtype), batch, taps)
     return b.move_axis(y.cast(x.dtype).value, -1, 1)
 
 
@@ -81,16 +81,16 @@ def _roi_align(b: Builder, n: Call) -> Value:
         taps, used = [], []
         for axis, sample in enumerate((number / width, number % width)):
             start, step, count = (Term(inner, part.value).select(-1, 1 - axis) for part in (starts, steps, counts))
-            cell, size = positions(inner, cells[axis], axis + 1, 3, FLOAT32), image.shape[axis + 1]
-            at = start + cell * step + (sample.cast(FLOAT32) + 0.5) * step / count.map("max", 1)
+            cell, size = positions(inner, cells[axis], axis + 1, 3, image.dtype), image.shape[axis + 1]
+            at = start + cell * step + (sample.cast(image.dtype) + 0.5) * step / count.map("max", 1)
             near = (at >= -1) & (at <= size)
             taps.append([Tap(t.at, t.weight.where(near, 0)) for t in taps_at(at.clip(0, size - 1), "linear")])
-            used.append(sample.cast(FLOAT32) < count)
+            used.append(sample.cast(image.dtype) < count)
         total, parts = Term(inner, carried[0]), weighted_pixels(Term(inner, image), Term(inner, batch), taps)
         updated = functools.reduce(lambda a, part: a.map("max" if takes_max else "add", part), parts, total)
         return [inner.constant(True), updated.where((used[0] & used[1]).reshape((regions, 1, 1, 1)), total).value]
 
-    initial = b.expand(b.constant(-np.inf if takes_max else 0, FLOAT32), (regions, *cells, image.shape[3]))
+    initial = b.expand(b.constant(-np.inf if takes_max else 0, image.dtype), (regions, *cells, image.shape[3]))
     trips = most.reduce("prod", [0], keep=False).value
     total = Term(b, subgraphs.loop(b, trips, b.constant(True), [initial], body, 0)[0])
     samples = counts.reduce("prod", [3])
@@ -115,7 +115,7 @@ def _deform_conv(b: Builder, n: Call) -> Value:
     for axis, size in enumerate(sizes):
         regular = _window_positions(b, op, kernel, counts, axis) - op.pads[axis][0]
         taps.append(
-            [tap.zero_outside(size) for tap in taps_at(offsets.select(2, axis) + regular.cast(FLOAT32), "linear")]
+            [tap.zero_outside(size) for tap in taps_at(offsets.select(2, axis) + regular.cast(x.dtype), "linear")]
         )
     seen = interpolate(Term(b, image), positions(b, batch * parts, 0, x.rank), taps)
     if mask := n.optional(4):

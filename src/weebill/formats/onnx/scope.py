@@ -17,17 +17,19 @@ from onnx import AttributeProto, helper
 from weebill.errors import Error, UnsupportedError
 from weebill.formats.custom import SourceNode, decompose
 from weebill.formats.importer import Importer
+from weebill.formats.onnx.coverage import check_nothing_is_left, check_version, refuse_other_attributes
 from weebill.formats.onnx.files import read_tensor, working_type
 from weebill.formats.onnx.functions import default_attributes, find_schema, standard_body
 from weebill.formats.onnx.ordering import names_read, needed_nodes, node_name
 from weebill.formats.onnx.registry import CONVERTERS, Call, Converter, Subgraph
+from weebill.formats.onnx.source_types import SourceTypes
 from weebill.formats.onnx.squeezing import Ranks, ignores_rank, passes_open_axes, unsqueezed
 from weebill.graph import TensorType, Value
 from weebill.limits import check_nodes, check_source_nesting
 from weebill.ops import Squeeze
 from weebill.ops.builder import Builder
 
-NEWEST_OPSET = 29
+OLDEST_OPSET = 7
 
 
 @dataclass
@@ -38,7 +40,7 @@ class Model:
     file: Path | None
     functions: dict[tuple[str, str], onnx.FunctionProto]
     ranks: Ranks
-    stored_types: dict[Value, int] = field(default_factory=dict)
+    types: SourceTypes = field(default_factory=SourceTypes)
     nodes: int = 0  # the source's, of which some build nothing
     _sizes: dict[tuple[str, str], int] = field(default_factory=dict)
 
@@ -79,7 +81,7 @@ class Scope:
             if header.name not in self.names.maps[0]:
                 value = b.constant(self._read(tensor))
                 value.name = header.name
-                self.model.stored_types[value] = header.data_type
+                self.model.types.note(value, header.data_type)
                 self.define(b, header.name, value)
 
     def convert_graph(self, b: Builder, graph: onnx.GraphProto, outputs: Iterable[str]) -> None:
@@ -110,23 +112,27 @@ class Scope:
         b.budget.start_operator()  # a function's nodes do not pass through the importer
         kind, domain = _kind(node), _domain(node.domain)
         opset = self.opsets.get(domain, 1)
+        if not domain and not OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
+            raise UnsupportedError(f"opset {opset} (supported: {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()})")
         schema = None if domain else find_schema(kind, opset)
         given = self._given_attributes(node)
         attributes = default_attributes(schema) | given
         wanted = max(index + 1 for index, name in enumerate(node.output) if name)
         if custom := self.model.importer.options.custom_operators.get(kind):
-            decoded = {name: self._decode(attribute) for name, attribute in attributes.items()}
+            decoded = {name: self._decode(attribute, inputs) for name, attribute in attributes.items()}
             results = decompose(custom, SourceNode(b, self._settled(b, inputs), decoded))
         elif function := self.model.functions.get(_function_key(node)):
             check_nodes(self.model.inlined_size(node, self.depth + 1))
             results = self._inline(b, function, inputs, attributes, wanted)
         elif converter := CONVERTERS.get(kind):
-            if schema and schema.since_version > NEWEST_OPSET:
-                raise UnsupportedError(f"its version {schema.since_version} (supported: up to {NEWEST_OPSET})")
-            decoded = {name: self._decode(attribute) for name, attribute in attributes.items()}
-            stored = [self.model.stored_types.get(x) if x else None for x in inputs]
-            results = self._call(b, converter, Call(node.op_type, opset, inputs, decoded, wanted, stored))
+            check_version(schema, domain, opset)
+            decoded = {name: self._decode(attribute, inputs) for name, attribute in attributes.items()}
+            call = Call(node.op_type, opset, inputs, decoded, wanted, [*map(self.model.types.of, inputs)])
+            results = self._call(b, converter, call)
+            check_nothing_is_left(call, schema)
+            self.model.types.note_results(call, schema, given, results)
         elif schema:
+            refuse_other_attributes(given, schema.attributes)
             inputs = self._settled(b, inputs)
             names = [name if x else "" for name, x in zip(node.input, inputs, strict=True)]
             resolved = onnx.NodeProto(op_type=kind, input=names, output=node.output, attribute=given.values())
@@ -154,12 +160,14 @@ class Scope:
         given = {item.name: item for item in node.attribute if not item.ref_attr_name}
         for item in node.attribute:
             if item.ref_attr_name and item.ref_attr_name in self.arguments:
+                if names_read(onnx.NodeProto(attribute=[self.arguments[item.ref_attr_name]])):
+                    raise UnsupportedError("a graph that is passed to a function and reads tensors from around it")
                 given[item.name] = AttributeProto()
                 given[item.name].CopyFrom(self.arguments[item.ref_attr_name])
                 given[item.name].name = item.name
         return given
 
-    def _decode(self, attribute: AttributeProto) -> Any:
+    def _decode(self, attribute: AttributeProto, inputs: Sequence[Value | None]) -> Any:
         value = helper.get_attribute_value(attribute)
         match attribute.type:
             case AttributeProto.STRING:
@@ -169,7 +177,7 @@ class Scope:
             case AttributeProto.TENSOR | AttributeProto.SPARSE_TENSOR:
                 return self._read(value)
             case AttributeProto.GRAPH:
-                return Subgraph(functools.partial(self._subgraph, value))
+                return Subgraph(functools.partial(self._subgraph, value, inputs))
         return value
 
     def _read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> np.ndarray:
@@ -184,9 +192,12 @@ class Scope:
         check_source_nesting(self.depth + 1)
         return dataclasses.replace(self, depth=self.depth + 1, **changes)
 
-    def _subgraph(self, graph: onnx.GraphProto, b: Builder, arguments: Sequence[Value]) -> list[Value]:
+    def _subgraph(
+        self, graph: onnx.GraphProto, inputs: Sequence[Value | None], b: Builder, arguments: Sequence[Value]
+    ) -> list[Value]:
         if len(arguments) != len(graph.input):
             raise Error(f"its subgraph takes {len(graph.input)} inputs, but should take {len(arguments)}")
+        self.model.types.pass_on(inputs, arguments)
         names = {info.name: x for info, x in zip(graph.input, arguments, strict=True)}
         inner, source = self._nested(names=self.names.new_child({**names})), b.source
         outputs = [info.name for info in graph.output]

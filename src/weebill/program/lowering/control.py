@@ -22,7 +22,7 @@ _RESULT = MAX_LIST  # the first temporary of an elementwise program
 
 
 def _step(opcode: Opcode, *slots: int, constant: int = 0) -> tuple[int, ...]:
-    return encode(opcode, _RESULT, slots, (constant,), integer=True)
+    return encode(opcode, _RESULT, slots, (constant,), INT64)
 
 
 _NEGATED = _step(Opcode.FILL) + _step(Opcode.EQUAL, 0, _RESULT)

@@ -53,7 +53,9 @@ def _program(lowering: Lowering, node: Node, op: Op) -> View:
     operands = [lowering.view(value) for value in assembler.operands]
     result = _place(lowering, nodes[-1].output, operands)
     output, *inputs = with_large_planes(_with_long_rows(lowering, simplified(result, *operands)))
-    formulas = Formulas(integer=assembler.integer, code=assembler.code(), operands=tuple(inputs))
+    formulas = Formulas(
+        integer=assembler.integer, code=assembler.code(), operands=tuple(inputs), doubles=assembler.doubles
+    )
     lowering.emit(operations.Elementwise(output=output, formulas=formulas))
     return result
 

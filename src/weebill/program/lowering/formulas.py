@@ -8,9 +8,9 @@ import numpy as np
 
 from weebill import ops
 from weebill.graph import Node, Value
-from weebill.ops.dtypes import limits
+from weebill.ops.dtypes import FLOAT32, FLOAT64, INT64, limits
 from weebill.program.fields import MAX_LIST, Type
-from weebill.program.lowering.fusion import computes_in_floats
+from weebill.program.lowering.fusion import computes_in_doubles, computes_in_floats
 from weebill.program.operations import MAX_TEMPORARIES, Opcode
 
 _APPROXIMATED = (Opcode.SILU, Opcode.GELU)
@@ -25,10 +25,10 @@ class _Instruction:
 
 
 def encode(
-    opcode: Opcode, result: int, inputs: Sequence[int], constants: Sequence[float], integer: bool
+    opcode: Opcode, result: int, inputs: Sequence[int], constants: Sequence[float], dtype: np.dtype
 ) -> tuple[int, ...]:
     slots = [result, *inputs, *[*inputs, result][:1] * 3][:4]
-    bits = np.array([*constants, 0, 0], np.int64 if integer else np.float32).view(np.int32)
+    bits = np.array([*constants, 0, 0], dtype).view(np.int32)
     return opcode, int.from_bytes(bytes(slots), "little"), *bits[:2].tolist()
 
 
@@ -37,6 +37,8 @@ class Assembler:
 
     def __init__(self, nodes: Sequence[Node], accumulator: Value | None = None) -> None:
         self.integer = not computes_in_floats(nodes[-1])
+        self.doubles = computes_in_doubles(nodes[-1])
+        self._dtype = INT64 if self.integer else FLOAT64 if self.doubles else FLOAT32
         self.operands = [accumulator] if accumulator else []
         self._instructions: list[_Instruction] = []
         self._results: dict[Value, _Instruction | int] = {}
@@ -57,7 +59,7 @@ class Assembler:
                 if isinstance(x, _Instruction) and last_use[x] is instruction:
                     free.append(slots[x])
             result = slots[instruction] = free.pop()
-            words += encode(instruction.opcode, result, inputs, instruction.constants, self.integer)
+            words += encode(instruction.opcode, result, inputs, instruction.constants, self._dtype)
         return tuple(words)
 
     def _emit(self, opcode: Opcode, *inputs: _Instruction | int, constants: tuple[float, ...] = ()) -> _Instruction:
@@ -86,7 +88,7 @@ class Assembler:
             return self._emit(Opcode.CLAMP, self._combine("add", rounded, inputs[2]), constants=(low, highest_float))
         if isinstance(op, ops.Dequantize):
             return self._combine("mul", self._combine("sub", self._read(inputs[0]), inputs[2]), inputs[1])
-        if isinstance(op, ops.Map) and not self.integer and (fused := self._with_constant(op.function, inputs)):
+        if isinstance(op, ops.Map) and self._dtype == FLOAT32 and (fused := self._with_constant(op.function, inputs)):
             return fused
         if isinstance(op, ops.Map):
             result = self._emit(Opcode[op.function.upper()], *map(self._read, inputs))

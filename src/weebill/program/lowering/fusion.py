@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from weebill import ops
 from weebill.graph import Graph, Node, Value
-from weebill.ops.dtypes import FLOAT64
+from weebill.ops.dtypes import BOOL, FLOAT16, FLOAT64
 from weebill.program.fields import MAX_LIST
 
 MAX_NODES = 64
@@ -17,6 +17,13 @@ def computes_in_floats(node: Node) -> bool:
     if isinstance(node.op, ops.Cast) and FLOAT64 in dtypes:
         return not any(dtype.kind in "iu" for dtype in dtypes)
     return any(dtype.kind == "f" for dtype in dtypes)
+
+
+def computes_in_doubles(node: Node) -> bool:
+    """A cast does only where a float32 on the way would round twice, or lose a small number."""
+    if isinstance(node.op, ops.Cast) and node.output.dtype not in (BOOL, FLOAT16):
+        return False
+    return any(value.dtype == FLOAT64 for value in node.inputs)
 
 
 @dataclass
@@ -71,7 +78,7 @@ class Fusion:
 
 
 def _may_head(node: Node, group: _Group) -> bool:
-    if group.head or not isinstance(node.op, ops.Conv | ops.MatMul):
+    if group.head or not isinstance(node.op, ops.Conv | ops.MatMul) or node.output.dtype == FLOAT64:
         return False
     return isinstance(group.nodes[0].op, ops.Table) == (node.op.requantization is not None)
 
@@ -80,6 +87,13 @@ def _may_join(node: Node, group: _Group) -> bool:
     last = group.nodes[0]
     if not isinstance(node.op, _IN_PROGRAMS) or not isinstance(last.op, _IN_PROGRAMS):
         return False
+    if computes_in_doubles(node) or computes_in_doubles(last):
+        # With float64 in memory at its end, a back end that has no such type cannot take the program for its own.
+        return (
+            computes_in_doubles(node)
+            and computes_in_doubles(last)
+            and node.output.dtype == last.output.dtype == FLOAT64
+        )
     if not computes_in_floats(last):
         return not computes_in_floats(node) and node.output.dtype != FLOAT64
     # Between two instructions a value is a float32, which must hold it exactly.

@@ -5,7 +5,7 @@ import numpy as np
 from weebill import ops
 from weebill.errors import Error
 from weebill.graph import Node, dims
-from weebill.ops.dtypes import BYTES, FLOAT32, INT16
+from weebill.ops.dtypes import BYTES, FLOAT32, FLOAT64, INT16
 from weebill.program import operations
 from weebill.program.fields import MAX_LIST
 from weebill.program.lowering.context import Lowering, lowers
@@ -45,7 +45,7 @@ def _centred(lowering: Lowering, x: View, zero: int) -> View:
         raise Error("int16 inputs must have a zero point of 0")
     result = View.new(INT16, x.shape)
     output, source = simplified(result, x)
-    code = encode(Opcode.AFFINE, MAX_LIST, [0], (1, -zero), integer=False)
+    code = encode(Opcode.AFFINE, MAX_LIST, [0], (1, -zero), FLOAT32)
     lowering.emit(operations.Elementwise(output=output, formulas=Formulas(code=code, operands=(source,))))
     return result
 
@@ -60,6 +60,10 @@ def _matmul(lowering: Lowering, node: Node, op: ops.MatMul) -> View:
     a, b = (_centred(lowering, lowering.view(x), zero) for x, zero in zip(node.inputs, op.zeros, strict=True))
     a = lowering.shaped(a.broadcast((*leading, rows, depth)), batch, 1, rows, depth)
     b = lowering.shaped(b.broadcast((*leading, depth, columns)), batch, depth, columns)
+    if a.dtype == FLOAT64:
+        result, output = lowering.result(node.output, batch, rows, columns)
+        lowering.emit(operations.MatrixProduct(a=a.as_shape(batch, rows, depth), b=b, output=output))
+        return result
     packed = pack_while_running(lowering, b if b.strides[0] != 0 else b.sliced(0, 0, 1))
     size = dims.product(packed.shape[1:])
     epilogue, result, output = build_epilogue(lowering, node, op.requantization, (batch, rows, columns), False)

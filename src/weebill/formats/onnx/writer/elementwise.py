@@ -75,7 +75,7 @@ def _map(e: Emitter, node: Node, op: ops.Map) -> Value | None:
         return e.b.cast(e.b.add(op, *widened), node.output.dtype)
     if function == "prelu" and inputs[0].shape != node.output.shape:
         return e.b.add(op, e.b.expand(inputs[0], node.output.shape), inputs[1])
-    if dtype == FLOAT32 and function == "mod":
+    if dtype.kind == "f" and function == "mod":
         x, divisor = (Term(e.b, x) for x in inputs)
         rest = x.map("fmod", divisor)
         return (rest + divisor).where(rest * divisor < 0, rest).value

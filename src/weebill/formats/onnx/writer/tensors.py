@@ -6,7 +6,7 @@ from weebill import ops
 from weebill.formats.onnx.writer.elementwise import shared_order
 from weebill.formats.onnx.writer.emitter import Emitter, Order, element_code, writes
 from weebill.graph import Dim, Node, Value, dims
-from weebill.ops.dtypes import FLOAT32, INT32, INT64
+from weebill.ops.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from weebill.ops.movement import permute
 
 
@@ -108,14 +108,14 @@ def _matmul(e: Emitter, node: Node, _: ops.MatMul) -> None:
 @writes(ops.Reduce)
 def _reduce(e: Emitter, node: Node, op: ops.Reduce) -> Value | None:
     source = node.inputs[0]
-    if source.dtype not in (FLOAT32, INT32, INT64):
+    if source.dtype not in (FLOAT32, FLOAT64, INT32, INT64):
         wide = e.b.cast(source, INT32 if source.dtype.itemsize < 4 else INT64)
         return e.b.cast(e.b.add(op, wide), node.output.dtype)
     op, (x,), order = _arranged(e, node)
     kind = f"Reduce{op.function.capitalize()}"
     if op.function.startswith("arg"):
         y = e.emit(f"Arg{op.function[3:].capitalize()}", x, axis=op.axes[0])
-    elif (op.function, op.axes, source.rank) == ("mean", (2, 3), 4):
+    elif (op.function, op.axes, source.rank, source.dtype) == ("mean", (2, 3), 4, FLOAT32):
         y = e.emit("GlobalAveragePool", x)
     elif op.function == "sum" or e.file.opset >= 18:
         y = e.emit(kind, x, e.sizes(op.axes))
@@ -141,7 +141,7 @@ def _cumulative_sum(e: Emitter, node: Node, _: ops.CumulativeSum) -> None:
 def _top_k(e: Emitter, node: Node, _: ops.TopK) -> None:
     op, (x,), order = _arranged(e, node)
     dtype = node.output.dtype
-    is_narrow = dtype not in (FLOAT32, INT32, INT64)
+    is_narrow = dtype not in (FLOAT32, FLOAT64, INT32, INT64)
     x = e.emit("Cast", x, to=element_code(INT64)) if is_narrow else x
     values, indices = e.emit_many("TopK", 2, x, e.sizes([op.count]), axis=op.axis, largest=int(op.largest))
     e.put(node.outputs[0], e.emit("Cast", values, to=element_code(dtype)) if is_narrow else values, order)
