@@ -1,5 +1,6 @@
 """Whatever in the schema changes a file's meaning is read, or refused by name."""
 
+import contextlib
 from functools import partial
 
 import flatbuffers
@@ -11,6 +12,7 @@ from support.running import run
 from support.tflite_models import Op, Subgraph, Tensor, assert_same, check, const, feeds_for, pack, read, run_litert
 
 import weebill
+from weebill.graph.verify import verify
 
 BITS = {"int2": 2, "int4": 4, "uint4": 4, "int8": 8}
 ROWS, DEPTH, BLOCK = 6, 64, 32
@@ -123,6 +125,13 @@ def test_other_details_are_refused(layout, message, tmp_path):
     assert_refused(with_details(look_up, **layout)[0], message, tmp_path)
 
 
+def test_damaged_details_give_an_error_or_a_valid_graph(tmp_path):
+    content = pack(with_details(look_up, has_zeros=True)[0])
+    for position, byte in enumerate(np.random.default_rng(0).choice([0, 1, 9, 127, 255], len(content))):
+        with contextlib.suppress(weebill.Error):
+            verify(read(content[:position] + bytes([byte]) + content[position + 1 :], tmp_path))
+
+
 @pytest.mark.parametrize("kind", ["int2", "int4", "uint4"])
 def test_packed_constants(kind, tmp_path):
     codes = random_codes(kind)
@@ -180,3 +189,15 @@ def test_a_field_of_a_later_schema_is_refused(table, tmp_path, monkeypatch):
 
     monkeypatch.setattr(schema, f"{table}Start", start_with_one_more)
     assert_refused(dense(packed(random_codes("int8"), "int8", scale=0.1)), f"number 20 of {table}", tmp_path)
+
+
+def test_float64_keeps_its_precision(tmp_path):
+    x, y = Tensor((2,), "float64"), Tensor((2,), "float64")
+    feed = {"t0": np.array([1.7e9 + 0.25, 1e-300]), "t1": np.array([1.7e9, 0])}
+    assert run(read(Op("SUB", [x, y]), tmp_path), feed)["t2"].tolist() == [0.25, 1e-300]
+    assert run(read(Op("CAST", [x], Tensor(dtype="bool")), tmp_path), feed)["t1"].tolist() == [True, True]
+
+
+def test_cast_through_bfloat16_rounds(tmp_path):
+    first = Op("CAST", [Tensor((64,))], Tensor((64,), "bfloat16"))
+    check(Subgraph(first, Op("CAST", first.outputs, Tensor())), tmp_path, tolerance=0)

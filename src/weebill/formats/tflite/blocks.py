@@ -23,6 +23,8 @@ def read_details(tensor: Tensor, quantization: Any, tensors: dict[int, Tensor]) 
     size, listed = integer_field(details, _BLOCK_SIZE), integers_field(details, _AXES)
     if unknown := unknown_field(details, kind, _AXES + 1):
         tensor.unsupported = unknown
+    elif tensor.sparsity or not tensor.stored.size:
+        tensor.unsupported = f"{kind} without being a dense constant"
     elif number == _MULTI_AXIS and size:
         tensor.unsupported = "MultiAxisQuantization with a block_size"
     elif number == _MULTI_AXIS:
@@ -36,17 +38,19 @@ def read_details(tensor: Tensor, quantization: Any, tensors: dict[int, Tensor]) 
 def _attach(tensor: Tensor, block: list[int], details: Any, tensors: dict[int, Tensor]) -> None:
     if len(block) != len(tensor.shape) or any(n < 1 or size % n for size, n in zip(tensor.shape, block, strict=True)):
         raise Error(f"tensor {tensor.name!r} has blocks of {block}, which do not divide its shape {list(tensor.shape)}")
+    if math.prod(tensor.shape) > 4 * tensor.stored.size:
+        raise Error(f"tensor {tensor.name!r} holds too few bytes for its shape")
     grid = [size // n for size, n in zip(tensor.shape, block, strict=True)]
 
     def one_for_each_block(field: int, kinds: str) -> np.ndarray:
         holder = tensors[integer_field(details, field)]
-        data = holder.data
+        data = None if holder.sparsity else holder.data
         fits = data is not None and data.dtype.kind in kinds and data.size == math.prod(grid)
         if data is None or not fits or np.squeeze(data).shape not in ((data.size,), tuple(n for n in grid if n != 1)):
             what = "floats" if kinds == "f" else "integers"
             raise Error(f"tensor {tensor.name!r} needs {holder.name!r} to be constant {what} of the shape {grid}")
         return data.reshape(grid)
 
-    tensor.block, tensor.scales = tuple(block), one_for_each_block(_SCALES, "f").astype(np.float32)
+    tensor.block, tensor.scales = tuple(block), one_for_each_block(_SCALES, "f")
     has_zeros = integer_field(details, _ZERO_POINTS) >= 0
     tensor.zeros = one_for_each_block(_ZERO_POINTS, "iu") if has_zeros else np.zeros(1, np.int64)

@@ -29,7 +29,7 @@ def dequantized(b: Builder, x: Value, tensor: Tensor) -> Term:
     """Real numbers. Unquantized integers stay as they are."""
     if not tensor.has_scale:
         return Term(b, b.cast(x, FLOAT32) if x.dtype == FLOAT16 else x)
-    scale, zero = tensor.broadcast(tensor.scales), tensor.broadcast(tensor.zeros).astype(x.dtype)
+    scale, zero = tensor.broadcast(tensor.scales).astype(FLOAT32), tensor.broadcast(tensor.zeros).astype(x.dtype)
     if x.data is not None:
         return Term(b, b.constant(Dequantize().evaluate(x.data, scale, zero)))
     return Term(b, b.elementwise(Dequantize(), x, b.constant(scale), b.constant(zero)))

@@ -15,6 +15,7 @@ from weebill.errors import Error, UnsupportedError
 from weebill.files import read_file
 from weebill.formats.custom import SourceNode, decompose
 from weebill.formats.importer import Importer, ReadOptions
+from weebill.formats.narrow_floats import BFLOAT16, rounded
 from weebill.formats.tflite.file import Operator, Subgraph, load
 from weebill.formats.tflite.flatbuffer import DAMAGE
 from weebill.formats.tflite.metadata import read_metadata
@@ -189,7 +190,7 @@ class Scope:
     def _as_stored(self, value: Value, tensor: Tensor) -> Value:
         """A type that the graph lacks is held in a wider one, which must keep to its range and its precision."""
         if tensor.kind == "bfloat16":
-            raise UnsupportedError("bfloat16")
+            return rounded(Term(self.b, value), BFLOAT16).value
         return self.b.clip(value, *tensor.limits) if tensor.kind in PACKED_BITS else value
 
 

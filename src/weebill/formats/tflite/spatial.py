@@ -11,7 +11,6 @@ from weebill.formats.tflite.shapes import padded
 from weebill.formats.tflite.terms import Term
 from weebill.graph import Value, dims
 from weebill.ops import AveragePool, Gather, MaxPool, Resize
-from weebill.ops.dtypes import FLOAT32
 from weebill.ops.pooling import Pool
 
 _MAX_LISTED_SIZE = 1 << 16  # of an axis whose source indices are worth a table
@@ -42,7 +41,7 @@ def resize_bilinear(op: Operation) -> Value:
     op.b.check.require(not (corners and centres), "it cannot both align corners and use half-pixel centres")
     coordinates = "align_corners" if corners else "half_pixel" if centres else "asymmetric"
     height, width = op.sizes(1)
-    y = op.b.add(Resize((height, width), "linear" if op[0].dtype == FLOAT32 else "linear_q10", coordinates), op[0])
+    y = op.b.add(Resize((height, width), "linear" if op[0].dtype.kind == "f" else "linear_q10", coordinates), op[0])
     return rescaled_to_output(op, y, op.tensor(0))
 
 
