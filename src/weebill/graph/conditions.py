@@ -94,7 +94,7 @@ class Conditions:
         self.same_or_one(a, b, either=True)
         # The largest, unless one is 0. It is built from the parts, so that a chain of sums does not nest.
         parts = sorted(parts_of_a | parts_of_b, key=str)
-        result = functools.reduce(dims.maximum, parts) * functools.reduce(dims.minimum, parts, 1)
+        result = functools.reduce(dims.maximum, parts) * functools.reduce(dims.minimum, [1, *parts])
         self._parts.setdefault(result, frozenset(parts))
         return result
 

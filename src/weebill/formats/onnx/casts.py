@@ -29,8 +29,8 @@ def cast(b: Builder, n: Call, x: Value, code: int) -> Value:
         if n.opset < 24 and not kind.has_negative_zero:  # an infinity did not saturate yet
             y = y.where(abs(Term(b, x).as_float()) < np.inf, np.nan)
         return y.value
-    y = b.cast(x, element_type(code))
-    return b.cast(y, FLOAT32) if y.dtype == FLOAT16 else y
+    exact = b.cast(x, element_type(code))
+    return b.cast(exact, FLOAT32) if exact.dtype == FLOAT16 else exact
 
 
 @converts("Cast", "CastLike")
