@@ -70,7 +70,7 @@ def check(sample, variant):
         model = weebill.compile(
             source, target=variant.target, optimize=variant.optimize, precision=variant.precision, **keywords
         )
-        if "onnx" in variant.route:
+        if "onnx" in variant.route and not sample.draft.is_beyond_onnxruntime:
             written = onnx.load(source)
             for index, feed in feeds.items():
                 results = reference(written, {x.name: feed[x.name] for x in written.graph.input})
@@ -113,5 +113,7 @@ def _compare(got, y, feed_index, precision, where):
     assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), f"{message}: {got.dtype}{got.shape}"
     allowed = TOLERANCES[precision] * y.largest if wanted.dtype.kind == "f" else 0
     errors = np.abs(got.astype(float) - wanted)
-    wrong = np.count_nonzero(~(errors <= allowed))
-    assert not wrong, f"{message}: {wrong} of {got.size} differ, by up to {errors.max():.3g} of {y.largest:.3g}"
+    wrong = np.count_nonzero(~((errors <= allowed) | np.isnan(got) & np.isnan(wanted)))
+    assert not wrong, (
+        f"{message}: {wrong} of {got.size} differ, by up to {errors.max(initial=0):.3g} of {y.largest:.3g}"
+    )

@@ -30,6 +30,7 @@ def _info(name, kind=TensorProto.FLOAT, shape=None):
 
 
 def branch(d, x):
+    require(x.arrays[0].size)
     largest, threshold = d.node("ReduceMax", x, keepdims=0), np.float32(x.arrays[0].max() + d.pick(-0.05, 0.05))
     d.keep_clear(largest.elements - threshold, x)
     holds, graphs = d.node("Greater", largest, threshold), {}
@@ -59,6 +60,7 @@ def selection(d, x):
     axis = d.axis(x) % x.rank
     others = [other for other in range(x.rank) if other != axis]
     totals = d.node("ReduceSum", x, others, keepdims=0)
+    require(totals.elements.size and not totals.has_nan)
     threshold = np.float32(np.median(totals.elements) - 0.01)
     d.keep_clear(totals.elements - threshold, totals)
     chosen = d.node("Greater", totals, threshold)

@@ -2,10 +2,12 @@
 
 Each node also runs on inputs that carry rounding noise. A node that magnifies the noise is turned down, so that one
 tolerance serves every graph, and integers must match exactly.
+
+onnxruntime is corrected where it falls short: it drops a NaN from a maximum or a clamp, and its long sums drift.
 """
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from onnx import helper
@@ -26,6 +28,10 @@ _EXACT = {
     *("ReduceMin", "Relu", "Reshape", "Round", "Sign", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile"),
     *("Transpose", "Trilu", "Unsqueeze", "Where"),
 }
+# onnxruntime may drop a NaN from these. A result that depends on one is NaN.
+_DROP_NAN = {"Clip", "GlobalMaxPool", "HardSigmoid", "Max", "MaxPool", "Min", "ReduceMax", "ReduceMin", "Relu", "Sign"}
+# ONNX leaves open what these make of one, or they hide operators like those above.
+_UNDEFINED_FOR_NAN = {"ArgMax", "ArgMin", "Cast", "If", "Loop", "QuantizeLinear", "TopK"}
 
 
 class UnsuitableError(Exception):
@@ -67,12 +73,16 @@ class Tensor:
         return np.concatenate([array.ravel() for array in self.arrays])
 
     @property
+    def has_nan(self):
+        return bool(np.isnan(self.elements).any())
+
+    @property
     def largest(self):
-        return float(np.abs(self.elements.astype(float)).max())
+        return _largest(self.elements.astype(float))
 
     @property
     def noise(self):
-        return max(float(np.abs(a.astype(float) - b).max()) for a, b in zip(self.arrays, self.noisy, strict=True))
+        return max(_largest(a.astype(float) - b) for a, b in zip(self.arrays, self.noisy, strict=True))
 
 
 @dataclass
@@ -87,6 +97,8 @@ class Draft:
     tensors: list = field(default_factory=list)  # those that a step may start from
     serial: itertools.count = field(default_factory=itertools.count)
     has_jumps: bool = False  # a result jumps where an inexact float crosses a threshold
+    allows_empty: bool = False
+    is_beyond_onnxruntime: bool = False  # it cannot run the whole graph rightly
     sums_exactly: bool = False  # for now, the operands are small multiples of a power of two
 
     def pick(self, *options):
@@ -137,7 +149,11 @@ class Draft:
         constants = {name: _as_array(x) for name, x in named.items() if name not in tensors}
         node = helper.make_node(kind, names, [f"{name}_out{i}" for i in range(count)], name, **attributes)
         tensors |= {x.name: x for x in captured}
+        has_nan = any(x.has_nan for x in tensors.values())
+        require(not has_nan or kind not in _UNDEFINED_FOR_NAN)
         results = self._computed(node, tensors, constants)
+        if has_nan and kind in _DROP_NAN:
+            self._restore_nans(results[0], node, tensors, constants)
         for y in results:
             self._judge(
                 y, is_exact=kind in _EXACT or (self.sums_exactly and not any(x.noise for x in tensors.values()))
@@ -149,7 +165,7 @@ class Draft:
     def keep_clear(self, distances, *operands):
         """Turns a step down if noise could carry an element across a threshold that is this far from it."""
         if noise := sum(x.noise for x in operands):
-            require(np.abs(distances).min() > 4 * noise)
+            require(np.fmin.reduce(np.abs(distances), None, initial=np.inf) > 4 * noise)
             self.has_jumps = True
 
     def model(self, outputs):
@@ -164,22 +180,40 @@ class Draft:
         try:
             session = reference_session(build([node], inputs, constants, node.output, self.opset), log_level=4)
             clean = [session.run(None, {name: x.arrays[i] for name, x in tensors.items()}) for i in feeds]
-            require(all(0 < y.size <= self.max_elements and y.ndim <= 6 for results in clean for y in results))
+            fewest = 0 if self.allows_empty else 1
+            require(all(fewest <= y.size <= self.max_elements and y.ndim <= 6 for results in clean for y in results))
             noisy = [session.run(None, {name: x.noisy[i] for name, x in tensors.items()}) for i in feeds]
         except _REFUSALS as error:
             raise UnsuitableError from error
         return [Tensor(name, [ys[i] for ys in clean], [ys[i] for ys in noisy]) for i, name in enumerate(node.output)]
+
+    def _restore_nans(self, y, node, tensors, constants):
+        def with_nan_as(value):
+            def replaced(x):
+                arrays = [np.asarray(np.nan_to_num(array, nan=value)) for array in x.arrays]
+                return replace(x, arrays=arrays, noisy=arrays)
+
+            return self._computed(node, {name: replaced(x) for name, x in tensors.items()}, constants)[0].arrays
+
+        for index, (low, high) in enumerate(zip(with_nan_as(-1e9), with_nan_as(1e9), strict=True)):
+            for arrays in (y.arrays, y.noisy):
+                arrays[index] = np.where(low == high, arrays[index], np.float32("nan"))
 
     def _judge(self, y, is_exact):
         if y.dtype.kind != "f":
             require(y.noise == 0)
             return
         largest = y.largest
+        require(not y.has_nan or np.isnan(y.elements).mean() < 0.9)
         require(MAGNITUDES[0] < largest < MAGNITUDES[1] or (is_exact and largest < MAGNITUDES[1]))
         if not is_exact:
             reach = NODE_NOISE * largest
             y.noisy = [np.asarray(array + self.floats(*array.shape, low=-reach, high=reach)) for array in y.noisy]
         require(y.noise <= MAX_NOISE * largest)
+
+
+def _largest(array):
+    return float(np.fmax.reduce(np.abs(array), None, initial=0))
 
 
 def _as_array(x):

@@ -34,11 +34,19 @@ def generate(seed):
     sizes = [{"n": 1, "h": int(rng.integers(low, high)), "w": int(rng.integers(low, high))}]
     if is_free:
         sizes.append({"n": 2, "h": sizes[0]["h"] + int(rng.integers(5, 10)), "w": sizes[0]["w"] + 7})
+    smallest = rng.choice([low, 1, 0], p=[0.5, 0.25, 0.25] if is_free else [0.8, 0.15, 0.05])
+    if smallest < low:
+        sizes[0] |= dict.fromkeys(rng.choice(["h", "w", "n"], 2).tolist(), int(smallest))
     d = Draft(rng, sizes[:: rng.choice([1, -1])], int(rng.choice([13, 17, 21, 21])), 150_000 if is_large else 12_000)
+    d.allows_empty = d.is_beyond_onnxruntime = smallest == 0
 
     shape = _input_shape(d, is_large)
     for _ in range(d.pick(1, 1, 1, 2)):
         d.tensors.append(d.input(shape, d.pick(np.float32, np.int8, np.uint8) if has_integers else np.float32))
+    first = d.tensors[0].arrays[0]
+    if not has_integers and first.size and d.chance(0.3):
+        first.flat[rng.integers(first.size)] = np.nan
+        d.is_beyond_onnxruntime = True
     float_steps = FLOAT_STEPS | {integers.quantize: 100 * has_integers}
     steps, wanted = [], d.between(3, 14) if d.chance(0.95) else 40
     for _ in range(MAX_TRIES):

@@ -22,6 +22,7 @@ def dequantize(d, x):
 
 
 def quantize(d, x, like=None):
+    require(x.elements.size)
     dtype = like.dtype if like else d.pick(*[np.int8, np.uint8] * 3, np.int16)
     lowest = 0 if dtype == np.uint8 else -128
     zero = like.zero if like else lowest + d.pick(128, 128, d.between(90, 160), 0 if x.elements.min() >= 0 else 128)

@@ -5,6 +5,8 @@ import math
 import numpy as np
 from support.random_graphs.draft import Tensor, require
 
+LARGE_COUNT = 2_000_000
+
 
 def _spatial_rank(x):
     require(3 <= x.rank <= 5)
@@ -107,6 +109,7 @@ def resize(d, x, modes=("nearest", "nearest", "linear", "linear", "cubic")):
     attributes["coordinate_transformation_mode"] = d.pick(
         "asymmetric", "asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"
     )
+    require(attributes["mode"] == "nearest" or not x.has_nan)  # whether a tap of weight 0 is read is left open
     if attributes["mode"] == "nearest":
         attributes["nearest_mode"] = d.pick("floor", "floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
     if d.chance(0.7):
@@ -206,6 +209,34 @@ def binary(d, x):
     return d.node(d.pick("Add", "Add", "Add", "Sub", "Mul", "Max", "Min"), *d.pick((x, other), (other, x)))
 
 
+def broadcast_free_axis(d, x):
+    """With an input whose free axis is 1 in one feed, and as long as the other operand's in the next."""
+    require(None in x.shape and len(d.inputs) < 4)
+    axis, stretched = x.shape.index(None), d.between(0, 1)
+    name = d.fresh_name("size")
+    for index, sizes in enumerate(d.sizes):
+        sizes[name] = 1 if index == stretched else x.shapes[index][axis]
+    other = d.input(tuple(name if i == axis else size or 1 for i, size in enumerate(x.shape)))
+    return d.node(d.pick("Add", "Mul", "Sub", "Max"), *d.pick((x, other), (other, x)))
+
+
+def large_reduction(d, x):
+    """Of so many elements of one sign that a running float32 sum would drift."""
+    require(all(array.size for array in x.arrays) and not x.has_nan and all(x.shape))
+    columns, limit = d.pick(1, 8), d.max_elements
+    column = d.node("Reshape", d.node("Add", d.node("Abs", x), 3.0), [-1, 1])
+    d.max_elements = 2 * LARGE_COUNT
+    try:
+        tall = d.node("Tile", column, [LARGE_COUNT // columns // column.arrays[0].size + 1, columns])
+    finally:
+        d.max_elements = limit
+    y = d.node("ReduceMean", tall, [0]) if d.opset >= 18 else d.node("ReduceMean", tall, axes=[0])
+    y.arrays = [array.mean(0, np.float64, keepdims=True).astype(np.float32) for array in tall.arrays]
+    y.noisy = [array * np.float32(1 + 2e-6) for array in y.arrays]
+    d.is_beyond_onnxruntime = True
+    return y
+
+
 def reduction(d, x):
     kinds = ("Mean", "Mean", "Mean", "Sum", "Max", "Min", "L1", "L2", "LogSumExp", "SumSquare", "Prod")
     return _reduced(d, x, "Reduce" + d.pick(*kinds), keep=d.pick(0, 1, 1))
@@ -277,7 +308,9 @@ STEPS = {
     function: 2,
     with_constant: 8,
     binary: 8,
+    broadcast_free_axis: 4,
     reduction: 2.5,
+    large_reduction: 0.7,
     along_axis: 2,
     normalization: 5,
     choose: 1,

@@ -115,6 +115,7 @@ def pad(d, x):
 def gather(d, x):
     axis = d.axis(x)
     size = min(shape[axis] for shape in x.shapes)
+    require(size)
     return d.node("Gather", x, d.rng.integers(-size, size, d.pick((), (1,), (2,), (5,), (2, 3))), axis=axis)
 
 
