@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(weebill VERSION 0.1.0 LANGUAGES C)
+project(weebill VERSION 0.2.0 LANGUAGES C)
 
 option(WEEBILL_WERROR "Treat warnings as errors" OFF)
 set(WEEBILL_VULKAN AUTO CACHE STRING "The Vulkan back end: ON, OFF, or AUTO for wherever it can be built")

@@ -1,4 +1,4 @@
-"""Files of format 1 open, and compute what they did. Between them they use all that the formats have."""
+"""Kept files of each format open, and compute what they did. Between them they use all that the formats have."""
 
 from collections import defaultdict
 from functools import cache

@@ -143,6 +143,13 @@ def control_flow(s):
     return graph
 
 
+def float64_and_squeezing(s):
+    x = s.data(dims.symbol("rows"), 4, dtype=np.float64)
+    s.feed = {x.name: s.rng.uniform(-2, 2, (3, 4))}
+    product = s.add(ops.MatMul(), s.map("add", x, 0.1), _floats(s, 4, 2, dtype=np.float64))
+    return s.done(s.add(ops.Squeeze(), s.add(ops.CumulativeSum(0), product)))
+
+
 SOURCES = [
     elementwise,
     float32_convolutions,
@@ -151,4 +158,5 @@ SOURCES = [
     integer_operations,
     spatial,
     control_flow,
+    float64_and_squeezing,
 ]
