@@ -152,3 +152,20 @@ def few_channels_and_many_pixels(s, dtype, pixels):
     if dtype == np.float32:
         return s.map("mul", s.map("sub", x, by_channel), s.random(3))
     return s.add(ops.QuantizedArithmetic("mul", (3, 128), s.rule("double", 5000, dtype)), x, by_channel)
+
+
+@family(1)
+def float64_functions(s):
+    s.relative, s.tolerance = 1e-12, 1e-14
+    values, results = np.array([np.nan, 0, 1e-60, 0.1, -0.5, 1, -2.5, 7, 1.7e9 + 0.5]), []
+    for name, function in FUNCTIONS.items():
+        if "f" in function.kinds and name != "where":
+            results.append(s.map(name, *map(s.viewed, np.meshgrid(*[values] * function.arity))))
+    x = s.tensor((3, 700), np.float64)
+    return [*results, s.map("where", s.map("less", x, 0.1), s.map("add", s.map("mul", x, 0.1), 1.7e9), x)]
+
+
+@family([(np.float64, 7), (np.float64, 0), (np.float32, 0), (np.int8, 0)])
+def float64_and_empty_products(s, dtype, depth):
+    s.tolerance = 1e-13
+    return s.add(ops.MatMul(), s.tensor((2, 9, depth), dtype), s.tensor((2, depth, 21), dtype))

@@ -41,7 +41,9 @@ class Window(Op):
         ):
             reach = (taps - 1) * dilation + 1
             check.at_least(dims.minimum(before, after), 0, "padding")
-            check.at_least(size + before + after, reach, "the padded input's size")
+            # An empty axis may give an empty one.
+            slack = stride * (1 - dims.minimum(size, 1))
+            check.at_least(size + before + after + slack, reach, "the padded input's size")
             shape.append((size + before + after - reach) // stride + 1)
         return tuple(shape)
 
@@ -51,7 +53,7 @@ class Window(Op):
         sizes = padded.shape[x.ndim - 1 - len(kernel) : -1]
         for tap in itertools.product(*map(range, kernel)):
             axes = zip(tap, kernel, sizes, self.strides, self.dilations, strict=True)
-            yield tap, spatial_view(padded, (slice(t * d, n - (k - 1 - t) * d, s) for t, k, n, s, d in axes))
+            yield tap, spatial_view(padded, (slice(t * d, max(n - (k - 1 - t) * d, 0), s) for t, k, n, s, d in axes))
 
 
 def spatial_view(x: np.ndarray, slices: Iterable[slice]) -> np.ndarray:

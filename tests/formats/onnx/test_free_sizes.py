@@ -1,11 +1,14 @@
 """Free sizes of 0 and 1: whatever onnxruntime can run, one compiled file runs alike."""
 
 import itertools
+import subprocess
 
 import numpy as np
 import onnx
 import pytest
+from support import deployment
 from support.onnx_models import Input, assert_close, load, parse, reference, reference_session, weights
+from support.running import run
 
 import weebill
 from weebill.formats import text
@@ -164,6 +167,31 @@ def test_an_integer_product_of_no_terms_is_zero():
     session = weebill.Session(parse("y = MatMulInteger(x, z)", inputs))
     for feed in feeds(inputs):
         assert_close(session.run(feed).values(), [feed["x"].astype(np.int32) @ feed["z"]])
+
+
+@pytest.mark.parametrize("window", ["Conv<pads=[1,1,1,1]>(x, k)", 'Conv<auto_pad="SAME_UPPER", strides=[2,1]>(x, k)'])
+def test_a_window_over_an_empty_axis_gives_an_empty_one(window):
+    graph = load(parse(f"y = {window}", {"x": (1, 4, "n", 6)}, CONSTANTS))
+    assert run(graph, {"x": weights(1, 4, 0, 6)})["y"].shape == (1, 5, 0, 6)
+
+
+def test_a_computed_zero_that_would_copy_a_size_is_refused():
+    session = weebill.Session(parse("s = Shape(z) y = Reshape(x, s)", {"x": ("n", 4), "z": ("n", "m")}))
+    with pytest.raises(weebill.Error, match="axis 1 of input 'z' must be at least 1"):
+        session.run({"x": weights(0, 4), "z": weights(0, 0)})
+
+
+def test_wb_run_takes_an_empty_input_and_squeezes(tmp_path):
+    weebill.compile(parse("a = Concat<axis=0>(x, z) y = Squeeze(a)", XZ)).save(tmp_path / "m.wb")
+    np.save(tmp_path / "x.npy", weights(0, 4))
+    np.save(tmp_path / "z.npy", weights(1, 4))
+    subprocess.run([deployment.host_runner(), "m.wb", "x.npy", "z.npy", "-o", "out"], cwd=tmp_path, check=True)
+    assert_close(map(np.load, (tmp_path / "out").glob("*.npy")), [weights(1, 4)[0]])
+
+
+def test_the_mean_of_nothing_is_nan():
+    graph = load(parse("y = ReduceMean(x, zero)", X, CONSTANTS))
+    assert np.isnan(weebill.Session(graph).run({"x": weights(0, 4)})["y"]).all()
 
 
 def test_a_clash_names_both_axes():

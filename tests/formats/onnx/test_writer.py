@@ -20,7 +20,15 @@ from weebill.ops.resize import COORDINATES, MODES
 
 CASES_A_FAMILY = 6
 # These go where ONNX defines nothing, such as overflow and division by zero. The tests below stand in for them.
-BEYOND_ONNX = ("winograd_outliers", "nan_in_maxima", "float_function", "integer_function", "reduce", "resize")
+BEYOND_ONNX = (
+    "float64_",
+    "winograd_outliers",
+    "nan_in_maxima",
+    "float_function",
+    "integer_function",
+    "reduce",
+    "resize",
+)
 REFUSED = ("half_", "fit_image")  # float16 arithmetic and stored preprocessing
 
 

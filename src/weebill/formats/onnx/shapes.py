@@ -39,6 +39,10 @@ def _reshape(b: Builder, n: Call) -> Value:
     sizes = n.sizes("shape", 1)
     if not n.get("allowzero", 0):
         sizes = [n[0].shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
+        # A free size that comes to be 0 would stand for the input's too, which no formula of the result says.
+        for size, old in zip(sizes, n[0].shape, strict=False):
+            if isinstance(size, dims.Expr):
+                b.check.at_least(dims.minimum(size, 1), dims.minimum(old, 1), "a size")
     return b.reshape(n[0], sizes)
 
 
