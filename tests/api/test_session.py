@@ -90,7 +90,7 @@ RULES = {
         lambda net, x: net.map("add", x, net.transpose(x, (0, 2, 1, 3))),
         (3, 4),
         (4, 4),
-        "axis 1 of input 'x0' must equal axis 2 of input 'x0'",
+        "axis 1 of input 'x0' must equal axis 2 of input 'x0', unless one of them is 1",
     ),
     "area": (
         lambda net, x: net.reshape(x, (24,)),

@@ -9,6 +9,7 @@ from weebill.graph import dims
 from weebill.graph.dims import Dim, Expr, Shape
 
 _TELLING_SIZES = (2, 7680)  # one below any clamp, and a multiple of any stride
+_MAX_STRETCHED_TEXT = 400  # longer formulas are held to be equal, so that broadcasting cannot grow them without end
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ class Conditions:
         """
         low, high = dims.bounds(a)
         if not isinstance(a, Expr) or not low <= 1 <= high or self.are_same(a, b):
+            return False
+        if len(str(a)) + len(str(b)) > _MAX_STRETCHED_TEXT:
             return False
         if dims.symbols(a) != dims.symbols(b):
             return True

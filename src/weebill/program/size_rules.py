@@ -39,6 +39,8 @@ def _atoms(condition: Condition) -> list[dims.Atom]:
 def _subject(condition: Condition) -> tuple[str | None, np.ndarray]:
     """The one size that decides a condition, if there is one, and whether it holds at each of `_SIZES`."""
     atoms = _atoms(condition)
+    if condition.broadcasts and len(atoms) > 1:
+        atoms = []
     for atom in atoms if all(atom.kind == "symbol" for atom in atoms) else ():
         tried = _OTHER_SIZES if len(atoms) > 1 else _OTHER_SIZES[:1]
         others = [{other.text: size for other in atoms} for size in tried]

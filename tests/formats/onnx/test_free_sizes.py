@@ -177,7 +177,7 @@ def test_a_window_over_an_empty_axis_gives_an_empty_one(window):
 
 def test_a_computed_zero_that_would_copy_a_size_is_refused():
     session = weebill.Session(parse("s = Shape(z) y = Reshape(x, s)", {"x": ("n", 4), "z": ("n", "m")}))
-    with pytest.raises(weebill.Error, match="axis 1 of input 'z' must be at least 1"):
+    with pytest.raises(weebill.Error, match="cannot take these sizes: axis 1 of input 'z'"):
         session.run({"x": weights(0, 4), "z": weights(0, 0)})
 
 
@@ -192,6 +192,12 @@ def test_wb_run_takes_an_empty_input_and_squeezes(tmp_path):
 def test_the_mean_of_nothing_is_nan():
     graph = load(parse("y = ReduceMean(x, zero)", X, CONSTANTS))
     assert np.isnan(weebill.Session(graph).run({"x": weights(0, 4)})["y"]).all()
+
+
+def test_a_sum_of_many_inputs_with_sizes_of_their_own():
+    inputs = {f"x{index}": (f"n{index}",) for index in range(70)}
+    session = weebill.Session(parse(f"y = Sum({', '.join(inputs)})", inputs))
+    assert session.run(dict.fromkeys(inputs, np.ones(2, np.float32)))["y"].tolist() == [70, 70]
 
 
 def test_a_clash_names_both_axes():

@@ -189,13 +189,13 @@ def test_metadata(model):
     assert load(model).metadata == {"names": "{0: 'cat'}"}
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float64])
-def test_other_floats_are_cast_only_at_the_boundary(dtype):
+@pytest.mark.parametrize(("dtype", "casts"), [(np.float16, 2), (np.float64, 0)])
+def test_float16_is_cast_only_at_the_boundary_and_float64_never(dtype, casts):
     model = parse("a = Mul(x, x) y = Div(a, k)", {"x": Input((2,), dtype)}, {"k": dtype(1000)})
     model.graph.output[0].CopyFrom(model.graph.input[0])
     model.graph.output[0].name = "y"
     graph = load(model)
-    assert sum(isinstance(node.op, Cast) for node in graph.nodes) == 2
+    assert sum(isinstance(node.op, Cast) for node in graph.nodes) == casts
     assert_close(run(graph, {"x": np.array([1000, 3], dtype)}).values(), [np.array([1000, 0.009], dtype)])
 
 
