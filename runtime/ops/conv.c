@@ -1,4 +1,5 @@
 /* Direct convolution and matrix products: blocks of pixels, through a table of pointers, against panels of weights. */
+#include "config.h"
 #include "ops/convolution.h"
 #include "ops/long_sums.h"
 #include "ops/staging.h"
@@ -250,7 +251,7 @@ static ptrdiff_t multiply(const conv *c, wb_gemm *g, wb_region region, ptrdiff_t
   if (c->record.wide_words) {
     wb_multiply_wide(c->gemm, g, (size_t)c->record.wide_words, (const int64_t *)bias,
                      (int64_t *)(scratch + c->wide_sums_at));
-  } else if (c->has_long_sums) {
+  } else if (WB_CONVOLVES(FLOAT32) && c->has_long_sums) {
     wb_multiply_long(c->gemm, g, scratch + c->wide_sums_at);
   } else {
     c->gemm->run(g);

@@ -135,10 +135,11 @@ static bool transform_block(const winograd *w, tile_run first, ptrdiff_t tiles, 
   bool has_outliers = false;
   for (tile_run run = first; run.count; run = next_run(w, run, tiles))
     has_outliers |= transform_input(w, run, point_at_tiles(w, run, scratch), scratch);
-  for (tile_run run = first; has_outliers && run.count; run = next_run(w, run, tiles)) {
+  if (!WB_CONVOLVES_FLOATS || !has_outliers) return false;
+  for (tile_run run = first; run.count; run = next_run(w, run, tiles)) {
     for (ptrdiff_t i = 0; i < run.count; i++) leave_out_outliers(w, one_tile(run, i), scratch);
   }
-  return has_outliers;
+  return true;
 }
 
 /* What is added to 16 channels of a run's outputs, before the clamp. */

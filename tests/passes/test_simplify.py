@@ -39,7 +39,6 @@ CASES = {
     "channel split": (channel_split, ["Slice"]),
     "even gather": (gather([-1, 2, 0]), ["Slice"]),
     "uneven gather": (gather([0, 1, 3]), ["Gather"]),
-    "last of an axis that may be empty": (gather([-1], 0), ["Gather"]),
     "square": (lambda b, x: b.map("pow", x, 2), ["mul"]),
     "root": (lambda b, x: b.map("pow", b.map("abs", x), 0.5), ["abs", "sqrt"]),
     "division": (lambda b, x: b.map("mul", b.map("div", x, 7), 3), ["mul"]),
@@ -56,6 +55,15 @@ CASES = {
 def test_rule(case, batch):
     (build, expected), b = CASES[case], Net()
     assert names(checked(b.done(build(b, b.data(batch, 4, 5, 6))), simplify)) == expected
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"), [(2, "Slice"), (dims.symbol("n") + 1, "Slice"), (dims.symbol("n"), "Gather")]
+)
+def test_the_last_row_is_a_slice_unless_there_may_be_none(rows, expected):
+    b = Net()
+    x = b.data(rows, 4) if rows == 2 else b.pad(b.data(dims.symbol("n"), 4), [(0, rows - dims.symbol("n")), (0, 0)], 0)
+    assert names(checked(b.done(gather([-1], 0)(b, x)), simplify))[-1] == expected
 
 
 def test_a_neutral_constant_that_broadcasts_stays():

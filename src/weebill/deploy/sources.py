@@ -12,6 +12,7 @@ from weebill.kernelgen import config
 from weebill.kernelgen.__main__ import generate
 
 LIBRARY_FOLDERS = ("core", "ops", "simd", "platform")
+_SELDOM_RUN = ("custom", "double_functions", "half_plain", "long_sums", "outliers")
 _INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
 
@@ -47,7 +48,7 @@ class Sources:
 
     def is_cold(self, source: Path) -> bool:
         """Whether its size matters more than its speed."""
-        return source.parent.name in ("core", "platform", "runner", "vulkan")
+        return source.parent.name in ("core", "platform", "runner", "vulkan") or source.stem in _SELDOM_RUN
 
     def contents(self, source: Path) -> list[bytes]:
         """Of the file, and of every header of ours that it may include."""

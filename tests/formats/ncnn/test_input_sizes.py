@@ -77,3 +77,8 @@ def test_the_hint_serves_where_no_shape_is_given(tmp_path):
         assert session.run(frame)["c"].shape == shape
     for keywords in ({"target": "cortex-m4"}, {"optimize": "memory"}):
         assert weebill.Session(weebill.compile(path, **keywords)).outputs["c"].shape == (2, 3, 5)
+
+
+def test_compare_takes_another_size(tmp_path):
+    report = weebill.compare(model(tmp_path), feed={"x": noise(3, 9, 4)})
+    assert report.layers and report.first_difference is None

@@ -142,8 +142,8 @@ class Comparer:
         first = given if self.door is a else dict(zip(a.inputs, self.door.run(given).values(), strict=True))
         try:
             if is_for_b:
-                return translated(given, b.inputs, a.inputs), given
-            return first, given if takes_frames else translated(first, a.inputs, b.inputs)
+                return translated(given, b.inputs, a), given
+            return first, given if takes_frames else translated(first, a.inputs, b)
         except Error as error:
             raise not_lined_up(str(error), self._alike_tensors()) from error
 

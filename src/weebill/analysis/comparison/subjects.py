@@ -99,14 +99,15 @@ def _quantization(port: Port) -> Quantization | None:
     return Quantization(port.scale, port.zero_point) if port.scale else None
 
 
-def translated(feed: Arrays, given: Mapping[str, Port], wanted: Mapping[str, Port]) -> dict[str, np.ndarray]:
+def translated(feed: Arrays, given: Mapping[str, Port], door: Probe) -> dict[str, np.ndarray]:
     """The same numbers for another model's inputs: by name or else in order, in its layout and its quantization."""
+    wanted = door.inputs
     if len(given) != len(wanted):
         raise Error(f"one takes {', '.join(map(repr, given))}, and the other {', '.join(map(repr, wanted))}")
     result = {}
     for name, (other, port) in zip(wanted if given.keys() == wanted.keys() else given, wanted.items(), strict=True):
         array: np.ndarray | None = feed[name]
-        sizes = zip(port.shape, feed[name].shape, strict=False)
+        sizes = zip(door._accepted[other].shape, feed[name].shape, strict=False)  # a hinted size takes any other
         if len(port.shape) != feed[name].ndim or any(size not in (None, actual) for size, actual in sizes):
             array = arranged(feed[name], tuple(size or 1 for size in port.shape))
         if array is None:
