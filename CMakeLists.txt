@@ -15,12 +15,12 @@ find_package(Threads REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 set(generated_files ${generated}/schema.h ${generated}/schema.c ${generated}/winograd_transforms.h
                     ${generated}/config.h ${generated}/gemm_kernels.c)
-file(GLOB generators CONFIGURE_DEPENDS src/weebill/kernelgen/*.py)
+file(GLOB generators CONFIGURE_DEPENDS src/weebill/backends/cpu/kernelgen/*.py)
 list(APPEND generators src/weebill/program/fields.py src/weebill/program/tables.py src/weebill/program/operations.py
      src/weebill/program/winograd_matrices.py)
 add_custom_command(
   OUTPUT ${generated_files}
-  COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${PROJECT_SOURCE_DIR}/src ${Python_EXECUTABLE} -S -B -m weebill.kernelgen
+  COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${PROJECT_SOURCE_DIR}/src ${Python_EXECUTABLE} -S -B -m weebill.backends.cpu.kernelgen
           ${generated}
   DEPENDS ${generators}
   COMMENT "Generating the schema and the kernels")
@@ -42,7 +42,7 @@ if(WEEBILL_VULKAN)
     add_custom_command(
       OUTPUT ${generated}/shaders.c
       COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${PROJECT_SOURCE_DIR}/src ${Python_EXECUTABLE} -S -B -m
-              weebill.kernelgen.shaders ${PROJECT_SOURCE_DIR}/runtime/vulkan/shaders ${WEEBILL_GLSLANG}
+              weebill.backends.cpu.kernelgen.shaders ${PROJECT_SOURCE_DIR}/runtime/vulkan/shaders ${WEEBILL_GLSLANG}
               ${generated}/shaders.c
       DEPENDS ${shaders} ${generators} ${generated}/schema.h
       COMMENT "Compiling the shaders")

@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 
 import weebill
-from weebill import ops
 from weebill.analysis.probe import Probe
 from weebill.analysis.samples import sample_feed
-from weebill.deploy.firmware import emulator, loading
-from weebill.deploy.firmware.export import Firmware, Options, export
-from weebill.ops.builder import Builder
-from weebill.ops.window import same_pads
+from weebill.backends.firmware import emulator, loading
+from weebill.backends.firmware.export import Firmware, Options, export
+from weebill.ir import ops
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.window import same_pads
 
 RUNS = 3  # in a row, so that a model's state is checked too
 # The input's shape, the weights', the stride, and the instructions of CMSIS-NN (commit 99f736a, -O3) on M4 and M55:

@@ -28,8 +28,8 @@ import weebill
 from weebill.analysis.probe import Probe
 from weebill.analysis.samples import sample_feed
 from weebill.analysis.timing import measure, profile
-from weebill.kernelgen.__main__ import write_all
-from weebill.kernelgen.registry import KERNELS
+from weebill.backends.cpu.kernelgen.__main__ import write_all
+from weebill.backends.cpu.kernelgen.registry import KERNELS
 
 HERE = Path(__file__).resolve().parent
 MEASURED = [kernel for kernel in KERNELS if (kernel.element, kernel.isa) in peaks.STEPS]

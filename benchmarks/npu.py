@@ -15,18 +15,18 @@ from pathlib import Path
 import numpy as np
 
 import weebill
-from weebill import ops
+from weebill.backends.npu import hardware
+from weebill.backends.npu.assembly import assemble
+from weebill.backends.npu.compiler.driver import OPTIMIZATIONS, compile_graph
+from weebill.backends.npu.machine.simulator import Simulator
+from weebill.backends.npu.machine.timeline import play
+from weebill.backends.npu.report import summarize
+from weebill.backends.npu.source import read_fixed
+from weebill.backends.npu.sweep import timed
 from weebill.formats.importer import ReadOptions
-from weebill.graph import Graph, Value
-from weebill.npu import hardware
-from weebill.npu.assembly import assemble
-from weebill.npu.compiler.driver import OPTIMIZATIONS, compile_graph
-from weebill.npu.machine.simulator import Simulator
-from weebill.npu.machine.timeline import play
-from weebill.npu.report import summarize
-from weebill.npu.source import read_fixed
-from weebill.npu.sweep import timed
-from weebill.ops.builder import Builder
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Value
+from weebill.ir.ops.builder import Builder
 
 PRODUCTS = [(128, 128, 128), (1024, 128, 128), (256, 512, 256), (49, 512, 512), (1, 512, 512), (784, 32, 16)]  # M, K, N
 

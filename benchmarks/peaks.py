@@ -1,6 +1,6 @@
 """For each kernel, a loop of nothing but its arithmetic, on registers: the most that this processor can do."""
 
-from weebill.kernelgen.gemm import Family
+from weebill.backends.cpu.kernelgen.gemm import Family
 
 # The instructions that multiply one vector of words. {c} is a sum, {t} a temporary, and {a} and {b} never change.
 _X86_FLOAT = ["vfmadd231ps {a}, {b}, {c}"]

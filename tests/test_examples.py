@@ -13,7 +13,8 @@ from safetensors.numpy import save_file
 from support.onnx_models import weights
 
 import weebill
-from weebill import binding, demo
+from weebill import demo
+from weebill.native import binding
 
 ROOT = Path(__file__).parents[1]
 

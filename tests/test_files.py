@@ -1,7 +1,7 @@
 import pytest
 
-from weebill.errors import Error
-from weebill.files import write_atomically
+from weebill.support.errors import Error
+from weebill.support.files import write_atomically
 
 
 def test_replaces_the_file_and_leaves_nothing_else(tmp_path):

@@ -20,9 +20,9 @@ from support.graph_models import Net
 from support.onnx_models import Input, parse, weights
 
 import weebill
-from weebill import limits
-from weebill.graph.evaluate import Evaluator
-from weebill.ops import subgraphs
+from weebill.ir.graph.evaluate import Evaluator
+from weebill.ir.ops import subgraphs
+from weebill.support import limits
 
 X = {"x": (1,)}
 EXPANDS, NODES, NESTED = "expands past the limit", r"over the limit of \d+ nodes", r"nested more than \d+ deep"

@@ -1,4 +1,4 @@
-/* The compiled shaders, which weebill.kernelgen.shaders defines. */
+/* The compiled shaders, which weebill.backends.cpu.kernelgen.shaders defines. */
 #pragma once
 
 #include <stddef.h>

@@ -3,16 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from weebill.errors import Error
+from weebill.support.errors import Error
 
 if TYPE_CHECKING:
     from weebill.analysis.benchmark import bench
     from weebill.analysis.comparison import compare
     from weebill.analysis.inspection import inspect
     from weebill.compiler import compile
-    from weebill.gpus import devices
-    from weebill.graph import Graph
-    from weebill.model import Model
+    from weebill.ir.graph import Graph
+    from weebill.native.gpus import devices
+    from weebill.native.model import Model
     from weebill.quantizer import quantize
     from weebill.session import Session
 
@@ -20,11 +20,11 @@ __all__ = ["Error", "Graph", "Model", "Session", "bench", "compare", "compile", 
 
 # Imported on first use: running a .wb file needs none of the compiler, and building the runtime needs no NumPy.
 _MODULES = {
-    "Graph": "graph",
-    "Model": "model",
+    "Graph": "ir.graph",
+    "Model": "native.model",
     "Session": "session",
     "compile": "compiler",
-    "devices": "gpus",
+    "devices": "native.gpus",
     "quantize": "quantizer",
     "bench": "analysis.benchmark",
     "compare": "analysis.comparison",

@@ -12,22 +12,23 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from weebill import binding, vision
-from weebill.errors import Error, flag, shape_flags
-from weebill.files import remembers_inputs
+from weebill import vision
 from weebill.formats import DEFAULT_NETWORK, text
 from weebill.formats.custom import Decomposition
 from weebill.formats.importer import ReadOptions
 from weebill.formats.size_hints import hinted_shapes
 from weebill.formats.unknown import refuse_unknown
-from weebill.graph import Graph, dims
-from weebill.model import Model
+from weebill.ir.graph import Graph, dims
+from weebill.native import binding
+from weebill.native.model import Model
 from weebill.passes import pipeline
 from weebill.passes.half_precision import use_half_precision
 from weebill.program import tuning, writer
 from weebill.program.lowering import lower
 from weebill.program.memory import lower_for_firmware, lower_in_least_memory
 from weebill.program.program import Program
+from weebill.support.errors import Error, flag, shape_flags
+from weebill.support.files import remembers_inputs
 
 FORMATS = {".onnx": "onnx", ".tflite": "tflite", ".param": "ncnn", ".wbt": "text"}
 MICROCONTROLLERS = ("cortex-m0", "cortex-m4", "cortex-m7", "cortex-m55")

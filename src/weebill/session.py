@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from weebill import binding, gpus
-from weebill.binding import DTYPES, TensorInfo, address_of, check, copy_of, reader_of, text
-from weebill.custom_functions import CustomFunctions
-from weebill.errors import Error
-from weebill.interruptions import SignalWatch, Turns
-from weebill.model import Model
+from weebill.native import binding, gpus
+from weebill.native.binding import DTYPES, TensorInfo, address_of, check, copy_of, reader_of, text
+from weebill.native.custom_functions import CustomFunctions
+from weebill.native.interruptions import SignalWatch, Turns
+from weebill.native.model import Model
+from weebill.support.errors import Error
 
 _ALIGNMENT = 64
 _SMALL_FEED_BYTES = 1 << 15  # quicker to copy than to tell the runtime its addresses

@@ -12,9 +12,9 @@ from support.fault_models import BODY, FAULTS, FEED, flipped, network, scaled, s
 from support.onnx_models import load, parse
 
 import weebill
-from weebill import ops
 from weebill.analysis.comparison import Comparer, Side, sides
 from weebill.formats import onnx as onnx_format
+from weebill.ir import ops
 from weebill.passes import pipeline
 
 SAMPLES = np.random.default_rng(2).normal(size=(10, 1, 3, 12, 10)).astype(np.float32)

@@ -7,8 +7,8 @@ import pytest
 from support.onnx_models import load, parse
 
 import weebill
-from weebill import ops
 from weebill.analysis.comparison import Comparer, Side, display, sides
+from weebill.ir import ops
 from weebill.passes import pipeline
 
 COUNT = 40

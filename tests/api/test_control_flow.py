@@ -6,9 +6,10 @@ from support.graph_models import Net
 from support.running import run, run_in_turn
 
 import weebill
-from weebill import compiler, ops
-from weebill.graph import dims
-from weebill.ops import subgraphs
+from weebill import compiler
+from weebill.ir import ops
+from weebill.ir.graph import dims
+from weebill.ir.ops import subgraphs
 from weebill.program import arena, lifetimes, operations, tuning, writer
 from weebill.program.arena_check import InvalidPlanError, check_arena
 from weebill.program.views import View

@@ -11,9 +11,9 @@ from support.graph_models import Net
 from support.onnx_models import parse, weights
 
 import weebill
-from weebill import ops
-from weebill.graph import TensorType, dims
-from weebill.ops import subgraphs
+from weebill.ir import ops
+from weebill.ir.graph import TensorType, dims
+from weebill.ir.ops import subgraphs
 
 H, W = dims.symbol("h"), dims.symbol("w")
 

@@ -9,9 +9,10 @@ from support.npu_models import bottleneck
 from support.quantizer_models import network
 
 import weebill
-from weebill import binding, compiler
+from weebill import compiler
 from weebill.analysis.probe import Probe
 from weebill.formats import text
+from weebill.native import binding
 
 OWN_TARGETS = {
     "avx2": "x86_64-linux",

@@ -12,9 +12,10 @@ from support import deployment
 from support.browser import open_page
 from support.fault_models import FEED, flipped, network
 
-from weebill import demo, pages
+from weebill import demo
 from weebill.cli.main import app, main
-from weebill.pages.charts import Chart
+from weebill.support import pages
+from weebill.support.pages.charts import Chart
 
 NAME = "<script>missing()</script>"
 ARENA, GRAPH = "The arena over time", "The graph after fusion"

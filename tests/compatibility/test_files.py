@@ -8,10 +8,10 @@ from support.compatibility import FILES, files, surface
 from support.instruction_sets import host_isas
 
 import weebill
-from weebill import ops
 from weebill.formats import text
 from weebill.formats.importer import ReadOptions
-from weebill.ops import elementwise, image, reduction, requantization, resize
+from weebill.ir import ops
+from weebill.ir.ops import elementwise, image, reduction, requantization, resize
 from weebill.program import operations, tables
 from weebill.program.fields import Kind, Record, Type
 

@@ -15,7 +15,7 @@ from support.graph_models import Net
 import weebill
 from weebill.deploy import device, toolchain
 from weebill.deploy.sources import Sources
-from weebill.files import Folder
+from weebill.support.files import Folder
 
 PROCESSORS = [
     ("aarch64-linux", "cortex-a53"),

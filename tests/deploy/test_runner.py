@@ -14,7 +14,7 @@ from support.graph_models import Net
 from support.onnx_models import parse
 
 import weebill
-from weebill import binding
+from weebill.native import binding
 
 
 @pytest.fixture(autouse=True)

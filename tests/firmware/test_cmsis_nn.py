@@ -13,9 +13,9 @@ import pytest
 from support.firmware import GCC, check_together, make_case, on_this_machine
 from support.product_cases import geometry, integer_weights
 
-from weebill import ops
-from weebill.deploy.firmware import emulator
-from weebill.deploy.firmware.processors import PROCESSORS
+from weebill.backends.firmware import emulator
+from weebill.backends.firmware.processors import PROCESSORS
+from weebill.ir import ops
 
 CHECKOUT = os.environ.get("WEEBILL_CMSIS_NN")
 DRAWS = 60 if CHECKOUT else 8

@@ -12,10 +12,10 @@ from support.firmware_models import keyword_spotter
 from support.graph_models import Net
 from support.tflite_models import feeds_for, pack, run_micro
 
-from weebill import ops
-from weebill.deploy.firmware import footprint
+from weebill.backends.firmware import footprint
 from weebill.formats import text
-from weebill.graph import dims
+from weebill.ir import ops
+from weebill.ir.graph import dims
 
 M4 = "--target", "cortex-m4"
 APPLICATION = """

@@ -6,9 +6,9 @@ from support.all_cases import FAMILIES
 from support.firmware import CLANG, GCC, check_together, emulated, make_case, on_this_machine
 from support.firmware_models import added, fast_addition, fast_depthwise, fast_product, layer
 
-from weebill import ops
-from weebill.deploy.firmware import library
-from weebill.ops.elementwise import FUNCTIONS
+from weebill.backends.firmware import library
+from weebill.ir import ops
+from weebill.ir.ops.elementwise import FUNCTIONS
 
 # Of the runtime's own families, by how many variants to skip.
 STEPS = {

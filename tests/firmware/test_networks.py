@@ -8,10 +8,10 @@ from support.graph_models import Net
 from support.tflite_models import feeds_for, pack, run_micro
 
 import weebill
-from weebill import ops
-from weebill.deploy.firmware import emulator, loading
-from weebill.deploy.firmware.export import Options, export
-from weebill.deploy.firmware.planning import Planner
+from weebill.backends.firmware import emulator, loading
+from weebill.backends.firmware.export import Options, export
+from weebill.backends.firmware.planning import Planner
+from weebill.ir import ops
 
 
 def exported(model, target="cortex-m4", **options):

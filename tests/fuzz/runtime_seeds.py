@@ -4,9 +4,10 @@ import numpy as np
 from support.all_cases import all_cases
 from support.graph_models import Net
 
-from weebill import compiler, ops
-from weebill.graph import TensorType, dims
-from weebill.ops import subgraphs
+from weebill import compiler
+from weebill.ir import ops
+from weebill.ir.graph import TensorType, dims
+from weebill.ir.ops import subgraphs
 from weebill.program import operations, tuning, writer
 from weebill.program.fields import Group, Kind
 

@@ -7,8 +7,8 @@ from fractions import Fraction
 
 import pytest
 
-from weebill.errors import Error
-from weebill.graph import dims
+from weebill.ir.graph import dims
+from weebill.support.errors import Error
 
 H, W = dims.symbol("h"), dims.symbol("w")
 COUNT = dims.count("found", 300)

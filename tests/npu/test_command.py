@@ -7,12 +7,12 @@ import pytest
 from support.npu_models import EDGE, IntegerNet, bottleneck
 
 import weebill
+from weebill.backends.npu import hardware
+from weebill.backends.npu.machine import execution
 from weebill.cli.main import main
 from weebill.formats import text
-from weebill.graph import dims
-from weebill.graph.evaluate import Evaluator
-from weebill.npu import hardware
-from weebill.npu.machine import execution
+from weebill.ir.graph import dims
+from weebill.ir.graph.evaluate import Evaluator
 
 MODEL = "my net.wbt"
 

@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 from support.npu_models import EDGE, MICRO, IntegerNet, agrees_with_cpu, bottleneck, compiled
 
-from weebill.graph.evaluate import Evaluator
-from weebill.npu import lanes
-from weebill.npu.assembly import assemble
-from weebill.npu.compiler import modulo
-from weebill.npu.compiler.driver import OPTIMIZATIONS
-from weebill.npu.compiler.elementwise import narrowed, scaled
-from weebill.npu.compiler.layers import Layer
-from weebill.npu.compiler.tensors import Tensor
-from weebill.npu.machine import pipeline
-from weebill.npu.machine.simulator import Simulator
-from weebill.npu.machine.timeline import Bandwidth, play
-from weebill.npu.sweep import timed
+from weebill.backends.npu import lanes
+from weebill.backends.npu.assembly import assemble
+from weebill.backends.npu.compiler import modulo
+from weebill.backends.npu.compiler.driver import OPTIMIZATIONS
+from weebill.backends.npu.compiler.elementwise import narrowed, scaled
+from weebill.backends.npu.compiler.layers import Layer
+from weebill.backends.npu.compiler.tensors import Tensor
+from weebill.backends.npu.machine import pipeline
+from weebill.backends.npu.machine.simulator import Simulator
+from weebill.backends.npu.machine.timeline import Bandwidth, play
+from weebill.backends.npu.sweep import timed
+from weebill.ir.graph.evaluate import Evaluator
 
 
 def played(text, described=EDGE):

@@ -20,12 +20,12 @@ from support.npu_models import (
 )
 
 import weebill
-from weebill import ops
-from weebill.errors import Error
-from weebill.graph.evaluate import Evaluator
-from weebill.npu.compiler.driver import OPTIMIZATIONS, compile_graph
-from weebill.npu.compiler.partition import partition
-from weebill.npu.machine.simulator import Simulator
+from weebill.backends.npu.compiler.driver import OPTIMIZATIONS, compile_graph
+from weebill.backends.npu.compiler.partition import partition
+from weebill.backends.npu.machine.simulator import Simulator
+from weebill.ir import ops
+from weebill.ir.graph.evaluate import Evaluator
+from weebill.support.errors import Error
 
 KERNEL_FAMILIES = [
     *("byte_convolution", "extreme_scales", "depthwise", "matmul", "pool", "resize", "reduce", "quantized_softmax"),

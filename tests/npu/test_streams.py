@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from support.npu_models import EDGE, TINY, IntegerNet, bottleneck, compiled, random_hardware, random_network
 
-from weebill.errors import Error
-from weebill.npu import assembly, encoding, stream
-from weebill.npu.isa import Wait
-from weebill.npu.machine.simulator import Simulator
+from weebill.backends.npu import assembly, encoding, stream
+from weebill.backends.npu.isa import Wait
+from weebill.backends.npu.machine.simulator import Simulator
+from weebill.support.errors import Error
 
 
 @pytest.fixture(scope="module")

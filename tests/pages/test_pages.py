@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from support.browser import open_page
 
-from weebill import pages
-from weebill.pages.flow import assign_lanes
+from weebill.support import pages
+from weebill.support.pages.flow import assign_lanes
 
 NAME = "</script><script>console.log(1)</script><a href='x'><b>&amp;"
 

@@ -5,8 +5,8 @@ import pytest
 from support.graph_models import Net, checked, names
 from support.running import run
 
-from weebill import ops
-from weebill.graph import dims
+from weebill.ir import ops
+from weebill.ir.graph import dims
 
 MAP_PADS = [(0, 0), (1, 0), (1, 1), (0, 0)]
 

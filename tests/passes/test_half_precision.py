@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import weebill
-from weebill import ops
-from weebill.graph.evaluate import Evaluator
-from weebill.graph.verify import verify
-from weebill.ops.builder import Builder
+from weebill.ir import ops
+from weebill.ir.graph.evaluate import Evaluator
+from weebill.ir.graph.verify import verify
+from weebill.ir.ops.builder import Builder
 from weebill.passes.half_precision import use_half_precision
 
 

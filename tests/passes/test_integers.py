@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support.graph_models import Net, checked, names
 
-from weebill import ops
+from weebill.ir import ops
 
 INT8 = np.dtype(np.int8)
 UNIT = 0.05 * 0.002

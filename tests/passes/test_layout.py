@@ -1,8 +1,8 @@
 import pytest
 from support.graph_models import Net, checked, names
 
-from weebill import ops
-from weebill.graph import dims
+from weebill.ir import ops
+from weebill.ir.graph import dims
 
 SIZES = pytest.mark.parametrize("height", [6, dims.symbol("h")])
 

@@ -6,8 +6,8 @@ import pstats
 import numpy as np
 from support.graph_models import Net, checked, names
 
-from weebill import ops
-from weebill.ops import subgraphs
+from weebill.ir import ops
+from weebill.ir.ops import subgraphs
 from weebill.passes.pipeline import PASSES, optimize
 from weebill.passes.rewrite import KEPT_NAMES
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from support.graph_models import Net, checked, names
 
-from weebill import ops
-from weebill.graph import TensorType, dims
+from weebill.ir import ops
+from weebill.ir.graph import TensorType, dims
 from weebill.passes.simplify import simplify
 
 

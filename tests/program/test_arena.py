@@ -7,8 +7,8 @@ import pytest
 from support.graph_models import Net
 
 import weebill
-from weebill.graph import dims
-from weebill.graph.evaluate import Evaluator
+from weebill.ir.graph import dims
+from weebill.ir.graph.evaluate import Evaluator
 from weebill.program import arena, tuning, writer
 from weebill.program.arena import ArenaPlan, plan_arena
 from weebill.program.arena_check import InvalidPlanError, check_arena

@@ -3,8 +3,8 @@ import pytest
 from support.cases import Sketch
 
 import weebill
-from weebill import ops
-from weebill.graph.evaluate import Evaluator
+from weebill.ir import ops
+from weebill.ir.graph.evaluate import Evaluator
 
 
 @pytest.mark.parametrize("function", ["silu", "gelu"])

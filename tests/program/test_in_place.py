@@ -3,8 +3,8 @@ import pytest
 from support.cases import Sketch
 
 import weebill
-from weebill import ops
-from weebill.graph.evaluate import Evaluator
+from weebill.ir import ops
+from weebill.ir.graph.evaluate import Evaluator
 from weebill.program import tuning, writer
 from weebill.program.lowering import lower
 from weebill.program.memory.in_place import overwrite_operands

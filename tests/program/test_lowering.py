@@ -5,9 +5,9 @@ import pytest
 from support.graph_models import Net
 
 import weebill
-from weebill import ops
-from weebill.graph import dims
-from weebill.graph.evaluate import Evaluator
+from weebill.ir import ops
+from weebill.ir.graph import dims
+from weebill.ir.graph.evaluate import Evaluator
 from weebill.program import operations, packing, tuning, writer
 from weebill.program.lowering import lower
 

@@ -6,10 +6,10 @@ from support.graph_models import Net
 from support.image_networks import ImageNetwork, random_network
 
 import weebill
-from weebill import ops
-from weebill.graph import dims
-from weebill.graph.evaluate import Evaluator
-from weebill.graph.verify import verify
+from weebill.ir import ops
+from weebill.ir.graph import dims
+from weebill.ir.graph.evaluate import Evaluator
+from weebill.ir.graph.verify import verify
 from weebill.program import operations, tuning, writer
 from weebill.program.arena import plan_arena
 from weebill.program.lowering import lower

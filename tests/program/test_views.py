@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from weebill.graph import dims
+from weebill.ir.graph import dims
 from weebill.program.views import View, new_in_order, simplified, with_large_planes
 
 INDEX = np.dtype(np.int64)

@@ -10,9 +10,10 @@ from support.onnx_models import load, reference
 from support.quantizer_models import Named, detector, error, images, layer_types, mobile, network, noise, outputs
 
 import weebill
-from weebill import Error, ops
+from weebill import Error
 from weebill.formats.onnx import write
-from weebill.graph import dims
+from weebill.ir import ops
+from weebill.ir.graph import dims
 from weebill.passes.pipeline import optimize
 from weebill.program import packing
 from weebill.program.operations import Layout

@@ -8,8 +8,8 @@ import pytest
 from support import builds
 from support.graph_models import Net
 
-from weebill import ops
-from weebill.graph import dims
+from weebill.ir import ops
+from weebill.ir.graph import dims
 from weebill.program import tuning, writer
 from weebill.program.lowering import lower
 

@@ -17,9 +17,9 @@ from support.caps import signal_after
 from support.graph_models import Net
 
 import weebill
-from weebill import ops
-from weebill.graph import dims
-from weebill.ops import subgraphs
+from weebill.ir import ops
+from weebill.ir.graph import dims
+from weebill.ir.ops import subgraphs
 
 
 def small_network():

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 from support import builds
 
-from weebill.kernelgen.gemm import Tile
-from weebill.kernelgen.neon import F32Neon
-from weebill.kernelgen.neon_dot import I8NeonDot
+from weebill.backends.cpu.kernelgen.gemm import Tile
+from weebill.backends.cpu.kernelgen.neon import F32Neon
+from weebill.backends.cpu.kernelgen.neon_dot import I8NeonDot
 
 PRODUCTS_A_CYCLE = 2
 ITERATIONS = 50

@@ -7,8 +7,8 @@ from support.all_cases import FAMILIES, all_cases, cases_of
 from support.cases import groups_in
 from support.instruction_sets import host_isas, session_of
 
-from weebill import binding
-from weebill.kernelgen.registry import KERNELS
+from weebill.backends.cpu.kernelgen.registry import KERNELS
+from weebill.native import binding
 from weebill.program import operations
 from weebill.program.fields import Record
 

@@ -6,8 +6,8 @@ import pytest
 from support import builds, deployment
 from support.all_cases import all_cases
 
-from weebill import binding
-from weebill.kernelgen.registry import KERNELS
+from weebill.backends.cpu.kernelgen.registry import KERNELS
+from weebill.native import binding
 from weebill.program import operations
 
 

@@ -8,7 +8,7 @@ import pytest
 from support.graph_models import Net
 
 import weebill
-from weebill.graph import dims
+from weebill.ir.graph import dims
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

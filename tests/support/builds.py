@@ -16,9 +16,9 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from weebill import binding
-from weebill.kernelgen import registry
-from weebill.kernelgen.__main__ import write_all
+from weebill.backends.cpu.kernelgen import registry
+from weebill.backends.cpu.kernelgen.__main__ import write_all
+from weebill.native import binding
 
 ROOT = Path(__file__).parents[2]
 RUNTIME, PROGRAMS, CACHE = ROOT / "runtime", ROOT / "tests/runtime/c", ROOT / "build/tests"

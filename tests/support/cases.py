@@ -8,8 +8,8 @@ from unittest import mock
 import numpy as np
 from support.graph_models import Net, random_array
 
-from weebill import ops
-from weebill.graph.evaluate import Evaluator
+from weebill.ir import ops
+from weebill.ir.graph.evaluate import Evaluator
 from weebill.program import algorithm, tuning, writer
 from weebill.program.fields import Group
 from weebill.program.lowering import lower

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 from support.cases import family
 
-from weebill import ops
-from weebill.ops.dtypes import SUPPORTED
-from weebill.ops.elementwise import FUNCTIONS
+from weebill.ir import ops
+from weebill.ir.ops.dtypes import SUPPORTED
+from weebill.ir.ops.elementwise import FUNCTIONS
 
 BYTES = (np.int8, np.uint8)
 INTEGERS = [dtype for dtype in SUPPORTED if dtype.kind != "f"]

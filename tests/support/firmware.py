@@ -11,8 +11,8 @@ import numpy as np
 from support.builds import tool
 from support.cases import Case, Sketch
 
-from weebill.deploy.firmware import emulator, export
-from weebill.graph.evaluate import Evaluator
+from weebill.backends.firmware import emulator, export
+from weebill.ir.graph.evaluate import Evaluator
 from weebill.program import tuning
 from weebill.program.lowering import lower
 from weebill.program.program import Program

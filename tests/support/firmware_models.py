@@ -4,7 +4,7 @@ import numpy as np
 from support.product_cases import geometry, integer_weights
 from support.tflite_models import RELU, RELU6, SAME, TANH, VALID, Op, Subgraph, Tensor, variable, weights
 
-from weebill import ops
+from weebill.ir import ops
 
 BYTES = (np.int8, np.int8, np.int8, np.uint8)
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from weebill.graph import Graph
+from weebill.ir.graph import Graph
 
 
 def assert_same_graph(a, b):

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from weebill import ops
-from weebill.graph import dims
-from weebill.graph.evaluate import Evaluator
-from weebill.graph.verify import verify
-from weebill.ops.builder import Builder
+from weebill.ir import ops
+from weebill.ir.graph import dims
+from weebill.ir.graph.evaluate import Evaluator
+from weebill.ir.graph.verify import verify
+from weebill.ir.ops.builder import Builder
 from weebill.passes.pipeline import optimize
 
 FREE_SIZE = 12

@@ -6,7 +6,7 @@ import numpy as np
 from support.cases import family
 from support.product_cases import CHANNELS, direct_shapes, geometry, winograd_shapes
 
-from weebill import ops
+from weebill.ir import ops
 
 
 def half_tensor(s, shape):

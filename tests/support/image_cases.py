@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 from support.cases import family
 
-from weebill import ops
-from weebill.ops.image import CHANNELS
+from weebill.ir import ops
+from weebill.ir.ops.image import CHANNELS
 
 SIDES = (1, 2, 5, 16, 23, 70, 150)
 

@@ -3,8 +3,8 @@
 import numpy as np
 from support.cases import Sketch
 
-from weebill import ops
-from weebill.graph.evaluate import Evaluator
+from weebill.ir import ops
+from weebill.ir.graph.evaluate import Evaluator
 
 
 class ImageNetwork(Sketch):

@@ -5,8 +5,8 @@ from functools import cache
 from unittest import mock
 
 import weebill
-from weebill import binding
-from weebill.kernelgen.registry import KERNELS
+from weebill.backends.cpu.kernelgen.registry import KERNELS
+from weebill.native import binding
 
 
 def capped(isa):

@@ -5,14 +5,14 @@ from support.cases import Sketch
 from support.product_cases import geometry
 
 import weebill
-from weebill import ops
+from weebill.backends.npu import hardware, stream
+from weebill.backends.npu.compiler.driver import compile_graph
+from weebill.backends.npu.machine.simulator import Simulator
+from weebill.backends.npu.report import summarize
+from weebill.backends.npu.source import read_fixed
 from weebill.formats.importer import ReadOptions
-from weebill.npu import hardware, stream
-from weebill.npu.compiler.driver import compile_graph
-from weebill.npu.machine.simulator import Simulator
-from weebill.npu.report import summarize
-from weebill.npu.source import read_fixed
-from weebill.ops.quantized_softmax import Q31_ONE
+from weebill.ir import ops
+from weebill.ir.ops.quantized_softmax import Q31_ONE
 
 EDGE, MICRO = hardware.load("edge"), hardware.load("micro")
 TINY = MICRO.changed({"sram.kib": 4, "accumulators.kib": 1, "dram.gb_per_s": 4})

@@ -11,7 +11,7 @@ from support.running import run
 
 from weebill.formats.importer import ReadOptions
 from weebill.formats.onnx import read
-from weebill.ops import Unknown
+from weebill.ir.ops import Unknown
 
 # A model with named sizes is read once, and run at both of these.
 SIZES = ({"n": 2, "d": 5, "h": 7, "w": 10, "t": 4}, {"n": 3, "d": 6, "h": 12, "w": 9, "t": 7})

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from support.cases import family
 
-from weebill import ops
+from weebill.ir import ops
 from weebill.program import packing
 
 BYTES = (np.int8, np.uint8)

@@ -4,7 +4,7 @@ import numpy as np
 from support.graph_models import Net
 
 import weebill
-from weebill import ops
+from weebill.ir import ops
 from weebill.passes.pipeline import optimize
 
 SIDE = 12

@@ -3,9 +3,9 @@
 import numpy as np
 
 import weebill
-from weebill import ops
-from weebill.graph.evaluate import Evaluator
-from weebill.graph.verify import verify
+from weebill.ir import ops
+from weebill.ir.graph.evaluate import Evaluator
+from weebill.ir.graph.verify import verify
 
 
 def run(graph, feed):

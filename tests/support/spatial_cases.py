@@ -6,10 +6,10 @@ import numpy as np
 from support.cases import family
 from support.product_cases import BYTES, CHANNELS, geometry
 
-from weebill import ops
-from weebill.ops.dtypes import SUPPORTED
-from weebill.ops.reduction import REDUCTIONS
-from weebill.ops.resize import COORDINATES, MODES
+from weebill.ir import ops
+from weebill.ir.ops.dtypes import SUPPORTED
+from weebill.ir.ops.reduction import REDUCTIONS
+from weebill.ir.ops.resize import COORDINATES, MODES
 
 POOLED = (np.float32, np.float32, *BYTES, np.int16)
 

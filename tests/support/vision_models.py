@@ -5,8 +5,8 @@ from PIL import Image
 from support.graph_models import Net
 
 import weebill
-from weebill import ops
-from weebill.graph import Quantization
+from weebill.ir import ops
+from weebill.ir.graph import Quantization
 
 CANVAS = 64, 96
 CLASSES = 19

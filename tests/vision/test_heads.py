@@ -8,10 +8,10 @@ from support.graph_models import Net
 from support.vision_models import CANVAS, decoded, photo, run
 
 import weebill
-from weebill import ops
 from weebill.cli.options import processing_keywords
-from weebill.graph import Quantization
-from weebill.ops.dtypes import every_code
+from weebill.ir import ops
+from weebill.ir.graph import Quantization
+from weebill.ir.ops.dtypes import every_code
 
 ANCHORS = 96
 

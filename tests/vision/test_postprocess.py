@@ -8,12 +8,13 @@ from support.graph_models import Net, names
 from support.vision_models import CANVAS, CLASSES, decoded, mirror, photo, run, yolov5, yolov8
 
 import weebill
-from weebill import compiler, ops
+from weebill import compiler
 from weebill.formats import text
 from weebill.formats.importer import ReadOptions
-from weebill.graph import dims
-from weebill.graph.evaluate import Evaluator
-from weebill.ops.dtypes import every_code
+from weebill.ir import ops
+from weebill.ir.graph import dims
+from weebill.ir.graph.evaluate import Evaluator
+from weebill.ir.ops.dtypes import every_code
 from weebill.passes.pipeline import optimize
 from weebill.vision.anchors import largest
 from weebill.vision.extension import Extension

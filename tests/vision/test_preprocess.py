@@ -10,7 +10,7 @@ import weebill
 from weebill import compiler
 from weebill.formats import text
 from weebill.formats.importer import ReadOptions
-from weebill.graph import Quantization, dims
+from weebill.ir.graph import Quantization, dims
 from weebill.passes.pipeline import optimize
 
 MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])

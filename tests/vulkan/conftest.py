@@ -1,7 +1,7 @@
 import pytest
 from support import vulkan
 
-from weebill import gpus
+from weebill.native import gpus
 
 # Sessions share a device, and so its pipelines, for as long as one of them lives.
 _KEPT = {}

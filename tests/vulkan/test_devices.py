@@ -7,8 +7,8 @@ from support.graph_models import Net
 from support.vulkan import DEVICE_LOST, INCOMPATIBLE_DRIVER, OUT_OF_DEVICE_MEMORY, OUT_OF_HOST_MEMORY, doubling
 
 import weebill
-from weebill import gpus
-from weebill.graph import dims
+from weebill.ir.graph import dims
+from weebill.native import gpus
 
 FEED = {"x0": np.arange(8, dtype=np.float32)}
 

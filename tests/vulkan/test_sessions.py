@@ -9,9 +9,9 @@ from support import vulkan
 from support.graph_models import Net
 
 import weebill
-from weebill import ops
-from weebill.graph import dims
-from weebill.ops import subgraphs
+from weebill.ir import ops
+from weebill.ir.graph import dims
+from weebill.ir.ops import subgraphs
 
 N = dims.symbol("n")
 

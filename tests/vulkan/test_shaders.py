@@ -15,7 +15,7 @@ from support.product_cases import geometry
 from support.spatial_cases import COORDINATES, MODES
 
 import weebill
-from weebill import ops
+from weebill.ir import ops
 from weebill.program import algorithm, tuning, writer
 from weebill.program.lowering import lower
 from weebill.program.operations import Opcode

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from weebill.files import Folder
+from weebill.support.files import Folder
 
 
 def npy_bytes(array: np.ndarray) -> memoryview:

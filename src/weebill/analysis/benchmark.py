@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from weebill import binding
 from weebill.analysis.probe import CpuStep, Probe, Step, compiled_model, is_compiled, title_of
 from weebill.analysis.samples import sample_feed
 from weebill.analysis.timing import Timing, measure, profile
-from weebill.errors import Error
-from weebill.files import job, remembers_inputs
+from weebill.native import binding
+from weebill.support.errors import Error
+from weebill.support.files import job, remembers_inputs
 
 if TYPE_CHECKING:
     from weebill.analysis.roofline import Roofline
     from weebill.analysis.structure import Structure
-    from weebill.pages import Span
+    from weebill.support.pages import Span
 
 TRACED_RUNS = 3
 
@@ -57,7 +57,7 @@ class Benchmark(Timing):
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """For ui.perfetto.dev or chrome://tracing."""
-        from weebill.pages import write_trace
+        from weebill.support.pages import write_trace
 
         self._require_layers()
         with job(self):
@@ -112,7 +112,7 @@ def add_roofline(report: Benchmark, affinity: str | None) -> None:
 
 def add_spans(report: Benchmark, session: Probe, feed: Mapping[str, np.ndarray]) -> None:
     """Of the run of middle length, among a few."""
-    from weebill.pages import Span
+    from weebill.support.pages import Span
 
     runs = [session.traced(feed, report.threads) for _ in range(TRACED_RUNS)]
     times = sorted(runs, key=lambda run: run.max(initial=0))[len(runs) // 2]
@@ -124,7 +124,7 @@ def add_spans(report: Benchmark, session: Probe, feed: Mapping[str, np.ndarray])
 
 def add_device_spans(report: Benchmark) -> None:
     """The steps' median times, end to end, as they run while they are timed."""
-    from weebill.pages import Span
+    from weebill.support.pages import Span
 
     start, on_cpu = 0.0, {row.step for row in report.on_cpu}
     for index, layer in enumerate(report.layers or []):

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from weebill import pages
 from weebill.analysis.probe import shape_text
 from weebill.analysis.wording import count_text, names_text, percent, size_text
+from weebill.support import pages
 
 if TYPE_CHECKING:
     from weebill.analysis.benchmark import Benchmark, LayerTime

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from weebill import ops
-from weebill.graph import Graph, Node
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node
 
 _CONVERSIONS = (ops.Quantize, ops.Dequantize)
 _ON_CODES = (*_CONVERSIONS, ops.Table, ops.QuantizedArithmetic, ops.QuantizedSoftmax)

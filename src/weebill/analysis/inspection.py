@@ -7,19 +7,20 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from weebill import binding, compiler
+from weebill import compiler
 from weebill.analysis.fallbacks import Fallback, find_fallbacks, is_quantized, operator_name
 from weebill.analysis.mismatch import packing_advice
 from weebill.analysis.probe import CpuStep, Probe, compiled_model, is_compiled, title_of
 from weebill.analysis.structure import Allocation, Structure, read_structure
-from weebill.files import job, remembers_inputs
 from weebill.formats import DEFAULT_NETWORK
 from weebill.formats.importer import ReadOptions
-from weebill.graph import Shape
-from weebill.model import Model
+from weebill.ir.graph import Shape
+from weebill.native import binding
+from weebill.native.model import Model
 from weebill.program import operations, writer
 from weebill.program.operations import Layout
 from weebill.session import Port
+from weebill.support.files import job, remembers_inputs
 
 LARGEST_BUFFERS = 6
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from weebill import compiler
 from weebill.analysis.probe import Probe
-from weebill.deploy.firmware import loading
-from weebill.graph import dims
-from weebill.ops.dtypes import BYTES, FLOAT16, INT8
+from weebill.backends.firmware import loading
+from weebill.ir.graph import dims
+from weebill.ir.ops.dtypes import BYTES, FLOAT16, INT8
 from weebill.program import algorithm
 from weebill.program.operations import PANEL, Conv, Convolution, Depthwise, Layout, Winograd
 from weebill.program.tuning import Tuning

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import weebill
-from weebill import binding
-from weebill.binding import text
-from weebill.errors import Error
-from weebill.limits import MAX_ELEMENTS
-from weebill.model import Model
+from weebill.native import binding
+from weebill.native.binding import text
+from weebill.native.model import Model
 from weebill.session import Session
+from weebill.support.errors import Error
+from weebill.support.limits import MAX_ELEMENTS
 
 Shapes = Mapping[str, Sequence[int | str]]
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weebill import compiler, ops
+from weebill import compiler
 from weebill.analysis.probe import Probe
 from weebill.analysis.samples import sample_feed
 from weebill.analysis.timing import turns
-from weebill.graph import Graph
-from weebill.ops.builder import Builder
+from weebill.ir import ops
+from weebill.ir.graph import Graph
+from weebill.ir.ops.builder import Builder
 
 SECONDS = 0.04  # for each figure
 TRAFFIC_BYTES = tuple(1 << bits for bits in (15, 17, 19, 21, 23, 25))

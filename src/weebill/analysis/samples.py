@@ -3,7 +3,7 @@
 import numpy as np
 
 from weebill.analysis.probe import Probe, Shapes, shape_text
-from weebill.errors import Error, shape_flags
+from weebill.support.errors import Error, shape_flags
 
 
 def sample_feed(session: Probe, shapes: Shapes) -> dict[str, np.ndarray]:

@@ -8,9 +8,9 @@ import numpy as np
 
 from weebill.analysis.arrays import npy_bytes
 from weebill.cli import output
-from weebill.errors import Error
-from weebill.files import Contents, Folder, current_job, note_inputs
-from weebill.unpacking import NUMPY_DAMAGE, check_archive
+from weebill.support.decompression import NUMPY_DAMAGE, check_archive
+from weebill.support.errors import Error
+from weebill.support.files import Contents, Folder, current_job, note_inputs
 
 NUMBERED = r"[0-9]+(\.[0-9]+)?\.npy"  # outputs, and the steps that wb-run dumps
 

@@ -12,8 +12,8 @@ from weebill.cli import elsewhere, microcontroller, options, output
 from weebill.cli.feed import load_feed
 from weebill.cli.groups import takes_groups
 from weebill.cli.images import ImageOptions
-from weebill.errors import Error
-from weebill.files import note_inputs, plan_outputs
+from weebill.support.errors import Error
+from weebill.support.files import note_inputs, plan_outputs
 
 
 @takes_groups

@@ -7,7 +7,7 @@ from typer import Option
 
 from weebill.cli import models, options, output
 from weebill.cli.groups import takes_groups
-from weebill.files import is_same_file, note_inputs
+from weebill.support.files import is_same_file, note_inputs
 
 
 @takes_groups

@@ -9,7 +9,7 @@ from weebill.cli import elsewhere, npu, options, output
 from weebill.cli.feed import load_feed
 from weebill.cli.groups import takes_groups
 from weebill.cli.images import ImageOptions
-from weebill.files import note_inputs, plan_outputs
+from weebill.support.files import note_inputs, plan_outputs
 
 DIFFERS, FAILS = 1, 2  # the exit codes of diff and cmp
 

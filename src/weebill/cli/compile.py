@@ -10,8 +10,8 @@ from typer import Argument, Option
 import weebill
 from weebill.cli import models, options, output
 from weebill.cli.groups import takes_groups
-from weebill.errors import Error
-from weebill.files import note_inputs
+from weebill.support.errors import Error
+from weebill.support.files import note_inputs
 
 
 @takes_groups
@@ -92,9 +92,10 @@ def _compile(model: Path | dict[str, Path], keywords: dict[str, Any]) -> weebill
 
 def _convert(model: Path | dict[str, Path], path: Path, keywords: dict[str, Any]) -> list[dict[str, str]]:
     """Returns the operators in it that cannot run."""
-    from weebill import compiler, ops
+    from weebill import compiler
     from weebill.formats import onnx, text
     from weebill.formats.importer import FOLLOWS_UNKNOWN, ReadOptions
+    from weebill.ir import ops
 
     if isinstance(model, dict):
         raise Error(f"a {path.suffix} file holds one model, with no name")

@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from typer import Option
 
-from weebill import gpus
 from weebill.analysis.benchmark import Benchmark, Protocol, add_advice, add_layers
 from weebill.analysis.probe import CpuStep, Probe, Step, Written
 from weebill.analysis.timing import MIN_RUNS, Timing
 from weebill.cli import microcontroller, models, options, output
-from weebill.errors import Error
-from weebill.files import note_inputs
-from weebill.model import Model
+from weebill.native import gpus
+from weebill.native.model import Model
+from weebill.support.errors import Error
+from weebill.support.files import note_inputs
 
 if TYPE_CHECKING:
     from weebill.analysis.comparison import Side
+    from weebill.backends.firmware.export import Options
     from weebill.deploy.device import Device, Result
-    from weebill.deploy.firmware.export import Options
 
 On = Annotated[str | None, Option(metavar="qemu|ssh://USER@HOST", help="Run under QEMU, or on a board.")]
 Target = Annotated[str | None, Option(metavar="NAME", help="With --on: as for `build` or `export`. QEMU's is aarch64.")]
@@ -80,7 +80,7 @@ class Place:
     def _firmware_options(self) -> Options | None:
         if not self.target or not microcontroller.is_target(self.target):
             return None
-        from weebill.deploy.firmware.export import Options
+        from weebill.backends.firmware.export import Options
 
         if self.on != "qemu" or self.cpu or self.gdb or self.runner or self.affinity:
             raise Error(f"{self.target} runs only under QEMU, and takes no --cpu, --gdb, --runner or --affinity")

@@ -9,12 +9,12 @@ from typer import Option
 from weebill.cli import microcontroller, options, output
 from weebill.cli.groups import takes_groups
 from weebill.cli.images import ImageOptions
-from weebill.errors import Error
-from weebill.files import note_inputs
+from weebill.support.errors import Error
+from weebill.support.files import note_inputs
 
 if TYPE_CHECKING:
-    from weebill.deploy.firmware.export import Firmware
-    from weebill.deploy.firmware.report import Report
+    from weebill.backends.firmware.export import Firmware
+    from weebill.backends.firmware.report import Report
 
 _UNITS = {"": 1, "b": 1, "k": 1 << 10, "kib": 1 << 10, "kb": 10**3, "m": 1 << 20, "mib": 1 << 20, "mb": 10**6}
 
@@ -52,7 +52,7 @@ def export(
       weebill export keywords.tflite --target cortex-m4 --name keywords -o firmware
       weebill export person.tflite --target cortex-m55 --max-ram 40K --self-test -o firmware
     """
-    from weebill.deploy.firmware import export, packaging, report
+    from weebill.backends.firmware import export, packaging, report
 
     chosen = export.Options(
         target, name, kernels or "weebill", _bytes("--max-ram", max_ram), _bytes("--max-flash", max_flash)
@@ -93,7 +93,7 @@ def _bytes(option: str, text: str | None) -> int | None:
 
 
 def _facts(found: "Report", firmware: "Firmware") -> list[tuple[str, str]]:
-    from weebill.deploy.firmware.footprint import GCC
+    from weebill.backends.firmware.footprint import GCC
 
     facts = [("arena", f"{found.arena_bytes:,} bytes, with the inputs, the outputs and the state")]
     if found.peak:

@@ -9,8 +9,8 @@ from PIL import Image
 from weebill.analysis.probe import Probe, Shapes
 from weebill.cli.arrays import load_archive, load_array
 from weebill.cli.images import ImageOptions, load_frame, load_image
-from weebill.errors import Error
-from weebill.files import note_inputs
+from weebill.support.errors import Error
+from weebill.support.files import note_inputs
 
 
 @dataclass

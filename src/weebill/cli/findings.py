@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from weebill.analysis.probe import Probe
 from weebill.cli import output
-from weebill.errors import Error
+from weebill.support.errors import Error
 
 Finding = dict[str, Any]
 

@@ -9,9 +9,9 @@ from PIL import Image
 from typer import Option
 
 from weebill.analysis.probe import shape_text
-from weebill.errors import Error
-from weebill.photos import read_photo
 from weebill.session import Port
+from weebill.support.errors import Error
+from weebill.support.photos import read_photo
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _CHANNEL_AXES = {"chw": 0, "hwc": 2}

@@ -6,8 +6,8 @@ from typer import Option
 
 from weebill.cli import microcontroller, models, options, output
 from weebill.cli.groups import takes_groups
-from weebill.errors import Error
-from weebill.files import note_inputs, plan_outputs
+from weebill.support.errors import Error
+from weebill.support.files import note_inputs, plan_outputs
 
 if TYPE_CHECKING:
     from weebill.analysis.inspection import Inspection

@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from weebill.cli import bench, build, compare, compile, demo, devices, export, inspect, npu, output, quantize, run
-from weebill.errors import Error
-from weebill.files import job
+from weebill.support.errors import Error
+from weebill.support.files import job
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
 for command in (

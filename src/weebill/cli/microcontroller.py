@@ -15,14 +15,14 @@ from weebill.analysis.samples import sample_feed
 from weebill.cli import models, output
 from weebill.cli.feed import load_feed
 from weebill.cli.images import ImageOptions
-from weebill.errors import Error
-from weebill.model import Model
+from weebill.native.model import Model
+from weebill.support.errors import Error
 
 if TYPE_CHECKING:
     from weebill.analysis.comparison import Side
-    from weebill.deploy.firmware.emulator import Result
-    from weebill.deploy.firmware.export import Firmware, Options, SelfTest
-    from weebill.graph import Graph
+    from weebill.backends.firmware.emulator import Result
+    from weebill.backends.firmware.export import Firmware, Options, SelfTest
+    from weebill.ir.graph import Graph
 
 Kernels = Annotated[
     str | None, Option(metavar="weebill|plain|cmsis-nn", help="For Cortex-M: generated ones, plain C, or CMSIS-NN.")
@@ -37,7 +37,7 @@ class Exported(Probe):
     """The session on this machine describes the model, and checks the inputs."""
 
     def __init__(self, model: Model, options: Options, network: str | None = None, optimize: str | None = None) -> None:
-        from weebill.deploy.firmware import loading
+        from weebill.backends.firmware import loading
 
         super().__init__(model, 1, network=network)
         self.program = loading.read(bytes(model), network)
@@ -54,7 +54,7 @@ class Exported(Probe):
         return Exported(models.one_network(path, keywords, options.target, network), options, network, optimize)
 
     def firmware(self) -> Firmware:
-        from weebill.deploy.firmware.export import export
+        from weebill.backends.firmware.export import export
 
         return export(self.program, self.options)
 
@@ -66,7 +66,7 @@ class Exported(Probe):
         return []
 
     def self_test(self, files: list[str] | None, image: ImageOptions) -> SelfTest:
-        from weebill.deploy.firmware import self_test
+        from weebill.backends.firmware import self_test
 
         feed = load_feed(self, files, {}, image).arrays if files else sample_feed(self, {})
         known = self_test.stored_inputs(self.checked(feed), not files)
@@ -74,7 +74,7 @@ class Exported(Probe):
         return lambda firmware: self_test.function(firmware, list(known.values()), list(expected.values()))
 
     def print_instructions(self, title: str, feed: Mapping[str, Any], by_layer: bool, as_json: bool) -> None:
-        from weebill.deploy.firmware.report import layer_rows
+        from weebill.backends.firmware.report import layer_rows
 
         firmware, result = self._emulate(feed)
         rows, total = layer_rows(firmware, result.instructions), sum(result.instructions)
@@ -104,7 +104,7 @@ class Exported(Probe):
         )
 
     def _emulate(self, feed: Mapping[str, Any]) -> tuple[Firmware, Result]:
-        from weebill.deploy.firmware import emulator
+        from weebill.backends.firmware import emulator
 
         arrays = list(self.checked(feed).values())
         with output.working(f"Building for {self.options.target}, and running"):
@@ -126,8 +126,8 @@ def side(options: Options, tuning: Mapping[str, Any]) -> Side:
 
 def print_layout(path: Path, keywords: dict[str, Any], network: str | None, kernels: str | None, as_json: bool) -> None:
     """Of the constants that `export` would write."""
-    from weebill.deploy.firmware.export import Options
-    from weebill.deploy.firmware.report import constant_rows
+    from weebill.backends.firmware.export import Options
+    from weebill.backends.firmware.report import constant_rows
 
     rest = dict(keywords)
     if not is_target(target := rest.pop("target", "cortex-m4")):

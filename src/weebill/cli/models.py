@@ -6,8 +6,8 @@ from typing import Any
 import weebill
 from weebill.analysis.probe import Probe
 from weebill.cli import options, output
-from weebill.errors import Error
-from weebill.files import plan_outputs
+from weebill.support.errors import Error
+from weebill.support.files import plan_outputs
 
 
 def is_compiled(path: Path, keywords: dict[str, Any]) -> bool:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from weebill.cli import groups, options
 from weebill.cli.images import ImageOptions
-from weebill.errors import Error
+from weebill.support.errors import Error
 
 if TYPE_CHECKING:
     from weebill.analysis.comparison import Side
@@ -80,8 +80,8 @@ def npu(
 def side(hardware: str | None, on: str | None) -> "Side":
     """For `compare`."""
     from weebill.analysis.comparison import Side
-    from weebill.npu.hardware import load
-    from weebill.npu.source import simulate
+    from weebill.backends.npu.hardware import load
+    from weebill.backends.npu.source import simulate
 
     if on not in (None, "npu"):
         raise Error(f"--hardware describes an NPU, so it cannot go with --on {on}")

@@ -8,24 +8,24 @@ from typing import TYPE_CHECKING, Any
 from weebill.analysis.arrays import npy_bytes
 from weebill.analysis.probe import Probe
 from weebill.analysis.samples import sample_feed
+from weebill.backends.npu import hardware, page, stream, sweep, trace
+from weebill.backends.npu.assembly import instruction_text
+from weebill.backends.npu.compiler import dumps
+from weebill.backends.npu.compiler.driver import Compilation, compile_graph
+from weebill.backends.npu.machine.simulator import Run, Simulator
+from weebill.backends.npu.report import Report, summarize
+from weebill.backends.npu.source import Feed, read_fixed
 from weebill.cli import options, output
 from weebill.cli.arrays import NUMBERED, numbered_files, warn_of_strays
 from weebill.cli.feed import load_feed
 from weebill.cli.images import ImageOptions
-from weebill.errors import Error
-from weebill.files import Contents, Folder, current_job, note_inputs
 from weebill.formats import text
 from weebill.formats.importer import ReadOptions
-from weebill.graph import Graph, Value
-from weebill.npu import hardware, page, stream, sweep, trace
-from weebill.npu.assembly import instruction_text
-from weebill.npu.compiler import dumps
-from weebill.npu.compiler.driver import Compilation, compile_graph
-from weebill.npu.machine.simulator import Run, Simulator
-from weebill.npu.report import Report, summarize
-from weebill.npu.source import Feed, read_fixed
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import SUPPORTED
+from weebill.ir.graph import Graph, Value
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import SUPPORTED
+from weebill.support.errors import Error
+from weebill.support.files import Contents, Folder, current_job, note_inputs
 
 if TYPE_CHECKING:
     from weebill.cli.npu import Request

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from weebill.cli.arrays import load_archive, load_array
-from weebill.errors import Error, split_names
-from weebill.files import note_inputs
+from weebill.support.errors import Error, split_names
+from weebill.support.files import note_inputs
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .wb, .onnx, .tflite, .param or .wbt file.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]

@@ -16,10 +16,10 @@ from rich.text import Text
 
 from weebill.analysis.wording import names_text as names_text
 from weebill.analysis.wording import size_text as size_text
-from weebill.files import current_job
+from weebill.support.files import current_job
 
 if TYPE_CHECKING:
-    from weebill import pages
+    from weebill.support import pages
 
 _UNLIMITED_WIDTH = 1 << 20
 

@@ -10,8 +10,8 @@ from typer import Argument, Option
 
 import weebill
 from weebill.cli import models, options, output
-from weebill.errors import Error
-from weebill.files import note_inputs, plan_outputs
+from weebill.support.errors import Error
+from weebill.support.files import note_inputs, plan_outputs
 
 if TYPE_CHECKING:
     from weebill.quantizer.report import Report

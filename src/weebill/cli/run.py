@@ -12,7 +12,7 @@ from weebill.cli.arrays import NUMBERED, numbered_files, warn_of_strays
 from weebill.cli.feed import load_feed
 from weebill.cli.groups import takes_groups
 from weebill.cli.images import ImageOptions
-from weebill.files import Folder, current_job, note_inputs, plan_outputs, write_atomically
+from weebill.support.files import Folder, current_job, note_inputs, plan_outputs, write_atomically
 
 LARGEST_SHOWN = 5
 

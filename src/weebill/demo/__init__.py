@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 import weebill
-from weebill import binding
 from weebill.analysis.probe import Probe, plain_kernels
 from weebill.analysis.timing import measure
+from weebill.native import binding
 
 MODEL = Path(__file__).with_name("fashion.onnx")
 IMAGES = Path(__file__).with_name("images.npz")

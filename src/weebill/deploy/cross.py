@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from weebill import binding
 from weebill.deploy import store, toolchain
 from weebill.deploy.needs import needs_of
 from weebill.deploy.sources import Sources
 from weebill.deploy.targets import architecture_of, architecture_of_binary
-from weebill.errors import Error
+from weebill.native import binding
+from weebill.support.errors import Error
 
 Progress = Callable[[str], object]
 

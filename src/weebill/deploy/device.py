@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from weebill.errors import Error
+from weebill.support.errors import Error
 
 OUTPUT_FOLDER = "out"
 

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 
-from weebill.kernelgen.config import Needs
+from weebill.backends.cpu.kernelgen.config import Needs
 from weebill.program import operations, tables
 from weebill.program.fields import Group, Type
 from weebill.program.operations import Layout, Opcode

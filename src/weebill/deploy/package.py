@@ -4,7 +4,7 @@ from importlib import metadata
 from pathlib import Path
 
 from weebill.deploy.cross import Builder
-from weebill.files import Folder
+from weebill.support.files import Folder
 
 MODEL, RUNNER = "model.wb", "wb-run"
 _NAMES = (

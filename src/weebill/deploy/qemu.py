@@ -9,7 +9,7 @@ from pathlib import Path
 
 from weebill.deploy.device import OUTPUT_FOLDER, failure
 from weebill.deploy.targets import architecture_of, qemu_cpu_of
-from weebill.errors import Error
+from weebill.support.errors import Error
 
 _MAX_SOCKET_BYTES = 107
 

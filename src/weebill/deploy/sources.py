@@ -6,10 +6,10 @@ from functools import cache
 from pathlib import Path
 
 import weebill
+from weebill.backends.cpu.kernelgen import config
+from weebill.backends.cpu.kernelgen.__main__ import generate
 from weebill.deploy import store, vulkan
-from weebill.errors import Error
-from weebill.kernelgen import config
-from weebill.kernelgen.__main__ import generate
+from weebill.support.errors import Error
 
 LIBRARY_FOLDERS = ("core", "ops", "simd", "platform")
 _SELDOM_RUN = ("custom", "double_functions", "half_plain", "long_sums", "outliers")

@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 
 from weebill.deploy.device import OUTPUT_FOLDER, failure
 from weebill.deploy.targets import architecture_by_uname, architecture_of
-from weebill.errors import Error
+from weebill.support.errors import Error
 
 _OPTIONS = ("-T", "-oConnectTimeout=10", "-oServerAliveInterval=5", "-oServerAliveCountMax=3", "-oLogLevel=ERROR")
 _SSH_FAILED = 255

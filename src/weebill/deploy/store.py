@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from weebill.errors import Error
-from weebill.files import cache_folder
+from weebill.support.errors import Error
+from weebill.support.files import cache_folder
 
 
 def made(name: str, depends_on: Iterable[object], make: Callable[[Path], object]) -> Path:

@@ -4,7 +4,7 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
-from weebill.errors import Error
+from weebill.support.errors import Error
 
 
 @dataclass(frozen=True)

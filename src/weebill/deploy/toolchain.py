@@ -10,7 +10,7 @@ from pathlib import Path
 
 from weebill.deploy import store
 from weebill.deploy.targets import Architecture
-from weebill.errors import Error
+from weebill.support.errors import Error
 
 _SHOWN_LINES = 20
 _NO_UNWINDING = "SECTIONS { /DISCARD/ : { *(.eh_frame) } } INSERT AFTER .text;"

@@ -5,9 +5,9 @@ import shutil
 import sys
 from pathlib import Path
 
+from weebill.backends.cpu.kernelgen import shaders
 from weebill.deploy import store
-from weebill.errors import Error
-from weebill.kernelgen import shaders
+from weebill.support.errors import Error
 
 _INSTALL = "`sudo apt install glslang-tools libvulkan-dev`, or the Vulkan SDK with VULKAN_SDK set"
 

@@ -1,7 +1,7 @@
 """Recognizes the `i` and `i + 1` with which a loop's body cuts out a row, so that the row keeps a fixed shape."""
 
-from weebill.graph import Value
-from weebill.ops import Cast, Map, Reshape
+from weebill.ir.graph import Value
+from weebill.ir.ops import Cast, Map, Reshape
 
 
 def is_successor(later: Value, earlier: Value) -> bool:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from weebill import ops
-from weebill.errors import Error
-from weebill.graph import Op, TensorType, Value
-from weebill.ops.builder import Builder
-from weebill.ops.elementwise import FUNCTIONS, Elementwise
+from weebill.ir import ops
+from weebill.ir.graph import Op, TensorType, Value
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.elementwise import FUNCTIONS, Elementwise
+from weebill.support.errors import Error
 
 
 class SourceNode:

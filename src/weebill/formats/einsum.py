@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from weebill.graph import Dim, Value, dims
-from weebill.limits import MAX_RANK
-from weebill.ops import Gather, Iota
-from weebill.ops.builder import Builder
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import Gather, Iota
+from weebill.ir.ops.builder import Builder
+from weebill.support.limits import MAX_RANK
 
 _ELLIPSIS_LABELS = "".join(map(str, range(MAX_RANK)))
 

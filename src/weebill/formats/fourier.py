@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from weebill.errors import UnsupportedError
-from weebill.ops.dtypes import FLOAT32
+from weebill.ir.ops.dtypes import FLOAT32
+from weebill.support.errors import UnsupportedError
 
 MAX_LENGTH = 4096  # the matrix grows with its square
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from weebill.errors import Error, LimitError, UnsupportedError, names_flag
 from weebill.formats.custom import Decomposition
-from weebill.graph import Dim, Graph, TensorType, Value, dims
-from weebill.ops import Unknown
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32
+from weebill.ir.graph import Dim, Graph, TensorType, Value, dims
+from weebill.ir.ops import Unknown
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32
+from weebill.support.errors import Error, LimitError, UnsupportedError, names_flag
 
 FOLLOWS_UNKNOWN = "its input's shape is not known"
 

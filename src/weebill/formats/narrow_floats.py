@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from weebill.formats.terms import Term
-from weebill.ops.dtypes import FLOAT32, FLOAT64
+from weebill.ir.ops.dtypes import FLOAT32, FLOAT64
 
 
 class NarrowFloat(NamedTuple):

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from weebill.formats.terms import Term
-from weebill.graph import Dim, dims
-from weebill.ops.dtypes import INT64
+from weebill.ir.graph import Dim, dims
+from weebill.ir.ops.dtypes import INT64
 
 CUBIC_A = -0.75  # the usual coefficient of the cubic kernel
 

@@ -6,7 +6,7 @@ The hint is part of the size's name, so it lasts through the text form and an ex
 import re
 from collections.abc import Iterable
 
-from weebill.graph import Dim, Value, dims
+from weebill.ir.graph import Dim, Value, dims
 
 _HINTED_NAME = re.compile(r".*_usually_([1-9][0-9]{0,8})")
 

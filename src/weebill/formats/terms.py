@@ -11,10 +11,10 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from weebill.graph import Dim, Expr, Value
-from weebill.ops import Gather, Iota
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import BOOL, FLOAT32, FLOAT64, INT64
+from weebill.ir.graph import Dim, Expr, Value
+from weebill.ir.ops import Gather, Iota
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 
 AnyTerm = TypeVar("AnyTerm", bound="Term")
 

@@ -1,10 +1,10 @@
 """Tells the user of every operator that could not be imported, and where to stop to do without them."""
 
-from weebill.errors import UnsupportedError, names_flag
 from weebill.formats.importer import FOLLOWS_UNKNOWN
-from weebill.graph import Graph, Value
-from weebill.ops import Unknown
-from weebill.ops.builder import has_made_up_name
+from weebill.ir.graph import Graph, Value
+from weebill.ir.ops import Unknown
+from weebill.ir.ops.builder import has_made_up_name
+from weebill.support.errors import UnsupportedError, names_flag
 
 _MAX_COLUMN = 48
 

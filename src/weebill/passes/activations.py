@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from weebill.graph import Graph, Node, Value
-from weebill.ops import Map
-from weebill.ops.dtypes import FLOAT32
+from weebill.ir.graph import Graph, Node, Value
+from weebill.ir.ops import Map
+from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.match import affine_behind, clamp_behind, mapped, op_of
 from weebill.passes.rewrite import Rewriter, rewrite
 

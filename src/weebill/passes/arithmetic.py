@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from weebill.graph import Node, Value, dims
-from weebill.ops import Cast, Conv, Map, MatMul
-from weebill.ops.dtypes import FLOAT32, FLOAT64, INT32, INT64, QUANTIZED, limits
+from weebill.ir.graph import Node, Value, dims
+from weebill.ir.ops import Cast, Conv, Map, MatMul
+from weebill.ir.ops.dtypes import FLOAT32, FLOAT64, INT32, INT64, QUANTIZED, limits
 from weebill.passes.match import op_of, with_constant
 from weebill.passes.rewrite import Rewriter, Rules
 

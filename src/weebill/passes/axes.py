@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from weebill.formats.size_hints import at_hints
-from weebill.graph import Dim, Shape, dims
+from weebill.ir.graph import Dim, Shape, dims
 
 TYPICAL_SIZE = 256  # of a free dimension
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from weebill.graph import Graph, Node, Value
-from weebill.graph.evaluate import apply
-from weebill.ops import FitImage
-from weebill.ops.dtypes import UINT8
-from weebill.ops.elementwise import Elementwise
+from weebill.ir.graph import Graph, Node, Value
+from weebill.ir.graph.evaluate import apply
+from weebill.ir.ops import FitImage
+from weebill.ir.ops.dtypes import UINT8
+from weebill.ir.ops.elementwise import Elementwise
 from weebill.passes.match import made_by
 from weebill.passes.rewrite import Rewriter, rewrite
 

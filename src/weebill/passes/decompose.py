@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from weebill.graph import Graph, Node, Value, dims
-from weebill.ops import Conv, ConvTranspose, Pad
-from weebill.ops.dtypes import FLOAT32
+from weebill.ir.graph import Graph, Node, Value, dims
+from weebill.ir.ops import Conv, ConvTranspose, Pad
+from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.axes import typical, typical_count
 from weebill.passes.match import op_of
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from weebill.graph import Graph, Node, Value
-from weebill.ops import AveragePool, Conv, MaxPool, Pad, Transpose, Window
-from weebill.ops.dtypes import limits
-from weebill.ops.movement import permute
-from weebill.ops.window import Pads
+from weebill.ir.graph import Graph, Node, Value
+from weebill.ir.ops import AveragePool, Conv, MaxPool, Pad, Transpose, Window
+from weebill.ir.ops.dtypes import limits
+from weebill.ir.ops.movement import permute
+from weebill.ir.ops.window import Pads
 from weebill.passes.match import always_sees_input, clamp_behind, made_by, op_of
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite
 

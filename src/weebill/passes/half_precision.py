@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from weebill import ops
-from weebill.errors import Error
-from weebill.graph import Graph, Node, Op, Value
-from weebill.graph.evaluate import Evaluator
-from weebill.ops.dtypes import FLOAT16, FLOAT32
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node, Op, Value
+from weebill.ir.graph.evaluate import Evaluator
+from weebill.ir.ops.dtypes import FLOAT16, FLOAT32
 from weebill.passes.rewrite import Rewriter
+from weebill.support.errors import Error
 
 # Half of float16's range, for inputs a little beyond the samples.
 LIMIT = 2.0**15

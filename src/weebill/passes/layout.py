@@ -6,9 +6,9 @@ Transpose is built only when an operator insists on one.
 
 from typing import NamedTuple
 
-from weebill.graph import Graph, Node, Op, Shape, Value
-from weebill.ops import Conv, Gather, Reshape, Softmax, Transpose
-from weebill.ops.movement import permute
+from weebill.ir.graph import Graph, Node, Op, Shape, Value
+from weebill.ir.ops import Conv, Gather, Reshape, Softmax, Transpose
+from weebill.ir.ops.movement import permute
 from weebill.passes.axes import keeps_element_order, reshape_groups, typical, typical_count
 from weebill.passes.rewrite import Rewriter
 from weebill.passes.views import transposed

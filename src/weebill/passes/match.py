@@ -6,9 +6,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from weebill.graph import Graph, Node, Op, Value, dims
-from weebill.ops import Map, MaxPool
-from weebill.ops.elementwise import Elementwise
+from weebill.ir.graph import Graph, Node, Op, Value, dims
+from weebill.ir.ops import Map, MaxPool
+from weebill.ir.ops.elementwise import Elementwise
 
 MAX_DEPTH = 8  # how far back a pattern looks, which keeps each pass linear in the size of the graph
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from weebill.graph import Graph, Node, Op, Value
-from weebill.graph.verify import verify
+from weebill.ir.graph import Graph, Node, Op, Value
+from weebill.ir.graph.verify import verify
 from weebill.passes.activations import recognize_activations
 from weebill.passes.canvas import tabulate_canvas
 from weebill.passes.decompose import decompose_convolutions

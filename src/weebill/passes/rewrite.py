@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
-from weebill.graph import Graph, Node, Op, State, Value
-from weebill.graph.evaluate import apply
-from weebill.ops.builder import Builder
+from weebill.ir.graph import Graph, Node, Op, State, Value
+from weebill.ir.graph.evaluate import apply
+from weebill.ir.ops.builder import Builder
 
 MAX_ROUNDS = 8  # a fixed limit keeps the time linear in the size of the graph
 KEPT_NAMES = 64  # at each end of the list of nodes that one has absorbed, for the same reason

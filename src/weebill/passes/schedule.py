@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from weebill.graph import Graph, Node
-from weebill.ops import Conv
-from weebill.ops.elementwise import Elementwise
+from weebill.ir.graph import Graph, Node
+from weebill.ir.ops import Conv
+from weebill.ir.ops.elementwise import Elementwise
 
 
 @dataclass(eq=False)

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
-from weebill.graph import Dim, Graph, Node, Value
-from weebill.ops import Concat, Conv
-from weebill.ops.dtypes import FLOAT32
-from weebill.ops.elementwise import Elementwise
+from weebill.ir.graph import Dim, Graph, Node, Value
+from weebill.ir.ops import Concat, Conv
+from weebill.ir.ops.dtypes import FLOAT32
+from weebill.ir.ops.elementwise import Elementwise
 from weebill.passes.match import is_unary, signature
 from weebill.passes.rewrite import Rewriter, rewrite
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from weebill.graph import Dim, Node, Op, Value, dims
-from weebill.ops import Concat, Gather, Reshape, Slice, Transpose
-from weebill.ops.movement import with_size
+from weebill.ir.graph import Dim, Node, Op, Value, dims
+from weebill.ir.ops import Concat, Gather, Reshape, Slice, Transpose
+from weebill.ir.ops.movement import with_size
 from weebill.passes.axes import axis_before_reshape, reshape_groups
 from weebill.passes.match import is_unary, made_by, op_of, signature
 from weebill.passes.rewrite import Rewriter, Rules

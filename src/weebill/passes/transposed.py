@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weebill.graph import Dim, Node, Value, dims
-from weebill.ops import Conv, ConvTranspose, Gather, Pad
-from weebill.ops.folding import PYTHON_STEP, earn_for_constants
+from weebill.ir.graph import Dim, Node, Value, dims
+from weebill.ir.ops import Conv, ConvTranspose, Gather, Pad
+from weebill.ir.ops.folding import PYTHON_STEP, earn_for_constants
 from weebill.passes.match import op_of
 from weebill.passes.rewrite import Rewriter
 

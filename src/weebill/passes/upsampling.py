@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from weebill.graph import Graph, Node, Value, dims
-from weebill.ops import Concat, Conv, Reshape, Resize, Transpose
-from weebill.ops.dtypes import FLOAT32
+from weebill.ir.graph import Graph, Node, Value, dims
+from weebill.ir.ops import Concat, Conv, Reshape, Resize, Transpose
+from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.axes import axis_before_reshape, typical_count
 from weebill.passes.match import Match, made_by, op_of
 from weebill.passes.rewrite import Rewriter, rewrite

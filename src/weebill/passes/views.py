@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from weebill.graph import Node, Value
-from weebill.ops import Expand, Pad, Reshape, Transpose
-from weebill.ops.movement import permute
+from weebill.ir.graph import Node, Value
+from weebill.ir.ops import Expand, Pad, Reshape, Transpose
+from weebill.ir.ops.movement import permute
 from weebill.passes.axes import keeps_element_order, long_axes, reshape_groups
 from weebill.passes.match import made_by, op_of
 from weebill.passes.rewrite import Rewriter, Rules

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from weebill.graph import Node, Value
-from weebill.ops import AveragePool, Conv, MaxPool
-from weebill.ops.dtypes import FLOAT32
-from weebill.ops.pooling import Pool
+from weebill.ir.graph import Node, Value
+from weebill.ir.ops import AveragePool, Conv, MaxPool
+from weebill.ir.ops.dtypes import FLOAT32
+from weebill.ir.ops.pooling import Pool
 from weebill.passes.match import op_of
 from weebill.passes.rewrite import Rewriter, Rules
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import cache
 
-from weebill.graph import Expr, dims
+from weebill.ir.graph import Expr, dims
 from weebill.program.fields import Group
 from weebill.program.operations import Block, SetCount
 from weebill.program.program import Program

@@ -10,7 +10,7 @@ from weebill.program import fields
 from weebill.program.fields import Group, Needs, Record, Type
 
 if TYPE_CHECKING:
-    from weebill.graph import Dim
+    from weebill.ir.graph import Dim
     from weebill.program.views import View
 
 PANEL = 16  # output channels in a panel of packed weights

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from weebill.ops.linear import signed_sums
+from weebill.ir.ops.linear import signed_sums
 from weebill.program.operations import PANEL, Layout
 from weebill.program.winograd_matrices import TRANSFORMS
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from weebill.graph import Condition, Quantization
+from weebill.ir.graph import Condition, Quantization
 from weebill.program.operations import Block, Operation
 from weebill.program.views import View
 

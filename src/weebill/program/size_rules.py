@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from weebill.graph import Condition, Dim, dims
+from weebill.ir.graph import Condition, Dim, dims
 from weebill.program.operations import Convolution, Pool
 from weebill.program.program import Program
 

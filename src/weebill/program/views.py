@@ -8,8 +8,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from weebill.graph import Dim, Shape, dims
-from weebill.ops.movement import inverse, permute, with_size
+from weebill.ir.graph import Dim, Shape, dims
+from weebill.ir.ops.movement import inverse, permute, with_size
 from weebill.passes import axes
 from weebill.program.tables import Place
 

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from weebill.errors import Error, UnsupportedError
 from weebill.formats.size_hints import at_hints
-from weebill.graph import Dim, Quantization, dims
+from weebill.ir.graph import Dim, Quantization, dims
 from weebill.program import tables
 from weebill.program.arena import ArenaPlan, plan_arena
 from weebill.program.arena_check import check_arena
@@ -20,6 +19,7 @@ from weebill.program.program import Port, Program
 from weebill.program.size_rules import explain
 from weebill.program.tables import ALIGNMENT, Formula, Place
 from weebill.program.views import Buffer, View
+from weebill.support.errors import Error, UnsupportedError
 
 _MAX_LITERAL = 2**30
 _MAX_VALUE = 2**60

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weebill import ops
-from weebill.errors import Error
-from weebill.graph import Graph, Value, dims
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Value, dims
 from weebill.passes.match import made_by
 from weebill.quantizer.data import Feed
 from weebill.quantizer.running import Runner
+from weebill.support.errors import Error
 
 MIN_OBSERVATIONS = 8  # fewer equal values prove nothing
 FAINT = 1e-3  # a channel that varies this little beside its neighbours carries nothing

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from weebill.errors import Error
-from weebill.graph import Graph, Value
-from weebill.photos import PhotoError, read_photo
+from weebill.ir.graph import Graph, Value
 from weebill.quantizer.images import Preprocessor
-from weebill.unpacking import NUMPY_DAMAGE, check_archive
+from weebill.support.decompression import NUMPY_DAMAGE, check_archive
+from weebill.support.errors import Error
+from weebill.support.photos import PhotoError, read_photo
 
 Feed = dict[str, np.ndarray]
 

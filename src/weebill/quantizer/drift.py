@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from weebill.graph import Node, Value
+from weebill.ir.graph import Node, Value
 from weebill.passes.rewrite import Rewriter
 from weebill.quantizer import qdq
 from weebill.quantizer.data import Feed

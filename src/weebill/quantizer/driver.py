@@ -12,13 +12,12 @@ import numpy as np
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from weebill import compiler, ops
-from weebill.errors import Error
-from weebill.files import note_inputs, remembers_inputs, with_inputs
+from weebill import compiler
 from weebill.formats.importer import ReadOptions
 from weebill.formats.unknown import refuse_unknown
-from weebill.graph import Graph, Node
-from weebill.ops.linear import Convolution
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node
+from weebill.ir.ops.linear import Convolution
 from weebill.passes.pipeline import optimize, tidy
 from weebill.quantizer.accuracy import OutputError, Reference, worst
 from weebill.quantizer.data import Feed, Samples
@@ -31,6 +30,8 @@ from weebill.quantizer.result import Quantized
 from weebill.quantizer.sensitivity import sensitivities
 from weebill.quantizer.statistics import Statistics
 from weebill.quantizer.structure import Structure, is_layer, parameters
+from weebill.support.errors import Error
+from weebill.support.files import note_inputs, remembers_inputs, with_inputs
 
 DEFAULT_MAX_ERROR = 0.35  # with int8 weights; it catches a ruined model, and leaves a sound one alone
 KEPT_SAMPLES = 16  # in memory, of each of the calibration and the held-out samples

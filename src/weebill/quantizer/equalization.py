@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from weebill import ops
-from weebill.graph import Graph, Node, Value, dims
-from weebill.ops.dtypes import FLOAT32
-from weebill.ops.linear import Convolution
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node, Value, dims
+from weebill.ir.ops.dtypes import FLOAT32
+from weebill.ir.ops.linear import Convolution
 from weebill.passes.match import op_of
 from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.quantizer.data import Feed

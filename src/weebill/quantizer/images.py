@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from weebill.graph import Graph
-from weebill.ops.image import CHANNELS
-from weebill.photos import read_photo
+from weebill.ir.graph import Graph
+from weebill.ir.ops.image import CHANNELS
 from weebill.session import Session
+from weebill.support.photos import read_photo
 from weebill.vision.options import Options, Preprocess
 from weebill.vision.preprocess import preprocessing_alone
 

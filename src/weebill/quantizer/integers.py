@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from weebill import ops
-from weebill.graph import Graph, Node, Op, Value
-from weebill.ops.dtypes import BYTES, FLOAT32, INT8, INT16, INT32
-from weebill.ops.requantization import fixed_point
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node, Op, Value
+from weebill.ir.ops.dtypes import BYTES, FLOAT32, INT8, INT16, INT32
+from weebill.ir.ops.requantization import fixed_point
 from weebill.passes.integer.match import codes_behind, target_of
 from weebill.passes.integer.operators import softmax_powers
 from weebill.passes.match import affine_behind, made_by, op_of

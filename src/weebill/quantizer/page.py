@@ -1,7 +1,7 @@
 """The quantizer's report, with pictures."""
 
-from weebill import pages
 from weebill.quantizer.report import Report
+from weebill.support import pages
 
 
 def page(report: Report, title: str) -> pages.Page:

@@ -11,9 +11,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from weebill import ops
-from weebill.graph import Node, Value
-from weebill.ops.dtypes import FLOAT32
+from weebill.ir import ops
+from weebill.ir.graph import Node, Value
+from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.match import made_by
 from weebill.quantizer import ranges
 from weebill.quantizer.ranges import Format

@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from weebill.graph import Graph, Node
+from weebill.ir.graph import Graph, Node
 from weebill.quantizer import integers, qdq
 from weebill.quantizer.accuracy import OutputError, Reference
 from weebill.quantizer.data import Feed

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from weebill import ops
-from weebill.graph import Graph, Node, Op, Quantization, Value
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT8, INT32
-from weebill.ops.linear import Convolution
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node, Op, Quantization, Value
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT8, INT32
+from weebill.ir.ops.linear import Convolution
 from weebill.passes.integer.linear import MAX_SUM
 from weebill.passes.match import op_of
 from weebill.passes.rewrite import Rewriter, rewrite

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weebill.ops.dtypes import FLOAT32, INT8, INT16, UINT8, limits, reach
+from weebill.ir.ops.dtypes import FLOAT32, INT8, INT16, UINT8, limits, reach
 from weebill.quantizer.statistics import Histogram
 
 MIN_SCALE = 1e-12

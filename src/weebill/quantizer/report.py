@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weebill.files import job
 from weebill.quantizer.accuracy import OutputError
+from weebill.support.files import job
 
 LISTED = 5
 

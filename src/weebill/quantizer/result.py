@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from weebill import compiler
-from weebill.errors import Error
-from weebill.files import job
 from weebill.formats import onnx, text
-from weebill.graph import Graph
+from weebill.ir.graph import Graph
 from weebill.quantizer.report import Report
+from weebill.support.errors import Error
+from weebill.support.files import job
 
 
 @dataclass(eq=False, kw_only=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from weebill.graph import Graph, Value
+from weebill.ir.graph import Graph, Value
 from weebill.quantizer.data import Feed
 from weebill.session import Session
 

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from weebill import ops
-from weebill.errors import Error
-from weebill.graph import Node, Value
-from weebill.ops.dtypes import FLOAT32
-from weebill.ops.linear import Convolution
+from weebill.ir import ops
+from weebill.ir.graph import Node, Value
+from weebill.ir.ops.dtypes import FLOAT32
+from weebill.ir.ops.linear import Convolution
 from weebill.passes.match import op_of
 from weebill.quantizer.data import Feed
 from weebill.quantizer.running import Runner
 from weebill.quantizer.structure import Role, Structure, operands, parameters
+from weebill.support.errors import Error
 
 BINS = 1 << 16  # by the upper half of a float32's bits, so that no range need be known beforehand
 COUNTED_ELEMENTS = 1 << 16  # of each tensor in each sample

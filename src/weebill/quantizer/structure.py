@@ -4,12 +4,12 @@ from enum import Enum, auto
 
 import numpy as np
 
-from weebill import ops
-from weebill.graph import Graph, Node, Value, dims
-from weebill.graph.evaluate import apply
-from weebill.ops.dtypes import FLOAT32
-from weebill.ops.elementwise import Elementwise
-from weebill.ops.linear import Convolution
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node, Value, dims
+from weebill.ir.graph.evaluate import apply
+from weebill.ir.ops.dtypes import FLOAT32
+from weebill.ir.ops.elementwise import Elementwise
+from weebill.ir.ops.linear import Convolution
 from weebill.passes.axes import typical_count
 from weebill.passes.integer.boundaries import chooses
 from weebill.passes.match import op_of

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from weebill.graph import Graph
+from weebill.ir.graph import Graph
 from weebill.vision.classes import add_classes
 from weebill.vision.detections import add_detections
 from weebill.vision.labels import Labels, class_names

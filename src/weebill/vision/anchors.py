@@ -8,11 +8,11 @@ Both give exactly what the whole head would.
 from dataclasses import replace
 from functools import reduce
 
-from weebill import ops
-from weebill.graph import Dim, Node, Value, dims
-from weebill.ops.builder import Builder
-from weebill.ops.elementwise import Elementwise
-from weebill.ops.movement import with_size
+from weebill.ir import ops
+from weebill.ir.graph import Dim, Node, Value, dims
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.elementwise import Elementwise
+from weebill.ir.ops.movement import with_size
 from weebill.vision.extension import Extension
 
 MAX_DEPTH = 64  # nodes; what lies further up is computed whole

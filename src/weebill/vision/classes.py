@@ -1,9 +1,9 @@
 """From a classifier's scores to its best classes."""
 
-from weebill import ops
-from weebill.errors import Error
-from weebill.graph import Graph, Value, dims
-from weebill.ops.dtypes import FLOAT32
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Value, dims
+from weebill.ir.ops.dtypes import FLOAT32
+from weebill.support.errors import Error
 from weebill.vision.extension import CONVERTS, Extension, chosen_output
 from weebill.vision.options import Postprocess
 

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weebill import ops
-from weebill.errors import Error
-from weebill.graph import Dim, Graph, Shape, Value, dims
-from weebill.ops import subgraphs
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT32
-from weebill.ops.image import frame_size
+from weebill.ir import ops
+from weebill.ir.graph import Dim, Graph, Shape, Value, dims
+from weebill.ir.ops import subgraphs
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT32
+from weebill.ir.ops.image import frame_size
 from weebill.passes import pipeline
 from weebill.passes.match import made_by
+from weebill.support.errors import Error
 from weebill.vision.anchors import Rows, largest
 from weebill.vision.extension import Extension
 from weebill.vision.heads import Head, find_head

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from weebill import ops
-from weebill.errors import Error
-from weebill.graph import Graph, Quantization, Value
-from weebill.ops.dtypes import FLOAT32
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Quantization, Value
+from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.rewrite import Rewriter
+from weebill.support.errors import Error
 
 CONVERTS = ops.Cast | ops.Quantize | ops.Dequantize | ops.Table
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from weebill import ops
-from weebill.errors import Error
-from weebill.graph import Graph, Value, dims
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Value, dims
+from weebill.support.errors import Error
 from weebill.vision.anchors import MAX_DEPTH
 from weebill.vision.extension import CONVERTS, chosen_output
 from weebill.vision.options import Postprocess

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from weebill.errors import Error
-from weebill.files import read_text
+from weebill.support.errors import Error
+from weebill.support.files import read_text
 
 Labels = str | os.PathLike[str] | Iterable[str] | None
 

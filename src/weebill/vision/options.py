@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from weebill.errors import Error
-from weebill.ops.image import CHANNELS
+from weebill.ir.ops.image import CHANNELS
+from weebill.support.errors import Error
 
 Options = str | Mapping[str, Any] | None
 Shapes = Mapping[str, Sequence[int | str]]

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from weebill import ops
-from weebill.errors import Error
 from weebill.formats.size_hints import at_hints
-from weebill.graph import Dim, Graph, Value, dims
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import BYTES, FLOAT32, UINT8, limits
-from weebill.ops.image import CHANNELS, frame_size
+from weebill.ir import ops
+from weebill.ir.graph import Dim, Graph, Value, dims
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import BYTES, FLOAT32, UINT8, limits
+from weebill.ir.ops.image import CHANNELS, frame_size
+from weebill.support.errors import Error
 from weebill.vision.extension import Extension, chosen_input
 from weebill.vision.options import Preprocess, Shapes
 

@@ -4,10 +4,10 @@ from support.ncnn_models import compare, noise, raw, tagged, write
 from support.running import run
 
 import weebill
-from weebill.errors import Error
 from weebill.formats.importer import ReadOptions
 from weebill.formats.ncnn import read
-from weebill.ops import Unknown
+from weebill.ir.ops import Unknown
+from weebill.support.errors import Error
 
 LINES = [
     "Input data 0 1 x",

@@ -9,8 +9,8 @@ from onnx.backend.test.case.node import collect_testcases
 from support.onnx_models import load, refusals
 from support.running import run
 
-from weebill.errors import Error
 from weebill.formats.onnx import OPERATORS
+from weebill.support.errors import Error
 
 CASES_PER_OPERATOR = 3
 

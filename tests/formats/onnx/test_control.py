@@ -19,8 +19,8 @@ from support.onnx_models import (
 )
 from support.running import run
 
-from weebill.errors import Error
-from weebill.ops import If, Loop
+from weebill.ir.ops import If, Loop
+from weebill.support.errors import Error
 
 HIDDEN = 3
 

@@ -13,7 +13,7 @@ from support.running import run
 import weebill
 from weebill.formats import text
 from weebill.formats.onnx import write
-from weebill.graph.evaluate import Evaluator
+from weebill.ir.graph.evaluate import Evaluator
 
 
 def ints(*values):

@@ -6,7 +6,7 @@ from support.onnx_models import Input, assert_matches, case, floats, load, parse
 from support.running import run
 
 import weebill
-from weebill.errors import Error
+from weebill.support.errors import Error
 
 ROWS, IMAGE = ("n", "w"), ("n", 4, "h", "w")
 END = 2**63 - 1

@@ -5,9 +5,9 @@ import pytest
 from onnx import TensorProto, helper
 from support.onnx_models import Input, assert_matches, case, floats, load, parse, script, single, weights
 
-from weebill.errors import Error
-from weebill.graph import Quantization
-from weebill.ops import Conv
+from weebill.ir.graph import Quantization
+from weebill.ir.ops import Conv
+from weebill.support.errors import Error
 
 
 def codes(*shape):

@@ -7,8 +7,8 @@ from onnx import TensorProto, helper, numpy_helper
 from support.onnx_models import Input, assert_close, build, floats, load, parse, reference, refusals, single, weights
 from support.running import run
 
-from weebill.errors import Error
-from weebill.ops import Cast
+from weebill.ir.ops import Cast
+from weebill.support.errors import Error
 
 FEED = {"x": weights(2, 3)}
 

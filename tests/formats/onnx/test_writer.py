@@ -12,11 +12,12 @@ from support.graph_models import Net
 from support.onnx_models import SIZES, Input, assert_close, load, parse, reference, weights
 from support.running import run
 
-from weebill import Error, ops
+from weebill import Error
 from weebill.formats.onnx import write
-from weebill.ops.elementwise import FUNCTIONS
-from weebill.ops.reduction import REDUCTIONS
-from weebill.ops.resize import COORDINATES, MODES
+from weebill.ir import ops
+from weebill.ir.ops.elementwise import FUNCTIONS
+from weebill.ir.ops.reduction import REDUCTIONS
+from weebill.ir.ops.resize import COORDINATES, MODES
 
 CASES_A_FAMILY = 6
 # These go where ONNX defines nothing, such as overflow and division by zero. The tests below stand in for them.

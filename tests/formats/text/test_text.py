@@ -7,15 +7,15 @@ import safetensors.numpy
 from support.graph_equality import assert_same_graph
 from support.running import run, run_in_turn
 
-from weebill.errors import Error
 from weebill.formats.importer import ReadOptions
 from weebill.formats.text import read, schema, write
 from weebill.formats.text.literals import Literals
 from weebill.formats.text.syntax import Cursor
-from weebill.graph import Quantization, TensorType, dims
-from weebill.ops import Conv, Unknown
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, SUPPORTED
+from weebill.ir.graph import Quantization, TensorType, dims
+from weebill.ir.ops import Conv, Unknown
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, SUPPORTED
+from weebill.support.errors import Error
 
 VERSION_1 = Path(__file__).with_name("version1.wbt")
 DOCS = Path(__file__).parents[3] / "docs/text-form.md"

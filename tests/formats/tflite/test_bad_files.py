@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from support.tflite_models import Op, Subgraph, Tensor, check, const, pack, read, run_micro, weights
 
-from weebill.errors import Error
 from weebill.formats import tflite
 from weebill.formats.importer import ReadOptions
-from weebill.graph.verify import verify
-from weebill.ops import Unknown
+from weebill.ir.graph.verify import verify
+from weebill.ir.ops import Unknown
+from weebill.support.errors import Error
 
 
 def layer(input_scale=0.1, kernel=None, bias=None, output=None):

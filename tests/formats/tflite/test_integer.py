@@ -20,7 +20,7 @@ from support.tflite_models import (
     weights,
 )
 
-from weebill.ops import Table
+from weebill.ir.ops import Table
 
 IMAGE = (2, 9, 8, 4)
 each_width = pytest.mark.parametrize("dtype", ["int8", "int16"])

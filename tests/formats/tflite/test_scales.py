@@ -18,7 +18,7 @@ from support.tflite_models import (
     weights,
 )
 
-from weebill.errors import Error
+from weebill.support.errors import Error
 
 SEEDS = range(8)
 

@@ -12,7 +12,7 @@ from support.running import run
 from support.tflite_models import Op, Subgraph, Tensor, assert_same, check, const, feeds_for, pack, read, run_litert
 
 import weebill
-from weebill.graph.verify import verify
+from weebill.ir.graph.verify import verify
 
 BITS = {"int2": 2, "int4": 4, "uint4": 4, "int8": 8}
 ROWS, DEPTH, BLOCK = 6, 64, 32

@@ -16,7 +16,7 @@ from support.tflite_models import (
     weights,
 )
 
-from weebill.graph import dims
+from weebill.ir.graph import dims
 
 BATCH, STEPS, DEPTH, UNITS = 2, 5, 3, 4
 

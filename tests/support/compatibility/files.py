@@ -10,9 +10,9 @@ from support.compatibility import FILES
 from support.instruction_sets import capped
 
 import weebill
-from weebill import ops
 from weebill.formats import text
-from weebill.graph.evaluate import Evaluator
+from weebill.ir import ops
+from weebill.ir.graph.evaluate import Evaluator
 from weebill.passes.decompose import decompose_convolutions
 from weebill.program import algorithm, reader, writer
 from weebill.program.lowering import lower

@@ -5,15 +5,15 @@ import itertools
 import numpy as np
 from support.compatibility import ROOT
 
-from weebill import ops
 from weebill.formats import text
 from weebill.formats.importer import ReadOptions
-from weebill.graph import Condition, dims
-from weebill.ops.dtypes import SUPPORTED
-from weebill.ops.elementwise import FUNCTIONS
-from weebill.ops.image import CHANNELS
-from weebill.ops.reduction import REDUCTIONS
-from weebill.ops.resize import COORDINATES, MODES
+from weebill.ir import ops
+from weebill.ir.graph import Condition, dims
+from weebill.ir.ops.dtypes import SUPPORTED
+from weebill.ir.ops.elementwise import FUNCTIONS
+from weebill.ir.ops.image import CHANNELS
+from weebill.ir.ops.reduction import REDUCTIONS
+from weebill.ir.ops.resize import COORDINATES, MODES
 
 SAME = ((1, 1), (1, 1), ((1, 1), (1, 1)))  # the strides, dilations and pads of a 3x3 window
 UNEVEN = ((2, 1), (1, 2), ((1, 0), (2, 1)))

@@ -12,7 +12,7 @@ import weebill
 from weebill import compiler, session
 from weebill.cli.main import app
 from weebill.formats.custom import SourceNode
-from weebill.ops.builder import Builder
+from weebill.ir.ops.builder import Builder
 from weebill.program import fields, operations, tables
 from weebill.quantizer import accuracy, report
 from weebill.vision import options

@@ -10,7 +10,6 @@ from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
-from weebill import ops
 from weebill.analysis.comparison.decisions import ROUNDING, Doubt, beyond_near_ties, decides
 from weebill.analysis.comparison.layers import encoded
 from weebill.analysis.comparison.measures import concat_parts, describe, finite, relative, rms, subtract
@@ -18,7 +17,8 @@ from weebill.analysis.comparison.pairing import Pair
 from weebill.analysis.comparison.replay import Piece, Replayer, cut_piece
 from weebill.analysis.comparison.report import LayerDifference
 from weebill.analysis.comparison.verdicts import Tolerance, is_rescaled, judge
-from weebill.graph import Graph, Node, Value
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node, Value
 
 HEALING = 1.5
 MILD = 0.3

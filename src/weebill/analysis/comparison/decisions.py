@@ -7,12 +7,12 @@ from typing import Self
 
 import numpy as np
 
-from weebill import ops
 from weebill.analysis.comparison.measures import finite, rms, subtract
 from weebill.analysis.comparison.pairing import Pair
 from weebill.analysis.comparison.replay import Piece, Replayer, cut_piece
-from weebill.graph import Dim, Node, Op, Value
-from weebill.ops.dtypes import QUANTIZED
+from weebill.ir import ops
+from weebill.ir.graph import Dim, Node, Op, Value
+from weebill.ir.ops.dtypes import QUANTIZED
 
 ROUNDING = 1e-6  # of a float, such as an overlap of boxes that is worked out in another order
 _SEEDS = 4

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from weebill import pages
 from weebill.analysis.comparison.report import Comparison, Difference, LayerDifference
 from weebill.analysis.wording import names_text, percent
+from weebill.support import pages
 
 WORST_CHANNELS = 3
 LARGEST_DRAWN = 100  # a NaN's error is infinite

@@ -18,9 +18,9 @@ from weebill.analysis.comparison.step_ties import tipped_steps
 from weebill.analysis.comparison.subjects import Subject, translated
 from weebill.analysis.comparison.verdicts import Tolerance, choose_tolerance
 from weebill.analysis.samples import sample_feed
-from weebill.errors import Error
-from weebill.files import remembers_inputs
 from weebill.formats.importer import ReadOptions
+from weebill.support.errors import Error
+from weebill.support.files import remembers_inputs
 
 _READING = ("shapes", "constants", "inputs", "outputs", "custom_operators", "network")
 

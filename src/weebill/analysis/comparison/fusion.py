@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from weebill.analysis.comparison.pairing import Pair
 from weebill.analysis.comparison.replay import cut_piece
-from weebill.graph import Graph, Value
+from weebill.ir.graph import Graph, Value
 
 
 def ending_at(graph: Graph, pairs: list[Pair]) -> Graph:

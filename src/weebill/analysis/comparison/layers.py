@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from weebill import ops
-from weebill.graph import Graph, Node, Quantization, Value
-from weebill.ops.dtypes import limits
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node, Quantization, Value
+from weebill.ir.ops.dtypes import limits
 
 _QOPERATOR_SUFFIXES = ("_quantized", "_quant")  # what onnxruntime's quantizer adds to tensors and to nodes
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weebill import ops
 from weebill.analysis.comparison.pairing import Pair
 from weebill.analysis.comparison.report import Channels, LayerDifference, Slice
-from weebill.graph import dims
-from weebill.ops.dtypes import limits
+from weebill.ir import ops
+from weebill.ir.graph import dims
+from weebill.ir.ops.dtypes import limits
 
 MIN_OBSERVATIONS = 8  # fewer equal values prove nothing
 FAINT = 1e-3  # a channel that varies this little beside its neighbours carries nothing

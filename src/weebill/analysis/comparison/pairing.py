@@ -9,9 +9,9 @@ import numpy as np
 
 from weebill.analysis.comparison.layers import Layer, plain_name
 from weebill.analysis.probe import shape_text
-from weebill.errors import Error, names_flag
-from weebill.graph import dims
-from weebill.ops.dtypes import QUANTIZED
+from weebill.ir.graph import dims
+from weebill.ir.ops.dtypes import QUANTIZED
+from weebill.support.errors import Error, names_flag
 
 LISTED = 20
 MAX_FOLDED = 4

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weebill.errors import Error
-from weebill.graph import Graph, Node, Value
-from weebill.graph.evaluate import Evaluator
+from weebill.ir.graph import Graph, Node, Value
+from weebill.ir.graph.evaluate import Evaluator
+from weebill.support.errors import Error
 
 
 @dataclass

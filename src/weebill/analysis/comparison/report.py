@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from weebill.analysis.arrays import write_arrays
-from weebill.errors import Error
-from weebill.files import job
+from weebill.support.errors import Error
+from weebill.support.files import job
 
 
 @dataclass

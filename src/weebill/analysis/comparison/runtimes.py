@@ -10,8 +10,8 @@ import numpy as np
 
 from weebill import compiler
 from weebill.analysis.comparison.sides import Arrays, Side
-from weebill.errors import Error
-from weebill.graph import Graph
+from weebill.ir.graph import Graph
+from weebill.support.errors import Error
 
 
 def _onnxruntime(source: Any, wanted: list[str], feed: Arrays) -> Arrays:

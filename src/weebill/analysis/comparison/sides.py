@@ -9,8 +9,8 @@ import numpy as np
 
 from weebill import compiler
 from weebill.analysis.probe import Probe, plain_kernels
-from weebill.graph import Graph
-from weebill.graph.evaluate import Evaluator
+from weebill.ir.graph import Graph
+from weebill.ir.graph.evaluate import Evaluator
 
 TUNING = ("target", "optimize", "precision", "samples")
 

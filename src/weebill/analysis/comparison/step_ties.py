@@ -8,8 +8,8 @@ import numpy as np
 from weebill.analysis.comparison.decisions import STEPPED
 from weebill.analysis.comparison.pairing import Pair
 from weebill.analysis.comparison.report import LayerDifference
-from weebill.deploy.firmware.unit import data_of
-from weebill.graph import dims
+from weebill.backends.firmware.unit import data_of
+from weebill.ir.graph import dims
 from weebill.program import operations
 from weebill.program.operations import Opcode, Operation, Reduction
 from weebill.program.program import Program

@@ -9,7 +9,7 @@ import numpy as np
 from weebill.analysis.comparison.layers import Layer, plain_name
 from weebill.analysis.comparison.measures import finite, rms, subtract
 from weebill.analysis.probe import Written
-from weebill.graph import Quantization
+from weebill.ir.graph import Quantization
 
 MATCH = 1e-3
 

@@ -14,12 +14,12 @@ from weebill.analysis.comparison.pairing import arranged
 from weebill.analysis.comparison.sides import Arrays, Side
 from weebill.analysis.fallbacks import is_quantized
 from weebill.analysis.probe import Probe, Written, is_compiled, shape_text, title_of
-from weebill.deploy.firmware import loading
-from weebill.errors import Error
+from weebill.backends.firmware import loading
 from weebill.formats.importer import ReadOptions
-from weebill.graph import Graph, Quantization
+from weebill.ir.graph import Graph, Quantization
 from weebill.program.program import Program
 from weebill.session import Port
+from weebill.support.errors import Error
 
 _CHANNEL_AXES = {".onnx": 1, ".param": 0}
 

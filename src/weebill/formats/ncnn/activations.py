@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from weebill.errors import Error
 from weebill.formats.ncnn.layer import Layer, operator
 from weebill.formats.ncnn.param import Array
 from weebill.formats.ncnn.tensors import affine, per_channel, split, square
-from weebill.graph import Value
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32
+from weebill.ir.graph import Value
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32
+from weebill.support.errors import Error
 
 FUSED: dict[str, Any] = {"activation_type": (9, 0), "activation_params": (10, Array.REALS)}
 LARGEST = 3.4028e38  # files write FLT_MAX with a few digits

@@ -4,16 +4,16 @@ import functools
 import math
 from collections.abc import Callable
 
-from weebill.errors import Error
 from weebill.formats.ncnn.activations import named, power
 from weebill.formats.ncnn.layer import Layer, operator
 from weebill.formats.ncnn.param import Array
 from weebill.formats.ncnn.tensors import affine, square
 from weebill.formats.size_hints import at_hints
-from weebill.graph import Value, dims
-from weebill.ops import CumulativeSum, Softmax
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32
+from weebill.ir.graph import Value, dims
+from weebill.ir.ops import CumulativeSum, Softmax
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32
+from weebill.support.errors import Error
 
 Unary = Callable[[Builder, Value], Value]
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from weebill.errors import UnsupportedError
 from weebill.formats.ncnn.layer import Layer, operator, quotient
 from weebill.formats.ncnn.linear import Matrix, is_int8, matmul, transposed
 from weebill.formats.ncnn.quantization import rounded
 from weebill.formats.ncnn.tensors import affine, at_rank, number, split, stack
-from weebill.graph import Dim, Value, dims
-from weebill.ops import Softmax
-from weebill.ops.builder import Builder
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import Softmax
+from weebill.ir.ops.builder import Builder
+from weebill.support.errors import UnsupportedError
 
 
 def _attend(b: Builder, query: Value, key: Value, value: Value, mask: Value | None, int8: bool) -> Value:

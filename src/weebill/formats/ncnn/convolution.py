@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from weebill.errors import Error
 from weebill.formats.importer import DeclaredShape
 from weebill.formats.ncnn.activations import FUSED, fused
 from weebill.formats.ncnn.layer import Layer, operator, quotient
 from weebill.formats.ncnn.quantization import Calibration, quantize
 from weebill.formats.ncnn.tensors import at_rank, channels_first, channels_last, flatten, pad, per_channel, stack
-from weebill.graph import Dim, Shape, Value, dims
-from weebill.ops import Conv, ConvTranspose
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT8, INT32
-from weebill.ops.window import Pads, same_pads
+from weebill.ir.graph import Dim, Shape, Value, dims
+from weebill.ir.ops import Conv, ConvTranspose
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT8, INT32
+from weebill.ir.ops.window import Pads, same_pads
+from weebill.support.errors import Error
 
 SAME_UPPER, SAME_LOWER = -233, -234
 KEEPS_INT8 = 100  # added to int8_scale_term when the result stays int8

@@ -8,10 +8,10 @@ import numpy as np
 from weebill.formats.ncnn.layer import Layer, operator
 from weebill.formats.ncnn.param import UNSET, Array
 from weebill.formats.ncnn.tensors import affine, arange, at_rank, channels_last, flatten, number, split, stack
-from weebill.graph import Dim, Value, dims
-from weebill.ops import Gather, NonMaxSuppression, Softmax, TopK
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT64
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import Gather, NonMaxSuppression, Softmax, TopK
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT64
 
 YOLO: dict[str, Any] = {
     "num_class": (0, 20),

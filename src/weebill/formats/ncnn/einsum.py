@@ -4,8 +4,8 @@ from weebill.formats.einsum import einsum
 from weebill.formats.ncnn.layer import Layer, operator
 from weebill.formats.ncnn.linear import matmul
 from weebill.formats.ncnn.param import Array
-from weebill.graph import Value
-from weebill.ops.builder import Builder
+from weebill.ir.graph import Value
+from weebill.ir.ops.builder import Builder
 
 
 @operator("Einsum", equation=(0, Array.INTEGERS))

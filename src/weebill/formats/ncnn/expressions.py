@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
-from weebill.errors import Error, UnsupportedError
-from weebill.graph import Dim, Expr, Value, dims
+from weebill.ir.graph import Dim, Expr, Value, dims
+from weebill.support.errors import Error, UnsupportedError
 
 MAX_LENGTH = 255  # ncnn's limit too
 LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}  # the names of the axes, by rank

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from weebill.errors import Error
 from weebill.formats.importer import DeclaredShape
 from weebill.formats.ncnn.layer import OPERATORS
 from weebill.formats.ncnn.param import SHAPE_HINTS, Array, Record
 from weebill.formats.size_hints import hinted_name
-from weebill.ops.dtypes import FLOAT32, INT32
+from weebill.ir.ops.dtypes import FLOAT32, INT32
+from weebill.support.errors import Error
 
 INPUT_PARAMETERS = {"w": (0, 0), "h": (1, 0), "d": (11, 0), "c": (2, 0), "shape_hints": (SHAPE_HINTS, Array.INTEGERS)}
 AXES = "depth", "height", "width"

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from weebill.errors import Error, UnsupportedError
 from weebill.formats.importer import DeclaredShape
 from weebill.formats.ncnn.param import Declarations
 from weebill.formats.ncnn.weights import Weights
-from weebill.graph import Value
-from weebill.ops.builder import Builder
+from weebill.ir.graph import Value
+from weebill.ir.ops.builder import Builder
+from weebill.support.errors import Error, UnsupportedError
 
 T = TypeVar("T")
 

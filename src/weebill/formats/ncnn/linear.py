@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weebill.errors import Error, UnsupportedError
 from weebill.formats.importer import DeclaredShape
 from weebill.formats.ncnn.activations import FUSED
 from weebill.formats.ncnn.convolution import calibration, stored_bias, weighted_sum
 from weebill.formats.ncnn.layer import Layer, operator, quotient
 from weebill.formats.ncnn.quantization import dynamic_scale, quantize, rounded
 from weebill.formats.ncnn.tensors import affine, flatten, take_clamped
-from weebill.graph import Dim, Value, dims
-from weebill.ops import Conv, MatMul
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT32
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import Conv, MatMul
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT32
+from weebill.support.errors import Error, UnsupportedError
 
 BLOCKWISE = 400  # a quantize_term from here on stands for weights with a scale for each block
 EARLY_BLOCKWISE = 4, 5, 6

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import yaml
 
-from weebill.errors import Error
-from weebill.files import is_beside, read_text
 from weebill.formats.ncnn.inputs import INPUT_PARAMETERS
 from weebill.formats.ncnn.param import Record
-from weebill.limits import MAX_METADATA_BYTES
+from weebill.support.errors import Error
+from weebill.support.files import is_beside, read_text
+from weebill.support.limits import MAX_METADATA_BYTES
 
 
 class _Loader(yaml.SafeLoader):

@@ -8,9 +8,9 @@ from weebill.formats.ncnn.layer import Layer, operator, quotient
 from weebill.formats.ncnn.param import UNSET
 from weebill.formats.ncnn.tensors import affine, at_rank, channels_first, channels_last, per_channel, square
 from weebill.formats.size_hints import at_hints
-from weebill.graph import Value, dims
-from weebill.ops import AveragePool
-from weebill.ops.builder import Builder
+from weebill.ir.graph import Value, dims
+from weebill.ir.ops import AveragePool
+from weebill.ir.ops.builder import Builder
 
 
 def _scaled(b: Builder, x: Value, scale: np.ndarray | Value | None, bias: np.ndarray | None = None) -> Value:

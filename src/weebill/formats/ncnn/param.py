@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from weebill.errors import Error
-from weebill.limits import check_nodes
+from weebill.support.errors import Error
+from weebill.support.limits import check_nodes
 
 MAGIC = "7767517"
 UNSET = -233  # ncnn's mark for a parameter that has no value

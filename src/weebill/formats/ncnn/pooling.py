@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from weebill.errors import UnsupportedError
 from weebill.formats.ncnn.convolution import automatic_pads
 from weebill.formats.ncnn.layer import Layer, operator
 from weebill.formats.ncnn.param import UNSET
 from weebill.formats.ncnn.tensors import arange, at_rank, channels_first, channels_last, number, square
-from weebill.graph import Dim, Value, dims
-from weebill.ops import AveragePool, Gather, MaxPool
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT64
-from weebill.ops.window import Pads
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import AveragePool, Gather, MaxPool
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT64
+from weebill.ir.ops.window import Pads
+from weebill.support.errors import UnsupportedError
 
 PARAMETERS: dict[str, Any] = {
     "pooling_type": (0, 0),

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weebill.errors import UnsupportedError
 from weebill.formats.ncnn.activations import fused
 from weebill.formats.ncnn.layer import Layer, operator
 from weebill.formats.ncnn.param import Array
 from weebill.formats.ncnn.tensors import per_channel
-from weebill.graph import Value
-from weebill.ops import Quantize
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT16, FLOAT32, INT8
+from weebill.ir.graph import Value
+from weebill.ir.ops import Quantize
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT16, FLOAT32, INT8
+from weebill.support.errors import UnsupportedError
 
 LIMIT = 127
 

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from weebill.errors import Error, UnsupportedError
-from weebill.files import read_text
 from weebill.formats.custom import SourceNode, decompose
 from weebill.formats.importer import Importer, ReadOptions
 from weebill.formats.ncnn.inputs import AXES, INPUT_PARAMETERS, InputTypes
@@ -18,9 +16,11 @@ from weebill.formats.ncnn.metadata import read_metadata, with_image_size
 from weebill.formats.ncnn.param import LineError, Record, parse
 from weebill.formats.ncnn.weights import Weights, WeightsError
 from weebill.formats.size_hints import at_hints, hinted_shapes
-from weebill.graph import Graph, Value, dims
-from weebill.ops import Unknown
-from weebill.ops.dtypes import FLOAT32, INT8
+from weebill.ir.graph import Graph, Value, dims
+from weebill.ir.ops import Unknown
+from weebill.ir.ops.dtypes import FLOAT32, INT8
+from weebill.support.errors import Error, UnsupportedError
+from weebill.support.files import read_text
 
 
 def read(path: Path, options: ReadOptions) -> Graph:

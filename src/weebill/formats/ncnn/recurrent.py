@@ -8,10 +8,10 @@ import numpy as np
 from weebill.formats.ncnn.layer import Layer, operator, quotient
 from weebill.formats.ncnn.linear import Matrix
 from weebill.formats.ncnn.tensors import split, stack
-from weebill.graph import Value
-from weebill.ops import Gather, subgraphs
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32
+from weebill.ir.graph import Value
+from weebill.ir.ops import Gather, subgraphs
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32
 
 PARAMETERS: dict[str, Any] = {
     "num_output": (0, 0),

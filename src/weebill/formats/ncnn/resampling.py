@@ -19,10 +19,10 @@ from weebill.formats.ncnn.tensors import (
 )
 from weebill.formats.sampling import Tap, from_grid, interpolate, resample, taps_at
 from weebill.formats.terms import Term, positions
-from weebill.graph import Dim, Value, dims
-from weebill.ops import Conv, Resize
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT64
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import Conv, Resize
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT64
 
 EXACT_FACTOR = 32  # up to here, multiplying by a whole factor's reciprocal picks the pixel that dividing does
 

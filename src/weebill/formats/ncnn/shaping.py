@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from weebill.errors import UnsupportedError
 from weebill.formats.ncnn import expressions
 from weebill.formats.ncnn.layer import Layer, operator
 from weebill.formats.ncnn.param import UNSET, Array
 from weebill.formats.ncnn.tensors import at_rank, channels_first, channels_last, flatten
-from weebill.graph import Dim, Value
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32
+from weebill.ir.graph import Dim, Value
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32
+from weebill.support.errors import UnsupportedError
 
 NO_BATCH_AXIS = 233
 SIZES: dict[str, Any] = {"w": (0, 0), "h": (1, 0), "d": (11, 0), "c": (2, 0)}

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from weebill.errors import UnsupportedError
 from weebill.formats.ncnn import expressions
 from weebill.formats.ncnn.layer import Layer, operator
 from weebill.formats.ncnn.param import UNSET, Array
 from weebill.formats.ncnn.tensors import arange, at_rank, flatten, number, pad, per_channel
-from weebill.graph import Dim, Value, dims
-from weebill.ops import Gather
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT64
-from weebill.ops.movement import with_size
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import Gather
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT64
+from weebill.ir.ops.movement import with_size
+from weebill.support.errors import UnsupportedError
 
 OFFSETS: dict[str, Any] = {
     "woffset": (0, 0),

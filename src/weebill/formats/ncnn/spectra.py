@@ -8,10 +8,10 @@ from weebill.formats.fourier import check_length, fourier_matrix
 from weebill.formats.ncnn.layer import Layer, operator
 from weebill.formats.ncnn.slicing import BORDERS, bordered
 from weebill.formats.ncnn.tensors import at_rank, square
-from weebill.graph import Value, dims
-from weebill.ops import Conv, ConvTranspose
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32
+from weebill.ir.graph import Value, dims
+from weebill.ir.ops import Conv, ConvTranspose
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32
 
 FRAMES: dict[str, Any] = {
     "n_fft": (0, 0),

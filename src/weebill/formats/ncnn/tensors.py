@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from weebill.errors import Error
 from weebill.formats.terms import Term
-from weebill.graph import Dim, Value, dims
-from weebill.ops import Iota, Pad
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT64
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import Iota, Pad
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT64
+from weebill.support.errors import Error
 
 
 def at_rank(b: Builder, x: Value, rank: int) -> Value:

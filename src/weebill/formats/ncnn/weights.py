@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from weebill.errors import Error
-from weebill.files import is_beside, note_inputs, read_file
+from weebill.support.errors import Error
+from weebill.support.files import is_beside, note_inputs, read_file
 
 FLOAT32_TAGS = (0, 0x0002C056)
 FLOAT16_TAG = 0x01306B47

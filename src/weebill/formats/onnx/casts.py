@@ -3,15 +3,15 @@
 import numpy as np
 from onnx import TensorProto
 
-from weebill.errors import UnsupportedError
 from weebill.formats.narrow_floats import BFLOAT16, NarrowFloat, rounded
 from weebill.formats.onnx.files import element_type, sub_byte_limits, type_name
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.terms import Term
-from weebill.graph import Value
-from weebill.ops import Cast
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT16, FLOAT32
+from weebill.ir.graph import Value
+from weebill.ir.ops import Cast
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT16, FLOAT32
+from weebill.support.errors import UnsupportedError
 
 _FLOAT8 = {
     TensorProto.FLOAT8E4M3FN: NarrowFloat(3, -6, 448, np.nan),

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from weebill.errors import UnsupportedError
-from weebill.graph import Graph, Node, Value, dims
-from weebill.ops import Dequantize, Map, Reshape, Transpose
-from weebill.ops.builder import Builder
-from weebill.ops.control import Opaque
-from weebill.ops.folding import evaluate_constants
+from weebill.ir.graph import Graph, Node, Value, dims
+from weebill.ir.ops import Dequantize, Map, Reshape, Transpose
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.control import Opaque
+from weebill.ir.ops.folding import evaluate_constants
+from weebill.support.errors import UnsupportedError
 
 MAX_NODES = 256
 

@@ -6,16 +6,16 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from weebill.errors import Error, LimitError, UnsupportedError
 from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, Subgraph, converts
 from weebill.formats.onnx.sequences import is_sequence
 from weebill.formats.terms import Term
-from weebill.graph import Dim, Value, dims
-from weebill.limits import MAX_UNROLLED_TRIPS, OPEN_LOOP_CAPACITY
-from weebill.ops import Trim, subgraphs
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import INT64
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import Trim, subgraphs
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import INT64
+from weebill.support.errors import Error, LimitError, UnsupportedError
+from weebill.support.limits import MAX_UNROLLED_TRIPS, OPEN_LOOP_CAPACITY
 
 
 class Side(NamedTuple):

@@ -9,12 +9,12 @@ from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window, window_places
 from weebill.formats.terms import Term
-from weebill.graph import Dim, Value, dims
-from weebill.ops import Conv, ConvTranspose, MatMul
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, FLOAT64, INT32
-from weebill.ops.linear import Convolution
-from weebill.ops.movement import with_size
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import Conv, ConvTranspose, MatMul
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, FLOAT64, INT32
+from weebill.ir.ops.linear import Convolution
+from weebill.ir.ops.movement import with_size
 
 
 def conv_op(b: Builder, n: Call, x: Value, weights: Value) -> Conv:

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from onnx import defs
 
-from weebill.errors import UnsupportedError
 from weebill.formats.onnx.registry import Call
+from weebill.support.errors import UnsupportedError
 
 NEWEST_OPSET = 29  # the converters follow every input and attribute of ONNX's own schemas up to this one
 

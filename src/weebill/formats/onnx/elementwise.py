@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from weebill.errors import UnsupportedError
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.terms import Term, float_type
-from weebill.graph import Value
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import BOOL
+from weebill.ir.graph import Value
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import BOOL
+from weebill.support.errors import UnsupportedError
 
 _SAME_NAME = "Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Exp Floor Less Log Mul Neg Or Round"
 _SAME_NAME += " Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan Tanh Xor"

@@ -3,15 +3,15 @@
 import itertools
 import math
 
-from weebill.errors import UnsupportedError
 from weebill.formats.onnx import linear
 from weebill.formats.onnx.normalization import standardized
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.terms import Term, positions
-from weebill.graph import Value, dims
-from weebill.ops import Softmax
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import INT32
+from weebill.ir.graph import Value, dims
+from weebill.ir.ops import Softmax
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import INT32
+from weebill.support.errors import UnsupportedError
 
 
 @converts("com.microsoft.EmbedLayerNormalization")

@@ -10,10 +10,10 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
-from weebill.errors import Error, UnsupportedError
-from weebill.files import is_beside, read_file
-from weebill.limits import Budget
-from weebill.ops.dtypes import FLOAT32, INT8, SUPPORTED, UINT8
+from weebill.ir.ops.dtypes import FLOAT32, INT8, SUPPORTED, UINT8
+from weebill.support.errors import Error, UnsupportedError
+from weebill.support.files import is_beside, read_file
+from weebill.support.limits import Budget
 
 # Integers of less than a byte are held in one. They are named, as older onnx packages lack some.
 _SUB_BYTE = {"INT4": (-8, 7), "UINT4": (0, 15), "INT2": (-2, 1), "UINT2": (0, 3)}

@@ -4,8 +4,8 @@ from weebill.formats.fourier import fourier_matrix
 from weebill.formats.onnx.linear import dense
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.terms import Term, positions
-from weebill.graph import Value, dims
-from weebill.ops.builder import Builder
+from weebill.ir.graph import Value, dims
+from weebill.ir.ops.builder import Builder
 
 
 def _transform(b: Builder, x: Value, length: int, inverse: bool, one_sided: bool) -> Value:

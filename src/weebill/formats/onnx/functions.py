@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import onnx
 from onnx import defs, helper
 
-from weebill.errors import Error, UnsupportedError
-from weebill.graph import Value
+from weebill.ir.graph import Value
+from weebill.support.errors import Error, UnsupportedError
 
 # Operators that have no converter, and whose bodies are known to import. Any other body is tried too.
 INLINED = (

@@ -7,8 +7,8 @@ from weebill.formats.onnx.elementwise import FORMULAS
 from weebill.formats.onnx.normalization import inverse_root_mean_square
 from weebill.formats.onnx.registry import CONVERTERS, Call, converts
 from weebill.formats.terms import Term
-from weebill.graph import Value
-from weebill.ops.builder import Builder
+from weebill.ir.graph import Value
+from weebill.ir.ops.builder import Builder
 
 # Each activation that may be fused, with the names of its parameters.
 _ACTIVATIONS = {

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.shapes import flatten
 from weebill.formats.terms import Term, along, positions
-from weebill.graph import Dim, Shape, Value, dims
-from weebill.ops import Gather, Scatter
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import INT64
-from weebill.ops.movement import with_size
+from weebill.ir.graph import Dim, Shape, Value, dims
+from weebill.ir.ops import Gather, Scatter
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import INT64
+from weebill.ir.ops.movement import with_size
 
 _COMBINE = {"none": "replace", "add": "add", "mul": "mul", "min": "min", "max": "max", "mean": "mean"}
 

@@ -6,10 +6,10 @@ from weebill.formats.einsum import einsum
 from weebill.formats.onnx.constants import as_weights, is_constant
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.terms import float_type
-from weebill.graph import Value, dims
-from weebill.ops import Conv, MatMul
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32
+from weebill.ir.graph import Value, dims
+from weebill.ir.ops import Conv, MatMul
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32
 
 
 def dense(b: Builder, x: Value, weights: Value, bias: Value | None = None) -> Value:

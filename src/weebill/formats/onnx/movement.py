@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from weebill.formats.counters import is_successor
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.terms import Term, positions
-from weebill.graph import Dim, Value, dims
-from weebill.ops import Pad
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import INT64
-from weebill.ops.movement import with_size
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import Pad
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import INT64
+from weebill.ir.ops.movement import with_size
 
 
 @converts("Transpose")

@@ -8,10 +8,10 @@ from weebill.formats.onnx.files import working_type
 from weebill.formats.onnx.pooling import channels_last
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.terms import Term
-from weebill.graph import Value, dims
-from weebill.ops import AveragePool
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT64
+from weebill.ir.graph import Value, dims
+from weebill.ir.ops import AveragePool
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT64
 
 
 def _by_channel(b: Builder, parameter: Value, x: Value) -> Term:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import onnx
 
-from weebill.errors import Error
+from weebill.support.errors import Error
 
 
 def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:

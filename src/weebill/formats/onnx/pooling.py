@@ -6,18 +6,18 @@ import math
 
 import numpy as np
 
-from weebill.errors import UnsupportedError
 from weebill.formats.onnx.indexing import scatter
 from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window, window_places
 from weebill.formats.terms import Term, along, positions
-from weebill.graph import Dim, Value, dims
-from weebill.ops import AveragePool, MaxPool
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT64, INT64
-from weebill.ops.pooling import Pool
-from weebill.ops.window import Pads
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import AveragePool, MaxPool
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT64, INT64
+from weebill.ir.ops.pooling import Pool
+from weebill.ir.ops.window import Pads
+from weebill.support.errors import UnsupportedError
 
 
 def _geometry(b: Builder, n: Call) -> tuple[dict, Pads]:

@@ -5,17 +5,17 @@ import dataclasses
 import numpy as np
 from onnx import TensorProto
 
-from weebill.errors import Error, UnsupportedError
 from weebill.formats.onnx import convolution, linear, pooling, reduction
 from weebill.formats.onnx.casts import cast
 from weebill.formats.onnx.constants import is_constant, known
 from weebill.formats.onnx.files import sub_byte_limits, type_name, working_type
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.terms import Term, along, positions
-from weebill.graph import Quantization, Value, dims
-from weebill.ops import Conv, Dequantize, MatMul, Quantize
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT8, INT16, INT32, UINT8
+from weebill.ir.graph import Quantization, Value, dims
+from weebill.ir.ops import Conv, Dequantize, MatMul, Quantize
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT8, INT16, INT32, UINT8
+from weebill.support.errors import Error, UnsupportedError
 
 EXACT_TAPS = 2**24 // 255**2  # so many products of centred bytes add up exactly in float32
 

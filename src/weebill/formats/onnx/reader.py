@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from weebill.errors import Error, UnsupportedError
 from weebill.formats.importer import DeclaredShape, Importer, ReadOptions
 from weebill.formats.onnx.files import element_type, load_model, working_type
 from weebill.formats.onnx.ordering import check_text
 from weebill.formats.onnx.scope import OLDEST_OPSET, Model, Scope, opset_versions, qualified
 from weebill.formats.onnx.squeezing import Ranks, unsqueezed
-from weebill.graph import Graph, Value
-from weebill.limits import MAX_RANK
-from weebill.ops import Cast, Squeeze
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT16
+from weebill.ir.graph import Graph, Value
+from weebill.ir.ops import Cast, Squeeze
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT16
+from weebill.support.errors import Error, UnsupportedError
+from weebill.support.limits import MAX_RANK
 
 
 def read(source: Path | onnx.ModelProto, options: ReadOptions) -> Graph:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from weebill.errors import UnsupportedError
 from weebill.formats.onnx.constants import is_constant, known
 from weebill.formats.onnx.elementwise import FORMULAS
 from weebill.formats.onnx.indexing import reverse_sequences
@@ -12,10 +11,11 @@ from weebill.formats.onnx.linear import dense
 from weebill.formats.onnx.quantized import dequantize, quantize_by_range
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.terms import Term
-from weebill.graph import Value, dims
-from weebill.ops import subgraphs
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import INT64
+from weebill.ir.graph import Value, dims
+from weebill.ir.ops import subgraphs
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import INT64
+from weebill.support.errors import UnsupportedError
 
 Activation = Callable[[Term], Term]
 

@@ -8,10 +8,10 @@ from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.shapes import flatten
 from weebill.formats.terms import Term, positions
-from weebill.graph import Dim, Value, dims
-from weebill.ops import CumulativeSum, Softmax
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT64, INT32
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import CumulativeSum, Softmax
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT64, INT32
 
 
 def _mean(x: Term, axes: Sequence[int]) -> Term:

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 from onnx import helper
 
-from weebill.errors import Error, UnsupportedError
 from weebill.formats.onnx.constants import known
-from weebill.graph import Dim, Value, dims
-from weebill.limits import MAX_NODES
-from weebill.ops.builder import Builder
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops.builder import Builder
+from weebill.support.errors import Error, UnsupportedError
+from weebill.support.limits import MAX_NODES
 
 
 @dataclass

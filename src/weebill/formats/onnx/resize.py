@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weebill.errors import UnsupportedError
 from weebill.formats.onnx.constants import known
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.sampling import resample
 from weebill.formats.terms import Term, along, positions
-from weebill.graph import Dim, Value, dims
-from weebill.ops import Concat, Map, Resize
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT64, QUANTIZED, limits
-from weebill.ops.movement import inverse
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import Concat, Map, Resize
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT64, QUANTIZED, limits
+from weebill.ir.ops.movement import inverse
+from weebill.support.errors import UnsupportedError
 
 _NEAREST = {
     "round_prefer_floor": "nearest_half_down",

@@ -14,10 +14,10 @@ from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.windows import explicit_window
 from weebill.formats.sampling import Tap, from_grid, interpolate, taps_at, weighted_pixels
 from weebill.formats.terms import Term, along, float_type, positions
-from weebill.graph import Dim, Value, dims
-from weebill.ops import Window, subgraphs
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT64
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import Window, subgraphs
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT64
 
 MAX_ROI_SAMPLES = 1024  # along one axis of one output cell
 

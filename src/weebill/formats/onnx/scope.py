@@ -14,7 +14,6 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper
 
-from weebill.errors import Error, UnsupportedError
 from weebill.formats.custom import SourceNode, decompose
 from weebill.formats.importer import Importer
 from weebill.formats.onnx.coverage import check_nothing_is_left, check_version, refuse_other_attributes
@@ -24,10 +23,11 @@ from weebill.formats.onnx.ordering import names_read, needed_nodes, node_name
 from weebill.formats.onnx.registry import CONVERTERS, Call, Converter, Subgraph
 from weebill.formats.onnx.source_types import SourceTypes
 from weebill.formats.onnx.squeezing import Ranks, ignores_rank, passes_open_axes, unsqueezed
-from weebill.graph import TensorType, Value
-from weebill.limits import check_nodes, check_source_nesting
-from weebill.ops import Squeeze
-from weebill.ops.builder import Builder
+from weebill.ir.graph import TensorType, Value
+from weebill.ir.ops import Squeeze
+from weebill.ir.ops.builder import Builder
+from weebill.support.errors import Error, UnsupportedError
+from weebill.support.limits import check_nodes, check_source_nesting
 
 OLDEST_OPSET = 7
 

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from weebill.errors import UnsupportedError
 from weebill.formats.onnx.indexing import scatter
 from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.onnx.shapes import flatten
 from weebill.formats.terms import Term, positions
-from weebill.graph import Value, dims
-from weebill.ops import CumulativeSum, NonMaxSuppression, NonZero, TopK
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import BOOL, INT64
+from weebill.ir.graph import Value, dims
+from weebill.ir.ops import CumulativeSum, NonMaxSuppression, NonZero, TopK
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import BOOL, INT64
+from weebill.support.errors import UnsupportedError
 
 MAX_UNIQUE_WIDTH = 64
 

@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Sequence
 
-from weebill.errors import UnsupportedError
 from weebill.formats.onnx.registry import Call, converts
-from weebill.graph import TensorType, Value, dims
-from weebill.ops import Unknown
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT64
+from weebill.ir.graph import TensorType, Value, dims
+from weebill.ir.ops import Unknown
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT64
+from weebill.support.errors import UnsupportedError
 
 # A sequence is a node that reads its items. It is dead once they are taken out; if not, the model is refused.
 _SEQUENCE = Unknown("Sequence", (TensorType(FLOAT32, ()),), "a sequence that is not taken apart in the model")

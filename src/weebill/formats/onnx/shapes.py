@@ -8,9 +8,9 @@ import numpy as np
 from weebill.formats.onnx.files import working_type
 from weebill.formats.onnx.registry import Call, converts
 from weebill.formats.terms import Term, positions
-from weebill.graph import Dim, Value, dims
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT64
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT64
 
 
 @converts("Constant")

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from onnx import AttributeProto, defs, helper
 
-from weebill.errors import UnsupportedError
 from weebill.formats.onnx.files import working_type
 from weebill.formats.onnx.registry import Call, Subgraph
-from weebill.graph import Value
+from weebill.ir.graph import Value
+from weebill.support.errors import UnsupportedError
 
 
 class SourceTypes:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from weebill.formats.onnx.elementwise import ELEMENTWISE
 from weebill.formats.onnx.registry import Call, converts
-from weebill.graph import Condition, Dim, Expr, Value, dims
-from weebill.ops import Squeeze
-from weebill.ops.builder import Builder
+from weebill.ir.graph import Condition, Dim, Expr, Value, dims
+from weebill.ir.ops import Squeeze
+from weebill.ir.ops.builder import Builder
 
 
 @converts("Squeeze")

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from weebill.formats.onnx.registry import Call
 from weebill.formats.terms import Term, positions
-from weebill.graph import Dim
-from weebill.ops import Window
-from weebill.ops.builder import Builder
-from weebill.ops.window import same_pads
+from weebill.ir.graph import Dim
+from weebill.ir.ops import Window
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.window import same_pads
 
 
 def auto_pad(n: Call) -> str:

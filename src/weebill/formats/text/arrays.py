@@ -10,11 +10,11 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from weebill.errors import Error
-from weebill.files import note_inputs
 from weebill.formats.text.syntax import INTEGER, REAL, Cursor
-from weebill.graph import TensorType
-from weebill.ops.dtypes import BOOL, limits
+from weebill.ir.graph import TensorType
+from weebill.ir.ops.dtypes import BOOL, limits
+from weebill.support.errors import Error
+from weebill.support.files import note_inputs
 
 MAX_INLINE = 16  # elements
 _CHECKSUM_PREFIX = "sha256:"  # a stamp without it only pairs the two files

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from weebill.errors import Error
 from weebill.formats.text import schema
 from weebill.formats.text.arrays import WeightsReader, parse_number
 from weebill.formats.text.sizes import parse_size
 from weebill.formats.text.syntax import WORD, Cursor
-from weebill.graph import Dim, Graph, TensorType, Value, dims
-from weebill.limits import Budget
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import INT64, SUPPORTED
-from weebill.ops.requantization import ROUNDINGS, Requantization
+from weebill.ir.graph import Dim, Graph, TensorType, Value, dims
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import INT64, SUPPORTED
+from weebill.ir.ops.requantization import ROUNDINGS, Requantization
+from weebill.support.errors import Error
+from weebill.support.limits import Budget
 
 DTYPES = {dtype.name: dtype for dtype in SUPPORTED}
 _DTYPE = re.compile(rf"({'|'.join(DTYPES)})\b")

@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weebill.errors import Error
-from weebill.files import is_beside, read_text
 from weebill.formats.importer import Importer, ReadOptions
 from weebill.formats.text import schema
 from weebill.formats.text.arrays import WeightsReader, parse_number
 from weebill.formats.text.literals import DTYPES, Literals, construct, new_value, suggestion
 from weebill.formats.text.sizes import parse_size
 from weebill.formats.text.syntax import HEADER, NAME, NATURAL, REAL, STRING, VERSION, WORD, Cursor, spelled
-from weebill.graph import Conditions, Dim, Graph, Node, Op, Quantization, State, TensorType, Value, dims
-from weebill.limits import MAX_NESTING
-from weebill.ops import Map, Trim
-from weebill.ops.elementwise import FUNCTIONS
-from weebill.ops.shape_arithmetic import symbolic_result
+from weebill.ir.graph import Conditions, Dim, Graph, Node, Op, Quantization, State, TensorType, Value, dims
+from weebill.ir.ops import Map, Trim
+from weebill.ir.ops.elementwise import FUNCTIONS
+from weebill.ir.ops.shape_arithmetic import symbolic_result
+from weebill.support.errors import Error
+from weebill.support.files import is_beside, read_text
+from weebill.support.limits import MAX_NESTING
 
 _STATEMENT = re.compile(r'[a-z]+(?=\s+[\w/"(-])')  # no word is reserved: a value's name is followed by a sign
 _ARRAY = re.compile(rf"({'|'.join(DTYPES)})\s*[\[(]")

@@ -5,9 +5,9 @@ import functools
 import typing
 from typing import Any, NamedTuple
 
-from weebill import ops
-from weebill.graph import Dim, Expr, Op, Shape
-from weebill.ops.control import Opaque
+from weebill.ir import ops
+from weebill.ir.graph import Dim, Expr, Op, Shape
+from weebill.ir.ops.control import Opaque
 
 REQUIRED: Any = dataclasses.MISSING
 

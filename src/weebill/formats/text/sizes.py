@@ -4,10 +4,10 @@ import operator
 import re
 from collections.abc import Callable
 
-from weebill.errors import Error
 from weebill.formats.text.syntax import NATURAL, WORD, Cursor, spelled
-from weebill.graph import Dim, dims
-from weebill.limits import MAX_SIZE_NESTING
+from weebill.ir.graph import Dim, dims
+from weebill.support.errors import Error
+from weebill.support.limits import MAX_SIZE_NESTING
 
 _CALL = re.compile(r"(min|max)(?=\s*\()")
 _SUMS = {"+": operator.add, "-": operator.sub}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
-from weebill.errors import Error
+from weebill.support.errors import Error
 
 T = TypeVar("T")
 

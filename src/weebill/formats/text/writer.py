@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from weebill.errors import Error
-from weebill.files import Folder, write_atomically
 from weebill.formats.text import schema
 from weebill.formats.text.arrays import WeightsWriter, inline_elements, number_text
 from weebill.formats.text.sizes import size_text
 from weebill.formats.text.syntax import HEADER, VERSION, quoted, spelled
-from weebill.graph import Graph, Node, Quantization, TensorType, Value, dims
-from weebill.ops import Map, Unknown
-from weebill.ops.builder import has_made_up_name
+from weebill.ir.graph import Graph, Node, Quantization, TensorType, Value, dims
+from weebill.ir.ops import Map, Unknown
+from weebill.ir.ops.builder import has_made_up_name
+from weebill.support.errors import Error
+from weebill.support.files import Folder, write_atomically
 
 _SCALAR = re.compile(r"(\w+)\((-?[0-9].*)\)")
 _DUMPED = r"[0-9]{2,}-\w+\.wbt(\.safetensors)?"

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from weebill.errors import UnsupportedError
 from weebill.formats.tflite import curves, fixed_point
 from weebill.formats.tflite.operation import Operation, converts
 from weebill.formats.tflite.quantization import dequantized, encoded, in_steps, narrowed, real, tabulated
 from weebill.formats.tflite.terms import Term
-from weebill.ops.dtypes import BOOL, BYTES, FLOAT32, INT16, INT32, UINT8, every_code, limits, reach
-from weebill.ops.requantization import MAX_SCALE
+from weebill.ir.ops.dtypes import BOOL, BYTES, FLOAT32, INT16, INT32, UINT8, every_code, limits, reach
+from weebill.ir.ops.requantization import MAX_SCALE
+from weebill.support.errors import UnsupportedError
 
 _CLAMPS = {"RELU": (0.0, np.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
 _PLAIN = ("CEIL", "COS", "EXP", "FLOOR", "LOG", "ROUND", "SIGN", "SIN")

@@ -15,11 +15,11 @@ from weebill.formats.tflite.quantization import (
     requantization,
 )
 from weebill.formats.tflite.terms import Term
-from weebill.graph import Value
-from weebill.ops import QuantizedArithmetic
-from weebill.ops.dtypes import BYTES, INT16
-from weebill.ops.quantized_softmax import reciprocal
-from weebill.ops.requantization import MAX_SCALE, fixed_point
+from weebill.ir.graph import Value
+from weebill.ir.ops import QuantizedArithmetic
+from weebill.ir.ops.dtypes import BYTES, INT16
+from weebill.ir.ops.quantized_softmax import reciprocal
+from weebill.ir.ops.requantization import MAX_SCALE, fixed_point
 
 _ON_CODES = {
     "MAXIMUM": "max",

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from weebill.errors import Error
 from weebill.formats.tflite.flatbuffer import integer_field, integers_field, unknown_field
 from weebill.formats.tflite.tensors import Tensor
+from weebill.support.errors import Error
 
 _CUSTOM, _BLOCKWISE, _MULTI_AXIS = 1, 2, 3  # the members of the union QuantizationDetails
 _SCALES, _ZERO_POINTS, _BLOCK_SIZE, _AXES = range(4)  # their fields; the last is block_shape or quantized_dimensions

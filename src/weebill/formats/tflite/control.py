@@ -2,13 +2,13 @@
 
 from collections.abc import Hashable
 
-from weebill.errors import Error, UnsupportedError
 from weebill.formats.tflite.operation import Operation, converts
-from weebill.graph import Value
-from weebill.ops import subgraphs
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import INT32, INT64, limits
-from weebill.ops.folding import evaluate_constants
+from weebill.ir.graph import Value
+from weebill.ir.ops import subgraphs
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import INT32, INT64, limits
+from weebill.ir.ops.folding import evaluate_constants
+from weebill.support.errors import Error, UnsupportedError
 
 Variables = dict[Hashable, Value]
 

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from flatbuffers import flexbuffers
 
-from weebill.errors import Error, UnsupportedError
 from weebill.formats.tflite.flatbuffer import DAMAGE
 from weebill.formats.tflite.operation import Operation, converts
 from weebill.formats.tflite.quantization import dequantized, real
 from weebill.formats.tflite.shapes import counting
 from weebill.formats.tflite.terms import Term
-from weebill.graph import Dim, dims
-from weebill.ops import NonMaxSuppression, Pad, TopK
-from weebill.ops.dtypes import FLOAT32, INT32, INT64
+from weebill.ir.graph import Dim, dims
+from weebill.ir.ops import NonMaxSuppression, Pad, TopK
+from weebill.ir.ops.dtypes import FLOAT32, INT32, INT64
+from weebill.support.errors import Error, UnsupportedError
 
 _REQUIRED = ("max_detections", "num_classes", "nms_iou_threshold", "y_scale", "x_scale", "h_scale", "w_scale")
 _DEFAULTS = {"detections_per_class": 100, "max_classes_per_detection": 1, "nms_score_threshold": 0.0}

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import tflite
 
-from weebill.errors import Error, LimitError, UnsupportedError
 from weebill.formats import DEFAULT_NETWORK
 from weebill.formats.tflite.blocks import read_details
 from weebill.formats.tflite.flatbuffer import (
@@ -22,7 +21,8 @@ from weebill.formats.tflite.flatbuffer import (
     vector,
 )
 from weebill.formats.tflite.tensors import SparseLevel, Sparsity, Tensor
-from weebill.limits import MAX_SIGNATURES, check_nodes
+from weebill.support.errors import Error, LimitError, UnsupportedError
+from weebill.support.limits import MAX_SIGNATURES, check_nodes
 
 DEFAULT_SIGNATURE = "serving_default"
 _BUILTIN_CODE = 3  # the field of OperatorCode

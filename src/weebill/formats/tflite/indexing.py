@@ -8,10 +8,10 @@ from weebill.formats.tflite.operation import Operation, converts
 from weebill.formats.tflite.quantization import dequantized
 from weebill.formats.tflite.shapes import counting
 from weebill.formats.tflite.terms import Term
-from weebill.graph import Shape, Value, dims
-from weebill.ops import Gather, NonZero, Scatter, TopK
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT32, INT64
+from weebill.ir.graph import Shape, Value, dims
+from weebill.ir.ops import Gather, NonZero, Scatter, TopK
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT32, INT64
 
 
 def _indices(op: Operation, index: int) -> Term:

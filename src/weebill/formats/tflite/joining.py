@@ -4,8 +4,8 @@ from weebill.formats.counters import is_successor
 from weebill.formats.tflite.operation import Operation, converts
 from weebill.formats.tflite.quantization import activated, rescaled_to_output
 from weebill.formats.tflite.terms import Term
-from weebill.graph import Value
-from weebill.ops import Scatter
+from weebill.ir.graph import Value
+from weebill.ir.ops import Scatter
 
 
 def _parts(op: Operation) -> list[Value]:

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from weebill.errors import Error, UnsupportedError
 from weebill.formats.tflite.operation import Operation
 from weebill.formats.tflite.quantization import (
     activated,
@@ -17,11 +16,12 @@ from weebill.formats.tflite.quantization import (
 )
 from weebill.formats.tflite.tensors import Tensor
 from weebill.formats.tflite.terms import Term
-from weebill.graph import Value
-from weebill.ops import Conv, MatMul, Quantize, Requantization
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT8, INT16, INT32, INT64
-from weebill.ops.linear import Convolution, extreme_sums
+from weebill.ir.graph import Value
+from weebill.ir.ops import Conv, MatMul, Quantize, Requantization
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT8, INT16, INT32, INT64
+from weebill.ir.ops.linear import Convolution, extreme_sums
+from weebill.support.errors import Error, UnsupportedError
 
 INT32_BIAS = 2  # the schema's number for the type
 

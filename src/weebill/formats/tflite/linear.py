@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 from tflite import Padding
 
-from weebill.errors import UnsupportedError
 from weebill.formats.tflite.layers import layer, multipliers, only_zero
 from weebill.formats.tflite.operation import Operation, converts
 from weebill.formats.tflite.quantization import encoded, real, requantization
 from weebill.formats.tflite.terms import Term
-from weebill.graph import Dim, Shape, Value, dims
-from weebill.ops import Conv, ConvTranspose, MatMul
-from weebill.ops.dtypes import INT16
-from weebill.ops.window import Pads, same_pads
+from weebill.ir.graph import Dim, Shape, Value, dims
+from weebill.ir.ops import Conv, ConvTranspose, MatMul
+from weebill.ir.ops.dtypes import INT16
+from weebill.ir.ops.window import Pads, same_pads
+from weebill.support.errors import UnsupportedError
 
 _SAME_IN_C = 1  # TfLitePadding, which counts differently from the schema
 

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from tflite import ActivationFunctionType as Activation
 
-from weebill.errors import UnsupportedError
 from weebill.formats.tflite import curves
 from weebill.formats.tflite.layers import centred_weights, check_accumulator, multipliers
 from weebill.formats.tflite.operation import Operation, converts
 from weebill.formats.tflite.quantization import activated, real, requantization
 from weebill.formats.tflite.recurrent import Cell, along_time, both_ways, dense
 from weebill.formats.tflite.terms import Term
-from weebill.graph import Value
-from weebill.ops import Conv, QuantizedArithmetic, Requantization
-from weebill.ops.dtypes import INT16, INT32, INT64
+from weebill.ir.graph import Value
+from weebill.ir.ops import Conv, QuantizedArithmetic, Requantization
+from weebill.ir.ops.dtypes import INT16, INT32, INT64
+from weebill.support.errors import UnsupportedError
 
 INPUT, FORGET, CANDIDATE, OUTPUT = range(4)  # the order of the gates among the operator's inputs
 GATE_SCALE = 2.0**-12  # of an integer gate before its activation

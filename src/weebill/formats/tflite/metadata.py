@@ -7,8 +7,8 @@ import zipfile
 from collections.abc import Callable
 from typing import Any
 
-from weebill.limits import MAX_METADATA_BYTES
-from weebill.unpacking import NUMPY_DAMAGE
+from weebill.support.decompression import NUMPY_DAMAGE
+from weebill.support.limits import MAX_METADATA_BYTES
 
 # Today's name, the one before 2025, and YOLOv5's.
 _PARSERS: dict[str, Callable[[str], Any]] = {

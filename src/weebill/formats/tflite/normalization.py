@@ -9,10 +9,10 @@ from weebill.formats.tflite.fixed_point import inverse_square_root, logarithm, s
 from weebill.formats.tflite.operation import Operation, converts
 from weebill.formats.tflite.quantization import activated, centred, encoded, narrowed, real
 from weebill.formats.tflite.terms import Term
-from weebill.graph import Value, dims
-from weebill.ops import AveragePool, QuantizedSoftmax, Softmax
-from weebill.ops.dtypes import BYTES, INT16, INT32, limits
-from weebill.ops.quantized_softmax import rounding_shift
+from weebill.ir.graph import Value, dims
+from weebill.ir.ops import AveragePool, QuantizedSoftmax, Softmax
+from weebill.ir.ops.dtypes import BYTES, INT16, INT32, limits
+from weebill.ir.ops.quantized_softmax import rounding_shift
 
 
 def _has_output(op: Operation, scale: float, zero: float) -> bool:

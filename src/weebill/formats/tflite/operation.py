@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from weebill.errors import Error, UnsupportedError
 from weebill.formats.tflite.file import Operator
 from weebill.formats.tflite.tensors import Tensor
 from weebill.formats.tflite.terms import Term
-from weebill.graph import Dim, Value, dims
+from weebill.ir.graph import Dim, Value, dims
+from weebill.support.errors import Error, UnsupportedError
 
 if TYPE_CHECKING:
     from weebill.formats.tflite.reader import Scope

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from tflite import ActivationFunctionType as Activation
 
-from weebill.errors import UnsupportedError
 from weebill.formats.tflite.fixed_point import round_away
 from weebill.formats.tflite.operation import Operation
 from weebill.formats.tflite.tensors import Tensor
 from weebill.formats.tflite.terms import Term
-from weebill.graph import Value
-from weebill.ops import Dequantize, Quantize, Requantization, Table
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import BYTES, FLOAT16, FLOAT32, INT32, every_code, limits
-from weebill.ops.requantization import MAX_SCALE
+from weebill.ir.graph import Value
+from weebill.ir.ops import Dequantize, Quantize, Requantization, Table
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import BYTES, FLOAT16, FLOAT32, INT32, every_code, limits
+from weebill.ir.ops.requantization import MAX_SCALE
+from weebill.support.errors import UnsupportedError
 
 RANGES = {
     Activation.NONE: (-np.inf, np.inf),

@@ -11,8 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from weebill.errors import Error, UnsupportedError
-from weebill.files import read_file
 from weebill.formats.custom import SourceNode, decompose
 from weebill.formats.importer import Importer, ReadOptions
 from weebill.formats.narrow_floats import BFLOAT16, rounded
@@ -23,9 +21,11 @@ from weebill.formats.tflite.operation import OPERATORS, Operation, Span
 from weebill.formats.tflite.signatures import choose_signature
 from weebill.formats.tflite.tensors import DTYPES, PACKED_BITS, Tensor
 from weebill.formats.tflite.terms import Term
-from weebill.graph import Graph, State, Value
-from weebill.limits import Budget, check_nodes, check_source_nesting
-from weebill.ops.builder import Builder
+from weebill.ir.graph import Graph, State, Value
+from weebill.ir.ops.builder import Builder
+from weebill.support.errors import Error, UnsupportedError
+from weebill.support.files import read_file
+from weebill.support.limits import Budget, check_nodes, check_source_nesting
 
 # With float outputs, these take uint8 weights for int8, which is how the first converters stored those.
 _HYBRID = re.compile(r"FULLY_CONNECTED|CONV_2D|EMBEDDING_LOOKUP|SVDF|.*(LSTM|RNN)")

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from weebill.errors import UnsupportedError
 from weebill.formats.tflite.layers import centred_weights
 from weebill.formats.tflite.operation import Operation, converts
 from weebill.formats.tflite.quantization import activated, narrowed, real, requantization
 from weebill.formats.tflite.terms import Term
-from weebill.graph import Value
-from weebill.ops import Conv, Gather, subgraphs
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT32
+from weebill.ir.graph import Value
+from weebill.ir.ops import Conv, Gather, subgraphs
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT32
+from weebill.support.errors import UnsupportedError
 
 
 class Cell(NamedTuple):

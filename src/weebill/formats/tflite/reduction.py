@@ -3,10 +3,10 @@
 from weebill.formats.tflite.operation import Operation, converts
 from weebill.formats.tflite.quantization import encoded, narrowed, real, rescaled_to_output
 from weebill.formats.tflite.terms import Term
-from weebill.graph import Value, dims
-from weebill.ops import CumulativeSum, Pad
-from weebill.ops.dtypes import INT32, INT64, reach
-from weebill.ops.requantization import fixed_point
+from weebill.ir.graph import Value, dims
+from weebill.ir.ops import CumulativeSum, Pad
+from weebill.ir.ops.dtypes import INT32, INT64, reach
+from weebill.ir.ops.requantization import fixed_point
 
 _EXTREMES = {"REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_ANY": "max", "REDUCE_ALL": "min"}
 

@@ -5,14 +5,14 @@ import math
 import numpy as np
 from tflite import MirrorPadMode
 
-from weebill.errors import UnsupportedError
 from weebill.formats.tflite.operation import Operation, converts
 from weebill.formats.tflite.terms import Term
-from weebill.graph import Dim, Value, dims
-from weebill.ops import Iota, Pad
-from weebill.ops.builder import Builder
-from weebill.ops.movement import with_size
-from weebill.ops.window import Pads
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import Iota, Pad
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.movement import with_size
+from weebill.ir.ops.window import Pads
+from weebill.support.errors import UnsupportedError
 
 
 def counting(b: Builder, count: Dim, dtype: np.dtype) -> Term:

@@ -3,9 +3,9 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from weebill.errors import Error, UnsupportedError
 from weebill.formats.tflite.file import ModelFile, Subgraph
 from weebill.formats.tflite.tensors import Tensor
+from weebill.support.errors import Error, UnsupportedError
 
 
 class _Accesses(NamedTuple):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from weebill.errors import UnsupportedError
 from weebill.formats.tflite.operation import Operation, Span, converts, known_elements
 from weebill.formats.tflite.shapes import counting
 from weebill.formats.tflite.terms import Term
-from weebill.graph import Dim, Value, dims
-from weebill.ops import Concat, Gather, Scatter
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import INT32, INT64
+from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.ops import Concat, Gather, Scatter
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import INT32, INT64
+from weebill.support.errors import UnsupportedError
 
 
 def elements(b: Builder, vector: Value) -> list[Dim | Value]:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weebill.errors import Error, UnsupportedError
-from weebill.graph import Quantization, TensorType
-from weebill.ops.dtypes import FLOAT32, INT8, INT32, QUANTIZED, SUPPORTED, UINT8, limits
+from weebill.ir.graph import Quantization, TensorType
+from weebill.ir.ops.dtypes import FLOAT32, INT8, INT32, QUANTIZED, SUPPORTED, UINT8, limits
+from weebill.support.errors import Error, UnsupportedError
 
 # A resource variable's handle is a number that the reader hands out.
 DTYPES: dict[str, np.dtype] = {dtype.name: dtype for dtype in SUPPORTED}

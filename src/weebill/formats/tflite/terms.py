@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from weebill.formats import terms
-from weebill.ops.dtypes import INT32
-from weebill.ops.requantization import MAX_SCALE, fixed_point, saturation_bound
+from weebill.ir.ops.dtypes import INT32
+from weebill.ir.ops.requantization import MAX_SCALE, fixed_point, saturation_bound
 
 
 class Term(terms.Term):

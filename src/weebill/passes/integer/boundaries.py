@@ -4,9 +4,9 @@ from typing import TypeGuard
 
 import numpy as np
 
-from weebill.graph import Graph, Node, Op, Value
-from weebill.ops import Concat, Expand, Gather, MaxPool, Pad, Quantize, Reduce, Reshape, Resize, Slice, Transpose
-from weebill.ops.dtypes import FLOAT32, QUANTIZED, limits
+from weebill.ir.graph import Graph, Node, Op, Value
+from weebill.ir.ops import Concat, Expand, Gather, MaxPool, Pad, Quantize, Reduce, Reshape, Resize, Slice, Transpose
+from weebill.ir.ops.dtypes import FLOAT32, QUANTIZED, limits
 from weebill.passes.axes import typical_count
 from weebill.passes.integer.match import Codes, codes_behind, constant_codes, one_scale
 from weebill.passes.match import MAX_DEPTH

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weebill.graph import Node, Value
-from weebill.ops import Dequantize, Gather, Quantize, Requantization, Reshape, Slice, Transpose
-from weebill.ops.dtypes import FLOAT32, INT32, INT64, QUANTIZED, reach
+from weebill.ir.graph import Node, Value
+from weebill.ir.ops import Dequantize, Gather, Quantize, Requantization, Reshape, Slice, Transpose
+from weebill.ir.ops.dtypes import FLOAT32, INT32, INT64, QUANTIZED, reach
 from weebill.passes.match import MAX_DEPTH, Clamp, affine_behind, clamp_behind, made_by, op_of
 
 MAX_RATIO = 2.0**95  # times any int32, it is still a finite float32

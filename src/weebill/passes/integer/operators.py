@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from weebill.graph import Graph, Node, Value, dims
-from weebill.ops import AveragePool, Quantize, QuantizedArithmetic, QuantizedSoftmax, Reduce, Resize, Softmax
-from weebill.ops.dtypes import BYTES, FLOAT32, INT32, limits
-from weebill.ops.quantized_softmax import Q31_ONE
+from weebill.ir.graph import Graph, Node, Value, dims
+from weebill.ir.ops import AveragePool, Quantize, QuantizedArithmetic, QuantizedSoftmax, Reduce, Resize, Softmax
+from weebill.ir.ops.dtypes import BYTES, FLOAT32, INT32, limits
+from weebill.ir.ops.quantized_softmax import Q31_ONE
 from weebill.passes.integer.linear import MAX_SUM
 from weebill.passes.integer.match import Target, codes_behind, target_of
 from weebill.passes.match import made_by, mapped, op_of

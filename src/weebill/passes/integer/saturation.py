@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from weebill.graph import Graph, Node, Value, dims
-from weebill.ops import MatMul, Quantize, QuantizedArithmetic
-from weebill.ops.dtypes import FLOAT32, INT32, reach
-from weebill.ops.linear import Convolution, extreme_sums
-from weebill.ops.requantization import fixed_point, saturation_bound
+from weebill.ir.graph import Graph, Node, Value, dims
+from weebill.ir.ops import MatMul, Quantize, QuantizedArithmetic
+from weebill.ir.ops.dtypes import FLOAT32, INT32, reach
+from weebill.ir.ops.linear import Convolution, extreme_sums
+from weebill.ir.ops.requantization import fixed_point, saturation_bound
 from weebill.passes.rewrite import Rewriter, rewrite
 
 

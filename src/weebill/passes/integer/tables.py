@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from weebill.graph import Graph, Node, Value
-from weebill.graph.evaluate import apply
-from weebill.ops import MaxPool, Resize, Table
-from weebill.ops.dtypes import BYTES, every_code
-from weebill.ops.elementwise import Elementwise
+from weebill.ir.graph import Graph, Node, Value
+from weebill.ir.graph.evaluate import apply
+from weebill.ir.ops import MaxPool, Resize, Table
+from weebill.ir.ops.dtypes import BYTES, every_code
+from weebill.ir.ops.elementwise import Elementwise
 from weebill.passes.axes import typical_count
 from weebill.passes.match import always_sees_input, op_of
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite

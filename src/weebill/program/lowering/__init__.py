@@ -1,6 +1,6 @@
 """From an optimized Graph to the runtime's operations. Importing a module registers its rules."""
 
-from weebill.graph import Graph
+from weebill.ir.graph import Graph
 from weebill.program.lowering import (  # noqa: F401
     control,
     convolution,

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
-from weebill.errors import Error, UnsupportedError
-from weebill.graph import Dim, Graph, Node, Op, Value
+from weebill.ir.graph import Dim, Graph, Node, Op, Value
 from weebill.program.lowering.fusion import Fusion
 from weebill.program.lowering.placement import find_homes
 from weebill.program.operations import Copy, Operation
 from weebill.program.tuning import Tuning
 from weebill.program.views import View, simplified, with_large_planes
+from weebill.support.errors import Error, UnsupportedError
 
 Made = TypeVar("Made")
 Rule = Callable[["Lowering", Node, Any], View | Sequence[View]]

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from weebill import ops
-from weebill.errors import UnsupportedError
-from weebill.graph import Graph, Node, dims
-from weebill.limits import MAX_NESTING
-from weebill.ops.dtypes import BOOL, INT64
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node, dims
+from weebill.ir.ops.dtypes import BOOL, INT64
 from weebill.program import operations
 from weebill.program.fields import MAX_LIST
 from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.lowering.formulas import encode
 from weebill.program.operations import Block, Formulas, Opcode, Operation
 from weebill.program.views import Buffer, View, simplified
+from weebill.support.errors import UnsupportedError
+from weebill.support.limits import MAX_NESTING
 
 _RESULT = MAX_LIST  # the first temporary of an elementwise program
 

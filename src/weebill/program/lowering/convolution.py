@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from weebill import ops
-from weebill.errors import UnsupportedError
-from weebill.graph import Node, Shape, dims
-from weebill.ops.dtypes import BYTES, FLOAT32, INT8, INT16
-from weebill.ops.movement import permute
+from weebill.ir import ops
+from weebill.ir.graph import Node, Shape, dims
+from weebill.ir.ops.dtypes import BYTES, FLOAT32, INT8, INT16
+from weebill.ir.ops.movement import permute
 from weebill.program import algorithm, operations, packing
 from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.lowering.epilogue import build_epilogue
@@ -19,6 +18,7 @@ from weebill.program.lowering.spatial import as_image, window_of
 from weebill.program.operations import PANEL, Layout, Window
 from weebill.program.tuning import Tuning
 from weebill.program.views import View, typical
+from weebill.support.errors import UnsupportedError
 
 # With fewer channels than this a tap is too short a segment, and the window's rows are joined in a staged copy.
 FEW_CHANNELS = 8

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from weebill import ops
-from weebill.graph import Node, Op, Value
+from weebill.ir import ops
+from weebill.ir.graph import Node, Op, Value
 from weebill.program import operations
 from weebill.program.lowering import requantization
 from weebill.program.lowering.context import Lowering, lowers

@@ -4,16 +4,16 @@ from collections import Counter
 
 import numpy as np
 
-from weebill import ops
-from weebill.errors import UnsupportedError
-from weebill.graph import Dim, Node, Value
-from weebill.ops.dtypes import QUANTIZED
+from weebill.ir import ops
+from weebill.ir.graph import Dim, Node, Value
+from weebill.ir.ops.dtypes import QUANTIZED
 from weebill.program.fields import Type
 from weebill.program.lowering import requantization
 from weebill.program.lowering.context import Lowering
 from weebill.program.lowering.formulas import Assembler
 from weebill.program.operations import PANEL, Epilogue, Formulas, Requantization
 from weebill.program.views import View
+from weebill.support.errors import UnsupportedError
 
 
 def _for_channels(lowering: Lowering, rule: ops.Requantization, channels: Dim) -> Requantization:

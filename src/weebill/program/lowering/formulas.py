@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weebill import ops
-from weebill.graph import Node, Value
-from weebill.ops.dtypes import FLOAT32, FLOAT64, INT64, limits
+from weebill.ir import ops
+from weebill.ir.graph import Node, Value
+from weebill.ir.ops.dtypes import FLOAT32, FLOAT64, INT64, limits
 from weebill.program.fields import MAX_LIST, Type
 from weebill.program.lowering.fusion import computes_in_doubles, computes_in_floats
 from weebill.program.operations import MAX_TEMPORARIES, Opcode

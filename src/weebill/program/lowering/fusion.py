@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from weebill import ops
-from weebill.graph import Graph, Node, Value
-from weebill.ops.dtypes import BOOL, FLOAT16, FLOAT64
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node, Value
+from weebill.ir.ops.dtypes import BOOL, FLOAT16, FLOAT64
 from weebill.program.fields import MAX_LIST
 
 MAX_NODES = 64

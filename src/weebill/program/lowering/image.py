@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from weebill import ops
-from weebill.graph import Node
+from weebill.ir import ops
+from weebill.ir.graph import Node
 from weebill.program import operations
 from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.views import View

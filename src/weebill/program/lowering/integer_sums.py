@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from weebill import ops
-from weebill.errors import Error
-from weebill.ops.dtypes import BYTES, INT8, INT32, INT64
-from weebill.ops.linear import extreme_sums, signed_sums
+from weebill.ir import ops
+from weebill.ir.ops.dtypes import BYTES, INT8, INT32, INT64
+from weebill.ir.ops.linear import extreme_sums, signed_sums
 from weebill.program.lowering.requantization import has_headroom
 from weebill.program.operations import MAX_WINDOW
+from weebill.support.errors import Error
 
 
 class IntegerSums:

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from weebill import ops
-from weebill.errors import Error
-from weebill.graph import Node, dims
-from weebill.ops.dtypes import BYTES, FLOAT32, FLOAT64, INT16
+from weebill.ir import ops
+from weebill.ir.graph import Node, dims
+from weebill.ir.ops.dtypes import BYTES, FLOAT32, FLOAT64, INT16
 from weebill.program import operations
 from weebill.program.fields import MAX_LIST
 from weebill.program.lowering.context import Lowering, lowers
@@ -14,6 +13,7 @@ from weebill.program.lowering.formulas import encode
 from weebill.program.lowering.requantization import has_headroom
 from weebill.program.operations import PANEL, Formulas, Layout, Opcode, Window
 from weebill.program.views import View, simplified
+from weebill.support.errors import Error
 
 MAX_BYTE_DEPTH = (2**31 - 1) // 255**2
 

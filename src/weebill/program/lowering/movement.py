@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from weebill import ops
-from weebill.graph import Node, dims
+from weebill.ir import ops
+from weebill.ir.graph import Node, dims
 from weebill.program import operations
 from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.lowering.placement import concat_parts, interior

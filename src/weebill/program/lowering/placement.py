@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from weebill import ops
-from weebill.graph import Dim, Graph, Node, Value, dims
-from weebill.ops.movement import inverse
+from weebill.ir import ops
+from weebill.ir.graph import Dim, Graph, Node, Value, dims
+from weebill.ir.ops.movement import inverse
 from weebill.program.views import View
 
 

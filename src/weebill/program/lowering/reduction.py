@@ -1,8 +1,8 @@
 """Lowers reductions and softmax."""
 
-from weebill import ops
-from weebill.graph import Node, dims
-from weebill.ops.movement import inverse
+from weebill.ir import ops
+from weebill.ir.graph import Node, dims
+from weebill.ir.ops.movement import inverse
 from weebill.program import operations
 from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.operations import Reduction

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from weebill import ops
-from weebill.errors import UnsupportedError
-from weebill.ops.requantization import fixed_point
+from weebill.ir import ops
+from weebill.ir.ops.requantization import fixed_point
 from weebill.program import packing
 from weebill.program.operations import Requantization, Rounding
 from weebill.program.views import View
+from weebill.support.errors import UnsupportedError
 
 _ROUNDINGS = {"double": Rounding.DOUBLE, "single": Rounding.SINGLE, "wide": Rounding.SINGLE, "float": Rounding.FLOAT}
 

@@ -1,7 +1,7 @@
 """Lowers the operators that choose or place elements by the data."""
 
-from weebill import ops
-from weebill.graph import Dim, Node, Shape, dims
+from weebill.ir import ops
+from weebill.ir.graph import Dim, Node, Shape, dims
 from weebill.program import operations
 from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.operations import Combination

@@ -1,13 +1,13 @@
 """Lowers pooling and resizing."""
 
-from weebill import ops
-from weebill.errors import UnsupportedError
-from weebill.graph import Node, Shape, dims
+from weebill.ir import ops
+from weebill.ir.graph import Node, Shape, dims
 from weebill.program import operations
 from weebill.program.lowering import requantization
 from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.operations import Coordinates, Sampling, Window
 from weebill.program.views import View
+from weebill.support.errors import UnsupportedError
 
 
 def as_image(shape: Shape, spatial_axes: int) -> Shape:

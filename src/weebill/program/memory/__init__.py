@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from weebill.graph import Graph
+from weebill.ir.graph import Graph
 from weebill.program.arena import plan_arena
 from weebill.program.lifetimes import lifetimes, mark_needs
 from weebill.program.lowering import lower

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from weebill import ops
-from weebill.graph import Graph, Node, Value
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node, Value
 from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.program.lowering.placement import stands_alone
 from weebill.program.memory.steps import Schedule, size_of

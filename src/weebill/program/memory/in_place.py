@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from weebill.graph import dims
+from weebill.ir.graph import dims
 from weebill.program.operations import Elementwise, Lookup, Operation, QuantizedArithmetic
 from weebill.program.program import Program
 from weebill.program.tables import Place

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weebill import ops
+from weebill.ir import ops
 from weebill.program.memory.rows import sizes
 from weebill.program.memory.steps import Schedule, Step, size_of
 from weebill.program.memory.sweep import Cut, Sweep

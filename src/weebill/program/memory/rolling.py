@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from weebill.graph import dims
+from weebill.ir.graph import dims
 from weebill.program.lifetimes import lifetimes, mark_needs
 from weebill.program.memory.stages import TILE_PIXELS, Access, Stage, adds_up, bytes_of
 from weebill.program.operations import Conv

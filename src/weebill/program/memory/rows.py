@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from weebill import ops
-from weebill.graph import Node, Op, Value, dims
-from weebill.ops.elementwise import Elementwise
-from weebill.ops.movement import with_size
-from weebill.ops.pooling import Pool
+from weebill.ir import ops
+from weebill.ir.graph import Node, Op, Value, dims
+from weebill.ir.ops.elementwise import Elementwise
+from weebill.ir.ops.movement import with_size
+from weebill.ir.ops.pooling import Pool
 
 
 @dataclass(frozen=True)

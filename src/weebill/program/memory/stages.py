@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from weebill.graph import dims
+from weebill.ir.graph import dims
 from weebill.program import operations
 from weebill.program.operations import Convolution, Operation, Pool, Reduce, Reduction, Window
 from weebill.program.program import Program

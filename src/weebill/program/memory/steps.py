@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from weebill import ops
-from weebill.graph import Graph, Node, Value, dims
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.program.lowering.fusion import Fusion
 from weebill.program.views import typical
 

@@ -7,8 +7,8 @@ rows where the window wants them, so only the kept rows are copied.
 from collections import defaultdict
 from collections.abc import Sequence
 
-from weebill import ops
-from weebill.graph import Graph, Node, Value
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node, Value
 from weebill.passes.rewrite import Rewriter
 from weebill.program.memory import totals
 from weebill.program.memory.regions import Region

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weebill import ops
-from weebill.graph import Value
+from weebill.ir import ops
+from weebill.ir.graph import Value
 from weebill.program.memory.rows import Reach, reaches, sizes
 from weebill.program.memory.steps import Schedule, Step
 from weebill.program.memory.totals import summed_axes

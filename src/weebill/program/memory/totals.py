@@ -2,10 +2,10 @@
 
 import math
 
-from weebill import ops
-from weebill.graph import Node, Value
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, limits
+from weebill.ir import ops
+from weebill.ir.graph import Node, Value
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, limits
 from weebill.program.memory.rows import is_fixed, sizes
 
 

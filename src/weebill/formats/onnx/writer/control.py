@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import onnx
 from onnx import helper
 
-from weebill import ops
 from weebill.formats.onnx.writer.emitter import Emitter, described, writes
 from weebill.formats.onnx.writer.tensors import padded
-from weebill.graph import Graph, Node, Value
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node, Value
 
 
 def _inside(e: Emitter, graph: Graph, arguments: Sequence[str]) -> tuple[Emitter, list[str]]:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from weebill import ops
 from weebill.formats.onnx.writer.emitter import Emitter, Order, element_code, natural, writes
 from weebill.formats.terms import Term
-from weebill.graph import Node, Value
-from weebill.ops.dtypes import BOOL, BYTES, FLOAT32, INT16, INT32, INT64, UINT16, UINT32, limits
+from weebill.ir import ops
+from weebill.ir.graph import Node, Value
+from weebill.ir.ops.dtypes import BOOL, BYTES, FLOAT32, INT16, INT32, INT64, UINT16, UINT32, limits
 
 _KINDS = {"less_equal": "LessOrEqual", "hard_swish": "HardSwish", "prelu": "PRelu", "fmod": "Mod"}
 _LOGIC = ("and", "or", "xor")

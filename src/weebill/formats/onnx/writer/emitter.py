@@ -13,12 +13,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from weebill import ops
-from weebill.errors import UnsupportedError
-from weebill.graph import Dim, Node, Op, Value, dims
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT16
-from weebill.ops.movement import permute
+from weebill.ir import ops
+from weebill.ir.graph import Dim, Node, Op, Value, dims
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT16
+from weebill.ir.ops.movement import permute
+from weebill.support.errors import UnsupportedError
 
 Order = tuple[int, ...]
 # A rule either writes the node, or gives the value that it has built from other operators with `Emitter.b`.

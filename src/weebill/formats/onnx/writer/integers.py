@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from weebill import ops
 from weebill.formats.onnx.writer.emitter import Emitter, writes
 from weebill.formats.onnx.writer.windows import gathered_resize
-from weebill.graph import Node, Value
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT32, QUANTIZED, limits
-from weebill.ops.linear import Convolution
+from weebill.ir import ops
+from weebill.ir.graph import Node, Value
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT32, QUANTIZED, limits
+from weebill.ir.ops.linear import Convolution
 
 _Q10_COORDINATES = ("half_pixel", "align_corners")
 

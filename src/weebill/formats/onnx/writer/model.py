@@ -6,10 +6,10 @@ from pathlib import Path
 import onnx
 from onnx import helper
 
-from weebill.errors import UnsupportedError
-from weebill.files import write_atomically
 from weebill.formats.onnx.writer.emitter import Emitter, File, described
-from weebill.graph import Graph
+from weebill.ir.graph import Graph
+from weebill.support.errors import UnsupportedError
+from weebill.support.files import write_atomically
 
 OLDEST_OPSET = 13  # the first with a scale for each channel; vendors' tools lag behind the newest
 MAX_BYTES = 2**31 - 2**20

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from weebill import ops
 from weebill.formats.onnx.writer.elementwise import shared_order
 from weebill.formats.onnx.writer.emitter import Emitter, Order, element_code, writes
-from weebill.graph import Dim, Node, Value, dims
-from weebill.ops.dtypes import FLOAT32, FLOAT64, INT32, INT64
-from weebill.ops.movement import permute
+from weebill.ir import ops
+from weebill.ir.graph import Dim, Node, Value, dims
+from weebill.ir.ops.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from weebill.ir.ops.movement import permute
 
 
 def _arranged(e: Emitter, node: Node) -> tuple[Any, list[str], Order]:

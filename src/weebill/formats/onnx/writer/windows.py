@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from weebill import ops
 from weebill.formats.onnx.writer.emitter import Emitter, Order, writes
 from weebill.formats.terms import positions
-from weebill.graph import Node, Value, dims
-from weebill.ops.builder import Builder
-from weebill.ops.dtypes import FLOAT32, INT64
-from weebill.ops.pooling import Pool
-from weebill.ops.window import Pads
+from weebill.ir import ops
+from weebill.ir.graph import Node, Value, dims
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT64
+from weebill.ir.ops.pooling import Pool
+from weebill.ir.ops.window import Pads
 
 _NEAREST = {
     "nearest_floor": "floor",

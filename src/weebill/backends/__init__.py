@@ -1,0 +1,1 @@
+"""Each back end packs a program for one kind of device."""

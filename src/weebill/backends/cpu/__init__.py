@@ -1,0 +1,1 @@
+"""Programs for the C runtime: packed weights, generated kernels and the .wb file."""

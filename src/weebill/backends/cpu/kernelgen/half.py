@@ -1,0 +1,50 @@
+"""The steps of the float16 kernels, where one step takes a single element."""
+
+from collections.abc import Iterator
+
+from weebill.backends.cpu.kernelgen.aarch64 import WEIGHTS, vectors
+from weebill.backends.cpu.kernelgen.gemm import Tile
+from weebill.backends.cpu.kernelgen.neon import F32Neon
+from weebill.backends.cpu.kernelgen.x86 import F32Avx2
+from weebill.program.operations import Layout
+
+
+class F16Avx2(F32Avx2):
+    """It sums in float32, and rounds what it stores."""
+
+    element, word_bytes = "f16", 2
+    layouts = (Layout.FLOAT16,)
+
+    def load(self, address: str) -> str:
+        return f"_mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)({address})))"
+
+    def store(self, address: str, value: str) -> str:
+        return f"_mm_storeu_si128((__m128i *)({address}), _mm256_cvtps_ph({value}, _MM_FROUND_TO_NEAREST_INT))"
+
+    def broadcast(self, address: str) -> str:
+        return f"_mm256_cvtph_ps(_mm_set1_epi16(*(const int16_t *)({address})))"
+
+
+class F16Neon(F32Neon):
+    element, isa, word_bytes, shape = "f16", "neonhalf", 2, "8h"
+    layouts = (Layout.FLOAT16,)
+    rows, lanes, pieces = 8, 8, (8, 4, 2)
+
+    def advance(self, tile: Tile, size: int) -> Iterator[str]:
+        """A load of four registers serves two steps."""
+        yield from self.load_rows(tile, size)
+        steps = size // self.word_bytes
+        for lane in range(steps):
+            if lane % 2 == 0:
+                count = 2 * min(steps, 2)
+                yield f"ld1 {vectors(8, count, '8h')}, [{WEIGHTS}], #{16 * count}"
+            for row, vector in self.by_vector(tile):
+                yield f"fmla v{self.sums(row, vector)}.8h, v{8 + lane % 2 * 2 + vector}.8h, v{row}.h[{lane}]"
+
+    def splat_slope(self) -> Iterator[str]:
+        yield from ("fmov s0, w9", "fcvt h0, s0", "dup v0.8h, v0.h[0]")
+
+    def load_limits(self) -> Iterator[str]:
+        yield from super().load_limits()
+        for limit in range(2):
+            yield from (f"fcvt h{limit}, s{limit}", f"dup v{limit}.8h, v{limit}.h[0]")

@@ -1,0 +1,45 @@
+"""The one list of multiply-accumulate kernels. Being listed gets a kernel dispatched, tested and benchmarked."""
+
+from weebill.backends.cpu.kernelgen import armv7, half, neon, neon_dot, neon_i8mm, riscv, x86
+from weebill.backends.cpu.kernelgen.gemm import Family
+
+# The runtime takes the first that the processor can run and that reads the layout.
+KERNELS: list[Family] = [
+    x86.F32Avx512(),
+    x86.F32Avx2(),
+    half.F16Avx2(),
+    half.F16Neon(),
+    x86.I8Avx512Vnni(),
+    x86.I8AvxVnni(),
+    x86.SmallI8Avx512(),
+    x86.SmallI8Avx2(),
+    x86.I8Avx2(),
+    x86.I16Avx512Vnni(),
+    x86.I16AvxVnni(),
+    x86.I16Avx512(),
+    x86.I16Avx2(),
+    neon.F32Neon(),
+    neon_i8mm.I8NeonI8mm(),
+    neon_dot.I8NeonDot(),
+    neon.I8Neon(),
+    neon.I16Neon(),
+    armv7.F32Neon32(),
+    armv7.I8Neon32(),
+    armv7.I16Neon32(),
+    riscv.F32Rvv(),
+    riscv.I8Rvv(),
+    riscv.I16Rvv(),
+]
+
+
+def source() -> str:
+    lines = ['#include "config.h"', '#include "simd/gemm.h"', '#include "simd/intrinsics.h"']
+    for kernel in KERNELS:
+        lines += [f"#if {kernel.guard}", *kernel.source(), "#endif"]
+    lines.append("const wb_gemm_kernel wb_generated_gemm_kernels[] = {")
+    for kernel in KERNELS:
+        layouts = f"({sum(1 << layout for layout in kernel.layouts)} & WB_KEPT_LAYOUTS)"
+        tile = f"{kernel.rows}, {kernel.channels}, {kernel.narrow_channels}"
+        entry = f'"{kernel.name}", {layouts} ? {kernel.name} : NULL, WB_ISA_{kernel.isa.upper()}, {layouts}, {tile}'
+        lines += [f"#if {kernel.guard}", f"  {{{entry}, {int(kernel.signed_input)}}},", "#endif"]
+    return "\n".join([*lines, "  {0}};"])

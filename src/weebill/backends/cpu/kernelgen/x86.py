@@ -1,0 +1,220 @@
+"""The steps of the AVX2 and AVX-512 kernels."""
+
+import itertools
+from collections.abc import Iterator
+
+from weebill.backends.cpu.kernelgen.gemm import UNROLL, Family, Tile
+from weebill.program.operations import Layout
+
+_INT8 = (Layout.INT8, Layout.SMALL_INT8)
+
+
+class _X86(Family):
+    guard = "WB_X86"
+    holds_sums = False  # where GCC would else move them between registers
+
+    @property
+    def prefix(self) -> str:
+        return f"_mm{32 * self.lanes}"
+
+    def step(self, tile: Tile, index: int) -> Iterator[str]:
+        for vector in range(tile.vectors):
+            yield f"const {self.accumulator} b{vector} = {self.load(self.weights(vector, index))};"
+        for row in range(tile.rows):
+            yield from self.row(tile, row, f"a{row} + k + {self.word_bytes * index}")
+
+    def row(self, tile: Tile, row: int, address: str) -> Iterator[str]:
+        yield f"const {self.accumulator} x{row} = {self.broadcast(address)};"
+        for vector in range(tile.vectors):
+            yield f"c{row}_{vector} = {self.accumulate(f'c{row}_{vector}', f'x{row}', f'b{vector}')};"
+        if self.holds_sums and tile.vectors > 1:
+            yield from (f"WB_HOLD_SUM(c{row}_{vector}, x{row});" for vector in range(tile.vectors))
+
+    def broadcast(self, address: str) -> str:
+        raise NotImplementedError
+
+    def accumulate(self, total: str, x: str, weights: str) -> str:
+        raise NotImplementedError
+
+
+class _Float(_X86):
+    element = "f32"
+    layouts = (Layout.FLOAT32,)
+
+    def load(self, address: str) -> str:
+        return f"{self.prefix}_loadu_ps((const float *)({address}))"
+
+    def store(self, address: str, value: str) -> str:
+        return f"{self.prefix}_storeu_ps((float *)({address}), {value})"
+
+    def call(self, operation: str, *arguments: str) -> str:
+        return f"{self.prefix}_{'set1' if operation == 'splat' else operation}_ps({', '.join(arguments)})"
+
+    def broadcast(self, address: str) -> str:
+        return self.call("splat", f"*(const float *)({address})")
+
+    def accumulate(self, total: str, x: str, weights: str) -> str:
+        return self.call("fmadd", x, weights, total)
+
+
+class _Integer(_X86):
+    def load(self, address: str) -> str:
+        return f"{self.prefix}_loadu_si{32 * self.lanes}((const {self.accumulator} *)({address}))"
+
+    def store(self, address: str, value: str) -> str:
+        return f"{self.prefix}_storeu_si{32 * self.lanes}(({self.accumulator} *)({address}), {value})"
+
+    def broadcast(self, address: str) -> str:
+        return f"{self.prefix}_set1_epi32(wb_load_word({address}))"
+
+
+class _Avx2Integer(_Integer):
+    isa, accumulator = "avx2", "__m256i"
+    channels, narrow_channels, lanes = 16, 8, 8
+
+
+class _Avx2Assembly(_Avx2Integer):
+    """A row is one statement of assembly: from intrinsics, compilers reorder the sums and then spill them."""
+
+    constants = ""
+
+    def products(self, target: str, weights: str) -> list[str]:
+        """Instructions that leave in `target` the 32-bit sums of products of %[x] and `weights`."""
+        raise NotImplementedError
+
+    def row(self, tile: Tile, row: int, address: str) -> Iterator[str]:
+        lines = ["vpbroadcastd %[a], %[x]"]
+        targets = ["%[t]", "%[x]"][-tile.vectors :]
+        for vector, target in enumerate(targets):
+            lines += self.products(target, f"%[b{vector}]")
+        lines += [f"vpaddd {target}, %[c{vector}], %[c{vector}]" for vector, target in enumerate(targets)]
+        sums = ", ".join(f'[c{v}] "+x"(c{row}_{v})' for v in range(tile.vectors))
+        weights = ", ".join(f'[b{v}] "x"(b{v})' for v in range(tile.vectors))
+        code = "\\n".join(lines)
+        yield f"__m256i x{row}, t{row};"
+        yield f'__asm__ volatile("{code}" : {sums}, [x] "=&x"(x{row}), [t] "=&x"(t{row})'
+        yield f'  : {weights}, [a] "m"(*(const char(*)[4])({address})){self.constants});'
+
+
+class F32Avx2(_Float):
+    isa, accumulator = "avx2", "__m256"
+    rows, channels, narrow_channels, lanes = 6, 16, 8, 8
+
+
+class I16Avx2(_Avx2Assembly):
+    element, rows = "i16", 6
+    layouts = (Layout.INT16,)
+
+    def products(self, target: str, weights: str) -> list[str]:
+        return [f"vpmaddwd {weights}, %[x], {target}"]
+
+
+class SmallI8Avx2(_Avx2Assembly):
+    """vpmaddubsw saturates, so it is only for weights of which the compiler has proved that it will not."""
+
+    element, rows = "small_i8", 4
+    layouts = (Layout.SMALL_INT8,)
+    constants = ', [ones] "x"(ones)'
+
+    def prologue(self) -> Iterator[str]:
+        yield "const __m256i ones = _mm256_set1_epi16(1);"
+
+    def products(self, target: str, weights: str) -> list[str]:
+        return [f"vpmaddubsw {weights}, %[x], {target}", f"vpmaddwd %[ones], {target}, {target}"]
+
+
+class I8Avx2(_Avx2Integer):
+    """For a file packed for another processor. With every other byte zeroed, vpmaddubsw cannot saturate."""
+
+    element, rows = "i8", 4
+    layouts = (Layout.INT8,)
+
+    def prologue(self) -> Iterator[str]:
+        yield "const __m256i ones = _mm256_set1_epi16(1), even = _mm256_set1_epi16(0xFF);"
+
+    def accumulate(self, total: str, x: str, weights: str) -> str:
+        for mask in ("and", "andnot"):
+            products = f"_mm256_maddubs_epi16(_mm256_{mask}_si256(even, {x}), {weights})"
+            total = f"_mm256_add_epi32({total}, _mm256_madd_epi16({products}, ones))"
+        return total
+
+    def unrolled_steps(self, tile: Tile) -> Iterator[str]:
+        """One row has registers to spare. Its bytes go as two nibbles, whose products add up in int16 for longer."""
+        if tile.rows > 1:
+            yield from super().unrolled_steps(tile)
+            return
+        yield "const __m256i bytes = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)(a0 + k)));"
+        halves = {"low": ("bytes", 1), "high": ("_mm256_srli_epi16(bytes, 4)", 16)}
+        for half, (bits, _) in halves.items():
+            yield f"const __m256i {half} = _mm256_and_si256({bits}, _mm256_set1_epi8(15));"
+        for index, vector in itertools.product(range(UNROLL), range(tile.vectors)):
+            for half in halves:
+                total, x = f"{half}{vector}", f"_mm256_shuffle_epi32({half}, {0x55 * index})"
+                products = f"_mm256_maddubs_epi16({x}, {self.load(self.weights(vector, index))})"
+                yield f"{total} = _mm256_add_epi16({total}, {products});" if index else f"__m256i {total} = {products};"
+                yield f'__asm__ volatile("" : "+x"({total}));'  # or the compiler reorders the sums, and spills
+        for vector, (half, (_, factor)) in itertools.product(range(tile.vectors), halves.items()):
+            widened = f"_mm256_madd_epi16({half}{vector}, _mm256_set1_epi16({factor}))"
+            yield f"c0_{vector} = _mm256_add_epi32(c0_{vector}, {widened});"
+
+
+class I8AvxVnni(_Avx2Integer):
+    element, isa, rows = "i8", "avxvnni", 6
+    holds_sums = True
+    layouts = _INT8
+
+    def accumulate(self, total: str, x: str, weights: str) -> str:
+        return f"_mm256_dpbusd_avx_epi32({total}, {x}, {weights})"
+
+
+class I16AvxVnni(_Avx2Integer):
+    element, isa, rows = "i16", "avxvnni", 6
+    holds_sums = True
+    layouts = (Layout.INT16,)
+
+    def accumulate(self, total: str, x: str, weights: str) -> str:
+        return f"_mm256_dpwssd_avx_epi32({total}, {x}, {weights})"
+
+
+class F32Avx512(_Float):
+    isa, accumulator = "avx512", "__m512"
+    holds_sums = True
+    rows, channels, narrow_channels, lanes = 8, 32, 16, 16
+
+
+class _Avx512Integer(_Integer):
+    isa, accumulator = "avx512", "__m512i"
+    rows, channels, narrow_channels, lanes = 8, 32, 16, 16
+
+
+class I16Avx512(_Avx512Integer):
+    element = "i16"
+    layouts = (Layout.INT16,)
+
+    def accumulate(self, total: str, x: str, weights: str) -> str:
+        return f"wb_held(_mm512_add_epi32({total}, _mm512_madd_epi16({x}, {weights})))"
+
+
+class SmallI8Avx512(_Avx512Integer):
+    element = "small_i8"
+    layouts = (Layout.SMALL_INT8,)
+
+    def accumulate(self, total: str, x: str, weights: str) -> str:
+        sums = f"_mm512_madd_epi16(_mm512_maddubs_epi16({x}, {weights}), _mm512_set1_epi16(1))"
+        return f"wb_held(_mm512_add_epi32({total}, {sums}))"
+
+
+class I8Avx512Vnni(_Avx512Integer):
+    element, isa = "i8", "avx512vnni"
+    layouts = _INT8
+
+    def accumulate(self, total: str, x: str, weights: str) -> str:
+        return f"_mm512_dpbusd_epi32({total}, {x}, {weights})"
+
+
+class I16Avx512Vnni(_Avx512Integer):
+    element, isa = "i16", "avx512vnni"
+    layouts = (Layout.INT16,)
+
+    def accumulate(self, total: str, x: str, weights: str) -> str:
+        return f"_mm512_dpwssd_epi32({total}, {x}, {weights})"

@@ -1,0 +1,121 @@
+"""Runs an exported model under qemu-system-arm, which counts instructions exactly and knows nothing of cycles."""
+
+import io
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from weebill.backends.firmware import footprint
+from weebill.backends.firmware.export import Firmware
+from weebill.backends.firmware.layers.indexing import BAD_INDEX
+from weebill.backends.firmware.processors import MEMORY_BYTES, Board
+from weebill.deploy.sources import runtime_folder
+from weebill.deploy.toolchain import call
+from weebill.ir.graph import dims
+from weebill.program.memory.stages import shape_of
+from weebill.program.program import Port
+from weebill.support.errors import Error
+
+QEMU = "qemu-system-arm"
+_SHIFT = 7  # an instruction takes 2**7 ns of the board's time, which is several ticks
+_STACK_BYTES = 1 << 17
+_FAILURES = {70: "the processor faulted", 71: "the model wrote outside its arena"}
+_SCRIPT = """\
+SECTIONS {{
+  .text 0 : {{ KEEP(*(.vectors)) *(.text*) }}
+  .ARM.exidx : {{ __exidx_start = .; *(.ARM.exidx*) __exidx_end = .; }}
+  .rodata {constants_at} : {{ *(.rodata*) . = ALIGN(8); data_image = .; }}
+  .data {ram_at} : AT(data_image) {{ data_start = .; *(.data*) data_end = .; }}
+  .bss (NOLOAD) : {{ *(.bss*) *(COMMON) zeros_end = .; }}
+  stack_top = {ram_end};
+}}
+"""
+
+
+class Result(NamedTuple):
+    outputs: list[list[np.ndarray]]  # of each run
+    instructions: list[int]  # of each layer, in the last run
+    stack_bytes: int
+
+
+def run(
+    firmware: Firmware,
+    feeds: Sequence[Sequence[np.ndarray]],
+    compiler: Sequence[str] = (),
+    libraries: Sequence[Path] = (),
+) -> Result:
+    """The runs share the model's state. `compiler` is a command for the model's own file, in place of gcc -O2."""
+    _check(firmware)
+    board = firmware.processor.board
+    with tempfile.TemporaryDirectory(prefix="weebill-") as name:
+        folder = Path(name)
+        _build(firmware, folder, len(feeds), compiler, libraries)
+        (folder / "inputs").write_bytes(b"".join(array.tobytes() for feed in feeds for array in feed))
+        quiet = ["-display", "none", "-monitor", "none", "-serial", "none", "-nic", "none"]
+        hosting = ["-semihosting-config", "enable=on,target=native", "-icount", f"shift={_SHIFT}"]
+        command = [QEMU, "-M", board.name, *board.options, *quiet, *hosting, "-kernel", "net.elf"]
+        done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        if done.returncode:
+            raise Error(f"{QEMU} -M {board.name}: {_FAILURES.get(done.returncode) or done.stderr.strip()}")
+        return _results(io.BytesIO((folder / "results").read_bytes()), firmware, len(feeds), board)
+
+
+def _check(firmware: Firmware) -> None:
+    if not footprint.has_gcc():
+        raise Error(f"{footprint.GCC} is missing: run {footprint.INSTALL_GCC}")
+    if not shutil.which(QEMU):
+        raise Error(f"{QEMU} is missing: run `sudo apt install {QEMU}`")
+    for what, size in (("an arena", firmware.layout.size), ("weights", firmware.weight_bytes)):
+        if size > MEMORY_BYTES - _STACK_BYTES:
+            raise Error(
+                f"the model has {what} of {size} bytes, and the emulated board holds {MEMORY_BYTES - _STACK_BYTES}"
+            )
+
+
+def _bytes(port: Port) -> int:
+    return dims.as_int(dims.product(port.view.shape)) * port.view.dtype.itemsize
+
+
+def _build(firmware: Firmware, folder: Path, runs: int, compiler: Sequence[str], libraries: Sequence[Path]) -> None:
+    board, program = firmware.processor.board, firmware.program
+    for name, text in firmware.files.items():
+        (folder / name).write_text(text)
+    places = {"constants_at": board.constants_at or "", "ram_at": board.ram_at, "ram_end": board.ram_at + MEMORY_BYTES}
+    (folder / "net.ld").write_text(_SCRIPT.format(**places))
+    gcc = [footprint.GCC, "-O2"]
+    flags = [*firmware.processor.flags, "-DNET_TRACE"]
+    call([*(compiler or gcc), *flags, "-c", folder / "net.c", "-o", folder / "net.o"])
+    for kind, ports in (("INPUT", program.inputs), ("OUTPUT", program.outputs)):
+        flags.append(f"-D{kind}_BYTES={''.join(f'{_bytes(port)},' for port in ports)}")
+    linking = [
+        "-nostartfiles",
+        "-T",
+        folder / "net.ld",
+        "-Wl,-e,start",
+        folder / "net.o",
+        *libraries,
+        "-lm",
+        "-o",
+        folder / "net.elf",
+    ]
+    call([*gcc, *flags, f"-DRUNS={runs}", "-I", folder, runtime_folder() / "firmware/harness.c", *linking])  # type: ignore[list-item]
+
+
+def _results(file: io.BytesIO, firmware: Firmware, runs: int, board: Board) -> Result:
+    outputs = []
+    for _ in range(runs):
+        if status := int.from_bytes(file.read(4), "little"):
+            raise Error(
+                "an index in the data is out of range" if status == BAD_INDEX else f"the run gave status {status}"
+            )
+        ports = firmware.program.outputs
+        outputs.append([np.frombuffer(file.read(_bytes(y)), y.view.dtype).reshape(shape_of(y.view)) for y in ports])
+    counts = np.frombuffer(file.read(), np.uint64).astype(np.float64)
+    ticks, calls = counts[:-1].reshape(2, -1)
+    instructions = (ticks[:-1] - ticks[-1] * calls[:-1]) / (board.ticks_a_second * 2**_SHIFT / 1e9)
+    return Result(outputs, np.rint(instructions).clip(0).astype(int).tolist(), int(counts[-1]))

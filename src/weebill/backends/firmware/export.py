@@ -1,0 +1,151 @@
+"""From a compiled model to its C files, within the limits of RAM and flash."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from weebill.backends.firmware import cmsis_nn, footprint, limits, source
+from weebill.backends.firmware.c_text import mentions
+from weebill.backends.firmware.header import header
+from weebill.backends.firmware.layers import formulas
+from weebill.backends.firmware.planning import Planner
+from weebill.backends.firmware.processors import Processor, processor_of
+from weebill.backends.firmware.unit import Constant
+from weebill.ir.ops.dtypes import INT64
+from weebill.program.memory.overlap import Layout
+from weebill.program.operations import Convolution, Elementwise, Operation, Resize, Sampling
+from weebill.program.program import Program
+from weebill.support.errors import Error
+
+KERNELS = ("weebill", "plain", "cmsis-nn")
+
+
+@dataclass
+class Options:
+    target: str
+    name: str = "net"
+    kernels: str = "weebill"
+    max_ram: int | None = None
+    max_flash: int | None = None
+    saves_memory: bool = False
+
+    def __post_init__(self) -> None:
+        processor_of(self.target)
+        limits.check_name(self.name)
+        if self.kernels not in KERNELS:
+            raise Error(f"--kernels must be one of {', '.join(KERNELS)}, not {self.kernels!r}")
+        if self.max_flash is not None and self.kernels == "cmsis-nn":
+            raise Error("--max-flash cannot count CMSIS-NN's own code: leave out one of the two options")
+        if self.max_flash is not None and not footprint.has_gcc():
+            raise Error(f"--max-flash needs {footprint.GCC} to measure the code: run {footprint.INSTALL_GCC}")
+
+
+SelfTest = Callable[["Firmware"], str]
+
+
+class Firmware:
+    """One plan, as C."""
+
+    def __init__(self, planner: Planner, layout: Layout, options: Options, self_test: SelfTest | None = None) -> None:
+        self.planner, self.layout, self.name, self.program = planner, layout, options.name, planner.program
+        self.processor: Processor = processor_of(options.target)
+        self._versions = [planner.write(layout, kernels) for kernels in planner.families]
+        self.layers = {index: layer for index, (layer, _) in self._versions[0].layers.items()}
+        self._self_test = self_test
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        planner, target, extra = self.planner, self.processor.name, self._self_test(self) if self._self_test else ""
+        sizes = self.layout.size, self.alignment
+        return {
+            f"{self.name}.c": source.source(planner, self.layout, self._versions, self.name, target, extra),
+            f"{self.name}.h": header(self.program, self.name, target, *sizes, planner.kernels, bool(extra)),
+        }
+
+    @property
+    def alignment(self) -> int:
+        """The least that the arena needs, since a compiler gives a plain array no more than a word's."""
+        ports = (*self.program.inputs, *self.program.outputs)
+        texts = (text for version in self._versions for _, text in version.layers.values())
+        has_int64 = any(port.view.dtype == INT64 for port in ports) or any(mentions(text, "s64") for text in texts)
+        return 8 if has_int64 else 4
+
+    @cached_property
+    def footprint(self) -> footprint.Footprint | None:
+        can_build = footprint.has_gcc() and self.planner.kernels != "cmsis-nn"
+        return footprint.measure(self.name, self.files, self.processor) if can_build else None
+
+    @property
+    def constants(self) -> list[Constant]:
+        return source.used_constants(self._versions[0])
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(constant.data.nbytes for constant in self.constants)
+
+    @property
+    def float_layers(self) -> list[int]:
+        return [index for index, layer in self.layers.items() if _uses_floats(layer.operation)]
+
+    @property
+    def rounds_otherwise(self) -> bool:
+        return any(map(cmsis_nn.rounds_otherwise, self.layers.values()))
+
+
+def export(program: Program, options: Options, self_test: SelfTest | None = None) -> Firmware:
+    """The fastest that fits. Plain C is the last resort: it has less code, and less scratch."""
+    limits.check_program(program, options.target)
+    own = processor_of(options.target).kernels
+    families = dict.fromkeys([own, "plain"] if options.kernels == "weebill" else [options.kernels])
+    too_large, least_ram = [], []
+    for planner in (Planner(program, kernels) for kernels in families):
+        layout = _layout(planner, options)
+        if options.max_ram is not None and layout.size > options.max_ram:
+            least_ram.append((layout.size, planner.stages[layout.peak_stage].operation))
+            continue
+        firmware = Firmware(planner, layout, options, self_test)
+        _check_use_of_library(firmware)
+        if options.max_flash is None or not firmware.footprint or firmware.footprint.flash <= options.max_flash:
+            return firmware
+        too_large.append(firmware)
+    if too_large:
+        flash, least = min(((f.footprint.flash, f) for f in too_large if f.footprint), key=lambda pair: pair[0])
+        raise Error(
+            f"the model needs {flash} bytes of flash, {least.weight_bytes} of them for weights, "
+            f"and --max-flash allows {options.max_flash}"
+        )
+    size, peak = min(least_ram, key=lambda pair: pair[0])
+    raise Error(
+        f"the model needs an arena of {size} bytes, and --max-ram allows {options.max_ram}. "
+        f"The peak is at {peak.origin.source.partition(chr(10))[0]!r} ({source.title(peak)})"
+    )
+
+
+def _layout(planner: Planner, options: Options) -> Layout:
+    """If none fits, the smallest."""
+    smallest = planner.smallest() if options.saves_memory else None
+    if smallest and (options.max_ram is None or smallest.size <= options.max_ram):
+        return smallest
+    return planner.fastest(options.max_ram) or planner.smallest(slack=1)
+
+
+def _check_use_of_library(firmware: Firmware) -> None:
+    ops = [op for op in firmware.program.operations if isinstance(op, Convolution)]
+    if firmware.planner.kernels == "cmsis-nn" and ops and not any(map(cmsis_nn.has_types_for, ops)):
+        raise Error(
+            "CMSIS-NN's s8 and s16 functions can run none of this model's layers, which need int8 weights and int8 or "
+            f"int16 tensors: give the float model to `weebill quantize`, with --target {firmware.processor.name}"
+        )
+
+
+def _uses_floats(op: Operation) -> bool:
+    if isinstance(op, Elementwise) and formulas.whole_offset(op.formulas, op.output.dtype) is not None:
+        return False
+    program = (
+        op.formulas if isinstance(op, Elementwise) else op.epilogue.formulas if isinstance(op, Convolution) else None
+    )
+    interpolates = isinstance(op, Resize) and op.sampling == Sampling.LINEAR
+    has_floats = any(view.dtype.kind == "f" for view, _ in op.tensors())
+    return has_floats or interpolates or bool(program and program.code and not program.integer)

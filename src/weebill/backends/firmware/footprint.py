@@ -1,0 +1,58 @@
+"""The flash and the stack of an exported model, as arm-none-eabi-gcc builds it."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from weebill.backends.firmware.kernels.cortex_m import MAX_STACK_BYTES
+from weebill.backends.firmware.processors import Processor
+from weebill.deploy.toolchain import call
+
+GCC = "arm-none-eabi-gcc"
+INSTALL_GCC = "`sudo apt install gcc-arm-none-eabi libnewlib-arm-none-eabi`"
+# The compiler cannot see into the C library. The sine's reduction of its argument takes the most.
+_MATH_STACK_BYTES = 640
+_NODE = re.compile(r'node: \{ title: "([^"]+)" label: "[^"]*?(?:(\d+) bytes[^"]*)?"')
+_EDGE = re.compile(r'edge: \{ sourcename: "([^"]+)" targetname: "([^"]+)"')
+
+
+class Footprint(NamedTuple):
+    flash: int
+    static_ram: int
+    stack: int
+
+
+def has_gcc() -> bool:
+    return shutil.which(GCC) is not None
+
+
+def measure(name: str, files: Mapping[str, str], processor: Processor) -> Footprint:
+    """Linked alone at -O2, with whatever it takes from the C library."""
+    with tempfile.TemporaryDirectory(prefix="weebill-") as folder:
+        for file, text in files.items():
+            Path(folder, file).write_text(text)
+        base, flags = Path(folder, name), [*processor.flags, "-O2"]
+        call([GCC, *flags, "-fcallgraph-info=su", "-c", f"{base}.c", "-o", f"{base}.o"])
+        call(
+            [GCC, *flags, "-nostartfiles", f"-Wl,-e,{name}_run,--gc-sections", f"{base}.o", "-lm", "-o", f"{base}.elf"]
+        )
+        code, data, zeroed = map(int, call(["arm-none-eabi-size", f"{base}.elf"]).splitlines()[1].split()[:3])
+        return Footprint(code + data, data + zeroed, _deepest_stack(Path(f"{base}.ci").read_text()))
+
+
+def _deepest_stack(graph: str) -> int:
+    frames, edges = dict(_NODE.findall(graph)), _EDGE.findall(graph)
+
+    @cache
+    def depth(function: str) -> int:
+        if not frames.get(function):
+            return MAX_STACK_BYTES if function.startswith(("mem", "__")) else _MATH_STACK_BYTES
+        if re.search(r"\b(product|depthwise|add)_\d", function):
+            return MAX_STACK_BYTES
+        return int(frames[function]) + max((depth(callee) for caller, callee in edges if caller == function), default=0)
+
+    return max(map(depth, frames))

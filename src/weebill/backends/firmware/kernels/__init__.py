@@ -1,0 +1,1 @@
+"""Generates the assembly micro-kernels of a Cortex-M."""

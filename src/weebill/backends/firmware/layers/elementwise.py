@@ -1,0 +1,65 @@
+"""Operations that compute each element by itself."""
+
+from weebill.backends.firmware.c_text import plus
+from weebill.backends.firmware.layers import fast_arithmetic, formulas, rounding
+from weebill.backends.firmware.unit import Layer, data_of, writes
+from weebill.ir.graph import dims
+from weebill.program import operations
+from weebill.program.operations import Opcode, Rounding
+
+
+@writes(operations.Elementwise)
+def _elementwise(layer: Layer, op: operations.Elementwise) -> str:
+    y = layer.tensor("output", op.output, written=True)
+    operands = [layer.tensor(f"x{index}", view) for index, view in enumerate(op.formulas.operands)]
+    return layer.each(y.shape, lambda i: formulas.assignment(y[i], y.dtype, op.formulas, [x[i] for x in operands]))
+
+
+@writes(operations.Copy)
+def _copy(layer: Layer, op: operations.Copy) -> str:
+    x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
+    if not x.strides[-1] == y.strides[-1] == 1:
+        return layer.each(y.shape, lambda i: f"{y[i]} = {x[i]};")
+    return layer.each(y.shape[:-1], lambda i: f"memcpy({y.at(*i)}, {x.at(*i)}, {y.shape[-1] * y.dtype.itemsize});")
+
+
+@writes(operations.Sequence)
+def _sequence(layer: Layer, op: operations.Sequence) -> str:
+    y = layer.tensor("output", op.output, written=True)
+    return layer.each(y.shape, lambda i: f"{y[i]} = (int64_t){dims.as_int(op.start)} + {i[0]};")
+
+
+@writes(operations.Lookup)
+def _lookup(layer: Layer, op: operations.Lookup) -> str:
+    x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
+    table = layer.constant("table", data_of(op.table).view(y.dtype), "[256], by the input's byte")
+    return layer.each(y.shape, lambda i: f"{y[i]} = {table}[(uint8_t){x[i]}];")
+
+
+@writes(operations.QuantizedArithmetic)
+def _arithmetic(layer: Layer, op: operations.QuantizedArithmetic) -> str:
+    a, b, y = layer.tensor("a", op.a), layer.tensor("b", op.b), layer.tensor("output", op.output, written=True)
+    rule, scales = op.requantization, data_of(op.scales)
+    is_small = bool(rule.has_headroom) and a.dtype.itemsize == b.dtype.itemsize == 1
+    if is_small and (call := fast_arithmetic.call(layer, op, a, b, y)):
+        return call
+
+    def element(i: list[str]) -> str:
+        terms = [plus((x[i], 1), (-zero, 1)) for x, zero in ((a, op.zero_a), (b, op.zero_b))]
+        if op.opcode == Opcode.MUL:
+            product = f"{'(int64_t)' * (not is_small)}({terms[0]}) * ({terms[1]})"
+            return f"{y[i]} = ({y.type}){rounding.requantized(layer, rule, product, is_small=is_small)};"
+        sign = "-" if op.opcode == Opcode.SUB else "+"
+        if rule.rounding == Rounding.FLOAT:
+            reals = f"real_of({terms[0]}, 0)", f"real_of({sign.strip('+')}({terms[1]}), 0)"
+            left, right = (rounding.real_times(layer, real, scales[:, side]) for side, real in enumerate(reals))
+            return f"{y[i]} = ({y.type}){rounding.real_requantized(layer, rule, f'real_sum({left}, {right})')};"
+        factor = f"{'(int64_t)' * (not is_small)}{1 << op.left_shift}"
+        left, right = (
+            rounding.scaled_twice(f"({term}) * {factor}", scales[:, side], is_small) for side, term in enumerate(terms)
+        )
+        return f"""
+            const {"int32_t" if is_small else "int64_t"} total = {left} {sign} {right};
+            {y[i]} = ({y.type}){rounding.requantized(layer, rule, "total", is_small=is_small)};"""
+
+    return layer.each(y.shape, element)

@@ -1,0 +1,82 @@
+"""Operations that combine the elements along an axis."""
+
+from weebill.backends.firmware.c_text import literal, loop
+from weebill.backends.firmware.layers.formulas import converted
+from weebill.backends.firmware.layers.pooling import running_totals
+from weebill.backends.firmware.layers.sums import Sum
+from weebill.backends.firmware.unit import Layer, data_of, writes
+from weebill.ir.ops.dtypes import limits
+from weebill.program import operations
+from weebill.program.memory.stages import adds_up, shape_of
+from weebill.program.operations import Reduction
+
+
+@writes(operations.Reduce)
+def _reduce(layer: Layer, op: operations.Reduce) -> str:
+    y, (outer, count, inner) = layer.tensor("output", op.output, written=True), shape_of(op.input)
+    reduction, dtype = Reduction(op.reduction), op.input.dtype
+    is_float = dtype.kind == "f"
+    total = f"total / {literal(float(count))}" if reduction == Reduction.MEAN else "total"
+    store = f"{y['i', 'c']} = {converted(total, is_float, y.dtype)};"
+    if adds_up(op):
+        image = op.input.as_shape(1, layer.height, count // layer.height, inner)
+        return running_totals(layer, image, y.dtype, store)
+    x = layer.tensor("input", op.input)
+    element = x["i", "n", "c"]
+    if reduction <= Reduction.PROD:
+        kind = "float" if is_float else "uint64_t" if y.dtype.itemsize == 8 else "uint32_t"
+        if reduction == Reduction.PROD:
+            start, step = f"{kind} total = 1;", f"total *= ({kind}){element};"
+        else:
+            running = Sum(kind, count)
+            start, step = running.start(), running.add(f"({kind}){element}")
+    else:
+        seeks_max = reduction in (Reduction.MAX, Reduction.ARGMAX)
+        start = f"{x.type} best = {literal(limits(dtype)[not seeks_max])};"
+        better = f"{element} {'>' if seeks_max else '<'} best" + f" || (isnan({element}) && !isnan(best))" * is_float
+        step, store = f"if ({better}) best = {element};", f"{y['i', 'c']} = best;"
+        if reduction >= Reduction.ARGMAX:
+            start, step = f"{start}\nint index = 0;", f"if ({better}) best = {element}, index = n;"
+            store = f"{y['i', 'c']} = index;"
+    return loop("i", outer, loop("c", inner, f"{start}\n{loop('n', count, step)}\n{store}"))
+
+
+@writes(operations.CumulativeSum)
+def _cumulative_sum(layer: Layer, op: operations.CumulativeSum) -> str:
+    x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
+    kind, (outer, count, inner) = "float" if x.dtype.kind == "f" else "uint64_t", x.shape
+    total = Sum(kind, count)
+    step = total.add(f"({kind}){x['i', 'n', 'c']}")
+    line = loop("n", count, f"{step}\n{y['i', 'n', 'c']} = ({y.type})total;")
+    return loop("i", outer, loop("c", inner, f"{total.start()}\n{line}"))
+
+
+@writes(operations.Softmax)
+def _softmax(layer: Layer, op: operations.Softmax) -> str:
+    x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
+    rows, count = x.shape
+    total = Sum("float", count)
+    row = f"""
+        float largest = -INFINITY;
+        {total.start()}
+        {loop("n", count, f"largest = float_max(largest, {x['i', 'n']});")}
+        {loop("n", count, total.add(f"{y['i', 'n']} = expf({x['i', 'n']} - largest)"))}
+        {loop("n", count, f"{y['i', 'n']} /= total;")}"""
+    return loop("i", rows, row)
+
+
+@writes(operations.QuantizedSoftmax)
+def _quantized_softmax(layer: Layer, op: operations.QuantizedSoftmax) -> str:
+    x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
+    (rows, count), (low, high) = x.shape, map(int, limits(y.dtype))
+    powers = layer.constant("powers", data_of(op.powers), "[256] exponentials in Q31, by the distance from the largest")
+    power = f"{powers}[largest - {x['i', 'n']}]"
+    steps = f"wb_rounding_shift(wb_q31_product(inverse, {power}), top + {12 - 8 * y.dtype.itemsize})"
+    row = f"""
+        int largest = -128, top;
+        uint64_t total = 0;
+        {loop("n", count, f"if ({x['i', 'n']} > largest) largest = {x['i', 'n']};")}
+        {loop("n", count, f"total += ((uint32_t){power} + (1 << 11)) >> 12;")}
+        const int64_t inverse = reciprocal(total, &top);
+        {loop("n", count, f"{y['i', 'n']} = ({y.type})clamp_wide({steps} - {-low}, {low}, {high});")}"""
+    return loop("i", rows, row)

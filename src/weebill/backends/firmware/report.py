@@ -1,0 +1,80 @@
+"""What an export costs, and how its constants lie."""
+
+from dataclasses import dataclass
+
+from weebill.backends.firmware.export import Firmware
+from weebill.backends.firmware.source import title
+
+FIRST_VALUES = 8
+
+
+@dataclass
+class LayerRow:
+    index: int
+    operation: str
+    kernel: str
+    rolls: bool
+    sources: list[str]
+    instructions: int | None = None
+
+
+@dataclass
+class Report:
+    """Flash, stack and static RAM are None where no compiler has measured them."""
+
+    target: str
+    arena_bytes: int
+    weight_bytes: int
+    flash_bytes: int | None
+    stack_bytes: int | None
+    static_ram_bytes: int | None
+    peak: LayerRow | None
+    layers: list[LayerRow]
+    float_sources: list[str]
+
+
+@dataclass
+class ConstantRow:
+    name: str
+    dtype: str
+    bytes: int
+    alignment: int
+    order: str
+    first_values: list[float]
+
+
+def layer_rows(firmware: Firmware, instructions: list[int] | None = None) -> list[LayerRow]:
+    return [
+        LayerRow(
+            index,
+            title(firmware.program.operations[index]),
+            layer.kernel_name,
+            layer.rolls,
+            layer.operation.origin.source.splitlines(),
+            instructions[index] if instructions else None,
+        )
+        for index, layer in firmware.layers.items()
+    ]
+
+
+def report(firmware: Firmware) -> Report:
+    rows, floats = layer_rows(firmware), firmware.float_layers
+    flash, static_ram, stack = firmware.footprint or (None, None, None)
+    return Report(
+        firmware.processor.name,
+        firmware.layout.size,
+        firmware.weight_bytes,
+        flash,
+        stack,
+        static_ram,
+        next((row for row in rows if row.index >= firmware.layout.peak_stage), None),
+        rows,
+        list(dict.fromkeys(source for row in rows if row.index in floats for source in row.sources)),
+    )
+
+
+def constant_rows(firmware: Firmware) -> list[ConstantRow]:
+    return [
+        ConstantRow(c.name, c.data.dtype.name, c.data.nbytes, c.alignment, c.order, c.data.flat[:FIRST_VALUES].tolist())
+        for c in firmware.constants
+    ]

@@ -1,0 +1,127 @@
+"""Nodes become layers. Elementwise nodes join the layer before them, and what only moves data becomes a view."""
+
+from weebill.backends.npu.compiler import elementwise
+from weebill.backends.npu.compiler.layers import Layer
+from weebill.backends.npu.compiler.operators import BEGINS, new_layer, shape_of
+from weebill.backends.npu.compiler.partition import ELEMENTWISE, VIEWS
+from weebill.backends.npu.compiler.tensors import Tensor
+from weebill.backends.npu.hardware import Hardware
+from weebill.backends.npu.isa import Argument
+from weebill.ir.graph import Graph, Node, Value, dims
+from weebill.ir.ops import Concat, Reshape, Slice, Transpose
+
+MAX_FUSED = 12
+
+
+class Mapper:
+    def __init__(self, graph: Graph, nodes: list[Node], hardware: Hardware, fuses: bool) -> None:
+        """`nodes` are all that the NPU runs."""
+        self.hardware, self.fuses = hardware, fuses
+        self.shared: dict[Value, Tensor] = {}  # what the host gives or takes
+        self._own, self._readers = set(nodes), graph.readers()
+        self._tensors: dict[Value, Tensor] = {}
+        self._layers: list[Layer] = []
+        for node in reversed(nodes):
+            if isinstance(node.op, Concat):
+                self._place_parts(node, node.op.axis)
+
+    def layers(self, nodes: list[Node]) -> list[Layer]:
+        """Those of one stage."""
+        self._layers = []
+        for chain in self._chains(nodes):
+            node = chain[0]
+            if isinstance(node.op, VIEWS):
+                self._tensors[node.output] = self._view(node, self.tensor(node.inputs[0]))
+            elif isinstance(node.op, Concat):
+                for value, piece in self._pieces(node, node.op.axis):
+                    if self.tensor(value) != piece:
+                        self._copy(node, self.tensor(value), piece)
+            else:
+                self._compute(chain)
+            if not self._own.issuperset(self._readers[chain[-1].output]):
+                self._share(chain[-1])
+        return self._layers
+
+    def tensor(self, value: Value) -> Tensor:
+        if value not in self._tensors:
+            is_computed = value.data is None
+            tensor = Tensor.new(value.dtype, shape_of(value)) if value.data is None else Tensor.constant(value.data)
+            self._tensors[value] = tensor
+            if is_computed and value.producer not in self._own:
+                self.shared[value], tensor.buffer.shared = tensor, True
+        return self._tensors[value]
+
+    def channels_last(self, node: Node, tensor: Tensor) -> Tensor:
+        """A window reads each element many times, so scattered channels are worth gathering once."""
+        return tensor if tensor.strides[-1] in (0, tensor.dtype.itemsize) else self._copy(node, tensor)
+
+    def stored(self, layer: Layer, value: Argument, result: Tensor) -> Tensor:
+        layer.finish(value, result)
+        self._layers.append(layer)
+        return result
+
+    def _pieces(self, node: Node, axis: int) -> list[tuple[Value, Tensor]]:
+        whole, pieces, start = self.tensor(node.output), [], 0
+        for value in node.inputs:
+            pieces.append((value, whole.sliced(axis, start, shape_of(value)[axis])))
+            start += shape_of(value)[axis]
+        return pieces
+
+    def _place_parts(self, node: Node, axis: int) -> None:
+        """Has each part written straight into the whole."""
+        for value, piece in self._pieces(node, axis):
+            while value.producer and value.producer in self._own and isinstance(value.producer.op, Reshape):
+                value = value.producer.inputs[0]
+            if value.producer and value.producer in self._own and not isinstance(value.producer.op, VIEWS):
+                self._tensors.setdefault(
+                    value, piece.reshaped(shape_of(value)) or Tensor.new(value.dtype, shape_of(value))
+                )
+
+    def _chains(self, nodes: list[Node]) -> list[list[Node]]:
+        """In order. A chain stands where its last node did."""
+        chains: dict[Value, list[Node]] = {}
+        for node in nodes:
+            before = next((x for x in node.inputs if x in chains and self._may_join(chains[x], node)), None)
+            chains[node.output] = [*(chains.pop(before) if before else []), node]
+        return list(chains.values())
+
+    def _may_join(self, chain: list[Node], node: Node) -> bool:
+        value = chain[-1].output
+        kinds = isinstance(node.op, ELEMENTWISE) and not isinstance(chain[0].op, (*VIEWS, Concat))
+        alone = set(self._readers[value]) == {node} and value.shape == node.output.shape
+        return self.fuses and kinds and alone and len(chain) < MAX_FUSED
+
+    def _compute(self, chain: list[Node]) -> None:
+        first, known = chain[0], dict[Value, Argument]()
+        if begin := BEGINS.get(type(first.op)):
+            layer, known[first.output] = begin(self, first, first.op)
+        else:
+            layer = new_layer(first, "elementwise", shape_of(first.output))
+        for node in chain[bool(begin) :]:
+            for x in node.inputs:
+                if x not in known:
+                    known[x] = layer.load(self.tensor(x)) if x.data is None else layer.number(x.data, x.dtype)
+            known = {node.output: elementwise.compute(layer, node, [known[x] for x in node.inputs])}
+            layer.sources += [node.name, *node.absorbed]
+        result = chain[-1].output
+        layer.sources = list(dict.fromkeys([*layer.sources, result.name]))
+        self.stored(layer, known[result], self.tensor(result))
+
+    def _view(self, node: Node, x: Tensor) -> Tensor:
+        op, shape = node.op, shape_of(node.output)
+        if isinstance(op, Reshape):
+            return x.reshaped(shape) or self._copy(node, x).split(shape)
+        if isinstance(op, Slice):
+            return x.sliced(op.axis, dims.as_int(op.start), shape[op.axis], op.step)
+        return x.transposed(op.order) if isinstance(op, Transpose) else x.expanded(shape)
+
+    def _copy(self, node: Node, source: Tensor, target: Tensor | None = None) -> Tensor:
+        layer = new_layer(node, "copy", source.shape)
+        return self.stored(layer, layer.load(source), target or Tensor.new(source.dtype, source.shape))
+
+    def _share(self, node: Node) -> None:
+        """The host takes dense tensors, from DRAM."""
+        tensor = self.tensor(node.output)
+        if not tensor.is_dense or tensor.buffer.data is not None:
+            tensor = self._copy(node, tensor)
+        self.shared[node.output], tensor.buffer.shared = tensor, True

@@ -1,0 +1,151 @@
+"""Which nodes the CPU must run, and why."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from weebill.backends.npu.compiler.elementwise import INTEGER_FUNCTIONS
+from weebill.backends.npu.compiler.operators import BEGINS, weight_zero
+from weebill.ir.graph import Graph, Node, Value, dims
+from weebill.ir.ops import (
+    Cast,
+    Concat,
+    Conv,
+    Dequantize,
+    Expand,
+    Gather,
+    Map,
+    MatMul,
+    Pad,
+    Quantize,
+    QuantizedArithmetic,
+    Reduce,
+    Reshape,
+    Slice,
+    Table,
+    Transpose,
+)
+from weebill.ir.ops.dtypes import BYTES, FLOAT32, INT32, QUANTIZED
+
+VIEWS = (Reshape, Transpose, Slice, Expand)
+ELEMENTWISE = (Table, QuantizedArithmetic, Quantize, Dequantize, Cast, Map)
+
+_DYNAMIC = "sizes here depend on the data"
+
+
+@dataclass
+class Stage:
+    on_cpu: bool
+    nodes: list[Node]
+
+
+def operator_name(node: Node) -> str:
+    return f"{type(node.op).__name__} {getattr(node.op, 'function', '')}".strip()
+
+
+def partition(graph: Graph) -> tuple[list[Stage], dict[Node, str]]:
+    """As few stages as the dependencies allow, and the reason for each node on the CPU."""
+    reasons: dict[Node, str] = {}
+    for node in graph.nodes:
+        fixed = all(dims.is_static(value.shape) for value in (*node.inputs, *node.outputs))
+        fixed = fixed and not any(inner.op.free_dims for inner in Graph(nodes=[node]).walk())
+        if not fixed or any(x.producer and reasons.get(x.producer) == _DYNAMIC for x in node.inputs):
+            reasons[node] = _DYNAMIC
+        elif reason := _refusal(node):
+            reasons[node] = reason
+    readers = graph.readers()
+    for node in graph.nodes:
+        if isinstance(node.op, Cast) and node not in reasons:
+            narrows = node.output.dtype.itemsize < node.inputs[0].dtype.itemsize
+            if reasons.keys() >= ({node.inputs[0].producer} if narrows else set(readers[node.output])):
+                reasons[node] = "its wider tensor is the CPU's, and need not be transferred"
+    for nodes, borders in _regions(graph, reasons, lambda value: value.dtype == FLOAT32):
+        if borders:
+            reasons |= dict.fromkeys(nodes, "its float32 tensor is the CPU's too")
+    for nodes, borders in _regions(graph, reasons, lambda value: True):
+        if borders and not any(type(node.op) in BEGINS and not node.op.moves_only for node in nodes):
+            reasons |= dict.fromkeys(nodes, "it is too little work to be worth the transfers")
+
+    depths: dict[Node, int] = {}  # even for the NPU
+    for node in graph.nodes:
+        depth = max((depths[x.producer] for x in node.inputs if x.producer in depths), default=0)
+        depths[node] = depth + (depth + (node in reasons)) % 2
+    # Only one program knows the sizes that the data gave, so all that uses them comes last.
+    last = max(depths.values(), default=0) | 1
+    depths |= {node: last for node, reason in reasons.items() if reason == _DYNAMIC}
+    stages = [Stage(bool(depth % 2), []) for depth in range(last + 1)]
+    for node, depth in depths.items():
+        stages[depth].nodes.append(node)
+    return [stage for stage in stages if stage.nodes], {node: reasons[node] for node in graph.nodes if node in reasons}
+
+
+def _regions(graph: Graph, on_cpu: dict[Node, str], links: Callable[[Value], bool]) -> list[tuple[set[Node], bool]]:
+    """The sets of NPU nodes that the chosen tensors connect, each with whether one connects it to the CPU."""
+    neighbours: dict[Node, list[Node]] = {node: [] for node in graph.nodes}
+    for node in graph.nodes:
+        for x in node.inputs:
+            if x.producer and x.producer in neighbours and links(x):
+                neighbours[node].append(x.producer)
+                neighbours[x.producer].append(node)
+    regions, seen = [], set(on_cpu)
+    for node in graph.nodes:
+        region, pending = set(), [node]
+        while pending:
+            if (member := pending.pop()) not in seen:
+                seen.add(member)
+                region.add(member)
+                pending += neighbours[member]
+        regions.append((region, any(other in on_cpu for member in region for other in neighbours[member])))
+    return regions
+
+
+def _refusal(node: Node) -> str | None:
+    op, values = node.op, (*node.inputs, *node.outputs)
+    if type(op) not in (*BEGINS, *VIEWS, *ELEMENTWISE, Concat):
+        return "the NPU has no such operation"
+    for value in values:
+        if value.dtype.kind not in "iu" and value.dtype != FLOAT32:
+            return f"the NPU has no {value.dtype} tensors"
+        if 0 in value.shape:
+            return "the NPU has no empty tensors"
+    if isinstance(op, ELEMENTWISE):
+        return None if _has_function(node) else f"the vector unit cannot do that from {node.inputs[-1].dtype}"
+    if isinstance(op, (*VIEWS, Concat)):
+        return None
+    x = node.inputs[0]
+    if isinstance(op, Conv | MatMul):
+        return _product_refusal(node) if x.dtype in BYTES else f"the NPU multiplies 8-bit integers, not {x.dtype}"
+    if x.dtype not in (*QUANTIZED, INT32):
+        return f"the NPU's windows take 8-bit, int16 and int32 tensors, not {x.dtype}"
+    if isinstance(op, Reduce) and op.function not in ("sum", "max", "min"):
+        return "the NPU reduces only to a sum, a maximum or a minimum"
+    if isinstance(op, Pad) and node.inputs[1].data is None:
+        return "its padding is computed"
+    if isinstance(op, Gather):
+        indices, size = node.inputs[1].data, dims.as_int(x.shape[op.axis])
+        if indices is None or indices.ndim != 1 or indices.min() < -size or indices.max() >= size:
+            return "its indices are not a constant list of valid ones"
+    return None
+
+
+def _has_function(node: Node) -> bool:
+    op, source, target = node.op, node.inputs[0].dtype, node.output.dtype
+    if isinstance(op, Map):
+        if target == FLOAT32:
+            return op.function == "mul"
+        return op.function in INTEGER_FUNCTIONS and (op.function != "multiply_q31" or target == INT32)
+    if isinstance(op, Quantize):
+        return target in QUANTIZED
+    return not isinstance(op, Cast) or source != FLOAT32
+
+
+def _product_refusal(node: Node) -> str | None:
+    if isinstance(node.op, MatMul):
+        return None if node.inputs[1].dtype in BYTES else "the NPU multiplies 8-bit integers, not int16"
+    weights, bias = node.inputs[1].data, node.inputs[2].data
+    if weights is None or bias is None:
+        return "its weights are computed"
+    if weight_zero(weights) is None or np.abs(bias.astype(np.float64)).max() >= 2**31:
+        return "its weights need more than 8 bits, or its bias more than 32"
+    return None

@@ -1,3 +1,0 @@
-"""The C of each operation. Importing a module registers its rules."""
-
-from weebill.deploy.firmware.layers import convolution, elementwise, indexing, pooling, reduction  # noqa: F401

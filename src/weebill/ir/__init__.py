@@ -1,0 +1,1 @@
+"""The intermediate representation: graphs, and the operators that they are made of."""

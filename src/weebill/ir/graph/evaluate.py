@@ -1,0 +1,84 @@
+"""Runs a graph by the NumPy meaning of its operators: slow, and the reference for everything else."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+
+from weebill.ir.graph import dims
+from weebill.ir.graph.dims import Shape
+from weebill.ir.graph.nodes import Graph, Node, Op, Value
+
+Observer = Callable[[Node, list[np.ndarray]], None]
+
+# A subgraph's attributes may use the sizes of the graphs around it.
+_outer_sizes: ContextVar[Mapping[str, int] | None] = ContextVar("outer_sizes", default=None)
+
+
+def apply(op: Op, inputs: Sequence[np.ndarray], dtypes: Sequence[np.dtype]) -> list[np.ndarray]:
+    """One operator's results, in the element types that its shape rule gave."""
+    with np.errstate(all="ignore"):
+        results = op.evaluate(*inputs)
+        results = results if isinstance(results, list) else [results]
+        return [np.asarray(y).astype(dtype, copy=False) for y, dtype in zip(results, dtypes, strict=True)]
+
+
+def current_shape(shape: Shape) -> list[int]:
+    """With the sizes of the run that is under way, for an operator that has no array to take them from."""
+    return [dims.as_int(dims.substitute(size, _outer_sizes.get() or {})) for size in shape]
+
+
+class Evaluator:
+    """Keeps the graph's state from one run to the next."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.state = [state.initial for state in graph.states]
+
+    def run(self, feed: Mapping[str, np.ndarray], observe: Observer | None = None) -> dict[str, np.ndarray]:
+        """`observe` sees each node's results."""
+        results = self.call([feed[value.name] for value in self.graph.inputs], observe)
+        outputs = zip(self.graph.outputs.items(), results, strict=True)
+        return {name: array.squeeze() if y.is_squeezed else array for (name, y), array in outputs}
+
+    def call(self, inputs: Sequence[np.ndarray], observe: Observer | None = None) -> list[np.ndarray]:
+        graph = self.graph
+        arrays: dict[Value, np.ndarray] = {}
+        uses_left = Counter([*(value for node in graph.nodes for value in node.inputs), *graph.results])
+
+        def define(values: Sequence[Value], results: Sequence[np.ndarray]) -> None:
+            for value, array in zip(values, results, strict=True):
+                arrays[value] = array = np.asarray(array, value.dtype)
+                for dim, size in zip(value.shape, array.shape, strict=True):
+                    if isinstance(dim, dims.Expr) and str(dim) in {atom.text for atom in dims.symbols(dim)}:
+                        sizes[str(dim)] = size
+
+        def take(value: Value) -> np.ndarray:
+            if value.data is not None:
+                return value.data
+            uses_left[value] -= 1
+            return arrays[value] if uses_left[value] else arrays.pop(value)
+
+        with _scope() as sizes:
+            define([*graph.inputs, *(state.current for state in graph.states)], [*inputs, *self.state])
+            for node in graph.nodes:
+                op = node.op.with_dims(lambda dim: dims.substitute(dim, sizes)) if sizes else node.op
+                results = apply(op, [take(value) for value in node.inputs], [value.dtype for value in node.outputs])
+                define(node.outputs, results)
+                if observe:
+                    observe(node, results)
+        results = [take(value) for value in graph.results]
+        self.state = results[len(graph.outputs) :]
+        return results[: len(graph.outputs)]
+
+
+@contextmanager
+def _scope() -> Iterator[dict[str, int]]:
+    sizes = dict(_outer_sizes.get() or {})
+    token = _outer_sizes.set(sizes)
+    try:
+        yield sizes
+    finally:
+        _outer_sizes.reset(token)

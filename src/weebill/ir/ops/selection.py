@@ -1,0 +1,118 @@
+"""Operators that choose elements by their values.
+
+A result whose length depends on the data comes as a tensor of full capacity, padded with zeros, and a count.
+Trim turns the two into a tensor with a dimension of its own.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from weebill.ir.graph import Conditions, Dim, Op, TensorType, Value, dims
+from weebill.ir.ops.dtypes import BOOL, FLOAT32, FLOAT64, INT64
+from weebill.ir.ops.movement import AlongAxis, with_size
+
+
+def _padded(rows: np.ndarray, capacity: int) -> list[np.ndarray]:
+    padded = np.zeros((capacity, *rows.shape[1:]), np.int64)
+    padded[: len(rows)] = rows
+    return [padded, np.array(len(rows))]
+
+
+@dataclass(frozen=True, eq=False)
+class Trim(AlongAxis):
+    """(x, count): the first `count` elements. `length` names the new dimension, and is unique in the model."""
+
+    length: str
+
+    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
+        x, count = inputs
+        self.check_axis(check, x)
+        check.require(count.type == (INT64, ()), "the count must be an int64 scalar")
+        return TensorType(x.dtype, with_size(x.shape, self.axis, dims.count(self.length, x.shape[self.axis])))
+
+    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
+        x, count = inputs
+        return x.take(np.arange(count.item()), self.axis)
+
+    def reordered(self, order: tuple[int, ...]) -> Self | None:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class NonZero(Op):
+    """A bool vector -> (the int64 indices of its true elements, their count)."""
+
+    def infer(self, check: Conditions, *inputs: Value) -> list[TensorType]:
+        (x,) = inputs
+        check.require((x.dtype, x.rank) == (BOOL, 1), "it takes a bool vector")
+        return [TensorType(INT64, x.shape), TensorType(INT64, ())]
+
+    def evaluate(self, *inputs: np.ndarray) -> list[np.ndarray]:
+        return _padded(np.flatnonzero(inputs[0]), len(inputs[0]))
+
+
+@dataclass(frozen=True, eq=False)
+class TopK(AlongAxis):
+    """-> (values, int64 indices), the best first. Of equal values the lower index comes first."""
+
+    count: Dim
+    largest: bool = True
+
+    def infer(self, check: Conditions, *inputs: Value) -> list[TensorType]:
+        (x,) = inputs
+        self.check_axis(check, x)
+        check.require(x.dtype in (FLOAT32, FLOAT64) or x.dtype.kind in "iu", f"it cannot take {x.dtype}")
+        check.at_least(self.count, 0, "the count")
+        check.at_least(x.shape[self.axis], self.count, "the axis")
+        shape = with_size(x.shape, self.axis, self.count)
+        return [TensorType(x.dtype, shape), TensorType(INT64, shape)]
+
+    def evaluate(self, *inputs: np.ndarray) -> list[np.ndarray]:
+        (x,) = inputs
+        keys = x if not self.largest else -x if x.dtype.kind == "f" else ~x
+        indices = np.take(np.argsort(keys, self.axis, kind="stable"), range(dims.as_int(self.count)), self.axis)
+        return [np.take_along_axis(x, indices, self.axis), indices]
+
+
+@dataclass(frozen=True, eq=False)
+class NonMaxSuppression(Op):
+    """(boxes [batch, n, 4], scores [batch, classes, n]) -> (int64 rows of batch, class and box; their count).
+
+    A box is two opposite corners. For each batch and class, in order of falling score above `min_score`, a box is
+    kept unless its intersection over union with a kept one is above `max_overlap`, until `limit` are kept.
+    """
+
+    limit: Dim
+    max_overlap: float
+    min_score: float
+
+    def infer(self, check: Conditions, *inputs: Value) -> list[TensorType]:
+        boxes, scores = inputs
+        holds = boxes.dtype == scores.dtype == FLOAT32 and boxes.rank == scores.rank == 3 and boxes.shape[2] == 4
+        check.require(holds, "it takes float32 boxes [batch, n, 4] and scores [batch, classes, n]")
+        check.at_least(self.limit, 0, "the limit")
+        batch, count = check.same(boxes.shape[0], scores.shape[0]), check.same(boxes.shape[1], scores.shape[2])
+        capacity = batch * scores.shape[1] * dims.minimum(self.limit, count)
+        return [TensorType(INT64, (capacity, 3)), TensorType(INT64, ())]
+
+    def evaluate(self, *inputs: np.ndarray) -> list[np.ndarray]:
+        boxes, scores = inputs
+        limit = min(dims.as_int(self.limit), boxes.shape[1])
+        rows = [
+            (*at, box) for at in np.ndindex(scores.shape[:2]) for box in self._keep(boxes[at[0]], scores[at], limit)
+        ]
+        return _padded(np.array(rows, np.int64).reshape(-1, 3), scores.shape[0] * scores.shape[1] * limit)
+
+    def _keep(self, boxes: np.ndarray, scores: np.ndarray, limit: int) -> list[int]:
+        low, high = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])
+        areas = (high - low).prod(1)
+        order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > np.float32(self.min_score))]
+        kept: list[int] = []
+        while order.size and len(kept) < limit:
+            best, order = order[0], order[1:]
+            kept.append(best)
+            shared = (np.minimum(high[best], high[order]) - np.maximum(low[best], low[order])).clip(0).prod(1)
+            order = order[~(shared / (areas[best] + areas[order] - shared) > np.float32(self.max_overlap))]
+        return kept

@@ -1,0 +1,1 @@
+"""The C runtime as Python sees it."""

@@ -1,0 +1,25 @@
+"""A compiled model."""
+
+import os
+
+from weebill.support.errors import Error
+
+
+class Model:
+    """The contents of a .wb file. `weebill.compile` makes one, and `bytes(model)` gives them."""
+
+    def __init__(self, contents: bytes) -> None:
+        if not isinstance(contents, bytes):
+            raise Error(f"a Model holds the bytes of a .wb file, not a {type(contents).__name__}")
+        self._contents = contents
+
+    def __bytes__(self) -> bytes:
+        return self._contents
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        from weebill.support.files import job, write_atomically  # a session should not wait for its imports
+
+        if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+            raise Error(f"expected a path to save the model to, not {path!r}")
+        with job(self):
+            write_atomically(os.fsdecode(path), self._contents)
