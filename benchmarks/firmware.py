@@ -16,7 +16,7 @@ import weebill
 from weebill.analysis.probe import Probe
 from weebill.analysis.samples import sample_feed
 from weebill.backends.firmware import emulator, loading
-from weebill.backends.firmware.export import Firmware, Options, export
+from weebill.backends.firmware.export import ExportOptions, Firmware, export
 from weebill.ir import ops
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.window import same_pads
@@ -47,7 +47,7 @@ def layer(image: tuple[int, ...], shape: tuple[int, ...], stride: int) -> weebil
     return b.finish({"y": b.add(op, b.input("x", np.int8, (1, *image)), b.constant(weights), b.constant(bias))})
 
 
-def measure(source: Path | weebill.Graph, target: str, optimize: str) -> tuple[Firmware, emulator.Result, str]:
+def measure(source: Path | weebill.Graph, target: str, optimize: str) -> tuple[Firmware, emulator.EmulationResult, str]:
     """Also says whose bytes it gave."""
     model = weebill.compile(source, target=target, optimize=optimize)
     session = Probe(model, 1)
@@ -55,7 +55,7 @@ def measure(source: Path | weebill.Graph, target: str, optimize: str) -> tuple[F
         {name: x // 4**run if x.dtype.kind == "i" else x for name, x in sample_feed(session, {}).items()}
         for run in range(RUNS)
     ]
-    firmware = export(loading.read(bytes(model)), Options(target, saves_memory=optimize == "memory"))
+    firmware = export(loading.read(bytes(model)), ExportOptions(target, saves_memory=optimize == "memory"))
     result = emulator.run(firmware, [list(feed.values()) for feed in feeds])
     judge, expected = "the runtime's", [list(session.run(feed).values()) for feed in feeds]
     if isinstance(source, Path) and source.suffix == ".tflite" and importlib.util.find_spec("tflite_micro"):

@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 import weebill
-from weebill.deploy.cross import Builder
+from weebill.deploy.cross import CrossBuilder
 from weebill.deploy.targets import qemu_cpu_of
 
 COUNTING = Path(__file__).resolve().parent / "counting"
@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("--cc", help="a cross compiler, in place of zig")
     parser.add_argument("--functions", type=int, default=0, help="list this many of the busiest functions")
     arguments = parser.parse_args()
-    builder = Builder(arguments.target, cc=arguments.cc, debug=True, flags=["-g0", "-fomit-frame-pointer"])
+    builder = CrossBuilder(arguments.target, cc=arguments.cc, debug=True, flags=["-g0", "-fomit-frame-pointer"])
     program = builder.program("infer", [COUNTING / "infer.c"])
     for model in arguments.models:
         with tempfile.TemporaryDirectory() as temporary:

@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
   wb_conv_record record;
-  wb_finisher finisher;
+  wb_epilogue_plan epilogue;
   const wb_gemm_kernel *gemm;
   wb_staging staging;
   int32_t staged_zero;
@@ -38,7 +38,7 @@ static wb_status choose_operands(conv *c, const wb_plan *plan) {
   const int layout = c->record.layout;
   const wb_type type = r->input->type;
   const wb_type weight_type = r->weights->type;
-  const bool is_int8 = layout == WB_LAYOUT_SMALL_INT8 || layout == WB_LAYOUT_DEEP_INT8;
+  const bool is_int8 = layout == WB_LAYOUT_NONSATURATING_INT8 || layout == WB_LAYOUT_INT8_K8;
   WB_REQUIRE(layout == wb_layout_for(weight_type) || (is_int8 && weight_type == WB_INT8));
   WB_REQUIRE(type == weight_type || (wb_is_byte(type) && !wb_is_float(weight_type)));
   c->gemm = wb_best_gemm(plan->machine->isa, layout);
@@ -61,7 +61,7 @@ static wb_status measure_depth(conv *c) {
   const ptrdiff_t segment_bytes = wb_product(wb_product(c->group_inputs, size), c->record.joins_rows ? w->width : 1);
   c->depth_bytes = r->input->type == WB_FLOAT16
                        ? segment_bytes
-                       : wb_round_up(segment_bytes, c->record.layout == WB_LAYOUT_DEEP_INT8 ? 8 : 4);
+                       : wb_round_up(segment_bytes, c->record.layout == WB_LAYOUT_INT8_K8 ? 8 : 4);
   c->panel_bytes = wb_product(wb_product(c->segments, c->depth_bytes), WB_PANEL);
   c->group_bytes = wb_product(c->panel_bytes, wb_ceil_divide(c->group_outputs, WB_PANEL));
   WB_REQUIRE(wb_product(c->group_bytes, groups) / size == r->weights->shape[1]);
@@ -91,7 +91,7 @@ static void cut_into_units(conv *c, wb_plan *plan) {
   c->blocks = wb_ceil_divide(pixels, c->block);
   c->group_passes = wb_ceil_divide(c->group_outputs, c->gemm->channels);
   c->parts = wb_channel_parts(plan, batches * c->blocks, c->record.groups * c->group_passes);
-  const bool gathers = !c->finisher.sums_are_output && !c->record.wide_words;
+  const bool gathers = !c->epilogue.sums_are_output && !c->record.wide_words;
   const ptrdiff_t fitting_passes = STRIP_SUMS / (wb_min(c->block, pixels) * c->gemm->channels);
   c->strip_channels = c->gemm->channels * (gathers ? wb_clamp(fitting_passes, 1, c->group_passes) : 1);
   c->weights_stay_cached = c->blocks > 4 && c->group_bytes * c->record.groups <= CACHED_WEIGHT_BYTES;
@@ -122,10 +122,10 @@ static void plan_arguments(conv *c) {
                            .depth_bytes = (size_t)c->depth_bytes,
                            .panel_bytes = (size_t)c->panel_bytes,
                            .residual_stride = epilogue->residual ? epilogue->residual->strides[1] : 0,
-                           .clamps = c->finisher.clamps,
+                           .clamps = c->epilogue.clamps,
                            .low = epilogue->low,
                            .high = epilogue->high,
-                           .slope = c->finisher.slope};
+                           .slope = c->epilogue.slope};
   c->first_unit = plan_unit(c, 0);
 }
 
@@ -134,9 +134,9 @@ static wb_status prepare(void *state, wb_plan *plan) {
   const wb_convolution_record *r = &c->record.base;
   const wb_window *w = &r->window;
   const wb_type sum_type = wb_is_float(r->input->type) ? r->input->type : c->record.wide_words ? WB_INT64 : WB_INT32;
-  WB_REQUIRE(!c->record.wide_words || (sum_type == WB_INT64 && c->record.layout != WB_LAYOUT_DEEP_INT8));
-  WB_TRY(wb_prepare_finisher(&c->finisher, r, sum_type, plan));
-  wb_take_slope(&c->finisher);
+  WB_REQUIRE(!c->record.wide_words || (sum_type == WB_INT64 && c->record.layout != WB_LAYOUT_INT8_K8));
+  WB_TRY(wb_prepare_epilogue(&c->epilogue, r, sum_type, plan));
+  wb_take_slope(&c->epilogue);
   WB_TRY(choose_operands(c, plan));
   WB_TRY(measure_depth(c));
   plan->kernel = c->gemm->name;
@@ -239,14 +239,14 @@ static void point_at_block(const conv *c, wb_region region, ring_contents *ring,
 static ptrdiff_t multiply(const conv *c, wb_gemm *g, wb_region region, ptrdiff_t waiting, char *scratch) {
   const wb_convolution_record *r = &c->record.base;
   const wb_tensor *residual = r->epilogue.residual;
-  const char *bias = r->epilogue.bias ? wb_bias_of(&c->finisher, c->gemm->signed_input, region.channel) : NULL;
+  const char *bias = r->epilogue.bias ? wb_bias_of(&c->epilogue, c->gemm->signed_input, region.channel) : NULL;
   const bool is_whole = region.channels == c->gemm->channels || region.channels == c->gemm->narrow_channels;
-  const bool writes_output = c->finisher.sums_are_output && is_whole && !c->record.wide_words;
+  const bool writes_output = c->epilogue.sums_are_output && is_whole && !c->record.wide_words;
   g->channels = (size_t)region.channels;
   g->bias = bias && !c->record.wide_words ? (const void *)bias : wb_no_bias;
   g->residual = residual ? wb_at(residual, region.batch, region.pixel, region.channel) : NULL;
   g->output = writes_output ? wb_at(r->output, region.batch, region.pixel, region.channel)
-                            : scratch + c->sums_at + waiting * wb_type_bytes(c->finisher.sum_type);
+                            : scratch + c->sums_at + waiting * wb_type_bytes(c->epilogue.sum_type);
   g->output_stride = writes_output ? r->output->strides[1] : c->strip_channels;
   if (c->record.wide_words) {
     wb_multiply_wide(c->gemm, g, (size_t)c->record.wide_words, (const int64_t *)bias,
@@ -263,7 +263,7 @@ static ptrdiff_t multiply(const conv *c, wb_gemm *g, wb_region region, ptrdiff_t
 static void finish(const conv *c, wb_region last, ptrdiff_t waiting, char *scratch) {
   const wb_region region = {last.batch, last.pixel, last.pixels, last.channel + last.channels - waiting, waiting};
   char *sums = scratch + (c->record.wide_words ? c->wide_sums_at : c->sums_at);
-  wb_finish(&c->finisher, region, sums, c->strip_channels, scratch);
+  wb_run_epilogue(&c->epilogue, region, sums, c->strip_channels, scratch);
 }
 
 /* While one block is multiplied, the input that the next block adds comes into cache. */

@@ -34,15 +34,15 @@ void wb_fill_padding(char *padding, ptrdiff_t count, ptrdiff_t size, int32_t zer
   }
 }
 
-wb_status wb_prepare_finisher(wb_finisher *finisher, const wb_convolution_record *record, wb_type sum_type,
+wb_status wb_prepare_epilogue(wb_epilogue_plan *prepared, const wb_convolution_record *record, wb_type sum_type,
                               wb_plan *plan) {
   const wb_epilogue *epilogue = &record->epilogue;
   const wb_tensor *input = record->input, *output = record->output, *bias = epilogue->bias;
   const ptrdiff_t channels = output->shape[2];
-  *finisher = (wb_finisher){.record = record,
-                            .kernels = plan->machine->kernels,
-                            .sum_type = sum_type,
-                            .clamps = epilogue->low != -INFINITY || epilogue->high != INFINITY};
+  *prepared = (wb_epilogue_plan){.record = record,
+                                 .kernels = plan->machine->kernels,
+                                 .sum_type = sum_type,
+                                 .clamps = epilogue->low != -INFINITY || epilogue->high != INFINITY};
   WB_TRY(wb_check_window(&record->window));
   WB_REQUIRE(output->shape[0] == input->shape[0] && record->weights->shape[0] == input->shape[0]);
   WB_REQUIRE(output->shape[1] == (int64_t)record->window.output_height * record->window.output_width);
@@ -60,22 +60,22 @@ wb_status wb_prepare_finisher(wb_finisher *finisher, const wb_convolution_record
     return wb_check_requantization(&epilogue->requantization, channels, result);
   }
   if (epilogue->formulas.code.count)
-    return wb_prepare_program(&finisher->program, &epilogue->formulas, &sum_type, output, plan);
+    return wb_prepare_program(&prepared->program, &epilogue->formulas, &sum_type, output, plan);
   WB_REQUIRE(output->type == sum_type);
-  finisher->sums_are_output = true;
+  prepared->sums_are_output = true;
   return WB_OK;
 }
 
-void wb_take_slope(wb_finisher *finisher) {
-  const wb_formulas *formulas = &finisher->record->epilogue.formulas;
+void wb_take_slope(wb_epilogue_plan *prepared) {
+  const wb_elementwise_program *formulas = &prepared->record->epilogue.formulas;
   const int32_t *code = formulas->code.at;
-  if (formulas->code.count != 4 || code[0] != WB_OPCODE_LEAKY || formulas->operands.count || finisher->clamps) return;
+  if (formulas->code.count != 4 || code[0] != WB_OPCODE_LEAKY || formulas->operands.count || prepared->clamps) return;
   const float slope = wb_word_as_float(code[2]);
   /* A smaller slope could be 0 in float16. */
-  if (wb_is_float(finisher->sum_type) && finisher->record->output->type == finisher->sum_type && slope > 1e-4f &&
+  if (wb_is_float(prepared->sum_type) && prepared->record->output->type == prepared->sum_type && slope > 1e-4f &&
       slope < 1) {
-    finisher->slope = slope;
-    finisher->sums_are_output = true;
+    prepared->slope = slope;
+    prepared->sums_are_output = true;
   }
 }
 
@@ -98,23 +98,23 @@ static void requantize_each(const wb_epilogue *epilogue, wb_region region, wb_pl
   }
 }
 
-void wb_finish(const wb_finisher *finisher, wb_region region, void *sums, ptrdiff_t stride, char *scratch) {
-  const wb_epilogue *epilogue = &finisher->record->epilogue;
+void wb_run_epilogue(const wb_epilogue_plan *prepared, wb_region region, void *sums, ptrdiff_t stride, char *scratch) {
+  const wb_epilogue *epilogue = &prepared->record->epilogue;
   const wb_requantization *q = &epilogue->requantization;
-  const wb_plane output = plane_of(finisher->record->output, region);
+  const wb_plane output = plane_of(prepared->record->output, region);
   wb_plane operands[WB_MAX_LIST];
-  operands[0] = (wb_plane){sums, finisher->sum_type, stride, 1};
-  if (finisher->sums_are_output) {
-    wb_copy_plane(finisher->kernels, output, operands[0], region.pixels, region.channels);
+  operands[0] = (wb_plane){sums, prepared->sum_type, stride, 1};
+  if (prepared->sums_are_output) {
+    wb_copy_plane(prepared->kernels, output, operands[0], region.pixels, region.channels);
   } else if (!q->rounding) {
     for (int i = 0; i < epilogue->formulas.operands.count; i++)
       operands[1 + i] = plane_of(epilogue->formulas.operands.at[i], region);
-    wb_run_program(&finisher->program, operands, output, region.pixels, region.channels, scratch);
-  } else if (q->has_headroom && q->rounding != WB_ROUNDING_SINGLE && finisher->sum_type == WB_INT32 &&
+    wb_run_program(&prepared->program, operands, output, region.pixels, region.channels, scratch);
+  } else if (q->has_headroom && q->rounding != WB_ROUNDING_SINGLE && prepared->sum_type == WB_INT32 &&
              wb_is_byte(output.type)) {
     wb_requantizer requantizer = wb_requantizer_of(q, region.channel, (wb_type)epilogue->requantized_type);
     requantizer.table = epilogue->table ? (const uint8_t *)epilogue->table->data : NULL;
-    finisher->kernels->requantize(&requantizer, wb_plane_bytes(output), sums, stride, region.pixels, region.channels);
+    prepared->kernels->requantize(&requantizer, wb_plane_bytes(output), sums, stride, region.pixels, region.channels);
   } else {
     requantize_each(epilogue, region, operands[0], output);
   }

@@ -36,7 +36,7 @@ typedef struct {
   bool sums_are_output; /* so a kernel may write them there itself */
   float slope;
   wb_program program;
-} wb_finisher;
+} wb_epilogue_plan;
 
 /* Some channels of a run of output pixels. */
 typedef struct {
@@ -44,19 +44,19 @@ typedef struct {
 } wb_region;
 
 /* Checks the common fields. */
-wb_status wb_prepare_finisher(wb_finisher *finisher, const wb_convolution_record *record, wb_type sum_type,
+wb_status wb_prepare_epilogue(wb_epilogue_plan *prepared, const wb_convolution_record *record, wb_type sum_type,
                               wb_plan *plan);
 
 /* For a kernel that takes a slope: moves a lone leaky ReLU from the program to `slope`. */
-void wb_take_slope(wb_finisher *finisher);
+void wb_take_slope(wb_epilogue_plan *prepared);
 
 /* For 8-bit inputs the bias depends on whether the kernel reads them as signed. */
-static inline const char *wb_bias_of(const wb_finisher *finisher, bool signed_input, ptrdiff_t channel) {
-  return wb_at(finisher->record->epilogue.bias, signed_input, channel, 0);
+static inline const char *wb_bias_of(const wb_epilogue_plan *prepared, bool signed_input, ptrdiff_t channel) {
+  return wb_at(prepared->record->epilogue.bias, signed_input, channel, 0);
 }
 
 /* `sums` have had the bias, the residual and the clamp. Each pixel's must be readable in whole 16s. */
-void wb_finish(const wb_finisher *finisher, wb_region region, void *sums, ptrdiff_t stride, char *scratch);
+void wb_run_epilogue(const wb_epilogue_plan *prepared, wb_region region, void *sums, ptrdiff_t stride, char *scratch);
 
 /* How many parts to cut the channels into, so that the threads all have work when there are few blocks of pixels. */
 ptrdiff_t wb_channel_parts(const wb_plan *plan, ptrdiff_t blocks, ptrdiff_t panels);

@@ -7,7 +7,7 @@ enum { STRIP_SUMS = 4096, MIN_INTEGER_RUN = 16 };
 
 typedef struct {
   wb_depthwise_record record;
-  wb_finisher finisher;
+  wb_epilogue_plan epilogue;
   const wb_kernels *kernels;
   wb_depthwise_kernel special; /* in place of the generic one */
   ptrdiff_t columns, strip_pixels, run_pixels, grid_at, padding_at, sums_at;
@@ -18,7 +18,7 @@ static wb_status prepare(void *state, wb_plan *plan) {
   const wb_convolution_record *r = &d->record.base;
   const wb_window *w = &r->window;
   const ptrdiff_t channels = r->input->shape[3];
-  WB_TRY(wb_prepare_finisher(&d->finisher, r, wb_is_byte(r->input->type) ? WB_INT32 : r->input->type, plan));
+  WB_TRY(wb_prepare_epilogue(&d->epilogue, r, wb_is_byte(r->input->type) ? WB_INT32 : r->input->type, plan));
   WB_REQUIRE(r->input->type != WB_INT16);
   WB_REQUIRE(r->output->shape[2] == channels && r->epilogue.bias && !r->epilogue.residual);
   const wb_type weights = r->weights->type;
@@ -31,8 +31,8 @@ static wb_status prepare(void *state, wb_plan *plan) {
   const ptrdiff_t padded_width = wb_round_up(w->output_width, WB_DEPTHWISE_RUN);
   d->columns = wb_reach(padded_width, w->width, w->stride_x, w->dilation_x);
   d->special = wb_best_depthwise(plan->machine->isa, r);
-  if (!d->special.run) wb_take_slope(&d->finisher);
-  d->strip_pixels = d->finisher.sums_are_output
+  if (!d->special.run) wb_take_slope(&d->epilogue);
+  d->strip_pixels = d->epilogue.sums_are_output
                         ? padded_width
                         : wb_round_up(wb_ceil_divide(STRIP_SUMS / 2, channels), WB_DEPTHWISE_RUN);
   /* An integer kernel may rearrange its weights at each call. */
@@ -40,7 +40,7 @@ static wb_status prepare(void *state, wb_plan *plan) {
   d->grid_at = wb_reserve(plan, wb_product(w->height, d->columns), sizeof(char *));
   d->padding_at = wb_reserve(plan, channels, wb_type_bytes(r->input->type));
   d->sums_at = wb_reserve(
-      plan, d->finisher.sums_are_output ? 0 : wb_product(d->strip_pixels + d->run_pixels, channels) + WB_PANEL,
+      plan, d->epilogue.sums_are_output ? 0 : wb_product(d->strip_pixels + d->run_pixels, channels) + WB_PANEL,
       sizeof(int32_t));
   plan->units = r->output->shape[0] * w->output_height;
   plan->multiply_adds = (double)r->output->count * w->height * w->width;
@@ -64,11 +64,11 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
       .width = w->width,
       .stride = w->stride_x,
       .dilation = w->dilation_x,
-      .bias = wb_bias_of(&d->finisher, !wb_is_float(r->weights->type) || r->input->type == WB_INT8, 0),
-      .output_stride = d->finisher.sums_are_output ? r->output->strides[1] : channels,
+      .bias = wb_bias_of(&d->epilogue, !wb_is_float(r->weights->type) || r->input->type == WB_INT8, 0),
+      .output_stride = d->epilogue.sums_are_output ? r->output->strides[1] : channels,
       .low = r->epilogue.low,
       .high = r->epilogue.high,
-      .slope = d->finisher.slope};
+      .slope = d->epilogue.slope};
   /* Short rows gather in the strip, to share the cost of starting the epilogue. */
   wb_region waiting = {.channels = channels};
   for (ptrdiff_t unit = begin; unit < end; unit++) {
@@ -82,19 +82,19 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
       const ptrdiff_t pixel = y * w->output_width + x;
       row.grid = grid + x * w->stride_x;
       row.outputs = wb_min(d->run_pixels, w->output_width - x);
-      row.output = d->finisher.sums_are_output ? (void *)wb_at(r->output, batch, pixel, 0)
-                                               : sums + waiting.pixels * channels * wb_type_bytes(d->finisher.sum_type);
+      row.output = d->epilogue.sums_are_output ? (void *)wb_at(r->output, batch, pixel, 0)
+                                               : sums + waiting.pixels * channels * wb_type_bytes(d->epilogue.sum_type);
       if (d->special.run) {
         d->special.run(&row, r->input->type, r->weights->type);
       } else {
         d->kernels->depthwise(&row, r->input->type);
       }
-      if (d->finisher.sums_are_output) continue;
+      if (d->epilogue.sums_are_output) continue;
       if (!waiting.pixels) waiting.batch = batch, waiting.pixel = pixel;
       waiting.pixels += row.outputs;
       const bool is_last = x + row.outputs == w->output_width && (unit + 1 == end || y + 1 == w->output_height);
       if (waiting.pixels < d->strip_pixels && !is_last) continue;
-      wb_finish(&d->finisher, waiting, sums, channels, scratch);
+      wb_run_epilogue(&d->epilogue, waiting, sums, channels, scratch);
       waiting.pixels = 0;
     }
   }

@@ -10,7 +10,7 @@ static wb_instruction decode(const int32_t *words) {
                           (uint8_t)(slots >> 16), (uint8_t)(slots >> 24), {words[2], words[3]}};
 }
 
-static wb_status check_code(const wb_formulas *formulas, int operand_count) {
+static wb_status check_code(const wb_elementwise_program *formulas, int operand_count) {
   WB_REQUIRE(formulas->code.count > 0 && formulas->code.count % INSTRUCTION_WORDS == 0);
   uint32_t defined = (1u << operand_count) - 1;
   for (int32_t word = 0; word < formulas->code.count; word += INSTRUCTION_WORDS) {
@@ -40,7 +40,7 @@ static bool can_run(const wb_kernels *kernels, wb_words code) {
   return true;
 }
 
-wb_status wb_prepare_program(wb_program *program, const wb_formulas *formulas, const wb_type *accumulator,
+wb_status wb_prepare_program(wb_program *program, const wb_elementwise_program *formulas, const wb_type *accumulator,
                              const wb_tensor *output, wb_plan *plan) {
   *program = (wb_program){formulas, plan->machine->kernels, NULL, formulas->operands.count + (accumulator != NULL),
                           wb_reserve(plan, SLOTS, STRIP_BYTES)};

@@ -9,7 +9,7 @@ enum { BLOCK_INPUT_BYTES = 192 << 10, MIN_BLOCK = 24, MAX_BLOCK = 48 };
 
 typedef struct {
   wb_winograd_record record;
-  wb_finisher finisher;
+  wb_epilogue_plan epilogue;
   const wb_gemm_kernel *gemm;
   const wb_kernels *input_kernels, *output_kernels;
   bool integers;
@@ -44,7 +44,7 @@ static wb_status prepare(void *state, wb_plan *plan) {
   const wb_window *window = &r->window;
   const ptrdiff_t tile = w->record.tile, inputs = r->input->shape[3], outputs = r->output->shape[2];
   w->integers = wb_is_byte(r->input->type);
-  WB_TRY(wb_prepare_finisher(&w->finisher, r, w->integers ? WB_INT32 : r->input->type, plan));
+  WB_TRY(wb_prepare_epilogue(&w->epilogue, r, w->integers ? WB_INT32 : r->input->type, plan));
   WB_REQUIRE(r->input->type != WB_INT16);
   WB_REQUIRE(tile != 3 && window->height == 3 && window->width == 3 && r->epilogue.bias);
   WB_REQUIRE(window->stride_y == 1 && window->stride_x == 1 && window->dilation_y == 1 && window->dilation_x == 1);
@@ -60,7 +60,7 @@ static wb_status prepare(void *state, wb_plan *plan) {
   WB_REQUIRE(r->input->strides[3] == 1 || !r->input->count);
   w->output_kernels = wb_kernels_for(plan->machine, r->input->type);
   w->input_kernels = (w->integers ? wb_for_16 : wb_for_lanes)(w->output_kernels, inputs);
-  w->sum_bytes = wb_type_bytes(w->finisher.sum_type);
+  w->sum_bytes = wb_type_bytes(w->epilogue.sum_type);
   w->depth_bytes = inputs * wb_type_bytes(r->weights->type);
   w->tiles_across = wb_ceil_divide(window->output_width, tile);
   w->tiles = w->tiles_across * wb_ceil_divide(window->output_height, tile);
@@ -162,14 +162,14 @@ static void transform_output(const winograd *w, tile_run run, const char *produc
   const ptrdiff_t tile = w->record.tile, width = r->window.output_width, y = run.y * tile, x = run.x * tile;
   wb_region region = {run.batch, y * width + x, wb_min(run.count * tile, width - x), channel,
                       wb_min(WB_PANEL, r->output->shape[2] - channel)};
-  const bool writes_output = w->finisher.sums_are_output && region.channels == WB_PANEL;
+  const bool writes_output = w->epilogue.sums_are_output && region.channels == WB_PANEL;
   const wb_winograd_output output = {
       .input = products + run.index * w->sum_bytes * w->gemm->channels,
       .position_bytes = w->product_position_bytes,
       .tile_bytes = w->sum_bytes * w->gemm->channels,
       .rows = wb_min(tile, r->window.output_height - y),
       .columns = region.pixels,
-      .bias = wb_bias_of(&w->finisher, false, channel),
+      .bias = wb_bias_of(&w->epilogue, false, channel),
       .output = writes_output ? wb_at(r->output, run.batch, region.pixel, channel) : scratch + w->sums_at,
       .pixel_stride = writes_output ? r->output->strides[1] : WB_PANEL,
       .row_stride = writes_output ? width * r->output->strides[1] : region.pixels * WB_PANEL,
@@ -184,7 +184,8 @@ static void transform_output(const winograd *w, tile_run run, const char *produc
   const ptrdiff_t rows_at_once = region.pixels == width ? output.rows : 1;
   region.pixels *= rows_at_once;
   for (ptrdiff_t row = 0; row < output.rows; row += rows_at_once, region.pixel += width) {
-    wb_finish(&w->finisher, region, (char *)output.output + row * output.row_stride * w->sum_bytes, WB_PANEL, scratch);
+    wb_run_epilogue(&w->epilogue, region, (char *)output.output + row * output.row_stride * w->sum_bytes, WB_PANEL,
+                    scratch);
   }
 }
 

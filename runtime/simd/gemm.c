@@ -52,7 +52,7 @@ FLOAT_GEMM(f16_gemm_plain, uint16_t, wb_from_half, wb_to_half)
 
 INTEGER_GEMM(i16_gemm_plain, int16_t, int16_t, 4)
 INTEGER_GEMM(i8_gemm_plain, uint8_t, int8_t, 4)
-INTEGER_GEMM(deep_i8_gemm_plain, uint8_t, int8_t, 8)
+INTEGER_GEMM(i8k8_gemm_plain, uint8_t, int8_t, 8)
 
 #define PLAIN(kernel, layouts) #kernel, (layouts) & WB_KEPT_LAYOUTS ? kernel : NULL, WB_ISA_PLAIN, layouts
 
@@ -60,8 +60,8 @@ static const wb_gemm_kernel plain_kernels[] = {
     {PLAIN(f32_gemm_plain, 1 << WB_LAYOUT_FLOAT32), 1, WB_PANEL, WB_PANEL, false},
     {PLAIN(f16_gemm_plain, 1 << WB_LAYOUT_FLOAT16), 1, WB_PANEL, WB_PANEL, false},
     {PLAIN(i16_gemm_plain, 1 << WB_LAYOUT_INT16), 1, WB_PANEL, WB_PANEL, false},
-    {PLAIN(i8_gemm_plain, 1 << WB_LAYOUT_INT8 | 1 << WB_LAYOUT_SMALL_INT8), 1, WB_PANEL, WB_PANEL, false},
-    {PLAIN(deep_i8_gemm_plain, 1 << WB_LAYOUT_DEEP_INT8), 1, WB_PANEL, WB_PANEL, false},
+    {PLAIN(i8_gemm_plain, 1 << WB_LAYOUT_INT8 | 1 << WB_LAYOUT_NONSATURATING_INT8), 1, WB_PANEL, WB_PANEL, false},
+    {PLAIN(i8k8_gemm_plain, 1 << WB_LAYOUT_INT8_K8), 1, WB_PANEL, WB_PANEL, false},
     {0},
 };
 

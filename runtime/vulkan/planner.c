@@ -125,8 +125,8 @@ static int32_t packed(const int32_t *instruction) {
   return word;
 }
 
-void wb_vk_bind_program(wb_vk_planner *planner, wb_vk_dispatch *dispatch, const wb_formulas *formulas, int skipped,
-                        ptrdiff_t run) {
+void wb_vk_bind_program(wb_vk_planner *planner, wb_vk_dispatch *dispatch, const wb_elementwise_program *formulas,
+                        int skipped, ptrdiff_t run) {
   const int length = formulas->code.count / INSTRUCTION_WORDS;
   if (formulas->integer) wb_vk_refuse(planner, "the shaders take only float32 and float16");
   if (length > WB_VK_MAX_CODE) wb_vk_refuse(planner, "its elementwise program is too long");

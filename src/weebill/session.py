@@ -16,7 +16,7 @@ from numpy import ndarray
 from weebill.native import binding, gpus
 from weebill.native.binding import DTYPES, TensorInfo, address_of, check, copy_of, reader_of, text
 from weebill.native.custom_functions import CustomFunctions
-from weebill.native.interruptions import SignalWatch, Turns
+from weebill.native.interruptions import SessionLock, SignalWatch
 from weebill.native.model import Model
 from weebill.support.errors import Error
 
@@ -76,8 +76,8 @@ class Session:
         memory = _load(model, network, loaded, maps=map)
         self._model_handle = loaded
         weakref.finalize(self, _free, self._runtime, self._handle, loaded, memory).atexit = False
-        options = binding.Options(
-            ctypes.sizeof(binding.Options),
+        options = binding.SessionOptions(
+            ctypes.sizeof(binding.SessionOptions),
             threads=threads or 0,
             network=None if network is None else _network_name(loaded, network),
             custom_operators=self._custom.table,
@@ -97,7 +97,7 @@ class Session:
         self._remembered: list[np.ndarray] | None = None
         self._asked: set[str] = set()
         self._last_run: _SmallRun | None = None
-        self._turns = Turns()
+        self._turns = SessionLock()
         self._signals = SignalWatch()
         self._runtime.wb_set_stop_check(self._handle, self._signals.stop_check, None)
         device = self._runtime.wb_session_device(self._handle)

@@ -23,7 +23,7 @@ FIELD_OF_ENUM = {
     operations.Sampling: (operations.Resize, "sampling"),
     operations.Coordinates: (operations.Resize, "coordinates"),
     operations.Combination: (operations.Scatter, "combination"),
-    operations.Opcode: (operations.Formulas, "code"),
+    operations.Opcode: (operations.ElementwiseProgram, "code"),
     tables.Formula: (tables.Dim, "formula"),
     tables.Place: (tables.Buffer, "place"),
     Type: (tables.Tensor, "type"),

@@ -9,13 +9,13 @@ from support.tflite_models import feeds_for, pack, run_micro
 
 import weebill
 from weebill.backends.firmware import emulator, loading
-from weebill.backends.firmware.export import Options, export
+from weebill.backends.firmware.export import ExportOptions, export
 from weebill.backends.firmware.planning import Planner
 from weebill.ir import ops
 
 
 def exported(model, target="cortex-m4", **options):
-    return export(loading.read(bytes(weebill.compile(model, target=target))), Options(target, **options))
+    return export(loading.read(bytes(weebill.compile(model, target=target))), ExportOptions(target, **options))
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def traits(group):
             yield name, int(value)
         elif spec.kind == Kind.TENSOR and value is not None:
             yield name, value.dtype.name
-    if isinstance(group, operations.Formulas):
+    if isinstance(group, operations.ElementwiseProgram):
         yield "code", group.code[-4:-3]
     if isinstance(group, operations.Window):
         yield "window", min(group.width, 5), min(group.stride_x, 3)

@@ -9,8 +9,8 @@ from weebill.backends.npu.assembly import assemble
 from weebill.backends.npu.compiler import modulo
 from weebill.backends.npu.compiler.driver import OPTIMIZATIONS
 from weebill.backends.npu.compiler.elementwise import narrowed, scaled
-from weebill.backends.npu.compiler.layers import Layer
-from weebill.backends.npu.compiler.tensors import Tensor
+from weebill.backends.npu.compiler.layers import NpuLayer
+from weebill.backends.npu.compiler.tensors import NpuTensor
 from weebill.backends.npu.machine import pipeline
 from weebill.backends.npu.machine.simulator import Simulator
 from weebill.backends.npu.machine.timeline import Bandwidth, play
@@ -127,9 +127,9 @@ def test_pixels_side_by_side_fill_the_columns():
 
 
 def test_the_interval_rises_from_its_bound_until_the_registers_fit():
-    layer, rule = Layer("a", "", [], (9, 8), (9, 8)), IntegerNet(1).rule("double", 100, np.int8)
+    layer, rule = NpuLayer("a", "", [], (9, 8), (9, 8)), IntegerNet(1).rule("double", 100, np.int8)
     total = layer.do("add", layer.do("load", layer.stream(None)), layer.number(np.arange(8)))
-    layer.finish(narrowed(layer, scaled(layer, total, rule), rule), Tensor.new(np.dtype(np.int8), (9, 8)))
+    layer.finish(narrowed(layer, scaled(layer, total, rule), rule), NpuTensor.new(np.dtype(np.int8), (9, 8)))
     intervals = []
     for registers in (32, 6, 4):
         vector = EDGE.changed({"vector.registers": registers, "vector.wide_multiply_cycles": 1}).vector

@@ -15,11 +15,11 @@ def test_a_page_draws_every_kind_of_section_and_keeps_names_as_text(tmp_path):
     spans = [pages.Span(NAME, NAME, 0, 1, NAME), pages.Span("other", "b", 1, 3)]
     sections = [
         pages.Figures({NAME: NAME}),
-        pages.Table(NAME, [NAME, ">n"], [[NAME, 1]], NAME, marked=[0]),
+        pages.PageTable(NAME, [NAME, ">n"], [[NAME, 1]], NAME, marked=[0]),
         pages.Bars("bars", [NAME, "b"], {NAME: [1, None], "c": np.float32([np.nan, 2])}, NAME),
         pages.Plot("plot", [pages.Series(NAME, [1, 2], [np.inf, 3])], NAME, "y", log_x=True),
-        pages.Timeline("timeline", spans, NAME),
-        pages.Blocks("blocks", [pages.Block(NAME, 0, 1, 0, 1)], "x", NAME),
+        pages.TimelineChart("timeline", spans, NAME),
+        pages.Blocks("blocks", [pages.Rectangle(NAME, 0, 1, 0, 1)], "x", NAME),
         pages.Flow("flow", [pages.FlowNode(NAME, "", "a", []), pages.FlowNode("b", NAME, "a", [0])]),
     ]
     pages.Page(NAME, NAME, sections, alarm=NAME).save(tmp_path / "a page.html")

@@ -36,8 +36,7 @@ def test_every_kernel_that_the_host_can_run_is_reached():
             reached |= {step.kernel.decode() for step in session._all(binding.runtime().wb_step)}
     wanted = {kernel.name for kernel in KERNELS if kernel.isa in host_isas()}
     assert (
-        wanted | {"f32_gemm_plain", "f16_gemm_plain", "i16_gemm_plain", "i8_gemm_plain", "deep_i8_gemm_plain"}
-        <= reached
+        wanted | {"f32_gemm_plain", "f16_gemm_plain", "i16_gemm_plain", "i8_gemm_plain", "i8k8_gemm_plain"} <= reached
     )
 
 
@@ -52,7 +51,9 @@ def test_every_operation_is_reached():
 
 def test_every_opcode_and_rounding_is_reached():
     groups = [group for op in every_operation() for group in groups_in(op)]
-    opcodes = {opcode for group in groups if isinstance(group, operations.Formulas) for opcode in group.code[::4]}
+    opcodes = {
+        opcode for group in groups if isinstance(group, operations.ElementwiseProgram) for opcode in group.code[::4]
+    }
     assert opcodes == set(operations.Opcode)
     assert {g.rounding for g in groups if isinstance(g, operations.Requantization)} == set(operations.Rounding)
 

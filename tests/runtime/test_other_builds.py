@@ -16,7 +16,7 @@ def multiplies_integers(op):
 
 
 def has_deep_layout(op):
-    return isinstance(op, operations.Conv) and op.layout == operations.Layout.DEEP_INT8
+    return isinstance(op, operations.Conv) and op.layout == operations.Layout.INT8_K8
 
 
 def is_convolution(op):

@@ -9,7 +9,7 @@ from support import builds, vision_models
 
 import weebill
 from weebill.deploy import qemu, targets
-from weebill.deploy.cross import Builder
+from weebill.deploy.cross import CrossBuilder
 from weebill.deploy.sources import Sources
 
 HOST = targets.architecture_by_uname(platform.system(), platform.machine()).name if platform.system() == "Linux" else ""
@@ -21,7 +21,7 @@ def require_zig():
 
 def builder(target, **keywords):
     require_zig()
-    return Builder(target, **keywords)
+    return CrossBuilder(target, **keywords)
 
 
 def emulator(target, cpu=None):

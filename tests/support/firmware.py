@@ -43,7 +43,7 @@ def check_together(cases, run, **options):
     parts = {
         name: [item for p in programs for item in getattr(p, name)] for name in ("inputs", "outputs", "operations")
     }
-    firmware = export.export(Program(**parts), export.Options(**options))
+    firmware = export.export(Program(**parts), export.ExportOptions(**options))
     feed = [case.feed[port.name] for case, program in zip(cases, programs, strict=True) for port in program.inputs]
     outputs = iter(run(firmware, [feed])[0])
     for case in cases:

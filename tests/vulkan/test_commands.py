@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import builds, deployment
 
-from weebill.deploy.cross import Builder
+from weebill.deploy.cross import CrossBuilder
 
 X = np.linspace(-1, 1, 16, dtype=np.float32).reshape(2, 8)
 REASON = {"step": 1, "operation": "elementwise", "reason": "no shader has one of its functions"}
@@ -69,7 +69,7 @@ def test_a_static_build_says_how_to_get_vulkan(cli, model):
 
 def test_build_links_to_glibc_and_not_to_vulkan(cli, model):
     """A whole build takes long, so what does not depend on Vulkan comes from the installed library."""
-    builder = Builder(deployment.HOST, cc="gcc", vulkan=True)
+    builder = CrossBuilder(deployment.HOST, cc="gcc", vulkan=True)
     builder.sources.library = [path for path in builder.sources.library if path.parent.name in ("core", "vulkan")]
     builder._link_flags = (str(builds._installed_library()), *builder._link_flags)
     cli.text("compile", model, "-o", "m.wb")

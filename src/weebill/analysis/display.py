@@ -8,51 +8,51 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from weebill.analysis.formatting import count_text, names_text, percent, size_text
 from weebill.analysis.probe import shape_text
-from weebill.analysis.wording import count_text, names_text, percent, size_text
 from weebill.support import pages
 
 if TYPE_CHECKING:
     from weebill.analysis.benchmark import Benchmark, LayerTime
-    from weebill.analysis.inspection import Inspection, Operation, Tensor
+    from weebill.analysis.inspection import InspectedOperation, InspectedTensor, Inspection
     from weebill.analysis.roofline import Roofline
     from weebill.analysis.structure import Structure
 
 MAX_DRAWN = 3000  # steps; a browser is slow with more
 
 
-def ports_table(report: Inspection) -> pages.Table:
-    def row(role: str, tensor: Tensor) -> tuple[str, ...]:
+def ports_table(report: Inspection) -> pages.PageTable:
+    def row(role: str, tensor: InspectedTensor) -> tuple[str, ...]:
         quantization = f"scale {tensor.scale:g}, zero point {tensor.zero_point}" if tensor.scale else ""
         return role, tensor.name, f"{tensor.dtype} {shape_text(tensor.shape)}", quantization
 
     rows = [*(row("input", x) for x in report.inputs), *(row("output", y) for y in report.outputs)]
-    return pages.Table("Inputs and outputs", [""] * 4, rows)
+    return pages.PageTable("Inputs and outputs", [""] * 4, rows)
 
 
-def operations_table(report: Inspection) -> pages.Table:
+def operations_table(report: Inspection) -> pages.PageTable:
     rows = [
         (index, row.operation, row.kernel, row.layout or "", count_text(row.multiply_adds), names_text(row.sources))
         for index, row in enumerate(report.operations)
     ]
     title = f"Operations, with this processor's kernels ({report.instruction_set})"
     title = f"Operations, on {report.device}" if report.device else title
-    return pages.Table(title, [">#", "operation", "kernel", "weights", ">multiply-adds", "source nodes"], rows)
+    return pages.PageTable(title, [">#", "operation", "kernel", "weights", ">multiply-adds", "source nodes"], rows)
 
 
-def cpu_steps_table(report: Inspection | Benchmark) -> pages.Table | None:
+def cpu_steps_table(report: Inspection | Benchmark) -> pages.PageTable | None:
     rows = [(row.step, row.operation, row.reason) for row in report.on_cpu]
-    return pages.Table("Operations that run on the CPU", [">#", "operation", "reason"], rows) if rows else None
+    return pages.PageTable("Operations that run on the CPU", [">#", "operation", "reason"], rows) if rows else None
 
 
-def peak_table(report: Inspection) -> pages.Table | None:
+def peak_table(report: Inspection) -> pages.PageTable | None:
     if report.peak is None:
         return None
     title = (
         f"The arena is fullest at step {report.peak.step}, {names_text(report.operations[report.peak.step].sources)}"
     )
     rows = [(size_text(b.bytes), f"{b.first} to {b.last}", b.source) for b in report.peak.buffers]
-    return pages.Table(title, [">buffer", "steps", "written by"], rows)
+    return pages.PageTable(title, [">buffer", "steps", "written by"], rows)
 
 
 def inspection_page(report: Inspection) -> pages.Page:
@@ -66,7 +66,7 @@ def inspection_page(report: Inspection) -> pages.Page:
         sections.append(_graph(report._structure, report.operations))
     if report.float_fallbacks:
         rows = [(", ".join(place.operators), ", ".join(place.sources)) for place in report.float_fallbacks]
-        sections.append(pages.Table("Places that fall back to float", ["operators", "source nodes"], rows))
+        sections.append(pages.PageTable("Places that fall back to float", ["operators", "source nodes"], rows))
     sections += [cpu_steps_table(report), operations_table(report)]
     alarm = "" if report._structure else "The graph and the arena depend on the free sizes: give them with --shape."
     return pages.Page(
@@ -74,7 +74,7 @@ def inspection_page(report: Inspection) -> pages.Page:
     )
 
 
-def layers_table(layers: Sequence[LayerTime]) -> pages.Table:
+def layers_table(layers: Sequence[LayerTime]) -> pages.PageTable:
     total = sum(layer.seconds for layer in layers)
     rows: list[tuple[object, ...]] = [
         (
@@ -95,7 +95,7 @@ def layers_table(layers: Sequence[LayerTime]) -> pages.Table:
     work = count_text(sum(layer.multiply_adds for layer in layers))
     rows.append(("", "in all", "", f"{1e3 * total:.3f}", "", work, size_text(sum(x.bytes for x in layers)), *[""] * 4))
     headers = [">#", "operation", "kernel", ">ms", ">share", ">MACs", ">bytes", ">MAC/byte", ">GMAC/s", ">roofline"]
-    return pages.Table("Operations", [*headers, "source nodes"], rows)
+    return pages.PageTable("Operations", [*headers, "source nodes"], rows)
 
 
 def roofline_text(roofline: Roofline) -> str:
@@ -124,7 +124,7 @@ def benchmark_page(report: Benchmark) -> pages.Page:
         sections.append(_roofline(report.roofline, layers, report._structure))
     if report.threads > 1 and report._spans:
         spans = [replace(s, start=s.start / 1e3, end=s.end / 1e3) for s in report._spans[:MAX_DRAWN]]
-        sections.append(pages.Timeline("One run, by thread", spans, "ms"))
+        sections.append(pages.TimelineChart("One run, by thread", spans, "ms"))
     sections += [_arena(report._structure, layers), layers_table(layers), _graph(report._structure, layers)]
     inputs = ", ".join(f"{name} {shape_text(shape)}" for name, shape in report.inputs.items())
     return pages.Page(
@@ -132,10 +132,10 @@ def benchmark_page(report: Benchmark) -> pages.Page:
     )
 
 
-Rows = Sequence["Operation | LayerTime"]
+Rows = Sequence["InspectedOperation | LayerTime"]
 
 
-def _label(index: int, row: Operation | LayerTime) -> str:
+def _label(index: int, row: InspectedOperation | LayerTime) -> str:
     return f"{index}: {names_text(row.sources, 2)}\n{row.kernel}"
 
 
@@ -155,7 +155,7 @@ def _arena(structure: Structure, rows: Rows) -> pages.Blocks:
         label = f"{buffer.source}\n{size_text(buffer.bytes)}, steps {buffer.first} to {buffer.last}"
         addresses = buffer.offset / unit, (buffer.offset + buffer.bytes) / unit
         blocks.append(
-            pages.Block(label, buffer.first - 0.5, buffer.last + 0.5, *addresses, rows[buffer.first].operation)
+            pages.Rectangle(label, buffer.first - 0.5, buffer.last + 0.5, *addresses, rows[buffer.first].operation)
         )
     note = "Each buffer at its address, from its first step to its last. The kernels' scratch lies above them."
     return pages.Blocks("The arena over time", blocks, "step", name, note, kinds=[row.operation for row in rows])

@@ -10,7 +10,7 @@ _ON_CODES = (*_CONVERSIONS, ops.Table, ops.QuantizedArithmetic, ops.QuantizedSof
 
 
 @dataclass
-class Fallback:
+class FloatFallback:
     """Nodes that hand floats to one another."""
 
     sources: list[str]
@@ -30,7 +30,7 @@ def is_quantized(graph: Graph) -> bool:
     )
 
 
-def find_fallbacks(optimized: Graph) -> list[Fallback]:
+def find_fallbacks(optimized: Graph) -> list[FloatFallback]:
     """Quantizing a float input and dequantizing a float output do not count: the model's interface asks for them."""
     fallbacks = []
     for region in _float_regions(optimized):
@@ -39,7 +39,7 @@ def find_fallbacks(optimized: Graph) -> list[Fallback]:
             shown = region
         if shown:
             sources = dict.fromkeys(name for node in shown for name in (node.name, *node.absorbed))
-            fallbacks.append(Fallback(list(sources), list(dict.fromkeys(map(operator_name, shown)))))
+            fallbacks.append(FloatFallback(list(sources), list(dict.fromkeys(map(operator_name, shown)))))
     return fallbacks
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from weebill import compiler
-from weebill.analysis.fallbacks import Fallback, find_fallbacks, is_quantized, operator_name
+from weebill.analysis.fallbacks import FloatFallback, find_fallbacks, is_quantized, operator_name
 from weebill.analysis.mismatch import packing_advice
 from weebill.analysis.probe import CpuStep, Probe, compiled_model, is_compiled, title_of
 from weebill.analysis.structure import Allocation, Structure, read_structure
@@ -29,12 +29,12 @@ _LAYOUTS = {
     Layout.FLOAT16: "float16 [N/16][K][16]",
     Layout.INT16: "int16 [N/16][K/2][16][2]",
     Layout.INT8: "int8 [N/16][K/4][16][4]",
-    Layout.SMALL_INT8: "small int8 [N/16][K/4][16][4]",
+    Layout.NONSATURATING_INT8: "small int8 [N/16][K/4][16][4]",
 }
 
 
 @dataclass
-class Tensor:
+class InspectedTensor:
     name: str
     dtype: str
     shape: list[int | str | None]  # a free size is its name or formula, or None where the file keeps no names
@@ -43,7 +43,7 @@ class Tensor:
 
 
 @dataclass
-class Operation:
+class InspectedOperation:
     operation: str
     kernel: str
     sources: list[str]
@@ -65,15 +65,15 @@ class Inspection:
     """A field is None where a .wb file, or a model with free sizes, cannot tell."""
 
     model: str
-    inputs: list[Tensor]
-    outputs: list[Tensor]
-    operations: list[Operation]
+    inputs: list[InspectedTensor]
+    outputs: list[InspectedTensor]
+    operations: list[InspectedOperation]
     instruction_set: str
     file_bytes: int
     arena_bytes: int | None
     operators: dict[str, int] | None = None
     quantized: bool | None = None
-    float_fallbacks: list[Fallback] | None = None
+    float_fallbacks: list[FloatFallback] | None = None
     peak: Peak | None = None
     device: str | None = None  # the Vulkan device's name
     on_cpu: list[CpuStep] = field(default_factory=list)
@@ -127,7 +127,7 @@ def _from_runtime(title: str, session: Probe) -> Inspection:
         model=title,
         inputs=[_tensor(name, port) for name, port in session.inputs.items()],
         outputs=[_tensor(name, port) for name, port in session.outputs.items()],
-        operations=[Operation(s.operation, s.kernel, s.sources, s.multiply_adds) for s in session.steps()],
+        operations=[InspectedOperation(s.operation, s.kernel, s.sources, s.multiply_adds) for s in session.steps()],
         instruction_set=binding.instruction_set(),
         file_bytes=len(contents),
         arena_bytes=session.arena_bytes,
@@ -150,8 +150,8 @@ def _peak(structure: Structure) -> Peak | None:
     return Peak(step, alive[step], sorted(buffers, key=lambda buffer: -buffer.bytes)[:LARGEST_BUFFERS])
 
 
-def _tensor(name: str, port: Port) -> Tensor:
-    return Tensor(name, port.dtype.name, list(port.shape), port.scale, port.zero_point)
+def _tensor(name: str, port: Port) -> InspectedTensor:
+    return InspectedTensor(name, port.dtype.name, list(port.shape), port.scale, port.zero_point)
 
 
 def _named_sizes(shape: Shape) -> list[int | str | None]:

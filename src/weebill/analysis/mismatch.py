@@ -92,7 +92,7 @@ def _loss(op: Convolution, tuning: Tuning) -> _Loss:
 def _layout_loss(op: Conv, tuning: Tuning) -> _Loss:
     if op.input.dtype not in BYTES:
         return _Loss(1)
-    if op.layout == Layout.DEEP_INT8:
+    if op.layout == Layout.INT8_K8:
         return _Loss(1 if tuning.has_matrix_products else _PLAIN_C)
     if op.layout == Layout.INT16:
         is_widened = tuning.has_byte_products and _fits_bytes(_packed(op))
@@ -102,7 +102,11 @@ def _layout_loss(op: Conv, tuning: Tuning) -> _Loss:
     if tuning.has_matrix_products and not op.wide_words:
         return _Loss(tuning.int8_rate / compiler.TARGETS["aarch64-linux"].int8_rate)
     keeps_bytes = tuning.has_byte_products or tuning.saves_memory
-    return _Loss(1) if keeps_bytes or op.layout == Layout.SMALL_INT8 else _Loss(_WIDENED_ON_LOAD, saves_memory=True)
+    return (
+        _Loss(1)
+        if keeps_bytes or op.layout == Layout.NONSATURATING_INT8
+        else _Loss(_WIDENED_ON_LOAD, saves_memory=True)
+    )
 
 
 def _algorithm_loss(op: Conv | Winograd, tuning: Tuning) -> _Loss:
@@ -131,7 +135,7 @@ def _winograd_candidate(op: Conv | Winograd) -> np.ndarray | None:
     if not is_plain or op.wide_words or (op.input.dtype.kind != "f" and op.input.dtype not in BYTES):
         return None
     packed = _packed(op)
-    in_word = 1 if packed.dtype.kind == "f" else (8 if op.layout == Layout.DEEP_INT8 else 4) // packed.itemsize
+    in_word = 1 if packed.dtype.kind == "f" else (8 if op.layout == Layout.INT8_K8 else 4) // packed.itemsize
     panels = packed.reshape(-(-outputs // PANEL), 9, -1, PANEL, in_word).transpose(0, 3, 1, 2, 4)
     weights = panels.reshape(len(panels) * PANEL, 3, 3, -1)[:outputs, :, :, :inputs]
     return weights.astype(INT8) if packed.dtype.kind != "f" and _fits_bytes(packed) else weights

@@ -39,7 +39,7 @@ class CpuStep:
     reason: str
 
 
-class Written(NamedTuple):
+class StepOutput(NamedTuple):
     step: int
     sources: list[str]
     array: np.ndarray  # in the runtime's own layout
@@ -123,14 +123,14 @@ class Probe(Session):
                 self._runtime.wb_set_trace(self._handle, None, 0)
         return np.where(spans > 0, spans - spans.min(initial=np.inf, where=spans > 0), 0)
 
-    def written(self, feed: Mapping[str, Any]) -> list[Written]:
+    def written(self, feed: Mapping[str, Any]) -> list[StepOutput]:
         """One run, with a copy of each tensor that a step writes; in a loop, of its last."""
-        copies: dict[tuple[int, int], Written] = {}
+        copies: dict[tuple[int, int], StepOutput] = {}
 
         @binding.StepHook
         def copy(_: object, step: int, index: int, tensor: Any, strides: Any) -> None:
             info = tensor.contents
-            copies[step, index] = Written(step, text(info.name).splitlines(), _strided_copy(info, strides))
+            copies[step, index] = StepOutput(step, text(info.name).splitlines(), _strided_copy(info, strides))
 
         self._runtime.wb_set_step_hook(self._handle, copy, None)
         try:

@@ -36,7 +36,7 @@ def build(
       weebill build model.wb --target aarch64-linux --cc aarch64-linux-gnu-gcc --minimal -o board
     """
     from weebill.deploy import package, targets
-    from weebill.deploy.cross import Builder
+    from weebill.deploy.cross import CrossBuilder
 
     targets.architecture_of(target)
     keywords = compiling.keywords() | options.network_keywords(network)
@@ -45,7 +45,7 @@ def build(
     place = package.open_folder(folder, has_model)
     compiled = bytes(models.compiled_for(model, keywords, target))
     with output.progress() as show:
-        builder = Builder(
+        builder = CrossBuilder(
             target, cc=cc, only_for=compiled if minimal else None, vulkan=backend == "vulkan", progress=show
         )
         files = package.contents(builder, compiled)

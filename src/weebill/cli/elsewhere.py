@@ -14,7 +14,7 @@ import numpy as np
 from typer import Option
 
 from weebill.analysis.benchmark import Benchmark, Protocol, add_advice, add_layers
-from weebill.analysis.probe import CpuStep, Probe, Step, Written
+from weebill.analysis.probe import CpuStep, Probe, Step, StepOutput
 from weebill.analysis.timing import MIN_RUNS, Timing
 from weebill.cli import microcontroller, models, options, output
 from weebill.native import gpus
@@ -24,8 +24,8 @@ from weebill.support.files import note_inputs
 
 if TYPE_CHECKING:
     from weebill.analysis.comparison import Side
-    from weebill.backends.firmware.export import Options
-    from weebill.deploy.device import Device, Result
+    from weebill.backends.firmware.export import ExportOptions
+    from weebill.deploy.device import RemoteResult, RemoteTarget
 
 On = Annotated[str | None, Option(metavar="qemu|ssh://USER@HOST", help="Run under QEMU, or on a board.")]
 Target = Annotated[str | None, Option(metavar="NAME", help="With --on: as for `build` or `export`. QEMU's is aarch64.")]
@@ -77,16 +77,16 @@ class Place:
         tuning = sides.tuning_of(keywords) | {"target": device.target}
         return sides.of_sessions(f"weebill on {self.on}", lambda model: RemoteSession(self, device, model), tuning)
 
-    def _firmware_options(self) -> Options | None:
+    def _firmware_options(self) -> ExportOptions | None:
         if not self.target or not microcontroller.is_target(self.target):
             return None
-        from weebill.backends.firmware.export import Options
+        from weebill.backends.firmware.export import ExportOptions
 
         if self.on != "qemu" or self.cpu or self.gdb or self.runner or self.affinity:
             raise Error(f"{self.target} runs only under QEMU, and takes no --cpu, --gdb, --runner or --affinity")
-        return Options(self.target)
+        return ExportOptions(self.target)
 
-    def device(self) -> Device:
+    def device(self) -> RemoteTarget:
         from weebill.deploy import qemu, ssh, targets
 
         built_for = targets.architecture_of_binary(self.runner) if self.runner else None
@@ -104,7 +104,12 @@ class RemoteSession(Probe):
     """The session on this machine only describes the model and checks the inputs."""
 
     def __init__(
-        self, place: Place, device: Device, model: Model | Path, threads: int | None = None, network: str | None = None
+        self,
+        place: Place,
+        device: RemoteTarget,
+        model: Model | Path,
+        threads: int | None = None,
+        network: str | None = None,
     ) -> None:
         super().__init__(model, 1, network=network)
         self._place, self._device = place, device
@@ -115,7 +120,7 @@ class RemoteSession(Probe):
     def run(self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         return dict(zip(self.outputs, self._execute(feed).outputs, strict=True))
 
-    def written(self, feed: Mapping[str, Any]) -> list[Written]:
+    def written(self, feed: Mapping[str, Any]) -> list[StepOutput]:
         """wb-run brings back only the outputs."""
         return []
 
@@ -135,16 +140,16 @@ class RemoteSession(Probe):
             add_layers(report, self, steps)
         return report
 
-    def _execute(self, feed: Mapping[str, Any], *options: str) -> Result:
+    def _execute(self, feed: Mapping[str, Any], *options: str) -> RemoteResult:
         from weebill.deploy import device
-        from weebill.deploy.cross import Builder
+        from weebill.deploy.cross import CrossBuilder
 
         arrays, gdb = self._checked(feed), self._place.gdb
         with output.progress() as show:
             vulkan = self._place.backend != "cpu"
             runner = (
                 self._place.runner
-                or Builder(self._device.target, debug=bool(gdb), vulkan=vulkan, progress=show).runner()
+                or CrossBuilder(self._device.target, debug=bool(gdb), vulkan=vulkan, progress=show).runner()
             )
         if gdb:
             command = ["gdb-multiarch", "-ex", f"target remote {gdb.absolute()}", str(runner.absolute())]

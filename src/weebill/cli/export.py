@@ -14,7 +14,7 @@ from weebill.support.files import note_inputs
 
 if TYPE_CHECKING:
     from weebill.backends.firmware.export import Firmware
-    from weebill.backends.firmware.report import Report
+    from weebill.backends.firmware.report import FirmwareReport
 
 _UNITS = {"": 1, "b": 1, "k": 1 << 10, "kib": 1 << 10, "kb": 10**3, "m": 1 << 20, "mib": 1 << 20, "mb": 10**6}
 
@@ -54,7 +54,7 @@ def export(
     """
     from weebill.backends.firmware import export, packaging, report
 
-    chosen = export.Options(
+    chosen = export.ExportOptions(
         target, name, kernels or "weebill", _bytes("--max-ram", max_ram), _bytes("--max-flash", max_flash)
     )
     if sample and not self_test:
@@ -92,7 +92,7 @@ def _bytes(option: str, text: str | None) -> int | None:
     return int(float(found[1].replace("_", "")) * _UNITS[found[2]])
 
 
-def _facts(found: "Report", firmware: "Firmware") -> list[tuple[str, str]]:
+def _facts(found: "FirmwareReport", firmware: "Firmware") -> list[tuple[str, str]]:
     from weebill.backends.firmware.footprint import GCC
 
     facts = [("arena", f"{found.arena_bytes:,} bytes, with the inputs, the outputs and the state")]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from typer import Option
 
-from weebill.analysis.probe import Probe, Written
+from weebill.analysis.probe import Probe, StepOutput
 from weebill.analysis.samples import sample_feed
 from weebill.cli import models, output
 from weebill.cli.feed import load_feed
@@ -20,8 +20,8 @@ from weebill.support.errors import Error
 
 if TYPE_CHECKING:
     from weebill.analysis.comparison import Side
-    from weebill.backends.firmware.emulator import Result
-    from weebill.backends.firmware.export import Firmware, Options, SelfTest
+    from weebill.backends.firmware.emulator import EmulationResult
+    from weebill.backends.firmware.export import ExportOptions, Firmware, SelfTest
     from weebill.ir.graph import Graph
 
 Kernels = Annotated[
@@ -36,7 +36,9 @@ def is_target(target: str | None) -> bool:
 class Exported(Probe):
     """The session on this machine describes the model, and checks the inputs."""
 
-    def __init__(self, model: Model, options: Options, network: str | None = None, optimize: str | None = None) -> None:
+    def __init__(
+        self, model: Model, options: ExportOptions, network: str | None = None, optimize: str | None = None
+    ) -> None:
         from weebill.backends.firmware import loading
 
         super().__init__(model, 1, network=network)
@@ -44,7 +46,7 @@ class Exported(Probe):
         self.options = replace(options, saves_memory=(optimize or self.metadata.get("optimize")) == "memory")
 
     @staticmethod
-    def open(path: Path, keywords: dict[str, Any], network: str | None, options: Options) -> Exported:
+    def open(path: Path, keywords: dict[str, Any], network: str | None, options: ExportOptions) -> Exported:
         from weebill import compiler
 
         optimize = keywords.get("optimize")
@@ -61,7 +63,7 @@ class Exported(Probe):
     def run(self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         return dict(zip(self.outputs, self._emulate(feed)[1].outputs[0], strict=True))
 
-    def written(self, feed: Mapping[str, Any]) -> list[Written]:
+    def written(self, feed: Mapping[str, Any]) -> list[StepOutput]:
         """Only the outputs come back."""
         return []
 
@@ -103,7 +105,7 @@ class Exported(Probe):
             ("RAM", f"{firmware.layout.size:,} bytes of arena, and {result.stack_bytes:,} of stack"),
         )
 
-    def _emulate(self, feed: Mapping[str, Any]) -> tuple[Firmware, Result]:
+    def _emulate(self, feed: Mapping[str, Any]) -> tuple[Firmware, EmulationResult]:
         from weebill.backends.firmware import emulator
 
         arrays = list(self.checked(feed).values())
@@ -112,7 +114,7 @@ class Exported(Probe):
             return firmware, emulator.run(firmware, [arrays])
 
 
-def side(options: Options, tuning: Mapping[str, Any]) -> Side:
+def side(options: ExportOptions, tuning: Mapping[str, Any]) -> Side:
     """For `compare`. The inputs at hand fix any free sizes."""
     from weebill import compiler
     from weebill.analysis.comparison import Side
@@ -126,7 +128,7 @@ def side(options: Options, tuning: Mapping[str, Any]) -> Side:
 
 def print_layout(path: Path, keywords: dict[str, Any], network: str | None, kernels: str | None, as_json: bool) -> None:
     """Of the constants that `export` would write."""
-    from weebill.backends.firmware.export import Options
+    from weebill.backends.firmware.export import ExportOptions
     from weebill.backends.firmware.report import constant_rows
 
     rest = dict(keywords)
@@ -134,7 +136,7 @@ def print_layout(path: Path, keywords: dict[str, Any], network: str | None, kern
         raise Error(f"--layout shows the weights of an export, so --target must be a Cortex-M, not {target!r}")
     with output.working(f"Exporting {path.name}"):
         rows = constant_rows(
-            Exported.open(path, rest, network, Options(target, kernels=kernels or "weebill")).firmware()
+            Exported.open(path, rest, network, ExportOptions(target, kernels=kernels or "weebill")).firmware()
         )
     if as_json:
         output.as_json({"target": target, "constants": rows})

@@ -12,8 +12,8 @@ from weebill.backends.npu import hardware, page, stream, sweep, trace
 from weebill.backends.npu.assembly import instruction_text
 from weebill.backends.npu.compiler import dumps
 from weebill.backends.npu.compiler.driver import Compilation, compile_graph
-from weebill.backends.npu.machine.simulator import Run, Simulator
-from weebill.backends.npu.report import Report, summarize
+from weebill.backends.npu.machine.simulator import Simulation, Simulator
+from weebill.backends.npu.report import NpuReport, summarize
 from weebill.backends.npu.source import Feed, read_fixed
 from weebill.cli import options, output
 from weebill.cli.arrays import NUMBERED, numbered_files, warn_of_strays
@@ -169,7 +169,7 @@ def _stays(folder: Folder, name: str) -> bool:
     return name in _READ_BACK and current_job().input_at(folder.path / name) is not None
 
 
-def _save(folder: Folder, result: Run, files: dict[str, Contents]) -> None:
+def _save(folder: Folder, result: Simulation, files: dict[str, Contents]) -> None:
     arrays = {f"layer{index}": array for index, array in result.layers.items()}
     if not result.outputs:
         arrays.update(result.memory.spaces.items())
@@ -180,7 +180,7 @@ def _save(folder: Folder, result: Run, files: dict[str, Contents]) -> None:
     warn_of_strays(folder, files)
 
 
-def _print(report: Report, points: list[sweep.Point], request: "Request") -> None:
+def _print(report: NpuReport, points: list[sweep.Point], request: "Request") -> None:
     rows = (page.layer_row(index, layer) for index, layer in enumerate(report.layers))
     output.table(page.LAYER_COLUMNS, rows)
     output.heading("Engines, in cycles")
@@ -208,7 +208,7 @@ def _print(report: Report, points: list[sweep.Point], request: "Request") -> Non
     output.changed_files()
 
 
-def _totals(report: Report) -> list[tuple[str, str]]:
+def _totals(report: NpuReport) -> list[tuple[str, str]]:
     size = output.size_text
     floors = f"MACs take {report.compute_floor_cycles:,}, DRAM {report.memory_floor_cycles:,}"
     facts = [

@@ -26,7 +26,7 @@ class Prediction:
 
 
 @dataclass
-class Result:
+class DemoResult:
     images: int
     accuracy: float
     plain_accuracy: float
@@ -38,7 +38,7 @@ class Result:
     file_bytes: int
 
 
-def run() -> Result:
+def run() -> DemoResult:
     with np.load(IMAGES) as data:
         images, labels = data["images"].reshape(-1, 1, 1, 28, 28) / np.float32(255), data["labels"]
     with tempfile.TemporaryDirectory() as folder:
@@ -52,7 +52,7 @@ def run() -> Result:
     plain_scores, plain_median_ms = _classify(plain, images)
     classes = json.loads(fast.metadata["classes"])
     shown = zip(labels[:SHOWN_IMAGES], scores, strict=False)
-    return Result(
+    return DemoResult(
         images=len(images),
         accuracy=float(np.mean(scores.argmax(1) == labels)),
         plain_accuracy=float(np.mean(plain_scores.argmax(1) == labels)),

@@ -22,7 +22,7 @@ _RELEASE_FLAGS = ("-g0", "-fomit-frame-pointer", "-fno-unwind-tables", "-fno-asy
 _LINK_FLAGS = ("-O2", "-Wl,--gc-sections", "-lm", "-pthread")
 
 
-class Builder:
+class CrossBuilder:
     """`cc` is a compiler's command, in place of zig. `debug` keeps symbols. `only_for` is a .wb file: the
     runtime then has only what that needs. With `vulkan` it is linked to glibc, because a static program cannot open
     libvulkan."""

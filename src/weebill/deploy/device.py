@@ -14,23 +14,27 @@ from weebill.support.errors import Error
 OUTPUT_FOLDER = "out"
 
 
-class Device(Protocol):
+class RemoteTarget(Protocol):
     target: str
 
     def execute(self, runner: Path, files: Mapping[str, bytes], arguments: Sequence[str]) -> tuple[bytes, list[bytes]]:
         """Runs it in a new folder that holds the files. Returns what it printed, and 0.npy, 1.npy, ..."""
 
 
-class Result(NamedTuple):
+class RemoteResult(NamedTuple):
     outputs: list[np.ndarray]
     report: dict[str, Any]  # what `wb-run --json` prints
 
 
-def run(device: Device, runner: Path, model: bytes, inputs: Sequence[np.ndarray], options: Sequence[str]) -> Result:
+def run(
+    device: RemoteTarget, runner: Path, model: bytes, inputs: Sequence[np.ndarray], options: Sequence[str]
+) -> RemoteResult:
     files = {"model.wb": model} | {f"input{index}.npy": _as_npy(array) for index, array in enumerate(inputs)}
     printed, outputs = device.execute(runner, files, [*files, "-o", OUTPUT_FOLDER, "--json", *options])
     try:
-        return Result([np.load(io.BytesIO(data)) for data in outputs], json.loads(printed.decode(errors="replace")))
+        return RemoteResult(
+            [np.load(io.BytesIO(data)) for data in outputs], json.loads(printed.decode(errors="replace"))
+        )
     except (ValueError, EOFError) as error:
         raise Error(f"the results of {runner.name} cannot be read: {error}") from error
 

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 
-from weebill.backends.cpu.kernelgen.config import Needs
+from weebill.backends.cpu.kernelgen.config import RuntimeParts
 from weebill.program import operations, tables
 from weebill.program.fields import Group, Type
 from weebill.program.operations import Layout, Opcode
@@ -13,10 +13,10 @@ _INSTRUCTION_WORDS = 4
 _RUNTIMES_OWN_OPCODES = {Opcode.FILL, Opcode.COPY, Opcode.ROUND}
 
 
-def needs_of(model: bytes) -> Needs:
+def needs_of(model: bytes) -> RuntimeParts:
     """The runtime must have accepted the file."""
     (checksum,) = struct.unpack_from("<12xI", model)
-    needs = Needs(checksum, opcodes=set(_RUNTIMES_OWN_OPCODES))
+    needs = RuntimeParts(checksum, opcodes=set(_RUNTIMES_OWN_OPCODES))
     types: list[Type] = []
     for record in records(model):
         if isinstance(record, tables.Model):
@@ -30,7 +30,7 @@ def needs_of(model: bytes) -> Needs:
     return needs
 
 
-def _add_operation(needs: Needs, record: operations.Operation, types: Sequence[Type]) -> None:
+def _add_operation(needs: RuntimeParts, record: operations.Operation, types: Sequence[Type]) -> None:
     words = vars(record)
     needs.operations.add(record.code)
     if isinstance(record, operations.Convolution):
@@ -41,9 +41,9 @@ def _add_operation(needs: Needs, record: operations.Operation, types: Sequence[T
         needs.layouts.add(Layout[types[words["weights"] - 1].name])
 
 
-def _add_groups(needs: Needs, group: Group) -> None:
+def _add_groups(needs: RuntimeParts, group: Group) -> None:
     """Their opcodes and their rounding rules."""
-    if isinstance(group, operations.Formulas):
+    if isinstance(group, operations.ElementwiseProgram):
         needs.opcodes.update(group.code[::_INSTRUCTION_WORDS])
     if isinstance(group, operations.Requantization):
         needs.roundings.add(group.rounding)

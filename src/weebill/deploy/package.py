@@ -3,7 +3,7 @@
 from importlib import metadata
 from pathlib import Path
 
-from weebill.deploy.cross import Builder
+from weebill.deploy.cross import CrossBuilder
 from weebill.support.files import Folder
 
 MODEL, RUNNER = "model.wb", "wb-run"
@@ -35,7 +35,7 @@ endif()
 """
 
 
-def contents(builder: Builder, model: bytes) -> dict[str, bytes]:
+def contents(builder: CrossBuilder, model: bytes) -> dict[str, bytes]:
     config = _CMAKE_CONFIG.replace("m;", "m;dl;" if builder.vulkan else "m;")
     built = [path.read_bytes() for path in (builder.runner(), builder.sources.header, builder.library())]
     return dict(zip(_NAMES, [model, *built, config.encode(), _CMAKE_VERSION.format(_version()).encode()], strict=True))

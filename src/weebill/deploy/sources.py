@@ -33,7 +33,7 @@ def _generated() -> Mapping[str, str]:
 
 
 class Sources:
-    def __init__(self, needs: config.Needs | None = None, with_vulkan: bool = False) -> None:
+    def __init__(self, needs: config.RuntimeParts | None = None, with_vulkan: bool = False) -> None:
         files = {**_generated(), **({"config.h": config.header(needs)} if needs else {})}
         runtime = runtime_folder()
         self._generated = store.made("generated", [repr(files)], lambda folder: _write(folder, files))

@@ -13,7 +13,7 @@ _ELLIPSIS_LABELS = "".join(map(str, range(MAX_RANK)))
 Product = Callable[[Builder, Value, Value], Value]
 
 
-class Operand(NamedTuple):
+class EinsumOperand(NamedTuple):
     value: Value
     labels: str
 
@@ -48,12 +48,12 @@ def _parse(b: Builder, equation: str, ranks: list[int]) -> tuple[list[str], str]
     return terms, output
 
 
-def _stretched(b: Builder, x: Value, labels: str, sizes: dict[str, Dim]) -> Operand:
+def _stretched(b: Builder, x: Value, labels: str, sizes: dict[str, Dim]) -> EinsumOperand:
     shape = [1 if size == 1 else sizes[label] for label, size in zip(labels, x.shape, strict=True)]
-    return Operand(b.expand(x, shape), labels)
+    return EinsumOperand(b.expand(x, shape), labels)
 
 
-def _distinct(b: Builder, operand: Operand) -> Operand:
+def _distinct(b: Builder, operand: EinsumOperand) -> EinsumOperand:
     """Without axes of size 1, which broadcast, and with the diagonal in place of a label that repeats."""
     kept = [axis for axis, size in enumerate(operand.value.shape) if size != 1]
     x = b.reshape(operand.value, [operand.value.shape[axis] for axis in kept])
@@ -64,24 +64,24 @@ def _distinct(b: Builder, operand: Operand) -> Operand:
         square = b.reshape(b.transpose(x, [*pair, *others]), (size * size, *(x.shape[axis] for axis in others)))
         x = b.add(Gather(0), square, b.map("mul", b.add(Iota(size)), b.sizes([size + 1])))
         labels = repeated[0] + "".join(labels[axis] for axis in others)
-    return Operand(x, labels)
+    return EinsumOperand(x, labels)
 
 
-def _summed(b: Builder, operand: Operand, needed: Collection[str]) -> Operand:
+def _summed(b: Builder, operand: EinsumOperand, needed: Collection[str]) -> EinsumOperand:
     axes = [axis for axis, label in enumerate(operand.labels) if label not in needed]
     total = b.cast(b.reduce("sum", operand.value, axes, keep=False), operand.value.dtype)
-    return Operand(total, "".join(label for label in operand.labels if label in needed))
+    return EinsumOperand(total, "".join(label for label in operand.labels if label in needed))
 
 
-def _arranged(b: Builder, operand: Operand, groups: Sequence[str], sizes: dict[str, Dim]) -> Value:
+def _arranged(b: Builder, operand: EinsumOperand, groups: Sequence[str], sizes: dict[str, Dim]) -> Value:
     """An axis for each group of labels."""
     order = [operand.labels.index(label) for label in "".join(groups) if label in operand.labels]
     return b.reshape(b.transpose(operand.value, order), [dims.product(map(sizes.__getitem__, g)) for g in groups])
 
 
 def _contract(
-    b: Builder, left: Operand, right: Operand, needed: str, sizes: dict[str, Dim], matmul: Product
-) -> Operand:
+    b: Builder, left: EinsumOperand, right: EinsumOperand, needed: str, sizes: dict[str, Dim], matmul: Product
+) -> EinsumOperand:
     left, right = _summed(b, left, needed + right.labels), _summed(b, right, needed + left.labels)
     shared = [label for label in left.labels if label in right.labels]
     batch = "".join(label for label in shared if label in needed)
@@ -89,4 +89,4 @@ def _contract(
     rows, columns = ("".join(label for label in side.labels if label not in shared) for side in (left, right))
     y = matmul(b, _arranged(b, left, [batch, rows, inner], sizes), _arranged(b, right, [batch, inner, columns], sizes))
     labels = batch + rows + columns
-    return Operand(b.reshape(y, [sizes[label] for label in labels]), labels)
+    return EinsumOperand(b.reshape(y, [sizes[label] for label in labels]), labels)

@@ -40,7 +40,7 @@ class CustomOperator(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("function", c_void_p), ("user", c_void_p))
 
 
-class Options(ctypes.Structure):
+class SessionOptions(ctypes.Structure):
     _fields_ = (
         ("struct_bytes", c_size_t),
         ("threads", c_int),
@@ -89,7 +89,7 @@ _SIGNATURES = {
     "wb_model_load_memory": (c_int, c_void_p, c_size_t, POINTER(c_void_p)),
     "wb_model_free": (None, c_void_p),
     "wb_model_network": (c_char_p, c_void_p, c_int),
-    "wb_session_create": (c_int, c_void_p, POINTER(Options), POINTER(c_void_p)),
+    "wb_session_create": (c_int, c_void_p, POINTER(SessionOptions), POINTER(c_void_p)),
     "wb_session_free": (None, c_void_p),
     "wb_input": (POINTER(TensorInfo), c_void_p, c_int),
     "wb_output": (POINTER(TensorInfo), c_void_p, c_int),

@@ -38,7 +38,7 @@ def _watch(caught: list[BaseException]) -> Generator[int, object, None]:
             caught[:] = [raised]
 
 
-class Turns:
+class SessionLock:
     """A lock. A child of fork() has none of its parent's other threads, so it must not wait for one of them."""
 
     def __init__(self) -> None:
@@ -59,5 +59,5 @@ def _after_fork() -> None:
             turns.lock = _Abandoned()
 
 
-_all_turns: weakref.WeakSet[Turns] = weakref.WeakSet()
+_all_turns: weakref.WeakSet[SessionLock] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_after_fork)

@@ -10,7 +10,7 @@ from weebill.ir.graph import Dim, Shape, dims
 TYPICAL_SIZE = 256  # of a free dimension
 
 
-class Group(NamedTuple):
+class AxisGroup(NamedTuple):
     """Axes before a Reshape, and the axes after it that hold the same elements. Axes of size 1 are in no group."""
 
     before: list[int]
@@ -21,7 +21,7 @@ def long_axes(shape: Shape) -> list[int]:
     return [axis for axis, size in enumerate(shape) if size != 1]
 
 
-def reshape_groups(before: Shape, after: Shape) -> list[Group]:
+def reshape_groups(before: Shape, after: Shape) -> list[AxisGroup]:
     """The smallest groups, in order."""
     sources, targets = long_axes(before), long_axes(after)
     target_ends = {dims.product(after[: axis + 1]): end for end, axis in enumerate(targets, 1)}
@@ -31,7 +31,7 @@ def reshape_groups(before: Shape, after: Shape) -> list[Group]:
         if cuts[-1][1] < target_end < len(targets):
             cuts.append((end, target_end))
     ends = [*cuts[1:], (len(sources), len(targets))]
-    groups = [Group(sources[i:m], targets[j:n]) for (i, j), (m, n) in zip(cuts, ends, strict=True)]
+    groups = [AxisGroup(sources[i:m], targets[j:n]) for (i, j), (m, n) in zip(cuts, ends, strict=True)]
     return [group for group in groups if group.before or group.after]
 
 

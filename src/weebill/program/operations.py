@@ -41,9 +41,9 @@ class Layout(enum.IntEnum):
     FLOAT32 = 0  # [N/16][K][16]
     INT16 = 1  # [N/16][K/2][16][2]
     INT8 = 2  # [N/16][K/4][16][4]
-    SMALL_INT8 = 3  # the same, where no pair of weights times two bytes can overflow int16
+    NONSATURATING_INT8 = 3  # the same, where no pair of weights times two bytes can overflow int16
     FLOAT16 = 4  # [N/16][K][16], where a step is half a word
-    DEEP_INT8 = 5  # [N/16][K/8][16][8]: a step is two words, and a segment is padded to whole steps
+    INT8_K8 = 5  # [N/16][K/8][16][8]: a step is two words, and a segment is padded to whole steps
 
 
 class Rounding(enum.IntEnum):
@@ -95,7 +95,7 @@ class Origin(Group):
 
 
 @dataclass(kw_only=True)
-class Formulas(Group):
+class ElementwiseProgram(Group):
     """An elementwise program, on float32, int64 or float64. Its last instruction gives the result.
 
     Slots 0 to 7 are the operands, which have the result's shape, and slots 8 to 19 are temporaries.
@@ -160,7 +160,7 @@ class Epilogue(Group):
     requantization: Requantization = fields.group(Requantization)
     requantized_type: int = fields.choice(Type)
     table: View | None = fields.tensor(1, *_BYTES, needs=Needs.DENSE)
-    formulas: Formulas = fields.group(Formulas)
+    formulas: ElementwiseProgram = fields.group(ElementwiseProgram)
 
 
 @dataclass(kw_only=True)
@@ -211,7 +211,7 @@ class Depthwise(Convolution, code=34):
 @dataclass(kw_only=True)
 class Elementwise(Operation, code=35):
     output: View = fields.tensor(None, needs=_OUT)
-    formulas: Formulas = fields.group(Formulas)
+    formulas: ElementwiseProgram = fields.group(ElementwiseProgram)
 
 
 @dataclass(kw_only=True)

@@ -11,8 +11,8 @@ ELEMENT_TYPES: dict[Layout, np.dtype] = {
     Layout.FLOAT16: np.dtype(np.float16),
     Layout.INT16: np.dtype(np.int16),
     Layout.INT8: np.dtype(np.int8),
-    Layout.SMALL_INT8: np.dtype(np.int8),
-    Layout.DEEP_INT8: np.dtype(np.int8),
+    Layout.NONSATURATING_INT8: np.dtype(np.int8),
+    Layout.INT8_K8: np.dtype(np.int8),
 }
 
 
@@ -30,7 +30,7 @@ def panels(weights: np.ndarray, dtype: np.dtype, word_bytes: int = 4) -> np.ndar
 def direct(weights: np.ndarray, groups: int, joins_rows: bool, layout: Layout) -> np.ndarray:
     outputs, height, width, inputs = weights.shape
     segments, depth = (height, width * inputs) if joins_rows else (height * width, inputs)
-    word_bytes = 8 if layout == Layout.DEEP_INT8 else 4
+    word_bytes = 8 if layout == Layout.INT8_K8 else 4
     return panels(weights.reshape(groups, outputs // groups, segments, depth), ELEMENT_TYPES[layout], word_bytes)
 
 

@@ -29,7 +29,7 @@ from weebill.quantizer.report import Layer, Report
 from weebill.quantizer.result import Quantized
 from weebill.quantizer.sensitivity import sensitivities
 from weebill.quantizer.statistics import Statistics
-from weebill.quantizer.structure import Structure, is_layer, parameters
+from weebill.quantizer.structure import ModelStructure, is_layer, parameters
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs, remembers_inputs, with_inputs
 
@@ -82,7 +82,7 @@ def quantize(
     with Progress(*columns, console=console, transient=True, disable=not (progress and console.is_terminal)) as bar:
         split = _Split(samples)
         equalized = equalize(graph, split.kept)
-        structure = Structure(with_rounded_ends(equalized) if all_integer else equalized, all_integer)
+        structure = ModelStructure(with_rounded_ends(equalized) if all_integer else equalized, all_integer)
         feeds = bar.track(split.calibration(), samples.expected or None, description="Calibrating")
         calibration = Calibration(structure, Statistics(structure, feeds), _WEIGHT_BITS[weights])
         if (count := split.calibrated + len(split.held_out)) < FEW_SAMPLES:

@@ -13,7 +13,7 @@ from weebill.passes.match import op_of
 from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.quantizer.data import Feed
 from weebill.quantizer.running import Runner
-from weebill.quantizer.structure import Structure, is_layer, operands, parameters
+from weebill.quantizer.structure import ModelStructure, is_layer, operands, parameters
 
 MAX_STRETCH = 64
 # Less than all the way, since a channel may be wider on other data, and the weights must share a range too.
@@ -24,7 +24,7 @@ MIN_GAIN, MIN_PAID_GAIN = 3, 8
 
 
 def equalize(graph: Graph, feeds: Sequence[Feed]) -> Graph:
-    structure = Structure(graph)
+    structure = ModelStructure(graph)
     inputs = dict.fromkeys(layer.inputs[0] for layer in structure.layers)
     tensors = [x for x in inputs if x.producer and all(reader and is_layer(reader) for reader in structure.readers[x])]
     if not tensors or len(feeds) < 2:
@@ -60,7 +60,7 @@ def _reach(array: np.ndarray) -> np.ndarray:
     return np.abs(array).reshape(-1, array.shape[-1]).max(0, initial=0)
 
 
-def _linear_source(structure: Structure, x: Value) -> Node | None:
+def _linear_source(structure: ModelStructure, x: Value) -> Node | None:
     """The layer behind `x`, if scaling one of its channels scales that channel of `x` alike and nothing else."""
     while (node := x.producer) and not is_layer(node):
         if not _is_homogeneous(node) or len(structure.readers[x := operands(node)[0]]) > 1:
@@ -90,7 +90,7 @@ def _gain(layer: Node, factors: np.ndarray) -> float:
     return power.sum() / (power / factors**2).sum() if power.any() else 1
 
 
-def _apply(structure: Structure, stretched: dict[Value, np.ndarray], sources: dict[Node, np.ndarray]) -> Graph:
+def _apply(structure: ModelStructure, stretched: dict[Value, np.ndarray], sources: dict[Node, np.ndarray]) -> Graph:
     multiplied: dict[Value, Value] = {}
 
     def rescale(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:

@@ -30,8 +30,8 @@ def page(report: Report, title: str) -> pages.Page:
         (index, layer.precision, "" if layer.sensitivity is None else f"{layer.sensitivity:.2%}", layer.name)
         for index, layer in enumerate(layers)
     ]
-    sections.append(pages.Table("Layers", [">#", "precision", ">error alone", "node"], rows))
+    sections.append(pages.PageTable("Layers", [">#", "precision", ">error alone", "node"], rows))
     for heading, names in ("Other nodes in float", report.float_nodes), ("Skipped samples", report.skipped):
-        sections += [pages.Table(heading, [""], [[name] for name in names])] if names else []
+        sections += [pages.PageTable(heading, [""], [[name] for name in names])] if names else []
     where = f"{report.held_out} held-out samples" if report.held_out else "the calibration samples"
     return pages.Page(title, f"Its error against the float model, on {where}", sections)

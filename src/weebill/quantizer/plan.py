@@ -18,7 +18,7 @@ from weebill.passes.match import made_by
 from weebill.quantizer import ranges
 from weebill.quantizer.ranges import Format
 from weebill.quantizer.statistics import Statistics
-from weebill.quantizer.structure import Role, Structure, operands
+from weebill.quantizer.structure import ModelStructure, Role, operands
 from weebill.quantizer.weights import Rounded, round_weights
 
 # A Concat's input is written in place if it has the Concat's scale. It keeps its own if that is this much finer.
@@ -36,7 +36,7 @@ class Precision(IntEnum):
 class Calibration:
     """Turns statistics into formats and weights, and remembers them from one plan to the next."""
 
-    def __init__(self, structure: Structure, statistics: Statistics, weight_bits: int) -> None:
+    def __init__(self, structure: ModelStructure, statistics: Statistics, weight_bits: int) -> None:
         self.structure, self._statistics, self._weight_bits = structure, statistics, weight_bits
         self._formats: dict[tuple[tuple[Value, ...], Precision], Format] = {}
         self._weights: dict[tuple[Node, object], Rounded] = {}

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from weebill.ir.graph import Graph, Node
 from weebill.quantizer import integers, qdq
 from weebill.quantizer.accuracy import OutputError, Reference
+from weebill.quantizer.bias_correction import mean_input_errors
 from weebill.quantizer.data import Feed
-from weebill.quantizer.drift import measure_drift
 from weebill.quantizer.plan import Calibration, Plan, Precision
 from weebill.quantizer.running import Runner
 
@@ -31,7 +31,7 @@ class Trials:
         key = frozenset(layers.items())
         if key not in self._made:
             plan = Plan(self._calibration, layers)
-            graph = qdq.build(plan, measure_drift(plan, self._feeds))
+            graph = qdq.build(plan, mean_input_errors(plan, self._feeds))
             if self._calibration.structure.all_integer:
                 graph = integers.in_integers(graph)
                 results = integers.run_on_floats(graph, self._calibration.structure.graph, self._reference.feeds)

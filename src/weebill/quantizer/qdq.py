@@ -17,7 +17,7 @@ from weebill.quantizer.plan import Plan
 from weebill.quantizer.ranges import Format
 
 
-class Rounding:
+class QdqInserter:
     """Rounds what a node reads and what it gives, as the plan says."""
 
     def __init__(self, plan: Plan) -> None:
@@ -39,13 +39,13 @@ class Rounding:
         return self._copies[old, wanted]
 
 
-def build(plan: Plan, drift: Mapping[Node, np.ndarray]) -> Graph:
-    rounding = Rounding(plan)
+def build(plan: Plan, input_errors: Mapping[Node, np.ndarray]) -> Graph:
+    rounding = QdqInserter(plan)
 
     def convert(b: Rewriter, node: Node, _: list[Value]) -> list[Value]:
         inputs = rounding.inputs(b, node)
         if node in plan.layers and plan.format_read(node, node.inputs[0]):
-            inputs[1:] = rounded_parameters(b, plan, node, drift.get(node))
+            inputs[1:] = rounded_parameters(b, plan, node, input_errors.get(node))
         results = b.keep(node, inputs)
         if node.outputs and node.output in plan.formats:
             results[0].name += "_float"
@@ -61,13 +61,13 @@ def round_trip(b: Builder, x: Value, chosen: Format) -> Value:
     return b.add(ops.Dequantize(), codes, *numbers)
 
 
-def rounded_parameters(b: Builder, plan: Plan, layer: Node, drift: np.ndarray | None = None) -> list[Value]:
+def rounded_parameters(b: Builder, plan: Plan, layer: Node, input_error: np.ndarray | None = None) -> list[Value]:
     """The weights and the bias of a layer that the plan has in integers."""
     x = plan.format_read(layer, layer.inputs[0])
     assert x is not None
     codes, scales, bias = plan.calibration.weights(layer, x)
-    if drift is not None:
-        bias = bias - _response(op_of(layer, Convolution), codes, drift) * scales
+    if input_error is not None:
+        bias = bias - _response(op_of(layer, Convolution), codes, input_error) * scales
     weights = _dequantized(b, codes, scales.reshape(-1, *[1] * (codes.ndim - 1)), INT8)
     unit = x.scale * scales
     steps = np.rint(bias / unit)

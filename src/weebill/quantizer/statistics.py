@@ -11,7 +11,7 @@ from weebill.ir.ops.linear import Convolution
 from weebill.passes.match import op_of
 from weebill.quantizer.data import Feed
 from weebill.quantizer.running import Runner
-from weebill.quantizer.structure import Role, Structure, operands, parameters
+from weebill.quantizer.structure import ModelStructure, Role, operands, parameters
 from weebill.support.errors import Error
 
 BINS = 1 << 16  # by the upper half of a float32's bits, so that no range need be known beforehand
@@ -119,7 +119,7 @@ class Moments:
 class Statistics:
     """A histogram of each tensor that may come to be rounded, and the moments of each layer's input."""
 
-    def __init__(self, structure: Structure, feeds: Iterable[Feed]) -> None:
+    def __init__(self, structure: ModelStructure, feeds: Iterable[Feed]) -> None:
         self.histograms = {value: Histogram() for value in _roundable(structure)}
         self.moments = {layer: Moments(layer) for layer in structure.layers}
         rng = np.random.default_rng(0)
@@ -135,7 +135,7 @@ class Statistics:
             moments.flush()
 
 
-def _roundable(structure: Structure) -> list[Value]:
+def _roundable(structure: ModelStructure) -> list[Value]:
     found = dict.fromkeys(y for y in structure.graph.outputs.values() if structure.all_integer and y.dtype == FLOAT32)
     for node in reversed(structure.graph.nodes):
         role = structure.roles[node]

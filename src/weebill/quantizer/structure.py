@@ -29,7 +29,7 @@ class Role(Enum):
     FLOAT = auto()
 
 
-class Structure:
+class ModelStructure:
     """With `all_integer`, whatever can be in integers is, even where floats would be as fast and more exact."""
 
     def __init__(self, graph: Graph, all_integer: bool = False) -> None:

@@ -41,8 +41,8 @@ def round_weights(layer: Node, moments: Moments, x: Format, bits: int) -> Rounde
     for index, block in enumerate(moments.blocks):
         order, feedback = _feedback(moments.covariance(index), moments.count)
         _round_in_turn(steps, codes, block.start + order, feedback, limit, partners)
-    drift = np.einsum("kgo,gk->go", steps - codes[:-1], moments.mean).reshape(-1) * scales
-    return Rounded(codes[:-1].transpose(1, 2, 0).reshape(weights.shape).astype(INT8), scales, bias + drift)
+    correction = np.einsum("kgo,gk->go", steps - codes[:-1], moments.mean).reshape(-1) * scales
+    return Rounded(codes[:-1].transpose(1, 2, 0).reshape(weights.shape).astype(INT8), scales, bias + correction)
 
 
 def _partners(depth: int, channels: int, groups: int) -> np.ndarray:

@@ -56,7 +56,7 @@ def _never_falls(node: Node) -> bool:
     return (isinstance(op, ops.Cast) and op.dtype.kind == "f") or (isinstance(op, ops.Map) and op.function == "sigmoid")
 
 
-class Rows:
+class AnchorRows:
     """Takes the rows at `index` from tensors whose leading axes, flattened, are the anchors.
 
     `b` builds a loop's body, and `outer` the graph around it, which gets all that does not depend on `index`.
@@ -65,7 +65,7 @@ class Rows:
     def __init__(self, outer: Builder, b: Builder, index: Value) -> None:
         self.outer, self.b, self.index = outer, b, index
         self._taken: dict[tuple[Value, int], Value] = {}
-        self._parts: dict[tuple[Dim, Dim], Rows] = {}
+        self._parts: dict[tuple[Dim, Dim], AnchorRows] = {}
 
     def of(self, x: Value, lead: int, depth: int = MAX_DEPTH) -> Value:
         """[rows, the axes after the first `lead`]"""
@@ -88,7 +88,7 @@ class Rows:
             before = next((n for n in range(1, x.rank + 1) if dims.product(x.shape[:n]) == anchors), None)
             return b.reshape(self.of(x, before, depth), (*self.index.shape, *y.shape[lead:])) if before else None
         if isinstance(op, ops.Transpose) and max(op.order[:lead]) < lead and dims.is_static(y.shape):
-            rows = Rows(self.outer, b, self._before_transpose(node.inputs[0], op.order[:lead])).of(
+            rows = AnchorRows(self.outer, b, self._before_transpose(node.inputs[0], op.order[:lead])).of(
                 node.inputs[0], lead, depth
             )
             return b.transpose(rows, [0, *(axis - lead + 1 for axis in op.order[lead:])])
@@ -111,7 +111,9 @@ class Rows:
         start = 0
         for level, count in zip(levels, map(dims.as_int, counts), strict=True):
             if (start, count) not in self._parts:
-                self._parts[start, count] = Rows(self.outer, b, b.clip(b.map("sub", self.index, start), 0, count - 1))
+                self._parts[start, count] = AnchorRows(
+                    self.outer, b, b.clip(b.map("sub", self.index, start), 0, count - 1)
+                )
             rows = self._parts[start, count].of(level, lead, depth)
             is_earlier = b.reshape(b.map("less", self.index, start), (*self.index.shape, *[1] * (rows.rank - 1)))
             result = b.map("where", is_earlier, result, rows) if result else rows

@@ -14,7 +14,7 @@ from weebill.ir.ops.image import frame_size
 from weebill.passes import pipeline
 from weebill.passes.match import made_by
 from weebill.support.errors import Error
-from weebill.vision.anchors import Rows, largest
+from weebill.vision.anchors import AnchorRows, largest
 from weebill.vision.extension import Extension
 from weebill.vision.heads import Head, find_head
 from weebill.vision.options import Postprocess
@@ -95,7 +95,7 @@ def _decoded(b: Extension, table: Value, head: Head, anchors: Value, count: Valu
     batches = b.reshape(batches, (capacity, ROWS_AT_ONCE))
 
     def body(inner: Builder, trip: Value, carried: list[Value]) -> list[Value]:
-        rows = Rows(b, inner, inner.add(ops.Gather(0), batches, trip)).of(table, table.rank - 1)
+        rows = AnchorRows(b, inner, inner.add(ops.Gather(0), batches, trip)).of(table, table.rank - 1)
         classes = inner.reduce("argmax", inner.slice(rows, 1, head.first_class, head.classes), [1])
         return [go, inner.concat([inner.slice(rows, 1, 0, 4), inner.cast(classes, FLOAT32)], 1)]
 

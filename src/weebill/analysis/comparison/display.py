@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from weebill.analysis.comparison.report import Comparison, Difference, LayerDifference
-from weebill.analysis.wording import names_text, percent
+from weebill.analysis.formatting import names_text, percent
 from weebill.support import pages
 
 WORST_CHANNELS = 3
@@ -25,7 +25,7 @@ def verdict(report: Comparison) -> list[str]:
     return lines
 
 
-def layers_table(report: Comparison) -> pages.Table:
+def layers_table(report: Comparison) -> pages.PageTable:
     rows = [
         (
             index,
@@ -38,10 +38,10 @@ def layers_table(report: Comparison) -> pages.Table:
         for index, layer in enumerate(report.layers)
     ]
     marked = [index for index, layer in enumerate(report.layers) if layer.fault]
-    return pages.Table("Layers", [">#", "", ">added", ">inherited", *_NUMBERS, "node"], rows, marked=marked)
+    return pages.PageTable("Layers", [">#", "", ">added", ">inherited", *_NUMBERS, "node"], rows, marked=marked)
 
 
-def details_table(title: str, layers: Sequence[LayerDifference]) -> pages.Table:
+def details_table(title: str, layers: Sequence[LayerDifference]) -> pages.PageTable:
     """Each tensor, with its slices and its worst channels."""
     rows: list[tuple[str, ...]] = []
     marked = []
@@ -58,10 +58,10 @@ def details_table(title: str, layers: Sequence[LayerDifference]) -> pages.Table:
                 rows.append((f"  channel {index}", *_numbers(own), "dead" * (index in channels.dead)))
             if channels.dead:
                 rows.append((f"  {len(channels.dead)} of {len(channels.error)} channels", *[""] * 4, "dead"))
-    return pages.Table(title, ["tensor", *_NUMBERS, ""], rows, marked=marked)
+    return pages.PageTable(title, ["tensor", *_NUMBERS, ""], rows, marked=marked)
 
 
-def details(report: Comparison) -> list[pages.Table]:
+def details(report: Comparison) -> list[pages.PageTable]:
     culprits = [
         layer for layer in [report.culprit] if layer and all(layer.expected is not y.expected for y in report.outputs)
     ]

@@ -10,7 +10,7 @@ import numpy as np
 from weebill.analysis.comparison import fusion, runtimes, sides, steps, ties
 from weebill.analysis.comparison.blame import Examiner
 from weebill.analysis.comparison.edits import edited_node
-from weebill.analysis.comparison.layers import Layer, find_layers
+from weebill.analysis.comparison.layers import ComparedLayer, find_layers
 from weebill.analysis.comparison.pairing import Pair, check_outputs, not_lined_up, pair_layers
 from weebill.analysis.comparison.report import Comparison, LayerDifference
 from weebill.analysis.comparison.sides import Arrays, Side
@@ -156,7 +156,9 @@ class Comparer:
         )
         return [name for name, shape in ours.items() if theirs.get(name) == shape]
 
-    def _observe(self, ours: Arrays, theirs: Arrays, progress: Callable[[str], None]) -> tuple[list[Layer], ...]:
+    def _observe(
+        self, ours: Arrays, theirs: Arrays, progress: Callable[[str], None]
+    ) -> tuple[list[ComparedLayer], ...]:
         progress(f"Running {self.a.title} with {self._reference_side.name}")
         first = self.a.layers(self._reference_side, ours)
         progress(f"Running {self.b.title} with {self._subject_side.name}")
@@ -214,8 +216,8 @@ class Comparer:
         examiner: Examiner,
         outputs: dict[Pair, LayerDifference],
         feed: Arrays,
-        first: Sequence[Layer],
-        second: Sequence[Layer],
+        first: Sequence[ComparedLayer],
+        second: Sequence[ComparedLayer],
     ) -> tuple[str | None, str | None]:
         rows, graph = examiner.rows, self.b.graph
         if pair := examiner.culprit():

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-from weebill.analysis.comparison.layers import Layer
+from weebill.analysis.comparison.layers import ComparedLayer
 from weebill.analysis.comparison.pairing import Pair
 from weebill.analysis.comparison.replay import cut_piece
 from weebill.analysis.comparison.report import LayerDifference
 
 
 def edited_node(
-    culprit: Pair, rows: Mapping[Pair, LayerDifference], first: Sequence[Layer], second: Sequence[Layer]
+    culprit: Pair, rows: Mapping[Pair, LayerDifference], first: Sequence[ComparedLayer], second: Sequence[ComparedLayer]
 ) -> str | None:
     """The only rounding with other numbers, or the only node that was put in or taken out."""
     changed = [

@@ -15,7 +15,7 @@ _QOPERATOR_SUFFIXES = ("_quantized", "_quant")  # what onnxruntime's quantizer a
 
 
 @dataclass(eq=False)
-class Layer:
+class ComparedLayer:
     """The QuantizeLinear and DequantizeLinear after a node are part of its layer, which then holds the codes.
 
     So asking for every layer leaves the integer kernels in use, and a layer has the same name as in the float model.
@@ -29,7 +29,7 @@ class Layer:
     quantization: Quantization | None = None
     roundings: dict[str, Quantization] = field(default_factory=dict)  # by the names of nodes of their own
     fused: list[str] = field(default_factory=list)  # the nodes that a .wb file cannot tell from it
-    follower: Layer | None = None  # the layer of the only node that reads it
+    follower: ComparedLayer | None = None  # the layer of the only node that reads it
     outputs: list[str] = field(default_factory=list)
     is_input: bool = False
     written_by: int | None = None  # the step of a .wb file
@@ -66,10 +66,10 @@ def encoded(real: np.ndarray, dtype: np.dtype, quantization: Quantization | None
     return np.asarray(np.clip(np.rint(np.nan_to_num(codes)), *limits(dtype)), dtype)
 
 
-def find_layers(graph: Graph) -> list[Layer]:
+def find_layers(graph: Graph) -> list[ComparedLayer]:
     """The inputs, and then the others in the order in which they are computed."""
     readers, visible = graph.readers(), _visible_values(graph)
-    layers: dict[Value, Layer] = {}
+    layers: dict[Value, ComparedLayer] = {}
     taken: set[str] = set()
     for value, outputs in visible.items():
         holder, node = value, value.producer
@@ -85,7 +85,9 @@ def find_layers(graph: Graph) -> list[Layer]:
                 name += "'"
             taken.add(name)
             origin = _before_rounding(value)
-            layers[holder] = Layer(node.name if node else value.name, name, [], holder, origin, is_input=not node)
+            layers[holder] = ComparedLayer(
+                node.name if node else value.name, name, [], holder, origin, is_input=not node
+            )
         _add_member(layers[holder], value, outputs)
     by_node = {layer.node: layer for layer in layers.values()}
     for holder, layer in layers.items():
@@ -113,7 +115,7 @@ def _visible_values(graph: Graph) -> dict[Value, list[str]]:
     return visible
 
 
-def _add_member(layer: Layer, value: Value, outputs: list[str]) -> None:
+def _add_member(layer: ComparedLayer, value: Value, outputs: list[str]) -> None:
     assert layer.value is not None
     layer.names += _with_plain_forms([value.name, *outputs])
     layer.outputs += outputs

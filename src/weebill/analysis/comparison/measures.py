@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from weebill.analysis.comparison.pairing import Pair
-from weebill.analysis.comparison.report import Channels, LayerDifference, Slice
+from weebill.analysis.comparison.report import Channels, ConcatPart, LayerDifference
 from weebill.ir import ops
 from weebill.ir.graph import dims
 from weebill.ir.ops.dtypes import limits
@@ -94,7 +94,8 @@ def describe(pair: Pair, found: np.ndarray, axis: int | None, parts: list[Part])
         not_finite=int(np.count_nonzero(~np.isfinite(found))),
         channels=None if axis is None or not signal.size else _channels(signal, found, difference, saturated, axis),
         slices=[
-            Slice(*numbers(part), **part._asdict(), dead=_is_dead(part.of(signal), part.of(found))) for part in parts
+            ConcatPart(*numbers(part), **part._asdict(), dead=_is_dead(part.of(signal), part.of(found)))
+            for part in parts
         ],
         fault=None,
         expected=pair.expected,

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from weebill.analysis.comparison.layers import Layer, plain_name
+from weebill.analysis.comparison.layers import ComparedLayer, plain_name
 from weebill.analysis.probe import shape_text
 from weebill.ir.graph import dims
 from weebill.ir.ops.dtypes import QUANTIZED
@@ -21,8 +21,8 @@ MAX_FOLDED = 4
 class Pair:
     """`a` is of the reference."""
 
-    a: Layer
-    b: Layer
+    a: ComparedLayer
+    b: ComparedLayer
     deployed: np.ndarray | None = None  # `b` as an output, from a run that asks for nothing else
 
     @cached_property
@@ -83,12 +83,12 @@ def arranged(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
     return next((option.reshape(shape) for option in options if option.shape == sizes), None)
 
 
-def pair_layers(first: list[Layer], second: list[Layer]) -> list[Pair]:
+def pair_layers(first: list[ComparedLayer], second: list[ComparedLayer]) -> list[Pair]:
     """By the names of tensors, else by those of nodes, else by their places. In the first model's order."""
     first, second = ([layer for layer in layers if layer.array is not None] for layers in (first, second))
-    pairs: dict[Layer, Pair] = {}
+    pairs: dict[ComparedLayer, Pair] = {}
 
-    def left(wanted: Callable[[Layer], object] = lambda _: True) -> list[list[Layer]]:
+    def left(wanted: Callable[[ComparedLayer], object] = lambda _: True) -> list[list[ComparedLayer]]:
         used = {*pairs, *(pair.b for pair in pairs.values())}
         return [[layer for layer in layers if layer not in used and wanted(layer)] for layers in (first, second)]
 
@@ -99,9 +99,11 @@ def pair_layers(first: list[Layer], second: list[Layer]) -> list[Pair]:
         """Exporters that number their tensors give one number to different nodes' results."""
         return pair.a.node != pair.b.node and {pair.a.node, pair.b.node} <= shared
 
-    def by_key(keys: Callable[[Layer], Iterable[Hashable]], refuses: Callable[[Pair], bool] = lambda _: False) -> None:
+    def by_key(
+        keys: Callable[[ComparedLayer], Iterable[Hashable]], refuses: Callable[[Pair], bool] = lambda _: False
+    ) -> None:
         ours, theirs = (_unique(layers, keys) for layers in left())
-        used: set[Layer] = set()
+        used: set[ComparedLayer] = set()
         for key, layer in ours.items():
             if key not in theirs or not used.isdisjoint((layer, theirs[key])):
                 continue
@@ -109,7 +111,7 @@ def pair_layers(first: list[Layer], second: list[Layer]) -> list[Pair]:
                 pairs[layer] = pair
                 used |= {layer, pair.b}
 
-    def by_place(wanted: Callable[[Layer], object]) -> None:
+    def by_place(wanted: Callable[[ComparedLayer], object]) -> None:
         ours, theirs = left(wanted)
         candidates = list(map(Pair, ours, theirs))
         if len(ours) == len(theirs) and all(pair.fits() for pair in candidates):
@@ -131,7 +133,7 @@ def pair_layers(first: list[Layer], second: list[Layer]) -> list[Pair]:
     return [pairs[layer] for layer in first if layer in pairs]
 
 
-def _past_folded_nodes(pair: Pair, taken: Collection[Layer]) -> Pair:
+def _past_folded_nodes(pair: Pair, taken: Collection[ComparedLayer]) -> Pair:
     """A node that has swallowed a batch norm or a ReLU may keep its tensor's name, but gives what that one gave."""
     options, layer = [pair], pair.a
     while not pair.a.is_input and (later := layer.follower) and later not in taken and later.array is not None:
@@ -147,7 +149,7 @@ def _past_folded_nodes(pair: Pair, taken: Collection[Layer]) -> Pair:
     return best if best is not pair and error(best) < error(pair) / 4 else pair
 
 
-def _places(layers: list[Layer]) -> dict[Layer, tuple[int, int]]:
+def _places(layers: list[ComparedLayer]) -> dict[ComparedLayer, tuple[int, int]]:
     """Which of its node's results each layer is, and of how many."""
     counts, met, places = Counter(layer.node for layer in layers), Counter[str](), {}
     for layer in layers:
@@ -156,13 +158,15 @@ def _places(layers: list[Layer]) -> dict[Layer, tuple[int, int]]:
     return places
 
 
-def _unique(layers: list[Layer], keys: Callable[[Layer], Iterable[Hashable]]) -> dict[Hashable, Layer]:
+def _unique(
+    layers: list[ComparedLayer], keys: Callable[[ComparedLayer], Iterable[Hashable]]
+) -> dict[Hashable, ComparedLayer]:
     owners = [(key, layer) for layer in layers for key in dict.fromkeys(keys(layer))]
     counts = Counter(key for key, _ in owners)
     return {key: layer for key, layer in owners if counts[key] == 1}
 
 
-def check_outputs(first: list[Layer], second: list[Layer], pairs: list[Pair]) -> None:
+def check_outputs(first: list[ComparedLayer], second: list[ComparedLayer], pairs: list[Pair]) -> None:
     """One model may be a part of the other, but all the outputs of that one need a match."""
     paired = {layer for pair in pairs for layer in (pair.a, pair.b)}
     alone = [[layer for layer in layers if layer.outputs and layer not in paired] for layers in (first, second)]

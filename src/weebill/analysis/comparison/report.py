@@ -30,7 +30,7 @@ class Difference:
 
 
 @dataclass
-class Slice(Difference):
+class ConcatPart(Difference):
     """One input's part of a Concat."""
 
     source: str
@@ -62,7 +62,7 @@ class LayerDifference(Difference):
     inherited: float | None  # the error that it would have if it were right itself
     not_finite: int
     channels: Channels | None
-    slices: list[Slice]
+    slices: list[ConcatPart]
     fault: str | None  # why it is at fault
     expected: np.ndarray = field(repr=False, compare=False)  # both as real numbers, in the reference's layout
     found: np.ndarray = field(repr=False, compare=False)

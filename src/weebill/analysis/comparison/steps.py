@@ -6,35 +6,35 @@ from dataclasses import replace
 
 import numpy as np
 
-from weebill.analysis.comparison.layers import Layer, plain_name
+from weebill.analysis.comparison.layers import ComparedLayer, plain_name
 from weebill.analysis.comparison.measures import finite, rms, subtract
-from weebill.analysis.probe import Written
+from weebill.analysis.probe import StepOutput
 from weebill.ir.graph import Quantization
 
 MATCH = 1e-3
 
 
-def of_two_files(first: list[Written], second: list[Written]) -> tuple[list[Layer], list[Layer]]:
+def of_two_files(first: list[StepOutput], second: list[StepOutput]) -> tuple[list[ComparedLayer], list[ComparedLayer]]:
     """The steps that both have, under the same names."""
     ours, theirs, results = [], [], Counter[int]()
     for a, b in _same_steps(first, second):
         results[a.step] += 1
         name = f"{a.sources[-1]} (step {a.step}{f', result {results[a.step]}' * (results[a.step] > 1)})"
-        layer = Layer(a.sources[0], name, [name], fused=a.sources, written_by=a.step, array=a.array)
+        layer = ComparedLayer(a.sources[0], name, [name], fused=a.sources, written_by=a.step, array=a.array)
         if counterpart := _counterpart(layer, b.array.reshape(a.array.shape)):
             ours.append(layer)
             theirs.append(replace(counterpart, written_by=b.step))
     return ours, theirs
 
 
-def like_source(layers: list[Layer], twin: list[Written], written: list[Written]) -> list[Layer]:
+def like_source(layers: list[ComparedLayer], twin: list[StepOutput], written: list[StepOutput]) -> list[ComparedLayer]:
     """`twin` is from the reference, compiled. Its values show which source tensors a step holds, and how they lie."""
-    by_node: defaultdict[str, list[Layer]] = defaultdict(list)
+    by_node: defaultdict[str, list[ComparedLayer]] = defaultdict(list)
     for layer in layers:
         if layer.array is not None and layer.array.size and not layer.outputs:
             for name in (layer.node, *layer.roundings):
                 by_node[name].append(layer)
-    found: dict[Layer, Layer] = {}
+    found: dict[ComparedLayer, ComparedLayer] = {}
     alike, shared = {id(known): step for known, step in _same_steps(twin, written)}, _shared_nodes(twin, written)
     for known in twin:
         taken: set[tuple[int, int]] = set()
@@ -52,7 +52,9 @@ def like_source(layers: list[Layer], twin: list[Written], written: list[Written]
     return list(found.values())
 
 
-def _on_its_own(layer: Layer, known: Written, written: list[Written], shared: Collection[str]) -> Written | None:
+def _on_its_own(
+    layer: ComparedLayer, known: StepOutput, written: list[StepOutput], shared: Collection[str]
+) -> StepOutput | None:
     """The step for a layer that the twin computes together with its siblings."""
     nodes = _nodes(known, shared)
     if known.array.size == layer.stored.size:
@@ -67,26 +69,26 @@ def _cut(written: np.ndarray, like: np.ndarray, axis: int, start: int, stop: int
     return np.moveaxis(channels.reshape(shape), -1, axis).reshape(like.shape)
 
 
-def _shared_nodes(*files: list[Written]) -> set[str]:
+def _shared_nodes(*files: list[StepOutput]) -> set[str]:
     return set.intersection(*({plain_name(name) for step in steps for name in step.sources} for steps in files))
 
 
-def _nodes(step: Written, shared: Collection[str]) -> frozenset[str]:
+def _nodes(step: StepOutput, shared: Collection[str]) -> frozenset[str]:
     return frozenset(name for name in map(plain_name, step.sources) if name in shared)
 
 
-def _same_steps(first: list[Written], second: list[Written]) -> list[tuple[Written, Written]]:
+def _same_steps(first: list[StepOutput], second: list[StepOutput]) -> list[tuple[StepOutput, StepOutput]]:
     """Those for the same nodes, and of the same size. Of several, the last ones go together."""
     shared = _shared_nodes(first, second)
     ours, theirs = _grouped(first, shared), _grouped(second, shared)
-    pairs: list[tuple[Written, Written]] = []
+    pairs: list[tuple[StepOutput, StepOutput]] = []
     for key in ours.keys() & theirs.keys():
         count = len(ours[key]) if len(ours[key]) == len(theirs[key]) else 1
         pairs += zip(ours[key][-count:], theirs[key][-count:], strict=True)
     return sorted(pairs, key=lambda pair: pair[0].step)
 
 
-def _grouped(steps: list[Written], shared: Collection[str]) -> dict[tuple, list[Written]]:
+def _grouped(steps: list[StepOutput], shared: Collection[str]) -> dict[tuple, list[StepOutput]]:
     groups = defaultdict(list)
     for step in steps:
         if (nodes := _nodes(step, shared)) and step.array.size:
@@ -113,7 +115,7 @@ def _is_close(found: np.ndarray, expected: np.ndarray) -> bool:
     return bool(rms(subtract(finite(found.astype(np.float32)), expected)) <= MATCH * rms(expected))
 
 
-def _counterpart(layer: Layer, array: np.ndarray) -> Layer | None:
+def _counterpart(layer: ComparedLayer, array: np.ndarray) -> ComparedLayer | None:
     """A file does not keep the scale of an inner tensor. Against floats, it gets the one that fits them."""
     kinds, quantization = layer.stored.dtype.kind + array.dtype.kind, layer.quantization
     if kinds in ("fi", "fu"):

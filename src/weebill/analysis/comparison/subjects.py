@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from weebill import compiler
-from weebill.analysis.comparison.layers import Layer, decoded, encoded, find_layers
+from weebill.analysis.comparison.layers import ComparedLayer, decoded, encoded, find_layers
 from weebill.analysis.comparison.pairing import arranged
 from weebill.analysis.comparison.sides import Arrays, Side
 from weebill.analysis.fallbacks import is_quantized
-from weebill.analysis.probe import Probe, Written, is_compiled, shape_text, title_of
+from weebill.analysis.probe import Probe, StepOutput, is_compiled, shape_text, title_of
 from weebill.backends.firmware import loading
 from weebill.formats.importer import ReadOptions
 from weebill.ir.graph import Graph, Quantization
@@ -58,7 +58,7 @@ class Subject:
         is_first = self.graph and self.suffix != ".tflite" and len(shape) == 4 and shape[1] in (1, 3)
         return _CHANNEL_AXES.get(self.suffix, 1 if is_first else -1)
 
-    def layers(self, side: Side, feed: Arrays) -> list[Layer]:
+    def layers(self, side: Side, feed: Arrays) -> list[ComparedLayer]:
         """Every layer that the side shows. Of a compiled model, only the inputs and the outputs."""
         if not self.graph:
             return self._ends(side, feed)
@@ -72,7 +72,7 @@ class Subject:
                 layer.array = encoded(arrays[layer.outputs[0]], layer.value.dtype, layer.quantization)
         return layers
 
-    def steps(self, side: Side, feed: Arrays) -> list[Written]:
+    def steps(self, side: Side, feed: Arrays) -> list[StepOutput]:
         """What each step of the compiled model writes."""
         assert side.open
         return side.open(compiler.compile(self.graph) if self.graph else self.source).written(feed)
@@ -82,13 +82,15 @@ class Subject:
         """Of a compiled model."""
         return loading.read(self.door.contents)
 
-    def _ends(self, side: Side, feed: Arrays) -> list[Layer]:
+    def _ends(self, side: Side, feed: Arrays) -> list[ComparedLayer]:
         if side.open is None:
             raise Error(f"{side.name} needs the source model, and {self.title} is compiled")
         session = side.open(self.source)
         ends = [(name, array, session.inputs[name], True) for name, array in feed.items()]
         ends += [(name, array, session.outputs[name], False) for name, array in session.run(feed).items()]
-        layers = [Layer(name, name, [name], quantization=_quantization(port), array=y) for name, y, port, _ in ends]
+        layers = [
+            ComparedLayer(name, name, [name], quantization=_quantization(port), array=y) for name, y, port, _ in ends
+        ]
         for layer, (name, _, port, is_input) in zip(layers, ends, strict=True):
             layer.has_free_size = not is_input and None in port.shape
             layer.is_input, layer.outputs = is_input, [] if is_input else [name]

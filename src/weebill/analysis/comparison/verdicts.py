@@ -6,8 +6,8 @@ import numpy as np
 
 from weebill.analysis.comparison.measures import Part, by_channel, finite, relative, rms
 from weebill.analysis.comparison.pairing import Pair
-from weebill.analysis.comparison.report import LayerDifference, Slice
-from weebill.analysis.wording import percent
+from weebill.analysis.comparison.report import ConcatPart, LayerDifference
+from weebill.analysis.formatting import percent
 from weebill.ir import ops
 
 MAX_TOTAL = 0.3
@@ -74,7 +74,7 @@ def _is_too_coarse(pair: Pair, signal: np.ndarray) -> bool:
     return signal.size > 1 and pair.b.step > 2 * pair.a.step
 
 
-def _slice_text(part: Part | Slice) -> str:
+def _slice_text(part: Part | ConcatPart) -> str:
     return f"its slice {part.start}:{part.stop} of axis {part.axis}, from {part.source}"
 
 

@@ -5,9 +5,9 @@ import numpy as np
 from weebill.backends.firmware import cmsis_nn_limits
 from weebill.backends.firmware.c_text import loop
 from weebill.backends.firmware.layers import parameters
-from weebill.backends.firmware.layers.epilogue import Epilogue
+from weebill.backends.firmware.layers.epilogue import EpilogueWriter
 from weebill.backends.firmware.layers.rounding import scales_of
-from weebill.backends.firmware.unit import Layer, data_of
+from weebill.backends.firmware.unit import LayerFunction, data_of
 from weebill.ir.graph import dims
 from weebill.ir.ops.dtypes import INT8, INT16, UINT8
 from weebill.ir.ops.requantization import fixed_point
@@ -29,7 +29,7 @@ _HELIUM_CHANNELS = 124  # that its depthwise kernel copies at a time
 _NO_CONTEXT = "const cmsis_nn_context context = {.buf = NULL, .size = 0};"
 
 
-def call(layer: Layer, op: Operation) -> str | None:
+def call(layer: LayerFunction, op: Operation) -> str | None:
     if not isinstance(op, Convolution | Pool | QuantizedArithmetic):
         return None
     images = [op.a, op.b, op.output] if isinstance(op, QuantizedArithmetic) else [op.input, op.output]
@@ -51,14 +51,14 @@ def has_types_for(op: Convolution) -> bool:
     return op.input.dtype in (INT8, INT16) and weights is not None and weights.dtype == INT8
 
 
-def rounds_otherwise(layer: Layer) -> bool:
+def rounds_otherwise(layer: LayerFunction) -> bool:
     """CMSIS-NN has no float scale, so it takes the nearest Q31 one."""
     op = layer.operation
     is_float = isinstance(op, Convolution) and op.epilogue.requantization.rounding == Rounding.FLOAT
     return is_float and layer.kernel_name.startswith("arm_")
 
 
-def _checked(layer: Layer, function: str, *arguments: object) -> str:
+def _checked(layer: LayerFunction, function: str, *arguments: object) -> str:
     layer.kernel_name = function
     return f"if ({function}({', '.join(map(str, arguments))}) != ARM_CMSIS_NN_SUCCESS) return {REFUSED};"
 
@@ -72,7 +72,7 @@ def _steps(w: Window) -> str:
     return f".stride = {{.w = {w.stride_x}, .h = {w.stride_y}}}, .padding = {{.w = {w.left}, .h = {w.top}}}"
 
 
-def _context(layer: Layer, size: int, needed: str) -> str:
+def _context(layer: LayerFunction, size: int, needed: str) -> str:
     """The library says at run time how much scratch it needs, and another version of it might need more."""
     return f"""
         const cmsis_nn_context context = {{.buf = {layer.scratch("scratch", UINT8, size)}, .size = {size}}};
@@ -93,7 +93,7 @@ def _multipliers(rule: Requantization, dtype: np.dtype) -> tuple[np.ndarray, np.
     )
 
 
-def _convolution(layer: Layer, op: Convolution, suffix: str) -> str | None:
+def _convolution(layer: LayerFunction, op: Convolution, suffix: str) -> str | None:
     rule, weights, w = op.epilogue.requantization, parameters.weights_of(op), op.window
     if (
         weights is None
@@ -114,7 +114,7 @@ def _convolution(layer: Layer, op: Convolution, suffix: str) -> str | None:
     function = cmsis_nn_limits.convolution_function(op, is_depthwise, suffix)
     if function is None or not cmsis_nn_limits.can_sum(op, weights, bias, *scales, is_wide):
         return None
-    x, epilogue = layer.tensor("input", op.input), Epilogue(layer, op)
+    x, epilogue = layer.tensor("input", op.input), EpilogueWriter(layer, op)
     stored = weights.reshape(outputs, w.height, w.width, inputs)
     stored, order = (stored.transpose(3, 1, 2, 0), "1HWC") if is_depthwise else (stored, "OHWI")
     filters = layer.constant("weights", stored, f"{order} {list(stored.shape)}")
@@ -166,7 +166,7 @@ def _convolution(layer: Layer, op: Convolution, suffix: str) -> str | None:
         {loop("i", count, f"output[i] = {epilogue.looked_up('output[i]')};") if op.epilogue.table else ""}"""
 
 
-def _convolution_context(layer: Layer, function: str, size: int) -> str:
+def _convolution_context(layer: LayerFunction, function: str, size: int) -> str:
     if function == cmsis_nn_limits.GENERAL:
         return _context(layer, size, f"{function}_get_buffer_size(&input_dims, &filter_dims)")
     if "wrapper" in function:
@@ -181,7 +181,7 @@ def _scratch_bytes(dtype: np.dtype, is_depthwise: bool, taps: int, channels: int
     return max(4 * _HELIUM_CHANNELS * taps, 2 * taps * channels) if dtype == INT8 else 8 * taps * channels + 8
 
 
-def _pool(layer: Layer, op: Pool, suffix: str) -> str | None:
+def _pool(layer: LayerFunction, op: Pool, suffix: str) -> str | None:
     w, (batch, height, width, channels) = op.window, shape_of(op.input)
     if not cmsis_nn_limits.can_pool(op):
         return None
@@ -201,7 +201,7 @@ def _pool(layer: Layer, op: Pool, suffix: str) -> str | None:
         {loop("b", batch, _checked(layer, function, *arguments))}"""
 
 
-def _arithmetic(layer: Layer, op: QuantizedArithmetic, suffix: str) -> str | None:
+def _arithmetic(layer: LayerFunction, op: QuantizedArithmetic, suffix: str) -> str | None:
     rule = op.requantization
     if not cmsis_nn_limits.can_combine(op):
         return None

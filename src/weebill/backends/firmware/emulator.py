@@ -13,7 +13,7 @@ import numpy as np
 from weebill.backends.firmware import footprint
 from weebill.backends.firmware.export import Firmware
 from weebill.backends.firmware.layers.indexing import BAD_INDEX
-from weebill.backends.firmware.processors import MEMORY_BYTES, Board
+from weebill.backends.firmware.processors import MEMORY_BYTES, QemuBoard
 from weebill.deploy.sources import runtime_folder
 from weebill.deploy.toolchain import call
 from weebill.ir.graph import dims
@@ -37,7 +37,7 @@ SECTIONS {{
 """
 
 
-class Result(NamedTuple):
+class EmulationResult(NamedTuple):
     outputs: list[list[np.ndarray]]  # of each run
     instructions: list[int]  # of each layer, in the last run
     stack_bytes: int
@@ -48,7 +48,7 @@ def run(
     feeds: Sequence[Sequence[np.ndarray]],
     compiler: Sequence[str] = (),
     libraries: Sequence[Path] = (),
-) -> Result:
+) -> EmulationResult:
     """The runs share the model's state. `compiler` is a command for the model's own file, in place of gcc -O2."""
     _check(firmware)
     board = firmware.processor.board
@@ -106,7 +106,7 @@ def _build(firmware: Firmware, folder: Path, runs: int, compiler: Sequence[str],
     call([*gcc, *flags, f"-DRUNS={runs}", "-I", folder, runtime_folder() / "firmware/harness.c", *linking])  # type: ignore[list-item]
 
 
-def _results(file: io.BytesIO, firmware: Firmware, runs: int, board: Board) -> Result:
+def _results(file: io.BytesIO, firmware: Firmware, runs: int, board: QemuBoard) -> EmulationResult:
     outputs = []
     for _ in range(runs):
         if status := int.from_bytes(file.read(4), "little"):
@@ -118,4 +118,4 @@ def _results(file: io.BytesIO, firmware: Firmware, runs: int, board: Board) -> R
     counts = np.frombuffer(file.read(), np.uint64).astype(np.float64)
     ticks, calls = counts[:-1].reshape(2, -1)
     instructions = (ticks[:-1] - ticks[-1] * calls[:-1]) / (board.ticks_a_second * 2**_SHIFT / 1e9)
-    return Result(outputs, np.rint(instructions).clip(0).astype(int).tolist(), int(counts[-1]))
+    return EmulationResult(outputs, np.rint(instructions).clip(0).astype(int).tolist(), int(counts[-1]))

@@ -14,7 +14,7 @@ from weebill.backends.firmware.planning import Planner
 from weebill.backends.firmware.processors import Processor, processor_of
 from weebill.backends.firmware.unit import Constant
 from weebill.ir.ops.dtypes import INT64
-from weebill.program.memory.overlap import Layout
+from weebill.program.memory.overlap import ArenaLayout
 from weebill.program.operations import Convolution, Elementwise, Operation, Resize, Sampling
 from weebill.program.program import Program
 from weebill.support.errors import Error
@@ -23,7 +23,7 @@ KERNELS = ("weebill", "plain", "cmsis-nn")
 
 
 @dataclass
-class Options:
+class ExportOptions:
     target: str
     name: str = "net"
     kernels: str = "weebill"
@@ -48,7 +48,9 @@ SelfTest = Callable[["Firmware"], str]
 class Firmware:
     """One plan, as C."""
 
-    def __init__(self, planner: Planner, layout: Layout, options: Options, self_test: SelfTest | None = None) -> None:
+    def __init__(
+        self, planner: Planner, layout: ArenaLayout, options: ExportOptions, self_test: SelfTest | None = None
+    ) -> None:
         self.planner, self.layout, self.name, self.program = planner, layout, options.name, planner.program
         self.processor: Processor = processor_of(options.target)
         self._versions = [planner.write(layout, kernels) for kernels in planner.families]
@@ -94,7 +96,7 @@ class Firmware:
         return any(map(cmsis_nn.rounds_otherwise, self.layers.values()))
 
 
-def export(program: Program, options: Options, self_test: SelfTest | None = None) -> Firmware:
+def export(program: Program, options: ExportOptions, self_test: SelfTest | None = None) -> Firmware:
     """The fastest that fits. Plain C is the last resort: it has less code, and less scratch."""
     limits.check_program(program, options.target)
     own = processor_of(options.target).kernels
@@ -123,7 +125,7 @@ def export(program: Program, options: Options, self_test: SelfTest | None = None
     )
 
 
-def _layout(planner: Planner, options: Options) -> Layout:
+def _layout(planner: Planner, options: ExportOptions) -> ArenaLayout:
     """If none fits, the smallest."""
     smallest = planner.smallest() if options.saves_memory else None
     if smallest and (options.max_ram is None or smallest.size <= options.max_ram):

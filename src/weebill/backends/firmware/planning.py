@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from weebill.backends.firmware import cmsis_nn
 from weebill.backends.firmware.layers.convolution import SPARE_BYTES
-from weebill.backends.firmware.unit import RULES, Layer, Unit
-from weebill.program.memory.overlap import Layout, place
+from weebill.backends.firmware.unit import RULES, LayerFunction, Unit
+from weebill.program.memory.overlap import ArenaLayout, place
 from weebill.program.memory.rolling import Segment, Timetable
 from weebill.program.memory.stages import Stage, bytes_of, find_stages, whole_stage
 from weebill.program.operations import Block
@@ -21,11 +21,11 @@ NEARLY = 1.02  # as small as the least arena, which is worth the speed
 
 
 @dataclass
-class Written:
+class WrittenLayers:
     """The layers that have code, by their index, with the text of each."""
 
     unit: Unit
-    layers: dict[int, tuple[Layer, str]]
+    layers: dict[int, tuple[LayerFunction, str]]
 
 
 class Planner:
@@ -42,7 +42,7 @@ class Planner:
         self._sizes = {buffer: bytes_of(buffer) for buffer in (*(view.buffer for view in views), *self._scratch)}
         self._timetable = Timetable(program, self.stages, self._scratch)
 
-    def fastest(self, max_bytes: int | None = None) -> Layout | None:
+    def fastest(self, max_bytes: int | None = None) -> ArenaLayout | None:
         """That fits."""
         for plan in self._plans():
             if max_bytes is None or max(segment.peak for segment in plan) <= max_bytes * NEARLY:
@@ -51,18 +51,20 @@ class Planner:
                     return layout
         return None
 
-    def smallest(self, slack: float = NEARLY) -> Layout:
+    def smallest(self, slack: float = NEARLY) -> ArenaLayout:
         """Plans are ranked by estimates, so the last few are placed and measured."""
         layouts = [self._placed(plan) for plan in list(self._plans())[-SMALLEST_TRIED:]]
         least = min(layout.size for layout in layouts)
         return next(layout for layout in layouts if layout.size <= slack * least)
 
-    def write(self, layout: Layout, kernels: str) -> Written:
-        written = Written(Unit(kernels), {})
+    def write(self, layout: ArenaLayout, kernels: str) -> WrittenLayers:
+        written = WrittenLayers(Unit(kernels), {})
         for segment in layout.segments:
             for index in range(segment.start, segment.end):
                 rolls, scratch_at = segment.end - segment.start > 1, layout.offsets[self._scratch[index]]
-                layer = Layer(written.unit, index, self.stages[index], rolls, layout.offsets, segment.rings, scratch_at)
+                layer = LayerFunction(
+                    written.unit, index, self.stages[index], rolls, layout.offsets, segment.rings, scratch_at
+                )
                 if body := _body(layer):
                     written.layers[index] = layer, layer.function(body)
         return written
@@ -71,17 +73,17 @@ class Planner:
         yield self._timetable.alone
         yield from self._timetable.rolling_plans
 
-    def _placed(self, plan: list[Segment]) -> Layout:
+    def _placed(self, plan: list[Segment]) -> ArenaLayout:
         layout = place(plan, self._sizes, OFFSET_STEP)
         return replace(layout, size=max(layout.size, OFFSET_STEP) + SPARE_BYTES * (len(self.families) > 1))
 
     def _scratch_bytes(self, stage: Stage) -> int:
         """Found by writing the layer. It needs no more when it rolls."""
-        layers = [Layer(Unit(kernels), 0, stage, False, defaultdict(int), {}, 0) for kernels in self.families]
+        layers = [LayerFunction(Unit(kernels), 0, stage, False, defaultdict(int), {}, 0) for kernels in self.families]
         return max(layer.scratch_bytes if _body(layer) else 0 for layer in layers)
 
 
-def _body(layer: Layer) -> str | None:
+def _body(layer: LayerFunction) -> str | None:
     op = layer.operation
     if isinstance(op, Block) or any(0 in view.shape for view, written in op.tensors() if written):
         return None

@@ -10,7 +10,7 @@ NEEDED_MACROS = {"dsp": _DSP, "helium": (*_DSP, "__ARM_FEATURE_MVE")}
 
 
 @dataclass(frozen=True)
-class Board:
+class QemuBoard:
     """One of QEMU's. Its memory is larger than a chip's, so that any model can be tried."""
 
     name: str
@@ -25,7 +25,7 @@ class Processor:
     name: str
     kernels: str
     flags: tuple[str, ...]
-    board: Board
+    board: QemuBoard
 
 
 MEMORY_BYTES = 4 << 20  # of flash, and of RAM, on each board
@@ -36,10 +36,10 @@ _HARD_FLOATS = "-mthumb", "-mfloat-abi=hard"
 PROCESSORS = {
     name: Processor(name, kernels, (f"-mcpu={name}", *flags), board)
     for name, kernels, flags, board in (
-        ("cortex-m0", "plain", ("-mthumb",), Board("microbit", 16_000_000, options=_LARGER_NRF51)),
-        ("cortex-m4", "dsp", (*_HARD_FLOATS, "-mfpu=fpv4-sp-d16"), Board("mps2-an386", 25_000_000)),
-        ("cortex-m7", "dsp", (*_HARD_FLOATS, "-mfpu=fpv5-d16"), Board("mps2-an500", 25_000_000)),
-        ("cortex-m55", "helium", _HARD_FLOATS, Board("mps3-an547", 32_000_000, 0x60000000, 0x21000000)),
+        ("cortex-m0", "plain", ("-mthumb",), QemuBoard("microbit", 16_000_000, options=_LARGER_NRF51)),
+        ("cortex-m4", "dsp", (*_HARD_FLOATS, "-mfpu=fpv4-sp-d16"), QemuBoard("mps2-an386", 25_000_000)),
+        ("cortex-m7", "dsp", (*_HARD_FLOATS, "-mfpu=fpv5-d16"), QemuBoard("mps2-an500", 25_000_000)),
+        ("cortex-m55", "helium", _HARD_FLOATS, QemuBoard("mps3-an547", 32_000_000, 0x60000000, 0x21000000)),
     )
 }
 

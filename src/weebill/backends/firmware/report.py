@@ -19,7 +19,7 @@ class LayerRow:
 
 
 @dataclass
-class Report:
+class FirmwareReport:
     """Flash, stack and static RAM are None where no compiler has measured them."""
 
     target: str
@@ -57,10 +57,10 @@ def layer_rows(firmware: Firmware, instructions: list[int] | None = None) -> lis
     ]
 
 
-def report(firmware: Firmware) -> Report:
+def report(firmware: Firmware) -> FirmwareReport:
     rows, floats = layer_rows(firmware), firmware.float_layers
     flash, static_ram, stack = firmware.footprint or (None, None, None)
-    return Report(
+    return FirmwareReport(
         firmware.processor.name,
         firmware.layout.size,
         firmware.weight_bytes,

@@ -7,11 +7,11 @@ import numpy as np
 
 from weebill.backends.firmware import c_text, library
 from weebill.backends.firmware.c_text import comment, indented, mentions
-from weebill.backends.firmware.planning import Planner, Written
+from weebill.backends.firmware.planning import Planner, WrittenLayers
 from weebill.backends.firmware.processors import NEEDED_MACROS
 from weebill.backends.firmware.unit import Constant, Unit, data_of
 from weebill.ir.graph import dims
-from weebill.program.memory.overlap import Layout
+from weebill.program.memory.overlap import ArenaLayout
 from weebill.program.memory.rolling import Segment
 from weebill.program.operations import Block, Operation
 from weebill.program.program import Port
@@ -101,7 +101,9 @@ _KERNELS = """\
 _MATH = re.compile(r"\b(?:[a-z][a-z0-9]*f\(|isnan|isfinite|INFINITY|NAN)")
 
 
-def source(planner: Planner, layout: Layout, versions: list[Written], name: str, target: str, extra: str) -> str:
+def source(
+    planner: Planner, layout: ArenaLayout, versions: list[WrittenLayers], name: str, target: str, extra: str
+) -> str:
     """`extra` follows the public functions."""
     parts = [_version(written) for written in versions]
     if len(parts) > 1:
@@ -126,7 +128,7 @@ def source(planner: Planner, layout: Layout, versions: list[Written], name: str,
     return "\n\n".join([*head, code]) + "\n"
 
 
-def used_constants(written: Written) -> list[Constant]:
+def used_constants(written: WrittenLayers) -> list[Constant]:
     words = set(re.findall(r"\w+", "\n".join(text for _, text in written.layers.values())))
     return [constant for constant in written.unit.constants.values() if constant.name in words]
 
@@ -138,7 +140,7 @@ def title(op: Operation) -> str:
     return f"{type(op).__name__}{window} to {views[0].dtype} {list(views[0].shape)}" if views else type(op).__name__
 
 
-def _version(written: Written) -> str:
+def _version(written: WrittenLayers) -> str:
     functions = []
     for layer, text in written.layers.values():
         op = layer.operation
@@ -154,7 +156,7 @@ def _kernels(unit: Unit) -> Iterator[str]:
         yield f"NAKED void {name}({parameters}) {{\n  __asm__(\n{text});\n}}"
 
 
-def _interface(planner: Planner, layout: Layout, written: Written, name: str) -> Iterator[str]:
+def _interface(planner: Planner, layout: ArenaLayout, written: WrittenLayers, name: str) -> Iterator[str]:
     lines = ["(void)arena;"] * (not planner.states)
     for index, state in enumerate(planner.states):
         assert state.data is not None
@@ -175,13 +177,13 @@ def _interface(planner: Planner, layout: Layout, written: Written, name: str) ->
     yield indented("\n".join([start, "int status;" * mentions(calls, "status"), calls, "return 0;\n}"]))
 
 
-def _address(view: View, layout: Layout) -> int:
+def _address(view: View, layout: ArenaLayout) -> int:
     if 0 in view.shape:  # no layer writes an empty output, so it may have no place
         return 0
     return layout.offsets[view.buffer] + dims.as_int(view.offset) * view.dtype.itemsize
 
 
-def _finder(function: str, ports: list[Port], layout: Layout) -> str:
+def _finder(function: str, ports: list[Port], layout: ArenaLayout) -> str:
     lines = [
         f"if (index == {n}) return (uint8_t *)arena + {_address(port.view, layout)};" for n, port in enumerate(ports)
     ]
@@ -189,7 +191,7 @@ def _finder(function: str, ports: list[Port], layout: Layout) -> str:
     return indented("\n".join([f"void *{function}(void *arena, int index) {{", *lines, "return NULL;", "}"]))
 
 
-def _calls(planner: Planner, layout: Layout, written: Written) -> Iterator[str]:
+def _calls(planner: Planner, layout: ArenaLayout, written: WrittenLayers) -> Iterator[str]:
     block_ends = []
     for segment in layout.segments:
         index, op = segment.start, planner.stages[segment.start].operation

@@ -16,7 +16,7 @@ from weebill.program.operations import Operation
 from weebill.program.tables import Place
 from weebill.program.views import Buffer, View
 
-Rule = Callable[["Layer", Any], str]
+Rule = Callable[["LayerFunction", Any], str]
 Index = str | int
 
 RULES: dict[type[Operation], Rule] = {}
@@ -79,7 +79,7 @@ class Unit:
         return f"KERNEL({name})"
 
 
-class Tensor:
+class TensorPointer:
     """A pointer in the function. Indices that are left out are 0."""
 
     def __init__(self, name: str, view: View, ring: tuple[int, int] | None) -> None:
@@ -102,7 +102,7 @@ class Tensor:
         return plus(*zip(wrapped, self.strides, strict=False))
 
 
-class Layer:
+class LayerFunction:
     """The function of one stage. One that rolls does the single row `y` in each call."""
 
     def __init__(
@@ -122,7 +122,7 @@ class Layer:
         self._offsets, self._rings, self._scratch_at = offsets, rings, scratch_at
         self._pointers: dict[str, str] = {}
 
-    def tensor(self, name: str, view: View, written: bool = False) -> Tensor:
+    def tensor(self, name: str, view: View, written: bool = False) -> TensorPointer:
         kind, offset = f"{'const ' * (not written)}{type_of(view.dtype)} *", dims.as_int(view.offset)
         if view.buffer.place == Place.WEIGHTS:
             assert view.buffer.data is not None
@@ -131,7 +131,7 @@ class Layer:
         else:
             address = self._offsets[view.buffer] + offset * view.dtype.itemsize
             self._pointers[name] = f"{kind}const {name} = ({kind})AT({address});"
-        return Tensor(name, view, self._rings.get(view.buffer))
+        return TensorPointer(name, view, self._rings.get(view.buffer))
 
     def constant(self, name: str, data: np.ndarray, order: str) -> str:
         return self.unit.constant(f"{self.name}_{name}", np.ascontiguousarray(data), order)

@@ -7,7 +7,7 @@ from typing import Any, get_args, get_origin
 
 from weebill.backends.npu import lanes
 from weebill.backends.npu.encoding import field_types
-from weebill.backends.npu.isa import INSTRUCTIONS, Argument, Axis, Instruction, Loop, Step, View
+from weebill.backends.npu.isa import INSTRUCTIONS, Argument, Axis, Instruction, LaneStep, Loop, MemoryView
 from weebill.support.errors import Error
 
 _MNEMONICS = {kind.__name__.lower(): kind for kind in INSTRUCTIONS}
@@ -31,14 +31,14 @@ def instruction_text(instruction: Instruction) -> str:
     return " ".join([type(instruction).__name__.lower(), *fields])
 
 
-def step_text(step: Step) -> str:
+def step_text(step: LaneStep) -> str:
     name = lanes.OPERATIONS[step.operation].name
     return " ".join([name if name == "store" else f"r{step.target} = {name}", *map(_argument_text, step.arguments)])
 
 
-def view_text(view: View) -> str:
+def view_text(view: MemoryView) -> str:
     text = f"{view.space}:{view.element}@{view.address}[{_joined(view.shape)}]"
-    return text if view == View.dense(*view[:4]) else f"{text}/[{_joined(view.strides)}]"
+    return text if view == MemoryView.dense(*view[:4]) else f"{text}/[{_joined(view.strides)}]"
 
 
 def assemble(lines: Iterable[tuple[int, str]]) -> tuple[list[Loop], list[Instruction]]:
@@ -61,11 +61,13 @@ def assemble(lines: Iterable[tuple[int, str]]) -> tuple[list[Loop], list[Instruc
     return loops, instructions
 
 
-def parse_view(text: str) -> View:
+def parse_view(text: str) -> MemoryView:
     if not (found := _VIEW.fullmatch(text)):
         raise ValueError(f"expected a view such as sram:i8@64[2,3] or dram:u8@0[2,3]/[8,1], not {text!r}")
-    space, element = (_parse(_fields(View)[name], found[group]) for group, name in enumerate(("space", "element"), 1))
-    view = View.dense(space, element, int(found[3]), _numbers(found[4]))
+    space, element = (
+        _parse(_fields(MemoryView)[name], found[group]) for group, name in enumerate(("space", "element"), 1)
+    )
+    view = MemoryView.dense(space, element, int(found[3]), _numbers(found[4]))
     return view if found[5] is None else view._replace(strides=_numbers(found[5]))
 
 
@@ -78,7 +80,7 @@ def _numbers(text: str) -> tuple[int, ...]:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, View):
+    if isinstance(value, MemoryView):
         return view_text(value)
     if isinstance(value, Axis):
         starts = f"[{_joined(value.listed)}]" if value.listed else f"{value.first}+{value.stride}"
@@ -89,7 +91,7 @@ def _text(value: Any) -> str:
 def _parse(kind: Any, text: str) -> Any:
     if kind is int:
         return int(text)
-    if kind is View:
+    if kind is MemoryView:
         return parse_view(text)
     if kind is Axis:
         if not (found := _AXIS.fullmatch(text)):
@@ -115,9 +117,9 @@ def _instruction(mnemonic: str, *words: str) -> Instruction:
     return kind(*(_parse(hint, given[name]) for name, hint in _fields(kind).items()))
 
 
-def _step(found: re.Match[str]) -> Step:
+def _step(found: re.Match[str]) -> LaneStep:
     code = lanes.CODES[_one_of(lanes.CODES, found[3])]
-    return Step(int(found[1]), code, int(found[2] or 0), tuple(map(_argument, found[4].split())))
+    return LaneStep(int(found[1]), code, int(found[2] or 0), tuple(map(_argument, found[4].split())))
 
 
 def _argument_text(argument: Argument) -> str:

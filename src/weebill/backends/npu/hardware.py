@@ -22,7 +22,7 @@ def _between(low: float, high: float) -> Any:
 
 
 @dataclass(frozen=True)
-class Array:
+class MacArray:
     rows: int = _between(1, 4096)
     columns: int = _between(1, 4096)
 
@@ -82,7 +82,7 @@ class Energy:
 class Hardware:
     """presets/edge.toml explains each key."""
 
-    array: Array
+    array: MacArray
     accumulators: Accumulators
     vector: VectorUnit
     sram: Sram

@@ -22,7 +22,7 @@ def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-class View(NamedTuple):
+class MemoryView(NamedTuple):
     """An array in one memory. Strides are in bytes, and 0 repeats an element."""
 
     space: Space
@@ -32,7 +32,7 @@ class View(NamedTuple):
     strides: tuple[int, ...]
 
     @classmethod
-    def dense(cls, space: Space, element: Element, address: int, shape: tuple[int, ...]) -> "View":
+    def dense(cls, space: Space, element: Element, address: int, shape: tuple[int, ...]) -> "MemoryView":
         return cls(space, element, address, shape, dense_strides(shape, DTYPES[element].itemsize))
 
     @property
@@ -43,9 +43,9 @@ class View(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape) * self.itemsize
 
-    def box(self, corner: tuple[int, ...], shape: tuple[int, ...]) -> "View":
+    def box(self, corner: tuple[int, ...], shape: tuple[int, ...]) -> "MemoryView":
         address = self.address + sum(index * stride for index, stride in zip(corner, self.strides, strict=True))
-        return View(self.space, self.element, address, shape, self.strides)
+        return MemoryView(self.space, self.element, address, shape, self.strides)
 
 
 class Axis(NamedTuple):
@@ -72,7 +72,7 @@ class Argument(NamedTuple):
     value: int
 
 
-class Step(NamedTuple):
+class LaneStep(NamedTuple):
     """One operation of a vector loop, issued `time` cycles into its iteration."""
 
     time: int
@@ -89,7 +89,7 @@ class Loop(NamedTuple):
 
     interval: int
     registers: int
-    steps: tuple[Step, ...]
+    steps: tuple[LaneStep, ...]
 
 
 @dataclass(frozen=True)
@@ -101,25 +101,25 @@ class Work:
     strip: int
 
     @property
-    def reads(self) -> tuple[View, ...]:
+    def reads(self) -> tuple[MemoryView, ...]:
         raise NotImplementedError
 
     @property
-    def writes(self) -> tuple[View, ...]:
+    def writes(self) -> tuple[MemoryView, ...]:
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Move(Work):
-    sources: tuple[View, ...]
-    targets: tuple[View, ...]
+    sources: tuple[MemoryView, ...]
+    targets: tuple[MemoryView, ...]
 
     @property
-    def reads(self) -> tuple[View, ...]:
+    def reads(self) -> tuple[MemoryView, ...]:
         return self.sources
 
     @property
-    def writes(self) -> tuple[View, ...]:
+    def writes(self) -> tuple[MemoryView, ...]:
         return self.targets
 
 
@@ -155,21 +155,21 @@ class MatMul(Work):
     """
 
     engine = "matrix"
-    input: View
+    input: MemoryView
     window: tuple[Axis, ...]
     input_zero: int
-    weights: View
+    weights: MemoryView
     weight_zero: int
     bits: int
-    sums: View
+    sums: MemoryView
     accumulate: int
 
     @property
-    def reads(self) -> tuple[View, ...]:
+    def reads(self) -> tuple[MemoryView, ...]:
         return (self.input, self.weights, self.sums) if self.accumulate else (self.input, self.weights)
 
     @property
-    def writes(self) -> tuple[View, ...]:
+    def writes(self) -> tuple[MemoryView, ...]:
         return (self.sums,)
 
 
@@ -180,16 +180,16 @@ class Vector(Work):
     engine = "vector"
     loop: int
     block: int
-    inputs: tuple[View, ...]
+    inputs: tuple[MemoryView, ...]
     window: tuple[Axis, ...]
-    output: View
+    output: MemoryView
 
     @property
-    def reads(self) -> tuple[View, ...]:
+    def reads(self) -> tuple[MemoryView, ...]:
         return self.inputs
 
     @property
-    def writes(self) -> tuple[View, ...]:
+    def writes(self) -> tuple[MemoryView, ...]:
         return (self.output,)
 
 

@@ -15,7 +15,7 @@ Unit = Literal["load", "store", "alu", "multiplier"]
 DIVISION_STEPS = 4  # a division is this many wide multiplications
 
 
-class Operation(NamedTuple):
+class LaneOperation(NamedTuple):
     """`takes` has a letter for each argument: i and f are an integer and a float, x either, and c an integer in the
     instruction. The others are input views: e of the output's shape, w under the window, k of weights, t a table."""
 
@@ -40,38 +40,40 @@ def _wrap(x: np.ndarray, lowest: np.ndarray, bits: np.ndarray) -> np.ndarray:
 
 # An operation's code is its place here, so the list only grows.
 OPERATIONS = (
-    Operation("load", "load", "e"),
-    Operation("store", "store", "x"),
-    Operation("lookup", "load", "ti"),
-    Operation("tap", "load", "wcc"),  # the padding's value, and which tap
-    Operation("dot", "multiplier", "wckcc"),  # the input's zero point, the weights, their zero point and bits
-    Operation("sum", "multiplier", "wc"),  # the zero point
-    Operation("highest", "multiplier", "wc"),  # the padding's value
-    Operation("lowest", "multiplier", "wc"),
-    Operation("add", "alu", "ii", np.add),
-    Operation("sub", "alu", "ii", np.subtract),
-    Operation("min", "alu", "ii", np.minimum),
-    Operation("max", "alu", "ii", np.maximum),
-    Operation("shift_left", "alu", "ii", np.left_shift),
-    Operation("shift_round", "alu", "ii", rounding_shift),
-    Operation("top_bit", "alu", "i", lambda x: reciprocal(x)[1]),
-    Operation("wrap", "alu", "icc", _wrap),
-    Operation("narrow", "alu", "iccc", lambda x, zero, low, high: np.clip(x + zero, low, high)),
-    Operation("to_float", "alu", "i", lambda x: x.astype(np.float32)),
-    Operation("round_even", "alu", "f", lambda x: _saturated(np.rint(x).astype(np.float64))),
-    Operation("round_away", "alu", "f", _round_away),
-    Operation("fadd", "alu", "ff", np.add),
-    Operation("fsub", "alu", "ff", np.subtract),
-    Operation("mul", "multiplier", "ii", np.multiply, 1),
-    Operation("mul_q31", "multiplier", "ii", q31_product, 1),
-    Operation("scale_twice", "multiplier", "iii", multiply_double_rounding, 1),
-    Operation(
+    LaneOperation("load", "load", "e"),
+    LaneOperation("store", "store", "x"),
+    LaneOperation("lookup", "load", "ti"),
+    LaneOperation("tap", "load", "wcc"),  # the padding's value, and which tap
+    LaneOperation("dot", "multiplier", "wckcc"),  # the input's zero point, the weights, their zero point and bits
+    LaneOperation("sum", "multiplier", "wc"),  # the zero point
+    LaneOperation("highest", "multiplier", "wc"),  # the padding's value
+    LaneOperation("lowest", "multiplier", "wc"),
+    LaneOperation("add", "alu", "ii", np.add),
+    LaneOperation("sub", "alu", "ii", np.subtract),
+    LaneOperation("min", "alu", "ii", np.minimum),
+    LaneOperation("max", "alu", "ii", np.maximum),
+    LaneOperation("shift_left", "alu", "ii", np.left_shift),
+    LaneOperation("shift_round", "alu", "ii", rounding_shift),
+    LaneOperation("top_bit", "alu", "i", lambda x: reciprocal(x)[1]),
+    LaneOperation("wrap", "alu", "icc", _wrap),
+    LaneOperation("narrow", "alu", "iccc", lambda x, zero, low, high: np.clip(x + zero, low, high)),
+    LaneOperation("to_float", "alu", "i", lambda x: x.astype(np.float32)),
+    LaneOperation("round_even", "alu", "f", lambda x: _saturated(np.rint(x).astype(np.float64))),
+    LaneOperation("round_away", "alu", "f", _round_away),
+    LaneOperation("fadd", "alu", "ff", np.add),
+    LaneOperation("fsub", "alu", "ff", np.subtract),
+    LaneOperation("mul", "multiplier", "ii", np.multiply, 1),
+    LaneOperation("mul_q31", "multiplier", "ii", q31_product, 1),
+    LaneOperation("scale_twice", "multiplier", "iii", multiply_double_rounding, 1),
+    LaneOperation(
         "scale_once", "multiplier", "iii", lambda x, by, bits: _saturated((x * by + (1 << bits >> 1)) >> bits), 1
     ),
-    Operation("fmul", "multiplier", "ff", np.multiply, 1),
-    Operation("fdiv", "multiplier", "ff", np.divide, DIVISION_STEPS),
-    Operation("div_round", "multiplier", "ii", lambda x, y: np.sign(x) * ((np.abs(x) + y // 2) // y), DIVISION_STEPS),
-    Operation("reciprocal", "multiplier", "i", lambda x: reciprocal(x)[0], DIVISION_STEPS),
+    LaneOperation("fmul", "multiplier", "ff", np.multiply, 1),
+    LaneOperation("fdiv", "multiplier", "ff", np.divide, DIVISION_STEPS),
+    LaneOperation(
+        "div_round", "multiplier", "ii", lambda x, y: np.sign(x) * ((np.abs(x) + y // 2) // y), DIVISION_STEPS
+    ),
+    LaneOperation("reciprocal", "multiplier", "i", lambda x: reciprocal(x)[0], DIVISION_STEPS),
 )
 CODES = {operation.name: code for code, operation in enumerate(OPERATIONS)}
 
@@ -89,12 +91,12 @@ def copies(unit: Unit, vector: VectorUnit) -> int:
     return {"load": vector.load_ports, "alu": vector.alus}.get(unit, 1)
 
 
-def occupancy(operation: Operation, vector: VectorUnit, taps: int) -> int:
+def occupancy(operation: LaneOperation, vector: VectorUnit, taps: int) -> int:
     """For how many cycles it holds its unit. A reduction takes one for each tap of the window."""
     return operation.multiplications * vector.wide_multiply_cycles or (taps if operation.unit == "multiplier" else 1)
 
 
-def latency(operation: Operation, vector: VectorUnit, taps: int) -> int:
+def latency(operation: LaneOperation, vector: VectorUnit, taps: int) -> int:
     """The cycles from its issue until its result can be read."""
     return 1 if operation.unit in ("alu", "store") else occupancy(operation, vector, taps) - 1 + vector.latency
 

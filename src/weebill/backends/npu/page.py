@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from weebill.backends.npu.isa import ENGINES
 from weebill.backends.npu.machine.timeline import Timeline
-from weebill.backends.npu.report import LayerReport, Report
+from weebill.backends.npu.report import LayerReport, NpuReport
 from weebill.backends.npu.sweep import Point
 from weebill.support import pages
 
@@ -22,7 +22,7 @@ def layer_row(index: int, layer: LayerReport) -> list[str]:
     return [str(index), layer.kind, *costs, layer.bound, layer.name]
 
 
-def engine_rows(report: Report) -> list[list[str]]:
+def engine_rows(report: NpuReport) -> list[list[str]]:
     return [
         [name, f"{e.busy:,}", f"{e.idle:,}", ", ".join(f"{cause} {cycles:,}" for cause, cycles in e.stalls.items())]
         for name, e in report.engines.items()
@@ -37,7 +37,7 @@ def sweep_row(point: Point) -> list[str]:
     return [_settings(point), *counts, f"{point.energy_uj:.2f}", ""]
 
 
-def timeline_json(title: str, report: Report, timeline: Timeline) -> bytes:
+def timeline_json(title: str, report: NpuReport, timeline: Timeline) -> bytes:
     per_microsecond, spans = report.hardware["clock_mhz"], []
     for event in timeline.events:
         layer, times = report.layers[event.work.layer], (event.begin / per_microsecond, event.end / per_microsecond)
@@ -46,7 +46,7 @@ def timeline_json(title: str, report: Report, timeline: Timeline) -> bytes:
     return pages.trace_json(title, spans, ENGINES)
 
 
-def report_page(title: str, report: Report, timeline: Timeline, points: Sequence[Point]) -> pages.Page:
+def report_page(title: str, report: NpuReport, timeline: Timeline, points: Sequence[Point]) -> pages.Page:
     layers, names = report.layers, [layer.name for layer in report.layers]
     figures = {
         "cycles": f"{report.cycles:,}",
@@ -66,14 +66,14 @@ def report_page(title: str, report: Report, timeline: Timeline, points: Sequence
         pages.Figures(figures),
         *_sweep_sections(points),
         pages.Bars("Cycles by layer", names, by_bound, "cycles", "layer"),
-        pages.Timeline("Engines", _spans(report, timeline), "cycle"),
-        pages.Table("Stalls, in cycles", ENGINE_COLUMNS, engine_rows(report)),
-        pages.Table("Layers", [*LAYER_COLUMNS, "tiling"], rows),
+        pages.TimelineChart("Engines", _spans(report, timeline), "cycle"),
+        pages.PageTable("Stalls, in cycles", ENGINE_COLUMNS, engine_rows(report)),
+        pages.PageTable("Layers", [*LAYER_COLUMNS, "tiling"], rows),
     ]
     if report.fallbacks:
         reasons = [[fallback.node, fallback.operator, fallback.reason] for fallback in report.fallbacks]
-        sections.append(pages.Table("On the CPU", ["node", "operator", "reason"], reasons))
-    sections.append(pages.Table("Hardware", ["key", ">value"], [[k, str(v)] for k, v in report.hardware.items()]))
+        sections.append(pages.PageTable("On the CPU", ["node", "operator", "reason"], reasons))
+    sections.append(pages.PageTable("Hardware", ["key", ">value"], [[k, str(v)] for k, v in report.hardware.items()]))
     return pages.Page(title, "A simulated accelerator, not a measured chip", sections)
 
 
@@ -81,7 +81,7 @@ def _settings(point: Point) -> str:
     return " ".join(f"{key}={value:g}" for key, value in point.settings.items())
 
 
-def _spans(report: Report, timeline: Timeline) -> list[pages.Span]:
+def _spans(report: NpuReport, timeline: Timeline) -> list[pages.Span]:
     """Work that is too close together to tell apart in a picture is joined."""
     spans, grain = list[pages.Span](), timeline.cycles * len(ENGINES) / MAX_SPANS
     for engine, events in timeline.by_engine.items():
@@ -108,5 +108,5 @@ def _sweep_sections(points: Sequence[Point]) -> list[pages.Section]:
         sections.append(pages.Plot(f"Cycles against {keys[0]}", series, keys[0], "cycles"))
     times, energies = [point.milliseconds or 0 for point in fitting], [point.energy_uj or 0 for point in fitting]
     trade = pages.Series("", times, energies, list(map(_settings, fitting)))
-    table = pages.Table("Sweep", SWEEP_COLUMNS, list(map(sweep_row, points)))
+    table = pages.PageTable("Sweep", SWEEP_COLUMNS, list(map(sweep_row, points)))
     return [*sections, pages.Plot("Energy against time", [trade], "ms", "uJ"), table]

@@ -8,7 +8,7 @@ import numpy as np
 
 from weebill.backends.npu.isa import Engine
 from weebill.backends.npu.machine.timeline import Event, Timeline
-from weebill.backends.npu.stream import Fallback, Label, Stream
+from weebill.backends.npu.stream import HostFallback, Label, Stream
 
 COMPUTE_WEIGHT = 1000  # against a transfer, when the two share a cycle
 
@@ -42,7 +42,7 @@ class EngineReport:
 
 
 @dataclass
-class Report:
+class NpuReport:
     cycles: int
     floor_cycles: int
     compute_floor_cycles: int
@@ -64,11 +64,11 @@ class Report:
     waits: int
     engines: dict[Engine, EngineReport]
     layers: list[LayerReport]
-    fallbacks: list[Fallback]
+    fallbacks: list[HostFallback]
     hardware: dict[str, float]
 
 
-def summarize(stream: Stream, timeline: Timeline, instructions: int) -> Report:
+def summarize(stream: Stream, timeline: Timeline, instructions: int) -> NpuReport:
     hardware, manifest, events, cycles = stream.hardware, stream.manifest, timeline.events, timeline.cycles
     layers = _layers(stream, events)
     macs, on_array = sum(layer.macs for layer in layers), sum(layer.macs for layer in layers if layer.matrix_cycles)
@@ -80,7 +80,7 @@ def summarize(stream: Stream, timeline: Timeline, instructions: int) -> Report:
     cpu_cycles = sum(event.end - event.begin for event in calls)
     npu_cycles = _covered([event for event in events if event.work.engine != "cpu"])
     hertz = hardware.clock_mhz * 1e6
-    return Report(
+    return NpuReport(
         cycles=cycles,
         floor_cycles=max(compute, memory),
         compute_floor_cycles=compute,

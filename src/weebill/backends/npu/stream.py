@@ -10,7 +10,7 @@ from typing import Any, get_args, get_origin
 
 from weebill.backends.npu import assembly, encoding
 from weebill.backends.npu.hardware import Hardware, from_settings
-from weebill.backends.npu.isa import View
+from weebill.backends.npu.isa import MemoryView
 from weebill.support.errors import Error
 from weebill.support.files import is_beside, read_file, read_text
 
@@ -30,7 +30,7 @@ class Input:
 
 
 @dataclass
-class Program:
+class HostProgram:
     """The tensors of one program for the CPU, by key."""
 
     inputs: list[str]
@@ -40,7 +40,7 @@ class Program:
 
 
 @dataclass
-class Fallback:
+class HostFallback:
     node: str
     operator: str
     reason: str
@@ -73,9 +73,9 @@ class Manifest:
     states: dict[str, str]  # by a state's key, that of its next value
     places: dict[str, str]  # by key, views of DRAM as text
     initial: dict[str, str]  # by a state's key, the key of its first value
-    programs: list[Program]
+    programs: list[HostProgram]
     layers: list[Label]
-    fallbacks: list[Fallback]
+    fallbacks: list[HostFallback]
     constants_address: int  # DRAM below it is for tensors
     unavoidable_bytes: int
 
@@ -99,7 +99,7 @@ class Stream:
         return [_RESOURCES + binary_name, *assembly.disassemble(*encoding.decode(self.code))]
 
 
-def view_of(text: str) -> View:
+def view_of(text: str) -> MemoryView:
     try:
         return assembly.parse_view(text)
     except ValueError as error:

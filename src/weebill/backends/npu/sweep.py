@@ -8,7 +8,7 @@ from weebill.backends.npu import encoding
 from weebill.backends.npu.compiler.driver import compile_graph
 from weebill.backends.npu.hardware import Hardware
 from weebill.backends.npu.machine.timeline import play
-from weebill.backends.npu.report import Report, summarize
+from weebill.backends.npu.report import NpuReport, summarize
 from weebill.ir.graph import Graph
 from weebill.support.errors import Error
 
@@ -45,7 +45,7 @@ def grid(values: Mapping[str, Sequence[float]]) -> list[dict[str, float]]:
     return [dict(zip(values, combination, strict=True)) for combination in combinations]
 
 
-def timed(graph: Graph, hardware: Hardware, off: Collection[str] = ()) -> Report:
+def timed(graph: Graph, hardware: Hardware, off: Collection[str] = ()) -> NpuReport:
     """The report without the outputs, on which no time depends."""
     stream = compile_graph(graph, hardware, off).stream
     loops, instructions = encoding.decode(stream.code)
@@ -59,7 +59,7 @@ def sweep(
     off: Collection[str],
     progress: Callable[[str], None],
 ) -> list[Point]:
-    points, reports = [], dict[Hardware, Report]()
+    points, reports = [], dict[Hardware, NpuReport]()
     for number, settings in enumerate(changes, 1):
         progress(f"Sweeping: {number} of {len(changes)}")
         try:

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from weebill.formats.ncnn.layer import Layer, operator
-from weebill.formats.ncnn.param import Array
+from weebill.formats.ncnn.layer import NcnnLayer, operator
+from weebill.formats.ncnn.param import ArrayParameter
 from weebill.formats.ncnn.tensors import affine, per_channel, split, square
 from weebill.ir.graph import Value
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.support.errors import Error
 
-FUSED: dict[str, Any] = {"activation_type": (9, 0), "activation_params": (10, Array.REALS)}
+FUSED: dict[str, Any] = {"activation_type": (9, 0), "activation_params": (10, ArrayParameter.REALS)}
 LARGEST = 3.4028e38  # files write FLT_MAX with a few digits
 
 
@@ -84,7 +84,7 @@ _FUSED: list[tuple[Callable[..., Value], int]] = [
 ]
 
 
-def fused(b: Builder, layer: Layer, x: Value) -> Value:
+def fused(b: Builder, layer: NcnnLayer, x: Value) -> Value:
     function, count = layer.choice("activation_type", _FUSED)
     arguments = layer.p.activation_params
     if len(arguments) < count:
@@ -121,22 +121,22 @@ _activation("Threshold", lambda b, x, level: b.cast(b.map("less", level, x), FLO
 
 
 @operator("Power", keeps_channels=True, power=(0, 1.0), scale=(1, 1.0), shift=(2, 0.0))
-def power_layer(b: Builder, layer: Layer) -> Value:
+def power_layer(b: Builder, layer: NcnnLayer) -> Value:
     return power(b, affine(b, layer.x, layer.p.scale, layer.p.shift), layer.p.power)
 
 
 @operator("SELU", keeps_channels=True, alpha=(0, 1.67326324), scale=(1, 1.050700987))
-def selu(b: Builder, layer: Layer) -> Value:
+def selu(b: Builder, layer: NcnnLayer) -> Value:
     return affine(b, elu(b, layer.x, layer.p.alpha), layer.p.scale)
 
 
 @operator("PReLU", keeps_channels=True, num_slope=(0, 0))
-def prelu(b: Builder, layer: Layer) -> Value:
+def prelu(b: Builder, layer: NcnnLayer) -> Value:
     slopes = layer.weights.raw(layer.p.num_slope)
     return b.map("prelu", layer.x, per_channel(b, slopes, layer.x.rank))
 
 
 @operator("GLU", axis=(0, 0))
-def glu(b: Builder, layer: Layer) -> Value:
+def glu(b: Builder, layer: NcnnLayer) -> Value:
     values, gates = split(b, layer.x, layer.p.axis, 2)
     return b.map("mul", values, b.map("sigmoid", gates))

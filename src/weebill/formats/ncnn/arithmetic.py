@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable
 
 from weebill.formats.ncnn.activations import named, power
-from weebill.formats.ncnn.layer import Layer, operator
-from weebill.formats.ncnn.param import Array
+from weebill.formats.ncnn.layer import NcnnLayer, operator
+from weebill.formats.ncnn.param import ArrayParameter
 from weebill.formats.ncnn.tensors import affine, square
 from weebill.formats.size_hints import at_hints
 from weebill.ir.graph import Value, dims
@@ -79,13 +79,13 @@ REDUCTIONS: list[tuple[Unary, str, Unary]] = [
 
 
 @operator("UnaryOp", keeps_channels=True, op_type=(0, 0))
-def unary(b: Builder, layer: Layer) -> Value:
+def unary(b: Builder, layer: NcnnLayer) -> Value:
     function = layer.choice("op_type", UNARY)
     return _UNARY_FORMULAS.get(function, named(function))(b, layer.x)
 
 
 @operator("BinaryOp", keeps_channels=True, op_type=(0, 0), with_scalar=(1, 0), b=(2, 0.0))
-def binary(b: Builder, layer: Layer) -> Value:
+def binary(b: Builder, layer: NcnnLayer) -> Value:
     reverse, _, function = layer.choice("op_type", BINARY).rpartition(" ")
     if layer.p.with_scalar:
         x, y = layer.x, b.constant(layer.p.b, FLOAT32)
@@ -105,8 +105,8 @@ def _aligned(b: Builder, x: Value, other: Value) -> Value:
     return b.reshape(x, x.shape + (1,) * (other.rank - x.rank))
 
 
-@operator("Eltwise", keeps_channels=True, op_type=(0, 0), coeffs=(1, Array.REALS))
-def eltwise(b: Builder, layer: Layer) -> Value:
+@operator("Eltwise", keeps_channels=True, op_type=(0, 0), coeffs=(1, ArrayParameter.REALS))
+def eltwise(b: Builder, layer: NcnnLayer) -> Value:
     function = layer.choice("op_type", ("mul", "add", "max"))
     terms = [layer.x, *(b.reshape(x, layer.x.shape) if x.rank != layer.x.rank else x for x in layer.inputs[1:])]
     if function == "add" and layer.p.coeffs:
@@ -120,11 +120,11 @@ def eltwise(b: Builder, layer: Layer) -> Value:
     operation=(0, 0),
     reduce_all=(1, 1),
     coeff=(2, 1.0),
-    axes=(3, Array.INTEGERS),
+    axes=(3, ArrayParameter.INTEGERS),
     keepdims=(4, 0),
     fixbug0=(5, 0),
 )
-def reduction(b: Builder, layer: Layer) -> Value:
+def reduction(b: Builder, layer: NcnnLayer) -> Value:
     p, x = layer.p, layer.x
     _refuse_old_axes(layer, bool(p.axes))
     before, function, after = layer.choice("operation", REDUCTIONS)
@@ -134,20 +134,20 @@ def reduction(b: Builder, layer: Layer) -> Value:
 
 
 @operator("Softmax", keeps_channels=True, axis=(0, 0), fixbug0=(1, 0))
-def softmax(b: Builder, layer: Layer) -> Value:
+def softmax(b: Builder, layer: NcnnLayer) -> Value:
     _refuse_old_axes(layer, layer.p.axis != 0)
     return b.add(Softmax(_axis(b, layer)), layer.x)
 
 
 @operator("CumulativeSum", keeps_channels=True, axis=(0, 0))
-def cumulative_sum(b: Builder, layer: Layer) -> Value:
+def cumulative_sum(b: Builder, layer: NcnnLayer) -> Value:
     return b.add(CumulativeSum(_axis(b, layer)), layer.x)
 
 
-def _axis(b: Builder, layer: Layer) -> int:
+def _axis(b: Builder, layer: NcnnLayer) -> int:
     return 0 if layer.x.rank == 1 else b.axis(layer.p.axis, layer.x.rank)
 
 
-def _refuse_old_axes(layer: Layer, has_axes: bool) -> None:
+def _refuse_old_axes(layer: NcnnLayer, has_axes: bool) -> None:
     if has_axes and not layer.p.fixbug0:
         raise Error("an old converter, which counted axes differently, wrote it; ncnn refuses it too: convert it again")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from weebill.formats.ncnn.layer import Layer, operator, quotient
+from weebill.formats.ncnn.layer import NcnnLayer, operator, quotient
 from weebill.formats.ncnn.linear import Matrix, is_int8, matmul, transposed
 from weebill.formats.ncnn.quantization import rounded
 from weebill.formats.ncnn.tensors import affine, at_rank, number, split, stack
@@ -23,7 +23,7 @@ def _attend(b: Builder, query: Value, key: Value, value: Value, mask: Value | No
     return matmul(b, rounded(b, shares, [2]) if int8 else shares, value)
 
 
-def _refuse_cache(layer: Layer) -> None:
+def _refuse_cache(layer: NcnnLayer) -> None:
     if layer.p.kv_cache:
         raise UnsupportedError("a key-value cache")
 
@@ -32,7 +32,7 @@ def _query_size(p: Any) -> int:
     return quotient(p.weight_data_size, p.embed_dim, "weight_data_size")
 
 
-def _projections(layer: Layer) -> tuple[list[Matrix], list[np.ndarray]]:
+def _projections(layer: NcnnLayer) -> tuple[list[Matrix], list[np.ndarray]]:
     """The weights and the biases for the query, the key, the value and the output."""
     p, weights = layer.p, layer.weights
     int8 = is_int8(layer)
@@ -58,7 +58,7 @@ def _projections(layer: Layer) -> tuple[list[Matrix], list[np.ndarray]]:
     kv_cache=(7, 0),
     quantize_term=(18, 0),
 )
-def multi_head_attention(b: Builder, layer: Layer) -> Value:
+def multi_head_attention(b: Builder, layer: NcnnLayer) -> Value:
     """With fewer than three sequences, the last one stands for the missing ones."""
     p = layer.p
     matrices, biases = _projections(layer)
@@ -77,7 +77,7 @@ def multi_head_attention(b: Builder, layer: Layer) -> Value:
 
 
 @operator("SDPA", attn_mask=(5, 0), scale=(6, 0.0), kv_cache=(7, 0), int8_scale_term=(18, 0))
-def scaled_dot_product_attention(b: Builder, layer: Layer) -> Value:
+def scaled_dot_product_attention(b: Builder, layer: NcnnLayer) -> Value:
     _refuse_cache(layer)
     query, key, value = (at_rank(b, layer.input(index), 3) for index in range(3))
     heads = query.shape[0]
@@ -96,7 +96,7 @@ def scaled_dot_product_attention(b: Builder, layer: Layer) -> Value:
 
 
 @operator("RotaryEmbed", interleaved=(0, 0))
-def rotary_embed(b: Builder, layer: Layer) -> Value:
+def rotary_embed(b: Builder, layer: NcnnLayer) -> Value:
     x = at_rank(b, layer.x, 3)
     length, half = x.shape[1], x.shape[2] // 2
     cos, sin = (b.slice(at_rank(b, layer.input(index), 3), 1, 0, length) for index in (1, 2))

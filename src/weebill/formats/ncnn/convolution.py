@@ -11,8 +11,8 @@ import numpy as np
 
 from weebill.formats.importer import DeclaredShape
 from weebill.formats.ncnn.activations import FUSED, fused
-from weebill.formats.ncnn.layer import Layer, operator, quotient
-from weebill.formats.ncnn.quantization import Calibration, quantize
+from weebill.formats.ncnn.layer import NcnnLayer, operator, quotient
+from weebill.formats.ncnn.quantization import Int8Scales, quantize
 from weebill.formats.ncnn.tensors import at_rank, channels_first, channels_last, flatten, pad, per_channel, stack
 from weebill.ir.graph import Dim, Shape, Value, dims
 from weebill.ir.ops import Conv, ConvTranspose
@@ -60,7 +60,7 @@ def weight_shape(p: Any, rank: int) -> tuple[int, ...]:
     return p.num_output, quotient(p.weight_data_size, p.num_output * math.prod(kernel), "weight_data_size"), *kernel
 
 
-def calibration(layer: Layer, groups: int | None = None) -> Calibration | None:
+def calibration(layer: NcnnLayer, groups: int | None = None) -> Int8Scales | None:
     """A grouped layer has a scale for each group, or under scheme 2 one for all."""
     term, outputs = getattr(layer.p, "int8_scale_term", 0), layer.p.num_output
     if not term:
@@ -69,15 +69,15 @@ def calibration(layer: Layer, groups: int | None = None) -> Calibration | None:
     weights = layer.weights.raw(count).repeat(outputs // count)
     x = layer.weights.raw(1).reshape(())
     stays = term > KEEPS_INT8 and layer.kind != "InnerProduct"
-    return Calibration(weights, x, layer.weights.raw(1).reshape(()) if stays else None)
+    return Int8Scales(weights, x, layer.weights.raw(1).reshape(()) if stays else None)
 
 
 def weighted_sum(
     b: Builder,
-    layer: Layer,
+    layer: NcnnLayer,
     multiply: Callable[[Value, Value, Value], Value],
     operands: tuple[Value, Value, Value],
-    scales: Calibration | None,
+    scales: Int8Scales | None,
 ) -> Value:
     """`multiply(x, weights, bias)` in floats or integers, and then the activation. Channels are last."""
     x, weights, bias = operands
@@ -92,7 +92,7 @@ def weighted_sum(
     return y if scales.output is None else quantize(b, y, b.constant(scales.output))
 
 
-def stored_bias(b: Builder, layer: Layer) -> Value:
+def stored_bias(b: Builder, layer: NcnnLayer) -> Value:
     count = layer.p.num_output
     return b.constant(layer.weights.raw(count) if layer.p.bias_term else np.zeros(count, FLOAT32))
 
@@ -101,7 +101,7 @@ def _groups(p: Any) -> int:
     return getattr(p, "group", 1)
 
 
-def _weights(b: Builder, layer: Layer, rank: int, transposed: bool = False) -> tuple[Value, Value]:
+def _weights(b: Builder, layer: NcnnLayer, rank: int, transposed: bool = False) -> tuple[Value, Value]:
     """Channels-last weights and the bias, from the file or from further inputs."""
     p = layer.p
     if not getattr(p, "dynamic_weight", 0):
@@ -123,7 +123,7 @@ def automatic_pads(sizes: Shape, kernel: Any, strides: Any, dilations: Any, uppe
     return tuple(itertools.starmap(same_pads, zip(sizes, kernel, strides, dilations, extra_after, strict=True)))
 
 
-def _padding(layer: Layer, sizes: Shape, kernel: Any) -> Pads:
+def _padding(layer: NcnnLayer, sizes: Shape, kernel: Any) -> Pads:
     rank = len(sizes)
     marks = set(itertools.chain(*layer.pads(rank)))
     if marks in ({SAME_UPPER}, {SAME_LOWER}):
@@ -131,14 +131,14 @@ def _padding(layer: Layer, sizes: Shape, kernel: Any) -> Pads:
     return layer.pads(rank) if max(marks) > 0 else ((0, 0),) * rank
 
 
-def _window(layer: Layer, rank: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def _window(layer: NcnnLayer, rank: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
     strides, dilations = layer.per_axis("stride", rank), layer.per_axis("dilation", rank)
     if min(*strides, *dilations) <= 0:
         raise Error("expected positive strides and dilations")
     return strides, dilations
 
 
-def convolution(b: Builder, layer: Layer, rank: int) -> Value:
+def convolution(b: Builder, layer: NcnnLayer, rank: int) -> Value:
     weights, bias = _weights(b, layer, rank)
     scales = calibration(layer, getattr(layer.p, "group", None))
     if layer.kind == "Convolution" and layer.x.rank == 1 and weights.shape[1:] == (1, 1, *layer.x.shape):
@@ -157,7 +157,7 @@ def convolution(b: Builder, layer: Layer, rank: int) -> Value:
     return channels_first(b, weighted_sum(b, layer, multiply, (x, weights, bias), scales))
 
 
-def deconvolution(b: Builder, layer: Layer, rank: int) -> Value:
+def deconvolution(b: Builder, layer: NcnnLayer, rank: int) -> Value:
     weights, bias = _weights(b, layer, rank, transposed=True)
     x = channels_last(b, at_rank(b, layer.x, rank + 1))
     strides, dilations = _window(layer, rank)
@@ -183,7 +183,7 @@ def _expected(p: Any, rank: int) -> DeclaredShape:
     return [channels, *["depth", "height", "width"][-rank:]]
 
 
-def _register(kind: str, convert: Callable[[Builder, Layer, int], Value], rank: int, **parameters: Any) -> None:
+def _register(kind: str, convert: Callable[[Builder, NcnnLayer, int], Value], rank: int, **parameters: Any) -> None:
     """The plain layer and its grouped twin."""
     suffix = "" if rank == 2 else f"{rank}D"
     twins: dict[str, Any] = {kind: {}, f"{kind}DepthWise": {"group": (7, 1)}}
@@ -201,7 +201,7 @@ _register("Deconvolution", deconvolution, 3, **DEPTH, **OUTPUT_PADS, **OUTPUT_3D
 
 
 @operator("Unfold", pad_value=(18, 0.0), **WINDOW)
-def unfold(b: Builder, layer: Layer) -> Value:
+def unfold(b: Builder, layer: NcnnLayer) -> Value:
     x, kernel = at_rank(b, layer.x, 3), layer.per_axis("kernel", 2)
     strides, dilations = _window(layer, 2)
     x = pad(b, x, [(0, 0), *_padding(layer, x.shape[1:], kernel)], layer.p.pad_value)
@@ -212,7 +212,7 @@ def unfold(b: Builder, layer: Layer) -> Value:
 
 
 @operator("Fold", **WINDOW, **OUTPUT_SIZES)
-def fold(b: Builder, layer: Layer) -> Value:
+def fold(b: Builder, layer: NcnnLayer) -> Value:
     """A transposed convolution whose kernel puts each row at its own tap. The channels are its batch."""
     kernel, (strides, dilations) = layer.per_axis("kernel", 2), _window(layer, 2)
     taps, counts, pads = math.prod(kernel), [], []

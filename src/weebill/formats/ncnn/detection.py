@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from weebill.formats.ncnn.layer import Layer, operator
-from weebill.formats.ncnn.param import UNSET, Array
+from weebill.formats.ncnn.layer import NcnnLayer, operator
+from weebill.formats.ncnn.param import UNSET, ArrayParameter
 from weebill.formats.ncnn.tensors import affine, arange, at_rank, channels_last, flatten, number, split, stack
 from weebill.ir.graph import Dim, Value, dims
 from weebill.ir.ops import Gather, NonMaxSuppression, Softmax, TopK
@@ -18,7 +18,7 @@ YOLO: dict[str, Any] = {
     "num_box": (1, 5),
     "confidence_threshold": (2, 0.01),
     "nms_threshold": (3, 0.45),
-    "biases": (4, Array.REALS),
+    "biases": (4, ArrayParameter.REALS),
 }
 VARIANCES = (0.1, 0.1, 0.2, 0.2)
 
@@ -46,8 +46,14 @@ def _cells(b: Builder, height: Dim, width: Dim) -> Value:
     return b.reshape(stack(b, [columns, rows], 2), (height * width, 1, 2))
 
 
-@operator("YoloDetectionOutput", "Yolov3DetectionOutput", mask=(5, Array.REALS), anchors_scale=(6, Array.REALS), **YOLO)
-def yolo(b: Builder, layer: Layer) -> Value:
+@operator(
+    "YoloDetectionOutput",
+    "Yolov3DetectionOutput",
+    mask=(5, ArrayParameter.REALS),
+    anchors_scale=(6, ArrayParameter.REALS),
+    **YOLO,
+)
+def yolo(b: Builder, layer: NcnnLayer) -> Value:
     """Boxes suppress each other whatever their classes."""
     candidates = b.concat([_yolo_candidates(b, layer, index) for index in range(len(layer.inputs))], 0)
     count = candidates.shape[0]
@@ -63,7 +69,7 @@ def _mask(p: Any) -> np.ndarray:
     return np.where(given < 1 << 23, given, given.view(np.float32)).astype(np.int64)
 
 
-def _yolo_candidates(b: Builder, layer: Layer, index: int) -> Value:
+def _yolo_candidates(b: Builder, layer: NcnnLayer, index: int) -> Value:
     p, x = layer.p, at_rank(b, layer.input(index), 3)
     channels, height, width = x.shape
     b.check.same(channels, p.num_box * (5 + p.num_class), "the channels and num_box * (5 + num_class)")
@@ -87,9 +93,9 @@ def _yolo_candidates(b: Builder, layer: Layer, index: int) -> Value:
 
 @operator(
     "PriorBox",
-    min_sizes=(0, Array.REALS),
-    max_sizes=(1, Array.REALS),
-    aspect_ratios=(2, Array.REALS),
+    min_sizes=(0, ArrayParameter.REALS),
+    max_sizes=(1, ArrayParameter.REALS),
+    aspect_ratios=(2, ArrayParameter.REALS),
     **_variances(3),
     flip=(7, 1),
     clip=(8, 0),
@@ -101,7 +107,7 @@ def _yolo_candidates(b: Builder, layer: Layer, index: int) -> Value:
     step_mmdetection=(14, 0),
     center_mmdetection=(15, 0),
 )
-def prior_box(b: Builder, layer: Layer) -> Value:
+def prior_box(b: Builder, layer: NcnnLayer) -> Value:
     """Caffe's gives a row of boxes and a row of variances; MXNet's, which has no image, only the boxes."""
     p = layer.p
     height, width = b.with_rank(layer.x, 2).shape[-2:]
@@ -152,7 +158,7 @@ def _caffe_shapes(p: Any) -> list[tuple[float, float]]:
     confidence_threshold=(4, 0.5),
     **_variances(5),
 )
-def detection_output(b: Builder, layer: Layer) -> Value:
+def detection_output(b: Builder, layer: NcnnLayer) -> Value:
     """Class 0 is the background. Each other class suppresses among its own best boxes."""
     p = layer.p
     boxes, scores = _ssd_candidates(b, layer)
@@ -172,7 +178,7 @@ def detection_output(b: Builder, layer: Layer) -> Value:
     return b.trim(b.add(Gather(0), rows, order), 0, b.map("min", found, p.keep_top_k))
 
 
-def _ssd_candidates(b: Builder, layer: Layer) -> tuple[Value, Value]:
+def _ssd_candidates(b: Builder, layer: NcnnLayer) -> tuple[Value, Value]:
     """Boxes [n, 4] and scores [classes, n]."""
     p, shifts, scores, priors = layer.p, b.reshape(layer.x, (-1, 4)), layer.input(1), layer.input(2)
     count = shifts.shape[0]

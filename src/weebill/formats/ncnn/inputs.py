@@ -8,20 +8,26 @@ import numpy as np
 
 from weebill.formats.importer import DeclaredShape
 from weebill.formats.ncnn.layer import OPERATORS
-from weebill.formats.ncnn.param import SHAPE_HINTS, Array, Record
+from weebill.formats.ncnn.param import SHAPE_HINTS, ArrayParameter, LayerLine
 from weebill.formats.size_hints import hinted_name
 from weebill.ir.ops.dtypes import FLOAT32, INT32
 from weebill.support.errors import Error
 
-INPUT_PARAMETERS = {"w": (0, 0), "h": (1, 0), "d": (11, 0), "c": (2, 0), "shape_hints": (SHAPE_HINTS, Array.INTEGERS)}
+INPUT_PARAMETERS = {
+    "w": (0, 0),
+    "h": (1, 0),
+    "d": (11, 0),
+    "c": (2, 0),
+    "shape_hints": (SHAPE_HINTS, ArrayParameter.INTEGERS),
+}
 AXES = "depth", "height", "width"
 TAKE_INTEGERS = ("Embed", "Dequantize", "Requantize")
 PASS_INTEGERS = ("Split", "Noop", "Reshape", "Flatten", "Squeeze", "ExpandDims", "Crop", "Slice", "Concat", "Permute")
 
 
 class InputTypes:
-    def __init__(self, records: list[Record]) -> None:
-        self.readers: defaultdict[str, list[Record]] = defaultdict(list)
+    def __init__(self, records: list[LayerLine]) -> None:
+        self.readers: defaultdict[str, list[LayerLine]] = defaultdict(list)
         for record in records:
             for name in record.inputs:
                 self.readers[name].append(record)
@@ -31,7 +37,7 @@ class InputTypes:
         reached = self._reached(name, lambda kind: kind in PASS_INTEGERS)
         return INT32 if any(record.kind in TAKE_INTEGERS for _, record in reached) else FLOAT32
 
-    def shape(self, record: Record, name: str, loose: Collection[str] | None) -> DeclaredShape | None:
+    def shape(self, record: LayerLine, name: str, loose: Collection[str] | None) -> DeclaredShape | None:
         """The Input layer's sizes, with the gaps filled from the first layer that tells. None if none does.
 
         The `loose` axes are free, with those sizes as hints. If `loose` is None, the sizes are not used at all.
@@ -61,7 +67,7 @@ class InputTypes:
                     return [None] * 3  # the layer reports its fault when its turn comes
         return None
 
-    def _reached(self, name: str, passes: Callable[[str], bool]) -> Iterator[tuple[str, Record]]:
+    def _reached(self, name: str, passes: Callable[[str], bool]) -> Iterator[tuple[str, LayerLine]]:
         """The layers that read a blob, or what becomes of it in layers that pass, the nearest first."""
         waiting, seen = deque([name]), {name}
         while waiting:

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Layer:
+class NcnnLayer:
     kind: str
     p: SimpleNamespace  # the parameters, under ncnn's names
     inputs: list[Value]
@@ -48,12 +48,12 @@ class Layer:
         return tuple((getattr(self.p, f"pad_{before}"), getattr(self.p, f"pad_{after}")) for before, after in sides)
 
 
-Convert = Callable[[Builder, Layer], Value | Sequence[Value]]
+Convert = Callable[[Builder, NcnnLayer], Value | Sequence[Value]]
 Expectation = Callable[[Any], DeclaredShape]
 
 
 @dataclass(frozen=True)
-class Operator:
+class LayerKind:
     """`expects` and `keeps_channels` serve to find the shape of an input that the file does not give."""
 
     convert: Convert
@@ -62,7 +62,7 @@ class Operator:
     keeps_channels: bool  # the result has the input's rank and channels
 
 
-OPERATORS: dict[str, Operator] = {}
+OPERATORS: dict[str, LayerKind] = {}
 
 
 def operator(
@@ -71,7 +71,7 @@ def operator(
     """Registers a converter. Each further keyword declares a parameter as (id, default)."""
 
     def register(convert: Convert) -> Convert:
-        OPERATORS.update(dict.fromkeys(kinds, Operator(convert, parameters, expects, keeps_channels)))
+        OPERATORS.update(dict.fromkeys(kinds, LayerKind(convert, parameters, expects, keeps_channels)))
         return convert
 
     return register

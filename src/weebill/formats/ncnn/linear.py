@@ -9,7 +9,7 @@ import numpy as np
 from weebill.formats.importer import DeclaredShape
 from weebill.formats.ncnn.activations import FUSED
 from weebill.formats.ncnn.convolution import calibration, stored_bias, weighted_sum
-from weebill.formats.ncnn.layer import Layer, operator, quotient
+from weebill.formats.ncnn.layer import NcnnLayer, operator, quotient
 from weebill.formats.ncnn.quantization import dynamic_scale, quantize, rounded
 from weebill.formats.ncnn.tensors import affine, flatten, take_clamped
 from weebill.ir.graph import Dim, Value, dims
@@ -39,7 +39,7 @@ class Matrix(NamedTuple):
         return b.map("add", b.map("div", b.map("div", b.cast(total, FLOAT32), scale), self.scales), offsets)
 
 
-def is_int8(layer: Layer) -> bool:
+def is_int8(layer: NcnnLayer) -> bool:
     if layer.p.quantize_term >= BLOCKWISE or layer.p.quantize_term in EARLY_BLOCKWISE:
         raise Error("its weights are quantized in blocks, which weebill cannot read: use the float or int8 model")
     return bool(layer.p.quantize_term)
@@ -67,7 +67,7 @@ def _dense_inputs(p: Any) -> int:
     int8_scale_term=(8, 0),
     **FUSED,
 )
-def inner_product(b: Builder, layer: Layer) -> Value:
+def inner_product(b: Builder, layer: NcnnLayer) -> Value:
     """It flattens its input, unless that is a matrix whose rows fit."""
     count = _dense_inputs(layer.p)
     weights, bias = b.constant(layer.weights.tagged(layer.p.num_output, count)), stored_bias(b, layer)
@@ -88,7 +88,7 @@ def inner_product(b: Builder, layer: Layer) -> Value:
     weight_data_size=(3, 0),
     int8_scale_term=(18, 0),
 )
-def embed(b: Builder, layer: Layer) -> Value:
+def embed(b: Builder, layer: NcnnLayer) -> Value:
     p = layer.p
     table = layer.weights.tagged(_dense_inputs(p), p.num_output)[: p.input_dim]
     bias = layer.weights.raw(p.num_output) if p.bias_term else None
@@ -101,7 +101,7 @@ def embed(b: Builder, layer: Layer) -> Value:
 
 
 @operator("MatMul", transB=(0, 0))
-def matmul_layer(b: Builder, layer: Layer) -> Value:
+def matmul_layer(b: Builder, layer: NcnnLayer) -> Value:
     left, right = layer.x, layer.input(1)
     if right.rank == 1:
         y = matmul(b, left, b.reshape(right, (-1, 1)))
@@ -133,7 +133,7 @@ def _gemm_input(p: Any) -> DeclaredShape:
     output_transpose=(14, 0),
     quantize_term=(18, 0),
 )
-def gemm(b: Builder, layer: Layer) -> Value:
+def gemm(b: Builder, layer: NcnnLayer) -> Value:
     """`alpha * (A B + beta * C)`: unlike in BLAS, alpha scales C too."""
     p = layer.p
     stored_left, stored_right, stored_addend = _gemm_weights(layer)
@@ -161,7 +161,7 @@ def gemm(b: Builder, layer: Layer) -> Value:
     return b.reshape(y, (y.shape[0], 1, y.shape[1])) if p.output_N1M else y
 
 
-def _gemm_weights(layer: Layer) -> tuple[Matrix | None, Matrix | None, np.ndarray | None]:
+def _gemm_weights(layer: NcnnLayer) -> tuple[Matrix | None, Matrix | None, np.ndarray | None]:
     """A as [M, K], B as [N, K], and C with rank 2."""
     p, weights = layer.p, layer.weights
     m, n, k = p.constantM, p.constantN, p.constantK

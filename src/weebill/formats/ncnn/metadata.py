@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from weebill.formats.ncnn.inputs import INPUT_PARAMETERS
-from weebill.formats.ncnn.param import Record
+from weebill.formats.ncnn.param import LayerLine
 from weebill.support.errors import Error
 from weebill.support.files import is_beside, read_text
 from weebill.support.limits import MAX_METADATA_BYTES
@@ -32,7 +32,7 @@ def read_metadata(param: Path) -> dict[str, str]:
         return {}
 
 
-def with_image_size(records: list[Record], metadata: dict[str, str]) -> list[Record]:
+def with_image_size(records: list[LayerLine], metadata: dict[str, str]) -> list[LayerLine]:
     """These exports leave their Input layer empty, and give the size here."""
     size = re.fullmatch(r"\[([0-9]{1,5}), ([0-9]{1,5})\]", metadata.get("imgsz", ""))
     inputs = [record for record in records if record.kind == "Input"]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from weebill.formats.ncnn.layer import Layer, operator, quotient
+from weebill.formats.ncnn.layer import NcnnLayer, operator, quotient
 from weebill.formats.ncnn.param import UNSET
 from weebill.formats.ncnn.tensors import affine, at_rank, channels_first, channels_last, per_channel, square
 from weebill.formats.size_hints import at_hints
@@ -31,7 +31,7 @@ def _standardized(b: Builder, x: Value, axes: Sequence[int], eps: float) -> Valu
 
 
 @operator("BatchNorm", keeps_channels=True, channels=(0, 0), eps=(1, 0.0))
-def batch_norm(b: Builder, layer: Layer) -> Value:
+def batch_norm(b: Builder, layer: NcnnLayer) -> Value:
     slope, mean, variance, bias = layer.weights.raw(4, layer.p.channels)
     deviation = np.sqrt(variance + layer.p.eps)
     deviation[deviation == 0] = 1e-4
@@ -39,13 +39,13 @@ def batch_norm(b: Builder, layer: Layer) -> Value:
 
 
 @operator("Bias", keeps_channels=True, bias_data_size=(0, 0))
-def bias_layer(b: Builder, layer: Layer) -> Value:
+def bias_layer(b: Builder, layer: NcnnLayer) -> Value:
     bias = layer.weights.raw(layer.p.bias_data_size)
     return _scaled(b, layer.x, None, bias if layer.x.rank >= 3 else bias[:1])
 
 
 @operator("Scale", keeps_channels=True, scale_data_size=(0, 0), bias_term=(1, 0))
-def scale_layer(b: Builder, layer: Layer) -> Value:
+def scale_layer(b: Builder, layer: NcnnLayer) -> Value:
     size = layer.p.scale_data_size
     if size == UNSET:
         return _scaled(b, layer.x, layer.input(1))
@@ -54,14 +54,14 @@ def scale_layer(b: Builder, layer: Layer) -> Value:
 
 
 @operator("InstanceNorm", keeps_channels=True, channels=(0, 0), eps=(1, 0.001), affine=(2, 1))
-def instance_norm(b: Builder, layer: Layer) -> Value:
+def instance_norm(b: Builder, layer: NcnnLayer) -> Value:
     gamma, beta = layer.weights.raw(2, layer.p.channels) if layer.p.affine else (None, None)
     x = b.with_rank(layer.x, 3)
     return b.reshape(_scaled(b, _standardized(b, x, range(1, x.rank), layer.p.eps), gamma, beta), layer.x.shape)
 
 
 @operator("GroupNorm", keeps_channels=True, group=(0, 1), channels=(1, 0), eps=(2, 0.001), affine=(3, 1))
-def group_norm(b: Builder, layer: Layer) -> Value:
+def group_norm(b: Builder, layer: NcnnLayer) -> Value:
     p = layer.p
     gamma, beta = layer.weights.raw(2, p.channels) if p.affine else (None, None)
     x = channels_last(b, layer.x)
@@ -70,7 +70,7 @@ def group_norm(b: Builder, layer: Layer) -> Value:
 
 
 @operator("LayerNorm", "RMSNorm", keeps_channels=True, affine_size=(0, 0), eps=(1, 0.001), affine=(2, 1))
-def layer_norm(b: Builder, layer: Layer) -> Value:
+def layer_norm(b: Builder, layer: NcnnLayer) -> Value:
     p, x, centres = layer.p, layer.x, layer.kind == "LayerNorm"
     factors: Iterable[np.ndarray] = layer.weights.raw(1 + centres, p.affine_size) if p.affine else []
     # It takes as many of the last axes as hold affine_size elements, but never the channels.
@@ -88,7 +88,7 @@ def layer_norm(b: Builder, layer: Layer) -> Value:
 
 
 @operator("MVN", keeps_channels=True, normalize_variance=(0, 0), across_channels=(1, 0), eps=(2, 0.0001))
-def mean_variance_norm(b: Builder, layer: Layer) -> Value:
+def mean_variance_norm(b: Builder, layer: NcnnLayer) -> Value:
     x = b.with_rank(layer.x, 3)
     axes = range(0 if layer.p.across_channels else 1, x.rank)
     y = _centred(b, x, axes)
@@ -107,7 +107,7 @@ def mean_variance_norm(b: Builder, layer: Layer) -> Value:
     across_channel=(4, 1),
     eps_mode=(9, 0),
 )
-def normalize(b: Builder, layer: Layer) -> Value:
+def normalize(b: Builder, layer: NcnnLayer) -> Value:
     p = layer.p
     scale = layer.weights.raw(p.scale_data_size)
     x = b.with_rank(layer.x, 3)
@@ -127,7 +127,7 @@ def normalize(b: Builder, layer: Layer) -> Value:
 @operator(
     "LRN", keeps_channels=True, region_type=(0, 0), local_size=(1, 5), alpha=(2, 1.0), beta=(3, 0.75), bias=(4, 1.0)
 )
-def local_response_norm(b: Builder, layer: Layer) -> Value:
+def local_response_norm(b: Builder, layer: NcnnLayer) -> Value:
     p, x = layer.p, channels_last(b, at_rank(b, layer.x, 3))
     size, pads = p.local_size, (p.local_size // 2, (p.local_size - 1) // 2)
     if layer.choice("region_type", ("across", "within")) == "across":

@@ -40,7 +40,7 @@ _INTEGER = re.compile(r"[-+]?[0-9]{1,10}")
 _REAL = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|nan)", re.IGNORECASE)
 
 
-class Array(Enum):
+class ArrayParameter(Enum):
     INTEGERS = 0
     REALS = 1
 
@@ -51,7 +51,7 @@ Declarations = Mapping[str, tuple[int, Any]]
 
 
 @dataclass(frozen=True)
-class Record:
+class LayerLine:
     """A layer's line. Parameters stay text, since only the layer's kind gives their types."""
 
     line: int
@@ -67,7 +67,7 @@ class Record:
         for name, (key, default) in declarations.items():
             default = values.get(default, default)
             if key not in self.parameters:
-                values[name] = [] if isinstance(default, Array) else default
+                values[name] = [] if isinstance(default, ArrayParameter) else default
                 continue
             try:
                 values[name] = _typed(self.parameters[key], default)
@@ -99,7 +99,7 @@ class LineError(Error):
         super().__init__(f"line {line}: {message}")
 
 
-def parse(text: str) -> list[Record]:
+def parse(text: str) -> list[LayerLine]:
     lines = [(number, words) for number, line in enumerate(text.split("\n"), 1) if (words := _WORD.findall(line))]
     number, words = lines[0] if lines else (1, [])
     if words != [MAGIC]:
@@ -114,7 +114,7 @@ def parse(text: str) -> list[Record]:
     return records
 
 
-def _record(line: int, words: list[str]) -> Record:
+def _record(line: int, words: list[str]) -> LayerLine:
     if len(words) < 4 or not all(map(_COUNT.fullmatch, words[2:4])):
         expected = "a layer's type, its name and its counts of inputs and outputs"
         raise LineError(line, f"expected {expected}, but found {_shown(words[:4])}")
@@ -125,7 +125,7 @@ def _record(line: int, words: list[str]) -> Record:
         expected = f"the names of {input_count} inputs and {output_count} outputs"
         raise LineError(line, f"expected {expected}, but found {_shown(blobs)}")
     parameters = dict(_parameter(line, word) for word in rest[len(blobs) :])
-    return Record(line, kind, name, blobs[:input_count], blobs[input_count:], parameters)
+    return LayerLine(line, kind, name, blobs[:input_count], blobs[input_count:], parameters)
 
 
 def _parameter(line: int, word: str) -> tuple[int, list[str]]:
@@ -143,8 +143,8 @@ def _parameter(line: int, word: str) -> tuple[int, list[str]]:
 def _typed(items: list[str], default: Any) -> Any:
     if isinstance(default, str):
         return ",".join(items)
-    if isinstance(default, Array):
-        return list(map(_integer if default is Array.INTEGERS else _real, items))
+    if isinstance(default, ArrayParameter):
+        return list(map(_integer if default is ArrayParameter.INTEGERS else _real, items))
     text = ",".join(items)
     if isinstance(default, int) and default and not _INTEGER.fullmatch(text):  # ncnn would take the default
         raise Error(f"expected a 32-bit integer, but found {_shown([text])}")

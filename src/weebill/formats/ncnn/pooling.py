@@ -3,7 +3,7 @@
 from typing import Any
 
 from weebill.formats.ncnn.convolution import automatic_pads
-from weebill.formats.ncnn.layer import Layer, operator
+from weebill.formats.ncnn.layer import NcnnLayer, operator
 from weebill.formats.ncnn.param import UNSET
 from weebill.formats.ncnn.tensors import arange, at_rank, channels_first, channels_last, number, square
 from weebill.ir.graph import Dim, Value, dims
@@ -39,7 +39,7 @@ RANKS = {"Pooling1D": 1, "Pooling": 2, "Pooling3D": 3}
 
 
 @operator(*RANKS, keeps_channels=True, **PARAMETERS)
-def pooling(b: Builder, layer: Layer) -> Value:
+def pooling(b: Builder, layer: NcnnLayer) -> Value:
     rank, function = RANKS[layer.kind], layer.choice("pooling_type", ("max", "mean"))
     x = channels_last(b, at_rank(b, layer.x, rank + 1))
     if layer.p.global_pooling:
@@ -53,7 +53,7 @@ def pooling(b: Builder, layer: Layer) -> Value:
     return channels_first(b, _sliding(b, function, x, kernel, strides, pads, counts_padding))
 
 
-def _padding(layer: Layer, function: str, x: Value, kernel: Any, strides: Any) -> tuple[Pads, bool]:
+def _padding(layer: NcnnLayer, function: str, x: Value, kernel: Any, strides: Any) -> tuple[Pads, bool]:
     """The padding, and whether an average counts it."""
     mode, given = layer.choice("pad_mode", ("full", "valid", "same_upper", "same_lower")), layer.pads(len(kernel))
     axes = list(zip(x.shape[:-1], kernel, strides, given, strict=True))
@@ -109,7 +109,7 @@ def _uneven(b: Builder, function: str, x: Value, axis: int, size: Dim) -> Value:
 
 
 @operator("StatisticsPooling", include_stddev=(0, 0))
-def statistics_pooling(b: Builder, layer: Layer) -> Value:
+def statistics_pooling(b: Builder, layer: NcnnLayer) -> Value:
     x = b.with_rank(layer.x, 3)
     statistics = [b.reduce("mean", x, range(1, x.rank))]
     if layer.p.include_stddev:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from weebill.formats.ncnn.activations import fused
-from weebill.formats.ncnn.layer import Layer, operator
-from weebill.formats.ncnn.param import Array
+from weebill.formats.ncnn.layer import NcnnLayer, operator
+from weebill.formats.ncnn.param import ArrayParameter
 from weebill.formats.ncnn.tensors import per_channel
 from weebill.ir.graph import Value
 from weebill.ir.ops import Quantize
@@ -18,7 +18,7 @@ from weebill.support.errors import UnsupportedError
 LIMIT = 127
 
 
-class Calibration(NamedTuple):
+class Int8Scales(NamedTuple):
     """The scales of a layer that was quantized ahead of time."""
 
     weights: np.ndarray  # one for each output channel
@@ -48,24 +48,24 @@ def rounded(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     return b.map("div", b.map("round", b.map("mul", x, scale)), scale)
 
 
-def _vector(b: Builder, layer: Layer, values: np.ndarray) -> Value:
+def _vector(b: Builder, layer: NcnnLayer, values: np.ndarray) -> Value:
     """A vector has no channels, and takes only the first value."""
     return per_channel(b, values[:1] if layer.x.rank == 1 else values, layer.x.rank)
 
 
-def _dequantized(b: Builder, layer: Layer, scale: np.ndarray) -> Value:
+def _dequantized(b: Builder, layer: NcnnLayer, scale: np.ndarray) -> Value:
     bias = layer.weights.raw(layer.p.bias_data_size) if layer.p.bias_data_size else None
     y = b.map("mul", b.cast(layer.x, FLOAT32), _vector(b, layer, scale))
     return y if bias is None else b.map("add", y, _vector(b, layer, bias))
 
 
 @operator("Quantize", keeps_channels=True, scale_data_size=(0, 1))
-def quantize_layer(b: Builder, layer: Layer) -> Value:
+def quantize_layer(b: Builder, layer: NcnnLayer) -> Value:
     return quantize(b, layer.x, _vector(b, layer, layer.weights.raw(layer.p.scale_data_size)))
 
 
 @operator("Dequantize", keeps_channels=True, scale_data_size=(0, 1), bias_data_size=(1, 0))
-def dequantize(b: Builder, layer: Layer) -> Value:
+def dequantize(b: Builder, layer: NcnnLayer) -> Value:
     return _dequantized(b, layer, layer.weights.raw(layer.p.scale_data_size))
 
 
@@ -76,15 +76,15 @@ def dequantize(b: Builder, layer: Layer) -> Value:
     scale_out_data_size=(1, 1),
     bias_data_size=(2, 0),
     activation_type=(3, 0),
-    activation_params=(4, Array.REALS),
+    activation_params=(4, ArrayParameter.REALS),
 )
-def requantize(b: Builder, layer: Layer) -> Value:
+def requantize(b: Builder, layer: NcnnLayer) -> Value:
     scale_in, scale_out = layer.weights.raw(layer.p.scale_in_data_size), layer.weights.raw(layer.p.scale_out_data_size)
     return quantize(b, fused(b, layer, _dequantized(b, layer, scale_in)), _vector(b, layer, scale_out))
 
 
 @operator("Cast", keeps_channels=True, type_from=(0, 0), type_to=(1, 0))
-def cast(b: Builder, layer: Layer) -> Value:
+def cast(b: Builder, layer: NcnnLayer) -> Value:
     """Half floats are rounded, but stay float32."""
     if layer.p.type_from == layer.p.type_to:
         return layer.x

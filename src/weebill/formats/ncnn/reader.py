@@ -11,9 +11,9 @@ import numpy as np
 from weebill.formats.custom import SourceNode, decompose
 from weebill.formats.importer import Importer, ReadOptions
 from weebill.formats.ncnn.inputs import AXES, INPUT_PARAMETERS, InputTypes
-from weebill.formats.ncnn.layer import OPERATORS, Layer
+from weebill.formats.ncnn.layer import OPERATORS, NcnnLayer
 from weebill.formats.ncnn.metadata import read_metadata, with_image_size
-from weebill.formats.ncnn.param import LineError, Record, parse
+from weebill.formats.ncnn.param import LayerLine, LineError, parse
 from weebill.formats.ncnn.weights import Weights, WeightsError
 from weebill.formats.size_hints import at_hints, hinted_shapes
 from weebill.ir.graph import Graph, Value, dims
@@ -72,7 +72,9 @@ def _at_hints(x: Value) -> list[object]:
 
 
 class _Reader:
-    def __init__(self, records: list[Record], path: Path, options: ReadOptions, loose: Collection[str] | None) -> None:
+    def __init__(
+        self, records: list[LayerLine], path: Path, options: ReadOptions, loose: Collection[str] | None
+    ) -> None:
         self.records = records
         self.weights = Weights(path)
         self.importer = Importer(options)
@@ -97,7 +99,7 @@ class _Reader:
             raise Error(f"{error}{self._doubt()}") from error
         return self._finish()
 
-    def _layer(self, record: Record) -> None:
+    def _layer(self, record: LayerLine) -> None:
         importer = self.importer
         for name in record.outputs:
             if name in importer.tensors:
@@ -113,7 +115,7 @@ class _Reader:
             record.refuse_others(operator.parameters)
         parameters = record.resolve(operator.parameters if operator else {})
         inputs = [importer.tensor(name) for name in record.inputs]
-        layer = Layer(record.kind, parameters, inputs, len(record.outputs), self.weights)
+        layer = NcnnLayer(record.kind, parameters, inputs, len(record.outputs), self.weights)
 
         def build() -> list[Value]:
             results: Value | Sequence[Value]

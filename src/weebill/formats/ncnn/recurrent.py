@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weebill.formats.ncnn.layer import Layer, operator, quotient
+from weebill.formats.ncnn.layer import NcnnLayer, operator, quotient
 from weebill.formats.ncnn.linear import Matrix
 from weebill.formats.ncnn.tensors import split, stack
 from weebill.ir.graph import Value
@@ -54,26 +54,30 @@ def _lstm_step(b: Builder, weights: Direction, fed: Value, state: list[Value]) -
     return [weights.projection.apply(b, hidden) if weights.projection else hidden, cell]
 
 
-class Cell(NamedTuple):
+class CellKind(NamedTuple):
     gates: int
     biases: int
     states: int
     step: Callable[[Builder, Direction, Value, list[Value]], list[Value]]
 
 
-CELLS = {"RNN": Cell(1, 1, 1, _rnn_step), "GRU": Cell(3, 4, 1, _gru_step), "LSTM": Cell(4, 4, 2, _lstm_step)}
+CELLS = {
+    "RNN": CellKind(1, 1, 1, _rnn_step),
+    "GRU": CellKind(3, 4, 1, _gru_step),
+    "LSTM": CellKind(4, 4, 2, _lstm_step),
+}
 
 
 def _hidden_size(p: Any) -> int:
     return getattr(p, "hidden_size", p.num_output)
 
 
-def _features(p: Any, cell: Cell) -> int:
+def _features(p: Any, cell: CellKind) -> int:
     directions = 2 if p.direction == 2 else 1
     return quotient(p.weight_data_size, directions * cell.gates * _hidden_size(p), "weight_data_size")
 
 
-def _directions(layer: Layer, cell: Cell, count: int) -> list[Direction]:
+def _directions(layer: NcnnLayer, cell: CellKind, count: int) -> list[Direction]:
     p, weights, size = layer.p, layer.weights, _hidden_size(layer.p)
     of_input = weights.tagged(count, cell.gates * size, _features(p, cell))
     bias = weights.tagged(count, cell.biases, size)
@@ -91,7 +95,7 @@ def _directions(layer: Layer, cell: Cell, count: int) -> list[Direction]:
     ]
 
 
-def _sweep(b: Builder, cell: Cell, weights: Direction, x: Value, initial: list[Value]) -> list[Value]:
+def _sweep(b: Builder, cell: CellKind, weights: Direction, x: Value, initial: list[Value]) -> list[Value]:
     """The last states, and then the output of every step."""
     fed = weights.of_input.apply(b, x, weights.bias[: cell.gates].reshape(-1))
 
@@ -102,7 +106,7 @@ def _sweep(b: Builder, cell: Cell, weights: Direction, x: Value, initial: list[V
     return subgraphs.scan(b, x.shape[0], initial, step)
 
 
-def recurrent(b: Builder, layer: Layer) -> list[Value]:
+def recurrent(b: Builder, layer: NcnnLayer) -> list[Value]:
     """Further inputs and outputs are the states, with a row for each direction."""
     cell, backwards = CELLS[layer.kind], layer.choice("direction", [[False], [True], [False, True]])
     directions = _directions(layer, cell, len(backwards))

@@ -8,7 +8,7 @@ import numpy as np
 from weebill.formats.ncnn import expressions
 from weebill.formats.ncnn.activations import fused
 from weebill.formats.ncnn.convolution import WEIGHTED, stored_bias, weight_shape
-from weebill.formats.ncnn.layer import Layer, operator
+from weebill.formats.ncnn.layer import NcnnLayer, operator
 from weebill.formats.ncnn.tensors import (
     arange,
     at_rank,
@@ -39,7 +39,7 @@ EXACT_FACTOR = 32  # up to here, multiplying by a whole factor's reciprocal pick
     align_corner=(6, 0),
     size_expr=(9, ""),
 )
-def interp(b: Builder, layer: Layer) -> Value:
+def interp(b: Builder, layer: NcnnLayer) -> Value:
     """A vector is taken for the channels of one pixel, and of a matrix only the width changes."""
     p, x = layer.p, layer.x
     image = b.reshape(x, (*x.shape, 1, 1) if x.rank == 1 else (x.shape[0], 1, x.shape[1]) if x.rank == 2 else x.shape)
@@ -72,7 +72,7 @@ def interp(b: Builder, layer: Layer) -> Value:
     return b.reshape(y, (channels, sizes[1])) if x.rank == 2 else y
 
 
-def _target_sizes(b: Builder, layer: Layer, sources: list[Dim]) -> list[Dim]:
+def _target_sizes(b: Builder, layer: NcnnLayer, sources: list[Dim]) -> list[Dim]:
     p = layer.p
     if p.size_expr:
         sizes = expressions.evaluate(p.size_expr, layer.inputs)
@@ -136,7 +136,7 @@ def _confined(at: Term, size: Dim, border: str, align_corners: bool) -> Term:
 
 
 @operator("GridSample", sample_type=(0, 1), padding_mode=(1, 1), align_corner=(2, 0), permute_fusion=(3, 0))
-def grid_sample(b: Builder, layer: Layer) -> Value:
+def grid_sample(b: Builder, layer: NcnnLayer) -> Value:
     p, x, grid = layer.p, channels_last(b, layer.x), layer.input(1)
     b.check.require(p.sample_type and p.padding_mode, "expected a sample_type and a padding_mode of 1, 2 or 3")
     b.check.require(x.rank == grid.rank >= 3, "expected an image and a grid of one rank, 3 or 4")
@@ -154,7 +154,7 @@ def grid_sample(b: Builder, layer: Layer) -> Value:
 
 
 @operator("DeformableConv2D", **WEIGHTED)
-def deformable_convolution(b: Builder, layer: Layer) -> Value:
+def deformable_convolution(b: Builder, layer: NcnnLayer) -> Value:
     """Every tap's pixels are sampled, and a dense layer mixes them."""
     weights, bias = layer.weights.tagged(*weight_shape(layer.p, 2)), stored_bias(b, layer)
     x, offsets = channels_last(b, at_rank(b, layer.x, 3)), channels_last(b, at_rank(b, layer.input(1), 3))

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from weebill.formats.ncnn import expressions
-from weebill.formats.ncnn.layer import Layer, operator
-from weebill.formats.ncnn.param import UNSET, Array
+from weebill.formats.ncnn.layer import NcnnLayer, operator
+from weebill.formats.ncnn.param import UNSET, ArrayParameter
 from weebill.formats.ncnn.tensors import at_rank, channels_first, channels_last, flatten
 from weebill.ir.graph import Dim, Value
 from weebill.ir.ops.builder import Builder
@@ -19,17 +19,17 @@ SIZES: dict[str, Any] = {"w": (0, 0), "h": (1, 0), "d": (11, 0), "c": (2, 0)}
 
 
 @operator("Split", "DeepCopy", "Packing", keeps_channels=True)
-def copies(b: Builder, layer: Layer) -> list[Value]:
+def copies(b: Builder, layer: NcnnLayer) -> list[Value]:
     return [layer.x] * layer.output_count
 
 
 @operator("Noop", keeps_channels=True)
-def noop(b: Builder, layer: Layer) -> list[Value]:
+def noop(b: Builder, layer: NcnnLayer) -> list[Value]:
     return layer.inputs
 
 
 @operator("MemoryData", load_type=(21, 1), **SIZES)
-def memory_data(b: Builder, layer: Layer) -> Value:
+def memory_data(b: Builder, layer: NcnnLayer) -> Value:
     p = layer.p
     shape = (p.c, p.d, p.h, p.w) if p.d else (p.c, p.h, p.w) if p.c else (p.h, p.w) if p.h else (p.w,)
     if shape == (0,):
@@ -38,7 +38,7 @@ def memory_data(b: Builder, layer: Layer) -> Value:
 
 
 @operator("Flatten")
-def flatten_layer(b: Builder, layer: Layer) -> Value:
+def flatten_layer(b: Builder, layer: NcnnLayer) -> Value:
     return flatten(b, layer.x)
 
 
@@ -52,7 +52,7 @@ def flatten_layer(b: Builder, layer: Layer) -> Value:
     input_batch_axis=(12, NO_BATCH_AXIS),
     output_batch_axis=(13, NO_BATCH_AXIS),
 )
-def reshape(b: Builder, layer: Layer) -> Value:
+def reshape(b: Builder, layer: NcnnLayer) -> Value:
     """A size of 0 is the input's size along the axis with the same letter."""
     p, x = layer.p, layer.x
     if p.shape_expr:
@@ -67,7 +67,7 @@ def reshape(b: Builder, layer: Layer) -> Value:
     return b.reshape(x, [size or expressions.size_of(x, axis) for size, axis in zip(sizes, letters, strict=True)])
 
 
-def _reshape_batch_of_one(b: Builder, layer: Layer, sizes: list[Dim]) -> Value:
+def _reshape_batch_of_one(b: Builder, layer: NcnnLayer, sizes: list[Dim]) -> Value:
     """These sizes count the batch axis, and a 0 is the input's size at the same position."""
     p, source = layer.p, list(layer.x.shape)
     if p.input_batch_axis != NO_BATCH_AXIS:
@@ -78,8 +78,8 @@ def _reshape_batch_of_one(b: Builder, layer: Layer, sizes: list[Dim]) -> Value:
     return b.reshape(layer.x, shape)
 
 
-@operator("Squeeze", axes=(3, Array.INTEGERS), **SIZES)
-def squeeze(b: Builder, layer: Layer) -> Value:
+@operator("Squeeze", axes=(3, ArrayParameter.INTEGERS), **SIZES)
+def squeeze(b: Builder, layer: NcnnLayer) -> Value:
     """An axis that is longer than 1, or free, stays."""
     x, p = layer.x, layer.p
     flags = [getattr(p, letter) for letter in expressions.LETTERS[x.rank]]
@@ -87,8 +87,8 @@ def squeeze(b: Builder, layer: Layer) -> Value:
     return b.reshape(x, [size for axis, size in enumerate(x.shape) if size != 1 or axis not in axes] or [1])
 
 
-@operator("ExpandDims", axes=(3, Array.INTEGERS))
-def expand_dims(b: Builder, layer: Layer) -> Value:
+@operator("ExpandDims", axes=(3, ArrayParameter.INTEGERS))
+def expand_dims(b: Builder, layer: NcnnLayer) -> Value:
     shape, rank = list(layer.x.shape), layer.x.rank + len(layer.p.axes)
     b.check.require(rank <= 4, f"expected a result of rank 4 at most, but it would have {rank}")
     for axis in sorted(b.axis(axis, rank) for axis in layer.p.axes):
@@ -97,23 +97,23 @@ def expand_dims(b: Builder, layer: Layer) -> Value:
 
 
 @operator("Permute", order_type=(0, 0))
-def permute(b: Builder, layer: Layer) -> Value:
+def permute(b: Builder, layer: NcnnLayer) -> Value:
     """order_type numbers the orders alphabetically."""
     if layer.x.rank == 1:
         return layer.x
     return b.transpose(layer.x, layer.choice("order_type", list(itertools.permutations(range(layer.x.rank)))))
 
 
-@operator("Flip", keeps_channels=True, axes=(0, Array.INTEGERS))
-def flip_layer(b: Builder, layer: Layer) -> Value:
+@operator("Flip", keeps_channels=True, axes=(0, ArrayParameter.INTEGERS))
+def flip_layer(b: Builder, layer: NcnnLayer) -> Value:
     y = layer.x
     for axis in {b.axis(axis, y.rank) for axis in layer.p.axes}:
         y = b.flip(y, axis)
     return y
 
 
-@operator("Tile", axis=(0, 0), tiles=(1, 1), repeats=(2, Array.INTEGERS))
-def tile(b: Builder, layer: Layer) -> Value:
+@operator("Tile", axis=(0, 0), tiles=(1, 1), repeats=(2, ArrayParameter.INTEGERS))
+def tile(b: Builder, layer: NcnnLayer) -> Value:
     p, x = layer.p, layer.x
     repeats = p.repeats or [p.tiles if axis == p.axis or x.rank == 1 else 1 for axis in range(x.rank)]
     if x.rank == 3 and len(repeats) == 4:  # the channels stay channels, and the new axis is the depth
@@ -125,7 +125,7 @@ def tile(b: Builder, layer: Layer) -> Value:
 
 
 @operator("ShuffleChannel", keeps_channels=True, group=(0, 1), reverse=(1, 0))
-def shuffle_channel(b: Builder, layer: Layer) -> Value:
+def shuffle_channel(b: Builder, layer: NcnnLayer) -> Value:
     x, groups = channels_last(b, b.with_rank(layer.x, 3)), layer.p.group
     b.check.require(groups > 0, "expected a positive count of groups")
     sizes = (groups, x.shape[-1] // groups)
@@ -134,7 +134,7 @@ def shuffle_channel(b: Builder, layer: Layer) -> Value:
 
 
 @operator("PixelShuffle", upscale_factor=(0, 1), mode=(1, 0))
-def pixel_shuffle(b: Builder, layer: Layer) -> Value:
+def pixel_shuffle(b: Builder, layer: NcnnLayer) -> Value:
     x, factor = channels_last(b, at_rank(b, layer.x, 3)), layer.p.upscale_factor
     b.check.require(factor > 0, "expected a positive upscale_factor")
     height, width, channels = x.shape[0], x.shape[1], x.shape[2] // factor**2
@@ -146,7 +146,7 @@ def pixel_shuffle(b: Builder, layer: Layer) -> Value:
 
 
 @operator("Reorg", stride=(0, 1), mode=(1, 0))
-def reorg(b: Builder, layer: Layer) -> Value:
+def reorg(b: Builder, layer: NcnnLayer) -> Value:
     x, stride = channels_last(b, at_rank(b, layer.x, 3)), layer.p.stride
     b.check.require(stride > 0, "expected a positive stride")
     height, width, channels = x.shape[0] // stride, x.shape[1] // stride, x.shape[2]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from weebill.formats.ncnn import expressions
-from weebill.formats.ncnn.layer import Layer, operator
-from weebill.formats.ncnn.param import UNSET, Array
+from weebill.formats.ncnn.layer import NcnnLayer, operator
+from weebill.formats.ncnn.param import UNSET, ArrayParameter
 from weebill.formats.ncnn.tensors import arange, at_rank, flatten, number, pad, per_channel
 from weebill.ir.graph import Dim, Value, dims
 from weebill.ir.ops import Gather
@@ -21,13 +21,13 @@ OFFSETS: dict[str, Any] = {
     "hoffset": (1, 0),
     "doffset": (13, 0),
     "coffset": (2, 0),
-    "starts": (9, Array.INTEGERS),
-    "axes": (11, Array.INTEGERS),
+    "starts": (9, ArrayParameter.INTEGERS),
+    "axes": (11, ArrayParameter.INTEGERS),
 }
 BORDERS = ("constant", "replicate", "reflect")
 
 
-def _by_axis(layer: Layer, pattern: str) -> list[int]:
+def _by_axis(layer: NcnnLayer, pattern: str) -> list[int]:
     """The parameters for the input's axes, such as hoffset and woffset for "{}offset"."""
     return [getattr(layer.p, pattern.format(axis)) for axis in expressions.LETTERS[layer.x.rank]]
 
@@ -48,12 +48,12 @@ def _end(end: Dim, size: Dim) -> Dim:
 
 
 @operator("Concat", axis=(0, 0))
-def concat(b: Builder, layer: Layer) -> Value:
+def concat(b: Builder, layer: NcnnLayer) -> Value:
     return b.concat(layer.inputs, _axis(b, layer.x, layer.p.axis))
 
 
-@operator("Slice", slices=(0, Array.INTEGERS), axis=(1, 0), indices=(2, Array.INTEGERS))
-def slice_layer(b: Builder, layer: Layer) -> list[Value]:
+@operator("Slice", slices=(0, ArrayParameter.INTEGERS), axis=(1, 0), indices=(2, ArrayParameter.INTEGERS))
+def slice_layer(b: Builder, layer: NcnnLayer) -> list[Value]:
     p, x, count = layer.p, layer.x, layer.output_count
     axis = _axis(b, x, p.axis)
     size = x.shape[axis]
@@ -82,12 +82,12 @@ def slice_layer(b: Builder, layer: Layer) -> list[Value]:
     hoffset2=(7, 0),
     doffset2=(15, 0),
     coffset2=(8, 0),
-    ends=(10, Array.INTEGERS),
+    ends=(10, ArrayParameter.INTEGERS),
     starts_expr=(19, ""),
     ends_expr=(20, ""),
     axes_expr=(21, ""),
 )
-def crop(b: Builder, layer: Layer) -> Value:
+def crop(b: Builder, layer: NcnnLayer) -> Value:
     y = layer.x
     for axis, start, length in _crop_ranges(b, layer):
         b.check.at_least(length, 1, "the cropped size")
@@ -95,7 +95,7 @@ def crop(b: Builder, layer: Layer) -> Value:
     return y
 
 
-def _crop_ranges(b: Builder, layer: Layer) -> Iterator[tuple[int, Dim, Dim]]:
+def _crop_ranges(b: Builder, layer: NcnnLayer) -> Iterator[tuple[int, Dim, Dim]]:
     p, x = layer.p, layer.x
     starts, ends, axes = p.starts, p.ends, p.axes
     if p.starts_expr and p.ends_expr:
@@ -122,7 +122,7 @@ def _crop_ranges(b: Builder, layer: Layer) -> Iterator[tuple[int, Dim, Dim]]:
 
 
 @operator("CopyTo", **OFFSETS)
-def copy_to(b: Builder, layer: Layer) -> Value:
+def copy_to(b: Builder, layer: NcnnLayer) -> Value:
     x, p = layer.x, layer.p
     patch = b.with_rank(layer.input(1), x.rank)
     if patch.shape == x.shape:
@@ -170,7 +170,7 @@ def bordered(b: Builder, x: Value, pads: Sequence[tuple[int, int]], border: str,
     front=(7, 0),
     behind=(8, 0),
 )
-def padding(b: Builder, layer: Layer) -> Value:
+def padding(b: Builder, layer: NcnnLayer) -> Value:
     p = layer.p
     fills = layer.weights.raw(p.per_channel_pad_data_size) if p.per_channel_pad_data_size else None
     x, border = layer.x, layer.choice("type", BORDERS)
@@ -183,7 +183,7 @@ def padding(b: Builder, layer: Layer) -> Value:
 
 
 @operator("Diag", diagonal=(0, 0))
-def diag(b: Builder, layer: Layer) -> Value:
+def diag(b: Builder, layer: NcnnLayer) -> Value:
     """A vector becomes a matrix's diagonal, and a matrix gives its diagonal."""
     x, above, below = layer.x, max(layer.p.diagonal, 0), max(-layer.p.diagonal, 0)
     if x.rank > 1:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from weebill.formats.fourier import check_length, fourier_matrix
-from weebill.formats.ncnn.layer import Layer, operator
+from weebill.formats.ncnn.layer import NcnnLayer, operator
 from weebill.formats.ncnn.slicing import BORDERS, bordered
 from weebill.formats.ncnn.tensors import at_rank, square
 from weebill.ir.graph import Value, dims
@@ -23,7 +23,7 @@ FRAMES: dict[str, Any] = {
 }
 
 
-def _window(b: Builder, layer: Layer) -> tuple[np.ndarray, float]:
+def _window(b: Builder, layer: NcnnLayer) -> tuple[np.ndarray, float]:
     """The window, and the divisor that normalizes the spectrum."""
     p = layer.p
     b.check.require(0 < p.winlen <= p.n_fft, "expected a window of 1 to n_fft samples")
@@ -44,7 +44,7 @@ def _apply(b: Builder, op: Conv | ConvTranspose, x: Value, weights: np.ndarray) 
 
 
 @operator("Spectrogram", expects=lambda p: ["length"], power=(1, 0), pad_type=(6, 2), onesided=(8, 1), **FRAMES)
-def spectrogram(b: Builder, layer: Layer) -> Value:
+def spectrogram(b: Builder, layer: NcnnLayer) -> Value:
     p, x = layer.p, b.reshape(layer.x, (layer.x.shape[-1], 1))
     window, divisor = _window(b, layer)
     if p.center:
@@ -61,7 +61,7 @@ def spectrogram(b: Builder, layer: Layer) -> Value:
 
 
 @operator("InverseSpectrogram", returns=(1, 0), **FRAMES)
-def inverse_spectrogram(b: Builder, layer: Layer) -> Value:
+def inverse_spectrogram(b: Builder, layer: NcnnLayer) -> Value:
     p, x = layer.p, at_rank(b, layer.x, 3)
     window, divisor = _window(b, layer)
     frequencies, frames = dims.as_int(x.shape[0]), x.shape[1]

@@ -5,7 +5,7 @@ from onnx import TensorProto
 
 from weebill.formats.narrow_floats import BFLOAT16, NarrowFloat, rounded
 from weebill.formats.onnx.files import element_type, sub_byte_limits, type_name
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import Term
 from weebill.ir.graph import Value
 from weebill.ir.ops import Cast
@@ -21,7 +21,7 @@ _FLOAT8 = {
 }
 
 
-def cast(b: Builder, n: Call, x: Value, code: int) -> Value:
+def cast(b: Builder, n: OnnxNode, x: Value, code: int) -> Value:
     if code == TensorProto.BFLOAT16:
         return rounded(Term(b, x), BFLOAT16).value
     if kind := _FLOAT8.get(code):  # type: ignore[call-overload]
@@ -34,7 +34,7 @@ def cast(b: Builder, n: Call, x: Value, code: int) -> Value:
 
 
 @converts("Cast", "CastLike")
-def _cast(b: Builder, n: Call) -> Value:
+def _cast(b: Builder, n: OnnxNode) -> Value:
     code = n.get("to") if n.kind == "Cast" else n.source_type(1)
     y = cast(b, n, n[0], code)
     # A widened tensor needs a value of its own, by which its new type is known.
@@ -42,7 +42,7 @@ def _cast(b: Builder, n: Call) -> Value:
 
 
 @converts("BitCast")
-def _bit_cast(b: Builder, n: Call) -> Value:
+def _bit_cast(b: Builder, n: OnnxNode) -> Value:
     source, target = n[0].dtype, element_type(n.get("to"))
     if "f" in (source.kind, target.kind) or source.itemsize != target.itemsize or sub_byte_limits(n.source_type(0)):
         names = (type_name(code).lower() for code in (n.source_type(0), n.get("to")))

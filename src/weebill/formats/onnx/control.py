@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from weebill.formats.onnx.movement import pad
-from weebill.formats.onnx.registry import Call, Subgraph, converts
+from weebill.formats.onnx.registry import GraphAttribute, OnnxNode, converts
 from weebill.formats.onnx.sequences import is_sequence
 from weebill.formats.terms import Term
 from weebill.ir.graph import Dim, Value, dims
@@ -18,7 +18,7 @@ from weebill.support.errors import Error, LimitError, UnsupportedError
 from weebill.support.limits import MAX_UNROLLED_TRIPS, OPEN_LOOP_CAPACITY
 
 
-class Side(NamedTuple):
+class Branch(NamedTuple):
     """A branch of an If, built but not yet closed."""
 
     b: Builder
@@ -39,8 +39,8 @@ def _inner_counts(b: Builder) -> dict[str, Dim]:
 
 
 @converts("If")
-def _if(b: Builder, n: Call) -> list[Value]:
-    graphs: list[Subgraph] = [n.get("then_branch"), n.get("else_branch")]
+def _if(b: Builder, n: OnnxNode) -> list[Value]:
+    graphs: list[GraphAttribute] = [n.get("then_branch"), n.get("else_branch")]
     if n[0].scalar is not None:
         return graphs[not n[0].scalar].build(b, [])
     condition = b.reshape(n[0], ())
@@ -61,18 +61,18 @@ def _if(b: Builder, n: Call) -> list[Value]:
     return results[:count]
 
 
-def _squeezes(then: Side, otherwise: Side) -> bool:
+def _squeezes(then: Branch, otherwise: Branch) -> bool:
     return [y.rank + 1 for y in then.results] == [y.rank for y in otherwise.results]
 
 
-def _build_sides(b: Builder, graphs: list[Subgraph], condition: Value) -> list[Side]:
+def _build_sides(b: Builder, graphs: list[GraphAttribute], condition: Value) -> list[Branch]:
     """A branch may be meant for other shapes than these. That is an error only in a run that takes it."""
-    sides: list[Side | None] = []
+    sides: list[Branch | None] = []
     source = b.source
     for graph in graphs:
         inner, conditions = Builder(b), dict(b.check.undecided)
         try:
-            sides.append(Side(inner, graph.build(inner, [])))
+            sides.append(Branch(inner, graph.build(inner, [])))
         except Error as error:
             if isinstance(error, UnsupportedError | LimitError) or None in sides:
                 raise
@@ -82,17 +82,17 @@ def _build_sides(b: Builder, graphs: list[Subgraph], condition: Value) -> list[S
     return [side or _failing_side(b, condition, valid) for side in sides]
 
 
-def _failing_side(b: Builder, condition: Value, like: Side) -> Side:
+def _failing_side(b: Builder, condition: Value, like: Branch) -> Branch:
     inner, capacities = Builder(b), _inner_counts(like.b)
     out_of_range = Term(inner, condition).cast(INT64) + 1
     failure = out_of_range.like([0]).take(0, out_of_range)
     shapes = [[dims.substitute(size, capacities) for size in y.shape] for y in like.results]
-    return Side(
+    return Branch(
         inner, [inner.expand(failure.cast(y.dtype).value, s) for y, s in zip(like.results, shapes, strict=True)]
     )
 
 
-def _even_out(sides: list[Side]) -> list[tuple[int, int, int]]:
+def _even_out(sides: list[Branch]) -> list[tuple[int, int, int]]:
     """Pad the branches' results to common shapes, and append the sizes that differed as more results.
 
     Gives the output, the axis and the number of the appended size, for each axis that must be trimmed again.
@@ -141,7 +141,7 @@ def _check_steady(b: Builder, carried: Sequence[Value], results: Sequence[Value]
 
 
 @converts("Loop")
-def _loop(b: Builder, n: Call) -> list[Value]:
+def _loop(b: Builder, n: OnnxNode) -> list[Value]:
     initial = [n[index] for index in range(2, len(n.inputs))]
     limit = n.sizes("M", 0)[0] if n.optional(0) and n.decided(0) else None
     if isinstance(limit, int) and limit >= dims.MAX_SIZE:  # how exporters write a while loop
@@ -158,7 +158,7 @@ def _loop(b: Builder, n: Call) -> list[Value]:
         return _unrolled(b, n, initial, limit)
 
 
-def _rolled(b: Builder, n: Call, initial: list[Value], limit: Dim | None) -> list[Value]:
+def _rolled(b: Builder, n: OnnxNode, initial: list[Value], limit: Dim | None) -> list[Value]:
     always = b.constant(True)
     conditions = [b.reshape(n.optional(1) or always, ())]
 
@@ -179,7 +179,7 @@ def _rolled(b: Builder, n: Call, initial: list[Value], limit: Dim | None) -> lis
     return results
 
 
-def _unrolled(b: Builder, n: Call, carried: list[Value], trips: int) -> list[Value]:
+def _unrolled(b: Builder, n: OnnxNode, carried: list[Value], trips: int) -> list[Value]:
     go, rows = n.optional(1) or b.constant(True), []
     for trip in range(trips):
         if go.scalar is None:
@@ -192,7 +192,7 @@ def _unrolled(b: Builder, n: Call, carried: list[Value], trips: int) -> list[Val
 
 
 @converts("Scan")
-def _scan(b: Builder, n: Call) -> list[Value]:
+def _scan(b: Builder, n: OnnxNode) -> list[Value]:
     if n.opset >= 9:
         return _scan_sequences(b, n, n.all)
     if n.optional(0):
@@ -205,7 +205,7 @@ def _scan(b: Builder, n: Call) -> list[Value]:
     return subgraphs.scan(b, batched[0].shape[0], [], one_of_batch)
 
 
-def _scan_sequences(b: Builder, n: Call, inputs: list[Value]) -> list[Value]:
+def _scan_sequences(b: Builder, n: OnnxNode, inputs: list[Value]) -> list[Value]:
     count = n.get("num_scan_inputs")
     b.check.require(0 < count <= len(inputs), f"num_scan_inputs must be from 1 to {len(inputs)}")
     initial, sequences = inputs[:-count], inputs[-count:]

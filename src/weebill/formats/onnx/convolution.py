@@ -6,7 +6,7 @@ import numpy as np
 
 from weebill.formats.onnx.constants import as_weights, is_constant
 from weebill.formats.onnx.movement import pad
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window, window_places
 from weebill.formats.terms import Term
 from weebill.ir.graph import Dim, Value, dims
@@ -17,18 +17,18 @@ from weebill.ir.ops.linear import Convolution
 from weebill.ir.ops.movement import with_size
 
 
-def conv_op(b: Builder, n: Call, x: Value, weights: Value) -> Conv:
+def conv_op(b: Builder, n: OnnxNode, x: Value, weights: Value) -> Conv:
     window = read_window(b, n, x.shape[2:], _kernel(b, n, weights))
     return Conv(window.strides, window.dilations, window.pads, n.get("group", 1))
 
 
 @converts("Conv")
-def conv(b: Builder, n: Call) -> Value:
+def conv(b: Builder, n: OnnxNode) -> Value:
     return convolve(b, conv_op(b, n, n[0], n[1]), n[0], b.move_axis(n[1], 1, -1), n.optional(2))
 
 
 @converts("ConvTranspose")
-def _conv_transpose(b: Builder, n: Call) -> Value:
+def _conv_transpose(b: Builder, n: OnnxNode) -> Value:
     x, groups, kernel = n[0], n.get("group"), _kernel(b, n, n[1])
     window = explicit_window(b, n, x.rank - 2)
     extras = n.get("output_padding", [0] * len(kernel))
@@ -57,7 +57,7 @@ def _outputs_first(b: Builder, weights: Value, groups: int) -> Value:
     return b.reshape(grouped, (groups * outputs, *kernel, inputs // groups))
 
 
-def _kernel(b: Builder, n: Call, weights: Value) -> list[int]:
+def _kernel(b: Builder, n: OnnxNode, weights: Value) -> list[int]:
     kernel = [dims.as_int(size) for size in weights.shape[2:]]
     stated = n.get("kernel_shape", kernel)
     b.check.require(stated == kernel, f"kernel_shape is {stated}, but the weights' is {kernel}")

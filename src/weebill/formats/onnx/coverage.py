@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from onnx import defs
 
-from weebill.formats.onnx.registry import Call
+from weebill.formats.onnx.registry import OnnxNode
 from weebill.support.errors import UnsupportedError
 
 NEWEST_OPSET = 29  # the converters follow every input and attribute of ONNX's own schemas up to this one
@@ -53,7 +53,7 @@ def check_version(schema: defs.OpSchema | None, domain: str, version: int) -> No
         raise UnsupportedError(f"version {version} of {domain} (supported: 1)")
 
 
-def check_nothing_is_left(n: Call, schema: defs.OpSchema | None) -> None:
+def check_nothing_is_left(n: OnnxNode, schema: defs.OpSchema | None) -> None:
     """After the conversion. Exporters also use forms from other opsets, which pass if the converter has read them."""
     most, listed = (schema.max_input, " ".join(schema.attributes)) if schema else CONTRIBUTED[n.kind]
     refuse_other_attributes(n.attributes, [*listed.split(), *n.asked])

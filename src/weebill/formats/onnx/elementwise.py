@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import Term, float_type
 from weebill.ir.graph import Value
 from weebill.ir.ops.builder import Builder
@@ -38,7 +38,7 @@ def _elu(x: Term, alpha: float, exponent: Term) -> Term:
     return x.where(x > 0, (exponent.map("exp") - 1) * alpha)
 
 
-def _gelu(x: Term, n: Call) -> Term:
+def _gelu(x: Term, n: OnnxNode) -> Term:
     if n.choice("approximate", ("none", "tanh"), "none") == "none":
         return x.map("gelu")
     # 0.5 * (1 + tanh(u)) is sigmoid(2u).
@@ -46,17 +46,17 @@ def _gelu(x: Term, n: Call) -> Term:
     return x * ((x * x * (0.044715 * factor) + factor) * x).map("sigmoid")
 
 
-def _shrink(x: Term, n: Call) -> Term:
+def _shrink(x: Term, n: OnnxNode) -> Term:
     real, bias, limit = x.as_float(), n.get("bias"), n.get("lambd")
     return (real - real.map("sign") * bias).where(abs(real) > limit, 0).cast(x.value.dtype)
 
 
-def _is_inf(x: Term, n: Call) -> Term:
+def _is_inf(x: Term, n: OnnxNode) -> Term:
     above = x.map("equal", np.inf if n.get("detect_positive") else np.nan)
     return above | x.map("equal", -np.inf if n.get("detect_negative") else np.nan)
 
 
-def _power(x: Term, n: Call) -> Term:
+def _power(x: Term, n: OnnxNode) -> Term:
     exponent = n[1]
     if exponent.scalar == 2 and exponent.rank <= x.value.rank:
         return x * x
@@ -64,18 +64,18 @@ def _power(x: Term, n: Call) -> Term:
     return x.cast(dtype).map("pow", x.like(exponent).cast(dtype)).cast(x.value.dtype)
 
 
-def _clip(x: Term, n: Call) -> Term:
+def _clip(x: Term, n: OnnxNode) -> Term:
     if any(bound and bound.scalar is None for bound in n.inputs[1:]):
         x = x.map("max", n[1]) if n.optional(1) else x
         return x.map("min", n[2]) if n.optional(2) else x
     return x.like(x.b.clip(x.value, n.number("min", 1, -np.inf), n.number("max", 2, np.inf)))
 
 
-def _fold(function: str, x: Term, n: Call) -> Term:
+def _fold(function: str, x: Term, n: OnnxNode) -> Term:
     return functools.reduce(lambda total, other: total.map(function, other), n.all[1:], x)
 
 
-FORMULAS: dict[str, Callable[[Term, Call], Term]] = {
+FORMULAS: dict[str, Callable[[Term, OnnxNode], Term]] = {
     "BitShift": lambda x, n: x.map(f"shift_{n.choice('direction', ('LEFT', 'RIGHT')).lower()}", n[1]),
     "BitwiseNot": lambda x, n: ~x,
     "Celu": lambda x, n: _elu(x, n.get("alpha"), x / n.get("alpha")),
@@ -114,22 +114,22 @@ ELEMENTWISE = {*_FUNCTIONS, *FORMULAS, "Cast", "CastLike", "Dropout", "Identity"
 
 
 @converts(*_FUNCTIONS)
-def _function(b: Builder, n: Call) -> Value:
+def _function(b: Builder, n: OnnxNode) -> Value:
     return b.map(_FUNCTIONS[n.kind], *n.all)
 
 
 @converts(*FORMULAS)
-def _formula(b: Builder, n: Call) -> Value:
+def _formula(b: Builder, n: OnnxNode) -> Value:
     return FORMULAS[n.kind](Term(b, n[0]), n).value
 
 
 @converts("Identity")
-def _identity(b: Builder, n: Call) -> Value:
+def _identity(b: Builder, n: OnnxNode) -> Value:
     return n[0]
 
 
 @converts("Dropout")
-def _dropout(b: Builder, n: Call) -> list[Value]:
+def _dropout(b: Builder, n: OnnxNode) -> list[Value]:
     if n.number("training_mode", 2, False) and n.number("ratio", 1, 0.5):
         raise UnsupportedError("training mode, which is random")
     if n.outputs == 1:

@@ -5,7 +5,7 @@ import math
 
 from weebill.formats.onnx import linear
 from weebill.formats.onnx.normalization import standardized
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Value, dims
 from weebill.ir.ops import Softmax
@@ -15,7 +15,7 @@ from weebill.support.errors import UnsupportedError
 
 
 @converts("com.microsoft.EmbedLayerNormalization")
-def _embed_layer_normalization(b: Builder, n: Call) -> list[Value]:
+def _embed_layer_normalization(b: Builder, n: OnnxNode) -> list[Value]:
     """The outputs are the result, the length of each sequence, and the sum that was normalized."""
     batch, length = n[0].shape
     places = Term(b, n[8]) if n.optional(8) else positions(b, length)
@@ -28,7 +28,7 @@ def _embed_layer_normalization(b: Builder, n: Call) -> list[Value]:
 
 
 @converts("com.microsoft.Attention")
-def _attention(b: Builder, n: Call) -> Value:
+def _attention(b: Builder, n: OnnxNode) -> Value:
     if n.optional(4) or n.get("do_rotary", 0):
         raise UnsupportedError("a key-value cache or rotary positions")
     projected = linear.dense(b, n[0], b.transpose(n[1], (1, 0)), n.optional(2))

@@ -2,7 +2,7 @@
 
 from weebill.formats.fourier import fourier_matrix
 from weebill.formats.onnx.linear import dense
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Value, dims
 from weebill.ir.ops.builder import Builder
@@ -20,7 +20,7 @@ def _transform(b: Builder, x: Value, length: int, inverse: bool, one_sided: bool
 
 
 @converts("DFT")
-def _dft(b: Builder, n: Call) -> Value:
+def _dft(b: Builder, n: OnnxNode) -> Value:
     axis, inverse, one_sided = b.axis(n.number("axis", 2, -2), n[0].rank), n.get("inverse"), n.get("onesided")
     size = dims.as_int(n[0].shape[axis])
     length = n.number("dft_length", 1, 2 * (size - 1) if inverse and one_sided else size)
@@ -28,7 +28,7 @@ def _dft(b: Builder, n: Call) -> Value:
 
 
 @converts("STFT")
-def _stft(b: Builder, n: Call) -> Value:
+def _stft(b: Builder, n: OnnxNode) -> Value:
     signal, step, window = b.reshape(n[0], (*n[0].shape, 1)[:3]), n.number("frame_step", 1), n.optional(2)
     length = dims.as_int(window.shape[0]) if window else n.number("frame_length", 3)
     b.check.at_least(signal.shape[1], length, "the signal's length")

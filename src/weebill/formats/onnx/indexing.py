@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.onnx.shapes import flatten
 from weebill.formats.terms import Term, along, positions
 from weebill.ir.graph import Dim, Shape, Value, dims
@@ -15,7 +15,7 @@ _COMBINE = {"none": "replace", "add": "add", "mul": "mul", "min": "min", "max": 
 
 
 @converts("Gather")
-def _gather(b: Builder, n: Call) -> Value:
+def _gather(b: Builder, n: OnnxNode) -> Value:
     x, indices, axis = n[0], n[1], b.axis(n.get("axis"), n[0].rank)
     if (index := indices.scalar) is None or indices.dtype.kind != "i":
         return b.add(Gather(axis), x, indices)
@@ -50,7 +50,7 @@ def gather_elements(b: Builder, x: Value, indices: Value, axis: int) -> Value:
 
 
 @converts("GatherElements")
-def _gather_elements(b: Builder, n: Call) -> Value:
+def _gather_elements(b: Builder, n: OnnxNode) -> Value:
     return gather_elements(b, n[0], n[1], b.axis(n.get("axis"), n[0].rank))
 
 
@@ -69,7 +69,7 @@ def _tuple_rows(b: Builder, x: Value, indices: Value, shared: int) -> tuple[Term
 
 
 @converts("GatherND")
-def _gather_nd(b: Builder, n: Call) -> Value:
+def _gather_nd(b: Builder, n: OnnxNode) -> Value:
     x = n[0]
     rows, depth = _tuple_rows(b, x, n[1], n.get("batch_dims", 0))
     return Term(b, x).reshape((dims.product(x.shape[:depth]), *x.shape[depth:])).take(0, rows).value
@@ -89,19 +89,19 @@ def scatter(b: Builder, x: Value, depth: int, rows: Term, updates: Value, combin
 
 
 @converts("ScatterND")
-def _scatter_nd(b: Builder, n: Call) -> Value:
+def _scatter_nd(b: Builder, n: OnnxNode) -> Value:
     rows, depth = _tuple_rows(b, n[0], n[1], 0)
     return scatter(b, n[0], depth, rows, n[2], _COMBINE[n.choice("reduction", _COMBINE, "none")])
 
 
 @converts("Scatter", "ScatterElements")
-def _scatter_elements(b: Builder, n: Call) -> Value:
+def _scatter_elements(b: Builder, n: OnnxNode) -> Value:
     rows = _element_numbers(b, n[0], n[1], b.axis(n.get("axis"), n[0].rank))
     return scatter(b, n[0], n[0].rank, rows, n[2], _COMBINE[n.choice("reduction", _COMBINE, "none")])
 
 
 @converts("TensorScatter")
-def _tensor_scatter(b: Builder, n: Call) -> Value:
+def _tensor_scatter(b: Builder, n: OnnxNode) -> Value:
     cache, updates, axis = n[0], n[1], b.axis(n.get("axis"), n[0].rank)
     coordinates = [positions(b, size, other, axis + 1) for other, size in enumerate(updates.shape[: axis + 1])]
     if starts := n.optional(2):
@@ -113,7 +113,7 @@ def _tensor_scatter(b: Builder, n: Call) -> Value:
 
 
 @converts("OneHot")
-def _one_hot(b: Builder, n: Call) -> Value:
+def _one_hot(b: Builder, n: OnnxNode) -> Value:
     (depth,), rank = n.sizes("depth", 1), n[0].rank + 1
     axis, values = b.axis(n.get("axis"), rank), Term(b, n[2])
     indices = Term(b, b.with_new_axis(b.cast(n[0], INT64), axis))
@@ -130,7 +130,7 @@ def reverse_sequences(b: Builder, x: Value, lengths: Value) -> Value:
 
 
 @converts("ReverseSequence")
-def _reverse_sequence(b: Builder, n: Call) -> Value:
+def _reverse_sequence(b: Builder, n: OnnxNode) -> Value:
     time = n.get("time_axis")
     b.check.require({time, n.get("batch_axis")} == {0, 1}, "time_axis and batch_axis must be 0 and 1, in either order")
     return b.move_axis(reverse_sequences(b, b.move_axis(n[0], time, 0), n[1]), 0, time)

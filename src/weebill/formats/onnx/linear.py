@@ -4,7 +4,7 @@ import numpy as np
 
 from weebill.formats.einsum import einsum
 from weebill.formats.onnx.constants import as_weights, is_constant
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import float_type
 from weebill.ir.graph import Value, dims
 from weebill.ir.ops import Conv, MatMul
@@ -49,12 +49,12 @@ def matmul(b: Builder, left: Value, right: Value) -> Value:
 
 
 @converts("MatMul")
-def _matmul(b: Builder, n: Call) -> Value:
+def _matmul(b: Builder, n: OnnxNode) -> Value:
     return matmul(b, n[0], n[1])
 
 
 @converts("Einsum")
-def _einsum(b: Builder, n: Call) -> Value:
+def _einsum(b: Builder, n: OnnxNode) -> Value:
     return einsum(b, n.get("equation"), n.all, matmul)
 
 
@@ -63,7 +63,7 @@ def scaled(b: Builder, x: Value, factor: float) -> Value:
 
 
 @converts("Gemm")
-def gemm(b: Builder, n: Call) -> Value:
+def gemm(b: Builder, n: OnnxNode) -> Value:
     b.check.require(n[0].rank and n[1].rank == 2, "the first input needs an axis, and the second exactly two")
     x = b.move_axis(n[0], -1, -2) if n.get("transA", 0) and n[0].rank > 1 else n[0]
     weights = n[1] if n.get("transB", 0) else b.transpose(n[1], (1, 0))

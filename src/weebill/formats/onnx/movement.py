@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from weebill.formats.counters import is_successor
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Dim, Value, dims
 from weebill.ir.ops import Pad
@@ -14,18 +14,18 @@ from weebill.ir.ops.movement import with_size
 
 
 @converts("Transpose")
-def _transpose(b: Builder, n: Call) -> Value:
+def _transpose(b: Builder, n: OnnxNode) -> Value:
     return b.transpose(n[0], n.get("perm", range(n[0].rank)[::-1]))
 
 
 @converts("Concat")
-def _concat(b: Builder, n: Call) -> Value:
+def _concat(b: Builder, n: OnnxNode) -> Value:
     filled = [x for x in n.all if 0 not in x.shape]
     return b.concat(filled or n.all, n.get("axis"))
 
 
 @converts("Split")
-def _split(b: Builder, n: Call) -> list[Value]:
+def _split(b: Builder, n: OnnxNode) -> list[Value]:
     x, axis = n[0], b.axis(n.get("axis"), n[0].rank)
     sizes = n.sizes("split", 1, ())
     if not sizes:
@@ -39,7 +39,7 @@ def _split(b: Builder, n: Call) -> list[Value]:
 
 
 @converts("Slice")
-def _slice(b: Builder, n: Call) -> Value:
+def _slice(b: Builder, n: OnnxNode) -> Value:
     x = n[0]
     count = dims.as_int(n[1].shape[0]) if n.optional(1) else len(n.get("starts"))
     axes = [b.axis(axis, x.rank) for axis in n.ints("axes", 3, range(count))]
@@ -94,7 +94,7 @@ def _slice_by_data(b: Builder, x: Value, axis: int, start: Term, end: Term, step
 
 
 @converts("Tile")
-def _tile(b: Builder, n: Call) -> Value:
+def _tile(b: Builder, n: OnnxNode) -> Value:
     x, repeats = n[0], n.sizes("repeats", 1)
     b.check.require(len(repeats) == x.rank, f"repeats must have {x.rank} elements")
     for axis, (size, times) in enumerate(zip(x.shape, repeats, strict=True)):
@@ -106,7 +106,7 @@ def _tile(b: Builder, n: Call) -> Value:
 
 
 @converts("Pad")
-def _pad(b: Builder, n: Call) -> Value:
+def _pad(b: Builder, n: OnnxNode) -> Value:
     x, mode = n[0], n.choice("mode", ("constant", "reflect", "edge", "wrap"))
     axes, amounts = n.ints("axes", 3, range(x.rank)), n.sizes("pads", 1)
     b.check.require(len(amounts) == 2 * len(axes), f"pads must have {2 * len(axes)} elements")
@@ -154,7 +154,7 @@ def _extend(b: Builder, x: Value, axis: int, before: Dim, after: Dim, mode: str)
 
 
 @converts("DepthToSpace")
-def _depth_to_space(b: Builder, n: Call) -> Value:
+def _depth_to_space(b: Builder, n: OnnxNode) -> Value:
     """Between two transposes, so that in a channels-last network it is a single move."""
     (batch, channels, height, width), block = n[0].shape, n.get("blocksize")
     depth, x = channels // block**2, b.move_axis(n[0], 1, -1)
@@ -166,7 +166,7 @@ def _depth_to_space(b: Builder, n: Call) -> Value:
 
 
 @converts("SpaceToDepth")
-def _space_to_depth(b: Builder, n: Call) -> Value:
+def _space_to_depth(b: Builder, n: OnnxNode) -> Value:
     (batch, channels, height, width), block = n[0].shape, n.get("blocksize")
     x = b.reshape(b.move_axis(n[0], 1, -1), (batch, height // block, block, width // block, block, channels))
     x = b.transpose(x, (0, 1, 3, 2, 4, 5) if n.choice("mode", ("DCR", "CRD"), "DCR") == "DCR" else (0, 1, 3, 5, 2, 4))

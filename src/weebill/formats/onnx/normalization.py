@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 from weebill.formats.onnx.files import working_type
 from weebill.formats.onnx.pooling import channels_last
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import Term
 from weebill.ir.graph import Value, dims
 from weebill.ir.ops import AveragePool
@@ -33,13 +33,13 @@ def standardized(x: Term, axes: Sequence[int], epsilon: float) -> Term:
     return centred / (variance + epsilon).map("sqrt")
 
 
-def _stashed(b: Builder, n: Call) -> Term:
+def _stashed(b: Builder, n: OnnxNode) -> Term:
     """The input, in a type at least as wide as the one that the node asks for its statistics in."""
     return Term(b, b.cast(n[0], FLOAT64) if n.get("stash_type", 0) == TensorProto.DOUBLE else n[0])
 
 
 @converts("BatchNormalization")
-def _batch_normalization(b: Builder, n: Call) -> list[Value]:
+def _batch_normalization(b: Builder, n: OnnxNode) -> list[Value]:
     x = Term(b, n[0])
     scale, bias, mean, variance = (_by_channel(b, n[index], n[0]) for index in range(1, 5))
     running = []
@@ -53,13 +53,13 @@ def _batch_normalization(b: Builder, n: Call) -> list[Value]:
 
 
 @converts("InstanceNormalization")
-def _instance_normalization(b: Builder, n: Call) -> Value:
+def _instance_normalization(b: Builder, n: OnnxNode) -> Value:
     y = standardized(Term(b, n[0]), range(2, n[0].rank), n.get("epsilon"))
     return (y * _by_channel(b, n[1], n[0]) + _by_channel(b, n[2], n[0])).value
 
 
 @converts("GroupNormalization")
-def _group_normalization(b: Builder, n: Call) -> Value:
+def _group_normalization(b: Builder, n: OnnxNode) -> Value:
     """Before opset 21, the scale and the bias have an element for each group, not each channel."""
     x, groups = n[0], n.get("num_groups")
     grouped = _stashed(b, n).reshape((x.shape[0], groups, x.shape[1] // groups, dims.product(x.shape[2:])))
@@ -67,12 +67,12 @@ def _group_normalization(b: Builder, n: Call) -> Value:
     return (standardized(grouped, [2, 3], n.get("epsilon")).cast(x.dtype) * scale + bias).reshape(x.shape).value
 
 
-def _trailing_axes(b: Builder, n: Call) -> range:
+def _trailing_axes(b: Builder, n: OnnxNode) -> range:
     return range(b.axis(n.get("axis", -1), n[0].rank), n[0].rank)
 
 
 @converts("LayerNormalization")
-def _layer_normalization(b: Builder, n: Call) -> list[Value]:
+def _layer_normalization(b: Builder, n: OnnxNode) -> list[Value]:
     mean, centred, variance = _moments(_stashed(b, n), _trailing_axes(b, n))
     inverse = 1 / (variance + n.get("epsilon")).map("sqrt")
     y = (centred * inverse).cast(n[0].dtype) * n[1]
@@ -81,7 +81,7 @@ def _layer_normalization(b: Builder, n: Call) -> list[Value]:
 
 
 @converts("RMSNormalization", "SimplifiedLayerNormalization")
-def _rms_normalization(b: Builder, n: Call) -> Value:
+def _rms_normalization(b: Builder, n: OnnxNode) -> Value:
     x = _stashed(b, n)
     y = x * inverse_root_mean_square(x, _trailing_axes(b, n), n.get("epsilon", 1e-5))
     return (y.cast(n[1].dtype) * n[1]).value
@@ -92,7 +92,7 @@ def inverse_root_mean_square(x: Term, axes: Sequence[int], epsilon: float) -> Te
 
 
 @converts("LpNormalization")
-def _lp_normalization(b: Builder, n: Call) -> Value:
+def _lp_normalization(b: Builder, n: OnnxNode) -> Value:
     x, axes = Term(b, n[0]), [n.get("axis")]
     b.check.require(n.get("p") in (1, 2), "p must be 1 or 2")
     norm = abs(x).reduce("sum", axes) if n.get("p") == 1 else (x * x).reduce("sum", axes).map("sqrt")
@@ -100,7 +100,7 @@ def _lp_normalization(b: Builder, n: Call) -> Value:
 
 
 @converts("LRN")
-def _local_response_normalization(b: Builder, n: Call) -> Value:
+def _local_response_normalization(b: Builder, n: OnnxNode) -> Value:
     x, size = Term(b, b.move_axis(n[0], 1, -1)), n.get("size")
     shape, pads = x.value.shape, (((size - 1) // 2, size // 2),)
     squares = (x * x).reshape((dims.product(shape[:-1]), shape[-1], 1))

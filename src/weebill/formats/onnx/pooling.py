@@ -8,7 +8,7 @@ import numpy as np
 
 from weebill.formats.onnx.indexing import scatter
 from weebill.formats.onnx.movement import pad
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window, window_places
 from weebill.formats.terms import Term, along, positions
 from weebill.ir.graph import Dim, Value, dims
@@ -20,7 +20,7 @@ from weebill.ir.ops.window import Pads
 from weebill.support.errors import UnsupportedError
 
 
-def _geometry(b: Builder, n: Call) -> tuple[dict, Pads]:
+def _geometry(b: Builder, n: OnnxNode) -> tuple[dict, Pads]:
     """The attributes of a Pool, and the padding that the model asks for, to which ceil mode adds."""
     sizes, kernel = n[0].shape[2:], tuple(n.get("kernel_shape"))
     window = read_window(b, n, sizes, kernel)
@@ -75,7 +75,7 @@ def _by_gathers(b: Builder, op: Pool, x: Value) -> Value:
 
 
 @converts("AveragePool")
-def average_pool(b: Builder, n: Call) -> Value:
+def average_pool(b: Builder, n: OnnxNode) -> Value:
     geometry, asked = _geometry(b, n)
     counted = asked if n.get("count_include_pad", 0) else ()
     if counted and geometry["pads"] != asked and max(geometry["dilations"]) > 1:
@@ -84,7 +84,7 @@ def average_pool(b: Builder, n: Call) -> Value:
 
 
 @converts("LpPool")
-def _lp_pool(b: Builder, n: Call) -> Value:
+def _lp_pool(b: Builder, n: OnnxNode) -> Value:
     geometry, _ = _geometry(b, n)
     powers = abs(Term(b, n[0])).map("pow", n.get("p"))
     mean = _pool(b, AveragePool(**geometry, counted_pads=geometry["pads"]), powers.value)
@@ -92,7 +92,7 @@ def _lp_pool(b: Builder, n: Call) -> Value:
 
 
 @converts("MaxPool")
-def _max_pool(b: Builder, n: Call) -> list[Value]:
+def _max_pool(b: Builder, n: OnnxNode) -> list[Value]:
     op = MaxPool(**_geometry(b, n)[0])
     y = _pool(b, op, n[0])
     return [y] if n.outputs == 1 else [y, _max_indices(b, op, n[0], y, n.get("storage_order", 0))]
@@ -115,7 +115,7 @@ def _max_indices(b: Builder, op: Pool, x: Value, y: Value, column_major: bool) -
 
 
 @converts("MaxUnpool")
-def _max_unpool(b: Builder, n: Call) -> Value:
+def _max_unpool(b: Builder, n: OnnxNode) -> Value:
     x = n[0]
     window = explicit_window(b, n, x.rank - 2)
     axes = zip(x.shape[2:], n.get("kernel_shape"), window.strides, window.pads, strict=True)
@@ -125,11 +125,11 @@ def _max_unpool(b: Builder, n: Call) -> Value:
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
-def global_pool(b: Builder, n: Call) -> Value:
+def global_pool(b: Builder, n: OnnxNode) -> Value:
     return b.reduce("max" if n.kind == "GlobalMaxPool" else "mean", n[0], range(2, n[0].rank))
 
 
 @converts("GlobalLpPool")
-def _global_lp_pool(b: Builder, n: Call) -> Value:
+def _global_lp_pool(b: Builder, n: OnnxNode) -> Value:
     powers = abs(Term(b, n[0])).map("pow", n.get("p"))
     return powers.reduce("sum", range(2, n[0].rank)).map("pow", 1 / n.get("p")).value

@@ -9,7 +9,7 @@ from weebill.formats.onnx import convolution, linear, pooling, reduction
 from weebill.formats.onnx.casts import cast
 from weebill.formats.onnx.constants import is_constant, known
 from weebill.formats.onnx.files import sub_byte_limits, type_name, working_type
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import Term, along, positions
 from weebill.ir.graph import Quantization, Value, dims
 from weebill.ir.ops import Conv, Dequantize, MatMul, Quantize
@@ -66,7 +66,7 @@ def dequantize(b: Builder, x: Value, scale: Value, zero: Value | None, axis: int
 
 
 @converts("QuantizeLinear", "com.microsoft.QuantizeLinear")
-def _quantize_linear(b: Builder, n: Call) -> Value:
+def _quantize_linear(b: Builder, n: OnnxNode) -> Value:
     zero, code = n.optional(2), n.get("output_dtype", 0)
     code = code or (zero and n.source_types[2])
     zero = zero or b.constant(0, working_type(code) if code else UINT8)
@@ -82,12 +82,12 @@ def _quantize_linear(b: Builder, n: Call) -> Value:
 
 
 @converts("DequantizeLinear", "com.microsoft.DequantizeLinear")
-def _dequantize_linear(b: Builder, n: Call) -> Value:
+def _dequantize_linear(b: Builder, n: OnnxNode) -> Value:
     return dequantize(b, n[0], n[1], n.optional(2), n.get("axis", 1), n.get("block_size", 0))
 
 
 @converts("DynamicQuantizeLinear")
-def _dynamic_quantize_linear(b: Builder, n: Call) -> list[Value]:
+def _dynamic_quantize_linear(b: Builder, n: OnnxNode) -> list[Value]:
     return quantize_by_range(b, n[0])
 
 
@@ -116,7 +116,7 @@ def _operand(b: Builder, x: Value, zero: Value | None, axis: int) -> tuple[Value
 
 
 @converts("ConvInteger")
-def _conv_integer(b: Builder, n: Call) -> Value:
+def _conv_integer(b: Builder, n: OnnxNode) -> Value:
     x, zero = _operand(b, n[0], n.optional(2), 1)
     op = dataclasses.replace(convolution.conv_op(b, n, x, n[1]), input_zero=zero)
     weights = b.move_axis(_centred(b, n[1], n.optional(3), 0), 1, -1)
@@ -127,7 +127,7 @@ def _conv_integer(b: Builder, n: Call) -> Value:
 
 
 @converts("MatMulInteger")
-def _matmul_integer(b: Builder, n: Call) -> Value:
+def _matmul_integer(b: Builder, n: OnnxNode) -> Value:
     left, left_zero = _operand(b, n[0], n.optional(2), -2)
     if n[1].rank == 2 and is_constant(weights := _centred(b, n[1], n.optional(3), -1)):
         bias = b.constant(np.zeros(dims.as_int(weights.shape[1]), INT32))
@@ -137,20 +137,20 @@ def _matmul_integer(b: Builder, n: Call) -> Value:
 
 
 @converts("com.microsoft.MatMulIntegerToFloat")
-def _matmul_integer_to_float(b: Builder, n: Call) -> Value:
+def _matmul_integer_to_float(b: Builder, n: OnnxNode) -> Value:
     total = _matmul_integer(b, _with(n, n[0], n[1], n.optional(4), n.optional(5)))
     y = Term(b, total).cast(FLOAT32) * (Term(b, _spread(b, n[2], n[0], -2, 0)) * _spread(b, n[3], n[1], -1, 0))
     return (y + n[6] if n.optional(6) else y).value
 
 
 @converts("com.microsoft.DynamicQuantizeMatMul")
-def _dynamic_quantize_matmul(b: Builder, n: Call) -> Value:
+def _dynamic_quantize_matmul(b: Builder, n: OnnxNode) -> Value:
     codes, scale, zero = quantize_by_range(b, n[0])
     return _matmul_integer_to_float(b, _with(n, codes, n[1], scale, n[2], zero, n.optional(3), n.optional(4)))
 
 
 @converts("com.microsoft.MatMulNBits")
-def _matmul_n_bits(b: Builder, n: Call) -> Value:
+def _matmul_n_bits(b: Builder, n: OnnxNode) -> Value:
     """Only the weights are quantized, in blocks along each row. They become floats."""
     if n.optional(4):
         raise UnsupportedError("g_idx (supported: blocks in order)")
@@ -173,17 +173,17 @@ def _matmul_n_bits(b: Builder, n: Call) -> Value:
     return linear.dense(b, n[0], b.constant(weights.reshape(rows, -1)[:, : n.get("K")], FLOAT32), n.optional(5))
 
 
-def _real(b: Builder, n: Call, index: int, axis: int = 1) -> Value:
+def _real(b: Builder, n: OnnxNode, index: int, axis: int = 1) -> Value:
     """The input at `index`, by the scale and zero point that follow it."""
     return dequantize(b, n[index], n[index + 1], n.optional(index + 2), axis)
 
 
-def _coded(b: Builder, n: Call, y: Value, index: int, like: int = 0) -> Value:
+def _coded(b: Builder, n: OnnxNode, y: Value, index: int, like: int = 0) -> Value:
     """The result, by the scale at `index` and the zero point that follows it."""
     return quantize(b, y, n[index], n.optional(index + 1) or b.constant(0, n[like].dtype))
 
 
-def _real_bias(b: Builder, n: Call, index: int, factor: float = 1) -> Value | None:
+def _real_bias(b: Builder, n: OnnxNode, index: int, factor: float = 1) -> Value | None:
     """An int32 bias, whose scale is the product of the input's and the weights'."""
     if (bias := n.optional(index)) is None:
         return None
@@ -191,44 +191,44 @@ def _real_bias(b: Builder, n: Call, index: int, factor: float = 1) -> Value | No
     return dequantize(b, b.expand(bias, b.check.broadcast(bias.shape, scale.shape)), scale, None, -1)
 
 
-def _with(n: Call, *inputs: Value | None) -> Call:
+def _with(n: OnnxNode, *inputs: Value | None) -> OnnxNode:
     return dataclasses.replace(n, inputs=list(inputs))
 
 
 @converts("QLinearConv")
-def _qlinear_conv(b: Builder, n: Call) -> Value:
+def _qlinear_conv(b: Builder, n: OnnxNode) -> Value:
     return _coded(b, n, convolution.conv(b, _with(n, _real(b, n, 0), _real(b, n, 3, 0), _real_bias(b, n, 8))), 6)
 
 
 @converts("QLinearMatMul")
-def _qlinear_matmul(b: Builder, n: Call) -> Value:
+def _qlinear_matmul(b: Builder, n: OnnxNode) -> Value:
     return quantize(b, linear.matmul(b, _real(b, n, 0, -2), _real(b, n, 3, -1)), n[6], n[7], -2)
 
 
 @converts("com.microsoft.QGemm")
-def _qgemm(b: Builder, n: Call) -> Value:
+def _qgemm(b: Builder, n: OnnxNode) -> Value:
     weights = _real(b, n, 3, 0 if n.get("transB", 0) else 1)
     y = linear.gemm(b, _with(n, _real(b, n, 0), weights, _real_bias(b, n, 6, n.get("alpha", 1))))
     return _coded(b, n, y, 7) if n.optional(7) else y
 
 
 @converts("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
-def _qlinear_arithmetic(b: Builder, n: Call) -> Value:
+def _qlinear_arithmetic(b: Builder, n: OnnxNode) -> Value:
     return _coded(b, n, b.map(n.kind.removeprefix("QLinear").lower(), _real(b, n, 0), _real(b, n, 3)), 6)
 
 
 @converts("com.microsoft.QLinearSigmoid")
-def _qlinear_sigmoid(b: Builder, n: Call) -> Value:
+def _qlinear_sigmoid(b: Builder, n: OnnxNode) -> Value:
     return _coded(b, n, b.map("sigmoid", _real(b, n, 0)), 3)
 
 
 @converts("com.microsoft.QLinearLeakyRelu")
-def _qlinear_leaky_relu(b: Builder, n: Call) -> Value:
+def _qlinear_leaky_relu(b: Builder, n: OnnxNode) -> Value:
     return _coded(b, n, b.map("prelu", _real(b, n, 0), n.get("alpha", 0.01)), 3)
 
 
 @converts("com.microsoft.QLinearAveragePool", "com.microsoft.QLinearGlobalAveragePool")
-def _qlinear_average_pool(b: Builder, n: Call) -> Value:
+def _qlinear_average_pool(b: Builder, n: OnnxNode) -> Value:
     pool = pooling.global_pool if "Global" in n.kind else pooling.average_pool
     channels = -1 if n.get("channels_last", 0) else 1
     y = pool(b, _with(n, b.move_axis(_real(b, n, 0), channels, 1)))
@@ -236,17 +236,17 @@ def _qlinear_average_pool(b: Builder, n: Call) -> Value:
 
 
 @converts("com.microsoft.QLinearSoftmax")
-def _qlinear_softmax(b: Builder, n: Call) -> Value:
-    call = Call("Softmax", n.get("opset"), [_real(b, n, 0)], {"axis": n.get("axis", -1)}, 1, [None])
+def _qlinear_softmax(b: Builder, n: OnnxNode) -> Value:
+    call = OnnxNode("Softmax", n.get("opset"), [_real(b, n, 0)], {"axis": n.get("axis", -1)}, 1, [None])
     return _coded(b, n, reduction.softmax(b, call), 3)
 
 
 @converts("com.microsoft.QLinearConcat")
-def _qlinear_concat(b: Builder, n: Call) -> Value:
+def _qlinear_concat(b: Builder, n: OnnxNode) -> Value:
     parts = [_real(b, n, index) for index in range(2, len(n.inputs), 3)]
     return _coded(b, n, b.concat(parts, n.get("axis")), 0, like=2)
 
 
 @converts("com.microsoft.QLinearWhere")
-def _qlinear_where(b: Builder, n: Call) -> Value:
+def _qlinear_where(b: Builder, n: OnnxNode) -> Value:
     return _coded(b, n, b.map("where", n[0], _real(b, n, 1), _real(b, n, 4)), 7, like=1)

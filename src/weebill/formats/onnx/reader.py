@@ -10,7 +10,7 @@ import onnx
 from weebill.formats.importer import DeclaredShape, Importer, ReadOptions
 from weebill.formats.onnx.files import element_type, load_model, working_type
 from weebill.formats.onnx.ordering import check_text
-from weebill.formats.onnx.scope import OLDEST_OPSET, Model, Scope, opset_versions, qualified
+from weebill.formats.onnx.scope import OLDEST_OPSET, OnnxModel, OnnxScope, opset_versions, qualified
 from weebill.formats.onnx.squeezing import Ranks, unsqueezed
 from weebill.ir.graph import Graph, Value
 from weebill.ir.ops import Cast, Squeeze
@@ -55,7 +55,7 @@ def _read_graph(proto: onnx.ModelProto, file: Path | None, options: ReadOptions,
     graph, importer = proto.graph, Importer(options)
     check_text(item.name for item in (*graph.input, *graph.output, *graph.initializer))
     functions = {(qualified(f.domain, f.name), getattr(f, "overload", "")): f for f in proto.functions}
-    scope, b = Scope(Model(importer, file, functions, ranks), opset_versions(proto)), importer.builder
+    scope, b = OnnxScope(OnnxModel(importer, file, functions, ranks), opset_versions(proto)), importer.builder
     _declare_inputs(scope, graph, options)
     scope.define_stored(b, graph)
     outputs = [info.name for info in graph.output]
@@ -87,7 +87,7 @@ def _needed_names(graph: onnx.GraphProto, wanted: list[str]) -> list[str]:
     return wanted if {*made, *(item.name for item in (*graph.input, *graph.initializer))} >= {*wanted} else made
 
 
-def _declare_inputs(scope: Scope, graph: onnx.GraphProto, options: ReadOptions) -> None:
+def _declare_inputs(scope: OnnxScope, graph: onnx.GraphProto, options: ReadOptions) -> None:
     """An input that also has a stored value is a constant, unless the user names it."""
     stored = {tensor.name for tensor in graph.initializer} - {*options.shapes, *options.constants}
     inputs = {info.name: info for info in graph.input if info.name not in stored}

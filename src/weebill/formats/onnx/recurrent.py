@@ -9,7 +9,7 @@ from weebill.formats.onnx.elementwise import FORMULAS
 from weebill.formats.onnx.indexing import reverse_sequences
 from weebill.formats.onnx.linear import dense
 from weebill.formats.onnx.quantized import dequantize, quantize_by_range
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import Term
 from weebill.ir.graph import Value, dims
 from weebill.ir.ops import subgraphs
@@ -40,10 +40,10 @@ _FORMULAS = FORMULAS | {
 
 
 @dataclass
-class Cell:
+class Direction:
     """One direction of a layer."""
 
-    n: Call
+    n: OnnxNode
     hidden: int
     weights: Value  # the recurrent ones
     bias: Value | None  # the part that could not join the inputs' bias
@@ -62,7 +62,7 @@ class Cell:
         return self.activations[index](x if limit is None else x.clip(-limit, limit))
 
 
-def _operand(b: Builder, n: Call, x: Value) -> Value:
+def _operand(b: Builder, n: OnnxNode, x: Value) -> Value:
     """What a product sees of its input."""
     if not n.get("rounds_inputs", False):
         return x
@@ -70,11 +70,11 @@ def _operand(b: Builder, n: Call, x: Value) -> Value:
     return dequantize(b, codes, scale, zero)
 
 
-def _rnn_step(cell: Cell, x: Term, state: list[Term]) -> list[Term]:
+def _rnn_step(cell: Direction, x: Term, state: list[Term]) -> list[Term]:
     return [cell.activate(0, cell.product(state[0], 0, 1) + x)]
 
 
-def _gru_step(cell: Cell, x: Term, state: list[Term]) -> list[Term]:
+def _gru_step(cell: Direction, x: Term, state: list[Term]) -> list[Term]:
     """The gates are update, reset and candidate."""
     (h,), resets_product = state, cell.n.get("linear_before_reset", 0)
     recurrent = cell.product(h, 0, 3 if resets_product else 2)
@@ -85,7 +85,7 @@ def _gru_step(cell: Cell, x: Term, state: list[Term]) -> list[Term]:
     return [(h - candidate) * update + candidate]
 
 
-def _lstm_step(cell: Cell, x: Term, state: list[Term]) -> list[Term]:
+def _lstm_step(cell: Direction, x: Term, state: list[Term]) -> list[Term]:
     """The gates are input, output, forget and candidate."""
     h, c = state
     sums = cell.product(h, 0, 4) + x
@@ -103,22 +103,22 @@ def _lstm_step(cell: Cell, x: Term, state: list[Term]) -> list[Term]:
     return [gate(1, c) * cell.activations[2](c), c]
 
 
-class Layer(NamedTuple):
+class RecurrentKind(NamedTuple):
     gates: int
     states: int
     activations: tuple[str, ...]
-    step: Callable[[Cell, Term, list[Term]], list[Term]]
+    step: Callable[[Direction, Term, list[Term]], list[Term]]
 
 
 _LAYERS = {
-    "GRU": Layer(3, 1, ("Sigmoid", "Tanh"), _gru_step),
-    "LSTM": Layer(4, 2, ("Sigmoid", "Tanh", "Tanh"), _lstm_step),
-    "RNN": Layer(1, 1, ("Tanh",), _rnn_step),
+    "GRU": RecurrentKind(3, 1, ("Sigmoid", "Tanh"), _gru_step),
+    "LSTM": RecurrentKind(4, 2, ("Sigmoid", "Tanh", "Tanh"), _lstm_step),
+    "RNN": RecurrentKind(1, 1, ("Tanh",), _rnn_step),
 }
 
 
 @converts(*_LAYERS)
-def _recurrent(b: Builder, n: Call) -> list[Value]:
+def _recurrent(b: Builder, n: OnnxNode) -> list[Value]:
     layer, batch_first = _LAYERS[n.kind], n.get("layout", 0)
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     directions = backwards[n.choice("direction", backwards)]
@@ -132,7 +132,7 @@ def _recurrent(b: Builder, n: Call) -> list[Value]:
     for index, backward in enumerate(directions):
         input_bias, recurrent_bias = _biases(b, n, index)
         peepholes = b.select(n[7], 0, index) if n.optional(7) else None
-        cell = Cell(n, hidden, b.select(n[2], 0, index), recurrent_bias, peepholes, activations[index * count :])
+        cell = Direction(n, hidden, b.select(n[2], 0, index), recurrent_bias, peepholes, activations[index * count :])
         given = [n.optional(5 + state) for state in range(layer.states)]
         for state in filter(None, given):
             b.check.same(state.shape[1 - batch_first], x.shape[1], "the batches of the input and of a state")
@@ -146,7 +146,7 @@ def _recurrent(b: Builder, n: Call) -> list[Value]:
 
 
 @converts("com.microsoft.DynamicQuantizeLSTM")
-def _dynamic_quantize_lstm(b: Builder, n: Call) -> list[Value]:
+def _dynamic_quantize_lstm(b: Builder, n: OnnxNode) -> list[Value]:
     """Its weights are bytes, transposed, with a scale for each direction or for each output of each."""
 
     def weights(index: int, scale: int) -> Value:
@@ -160,7 +160,7 @@ def _dynamic_quantize_lstm(b: Builder, n: Call) -> list[Value]:
     return _recurrent(b, replace(n, kind="LSTM", inputs=inputs, attributes=attributes))
 
 
-def _activations(n: Call, defaults: tuple[str, ...]) -> list[Activation]:
+def _activations(n: OnnxNode, defaults: tuple[str, ...]) -> list[Activation]:
     """The alphas and betas go, in order, to the activations that take one."""
     given = {name: iter(n.get(f"activation_{name}", ())) for name in ("alpha", "beta")}
     spellings = {name.lower(): name for name in _ACTIVATIONS}
@@ -169,13 +169,13 @@ def _activations(n: Call, defaults: tuple[str, ...]) -> list[Activation]:
         if (name := spellings.get(written.lower())) is None:
             raise UnsupportedError(f'activation "{written}" (supported: {", ".join(_ACTIVATIONS)})')
         parameters = {key: next(given[key], default) for key, default in _ACTIVATIONS[name].items()}
-        call = Call(name, n.opset, [], parameters, 1, [])
+        call = OnnxNode(name, n.opset, [], parameters, 1, [])
         return lambda x: _FORMULAS[name](x, call) if name in _FORMULAS else x.map(name.lower())
 
     return [activation(name) for name in n.get("activations", defaults)]
 
 
-def _biases(b: Builder, n: Call, direction: int) -> tuple[Value | None, Value | None]:
+def _biases(b: Builder, n: OnnxNode, direction: int) -> tuple[Value | None, Value | None]:
     if not n.optional(3):
         return None, None
     pair = b.reshape(b.select(n[3], 0, direction), (2, n[1].shape[1]))
@@ -184,7 +184,7 @@ def _biases(b: Builder, n: Call, direction: int) -> tuple[Value | None, Value | 
     return b.reduce("sum", pair, [0], keep=False), None
 
 
-def _lengths(b: Builder, n: Call, x: Value) -> Value | None:
+def _lengths(b: Builder, n: OnnxNode, x: Value) -> Value | None:
     """None if every sequence is known to be full."""
     if not n.optional(4) or (n.decided(4) and set(n.sizes("sequence_lens", 4)) == {x.shape[0]}):
         return None
@@ -197,7 +197,7 @@ def _ordered(b: Builder, x: Value, lengths: Value | None, backward: bool) -> Val
     return reverse_sequences(b, x, lengths) if lengths else b.flip(x, 0)
 
 
-def _run(b: Builder, cell: Cell, projected: Value, initial: list[Value], lengths: Value | None) -> list[Value]:
+def _run(b: Builder, cell: Direction, projected: Value, initial: list[Value], lengths: Value | None) -> list[Value]:
     """The last states, and the output of every step."""
     column = lengths and b.reshape(lengths, (-1, 1))
 

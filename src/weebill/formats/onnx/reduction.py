@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from weebill.formats.onnx.movement import pad
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.onnx.shapes import flatten
 from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Dim, Value, dims
@@ -40,13 +40,13 @@ _REDUCTIONS: dict[str, Callable[[Term, Sequence[int]], Term]] = {
 }
 
 
-def _kept(b: Builder, n: Call, y: Term, axes: Sequence[int]) -> Value:
+def _kept(b: Builder, n: OnnxNode, y: Term, axes: Sequence[int]) -> Value:
     shape = [size for axis, size in enumerate(y.value.shape) if n.get("keepdims") or axis not in axes]
     return b.reshape(y.value, shape)
 
 
 @converts(*_REDUCTIONS)
-def _reduce(b: Builder, n: Call) -> Value:
+def _reduce(b: Builder, n: OnnxNode) -> Value:
     x, given = n[0], n.optional(1)
     axes = [] if given and 0 in given.shape else sorted({b.axis(axis, x.rank) for axis in n.ints("axes", 1, ())})
     if not axes and not n.get("noop_with_empty_axes", 0):
@@ -55,7 +55,7 @@ def _reduce(b: Builder, n: Call) -> Value:
 
 
 @converts("ArgMax", "ArgMin")
-def _arg_extreme(b: Builder, n: Call) -> Value:
+def _arg_extreme(b: Builder, n: OnnxNode) -> Value:
     x, axis, last = n[0], b.axis(n.get("axis"), n[0].rank), n.get("select_last_index", 0)
     index = Term(b, b.flip(x, axis) if last else x).reduce(n.kind.lower(), [axis])
     return _kept(b, n, index.like(x.shape[axis] - 1) - index if last else index, [axis])
@@ -67,7 +67,7 @@ def _delayed(b: Builder, x: Value, axis: int, steps: int, fill: float) -> Value:
 
 
 @converts("CumSum", "CumProd")
-def _cumulative(b: Builder, n: Call) -> Value:
+def _cumulative(b: Builder, n: OnnxNode) -> Value:
     x, axis = n[0], b.axis(n.number("axis", 1), n[0].rank)
     x = b.flip(x, axis) if n.get("reverse") else x
     x = _delayed(b, x, axis, 1, n.kind == "CumProd") if n.get("exclusive") else x
@@ -105,7 +105,7 @@ _NORMALIZERS: dict[str, Callable[[Term, int], Term]] = {
 
 
 @converts(*_NORMALIZERS)
-def softmax(b: Builder, n: Call) -> Value:
+def softmax(b: Builder, n: OnnxNode) -> Value:
     """Before opset 13 it works on all the axes from `axis` on, as one."""
     x, axis = n[0], b.axis(n.get("axis"), n[0].rank)
     if n.opset < 13 and set(x.shape[axis + 1 :]) - {1}:

@@ -17,7 +17,7 @@ from weebill.support.limits import MAX_NODES
 
 
 @dataclass
-class Subgraph:
+class GraphAttribute:
     """A graph attribute."""
 
     convert: Callable[[Builder, Sequence[Value]], list[Value]]
@@ -30,7 +30,7 @@ class Subgraph:
 
 
 @dataclass
-class Call:
+class OnnxNode:
     """A node: `n[0]` is its first input, and `n.get("axis")` an attribute or its default in the node's opset."""
 
     kind: str
@@ -99,7 +99,7 @@ class Call:
         return all(x is None or x.symbolic is not None or known(x) is not None for x in values)
 
 
-Converter = Callable[[Builder, Call], Value | Sequence[Value]]
+Converter = Callable[[Builder, OnnxNode], Value | Sequence[Value]]
 AnyConverter = TypeVar("AnyConverter", bound=Converter)
 
 CONVERTERS: dict[str, Converter] = {}  # outside ONNX's own domain, the key is "domain.Name"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weebill.formats.onnx.constants import known
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.sampling import resample
 from weebill.formats.terms import Term, along, positions
 from weebill.ir.graph import Dim, Value, dims
@@ -34,7 +34,7 @@ _NATIVE_COORDINATES["tf_half_pixel_for_nn"] = "pixel_centre"
 _COORDINATES = (*_NATIVE_COORDINATES, "half_pixel_symmetric", "tf_crop_and_resize")
 
 
-class Target(NamedTuple):
+class ResizedAxis(NamedTuple):
     axis: int
     size: Dim
     scale: float  # 0 stands for output / input
@@ -42,7 +42,7 @@ class Target(NamedTuple):
 
 
 @converts("Resize", "Upsample")
-def _resize(b: Builder, n: Call) -> Value:
+def _resize(b: Builder, n: OnnxNode) -> Value:
     x, is_old = n[0], n.opset < 11 or n.kind == "Upsample"
     coordinates = "asymmetric" if is_old else n.choice("coordinate_transformation_mode", _COORDINATES)
     mode = "linear" if n.get("mode") == "bilinear" else n.choice("mode", ("nearest", "linear", "cubic"))
@@ -72,17 +72,17 @@ def _resize(b: Builder, n: Call) -> Value:
     return y.value
 
 
-def _given(n: Call, index: int) -> bool:
+def _given(n: OnnxNode, index: int) -> bool:
     return n.optional(index) is not None and 0 not in n[index].shape
 
 
-def _axes(b: Builder, n: Call, count: int) -> list[int]:
+def _axes(b: Builder, n: OnnxNode, count: int) -> list[int]:
     axes = [b.axis(axis, n[0].rank) for axis in n.get("axes", range(n[0].rank))]
     b.check.require(count == len(axes), f"it needs {len(axes)} scales or sizes, but has {count}")
     return axes
 
 
-def _by_scales(b: Builder, n: Call, index: int) -> list[Target]:
+def _by_scales(b: Builder, n: OnnxNode, index: int) -> list[ResizedAxis]:
     if n.optional(index) and known(n[index]) is None and (ratios := _ratios(n[index])):
         pairs = zip(_axes(b, n, len(ratios)), ratios, strict=True)
         return [_by_ratio(axis, n[0].shape[axis], *ratio) for axis, ratio in pairs]
@@ -91,7 +91,7 @@ def _by_scales(b: Builder, n: Call, index: int) -> list[Target]:
     for axis, scale in zip(_axes(b, n, len(scales)), scales, strict=True):
         size = n[0].shape[axis]
         size = int(scale * np.float32(size)) if isinstance(size, int) else dims.floor(size * dims.fraction(scale))
-        targets.append(Target(axis, size, float(scale)))
+        targets.append(ResizedAxis(axis, size, float(scale)))
     return targets
 
 
@@ -112,50 +112,50 @@ def _ratios(x: Value) -> list[tuple[Any, Any]] | None:
     return None
 
 
-def _by_ratio(axis: int, size: Dim, above: Any, below: Any) -> Target:
+def _by_ratio(axis: int, size: Dim, above: Any, below: Any) -> ResizedAxis:
     if dims.is_static([above, below]):
         scale = float(above / below)
-        return Target(axis, dims.floor(size * dims.fraction(scale)), scale)
+        return ResizedAxis(axis, dims.floor(size * dims.fraction(scale)), scale)
     if below != size or dims.floor(above) != above:
         raise UnsupportedError("scales that follow from free sizes, other than a new size over the old: pin the shapes")
-    return Target(axis, dims.floor(above), 0.0)
+    return ResizedAxis(axis, dims.floor(above), 0.0)
 
 
-def _by_sizes(b: Builder, n: Call) -> list[Target]:
+def _by_sizes(b: Builder, n: OnnxNode) -> list[ResizedAxis]:
     sizes, shape = n.sizes("sizes", 3), n[0].shape
     pairs = list(zip(_axes(b, n, len(sizes)), sizes, strict=True))
     policy = n.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"), "stretch")
     if policy == "stretch":
-        return [Target(axis, size, 0.0) for axis, size in pairs]
+        return [ResizedAxis(axis, size, 0.0) for axis, size in pairs]
     ratios = [Fraction(dims.as_int(size), dims.as_int(shape[axis])) for axis, size in pairs]
     ratio = min(ratios) if policy == "not_larger" else max(ratios)
-    return [Target(axis, dims.floor(shape[axis] * ratio + Fraction(1, 2)), float(ratio)) for axis, _ in pairs]
+    return [ResizedAxis(axis, dims.floor(shape[axis] * ratio + Fraction(1, 2)), float(ratio)) for axis, _ in pairs]
 
 
-def _native_axes(b: Builder, x: Value, targets: list[Target], mode: str, coordinates: str) -> Value:
+def _native_axes(b: Builder, x: Value, targets: list[ResizedAxis], mode: str, coordinates: str) -> Value:
     for first in range(0, len(targets), 2):
         x = _native(b, x, targets[first : first + 2], mode, coordinates)
     return x
 
 
-def _native(b: Builder, x: Value, targets: list[Target], mode: str, coordinates: str) -> Value:
+def _native(b: Builder, x: Value, targets: list[ResizedAxis], mode: str, coordinates: str) -> Value:
     """One or two axes, brought to the places of height and width."""
     if len(targets) == 1 and x.rank == 4 and targets[0].axis >= 2 and coordinates != "pixel_centre":
         other = 5 - targets[0].axis
-        targets = sorted([*targets, Target(other, x.shape[other], 0.0)])
+        targets = sorted([*targets, ResizedAxis(other, x.shape[other], 0.0)])
     axes = [target.axis for target in targets]
     others = [axis for axis in range(x.rank) if axis not in axes]
     leading = others[:1] if axes[0] > 0 else []
     order = (*leading, *axes, *others[len(leading) :])
     x = b.transpose(x, order)
     head, middle, tail = x.shape[: len(leading)], x.shape[len(leading) :][: len(axes)], x.shape[len(leading + axes) :]
-    first, second = [*targets, Target(0, 1, 0.0)][:2]
+    first, second = [*targets, ResizedAxis(0, 1, 0.0)][:2]
     image = b.reshape(x, (dims.product(head), *(*middle, 1)[:2], dims.product(tail)))
     y = b.add(Resize((first.size, second.size), mode, coordinates, (first.scale, second.scale)), image)
     return b.transpose(b.reshape(y, (*head, *(target.size for target in targets), *tail)), inverse(order))
 
 
-def _source_positions(index: Term, source: Dim, target: Target, scale: Term, coordinates: str) -> Term:
+def _source_positions(index: Term, source: Dim, target: ResizedAxis, scale: Term, coordinates: str) -> Term:
     last, (start, end) = index.like(source - 1), target.region
     several = index.like(target.size) > 1
     if coordinates in ("align_corners", "tf_crop_and_resize"):
@@ -171,7 +171,7 @@ def _source_positions(index: Term, source: Dim, target: Target, scale: Term, coo
     return (centres - 0.5).where(several, 0) if coordinates == "pytorch_half_pixel" else centres - 0.5
 
 
-def _resample(n: Call, x: Term, target: Target, mode: str, coordinates: str) -> Term:
+def _resample(n: OnnxNode, x: Term, target: ResizedAxis, mode: str, coordinates: str) -> Term:
     axis, rank, source = target.axis, x.value.rank, x.value.shape[target.axis]
     index = positions(x.b, target.size, dtype=FLOAT32 if mode in _ROUNDINGS else x.value.dtype)
     scale = index.like(target.scale) if target.scale else index.like(target.size) / source

@@ -10,7 +10,7 @@ from weebill.formats.onnx.convolution import conv_op
 from weebill.formats.onnx.indexing import scatter
 from weebill.formats.onnx.linear import product
 from weebill.formats.onnx.movement import pad
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.onnx.windows import explicit_window
 from weebill.formats.sampling import Tap, from_grid, interpolate, taps_at, weighted_pixels
 from weebill.formats.terms import Term, along, float_type, positions
@@ -29,7 +29,7 @@ def _reflected(at: Term, size: Dim, corners: bool) -> Term:
 
 
 @converts("AffineGrid")
-def _affine_grid(b: Builder, n: Call) -> Value:
+def _affine_grid(b: Builder, n: OnnxNode) -> Value:
     """ONNX's own definition squeezes a batch of 1 away."""
     sizes = n.sizes("size", 1)[2:]
     columns = Term(b, n[0]).reshape((n[0].shape[0], *[1] * len(sizes), len(sizes), len(sizes) + 1))
@@ -42,7 +42,7 @@ def _affine_grid(b: Builder, n: Call) -> Value:
 
 
 @converts("GridSample")
-def _grid_sample(b: Builder, n: Call) -> Value:
+def _grid_sample(b: Builder, n: OnnxNode) -> Value:
     x, grid, corners = n[0], Term(b, n[1]).cast(float_type(n[0], n[1])), n.get("align_corners")
     mode = n.choice("mode", ("linear", "nearest", "cubic", "bilinear", "bicubic")).removeprefix("bi")
     padding = n.choice("padding_mode", ("zeros", "border", "reflection"))
@@ -63,7 +63,7 @@ def _grid_sample(b: Builder, n: Call) -> Value:
 
 
 @converts("RoiAlign")
-def _roi_align(b: Builder, n: Call) -> Value:
+def _roi_align(b: Builder, n: OnnxNode) -> Value:
     """A loop over the samples in a cell, since a region's size may decide how many there are."""
     image, regions = b.move_axis(n[0], 1, -1), n[1].shape[0]
     cells, takes_max = (n.get("output_height"), n.get("output_width")), n.choice("mode", ("avg", "max")) == "max"
@@ -105,7 +105,7 @@ def _window_positions(b: Builder, window: Window, kernel: Sequence[int], counts:
 
 
 @converts("DeformConv")
-def _deform_conv(b: Builder, n: Call) -> Value:
+def _deform_conv(b: Builder, n: OnnxNode) -> Value:
     x, weights, parts = n[0], n[1], n.get("offset_group", 1)
     op, kernel = conv_op(b, n, x, weights), [dims.as_int(size) for size in weights.shape[2:]]
     (batch, channels, *sizes), counts, area = x.shape, n[2].shape[2:], math.prod(kernel)
@@ -127,7 +127,7 @@ def _deform_conv(b: Builder, n: Call) -> Value:
 
 
 @converts("Col2Im")
-def _col2im(b: Builder, n: Call) -> Value:
+def _col2im(b: Builder, n: OnnxNode) -> Value:
     sizes, kernel = n.sizes("image_shape", 1), n.ints("block_shape", 2)
     window, area = explicit_window(b, n, len(kernel)), math.prod(kernel)
     padded = [size + before + after for size, (before, after) in zip(sizes, window.pads, strict=True)]

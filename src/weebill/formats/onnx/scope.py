@@ -20,7 +20,7 @@ from weebill.formats.onnx.coverage import check_nothing_is_left, check_version, 
 from weebill.formats.onnx.files import read_tensor, working_type
 from weebill.formats.onnx.functions import default_attributes, find_schema, standard_body
 from weebill.formats.onnx.ordering import names_read, needed_nodes, node_name
-from weebill.formats.onnx.registry import CONVERTERS, Call, Converter, Subgraph
+from weebill.formats.onnx.registry import CONVERTERS, Converter, GraphAttribute, OnnxNode
 from weebill.formats.onnx.source_types import SourceTypes
 from weebill.formats.onnx.squeezing import Ranks, ignores_rank, passes_open_axes, unsqueezed
 from weebill.ir.graph import TensorType, Value
@@ -33,7 +33,7 @@ OLDEST_OPSET = 7
 
 
 @dataclass
-class Model:
+class OnnxModel:
     """What all the scopes of a model share."""
 
     importer: Importer
@@ -57,8 +57,8 @@ class Model:
 
 
 @dataclass
-class Scope:
-    model: Model
+class OnnxScope:
+    model: OnnxModel
     opsets: Mapping[str, int]
     names: ChainMap[str, Value | None] = field(default_factory=ChainMap)
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)  # of the function being inlined
@@ -127,7 +127,7 @@ class Scope:
         elif converter := CONVERTERS.get(kind):
             check_version(schema, domain, opset)
             decoded = {name: self._decode(attribute, inputs) for name, attribute in attributes.items()}
-            call = Call(node.op_type, opset, inputs, decoded, wanted, [*map(self.model.types.of, inputs)])
+            call = OnnxNode(node.op_type, opset, inputs, decoded, wanted, [*map(self.model.types.of, inputs)])
             results = self._call(b, converter, call)
             check_nothing_is_left(call, schema)
             self.model.types.note_results(call, schema, given, results)
@@ -143,7 +143,7 @@ class Scope:
             raise UnsupportedError(f"{wanted} outputs (supported: {len(results)})")
         return results
 
-    def _call(self, b: Builder, converter: Converter, call: Call) -> list[Value]:
+    def _call(self, b: Builder, converter: Converter, call: OnnxNode) -> list[Value]:
         is_open = any(x and x.is_squeezed for x in call.inputs)
         stays_open = is_open and passes_open_axes(call)
         if stays_open or (is_open and ignores_rank(call)):
@@ -177,7 +177,7 @@ class Scope:
             case AttributeProto.TENSOR | AttributeProto.SPARSE_TENSOR:
                 return self._read(value)
             case AttributeProto.GRAPH:
-                return Subgraph(functools.partial(self._subgraph, value, inputs))
+                return GraphAttribute(functools.partial(self._subgraph, value, inputs))
         return value
 
     def _read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> np.ndarray:
@@ -188,7 +188,7 @@ class Scope:
             budget.spend(array.size)
         return array
 
-    def _nested(self, **changes: Any) -> Scope:
+    def _nested(self, **changes: Any) -> OnnxScope:
         check_source_nesting(self.depth + 1)
         return dataclasses.replace(self, depth=self.depth + 1, **changes)
 

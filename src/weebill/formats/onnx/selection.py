@@ -4,7 +4,7 @@ import numpy as np
 
 from weebill.formats.onnx.indexing import scatter
 from weebill.formats.onnx.movement import pad
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.onnx.shapes import flatten
 from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Value, dims
@@ -17,7 +17,7 @@ MAX_UNIQUE_WIDTH = 64
 
 
 @converts("TopK")
-def _top_k(b: Builder, n: Call) -> list[Value]:
+def _top_k(b: Builder, n: OnnxNode) -> list[Value]:
     x, axis, largest = n[0], b.axis(n.get("axis"), n[0].rank), bool(n.get("largest", 1))
     if n.decided(1):
         return b.add_many(TopK(axis, n.sizes("k", 1)[0], largest), x)
@@ -33,7 +33,7 @@ def _true_places(b: Builder, x: Value) -> Term:
 
 
 @converts("NonZero")
-def _non_zero(b: Builder, n: Call) -> Value:
+def _non_zero(b: Builder, n: OnnxNode) -> Value:
     shape, places = n[0].shape or (1,), _true_places(b, n[0])
     rows = []
     for size in shape[:0:-1]:
@@ -43,13 +43,13 @@ def _non_zero(b: Builder, n: Call) -> Value:
 
 
 @converts("Compress")
-def _compress(b: Builder, n: Call) -> Value:
+def _compress(b: Builder, n: OnnxNode) -> Value:
     x = n[0] if "axis" in n.attributes else b.reshape(n[0], [dims.product(n[0].shape)])
     return Term(b, x).take(b.axis(n.get("axis", 0), x.rank), _true_places(b, n[1])).value
 
 
 @converts("NonMaxSuppression")
-def _non_max_suppression(b: Builder, n: Call) -> Value:
+def _non_max_suppression(b: Builder, n: OnnxNode) -> Value:
     boxes, scores = b.reshape(n[0], (*n[0].shape[:-1], 4)), n[1]
     if n.get("center_point_box"):
         centres, halves = Term(b, b.slice(boxes, 2, 0, 2)), Term(b, b.slice(boxes, 2, 2, 2)) / 2
@@ -72,7 +72,7 @@ def _ascending(keys: Term) -> Term:
 
 
 @converts("Unique")
-def _unique(b: Builder, n: Call) -> list[Value]:
+def _unique(b: Builder, n: OnnxNode) -> list[Value]:
     x = n[0] if "axis" in n.attributes else b.reshape(n[0], [dims.product(n[0].shape)])
     axis = b.axis(n.get("axis", 0), x.rank)
     rows = Term(b, flatten(b, b.move_axis(x, axis, 0), 1))

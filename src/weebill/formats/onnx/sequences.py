@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.ir.graph import TensorType, Value, dims
 from weebill.ir.ops import Unknown
 from weebill.ir.ops.builder import Builder
@@ -22,43 +22,43 @@ def _sequence(b: Builder, items: Sequence[Value]) -> Value:
     return b.add(_SEQUENCE, *items)
 
 
-def _items(n: Call) -> list[Value]:
+def _items(n: OnnxNode) -> list[Value]:
     if n[0].producer is None or not is_sequence(n[0]):
         raise UnsupportedError("a sequence whose length depends on the data")
     return list(n[0].producer.inputs)
 
 
 @converts("SequenceConstruct", "SequenceEmpty")
-def _sequence_construct(b: Builder, n: Call) -> Value:
+def _sequence_construct(b: Builder, n: OnnxNode) -> Value:
     return _sequence(b, n.all if n.inputs else [])
 
 
 @converts("SequenceAt")
-def _sequence_at(b: Builder, n: Call) -> Value:
+def _sequence_at(b: Builder, n: OnnxNode) -> Value:
     return _items(n)[n.number("position", 1)]
 
 
 @converts("SequenceLength")
-def _sequence_length(b: Builder, n: Call) -> Value:
+def _sequence_length(b: Builder, n: OnnxNode) -> Value:
     return b.constant(len(_items(n)), INT64)
 
 
 @converts("SequenceInsert")
-def _sequence_insert(b: Builder, n: Call) -> Value:
+def _sequence_insert(b: Builder, n: OnnxNode) -> Value:
     items = _items(n)
     items.insert(n.number("position", 2, len(items)), n[1])
     return _sequence(b, items)
 
 
 @converts("SequenceErase")
-def _sequence_erase(b: Builder, n: Call) -> Value:
+def _sequence_erase(b: Builder, n: OnnxNode) -> Value:
     items = _items(n)
     del items[n.number("position", 1, -1)]
     return _sequence(b, items)
 
 
 @converts("SplitToSequence")
-def _split_to_sequence(b: Builder, n: Call) -> Value:
+def _split_to_sequence(b: Builder, n: OnnxNode) -> Value:
     x, axis = n[0], b.axis(n.get("axis"), n[0].rank)
     if n.optional(1) and n[1].rank:
         ends = list(itertools.accumulate(n.sizes("split", 1), initial=0))
@@ -71,7 +71,7 @@ def _split_to_sequence(b: Builder, n: Call) -> Value:
 
 
 @converts("ConcatFromSequence")
-def _concat_from_sequence(b: Builder, n: Call) -> Value:
+def _concat_from_sequence(b: Builder, n: OnnxNode) -> Value:
     items, axis = _items(n), n.get("axis")
     if n.get("new_axis"):
         items = [b.with_new_axis(x, axis) for x in items]
@@ -79,10 +79,10 @@ def _concat_from_sequence(b: Builder, n: Call) -> Value:
 
 
 @converts("OptionalHasElement")
-def _optional_has_element(b: Builder, n: Call) -> Value:
+def _optional_has_element(b: Builder, n: OnnxNode) -> Value:
     return b.constant(n.optional(0) is not None)
 
 
 @converts("OptionalGetElement")
-def _optional_get_element(b: Builder, n: Call) -> Value:
+def _optional_get_element(b: Builder, n: OnnxNode) -> Value:
     return n[0]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from weebill.formats.onnx.files import working_type
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Dim, Value, dims
 from weebill.ir.ops.builder import Builder
@@ -14,28 +14,28 @@ from weebill.ir.ops.dtypes import FLOAT32, INT64
 
 
 @converts("Constant")
-def _constant(b: Builder, n: Call) -> Value:
+def _constant(b: Builder, n: OnnxNode) -> Value:
     ((name, value),) = n.attributes.items()
     return b.constant(value, FLOAT32 if "float" in name else INT64 if "int" in name else None)
 
 
 @converts("ConstantOfShape")
-def _constant_of_shape(b: Builder, n: Call) -> Value:
+def _constant_of_shape(b: Builder, n: OnnxNode) -> Value:
     return b.expand(b.constant(n.get("value", np.float32(0)).reshape(())), n.sizes("shape", 0))
 
 
 @converts("Shape")
-def _shape(b: Builder, n: Call) -> Value:
+def _shape(b: Builder, n: OnnxNode) -> Value:
     return b.sizes(n[0].shape[n.get("start", 0) : n.get("end", None)])
 
 
 @converts("Size")
-def _size(b: Builder, n: Call) -> Value:
+def _size(b: Builder, n: OnnxNode) -> Value:
     return b.size(dims.product(n[0].shape))
 
 
 @converts("Reshape")
-def _reshape(b: Builder, n: Call) -> Value:
+def _reshape(b: Builder, n: OnnxNode) -> Value:
     sizes = n.sizes("shape", 1)
     if not n.get("allowzero", 0):
         sizes = [n[0].shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
@@ -52,12 +52,12 @@ def flatten(b: Builder, x: Value, axis: int) -> Value:
 
 
 @converts("Flatten")
-def _flatten(b: Builder, n: Call) -> Value:
+def _flatten(b: Builder, n: OnnxNode) -> Value:
     return flatten(b, n[0], n.get("axis"))
 
 
 @converts("Unsqueeze")
-def _unsqueeze(b: Builder, n: Call) -> Value:
+def _unsqueeze(b: Builder, n: OnnxNode) -> Value:
     axes, shape = n.ints("axes", 1), list(n[0].shape)
     for axis in sorted(b.axis(axis, n[0].rank + len(axes)) for axis in axes):
         shape.insert(axis, 1)
@@ -65,12 +65,12 @@ def _unsqueeze(b: Builder, n: Call) -> Value:
 
 
 @converts("Expand")
-def _expand(b: Builder, n: Call) -> Value:
+def _expand(b: Builder, n: OnnxNode) -> Value:
     return b.expand(n[0], b.check.broadcast(n[0].shape, tuple(n.sizes("shape", 1))))
 
 
 @converts("Range")
-def _range(b: Builder, n: Call) -> Value:
+def _range(b: Builder, n: OnnxNode) -> Value:
     step = n.number("delta", 2)
     b.check.require(step != 0, "delta must not be 0")
     count: Dim
@@ -84,18 +84,18 @@ def _range(b: Builder, n: Call) -> Value:
     return (steps if n[0].scalar == 0 else steps + b.reshape(n[0], ())).value
 
 
-def _ratio(n: Call, index: int) -> Any:
+def _ratio(n: OnnxNode, index: int) -> Any:
     return dims.fraction(n.number(("start", "limit")[index], index))
 
 
 @converts("EyeLike")
-def _eye_like(b: Builder, n: Call) -> Value:
+def _eye_like(b: Builder, n: OnnxNode) -> Value:
     dtype = working_type(n.get("dtype")) if "dtype" in n.attributes else n[0].dtype
     return _diagonals(b, n[0]).map("equal", n.get("k")).cast(dtype).value
 
 
 @converts("Trilu")
-def _trilu(b: Builder, n: Call) -> Value:
+def _trilu(b: Builder, n: OnnxNode) -> Value:
     diagonals = _diagonals(b, n[0])
     offset = b.reshape(n[1], ()) if n.optional(1) else 0
     return Term(b, n[0]).where(diagonals >= offset if n.get("upper") else diagonals <= offset, 0).value

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from onnx import AttributeProto, defs, helper
 
 from weebill.formats.onnx.files import working_type
-from weebill.formats.onnx.registry import Call, Subgraph
+from weebill.formats.onnx.registry import GraphAttribute, OnnxNode
 from weebill.ir.graph import Value
 from weebill.support.errors import UnsupportedError
 
@@ -31,9 +31,9 @@ class SourceTypes:
             self.note(target, self.of(source))
 
     def note_results(
-        self, n: Call, schema: defs.OpSchema | None, given: Mapping[str, AttributeProto], results: Sequence[Value]
+        self, n: OnnxNode, schema: defs.OpSchema | None, given: Mapping[str, AttributeProto], results: Sequence[Value]
     ) -> None:
-        if subgraphs := [value for value in n.attributes.values() if isinstance(value, Subgraph)]:
+        if subgraphs := [value for value in n.attributes.values() if isinstance(value, GraphAttribute)]:
             for subgraph in subgraphs:
                 self.pass_on(subgraph.results, results)
             return
@@ -48,7 +48,7 @@ def _stated_type(attributes: Mapping[str, AttributeProto]) -> int:
     return max(stated, default=0)
 
 
-def _inherited_type(n: Call, schema: defs.OpSchema | None, output: int, y: Value) -> int | None:
+def _inherited_type(n: OnnxNode, schema: defs.OpSchema | None, output: int, y: Value) -> int | None:
     """That of the input which the schema gives the same type, or with no schema, of the first that is held alike."""
     if n.kind == "DequantizeLinear":
         return n.source_types[1]

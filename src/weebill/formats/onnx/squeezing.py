@@ -7,14 +7,14 @@ Any other operator needs one rank, so there the axis is held to be 1, or held no
 from dataclasses import dataclass, field
 
 from weebill.formats.onnx.elementwise import ELEMENTWISE
-from weebill.formats.onnx.registry import Call, converts
+from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.ir.graph import Condition, Dim, Expr, Value, dims
 from weebill.ir.ops import Squeeze
 from weebill.ir.ops.builder import Builder
 
 
 @converts("Squeeze")
-def _squeeze(b: Builder, n: Call) -> Value:
+def _squeeze(b: Builder, n: OnnxNode) -> Value:
     x = n[0]
     if axes := {b.axis(axis, x.rank) for axis in n.ints("axes", 1, ())}:
         for axis in axes:
@@ -52,7 +52,7 @@ def unsqueezed(x: Value) -> Value:
     return x.producer.inputs[0] if x.producer and x.is_squeezed else x
 
 
-def ignores_rank(n: Call) -> bool:
+def ignores_rank(n: OnnxNode) -> bool:
     """Whether the node's result is the same with or without the open axes of its input."""
     if n.kind == "Reshape":
         return n.decided(1) and 0 not in n.sizes("shape", 1)
@@ -60,7 +60,7 @@ def ignores_rank(n: Call) -> bool:
     return n.kind == "Size" or (reduces_all and not n.get("keepdims") and not n.get("noop_with_empty_axes", 0))
 
 
-def passes_open_axes(n: Call) -> bool:
+def passes_open_axes(n: OnnxNode) -> bool:
     """Whether the node works only on the axes after the open ones, and makes no axis of size 1."""
     inputs = [x for x in n.inputs if x]
     x = next(x for x in inputs if x.is_squeezed)

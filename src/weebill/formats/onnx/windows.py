@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from weebill.formats.onnx.registry import Call
+from weebill.formats.onnx.registry import OnnxNode
 from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Dim
 from weebill.ir.ops import Window
@@ -10,13 +10,13 @@ from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.window import same_pads
 
 
-def auto_pad(n: Call) -> str:
+def auto_pad(n: OnnxNode) -> str:
     if not n.get("auto_pad", ""):
         return "NOTSET"
     return n.choice("auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
 
 
-def explicit_window(b: Builder, n: Call, rank: int) -> Window:
+def explicit_window(b: Builder, n: OnnxNode, rank: int) -> Window:
     """The window as the attributes spell it out, before any SAME padding."""
     strides, dilations = (tuple(n.get(name, None) or [1] * rank) for name in ("strides", "dilations"))
     pads = (auto_pad(n) == "NOTSET" and n.get("pads", None)) or [0] * (2 * rank)
@@ -26,7 +26,7 @@ def explicit_window(b: Builder, n: Call, rank: int) -> Window:
     return Window(strides, dilations, tuple(zip(pads[:rank], pads[rank:], strict=True)))
 
 
-def read_window(b: Builder, n: Call, sizes: Sequence[Dim], kernel: Sequence[int]) -> Window:
+def read_window(b: Builder, n: OnnxNode, sizes: Sequence[Dim], kernel: Sequence[int]) -> Window:
     b.check.require(len(kernel) == len(sizes), f"the kernel has {len(kernel)} axes, but the input {len(sizes)}")
     window = explicit_window(b, n, len(sizes))
     if not auto_pad(n).startswith("SAME"):

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from weebill.formats.tflite.flatbuffer import integer_field, integers_field, unknown_field
-from weebill.formats.tflite.tensors import Tensor
+from weebill.formats.tflite.tensors import TfliteTensor
 from weebill.support.errors import Error
 
 _CUSTOM, _BLOCKWISE, _MULTI_AXIS = 1, 2, 3  # the members of the union QuantizationDetails
 _SCALES, _ZERO_POINTS, _BLOCK_SIZE, _AXES = range(4)  # their fields; the last is block_shape or quantized_dimensions
 
 
-def read_details(tensor: Tensor, quantization: Any, tensors: dict[int, Tensor]) -> None:
+def read_details(tensor: TfliteTensor, quantization: Any, tensors: dict[int, TfliteTensor]) -> None:
     """They take the place of the tensor's own scales."""
     number, details = quantization.DetailsType(), quantization.Details()
     if number not in (_BLOCKWISE, _MULTI_AXIS):
@@ -35,7 +35,7 @@ def read_details(tensor: Tensor, quantization: Any, tensors: dict[int, Tensor]) 
         _attach(tensor, listed or [*[1] * (len(tensor.shape) - 1), size], details, tensors)
 
 
-def _attach(tensor: Tensor, block: list[int], details: Any, tensors: dict[int, Tensor]) -> None:
+def _attach(tensor: TfliteTensor, block: list[int], details: Any, tensors: dict[int, TfliteTensor]) -> None:
     if len(block) != len(tensor.shape) or any(n < 1 or size % n for size, n in zip(tensor.shape, block, strict=True)):
         raise Error(f"tensor {tensor.name!r} has blocks of {block}, which do not divide its shape {list(tensor.shape)}")
     if math.prod(tensor.shape) > 4 * tensor.stored.size:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from weebill.formats.tflite.operation import Operation, converts
+from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.ir.graph import Value
 from weebill.ir.ops import subgraphs
 from weebill.ir.ops.builder import Builder
@@ -14,7 +14,7 @@ Variables = dict[Hashable, Value]
 
 
 @converts("IF")
-def branch(op: Operation) -> list[Value]:
+def branch(op: OperatorCall) -> list[Value]:
     """Each branch hands back every variable too, as it may have assigned any."""
     scope, keys = op.scope, list(op.scope.variables)
 
@@ -32,7 +32,7 @@ def branch(op: Operation) -> list[Value]:
 
 
 @converts("WHILE")
-def loop(op: Operation) -> list[Value]:
+def loop(op: OperatorCall) -> list[Value]:
     scope, keys, body_index = op.scope, list(op.scope.variables), op.options["BodySubgraphIndex"]
     body = scope.model.subgraph(body_index)
     # What the body only passes on stays outside the loop, so that weights and handles remain constants.
@@ -60,12 +60,12 @@ def loop(op: Operation) -> list[Value]:
 
 
 @converts("STABLEHLO_COMPOSITE")
-def composite(op: Operation) -> list[Value]:
+def composite(op: OperatorCall) -> list[Value]:
     return op.scope.call(op.options["DecompositionSubgraphIndex"], op.b, op.inputs, op.scope.variables)
 
 
 @converts("CALL_ONCE")
-def initialize(op: Operation) -> list[Value]:
+def initialize(op: OperatorCall) -> list[Value]:
     """Runs the subgraph now: what it assigns is where the variables start."""
     b, assigned = Builder(op.b), Variables()
     op.scope.call(op.options["InitSubgraphIndex"], b, [], assigned)
@@ -80,25 +80,25 @@ def initialize(op: Operation) -> list[Value]:
 
 
 @converts("VAR_HANDLE")
-def handle(op: Operation) -> Value:
+def handle(op: OperatorCall) -> Value:
     handles, name = op.scope.model.handles, (op.options["Container"] or b"", op.options["SharedName"] or b"")
     return op.b.constant(handles.setdefault(name, len(handles)), INT32)
 
 
-def _variable(op: Operation) -> int:
+def _variable(op: OperatorCall) -> int:
     if op[0].scalar is None:
         raise UnsupportedError("which variable it means depends on the data")
     return int(op[0].scalar)
 
 
 @converts("READ_VARIABLE")
-def read_variable(op: Operation) -> Value:
+def read_variable(op: OperatorCall) -> Value:
     if _variable(op) not in op.scope.variables:
         raise Error("it reads a variable that nothing before it assigns")
     return op.scope.variables[_variable(op)]
 
 
 @converts("ASSIGN_VARIABLE")
-def assign_variable(op: Operation) -> list[Value]:
+def assign_variable(op: OperatorCall) -> list[Value]:
     op.scope.assign(_variable(op), op[1])
     return []

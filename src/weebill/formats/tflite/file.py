@@ -20,7 +20,7 @@ from weebill.formats.tflite.flatbuffer import (
     unknown_field,
     vector,
 )
-from weebill.formats.tflite.tensors import SparseLevel, Sparsity, Tensor
+from weebill.formats.tflite.tensors import SparseLevel, Sparsity, TfliteTensor
 from weebill.support.errors import Error, LimitError, UnsupportedError
 from weebill.support.limits import MAX_SIGNATURES, check_nodes
 
@@ -31,8 +31,8 @@ _BUILTIN_CODE = 3  # the field of OperatorCode
 @dataclass
 class Operator:
     kind: str  # a builtin's name in the schema, or a custom operator's own
-    inputs: list[Tensor | None]
-    outputs: list[Tensor]
+    inputs: list[TfliteTensor | None]
+    outputs: list[TfliteTensor]
     options: defaultdict[str, Any]  # by the schema's names; without a table all are 0, as in TFLite
     custom_options: bytes
     unsupported: str  # what the file says of it that cannot be honoured
@@ -40,9 +40,9 @@ class Operator:
 
 @dataclass
 class Subgraph:
-    tensors: list[Tensor]
-    inputs: list[Tensor]
-    outputs: list[Tensor]
+    tensors: list[TfliteTensor]
+    inputs: list[TfliteTensor]
+    outputs: list[TfliteTensor]
     operators: list[Operator]
 
 
@@ -130,11 +130,11 @@ def _subgraph(content: bytes, subgraph: Any, buffers: list[np.ndarray], kinds: l
     return Subgraph(list(tensors.values()), inputs, outputs, operators)
 
 
-def _listed(table: Any, field: str, tensors: dict[int, Tensor]) -> list[Tensor]:
+def _listed(table: Any, field: str, tensors: dict[int, TfliteTensor]) -> list[TfliteTensor]:
     return [tensors[index] for index in vector(table, field).tolist()]
 
 
-def _operator(content: bytes, operator: Any, tensors: dict[int, Tensor], kinds: list[str]) -> Operator:
+def _operator(content: bytes, operator: Any, tensors: dict[int, TfliteTensor], kinds: list[str]) -> Operator:
     table = union(_OPTIONS, operator.BuiltinOptionsType(), operator.BuiltinOptions())
     table = table or union(_MORE_OPTIONS, operator.BuiltinOptions2Type(), operator.BuiltinOptions2())
     unsupported = unknown_field(operator._tab, "Operator")
@@ -153,7 +153,7 @@ def _operator(content: bytes, operator: Any, tensors: dict[int, Tensor], kinds: 
     )
 
 
-def _make_names_unique(tensors: dict[int, Tensor], first: list[Tensor]) -> None:
+def _make_names_unique(tensors: dict[int, TfliteTensor], first: list[TfliteTensor]) -> None:
     """Names may be stripped or repeated. The inputs and outputs have the first claim to theirs."""
     indices = {tensor: index for index, tensor in tensors.items()}
     taken = {""}
@@ -163,13 +163,13 @@ def _make_names_unique(tensors: dict[int, Tensor], first: list[Tensor]) -> None:
         taken.add(tensor.name)
 
 
-def _tensor(tensor: Any, buffers: list[np.ndarray]) -> Tensor:
+def _tensor(tensor: Any, buffers: list[np.ndarray]) -> TfliteTensor:
     shape, signature = (tuple(vector(tensor, field).tolist()) for field in ("Shape", "ShapeSignature"))
     if min(shape, default=0) < -1:
         raise ValueError("a negative size")
     quantization = tensor.Quantization()
     zeros = vector(quantization, "ZeroPoint")
-    return Tensor(
+    return TfliteTensor(
         name=text(tensor.Name()),
         kind=_TYPES.get(tensor.Type(), f"number {tensor.Type()}").lower(),
         shape=tuple(map(abs, shape)),

@@ -1,18 +1,18 @@
 """Operators that put tensors side by side."""
 
 from weebill.formats.counters import is_successor
-from weebill.formats.tflite.operation import Operation, converts
+from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import activated, rescaled_to_output
-from weebill.formats.tflite.terms import Term
+from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Value
 from weebill.ir.ops import Scatter
 
 
-def _parts(op: Operation) -> list[Value]:
+def _parts(op: OperatorCall) -> list[Value]:
     return [rescaled_to_output(op, x, op.tensor(index)) for index, x in enumerate(op.inputs)]
 
 
-def _with_row_replaced(op: Operation, parts: list[Value]) -> Value | None:
+def _with_row_replaced(op: OperatorCall, parts: list[Value]) -> Value | None:
     """TensorFlow's loops set row i of a list as `x[:i], row, x[i + 1:]`. As a Scatter, that has a fixed size."""
     if len(parts) != 3 or op.options["Axis"] != 0 or parts[1].shape[0] != 1:
         return None
@@ -29,12 +29,12 @@ def _with_row_replaced(op: Operation, parts: list[Value]) -> Value | None:
 
 
 @converts("CONCATENATION")
-def concatenate(op: Operation) -> Term:
+def concatenate(op: OperatorCall) -> IntegerTerm:
     parts = _parts(op)
-    return activated(op, Term(op.b, _with_row_replaced(op, parts) or op.b.concat(parts, op.options["Axis"])))
+    return activated(op, IntegerTerm(op.b, _with_row_replaced(op, parts) or op.b.concat(parts, op.options["Axis"])))
 
 
 @converts("PACK")
-def pack(op: Operation) -> Value:
+def pack(op: OperatorCall) -> Value:
     axis = op.b.axis(op.options["Axis"], op[0].rank + 1)
     return op.b.concat([op.b.with_new_axis(x, axis) for x in _parts(op)], axis)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from weebill.formats.tflite.operation import Operation
+from weebill.formats.tflite.operation import OperatorCall
 from weebill.formats.tflite.quantization import (
     activated,
     dequantized,
@@ -14,8 +14,8 @@ from weebill.formats.tflite.quantization import (
     real,
     requantization,
 )
-from weebill.formats.tflite.tensors import Tensor
-from weebill.formats.tflite.terms import Term
+from weebill.formats.tflite.tensors import TfliteTensor
+from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Value
 from weebill.ir.ops import Conv, MatMul, Quantize, Requantization
 from weebill.ir.ops.builder import Builder
@@ -26,16 +26,16 @@ from weebill.support.errors import Error, UnsupportedError
 INT32_BIAS = 2  # the schema's number for the type
 
 
-def centred_weights(b: Builder, weights: Value, tensor: Tensor) -> Value:
+def centred_weights(b: Builder, weights: Value, tensor: TfliteTensor) -> Value:
     """Without their zero point: int8 if they fit, else int16."""
     if weights.dtype.kind == "i" and not tensor.zeros.any():
         return weights
-    shifted = Term(b, weights).cast(INT16) - tensor.broadcast(tensor.zeros)
+    shifted = IntegerTerm(b, weights).cast(INT16) - tensor.broadcast(tensor.zeros)
     data = shifted.value.data
     return (shifted.cast(INT8) if data is not None and np.array_equal(data, data.astype(INT8)) else shifted).value
 
 
-def channel_scales(tensor: Tensor, output_axis: int) -> np.ndarray:
+def channel_scales(tensor: TfliteTensor, output_axis: int) -> np.ndarray:
     """The weights' one scale, or one for each output channel."""
     if tensor.block:
         raise UnsupportedError(f"tensor {tensor.name!r} has a scale for each block, but needs one for each channel")
@@ -46,13 +46,13 @@ def channel_scales(tensor: Tensor, output_axis: int) -> np.ndarray:
     return tensor.scales if tensor.scales.size > 1 else np.asarray(tensor.scale32)
 
 
-def only_zero(tensor: Tensor) -> int:
+def only_zero(tensor: TfliteTensor) -> int:
     if (zeros := tensor.broadcast(tensor.zeros)).ndim:
         raise UnsupportedError(f"tensor {tensor.name!r} has more than one zero point")
     return int(zeros)
 
 
-def multipliers(source: Tensor, weights: Tensor, output_scale: float, output_axis: int = 0) -> np.ndarray:
+def multipliers(source: TfliteTensor, weights: TfliteTensor, output_scale: float, output_axis: int = 0) -> np.ndarray:
     return np.asarray(channel_scales(weights, output_axis).astype(np.float64) * source.scale / output_scale)
 
 
@@ -66,8 +66,8 @@ def check_accumulator(x: Value, zero: int, weights: Value, bias: Value) -> None:
 
 
 def layer(
-    op: Operation, geometry: Convolution, x: Value, source: Tensor, bias_index: int, order: tuple[int, ...]
-) -> Term:
+    op: OperatorCall, geometry: Convolution, x: Value, source: TfliteTensor, bias_index: int, order: tuple[int, ...]
+) -> IntegerTerm:
     """Applies the weights in input 1, whose axes in `order` are [outputs, *kernel, inputs]."""
     b, tensor = op.b, op.tensor(1)
     if source.is_quantized and not tensor.block:
@@ -79,14 +79,14 @@ def layer(
     bias = b.expand(b.constant(0, FLOAT32), [outputs]) if bias is None else b.reshape(bias, [outputs])
     has_plain_bytes = tensor.dtype == INT8 and op[1].data is not None and not tensor.zeros.any() and not tensor.block
     if has_plain_bytes and isinstance(geometry, Conv):
-        return activated(op, _dynamic_range(op, geometry, Term(b, x), order) + bias)
-    y = activated(op, Term(b, b.add(geometry, x, b.transpose(real(op, 1).value, order), bias)))
+        return activated(op, _dynamic_range(op, geometry, IntegerTerm(b, x), order) + bias)
+    y = activated(op, IntegerTerm(b, b.add(geometry, x, b.transpose(real(op, 1).value, order), bias)))
     return encoded(y, op.output) if source.is_quantized else y
 
 
 def _integer(
-    op: Operation, geometry: Convolution, x: Value, source: Tensor, bias_index: int, order: tuple[int, ...]
-) -> Term:
+    op: OperatorCall, geometry: Convolution, x: Value, source: TfliteTensor, bias_index: int, order: tuple[int, ...]
+) -> IntegerTerm:
     b, tensor, target = op.b, op.tensor(1), op.output
     if not tensor.is_quantized or not target.is_quantized:
         raise UnsupportedError(f"{source.kind} input with {tensor.kind} weights and {target.kind} output")
@@ -105,21 +105,23 @@ def _integer(
         return _computed_weights(op, x, source, bias, finish)
     y = b.add(replace(geometry, input_zero=source.zero, requantization=finish), x, weights, bias)
     check_accumulator(x, source.zero, weights, bias)
-    return Term(b, y)
+    return IntegerTerm(b, y)
 
 
-def _computed_weights(op: Operation, x: Value, source: Tensor, bias: Value, finish: Requantization) -> Term:
+def _computed_weights(
+    op: OperatorCall, x: Value, source: TfliteTensor, bias: Value, finish: Requantization
+) -> IntegerTerm:
     """Converters write attention's products as dense layers."""
     b, outputs = op.b, op[1].shape[0]
     operands = b.reshape(x, (-1, x.shape[-1])), b.transpose(b.reshape(op[1], (outputs, x.shape[-1])), (1, 0))
     zeros, shape = (source.zero, only_zero(op.tensor(1))), (*x.shape[:-1], outputs)
     if not op.has(2) or (bias.data is not None and not bias.data.any()):
-        return Term(b, b.add(MatMul(zeros, finish), *operands)).reshape(shape)
-    total = Term(b, b.add(MatMul(zeros), *operands)) + bias
+        return IntegerTerm(b, b.add(MatMul(zeros, finish), *operands)).reshape(shape)
+    total = IntegerTerm(b, b.add(MatMul(zeros), *operands)) + bias
     return narrowed(total.rescaled(finish.scale, reach=2**31), op.output, fused_range(op)).reshape(shape)
 
 
-def _dynamic_range(op: Operation, geometry: Conv, x: Term, order: tuple[int, ...]) -> Term:
+def _dynamic_range(op: OperatorCall, geometry: Conv, x: IntegerTerm, order: tuple[int, ...]) -> IntegerTerm:
     """Quantizes each item of the batch by its own range as it comes, and multiplies in integers."""
     b, weights = op.b, op.b.transpose(op[1], order)
     weight_scales = channel_scales(op.tensor(1), order[0])
@@ -132,12 +134,12 @@ def _dynamic_range(op: Operation, geometry: Conv, x: Term, order: tuple[int, ...
         scale = ((high - low) / 255).map("max", tiny)
         zero = (-128 - low / scale).map("round").cast(INT8)
     else:
-        scale, zero = (x.map("abs").reduce("max", axes) / 127).map("max", tiny), Term(b, b.constant(0, INT8))
-    codes = Term(b, b.elementwise(Quantize("away"), x.value, scale.value, zero.value))
+        scale, zero = (x.map("abs").reduce("max", axes) / 127).map("max", tiny), IntegerTerm(b, b.constant(0, INT8))
+    codes = IntegerTerm(b, b.elementwise(Quantize("away"), x.value, scale.value, zero.value))
     if asymmetric and geometry.is_padded:  # padding must stand for the zero point, which is not known yet
         codes = codes.cast(INT16) - zero.cast(INT16)
-    total = Term(b, b.add(geometry, codes.value, weights, no_bias))
+    total = IntegerTerm(b, b.add(geometry, codes.value, weights, no_bias))
     check_accumulator(zero.value, -128 if asymmetric else 0, weights, no_bias)
     if asymmetric and not geometry.is_padded:
-        total -= zero.cast(INT32) * Term(b, weights).reduce("sum", range(1, weights.rank)).reshape([-1])
+        total -= zero.cast(INT32) * IntegerTerm(b, weights).reduce("sum", range(1, weights.rank)).reshape([-1])
     return total.cast(FLOAT32) * (scale * weight_scales)

@@ -9,10 +9,10 @@ from tflite import ActivationFunctionType as Activation
 
 from weebill.formats.tflite import curves
 from weebill.formats.tflite.layers import centred_weights, check_accumulator, multipliers
-from weebill.formats.tflite.operation import Operation, converts
+from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import activated, real, requantization
 from weebill.formats.tflite.recurrent import Cell, along_time, both_ways, dense
-from weebill.formats.tflite.terms import Term
+from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Value
 from weebill.ir.ops import Conv, QuantizedArithmetic, Requantization
 from weebill.ir.ops.dtypes import INT16, INT32, INT64
@@ -52,7 +52,7 @@ class Places(NamedTuple):
 
 
 @converts("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM")
-def lstm(op: Operation) -> Value:
+def lstm(op: OperatorCall) -> Value:
     if op.options["KernelType"] or op.options["DiagonalRecurrentTensors"]:
         raise UnsupportedError("the basic kernel, or diagonal recurrent weights")
     places = Places(first=1, hidden=18, norms=20)
@@ -60,15 +60,15 @@ def lstm(op: Operation) -> Value:
 
 
 @converts("BIDIRECTIONAL_SEQUENCE_LSTM")
-def bidirectional_lstm(op: Operation) -> list[Value]:
+def bidirectional_lstm(op: OperatorCall) -> list[Value]:
     return both_ways(op, _float_cell(op, Places(1, 35, None)), _float_cell(op, Places(18, 37, None)), auxiliary=39)
 
 
-def _clipped(x: Term, limit: float) -> Term:
+def _clipped(x: IntegerTerm, limit: float) -> IntegerTerm:
     return x.clip(-limit, limit) if limit > 0 else x
 
 
-def _float_cell(op: Operation, at: Places) -> Cell:
+def _float_cell(op: OperatorCall, at: Places) -> Cell:
     # Without weights of its own, the input gate is the complement of the forget gate.
     gates = [gate for gate in range(4) if gate != INPUT or op.has(at.weights(INPUT))]
     weights, recurrent, bias = (
@@ -77,11 +77,11 @@ def _float_cell(op: Operation, at: Places) -> Cell:
     norms = at.norms if at.norms and op.has(at.norms + FORGET) else None
     units = weights.shape[0] // len(gates)
 
-    def step(x: Term, states: list[Term]) -> list[Term]:
+    def step(x: IntegerTerm, states: list[IntegerTerm]) -> list[IntegerTerm]:
         hidden, cell = states
         sums = x + dense(hidden, recurrent)
 
-        def before_activation(gate: int, seen: Term) -> Term:
+        def before_activation(gate: int, seen: IntegerTerm) -> IntegerTerm:
             y = sums.slice(1, gates.index(gate) * units, units)
             if gate != CANDIDATE and op.has(at.peephole(gate)):
                 y += seen * real(op, at.peephole(gate))
@@ -110,16 +110,16 @@ def _to_int16(scale: np.ndarray | float, limit: int | None = None) -> Requantiza
     return Requantization("double", np.asarray(scale, np.float64), 0, low, high, INT16)
 
 
-def _product(a: Term, c: Term, finish: Requantization) -> Term:
-    return Term(a.b, a.b.add(QuantizedArithmetic("mul", (0, 0), finish), a.value, c.value))
+def _product(a: IntegerTerm, c: IntegerTerm, finish: Requantization) -> IntegerTerm:
+    return IntegerTerm(a.b, a.b.add(QuantizedArithmetic("mul", (0, 0), finish), a.value, c.value))
 
 
-def _saturating_sum(a: Term, c: Term, limit: int | None = None) -> Term:
+def _saturating_sum(a: IntegerTerm, c: IntegerTerm, limit: int | None = None) -> IntegerTerm:
     exact = QuantizedArithmetic("add", (0, 0), _to_int16(0.5, limit), scales=(0.5, 0.5), left_shift=2)
-    return Term(a.b, a.b.add(exact, a.value, c.value))
+    return IntegerTerm(a.b, a.b.add(exact, a.value, c.value))
 
 
-def _integer_gates(op: Operation, x: Term, source: int, weights: list[int], biases: list[int]) -> Term:
+def _integer_gates(op: OperatorCall, x: IntegerTerm, source: int, weights: list[int], biases: list[int]) -> IntegerTerm:
     """One product for all the gates, each with its own scale. Input `source` says how `x` is quantized."""
     b, tensor, dtype = x.b, op.tensor(source), INT64 if x.value.dtype == INT16 else INT32
     matrix = b.concat([centred_weights(b, op[index], op.tensor(index)) for index in weights], 0)
@@ -133,7 +133,7 @@ def _integer_gates(op: Operation, x: Term, source: int, weights: list[int], bias
     return y
 
 
-def _integer_cell(op: Operation, at: Places) -> Cell:
+def _integer_cell(op: OperatorCall, at: Places) -> Cell:
     extras = at.peephole(FORGET), at.projection, (at.norms or 0) + FORGET
     if any(map(op.has, extras)) or not op.has(at.weights(INPUT)):
         raise UnsupportedError("an integer LSTM with peepholes, a projection, layer normalization or coupled gates")
@@ -146,7 +146,7 @@ def _integer_cell(op: Operation, at: Places) -> Cell:
     limit = int(min(clip / cell_scale, 32767)) if clip > 0 else None
     to_hidden = requantization(UNIT_SCALE**2 / hidden_tensor.scale, hidden_tensor)
 
-    def step(x: Term, states: list[Term]) -> list[Term]:
+    def step(x: IntegerTerm, states: list[IntegerTerm]) -> list[IntegerTerm]:
         hidden, cell = states
         sums = _saturating_sum(x, _integer_gates(op, hidden, at.hidden, recurrent, []))
         opened = curves.logistic(sums.slice(1, 0, 3 * units).cast(INT32), GATE_SCALE).cast(INT16)

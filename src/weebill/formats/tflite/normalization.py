@@ -6,22 +6,22 @@ import numpy as np
 
 from weebill.formats.tflite import curves
 from weebill.formats.tflite.fixed_point import inverse_square_root, logarithm, softmax_exponents, softmax_powers
-from weebill.formats.tflite.operation import Operation, converts
+from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import activated, centred, encoded, narrowed, real
-from weebill.formats.tflite.terms import Term
+from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Value, dims
 from weebill.ir.ops import AveragePool, QuantizedSoftmax, Softmax
 from weebill.ir.ops.dtypes import BYTES, INT16, INT32, limits
 from weebill.ir.ops.quantized_softmax import rounding_shift
 
 
-def _has_output(op: Operation, scale: float, zero: float) -> bool:
+def _has_output(op: OperatorCall, scale: float, zero: float) -> bool:
     """Whether the output is quantized in the one way that a fixed-point kernel gives."""
     target = op.output
     return target.is_quantized and math.isclose(target.scale, scale, rel_tol=1e-2) and target.zero == zero
 
 
-def _sum_fits(op: Operation, term: int) -> bool:
+def _sum_fits(op: OperatorCall, term: int) -> bool:
     """Whether int32 holds a row's sum, which a fixed-point kernel needs. A row of free length is checked later."""
     length, limit = op[0].shape[-1], (2**31 - 1) // term
     if dims.bounds(length)[0] > limit:
@@ -31,7 +31,7 @@ def _sum_fits(op: Operation, term: int) -> bool:
 
 
 @converts("SOFTMAX")
-def softmax(op: Operation) -> Term | Value:
+def softmax(op: OperatorCall) -> IntegerTerm | Value:
     x, beta, dtype = op[0], op.options["Beta"], op.output.dtype
     if op.tensor(0).is_quantized and beta > 0:
         scale = op.tensor(0).scale * beta
@@ -39,10 +39,10 @@ def softmax(op: Operation) -> Term | Value:
             return op.b.add(QuantizedSoftmax(x.rank - 1, softmax_powers(scale), dtype), x)
         if x.dtype == dtype == INT16 and _has_output(op, 2.0**-15, 0) and _sum_fits(op, 32767):
             return _int16_softmax(op.term(0), scale)
-    return encoded(Term(op.b, op.b.add(Softmax(x.rank - 1), (real(op, 0) * beta).value)), op.output)
+    return encoded(IntegerTerm(op.b, op.b.add(Softmax(x.rank - 1), (real(op, 0) * beta).value)), op.output)
 
 
-def _int16_softmax(x: Term, scale: float) -> Term:
+def _int16_softmax(x: IntegerTerm, scale: float) -> IntegerTerm:
     """By two interpolated tables: exp from -10 to 0, and `1 / (1 + x)` from 0 to 1."""
     step = 1 / np.float32(65535)
     below = (x.cast(INT32) - x.reduce("max").cast(INT32)).rescaled(scale / (10 / 65535))
@@ -54,7 +54,7 @@ def _int16_softmax(x: Term, scale: float) -> Term:
     return ((((powers * inverse) >> (top - 1)) + 1) >> 1).clip(0, 32767).cast(INT16)
 
 
-def _byte_log_softmax(x: Term, scale: float) -> Term:
+def _byte_log_softmax(x: IntegerTerm, scale: float) -> IntegerTerm:
     """In steps of 1/16."""
     distance = x.reduce("max").cast(INT32) - x.cast(INT32)
     total = distance.look_up(rounding_shift(softmax_powers(scale).astype(np.int64), 12).astype(INT32)).reduce("sum")
@@ -65,7 +65,7 @@ def _byte_log_softmax(x: Term, scale: float) -> Term:
 
 
 @converts("LOG_SOFTMAX")
-def log_softmax(op: Operation) -> Term:
+def log_softmax(op: OperatorCall) -> IntegerTerm:
     if op[0].dtype in BYTES and _has_output(op, 1 / 16, limits(op[0].dtype)[1]) and _sum_fits(op, 2**19):
         return narrowed(_byte_log_softmax(op.term(0), op.tensor(0).scale), op.output)
     x = real(op, 0)
@@ -74,7 +74,7 @@ def log_softmax(op: Operation) -> Term:
 
 
 @converts("L2_NORMALIZATION")
-def l2_normalize(op: Operation) -> Term:
+def l2_normalize(op: OperatorCall) -> IntegerTerm:
     if op[0].dtype in BYTES and _has_output(op, 2.0**-7, limits(op[0].dtype)[0] + 128) and _sum_fits(op, 255**2):
         x = centred(op, 0)
         multiplier, shift = inverse_square_root((x * x).reduce("sum"))
@@ -84,10 +84,10 @@ def l2_normalize(op: Operation) -> Term:
 
 
 @converts("LOCAL_RESPONSE_NORMALIZATION")
-def local_response(op: Operation) -> Term:
+def local_response(op: OperatorCall) -> IntegerTerm:
     x, radius = real(op, 0), op.options["Radius"]
     shape, taps, pads = x.value.shape, 2 * radius + 1, ((0, 0), (radius, radius))
     squares = (x * x).reshape([1, -1, shape[-1], 1]).value
-    mean = Term(op.b, op.b.add(AveragePool((1, 1), (1, 1), pads, (1, taps), pads), squares)).reshape(shape)
+    mean = IntegerTerm(op.b, op.b.add(AveragePool((1, 1), (1, 1), pads, (1, taps), pads), squares)).reshape(shape)
     gain = (mean * (taps * op.options["Alpha"]) + op.options["Bias"]).map("pow", -op.options["Beta"])
     return encoded(x * gain, op.output)

@@ -6,18 +6,18 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from weebill.formats.tflite.file import Operator
-from weebill.formats.tflite.tensors import Tensor
-from weebill.formats.tflite.terms import Term
+from weebill.formats.tflite.tensors import TfliteTensor
+from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Dim, Value, dims
 from weebill.support.errors import Error, UnsupportedError
 
 if TYPE_CHECKING:
-    from weebill.formats.tflite.reader import Scope
+    from weebill.formats.tflite.reader import TfliteScope
 
-Converter: TypeAlias = "Callable[[Operation], Value | Term | Sequence[Value | Term]]"
+Converter: TypeAlias = "Callable[[OperatorCall], Value | IntegerTerm | Sequence[Value | IntegerTerm]]"
 
 
-class Span(NamedTuple):
+class AxisSpan(NamedTuple):
     """`source[start:stop]` along an axis. A bound that the data decides is a scalar Value."""
 
     source: Value
@@ -43,10 +43,10 @@ def known_elements(value: Value) -> list[Dim] | None:
     return None if elements is None else [size if isinstance(size, dims.Expr) else int(size) for size in elements.flat]
 
 
-class Operation:
+class OperatorCall:
     """`op[i]` is an input's value, and `op.tensor(i)` is what the file says of it."""
 
-    def __init__(self, scope: Scope, operator: Operator, inputs: list[Value | None]) -> None:
+    def __init__(self, scope: TfliteScope, operator: Operator, inputs: list[Value | None]) -> None:
         self.scope = scope
         self.b = scope.b
         self.kind = operator.kind
@@ -59,10 +59,10 @@ class Operation:
     def __getitem__(self, index: int) -> Value:
         return self.input(index)[1]
 
-    def tensor(self, index: int) -> Tensor:
+    def tensor(self, index: int) -> TfliteTensor:
         return self.input(index)[0]
 
-    def input(self, index: int) -> tuple[Tensor, Value]:
+    def input(self, index: int) -> tuple[TfliteTensor, Value]:
         tensor, value = (self._tensors[index], self._values[index]) if index < len(self._tensors) else (None, None)
         if tensor is None or value is None:
             raise Error(f"its input {index} is missing")
@@ -77,11 +77,11 @@ class Operation:
         return [self[index] for index in range(len(self._values))]
 
     @property
-    def output(self) -> Tensor:
+    def output(self) -> TfliteTensor:
         return self.outputs[0]
 
-    def term(self, index: int) -> Term:
-        return Term(self.b, self[index])
+    def term(self, index: int) -> IntegerTerm:
+        return IntegerTerm(self.b, self[index])
 
     def is_known(self, index: int) -> bool:
         return known_elements(self[index]) is not None

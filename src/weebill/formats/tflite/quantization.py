@@ -7,9 +7,9 @@ import numpy as np
 from tflite import ActivationFunctionType as Activation
 
 from weebill.formats.tflite.fixed_point import round_away
-from weebill.formats.tflite.operation import Operation
-from weebill.formats.tflite.tensors import Tensor
-from weebill.formats.tflite.terms import Term
+from weebill.formats.tflite.operation import OperatorCall
+from weebill.formats.tflite.tensors import TfliteTensor
+from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Value
 from weebill.ir.ops import Dequantize, Quantize, Requantization, Table
 from weebill.ir.ops.builder import Builder
@@ -25,56 +25,58 @@ RANGES = {
 }
 
 
-def dequantized(b: Builder, x: Value, tensor: Tensor) -> Term:
+def dequantized(b: Builder, x: Value, tensor: TfliteTensor) -> IntegerTerm:
     """Real numbers. Unquantized integers stay as they are."""
     if not tensor.has_scale:
-        return Term(b, b.cast(x, FLOAT32) if x.dtype == FLOAT16 else x)
+        return IntegerTerm(b, b.cast(x, FLOAT32) if x.dtype == FLOAT16 else x)
     scale, zero = tensor.broadcast(tensor.scales).astype(FLOAT32), tensor.broadcast(tensor.zeros).astype(x.dtype)
     if x.data is not None:
-        return Term(b, b.constant(Dequantize().evaluate(x.data, scale, zero)))
-    return Term(b, b.elementwise(Dequantize(), x, b.constant(scale), b.constant(zero)))
+        return IntegerTerm(b, b.constant(Dequantize().evaluate(x.data, scale, zero)))
+    return IntegerTerm(b, b.elementwise(Dequantize(), x, b.constant(scale), b.constant(zero)))
 
 
-def real(op: Operation, index: int) -> Term:
+def real(op: OperatorCall, index: int) -> IntegerTerm:
     tensor, value = op.input(index)
     is_plain = value.dtype.kind != "f" and not tensor.is_quantized
     return op.term(index) if is_plain else dequantized(op.b, value, tensor)
 
 
-def encoded(y: Term, tensor: Tensor) -> Term:
+def encoded(y: IntegerTerm, tensor: TfliteTensor) -> IntegerTerm:
     """Real numbers in a tensor's own type."""
     if not tensor.has_scale or y.value.dtype != FLOAT32:
         return y.cast(tensor.dtype) if tensor.dtype.kind == y.value.dtype.kind == "f" else y
     b = y.b
     scale, zero = b.constant(tensor.broadcast(tensor.scales)), b.constant(tensor.broadcast(tensor.zeros), tensor.dtype)
-    return Term(b, b.elementwise(Quantize("away"), y.value, scale, zero))
+    return IntegerTerm(b, b.elementwise(Quantize("away"), y.value, scale, zero))
 
 
-def centred(op: Operation, index: int) -> Term:
+def centred(op: OperatorCall, index: int) -> IntegerTerm:
     """An input's codes less their zero point, in int32."""
     return op.term(index).cast(INT32) - op.tensor(index).zero
 
 
-def code_range(tensor: Tensor, bounds: tuple[float, float] = RANGES[Activation.NONE]) -> tuple[int, int]:
+def code_range(tensor: TfliteTensor, bounds: tuple[float, float] = RANGES[Activation.NONE]) -> tuple[int, int]:
     """The codes nearest to two real bounds."""
     steps = round_away(np.array(bounds, np.float32) / tensor.scale32).astype(np.float64)
     low, high = np.clip(steps + tensor.zero, *limits(tensor.dtype))
     return int(low), int(high)
 
 
-def narrowed(steps: Term, tensor: Tensor, bounds: tuple[float, float] = RANGES[Activation.NONE]) -> Term:
+def narrowed(
+    steps: IntegerTerm, tensor: TfliteTensor, bounds: tuple[float, float] = RANGES[Activation.NONE]
+) -> IntegerTerm:
     """int32 multiples of a tensor's scale, as its codes."""
     return (steps + tensor.zero).clip(*code_range(tensor, bounds)).cast(tensor.dtype)
 
 
-def fused_range(op: Operation) -> tuple[float, float]:
+def fused_range(op: OperatorCall) -> tuple[float, float]:
     activation = op.options["FusedActivationFunction"]
     if activation not in RANGES:
         raise UnsupportedError(f"fused activation {activation} (supported: RELU, RELU6, RELU_N1_TO_1)")
     return RANGES[activation]
 
 
-def activated(op: Operation, y: Term) -> Term:
+def activated(op: OperatorCall, y: IntegerTerm) -> IntegerTerm:
     """`y` after the operator's fused activation."""
     if y.value.dtype.kind == "f":
         is_tanh = op.options["FusedActivationFunction"] == Activation.TANH
@@ -84,32 +86,34 @@ def activated(op: Operation, y: Term) -> Term:
 
 
 def requantization(
-    scale: Any, tensor: Tensor, bounds: tuple[float, float] = RANGES[Activation.NONE], rounding: str = "double"
+    scale: Any, tensor: TfliteTensor, bounds: tuple[float, float] = RANGES[Activation.NONE], rounding: str = "double"
 ) -> Requantization:
     return Requantization(
         rounding, np.asarray(scale, np.float64), tensor.zero, *code_range(tensor, bounds), tensor.dtype
     )
 
 
-def tabulated(x: Term, entries: np.ndarray) -> Term:
+def tabulated(x: IntegerTerm, entries: np.ndarray) -> IntegerTerm:
     codes = every_code(x.value.dtype)
     if entries.dtype == codes.dtype and np.array_equal(entries, codes):
         return x
-    return Term(x.b, x.b.add(Table(entries), x.value))
+    return IntegerTerm(x.b, x.b.add(Table(entries), x.value))
 
 
-def per_code(x: Term, formula: Callable[[Term], Term]) -> Term:
+def per_code(x: IntegerTerm, formula: Callable[[IntegerTerm], IntegerTerm]) -> IntegerTerm:
     """An elementwise formula. From 8 bits to 8 bits it is a table."""
     if x.value.dtype in BYTES:
-        entries = formula(Term(x.b, x.b.constant(every_code(x.value.dtype)))).value.data
+        entries = formula(IntegerTerm(x.b, x.b.constant(every_code(x.value.dtype)))).value.data
         if entries is not None and entries.dtype in BYTES:
             return tabulated(x, entries)
     return formula(x)
 
 
 def in_steps(
-    op: Operation, formula: Callable[[Term], Term], bounds: tuple[float, float] = RANGES[Activation.NONE]
-) -> Term:
+    op: OperatorCall,
+    formula: Callable[[IntegerTerm], IntegerTerm],
+    bounds: tuple[float, float] = RANGES[Activation.NONE],
+) -> IntegerTerm:
     """A unary operator whose formula maps int32 steps of the input's scale to steps of the output's."""
     zero = op.tensor(0).zero
     return per_code(op.term(0), lambda codes: narrowed(formula(codes.cast(INT32) - zero), op.output, bounds))
@@ -120,13 +124,15 @@ def _inverse(scale: np.float32) -> np.floating:
     return 1 / scale if np.isfinite(1 / scale) else 1 / np.float64(scale)
 
 
-def rescaled_to_output(op: Operation, x: Value, tensor: Tensor) -> Value:
+def rescaled_to_output(op: OperatorCall, x: Value, tensor: TfliteTensor) -> Value:
     """For operators that only move codes: `x`, which is quantized as `tensor` is, in the output's scale."""
     target = op.output
     if not (tensor.is_quantized and target.is_quantized) or tensor.quantization == target.quantization:
         return x
     if x.dtype not in BYTES:
-        return narrowed((Term(op.b, x).cast(INT32) - tensor.zero).rescaled(tensor.scale / target.scale), target).value
+        return narrowed(
+            (IntegerTerm(op.b, x).cast(INT32) - tensor.zero).rescaled(tensor.scale / target.scale), target
+        ).value
     ratio = np.float32(min(tensor.scale * float(_inverse(target.scale32)), MAX_SCALE))
     steps = round_away(every_code(x.dtype) * ratio - tensor.zero * ratio)
-    return tabulated(Term(op.b, x), np.clip(steps + target.zero, *limits(x.dtype)).astype(x.dtype)).value
+    return tabulated(IntegerTerm(op.b, x), np.clip(steps + target.zero, *limits(x.dtype)).astype(x.dtype)).value

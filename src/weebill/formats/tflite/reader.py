@@ -17,10 +17,10 @@ from weebill.formats.narrow_floats import BFLOAT16, rounded
 from weebill.formats.tflite.file import Operator, Subgraph, load
 from weebill.formats.tflite.flatbuffer import DAMAGE
 from weebill.formats.tflite.metadata import read_metadata
-from weebill.formats.tflite.operation import OPERATORS, Operation, Span
+from weebill.formats.tflite.operation import OPERATORS, AxisSpan, OperatorCall
 from weebill.formats.tflite.signatures import choose_signature
-from weebill.formats.tflite.tensors import DTYPES, PACKED_BITS, Tensor
-from weebill.formats.tflite.terms import Term
+from weebill.formats.tflite.tensors import DTYPES, PACKED_BITS, TfliteTensor
+from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Graph, State, Value
 from weebill.ir.ops.builder import Builder
 from weebill.support.errors import Error, UnsupportedError
@@ -42,7 +42,7 @@ def read(path: Path, options: ReadOptions) -> Graph:
     file = load(path, content)
     subgraphs, main, importer = file.subgraphs, choose_signature(file, options.network), Importer(options)
     _check_unstored(subgraphs)
-    scope = Scope(Model(subgraphs, importer), importer.builder, {})
+    scope = TfliteScope(TfliteModel(subgraphs, importer), importer.builder, {})
     for tensor in (tensor for subgraph in subgraphs for tensor in subgraph.tensors if tensor.is_variable):
         tensor.check()
         scope.add_state(tensor, tensor.name, tensor.zero_filled())
@@ -73,7 +73,7 @@ def _check_unstored(subgraphs: list[Subgraph]) -> None:
 
 
 @dataclass
-class Model:
+class TfliteModel:
     """What all scopes share. A variable's key is its Tensor, or else its handle."""
 
     subgraphs: list[Subgraph]
@@ -89,15 +89,15 @@ class Model:
 
 
 @dataclass
-class Scope:
+class TfliteScope:
     """One call of a subgraph. `variables` holds what each variable contains at this point."""
 
-    model: Model
+    model: TfliteModel
     b: Builder
     variables: dict[Hashable, Value]
     depth: int = 0
-    values: dict[Tensor, Value] = field(default_factory=dict)
-    spans: dict[Value, Span] = field(default_factory=dict)  # what each slice of a run-time length was cut from
+    values: dict[TfliteTensor, Value] = field(default_factory=dict)
+    spans: dict[Value, AxisSpan] = field(default_factory=dict)  # what each slice of a run-time length was cut from
 
     def call(self, index: int, b: Builder, arguments: Sequence[Value], variables: dict[Hashable, Value]) -> list[Value]:
         """Builds another subgraph with `b`. Its assignments go to `variables`."""
@@ -105,7 +105,7 @@ class Scope:
         check_source_nesting(self.depth + 1)
         if len(arguments) != len(subgraph.inputs):
             raise Error(f"subgraph {index} takes {len(subgraph.inputs)} inputs, but is given {len(arguments)}")
-        inner = Scope(self.model, b, variables, self.depth + 1)
+        inner = TfliteScope(self.model, b, variables, self.depth + 1)
         for tensor, argument in zip(subgraph.inputs, arguments, strict=True):
             tensor.check()
             inner.bind(tensor, argument)
@@ -132,7 +132,7 @@ class Scope:
                     importer.define(tensor.name, value)
                     self.values[tensor] = importer.tensor(tensor.name)
 
-    def value(self, tensor: Tensor) -> Value:
+    def value(self, tensor: TfliteTensor) -> Value:
         if tensor.is_variable and tensor not in self.values:
             return self.variables[tensor]
         if tensor not in self.values:
@@ -147,7 +147,7 @@ class Scope:
             self.values[tensor].name = tensor.name
         return self.values[tensor]
 
-    def bind(self, tensor: Tensor, value: Value) -> None:
+    def bind(self, tensor: TfliteTensor, value: Value) -> None:
         self.values[tensor] = value
         if tensor.is_readable and tensor.has_scale and tensor.scales.size == 1 and tensor.scale > 0:
             value.quantization = value.quantization or tensor.quantization
@@ -177,9 +177,11 @@ class Scope:
         built = (
             decompose(custom, SourceNode(self.b, inputs, attributes))
             if custom
-            else OPERATORS[operator.kind](Operation(self, operator, inputs))
+            else OPERATORS[operator.kind](OperatorCall(self, operator, inputs))
         )
-        results = [y.value if isinstance(y, Term) else y for y in (built if isinstance(built, Sequence) else [built])]
+        results = [
+            y.value if isinstance(y, IntegerTerm) else y for y in (built if isinstance(built, Sequence) else [built])
+        ]
         if len(results) != len(operator.outputs):
             raise Error(f"it gives {len(results)} outputs, but the file lists {len(operator.outputs)}")
         for tensor, value in zip(operator.outputs, results, strict=True):
@@ -187,10 +189,10 @@ class Scope:
                 raise Error(f"it gives {value.dtype}, but the file declares {tensor.kind}")
         return [self._as_stored(value, tensor) for value, tensor in zip(results, operator.outputs, strict=True)]
 
-    def _as_stored(self, value: Value, tensor: Tensor) -> Value:
+    def _as_stored(self, value: Value, tensor: TfliteTensor) -> Value:
         """A type that the graph lacks is held in a wider one, which must keep to its range and its precision."""
         if tensor.kind == "bfloat16":
-            return rounded(Term(self.b, value), BFLOAT16).value
+            return rounded(IntegerTerm(self.b, value), BFLOAT16).value
         return self.b.clip(value, *tensor.limits) if tensor.kind in PACKED_BITS else value
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from weebill.formats.tflite.layers import centred_weights
-from weebill.formats.tflite.operation import Operation, converts
+from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import activated, narrowed, real, requantization
-from weebill.formats.tflite.terms import Term
+from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Value
 from weebill.ir.ops import Conv, Gather, subgraphs
 from weebill.ir.ops.builder import Builder
@@ -18,23 +18,23 @@ class Cell(NamedTuple):
     """`project` does the input's share for all steps at once. `step` maps one step of that, and the states, to the
     new states, of which the first is the output. `states` are the operator's inputs that hold them."""
 
-    project: Callable[[Term], Term]
-    step: Callable[[Term, list[Term]], list[Term]]
+    project: Callable[[IntegerTerm], IntegerTerm]
+    step: Callable[[IntegerTerm, list[IntegerTerm]], list[IntegerTerm]]
     states: Sequence[int]
 
 
-def dense(x: Term, weights: Value, bias: Value | None = None, layer: Conv | None = None) -> Term:
+def dense(x: IntegerTerm, weights: Value, bias: Value | None = None, layer: Conv | None = None) -> IntegerTerm:
     b = x.b
     bias = bias or b.expand(b.constant(0, FLOAT32 if weights.dtype == FLOAT32 else INT32), weights.shape[:1])
-    return Term(b, b.add(layer or Conv(), x.value, weights, bias))
+    return IntegerTerm(b, b.add(layer or Conv(), x.value, weights, bias))
 
 
-def _keep(op: Operation, index: int, value: Value) -> None:
+def _keep(op: OperatorCall, index: int, value: Value) -> None:
     if op.tensor(index).is_variable:
         op.scope.assign(op.tensor(index), value)
 
 
-def along_time(op: Operation, cell: Cell, backward: bool = False) -> Value:
+def along_time(op: OperatorCall, cell: Cell, backward: bool = False) -> Value:
     """Runs a cell over the first input. An input of rank 2 is one step."""
     b, x = op.b, op[0]
     b.check.require(x.rank in (2, 3), "its input must have rank 2 or 3")
@@ -47,8 +47,8 @@ def along_time(op: Operation, cell: Cell, backward: bool = False) -> Value:
     batch = b.check.same(batch, initial[0].shape[0], "the input's batch and the state's")
 
     def step(inner: Builder, now: Value, states: list[Value]) -> list[Value]:
-        current = Term(inner, now).reshape([batch, projected.shape[2]])
-        updated = [y.value for y in cell.step(current, [Term(inner, state) for state in states])]
+        current = IntegerTerm(inner, now).reshape([batch, projected.shape[2]])
+        updated = [y.value for y in cell.step(current, [IntegerTerm(inner, state) for state in states])]
         return [*updated, updated[0]]
 
     def in_order(y: Value) -> Value:
@@ -67,14 +67,14 @@ def along_time(op: Operation, cell: Cell, backward: bool = False) -> Value:
     return b.reshape(outputs, (*x.shape[:-1], outputs.shape[-1]))
 
 
-def both_ways(op: Operation, forward: Cell, backward: Cell, auxiliary: int) -> list[Value]:
+def both_ways(op: OperatorCall, forward: Cell, backward: Cell, auxiliary: int) -> list[Value]:
     if op.has(auxiliary):
         raise UnsupportedError("an auxiliary input")
     outputs = [along_time(op, forward), along_time(op, backward, backward=True)]
     return [op.b.concat(outputs, -1)] if op.options["MergeOutputs"] else outputs
 
 
-def _rnn_cell(op: Operation, first: int) -> Cell:
+def _rnn_cell(op: OperatorCall, first: int) -> Cell:
     weights, recurrent, bias = (real(op, first + offset).value for offset in range(3))
     return Cell(
         project=lambda x: dense(x, weights, bias),
@@ -84,17 +84,17 @@ def _rnn_cell(op: Operation, first: int) -> Cell:
 
 
 @converts("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
-def rnn(op: Operation) -> Value:
+def rnn(op: OperatorCall) -> Value:
     return along_time(op, _rnn_cell(op, 1))
 
 
 @converts("BIDIRECTIONAL_SEQUENCE_RNN")
-def bidirectional_rnn(op: Operation) -> list[Value]:
+def bidirectional_rnn(op: OperatorCall) -> list[Value]:
     return both_ways(op, _rnn_cell(op, 1), _rnn_cell(op, 5), auxiliary=9)
 
 
 @converts("SVDF")
-def svdf(op: Operation) -> Term:
+def svdf(op: OperatorCall) -> IntegerTerm:
     """(x, feature weights, time weights, bias, memory): each filter weighs its last few features."""
     b, (filters, length), source, memory = op.b, op[2].shape, op.tensor(0), op.tensor(4)
     if source.is_quantized:
@@ -105,7 +105,7 @@ def svdf(op: Operation) -> Term:
         features = dense(op.term(0), real(op, 1).value)
     older = op.term(4).reshape([-1, filters, length]).slice(2, 1, length - 1).value
     batch = older.shape[0]
-    window = Term(b, b.concat([older, features.reshape([batch, filters, 1]).value], 2))
+    window = IntegerTerm(b, b.concat([older, features.reshape([batch, filters, 1]).value], 2))
     _keep(op, 4, window.value)
     weighed = (
         (window.cast(INT32) - memory.zero) * op.term(2).cast(INT32) if source.is_quantized else window * real(op, 2)

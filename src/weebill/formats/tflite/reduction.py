@@ -1,8 +1,8 @@
 """Operators that combine the elements along axes."""
 
-from weebill.formats.tflite.operation import Operation, converts
+from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import encoded, narrowed, real, rescaled_to_output
-from weebill.formats.tflite.terms import Term
+from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Value, dims
 from weebill.ir.ops import CumulativeSum, Pad
 from weebill.ir.ops.dtypes import INT32, INT64, reach
@@ -11,25 +11,25 @@ from weebill.ir.ops.requantization import fixed_point
 _EXTREMES = {"REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_ANY": "max", "REDUCE_ALL": "min"}
 
 
-def _axes(op: Operation) -> set[int]:
+def _axes(op: OperatorCall) -> set[int]:
     return {op.b.axis(axis, op[0].rank) for axis in op.integers(1)} if op[0].rank else set()
 
 
-def _reduced(op: Operation, function: str, x: Value) -> Term:
-    return Term(op.b, op.b.reduce(function, x, list(_axes(op)), keep=bool(op.options["KeepDims"])))
+def _reduced(op: OperatorCall, function: str, x: Value) -> IntegerTerm:
+    return IntegerTerm(op.b, op.b.reduce(function, x, list(_axes(op)), keep=bool(op.options["KeepDims"])))
 
 
 @converts(*_EXTREMES)
-def extreme(op: Operation) -> Value:
+def extreme(op: OperatorCall) -> Value:
     return rescaled_to_output(op, _reduced(op, _EXTREMES[op.kind], op[0]).value, op.tensor(0))
 
 
 @converts("REDUCE_PROD")
-def product(op: Operation) -> Term:
+def product(op: OperatorCall) -> IntegerTerm:
     return encoded(_reduced(op, "prod", real(op, 0).value), op.output)
 
 
-def _wide_sum(op: Operation) -> Term:
+def _wide_sum(op: OperatorCall) -> IntegerTerm:
     """In int64. Narrow integers first sum one axis in int32 where they can, which saves widening them all."""
     b, x, axes = op.b, op[0], _axes(op)
     if len(axes) > 1 and x.dtype.itemsize < 4:
@@ -41,12 +41,12 @@ def _wide_sum(op: Operation) -> Term:
 
 
 @converts("SUM", "MEAN")
-def sum_or_mean(op: Operation) -> Term:
+def sum_or_mean(op: OperatorCall) -> IntegerTerm:
     b, x, source, is_mean = op.b, op[0], op.tensor(0), op.kind == "MEAN"
     if x.dtype.kind == "f":
         return encoded(_reduced(op, op.kind.lower(), real(op, 0).value), op.output)
     size = dims.product(x.shape[axis] for axis in _axes(op))
-    count = Term(b, b.size(size))
+    count = IntegerTerm(b, b.size(size))
     if not source.is_quantized:
         return (_wide_sum(op) / count.map("max", 1) if is_mean else _reduced(op, "sum", x)).cast(x.dtype)
     ratio, span = source.scale / op.output.scale, reach(x.dtype, source.zero)
@@ -57,7 +57,7 @@ def sum_or_mean(op: Operation) -> Term:
         steps = _wide_sum(op) - count * source.zero
     if fits and not is_mean:
         return narrowed(steps.rescaled(ratio, dims.bounds(size)[1] * span), op.output)
-    multiplier, shift = (Term(b, b.constant(number, INT64)) for number in fixed_point(ratio))
+    multiplier, shift = (IntegerTerm(b, b.constant(number, INT64)) for number in fixed_point(ratio))
     if is_mean:  # TFLite divides the multiplier by the count, after making as much room as the shift allows
         room = count.highest_bit().cast(INT64).map("min", shift + 31)
         multiplier, shift = (multiplier << room) / count.map("max", 1), shift - room
@@ -66,7 +66,7 @@ def sum_or_mean(op: Operation) -> Term:
     return narrowed(steps.times_q31(multiplier.cast(INT32), shift.cast(INT32)), op.output)
 
 
-def _within_int32(steps: Term, shift: Term) -> tuple[Term, Term]:
+def _within_int32(steps: IntegerTerm, shift: IntegerTerm) -> tuple[IntegerTerm, IntegerTerm]:
     """A sum, and the left shift of its multiplier, with which nothing overflows.
 
     A sum beyond int32 hands its low bits to the shift, and one whose result would saturate is clipped.
@@ -79,13 +79,13 @@ def _within_int32(steps: Term, shift: Term) -> tuple[Term, Term]:
 
 
 @converts("ARG_MAX", "ARG_MIN")
-def position_of_extreme(op: Operation) -> Value:
+def position_of_extreme(op: OperatorCall) -> Value:
     function = "argmax" if op.kind == "ARG_MAX" else "argmin"
     return op.b.cast(op.b.reduce(function, op[0], [op.axis(1, op[0].rank)], keep=False), op.output.dtype)
 
 
 @converts("CUMSUM")
-def cumulative_sum(op: Operation) -> Term:
+def cumulative_sum(op: OperatorCall) -> IntegerTerm:
     b, x = op.b, real(op, 0).value
     axis = op.axis(1, x.rank)
     size = x.shape[axis]
@@ -97,4 +97,4 @@ def cumulative_sum(op: Operation) -> Term:
     if op.options["Exclusive"]:
         pads = tuple((int(other == axis), 0) for other in range(x.rank))
         x = b.slice(b.add(Pad(pads), x, b.constant(0, x.dtype)), axis, 0, size)
-    return encoded(Term(b, directed(b.add(CumulativeSum(axis), x))), op.output)
+    return encoded(IntegerTerm(b, directed(b.add(CumulativeSum(axis), x))), op.output)

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from tflite import MirrorPadMode
 
-from weebill.formats.tflite.operation import Operation, converts
-from weebill.formats.tflite.terms import Term
+from weebill.formats.tflite.operation import OperatorCall, converts
+from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Dim, Value, dims
 from weebill.ir.ops import Iota, Pad
 from weebill.ir.ops.builder import Builder
@@ -15,13 +15,13 @@ from weebill.ir.ops.window import Pads
 from weebill.support.errors import UnsupportedError
 
 
-def counting(b: Builder, count: Dim, dtype: np.dtype) -> Term:
+def counting(b: Builder, count: Dim, dtype: np.dtype) -> IntegerTerm:
     """0, 1, ... `count - 1`."""
-    return Term(b, b.add(Iota(count))).cast(dtype)
+    return IntegerTerm(b, b.add(Iota(count))).cast(dtype)
 
 
 @converts("RESHAPE")
-def reshape(op: Operation) -> Value:
+def reshape(op: OperatorCall) -> Value:
     if op.has(1) and op[1].rank == 1:
         return op.b.reshape(op[0], op.sizes(1))
     shape = op.options["NewShape"] or op.output.shape
@@ -29,7 +29,7 @@ def reshape(op: Operation) -> Value:
 
 
 @converts("SQUEEZE")
-def squeeze(op: Operation) -> Value:
+def squeeze(op: OperatorCall) -> Value:
     x = op[0]
     axes = [op.b.axis(axis, x.rank) for axis in op.options["SqueezeDims"] or ()]
     axes = axes or [axis for axis, size in enumerate(x.shape) if size == 1]
@@ -40,22 +40,22 @@ def squeeze(op: Operation) -> Value:
 
 
 @converts("EXPAND_DIMS")
-def expand_dims(op: Operation) -> Value:
+def expand_dims(op: OperatorCall) -> Value:
     return op.b.with_new_axis(op[0], op.axis(1, op[0].rank + 1))
 
 
 @converts("DENSIFY")
-def densify(op: Operation) -> Value:
+def densify(op: OperatorCall) -> Value:
     """Sparse constants are already dense when they are read."""
     return op[0]
 
 
 @converts("TRANSPOSE")
-def transpose(op: Operation) -> Value:
+def transpose(op: OperatorCall) -> Value:
     return op.b.transpose(op[0], [op.b.axis(axis, op[0].rank) for axis in op.integers(1)])
 
 
-def padded(op: Operation, pads: Pads, fill: Value | None = None) -> Value:
+def padded(op: OperatorCall, pads: Pads, fill: Value | None = None) -> Value:
     """The first input, padded with real zeros unless there is a `fill`."""
     if all(pair == (0, 0) for pair in pads) and len(pads) == op[0].rank:
         return op[0]
@@ -64,12 +64,12 @@ def padded(op: Operation, pads: Pads, fill: Value | None = None) -> Value:
 
 
 @converts("PAD", "PADV2")
-def pad(op: Operation) -> Value:
+def pad(op: OperatorCall) -> Value:
     return padded(op, op.pairs(1), op[2] if op.has(2) else None)
 
 
 @converts("MIRROR_PAD")
-def mirror_pad(op: Operation) -> Value:
+def mirror_pad(op: OperatorCall) -> Value:
     b, x = op.b, op[0]
     edge = int(op.options["Mode"] == MirrorPadMode.REFLECT)  # which is not repeated
     for axis, (before, after) in enumerate(op.pairs(1)):
@@ -80,7 +80,7 @@ def mirror_pad(op: Operation) -> Value:
 
 
 @converts("TILE")
-def tile(op: Operation) -> Value:
+def tile(op: OperatorCall) -> Value:
     b, x = op.b, op[0]
     for axis, (size, copies) in enumerate(zip(x.shape, op.sizes(1), strict=True)):
         if copies != 1:
@@ -90,38 +90,38 @@ def tile(op: Operation) -> Value:
 
 
 @converts("BROADCAST_TO")
-def broadcast_to(op: Operation) -> Value:
+def broadcast_to(op: OperatorCall) -> Value:
     return op.b.expand(op[0], op.sizes(1))
 
 
 @converts("BROADCAST_ARGS")
-def broadcast_shapes(op: Operation) -> Value:
+def broadcast_shapes(op: OperatorCall) -> Value:
     shape = op.b.check.broadcast(tuple(op.sizes(0)), tuple(op.sizes(1)))
     return op.b.cast(op.b.sizes(shape), op.output.dtype)
 
 
 @converts("FILL")
-def fill(op: Operation) -> Value:
+def fill(op: OperatorCall) -> Value:
     return op.b.expand(op.b.reshape(op[1], ()), op.sizes(0))
 
 
 @converts("ZEROS_LIKE")
-def zeros_like(op: Operation) -> Value:
+def zeros_like(op: OperatorCall) -> Value:
     return op.b.expand(op.b.constant(0, op[0].dtype), op[0].shape)
 
 
 @converts("SHAPE")
-def shape(op: Operation) -> Value:
+def shape(op: OperatorCall) -> Value:
     return op.b.cast(op.b.sizes(op[0].shape), op.output.dtype)
 
 
 @converts("RANK")
-def rank(op: Operation) -> Value:
+def rank(op: OperatorCall) -> Value:
     return op.b.constant(op[0].rank, op.output.dtype)
 
 
 @converts("RANGE")
-def arange(op: Operation) -> Term:
+def arange(op: OperatorCall) -> IntegerTerm:
     start, limit, step = (op[index].scalar for index in range(3))
     op.b.check.require(step != 0, "its step is 0")
     if op[0].dtype.kind != "f":

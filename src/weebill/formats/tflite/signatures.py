@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from weebill.formats.tflite.file import ModelFile, Subgraph
-from weebill.formats.tflite.tensors import Tensor
+from weebill.formats.tflite.tensors import TfliteTensor
 from weebill.support.errors import Error, UnsupportedError
 
 
@@ -35,7 +35,7 @@ def choose_signature(file: ModelFile, name: str | None) -> Subgraph:
 
 def _accesses(file: ModelFile, signature: Subgraph) -> _Accesses:
     operators = [operator for subgraph in _reached(file, signature) for operator in subgraph.operators]
-    handles: dict[Tensor | None, Hashable] = {
+    handles: dict[TfliteTensor | None, Hashable] = {
         handle: (operator.options["Container"] or b"", operator.options["SharedName"] or b"")
         for operator in operators
         if operator.kind == "VAR_HANDLE"

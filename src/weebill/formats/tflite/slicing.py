@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from weebill.formats.tflite.operation import Operation, Span, converts, known_elements
+from weebill.formats.tflite.operation import AxisSpan, OperatorCall, converts, known_elements
 from weebill.formats.tflite.shapes import counting
-from weebill.formats.tflite.terms import Term
+from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Dim, Value, dims
 from weebill.ir.ops import Concat, Gather, Scatter
 from weebill.ir.ops.builder import Builder
@@ -27,11 +27,11 @@ def _from_start(index: Dim, size: Dim) -> Dim:
     return index + size if low < 0 and high <= 0 else index
 
 
-def _scalar(b: Builder, element: Dim | Value) -> Term:
-    return Term(b, element if isinstance(element, Value) else b.sizes([element])).reshape([]).cast(INT64)
+def _scalar(b: Builder, element: Dim | Value) -> IntegerTerm:
+    return IntegerTerm(b, element if isinstance(element, Value) else b.sizes([element])).reshape([]).cast(INT64)
 
 
-def _first_index(b: Builder, size: Dim, start: Dim | Value | None, step: int) -> Term:
+def _first_index(b: Builder, size: Dim, start: Dim | Value | None, step: int) -> IntegerTerm:
     """Where a strided slice begins, from the start of its axis."""
     low, high = (0, size) if step > 0 else (-1, size - 1)
     if start is None:
@@ -42,7 +42,7 @@ def _first_index(b: Builder, size: Dim, start: Dim | Value | None, step: int) ->
     return (index < 0).choose(index + size, index).map("max", low).map("min", high)
 
 
-def _trimmed(b: Builder, span: Span) -> Value:
+def _trimmed(b: Builder, span: AxisSpan) -> Value:
     """A slice whose length the data decides. Negative bounds count from the end."""
     x, axis = span.source, span.axis
     size = _scalar(b, x.shape[axis])
@@ -54,17 +54,17 @@ def _trimmed(b: Builder, span: Span) -> Value:
 
 
 @converts("SLICE")
-def slice_by_size(op: Operation) -> Value:
+def slice_by_size(op: OperatorCall) -> Value:
     b, x = op.b, op[0]
     for axis, (size, start, count) in enumerate(zip(x.shape, elements(b, op[1]), elements(b, op[2]), strict=True)):
         if isinstance(count, Value):
             stop = (_scalar(b, count) < 0).choose(_scalar(b, size), _scalar(b, start) + _scalar(b, count))
-            source, x = x, _trimmed(b, Span(x, axis, start, stop.value))
-            op.scope.spans[x] = Span(source, axis, start, count if start == 0 else stop.value)
+            source, x = x, _trimmed(b, AxisSpan(x, axis, start, stop.value))
+            op.scope.spans[x] = AxisSpan(source, axis, start, count if start == 0 else stop.value)
         elif not isinstance(start, Value):
             x = b.slice(x, axis, start, size - start if count == -1 else count)
         elif count == -1:
-            span = Span(x, axis, start, size)
+            span = AxisSpan(x, axis, start, size)
             x = _trimmed(b, span)
             op.scope.spans[x] = span
         elif count != size:
@@ -89,7 +89,7 @@ def _stepped(b: Builder, x: Value, axis: int, start: Dim | None, end: Dim | None
 
 
 @converts("STRIDED_SLICE")
-def strided_slice(op: Operation) -> Value:
+def strided_slice(op: OperatorCall) -> Value:
     b, x, axis = op.b, op[0], 0
     entries = list(zip(elements(b, op[1]), elements(b, op[2]), op.integers(3), strict=True))
 
@@ -113,7 +113,7 @@ def strided_slice(op: Operation) -> Value:
             if not isinstance(first, Value) and not isinstance(last, Value):
                 x = _stepped(b, x, axis, first, last, step)
             elif step == 1:
-                x = _trimmed(b, Span(x, axis, first or 0, x.shape[axis] if last is None else last))
+                x = _trimmed(b, AxisSpan(x, axis, first or 0, x.shape[axis] if last is None else last))
             else:
                 raise UnsupportedError("a stride other than 1 between bounds that depend on the data")
             shape.append(x.shape[axis])
@@ -133,14 +133,14 @@ def _split(b: Builder, x: Value, axis: int, sizes: list[Dim]) -> list[Value]:
 
 
 @converts("SPLIT")
-def split_evenly(op: Operation) -> list[Value]:
+def split_evenly(op: OperatorCall) -> list[Value]:
     x, count = op[1], len(op.outputs)
     axis = op.axis(0, x.rank)
     return _split(op.b, x, axis, [x.shape[axis] // count] * count)
 
 
 @converts("SPLIT_V")
-def split_by_sizes(op: Operation) -> list[Value]:
+def split_by_sizes(op: OperatorCall) -> list[Value]:
     x, sizes = op[0], op.sizes(1)
     axis = op.axis(2, x.rank)
     rest = x.shape[axis] - sum(size for size in sizes if size != -1)
@@ -148,14 +148,14 @@ def split_by_sizes(op: Operation) -> list[Value]:
 
 
 @converts("UNPACK")
-def unpack(op: Operation) -> list[Value]:
+def unpack(op: OperatorCall) -> list[Value]:
     axis = op.b.axis(op.options["Axis"], op[0].rank)
     op.b.check.same(op[0].shape[axis], len(op.outputs), "the axis and the number of outputs")
     return [op.b.select(op[0], axis, index) for index in range(len(op.outputs))]
 
 
 @converts("REVERSE_V2")
-def reverse(op: Operation) -> Value:
+def reverse(op: OperatorCall) -> Value:
     x = op[0]
     for axis in op.integers(1):
         x = op.b.flip(x, axis)
@@ -163,13 +163,13 @@ def reverse(op: Operation) -> Value:
 
 
 @converts("DYNAMIC_UPDATE_SLICE")
-def update_slice(op: Operation) -> Value:
+def update_slice(op: OperatorCall) -> Value:
     b, x, update = op.b, op[0], op[1]
     partial = [axis for axis, (a, c) in enumerate(zip(x.shape, update.shape, strict=True)) if a != c]
     if not partial:
         return update
     # The axes after the last partial one move as whole rows.
-    rows = Term(b, b.constant(0, INT32))
+    rows = IntegerTerm(b, b.constant(0, INT32))
     for axis in range(partial[-1] + 1):
         b.check.at_least(x.shape[axis], update.shape[axis], "the updated axis")
         size, room = (b.cast(b.sizes([n]), INT32) for n in (x.shape[axis], x.shape[axis] - update.shape[axis]))

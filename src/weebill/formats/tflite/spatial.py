@@ -5,10 +5,10 @@ from tflite import Padding
 
 from weebill.formats.tflite.fixed_point import round_away
 from weebill.formats.tflite.linear import window_pads
-from weebill.formats.tflite.operation import Operation, converts
+from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import activated, encoded, real, rescaled_to_output
 from weebill.formats.tflite.shapes import padded
-from weebill.formats.tflite.terms import Term
+from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Value, dims
 from weebill.ir.ops import AveragePool, Gather, MaxPool, Resize
 from weebill.ir.ops.pooling import Pool
@@ -16,27 +16,27 @@ from weebill.ir.ops.pooling import Pool
 _MAX_LISTED_SIZE = 1 << 16  # of an axis whose source indices are worth a table
 
 
-def _pooled(op: Operation, kind: type[Pool], x: Value) -> Term:
+def _pooled(op: OperatorCall, kind: type[Pool], x: Value) -> IntegerTerm:
     op.b.check.require(x.rank == 4, "its input must have rank 4")
     kernel = op.options["FilterHeight"], op.options["FilterWidth"]
     strides = op.options["StrideH"], op.options["StrideW"]
     pads = window_pads(op.options["Padding"] == Padding.SAME, x.shape[1:3], kernel, strides, (1, 1))
-    return Term(op.b, op.b.add(kind(strides, (1, 1), pads, kernel), x))
+    return IntegerTerm(op.b, op.b.add(kind(strides, (1, 1), pads, kernel), x))
 
 
 @converts("AVERAGE_POOL_2D", "MAX_POOL_2D")
-def pool(op: Operation) -> Term:
+def pool(op: OperatorCall) -> IntegerTerm:
     return activated(op, _pooled(op, MaxPool if op.kind == "MAX_POOL_2D" else AveragePool, op[0]))
 
 
 @converts("L2_POOL_2D")
-def l2_pool(op: Operation) -> Term:
+def l2_pool(op: OperatorCall) -> IntegerTerm:
     x = real(op, 0)
     return encoded(activated(op, _pooled(op, AveragePool, (x * x).value).map("sqrt")), op.output)
 
 
 @converts("RESIZE_BILINEAR")
-def resize_bilinear(op: Operation) -> Value:
+def resize_bilinear(op: OperatorCall) -> Value:
     corners, centres = op.options["AlignCorners"], op.options["HalfPixelCenters"]
     op.b.check.require(not (corners and centres), "it cannot both align corners and use half-pixel centres")
     coordinates = "align_corners" if corners else "half_pixel" if centres else "asymmetric"
@@ -46,7 +46,7 @@ def resize_bilinear(op: Operation) -> Value:
 
 
 @converts("RESIZE_NEAREST_NEIGHBOR")
-def resize_nearest(op: Operation) -> Value:
+def resize_nearest(op: OperatorCall) -> Value:
     b, x, (height, width) = op.b, op[0], op.sizes(1)
     corners, centres = bool(op.options["AlignCorners"]), bool(op.options["HalfPixelCenters"])
     coordinates = "align_corners" if corners else "pixel_centre" if centres else "asymmetric"
@@ -72,21 +72,21 @@ def _nearest_indices(source: int, size: int, corners: bool, centres: bool) -> np
 
 
 @converts("SPACE_TO_DEPTH")
-def space_to_depth(op: Operation) -> Value:
+def space_to_depth(op: OperatorCall) -> Value:
     b, block, (batch, height, width, channels) = op.b, op.options["BlockSize"], op[0].shape
     tiles = b.reshape(op[0], (batch, height // block, block, width // block, block * channels))
     return b.reshape(b.move_axis(tiles, 2, 3), (batch, height // block, width // block, block * block * channels))
 
 
 @converts("DEPTH_TO_SPACE")
-def depth_to_space(op: Operation) -> Value:
+def depth_to_space(op: OperatorCall) -> Value:
     b, block, (batch, height, width, channels) = op.b, op.options["BlockSize"], op[0].shape
     tiles = b.reshape(op[0], (batch, height, width, block, channels // block))
     return b.reshape(b.move_axis(tiles, 3, 2), (batch, height * block, width * block, channels // (block * block)))
 
 
 @converts("SPACE_TO_BATCH_ND")
-def space_to_batch(op: Operation) -> Value:
+def space_to_batch(op: OperatorCall) -> Value:
     b, blocks = op.b, op.integers(1)
     count = len(blocks)
     x = padded(op, ((0, 0), *op.pairs(2), *[(0, 0)] * (op[0].rank - 1 - count)))
@@ -98,7 +98,7 @@ def space_to_batch(op: Operation) -> Value:
 
 
 @converts("BATCH_TO_SPACE_ND")
-def batch_to_space(op: Operation) -> Value:
+def batch_to_space(op: OperatorCall) -> Value:
     b, x, blocks = op.b, op[0], op.integers(1)
     count = len(blocks)
     batch, sizes, rest = x.shape[0] // dims.product(blocks), x.shape[1 : 1 + count], x.shape[1 + count :]

@@ -32,7 +32,7 @@ class Sparsity(NamedTuple):
 
 
 @dataclass(eq=False)
-class Tensor:
+class TfliteTensor:
     name: str
     kind: str  # the schema's name for the element type, in lower case
     shape: tuple[int, ...]

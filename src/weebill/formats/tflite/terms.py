@@ -9,7 +9,7 @@ from weebill.ir.ops.dtypes import INT32
 from weebill.ir.ops.requantization import MAX_SCALE, fixed_point, saturation_bound
 
 
-class Term(terms.Term):
+class IntegerTerm(terms.Term):
     def rescaled(self, scale: Any, reach: float = 2**16) -> Self:
         """int32 of at most `reach` in size times a real number, by TFLite's double rounding.
 

@@ -69,7 +69,7 @@ def constant_codes(value: Value, depth: int = MAX_DEPTH) -> ConstantCodes | None
     return None
 
 
-class Target(NamedTuple):
+class QuantizedResult(NamedTuple):
     """What a Quantize does, along with any clamp just before it."""
 
     clamp: Clamp
@@ -89,11 +89,11 @@ class Target(NamedTuple):
         return Requantization("float", np.asarray(scale, np.float64), self.zero, self.low, self.high, self.dtype)
 
 
-def target_of(node: Node, inputs: list[Value]) -> Target | None:
+def target_of(node: Node, inputs: list[Value]) -> QuantizedResult | None:
     op, dtype, numbers = op_of(node, Quantize), node.output.dtype, one_scale(inputs)
     if op.ties != "even" or dtype not in QUANTIZED or not numbers:
         return None
     clamp, (scale, zero) = clamp_behind(inputs[0]), numbers
     with np.errstate(over="ignore"):
         low, high = op.evaluate(np.array([clamp.low, clamp.high], FLOAT32), np.array(scale), np.array(zero, dtype))
-    return Target(clamp, scale, zero, int(low), int(high), dtype)
+    return QuantizedResult(clamp, scale, zero, int(low), int(high), dtype)

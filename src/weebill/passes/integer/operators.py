@@ -9,7 +9,7 @@ from weebill.ir.ops import AveragePool, Quantize, QuantizedArithmetic, Quantized
 from weebill.ir.ops.dtypes import BYTES, FLOAT32, INT32, limits
 from weebill.ir.ops.quantized_softmax import Q31_ONE
 from weebill.passes.integer.linear import MAX_SUM
-from weebill.passes.integer.match import Target, codes_behind, target_of
+from weebill.passes.integer.match import QuantizedResult, codes_behind, target_of
 from weebill.passes.match import made_by, mapped, op_of
 from weebill.passes.rewrite import Rewriter, rewrite
 
@@ -31,7 +31,7 @@ def _before_quantize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | No
     return None
 
 
-def _arithmetic(b: Rewriter, target: Target, absorbed: list[Node]) -> Value | None:
+def _arithmetic(b: Rewriter, target: QuantizedResult, absorbed: list[Node]) -> Value | None:
     if not (found := mapped(target.clamp.x, "add", "sub", "mul")):
         return None
     left, right = map(codes_behind, found.inputs)
@@ -49,7 +49,7 @@ def _arithmetic(b: Rewriter, target: Target, absorbed: list[Node]) -> Value | No
     return b.redo(found.node, op, left.x, right.x, absorbing=absorbed) if fits else None
 
 
-def _average_pool(b: Rewriter, target: Target, absorbed: list[Node]) -> Value | None:
+def _average_pool(b: Rewriter, target: QuantizedResult, absorbed: list[Node]) -> Value | None:
     pool = made_by(target.clamp.x, AveragePool)
     x = codes_behind(pool.x) if pool else None
     if not pool or not x or dims.as_int(dims.product(pool.op.kernel)) * x.reach > MAX_SUM:
@@ -60,7 +60,7 @@ def _average_pool(b: Rewriter, target: Target, absorbed: list[Node]) -> Value | 
     return b.redo(pool.node, op, x.x, absorbing=absorbed)
 
 
-def _resize(b: Rewriter, target: Target, absorbed: list[Node]) -> Value | None:
+def _resize(b: Rewriter, target: QuantizedResult, absorbed: list[Node]) -> Value | None:
     resize = made_by(target.clamp.x, Resize)
     x = codes_behind(resize.x) if resize else None
     if not resize or not x or (x.scale, x.zero, x.x.dtype) != (target.scale, target.zero, target.dtype):
@@ -68,7 +68,7 @@ def _resize(b: Rewriter, target: Target, absorbed: list[Node]) -> Value | None:
     return b.clip(b.redo(resize.node, resize.op, x.x, absorbing=absorbed), target.low, target.high)
 
 
-def _softmax(b: Rewriter, target: Target, absorbed: list[Node]) -> Value | None:
+def _softmax(b: Rewriter, target: QuantizedResult, absorbed: list[Node]) -> Value | None:
     softmax = made_by(target.clamp.x, Softmax)
     x = codes_behind(softmax.x) if softmax else None
     if not softmax or not x or x.x.dtype not in BYTES or target.dtype not in BYTES:

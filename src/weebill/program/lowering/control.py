@@ -13,7 +13,7 @@ from weebill.program import operations
 from weebill.program.fields import MAX_LIST
 from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.lowering.formulas import encode
-from weebill.program.operations import Block, Formulas, Opcode, Operation
+from weebill.program.operations import Block, ElementwiseProgram, Opcode, Operation
 from weebill.program.views import Buffer, View, simplified
 from weebill.support.errors import UnsupportedError
 from weebill.support.limits import MAX_NESTING
@@ -37,7 +37,7 @@ def _may_start(trips_ahead: int) -> tuple[int, ...]:
 
 def _compute(lowering: Lowering, target: View, code: tuple[int, ...], *operands: View) -> View:
     output, *inputs = simplified(target, *operands)
-    formulas = Formulas(integer=True, code=code, operands=tuple(inputs))
+    formulas = ElementwiseProgram(integer=True, code=code, operands=tuple(inputs))
     lowering.emit(operations.Elementwise(output=output, formulas=formulas))
     return target
 

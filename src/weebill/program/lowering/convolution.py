@@ -132,10 +132,10 @@ def _pack_direct(
 ) -> tuple[Layout, np.ndarray]:
     if dtype in BYTES and weights.dtype == INT8:
         if tuning.has_matrix_products and not is_wide:
-            return Layout.DEEP_INT8, packing.direct(weights, groups, joins_rows, Layout.DEEP_INT8)
+            return Layout.INT8_K8, packing.direct(weights, groups, joins_rows, Layout.INT8_K8)
         packed = packing.direct(weights, groups, joins_rows, Layout.INT8)
         if packing.pairs_are_small(packed):
-            return Layout.SMALL_INT8, packed
+            return Layout.NONSATURATING_INT8, packed
         if tuning.has_byte_products or tuning.saves_memory:
             return Layout.INT8, packed
     layout = Layout[dtype.name.upper()] if dtype.kind == "f" else Layout.INT16

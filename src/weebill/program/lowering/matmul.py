@@ -11,7 +11,7 @@ from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.lowering.epilogue import build_epilogue
 from weebill.program.lowering.formulas import encode
 from weebill.program.lowering.requantization import has_headroom
-from weebill.program.operations import PANEL, Formulas, Layout, Opcode, Window
+from weebill.program.operations import PANEL, ElementwiseProgram, Layout, Opcode, Window
 from weebill.program.views import View, simplified
 from weebill.support.errors import Error
 
@@ -46,7 +46,7 @@ def _centred(lowering: Lowering, x: View, zero: int) -> View:
     result = View.new(INT16, x.shape)
     output, source = simplified(result, x)
     code = encode(Opcode.AFFINE, MAX_LIST, [0], (1, -zero), FLOAT32)
-    lowering.emit(operations.Elementwise(output=output, formulas=Formulas(code=code, operands=(source,))))
+    lowering.emit(operations.Elementwise(output=output, formulas=ElementwiseProgram(code=code, operands=(source,))))
     return result
 
 

@@ -22,10 +22,10 @@ PLANS_TRIED = 4
 def lower_in_least_memory(graph: Graph, tuning: Tuning) -> Program:
     """Plans are chosen by estimates, so the best few are lowered and measured, and so is the graph as it came."""
 
-    def measured(candidate: Graph, price: float) -> tuple[float, Program]:
+    def measured(candidate: Graph, cost: float) -> tuple[float, Program]:
         program = lower(candidate, tuning)
         overwrite_operands(program)
-        return arena_bytes(program) + price * tuning.operation_bytes, program
+        return arena_bytes(program) + cost * tuning.operation_bytes, program
 
     programs = (measured(*candidate) for candidate in _candidates(graph, tuning.operation_bytes))
     return _marked(min(programs, key=lambda pair: pair[0])[1])
@@ -54,6 +54,6 @@ def _candidates(graph: Graph, operation_bytes: float) -> Iterator[tuple[Graph, f
     cuts, best = find_cuts(given), best_order(given)
     schedules = [given] if best.steps == given.steps else [best, given]
     plans = [(schedule, plan) for schedule in schedules for plan in find_plans(schedule, cuts, operation_bytes)]
-    plans.sort(key=lambda pair: (pair[1].peak + pair[1].price * operation_bytes, pair[1].price))
+    plans.sort(key=lambda pair: (pair[1].peak + pair[1].cost * operation_bytes, pair[1].cost))
     for schedule, plan in plans[:PLANS_TRIED]:
-        yield separate_early_parts(unroll(schedule, cuts, plan.regions)), plan.price
+        yield separate_early_parts(unroll(schedule, cuts, plan.regions)), plan.cost

@@ -7,7 +7,7 @@ import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
-from weebill.program.memory.steps import Schedule, Step, size_of, uses_counts
+from weebill.program.memory.steps import FusedStep, Schedule, size_of, uses_counts
 from weebill.program.tables import ALIGNMENT
 
 BEAM_WIDTH = 12
@@ -34,7 +34,7 @@ def best_order(schedule: Schedule) -> Schedule:
 
 def _small_steps_last(schedule: Schedule) -> Schedule:
     """Arithmetic on sizes can run at any time, but in the middle of a chain it would end a region."""
-    places: dict[Step, tuple[int, ...]] = {}
+    places: dict[FusedStep, tuple[int, ...]] = {}
     end = len(schedule.steps)
     for index, step in reversed(list(enumerate(schedule.steps))):
         is_small = all(size_of(value) <= ALIGNMENT for value in (*step.inputs, *step.outputs))
@@ -72,7 +72,7 @@ class _Search:
         }
         self.in_place = [sum(map(size_of, schedule.parts(step))) for step in steps]
 
-    def best(self) -> list[Step]:
+    def best(self) -> list[FusedStep]:
         beam = [_Path(0, 0, 0, 0, _bits({index for index, needs in enumerate(self.needs) if not needs}))]
         for _ in self.steps:
             paths = sorted((self._extended(path, index) for path in beam for index in _choices(path.ready)), key=_rank)

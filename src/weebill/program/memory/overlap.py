@@ -16,14 +16,14 @@ _Collisions = defaultdict[Buffer, dict[Buffer, tuple[int, int]]]
 
 
 @dataclass
-class Layout:
+class ArenaLayout:
     segments: list[Segment]
     offsets: dict[Buffer, int]
     size: int
     peak_stage: int
 
 
-def place(segments: list[Segment], sizes: dict[Buffer, int], alignment: int) -> Layout:
+def place(segments: list[Segment], sizes: dict[Buffer, int], alignment: int) -> ArenaLayout:
     """Each buffer takes the lowest offset that is free. A seeded search moves those that stick out up the queue."""
     sizes = sizes | {buffer: rows * row for segment in segments for buffer, (rows, row) in segment.rings.items()}
     collisions = _collisions(segments)
@@ -47,7 +47,7 @@ def place(segments: list[Segment], sizes: dict[Buffer, int], alignment: int) -> 
     (size, _), _, offsets = best
     fullest = max(segments, key=lambda segment: segment.peak)
     moment = int(sum(life.held for life in fullest.lives.values()).argmax())  # type: ignore[union-attr]
-    return Layout(segments, offsets, -(-size // alignment) * alignment, fullest.order[moment])
+    return ArenaLayout(segments, offsets, -(-size // alignment) * alignment, fullest.order[moment])
 
 
 def _collisions(segments: list[Segment]) -> _Collisions:

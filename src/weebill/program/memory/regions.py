@@ -8,7 +8,7 @@ import numpy as np
 
 from weebill.ir import ops
 from weebill.program.memory.rows import sizes
-from weebill.program.memory.steps import Schedule, Step, size_of
+from weebill.program.memory.steps import FusedStep, Schedule, size_of
 from weebill.program.memory.sweep import Cut, Sweep
 
 STRIP_COUNTS = (2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 25, 32, 48, 64, 96)
@@ -26,35 +26,35 @@ class Region(NamedTuple):
     strips: int
 
 
-class Plan(NamedTuple):
-    """Estimates: the peak in bytes, and the price in operations beyond those of the graph without strips."""
+class MemoryPlan(NamedTuple):
+    """Estimates: the peak in bytes, and the cost in operations beyond those of the graph without strips."""
 
     peak: float
-    price: float
+    cost: float
     regions: tuple[Region, ...]
 
 
-def find_plans(schedule: Schedule, cuts: dict[Step, Cut], operation_bytes: float) -> list[Plan]:
+def find_plans(schedule: Schedule, cuts: dict[FusedStep, Cut], operation_bytes: float) -> list[MemoryPlan]:
     """From the highest peak to the lowest."""
     profile = schedule.profile()
     limits = profile.max(initial=0) * LIMITS
-    # By the number of steps covered, and by limit: the least price, and the region that ends there.
-    prices = np.zeros((len(profile) + 1, len(limits)))
-    starts, strips = np.zeros(prices.shape, int), np.zeros(prices.shape, int)
-    for end in range(1, len(prices)):
-        prices[end], starts[end] = np.where(profile[end - 1] <= limits, prices[end - 1], np.inf), end - 1
+    # By the number of steps covered, and by limit: the least cost, and the region that ends there.
+    costs = np.zeros((len(profile) + 1, len(limits)))
+    starts, strips = np.zeros(costs.shape, int), np.zeros(costs.shape, int)
+    for end in range(1, len(costs)):
+        costs[end], starts[end] = np.where(profile[end - 1] <= limits, costs[end - 1], np.inf), end - 1
         for start, peaks, costs in _regions_ending_at(schedule, cuts, end):
             if costs.min() * operation_bytes > limits[0]:
                 break
             allowed = np.where(peaks[:, None] <= limits, costs[:, None], np.inf)
-            total = prices[start] + allowed.min(0)
-            if (better := total < prices[end]).any():
-                prices[end, better], starts[end, better] = total[better], start
+            total = costs[start] + allowed.min(0)
+            if (better := total < costs[end]).any():
+                costs[end, better], starts[end, better] = total[better], start
                 strips[end, better] = np.take(STRIP_COUNTS, allowed.argmin(0)[better])
     plans = {}
-    for index in np.flatnonzero(np.isfinite(prices[-1])):
+    for index in np.flatnonzero(np.isfinite(costs[-1])):
         regions = tuple(_trace(starts[:, index].tolist(), strips[:, index].tolist()))[::-1]
-        plans[regions] = Plan(limits[index], prices[-1, index], regions)
+        plans[regions] = MemoryPlan(limits[index], costs[-1, index], regions)
     return list(plans.values())
 
 
@@ -67,14 +67,14 @@ def _trace(starts: list[int], strips: list[int]) -> Iterator[Region]:
 
 
 def _regions_ending_at(
-    schedule: Schedule, cuts: dict[Step, Cut], end: int
+    schedule: Schedule, cuts: dict[FusedStep, Cut], end: int
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Ever longer ones: the start, and the peak and the price for each count of strips."""
+    """Ever longer ones: the start, and the peak and the cost for each count of strips."""
     sweep = Sweep(schedule, cuts, end, STRIP_COUNTS)
     first = max(end - MAX_STEPS, 0)
     # In bytes at each moment: the windows that are in use during each step, their most, and the rows kept between.
     windows = np.zeros((end - first, len(sweep.moments)))
-    most, halos, price = np.zeros((3, len(sweep.moments)))
+    most, halos, cost = np.zeros((3, len(sweep.moments)))
     whole, unstripped_price = 0, 0.0
     for start in range(end - 1, first - 1, -1):
         if not (rows := sweep.prepend(start)):
@@ -89,12 +89,12 @@ def _regions_ending_at(
         halos += row_bytes * np.maximum(kept, rows.kept)
         whole += size_of(step.outputs[0]) * rows.leaves
         unstripped_price += (own := _price(step, cut))
-        price += runs * (own + 2 * (kept > 0) + 2 * kept * row_bytes / COPIED_BYTES_AN_OPERATION)
+        cost += runs * (own + 2 * (kept > 0) + 2 * kept * row_bytes / COPIED_BYTES_AN_OPERATION)
         peaks = schedule.held[start] + whole + np.maximum.reduceat(most + halos, sweep.firsts)
-        yield start, peaks, np.maximum(np.add.reduceat(price, sweep.firsts) - unstripped_price, 1)
+        yield start, peaks, np.maximum(np.add.reduceat(cost, sweep.firsts) - unstripped_price, 1)
 
 
-def _price(step: Step, cut: Cut) -> float:
+def _price(step: FusedStep, cut: Cut) -> float:
     node = step.nodes[0]
     weights = math.prod(sizes(node.inputs[1])) if isinstance(node.op, ops.Conv) else 0
     return 1 + cut.adds_up + weights / WEIGHTS_AN_OPERATION

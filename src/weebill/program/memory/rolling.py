@@ -45,7 +45,7 @@ class Segment:
     lives: dict[Buffer, Life]
     rings: dict[Buffer, tuple[int, int]]  # the number of rows, and the bytes of one
     peak: int  # an estimate of the arena
-    price: float
+    cost: float
 
 
 class Timetable:
@@ -59,15 +59,15 @@ class Timetable:
     def rolling_plans(self) -> list[list[Segment]]:
         """The cheapest way to stay under each limit of memory, from the fastest to the smallest."""
         limits = max(segment.peak for segment in self.alone) * LIMITS
-        prices = np.zeros((len(self.stages) + 1, len(limits)))
+        costs = np.zeros((len(self.stages) + 1, len(limits)))
         chosen: list[list[Segment]] = []
         for end, alone in enumerate(self.alone, 1):
             options = [alone, *self._rolled_up_to(end)]
-            totals = np.array([np.where(s.peak <= limits, prices[s.start] + s.price, np.inf) for s in options])
-            prices[end] = totals.min(0)
+            totals = np.array([np.where(s.peak <= limits, costs[s.start] + s.cost, np.inf) for s in options])
+            costs[end] = totals.min(0)
             chosen.append([options[index] for index in totals.argmin(0)])
         plans: dict[tuple[int, ...], list[Segment]] = {}
-        for limit in np.flatnonzero(np.isfinite(prices[-1])):
+        for limit in np.flatnonzero(np.isfinite(costs[-1])):
             plan = [chosen[-1][limit]]
             while plan[0].start:
                 plan.insert(0, chosen[plan[0].start - 1][limit])
@@ -183,8 +183,8 @@ def _constant(size: int, in_use: np.ndarray) -> Life:
 
 
 def _price(stage: Stage) -> float:
-    op, price = stage.operation, CALL_PRICE * stage.height
+    op, cost = stage.operation, CALL_PRICE * stage.height
     if not isinstance(op, Conv):
-        return price
+        return cost
     idle_pixels = -dims.as_int(op.window.output_width) % TILE_PIXELS * stage.height
-    return price + WEIGHT_PRICE * dims.as_int(op.weights.shape[1]) * idle_pixels / TILE_PIXELS
+    return cost + WEIGHT_PRICE * dims.as_int(op.weights.shape[1]) * idle_pixels / TILE_PIXELS

@@ -18,7 +18,7 @@ from weebill.ir.ops.pooling import Pool
 
 
 @dataclass(frozen=True)
-class Reach:
+class ReceptiveField:
     """From rows of a result to rows of an input, along the input's `axis`. Rows outside the input are padding."""
 
     axis: int
@@ -43,20 +43,20 @@ def is_fixed(node: Node) -> bool:
     return not node.op.free_dims and all(dims.is_static(shape) and 0 not in shape for shape in shapes)
 
 
-def reaches(node: Node, axis: int) -> list[Reach | None] | None:
+def reaches(node: Node, axis: int) -> list[ReceptiveField | None] | None:
     """For each input, or None for one that is needed whole. None if the result cannot be cut along `axis`."""
     if isinstance(node.op, ops.FitImage):  # its canvas is fixed, whatever the frame
         return [None] if axis == 1 else None
     if not is_fixed(node) or not node.inputs:
         return None
-    x, same = node.inputs[0], Reach(axis)
-    first: Reach | None
+    x, same = node.inputs[0], ReceptiveField(axis)
+    first: ReceptiveField | None
     match op := node.op:
         case Elementwise():
             return [same if value.rank and value.shape[axis] != 1 else None for value in node.inputs]
         case ops.Concat() if op.axis == axis:
             offsets = itertools.accumulate((sizes(part)[axis] for part in node.inputs[:-1]), initial=0)
-            return [Reach(axis, 1, -offset, -offset) for offset in offsets]
+            return [ReceptiveField(axis, 1, -offset, -offset) for offset in offsets]
         case ops.Concat():
             return [same] * len(node.inputs)
         case ops.Conv() | Pool():
@@ -66,9 +66,9 @@ def reaches(node: Node, axis: int) -> list[Reach | None] | None:
         case ops.Reshape():
             first = _regrouping(sizes(x), sizes(node.output), axis)
         case ops.Transpose():
-            first = Reach(op.order[axis])
+            first = ReceptiveField(op.order[axis])
         case ops.Slice() if op.axis == axis:
-            first = Reach(axis, 1, dims.as_int(op.start), dims.as_int(op.start)) if op.step == 1 else None
+            first = ReceptiveField(axis, 1, dims.as_int(op.start), dims.as_int(op.start)) if op.step == 1 else None
         case ops.Slice() | ops.Expand() | ops.Pad() | ops.Reduce():
             first = same if x.shape[axis] == node.output.shape[axis] else None
         case ops.Softmax() | ops.QuantizedSoftmax():
@@ -78,7 +78,7 @@ def reaches(node: Node, axis: int) -> list[Reach | None] | None:
     return [first, *[None] * (len(node.inputs) - 1)] if first else None
 
 
-def cut(node: Node, reach: Reach | None, axis: int, start: int, stop: int) -> Op:
+def cut(node: Node, reach: ReceptiveField | None, axis: int, start: int, stop: int) -> Op:
     """The operator for these rows of the result, on the rows that its first input's `reach` gives."""
     match op := node.op:
         case ops.Conv() | Pool() if reach and op.pads:
@@ -99,32 +99,32 @@ def cut(node: Node, reach: Reach | None, axis: int, start: int, stop: int) -> Op
     return op
 
 
-def _window(node: Node, op: ops.Conv | Pool, axis: int) -> Reach | None:
+def _window(node: Node, op: ops.Conv | Pool, axis: int) -> ReceptiveField | None:
     kernel = op.kernel if isinstance(op, Pool) else sizes(node.inputs[1])[1:-1]
     channels = node.output.rank - 1
     if not kernel:
-        return Reach(axis) if axis != channels else None
+        return ReceptiveField(axis) if axis != channels else None
     span, stride = (kernel[0] - 1) * op.dilations[0] + 1, op.strides[0]
     top, bottom = map(dims.as_int, op.pads[0])
     # With more padding than that, a strip could have no input at all.
     fits = axis == channels - len(kernel) and max(top, bottom) < span
-    return Reach(axis, stride, -top, span - stride - top) if fits else None
+    return ReceptiveField(axis, stride, -top, span - stride - top) if fits else None
 
 
-def _repetition(x: Value, op: ops.Resize) -> Reach | None:
+def _repetition(x: Value, op: ops.Resize) -> ReceptiveField | None:
     """A Resize that repeats each row a whole number of times does the same to any strip."""
     height = sizes(x)[1]
     if not op.mode.startswith("nearest") or op.coordinates == "align_corners":
         return None
     factor, rows = dims.as_int(op.sizes[0]) // height, np.arange(height)
     taken = replace(op, sizes=(op.sizes[0], 1)).evaluate(rows.reshape(1, -1, 1, 1))
-    return Reach(1, divisor=factor) if np.array_equal(taken.ravel(), rows.repeat(factor)) else None
+    return ReceptiveField(1, divisor=factor) if np.array_equal(taken.ravel(), rows.repeat(factor)) else None
 
 
-def _regrouping(before: list[int], after: list[int], axis: int) -> Reach | None:
+def _regrouping(before: list[int], after: list[int], axis: int) -> ReceptiveField | None:
     for source, size in enumerate(before):
         if size > 1 and math.prod(before[:source]) == math.prod(after[:axis]):
             if after[axis] % size == 0:
-                return Reach(source, divisor=after[axis] // size)
-            return Reach(source, stride=size // after[axis]) if size % after[axis] == 0 else None
+                return ReceptiveField(source, divisor=after[axis] // size)
+            return ReceptiveField(source, stride=size // after[axis]) if size % after[axis] == 0 else None
     return None

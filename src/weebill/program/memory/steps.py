@@ -28,7 +28,7 @@ def uses_counts(node: Node) -> bool:
 
 
 @dataclass(eq=False)
-class Step:
+class FusedStep:
     """A node, or a chain that fuses into one operation. `inputs` are the other steps' results that it reads."""
 
     nodes: list[Node]
@@ -49,7 +49,7 @@ class Schedule:
     """`views` are the nodes that take no memory and no step of their own."""
 
     graph: Graph
-    steps: list[Step]
+    steps: list[FusedStep]
     views: set[Node]
 
     @staticmethod
@@ -59,7 +59,7 @@ class Schedule:
         schedule = Schedule(graph, [], views)
         for node in graph.nodes:
             if node not in views and node not in fusion.absorbed:
-                step = Step(fusion.nodes_ending_at(node), [])
+                step = FusedStep(fusion.nodes_ending_at(node), [])
                 step.inputs = [x for x in dict.fromkeys(map(schedule.stored, step.operands)) if x.producer]
                 schedule.steps.append(step)
         return schedule
@@ -101,7 +101,7 @@ class Schedule:
         added = [sum(map(size_of, step.outputs)) - sum(map(size_of, self.parts(step))) for step in self.steps]
         return self.held[:-1] + np.array(added)
 
-    def parts(self, step: Step) -> list[Value]:
+    def parts(self, step: FusedStep) -> list[Value]:
         """The stored values that can be computed straight into the result of a Concat."""
         node = step.nodes[0]
         if not isinstance(node.op, ops.Concat):

@@ -13,11 +13,11 @@ from weebill.passes.rewrite import Rewriter
 from weebill.program.memory import totals
 from weebill.program.memory.regions import Region
 from weebill.program.memory.rows import cut, reaches, sizes
-from weebill.program.memory.steps import Schedule, Step
+from weebill.program.memory.steps import FusedStep, Schedule
 from weebill.program.memory.sweep import Cut, Rows, Sweep
 
 
-def unroll(schedule: Schedule, cuts: dict[Step, Cut], regions: Sequence[Region]) -> Graph:
+def unroll(schedule: Schedule, cuts: dict[FusedStep, Cut], regions: Sequence[Region]) -> Graph:
     writer, position = _Writer(schedule, cuts), 0
     for region in regions:
         writer.copy_steps(position, region.start)
@@ -28,7 +28,7 @@ def unroll(schedule: Schedule, cuts: dict[Step, Cut], regions: Sequence[Region])
 
 
 class _Writer:
-    def __init__(self, schedule: Schedule, cuts: dict[Step, Cut]) -> None:
+    def __init__(self, schedule: Schedule, cuts: dict[FusedStep, Cut]) -> None:
         self.schedule, self.cuts, self.b = schedule, cuts, Rewriter(schedule.graph)
         self.wholes: dict[Value, Value] = {}
         self.windows: dict[Value, tuple[int, Value]] = {}  # each with its first row
@@ -67,7 +67,7 @@ class _Writer:
             if rows.leaves:
                 self._join(step)
 
-    def _advance(self, step: Step, rows: Rows, moment: int) -> None:
+    def _advance(self, step: FusedStep, rows: Rows, moment: int) -> None:
         start, stop = int(rows.done[moment - 1]) if moment else 0, int(rows.done[moment])
         if start == stop:
             return
@@ -86,7 +86,7 @@ class _Writer:
         first, kept = self.windows.get(y, (start, None))
         self.windows[y] = first, b.concat([kept, chain[y]], axis) if kept else chain[y]
 
-    def _trim(self, step: Step, rows: Rows, moment: int) -> None:
+    def _trim(self, step: FusedStep, rows: Rows, moment: int) -> None:
         """Moves the rows that are still needed out of the window, whose memory is then free."""
         y, axis, count = step.outputs[0], self.cuts[step].axis, int(rows.kept[moment])
         if not count:
@@ -97,7 +97,7 @@ class _Writer:
             self.b.source = step.nodes[0].name
             self.windows[y] = start, self.b.add(ops.Concat(axis), self.b.slice(window, axis, start - first, count))
 
-    def _join(self, step: Step) -> None:
+    def _join(self, step: FusedStep) -> None:
         y, head = step.outputs[0], step.nodes[0]
         self.b.source = head.name
         if self.cuts[step].adds_up:

@@ -7,8 +7,8 @@ import numpy as np
 
 from weebill.ir import ops
 from weebill.ir.graph import Value
-from weebill.program.memory.rows import Reach, reaches, sizes
-from weebill.program.memory.steps import Schedule, Step
+from weebill.program.memory.rows import ReceptiveField, reaches, sizes
+from weebill.program.memory.steps import FusedStep, Schedule
 from weebill.program.memory.totals import summed_axes
 
 # Progress counts fractions of a row, so that a tall tensor moves on evenly while a short one waits for its next row.
@@ -22,7 +22,7 @@ class _Read:
     """`path` leads through views to the stored value, with the height at each. It is empty if all of that is needed."""
 
     stored: Value
-    path: list[tuple[Reach, int]]
+    path: list[tuple[ReceptiveField, int]]
 
 
 @dataclass
@@ -36,11 +36,11 @@ class Cut:
     granule: int = 1  # a strip ends at a multiple of it
 
 
-def find_cuts(schedule: Schedule) -> dict[Step, Cut]:
+def find_cuts(schedule: Schedule) -> dict[FusedStep, Cut]:
     """Each step is cut along the axis that its inputs come in, or else the one that a reader wants, or its longest."""
     options = {step: _possible_cuts(schedule, step) for step in schedule.steps}
     axes: dict[Value, int] = {}
-    cuts: dict[Step, Cut] = {}
+    cuts: dict[FusedStep, Cut] = {}
     for step, possible in options.items():
         follows = [c for c in possible if any(r.path and axes.get(r.stored) == r.path[-1][0].axis for r in c.reads)]
         if follows or (possible and isinstance(op := step.nodes[0].op, ops.Window) and op.pads):
@@ -56,11 +56,11 @@ def find_cuts(schedule: Schedule) -> dict[Step, Cut]:
     return cuts
 
 
-def _possible_cuts(schedule: Schedule, step: Step) -> list[Cut]:
+def _possible_cuts(schedule: Schedule, step: FusedStep) -> list[Cut]:
     head, cuts = step.nodes[0], []
     for axis in summed_axes(head):
         x = head.inputs[0]
-        cuts.append(Cut(axis, sizes(x)[axis], [_read(schedule, x, Reach(axis))], adds_up=True))
+        cuts.append(Cut(axis, sizes(x)[axis], [_read(schedule, x, ReceptiveField(axis))], adds_up=True))
     for axis in range(step.outputs[0].rank if len(step.outputs) == 1 else 0):
         if step.outputs[0].shape[axis] == 1 or not all(found := [reaches(node, axis) for node in step.nodes]):
             continue
@@ -73,8 +73,8 @@ def _possible_cuts(schedule: Schedule, step: Step) -> list[Cut]:
     return [cut for cut in cuts if cut.height > 1]
 
 
-def _read(schedule: Schedule, value: Value, reach: Reach | None) -> _Read:
-    path: list[tuple[Reach, int]] = []
+def _read(schedule: Schedule, value: Value, reach: ReceptiveField | None) -> _Read:
+    path: list[tuple[ReceptiveField, int]] = []
     while reach and len(path) < MAX_VIEWS:
         path.append((reach, sizes(value)[reach.axis]))
         if not (view := value.producer) or view not in schedule.views:
@@ -100,7 +100,7 @@ class Sweep:
     can gain their lead a strip at a time.
     """
 
-    def __init__(self, schedule: Schedule, cuts: dict[Step, Cut], end: int, counts: Sequence[int]) -> None:
+    def __init__(self, schedule: Schedule, cuts: dict[FusedStep, Cut], end: int, counts: Sequence[int]) -> None:
         self.schedule, self.cuts, self.end = schedule, cuts, end
         self.moments = np.concatenate([np.arange(-count, count + 1) for count in counts])
         self._counts = np.repeat(counts, 2 * np.array(counts) + 1)

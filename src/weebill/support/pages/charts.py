@@ -96,7 +96,7 @@ def _logarithmic(values: Sequence[float]) -> Figure:
 
 
 @dataclass
-class Timeline(Chart):
+class TimelineChart(Chart):
     spans: Sequence[Span]
     x_title: str
     note: str = ""
@@ -106,13 +106,13 @@ class Timeline(Chart):
         blocks = []
         for span in self.spans:
             row, text = lanes.index(span.lane), f"{span.name}\n{span.start:.6g} to {span.end:.6g}"
-            blocks.append(Block(text, span.start, span.end, row - 0.35, row + 0.35, span.kind))
+            blocks.append(Rectangle(text, span.start, span.end, row - 0.35, row + 0.35, span.kind))
         rows = axis("", tickvals=list(range(len(lanes))), ticktext=list(map(as_text, lanes)), autorange="reversed")
         return figure(_rectangles(blocks), axis(self.x_title), rows, 130 + 44 * len(lanes), barmode="overlay")
 
 
 @dataclass
-class Block:
+class Rectangle:
     label: str
     left: float
     right: float
@@ -125,7 +125,7 @@ class Block:
 class Blocks(Chart):
     """Rectangles, such as buffers by time and by address."""
 
-    blocks: Sequence[Block]
+    blocks: Sequence[Rectangle]
     x_title: str
     y_title: str
     note: str = ""
@@ -137,7 +137,7 @@ class Blocks(Chart):
         )
 
 
-def _rectangles(blocks: Sequence[Block], kinds: Sequence[str] = ()) -> list[Figure]:
+def _rectangles(blocks: Sequence[Rectangle], kinds: Sequence[str] = ()) -> list[Figure]:
     return [
         {
             "type": "bar",

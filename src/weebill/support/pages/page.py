@@ -16,7 +16,7 @@ class Figures:
 
 
 @dataclass
-class Table:
+class PageTable:
     """A header that starts with `>` is of a right-aligned column."""
 
     title: str
@@ -26,7 +26,7 @@ class Table:
     marked: Collection[int] = ()  # the rows to draw the eye to
 
 
-Section = Figures | Table | Chart
+Section = Figures | PageTable | Chart
 
 
 @dataclass

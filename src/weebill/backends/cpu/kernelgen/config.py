@@ -7,7 +7,7 @@ from weebill.program.tables import FIRST_OPERATION
 
 
 @dataclass
-class Needs:
+class RuntimeParts:
     """What one .wb file uses. A runtime that is built for it knows it by its checksum, and refuses every other."""
 
     checksum: int
@@ -19,7 +19,7 @@ class Needs:
     roundings: set[int] = field(default_factory=set)
 
 
-def header(needs: Needs | None = None) -> str:
+def header(needs: RuntimeParts | None = None) -> str:
     kept: dict[str, Iterable[int] | None] = {
         "OPERATION": [code - FIRST_OPERATION for code in needs.operations] if needs else None,
         "TYPE": needs.types if needs else None,

@@ -65,7 +65,7 @@ class PairedBytes(Family):
     """
 
     element = "i8"
-    layouts = (Layout.INT8, Layout.SMALL_INT8)
+    layouts = (Layout.INT8, Layout.NONSATURATING_INT8)
     signed_input = True
 
     def before_tiles(self) -> Iterator[str]:

@@ -9,7 +9,7 @@ from weebill.program.operations import Layout
 
 class I8NeonDot(ByLane):
     element, isa = "i8", "neondot"
-    layouts = (Layout.INT8, Layout.SMALL_INT8)
+    layouts = (Layout.INT8, Layout.NONSATURATING_INT8)
     signed_input = True
 
     def products(self, tile: Tile, lane: int) -> Iterator[str]:

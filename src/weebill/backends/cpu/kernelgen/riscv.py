@@ -68,7 +68,7 @@ class I16Rvv(_Widening):
 
 class I8Rvv(_Widening):
     element, bits = "i8", 8
-    layouts = (Layout.INT8, Layout.SMALL_INT8)
+    layouts = (Layout.INT8, Layout.NONSATURATING_INT8)
     signed_input = True
 
     def as_int16(self, part: str) -> str:

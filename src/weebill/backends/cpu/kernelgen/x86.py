@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from weebill.backends.cpu.kernelgen.gemm import UNROLL, Family, Tile
 from weebill.program.operations import Layout
 
-_INT8 = (Layout.INT8, Layout.SMALL_INT8)
+_INT8 = (Layout.INT8, Layout.NONSATURATING_INT8)
 
 
 class _X86(Family):
@@ -112,8 +112,8 @@ class I16Avx2(_Avx2Assembly):
 class SmallI8Avx2(_Avx2Assembly):
     """vpmaddubsw saturates, so it is only for weights of which the compiler has proved that it will not."""
 
-    element, rows = "small_i8", 4
-    layouts = (Layout.SMALL_INT8,)
+    element, rows = "nonsaturating_i8", 4
+    layouts = (Layout.NONSATURATING_INT8,)
     constants = ', [ones] "x"(ones)'
 
     def prologue(self) -> Iterator[str]:
@@ -196,8 +196,8 @@ class I16Avx512(_Avx512Integer):
 
 
 class SmallI8Avx512(_Avx512Integer):
-    element = "small_i8"
-    layouts = (Layout.SMALL_INT8,)
+    element = "nonsaturating_i8"
+    layouts = (Layout.NONSATURATING_INT8,)
 
     def accumulate(self, total: str, x: str, weights: str) -> str:
         sums = f"_mm512_madd_epi16(_mm512_maddubs_epi16({x}, {weights}), _mm512_set1_epi16(1))"

@@ -1,12 +1,21 @@
 """Kernels for the DSP extension of Cortex-M4 and M7, whose SMLAD sums two products of halfwords."""
 
-from weebill.backends.firmware.kernels.cortex_m import RETURN, SAVE, SAVED_BYTES, Ending, Product, Taps, add, load
+from weebill.backends.firmware.kernels.cortex_m import (
+    RETURN,
+    SAVE,
+    SAVED_BYTES,
+    KernelEpilogue,
+    Product,
+    Taps,
+    add,
+    load,
+)
 
 CHANNELS = 2  # of a product's tile
 DEPTH = 4  # of one round of a product
 LANES = 4  # depthwise channels at a time
 MAX_OFFSET = 4091
-_UNROLLED = 4  # rounds of four pixels: the loop and its ending then fit a flash cache of 1 kB
+_UNROLLED = 4  # rounds of four pixels: the loop and its epilogue then fit a flash cache of 1 kB
 _EXTEND = {"int8": "sxtb16", "uint8": "uxtb16"}
 # The frame of a product.
 _OUTPUT, _SCALES, _WIDENED, _WIDENED_END, _OUTPUT_END, _FRAME = 0, 4, 8, 12, 16, 20
@@ -17,10 +26,10 @@ def product(p: Product) -> list[str]:
 
     A word of int8 weights holds two depths of two channels. With `shares_products`, a halfword is the number
     `256 * second + first`. Multiplied as it is, that sums both channels at once, and the first is taken off at the end.
-    `scales` has, for each pair: the biases, and with an ending (multiplier, offset, shift) of each.
+    `scales` has, for each pair: the biases, and with an epilogue (multiplier, offset, shift) of each.
     """
     rounds = -(-p.depth // DEPTH)
-    output_bytes = p.channels if p.ending else -(-p.channels // CHANNELS) * CHANNELS * 4 * p.pixels
+    output_bytes = p.channels if p.epilogue else -(-p.channels // CHANNELS) * CHANNELS * 4 * p.pixels
     first, second = _sum(p.pixels - 1, 0), _sum(p.pixels - 1, 1)
     in_loop = _UNROLLED * (2 if p.pixels <= 2 else 1)
     unrolled = rounds if rounds < 2 * in_loop else rounds % in_loop
@@ -100,37 +109,37 @@ def _finish(p: Product) -> list[str]:
     lines, pixels = [], range(p.pixels)
     for first, second in ((_sum(pixel, 0), _sum(pixel, 1)) for pixel in pixels):
         if p.shares_products:
-            lines += [f"subs {second}, {first}", f"asrs {second}, #{7 if p.ending else 8}"]
-        if p.ending:
+            lines += [f"subs {second}, {first}", f"asrs {second}, #{7 if p.epilogue else 8}"]
+        if p.epilogue:
             lines += [f"add {total}, {total}" for total in (first, second)[: 2 - p.shares_products]]
-    if not p.ending:
+    if not p.epilogue:
         return [*lines, f"stm r1!, {{r4-{_sum(p.pixels - 1, 1)}}}"]
     for channel in range(CHANNELS):
         lines.append("ldm r3!, {r0, r12, lr}")
-        lines += _requantize([_sum(pixel, channel) for pixel in pixels], ("r0", "r12", "lr"), p.ending)
+        lines += _requantize([_sum(pixel, channel) for pixel in pixels], ("r0", "r12", "lr"), p.epilogue)
         lines += [f"strb {_sum(pixel, channel)}, [r1, #{pixel * p.output_stride + channel}]" for pixel in pixels]
     return [*lines, "adds r1, #2"]
 
 
-def origin(ending: Ending) -> int:
+def origin(epilogue: KernelEpilogue) -> int:
     """The result that the offsets must make 0, for the saturating instructions to clamp."""
-    return 0 if (ending.low, ending.high) == (-128, 127) else ending.low
+    return 0 if (epilogue.low, epilogue.high) == (-128, 127) else epilogue.low
 
 
-def _requantize(doubled_sums: list[str], scales: tuple[str, str, str], ending: Ending) -> list[str]:
+def _requantize(doubled_sums: list[str], scales: tuple[str, str, str], epilogue: KernelEpilogue) -> list[str]:
     """The offset holds the zero point and the half that rounds the shift. A negative tie goes down instead."""
     multiplier, offset, shift = scales
-    if ending.rounds_negatives:
+    if epilogue.rounds_negatives:
         steps = [f"smmulr X, X, {multiplier}", "add X, X, X, asr #31", f"add X, {offset}", f"asr X, X, {shift}"]
     else:
         steps = [f"smmlar X, X, {multiplier}, {offset}", f"asr X, X, {shift}"]
-    levels = ending.high - ending.low
-    if (ending.low, ending.high) == (-128, 127):
+    levels = epilogue.high - epilogue.low
+    if (epilogue.low, epilogue.high) == (-128, 127):
         steps.append("ssat X, #8, X")
     elif levels == 255:
         steps.append("usat X, #8, X")
     else:
-        steps += ["usat X, #8, X", *add("X", "X", 127 - levels), "ssat X, #8, X", *add("X", "X", ending.high - 127)]
+        steps += ["usat X, #8, X", *add("X", "X", 127 - levels), "ssat X, #8, X", *add("X", "X", epilogue.high - 127)]
     return [step.replace("X", total) for step in steps for total in doubled_sums]
 
 
@@ -159,7 +168,7 @@ def depthwise(t: Taps) -> list[str]:
             "smlatt r7, r9, r12, r7",
         ]
     for lane in range(LANES):
-        lines += ["ldm lr!, {r8-r10}", *_requantize([f"r{4 + lane}"], ("r8", "r9", "r10"), t.ending)]
+        lines += ["ldm lr!, {r8-r10}", *_requantize([f"r{4 + lane}"], ("r8", "r9", "r10"), t.epilogue)]
         lines.append(f"strb r{4 + lane}, [r1], #1")
     lines += ["adds r2, #4", "ldr r4, [sp, #8]", "cmp r3, r4", "bne 1b"]
     lines += [*add("r2", "r2", t.input_stride - t.channels, "r4"), *add("r1", "r1", t.output_stride - t.channels, "r4")]

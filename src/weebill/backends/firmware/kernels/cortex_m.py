@@ -11,7 +11,7 @@ MAX_STACK_BYTES = 112  # of any kernel
 
 
 @dataclass(frozen=True)
-class Ending:
+class KernelEpilogue:
     """The `double` rule, to bytes. With `rounds_negatives` false, no result lies below the zero point."""
 
     zero: int
@@ -28,7 +28,7 @@ class Ending:
 class Product:
     """A tile of pixels times all the weights: `(x, output, weights, scales, scratch)`. Strides are in bytes.
 
-    With no ending, the output is the int32 sums, as [channels / tile][pixels][tile].
+    With no epilogue, the output is the int32 sums, as [channels / tile][pixels][tile].
     """
 
     pixels: int
@@ -38,7 +38,7 @@ class Product:
     weight_type: str
     input_stride: int
     output_stride: int
-    ending: Ending | None
+    epilogue: KernelEpilogue | None
     shares_products: bool = False
     widens: bool = True  # else one pixel of bytes is read as it lies, with no scratch
 
@@ -53,11 +53,11 @@ class Taps:
     weight_type: str
     input_stride: int
     output_stride: int
-    ending: Ending
+    epilogue: KernelEpilogue
 
 
 @dataclass(frozen=True)
-class Term:
+class Addend:
     """`(x - zero) << left_shift`, scaled by the `double` rule."""
 
     type: str
@@ -71,11 +71,11 @@ class Term:
 class Addition:
     """Of two runs of bytes: `(a, b, output, count)`."""
 
-    terms: tuple[Term, Term]
+    terms: tuple[Addend, Addend]
     subtracts: bool
     multiplier: int
     right_shift: int
-    ending: Ending
+    epilogue: KernelEpilogue
 
 
 def add(result: str, source: str, number: int, spare: str = "") -> list[str]:

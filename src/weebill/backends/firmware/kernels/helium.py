@@ -7,7 +7,7 @@ from weebill.backends.firmware.kernels.cortex_m import (
     SAVE,
     SAVED_BYTES,
     Addition,
-    Ending,
+    KernelEpilogue,
     Product,
     Taps,
     add,
@@ -34,10 +34,10 @@ def depth(input_type: str, weight_type: str) -> int:
 def product(p: Product) -> list[str]:
     """Weights are [channels / 4][steps][4][depth of a step].
 
-    `scales` has, for each four channels: the biases, and with an ending the multipliers and the left shifts.
+    `scales` has, for each four channels: the biases, and with an epilogue the multipliers and the left shifts.
     """
     steps = -(-p.depth // depth(p.input_type, p.weight_type))
-    output_bytes = p.channels if p.ending else -(-p.channels // CHANNELS) * CHANNELS * 4 * p.pixels
+    output_bytes = p.channels if p.epilogue else -(-p.channels // CHANNELS) * CHANNELS * 4 * p.pixels
     loops = (steps - 1) // _UNROLLED if steps > 2 * _UNROLLED else 0
     lines = [SAVE, *add("r11", "r1", output_bytes), "push {r11}", "mov r5, r2", "mov r7, r0", "mov r9, r3"]
     lines += [*(add("r3", "r0", p.input_stride) if p.pixels > 1 else []), "1:"]
@@ -75,11 +75,11 @@ def _finish(p: Product) -> list[str]:
     for q, (a, b, c, d) in zip(vectors, _SUMS, strict=False):
         lines += [f"vmov {q}[2], {q}[0], {a}, {c}", f"vmov {q}[3], {q}[1], {b}, {d}"]
     lines += ["vldrw.u32 q2, [r9], #16", *(f"vadd.i32 {q}, {q}, q2" for q in vectors)]
-    if not p.ending:
+    if not p.epilogue:
         return [*lines, *(f"vstrw.32 {q}, [r1], #16" for q in vectors)]
-    lines += [*_scale(vectors, "r9", p.ending, "q2"), *load("r0", p.ending.zero)]
+    lines += [*_scale(vectors, "r9", p.epilogue, "q2"), *load("r0", p.epilogue.zero)]
     lines += ["vqmovnb.s32 q0, q0", *["vqmovnt.s32 q0, q1"] * (p.pixels > 1), "vqadd.s16 q0, q0, r0"]
-    lines += [f"{_narrow(p.ending)}b.s16 q0, q0", *_clamp("q0", p.ending, "q2")]
+    lines += [f"{_narrow(p.epilogue)}b.s16 q0, q0", *_clamp("q0", p.epilogue, "q2")]
     if p.pixels > 1 and p.output_stride <= _MAX_OFFSET:
         lines += ["vrev32.16 q1, q0", f"vstrb.32 q1, [r1, #{p.output_stride}]"]
     elif p.pixels > 1:
@@ -87,10 +87,10 @@ def _finish(p: Product) -> list[str]:
     return [*lines, "vstrb.32 q0, [r1], #4"]
 
 
-def _scale(vectors: list[str], scales: str, ending: Ending, spare: str) -> list[str]:
+def _scale(vectors: list[str], scales: str, epilogue: KernelEpilogue, spare: str) -> list[str]:
     """The shift rounds half up, so a negative number is first made one smaller."""
     lines = [f"vldrw.u32 {spare}, [{scales}], #16", *(f"vqrdmulh.s32 {q}, {q}, {spare}" for q in vectors)]
-    for q in vectors if ending.rounds_negatives else ():
+    for q in vectors if epilogue.rounds_negatives else ():
         lines += _toward_negative(q, spare)
     return [*lines, f"vldrw.u32 {spare}, [{scales}], #16", *(f"vrshl.s32 {q}, {q}, {spare}" for q in vectors)]
 
@@ -99,31 +99,31 @@ def _toward_negative(q: str, spare: str) -> list[str]:
     return [f"vshr.s32 {spare}, {q}, #31", f"vadd.i32 {q}, {q}, {spare}"]
 
 
-def _narrow(ending: Ending) -> str:
-    return "vqmovun" if ending.is_unsigned else "vqmovn"
+def _narrow(epilogue: KernelEpilogue) -> str:
+    return "vqmovun" if epilogue.is_unsigned else "vqmovn"
 
 
-def _clamp(q: str, ending: Ending, spare: str) -> list[str]:
+def _clamp(q: str, epilogue: KernelEpilogue, spare: str) -> list[str]:
     """Of bytes."""
-    lines, (kind, *limits) = [], ("u8", 0, 255) if ending.is_unsigned else ("s8", -128, 127)
-    for clamp, bound, limit in zip(("vmax", "vmin"), (ending.low, ending.high), limits, strict=True):
+    lines, (kind, *limits) = [], ("u8", 0, 255) if epilogue.is_unsigned else ("s8", -128, 127)
+    for clamp, bound, limit in zip(("vmax", "vmin"), (epilogue.low, epilogue.high), limits, strict=True):
         if bound != limit:
             lines += [f"vmov.i8 {spare}, #{bound & 255}", f"{clamp}.{kind} {q}, {q}, {spare}"]
     return lines
 
 
-def _store(sums: list[str], ending: Ending, output: str) -> list[str]:
+def _store(sums: list[str], epilogue: KernelEpilogue, output: str) -> list[str]:
     """Adds the zero point. Vector i of n holds the channels i, i + n, ..."""
     halves = sums[: len(sums) // 2]
-    lines = [f"vmov.i16 q4, #{ending.zero}" if ending.zero >= 0 else f"vmvn.i16 q4, #{~ending.zero}"]
+    lines = [f"vmov.i16 q4, #{epilogue.zero}" if epilogue.zero >= 0 else f"vmvn.i16 q4, #{~epilogue.zero}"]
     for bottom, top in zip(halves, sums[len(halves) :], strict=True):
         lines += [
             f"vqmovnb.s32 {bottom}, {bottom}",
             f"vqmovnt.s32 {bottom}, {top}",
             f"vqadd.s16 {bottom}, {bottom}, q4",
         ]
-    lines += [f"{_narrow(ending)}{half}.s16 q0, {q}" for half, q in zip("bt", halves, strict=False)]
-    return [*lines, *_clamp("q0", ending, "q4"), f"vstrb.{32 // len(sums)} q0, [{output}], #{4 * len(sums)}"]
+    lines += [f"{_narrow(epilogue)}{half}.s16 q0, {q}" for half, q in zip("bt", halves, strict=False)]
+    return [*lines, *_clamp("q0", epilogue, "q4"), f"vstrb.{32 // len(sums)} q0, [{output}], #{4 * len(sums)}"]
 
 
 def depthwise(t: Taps, lanes: int) -> list[str]:
@@ -148,8 +148,8 @@ def depthwise(t: Taps, lanes: int) -> list[str]:
     lines += ["1:", "ldrd r3, r0, [sp, #4]", *load("lr", t.channels // lanes), "dls lr, lr", "2:"]
     lines += [f"vldrw.u32 {q}, [r0], #16" for q in sums]
     lines += (_byte_taps if lanes == BYTE_LANES else _halfword_taps)(t, tap)
-    lines += [line for q in sums for line in _scale([q], "r0", t.ending, "q4")]
-    lines += [*_store(sums, t.ending, "r1"), *[f"adds r5, #{lanes}"] * (not in_registers), "le lr, 2b"]
+    lines += [line for q in sums for line in _scale([q], "r0", t.epilogue, "q4")]
+    lines += [*_store(sums, t.epilogue, "r1"), *[f"adds r5, #{lanes}"] * (not in_registers), "le lr, 2b"]
     for pointer in pointers:
         lines += add(pointer, pointer, t.input_stride - t.channels, "r3")
     lines += [*add("r1", "r1", t.output_stride - t.channels, "r3"), "ldr r3, [sp]", "subs r3, #1", "str r3, [sp]"]
@@ -202,8 +202,8 @@ def addition(a: Addition) -> list[str]:
             lines += [f"vqrdmulh.s32 {q}, {q}, {multiplier}", *_shift_right(q, term.right_shift, True)]
     for q, other in (("q0", "q2"), ("q1", "q3")):
         lines += [f"v{'sub' if a.subtracts else 'add'}.i32 {q}, {q}, {other}", f"vqrdmulh.s32 {q}, {q}, r8"]
-        lines += _shift_right(q, a.right_shift, a.ending.rounds_negatives)
-    return [*lines, *_store(["q0", "q1"], a.ending, "r2"), "le lr, 1b", "vpop {d8-d9}", RETURN]
+        lines += _shift_right(q, a.right_shift, a.epilogue.rounds_negatives)
+    return [*lines, *_store(["q0", "q1"], a.epilogue, "r2"), "le lr, 1b", "vpop {d8-d9}", RETURN]
 
 
 def _shift_right(q: str, bits: int, rounds_negatives: bool) -> list[str]:

@@ -6,10 +6,10 @@ import numpy as np
 
 from weebill.backends.firmware.c_text import loop, plus, type_of
 from weebill.backends.firmware.layers import fast_convolution
-from weebill.backends.firmware.layers.epilogue import Epilogue
+from weebill.backends.firmware.layers.epilogue import EpilogueWriter
 from weebill.backends.firmware.layers.parameters import weights_of
-from weebill.backends.firmware.layers.windows import MAX_UNROLLED, Slide
-from weebill.backends.firmware.unit import Layer, writes
+from weebill.backends.firmware.layers.windows import MAX_UNROLLED, SlidingWindow
+from weebill.backends.firmware.unit import LayerFunction, writes
 from weebill.ir.ops.dtypes import INT8
 from weebill.program.memory.stages import is_pointwise
 from weebill.program.operations import PANEL, Conv, Convolution, Depthwise
@@ -19,14 +19,14 @@ _PLAIN_CHANNELS = 4
 
 
 @writes(Conv, Depthwise)
-def _convolution(layer: Layer, op: Convolution) -> str:
-    slide, epilogue = Slide(op.window, layer.tensor("input", op.input)), Epilogue(layer, op)
+def _convolution(layer: LayerFunction, op: Convolution) -> str:
+    slide, epilogue = SlidingWindow(op.window, layer.tensor("input", op.input)), EpilogueWriter(layer, op)
     is_dense = isinstance(op, Conv) and op.groups == 1
     image = (_dense if is_dense else _grouped)(layer, op, slide, epilogue)
     return loop("b", slide.input.shape[0], image)
 
 
-def _dense(layer: Layer, op: Convolution, slide: Slide, epilogue: Epilogue) -> str:
+def _dense(layer: LayerFunction, op: Convolution, slide: SlidingWindow, epilogue: EpilogueWriter) -> str:
     x, weights = slide.input, weights_of(op)
     _, height, width, channels = x.shape
     depth, count = slide.taps * channels, slide.width * (1 if layer.rolls else slide.height)
@@ -56,7 +56,7 @@ def _dense(layer: Layer, op: Convolution, slide: Slide, epilogue: Epilogue) -> s
     return f"{start}\n{x.type} *patch = {patches};\n{rows}\n{compute(patches, rest) if rest else ''}"
 
 
-def _gather(layer: Layer, op: Convolution, slide: Slide) -> str:
+def _gather(layer: LayerFunction, op: Convolution, slide: SlidingWindow) -> str:
     """Copies the window of pixel `x` to `patch`."""
     x, w, channels = slide.input, op.window, slide.input.shape[3]
     place = plus(("i", w.width * channels), ("j", channels))
@@ -83,12 +83,12 @@ def _gather(layer: Layer, op: Convolution, slide: Slide) -> str:
     return f"if (x >= {slide.inner.start} && x < {slide.inner.stop}) {{\n{row_by_row}\n}} else {{\n{tap_by_tap}\n}}"
 
 
-def _padding(layer: Layer, op: Convolution, slide: Slide, count: int) -> str:
+def _padding(layer: LayerFunction, op: Convolution, slide: SlidingWindow, count: int) -> str:
     return layer.unit.padding(op.input.dtype, op.input_zero, count + SPARE_BYTES) if slide.inside() else "NULL"
 
 
 def _plain_product(
-    layer: Layer, op: Convolution, epilogue: Epilogue, weights: np.ndarray | None, depth: int, source: str
+    layer: LayerFunction, op: Convolution, epilogue: EpilogueWriter, weights: np.ndarray | None, depth: int, source: str
 ) -> str:
     """One pixel, four channels at a time."""
     channels, kind = epilogue.channels, epilogue.sum_type
@@ -124,7 +124,7 @@ def _plain_product(
         }}"""
 
 
-def _grouped(layer: Layer, op: Convolution, slide: Slide, epilogue: Epilogue) -> str:
+def _grouped(layer: LayerFunction, op: Convolution, slide: SlidingWindow, epilogue: EpilogueWriter) -> str:
     x, weights = slide.input, weights_of(op)
     assert weights is not None
     if call := fast_convolution.depthwise(layer, op, epilogue, weights, slide):
@@ -152,7 +152,9 @@ def _grouped(layer: Layer, op: Convolution, slide: Slide, epilogue: Epilogue) ->
     return layer.rows(slide.height, f"{slide.rows()}\n{loop('x', slide.width, pixel)}")
 
 
-def _runs_of_pixels(layer: Layer, op: Convolution, slide: Slide, epilogue: Epilogue, call: Callable[[int], str]) -> str:
+def _runs_of_pixels(
+    layer: LayerFunction, op: Convolution, slide: SlidingWindow, epilogue: EpilogueWriter, call: Callable[[int], str]
+) -> str:
     """The inner pixels of a row are one call. Each of the others has its own taps in the padding."""
     x, inner = slide.input, slide.inner
     padding = _padding(layer, op, slide, (x.shape[2] - 1) * x.strides[2] * slide.pads_rows + x.shape[3])

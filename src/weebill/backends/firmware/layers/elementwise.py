@@ -2,21 +2,21 @@
 
 from weebill.backends.firmware.c_text import plus
 from weebill.backends.firmware.layers import fast_arithmetic, formulas, rounding
-from weebill.backends.firmware.unit import Layer, data_of, writes
+from weebill.backends.firmware.unit import LayerFunction, data_of, writes
 from weebill.ir.graph import dims
 from weebill.program import operations
 from weebill.program.operations import Opcode, Rounding
 
 
 @writes(operations.Elementwise)
-def _elementwise(layer: Layer, op: operations.Elementwise) -> str:
+def _elementwise(layer: LayerFunction, op: operations.Elementwise) -> str:
     y = layer.tensor("output", op.output, written=True)
     operands = [layer.tensor(f"x{index}", view) for index, view in enumerate(op.formulas.operands)]
     return layer.each(y.shape, lambda i: formulas.assignment(y[i], y.dtype, op.formulas, [x[i] for x in operands]))
 
 
 @writes(operations.Copy)
-def _copy(layer: Layer, op: operations.Copy) -> str:
+def _copy(layer: LayerFunction, op: operations.Copy) -> str:
     x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
     if not x.strides[-1] == y.strides[-1] == 1:
         return layer.each(y.shape, lambda i: f"{y[i]} = {x[i]};")
@@ -24,20 +24,20 @@ def _copy(layer: Layer, op: operations.Copy) -> str:
 
 
 @writes(operations.Sequence)
-def _sequence(layer: Layer, op: operations.Sequence) -> str:
+def _sequence(layer: LayerFunction, op: operations.Sequence) -> str:
     y = layer.tensor("output", op.output, written=True)
     return layer.each(y.shape, lambda i: f"{y[i]} = (int64_t){dims.as_int(op.start)} + {i[0]};")
 
 
 @writes(operations.Lookup)
-def _lookup(layer: Layer, op: operations.Lookup) -> str:
+def _lookup(layer: LayerFunction, op: operations.Lookup) -> str:
     x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
     table = layer.constant("table", data_of(op.table).view(y.dtype), "[256], by the input's byte")
     return layer.each(y.shape, lambda i: f"{y[i]} = {table}[(uint8_t){x[i]}];")
 
 
 @writes(operations.QuantizedArithmetic)
-def _arithmetic(layer: Layer, op: operations.QuantizedArithmetic) -> str:
+def _arithmetic(layer: LayerFunction, op: operations.QuantizedArithmetic) -> str:
     a, b, y = layer.tensor("a", op.a), layer.tensor("b", op.b), layer.tensor("output", op.output, written=True)
     rule, scales = op.requantization, data_of(op.scales)
     is_small = bool(rule.has_headroom) and a.dtype.itemsize == b.dtype.itemsize == 1

@@ -6,16 +6,16 @@ import numpy as np
 
 from weebill.backends.firmware.c_text import literal, plus
 from weebill.backends.firmware.layers import formulas, parameters, rounding
-from weebill.backends.firmware.unit import Index, Layer, data_of
+from weebill.backends.firmware.unit import Index, LayerFunction, data_of
 from weebill.program.memory.stages import as_image, strides_of
 from weebill.program.operations import Conv, Convolution
 from weebill.program.tables import Place
 
 
-class Epilogue:
+class EpilogueWriter:
     """It keeps a pointer into the output, `out`, and one into each operand, at the pixel that is being computed."""
 
-    def __init__(self, layer: Layer, op: Convolution) -> None:
+    def __init__(self, layer: LayerFunction, op: Convolution) -> None:
         self.layer, self.op, self.steps = layer, op, op.epilogue
         self.is_float = op.input.dtype.kind == "f"
         self.is_wide = isinstance(op, Conv) and op.wide_words > 0

@@ -8,10 +8,10 @@ import numpy as np
 from weebill.backends.firmware.c_text import loop, plus
 from weebill.backends.firmware.kernels import cortex_dsp, helium
 from weebill.backends.firmware.kernels.cortex_m import Product, Taps
-from weebill.backends.firmware.layers.epilogue import Epilogue
+from weebill.backends.firmware.layers.epilogue import EpilogueWriter
 from weebill.backends.firmware.layers.parameters import Integers, integers_of
-from weebill.backends.firmware.layers.windows import Slide
-from weebill.backends.firmware.unit import Layer
+from weebill.backends.firmware.layers.windows import SlidingWindow
+from weebill.backends.firmware.unit import LayerFunction
 from weebill.ir.ops.dtypes import BYTES, INT8, INT16, INT32
 from weebill.program.memory.stages import TILE_PIXELS
 from weebill.program.operations import Convolution
@@ -24,12 +24,12 @@ _DEPTHWISE = "const void *taps, void *output, int pixels, const void *weights, c
 Packed = tuple[np.ndarray, str]
 
 
-def _suits(layer: Layer, epilogue: Epilogue) -> bool:
+def _suits(layer: LayerFunction, epilogue: EpilogueWriter) -> bool:
     return layer.unit.kernels in ("dsp", "helium") and not epilogue.is_float and not epilogue.is_wide
 
 
 def product(
-    layer: Layer, op: Convolution, epilogue: Epilogue, weights: np.ndarray | None, step: int, count: int
+    layer: LayerFunction, op: Convolution, epilogue: EpilogueWriter, weights: np.ndarray | None, step: int, count: int
 ) -> tuple[int, Callable[[str, int], str]] | None:
     """The pixels of a tile, and the C for some that lie `step` elements apart. None if plain C must do it."""
     if weights is None or not _suits(layer, epilogue) or step < 0:
@@ -38,7 +38,9 @@ def product(
     channels = len(weights)
     numbers = integers_of(op, weights, may_round=channels % family.CHANNELS == 0)
     strides = step * op.input.dtype.itemsize, epilogue.pixel_stride
-    kernel = Product(1, weights[0].size, channels, op.input.dtype.name, weights.dtype.name, *strides, numbers.ending)
+    kernel = Product(
+        1, weights[0].size, channels, op.input.dtype.name, weights.dtype.name, *strides, numbers.kernel_epilogue
+    )
     if family is helium:
         tile, (packed, scales) = helium.PIXELS, _for_helium(kernel, numbers)
     else:
@@ -52,13 +54,13 @@ def product(
     widened = tile * -(-kernel.depth // 4) * 4
     scratch = layer.scratch("widened", INT16, widened) if family is cortex_dsp and kernel.widens else "NULL"
     lanes = family.CHANNELS
-    target = "out" if numbers.ending else layer.scratch("sums", INT32, tile * -(-channels // lanes) * lanes)
+    target = "out" if numbers.kernel_epilogue else layer.scratch("sums", INT32, tile * -(-channels // lanes) * lanes)
 
     def compute(source: str, pixels: int) -> str:
         lines = family.product(replace(kernel, pixels=pixels))
         name = layer.unit.kernel(f"product_{pixels}x{kernel.depth}x{channels}", _PRODUCT, lines)
         call = f"{name}({source}, {target}, {constants}, {scratch});"
-        if numbers.ending:
+        if numbers.kernel_epilogue:
             return f"{call}\n{_look_up(epilogue, pixels)}"
         total = f"sums[{plus((f'c / {lanes}', pixels * lanes), ('p', lanes), (f'c % {lanes}', 1))}]"
         return f"{call}\n{loop('c', channels, loop('p', pixels, epilogue.store(total, 'p', 'c')))}"
@@ -66,7 +68,7 @@ def product(
     return tile, compute
 
 
-def _look_up(epilogue: Epilogue, pixels: int) -> str:
+def _look_up(epilogue: EpilogueWriter, pixels: int) -> str:
     if not epilogue.steps.table:
         return ""
     element = epilogue.element("out", "p", "c")
@@ -95,8 +97,10 @@ def _may_share(numbers: Integers) -> bool:
 
 def _dsp_scales(numbers: Integers) -> np.ndarray:
     """[channels, 3]"""
-    assert numbers.ending and numbers.shifts is not None
-    offsets = (2 * (numbers.ending.zero - cortex_dsp.origin(numbers.ending)) + 1 << numbers.shifts) >> 1
+    assert numbers.kernel_epilogue and numbers.shifts is not None
+    offsets = (
+        2 * (numbers.kernel_epilogue.zero - cortex_dsp.origin(numbers.kernel_epilogue)) + 1 << numbers.shifts
+    ) >> 1
     return np.stack([np.asarray(numbers.multipliers), offsets, numbers.shifts], 1)
 
 
@@ -112,7 +116,7 @@ def _for_dsp(kernel: Product, numbers: Integers) -> tuple[Packed, Packed]:
     elif kernel.weight_type == "int16":
         weights = weights.reshape(len(weights), -1, 2, 2).swapaxes(2, 3)
         order = f"[{len(weights)} pairs][{weights.shape[1]} half rounds][2 outputs][2 inputs]"
-    if not numbers.ending:
+    if not numbers.kernel_epilogue:
         return (weights, order), (_words(bias), "the biases")
     scales = _words(bias, _dsp_scales(numbers).reshape(len(bias), -1))
     return (weights, order), (scales, f"[{len(bias)} pairs][2 biases, then multiplier, offset and shift of each]")
@@ -122,7 +126,7 @@ def _for_helium(kernel: Product, numbers: Integers) -> tuple[Packed, Packed]:
     depth, lanes = helium.depth(kernel.input_type, kernel.weight_type), helium.CHANNELS
     weights = _tiles(numbers.weights.reshape(kernel.channels, -1), lanes, depth).transpose(0, 2, 1, 3)
     packed = weights, f"[{len(weights)} tiles][{weights.shape[1]} steps][{lanes} outputs][{depth} inputs]"
-    if not numbers.ending:
+    if not numbers.kernel_epilogue:
         return packed, (_words(_tiles(numbers.bias, lanes)), "the biases")
     rows = numbers.bias, np.asarray(numbers.multipliers), -np.asarray(numbers.shifts)
     order = f"[{len(weights)} tiles][biases, multipliers, left shifts][{lanes}]"
@@ -130,7 +134,7 @@ def _for_helium(kernel: Product, numbers: Integers) -> tuple[Packed, Packed]:
 
 
 def depthwise(
-    layer: Layer, op: Convolution, epilogue: Epilogue, weights: np.ndarray, slide: Slide
+    layer: LayerFunction, op: Convolution, epilogue: EpilogueWriter, weights: np.ndarray, slide: SlidingWindow
 ) -> Callable[[int], str] | None:
     """The C for a run of pixels from `taps` to `out`. None if plain C must do it."""
     x, (channels, taps, inputs) = slide.input, weights.shape
@@ -138,10 +142,10 @@ def depthwise(
     if not _suits(layer, epilogue) or not fits or taps > MAX_TAPS or channels % cortex_dsp.LANES:
         return None
     numbers = integers_of(op, weights)
-    if not numbers.ending or np.abs(weights, dtype=np.int32).max() >= 1 << 14:
+    if not numbers.kernel_epilogue or np.abs(weights, dtype=np.int32).max() >= 1 << 14:
         return None
     strides = x.strides[2] * op.window.stride_x, epilogue.pixel_stride
-    kernel = Taps(taps, channels, x.dtype.name, weights.dtype.name, *strides, numbers.ending)
+    kernel = Taps(taps, channels, x.dtype.name, weights.dtype.name, *strides, numbers.kernel_epilogue)
     if layer.unit.kernels == "helium" and channels % helium.LANES == 0:
         takes_bytes = x.dtype == weights.dtype == INT8 and weights.min() > -128 and channels % helium.BYTE_LANES == 0
         lanes = helium.BYTE_LANES if takes_bytes else helium.LANES

@@ -8,7 +8,7 @@ import numpy as np
 from weebill.backends.firmware.c_text import literal, type_of
 from weebill.backends.firmware.library import scalar_expressions
 from weebill.program.fields import Type
-from weebill.program.operations import Formulas, Opcode
+from weebill.program.operations import ElementwiseProgram, Opcode
 
 # Those that the runtime has only as vector code. {3} and {4} are the instruction's constants.
 _FLOATS = {
@@ -48,7 +48,7 @@ _FLOATS = {
 }
 
 
-def assignment(target: str, dtype: np.dtype, formulas: Formulas, operands: Sequence[str]) -> str:
+def assignment(target: str, dtype: np.dtype, formulas: ElementwiseProgram, operands: Sequence[str]) -> str:
     """`operands` are expressions, by slot. Each value gets a variable, so that none is worked out twice."""
     if (offset := whole_offset(formulas, dtype)) is not None:
         return f"{target} = ({type_of(dtype)})({operands[0]} + {offset});"
@@ -75,7 +75,7 @@ def assignment(target: str, dtype: np.dtype, formulas: Formulas, operands: Seque
     return "\n".join([*lines, f"{target} = {converted(slots[result], not formulas.integer, dtype)};"])
 
 
-def whole_offset(formulas: Formulas, result: np.dtype) -> int | None:
+def whole_offset(formulas: ElementwiseProgram, result: np.dtype) -> int | None:
     """If all that a float program does is add a whole number to a byte, as lowering centres a matrix."""
     if formulas.integer or len(formulas.code) != 4 or formulas.code[0] != Opcode.AFFINE or result != np.int16:
         return None

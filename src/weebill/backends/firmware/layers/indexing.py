@@ -4,7 +4,7 @@ import numpy as np
 
 from weebill.backends.firmware.c_text import loop
 from weebill.backends.firmware.layers.formulas import converted
-from weebill.backends.firmware.unit import Layer, Tensor, writes
+from weebill.backends.firmware.unit import LayerFunction, TensorPointer, writes
 from weebill.ir import ops
 from weebill.program import operations
 from weebill.program.operations import Combination, Coordinates, Sampling
@@ -12,7 +12,7 @@ from weebill.program.operations import Combination, Coordinates, Sampling
 BAD_INDEX = 2  # the status of a run
 
 
-def _checked_index(indices: Tensor, size: int) -> str:
+def _checked_index(indices: TensorPointer, size: int) -> str:
     return f"""
         if ({indices[["n"]]} < {-size} || {indices[["n"]]} >= {size}) return {BAD_INDEX};
         const int index = (int){indices[["n"]]} + ({indices[["n"]]} < 0 ? {size} : 0);
@@ -20,7 +20,7 @@ def _checked_index(indices: Tensor, size: int) -> str:
 
 
 @writes(operations.Gather)
-def _gather(layer: Layer, op: operations.Gather) -> str:
+def _gather(layer: LayerFunction, op: operations.Gather) -> str:
     x, indices = layer.tensor("input", op.input), layer.tensor("indices", op.indices)
     y = layer.tensor("output", op.output, written=True)
     outer, count, inner = y.shape
@@ -31,7 +31,7 @@ def _gather(layer: Layer, op: operations.Gather) -> str:
 
 
 @writes(operations.Scatter)
-def _scatter(layer: Layer, op: operations.Scatter) -> str:
+def _scatter(layer: LayerFunction, op: operations.Scatter) -> str:
     x, indices = layer.tensor("updates", op.updates), layer.tensor("indices", op.indices)
     y = layer.tensor("output", op.output, written=True)
     old, new, is_float = y["index", "i"], x["n", "i"], y.dtype.kind == "f"
@@ -48,7 +48,7 @@ def _scatter(layer: Layer, op: operations.Scatter) -> str:
 
 
 @writes(operations.Resize)
-def _resize(layer: Layer, op: operations.Resize) -> str:
+def _resize(layer: LayerFunction, op: operations.Resize) -> str:
     x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
     mode, coordinates = Sampling(op.sampling).name.lower(), Coordinates(op.coordinates).name.lower()
     meaning = ops.Resize((y.shape[1], y.shape[2]), mode, coordinates, (op.scale_y, op.scale_x))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weebill.backends.firmware.kernels.cortex_m import Ending
+from weebill.backends.firmware.kernels.cortex_m import KernelEpilogue
 from weebill.backends.firmware.layers.rounding import scales_of
 from weebill.backends.firmware.unit import data_of
 from weebill.ir.ops.dtypes import INT8
@@ -26,7 +26,7 @@ def weights_of(op: Convolution) -> np.ndarray | None:
     taps = w.height * w.width
     if isinstance(op, Conv):
         inputs, segments = shape_of(op.input)[3] // op.groups, w.height if op.joins_rows else taps
-        in_word = 1 if packed.dtype.kind == "f" else (8 if op.layout == Layout.DEEP_INT8 else 4) // packed.itemsize
+        in_word = 1 if packed.dtype.kind == "f" else (8 if op.layout == Layout.INT8_K8 else 4) // packed.itemsize
         panels = packed.reshape(op.groups, -(-outputs // op.groups // PANEL), segments, -1, PANEL, in_word)
         padded = panels.transpose(0, 1, 4, 2, 3, 5).reshape(op.groups, panels.shape[1] * PANEL, segments, -1)
         weights = padded[:, : outputs // op.groups, :, : taps * inputs // segments].reshape(outputs, taps, inputs)
@@ -50,12 +50,12 @@ def bias_of(op: Convolution) -> np.ndarray:
 
 @dataclass
 class Integers:
-    """For the fast kernels. With no ending, they leave the rounding to C."""
+    """For the fast kernels. With no kernel_epilogue, they leave the rounding to C."""
 
     weights: np.ndarray
     bias: np.ndarray
     reach: np.ndarray  # the largest size of each sum
-    ending: Ending | None = None
+    kernel_epilogue: KernelEpilogue | None = None
     multipliers: np.ndarray | None = None
     shifts: np.ndarray | None = None  # to the right
 
@@ -74,8 +74,13 @@ def integers_of(op: Convolution, weights: np.ndarray, may_round: bool = True) ->
     )
     # A channel that training killed has one result, and an extreme scale. A quarter of a bias gives the same.
     dead = steps[0] == steps[1]
-    ending, right = Ending(rule.zero, rule.low, rule.high, result_type == Type.UINT8), np.where(dead, 1, right)
-    if left[~dead].any() or right.max() > MAX_RIGHT_SHIFT or (ending.rounds_negatives and not right.all()):
+    kernel_epilogue, right = (
+        KernelEpilogue(rule.zero, rule.low, rule.high, result_type == Type.UINT8),
+        np.where(dead, 1, right),
+    )
+    if left[~dead].any() or right.max() > MAX_RIGHT_SHIFT or (kernel_epilogue.rounds_negatives and not right.all()):
         return unfused
     bias, reach = np.where(dead, 4 * steps[0], bias), np.where(dead, 4 * np.abs(steps[0]), unfused.reach)
-    return Integers(weights * ~dead[:, None, None], bias, reach, ending, np.where(dead, 1 << 30, multipliers), right)
+    return Integers(
+        weights * ~dead[:, None, None], bias, reach, kernel_epilogue, np.where(dead, 1 << 30, multipliers), right
+    )

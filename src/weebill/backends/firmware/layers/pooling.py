@@ -5,8 +5,8 @@ import numpy as np
 from weebill.backends.firmware.c_text import literal, loop, plus
 from weebill.backends.firmware.layers import rounding
 from weebill.backends.firmware.layers.sums import Sum
-from weebill.backends.firmware.layers.windows import Slide
-from weebill.backends.firmware.unit import Layer, writes
+from weebill.backends.firmware.layers.windows import SlidingWindow
+from weebill.backends.firmware.unit import LayerFunction, writes
 from weebill.ir.graph import Dim, dims
 from weebill.ir.ops.dtypes import FLOAT32, INT32, INT64, limits
 from weebill.program import operations
@@ -17,7 +17,7 @@ _UNROLLED_COLUMNS = 8
 
 
 @writes(operations.Pool)
-def _pool(layer: Layer, op: operations.Pool) -> str:
+def _pool(layer: LayerFunction, op: operations.Pool) -> str:
     y, w = layer.tensor("output", op.output, written=True), op.window
     is_float, taps = op.input.dtype.kind == "f", w.height * w.width
     total_type = FLOAT32 if is_float else INT32 if taps << 8 * op.input.dtype.itemsize < 1 << 30 else INT64
@@ -25,7 +25,7 @@ def _pool(layer: Layer, op: operations.Pool) -> str:
         mean = _mean(layer, op, plus(("total", 1), (-op.input_zero * taps, 1)), str(taps), total_type)
         return running_totals(layer, op.input, total_type, f"{y[0, 0, 0, 'c']} = ({y.type}){mean};")
     x = layer.tensor("input", op.input)
-    slide = Slide(w, x)
+    slide = SlidingWindow(w, x)
     element = f"rows[i][{plus((slide.column, x.strides[2]), ('c', 1))}]"
     if op.average:
         rows = _counted(
@@ -55,7 +55,7 @@ def _counted(outputs: int, stride: int, taps: int, dilation: int, pad: int, size
     return np.maximum(((positions >= -before) & (positions < size + after)).sum(1), 1).astype(np.int32)
 
 
-def _mean(layer: Layer, op: operations.Pool, total: str, count: str, total_type: np.dtype) -> str:
+def _mean(layer: LayerFunction, op: operations.Pool, total: str, count: str, total_type: np.dtype) -> str:
     if total_type == FLOAT32:
         return f"({total} / (float){count})"
     if op.requantization.rounding:
@@ -63,7 +63,7 @@ def _mean(layer: Layer, op: operations.Pool, total: str, count: str, total_type:
     return f"((({total}) + (({total}) < 0 ? -({count} / 2) : {count} / 2)) / {count})"
 
 
-def running_totals(layer: Layer, image: View, total_type: np.dtype, store: str) -> str:
+def running_totals(layer: LayerFunction, image: View, total_type: np.dtype, store: str) -> str:
     """Adds each row of [1, rows, columns, channels] to the total of each channel `c`. After the last, does `store`."""
     x = layer.tensor("input", image)
     _, height, width, channels = x.shape

@@ -4,7 +4,7 @@ from weebill.backends.firmware.c_text import literal, loop
 from weebill.backends.firmware.layers.formulas import converted
 from weebill.backends.firmware.layers.pooling import running_totals
 from weebill.backends.firmware.layers.sums import Sum
-from weebill.backends.firmware.unit import Layer, data_of, writes
+from weebill.backends.firmware.unit import LayerFunction, data_of, writes
 from weebill.ir.ops.dtypes import limits
 from weebill.program import operations
 from weebill.program.memory.stages import adds_up, shape_of
@@ -12,7 +12,7 @@ from weebill.program.operations import Reduction
 
 
 @writes(operations.Reduce)
-def _reduce(layer: Layer, op: operations.Reduce) -> str:
+def _reduce(layer: LayerFunction, op: operations.Reduce) -> str:
     y, (outer, count, inner) = layer.tensor("output", op.output, written=True), shape_of(op.input)
     reduction, dtype = Reduction(op.reduction), op.input.dtype
     is_float = dtype.kind == "f"
@@ -42,7 +42,7 @@ def _reduce(layer: Layer, op: operations.Reduce) -> str:
 
 
 @writes(operations.CumulativeSum)
-def _cumulative_sum(layer: Layer, op: operations.CumulativeSum) -> str:
+def _cumulative_sum(layer: LayerFunction, op: operations.CumulativeSum) -> str:
     x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
     kind, (outer, count, inner) = "float" if x.dtype.kind == "f" else "uint64_t", x.shape
     total = Sum(kind, count)
@@ -52,7 +52,7 @@ def _cumulative_sum(layer: Layer, op: operations.CumulativeSum) -> str:
 
 
 @writes(operations.Softmax)
-def _softmax(layer: Layer, op: operations.Softmax) -> str:
+def _softmax(layer: LayerFunction, op: operations.Softmax) -> str:
     x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
     rows, count = x.shape
     total = Sum("float", count)
@@ -66,7 +66,7 @@ def _softmax(layer: Layer, op: operations.Softmax) -> str:
 
 
 @writes(operations.QuantizedSoftmax)
-def _quantized_softmax(layer: Layer, op: operations.QuantizedSoftmax) -> str:
+def _quantized_softmax(layer: LayerFunction, op: operations.QuantizedSoftmax) -> str:
     x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
     (rows, count), (low, high) = x.shape, map(int, limits(y.dtype))
     powers = layer.constant("powers", data_of(op.powers), "[256] exponentials in Q31, by the distance from the largest")

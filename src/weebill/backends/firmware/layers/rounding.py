@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from weebill.backends.firmware.unit import Layer, data_of
+from weebill.backends.firmware.unit import LayerFunction, data_of
 from weebill.program.operations import PANEL, Requantization, Rounding
 
 _BITS_OF_ONE = 0x3F800000
@@ -15,7 +15,9 @@ def scales_of(rule: Requantization) -> np.ndarray:
     return data_of(rule.scales)[:, : 1 - PANEL]
 
 
-def requantized(layer: Layer, rule: Requantization, total: str, channel: str = "0", is_small: bool = False) -> str:
+def requantized(
+    layer: LayerFunction, rule: Requantization, total: str, channel: str = "0", is_small: bool = False
+) -> str:
     """With `is_small`, the rule's promise of headroom holds for this sum."""
     scales = scales_of(rule)
     if rule.rounding == Rounding.FLOAT:
@@ -35,16 +37,16 @@ def scaled_twice(x: str, numbers: Iterable[object], is_small: bool) -> str:
     return f"{'scale_small' if is_small else 'wb_scale_double'}((int32_t)({x}), {', '.join(map(str, numbers))})"
 
 
-def real_requantized(layer: Layer, rule: Requantization, real: str) -> str:
+def real_requantized(layer: LayerFunction, rule: Requantization, real: str) -> str:
     return _limited(rule, f"real_rounded({real_times(layer, real, scales_of(rule)[0])})", is_wide=False)
 
 
-def real_times(layer: Layer, real: str, bits: np.ndarray) -> str:
+def real_times(layer: LayerFunction, real: str, bits: np.ndarray) -> str:
     """`bits` are those of one float32."""
     return real if bits[0] == _BITS_OF_ONE else f"real_product({real}, {_float_parts(layer, bits, '0')})"
 
 
-def _float_parts(layer: Layer, bits: np.ndarray, channel: str) -> str:
+def _float_parts(layer: LayerFunction, bits: np.ndarray, channel: str) -> str:
     fractions, exponents = np.frexp(np.ascontiguousarray(bits).view(np.float32))
     digits = layer.number("digits", (fractions * 2**24).astype(np.int32), channel)
     return f"{digits}, {layer.number('exponents', (exponents - 24).astype(np.int16), channel)}"

@@ -1,17 +1,17 @@
 """How a sliding window finds its input: through a pointer to each of its rows, which may lie in a ring."""
 
 from weebill.backends.firmware.c_text import loop, plus
-from weebill.backends.firmware.unit import Tensor
+from weebill.backends.firmware.unit import TensorPointer
 from weebill.ir.graph import dims
 from weebill.program.operations import Window
 
 MAX_UNROLLED = 16
 
 
-class Slide:
+class SlidingWindow:
     """Its C uses `b`, `y` and `x` for the output pixel, and `i` and `j` for the tap."""
 
-    def __init__(self, window: Window, x: Tensor) -> None:
+    def __init__(self, window: Window, x: TensorPointer) -> None:
         self.window, self.input = window, x
         self.height, self.width = dims.as_int(window.output_height), dims.as_int(window.output_width)
         self.top, self.left = dims.as_int(window.top), dims.as_int(window.left)

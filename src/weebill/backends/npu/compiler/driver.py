@@ -12,16 +12,16 @@ from weebill.backends.npu import encoding
 from weebill.backends.npu.assembly import view_text
 from weebill.backends.npu.compiler import modulo, residency, schedule, strips
 from weebill.backends.npu.compiler.host import Host
-from weebill.backends.npu.compiler.layers import Layer, Operand
+from weebill.backends.npu.compiler.layers import NpuLayer, Operand
 from weebill.backends.npu.compiler.mapping import Mapper
 from weebill.backends.npu.compiler.operators import shape_of
 from weebill.backends.npu.compiler.partition import operator_name, partition
-from weebill.backends.npu.compiler.primitives import Constants, Emitter
-from weebill.backends.npu.compiler.tensors import Buffer, Tensor
+from weebill.backends.npu.compiler.primitives import Constants, LaneEmitter
+from weebill.backends.npu.compiler.tensors import NpuBuffer, NpuTensor
 from weebill.backends.npu.compiler.tiling import Search, Tiling
 from weebill.backends.npu.hardware import Hardware
 from weebill.backends.npu.isa import MAX_DRAM_BYTES, Loop, Space, Work
-from weebill.backends.npu.stream import Fallback, Input, Label, Manifest, Stream, Strip
+from weebill.backends.npu.stream import HostFallback, Input, Label, Manifest, Stream, Strip
 from weebill.ir.graph import Graph, Value
 from weebill.support.errors import Error
 
@@ -50,7 +50,7 @@ def compile_graph(
     stages, reasons = partition(graph)
     on_npu = [node for stage in stages if not stage.on_cpu for node in stage.nodes]
     mapper = Mapper(graph, on_npu, hardware, "fusion" not in off)
-    layers: list[Layer] = []
+    layers: list[NpuLayer] = []
     calls: dict[int, int] = {}  # the label of each stage on the CPU
     for index, stage in enumerate(stages):
         if stage.on_cpu:
@@ -64,7 +64,7 @@ def compile_graph(
     tensors = [*mapper.shared.values(), *(operand.tensor for part in tiled for operand in part.layer.operands)]
     constants = Constants(_place_in_dram(tensors, hardware), hardware)
 
-    emitter, host = Emitter(hardware, constants, overlaps), Host(graph)
+    emitter, host = LaneEmitter(hardware, constants, overlaps), Host(graph)
     labels = {layer.label: _label(layer, [p for p in tiled if p.layer.label == layer.label]) for layer in layers}
     for index, stage in enumerate(stages):
         if stage.on_cpu:
@@ -73,7 +73,7 @@ def compile_graph(
         for part in (part for part in tiled if part.layer.stage == index):
             progress(f"Tiling layer {part.layer.label + 1} of {len(layers) + len(calls)}")
             emitter.layer(*part)
-    fallbacks = [Fallback(node.name, operator_name(node), reason) for node, reason in reasons.items()]
+    fallbacks = [HostFallback(node.name, operator_name(node), reason) for node, reason in reasons.items()]
     places = {host.key(value): view_text(tensor.view) for value, tensor in mapper.shared.items()}
     places |= {key: view_text(constants.add(array)) for key, array in host.constants().items()}
     manifest = Manifest(
@@ -105,17 +105,17 @@ def compile_graph(
 
 
 class _Tiled(NamedTuple):
-    layer: Layer  # or one strip of it
+    layer: NpuLayer  # or one strip of it
     loops: Sequence[Loop]
     tiling: Tiling
     room: range  # the SRAM that its tiles may use
 
 
-def _tile(layers: list[Layer], hardware: Hardware, overlaps: bool, keeps: bool) -> list[_Tiled]:
+def _tile(layers: list[NpuLayer], hardware: Hardware, overlaps: bool, keeps: bool) -> list[_Tiled]:
     """It also places the buffers that stay on chip."""
 
     @functools.cache
-    def search(whole: Layer) -> Search:
+    def search(whole: NpuLayer) -> Search:
         layer = whole.joined()
         loops = [modulo.loop_of(layer, program, hardware.vector) for program in layer.passes]
         return Search(layer, loops, hardware, overlaps)
@@ -139,7 +139,7 @@ def _tile(layers: list[Layer], hardware: Hardware, overlaps: bool, keeps: bool) 
     return [_Tiled(s.layer, s.loops, s.best(plan.addresses, len(room)), room) for s, room in rooms]
 
 
-def _place_in_dram(tensors: list[Tensor], hardware: Hardware) -> int:
+def _place_in_dram(tensors: list[NpuTensor], hardware: Hardware) -> int:
     """Gives the end. No two buffers share an address."""
     end = 0
     for buffer in dict.fromkeys(tensor.buffer for tensor in tensors):
@@ -150,7 +150,7 @@ def _place_in_dram(tensors: list[Tensor], hardware: Hardware) -> int:
     return end
 
 
-def _label(whole: Layer, parts: list[_Tiled]) -> Label:
+def _label(whole: NpuLayer, parts: list[_Tiled]) -> Label:
     def sizes(shape: tuple[int, ...]) -> str:
         return "x".join(map(str, shape))
 
@@ -171,10 +171,10 @@ def _label(whole: Layer, parts: list[_Tiled]) -> Label:
     return Label(layer.name, layer.kind, layer.sources, whole.macs, ", ".join(facts), results)
 
 
-def _unavoidable_bytes(layers: list[Layer], shared: dict[Value, Tensor]) -> int:
+def _unavoidable_bytes(layers: list[NpuLayer], shared: dict[Value, NpuTensor]) -> int:
     """The weights, what is read of the host's tensors, and what it takes. No schedule moves less."""
     computed = {layer.result.buffer for layer in layers}
-    needs: dict[Buffer, int] = {}
+    needs: dict[NpuBuffer, int] = {}
     for tensor in shared.values():
         needs[tensor.buffer] = max(needs.get(tensor.buffer, 0), tensor.size * (tensor.buffer in computed))
     for layer in layers:
@@ -187,7 +187,7 @@ def _unavoidable_bytes(layers: list[Layer], shared: dict[Value, Tensor]) -> int:
     return sum(needs.values())
 
 
-def _bytes_read(layer: Layer, operand: Operand) -> int:
+def _bytes_read(layer: NpuLayer, operand: Operand) -> int:
     tensor, counts = operand.tensor, list(operand.tensor.shape)
     for axis, slide in enumerate(layer.window if operand.role == "input" else ()):
         seen = np.unique(np.add.outer(np.array(slide.starts), np.arange(slide.taps) * slide.dilation))

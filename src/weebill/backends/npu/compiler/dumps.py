@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from weebill.backends.npu import lanes
 from weebill.backends.npu.assembly import instruction_text, step_text, view_text
 from weebill.backends.npu.compiler.driver import Compilation
-from weebill.backends.npu.isa import Loop, MatMul, Vector, View, Work
+from weebill.backends.npu.isa import Loop, MatMul, MemoryView, Vector, Work
 from weebill.backends.npu.machine.timeline import Timeline
 
 
@@ -32,8 +32,8 @@ def schedule(compilation: Compilation, timeline: Timeline) -> Iterator[str]:
         yield f"  {instruction_text(event.work)}"
 
 
-def _shape_text(view: View) -> str:
-    return view_text(View.dense(view.space, view.element, 0, view.shape)).replace("@0", "")
+def _shape_text(view: MemoryView) -> str:
+    return view_text(MemoryView.dense(view.space, view.element, 0, view.shape)).replace("@0", "")
 
 
 def _kind(work: Work, loops: list[Loop]) -> str:

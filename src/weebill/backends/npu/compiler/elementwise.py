@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from weebill.backends.npu.compiler.layers import Layer
+from weebill.backends.npu.compiler.layers import NpuLayer
 from weebill.backends.npu.isa import Argument
 from weebill.ir.graph import Node
 from weebill.ir.ops import Cast, Dequantize, Map, Quantize, QuantizedArithmetic, Requantization, Table
@@ -12,7 +12,7 @@ from weebill.ir.ops.requantization import fixed_point
 INTEGER_FUNCTIONS = {name: name for name in ("add", "sub", "mul", "min", "max")} | {"multiply_q31": "scale_twice"}
 
 
-def scaled(layer: Layer, x: Argument, rule: Requantization, is_float: bool = False) -> Argument:
+def scaled(layer: NpuLayer, x: Argument, rule: Requantization, is_float: bool = False) -> Argument:
     """The rule's multiplication and rounding."""
     if rule.rounding == "float":
         x = x if is_float else layer.do("to_float", x)
@@ -24,11 +24,11 @@ def scaled(layer: Layer, x: Argument, rule: Requantization, is_float: bool = Fal
     return layer.do(operation, x, layer.number(multiplier), layer.number(shift, np.int8))
 
 
-def narrowed(layer: Layer, x: Argument, rule: Requantization) -> Argument:
+def narrowed(layer: NpuLayer, x: Argument, rule: Requantization) -> Argument:
     return layer.do("narrow", x, rule.zero, rule.low, rule.high)
 
 
-def compute(layer: Layer, node: Node, operands: list[Argument]) -> Argument:
+def compute(layer: NpuLayer, node: Node, operands: list[Argument]) -> Argument:
     op, x, dtype = node.op, operands[0], node.output.dtype
     match op:
         case Table():
@@ -50,11 +50,11 @@ def compute(layer: Layer, node: Node, operands: list[Argument]) -> Argument:
     return y if op.function in ("min", "max") else _wrapped(layer, y, dtype)
 
 
-def _wrapped(layer: Layer, x: Argument, dtype: np.dtype) -> Argument:
+def _wrapped(layer: NpuLayer, x: Argument, dtype: np.dtype) -> Argument:
     return x if dtype == INT64 else layer.do("wrap", x, int(limits(dtype)[0]), 8 * dtype.itemsize)
 
 
-def _arithmetic(layer: Layer, op: QuantizedArithmetic, operands: list[Argument]) -> Argument:
+def _arithmetic(layer: NpuLayer, op: QuantizedArithmetic, operands: list[Argument]) -> Argument:
     rule = op.requantization
     in_floats = rule.rounding == "float" and op.function != "mul"
     terms = []

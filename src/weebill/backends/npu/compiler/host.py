@@ -6,9 +6,9 @@ import math
 import numpy as np
 
 from weebill import compiler
-from weebill.backends.npu.compiler.tensors import Tensor
+from weebill.backends.npu.compiler.tensors import NpuTensor
 from weebill.backends.npu.isa import Call
-from weebill.backends.npu.stream import Label, Program
+from weebill.backends.npu.stream import HostProgram, Label
 from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.ir.ops import Conv, MatMul
 from weebill.program import writer
@@ -31,19 +31,23 @@ class Host:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._readers = graph, graph.readers()
         self._keys: dict[Value, str] = {}
-        self.programs: list[Program] = []
+        self.programs: list[HostProgram] = []
         self.files: list[bytes] = []
 
     def key(self, value: Value) -> str:
         return self._keys.setdefault(value, f"t{len(self._keys)}")
 
-    def call(self, layer: int, nodes: list[Node], shared: dict[Value, Tensor], on_npu: set[Node]) -> tuple[Call, Label]:
+    def call(
+        self, layer: int, nodes: list[Node], shared: dict[Value, NpuTensor], on_npu: set[Node]
+    ) -> tuple[Call, Label]:
         """Compiles the nodes for the CPU runtime."""
         own = set(nodes)
         inputs = list({x: None for node in nodes for x in node.inputs if x.data is None and x.producer not in own})
         outputs = [y for node in nodes for y in node.outputs if not own.issuperset(self._readers[y])]
         given, taken = [x for x in inputs if x.producer in on_npu], [y for y in outputs if y in shared]
-        self.programs.append(Program(*([self.key(v) for v in values] for values in (inputs, outputs, given, taken))))
+        self.programs.append(
+            HostProgram(*([self.key(v) for v in values] for values in (inputs, outputs, given, taken)))
+        )
         self.files.append(self._compiled(nodes, inputs, outputs))
         every = list(Graph(nodes=nodes).walk())
         macs = sum(map(_macs, every))

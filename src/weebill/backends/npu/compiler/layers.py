@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from weebill.backends.npu import lanes
-from weebill.backends.npu.compiler.tensors import Sizes, Tensor
-from weebill.backends.npu.isa import Argument, Axis, Step
+from weebill.backends.npu.compiler.tensors import NpuTensor, Sizes
+from weebill.backends.npu.isa import Argument, Axis, LaneStep
 
 
-class Slide(NamedTuple):
+class AxisWindow(NamedTuple):
     """A window along one whole axis."""
 
     starts: range | tuple[int, ...]
@@ -46,7 +46,7 @@ class Operand:
     """
 
     role: Literal["each", "result", "input", "weights", "table"]
-    tensor: Tensor
+    tensor: NpuTensor
 
 
 @dataclass(eq=False)
@@ -54,11 +54,11 @@ class Pass:
     """A vector program, not yet scheduled: register r stands for the result of step r."""
 
     inputs: list[Operand | None] = field(default_factory=list)  # None stands for the accumulators
-    steps: list[Step] = field(default_factory=list)
+    steps: list[LaneStep] = field(default_factory=list)
 
 
 @dataclass(eq=False)
-class Layer:
+class NpuLayer:
     """Every pass but the last leaves its result in the accumulators."""
 
     name: str
@@ -66,20 +66,20 @@ class Layer:
     sources: list[str]
     output_shape: Sizes  # as the graph has it
     shape: Sizes  # as it is computed: pixel axes, then channels
-    window: list[Slide] = field(default_factory=list)
+    window: list[AxisWindow] = field(default_factory=list)
     on_array: bool = False
     input_zero: int = 0
     weight_zero: int = 0
     bits: int = 8
     operands: list[Operand] = field(default_factory=list)
     passes: list[Pass] = field(default_factory=lambda: [Pass()])
-    result: Tensor = field(init=False)  # in the graph's shape
+    result: NpuTensor = field(init=False)  # in the graph's shape
     label: int = 0  # its number in reports
     stage: int = 0  # the CPU runs between stages
     strip: int = 0
     first_row: int = 0
 
-    def find(self, role: str) -> Tensor | None:
+    def find(self, role: str) -> NpuTensor | None:
         return next((operand.tensor for operand in self.operands if operand.role == role), None)
 
     @property
@@ -122,10 +122,10 @@ class Layer:
     def do(self, operation: str, *arguments: Argument | int) -> Argument:
         steps = self.passes[-1].steps
         given = tuple(a if isinstance(a, Argument) else Argument("i", int(a)) for a in arguments)
-        steps.append(Step(0, lanes.CODES[operation], len(steps), given))
+        steps.append(LaneStep(0, lanes.CODES[operation], len(steps), given))
         return Argument("r", len(steps) - 1)
 
-    def load(self, tensor: Tensor) -> Argument:
+    def load(self, tensor: NpuTensor) -> Argument:
         """It broadcasts against the graph's shape."""
         spread = tensor.expanded(self.output_shape).split(self.shape)
         return self.do("load", self.stream(self.add(Operand("each", spread))))
@@ -136,29 +136,29 @@ class Layer:
         first = array.flat[0]
         if (array == first).all() and (array.dtype.kind == "f" or -(2**31) <= int(first) < 2**31):
             return lanes.float_argument(first) if array.dtype.kind == "f" else Argument("i", int(first))
-        return self.load(Tensor.constant(array))
+        return self.load(NpuTensor.constant(array))
 
     def look_up(self, entries: np.ndarray, index: Argument) -> Argument:
-        return self.do("lookup", self.stream(self.add(Operand("table", Tensor.constant(entries)))), index)
+        return self.do("lookup", self.stream(self.add(Operand("table", NpuTensor.constant(entries)))), index)
 
     def next_pass(self, value: Argument) -> Argument:
         self.do("store", value)
         self.passes.append(Pass())
         return self.do("load", self.stream(None))
 
-    def finish(self, value: Argument, result: Tensor) -> None:
+    def finish(self, value: Argument, result: NpuTensor) -> None:
         self.do("store", value)
         self.result = result
         self.add(Operand("result", result.split(self.shape)))
 
-    def with_tensors(self, tensors: dict[Operand, Tensor]) -> "Layer":
+    def with_tensors(self, tensors: dict[Operand, NpuTensor]) -> "NpuLayer":
         """A copy."""
         layer, new = copy.copy(self), {x: Operand(x.role, tensors.get(x, x.tensor)) for x in self.operands}
         layer.operands, layer.window = list(new.values()), list(self.window)
         layer.passes = [Pass([x and new[x] for x in program.inputs], program.steps) for program in self.passes]
         return layer
 
-    def joined(self) -> "Layer":
+    def joined(self) -> "NpuLayer":
         """A copy with as few axes as its operands allow, so that tiles can have any length."""
         layer = self.with_tensors({})
         for axis in reversed(range(len(self.shape) - 1)):
@@ -169,7 +169,7 @@ class Layer:
         shaped = [operand for operand in self.operands if operand.role != "table"]
         x, slides = self.find("input"), self.window[axis : axis + 2]
         if x:
-            plain = [slide == Slide(range(size)) for slide, size in zip(slides, x.shape[axis:], strict=False)]
+            plain = [slide == AxisWindow(range(size)) for slide, size in zip(slides, x.shape[axis:], strict=False)]
             lone = [index for index, is_plain in enumerate(plain) if is_plain and self.shape[axis + index] == 1]
             if len(plain) < 2 or not (lone or all(plain)):
                 return
@@ -179,7 +179,7 @@ class Layer:
             for operand, tensor in zip(shaped, filter(None, tensors), strict=True):
                 operand.tensor = tensor
             if x:
-                self.window[axis : axis + 2] = [slides[1 - lone[0]] if lone else Slide(range(self.shape[axis]))]
+                self.window[axis : axis + 2] = [slides[1 - lone[0]] if lone else AxisWindow(range(self.shape[axis]))]
 
 
 def _joined(shape: Sizes, axis: int) -> Sizes:

@@ -1,10 +1,10 @@
 """Nodes become layers. Elementwise nodes join the layer before them, and what only moves data becomes a view."""
 
 from weebill.backends.npu.compiler import elementwise
-from weebill.backends.npu.compiler.layers import Layer
+from weebill.backends.npu.compiler.layers import NpuLayer
 from weebill.backends.npu.compiler.operators import BEGINS, new_layer, shape_of
 from weebill.backends.npu.compiler.partition import ELEMENTWISE, VIEWS
-from weebill.backends.npu.compiler.tensors import Tensor
+from weebill.backends.npu.compiler.tensors import NpuTensor
 from weebill.backends.npu.hardware import Hardware
 from weebill.backends.npu.isa import Argument
 from weebill.ir.graph import Graph, Node, Value, dims
@@ -17,15 +17,15 @@ class Mapper:
     def __init__(self, graph: Graph, nodes: list[Node], hardware: Hardware, fuses: bool) -> None:
         """`nodes` are all that the NPU runs."""
         self.hardware, self.fuses = hardware, fuses
-        self.shared: dict[Value, Tensor] = {}  # what the host gives or takes
+        self.shared: dict[Value, NpuTensor] = {}  # what the host gives or takes
         self._own, self._readers = set(nodes), graph.readers()
-        self._tensors: dict[Value, Tensor] = {}
-        self._layers: list[Layer] = []
+        self._tensors: dict[Value, NpuTensor] = {}
+        self._layers: list[NpuLayer] = []
         for node in reversed(nodes):
             if isinstance(node.op, Concat):
                 self._place_parts(node, node.op.axis)
 
-    def layers(self, nodes: list[Node]) -> list[Layer]:
+    def layers(self, nodes: list[Node]) -> list[NpuLayer]:
         """Those of one stage."""
         self._layers = []
         for chain in self._chains(nodes):
@@ -42,25 +42,27 @@ class Mapper:
                 self._share(chain[-1])
         return self._layers
 
-    def tensor(self, value: Value) -> Tensor:
+    def tensor(self, value: Value) -> NpuTensor:
         if value not in self._tensors:
             is_computed = value.data is None
-            tensor = Tensor.new(value.dtype, shape_of(value)) if value.data is None else Tensor.constant(value.data)
+            tensor = (
+                NpuTensor.new(value.dtype, shape_of(value)) if value.data is None else NpuTensor.constant(value.data)
+            )
             self._tensors[value] = tensor
             if is_computed and value.producer not in self._own:
                 self.shared[value], tensor.buffer.shared = tensor, True
         return self._tensors[value]
 
-    def channels_last(self, node: Node, tensor: Tensor) -> Tensor:
+    def channels_last(self, node: Node, tensor: NpuTensor) -> NpuTensor:
         """A window reads each element many times, so scattered channels are worth gathering once."""
         return tensor if tensor.strides[-1] in (0, tensor.dtype.itemsize) else self._copy(node, tensor)
 
-    def stored(self, layer: Layer, value: Argument, result: Tensor) -> Tensor:
+    def stored(self, layer: NpuLayer, value: Argument, result: NpuTensor) -> NpuTensor:
         layer.finish(value, result)
         self._layers.append(layer)
         return result
 
-    def _pieces(self, node: Node, axis: int) -> list[tuple[Value, Tensor]]:
+    def _pieces(self, node: Node, axis: int) -> list[tuple[Value, NpuTensor]]:
         whole, pieces, start = self.tensor(node.output), [], 0
         for value in node.inputs:
             pieces.append((value, whole.sliced(axis, start, shape_of(value)[axis])))
@@ -74,7 +76,7 @@ class Mapper:
                 value = value.producer.inputs[0]
             if value.producer and value.producer in self._own and not isinstance(value.producer.op, VIEWS):
                 self._tensors.setdefault(
-                    value, piece.reshaped(shape_of(value)) or Tensor.new(value.dtype, shape_of(value))
+                    value, piece.reshaped(shape_of(value)) or NpuTensor.new(value.dtype, shape_of(value))
                 )
 
     def _chains(self, nodes: list[Node]) -> list[list[Node]]:
@@ -107,7 +109,7 @@ class Mapper:
         layer.sources = list(dict.fromkeys([*layer.sources, result.name]))
         self.stored(layer, known[result], self.tensor(result))
 
-    def _view(self, node: Node, x: Tensor) -> Tensor:
+    def _view(self, node: Node, x: NpuTensor) -> NpuTensor:
         op, shape = node.op, shape_of(node.output)
         if isinstance(op, Reshape):
             return x.reshaped(shape) or self._copy(node, x).split(shape)
@@ -115,9 +117,9 @@ class Mapper:
             return x.sliced(op.axis, dims.as_int(op.start), shape[op.axis], op.step)
         return x.transposed(op.order) if isinstance(op, Transpose) else x.expanded(shape)
 
-    def _copy(self, node: Node, source: Tensor, target: Tensor | None = None) -> Tensor:
+    def _copy(self, node: Node, source: NpuTensor, target: NpuTensor | None = None) -> NpuTensor:
         layer = new_layer(node, "copy", source.shape)
-        return self.stored(layer, layer.load(source), target or Tensor.new(source.dtype, source.shape))
+        return self.stored(layer, layer.load(source), target or NpuTensor.new(source.dtype, source.shape))
 
     def _share(self, node: Node) -> None:
         """The host takes dense tensors, from DRAM."""

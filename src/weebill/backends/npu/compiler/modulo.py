@@ -4,15 +4,15 @@ import functools
 from collections import Counter
 
 from weebill.backends.npu import lanes
-from weebill.backends.npu.compiler.layers import Layer, Pass
+from weebill.backends.npu.compiler.layers import NpuLayer, Pass
 from weebill.backends.npu.hardware import VectorUnit
-from weebill.backends.npu.isa import Argument, Loop, Step
+from weebill.backends.npu.isa import Argument, LaneStep, Loop
 from weebill.support.errors import Error
 
-Steps = tuple[Step, ...]
+Steps = tuple[LaneStep, ...]
 
 
-def loop_of(layer: Layer, program: Pass, vector: VectorUnit) -> Loop:
+def loop_of(layer: NpuLayer, program: Pass, vector: VectorUnit) -> Loop:
     steady = frozenset(
         index
         for index, operand in enumerate(program.inputs)
@@ -110,8 +110,8 @@ def _with_registers(steps: Steps, times: dict[int, int], interval: int, vector: 
         map(laid_from, [min(ready.values(), default=0), max(ready.values(), default=0)]), key=lambda laid: laid[0]
     )
 
-    def placed(step: Step) -> Step:
+    def placed(step: LaneStep) -> LaneStep:
         arguments = tuple(Argument("r", places[a.value] % count) if a.kind == "r" else a for a in step.arguments)
-        return Step(times[step.target], step.operation, places.get(step.target, 0) % count, arguments)
+        return LaneStep(times[step.target], step.operation, places.get(step.target, 0) % count, arguments)
 
     return Loop(interval, count, tuple(sorted(map(placed, steps), key=lambda step: step.time)))

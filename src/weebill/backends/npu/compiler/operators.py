@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from weebill.backends.npu.compiler.elementwise import narrowed, scaled
-from weebill.backends.npu.compiler.layers import Layer, Operand, Slide
-from weebill.backends.npu.compiler.tensors import Sizes, Tensor
+from weebill.backends.npu.compiler.layers import AxisWindow, NpuLayer, Operand
+from weebill.backends.npu.compiler.tensors import NpuTensor, Sizes
 from weebill.backends.npu.hardware import Hardware
 from weebill.backends.npu.isa import Argument
 from weebill.ir.graph import Node, Value, dims
@@ -22,36 +22,36 @@ class Context(Protocol):
     hardware: Hardware
     fuses: bool
 
-    def tensor(self, value: Value) -> Tensor: ...
-    def channels_last(self, node: Node, tensor: Tensor) -> Tensor: ...
-    def stored(self, layer: Layer, value: Argument, result: Tensor) -> Tensor: ...
+    def tensor(self, value: Value) -> NpuTensor: ...
+    def channels_last(self, node: Node, tensor: NpuTensor) -> NpuTensor: ...
+    def stored(self, layer: NpuLayer, value: Argument, result: NpuTensor) -> NpuTensor: ...
 
 
-Begun = tuple[Layer, Argument]
+Begun = tuple[NpuLayer, Argument]
 
 
 def shape_of(value: Value) -> Sizes:
     return tuple(map(dims.as_int, value.shape))
 
 
-def new_layer(node: Node, kind: str, output_shape: Sizes, shape: Sizes | None = None) -> Layer:
-    return Layer(node.name, kind, [node.name, *node.absorbed], output_shape, shape or output_shape or (1,))
+def new_layer(node: Node, kind: str, output_shape: Sizes, shape: Sizes | None = None) -> NpuLayer:
+    return NpuLayer(node.name, kind, [node.name, *node.absorbed], output_shape, shape or output_shape or (1,))
 
 
-def _under(layer: Layer, x: Tensor, slides: dict[int, Slide]) -> Operand:
+def _under(layer: NpuLayer, x: NpuTensor, slides: dict[int, AxisWindow]) -> Operand:
     """Puts `x` under the layer's window. A window along the last axis takes one more, for channels."""
     if len(x.shape) - 1 in slides:
         x, layer.shape = x.split((*x.shape, 1)), (*layer.shape, 1)
-    layer.window = [slides.get(axis, Slide(range(size))) for axis, size in enumerate(x.shape[:-1])]
+    layer.window = [slides.get(axis, AxisWindow(range(size))) for axis, size in enumerate(x.shape[:-1])]
     return layer.add(Operand("input", x))
 
 
-def _slides(op: Window, kernel: Sizes, output_shape: Sizes) -> dict[int, Slide]:
+def _slides(op: Window, kernel: Sizes, output_shape: Sizes) -> dict[int, AxisWindow]:
     slides = {}
     geometry = zip(kernel, op.strides, op.dilations, op.pads, strict=True)
     for axis, (taps, stride, dilation, (before, _)) in enumerate(geometry, len(output_shape) - 1 - len(kernel)):
         first = -dims.as_int(before)
-        slides[axis] = Slide(range(first, first + output_shape[axis] * stride, stride), taps, dilation)
+        slides[axis] = AxisWindow(range(first, first + output_shape[axis] * stride, stride), taps, dilation)
     return slides
 
 
@@ -62,14 +62,14 @@ def weight_zero(weights: np.ndarray) -> int | None:
     return zero if high + zero <= 127 and abs(zero) < 256 else None
 
 
-def _with_weights(layer: Layer, weights: Tensor, zero: int) -> Operand:
+def _with_weights(layer: NpuLayer, weights: NpuTensor, zero: int) -> Operand:
     known = weights.buffer.data
     layer.weight_zero = zero
     layer.bits = 4 if known is not None and known.dtype == INT8 and known.min() >= -8 and known.max() <= 7 else 8
     return layer.add(Operand("weights", weights.expanded((*layer.shape[:-1], *weights.shape[-3:]))))
 
 
-def _finished_sums(context: Context, layer: Layer, total: Argument, bias: np.ndarray | None, rule: Any) -> Begun:
+def _finished_sums(context: Context, layer: NpuLayer, total: Argument, bias: np.ndarray | None, rule: Any) -> Begun:
     """Bias, scale and clamp. Unfused, each is a pass of its own over the accumulators."""
 
     def between(value: Argument) -> Argument:
@@ -89,7 +89,7 @@ def _convolution(context: Context, node: Node, op: Conv) -> Begun:
         layer = new_layer(node, "depthwise", shape)
         seen = layer.stream(_under(layer, x, slides))
         by_tap = layer.stream(
-            _with_weights(layer, Tensor.constant(codes.reshape(groups, -1, 1).transpose(1, 2, 0)), zero)
+            _with_weights(layer, NpuTensor.constant(codes.reshape(groups, -1, 1).transpose(1, 2, 0)), zero)
         )
         total = layer.do("dot", seen, op.input_zero, by_tap, zero, layer.bits)
     else:
@@ -99,7 +99,7 @@ def _convolution(context: Context, node: Node, op: Conv) -> Begun:
         layer.on_array, layer.input_zero = True, op.input_zero
         _under(layer, x.split((*x.shape[:-1], groups, depth)), slides)
         by_group = codes.reshape(groups, layer.shape[-1], -1, depth).transpose(0, 2, 3, 1)
-        _with_weights(layer, Tensor.constant(by_group), zero)
+        _with_weights(layer, NpuTensor.constant(by_group), zero)
         total = layer.do("load", layer.stream(None))
     return _finished_sums(context, layer, total, bias, op.requantization)
 
@@ -129,19 +129,19 @@ def _pool(context: Context, node: Node, op: MaxPool | AveragePool) -> Begun:
     return layer, narrowed(layer, scaled(layer, mean, rule, is_float=True), rule)
 
 
-def _reduced(context: Context, node: Node, function: str, x: Tensor, axes: Sizes) -> Begun:
+def _reduced(context: Context, node: Node, function: str, x: NpuTensor, axes: Sizes) -> Begun:
     """Long axes go by blocks, so that no row has to fit in SRAM, and the lanes share a single row."""
     while math.prod(x.shape[axis] for axis in axes) > min(MAX_REDUCED_AT_ONCE, context.hardware.sram_bytes // 64):
         longest = max(axes, key=x.shape.__getitem__)
         block = min(math.isqrt(x.shape[longest]) + 1, MAX_REDUCED_AT_ONCE, context.hardware.sram_bytes // 64)
         layer, value = _blocks(node, function, x, {longest: block})
-        x = context.stored(layer, value, Tensor.new(INT64 if function == "sum" else x.dtype, layer.output_shape))
+        x = context.stored(layer, value, NpuTensor.new(INT64 if function == "sum" else x.dtype, layer.output_shape))
     return _blocks(node, function, x, {axis: x.shape[axis] for axis in axes})
 
 
-def _blocks(node: Node, function: str, x: Tensor, blocks: dict[int, int]) -> Begun:
+def _blocks(node: Node, function: str, x: NpuTensor, blocks: dict[int, int]) -> Begun:
     layer = new_layer(node, "reduction", tuple(-(-size // blocks.get(axis, 1)) for axis, size in enumerate(x.shape)))
-    slides = {axis: Slide(range(0, x.shape[axis], block), block) for axis, block in blocks.items()}
+    slides = {axis: AxisWindow(range(0, x.shape[axis], block), block) for axis, block in blocks.items()}
     low, high = limits(x.dtype)
     operation, padding = {"sum": ("sum", 0), "max": ("highest", low), "min": ("lowest", high)}[function]
     return layer, layer.do(operation, layer.stream(_under(layer, x, slides)), int(padding))
@@ -157,9 +157,9 @@ def _softmax(context: Context, node: Node, op: QuantizedSoftmax) -> Begun:
     """The row's maximum, its sum of exponentials, then the quotients."""
     x = context.tensor(node.inputs[0])
 
-    def along_row(function: str, tensor: Tensor, dtype: np.dtype) -> Tensor:
+    def along_row(function: str, tensor: NpuTensor, dtype: np.dtype) -> NpuTensor:
         layer, value = _reduced(context, node, function, tensor, (op.axis,))
-        return context.stored(layer, value, Tensor.new(dtype, layer.output_shape))
+        return context.stored(layer, value, NpuTensor.new(dtype, layer.output_shape))
 
     def exponentials() -> Begun:
         layer = new_layer(node, "softmax", x.shape)
@@ -167,7 +167,7 @@ def _softmax(context: Context, node: Node, op: QuantizedSoftmax) -> Begun:
 
     highest = along_row("max", x, x.dtype)
     layer, power = exponentials()
-    terms = context.stored(layer, layer.do("shift_round", power, 12), Tensor.new(INT32, x.shape))
+    terms = context.stored(layer, layer.do("shift_round", power, 12), NpuTensor.new(INT32, x.shape))
     totals = along_row("sum", terms, INT64)
     layer, power = exponentials()
     total, (low, high) = layer.load(totals), map(int, limits(op.dtype))
@@ -176,7 +176,7 @@ def _softmax(context: Context, node: Node, op: QuantizedSoftmax) -> Begun:
     return layer, layer.do("narrow", layer.do("shift_round", share, shift), low, low, high)
 
 
-def _picked(node: Node, kind: str, x: Tensor, slides: dict[int, Slide], fill: int = 0) -> Begun:
+def _picked(node: Node, kind: str, x: NpuTensor, slides: dict[int, AxisWindow], fill: int = 0) -> Begun:
     layer = new_layer(node, kind, shape_of(node.output))
     return layer, layer.do("tap", layer.stream(_under(layer, x, slides)), fill, 0)
 
@@ -184,20 +184,20 @@ def _picked(node: Node, kind: str, x: Tensor, slides: dict[int, Slide], fill: in
 def _pad(context: Context, node: Node, op: Pad) -> Begun:
     x = context.tensor(node.inputs[0])
     pads = {axis: tuple(map(dims.as_int, pair)) for axis, pair in enumerate(op.pads) if any(pair)}
-    slides = {axis: Slide(range(-before, x.shape[axis] + after)) for axis, (before, after) in pads.items()}
+    slides = {axis: AxisWindow(range(-before, x.shape[axis] + after)) for axis, (before, after) in pads.items()}
     return _picked(node, "pad", x, slides, node.inputs[1].scalar)
 
 
 def _gather(context: Context, node: Node, op: Gather) -> Begun:
     x, indices = context.tensor(node.inputs[0]), np.asarray(node.inputs[1].data, INT64)
-    return _picked(node, "gather", x, {op.axis: Slide(tuple((indices % x.shape[op.axis]).tolist()))})
+    return _picked(node, "gather", x, {op.axis: AxisWindow(tuple((indices % x.shape[op.axis]).tolist()))})
 
 
 def _resize(context: Context, node: Node, op: Resize) -> Begun:
     x, shape = context.tensor(node.inputs[0]), shape_of(node.output)
     samples = {axis: op.samples(axis, x.shape[axis]) for axis in (1, 2)}
     taps = 1 if op.mode.startswith("nearest") else 2
-    slides = {axis: Slide(tuple(starts.tolist()), taps) for axis, (starts, _, _) in samples.items()}
+    slides = {axis: AxisWindow(tuple(starts.tolist()), taps) for axis, (starts, _, _) in samples.items()}
     if taps == 1:
         return _picked(node, "resize", x, slides)
     layer, in_floats = new_layer(node, "resize", shape), op.mode == "linear"

@@ -35,7 +35,7 @@ _DYNAMIC = "sizes here depend on the data"
 
 
 @dataclass
-class Stage:
+class Partition:
     on_cpu: bool
     nodes: list[Node]
 
@@ -44,7 +44,7 @@ def operator_name(node: Node) -> str:
     return f"{type(node.op).__name__} {getattr(node.op, 'function', '')}".strip()
 
 
-def partition(graph: Graph) -> tuple[list[Stage], dict[Node, str]]:
+def partition(graph: Graph) -> tuple[list[Partition], dict[Node, str]]:
     """As few stages as the dependencies allow, and the reason for each node on the CPU."""
     reasons: dict[Node, str] = {}
     for node in graph.nodes:
@@ -74,7 +74,7 @@ def partition(graph: Graph) -> tuple[list[Stage], dict[Node, str]]:
     # Only one program knows the sizes that the data gave, so all that uses them comes last.
     last = max(depths.values(), default=0) | 1
     depths |= {node: last for node, reason in reasons.items() if reason == _DYNAMIC}
-    stages = [Stage(bool(depth % 2), []) for depth in range(last + 1)]
+    stages = [Partition(bool(depth % 2), []) for depth in range(last + 1)]
     for node, depth in depths.items():
         stages[depth].nodes.append(node)
     return [stage for stage in stages if stage.nodes], {node: reasons[node] for node in graph.nodes if node in reasons}

@@ -6,11 +6,22 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from weebill.backends.npu.compiler.layers import Layer, Operand
+from weebill.backends.npu.compiler.layers import NpuLayer, Operand
 from weebill.backends.npu.compiler.tensors import Sizes
 from weebill.backends.npu.compiler.tiling import Tiling
 from weebill.backends.npu.hardware import Hardware
-from weebill.backends.npu.isa import ELEMENTS, MAX_INSTRUCTIONS, Axis, Load, Loop, MatMul, Store, Vector, View, Work
+from weebill.backends.npu.isa import (
+    ELEMENTS,
+    MAX_INSTRUCTIONS,
+    Axis,
+    Load,
+    Loop,
+    MatMul,
+    MemoryView,
+    Store,
+    Vector,
+    Work,
+)
 from weebill.backends.npu.machine.costs import cost_of
 from weebill.support.errors import Error
 
@@ -24,13 +35,13 @@ class Constants:
         self.address, self.contents, self._hardware = address, bytearray(), hardware
         self._offsets: dict[bytes, int] = {}
 
-    def add(self, array: np.ndarray) -> View:
+    def add(self, array: np.ndarray) -> MemoryView:
         """Aligned, and stored once."""
         data = array.tobytes()
         if data not in self._offsets:
             self._offsets[data] = len(self.contents)
             self.contents += data.ljust(self._hardware.aligned(len(data)), b"\0")
-        return View.dense("dram", ELEMENTS[array.dtype], self.address + self._offsets[data], array.shape)
+        return MemoryView.dense("dram", ELEMENTS[array.dtype], self.address + self._offsets[data], array.shape)
 
 
 class Ring:
@@ -48,14 +59,14 @@ class Ring:
         return start
 
 
-class Emitter:
+class LaneEmitter:
     def __init__(self, hardware: Hardware, constants: Constants, overlaps: bool) -> None:
         self.hardware, self.constants = hardware, constants
         self.works: list[Work] = []
         self.loops: dict[Loop, int] = {}
         self.sram, self.accumulators = Ring(overlaps), Ring(overlaps)
 
-    def layer(self, layer: Layer, loops: Sequence[Loop], tiling: Tiling, room: range) -> None:
+    def layer(self, layer: NpuLayer, loops: Sequence[Loop], tiling: Tiling, room: range) -> None:
         pieces = math.prod(-(-size // length) for size, length in zip(layer.shape, tiling.inner, strict=True))
         if len(self.works) + 2 * pieces * -(-layer.depth // tiling.depth) > MAX_INSTRUCTIONS // 4:
             raise Error(
@@ -83,12 +94,14 @@ def _packed(matrix: np.ndarray, bits: int) -> np.ndarray:
 
 
 class _LayerEmitter:
-    def __init__(self, emitter: Emitter, layer: Layer, loops: Sequence[Loop], tiling: Tiling, room: range) -> None:
+    def __init__(
+        self, emitter: LaneEmitter, layer: NpuLayer, loops: Sequence[Loop], tiling: Tiling, room: range
+    ) -> None:
         self._emitter, self._layer, self._loops, self._tiling = emitter, layer, loops, tiling
         self._label = layer.label, layer.strip
         self._blocks: dict[tuple[Loop, Sizes], int] = {}
-        self._matrices: dict[View, View] = {}  # for each box of constant weights, where it lies repacked
-        self._held: dict[Operand, tuple[Sizes, View]] = {}  # the corner of each operand's box, and where it is
+        self._matrices: dict[MemoryView, MemoryView] = {}  # for each box of constant weights, where it lies repacked
+        self._held: dict[Operand, tuple[Sizes, MemoryView]] = {}  # the corner of each operand's box, and where it is
         self._slots: dict[Operand, dict[object, int]] = {}  # addresses by what they hold, the least recent first
         address = start = emitter.sram.take(tiling.sram_bytes, room)
         for operand, (count, size) in tiling.slots.items():
@@ -131,7 +144,7 @@ class _LayerEmitter:
     def _fetch(self, tile: Box, depth: range, is_last: bool) -> list[Store]:
         """Loads what is not on chip, and gives the store that must follow. Constants have a chain of their own, which
         need not wait for the layer before."""
-        chains: dict[bool, list[tuple[View, View]]] = {True: [], False: []}
+        chains: dict[bool, list[tuple[MemoryView, MemoryView]]] = {True: [], False: []}
         stores = []
         for operand in self._layer.operands:
             if is_last or operand.role in ("input", "weights"):
@@ -146,7 +159,9 @@ class _LayerEmitter:
             self._emitter.works.append(Load(*self._label, *zip(*chain, strict=True)))
         return stores
 
-    def _place(self, operand: Operand, corner: Sizes, shape: Sizes) -> tuple[View, tuple[View, View] | None]:
+    def _place(
+        self, operand: Operand, corner: Sizes, shape: Sizes
+    ) -> tuple[MemoryView, tuple[MemoryView, MemoryView] | None]:
         """The box in SRAM, and the two ends of its transfer if it needs one. Weights come as a matrix."""
         tensor, is_weights = operand.tensor, operand.role == "weights"
         view = tensor.view.box(corner, shape)
@@ -174,14 +189,14 @@ class _LayerEmitter:
                 address = slots[far] = self._emitter.sram.take(size, self._room, self._fixed)
             near = matrix._replace(space="sram", address=address)
             return near, (matrix, near)
-        near = View.dense("sram", far.element, address, far.shape)
+        near = MemoryView.dense("sram", far.element, address, far.shape)
         strides = dict(zip(axes, near.strides, strict=True))
         view = near._replace(shape=view.shape, strides=tuple(strides.get(a, 0) for a in range(len(view.shape))))
         if is_new and (data := tensor.buffer.data) is not None:
             far = self._emitter.constants.add(np.ndarray(far.shape, tensor.dtype, data.data, far.address, far.strides))
         return view, (far, near) if is_new else None
 
-    def _repacked(self, box: np.ndarray) -> View:
+    def _repacked(self, box: np.ndarray) -> MemoryView:
         layer, fold, (depth, channels) = self._layer, self._tiling.fold, box.shape[-2:]
         if fold > 1:
             last = layer.window[-1]
@@ -193,7 +208,7 @@ class _LayerEmitter:
                 box[:, pixel * step : pixel * step + last.reach : last.dilation, :, pixel] = plain
         return self._emitter.constants.add(_packed(box.reshape(-1, fold * channels), layer.bits))
 
-    def _part(self, operand: Operand, inner: Box, depth: range) -> tuple[View, tuple[Axis, ...]]:
+    def _part(self, operand: Operand, inner: Box, depth: range) -> tuple[MemoryView, tuple[Axis, ...]]:
         origin, view = self._held[operand]
         corner, shape, window = self._box(operand, inner, depth)
         offsets = tuple(at - start for at, start in zip(corner, origin, strict=True))
@@ -201,7 +216,7 @@ class _LayerEmitter:
             return view.box((0, offsets[-1]), (view.shape[0], shape[-1] * self._tiling.fold)), ()
         return view.box(offsets, shape), window
 
-    def _multiply(self, inner: Box, depth: range, begun: View | None) -> View:
+    def _multiply(self, inner: Box, depth: range, begun: MemoryView | None) -> MemoryView:
         """Gives the sums by pixel. Folded, they are the same bytes, with each row rounded up to whole folds."""
         emitter, layer, fold, shape = self._emitter, self._layer, self._tiling.fold, inner[1]
         parts = {x.role: self._part(x, inner, depth) for x in layer.operands if x.role in ("input", "weights")}
@@ -214,11 +229,13 @@ class _LayerEmitter:
         address = begun.address if begun else emitter.accumulators.take(4 * math.prod(padded), room)
         factors = x, window, layer.input_zero, parts["weights"][0], layer.weight_zero, layer.bits
         emitter.works.append(
-            MatMul(layer.label, layer.strip, *factors, View.dense("acc", "i32", address, folded), int(bool(begun)))
+            MatMul(
+                layer.label, layer.strip, *factors, MemoryView.dense("acc", "i32", address, folded), int(bool(begun))
+            )
         )
-        return View.dense("acc", "i32", address, padded)._replace(shape=shape)
+        return MemoryView.dense("acc", "i32", address, padded)._replace(shape=shape)
 
-    def _run_passes(self, inner: Box, depth: range, sums: View | None) -> None:
+    def _run_passes(self, inner: Box, depth: range, sums: MemoryView | None) -> None:
         emitter, layer = self._emitter, self._layer
         result = self._part(layer.operands[-1], inner, depth)[0]
         for program, loop in zip(layer.passes, self._loops, strict=True):
@@ -230,7 +247,9 @@ class _LayerEmitter:
                 self._blocks[key] = self._best_block(loop, views, window, output)
             emitter.works.append(Vector(*self._label, number, self._blocks[key], views, window, output))
 
-    def _best_block(self, loop: Loop, views: tuple[View, ...], window: tuple[Axis, ...], output: View) -> int:
+    def _best_block(
+        self, loop: Loop, views: tuple[MemoryView, ...], window: tuple[Axis, ...], output: MemoryView
+    ) -> int:
         hardware = self._emitter.hardware
         lanes, channels = hardware.vector.lanes, output.shape[-1]
 

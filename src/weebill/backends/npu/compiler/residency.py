@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from weebill.backends.npu.compiler.layers import Layer
-from weebill.backends.npu.compiler.tensors import Buffer
+from weebill.backends.npu.compiler.layers import NpuLayer
+from weebill.backends.npu.compiler.tensors import NpuBuffer
 from weebill.backends.npu.compiler.tiling import Search
 from weebill.backends.npu.hardware import Hardware
 
@@ -13,7 +13,7 @@ from weebill.backends.npu.hardware import Hardware
 class Residency:
     gaps: list[list[range]]  # by layer, the free addresses
     cycles: list[float]  # by layer, the estimate
-    addresses: dict[Buffer, int] = field(default_factory=dict)
+    addresses: dict[NpuBuffer, int] = field(default_factory=dict)
 
     def room(self, layer: int) -> range:
         return _largest(self.gaps[layer])
@@ -21,7 +21,7 @@ class Residency:
 
 def plan(searches: Sequence[Search], hardware: Hardware, keeps: bool) -> Residency:
     """Takes the buffers in turn, and keeps each that lowers the estimate. The best of several orders wins."""
-    users: dict[Buffer, list[int]] = {}
+    users: dict[NpuBuffer, list[int]] = {}
     for index, search in enumerate(searches):
         for operand in search.layer.operands:
             if keeps and operand.tensor.buffer.may_stay_on_chip:
@@ -29,7 +29,7 @@ def plan(searches: Sequence[Search], hardware: Hardware, keeps: bool) -> Residen
     lives = {buffer: range(layers[0], layers[-1] + 1) for buffer, layers in users.items()}
     spent = {s.layer.result.buffer: _spent(s.layer, index, lives) for index, s in enumerate(searches)}
 
-    def greedy(order: list[Buffer]) -> Residency:
+    def greedy(order: list[NpuBuffer]) -> Residency:
         whole = [range(hardware.sram_bytes // hardware.dma.alignment * hardware.dma.alignment)]
         residency = Residency([whole] * len(searches), [search.cycles((), len(whole[0])) for search in searches])
         for buffer in order:
@@ -46,7 +46,7 @@ def plan(searches: Sequence[Search], hardware: Hardware, keeps: bool) -> Residen
     return min(map(greedy, orders), key=lambda residency: sum(residency.cycles))
 
 
-def _spent(layer: Layer, index: int, lives: dict[Buffer, range]) -> list[Buffer]:
+def _spent(layer: NpuLayer, index: int, lives: dict[NpuBuffer, range]) -> list[NpuBuffer]:
     """The operands that the result can overwrite, element by element, as in a residual addition."""
     result, buffers = layer.operands[-1].tensor, [operand.tensor.buffer for operand in layer.operands]
     alike = [x.tensor for x in layer.operands if x.role == "each" and replace(x.tensor, buffer=result.buffer) == result]
@@ -73,7 +73,7 @@ def _without(gaps: list[range], taken: range) -> list[range]:
 
 
 def _try(
-    residency: Residency, buffer: Buffer, size: int, life: range, in_place: list[int], searches: Sequence[Search]
+    residency: Residency, buffer: NpuBuffer, size: int, life: range, in_place: list[int], searches: Sequence[Search]
 ) -> None:
     during = residency.gaps[life.start : life.stop]
     starts = {start for gaps in during for gap in gaps for start in (gap.start, gap.stop - size)}

@@ -7,9 +7,9 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from weebill.backends.npu.compiler.layers import Layer, Operand, Slide
+from weebill.backends.npu.compiler.layers import AxisWindow, NpuLayer, Operand
 from weebill.backends.npu.compiler.residency import Residency
-from weebill.backends.npu.compiler.tensors import Buffer, Tensor
+from weebill.backends.npu.compiler.tensors import NpuBuffer, NpuTensor
 from weebill.backends.npu.compiler.tiling import Search
 from weebill.backends.npu.hardware import Hardware
 
@@ -23,7 +23,7 @@ def _hull(a: range | None, b: range) -> range:
     return range(min(a.start, b.start), max(a.stop, b.stop)) if a else b
 
 
-def _by_rows(tensor: Tensor) -> bool:
+def _by_rows(tensor: NpuTensor) -> bool:
     """Whether its rows are those of its buffer."""
     if len(tensor.shape) <= ROWS + 1 or tensor.shape[0] != 1 or min(tensor.strides) < 0:
         return False
@@ -34,17 +34,17 @@ def _by_rows(tensor: Tensor) -> bool:
     return reach < pitch and pitch * tensor.shape[ROWS] == tensor.buffer.size
 
 
-def _rows_read(layer: Layer, operand: Operand, rows: range) -> range:
+def _rows_read(layer: NpuLayer, operand: Operand, rows: range) -> range:
     if operand.role != "input":
         return rows
     first, count, _ = layer.window[ROWS].part(rows.start, len(rows), operand.tensor.shape[ROWS])
     return range(first, first + count)
 
 
-class Run:
+class LayerRun:
     """Neighbouring layers. A buffer is local if no other layer uses it."""
 
-    def __init__(self, layers: Sequence[Layer], users: dict[Buffer, list[Layer]]) -> None:
+    def __init__(self, layers: Sequence[NpuLayer], users: dict[NpuBuffer, list[NpuLayer]]) -> None:
         self.layers = layers
         self._heights = {layer.result.buffer: layer.shape[ROWS] for layer in layers}
         self.local = {b for b in self._heights if b.may_stay_on_chip and set(users[b]) <= set(layers)}
@@ -54,10 +54,10 @@ class Run:
         tensors = (x.tensor for layer in self.layers for x in layer.operands if x.tensor.buffer in self._heights)
         return all(_by_rows(tensor) and tensor.shape[ROWS] == self._heights[tensor.buffer] for tensor in tensors)
 
-    def rows(self, strip: int, count: int) -> tuple[list[range], dict[Buffer, range]]:
+    def rows(self, strip: int, count: int) -> tuple[list[range], dict[NpuBuffer, range]]:
         """Those that each layer computes, and those that each buffer holds."""
         shares = {b: range(strip * n // count, -(-(strip + 1) * n // count)) for b, n in self._heights.items()}
-        held, computed = dict[Buffer, range](), list[range]()
+        held, computed = dict[NpuBuffer, range](), list[range]()
         for layer in reversed(self.layers):
             # Its share too, even if no reader needs all of that: then the strips together hold the whole result.
             buffer = layer.result.buffer
@@ -68,14 +68,14 @@ class Run:
                     held[read] = _hull(held.get(read), _rows_read(layer, operand, rows))
         return computed, held
 
-    def sizes(self, held: dict[Buffer, range]) -> dict[Buffer, int]:
+    def sizes(self, held: dict[NpuBuffer, range]) -> dict[NpuBuffer, int]:
         return {buffer: buffer.size // self._heights[buffer] * len(held[buffer]) for buffer in self.local}
 
-    def strip(self, number: int, count: int) -> list[Layer]:
+    def strip(self, number: int, count: int) -> list[NpuLayer]:
         computed, held = self.rows(number, count)
-        buffers = {buffer: Buffer(size) for buffer, size in self.sizes(held).items()}
+        buffers = {buffer: NpuBuffer(size) for buffer, size in self.sizes(held).items()}
 
-        def cut(tensor: Tensor, rows: range) -> Tensor:
+        def cut(tensor: NpuTensor, rows: range) -> NpuTensor:
             part, whole = tensor.sliced(ROWS, rows.start, len(rows)), tensor.buffer
             if whole not in buffers:
                 return part
@@ -94,39 +94,43 @@ class Run:
         return strips
 
 
-def _shifted(slide: Slide, rows: range, origin: int) -> Slide:
+def _shifted(slide: AxisWindow, rows: range, origin: int) -> AxisWindow:
     starts = slide.starts[rows.start : rows.stop]
     if isinstance(starts, range):
         return slide._replace(starts=range(starts.start - origin, starts.stop - origin, starts.step))
     return slide._replace(starts=tuple(start - origin for start in starts))
 
 
-def in_strips(layers: Sequence[Layer], searches: Sequence[Search], plan: Residency, hardware: Hardware) -> list[Layer]:
+def in_strips(
+    layers: Sequence[NpuLayer], searches: Sequence[Search], plan: Residency, hardware: Hardware
+) -> list[NpuLayer]:
     """The layers, with the runs in strips that lower the estimate the most. `plan` is the one without strips."""
-    users: dict[Buffer, list[Layer]] = {}
+    users: dict[NpuBuffer, list[NpuLayer]] = {}
     for layer in layers:
         for operand in layer.operands:
             users.setdefault(operand.tensor.buffer, []).append(layer)
-    best: list[tuple[float, list[tuple[Sequence[Layer], int]]]] = [(0, [])]  # for each number of first layers
+    best: list[tuple[float, list[tuple[Sequence[NpuLayer], int]]]] = [(0, [])]  # for each number of first layers
     for end in range(1, len(layers) + 1):
         options = [(best[-1][0] + plan.cycles[end - 1], [*best[-1][1], (layers[end - 1 : end], 1)])]
         for start in reversed(range(max(end - MAX_LAYERS, 0), end)):
             layer = layers[start]
             if len(layer.output_shape) != 4 or layer.shape[0] != 1 or layer.stage != layers[end - 1].stage:
                 break
-            run = Run(layers[start:end], users)
+            run = LayerRun(layers[start:end], users)
             if run.local - plan.addresses.keys() and run.is_valid:
                 cycles, count = _estimate(run, searches[start:end], plan.addresses, hardware)
                 options.append((best[start][0] + cycles, [*best[start][1], (run.layers, count)]))
         best.append(min(options, key=lambda option: option[0]))
-    sequence: list[Layer] = []
+    sequence: list[NpuLayer] = []
     for some, count in best[-1][1]:
-        sequence += [strip for n in range(count) for strip in Run(some, users).strip(n, count)] if count > 1 else some
+        sequence += (
+            [strip for n in range(count) for strip in LayerRun(some, users).strip(n, count)] if count > 1 else some
+        )
     return sequence
 
 
 def _estimate(
-    run: Run, searches: Sequence[Search], resident: Collection[Buffer], hardware: Hardware
+    run: LayerRun, searches: Sequence[Search], resident: Collection[NpuBuffer], hardware: Hardware
 ) -> tuple[float, int]:
     """The cycles with the fewest strips that fit, judged by one in the middle, and how many those are."""
     uses = [{operand.tensor.buffer for operand in layer.operands} for layer in run.layers]

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from weebill.backends.npu.isa import ELEMENTS, Space, View, dense_strides
+from weebill.backends.npu.isa import ELEMENTS, MemoryView, Space, dense_strides
 
 Sizes = tuple[int, ...]
 
 
 @dataclass(eq=False)
-class Buffer:
+class NpuBuffer:
     size: int
     data: np.ndarray | None = None  # a constant's, contiguous
     shared: bool = False  # with the host, so it must be in DRAM
@@ -24,10 +24,10 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class NpuTensor:
     """Strides are in bytes. That of an axis of size 1 is always 0, so equal views are equal tensors."""
 
-    buffer: Buffer
+    buffer: NpuBuffer
     dtype: np.dtype
     offset: int
     shape: Sizes
@@ -38,11 +38,11 @@ class Tensor:
         object.__setattr__(self, "strides", strides)
 
     @classmethod
-    def new(cls, dtype: np.dtype, shape: Sizes) -> "Tensor":
-        return cls(Buffer(math.prod(shape) * dtype.itemsize), dtype, 0, shape, dense_strides(shape, dtype.itemsize))
+    def new(cls, dtype: np.dtype, shape: Sizes) -> "NpuTensor":
+        return cls(NpuBuffer(math.prod(shape) * dtype.itemsize), dtype, 0, shape, dense_strides(shape, dtype.itemsize))
 
     @classmethod
-    def constant(cls, array: np.ndarray) -> "Tensor":
+    def constant(cls, array: np.ndarray) -> "NpuTensor":
         tensor = cls.new(array.dtype, array.shape)
         tensor.buffer.data = np.ascontiguousarray(array)
         return tensor
@@ -62,23 +62,25 @@ class Tensor:
         return np.ndarray(self.shape, self.dtype, self.buffer.data.data, self.offset, self.strides)
 
     @property
-    def view(self) -> View:
+    def view(self) -> MemoryView:
         """Once the buffer is placed."""
         buffer = self.buffer
-        return View(buffer.space, ELEMENTS[self.dtype], buffer.address + self.offset, self.shape, self.strides)
+        return MemoryView(buffer.space, ELEMENTS[self.dtype], buffer.address + self.offset, self.shape, self.strides)
 
-    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> "Tensor":
+    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> "NpuTensor":
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = count, strides[axis] * step
-        return Tensor(self.buffer, self.dtype, self.offset + start * self.strides[axis], tuple(shape), tuple(strides))
+        return NpuTensor(
+            self.buffer, self.dtype, self.offset + start * self.strides[axis], tuple(shape), tuple(strides)
+        )
 
-    def transposed(self, order: Sizes) -> "Tensor":
+    def transposed(self, order: Sizes) -> "NpuTensor":
         return replace(self, shape=tuple(self.shape[a] for a in order), strides=tuple(self.strides[a] for a in order))
 
-    def expanded(self, shape: Sizes) -> "Tensor":
+    def expanded(self, shape: Sizes) -> "NpuTensor":
         return replace(self, shape=shape, strides=(0,) * (len(shape) - len(self.shape)) + self.strides)
 
-    def reshaped(self, shape: Sizes) -> "Tensor | None":
+    def reshaped(self, shape: Sizes) -> "NpuTensor | None":
         """None if that takes a copy."""
         axes = [(size, stride) for size, stride in zip(self.shape, self.strides, strict=True) if size > 1]
         strides, left, stride = [], 1, 0
@@ -94,7 +96,7 @@ class Tensor:
             left, stride = left // size, stride * size
         return replace(self, shape=shape, strides=tuple(reversed(strides)))
 
-    def split(self, shape: Sizes) -> "Tensor":
+    def split(self, shape: Sizes) -> "NpuTensor":
         """A reshape that joins no axes, which never takes a copy."""
         tensor = self.reshaped(shape)
         assert tensor

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weebill.backends.npu import lanes
-from weebill.backends.npu.compiler.layers import Layer, Operand, Slide
-from weebill.backends.npu.compiler.tensors import Buffer, Sizes
+from weebill.backends.npu.compiler.layers import AxisWindow, NpuLayer, Operand
+from weebill.backends.npu.compiler.tensors import NpuBuffer, Sizes
 from weebill.backends.npu.hardware import Hardware
 from weebill.backends.npu.isa import Loop
 
@@ -75,7 +75,7 @@ def _multiples(size: int, unit: int) -> list[int]:
 
 
 class Search:
-    def __init__(self, layer: Layer, loops: Sequence[Loop], hardware: Hardware, overlaps: bool) -> None:
+    def __init__(self, layer: NpuLayer, loops: Sequence[Loop], hardware: Hardware, overlaps: bool) -> None:
         self.layer, self.loops, self._hardware, self._overlaps = layer, loops, hardware, overlaps
         self._frontiers: dict[tuple[bool, ...], tuple[list[int], list[float], np.ndarray]] = {}
         elements = math.prod(layer.shape)
@@ -91,7 +91,7 @@ class Search:
         self._inner, self._compute, self._first = self._array_time() if layer.on_array else self._vector_time()
         self._traffic = {operand: self._traffic_of(operand) for operand in layer.operands}
 
-    def cycles(self, on_chip: Collection[Buffer], budget: int) -> float:
+    def cycles(self, on_chip: Collection[NpuBuffer], budget: int) -> float:
         """The best estimate within the budget of SRAM; infinite if nothing fits."""
         needs, costs, _ = self._frontier(on_chip)
         fitting = bisect.bisect_right(needs, budget)
@@ -100,7 +100,7 @@ class Search:
     def least_bytes(self) -> int:
         return self._frontier(())[0][0]
 
-    def best(self, on_chip: Collection[Buffer], budget: int) -> Tiling:
+    def best(self, on_chip: Collection[NpuBuffer], budget: int) -> Tiling:
         needs, _, candidates = self._frontier(on_chip)
         mode, at = divmod(int(candidates[bisect.bisect_right(needs, budget) - 1]), len(self._depth))
         slots = {
@@ -242,7 +242,7 @@ class Search:
         cycles = loads * (one + self._price)
         return _Traffic(slot_bytes, slots.astype(np.int32), one, cycles.astype(np.float32), loads > slots)
 
-    def _frontier(self, on_chip: Collection[Buffer]) -> tuple[list[int], list[float], np.ndarray]:
+    def _frontier(self, on_chip: Collection[NpuBuffer]) -> tuple[list[int], list[float], np.ndarray]:
         """By rising need of SRAM, the candidates that are faster than all before."""
         key = tuple(operand.tensor.buffer in on_chip for operand in self._traffic)
         if key not in self._frontiers:
@@ -267,7 +267,7 @@ class Search:
         return np.maximum(overlapped + ends, refilled * in_turn / self._buffers)
 
 
-def _longest_input(slide: Slide, lengths: np.ndarray, size: int) -> np.ndarray:
+def _longest_input(slide: AxisWindow, lengths: np.ndarray, size: int) -> np.ndarray:
     """For each length of tile, the most input that one needs, with its halo."""
     if isinstance(slide.starts, range):
         return np.minimum((lengths - 1) * slide.starts.step + slide.reach, size)

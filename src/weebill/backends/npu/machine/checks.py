@@ -15,10 +15,10 @@ from weebill.backends.npu.isa import (
     Load,
     Loop,
     MatMul,
+    MemoryView,
     Move,
     Space,
     Vector,
-    View,
     Wait,
     tap_count,
 )
@@ -43,7 +43,7 @@ def _require(holds: object, fault: str) -> None:
         raise Error(fault)
 
 
-def check_view(view: View, stream: Stream, spaces: Sequence[Space], writes: bool = False) -> None:
+def check_view(view: MemoryView, stream: Stream, spaces: Sequence[Space], writes: bool = False) -> None:
     well_formed = len(view.shape) == len(view.strides) <= MAX_RANK and min(view.shape, default=1) > 0
     if not (well_formed and view.space in spaces and view.size <= MAX_DRAM_BYTES):
         raise Error(f"{view_text(view)} is not a valid view of {' or '.join(spaces)}")
@@ -102,11 +102,13 @@ def _check_transfer(stream: Stream, work: Move) -> None:
         far, near = (source, target) if loads else (target, source)
         check_view(far, stream, ["dram"], not loads)
         check_view(near, stream, ["sram"])
-        _require(near == View.dense("sram", far.element, near.address, far.shape), "SRAM's side must be a dense copy")
+        _require(
+            near == MemoryView.dense("sram", far.element, near.address, far.shape), "SRAM's side must be a dense copy"
+        )
         _require(near.address % alignment == 0, f"SRAM address {near.address} is not aligned to {alignment}")
 
 
-def _check_window(view: View, window: tuple[Axis, ...], output: View) -> None:
+def _check_window(view: MemoryView, window: tuple[Axis, ...], output: MemoryView) -> None:
     _require(len(view.shape) == len(window) + 1 == len(output.shape), "the window needs an axis for each but the last")
     padded = view.shape[-1]
     for axis, count in zip(window, output.shape, strict=False):
@@ -117,7 +119,9 @@ def _check_window(view: View, window: tuple[Axis, ...], output: View) -> None:
     _require(max(padded, seen) <= MAX_WINDOW_ELEMENTS, f"its windows hold more than {MAX_WINDOW_ELEMENTS} elements")
 
 
-def _check_product(x: View, zero: int, weights: View, weight_zero: int, bits: int, shape: tuple[int, int]) -> None:
+def _check_product(
+    x: MemoryView, zero: int, weights: MemoryView, weight_zero: int, bits: int, shape: tuple[int, int]
+) -> None:
     _require(x.itemsize == weights.itemsize == 1 and bits in (4, 8), "it multiplies bytes by weights of 4 or 8 bits")
     _require(max(abs(zero), abs(weight_zero)) < 512, "a zero point has more than 10 bits")
     wanted = (-(-shape[0] * bits // 8), shape[1])
@@ -128,7 +132,9 @@ def _check_matmul(stream: Stream, work: MatMul) -> None:
     check_view(work.input, stream, ["sram"])
     check_view(work.weights, stream, ["sram"])
     check_view(work.sums, stream, ["acc"])
-    _require(work.sums == View.dense("acc", "i32", work.sums.address, work.sums.shape), "the sums must be dense i32")
+    _require(
+        work.sums == MemoryView.dense("acc", "i32", work.sums.address, work.sums.shape), "the sums must be dense i32"
+    )
     _check_window(work.input, work.window, work.sums)
     shape = tap_count(work.window) * work.input.shape[-1], work.sums.shape[-1]
     _check_product(work.input, work.input_zero, work.weights, work.weight_zero, work.bits, shape)
@@ -154,7 +160,7 @@ def _check_vector(stream: Stream, work: Vector, loop: Loop) -> None:
     pipeline.dataflow(loop, stream.hardware.vector, taps)
 
 
-def _check_input(work: Vector, view: View, letter: str) -> None:
+def _check_input(work: Vector, view: MemoryView, letter: str) -> None:
     if letter == "w":
         _check_window(view, work.window, work.output)
         _require(view.shape[-1] == work.output.shape[-1], "its input and output differ in channels")
@@ -183,7 +189,9 @@ def check_waits(stream: Stream, timeline: Timeline) -> None:
         history.record(event.work, event.clock[event.work.engine])
 
 
-def check_reads(stream: Stream, timeline: Timeline, inputs: Iterable[View], outputs: Iterable[View]) -> None:
+def check_reads(
+    stream: Stream, timeline: Timeline, inputs: Iterable[MemoryView], outputs: Iterable[MemoryView]
+) -> None:
     sizes = writable_sizes(stream)
     written = Marks(sizes, np.bool_)
     for view in inputs:

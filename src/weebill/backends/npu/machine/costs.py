@@ -9,7 +9,7 @@ import numpy as np
 
 from weebill.backends.npu import lanes
 from weebill.backends.npu.hardware import Hardware
-from weebill.backends.npu.isa import Call, Load, Loop, MatMul, Move, Vector, View, Work, tap_count
+from weebill.backends.npu.isa import Call, Load, Loop, MatMul, MemoryView, Move, Vector, Work, tap_count
 
 
 @dataclass
@@ -46,7 +46,7 @@ def cost_of(work: Work, loops: Sequence[Loop], hardware: Hardware) -> Cost:
     return _call(work, hardware) if isinstance(work, Call) else _transfer(work, hardware)
 
 
-def _touch(cost: Cost, view: View, hardware: Hardware, times: int = 1, block: int = 0) -> None:
+def _touch(cost: Cost, view: MemoryView, hardware: Hardware, times: int = 1, block: int = 0) -> None:
     """Each contiguous run takes whole words of a bank. Lanes that take a `block` of the channels cut the runs."""
     run = total = view.itemsize
     for size, stride in zip(view.shape[::-1], view.strides[::-1], strict=True):
@@ -62,7 +62,7 @@ def _touch(cost: Cost, view: View, hardware: Hardware, times: int = 1, block: in
     cost.bank_accesses += ceil_divide(total, run) * ceil_divide(run, hardware.sram.bank_bytes) * times
 
 
-def _at_one_tap(view: View, work: MatMul | Vector) -> View:
+def _at_one_tap(view: MemoryView, work: MatMul | Vector) -> MemoryView:
     """The elements that all outputs read at one tap. Listed starts count as scattered."""
     strides = [stride * (axis.stride or 2) for stride, axis in zip(view.strides, work.window, strict=False)]
     return view._replace(shape=(*work.writes[0].shape[:-1], view.shape[-1]), strides=(*strides, view.strides[-1]))
@@ -128,7 +128,7 @@ def _transfer(work: Move, hardware: Hardware) -> Cost:
 
 
 @functools.lru_cache(4096)
-def _lines(view: View, alignment: int, burst: int) -> tuple[int, int]:
+def _lines(view: MemoryView, alignment: int, burst: int) -> tuple[int, int]:
     """The aligned lines and the bursts that move a view. A run shares a line with the run before it, if it can."""
     axes, run = list(zip(view.shape, view.strides, strict=True)), view.itemsize
     while axes and (axes[-1][1] == run or axes[-1][0] == 1):

@@ -7,17 +7,17 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from weebill.backends.npu import lanes
-from weebill.backends.npu.isa import DTYPES, Argument, Axis, MatMul, Move, Space, Step, Vector, View
+from weebill.backends.npu.isa import DTYPES, Argument, Axis, LaneStep, MatMul, MemoryView, Move, Space, Vector
 
 
 class Memory:
     def __init__(self, sizes: Mapping[Space, int]) -> None:
         self.spaces = {space: np.zeros(size, np.uint8) for space, size in sizes.items()}
 
-    def __getitem__(self, view: View) -> np.ndarray:
+    def __getitem__(self, view: MemoryView) -> np.ndarray:
         return np.ndarray(view.shape, DTYPES[view.element], self.spaces[view.space].data, view.address, view.strides)
 
-    def __setitem__(self, view: View, values: Any) -> None:
+    def __setitem__(self, view: MemoryView, values: Any) -> None:
         np.copyto(self[view], values, "unsafe")
 
 
@@ -71,7 +71,7 @@ def multiply(work: MatMul, memory: Memory) -> None:
     memory[work.sums] = sums + memory[work.sums] if work.accumulate else sums
 
 
-def run_loop(work: Vector, steps: tuple[Step, ...], memory: Memory) -> None:
+def run_loop(work: Vector, steps: tuple[LaneStep, ...], memory: Memory) -> None:
     """`steps` are those of `pipeline.dataflow`."""
     results: list[np.ndarray] = []
     last_uses = {a.value: number for number, step in enumerate(steps) for a in step.arguments if a.kind == "r"}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weebill.backends.npu.isa import Engine, Space, View, Work
+from weebill.backends.npu.isa import Engine, MemoryView, Space, Work
 from weebill.backends.npu.machine.timeline import Clock
 
 
@@ -24,7 +24,7 @@ def _bytes_of(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -
     return lowest, sizes, steps
 
 
-def extent(view: View) -> tuple[int, int]:
+def extent(view: MemoryView) -> tuple[int, int]:
     """Its lowest address, and one past its highest."""
     lowest, sizes, steps = _bytes_of(view.shape, view.strides, view.itemsize)
     start = view.address + lowest
@@ -38,7 +38,7 @@ class Marks:
         self._sizes, self._dtype = sizes, np.dtype(dtype)
         self.arrays: dict[Space, np.ndarray] = {}
 
-    def under(self, view: View) -> np.ndarray:
+    def under(self, view: MemoryView) -> np.ndarray:
         if view.space not in self.arrays:
             self.arrays[view.space] = np.zeros(self._sizes[view.space], self._dtype)
         lowest, sizes, steps = _bytes_of(view.shape, view.strides, view.itemsize)
@@ -46,7 +46,7 @@ class Marks:
         return np.ndarray(sizes, self._dtype, array.data, (view.address + lowest) * unit, [s * unit for s in steps])
 
 
-def accesses(work: Work, sizes: Mapping[Space, int]) -> Iterator[tuple[View, bool]]:
+def accesses(work: Work, sizes: Mapping[Space, int]) -> Iterator[tuple[MemoryView, bool]]:
     """Each view with whether it is written, reads first. Constants, which lie past `sizes`, are left out."""
     yield from ((view, False) for view in work.reads if view.address < sizes[view.space])
     yield from ((view, True) for view in work.writes)
@@ -54,7 +54,7 @@ def accesses(work: Work, sizes: Mapping[Space, int]) -> Iterator[tuple[View, boo
 
 class Hazard(NamedTuple):
     kind: str
-    view: View
+    view: MemoryView
     engine: Engine
     count: int  # type: ignore[assignment]  # the other instruction's number in its queue, from 1
 

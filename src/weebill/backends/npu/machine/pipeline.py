@@ -6,7 +6,7 @@ import numpy as np
 
 from weebill.backends.npu import lanes
 from weebill.backends.npu.hardware import VectorUnit
-from weebill.backends.npu.isa import Argument, Loop, Step
+from weebill.backends.npu.isa import Argument, LaneStep, Loop
 from weebill.support.errors import Error
 
 MAX_STEPS = 1024
@@ -33,7 +33,7 @@ def check_form(loop: Loop) -> None:
 
 
 @functools.lru_cache(1024)
-def dataflow(loop: Loop, vector: VectorUnit, taps: int) -> tuple[Step, ...]:
+def dataflow(loop: Loop, vector: VectorUnit, taps: int) -> tuple[LaneStep, ...]:
     """The steps in order of time, with each register replaced by the number of the step whose result is in it.
 
     Once that is proved the same for every iteration, all iterations can be computed at once.
@@ -45,7 +45,7 @@ def dataflow(loop: Loop, vector: VectorUnit, taps: int) -> tuple[Step, ...]:
     steps = sorted(loop.steps, key=lambda step: step.time)
     ready = [step.time + lanes.latency(lanes.OPERATIONS[step.operation], vector, taps) for step in steps[:-1]]
 
-    def source(reader: Step, register: int) -> Argument:
+    def source(reader: LaneStep, register: int) -> Argument:
         # One physical register sees register r at time t of some iteration at cycle t + r * interval, periodically.
         now, period = reader.time + register * loop.interval, loop.registers * loop.interval
         ages = [(now - time - step.target * loop.interval) % period for step, time in zip(steps, ready, strict=False)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from weebill.backends.npu import encoding
-from weebill.backends.npu.isa import DTYPES, MAX_DRAM_BYTES, Call, MatMul, Move, Vector, View, Work, tap_count
+from weebill.backends.npu.isa import DTYPES, MAX_DRAM_BYTES, Call, MatMul, MemoryView, Move, Vector, Work, tap_count
 from weebill.backends.npu.machine import checks, execution, pipeline
 from weebill.backends.npu.machine.execution import Memory
 from weebill.backends.npu.machine.timeline import play
@@ -18,7 +18,7 @@ from weebill.support.errors import Error
 
 
 @dataclass
-class Run:
+class Simulation:
     outputs: dict[str, np.ndarray]  # none if it was stopped
     layers: dict[int, np.ndarray]
     checksums: dict[int, int]  # by instruction, the CRC-32 of what it wrote
@@ -58,7 +58,7 @@ class Simulator:
         layers: Collection[int] = (),
         stop_after: int | None = None,
         progress: Callable[[str], None] | None = None,
-    ) -> Run:
+    ) -> Simulation:
         """Keeps the results of `layers`. Instructions take effect in the order of their starts."""
         stream, manifest, events = self.stream, self.stream.manifest, self.timeline.events
         if stop_after is not None and not any(event.index == stop_after for event in events):
@@ -71,7 +71,7 @@ class Simulator:
         mirrors = {
             (layer, strip): Memory(sizes) for layer in layers for strip in range(len(manifest.layers[layer].strips))
         }
-        run = Run({}, {}, {}, memory)
+        run = Simulation({}, {}, {}, memory)
         for number, event in enumerate(events):
             if progress and number % 256 == 0:
                 progress(f"Simulating cycle {event.start:,} of {self.timeline.cycles:,}")
@@ -142,7 +142,7 @@ class Simulator:
             _put(memory, view, self._tensor(key, memory, host))
 
 
-def _put(memory: Memory, view: View, array: np.ndarray) -> None:
+def _put(memory: Memory, view: MemoryView, array: np.ndarray) -> None:
     if (DTYPES[view.element], view.shape) != (array.dtype.newbyteorder("="), array.shape):
         raise Error(f"the stream is damaged: a tensor of {array.dtype} {list(array.shape)} does not suit its view")
     memory[view] = array

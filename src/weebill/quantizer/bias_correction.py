@@ -1,4 +1,4 @@
-"""Measures the mean error that rounding leaves in each layer's input, so that its bias can make up for it.
+"""Bias correction: measures the mean error that rounding leaves in each layer's input, for its bias to cancel.
 
 Rounding errors do not average out where an activation spends most of its time within a step or two of zero.
 """
@@ -16,10 +16,10 @@ from weebill.quantizer.plan import Plan
 from weebill.quantizer.running import Runner
 
 
-def measure_drift(plan: Plan, feeds: Sequence[Feed]) -> dict[Node, np.ndarray]:
+def mean_input_errors(plan: Plan, feeds: Sequence[Feed]) -> dict[Node, np.ndarray]:
     """For each input channel. Earlier layers give their float results, as if their own biases were right already."""
     graph = plan.calibration.structure.graph
-    b, rounding = Rewriter(graph), qdq.Rounding(plan)
+    b, rounding = Rewriter(graph), qdq.QdqInserter(plan)
     means: dict[Node, Value] = {}
     for node in graph.nodes:
         inputs, x = rounding.inputs(b, node), node.inputs[0] if node in plan.layers else None
