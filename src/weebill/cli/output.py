@@ -62,7 +62,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         print(text.rstrip())
 
 
-def titled_table(section: "pages.Table | None") -> None:
+def titled_table(section: "pages.PageTable | None") -> None:
     """One that a page shows too."""
     if section and section.rows:
         heading(section.title)
