@@ -1,4 +1,4 @@
-"""Cross-layer equalisation: narrow channels are stretched to fill their tensor's range, and the layers that read them
+"""Cross-layer equalization: narrow channels are stretched to fill their tensor's range, and the layers that read them
 shrink their weights to match. The graph computes the same as before."""
 
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ def equalize(graph: Graph, feeds: Sequence[Feed]) -> Graph:
     halves = [np.zeros((2, dims.as_int(x.shape[-1]))) for x in tensors]  # each channel's reach, in every other sample
     for index, arrays in enumerate(Runner(graph, tensors)(feeds)):
         for reaches, array in zip(halves, arrays, strict=True):
-            reaches[index % 2] = np.maximum(reaches[index % 2], _reach(array))
+            reaches[index % 2] = np.maximum(reaches[index % 2], _magnitudes(array))
 
     stretched: dict[Value, np.ndarray] = {}  # by the tensor that the layers read
     sources: dict[Node, np.ndarray] = {}
@@ -43,7 +43,8 @@ def equalize(graph: Graph, feeds: Sequence[Feed]) -> Graph:
         gain = max(_gain(layer, factors) for layer in structure.readers[x] if layer) / _overshoot(reaches) ** 2
         if gain >= (MIN_GAIN if source else MIN_PAID_GAIN):
             stretched[x] = factors
-            sources |= {source: factors} if source else {}
+            if source:
+                sources[source] = factors
     return _apply(structure, stretched, sources)
 
 
@@ -56,14 +57,17 @@ def _overshoot(halves: np.ndarray) -> float:
     return max(1, *((_factors(one) * other).max() / halves.max() for one, other in (halves, halves[::-1])))
 
 
-def _reach(array: np.ndarray) -> np.ndarray:
+def _magnitudes(array: np.ndarray) -> np.ndarray:
     return np.abs(array).reshape(-1, array.shape[-1]).max(0, initial=0)
 
 
 def _linear_source(structure: ModelStructure, x: Value) -> Node | None:
     """The layer behind `x`, if scaling one of its channels scales that channel of `x` alike and nothing else."""
     while (node := x.producer) and not is_layer(node):
-        if not _is_homogeneous(node) or len(structure.readers[x := operands(node)[0]]) > 1:
+        if not _is_homogeneous(node):
+            return None
+        (x,) = operands(node)
+        if len(structure.readers[x]) > 1:
             return None
     return node
 

@@ -1,4 +1,4 @@
-"""Rounds a layer's weights so that its output, rather than each weight, changes as little as possible."""
+"""GPTQ-style rounding (Frantar et al., 2022), which keeps a layer's output, not each weight, close to the float's."""
 
 from typing import NamedTuple
 
@@ -39,8 +39,8 @@ def round_weights(layer: Node, moments: Moments, x: Format, bits: int) -> Rounde
     steps = (rows / scales[:, None]).reshape(groups, -1, rows.shape[1]).transpose(2, 0, 1)
     codes = np.zeros((len(steps) + 1, *steps.shape[1:]), FLOAT32)  # the last column is the partner of the unpaired
     for index, block in enumerate(moments.blocks):
-        order, feedback = _feedback(moments.covariance(index), moments.count)
-        _round_in_turn(steps, codes, block.start + order, feedback, limit, partners)
+        order, feedback = _error_feedback(moments.covariance(index), moments.count)
+        _gptq(steps, codes, block.start + order, feedback, limit, partners)
     correction = np.einsum("kgo,gk->go", steps - codes[:-1], moments.mean).reshape(-1) * scales
     return Rounded(codes[:-1].transpose(1, 2, 0).reshape(weights.shape).astype(INT8), scales, bias + correction)
 
@@ -66,7 +66,7 @@ def _best_scales(rows: np.ndarray, limit: int, partners: np.ndarray) -> np.ndarr
     return candidates[np.argmin(errors, 0), np.arange(len(rows)), 0]
 
 
-def _feedback(covariance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _error_feedback(covariance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The order of the columns, the liveliest first; and [group, i, j]: how much of i's error j should make up for."""
     variances = np.maximum(np.einsum("gii->gi", covariance), 0)
     rising = np.argsort(variances.sum(0), kind="stable")
@@ -83,7 +83,7 @@ def _feedback(covariance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarra
     return rising[::-1], factor[:, ::-1, ::-1].astype(FLOAT32)
 
 
-def _round_in_turn(
+def _gptq(
     steps: np.ndarray, codes: np.ndarray, order: np.ndarray, feedback: np.ndarray, limit: int, partners: np.ndarray
 ) -> None:
     """Fills these columns of `codes`. It and `steps` are [column, group, output]."""
