@@ -15,11 +15,11 @@ from weebill.program.arena import plan_arena
 from weebill.program.lowering import lower
 from weebill.program.memory import arena_bytes, lower_in_least_memory
 from weebill.program.memory.early_parts import separate_early_parts
-from weebill.program.memory.order import best_order
-from weebill.program.memory.regions import Region
-from weebill.program.memory.steps import Schedule
-from weebill.program.memory.strips import unroll
-from weebill.program.memory.sweep import Sweep, find_cuts
+from weebill.program.memory.fused_steps import Schedule
+from weebill.program.memory.scheduling import best_order
+from weebill.program.memory.strips.cuts import Sweep, find_cuts
+from weebill.program.memory.strips.search import Region
+from weebill.program.memory.strips.unrolling import unroll
 from weebill.program.tables import Place
 from weebill.program.views import Buffer
 

@@ -13,11 +13,11 @@ import numpy as np
 from weebill.backends.firmware import footprint
 from weebill.backends.firmware.export import Firmware
 from weebill.backends.firmware.layers.indexing import BAD_INDEX
+from weebill.backends.firmware.memory.row_accesses import shape_of
 from weebill.backends.firmware.processors import MEMORY_BYTES, QemuBoard
 from weebill.deploy.sources import runtime_folder
 from weebill.deploy.toolchain import call
 from weebill.ir.graph import dims
-from weebill.program.memory.stages import shape_of
 from weebill.program.program import Port
 from weebill.support.errors import Error
 

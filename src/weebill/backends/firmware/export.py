@@ -10,11 +10,11 @@ from weebill.backends.firmware import cmsis_nn, footprint, limits, source
 from weebill.backends.firmware.c_text import mentions
 from weebill.backends.firmware.header import header
 from weebill.backends.firmware.layers import formulas
+from weebill.backends.firmware.memory.placement import ArenaLayout
 from weebill.backends.firmware.planning import Planner
 from weebill.backends.firmware.processors import Processor, processor_of
 from weebill.backends.firmware.unit import Constant
 from weebill.ir.ops.dtypes import INT64
-from weebill.program.memory.overlap import ArenaLayout
 from weebill.program.operations import Convolution, Elementwise, Operation, Resize, Sampling
 from weebill.program.program import Program
 from weebill.support.errors import Error

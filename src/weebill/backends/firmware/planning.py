@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from weebill.backends.firmware import cmsis_nn
 from weebill.backends.firmware.layers.convolution import SPARE_BYTES
+from weebill.backends.firmware.memory.line_buffers import Segment, Timetable
+from weebill.backends.firmware.memory.placement import ArenaLayout, place
+from weebill.backends.firmware.memory.row_accesses import Stage, bytes_of, find_stages, whole_stage
 from weebill.backends.firmware.unit import RULES, LayerFunction, Unit
-from weebill.program.memory.overlap import ArenaLayout, place
-from weebill.program.memory.rolling import Segment, Timetable
-from weebill.program.memory.stages import Stage, bytes_of, find_stages, whole_stage
 from weebill.program.operations import Block
 from weebill.program.program import Program
 from weebill.program.tables import Place

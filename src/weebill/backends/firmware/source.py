@@ -7,12 +7,12 @@ import numpy as np
 
 from weebill.backends.firmware import c_text, library
 from weebill.backends.firmware.c_text import comment, indented, mentions
+from weebill.backends.firmware.memory.line_buffers import Segment
+from weebill.backends.firmware.memory.placement import ArenaLayout
 from weebill.backends.firmware.planning import Planner, WrittenLayers
 from weebill.backends.firmware.processors import NEEDED_MACROS
 from weebill.backends.firmware.unit import Constant, Unit, data_of
 from weebill.ir.graph import dims
-from weebill.program.memory.overlap import ArenaLayout
-from weebill.program.memory.rolling import Segment
 from weebill.program.operations import Block, Operation
 from weebill.program.program import Port
 from weebill.program.tables import Place

@@ -10,8 +10,8 @@ import numpy as np
 
 from weebill.backends.firmware import c_text
 from weebill.backends.firmware.c_text import loop, mentions, plus, type_of
+from weebill.backends.firmware.memory.row_accesses import Stage, shape_of, strides_of
 from weebill.ir.graph import dims
-from weebill.program.memory.stages import Stage, shape_of, strides_of
 from weebill.program.operations import Operation
 from weebill.program.tables import Place
 from weebill.program.views import Buffer, View

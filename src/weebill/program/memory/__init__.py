@@ -7,12 +7,12 @@ from weebill.program.arena import plan_arena
 from weebill.program.lifetimes import lifetimes, mark_needs
 from weebill.program.lowering import lower
 from weebill.program.memory.early_parts import separate_early_parts
+from weebill.program.memory.fused_steps import Schedule
 from weebill.program.memory.in_place import overwrite_operands
-from weebill.program.memory.order import best_order
-from weebill.program.memory.regions import find_plans
-from weebill.program.memory.steps import Schedule
-from weebill.program.memory.strips import unroll
-from weebill.program.memory.sweep import find_cuts
+from weebill.program.memory.scheduling import best_order
+from weebill.program.memory.strips.cuts import find_cuts
+from weebill.program.memory.strips.search import find_plans
+from weebill.program.memory.strips.unrolling import unroll
 from weebill.program.program import Program
 from weebill.program.tuning import Tuning
 

@@ -8,7 +8,7 @@ from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, Value
 from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.program.lowering.placement import stands_alone
-from weebill.program.memory.steps import Schedule, size_of
+from weebill.program.memory.fused_steps import Schedule, size_of
 
 MAX_OPTIONS = 128  # that are tried for one Concat
 

@@ -9,9 +9,9 @@ from weebill.backends.firmware.layers import fast_convolution
 from weebill.backends.firmware.layers.epilogue import EpilogueWriter
 from weebill.backends.firmware.layers.parameters import weights_of
 from weebill.backends.firmware.layers.windows import MAX_UNROLLED, SlidingWindow
+from weebill.backends.firmware.memory.row_accesses import is_pointwise
 from weebill.backends.firmware.unit import LayerFunction, writes
 from weebill.ir.ops.dtypes import INT8
-from weebill.program.memory.stages import is_pointwise
 from weebill.program.operations import PANEL, Conv, Convolution, Depthwise
 
 SPARE_BYTES = 16  # fast kernels read, and gather, this far beyond a segment

@@ -6,8 +6,8 @@ import numpy as np
 
 from weebill.backends.firmware.c_text import literal, plus
 from weebill.backends.firmware.layers import formulas, parameters, rounding
+from weebill.backends.firmware.memory.row_accesses import as_image, strides_of
 from weebill.backends.firmware.unit import Index, LayerFunction, data_of
-from weebill.program.memory.stages import as_image, strides_of
 from weebill.program.operations import Conv, Convolution
 from weebill.program.tables import Place
 

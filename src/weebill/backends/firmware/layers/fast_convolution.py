@@ -11,9 +11,9 @@ from weebill.backends.firmware.kernels.cortex_m import Product, Taps
 from weebill.backends.firmware.layers.epilogue import EpilogueWriter
 from weebill.backends.firmware.layers.parameters import Integers, integers_of
 from weebill.backends.firmware.layers.windows import SlidingWindow
+from weebill.backends.firmware.memory.row_accesses import TILE_PIXELS
 from weebill.backends.firmware.unit import LayerFunction
 from weebill.ir.ops.dtypes import BYTES, INT8, INT16, INT32
-from weebill.program.memory.stages import TILE_PIXELS
 from weebill.program.operations import Convolution
 
 MAX_TAPS = 64

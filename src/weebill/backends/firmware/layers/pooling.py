@@ -6,11 +6,11 @@ from weebill.backends.firmware.c_text import literal, loop, plus
 from weebill.backends.firmware.layers import rounding
 from weebill.backends.firmware.layers.sums import Sum
 from weebill.backends.firmware.layers.windows import SlidingWindow
+from weebill.backends.firmware.memory.row_accesses import adds_up
 from weebill.backends.firmware.unit import LayerFunction, writes
 from weebill.ir.graph import Dim, dims
 from weebill.ir.ops.dtypes import FLOAT32, INT32, INT64, limits
 from weebill.program import operations
-from weebill.program.memory.stages import adds_up
 from weebill.program.views import View
 
 _UNROLLED_COLUMNS = 8

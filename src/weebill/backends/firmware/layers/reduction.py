@@ -4,10 +4,10 @@ from weebill.backends.firmware.c_text import literal, loop
 from weebill.backends.firmware.layers.formulas import converted
 from weebill.backends.firmware.layers.pooling import running_totals
 from weebill.backends.firmware.layers.sums import Sum
+from weebill.backends.firmware.memory.row_accesses import adds_up, shape_of
 from weebill.backends.firmware.unit import LayerFunction, data_of, writes
 from weebill.ir.ops.dtypes import limits
 from weebill.program import operations
-from weebill.program.memory.stages import adds_up, shape_of
 from weebill.program.operations import Reduction
 
 

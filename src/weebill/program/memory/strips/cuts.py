@@ -7,9 +7,9 @@ import numpy as np
 
 from weebill.ir import ops
 from weebill.ir.graph import Value
-from weebill.program.memory.rows import ReceptiveField, reaches, sizes
-from weebill.program.memory.steps import FusedStep, Schedule
-from weebill.program.memory.totals import summed_axes
+from weebill.program.memory.fused_steps import FusedStep, Schedule
+from weebill.program.memory.strips.operators import ReceptiveField, reaches, sizes
+from weebill.program.memory.strips.running_totals import summed_axes
 
 # Progress counts fractions of a row, so that a tall tensor moves on evenly while a short one waits for its next row.
 ROW = 256

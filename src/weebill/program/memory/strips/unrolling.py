@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, Value
 from weebill.passes.rewrite import Rewriter
-from weebill.program.memory import totals
-from weebill.program.memory.regions import Region
-from weebill.program.memory.rows import cut, reaches, sizes
-from weebill.program.memory.steps import FusedStep, Schedule
-from weebill.program.memory.sweep import Cut, Rows, Sweep
+from weebill.program.memory.fused_steps import FusedStep, Schedule
+from weebill.program.memory.strips import running_totals
+from weebill.program.memory.strips.cuts import Cut, Rows, Sweep
+from weebill.program.memory.strips.operators import cut, reaches, sizes
+from weebill.program.memory.strips.search import Region
 
 
 def unroll(schedule: Schedule, cuts: dict[FusedStep, Cut], regions: Sequence[Region]) -> Graph:
@@ -75,7 +75,7 @@ class _Writer:
         b.source, pieces = head.name, self.pieces[y]
         if self.cuts[step].adds_up:
             strip = self._rows(head.inputs[0], axis, start, stop)
-            pieces.append(totals.add_strip(b, head, pieces[-1] if pieces else None, strip))
+            pieces.append(running_totals.add_strip(b, head, pieces[-1] if pieces else None, strip))
             return
         chain: dict[Value, Value] = {}
         for node in step.nodes:
@@ -101,7 +101,7 @@ class _Writer:
         y, head = step.outputs[0], step.nodes[0]
         self.b.source = head.name
         if self.cuts[step].adds_up:
-            whole = totals.finish(self.b, head, self.pieces[y][-1])
+            whole = running_totals.finish(self.b, head, self.pieces[y][-1])
         else:
             whole = self.b.concat(self.pieces[y], self.cuts[step].axis)
         if whole.producer:

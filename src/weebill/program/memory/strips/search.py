@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from weebill.ir import ops
-from weebill.program.memory.rows import sizes
-from weebill.program.memory.steps import FusedStep, Schedule, size_of
-from weebill.program.memory.sweep import Cut, Sweep
+from weebill.program.memory.fused_steps import FusedStep, Schedule, size_of
+from weebill.program.memory.strips.cuts import Cut, Sweep
+from weebill.program.memory.strips.operators import sizes
 
 STRIP_COUNTS = (2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 25, 32, 48, 64, 96)
 MAX_STEPS = 64  # in a region
@@ -43,10 +43,10 @@ def find_plans(schedule: Schedule, cuts: dict[FusedStep, Cut], operation_bytes: 
     starts, strips = np.zeros(costs.shape, int), np.zeros(costs.shape, int)
     for end in range(1, len(costs)):
         costs[end], starts[end] = np.where(profile[end - 1] <= limits, costs[end - 1], np.inf), end - 1
-        for start, peaks, costs in _regions_ending_at(schedule, cuts, end):
-            if costs.min() * operation_bytes > limits[0]:
+        for start, peaks, region_costs in _regions_ending_at(schedule, cuts, end):
+            if region_costs.min() * operation_bytes > limits[0]:
                 break
-            allowed = np.where(peaks[:, None] <= limits, costs[:, None], np.inf)
+            allowed = np.where(peaks[:, None] <= limits, region_costs[:, None], np.inf)
             total = costs[start] + allowed.min(0)
             if (better := total < costs[end]).any():
                 costs[end, better], starts[end, better] = total[better], start

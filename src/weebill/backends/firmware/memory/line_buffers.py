@@ -9,9 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
+from weebill.backends.firmware.memory.row_accesses import TILE_PIXELS, Access, Stage, adds_up, bytes_of
 from weebill.ir.graph import dims
 from weebill.program.lifetimes import lifetimes, mark_needs
-from weebill.program.memory.stages import TILE_PIXELS, Access, Stage, adds_up, bytes_of
 from weebill.program.operations import Conv
 from weebill.program.program import Program
 from weebill.program.tables import Place

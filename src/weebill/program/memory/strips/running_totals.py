@@ -6,7 +6,7 @@ from weebill.ir import ops
 from weebill.ir.graph import Node, Value
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT32, limits
-from weebill.program.memory.rows import is_fixed, sizes
+from weebill.program.memory.strips.operators import is_fixed, sizes
 
 
 def summed_axes(node: Node) -> tuple[int, ...]:

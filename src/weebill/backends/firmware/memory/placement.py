@@ -5,7 +5,7 @@ import random
 from collections import defaultdict
 from dataclasses import dataclass
 
-from weebill.program.memory.rolling import Segment
+from weebill.backends.firmware.memory.line_buffers import Segment
 from weebill.program.views import Buffer
 
 SEARCH_ROUNDS = 300

@@ -7,7 +7,7 @@ import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
-from weebill.program.memory.steps import FusedStep, Schedule, size_of, uses_counts
+from weebill.program.memory.fused_steps import FusedStep, Schedule, size_of, uses_counts
 from weebill.program.tables import ALIGNMENT
 
 BEAM_WIDTH = 12

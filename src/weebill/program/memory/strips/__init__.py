@@ -1,0 +1,1 @@
+"""Depth-first execution for the runtime: a rewrite of the graph, with a node for each strip of rows."""
