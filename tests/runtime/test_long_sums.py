@@ -48,6 +48,7 @@ CASES = {
     ),
     "instance norm": ([node("InstanceNormalization", "x", "one", "zero")], normalized),
     "layer norm": ([node("LayerNormalization", "x", "one", axis=2)], normalized),
+    "mean and variance": ([node("MeanVarianceNormalization", "x")], lambda x: (x - x.mean()) / x.std()),
     "softmax": ([FLAT, node("Softmax", "flat")], softmax),
     "cumulative sum": ([FLAT, node("CumSum", "flat", "last")], np.cumsum),
     "gram matrix": (

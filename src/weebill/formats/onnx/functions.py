@@ -21,7 +21,6 @@ INLINED = (
     "HannWindow",
     "LinearAttention",
     "LogCumSumExp",
-    "MeanVarianceNormalization",
     "NegativeLogLikelihoodLoss",
     "Pack",
     "RotaryEmbedding",

@@ -58,6 +58,13 @@ def _instance_normalization(b: Builder, n: OnnxNode) -> Value:
     return (y * _by_channel(b, n[1], n[0]) + _by_channel(b, n[2], n[0])).value
 
 
+@converts("MeanVarianceNormalization")
+def _mean_variance_normalization(b: Builder, n: OnnxNode) -> Value:
+    """ONNX's own function subtracts the squared mean from the mean square, which cancels in float32."""
+    _, centred, variance = _moments(Term(b, n[0]), n.get("axes"))
+    return (centred / (variance.map("sqrt") + 1e-9)).value
+
+
 @converts("GroupNormalization")
 def _group_normalization(b: Builder, n: OnnxNode) -> Value:
     """Before opset 21, the scale and the bias have an element for each group, not each channel."""

@@ -65,11 +65,24 @@ def passes_open_axes(n: OnnxNode) -> bool:
     inputs = [x for x in n.inputs if x]
     x = next(x for x in inputs if x.is_squeezed)
     fixed = x.rank - 1 - max(_open_axes(x))
-    if n.kind in ("Softmax", "LogSoftmax"):
-        return -fixed <= n.get("axis") < 0
+    if axes := _worked_axes(n):
+        return all(-fixed <= axis < 0 for axis in axes)
     if n.kind == "MatMul":
         return fixed > 0 and not n[1].is_squeezed and n[1].rank == 2 and n[1].shape[1] != 1 and not _open_axes(n[1])
     return n.kind in ELEMENTWISE and all(y.shape == x.shape if y.is_squeezed else y.rank <= fixed for y in inputs)
+
+
+def _worked_axes(n: OnnxNode) -> list[int]:
+    """Of a node that works along some axes, and leaves none of them with a size of 1. Otherwise none."""
+    if n.kind in ("Softmax", "LogSoftmax", "Hardmax", "LpNormalization"):
+        return [n.get("axis")]
+    if n.kind in ("ArgMax", "ArgMin") and not n.get("keepdims"):
+        return [n.get("axis")]
+    if n.kind == "TopK" and n.decided(1) and n.sizes("k", 1) != [1]:
+        return [n.get("axis")]
+    if n.kind.startswith("Reduce") and n.decided(1) and not n.get("keepdims"):
+        return n.ints("axes", 1, ())
+    return []
 
 
 def _open_axes(x: Value) -> list[int]:
