@@ -54,22 +54,22 @@ wb_status wb_prepare_epilogue(wb_epilogue_plan *prepared, const wb_convolution_r
              (sum_type == epilogue->residual->type && wb_same_shape(epilogue->residual, output)));
   if (epilogue->requantization.rounding) {
     const wb_type result = (wb_type)epilogue->requantized_type;
-    WB_REQUIRE(!wb_is_float(sum_type) && !epilogue->formulas.code.count);
+    WB_REQUIRE(!wb_is_float(sum_type) && !epilogue->program.code.count);
     WB_REQUIRE(epilogue->table ? epilogue->table->count == 256 && wb_is_byte(result) && wb_is_byte(output->type)
                                : result == output->type);
     return wb_check_requantization(&epilogue->requantization, channels, result);
   }
-  if (epilogue->formulas.code.count)
-    return wb_prepare_program(&prepared->program, &epilogue->formulas, &sum_type, output, plan);
+  if (epilogue->program.code.count)
+    return wb_prepare_program(&prepared->program, &epilogue->program, &sum_type, output, plan);
   WB_REQUIRE(output->type == sum_type);
   prepared->sums_are_output = true;
   return WB_OK;
 }
 
 void wb_take_slope(wb_epilogue_plan *prepared) {
-  const wb_elementwise_program *formulas = &prepared->record->epilogue.formulas;
-  const int32_t *code = formulas->code.at;
-  if (formulas->code.count != 4 || code[0] != WB_OPCODE_LEAKY || formulas->operands.count || prepared->clamps) return;
+  const wb_elementwise_program *program = &prepared->record->epilogue.program;
+  const int32_t *code = program->code.at;
+  if (program->code.count != 4 || code[0] != WB_OPCODE_LEAKY || program->operands.count || prepared->clamps) return;
   const float slope = wb_word_as_float(code[2]);
   /* A smaller slope could be 0 in float16. */
   if (wb_is_float(prepared->sum_type) && prepared->record->output->type == prepared->sum_type && slope > 1e-4f &&
@@ -107,8 +107,8 @@ void wb_run_epilogue(const wb_epilogue_plan *prepared, wb_region region, void *s
   if (prepared->sums_are_output) {
     wb_copy_plane(prepared->kernels, output, operands[0], region.pixels, region.channels);
   } else if (!q->rounding) {
-    for (int i = 0; i < epilogue->formulas.operands.count; i++)
-      operands[1 + i] = plane_of(epilogue->formulas.operands.at[i], region);
+    for (int i = 0; i < epilogue->program.operands.count; i++)
+      operands[1 + i] = plane_of(epilogue->program.operands.at[i], region);
     wb_run_program(&prepared->program, operands, output, region.pixels, region.channels, scratch);
   } else if (q->has_headroom && q->rounding != WB_ROUNDING_SINGLE && prepared->sum_type == WB_INT32 &&
              wb_is_byte(output.type)) {

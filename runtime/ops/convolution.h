@@ -1,7 +1,7 @@
 /* What the three convolutions share: their geometry, and the epilogue from sums to outputs. */
 #pragma once
 
-#include "ops/formulas.h"
+#include "ops/elementwise_program.h"
 #include "simd/targets.h"
 
 /* Proves that the window's reach can be computed without overflow. */

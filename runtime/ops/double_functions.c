@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "config.h"
-#include "ops/formulas.h"
+#include "ops/elementwise_program.h"
 
 bool wb_has_double_form(int opcode) {
   const bool takes_floats = opcode == WB_OPCODE_AFFINE || opcode == WB_OPCODE_CLAMP || opcode == WB_OPCODE_LEAKY;

@@ -1,5 +1,5 @@
 /* A stand-alone elementwise program. */
-#include "ops/formulas.h"
+#include "ops/elementwise_program.h"
 
 typedef struct {
   wb_elementwise_record record;
@@ -9,13 +9,13 @@ typedef struct {
 
 static wb_status prepare(void *state, wb_plan *plan) {
   elementwise *e = state;
-  WB_TRY(wb_prepare_program(&e->program, &e->record.formulas, NULL, e->record.output, plan));
+  WB_TRY(wb_prepare_program(&e->program, &e->record.program, NULL, e->record.output, plan));
   return wb_cut(&e->pieces, e->record.output, WB_PIECE_ELEMENTS, plan);
 }
 
 static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
   const elementwise *e = state;
-  const wb_tensors *operands = &e->record.formulas.operands;
+  const wb_tensors *operands = &e->record.program.operands;
   for (ptrdiff_t unit = begin; unit < end; unit++) {
     const wb_piece piece = wb_piece_at(&e->pieces, e->record.output, unit);
     wb_plane planes[WB_MAX_LIST];

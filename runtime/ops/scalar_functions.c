@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "config.h"
-#include "ops/formulas.h"
+#include "ops/elementwise_program.h"
 #include "ops/rounding.h"
 
 bool wb_has_float_form(int opcode) { return opcode != WB_OPCODE_WRAP && opcode <= WB_OPCODE_ATAN2; }

@@ -25,7 +25,7 @@ static void bind_epilogue(wb_vk_planner *planner, wb_vk_dispatch *dispatch, cons
   }
   if (epilogue->residual)
     wb_vk_bind(planner, dispatch, WB_VK_RESIDUAL, wb_vk_view_of(planner, epilogue->residual), run);
-  wb_vk_bind_program(planner, dispatch, &epilogue->formulas, 0, run);
+  wb_vk_bind_program(planner, dispatch, &epilogue->program, 0, run);
   dispatch->parameters.low = epilogue->low;
   dispatch->parameters.high = epilogue->high;
 }

@@ -25,10 +25,10 @@ static wb_vk_dispatch start(wb_vk_planner *planner, const wb_vk_shader *shader, 
 static int axes_for(const wb_tensor *output) { return output->rank <= 2 ? 2 : output->rank <= 4 ? 4 : WB_VK_MAX_RANK; }
 
 void wb_vk_plan_elementwise(wb_vk_planner *planner, const wb_elementwise_record *r) {
-  const wb_tensor *first = r->formulas.operands.count ? r->formulas.operands.at[0] : NULL;
+  const wb_tensor *first = r->program.operands.count ? r->program.operands.at[0] : NULL;
   const ptrdiff_t run = last_size(r->output);
   wb_vk_dispatch dispatch = start(planner, &wb_vk_elementwise_shader, axes_for(r->output), first, r->output, run);
-  wb_vk_bind_program(planner, &dispatch, &r->formulas, 1, run);
+  wb_vk_bind_program(planner, &dispatch, &r->program, 1, run);
   wb_vk_add(planner, &dispatch, vectors_in(r->output), 0);
 }
 

@@ -125,18 +125,18 @@ static int32_t packed(const int32_t *instruction) {
   return word;
 }
 
-void wb_vk_bind_program(wb_vk_planner *planner, wb_vk_dispatch *dispatch, const wb_elementwise_program *formulas,
+void wb_vk_bind_program(wb_vk_planner *planner, wb_vk_dispatch *dispatch, const wb_elementwise_program *program,
                         int skipped, ptrdiff_t run) {
-  const int length = formulas->code.count / INSTRUCTION_WORDS;
-  if (formulas->integer) wb_vk_refuse(planner, "the shaders take only float32 and float16");
+  const int length = program->code.count / INSTRUCTION_WORDS;
+  if (program->integer) wb_vk_refuse(planner, "the shaders take only float32 and float16");
   if (length > WB_VK_MAX_CODE) wb_vk_refuse(planner, "its elementwise program is too long");
   if (!length || planner->refusal) return;
-  for (int i = skipped; i < formulas->operands.count; i++) {
-    wb_vk_bind(planner, dispatch, WB_VK_OPERANDS + i - skipped, wb_vk_view_of(planner, formulas->operands.at[i]), run);
+  for (int i = skipped; i < program->operands.count; i++) {
+    wb_vk_bind(planner, dispatch, WB_VK_OPERANDS + i - skipped, wb_vk_view_of(planner, program->operands.at[i]), run);
   }
   dispatch->recipe.constants[WB_VK_CODE_LENGTH] = length;
   for (int i = 0; i < length; i++) {
-    const int32_t *instruction = formulas->code.at + i * INSTRUCTION_WORDS;
+    const int32_t *instruction = program->code.at + i * INSTRUCTION_WORDS;
     if (!has_shader_form(instruction[0])) wb_vk_refuse(planner, "no shader has one of its functions");
     memcpy(&dispatch->parameters.code[i / 2][i % 2 * 2], instruction + 2, 2 * sizeof *instruction);
     dispatch->recipe.constants[WB_VK_CODE + i] = packed(instruction);

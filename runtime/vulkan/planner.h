@@ -31,7 +31,7 @@ void wb_vk_refuse(wb_vk_planner *planner, const char *why);
 void wb_vk_bind(wb_vk_planner *planner, wb_vk_dispatch *dispatch, int role, wb_vk_view view, ptrdiff_t run);
 
 /* The program's first `skipped` operands are bound by the caller. */
-void wb_vk_bind_program(wb_vk_planner *planner, wb_vk_dispatch *dispatch, const wb_elementwise_program *formulas,
+void wb_vk_bind_program(wb_vk_planner *planner, wb_vk_dispatch *dispatch, const wb_elementwise_program *program,
                         int skipped, ptrdiff_t run);
 
 void wb_vk_set_sizes(wb_vk_dispatch *dispatch, int rank, const ptrdiff_t *shape);

@@ -11,6 +11,7 @@ import weebill
 from weebill.formats import text
 from weebill.formats.importer import ReadOptions
 from weebill.ir import ops
+from weebill.ir.functions import Opcode
 from weebill.ir.ops import elementwise, image, reduction, requantization, resize
 from weebill.program import operations, tables
 from weebill.program.fields import Kind, Record, Type
@@ -23,7 +24,7 @@ FIELD_OF_ENUM = {
     operations.Sampling: (operations.Resize, "sampling"),
     operations.Coordinates: (operations.Resize, "coordinates"),
     operations.Combination: (operations.Scatter, "combination"),
-    operations.Opcode: (operations.ElementwiseProgram, "code"),
+    Opcode: (operations.ElementwiseProgram, "code"),
     tables.Formula: (tables.Dim, "formula"),
     tables.Place: (tables.Buffer, "place"),
     Type: (tables.Tensor, "type"),
@@ -66,7 +67,7 @@ def test_every_record_is_kept(kind):
 @pytest.mark.parametrize("kind", surface.enums())
 def test_every_member_of_an_enum_is_kept(kind):
     found = values_of(*FIELD_OF_ENUM[kind])
-    if kind is operations.Opcode:
+    if kind is Opcode:
         found = [opcode for code in found for opcode in code[::4]]
     assert not set(kind) - set(found), ADVICE
 

@@ -8,6 +8,7 @@ from support.cases import groups_in
 from support.instruction_sets import host_isas, session_of
 
 from weebill.backends.cpu.kernelgen.registry import KERNELS
+from weebill.ir.functions import Opcode
 from weebill.native import binding
 from weebill.program import operations
 from weebill.program.fields import Record
@@ -54,7 +55,7 @@ def test_every_opcode_and_rounding_is_reached():
     opcodes = {
         opcode for group in groups if isinstance(group, operations.ElementwiseProgram) for opcode in group.code[::4]
     }
-    assert opcodes == set(operations.Opcode)
+    assert opcodes == set(Opcode)
     assert {g.rounding for g in groups if isinstance(g, operations.Requantization)} == set(operations.Rounding)
 
 
@@ -70,6 +71,6 @@ def test_every_form_of_convolution_is_reached():
     for kind in (operations.Conv, operations.Winograd, operations.Depthwise):
         chosen = [op for op in every_operation() if isinstance(op, kind)]
         assert any(op.epilogue.table for op in chosen)
-        assert any(op.epilogue.formulas.operands for op in chosen)
+        assert any(op.epilogue.program.operands for op in chosen)
         assert any(not op.output.is_dense for op in chosen)
         assert any(op.epilogue.residual for op in chosen) or kind is operations.Depthwise

@@ -16,9 +16,9 @@ from support.spatial_cases import COORDINATES, MODES
 
 import weebill
 from weebill.ir import ops
+from weebill.ir.functions import Opcode
 from weebill.program import algorithm, tuning, writer
 from weebill.program.lowering import lower
-from weebill.program.operations import Opcode
 
 ODD, WHOLE = (1, 2, 3, 5, 7, 9, 17, 33), (8, 12, 16, 24, 36, 48)
 ODD_OUTPUTS = (5, 7, 9, 17, 18, 35)

@@ -4,9 +4,10 @@ import struct
 from collections.abc import Sequence
 
 from weebill.backends.cpu.kernelgen.config import RuntimeParts
+from weebill.ir.functions import Opcode
 from weebill.program import operations, tables
 from weebill.program.fields import Group, Type
-from weebill.program.operations import Layout, Opcode
+from weebill.program.operations import Layout
 from weebill.program.reader import records
 
 _INSTRUCTION_WORDS = 4

@@ -5,26 +5,14 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-import weebill
 from weebill.backends.cpu.kernelgen import config
 from weebill.backends.cpu.kernelgen.__main__ import generate
 from weebill.deploy import store, vulkan
-from weebill.support.errors import Error
+from weebill.support.runtime_sources import runtime_folder
 
 LIBRARY_FOLDERS = ("core", "ops", "simd", "platform")
 _SELDOM_RUN = ("custom", "double_functions", "half_plain", "long_sums", "outliers")
 _INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
-
-
-@cache
-def runtime_folder() -> Path:
-    """Inside the package in a wheel, and beside src/ in a checkout."""
-    packages = [Path(folder).resolve() for folder in weebill.__path__]
-    checkouts = [package.parents[1] for package in packages if package.parent.name == "src"]
-    for folder in (*checkouts, *packages):
-        if (folder / "runtime/include/weebill.h").exists():
-            return folder / "runtime"
-    raise Error("the runtime's sources are missing: install weebill again")
 
 
 @cache

@@ -6,6 +6,7 @@ import enum
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from weebill.ir.functions import Opcode
 from weebill.program import fields
 from weebill.program.fields import Group, Needs, Record, Type
 
@@ -24,15 +25,6 @@ _INDICES = (Type.INT32, Type.INT64)
 _ROWS = Needs.PRESENT | Needs.UNIT_STRIDE
 _DENSE = Needs.PRESENT | Needs.DENSE
 _OUT = Needs.PRESENT | Needs.WRITABLE
-
-# An instruction is four words: the opcode; the slots of the result, a, b and c, a byte each; two constants.
-Opcode = enum.IntEnum(
-    "Opcode",
-    "FILL COPY AFFINE CLAMP LEAKY WRAP ADD SUB MUL DIV MIN MAX PRELU EQUAL LESS LESS_EQUAL WHERE NEG ABS SIGN "
-    "SQRT FLOOR CEIL ROUND ROUND_AWAY EXP SIGMOID TANH ERF SILU GELU HARD_SWISH LOG SOFTPLUS SIN COS TAN ASIN ACOS "
-    "ATAN SINH COSH ASINH ACOSH ATANH POW MOD FMOD ATAN2 AND OR XOR SHIFT_LEFT SHIFT_RIGHT MULTIPLY_Q31",
-    start=0,
-)
 
 
 class Layout(enum.IntEnum):
@@ -98,6 +90,7 @@ class Origin(Group):
 class ElementwiseProgram(Group):
     """An elementwise program, on float32, int64 or float64. Its last instruction gives the result.
 
+    An instruction is four words: the opcode; the slots of the result, a, b and c, a byte each; two constants.
     Slots 0 to 7 are the operands, which have the result's shape, and slots 8 to 19 are temporaries.
     In an epilogue, slot 0 is the accumulator and the operands follow it.
     A program on int64 may also read and write float64, which makes it an exact cast.
@@ -150,7 +143,7 @@ class Epilogue(Group):
     The bias has a column for each channel and 15 more. For 8-bit inputs the zero point is folded into it:
     row 0 serves kernels that read the input as unsigned, and row 1 those that read it as signed.
     Floats take the residual and the clamp. Integers take the requantization and then the table.
-    The formulas come last, where there is no requantization.
+    The elementwise program comes last, where there is no requantization.
     """
 
     bias: View | None = fields.tensor(2, *_FLOATS, Type.INT32, Type.INT64, needs=Needs.DENSE)
@@ -160,7 +153,7 @@ class Epilogue(Group):
     requantization: Requantization = fields.group(Requantization)
     requantized_type: int = fields.choice(Type)
     table: View | None = fields.tensor(1, *_BYTES, needs=Needs.DENSE)
-    formulas: ElementwiseProgram = fields.group(ElementwiseProgram)
+    program: ElementwiseProgram = fields.group(ElementwiseProgram)
 
 
 @dataclass(kw_only=True)
@@ -211,7 +204,7 @@ class Depthwise(Convolution, code=34):
 @dataclass(kw_only=True)
 class Elementwise(Operation, code=35):
     output: View = fields.tensor(None, needs=_OUT)
-    formulas: ElementwiseProgram = fields.group(ElementwiseProgram)
+    program: ElementwiseProgram = fields.group(ElementwiseProgram)
 
 
 @dataclass(kw_only=True)

@@ -9,9 +9,10 @@ from weebill.analysis.comparison.decisions import STEPPED
 from weebill.analysis.comparison.pairing import Pair
 from weebill.analysis.comparison.report import LayerDifference
 from weebill.backends.firmware.unit import data_of
+from weebill.ir.functions import Opcode
 from weebill.ir.graph import dims
 from weebill.program import operations
-from weebill.program.operations import Opcode, Operation, Reduction
+from weebill.program.operations import Operation, Reduction
 from weebill.program.program import Program
 from weebill.program.tables import Place
 from weebill.program.views import Buffer
@@ -49,15 +50,15 @@ def tipped_steps(ours: Program, theirs: Program, rows: Mapping[Pair, LayerDiffer
 
 def _decides(op: Operation) -> bool:
     if isinstance(op, operations.Elementwise):
-        is_cast = op.output.dtype.kind != "f" and op.output.dtype.itemsize > 2 and not op.formulas.integer
-        return is_cast or op.output.dtype.kind == "b" or not _STEPPED.isdisjoint(op.formulas.code[::4])
+        is_cast = op.output.dtype.kind != "f" and op.output.dtype.itemsize > 2 and not op.program.integer
+        return is_cast or op.output.dtype.kind == "b" or not _STEPPED.isdisjoint(op.program.code[::4])
     if isinstance(op, operations.Reduce):
         return op.reduction in (Reduction.ARGMAX, Reduction.ARGMIN)
     return isinstance(op, operations.TopK | operations.NonMaxSuppression)
 
 
 def _computes_first(op: Operation) -> bool:
-    return isinstance(op, operations.Elementwise) and not op.formulas.integer and len(op.formulas.code) > 4
+    return isinstance(op, operations.Elementwise) and not op.program.integer and len(op.program.code) > 4
 
 
 def _differs_rarely(row: LayerDifference) -> bool:
@@ -67,7 +68,7 @@ def _differs_rarely(row: LayerDifference) -> bool:
 
 def _is_same_rule(a: Operation, b: Operation) -> bool:
     ours, theirs = _settings(a), _settings(b)
-    kinds = [(type(op), op.formulas.code if isinstance(op, operations.Elementwise) else ()) for op in (a, b)]
+    kinds = [(type(op), op.program.code if isinstance(op, operations.Elementwise) else ()) for op in (a, b)]
     return kinds[0] == kinds[1] and ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-5, 0, equal_nan=True)
 
 

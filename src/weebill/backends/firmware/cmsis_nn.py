@@ -9,13 +9,13 @@ from weebill.backends.firmware.layers.epilogue import EpilogueWriter
 from weebill.backends.firmware.layers.rounding import scales_of
 from weebill.backends.firmware.memory.row_accesses import shape_of
 from weebill.backends.firmware.unit import LayerFunction, data_of
+from weebill.ir.functions import Opcode
 from weebill.ir.graph import dims
 from weebill.ir.ops.dtypes import INT8, INT16, UINT8
 from weebill.ir.ops.requantization import fixed_point
 from weebill.program.fields import Type
 from weebill.program.operations import (
     Convolution,
-    Opcode,
     Operation,
     Pool,
     QuantizedArithmetic,

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from weebill.backends.firmware.memory.row_accesses import is_pointwise, shape_of
+from weebill.ir.functions import Opcode
 from weebill.ir.graph import dims
 from weebill.ir.ops.dtypes import INT8, INT16
 from weebill.ir.ops.linear import extreme_sums
-from weebill.program.operations import Convolution, Opcode, Pool, QuantizedArithmetic, Rounding
+from weebill.program.operations import Convolution, Pool, QuantizedArithmetic, Rounding
 
 DENSE, GENERAL = "arm_fully_connected_per_channel_s8", "arm_convolve_s8"
 _MAX_COUNT, _MAX_POSITION = 65535, 32767  # its kernels hold these in 16 bits

@@ -15,11 +15,11 @@ from weebill.backends.firmware.export import Firmware
 from weebill.backends.firmware.layers.indexing import BAD_INDEX
 from weebill.backends.firmware.memory.row_accesses import shape_of
 from weebill.backends.firmware.processors import MEMORY_BYTES, QemuBoard
-from weebill.deploy.sources import runtime_folder
 from weebill.deploy.toolchain import call
 from weebill.ir.graph import dims
 from weebill.program.program import Port
 from weebill.support.errors import Error
+from weebill.support.runtime_sources import runtime_folder
 
 QEMU = "qemu-system-arm"
 _SHIFT = 7  # an instruction takes 2**7 ns of the board's time, which is several ticks

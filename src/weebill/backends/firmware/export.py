@@ -9,7 +9,7 @@ from functools import cached_property
 from weebill.backends.firmware import cmsis_nn, footprint, limits, source
 from weebill.backends.firmware.c_text import mentions
 from weebill.backends.firmware.header import header
-from weebill.backends.firmware.layers import formulas
+from weebill.backends.firmware.layers import elementwise_program
 from weebill.backends.firmware.memory.placement import ArenaLayout
 from weebill.backends.firmware.planning import Planner
 from weebill.backends.firmware.processors import Processor, processor_of
@@ -143,10 +143,10 @@ def _check_use_of_library(firmware: Firmware) -> None:
 
 
 def _uses_floats(op: Operation) -> bool:
-    if isinstance(op, Elementwise) and formulas.whole_offset(op.formulas, op.output.dtype) is not None:
+    if isinstance(op, Elementwise) and elementwise_program.whole_offset(op.program, op.output.dtype) is not None:
         return False
     program = (
-        op.formulas if isinstance(op, Elementwise) else op.epilogue.formulas if isinstance(op, Convolution) else None
+        op.program if isinstance(op, Elementwise) else op.epilogue.program if isinstance(op, Convolution) else None
     )
     interpolates = isinstance(op, Resize) and op.sampling == Sampling.LINEAR
     has_floats = any(view.dtype.kind == "f" for view, _ in op.tensors())

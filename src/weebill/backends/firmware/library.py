@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from weebill.backends.firmware.c_text import mentions
-from weebill.deploy.sources import runtime_folder
+from weebill.support.runtime_sources import runtime_folder
 
 _SHARED = "ops/rounding.h", "ops/softmax.c", "ops/scalar_functions.c", "firmware/plain.h"
 _REPLACEMENTS = {"dsp": ["firmware/dsp.h"], "helium": ["firmware/dsp.h", "firmware/helium.h"]}

@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from weebill.ir import ops
+from weebill.ir.functions import Opcode
 from weebill.ir.graph import Graph, Node, dims
 from weebill.ir.ops.dtypes import BOOL, INT64
 from weebill.program import operations
 from weebill.program.fields import MAX_LIST
 from weebill.program.lowering.context import Lowering, lowers
-from weebill.program.lowering.formulas import encode
-from weebill.program.operations import Block, ElementwiseProgram, Opcode, Operation
+from weebill.program.lowering.elementwise_program import encode
+from weebill.program.operations import Block, ElementwiseProgram, Operation
 from weebill.program.views import Buffer, View, simplified
 from weebill.support.errors import UnsupportedError
 from weebill.support.limits import MAX_NESTING
@@ -37,8 +38,8 @@ def _may_start(trips_ahead: int) -> tuple[int, ...]:
 
 def _compute(lowering: Lowering, target: View, code: tuple[int, ...], *operands: View) -> View:
     output, *inputs = simplified(target, *operands)
-    formulas = ElementwiseProgram(integer=True, code=code, operands=tuple(inputs))
-    lowering.emit(operations.Elementwise(output=output, formulas=formulas))
+    program = ElementwiseProgram(integer=True, code=code, operands=tuple(inputs))
+    lowering.emit(operations.Elementwise(output=output, program=program))
     return target
 
 

@@ -3,12 +3,13 @@
 import numpy as np
 
 from weebill.ir import ops
+from weebill.ir.functions import Opcode
 from weebill.ir.graph import Node, Op, Value
 from weebill.program import operations
 from weebill.program.lowering import requantization
 from weebill.program.lowering.context import Lowering, lowers
-from weebill.program.lowering.formulas import Assembler
-from weebill.program.operations import ElementwiseProgram, Opcode
+from weebill.program.lowering.elementwise_program import Assembler
+from weebill.program.operations import ElementwiseProgram
 from weebill.program.views import View, new_in_order, simplified, with_large_planes
 
 SHORT_ROW, MANY_ROWS, JOINED_ROWS = 16, 256, 64
@@ -53,10 +54,10 @@ def _program(lowering: Lowering, node: Node, op: Op) -> View:
     operands = [lowering.view(value) for value in assembler.operands]
     result = _place(lowering, nodes[-1].output, operands)
     output, *inputs = with_large_planes(_with_long_rows(lowering, simplified(result, *operands)))
-    formulas = ElementwiseProgram(
+    program = ElementwiseProgram(
         integer=assembler.integer, code=assembler.code(), operands=tuple(inputs), doubles=assembler.doubles
     )
-    lowering.emit(operations.Elementwise(output=output, formulas=formulas))
+    lowering.emit(operations.Elementwise(output=output, program=program))
     return result
 
 

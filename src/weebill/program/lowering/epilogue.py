@@ -10,7 +10,7 @@ from weebill.ir.ops.dtypes import QUANTIZED
 from weebill.program.fields import Type
 from weebill.program.lowering import requantization
 from weebill.program.lowering.context import Lowering
-from weebill.program.lowering.formulas import Assembler
+from weebill.program.lowering.elementwise_program import Assembler
 from weebill.program.operations import PANEL, ElementwiseProgram, Epilogue, Requantization
 from weebill.program.views import View
 from weebill.support.errors import UnsupportedError
@@ -64,5 +64,5 @@ def build_epilogue(
     if followers:
         assembler = Assembler(followers, total)
         operands = tuple(map(operand, assembler.operands[1:]))
-        epilogue.formulas = ElementwiseProgram(integer=assembler.integer, code=assembler.code(), operands=operands)
+        epilogue.program = ElementwiseProgram(integer=assembler.integer, code=assembler.code(), operands=operands)
     return epilogue, result, output

@@ -3,15 +3,16 @@
 import numpy as np
 
 from weebill.ir import ops
+from weebill.ir.functions import Opcode
 from weebill.ir.graph import Node, dims
 from weebill.ir.ops.dtypes import BYTES, FLOAT32, FLOAT64, INT16
 from weebill.program import operations
 from weebill.program.fields import MAX_LIST
 from weebill.program.lowering.context import Lowering, lowers
+from weebill.program.lowering.elementwise_program import encode
 from weebill.program.lowering.epilogue import build_epilogue
-from weebill.program.lowering.formulas import encode
 from weebill.program.lowering.requantization import has_headroom
-from weebill.program.operations import PANEL, ElementwiseProgram, Layout, Opcode, Window
+from weebill.program.operations import PANEL, ElementwiseProgram, Layout, Window
 from weebill.program.views import View, simplified
 from weebill.support.errors import Error
 
@@ -46,7 +47,7 @@ def _centred(lowering: Lowering, x: View, zero: int) -> View:
     result = View.new(INT16, x.shape)
     output, source = simplified(result, x)
     code = encode(Opcode.AFFINE, MAX_LIST, [0], (1, -zero), FLOAT32)
-    lowering.emit(operations.Elementwise(output=output, formulas=ElementwiseProgram(code=code, operands=(source,))))
+    lowering.emit(operations.Elementwise(output=output, program=ElementwiseProgram(code=code, operands=(source,))))
     return result
 
 

@@ -3,6 +3,7 @@
 import enum
 import re
 
+from weebill.ir.functions import Opcode
 from weebill.program import fields, operations, tables
 from weebill.program.fields import Group, Kind, Record, Spec
 
@@ -28,7 +29,7 @@ def header() -> str:
         "FIRST_SKIPPABLE": tables.FIRST_SKIPPABLE,
         "PANEL": operations.PANEL,
         "MAX_TEMPORARIES": operations.MAX_TEMPORARIES,
-        "OPCODES": len(operations.Opcode),
+        "OPCODES": len(Opcode),
         **{f"RECORD_{_snake(record).upper()}": code for code, record in Record.by_code.items()},
     }
     return "\n".join(

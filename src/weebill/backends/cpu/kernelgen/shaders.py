@@ -9,8 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from weebill.ir.functions import Opcode
 from weebill.program.fields import MAX_LIST
-from weebill.program.operations import MAX_TEMPORARIES, PANEL, Opcode, Reduction
+from weebill.program.operations import MAX_TEMPORARIES, PANEL, Reduction
 from weebill.program.winograd_matrices import TRANSFORMS, Matrix
 from weebill.support.errors import Error
 

@@ -1,18 +1,21 @@
 """Operations that compute each element by itself."""
 
 from weebill.backends.firmware.c_text import plus
-from weebill.backends.firmware.layers import fast_arithmetic, formulas, rounding
+from weebill.backends.firmware.layers import elementwise_program, fast_arithmetic, rounding
 from weebill.backends.firmware.unit import LayerFunction, data_of, writes
+from weebill.ir.functions import Opcode
 from weebill.ir.graph import dims
 from weebill.program import operations
-from weebill.program.operations import Opcode, Rounding
+from weebill.program.operations import Rounding
 
 
 @writes(operations.Elementwise)
 def _elementwise(layer: LayerFunction, op: operations.Elementwise) -> str:
     y = layer.tensor("output", op.output, written=True)
-    operands = [layer.tensor(f"x{index}", view) for index, view in enumerate(op.formulas.operands)]
-    return layer.each(y.shape, lambda i: formulas.assignment(y[i], y.dtype, op.formulas, [x[i] for x in operands]))
+    operands = [layer.tensor(f"x{index}", view) for index, view in enumerate(op.program.operands)]
+    return layer.each(
+        y.shape, lambda i: elementwise_program.assignment(y[i], y.dtype, op.program, [x[i] for x in operands])
+    )
 
 
 @writes(operations.Copy)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from weebill.backends.firmware.c_text import literal, plus
-from weebill.backends.firmware.layers import formulas, parameters, rounding
+from weebill.backends.firmware.layers import elementwise_program, parameters, rounding
 from weebill.backends.firmware.memory.row_accesses import as_image, strides_of
 from weebill.backends.firmware.unit import Index, LayerFunction, data_of
 from weebill.program.operations import Conv, Convolution
@@ -22,7 +22,7 @@ class EpilogueWriter:
         # Sums may wrap on the way, because the bias holds the zero point's share.
         self.sum_type = "float" if self.is_float else "int64_t" if self.is_wide else "uint32_t"
         views = {"out": op.output, "residual": op.epilogue.residual}
-        views |= {f"operand{index}": view for index, view in enumerate(op.epilogue.formulas.operands)}
+        views |= {f"operand{index}": view for index, view in enumerate(op.epilogue.program.operands)}
         self._strides = {name: strides_of(view) for name, view in views.items() if view}
         self._tensors = {
             name: layer.tensor("output" if name == "out" else f"{name}s", as_image(view, op.window), name == "out")
@@ -71,8 +71,8 @@ class EpilogueWriter:
             if math.isfinite(limit):
                 lines.append(f"if (total {comparison} {literal(float(limit))}) total = {literal(float(limit))};")
         value = "total" if self.is_float else "(int32_t)total"
-        if not steps.formulas.code:
+        if not steps.program.code:
             return "\n".join([*lines, f"{target} = {value};"])
-        operands = [self.element(f"operand{index}", pixel, channel) for index in range(len(steps.formulas.operands))]
-        code = formulas.assignment(target, np.dtype(self.output.dtype), steps.formulas, [value, *operands])
+        operands = [self.element(f"operand{index}", pixel, channel) for index in range(len(steps.program.operands))]
+        code = elementwise_program.assignment(target, np.dtype(self.output.dtype), steps.program, [value, *operands])
         return "\n".join([*lines, code])

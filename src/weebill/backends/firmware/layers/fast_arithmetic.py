@@ -4,8 +4,9 @@ from weebill.backends.firmware.kernels import helium
 from weebill.backends.firmware.kernels.cortex_m import Addend, Addition, KernelEpilogue
 from weebill.backends.firmware.layers.rounding import scales_of
 from weebill.backends.firmware.unit import LayerFunction, TensorPointer, data_of
+from weebill.ir.functions import Opcode
 from weebill.ir.ops.dtypes import BYTES, UINT8
-from weebill.program.operations import Opcode, QuantizedArithmetic, Rounding
+from weebill.program.operations import QuantizedArithmetic, Rounding
 
 _PARAMETERS = "const void *a, const void *b, void *output, int count"
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from weebill.backends.firmware.c_text import loop
-from weebill.backends.firmware.layers.formulas import converted
+from weebill.backends.firmware.layers.elementwise_program import converted
 from weebill.backends.firmware.unit import LayerFunction, TensorPointer, writes
 from weebill.ir import ops
 from weebill.program import operations

@@ -1,7 +1,7 @@
 """Operations that combine the elements along an axis."""
 
 from weebill.backends.firmware.c_text import literal, loop
-from weebill.backends.firmware.layers.formulas import converted
+from weebill.backends.firmware.layers.elementwise_program import converted
 from weebill.backends.firmware.layers.pooling import running_totals
 from weebill.backends.firmware.layers.sums import Sum
 from weebill.backends.firmware.memory.row_accesses import adds_up, shape_of

@@ -128,7 +128,7 @@ def _elementwise(op: Operation, height: int) -> Stage | None:
     if in_place or not _split(op.output, height):
         return None
     if isinstance(op, operations.Elementwise):
-        split: Operation = replace(op, formulas=copy.copy(op.formulas))
+        split: Operation = replace(op, program=copy.copy(op.program))
         split.replace_tensors(lambda view: _split(view, height))
     else:
         views = {name: getattr(op, name) for name in ("input", "a", "b", "output") if hasattr(op, name)}
@@ -150,7 +150,7 @@ def _windowed(op: Convolution | Pool) -> Stage:
     accesses = _rows(_only_image(op.input), False, first.clip(0, last_row), last.clip(0, last_row))
     if isinstance(op, Pool):
         return Stage(op, height, accesses + _row_by_row(_only_image(op.output), True))
-    for view in filter(None, (op.output, op.epilogue.residual, *op.epilogue.formulas.operands)):
+    for view in filter(None, (op.output, op.epilogue.residual, *op.epilogue.program.operands)):
         accesses += _row_by_row(_only_image(as_image(view, w)), view is op.output)
     parameters = filter(None, (op.weights, op.epilogue.bias, op.epilogue.requantization.scales))
     return Stage(op, height, accesses + [_whole(view, False, height) for view in parameters if _is_in_ram(view)])

@@ -1,4 +1,4 @@
-#include "ops/formulas.h"
+#include "ops/elementwise_program.h"
 
 #include "config.h"
 
@@ -10,16 +10,16 @@ static wb_instruction decode(const int32_t *words) {
                           (uint8_t)(slots >> 16), (uint8_t)(slots >> 24), {words[2], words[3]}};
 }
 
-static wb_status check_code(const wb_elementwise_program *formulas, int operand_count) {
-  WB_REQUIRE(formulas->code.count > 0 && formulas->code.count % INSTRUCTION_WORDS == 0);
+static wb_status check_code(const wb_elementwise_program *record, int operand_count) {
+  WB_REQUIRE(record->code.count > 0 && record->code.count % INSTRUCTION_WORDS == 0);
   uint32_t defined = (1u << operand_count) - 1;
-  for (int32_t word = 0; word < formulas->code.count; word += INSTRUCTION_WORDS) {
-    const int32_t opcode = formulas->code.at[word];
+  for (int32_t word = 0; word < record->code.count; word += INSTRUCTION_WORDS) {
+    const int32_t opcode = record->code.at[word];
     if (opcode < 0 || opcode >= WB_OPCODES)
       return wb_fail(WB_ERROR_VERSION, "opcode %d needs a newer runtime", (int)opcode);
-    WB_REQUIRE(formulas->integer ? wb_has_integer_form(opcode) : wb_has_float_form(opcode));
-    WB_REQUIRE(!formulas->doubles || wb_has_double_form(opcode));
-    const wb_instruction instruction = decode(formulas->code.at + word);
+    WB_REQUIRE(record->integer ? wb_has_integer_form(opcode) : wb_has_float_form(opcode));
+    WB_REQUIRE(!record->doubles || wb_has_double_form(opcode));
+    const wb_instruction instruction = decode(record->code.at + word);
     WB_REQUIRE(instruction.result >= WB_MAX_LIST && instruction.result < SLOTS);
     /* An instruction names a defined slot for each input, used or not; FILL names its own result. */
     if (opcode == WB_OPCODE_FILL) defined |= 1u << instruction.result;
@@ -40,23 +40,23 @@ static bool can_run(const wb_kernels *kernels, wb_words code) {
   return true;
 }
 
-wb_status wb_prepare_program(wb_program *program, const wb_elementwise_program *formulas, const wb_type *accumulator,
+wb_status wb_prepare_program(wb_program *program, const wb_elementwise_program *record, const wb_type *accumulator,
                              const wb_tensor *output, wb_plan *plan) {
-  *program = (wb_program){formulas, plan->machine->kernels, NULL, formulas->operands.count + (accumulator != NULL),
+  *program = (wb_program){record, plan->machine->kernels, NULL, record->operands.count + (accumulator != NULL),
                           wb_reserve(plan, SLOTS, STRIP_BYTES)};
   WB_REQUIRE(program->operand_count <= WB_MAX_LIST);
-  WB_REQUIRE(!formulas->integer ||
+  WB_REQUIRE(!record->integer ||
              (wb_converts_to_integers(output->type) && !(accumulator && wb_is_float(*accumulator))));
-  WB_REQUIRE(!formulas->doubles || (!formulas->integer && !accumulator));
-  WB_REQUIRE(!formulas->doubles || wb_converts_to_doubles(output->type) || output->type == WB_FLOAT16);
-  for (int i = 0; i < formulas->operands.count; i++) {
-    WB_REQUIRE(!formulas->doubles || wb_converts_to_doubles(formulas->operands.at[i]->type));
-    WB_REQUIRE(wb_same_shape(formulas->operands.at[i], output));
-    WB_REQUIRE(!formulas->integer || wb_converts_to_integers(formulas->operands.at[i]->type));
+  WB_REQUIRE(!record->doubles || (!record->integer && !accumulator));
+  WB_REQUIRE(!record->doubles || wb_converts_to_doubles(output->type) || output->type == WB_FLOAT16);
+  for (int i = 0; i < record->operands.count; i++) {
+    WB_REQUIRE(!record->doubles || wb_converts_to_doubles(record->operands.at[i]->type));
+    WB_REQUIRE(wb_same_shape(record->operands.at[i], output));
+    WB_REQUIRE(!record->integer || wb_converts_to_integers(record->operands.at[i]->type));
   }
-  WB_TRY(check_code(formulas, program->operand_count));
+  WB_TRY(check_code(record, program->operand_count));
   const wb_kernels *halves = wb_kernels_for(plan->machine, WB_FLOAT16);
-  if (output->type == WB_FLOAT16 && can_run(halves, formulas->code)) program->half_kernels = halves;
+  if (output->type == WB_FLOAT16 && can_run(halves, record->code)) program->half_kernels = halves;
   return WB_OK;
 }
 
@@ -79,7 +79,7 @@ static void run_float_strip(const wb_program *program, const wb_plane *operands,
     slots[i] = (wb_floats){(float *)(scratch + i * STRIP_BYTES), columns};
     wb_load_floats(program->kernels, slots[i].data, operands[i], rows, columns);
   }
-  const wb_words code = program->formulas->code;
+  const wb_words code = program->record->code;
   for (int32_t word = 0; word < code.count; word += INSTRUCTION_WORDS) {
     const wb_instruction instruction = decode(code.at + word);
     const bool writes_output = word + INSTRUCTION_WORDS == code.count && is_usable_as(type, output);
@@ -101,7 +101,7 @@ static void run_integer_strip(const wb_program *program, const wb_plane *operand
                               ptrdiff_t columns, char *scratch) {
   int64_t (*slots)[STRIP_BYTES / sizeof(int64_t)] = (void *)scratch;
   for (int i = 0; i < program->operand_count; i++) wb_load_integers(slots[i], operands[i], rows, columns);
-  const wb_words code = program->formulas->code;
+  const wb_words code = program->record->code;
   wb_instruction now = {0};
   for (int32_t word = 0; word < code.count; word += INSTRUCTION_WORDS) {
     now = decode(code.at + word);
@@ -114,7 +114,7 @@ static void run_double_strip(const wb_program *program, const wb_plane *operands
                              ptrdiff_t columns, char *scratch) {
   double (*slots)[STRIP_BYTES / sizeof(double)] = (void *)scratch;
   for (int i = 0; i < program->operand_count; i++) wb_load_doubles(slots[i], operands[i], rows, columns);
-  const wb_words code = program->formulas->code;
+  const wb_words code = program->record->code;
   wb_instruction now = {0};
   for (int32_t word = 0; word < code.count; word += INSTRUCTION_WORDS) {
     now = decode(code.at + word);
@@ -125,7 +125,7 @@ static void run_double_strip(const wb_program *program, const wb_plane *operands
 
 void wb_run_program(const wb_program *program, const wb_plane *operands, wb_plane output, ptrdiff_t rows,
                     ptrdiff_t columns, char *scratch) {
-  const bool integer = program->formulas->integer, doubles = WB_KEEPS_TYPE(FLOAT64) && program->formulas->doubles;
+  const bool integer = program->record->integer, doubles = WB_KEEPS_TYPE(FLOAT64) && program->record->doubles;
   const ptrdiff_t capacity = STRIP_BYTES / (integer || doubles ? sizeof(int64_t) : sizeof(float));
   const ptrdiff_t width = wb_min(columns, capacity), height = rows * width <= capacity ? rows : capacity / width;
   for (ptrdiff_t row = 0; row < rows; row += height) {

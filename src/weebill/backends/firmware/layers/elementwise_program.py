@@ -7,8 +7,9 @@ import numpy as np
 
 from weebill.backends.firmware.c_text import literal, type_of
 from weebill.backends.firmware.library import scalar_expressions
+from weebill.ir.functions import Opcode
 from weebill.program.fields import Type
-from weebill.program.operations import ElementwiseProgram, Opcode
+from weebill.program.operations import ElementwiseProgram
 
 # Those that the runtime has only as vector code. {3} and {4} are the instruction's constants.
 _FLOATS = {
@@ -48,11 +49,11 @@ _FLOATS = {
 }
 
 
-def assignment(target: str, dtype: np.dtype, formulas: ElementwiseProgram, operands: Sequence[str]) -> str:
+def assignment(target: str, dtype: np.dtype, program: ElementwiseProgram, operands: Sequence[str]) -> str:
     """`operands` are expressions, by slot. Each value gets a variable, so that none is worked out twice."""
-    if (offset := whole_offset(formulas, dtype)) is not None:
+    if (offset := whole_offset(program, dtype)) is not None:
         return f"{target} = ({type_of(dtype)})({operands[0]} + {offset});"
-    kind = "int64_t" if formulas.integer else "float"
+    kind = "int64_t" if program.integer else "float"
     lines, slots = list[str](), dict(enumerate(operands))
 
     def variable(expression: str) -> str:
@@ -64,23 +65,23 @@ def assignment(target: str, dtype: np.dtype, formulas: ElementwiseProgram, opera
             slots[slot] = variable(slots[slot])
         return slots[slot]
 
-    for opcode, packed, *words in np.array(formulas.code, np.int64).astype(np.int32).reshape(-1, 4).tolist():
+    for opcode, packed, *words in np.array(program.code, np.int64).astype(np.int32).reshape(-1, 4).tolist():
         result, *inputs = np.array([packed], "<i4").view(np.uint8).tolist()
-        template = _template(Opcode(opcode), bool(formulas.integer), np.array(words, np.int32))
+        template = _template(Opcode(opcode), bool(program.integer), np.array(words, np.int32))
         names = [read(slot) if f"{{{place}}}" in template else "" for place, slot in enumerate(inputs)]
         if names[0] and names[0] == names[1]:  # compilers warn of a comparison with itself
             names[1] = variable(names[0])
         constants = map(literal, np.array(words, np.int32).view(np.float32))
         slots[result] = variable(template.format(*names, *constants))
-    return "\n".join([*lines, f"{target} = {converted(slots[result], not formulas.integer, dtype)};"])
+    return "\n".join([*lines, f"{target} = {converted(slots[result], not program.integer, dtype)};"])
 
 
-def whole_offset(formulas: ElementwiseProgram, result: np.dtype) -> int | None:
+def whole_offset(program: ElementwiseProgram, result: np.dtype) -> int | None:
     """If all that a float program does is add a whole number to a byte, as lowering centres a matrix."""
-    if formulas.integer or len(formulas.code) != 4 or formulas.code[0] != Opcode.AFFINE or result != np.int16:
+    if program.integer or len(program.code) != 4 or program.code[0] != Opcode.AFFINE or result != np.int16:
         return None
-    factor, offset = np.array(formulas.code[2:], np.int32).view(np.float32)
-    is_byte = [x.dtype.itemsize for x in formulas.operands] == [1]
+    factor, offset = np.array(program.code[2:], np.int32).view(np.float32)
+    is_byte = [x.dtype.itemsize for x in program.operands] == [1]
     return int(offset) if is_byte and factor == 1 and offset.is_integer() else None
 
 

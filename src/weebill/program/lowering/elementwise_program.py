@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from weebill.ir import ops
+from weebill.ir.functions import Opcode
 from weebill.ir.graph import Node, Value
 from weebill.ir.ops.dtypes import FLOAT32, FLOAT64, INT64, limits
 from weebill.program.fields import MAX_LIST, Type
 from weebill.program.lowering.fusion import computes_in_doubles, computes_in_floats
-from weebill.program.operations import MAX_TEMPORARIES, Opcode
+from weebill.program.operations import MAX_TEMPORARIES
 
 _APPROXIMATED = (Opcode.SILU, Opcode.GELU)
 _MAY_OVERFLOW = {"add", "sub", "mul", "div", "neg", "abs", "pow", "shift_left", "multiply_q31"}

@@ -4,7 +4,7 @@
 #include "ops/planes.h"
 
 typedef struct {
-  const wb_elementwise_program *formulas;
+  const wb_elementwise_program *record;
   const wb_kernels *kernels;
   const wb_kernels *half_kernels; /* set if they can run the whole program, on float16 */
   int operand_count;
@@ -12,7 +12,7 @@ typedef struct {
 } wb_program;
 
 /* `accumulator` is the type of an epilogue's slot 0, or NULL. */
-wb_status wb_prepare_program(wb_program *program, const wb_elementwise_program *formulas, const wb_type *accumulator,
+wb_status wb_prepare_program(wb_program *program, const wb_elementwise_program *record, const wb_type *accumulator,
                              const wb_tensor *output, wb_plan *plan);
 
 void wb_run_program(const wb_program *program, const wb_plane *operands, wb_plane output, ptrdiff_t rows,
