@@ -15,7 +15,8 @@ import numpy as np
 import weebill
 from weebill.analysis.probe import Probe
 from weebill.analysis.samples import sample_feed
-from weebill.backends.firmware import emulator, loading
+from weebill.backends.cpu import reader
+from weebill.backends.firmware import emulator
 from weebill.backends.firmware.export import ExportOptions, Firmware, export
 from weebill.ir import ops
 from weebill.ir.ops.builder import Builder
@@ -55,7 +56,7 @@ def measure(source: Path | weebill.Graph, target: str, optimize: str) -> tuple[F
         {name: x // 4**run if x.dtype.kind == "i" else x for name, x in sample_feed(session, {}).items()}
         for run in range(RUNS)
     ]
-    firmware = export(loading.read(bytes(model)), ExportOptions(target, saves_memory=optimize == "memory"))
+    firmware = export(reader.read(bytes(model)), ExportOptions(target, saves_memory=optimize == "memory"))
     result = emulator.run(firmware, [list(feed.values()) for feed in feeds])
     judge, expected = "the runtime's", [list(session.run(feed).values()) for feed in feeds]
     if isinstance(source, Path) and source.suffix == ".tflite" and importlib.util.find_spec("tflite_micro"):

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from weebill import vision
+from weebill.backends.cpu import writer
 from weebill.formats import DEFAULT_NETWORK, text
 from weebill.formats.custom import Decomposition
 from weebill.formats.importer import ReadOptions
@@ -23,7 +24,7 @@ from weebill.native import binding
 from weebill.native.model import Model
 from weebill.passes import pipeline
 from weebill.passes.half_precision import use_half_precision
-from weebill.program import tuning, writer
+from weebill.program import tuning
 from weebill.program.lowering import lower
 from weebill.program.memory import lower_for_firmware, lower_in_least_memory
 from weebill.program.program import Program

@@ -7,10 +7,11 @@ from support.running import run, run_in_turn
 
 import weebill
 from weebill import compiler
+from weebill.backends.cpu import writer
 from weebill.ir import ops
 from weebill.ir.graph import dims
 from weebill.ir.ops import subgraphs
-from weebill.program import arena, lifetimes, operations, tuning, writer
+from weebill.program import arena, lifetimes, operations, tuning
 from weebill.program.arena_check import InvalidPlanError, check_arena
 from weebill.program.views import View
 

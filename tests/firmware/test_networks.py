@@ -8,14 +8,15 @@ from support.graph_models import Net
 from support.tflite_models import feeds_for, pack, run_micro
 
 import weebill
-from weebill.backends.firmware import emulator, loading
+from weebill.backends.cpu import reader
+from weebill.backends.firmware import emulator
 from weebill.backends.firmware.export import ExportOptions, export
 from weebill.backends.firmware.planning import Planner
 from weebill.ir import ops
 
 
 def exported(model, target="cortex-m4", **options):
-    return export(loading.read(bytes(weebill.compile(model, target=target))), ExportOptions(target, **options))
+    return export(reader.read(bytes(weebill.compile(model, target=target))), ExportOptions(target, **options))
 
 
 @pytest.mark.parametrize(
@@ -59,7 +60,7 @@ def test_less_ram_costs_more_rolling():
     x = net.data(1, 40, 8, 1)
     for channels in (8, 32, 16, 16, 8):
         x = net.conv(x, channels)
-    planner = Planner(loading.read(bytes(weebill.compile(net.done(x), target="cortex-m4"))), "dsp")
+    planner = Planner(reader.read(bytes(weebill.compile(net.done(x), target="cortex-m4"))), "dsp")
     most, least = planner.fastest(), planner.smallest()
     between = planner.fastest(2 * least.size)
     assert least.size < between.size <= 2 * least.size < most.size

@@ -5,10 +5,11 @@ from support.all_cases import all_cases
 from support.graph_models import Net
 
 from weebill import compiler
+from weebill.backends.cpu import writer
 from weebill.ir import ops
 from weebill.ir.graph import TensorType, dims
 from weebill.ir.ops import subgraphs
-from weebill.program import operations, tuning, writer
+from weebill.program import operations, tuning
 from weebill.program.fields import Group, Kind
 
 CHOICES_AT = 40  # fuzz_runtime.c reads a trial's choices from the header's unused bytes

@@ -7,9 +7,10 @@ import pytest
 from support.graph_models import Net
 
 import weebill
+from weebill.backends.cpu import writer
 from weebill.ir.graph import dims
 from weebill.ir.graph.evaluate import Evaluator
-from weebill.program import arena, tuning, writer
+from weebill.program import arena, tuning
 from weebill.program.arena import ArenaPlan, plan_arena
 from weebill.program.arena_check import InvalidPlanError, check_arena
 from weebill.program.lifetimes import lifetimes, mark_needs

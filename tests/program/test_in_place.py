@@ -3,9 +3,10 @@ import pytest
 from support.cases import Sketch
 
 import weebill
+from weebill.backends.cpu import writer
 from weebill.ir import ops
 from weebill.ir.graph.evaluate import Evaluator
-from weebill.program import tuning, writer
+from weebill.program import tuning
 from weebill.program.lowering import lower
 from weebill.program.memory.in_place import overwrite_operands
 from weebill.program.tables import Place

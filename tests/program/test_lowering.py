@@ -5,10 +5,11 @@ import pytest
 from support.graph_models import Net
 
 import weebill
+from weebill.backends.cpu import writer
 from weebill.ir import ops
 from weebill.ir.graph import dims
 from weebill.ir.graph.evaluate import Evaluator
-from weebill.program import operations, packing, tuning, writer
+from weebill.program import operations, packing, tuning
 from weebill.program.lowering import lower
 
 

@@ -6,11 +6,12 @@ from support.graph_models import Net
 from support.image_networks import ImageNetwork, random_network
 
 import weebill
+from weebill.backends.cpu import writer
 from weebill.ir import ops
 from weebill.ir.graph import dims
 from weebill.ir.graph.evaluate import Evaluator
 from weebill.ir.graph.verify import verify
-from weebill.program import operations, tuning, writer
+from weebill.program import operations, tuning
 from weebill.program.arena import plan_arena
 from weebill.program.lowering import lower
 from weebill.program.memory import arena_bytes, lower_in_least_memory

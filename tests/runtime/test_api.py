@@ -8,9 +8,10 @@ import pytest
 from support import builds
 from support.graph_models import Net
 
+from weebill.backends.cpu import writer
 from weebill.ir import ops
 from weebill.ir.graph import dims
-from weebill.program import tuning, writer
+from weebill.program import tuning
 from weebill.program.lowering import lower
 
 CHECKS = re.findall(r"^  CHECK\((\w+)\);", (builds.PROGRAMS / "api.c").read_text(), re.MULTILINE)

@@ -8,7 +8,8 @@ import pytest
 from fuzz import runtime_seeds
 from support import builds
 
-from weebill.program import operations, tables, writer
+from weebill.backends.cpu import writer
+from weebill.program import operations, tables
 
 OK, FORMAT, VERSION = 0, 2, 3
 

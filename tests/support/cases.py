@@ -8,9 +8,10 @@ from unittest import mock
 import numpy as np
 from support.graph_models import Net, random_array
 
+from weebill.backends.cpu import writer
 from weebill.ir import ops
 from weebill.ir.graph.evaluate import Evaluator
-from weebill.program import algorithm, tuning, writer
+from weebill.program import algorithm, tuning
 from weebill.program.fields import Group
 from weebill.program.lowering import lower
 

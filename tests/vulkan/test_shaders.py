@@ -15,9 +15,10 @@ from support.product_cases import geometry
 from support.spatial_cases import COORDINATES, MODES
 
 import weebill
+from weebill.backends.cpu import writer
 from weebill.ir import ops
 from weebill.ir.functions import Opcode
-from weebill.program import algorithm, tuning, writer
+from weebill.program import algorithm, tuning
 from weebill.program.lowering import lower
 
 ODD, WHOLE = (1, 2, 3, 5, 7, 9, 17, 33), (8, 12, 16, 24, 36, 48)

@@ -12,12 +12,13 @@ from weebill.analysis.fallbacks import FloatFallback, find_fallbacks, is_quantiz
 from weebill.analysis.mismatch import packing_advice
 from weebill.analysis.probe import CpuStep, Probe, compiled_model, is_compiled, title_of
 from weebill.analysis.structure import Allocation, Structure, read_structure
+from weebill.backends.cpu import writer
 from weebill.formats import DEFAULT_NETWORK
 from weebill.formats.importer import ReadOptions
 from weebill.ir.graph import Shape
 from weebill.native import binding
 from weebill.native.model import Model
-from weebill.program import operations, writer
+from weebill.program import operations
 from weebill.program.operations import Layout
 from weebill.session import Port
 from weebill.support.files import job, remembers_inputs

@@ -10,7 +10,7 @@ import numpy as np
 
 from weebill import compiler
 from weebill.analysis.probe import Probe
-from weebill.backends.firmware import loading
+from weebill.backends.cpu import reader
 from weebill.ir.graph import dims
 from weebill.ir.ops.dtypes import BYTES, FLOAT16, INT8
 from weebill.program import algorithm
@@ -47,7 +47,7 @@ def packing_advice(session: Probe, instruction_set: str) -> str | None:
     """A sentence with the flags to compile with, if the session's file is slow with this instruction set."""
     if instruction_set not in _TARGETS:
         return None
-    operations = loading.read(session.contents, session.network).operations
+    operations = reader.read(session.contents, session.network).operations
     layers = [op for op in operations if isinstance(op, Convolution) and op.weights.buffer.data is not None]
     has_halves = any(op.input.dtype == FLOAT16 for op in layers)
     target = "aarch64-linux" if has_halves and instruction_set == "neonhalf" else _TARGETS[instruction_set]

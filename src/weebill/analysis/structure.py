@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from weebill.backends.cpu.reader import records
 from weebill.program import operations, tables
 from weebill.program.fields import Record, Type
 from weebill.program.operations import Layout
-from weebill.program.reader import records
 from weebill.program.tables import Formula, Place
 
 _FORMULAS: dict[int, Callable[[int, int], int]] = {

@@ -39,10 +39,10 @@ class Exported(Probe):
     def __init__(
         self, model: Model, options: ExportOptions, network: str | None = None, optimize: str | None = None
     ) -> None:
-        from weebill.backends.firmware import loading
+        from weebill.backends.cpu import reader
 
         super().__init__(model, 1, network=network)
-        self.program = loading.read(bytes(model), network)
+        self.program = reader.read(bytes(model), network)
         self.options = replace(options, saves_memory=(optimize or self.metadata.get("optimize")) == "memory")
 
     @staticmethod

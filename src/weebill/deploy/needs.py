@@ -4,11 +4,11 @@ import struct
 from collections.abc import Sequence
 
 from weebill.backends.cpu.kernelgen.config import RuntimeParts
+from weebill.backends.cpu.reader import records
 from weebill.ir.functions import Opcode
 from weebill.program import operations, tables
 from weebill.program.fields import Group, Type
 from weebill.program.operations import Layout
-from weebill.program.reader import records
 
 _INSTRUCTION_WORDS = 4
 _RUNTIMES_OWN_OPCODES = {Opcode.FILL, Opcode.COPY, Opcode.ROUND}

@@ -1,1 +1,1 @@
-"""The runtime's operations, and the way from a Graph to a .wb file."""
+"""The runtime's operations, and the lowering of a Graph to them."""

@@ -51,6 +51,7 @@ class Buffer:
     place: Place
     size: Dim  # in bytes
     data: np.ndarray | None = None  # of weights, or a state's first contents
+    offset: Dim = 0  # in its place, if it was read from a file
 
 
 @dataclass(frozen=True)

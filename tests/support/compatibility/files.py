@@ -10,11 +10,12 @@ from support.compatibility import FILES
 from support.instruction_sets import capped
 
 import weebill
+from weebill.backends.cpu import reader, writer
 from weebill.formats import text
 from weebill.ir import ops
 from weebill.ir.graph.evaluate import Evaluator
 from weebill.passes.decompose import decompose_convolutions
-from weebill.program import algorithm, reader, writer
+from weebill.program import algorithm
 from weebill.program.lowering import lower
 
 TOLERANCES = {"float16": 5e-2, "float32": 1e-4, "float64": 1e-4}  # as parts of an output's largest element

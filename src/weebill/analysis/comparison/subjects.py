@@ -14,7 +14,7 @@ from weebill.analysis.comparison.pairing import arranged
 from weebill.analysis.comparison.sides import Arrays, Side
 from weebill.analysis.fallbacks import is_quantized
 from weebill.analysis.probe import Probe, StepOutput, is_compiled, shape_text, title_of
-from weebill.backends.firmware import loading
+from weebill.backends.cpu import reader
 from weebill.formats.importer import ReadOptions
 from weebill.ir.graph import Graph, Quantization
 from weebill.program.program import Program
@@ -80,7 +80,7 @@ class Subject:
     @property
     def program(self) -> Program:
         """Of a compiled model."""
-        return loading.read(self.door.contents)
+        return reader.read(self.door.contents)
 
     def _ends(self, side: Side, feed: Arrays) -> list[ComparedLayer]:
         if side.open is None:

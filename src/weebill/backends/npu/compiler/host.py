@@ -6,12 +6,12 @@ import math
 import numpy as np
 
 from weebill import compiler
+from weebill.backends.cpu import writer
 from weebill.backends.npu.compiler.tensors import NpuTensor
 from weebill.backends.npu.isa import Call
 from weebill.backends.npu.stream import HostProgram, Label
 from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.ir.ops import Conv, MatMul
-from weebill.program import writer
 from weebill.program.lowering import lower
 
 
