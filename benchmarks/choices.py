@@ -52,8 +52,10 @@ def with_weights(as_bytes: bool) -> AbstractContextManager[Any]:
     pack = convolution._pack_direct
 
     def forced(*layer: Any) -> Any:
-        *rest, tuning = layer
-        return pack(*rest, dataclasses.replace(tuning, saves_memory=as_bytes, has_byte_products=as_bytes))
+        *rest, options = layer
+        costs = dataclasses.replace(options.target.costs, has_byte_products=as_bytes)
+        target = dataclasses.replace(options.target, costs=costs)
+        return pack(*rest, dataclasses.replace(options, target=target, saves_memory=as_bytes))
 
     return mock.patch.object(convolution, "_pack_direct", forced)
 

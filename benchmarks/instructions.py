@@ -15,7 +15,7 @@ from pathlib import Path
 
 import weebill
 from weebill.deploy.cross import CrossBuilder
-from weebill.deploy.targets import qemu_cpu_of
+from weebill.targets import linux_target
 
 COUNTING = Path(__file__).resolve().parent / "counting"
 
@@ -57,7 +57,7 @@ def main() -> None:
             compiled = model if model.suffix == ".wb" else folder / "model.wb"
             if compiled != model:
                 weebill.compile(model, target=arguments.target, precision=arguments.precision).save(compiled)
-            counts = count_by_function(program, build_plugin(folder), qemu_cpu_of(arguments.target), compiled)
+            counts = count_by_function(program, build_plugin(folder), linux_target(arguments.target).qemu_cpu, compiled)
         print(f"{counts.total() / 1e6:8.1f} M  {model.name}", flush=True)
         for function, count in counts.most_common(arguments.functions):
             print(f"{count / 1e6:12.2f}  {function}")

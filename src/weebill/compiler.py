@@ -20,39 +20,17 @@ from weebill.formats.importer import ReadOptions
 from weebill.formats.size_hints import hinted_shapes
 from weebill.formats.unknown import refuse_unknown
 from weebill.ir.graph import Graph, dims
-from weebill.native import binding
 from weebill.native.model import Model
 from weebill.passes import pipeline
 from weebill.passes.half_precision import use_half_precision
-from weebill.program import tuning
 from weebill.program.lowering import lower
 from weebill.program.memory import lower_for_firmware, lower_in_least_memory
+from weebill.program.options import CompileOptions
 from weebill.program.program import Program
 from weebill.support.errors import Error, flag, shape_flags
 from weebill.support.files import remembers_inputs
 
 FORMATS = {".onnx": "onnx", ".tflite": "tflite", ".param": "ncnn", ".wbt": "text"}
-MICROCONTROLLERS = ("cortex-m0", "cortex-m4", "cortex-m7", "cortex-m55")
-TARGETS = {
-    "x86_64-linux": tuning.AVX2,
-    "x86_64-vnni-linux": tuning.VNNI,
-    "aarch64-linux": tuning.NEON_DOT,
-    "aarch64-i8mm-linux": tuning.NEON_I8MM,
-    "armv7-linux": tuning.NEON,
-    "riscv64-linux": tuning.NEON,
-    "rk3588": tuning.NEON_DOT,
-    "rpi4": tuning.NEON,
-    "rpi5": tuning.NEON_DOT,
-    **dict.fromkeys(MICROCONTROLLERS, tuning.CORTEX_M),
-}
-_HOSTS = {
-    "avxvnni": tuning.VNNI,
-    "avx512vnni": tuning.VNNI,
-    **dict.fromkeys(("neon", "neonhalf", "neon32", "rvv"), tuning.NEON),
-    "neondot": tuning.NEON_DOT,
-    "neoni8mm": tuning.NEON_I8MM,
-}
-_WITHOUT_HALVES = ("armv7-linux", "riscv64-linux", "rpi4", *MICROCONTROLLERS)
 _OF_ONE_NETWORK = ("network", "inputs", "outputs", "samples", "preprocess", "postprocess", "labels")
 _MODEL_RULE = "the model must be a path, an onnx.ModelProto or a weebill.Graph"
 _NETWORK_NAME = re.compile(r"\w[\w.-]*")
@@ -188,7 +166,7 @@ def _program(
     model: Any, target: str, optimize: str, precision: str, samples: Any, dump: Path | None, **reading: Any
 ) -> Program:
     options = ReadOptions(**{keyword: value for keyword, value in reading.items() if value is not None})
-    chosen = choose_tuning(target, optimize, precision)
+    chosen = CompileOptions.parse(target, optimize, precision)
     if samples is not None and not chosen.uses_halves:
         raise Error('samples are for --precision fp16 (precision="fp16")')
     graph = (read_fixed if chosen.is_firmware else read)(model, options)
@@ -197,19 +175,6 @@ def _program(
         observe("read", graph)
     refuse_unknown(graph, _title(model))
     return build(graph, chosen, observe, () if samples is None else samples)
-
-
-def choose_tuning(target: str, optimize: str, precision: str = "fp32") -> tuning.Tuning:
-    if not isinstance(optimize, str) or optimize not in ("speed", "memory"):
-        raise Error(f"optimize must be 'speed' or 'memory', not {optimize!r}")
-    if not isinstance(target, str) or target not in ("host", *TARGETS):
-        raise Error(f"there is no target named {target!r}; expected host, {', '.join(TARGETS)}")
-    if not isinstance(precision, str) or precision not in ("fp32", "fp16"):
-        raise Error(f"precision must be 'fp32' or 'fp16', not {precision!r}")
-    if precision == "fp16" and target in _WITHOUT_HALVES:
-        raise Error(f"{target} has no float16 arithmetic, and fp16 would be many times slower there: use fp32 or int8")
-    chosen = _HOSTS.get(binding.instruction_set(), tuning.AVX2) if target == "host" else TARGETS[target]
-    return dataclasses.replace(chosen, saves_memory=optimize == "memory", uses_halves=precision == "fp16")
 
 
 def read(model: Any, options: ReadOptions) -> Graph:
@@ -271,7 +236,7 @@ def _read_network(model: Any, options: ReadOptions) -> Graph:
     return importlib.import_module(f"weebill.formats.{FORMATS[suffix]}").read(path, options)
 
 
-def build(graph: Graph, chosen: tuning.Tuning, observe: Observer | None = None, samples: Any = ()) -> Program:
+def build(graph: Graph, chosen: CompileOptions, observe: Observer | None = None, samples: Any = ()) -> Program:
     graph = _pinned_at_hints(graph) if chosen.saves_memory else graph  # strips need fixed sizes
     graph = pipeline.optimize(graph, observe)
     if chosen.uses_halves:

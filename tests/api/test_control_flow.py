@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.graph_models import Net
+from support.options import AVX2
 from support.running import run, run_in_turn
 
 import weebill
@@ -11,7 +12,7 @@ from weebill.backends.cpu import writer
 from weebill.ir import ops
 from weebill.ir.graph import dims
 from weebill.ir.ops import subgraphs
-from weebill.program import arena, lifetimes, operations, tuning
+from weebill.program import arena, lifetimes, operations
 from weebill.program.arena_check import InvalidPlanError, check_arena
 from weebill.program.views import View
 
@@ -118,7 +119,7 @@ def recurrent_program():
         x = b.add(ops.Gather(0), xs, trip)
         return [b.map("tanh", b.map("add", b.map("mul", carried[0], x), x))] * 2
 
-    return compiler.build(net.done(*subgraphs.scan(net, 5, [h], step)), tuning.AVX2)
+    return compiler.build(net.done(*subgraphs.scan(net, 5, [h], step)), AVX2)
 
 
 def test_a_trip_does_not_copy_its_state():
@@ -134,7 +135,7 @@ def test_the_arena_check_sees_a_plan_that_forgets_the_next_trip():
     def step(b, trip, carried):
         return [b.add(ops.CumulativeSum(1), b.add(ops.Softmax(1), b.map("add", carried[0], outer)))]
 
-    program = compiler.build(net.done(*subgraphs.scan(net, 3, [x], step)), tuning.AVX2)
+    program = compiler.build(net.done(*subgraphs.scan(net, 3, [x], step)), AVX2)
     lifetimes.mark_needs(program)
     check_arena(program, arena.plan_arena(lifetimes.lifetimes(program)))
     block = next(op for op in program.operations if isinstance(op, operations.Block))
@@ -220,7 +221,7 @@ DAMAGED = {
 @pytest.mark.parametrize("operation", DAMAGED.values(), ids=DAMAGED)
 def test_a_damaged_record_is_refused(operation, monkeypatch):
     net = Net()
-    program = compiler.build(net.done(net.map("neg", net.data(2))), tuning.AVX2)
+    program = compiler.build(net.done(net.map("neg", net.data(2))), AVX2)
     program.operations.append(operation)
     for op in program.operations:
         op.origin.needed_by = 1

@@ -9,10 +9,10 @@ from support.npu_models import bottleneck
 from support.quantizer_models import network
 
 import weebill
-from weebill import compiler
 from weebill.analysis.probe import Probe
 from weebill.formats import text
 from weebill.native import binding
+from weebill.targets import TARGETS
 
 OWN_TARGETS = {
     "avx2": "x86_64-linux",
@@ -84,7 +84,7 @@ def test_float16_needs_its_arithmetic():
 def test_layouts_that_suit_both_get_no_advice():
     net = Net()
     graph = net.done(net.conv(net.data(1, 8, 8, 16), 16, (1, 1)))
-    for target in compiler.TARGETS:
+    for target in TARGETS:
         assert advice(weebill.compile(graph, target=target), "avx2") is None
 
 

@@ -14,8 +14,8 @@ from support.firmware import GCC, check_together, make_case, on_this_machine
 from support.product_cases import geometry, integer_weights
 
 from weebill.backends.firmware import emulator
-from weebill.backends.firmware.processors import PROCESSORS
 from weebill.ir import ops
+from weebill.targets import MICROCONTROLLERS
 
 CHECKOUT = os.environ.get("WEEBILL_CMSIS_NN")
 DRAWS = 60 if CHECKOUT else 8
@@ -55,7 +55,7 @@ def standing_alone(s, build, *variant):
 def built_library(target, include, folder):
     sources = sorted(Path(CHECKOUT).resolve().glob("Source/*/*.c"))
     integers = [path for path in sources if not {"f16", "f32", "flt"} & set(path.stem.split("_"))]
-    subprocess.run([GCC[0], "-O2", *PROCESSORS[target].flags, include, "-c", *integers], cwd=folder, check=True)
+    subprocess.run([GCC[0], "-O2", *MICROCONTROLLERS[target].flags, include, "-c", *integers], cwd=folder, check=True)
     subprocess.run(["arm-none-eabi-ar", "rcs", "library.a", *folder.glob("*.o")], cwd=folder, check=True)
     return folder / "library.a"
 

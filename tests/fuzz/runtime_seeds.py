@@ -3,13 +3,14 @@
 import numpy as np
 from support.all_cases import all_cases
 from support.graph_models import Net
+from support.options import AVX2
 
 from weebill import compiler
 from weebill.backends.cpu import writer
 from weebill.ir import ops
 from weebill.ir.graph import TensorType, dims
 from weebill.ir.ops import subgraphs
-from weebill.program import operations, tuning
+from weebill.program import operations
 from weebill.program.fields import Group, Kind
 
 CHOICES_AT = 40  # fuzz_runtime.c reads a trial's choices from the header's unused bytes
@@ -70,7 +71,7 @@ def custom(net):
 
 def program_of(build):
     net = Net()
-    return compiler.build(net.done(*build(net)), tuning.AVX2)
+    return compiler.build(net.done(*build(net)), AVX2)
 
 
 def traits(group):

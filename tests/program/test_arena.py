@@ -5,12 +5,13 @@ import itertools
 import numpy as np
 import pytest
 from support.graph_models import Net
+from support.options import AVX2
 
 import weebill
 from weebill.backends.cpu import writer
 from weebill.ir.graph import dims
 from weebill.ir.graph.evaluate import Evaluator
-from weebill.program import arena, tuning
+from weebill.program import arena
 from weebill.program.arena import ArenaPlan, plan_arena
 from weebill.program.arena_check import InvalidPlanError, check_arena
 from weebill.program.lifetimes import lifetimes, mark_needs
@@ -20,7 +21,7 @@ from weebill.program.views import Buffer, typical
 
 
 def planned(graph):
-    program = lower(graph, tuning.AVX2)
+    program = lower(graph, AVX2)
     mark_needs(program)
     return program, plan_arena(lifetimes(program))
 
@@ -97,7 +98,7 @@ def test_the_check_rejects_a_plan_that_only_a_whole_run_can_use():
 @pytest.mark.parametrize(("seed", "rows"), list(itertools.product(range(5), [7, dims.symbol("rows")])))
 def test_outputs_can_be_asked_for_in_any_order(seed, rows):
     graph = branching(seed, rows)
-    session = weebill.Session(weebill.Model(writer.write({"main": lower(graph, tuning.AVX2)})), threads=1)
+    session = weebill.Session(weebill.Model(writer.write({"main": lower(graph, AVX2)})), threads=1)
     for turn, order in enumerate(itertools.permutations(graph.outputs)):
         feed = {"x0": np.random.default_rng(turn).random((dims.substitute(rows, {"rows": 9**turn % 500}), 16), "f")}
         expected = Evaluator(graph).run(feed)

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 from support.cases import Sketch
+from support.options import AVX2
 
 import weebill
 from weebill.backends.cpu import writer
 from weebill.ir import ops
 from weebill.ir.graph.evaluate import Evaluator
-from weebill.program import tuning
 from weebill.program.lowering import lower
 from weebill.program.memory.in_place import overwrite_operands
 from weebill.program.tables import Place
@@ -15,7 +15,7 @@ from weebill.program.tables import Place
 def buffers_in_place(sketch, *results):
     """How many buffers the arena is left with, once the results have been found right."""
     graph = sketch.done(*results)
-    program = lower(graph, tuning.AVX2)
+    program = lower(graph, AVX2)
     program.saves_memory = True
     overwrite_operands(program)
     found = weebill.Session(weebill.Model(writer.write({"main": program})), threads=2).run(sketch.feed)

@@ -3,20 +3,21 @@
 import numpy as np
 import pytest
 from support.graph_models import Net
+from support.options import AVX2
 
 import weebill
 from weebill.backends.cpu import writer
 from weebill.ir import ops
 from weebill.ir.graph import dims
 from weebill.ir.graph.evaluate import Evaluator
-from weebill.program import operations, packing, tuning
+from weebill.program import operations, packing
 from weebill.program.lowering import lower
 
 
 def steps(net, *outputs):
     """The names of the operations, which must compute what the graph means."""
     graph = net.done(*outputs)
-    program = lower(graph, tuning.AVX2)
+    program = lower(graph, AVX2)
     shapes = {x.name: [dims.substitute(size, {"width": 9}) for size in x.shape] for x in graph.inputs}
     feed = {name: net.rng.random(shape, np.float32) for name, shape in shapes.items()}
     results = weebill.Session(weebill.Model(writer.write({"main": program})), threads=1).run(feed)
@@ -97,7 +98,7 @@ def test_integer_winograd_is_exact_up_to_its_bound(monkeypatch, tile, sign):
     monkeypatch.setattr("weebill.program.algorithm.winograd_tile", lambda *_: tile)
     net = Net()
     x, op = net.data(1, 6, 6, inputs, dtype=np.uint8), ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)))
-    program = lower(net.done(net.add(op, x, net.constant(weights(inputs)), net.constant([0], np.int32))), tuning.AVX2)
+    program = lower(net.done(net.add(op, x, net.constant(weights(inputs)), net.constant([0], np.int32))), AVX2)
     assert isinstance(program.operations[0], operations.Winograd)
     session = weebill.Session(weebill.Model(writer.write({"main": program})), threads=1)
     assert (session.run({"x0": np.full(x.shape, 255, np.uint8)})["y0"] == sign * 50 * 255 * 9 * inputs).all()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.graph_models import Net
 from support.image_networks import ImageNetwork, random_network
+from support.options import AVX2
 
 import weebill
 from weebill.backends.cpu import writer
@@ -11,7 +12,7 @@ from weebill.ir import ops
 from weebill.ir.graph import dims
 from weebill.ir.graph.evaluate import Evaluator
 from weebill.ir.graph.verify import verify
-from weebill.program import operations, tuning
+from weebill.program import operations
 from weebill.program.arena import plan_arena
 from weebill.program.lowering import lower
 from weebill.program.memory import arena_bytes, lower_in_least_memory
@@ -24,7 +25,7 @@ from weebill.program.memory.strips.unrolling import unroll
 from weebill.program.tables import Place
 from weebill.program.views import Buffer
 
-MEMORY = dataclasses.replace(tuning.AVX2, saves_memory=True)
+MEMORY = dataclasses.replace(AVX2, saves_memory=True)
 CHEAP_OPERATIONS = dataclasses.replace(MEMORY, operation_bytes=10)
 SAME = (1, 1), (1, 1), ((1, 1), (1, 1))
 HALVING = (2, 2), (1, 1), ((0, 1), (0, 1))

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from support import builds
 from support.graph_models import Net
+from support.options import AVX2
 
 from weebill.backends.cpu import writer
 from weebill.ir import ops
 from weebill.ir.graph import dims
-from weebill.program import tuning
 from weebill.program.lowering import lower
 
 CHECKS = re.findall(r"^  CHECK\((\w+)\);", (builds.PROGRAMS / "api.c").read_text(), re.MULTILINE)
@@ -34,7 +34,7 @@ def lookup():
 def model(tmp_path_factory):
     graphs = {"fixed": doubling(100000), "free": doubling(dims.symbol("n")), "lookup": lookup()}
     path = tmp_path_factory.mktemp("api") / "three networks.wb"
-    path.write_bytes(writer.write({name: lower(graph, tuning.AVX2) for name, graph in graphs.items()}))
+    path.write_bytes(writer.write({name: lower(graph, AVX2) for name, graph in graphs.items()}))
     return path
 
 

@@ -7,16 +7,14 @@ from unittest import mock
 
 import numpy as np
 from support.graph_models import Net, random_array
+from support.options import EVERY_PACKING
 
 from weebill.backends.cpu import writer
 from weebill.ir import ops
 from weebill.ir.graph.evaluate import Evaluator
-from weebill.program import algorithm, tuning
+from weebill.program import algorithm
 from weebill.program.fields import Group
 from weebill.program.lowering import lower
-
-TUNINGS = [value for value in vars(tuning).values() if isinstance(value, tuning.Tuning)]
-TUNINGS.append(dataclasses.replace(tuning.AVX2, saves_memory=True))
 
 FAMILIES = {}
 
@@ -153,7 +151,7 @@ def _make(name, build, variant):
     has_weights = any(isinstance(node.op, ops.Conv) for node in graph.nodes)
     # No pass runs, so that each operator meets the runtime as it is written here.
     with mock.patch.object(algorithm, "winograd_tile", return_value=sketch.winograd_tile):
-        programs = [lower(graph, chosen) for chosen in (TUNINGS if has_weights else TUNINGS[:1])]
+        programs = [lower(graph, chosen) for chosen in (EVERY_PACKING if has_weights else EVERY_PACKING[:1])]
     files = {writer.write({"main": program}): program for program in programs}
     expected = Evaluator(graph).run(sketch.feed)
     return Case(f"{name}{variant or ''}", files, sketch.feed, expected, sketch.tolerance, sketch.relative)

@@ -8,7 +8,8 @@ import numpy as np
 from support import builds, vision_models
 
 import weebill
-from weebill.deploy import qemu, targets
+from weebill import targets
+from weebill.deploy import qemu
 from weebill.deploy.cross import CrossBuilder
 from weebill.deploy.sources import Sources
 
@@ -25,7 +26,7 @@ def builder(target, **keywords):
 
 
 def emulator(target, cpu=None):
-    builds.tool(targets.architecture_of(target).qemu, "qemu-user")
+    builds.tool(targets.linux_target(target).architecture.qemu, "qemu-user")
     return qemu.Qemu(target, cpu)
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from support.builds import tool
 from support.cases import Case, Sketch
+from support.options import CORTEX_M
 
 from weebill.backends.firmware import emulator, export
 from weebill.ir.graph.evaluate import Evaluator
-from weebill.program import tuning
 from weebill.program.lowering import lower
 from weebill.program.program import Program
 
@@ -33,7 +33,7 @@ def make_case(name, build, *variant):
     sketch = Sketch(zlib.crc32(name.encode()))
     results = build(sketch, *variant)
     graph = sketch.done(*map(sketch.placed, results if isinstance(results, list) else [results]))
-    programs = {name: lower(graph, tuning.CORTEX_M)}
+    programs = {name: lower(graph, CORTEX_M)}
     return Case(name, programs, sketch.feed, Evaluator(graph).run(sketch.feed), sketch.tolerance, sketch.relative)
 
 

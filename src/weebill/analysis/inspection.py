@@ -20,6 +20,7 @@ from weebill.native import binding
 from weebill.native.model import Model
 from weebill.program import operations
 from weebill.program.operations import Layout
+from weebill.program.options import CompileOptions
 from weebill.session import Port
 from weebill.support.files import job, remembers_inputs
 
@@ -104,12 +105,12 @@ def inspect(
 def _from_source(model: Any, keywords: dict[str, Any], open_session: Callable[[Model], Probe]) -> Inspection:
     reading = {name: value for name, value in keywords.items() if value is not None}
     defaults = {"target": "host", "optimize": "speed", "precision": "fp32"}
-    tuning = compiler.choose_tuning(*(reading.pop(name, default) for name, default in defaults.items()))
+    options = CompileOptions.parse(*(reading.pop(name, default) for name, default in defaults.items()))
     samples = reading.pop("samples", ())
     graph = compiler.read(model, ReadOptions(**reading))
     compiler.refuse_unknown(graph, title_of(model))
     latest = deque([graph], maxlen=1)
-    program = compiler.build(graph, tuning, lambda _, result: latest.append(result), samples)
+    program = compiler.build(graph, options, lambda _, result: latest.append(result), samples)
     contents = writer.write({reading.get("network", DEFAULT_NETWORK): program})
     report = _from_runtime(title_of(model), open_session(Model(contents)))
     for tensor, port in zip(report.inputs + report.outputs, program.inputs + program.outputs, strict=True):

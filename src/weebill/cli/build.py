@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+from weebill import targets
 from weebill.cli import models, options, output
 from weebill.cli.groups import takes_groups
 from weebill.support.files import is_same_file, note_inputs
@@ -14,9 +15,7 @@ from weebill.support.files import is_same_file, note_inputs
 def build(
     model: options.ModelPath,
     folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder to write.")],
-    target: Annotated[
-        str, Option(metavar="NAME", help="aarch64-linux, armv7-linux, riscv64-linux, x86_64-linux, rpi5, ...")
-    ],
+    target: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(targets.LINUX_TARGETS)}.")],
     minimal: Annotated[bool, Option("--minimal", help="Link only what this model needs, and run no other.")] = False,
     cc: Annotated[str | None, Option(metavar="COMMAND", help="Your own C compiler, in place of zig.")] = None,
     backend: Annotated[
@@ -35,10 +34,10 @@ def build(
       weebill build yolov8n.onnx --target rk3588 --backend vulkan -o board
       weebill build model.wb --target aarch64-linux --cc aarch64-linux-gnu-gcc --minimal -o board
     """
-    from weebill.deploy import package, targets
+    from weebill.deploy import package
     from weebill.deploy.cross import CrossBuilder
 
-    targets.architecture_of(target)
+    targets.linux_target(target)
     keywords = compiling.keywords() | options.network_keywords(network)
     note_inputs(model)
     has_model = model.suffix.lower() == ".wb" and is_same_file(model, folder / package.MODEL)

@@ -87,11 +87,12 @@ class Place:
         return ExportOptions(self.target)
 
     def device(self) -> RemoteTarget:
-        from weebill.deploy import qemu, ssh, targets
+        from weebill import targets
+        from weebill.deploy import qemu, ssh
 
         built_for = targets.architecture_of_binary(self.runner) if self.runner else None
         target = self.target or (built_for.name if built_for else None)
-        if target and (wanted := targets.architecture_of(target)) != (built_for or wanted):
+        if target and (wanted := targets.linux_target(target).architecture) != (built_for or wanted):
             raise Error(f"{self.runner} is for the wrong processor: it is built for {built_for}, not for {target}")
         if self.on == "qemu":
             return qemu.Qemu(target or "aarch64-linux", self.cpu, self.gdb)

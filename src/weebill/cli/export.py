@@ -11,6 +11,7 @@ from weebill.cli.groups import takes_groups
 from weebill.cli.images import ImageOptions
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs
+from weebill.targets import MICROCONTROLLERS
 
 if TYPE_CHECKING:
     from weebill.backends.firmware.export import Firmware
@@ -23,7 +24,7 @@ _UNITS = {"": 1, "b": 1, "k": 1 << 10, "kib": 1 << 10, "kb": 10**3, "m": 1 << 20
 def export(
     model: options.ModelPath,
     folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder to write.")],
-    target: Annotated[str, Option(metavar="NAME", help="cortex-m0, cortex-m4, cortex-m7 or cortex-m55.")],
+    target: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(MICROCONTROLLERS)}.")],
     name: Annotated[str, Option(metavar="IDENTIFIER", help="Of the two files, and the prefix of their names.")] = "net",
     optimize: options.Optimize = None,
     max_ram: Annotated[
@@ -79,7 +80,7 @@ def export(
     for file in kept:
         output.line(f"Left your own {folder / file} as it is")
     output.facts(*_facts(found, firmware))
-    if chosen.kernels == "weebill" and firmware.planner.kernels != firmware.processor.kernels:
+    if chosen.kernels == "weebill" and firmware.planner.kernels != firmware.target.kernels:
         output.line("The generated kernels do not fit the limits, so this is plain C, which is several times slower.")
 
 

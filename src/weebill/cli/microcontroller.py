@@ -17,6 +17,7 @@ from weebill.cli.feed import load_feed
 from weebill.cli.images import ImageOptions
 from weebill.native.model import Model
 from weebill.support.errors import Error
+from weebill.targets import MICROCONTROLLERS
 
 if TYPE_CHECKING:
     from weebill.analysis.comparison import Side
@@ -30,7 +31,7 @@ Kernels = Annotated[
 
 
 def is_target(target: str | None) -> bool:
-    return target is not None and target.startswith("cortex-m")
+    return target in MICROCONTROLLERS
 
 
 class Exported(Probe):
@@ -47,10 +48,10 @@ class Exported(Probe):
 
     @staticmethod
     def open(path: Path, keywords: dict[str, Any], network: str | None, options: ExportOptions) -> Exported:
-        from weebill import compiler
+        from weebill.program.options import CompileOptions
 
         optimize = keywords.get("optimize")
-        compiler.choose_tuning(options.target, optimize or "speed")
+        CompileOptions.parse(options.target, optimize or "speed")
         if path.suffix.lower() == ".wb":  # the plan is made now, so it can still be chosen
             keywords = {name: value for name, value in keywords.items() if name != "optimize"}
         return Exported(models.one_network(path, keywords, options.target, network), options, network, optimize)

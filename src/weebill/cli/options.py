@@ -10,6 +10,7 @@ from typer import Argument, Option
 from weebill.cli.arrays import load_archive, load_array
 from weebill.support.errors import Error, split_names
 from weebill.support.files import note_inputs
+from weebill.targets import TARGETS
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .wb, .onnx, .tflite, .param or .wbt file.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
@@ -19,7 +20,7 @@ Backend = Annotated[str, Option(metavar="cpu|vulkan[:DEVICE]", help="What runs i
 Network = Annotated[str | None, Option(metavar="NAME", help="A network of a .wb file, or a signature of a .tflite.")]
 Target = Annotated[
     str | None,
-    Option(metavar="NAME", help="The processor to pack for: host (the default), aarch64-linux, rpi5, ..."),
+    Option(metavar="NAME", help=f"The processor to pack for: host (the default), {', '.join(TARGETS)}."),
 ]
 Shape = Annotated[
     list[str] | None,

@@ -95,13 +95,13 @@ def quantize(
 
 def _check_output(path: Path, compiling: dict[str, Any]) -> None:
     """Before the work, which can take minutes."""
-    from weebill import compiler
+    from weebill.program.options import CompileOptions
     from weebill.quantizer.result import checked_suffix
     from weebill.vision.options import Postprocess
 
     if checked_suffix(path) != ".wb" and compiling:
         raise Error(f"--{min(compiling)} applies to a .wb file, which {path} is not")
-    compiler.choose_tuning(compiling.get("target", "host"), compiling.get("optimize", "speed"))
+    CompileOptions.parse(compiling.get("target", "host"), compiling.get("optimize", "speed"))
     if "postprocess" in compiling:
         Postprocess.parse(compiling["postprocess"])
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from weebill.deploy import store, toolchain
 from weebill.deploy.needs import needs_of
 from weebill.deploy.sources import Sources
-from weebill.deploy.targets import architecture_of, architecture_of_binary
 from weebill.native import binding
 from weebill.support.errors import Error
+from weebill.targets import architecture_of_binary, linux_target
 
 Progress = Callable[[str], object]
 
@@ -38,7 +38,7 @@ class CrossBuilder:
         vulkan: bool = False,
         progress: Progress = lambda text: None,
     ) -> None:
-        self.architecture = architecture_of(target)
+        self.architecture = linux_target(target).architecture
         self.sources = Sources(needs_of(only_for) if only_for else None, vulkan)
         self._tools = toolchain.choose(self.architecture, cc, is_dynamic=vulkan)
         self._flags = (*_FLAGS, *(("-g",) if debug else _RELEASE_FLAGS), f"-DWB_VULKAN={int(vulkan)}", *flags)

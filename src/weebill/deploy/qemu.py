@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from weebill.deploy.device import OUTPUT_FOLDER, failure
-from weebill.deploy.targets import architecture_of, qemu_cpu_of
 from weebill.support.errors import Error
+from weebill.targets import linux_target
 
 _MAX_SOCKET_BYTES = 107
 
@@ -18,8 +18,8 @@ class Qemu:
     """With `gdb_socket`, the program waits at its first instruction for a debugger there."""
 
     def __init__(self, target: str, cpu: str | None = None, gdb_socket: Path | None = None) -> None:
-        self.target, self.cpu = target, cpu or qemu_cpu_of(target)
-        self._emulator = architecture_of(target).qemu
+        self.target, self.cpu = target, cpu or linux_target(target).qemu_cpu
+        self._emulator = linux_target(target).architecture.qemu
         if not shutil.which(self._emulator):
             raise Error(f"{self._emulator} is missing: run `sudo apt install qemu-user`")
         # Absolute, because QEMU takes a number for a TCP port, which would be open to the network.

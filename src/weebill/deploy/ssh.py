@@ -16,8 +16,8 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from weebill.deploy.device import OUTPUT_FOLDER, failure
-from weebill.deploy.targets import architecture_by_uname, architecture_of
 from weebill.support.errors import Error
+from weebill.targets import architecture_by_uname, linux_target
 
 _OPTIONS = ("-T", "-oConnectTimeout=10", "-oServerAliveInterval=5", "-oServerAliveCountMax=3", "-oLogLevel=ERROR")
 _SSH_FAILED = 255
@@ -66,8 +66,7 @@ class Board:
         system, _, machine = answer.decode(errors="replace").strip().partition(" ")
         found = architecture_by_uname(system, machine)
         self.target = target or found.name
-        # A 64-bit ARM kernel also runs 32-bit programs.
-        if (found.name, self.target) != ("aarch64-linux", "armv7-linux") and architecture_of(self.target) != found:
+        if linux_target(self.target).architecture.name not in (found.name, *found.also_runs):
             raise Error(f"{url} is {found.name}, so a binary for {self.target} is for the wrong processor")
 
     def execute(self, runner: Path, files: Mapping[str, bytes], arguments: Sequence[str]) -> tuple[bytes, list[bytes]]:

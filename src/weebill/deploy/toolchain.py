@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from weebill.deploy import store
-from weebill.deploy.targets import Architecture
 from weebill.support.errors import Error
+from weebill.targets import Architecture
 
 _SHOWN_LINES = 20
 _NO_UNWINDING = "SECTIONS { /DISCARD/ : { *(.eh_frame) } } INSERT AFTER .text;"
@@ -38,13 +38,10 @@ def zig() -> str:
 def choose(architecture: Architecture, cc: str | None, is_dynamic: bool = False) -> Toolchain:
     if cc is None:
         # A dynamic program runs on the release of glibc that it is built for, and on later ones.
-        old_glibc = architecture.zig_glibc.partition(".")[0] + ".2.28"
-        program, library = (
-            (zig(), "cc", "-target", triple, *architecture.zig_flags)
-            for triple in (old_glibc if is_dynamic else architecture.zig_musl, architecture.zig_glibc)
-        )
-        # Every AArch64 has NEON, so its plain kernels get only rows that are shorter than a vector.
-        scalar = ("-fno-vectorize", "-fno-unroll-loops") if architecture.name == "aarch64-linux" else ()
+        program = zig(), "cc", "-target", f"{architecture.zig_glibc}.2.28" if is_dynamic else architecture.zig_musl
+        # A library that is compiled against glibc 2.34 calls only names that both older and newer releases have.
+        library = zig(), "cc", "-target", f"{architecture.zig_glibc}.2.34"
+        scalar = ("-fno-vectorize", "-fno-unroll-loops") if architecture.always_has_vectors else ()
         script = store.made("small.ld", [_NO_UNWINDING], lambda path: path.write_text(_NO_UNWINDING))
         return Toolchain(
             call([zig(), "version"]), program, library, (zig(), "ar"), scalar, () if is_dynamic else ("-T", str(script))

@@ -19,6 +19,7 @@ from weebill.ir import ops
 from weebill.ir.graph import Graph, Node
 from weebill.ir.ops.linear import Convolution
 from weebill.passes.pipeline import optimize, tidy
+from weebill.program.options import CompileOptions
 from weebill.quantizer.accuracy import OutputError, Reference, worst
 from weebill.quantizer.data import Feed, Samples
 from weebill.quantizer.equalization import equalize
@@ -127,7 +128,7 @@ def _note_data(data: Any) -> None:
 def needs_integers(target: str | None) -> bool:
     """Any other target of the compiler has floats to fall back on."""
     if target != "npu" and target is not None:
-        return compiler.choose_tuning(target, "speed").is_firmware
+        return CompileOptions.parse(target).is_firmware
     return target == "npu"
 
 

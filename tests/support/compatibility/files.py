@@ -5,9 +5,10 @@ import zlib
 from unittest import mock
 
 import numpy as np
-from support.cases import TUNINGS, Sketch, groups_in
+from support.cases import Sketch, groups_in
 from support.compatibility import FILES
 from support.instruction_sets import capped
+from support.options import EVERY_PACKING
 
 import weebill
 from weebill.backends.cpu import reader, writer
@@ -41,7 +42,7 @@ def write(source):
 def _networks(graph):
     """One for each way in which the weights can be packed."""
     programs = {}
-    for chosen, tile in [*itertools.product(TUNINGS, [None]), (TUNINGS[0], 2), (TUNINGS[0], 4)]:
+    for chosen, tile in [*itertools.product(EVERY_PACKING, [None]), (EVERY_PACKING[0], 2), (EVERY_PACKING[0], 4)]:
         with mock.patch.object(algorithm, "winograd_tile", return_value=tile):
             program = lower(graph, chosen)
         programs.setdefault(writer.write({"main": program}), program)

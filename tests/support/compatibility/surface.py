@@ -9,12 +9,13 @@ import typer
 from support.compatibility import LISTING, ROOT
 
 import weebill
-from weebill import compiler, session
+from weebill import session
 from weebill.cli.main import app
 from weebill.formats.custom import SourceNode
 from weebill.ir.ops.builder import Builder
 from weebill.program import fields, operations, tables
 from weebill.quantizer import accuracy, report
+from weebill.targets import TARGETS
 from weebill.vision import options
 
 
@@ -35,7 +36,7 @@ def _python():
             returned = inspect.get_annotations(item, eval_str=True)["return"]
             (returned,) = typing.get_args(returned) or [returned]  # of a list, its items
             yield from _members(returned, inspect.get_annotations(returned))
-    yield from (f"compile: target {name}" for name in compiler.TARGETS)
+    yield from (f"compile: target {name}" for name in TARGETS)
     for kind in (options.Preprocess, options.Postprocess):
         title = f"compile: {kind.__name__.lower()}"
         yield from (f"{title} preset {name}" for name in kind.presets)

@@ -14,12 +14,12 @@ from weebill.backends.firmware import footprint
 from weebill.backends.firmware.export import Firmware
 from weebill.backends.firmware.layers.indexing import BAD_INDEX
 from weebill.backends.firmware.memory.row_accesses import shape_of
-from weebill.backends.firmware.processors import MEMORY_BYTES, QemuBoard
 from weebill.deploy.toolchain import call
 from weebill.ir.graph import dims
 from weebill.program.program import Port
 from weebill.support.errors import Error
 from weebill.support.runtime_sources import runtime_folder
+from weebill.targets import MEMORY_BYTES, QemuBoard
 
 QEMU = "qemu-system-arm"
 _SHIFT = 7  # an instruction takes 2**7 ns of the board's time, which is several ticks
@@ -51,7 +51,7 @@ def run(
 ) -> EmulationResult:
     """The runs share the model's state. `compiler` is a command for the model's own file, in place of gcc -O2."""
     _check(firmware)
-    board = firmware.processor.board
+    board = firmware.target.board
     with tempfile.TemporaryDirectory(prefix="weebill-") as name:
         folder = Path(name)
         _build(firmware, folder, len(feeds), compiler, libraries)
@@ -82,13 +82,13 @@ def _bytes(port: Port) -> int:
 
 
 def _build(firmware: Firmware, folder: Path, runs: int, compiler: Sequence[str], libraries: Sequence[Path]) -> None:
-    board, program = firmware.processor.board, firmware.program
+    board, program = firmware.target.board, firmware.program
     for name, text in firmware.files.items():
         (folder / name).write_text(text)
     places = {"constants_at": board.constants_at or "", "ram_at": board.ram_at, "ram_end": board.ram_at + MEMORY_BYTES}
     (folder / "net.ld").write_text(_SCRIPT.format(**places))
     gcc = [footprint.GCC, "-O2"]
-    flags = [*firmware.processor.flags, "-DNET_TRACE"]
+    flags = [*firmware.target.flags, "-DNET_TRACE"]
     call([*(compiler or gcc), *flags, "-c", folder / "net.c", "-o", folder / "net.o"])
     for kind, ports in (("INPUT", program.inputs), ("OUTPUT", program.outputs)):
         flags.append(f"-D{kind}_BYTES={''.join(f'{_bytes(port)},' for port in ports)}")

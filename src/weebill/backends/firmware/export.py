@@ -12,12 +12,12 @@ from weebill.backends.firmware.header import header
 from weebill.backends.firmware.layers import elementwise_program
 from weebill.backends.firmware.memory.placement import ArenaLayout
 from weebill.backends.firmware.planning import Planner
-from weebill.backends.firmware.processors import Processor, processor_of
 from weebill.backends.firmware.unit import Constant
 from weebill.ir.ops.dtypes import INT64
 from weebill.program.operations import Convolution, Elementwise, Operation, Resize, Sampling
 from weebill.program.program import Program
 from weebill.support.errors import Error
+from weebill.targets import microcontroller
 
 KERNELS = ("weebill", "plain", "cmsis-nn")
 
@@ -32,7 +32,7 @@ class ExportOptions:
     saves_memory: bool = False
 
     def __post_init__(self) -> None:
-        processor_of(self.target)
+        microcontroller(self.target)
         limits.check_name(self.name)
         if self.kernels not in KERNELS:
             raise Error(f"--kernels must be one of {', '.join(KERNELS)}, not {self.kernels!r}")
@@ -52,14 +52,14 @@ class Firmware:
         self, planner: Planner, layout: ArenaLayout, options: ExportOptions, self_test: SelfTest | None = None
     ) -> None:
         self.planner, self.layout, self.name, self.program = planner, layout, options.name, planner.program
-        self.processor: Processor = processor_of(options.target)
+        self.target = microcontroller(options.target)
         self._versions = [planner.write(layout, kernels) for kernels in planner.families]
         self.layers = {index: layer for index, (layer, _) in self._versions[0].layers.items()}
         self._self_test = self_test
 
     @cached_property
     def files(self) -> dict[str, str]:
-        planner, target, extra = self.planner, self.processor.name, self._self_test(self) if self._self_test else ""
+        planner, target, extra = self.planner, self.target.name, self._self_test(self) if self._self_test else ""
         sizes = self.layout.size, self.alignment
         return {
             f"{self.name}.c": source.source(planner, self.layout, self._versions, self.name, target, extra),
@@ -77,7 +77,7 @@ class Firmware:
     @cached_property
     def footprint(self) -> footprint.Footprint | None:
         can_build = footprint.has_gcc() and self.planner.kernels != "cmsis-nn"
-        return footprint.measure(self.name, self.files, self.processor) if can_build else None
+        return footprint.measure(self.name, self.files, self.target) if can_build else None
 
     @property
     def constants(self) -> list[Constant]:
@@ -99,7 +99,7 @@ class Firmware:
 def export(program: Program, options: ExportOptions, self_test: SelfTest | None = None) -> Firmware:
     """The fastest that fits. Plain C is the last resort: it has less code, and less scratch."""
     limits.check_program(program, options.target)
-    own = processor_of(options.target).kernels
+    own = microcontroller(options.target).kernels
     families = dict.fromkeys([own, "plain"] if options.kernels == "weebill" else [options.kernels])
     too_large, least_ram = [], []
     for planner in (Planner(program, kernels) for kernels in families):
@@ -138,7 +138,7 @@ def _check_use_of_library(firmware: Firmware) -> None:
     if firmware.planner.kernels == "cmsis-nn" and ops and not any(map(cmsis_nn.has_types_for, ops)):
         raise Error(
             "CMSIS-NN's s8 and s16 functions can run none of this model's layers, which need int8 weights and int8 or "
-            f"int16 tensors: give the float model to `weebill quantize`, with --target {firmware.processor.name}"
+            f"int16 tensors: give the float model to `weebill quantize`, with --target {firmware.target.name}"
         )
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from weebill.backends.firmware.kernels.cortex_m import MAX_STACK_BYTES
-from weebill.backends.firmware.processors import Processor
 from weebill.deploy.toolchain import call
+from weebill.targets import Microcontroller
 
 GCC = "arm-none-eabi-gcc"
 INSTALL_GCC = "`sudo apt install gcc-arm-none-eabi libnewlib-arm-none-eabi`"
@@ -30,12 +30,12 @@ def has_gcc() -> bool:
     return shutil.which(GCC) is not None
 
 
-def measure(name: str, files: Mapping[str, str], processor: Processor) -> Footprint:
+def measure(name: str, files: Mapping[str, str], target: Microcontroller) -> Footprint:
     """Linked alone at -O2, with whatever it takes from the C library."""
     with tempfile.TemporaryDirectory(prefix="weebill-") as folder:
         for file, text in files.items():
             Path(folder, file).write_text(text)
-        base, flags = Path(folder, name), [*processor.flags, "-O2"]
+        base, flags = Path(folder, name), [*target.flags, "-O2"]
         call([GCC, *flags, "-fcallgraph-info=su", "-c", f"{base}.c", "-o", f"{base}.o"])
         call(
             [GCC, *flags, "-nostartfiles", f"-Wl,-e,{name}_run,--gc-sections", f"{base}.o", "-lm", "-o", f"{base}.elf"]

@@ -4,9 +4,9 @@ import itertools
 import re
 from pathlib import Path
 
-from weebill.backends.firmware.processors import PROCESSORS
 from weebill.support.errors import Error
 from weebill.support.files import Folder
+from weebill.targets import MICROCONTROLLERS
 
 PACKAGES = ("cmake", "zephyr", "arduino")
 _FOLDER_LIST = "CMakeLists.txt"
@@ -87,7 +87,9 @@ def open_folder(path: Path, package: str, name: str) -> tuple[Folder, list[str]]
     if package not in PACKAGES:
         raise Error(f"--package must be one of {', '.join(PACKAGES)}, not {package!r}")
     sources = "", _LIBM, _CMSIS, _LIBM + _CMSIS
-    forms = [files(package, name, target, source, "") for target, source in itertools.product(PROCESSORS, sources)]
+    forms = [
+        files(package, name, target, source, "") for target, source in itertools.product(MICROCONTROLLERS, sources)
+    ]
 
     def looks_own(file: str) -> bool:
         contents = (path / file).read_bytes()

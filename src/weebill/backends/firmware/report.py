@@ -61,7 +61,7 @@ def report(firmware: Firmware) -> FirmwareReport:
     rows, floats = layer_rows(firmware), firmware.float_layers
     flash, static_ram, stack = firmware.footprint or (None, None, None)
     return FirmwareReport(
-        firmware.processor.name,
+        firmware.target.name,
         firmware.layout.size,
         firmware.weight_bytes,
         flash,

@@ -10,13 +10,13 @@ from weebill.backends.firmware.c_text import comment, indented, mentions
 from weebill.backends.firmware.memory.line_buffers import Segment
 from weebill.backends.firmware.memory.placement import ArenaLayout
 from weebill.backends.firmware.planning import Planner, WrittenLayers
-from weebill.backends.firmware.processors import NEEDED_MACROS
 from weebill.backends.firmware.unit import Constant, Unit, data_of
 from weebill.ir.graph import dims
 from weebill.program.operations import Block, Operation
 from weebill.program.program import Port
 from weebill.program.tables import Place
 from weebill.program.views import View
+from weebill.targets import NEEDED_MACROS
 
 BAD_ARENA = 1  # the status of a run
 

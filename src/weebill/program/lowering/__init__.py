@@ -13,17 +13,17 @@ from weebill.program.lowering import (  # noqa: F401
     spatial,
 )
 from weebill.program.lowering.context import Lowering
+from weebill.program.options import CompileOptions
 from weebill.program.program import Port, Program
 from weebill.program.tables import Place
-from weebill.program.tuning import Tuning
 from weebill.program.views import View
 
 
-def lower(graph: Graph, tuning: Tuning) -> Program:
-    program = Program(conditions=graph.conditions, metadata=graph.metadata, saves_memory=tuning.saves_memory)
+def lower(graph: Graph, options: CompileOptions) -> Program:
+    program = Program(conditions=graph.conditions, metadata=graph.metadata, saves_memory=options.saves_memory)
     program.inputs = [Port(x.name, View.new(x.dtype, x.shape, Place.INPUT), x.quantization) for x in graph.inputs]
     states = [View.of(state.initial, Place.STATE) for state in graph.states]
-    lowering = Lowering(graph, tuning, program.operations)
+    lowering = Lowering(graph, options, program.operations)
     lowering.views.update(zip(graph.inputs, (port.view for port in program.inputs), strict=True))
     lowering.views.update(zip((state.current for state in graph.states), states, strict=True))
     lowering.run()

@@ -9,7 +9,7 @@ from weebill.ir.graph import Dim, Graph, Node, Op, Value
 from weebill.program.lowering.fusion import Fusion
 from weebill.program.lowering.placement import find_homes
 from weebill.program.operations import Copy, Operation
-from weebill.program.tuning import Tuning
+from weebill.program.options import CompileOptions
 from weebill.program.views import View, simplified, with_large_planes
 from weebill.support.errors import Error, UnsupportedError
 
@@ -32,8 +32,8 @@ def lowers(*ops: type[Op]) -> Callable[[Rule], Rule]:
 class Lowering:
     """Lowers one graph or subgraph. The caller puts the inputs in `views`, and finds the results there."""
 
-    def __init__(self, graph: Graph, tuning: Tuning, operations: list[Operation]) -> None:
-        self.graph, self.tuning, self.operations = graph, tuning, operations
+    def __init__(self, graph: Graph, options: CompileOptions, operations: list[Operation]) -> None:
+        self.graph, self.options, self.operations = graph, options, operations
         self.views: dict[Value, View] = {}
         self.homes = find_homes(graph)
         self.fusion = Fusion(graph)

@@ -46,7 +46,7 @@ def _compute(lowering: Lowering, target: View, code: tuple[int, ...], *operands:
 @contextmanager
 def _block(lowering: Lowering, condition: View, repeats: bool = False) -> Iterator[Lowering]:
     """Gives what to emit the block's operations with."""
-    body = Lowering(Graph(), lowering.tuning, [])
+    body = Lowering(Graph(), lowering.options, [])
     body.sources = lowering.sources
     yield body
     if _nesting(body.operations) >= MAX_NESTING:
@@ -61,7 +61,7 @@ def _nesting(body: list[Operation]) -> int:
 
 
 def _call(lowering: Lowering, graph: Graph, arguments: Sequence[View]) -> list[View]:
-    inner = Lowering(graph, lowering.tuning, lowering.operations)
+    inner = Lowering(graph, lowering.options, lowering.operations)
     inner.views.update((x, view.broadcast(x.shape)) for x, view in zip(graph.inputs, arguments, strict=True))
     inner.run()
     return [inner.view(y) for y in graph.results]

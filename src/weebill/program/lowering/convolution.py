@@ -16,7 +16,7 @@ from weebill.program.lowering.integer_sums import IntegerSums
 from weebill.program.lowering.matmul import pack_while_running
 from weebill.program.lowering.spatial import as_image, window_of
 from weebill.program.operations import PANEL, Layout, Window
-from weebill.program.tuning import Tuning
+from weebill.program.options import CompileOptions
 from weebill.program.views import View, typical
 from weebill.support.errors import UnsupportedError
 
@@ -38,7 +38,7 @@ def _convolution(lowering: Lowering, node: Node, op: ops.Conv) -> View:
         data = sums.weights
     is_depthwise = data is not None and op.groups == outputs > 1 and inputs == 1 and (not sums or sums.fit_floats)
 
-    if is_depthwise and not lowering.tuning.saves_memory and _is_column(source_shape, window):
+    if is_depthwise and not lowering.options.saves_memory and _is_column(source_shape, window):
         source_shape, window = permute(source_shape, (0, 2, 1, 3)), _as_row(window)
 
     takes_residual = not is_depthwise and outputs // op.groups % PANEL == 0
@@ -60,18 +60,18 @@ def _convolution(lowering: Lowering, node: Node, op: ops.Conv) -> View:
     epilogue.bias = View.of(packing.by_channel(sums.bias_rows if sums else bias.data[None]))
     epilogue.requantization.has_headroom = bool(sums and sums.has_headroom)
     if is_depthwise:
-        weight_type = FLOAT32 if sums and not lowering.tuning.has_integer_depthwise else data.dtype
+        weight_type = FLOAT32 if sums and not lowering.options.target.costs.has_integer_depthwise else data.dtype
         packed = View.of(data.reshape(outputs, -1).T.astype(weight_type))
         lowering.emit(operations.Depthwise(input=source(True), weights=for_each_batch(packed), **common))
-    elif not wide_words and (tile := _winograd_tile(data, x.dtype, op, window, shape, lowering.tuning)):
+    elif not wide_words and (tile := _winograd_tile(data, x.dtype, op, window, shape, lowering.options)):
         packed = View.of(packing.winograd(data, tile))
         lowering.emit(operations.Winograd(input=source(True), weights=for_each_batch(packed), tile=tile, **common))
     else:
         joins_rows = op.groups == 1 and window.dilation_x == 1 and window.width > 1 and inputs < FEW_CHANNELS
         # A layer of one pixel waits for its weights, not for the arithmetic.
-        tuning = replace(lowering.tuning, saves_memory=True) if dims.product(shape[:3]) == 1 else lowering.tuning
+        options = replace(lowering.options, saves_memory=True) if dims.product(shape[:3]) == 1 else lowering.options
         layout, array = lowering.once(
-            (layer, joins_rows, tuning), _pack_direct, data, x.dtype, op.groups, joins_rows, bool(wide_words), tuning
+            (layer, joins_rows, options), _pack_direct, data, x.dtype, op.groups, joins_rows, bool(wide_words), options
         )
         common |= {"layout": layout, "groups": op.groups, "joins_rows": joins_rows, "wide_words": wide_words}
         lowering.emit(operations.Conv(input=source(False), weights=for_each_batch(View.of(array)), **common))
@@ -118,25 +118,25 @@ def _computed_weights(lowering: Lowering, node: Node, op: ops.Conv) -> tuple[Vie
 
 
 def _winograd_tile(
-    weights: np.ndarray, dtype: np.dtype, op: ops.Conv, window: Window, shape: Shape, tuning: Tuning
+    weights: np.ndarray, dtype: np.dtype, op: ops.Conv, window: Window, shape: Shape, options: CompileOptions
 ) -> int | None:
     is_plain = op.groups == 1 and set(op.strides) | set(op.dilations) == {1}
     if not is_plain or (window.height, window.width) != (3, 3) or dtype == INT16:
         return None
     batch = shape[0] if isinstance(shape[0], int) else 1
-    return algorithm.winograd_tile(weights, batch, typical(shape[1]), typical(shape[2]), tuning)
+    return algorithm.winograd_tile(weights, batch, typical(shape[1]), typical(shape[2]), options)
 
 
 def _pack_direct(
-    weights: np.ndarray, dtype: np.dtype, groups: int, joins_rows: bool, is_wide: bool, tuning: Tuning
+    weights: np.ndarray, dtype: np.dtype, groups: int, joins_rows: bool, is_wide: bool, options: CompileOptions
 ) -> tuple[Layout, np.ndarray]:
     if dtype in BYTES and weights.dtype == INT8:
-        if tuning.has_matrix_products and not is_wide:
+        if options.target.costs.has_matrix_products and not is_wide:
             return Layout.INT8_K8, packing.direct(weights, groups, joins_rows, Layout.INT8_K8)
         packed = packing.direct(weights, groups, joins_rows, Layout.INT8)
         if packing.pairs_are_small(packed):
             return Layout.NONSATURATING_INT8, packed
-        if tuning.has_byte_products or tuning.saves_memory:
+        if options.target.costs.has_byte_products or options.saves_memory:
             return Layout.INT8, packed
     layout = Layout[dtype.name.upper()] if dtype.kind == "f" else Layout.INT16
     return layout, packing.direct(weights, groups, joins_rows, layout)

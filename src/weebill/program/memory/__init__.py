@@ -13,28 +13,28 @@ from weebill.program.memory.scheduling import best_order
 from weebill.program.memory.strips.cuts import find_cuts
 from weebill.program.memory.strips.search import find_plans
 from weebill.program.memory.strips.unrolling import unroll
+from weebill.program.options import CompileOptions
 from weebill.program.program import Program
-from weebill.program.tuning import Tuning
 
 PLANS_TRIED = 4
 
 
-def lower_in_least_memory(graph: Graph, tuning: Tuning) -> Program:
+def lower_in_least_memory(graph: Graph, options: CompileOptions) -> Program:
     """Plans are chosen by estimates, so the best few are lowered and measured, and so is the graph as it came."""
 
     def measured(candidate: Graph, cost: float) -> tuple[float, Program]:
-        program = lower(candidate, tuning)
+        program = lower(candidate, options)
         overwrite_operands(program)
-        return arena_bytes(program) + cost * tuning.operation_bytes, program
+        return arena_bytes(program) + cost * options.operation_bytes, program
 
-    programs = (measured(*candidate) for candidate in _candidates(graph, tuning.operation_bytes))
+    programs = (measured(*candidate) for candidate in _candidates(graph, options.operation_bytes))
     return _marked(min(programs, key=lambda pair: pair[0])[1])
 
 
-def lower_for_firmware(graph: Graph, tuning: Tuning) -> Program:
+def lower_for_firmware(graph: Graph, options: CompileOptions) -> Program:
     """Unrolled strips would be too much code. The export rolls the rows as loops, if the metadata asks for that."""
-    program = lower(unroll(best_order(Schedule.of(graph)), {}, ()), tuning)
-    return _marked(program) if tuning.saves_memory else program
+    program = lower(unroll(best_order(Schedule.of(graph)), {}, ()), options)
+    return _marked(program) if options.saves_memory else program
 
 
 def _marked(program: Program) -> Program:

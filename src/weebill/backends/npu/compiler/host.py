@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 
-from weebill import compiler
 from weebill.backends.cpu import writer
 from weebill.backends.npu.compiler.tensors import NpuTensor
 from weebill.backends.npu.isa import Call
@@ -13,6 +12,7 @@ from weebill.backends.npu.stream import HostProgram, Label
 from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.ir.ops import Conv, MatMul
 from weebill.program.lowering import lower
+from weebill.program.options import CompileOptions
 
 
 def _count(shape: dims.Shape) -> int:
@@ -73,4 +73,4 @@ class Host:
             operands, results = ([new.get(v, v) for v in values] for values in (node.inputs, node.outputs))
             copies.append(Node(node.op, operands, results, node.name, node.absorbed))
         graph = Graph([new[x] for x in inputs], copies, {self.key(y): new[y] for y in outputs})
-        return writer.write({"main": lower(graph, compiler.choose_tuning("host", "speed"))})
+        return writer.write({"main": lower(graph, CompileOptions.parse())})

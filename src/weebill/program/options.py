@@ -1,0 +1,42 @@
+"""What the user chooses about a compilation. The facts about the chosen machine are in `weebill.targets`."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from weebill.native import binding
+from weebill.support.errors import Error
+from weebill.targets import TARGETS, Microcontroller, Target, target_for
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    """Except for `uses_halves`, they change only the speed and the size of a file."""
+
+    target: Target
+    saves_memory: bool = False
+    uses_halves: bool = False
+    operation_bytes: float = 1000  # the memory that one more operation must save: it takes about as much itself
+
+    @classmethod
+    def parse(cls, target: str = "host", optimize: str = "speed", precision: str = "fp32") -> Self:
+        """From the keywords of `weebill.compile`."""
+        if not isinstance(optimize, str) or optimize not in ("speed", "memory"):
+            raise Error(f"optimize must be 'speed' or 'memory', not {optimize!r}")
+        if not isinstance(target, str) or target not in ("host", *TARGETS):
+            raise Error(f"there is no target named {target!r}; expected host, {', '.join(TARGETS)}")
+        if not isinstance(precision, str) or precision not in ("fp32", "fp16"):
+            raise Error(f"precision must be 'fp32' or 'fp16', not {precision!r}")
+        if precision == "fp16" and target != "host" and not TARGETS[target].allows_fp16:
+            raise Error(
+                f"{target} has no float16 arithmetic, and fp16 would be many times slower there: use fp32 or int8"
+            )
+        chosen = _host() if target == "host" else TARGETS[target]
+        return cls(chosen, saves_memory=optimize == "memory", uses_halves=precision == "fp16")
+
+    @property
+    def is_firmware(self) -> bool:
+        return isinstance(self.target, Microcontroller)
+
+
+def _host() -> Target:
+    return target_for(binding.instruction_set()) or TARGETS["x86_64-linux"]
