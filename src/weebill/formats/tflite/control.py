@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from weebill.formats.tflite.operation import OperatorCall, converts
+from weebill.formats.tflite.reader import call_subgraph
 from weebill.ir.graph import Value
 from weebill.ir.ops import subgraphs
 from weebill.ir.ops.builder import Builder
@@ -21,7 +22,7 @@ def branch(op: OperatorCall) -> list[Value]:
     def side(option: str) -> subgraphs.Branch:
         def build(b: Builder) -> list[Value]:
             variables = dict(scope.variables)
-            results = scope.call(op.options[option], b, op.inputs[1:], variables)
+            results = call_subgraph(scope, op.options[option], b, op.inputs[1:], variables)
             return [*(variables[key] for key in keys), *results]
 
         return build
@@ -45,12 +46,12 @@ def loop(op: OperatorCall) -> list[Value]:
         return [fresh.get(index, x) for index, x in enumerate(op.inputs)], dict(zip(keys, carried, strict=False))
 
     def tested(b: Builder, values: list[Value], variables: Variables) -> list[Value]:
-        (go,) = scope.call(op.options["CondSubgraphIndex"], b, values, variables)
+        (go,) = call_subgraph(scope, op.options["CondSubgraphIndex"], b, values, variables)
         return [b.reshape(go, ()), *(variables[key] for key in keys), *(values[index] for index in changing)]
 
     def trip(b: Builder, _: Value, carried: list[Value]) -> list[Value]:
         values, variables = unpacked(carried)
-        return tested(b, scope.call(body_index, b, values, variables), variables)
+        return tested(b, call_subgraph(scope, body_index, b, values, variables), variables)
 
     go, *initial = tested(op.b, op.inputs, dict(scope.variables))
     *final, _ = subgraphs.loop(op.b, op.b.constant(limits(INT64)[1], INT64), go, initial, trip, capacity=0)
@@ -61,14 +62,14 @@ def loop(op: OperatorCall) -> list[Value]:
 
 @converts("STABLEHLO_COMPOSITE")
 def composite(op: OperatorCall) -> list[Value]:
-    return op.scope.call(op.options["DecompositionSubgraphIndex"], op.b, op.inputs, op.scope.variables)
+    return call_subgraph(op.scope, op.options["DecompositionSubgraphIndex"], op.b, op.inputs, op.scope.variables)
 
 
 @converts("CALL_ONCE")
 def initialize(op: OperatorCall) -> list[Value]:
     """Runs the subgraph now: what it assigns is where the variables start."""
     b, assigned = Builder(op.b), Variables()
-    op.scope.call(op.options["InitSubgraphIndex"], b, [], assigned)
+    call_subgraph(op.scope, op.options["InitSubgraphIndex"], b, [], assigned)
     graph = b.finish({str(position): value for position, value in enumerate(assigned.values())})
     names: dict[Hashable, str] = {
         handle: name.decode(errors="replace") for (_, name), handle in op.scope.model.handles.items()

@@ -1,29 +1,16 @@
 """One source operator as its converter sees it, and the registry of converters."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from weebill.formats.tflite.file import Operator
+from weebill.formats.tflite.scope import TfliteScope
 from weebill.formats.tflite.tensors import TfliteTensor
 from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Dim, Value, dims
 from weebill.support.errors import Error, UnsupportedError
 
-if TYPE_CHECKING:
-    from weebill.formats.tflite.reader import TfliteScope
-
 Converter: TypeAlias = "Callable[[OperatorCall], Value | IntegerTerm | Sequence[Value | IntegerTerm]]"
-
-
-class AxisSpan(NamedTuple):
-    """`source[start:stop]` along an axis. A bound that the data decides is a scalar Value."""
-
-    source: Value
-    axis: int
-    start: Dim | Value
-    stop: Dim | Value
 
 
 OPERATORS: dict[str, Converter] = {}

@@ -1,11 +1,9 @@
-"""Walks a file's subgraphs, and keeps track of their tensors and variables."""
-
-from __future__ import annotations
+"""Walks a file's subgraphs, and converts each operator."""
 
 import math
 import re
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,13 +13,13 @@ from weebill.formats.custom import SourceNode, decompose
 from weebill.formats.importer import Importer, ReadOptions
 from weebill.formats.narrow_floats import BFLOAT16, rounded
 from weebill.formats.tflite.file import Operator, Subgraph, load
-from weebill.formats.tflite.flatbuffer import DAMAGE
 from weebill.formats.tflite.metadata import read_metadata
-from weebill.formats.tflite.operation import OPERATORS, AxisSpan, OperatorCall
+from weebill.formats.tflite.operation import OPERATORS, OperatorCall
+from weebill.formats.tflite.scope import TfliteModel, TfliteScope
 from weebill.formats.tflite.signatures import choose_signature
 from weebill.formats.tflite.tensors import DTYPES, PACKED_BITS, TfliteTensor
 from weebill.formats.tflite.terms import IntegerTerm
-from weebill.ir.graph import Graph, State, Value
+from weebill.ir.graph import Graph, Value
 from weebill.ir.ops.builder import Builder
 from weebill.support.errors import Error, UnsupportedError
 from weebill.support.files import read_file
@@ -52,7 +50,7 @@ def read(path: Path, options: ReadOptions) -> Graph:
         scope.bind(tensor, importer.declare_input(tensor.name, tensor.dtype, shape))
     # Extreme scales overflow float32, as they do in C; the multipliers that they give are checked.
     with np.errstate(all="ignore"):
-        scope.run(main)
+        _run(scope, main)
     names = [tensor.name for tensor in main.outputs]
     wanted = {tensor.name: scope.value(tensor) for tensor in main.tensors if tensor.name in (options.outputs or names)}
     importer.tensors.update(wanted)
@@ -72,128 +70,73 @@ def _check_unstored(subgraphs: list[Subgraph]) -> None:
     budget.spend(sum(math.prod(tensor.shape) for tensor in tensors if tensor.is_variable or tensor.sparsity))
 
 
-@dataclass
-class TfliteModel:
-    """What all scopes share. A variable's key is its Tensor, or else its handle."""
+def call_subgraph(
+    scope: TfliteScope, index: int, b: Builder, arguments: Sequence[Value], variables: dict[Hashable, Value]
+) -> list[Value]:
+    """Builds another subgraph with `b`. Its assignments go to `variables`."""
+    subgraph, source = scope.model.subgraph(index), b.source
+    check_source_nesting(scope.depth + 1)
+    if len(arguments) != len(subgraph.inputs):
+        raise Error(f"subgraph {index} takes {len(subgraph.inputs)} inputs, but is given {len(arguments)}")
+    inner = TfliteScope(scope.model, b, variables, scope.depth + 1)
+    for tensor, argument in zip(subgraph.inputs, arguments, strict=True):
+        tensor.check()
+        inner.bind(tensor, argument)
+    _run(inner, subgraph)
+    b.source = source
+    return [inner.value(tensor) for tensor in subgraph.outputs]
 
-    subgraphs: list[Subgraph]
-    importer: Importer
-    states: dict[Hashable, State] = field(default_factory=dict)
-    handles: dict[tuple[bytes, bytes], int] = field(default_factory=dict)
-    operators: int = 0  # over all calls
 
-    def subgraph(self, index: int) -> Subgraph:
-        if not 0 <= index < len(self.subgraphs):
-            raise Error(f"it calls subgraph {index}, but the file has {len(self.subgraphs)}")
-        return self.subgraphs[index]
-
-
-@dataclass
-class TfliteScope:
-    """One call of a subgraph. `variables` holds what each variable contains at this point."""
-
-    model: TfliteModel
-    b: Builder
-    variables: dict[Hashable, Value]
-    depth: int = 0
-    values: dict[TfliteTensor, Value] = field(default_factory=dict)
-    spans: dict[Value, AxisSpan] = field(default_factory=dict)  # what each slice of a run-time length was cut from
-
-    def call(self, index: int, b: Builder, arguments: Sequence[Value], variables: dict[Hashable, Value]) -> list[Value]:
-        """Builds another subgraph with `b`. Its assignments go to `variables`."""
-        subgraph, source = self.model.subgraph(index), b.source
-        check_source_nesting(self.depth + 1)
-        if len(arguments) != len(subgraph.inputs):
-            raise Error(f"subgraph {index} takes {len(subgraph.inputs)} inputs, but is given {len(arguments)}")
-        inner = TfliteScope(self.model, b, variables, self.depth + 1)
-        for tensor, argument in zip(subgraph.inputs, arguments, strict=True):
-            tensor.check()
-            inner.bind(tensor, argument)
-        inner.run(subgraph)
-        b.source = source
-        return [inner.value(tensor) for tensor in subgraph.outputs]
-
-    def run(self, subgraph: Subgraph) -> None:
-        importer = self.model.importer
-        self.model.operators += len(subgraph.operators)
-        check_nodes(self.model.operators)
-        for position, operator in enumerate(subgraph.operators):
-            name = operator.outputs[0].name if operator.outputs else f"operator {position}"
-            operator = _with_signed_weights(operator)
-            inputs = [self.value(x) if x and (x.is_readable or x in self.values) else None for x in operator.inputs]
-            declared = [tensor.declared for tensor in operator.outputs]
-            build = partial(self._convert, operator, inputs)
-            results = importer.convert(self.b, name, operator.kind, inputs, declared, build)
-            if not operator.outputs and self.b.graph.nodes and not self.b.graph.nodes[-1].outputs:
-                raise UnsupportedError(f"{name} ({operator.kind}) has a side effect that weebill cannot run")
-            for tensor, value in zip(operator.outputs, results, strict=True):
-                self.bind(tensor, value)
-                if self.depth == 0:
-                    importer.define(tensor.name, value)
-                    self.values[tensor] = importer.tensor(tensor.name)
-
-    def value(self, tensor: TfliteTensor) -> Value:
-        if tensor.is_variable and tensor not in self.values:
-            return self.variables[tensor]
-        if tensor not in self.values:
-            tensor.check()
-            try:
-                data = tensor.data
-            except DAMAGE as error:
-                raise Error(f"the data of tensor {tensor.name!r} is damaged") from error
-            if data is None:
-                raise Error(f"tensor {tensor.name!r} is used, but nothing before it defines it")
-            self.bind(tensor, self.b.constant(data))
-            self.values[tensor].name = tensor.name
-        return self.values[tensor]
-
-    def bind(self, tensor: TfliteTensor, value: Value) -> None:
-        self.values[tensor] = value
-        if tensor.is_readable and tensor.has_scale and tensor.scales.size == 1 and tensor.scale > 0:
-            value.quantization = value.quantization or tensor.quantization
-
-    def add_state(self, key: Hashable, name: str, initial: np.ndarray) -> None:
-        state = self.model.states[key] = self.model.importer.builder.state(name, initial)
-        self.variables[key] = state.current
-
-    def assign(self, key: Hashable, value: Value) -> None:
-        if key in self.model.states:
-            held = self.model.states[key].current
-            self.b.check.require(value.dtype == held.dtype, f"a variable of {held.dtype} is given {value.dtype}")
-            value = self.b.reshape(value, held.shape)
-        self.variables[key] = value
-
-    def _convert(self, operator: Operator, inputs: list[Value | None]) -> list[Value]:
-        custom = self.model.importer.options.custom_operators.get(operator.kind)
-        if not custom and operator.kind not in OPERATORS:
-            raise UnsupportedError("")
-        if operator.unsupported:
-            raise UnsupportedError(f"it has {operator.unsupported}")
-        for tensor in filter(None, [*operator.inputs, *operator.outputs]):
-            if tensor.kind not in DTYPES:
-                raise UnsupportedError(f"tensor {tensor.name!r} has the type {tensor.kind}")
-            tensor.check()
-        attributes = {**operator.options, "custom_options": operator.custom_options} if custom else {}
-        built = (
-            decompose(custom, SourceNode(self.b, inputs, attributes))
-            if custom
-            else OPERATORS[operator.kind](OperatorCall(self, operator, inputs))
-        )
-        results = [
-            y.value if isinstance(y, IntegerTerm) else y for y in (built if isinstance(built, Sequence) else [built])
-        ]
-        if len(results) != len(operator.outputs):
-            raise Error(f"it gives {len(results)} outputs, but the file lists {len(operator.outputs)}")
+def _run(scope: TfliteScope, subgraph: Subgraph) -> None:
+    importer = scope.model.importer
+    scope.model.operators += len(subgraph.operators)
+    check_nodes(scope.model.operators)
+    for position, operator in enumerate(subgraph.operators):
+        name = operator.outputs[0].name if operator.outputs else f"operator {position}"
+        operator = _with_signed_weights(operator)
+        inputs = [scope.value(x) if x and (x.is_readable or x in scope.values) else None for x in operator.inputs]
+        declared = [tensor.declared for tensor in operator.outputs]
+        build = partial(_convert, scope, operator, inputs)
+        results = importer.convert(scope.b, name, operator.kind, inputs, declared, build)
+        if not operator.outputs and scope.b.graph.nodes and not scope.b.graph.nodes[-1].outputs:
+            raise UnsupportedError(f"{name} ({operator.kind}) has a side effect that weebill cannot run")
         for tensor, value in zip(operator.outputs, results, strict=True):
-            if value.dtype != tensor.dtype:
-                raise Error(f"it gives {value.dtype}, but the file declares {tensor.kind}")
-        return [self._as_stored(value, tensor) for value, tensor in zip(results, operator.outputs, strict=True)]
+            scope.bind(tensor, value)
+            if scope.depth == 0:
+                importer.define(tensor.name, value)
+                scope.values[tensor] = importer.tensor(tensor.name)
 
-    def _as_stored(self, value: Value, tensor: TfliteTensor) -> Value:
-        """A type that the graph lacks is held in a wider one, which must keep to its range and its precision."""
-        if tensor.kind == "bfloat16":
-            return rounded(IntegerTerm(self.b, value), BFLOAT16).value
-        return self.b.clip(value, *tensor.limits) if tensor.kind in PACKED_BITS else value
+
+def _convert(scope: TfliteScope, operator: Operator, inputs: list[Value | None]) -> list[Value]:
+    custom = scope.model.importer.options.custom_operators.get(operator.kind)
+    if not custom and operator.kind not in OPERATORS:
+        raise UnsupportedError("")
+    if operator.unsupported:
+        raise UnsupportedError(f"it has {operator.unsupported}")
+    for tensor in filter(None, [*operator.inputs, *operator.outputs]):
+        if tensor.kind not in DTYPES:
+            raise UnsupportedError(f"tensor {tensor.name!r} has the type {tensor.kind}")
+        tensor.check()
+    if custom:
+        attributes = {**operator.options, "custom_options": operator.custom_options}
+        results = decompose(custom, SourceNode(scope.b, inputs, attributes))
+    else:
+        built = OPERATORS[operator.kind](OperatorCall(scope, operator, inputs))
+        built = built if isinstance(built, Sequence) else [built]
+        results = [y.value if isinstance(y, IntegerTerm) else y for y in built]
+    if len(results) != len(operator.outputs):
+        raise Error(f"it gives {len(results)} outputs, but the file lists {len(operator.outputs)}")
+    for tensor, value in zip(operator.outputs, results, strict=True):
+        if value.dtype != tensor.dtype:
+            raise Error(f"it gives {value.dtype}, but the file declares {tensor.kind}")
+    return [_as_stored(scope.b, value, tensor) for value, tensor in zip(results, operator.outputs, strict=True)]
+
+
+def _as_stored(b: Builder, value: Value, tensor: TfliteTensor) -> Value:
+    """A type that the graph lacks is held in a wider one, which must keep to its range and its precision."""
+    if tensor.kind == "bfloat16":
+        return rounded(IntegerTerm(b, value), BFLOAT16).value
+    return b.clip(value, *tensor.limits) if tensor.kind in PACKED_BITS else value
 
 
 def _with_signed_weights(operator: Operator) -> Operator:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from weebill.formats.tflite.operation import AxisSpan, OperatorCall, converts, known_elements
+from weebill.formats.tflite.operation import OperatorCall, converts, known_elements
+from weebill.formats.tflite.scope import AxisSpan
 from weebill.formats.tflite.shapes import counting
 from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Dim, Value, dims
