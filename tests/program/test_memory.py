@@ -19,7 +19,7 @@ from weebill.program.memory import arena_bytes, lower_in_least_memory
 from weebill.program.memory.early_parts import separate_early_parts
 from weebill.program.memory.fused_steps import Schedule
 from weebill.program.memory.scheduling import best_order
-from weebill.program.memory.strips.cuts import Sweep, find_cuts
+from weebill.program.memory.strips.cuts import RegionLoop, find_cuts
 from weebill.program.memory.strips.search import Region
 from weebill.program.memory.strips.unrolling import unroll
 from weebill.program.tables import Place
@@ -48,8 +48,8 @@ def longest_regions(schedule, cuts, rng):
     regions, end = [], len(schedule.steps)
     while end:
         strips, start = int(rng.choice([2, 3, 3, 5, 5, 8, 16])), end
-        sweep = Sweep(schedule, cuts, end, [strips])
-        while start and rng.random() > 0.05 and sweep.prepend(start - 1):
+        loop = RegionLoop(schedule, cuts, end, [strips])
+        while start and rng.random() > 0.05 and loop.prepend_step(start - 1):
             start -= 1
         regions += [Region(start, end, strips)] if start < end else []
         end = min(start, end - 1)

@@ -28,12 +28,9 @@ def _pool(layer: LayerFunction, op: operations.Pool) -> str:
     slide = SlidingWindow(w, x)
     element = f"rows[i][{plus((slide.column, x.strides[2]), ('c', 1))}]"
     if op.average:
-        rows = _counted(
-            slide.height, w.stride_y, w.height, w.dilation_y, slide.top, x.shape[1], op.counted_top, op.counted_bottom
-        )
-        columns = _counted(
-            slide.width, w.stride_x, w.width, w.dilation_x, slide.left, x.shape[2], op.counted_left, op.counted_right
-        )
+        tops, lefts = slide.row_field.start(np.arange(slide.height)), slide.column_field.start(np.arange(slide.width))
+        rows = _counted(tops, w.height, w.dilation_y, x.shape[1], op.counted_top, op.counted_bottom)
+        columns = _counted(lefts, w.width, w.dilation_x, x.shape[2], op.counted_left, op.counted_right)
         counts = layer.number("rows_counted", rows, "y"), layer.number("columns_counted", columns, "x")
         total = Sum("float" if is_float else f"{total_type.name}_t", taps)
         start, step = total.start(), total.add(plus((element, 1), (-op.input_zero, 1)))
@@ -48,11 +45,11 @@ def _pool(layer: LayerFunction, op: operations.Pool) -> str:
     return loop("b", y.shape[0], layer.rows(slide.height, row))
 
 
-def _counted(outputs: int, stride: int, taps: int, dilation: int, pad: int, size: int, *margins: Dim) -> np.ndarray:
+def _counted(starts: np.ndarray, taps: int, dilation: int, size: int, before: Dim, after: Dim) -> np.ndarray:
     """For each output along one axis, the taps that its divisor counts. Where there are none, the total is 0."""
-    before, after = map(dims.as_int, margins)
-    positions = np.arange(outputs)[:, None] * stride - pad + np.arange(taps) * dilation
-    return np.maximum(((positions >= -before) & (positions < size + after)).sum(1), 1).astype(np.int32)
+    positions = starts[:, None] + np.arange(taps) * dilation
+    counted = (positions >= -dims.as_int(before)) & (positions < size + dims.as_int(after))
+    return np.maximum(counted.sum(1), 1).astype(np.int32)
 
 
 def _mean(layer: LayerFunction, op: operations.Pool, total: str, count: str, total_type: np.dtype) -> str:

@@ -1,6 +1,7 @@
 """How a sliding window finds its input: through a pointer to each of its rows, which may lie in a ring."""
 
 from weebill.backends.firmware.c_text import loop, plus
+from weebill.backends.firmware.memory.row_accesses import window_fields
 from weebill.backends.firmware.unit import TensorPointer
 from weebill.ir.graph import dims
 from weebill.program.operations import Window
@@ -17,12 +18,12 @@ class SlidingWindow:
         self.top, self.left = dims.as_int(window.top), dims.as_int(window.left)
         self.taps = window.height * window.width
         self.column = plus(("x", window.stride_x), ("j", window.dilation_x), (-self.left, 1))
-        last_row = (self.height - 1) * window.stride_y + (window.height - 1) * window.dilation_y - self.top
-        self.pads_rows = self.top > 0 or last_row >= x.shape[1]
+        self.row_field, self.column_field = window_fields(window)
+        self.pads_rows = self.top > 0 or self.row_field.stop(self.height) > x.shape[1]
         # The pixels of a row whose windows have no column in the padding.
-        room = x.shape[2] - 1 - (window.width - 1) * window.dilation_x + self.left
         first = min(-(-self.left // window.stride_x), self.width)
-        self.inner = range(first, max(min(room // window.stride_x + 1, self.width), first))
+        stop = min((x.shape[2] - self.column_field.last) // window.stride_x, self.width)
+        self.inner = range(first, max(stop, first))
         self.pads_columns = len(self.inner) < self.width
 
     def rows(self, outside: str = "NULL") -> str:

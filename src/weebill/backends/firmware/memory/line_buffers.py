@@ -1,7 +1,9 @@
-"""Rolling rows as loops: neighbouring stages take turns a row at a time, and what passes between them is a ring."""
+"""Neighbouring stages take turns a row at a time, and what passes between them is a line buffer: a ring of rows."""
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,15 +14,18 @@ import numpy as np
 from weebill.backends.firmware.memory.row_accesses import TILE_PIXELS, Access, Stage, adds_up, bytes_of
 from weebill.ir.graph import dims
 from weebill.program.lifetimes import lifetimes, mark_needs
+from weebill.program.memory.receptive_field import ReceptiveField
+from weebill.program.memory.row_loop import RowInput, RowLoop
 from weebill.program.operations import Conv
 from weebill.program.program import Program
 from weebill.program.tables import Place
 from weebill.program.views import Buffer
 
 MAX_STAGES = 16  # in a segment
+MOMENTS_A_ROW = 2  # of its tallest stage
 LIMITS = 0.97 ** np.arange(160)  # as parts of the peak with no ring
-# Rolling is priced in instructions: for a call, and for each weight that one more tile of pixels reads.
-CALL_PRICE, WEIGHT_PRICE = 50, 0.3
+# The cost of rolling is in instructions: for a call, and for each weight that one more tile of pixels reads.
+CALL_COST, WEIGHT_COST = 50, 0.3
 
 
 @dataclass
@@ -84,13 +89,12 @@ class Timetable:
 
     def _segment(self, start: int, end: int) -> Segment:
         stages, rolls = self.stages[start:end], end - start > 1
-        order = np.array(_turns(stages))
+        order = _turns(stages) if rolls else np.zeros(stages[0].height, int)
         touches: defaultdict[Buffer, list[tuple[np.ndarray, Access]]] = defaultdict(list)
         for index, stage in enumerate(stages):
+            moments = np.flatnonzero(order == index)
             for access in stage.accesses:
-                touches[access.buffer].append(
-                    (np.flatnonzero(order == index), access if rolls else _tiled(stage, access))
-                )
+                touches[access.buffer].append((moments, access if rolls else _tiled(stage, access)))
         lives, rings, small = {}, {}, []
         for buffer, (first, last) in self._spans.items():
             if first >= end or last < start:
@@ -111,7 +115,7 @@ class Timetable:
         # A large buffer can follow on the heels of another, but a small one needs room of its own.
         parts = ([lives[b].held for b in lives if (b in small) == wanted] for wanted in (True, False))
         peak = sum(int(np.sum(part, 0).max()) for part in parts)
-        return Segment(start, end, (order + start).tolist(), lives, rings, peak, rolls * sum(map(_price, stages)))
+        return Segment(start, end, (order + start).tolist(), lives, rings, peak, rolls * sum(map(_cost, stages)))
 
 
 def _spans(program: Program) -> dict[Buffer, tuple[int, int]]:
@@ -132,31 +136,32 @@ def _spans(program: Program) -> dict[Buffer, tuple[int, int]]:
     return spans
 
 
-def _turns(stages: list[Stage]) -> list[int]:
-    """A row is computed only when a later stage needs it."""
-    needs: list[list[tuple[int, list[int]]]] = [[] for _ in stages]
-    for index, stage in enumerate(stages):
-        for read in (access for access in stage.accesses if not access.written):
-            for earlier, writer in enumerate(stages[:index]):
-                for write in (a for a in writer.accesses if a.written and a.buffer is read.buffer):
-                    needs[index].append((earlier, np.searchsorted(write.low, read.high).tolist()))
-    done, order = [0] * len(stages), []
+def _turns(stages: list[Stage]) -> np.ndarray:
+    """The stage of each row that is computed. The loop's strips are thinner than any row, so the rings stay short."""
+    loop = RowLoop([MOMENTS_A_ROW * max(stage.height for stage in stages)])
+    for index, stage in reversed(list(enumerate(stages))):
+        loop.prepend(index, stage.height, list(_inputs(stage, stages[:index])), sets_pace=not loop.is_read(index))
+    # The rows that no stage of the segment needs come at the very end.
+    new_rows = [np.diff(loop.hastened(index), prepend=0, append=stage.height) for index, stage in enumerate(stages)]
+    by_moment = np.transpose(new_rows)
+    return np.repeat(np.indices(by_moment.shape)[1].ravel(), by_moment.ravel())
 
-    def advance(index: int, rows: int) -> None:
-        while done[index] < rows:
-            for writer, wanted in needs[index]:
-                advance(writer, wanted[done[index]])
-            order.append(index)
-            done[index] += 1
 
-    feeding = {writer for pairs in needs for writer, _ in pairs}
-    last = [index for index in range(len(stages)) if index not in feeding]
-    turns = [(row / stages[index].height, index, row) for index in last for row in range(stages[index].height)]
-    for _, index, row in sorted(turns):
-        advance(index, row + 1)
-    for index, stage in enumerate(stages):
-        advance(index, stage.height)
-    return order
+def _inputs(stage: Stage, earlier: list[Stage]) -> Iterator[RowInput]:
+    reads = [access for access in stage.accesses if not access.written]
+    for index, writer in enumerate(earlier):
+        for read, write in itertools.product(reads, writer.accesses):
+            if write.written and write.buffer is read.buffer:
+                yield RowInput(index, [(_rows_written(read.field, write.field, writer.height), writer.height)])
+
+
+def _rows_written(read: ReceptiveField, write: ReceptiveField, height: int) -> ReceptiveField:
+    """From a reader's rows to those of a writer with `height` rows, given the field of each in the buffer's bytes."""
+    if not read.stride or not write.stride:
+        return ReceptiveField(last=height - 1)
+    unit = math.gcd(read.stride, write.stride)
+    first, last = (read.first - write.first) // unit, -(-(read.last - write.first) // unit)
+    return ReceptiveField(0, read.stride // unit, first, last, write.stride // unit)
 
 
 def _tiled(stage: Stage, access: Access) -> Access:
@@ -182,9 +187,9 @@ def _constant(size: int, in_use: np.ndarray) -> Life:
     return Life(np.zeros(len(in_use), int), size * in_use)
 
 
-def _price(stage: Stage) -> float:
-    op, cost = stage.operation, CALL_PRICE * stage.height
+def _cost(stage: Stage) -> float:
+    op, cost = stage.operation, CALL_COST * stage.height
     if not isinstance(op, Conv):
         return cost
     idle_pixels = -dims.as_int(op.window.output_width) % TILE_PIXELS * stage.height
-    return cost + WEIGHT_PRICE * dims.as_int(op.weights.shape[1]) * idle_pixels / TILE_PIXELS
+    return cost + WEIGHT_COST * dims.as_int(op.weights.shape[1]) * idle_pixels / TILE_PIXELS

@@ -7,6 +7,7 @@ import numpy as np
 
 from weebill.ir.graph import dims
 from weebill.program import operations
+from weebill.program.memory.receptive_field import ReceptiveField
 from weebill.program.operations import Convolution, Operation, Pool, Reduce, Reduction, Window
 from weebill.program.program import Program
 from weebill.program.tables import Place
@@ -23,6 +24,7 @@ class Access:
 
     buffer: Buffer
     written: bool
+    field: ReceptiveField  # from the operation's rows to the buffer's bytes
     low: np.ndarray
     high: np.ndarray
     row_bytes: int = 0
@@ -63,6 +65,12 @@ def adds_up(op: Operation) -> bool:
         return False
     w = op.window
     return (w.height, w.width, w.top, w.left, w.dilation_y, w.dilation_x) == (*op.input.shape[1:3], 0, 0, 1, 1)
+
+
+def window_fields(w: Window) -> tuple[ReceptiveField, ReceptiveField]:
+    """Along the rows and along the columns."""
+    rows = ReceptiveField.of_window(w.height, w.stride_y, w.dilation_y, dims.as_int(w.top))
+    return rows, ReceptiveField.of_window(w.width, w.stride_x, w.dilation_x, dims.as_int(w.left))
 
 
 def as_image(view: View, window: Window) -> View:
@@ -144,10 +152,8 @@ def _split(view: View, height: int) -> View | None:
 
 
 def _windowed(op: Convolution | Pool) -> Stage:
-    w, height, last_row = op.window, dims.as_int(op.window.output_height), shape_of(op.input)[1] - 1
-    first = np.arange(height) * w.stride_y - dims.as_int(w.top)
-    last = first + (w.height - 1) * w.dilation_y
-    accesses = _rows(_only_image(op.input), False, first.clip(0, last_row), last.clip(0, last_row))
+    w, height = op.window, dims.as_int(op.window.output_height)
+    accesses = _rows(_only_image(op.input), False, window_fields(w)[0], height)
     if isinstance(op, Pool):
         return Stage(op, height, accesses + _row_by_row(_only_image(op.output), True))
     for view in filter(None, (op.output, op.epilogue.residual, *op.epilogue.program.operands)):
@@ -161,28 +167,35 @@ def _only_image(view: View) -> View:
 
 
 def _row_by_row(view: View, written: bool) -> list[Access]:
-    rows = np.arange(shape_of(view)[0])
-    return _rows(view, written, rows, rows)
+    return _rows(view, written, ReceptiveField(), shape_of(view)[0])
 
 
-def _rows(view: View, written: bool, first: np.ndarray, last: np.ndarray) -> list[Access]:
-    """The view's first axis is its rows."""
+def _rows(view: View, written: bool, field: ReceptiveField, count: int) -> list[Access]:
+    """`field` leads from the operation's `count` rows to the view's first axis."""
     if not _is_in_ram(view):
         return []
-    (height, *sizes), (step, *strides), item = shape_of(view), strides_of(view), view.dtype.itemsize
-    if step <= 0:
-        return [_whole(view, written, len(first))]
-    reaches = [(size - 1) * stride for size, stride in zip(sizes, strides, strict=True)]
-    start = dims.as_int(view.offset) + sum(reach for reach in reaches if reach < 0)
-    stop = dims.as_int(view.offset) + sum(reach for reach in reaches if reach > 0) + 1
-    fills = stop <= step and height * step * item == view.buffer.size
-    return [
-        Access(view.buffer, written, (start + first * step) * item, (stop + last * step) * item, fills * step * item)
-    ]
+    height, *sizes = shape_of(view)
+    pitch, *strides = (stride * view.dtype.itemsize for stride in strides_of(view))
+    if pitch <= 0:
+        return [_whole(view, written, count)]
+    # The bytes of the view's first row.
+    offset = dims.as_int(view.offset) * view.dtype.itemsize
+    extents = [(size - 1) * stride for size, stride in zip(sizes, strides, strict=True)]
+    start = offset + sum(extent for extent in extents if extent < 0)
+    stop = offset + sum(extent for extent in extents if extent > 0) + view.dtype.itemsize
+
+    rows = np.arange(count)
+    low = start + field.start(rows).clip(0, height - 1) * pitch
+    high = stop + (field.stop(rows + 1) - 1).clip(0, height - 1) * pitch
+    in_bytes = ReceptiveField(0, field.stride * pitch, start + field.first * pitch, stop + (field.last - 1) * pitch)
+    fills = stop <= pitch and height * pitch == view.buffer.size
+    return [Access(view.buffer, written, in_bytes, low, high, pitch if fills else 0)]
 
 
 def _whole(view: View, written: bool, height: int) -> Access:
-    return Access(view.buffer, written, np.zeros(height, int), np.full(height, bytes_of(view.buffer)))
+    size = bytes_of(view.buffer)
+    field = ReceptiveField(stride=0, last=size)
+    return Access(view.buffer, written, field, np.zeros(height, int), np.full(height, size))
 
 
 def _is_in_ram(view: View) -> bool:

@@ -5,8 +5,7 @@ Rows lie along any one axis: the height of an image, or the anchors of a detecti
 
 import itertools
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,23 +14,7 @@ from weebill.ir.graph import Node, Op, Value, dims
 from weebill.ir.ops.elementwise import Elementwise
 from weebill.ir.ops.movement import with_size
 from weebill.ir.ops.pooling import Pool
-
-
-@dataclass(frozen=True)
-class ReceptiveField:
-    """From rows of a result to rows of an input, along the input's `axis`. Rows outside the input are padding."""
-
-    axis: int
-    stride: int = 1
-    first: int = 0
-    last: int = 0
-    divisor: int = 1
-
-    def start(self, row: Any) -> Any:
-        return (row * self.stride + self.first) // self.divisor
-
-    def stop(self, row: Any) -> Any:
-        return -(-(row * self.stride + self.last) // self.divisor)
+from weebill.program.memory.receptive_field import ReceptiveField
 
 
 def sizes(value: Value) -> list[int]:
@@ -43,7 +26,7 @@ def is_fixed(node: Node) -> bool:
     return not node.op.free_dims and all(dims.is_static(shape) and 0 not in shape for shape in shapes)
 
 
-def reaches(node: Node, axis: int) -> list[ReceptiveField | None] | None:
+def receptive_fields(node: Node, axis: int) -> list[ReceptiveField | None] | None:
     """For each input, or None for one that is needed whole. None if the result cannot be cut along `axis`."""
     if isinstance(node.op, ops.FitImage):  # its canvas is fixed, whatever the frame
         return [None] if axis == 1 else None
@@ -78,12 +61,12 @@ def reaches(node: Node, axis: int) -> list[ReceptiveField | None] | None:
     return [first, *[None] * (len(node.inputs) - 1)] if first else None
 
 
-def cut(node: Node, reach: ReceptiveField | None, axis: int, start: int, stop: int) -> Op:
-    """The operator for these rows of the result, on the rows that its first input's `reach` gives."""
+def strip_operator(node: Node, field: ReceptiveField | None, axis: int, start: int, stop: int) -> Op:
+    """The operator for these rows of the result, on the rows that its first input's `field` gives."""
     match op := node.op:
-        case ops.Conv() | Pool() if reach and op.pads:
+        case ops.Conv() | Pool() if field and op.pads:
             height = sizes(node.inputs[0])[axis]
-            top, bottom = max(-reach.start(start), 0), max(reach.stop(stop) - height, 0)
+            top, bottom = max(-field.start(start), 0), max(field.stop(stop) - height, 0)
             return replace(op, pads=((top, bottom), *op.pads[1:]))
         case ops.Resize():
             return replace(op, sizes=(stop - start, op.sizes[1]))
@@ -91,8 +74,8 @@ def cut(node: Node, reach: ReceptiveField | None, axis: int, start: int, stop: i
             return replace(op, shape=with_size(op.shape, axis, stop - start))
         case ops.FitImage():
             return replace(op, size=(stop - start, op.size[1]), corner=(op.corner[0] - start, op.corner[1]))
-        case ops.Reshape() if reach:
-            count = (reach.stop(stop) - reach.start(start)) * reach.divisor // reach.stride
+        case ops.Reshape() if field:
+            count = (field.stop(stop) - field.start(start)) * field.divisor // field.stride
             return replace(op, shape=with_size(op.shape, axis, count))
         case ops.Slice() if op.axis == axis:
             return replace(op, start=0, count=stop - start)
@@ -104,11 +87,10 @@ def _window(node: Node, op: ops.Conv | Pool, axis: int) -> ReceptiveField | None
     channels = node.output.rank - 1
     if not kernel:
         return ReceptiveField(axis) if axis != channels else None
-    span, stride = (kernel[0] - 1) * op.dilations[0] + 1, op.strides[0]
     top, bottom = map(dims.as_int, op.pads[0])
+    field = ReceptiveField.of_window(kernel[0], op.strides[0], op.dilations[0], top, axis)
     # With more padding than that, a strip could have no input at all.
-    fits = axis == channels - len(kernel) and max(top, bottom) < span
-    return ReceptiveField(axis, stride, -top, span - stride - top) if fits else None
+    return field if axis == channels - len(kernel) and max(top, bottom) < field.span() else None
 
 
 def _repetition(x: Value, op: ops.Resize) -> ReceptiveField | None:

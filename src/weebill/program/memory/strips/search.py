@@ -8,14 +8,14 @@ import numpy as np
 
 from weebill.ir import ops
 from weebill.program.memory.fused_steps import FusedStep, Schedule, size_of
-from weebill.program.memory.strips.cuts import Cut, Sweep
+from weebill.program.memory.strips.cuts import Cut, RegionLoop
 from weebill.program.memory.strips.operators import sizes
 
 STRIP_COUNTS = (2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 25, 32, 48, 64, 96)
 MAX_STEPS = 64  # in a region
 LIMITS = 0.96 ** np.arange(128)  # as parts of the peak without strips
 
-# Time is priced in operations. Each strip reads its weights again, and copies the rows that it keeps.
+# Time is counted in operations. Each strip reads its weights again, and copies the rows that it keeps.
 WEIGHTS_AN_OPERATION = 30_000
 COPIED_BYTES_AN_OPERATION = 100_000
 
@@ -70,31 +70,31 @@ def _regions_ending_at(
     schedule: Schedule, cuts: dict[FusedStep, Cut], end: int
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """Ever longer ones: the start, and the peak and the cost for each count of strips."""
-    sweep = Sweep(schedule, cuts, end, STRIP_COUNTS)
+    loop = RegionLoop(schedule, cuts, end, STRIP_COUNTS)
     first = max(end - MAX_STEPS, 0)
     # In bytes at each moment: the windows that are in use during each step, their most, and the rows kept between.
-    windows = np.zeros((end - first, len(sweep.moments)))
-    most, halos, cost = np.zeros((3, len(sweep.moments)))
-    whole, unstripped_price = 0, 0.0
+    windows = np.zeros((end - first, len(loop.moments)))
+    most, halos, cost = np.zeros((3, len(loop.moments)))
+    whole, cost_when_whole = 0, 0.0
     for start in range(end - 1, first - 1, -1):
-        if not (rows := sweep.prepend(start)):
+        if not (rows := loop.prepend_step(start)):
             return
         step, cut = schedule.steps[start], cuts[schedule.steps[start]]
         row_bytes = 0 if cut.adds_up else size_of(step.outputs[0]) / cut.height
-        new, kept = rows.done - sweep.before(rows.done), sweep.before(rows.kept)
+        new, kept = rows.done - loop.before(rows.done), loop.before(rows.kept)
         runs = new > 0
         in_use = windows[start - first : rows.last_reader - first + 1]
         in_use += runs * row_bytes * (kept + (new * (kept > 0) if rows.leaves else new))
         most = np.maximum(most, in_use.max(0))
         halos += row_bytes * np.maximum(kept, rows.kept)
         whole += size_of(step.outputs[0]) * rows.leaves
-        unstripped_price += (own := _price(step, cut))
+        cost_when_whole += (own := _cost(step, cut))
         cost += runs * (own + 2 * (kept > 0) + 2 * kept * row_bytes / COPIED_BYTES_AN_OPERATION)
-        peaks = schedule.held[start] + whole + np.maximum.reduceat(most + halos, sweep.firsts)
-        yield start, peaks, np.maximum(np.add.reduceat(cost, sweep.firsts) - unstripped_price, 1)
+        peaks = schedule.held[start] + whole + np.maximum.reduceat(most + halos, loop.firsts)
+        yield start, peaks, np.maximum(np.add.reduceat(cost, loop.firsts) - cost_when_whole, 1)
 
 
-def _price(step: FusedStep, cut: Cut) -> float:
+def _cost(step: FusedStep, cut: Cut) -> float:
     node = step.nodes[0]
     weights = math.prod(sizes(node.inputs[1])) if isinstance(node.op, ops.Conv) else 0
     return 1 + cut.adds_up + weights / WEIGHTS_AN_OPERATION

@@ -12,22 +12,22 @@ from weebill.ir.graph import Graph, Node, Value
 from weebill.passes.rewrite import Rewriter
 from weebill.program.memory.fused_steps import FusedStep, Schedule
 from weebill.program.memory.strips import running_totals
-from weebill.program.memory.strips.cuts import Cut, Rows, Sweep
-from weebill.program.memory.strips.operators import cut, reaches, sizes
+from weebill.program.memory.strips.cuts import Cut, RegionLoop, StepRows
+from weebill.program.memory.strips.operators import receptive_fields, sizes, strip_operator
 from weebill.program.memory.strips.search import Region
 
 
 def unroll(schedule: Schedule, cuts: dict[FusedStep, Cut], regions: Sequence[Region]) -> Graph:
-    writer, position = _Writer(schedule, cuts), 0
+    unroller, position = _Unroller(schedule, cuts), 0
     for region in regions:
-        writer.copy_steps(position, region.start)
-        writer.roll(region)
+        unroller.copy_steps(position, region.start)
+        unroller.unroll(region)
         position = region.end
-    writer.copy_steps(position, len(schedule.steps))
-    return writer.b.result(writer.whole)
+    unroller.copy_steps(position, len(schedule.steps))
+    return unroller.b.result(unroller.whole)
 
 
-class _Writer:
+class _Unroller:
     def __init__(self, schedule: Schedule, cuts: dict[FusedStep, Cut]) -> None:
         self.schedule, self.cuts, self.b = schedule, cuts, Rewriter(schedule.graph)
         self.wholes: dict[Value, Value] = {}
@@ -53,12 +53,12 @@ class _Writer:
     def _copy(self, node: Node) -> None:
         self.wholes.update(zip(node.outputs, self.b.keep(node, [self.whole(x) for x in node.inputs]), strict=True))
 
-    def roll(self, region: Region) -> None:
-        sweep = Sweep(self.schedule, self.cuts, region.end, [region.strips])
+    def unroll(self, region: Region) -> None:
+        loop = RegionLoop(self.schedule, self.cuts, region.end, [region.strips])
         indices, steps = range(region.start, region.end), self.schedule.steps
-        timing = {steps[index]: rows for index in reversed(indices) if (rows := sweep.prepend(index))}
+        timing = {steps[index]: rows for index in reversed(indices) if (rows := loop.prepend_step(index))}
         last_read_by = {index: [step for step in timing if timing[step].last_reader == index] for index in indices}
-        for moment in range(len(sweep.moments)):
+        for moment in range(len(loop.moments)):
             for index in indices:
                 self._advance(steps[index], timing[steps[index]], moment)
                 for step in last_read_by[index]:
@@ -67,7 +67,7 @@ class _Writer:
             if rows.leaves:
                 self._join(step)
 
-    def _advance(self, step: FusedStep, rows: Rows, moment: int) -> None:
+    def _advance(self, step: FusedStep, rows: StepRows, moment: int) -> None:
         start, stop = int(rows.done[moment - 1]) if moment else 0, int(rows.done[moment])
         if start == stop:
             return
@@ -86,7 +86,7 @@ class _Writer:
         first, kept = self.windows.get(y, (start, None))
         self.windows[y] = first, b.concat([kept, chain[y]], axis) if kept else chain[y]
 
-    def _trim(self, step: FusedStep, rows: Rows, moment: int) -> None:
+    def _trim(self, step: FusedStep, rows: StepRows, moment: int) -> None:
         """Moves the rows that are still needed out of the window, whose memory is then free."""
         y, axis, count = step.outputs[0], self.cuts[step].axis, int(rows.kept[moment])
         if not count:
@@ -109,18 +109,18 @@ class _Writer:
         self.wholes[y] = whole
 
     def _strip(self, node: Node, axis: int, start: int, stop: int, chain: dict[Value, Value]) -> Value:
-        needs, inputs = reaches(node, axis), []
-        assert needs is not None
-        for x, reach in zip(node.inputs, needs, strict=True):
-            if x in chain or not reach:
+        fields, inputs = receptive_fields(node, axis), []
+        assert fields is not None
+        for x, field in zip(node.inputs, fields, strict=True):
+            if x in chain or not field:
                 inputs.append(chain.get(x) or self.whole(x))
-            elif (first := max(reach.start(start), 0)) < (end := min(reach.stop(stop), sizes(x)[reach.axis])):
-                inputs.append(self._rows(x, reach.axis, first, end))
+            elif (first := max(field.start(start), 0)) < (end := min(field.stop(stop), sizes(x)[field.axis])):
+                inputs.append(self._rows(x, field.axis, first, end))
         if isinstance(node.op, ops.Concat) and len(inputs) == 1:
             return inputs[0]
-        strip = self.b.redo(node, cut(node, needs[0], axis, start, stop), *inputs)
+        strip = self.b.redo(node, strip_operator(node, fields[0], axis, start, stop), *inputs)
         # A Reshape that joins rows gives all of each, which may start before the strip and end after it.
-        return self.b.slice(strip, axis, start % needs[0].divisor if needs[0] else 0, stop - start)
+        return self.b.slice(strip, axis, start % fields[0].divisor if fields[0] else 0, stop - start)
 
     def _rows(self, value: Value, axis: int, start: int, stop: int) -> Value:
         stored = self.schedule.stored(value)
