@@ -119,8 +119,8 @@ MODELS = {
     "squeeze and scale": ("a = Squeeze(x) b = Sigmoid(a) y = Mul(b, scale)", {"x": ("n", 1)}),
     "squeeze and classify": ("a = Squeeze(x) b = Add(a, row) d = MatMul(b, w) y = Softmax(d)", {"x": ("n", 4, 1)}),
     "squeeze and choose": ("a = Squeeze(x) y = ArgMax<axis=-1, keepdims=0>(a)", X),
-    "squeeze and rank": ("a = Squeeze(x) c = Constant<value_ints=[2]>() y, i = TopK(a, c)", X),
-    "squeeze and sum rows": ("a = Squeeze(x) c = Constant<value_ints=[-1]>() y = ReduceSum<keepdims=0>(a, c)", X),
+    "squeeze and rank": ("a = Squeeze(x) top = Constant<value_ints=[2]>() y, i = TopK(a, top)", X),
+    "squeeze and sum rows": ("a = Squeeze(x) at = Constant<value_ints=[-1]>() y = ReduceSum<keepdims=0>(a, at)", X),
     "squeeze and reshape": ("a = Squeeze(x) y = Reshape(a, rows)", X),
     "squeeze and sum": ("a = Squeeze(x) y = ReduceSum<keepdims=0>(a)", X),
 }
