@@ -22,9 +22,9 @@ from unittest import mock
 import numpy as np
 
 import weebill
-from weebill.analysis.probe import Probe
-from weebill.analysis.samples import sample_feed
 from weebill.cli.options import parse_shapes
+from weebill.execution.feeds import sample_feed
+from weebill.execution.local import LocalExecutor
 from weebill.program import algorithm
 from weebill.program.lowering import convolution
 
@@ -70,17 +70,19 @@ VERSIONS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
 }
 
 
-def distinct_versions(path: Path, shapes: Any) -> Iterator[tuple[str, Probe]]:
+def distinct_versions(path: Path, shapes: Any) -> Iterator[tuple[str, LocalExecutor]]:
     seen = set()
     for name, forcing in VERSIONS.items():
         with forcing():
             model = weebill.compile(path, shapes=shapes)
         if (digest := hash(bytes(model))) not in seen:
             seen.add(digest)
-            yield name, Probe(model, 1)
+            yield name, LocalExecutor(model, 1)
 
 
-def timed_layers(sessions: dict[str, Probe], feed: Any, seconds: float) -> dict[str, dict[tuple[str, int], Any]]:
+def timed_layers(
+    sessions: dict[str, LocalExecutor], feed: Any, seconds: float
+) -> dict[str, dict[tuple[str, int], Any]]:
     """For each version, its steps by their first source node, each with its times."""
     times: dict[str, list[list[float]]] = {name: [] for name in sessions}
     end = time.perf_counter() + seconds
@@ -123,7 +125,7 @@ def main() -> int:
     arguments = parser.parse_args()
     shapes = parse_shapes(arguments.shape)
     sessions = dict(distinct_versions(arguments.model, shapes))
-    layers = timed_layers(sessions, sample_feed(sessions["chosen"], shapes), arguments.seconds)
+    layers = timed_layers(sessions, sample_feed(sessions["chosen"].ports, shapes), arguments.seconds)
     flagged = list(losses(layers))
     if arguments.json:
         print(json.dumps([loss._asdict() for loss in flagged], indent=2))

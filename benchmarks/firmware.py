@@ -13,11 +13,12 @@ from pathlib import Path
 import numpy as np
 
 import weebill
-from weebill.analysis.probe import Probe
-from weebill.analysis.samples import sample_feed
 from weebill.backends.cpu import reader
-from weebill.backends.firmware import emulator
 from weebill.backends.firmware.export import ExportOptions, Firmware, export
+from weebill.deploy import footprint
+from weebill.execution import emulator
+from weebill.execution.feeds import sample_feed
+from weebill.execution.local import LocalExecutor
 from weebill.ir import ops
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.window import same_pads
@@ -51,9 +52,9 @@ def layer(image: tuple[int, ...], shape: tuple[int, ...], stride: int) -> weebil
 def measure(source: Path | weebill.Graph, target: str, optimize: str) -> tuple[Firmware, emulator.EmulationResult, str]:
     """Also says whose bytes it gave."""
     model = weebill.compile(source, target=target, optimize=optimize)
-    session = Probe(model, 1)
+    session = LocalExecutor(model, 1)
     feeds = [
-        {name: x // 4**run if x.dtype.kind == "i" else x for name, x in sample_feed(session, {}).items()}
+        {name: x // 4**run if x.dtype.kind == "i" else x for name, x in sample_feed(session.ports, {}).items()}
         for run in range(RUNS)
     ]
     firmware = export(reader.read(bytes(model)), ExportOptions(target, saves_memory=optimize == "memory"))
@@ -97,8 +98,9 @@ def print_models(paths: list[Path], targets: list[str], optimize: str) -> None:
     for path in paths:
         for target in targets:
             firmware, result, judge = measure(path, target, optimize)
-            assert firmware.footprint and result.stack_bytes <= firmware.footprint.stack
-            sizes = firmware.layout.size, result.stack_bytes, firmware.footprint.flash, path.stat().st_size
+            measured = footprint.measure(firmware)
+            assert measured and result.stack_bytes <= measured.stack
+            sizes = firmware.layout.size, result.stack_bytes, measured.flash, path.stat().st_size
             numbers = " | ".join(f"{number:,}" for number in (sum(result.instructions), *sizes))
             print(f"| {path.stem} | {target} | {numbers} | {judge} |", flush=True)
 

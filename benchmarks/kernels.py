@@ -25,11 +25,11 @@ import peaks
 from onnx import helper, numpy_helper
 
 import weebill
-from weebill.analysis.probe import Probe
-from weebill.analysis.samples import sample_feed
-from weebill.analysis.timing import measure, profile
 from weebill.backends.cpu.kernelgen.__main__ import write_all
 from weebill.backends.cpu.kernelgen.registry import KERNELS
+from weebill.execution.feeds import sample_feed
+from weebill.execution.local import LocalExecutor
+from weebill.execution.profiles import TimingOptions, measure
 
 HERE = Path(__file__).resolve().parent
 MEASURED = [kernel for kernel in KERNELS if (kernel.element, kernel.isa) in peaks.STEPS]
@@ -118,9 +118,12 @@ def layer_rows(kernels: list[Row], seconds: float) -> Iterator[Row]:
     for element in ("f32", "i8"):
         peak = max((row.peak_gmacs or 0 for row in kernels if row.element.endswith(element)), default=0)
         for layer in LAYERS:
-            session = Probe(weebill.compile(convolution(layer, element)), threads=1)
-            feed = sample_feed(session, {})
-            step = max(profile(session, feed, seconds, warmup=3)[1], key=lambda step: step.multiply_adds)
+            session = LocalExecutor(weebill.compile(convolution(layer, element)), threads=1)
+            feed = sample_feed(session.ports, {})
+            step = max(
+                session.profile(feed, TimingOptions(seconds=seconds, layers=True)).steps,
+                key=lambda step: step.multiply_adds,
+            )
             window, shape = f"{layer.window}x{layer.window}/{layer.stride}", f"{layer.size}x{layer.size}"
             name = f"{element} {step.operation} {window} on {shape}x{layer.channels}"
             yield Row(name, element, step.multiply_adds / step.seconds / 1e9, peak or None)

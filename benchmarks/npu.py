@@ -18,12 +18,10 @@ import weebill
 from weebill.backends.npu import hardware
 from weebill.backends.npu.assembly import assemble
 from weebill.backends.npu.compiler.driver import OPTIMIZATIONS, compile_graph
-from weebill.backends.npu.machine.simulator import Simulator
 from weebill.backends.npu.machine.timeline import play
 from weebill.backends.npu.report import summarize
-from weebill.backends.npu.source import read_fixed
 from weebill.backends.npu.sweep import timed
-from weebill.formats.importer import ReadOptions
+from weebill.execution.npu import NpuExecutor, open_simulator
 from weebill.ir import ops
 from weebill.ir.graph import Graph, Value
 from weebill.ir.ops.builder import Builder
@@ -70,6 +68,12 @@ def noise(inputs: list[Value]) -> dict[str, np.ndarray]:
     return {x.name: array.astype(x.dtype) for x, array in draws.items()}
 
 
+def prepared(model: Path) -> tuple[Graph, dict[str, np.ndarray]]:
+    executor = NpuExecutor(hardware.load("edge"), model)
+    feed = noise(executor.graph.inputs)
+    return executor.prepared(feed), feed
+
+
 def product(shape: tuple[int, ...], outputs: int, kernel: tuple[int, ...] = ()) -> Graph:
     b, rng, ones = Builder(), np.random.default_rng(0), (1,) * len(kernel)
     rule = ops.Requantization("double", rng.uniform(1e-4, 1e-3, outputs), 0, -128, 127, np.dtype(np.int8))
@@ -88,8 +92,8 @@ def models(arguments: argparse.Namespace) -> None:
     for model in arguments.models or [product((1, 56, 56, 64), 128, (3, 3))]:
         for name in arguments.hardware.split(","):
             started, described = time.process_time(), hardware.load(name)
-            graph, feed = read_fixed(model, ReadOptions(), noise)
-            simulator = Simulator(compile_graph(graph, described).stream)
+            graph, feed = prepared(model)
+            simulator = open_simulator(compile_graph(graph, described).stream)
             outputs = simulator.run(feed).outputs
             report = summarize(simulator.stream, simulator.timeline, len(simulator.instructions))
             seconds = f"{time.process_time() - started:.1f}"
@@ -111,7 +115,7 @@ def vela(arguments: argparse.Namespace) -> None:
             command = [arguments.peers / "bin/vela", model, *VELA_OPTIONS.split(), "--output-dir", folder]
             subprocess.run(command, check=True, capture_output=True)
             (theirs,) = first_rows(folder, "*summary*.csv")
-        ours = timed(read_fixed(model, ReadOptions(), noise)[0], hardware.load("micro"))
+        ours = timed(prepared(model)[0], hardware.load("micro"))
         figures = (round(float(theirs[key])) for key in ("cycles_total", "cycles_npu", "off_chip_flash_total_bytes"))
         row(
             model.name, *figures, ours.cycles, ours.engines["matrix"].busy, ours.engines["vector"].busy, ours.dram_bytes

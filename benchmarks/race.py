@@ -23,10 +23,10 @@ import numpy as np
 from engines import ENGINES, Feed
 
 import weebill
-from weebill.analysis.probe import Probe
-from weebill.analysis.samples import sample_feed
-from weebill.analysis.timing import measure
 from weebill.cli.options import parse_shapes
+from weebill.execution.feeds import sample_feed
+from weebill.execution.local import LocalExecutor
+from weebill.execution.profiles import measure
 
 ROUNDS = 7
 MIN_COSINE = 0.99  # loose enough for int8 rounding
@@ -136,7 +136,7 @@ def main() -> None:
         parser.error(f"the engines that read {arguments.model.name} are: {', '.join(readers) or 'none'}")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     shapes = parse_shapes(arguments.shape)
-    feed = sample_feed(Probe(weebill.compile(arguments.model, shapes=shapes), arguments.threads), shapes)
+    feed = sample_feed(LocalExecutor(weebill.compile(arguments.model, shapes=shapes), arguments.threads).ports, shapes)
     with tempfile.TemporaryDirectory() as folder:
         report(race(arguments.model, names, feed, arguments.threads, arguments.seconds, Path(folder)), arguments.json)
 

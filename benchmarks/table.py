@@ -17,14 +17,14 @@ from engines import ENGINES, Feed
 from race import MIN_COSINE, race
 
 import weebill
-from weebill.analysis.probe import Probe
-from weebill.analysis.samples import sample_feed
+from weebill.execution.feeds import sample_feed
+from weebill.execution.local import LocalExecutor
 
 
 def feed_of(model: Path, inputs: Path | None) -> Feed:
     if inputs and (saved := inputs / f"{model.name}.npz").exists():
         return dict(np.load(saved))
-    return sample_feed(Probe(model, 1), {})
+    return sample_feed(LocalExecutor(model, 1).ports, {})
 
 
 def speedup_of(model: Path, feed: Feed, threads: int, seconds: float) -> float | None:

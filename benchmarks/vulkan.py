@@ -20,9 +20,9 @@ from engines import Run, for_ncnn, load_ncnn
 from race import MIN_COSINE, worst_cosine
 
 import weebill
-from weebill.analysis.probe import Probe
-from weebill.analysis.samples import sample_feed
 from weebill.cli.options import parse_shapes
+from weebill.execution.feeds import sample_feed
+from weebill.execution.local import LocalExecutor
 
 
 def ncnn_index(name: str) -> int:
@@ -55,10 +55,10 @@ def main() -> None:
     arguments = parser.parse_args()
     shapes = parse_shapes(arguments.shape)
     model = weebill.compile(arguments.model, shapes=shapes, precision=arguments.precision)
-    session = Probe(model, 1, backend=arguments.backend)
+    session = LocalExecutor(model, 1, backend=arguments.backend)
     if not session.device:
         parser.error("--backend must name a Vulkan device")
-    feed = sample_feed(session, shapes)
+    feed = sample_feed(session.ports, shapes)
     with tempfile.TemporaryDirectory() as folder:
         converted = for_ncnn(arguments.model, feed, Path(folder))
         peer = load_ncnn(converted, feed, 1, ncnn_index(session.device.name), arguments.precision == "fp16")

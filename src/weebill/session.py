@@ -17,7 +17,7 @@ from weebill.native import binding, gpus
 from weebill.native.binding import DTYPES, TensorInfo, address_of, check, copy_of, reader_of, text
 from weebill.native.custom_functions import CustomFunctions
 from weebill.native.interruptions import SessionLock, SignalWatch
-from weebill.native.model import Model
+from weebill.native.model import Model, is_compiled
 from weebill.support.errors import Error
 
 _ALIGNMENT = 64
@@ -134,7 +134,7 @@ class Session:
                 elif _refill(inputs, feed):
                     self._check_run(run())
                     return {name: read() for name, read in readers}
-            arrays = self._checked(feed)
+            arrays = checked_inputs(feed, self._accepted)
             return self._run_all(arrays) if outputs is None else self._run_some(arrays, outputs)
 
     def reset(self) -> None:
@@ -183,13 +183,6 @@ class Session:
         self._check_run(self._runtime.wb_run_outputs(self._handle, indices, len(wanted)))
         return {name: copy_of(info) for name, info in self._outputs.items() if name in wanted}
 
-    def _checked(self, feed: Mapping[str, Any]) -> list[np.ndarray]:
-        if not hasattr(feed, "keys"):
-            raise Error(f"expected a dict with an array for {_listed(self.inputs)}, not a {type(feed).__name__}")
-        if feed.keys() != self.inputs.keys():
-            raise Error(f"the model takes {_listed(self.inputs)}, but was given {_listed(feed)}")
-        return [_as_input(name, feed[name], port) for name, port in self._accepted.items()]
-
     def _bind(self, arrays: list[np.ndarray]) -> None:
         """The runtime reads the arrays in place, so the caller keeps them until the run is over."""
         self._remembered = None
@@ -222,6 +215,15 @@ class Session:
             raise
 
 
+def checked_inputs(feed: Mapping[str, Any], ports: Mapping[str, Port]) -> list[np.ndarray]:
+    """An array for each port, as the runtime needs it."""
+    if not hasattr(feed, "keys"):
+        raise Error(f"expected a dict with an array for {_listed(ports)}, not a {type(feed).__name__}")
+    if feed.keys() != ports.keys():
+        raise Error(f"the model takes {_listed(ports)}, but was given {_listed(feed)}")
+    return [_as_input(name, feed[name], port) for name, port in ports.items()]
+
+
 def _refill(inputs: list[_OwnInput], feed: dict[str, Any]) -> bool:
     """False if the feed is not like the last one."""
     for name, dtype, shape, own in inputs:
@@ -250,7 +252,7 @@ def _is_list(given: Any) -> bool:
 
 def _load(model: Any, network: str | None, handle: ctypes.c_void_p, maps: bool) -> np.ndarray | None:
     """Returns the memory that the loaded model lives in, unless the runtime has loaded a file."""
-    if isinstance(model, str | os.PathLike) and _is_compiled(os.fsdecode(model)):
+    if isinstance(model, str | os.PathLike) and is_compiled(model):
         load = binding.runtime().wb_model_map if maps else binding.runtime().wb_model_load
         check(load(os.fsencode(model), handle))
         return None
@@ -266,10 +268,6 @@ def _load(model: Any, network: str | None, handle: ctypes.c_void_p, maps: bool) 
     aligned[:] = contents
     check(binding.runtime().wb_model_load_memory(aligned.ctypes.data, aligned.size, handle))
     return aligned
-
-
-def _is_compiled(path: str) -> bool:
-    return path.lower().endswith(".wb") and "\0" not in path
 
 
 def _free(runtime: ctypes.CDLL, session: ctypes.c_void_p, model: ctypes.c_void_p, memory: np.ndarray | None) -> None:

@@ -10,9 +10,9 @@ from support.onnx_models import parse, weights
 
 import weebill
 from weebill.analysis import roofline
-from weebill.analysis.probe import Probe
-from weebill.analysis.samples import sample_feed
-from weebill.analysis.timing import typical_run
+from weebill.execution.feeds import sample_feed
+from weebill.execution.local import LocalExecutor
+from weebill.execution.profiles import typical_run
 
 
 @pytest.fixture(autouse=True)
@@ -56,8 +56,8 @@ def test_a_trace_has_a_lane_for_each_thread(tmp_path):
 
 
 def test_nothing_is_timed_or_traced_while_profiling_is_off():
-    session = Probe(network(shape=(1, 3, 40, 40)), 2)
-    feed = sample_feed(session, {})
+    session = LocalExecutor(network(shape=(1, 3, 40, 40)), 2)
+    feed = sample_feed(session.ports, {})
     session.run(feed)
     assert not any(step.seconds for step in session.steps())
     with pytest.raises(weebill.Error, match="a trace needs"):

@@ -8,11 +8,13 @@ import onnx
 import pytest
 from onnxruntime import quantization
 from support import ncnn_models, tflite_models
+from support.executors import chip
 from support.fault_models import BODY, FAULTS, FEED, flipped, network, scaled, swapped
 from support.onnx_models import load, parse
 
 import weebill
-from weebill.analysis.comparison import Comparer, Side, sides
+from weebill.analysis.comparison import Comparer
+from weebill.execution.reference import NumpyExecutor
 from weebill.formats import onnx as onnx_format
 from weebill.ir import ops
 from weebill.passes import pipeline
@@ -244,10 +246,10 @@ def test_a_fault_that_only_fusion_brings_out(monkeypatch):
 def test_a_side_may_show_only_some_tensors():
     def run(graph, feed):
         wrong = load(network(BODY.replace("Sigmoid(d)", "Tanh(d)")), outputs=list(graph.outputs))
-        arrays = sides.NUMPY.run(wrong, feed)
+        arrays = NumpyExecutor(wrong).run(feed)
         return {name: array for name, array in arrays.items() if name in "bfiy"}
 
-    report = Comparer(network(), None, None, {}, Side("a chip", run, is_exact=False)).run(FEED)
+    report = Comparer(network(), None, None, {}, chip(run, is_exact=False)).run(FEED)
     assert report.first_difference == "middle" and report.layer("gate").covers == ["middle", "norm", "gate", "silu"]
 
 

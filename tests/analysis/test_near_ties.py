@@ -4,10 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.executors import chip
 from support.onnx_models import load, parse
 
 import weebill
-from weebill.analysis.comparison import Comparer, Side, display, sides
+from weebill.analysis.comparison import Comparer
+from weebill.analysis.comparison.report import verdict
+from weebill.execution.reference import NumpyExecutor
 from weebill.ir import ops
 from weebill.passes import pipeline
 
@@ -54,7 +57,7 @@ def test_a_near_tie_is_no_fault(kind, form):
     report = weebill.compare(a, b, FEED)
     assert report.outputs[0].error > 0.03
     assert (report.first_difference, report.outputs[0].fault) == (None, None)
-    assert report.near_ties and "Near ties" in display.verdict(report)[1]
+    assert report.near_ties and "Near ties" in verdict(report)[1]
     assert form != "sources" or report.near_ties == ["decide"]
 
 
@@ -77,14 +80,14 @@ def test_a_true_fault_beside_a_near_tie(kind, edit, changes, node):
 
 def test_rounding_inside_a_layer_excuses_no_wrong_weight():
     def run(graph, feed):
-        return sides.NUMPY.run(load(model(1.2)), feed)
+        return NumpyExecutor(load(model(1.2))).run(feed)
 
     def model(factor):
         weights = np.float32(factor * np.random.default_rng(1).normal(size=(400, 50)))
         constants = {"w": weights, "steps": np.float32(127)}
         return parse("s = Mul(x, steps) r = Round(s) [product] y = MatMul(r, w)", {"x": (1, 400)}, constants)
 
-    assert Comparer(model(1), None, None, {}, Side("a chip", run)).run(None).first_difference == "product"
+    assert Comparer(model(1), None, None, {}, chip(run)).run(None).first_difference == "product"
 
 
 def test_another_rule_in_a_file_is_a_fault():
@@ -108,9 +111,9 @@ def test_errors_that_add_up_before_a_decision():
 @pytest.mark.parametrize(("gain", "node"), [(TIPPED, None), (TIPPED[:, ::-1] * np.float32(np.arange(COUNT)), "scale")])
 def test_a_side_that_shows_only_the_output(kind, gain, node):
     def run(graph, feed):
-        return sides.NUMPY.run(load(network(kind, gain=gain)), feed)
+        return NumpyExecutor(load(network(kind, gain=gain))).run(feed)
 
-    report = Comparer(network(kind), None, None, {}, Side("a chip", run, is_exact=False)).run(FEED)
+    report = Comparer(network(kind), None, None, {}, chip(run, is_exact=False)).run(FEED)
     assert report.outputs[0].error > 0.1
     assert (report.first_difference and report.culprit.covers[0]) == node
 

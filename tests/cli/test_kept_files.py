@@ -32,7 +32,7 @@ def convolution(seed=0, outputs=("y",)):
 
 @pytest.fixture(autouse=True)
 def _files(cli, monkeypatch):
-    monkeypatch.setattr("weebill.backends.firmware.footprint.has_gcc", lambda: False)  # measuring takes seconds
+    monkeypatch.setattr("weebill.deploy.footprint.has_gcc", lambda: False)  # measuring takes seconds
     onnx.save(convolution(), "m.onnx")
     onnx.save(convolution(1, ("y", "z")), "two.onnx")
     np.save("x.npy", X)

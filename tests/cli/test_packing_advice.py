@@ -9,7 +9,7 @@ from support.npu_models import bottleneck
 from support.quantizer_models import network
 
 import weebill
-from weebill.analysis.probe import Probe
+from weebill.execution.local import LocalExecutor
 from weebill.formats import text
 from weebill.native import binding
 from weebill.targets import TARGETS
@@ -43,7 +43,8 @@ def integers():
 def advice(model, instruction_set):
     from weebill.analysis.mismatch import packing_advice
 
-    return packing_advice(Probe(model, 1), instruction_set)
+    executor = LocalExecutor(model)
+    return packing_advice(executor.contents, None, executor.metadata, instruction_set)
 
 
 def flags_in(said):

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from support.onnx_models import Input
 
-from weebill.cli.images import ImageOptions, load_image
+from weebill.execution.images import ImageOptions, load_image
 from weebill.session import Port
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)

@@ -13,8 +13,9 @@ from support import builds, deployment
 from support.graph_models import Net
 
 import weebill
-from weebill.deploy import device, toolchain
+from weebill.deploy import toolchain
 from weebill.deploy.sources import Sources
+from weebill.execution.remote import RemoteExecutor, RunnerOptions
 from weebill.support.files import Folder
 
 PROCESSORS = [
@@ -55,12 +56,13 @@ def test_whole_models(target, cpu):
     assert not builder.warnings
     for quantized in (False, True):
         model, photo, boxes = deployment.detector(target, quantized)
-        (found,), _ = device.run(emulator, runner, bytes(model), [photo], ["--threads", "2"])
+        executor = RemoteExecutor(emulator, RunnerOptions(runner, threads=2), model)
+        (found,) = executor.run(dict.fromkeys(executor.ports.inputs, photo)).values()
         np.testing.assert_allclose(found, boxes, rtol=1e-4, atol=1e-3)
 
     x = np.random.default_rng(0).uniform(-2, 2, (1, 3, 20, 24)).astype(np.float32)
     (expected,) = weebill.Session(integer_network()).run({"x0": x}).values()
-    (found,), _ = device.run(emulator, runner, bytes(weebill.compile(integer_network(), target=target)), [x], [])
+    (found,) = RemoteExecutor(emulator, RunnerOptions(runner), integer_network()).run({"x0": x}).values()
     assert expected.dtype == np.int8 and len(np.unique(expected)) > 50
     np.testing.assert_array_equal(found, expected, strict=True)
 

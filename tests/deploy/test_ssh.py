@@ -16,7 +16,7 @@ import pytest
 from support import builds, deployment, vulkan
 
 import weebill
-from weebill.deploy import ssh
+from weebill.execution import ssh
 
 
 def wait_for(condition):

@@ -13,7 +13,7 @@ import pytest
 from support.firmware import GCC, check_together, make_case, on_this_machine
 from support.product_cases import geometry, integer_weights
 
-from weebill.backends.firmware import emulator
+from weebill.execution import emulator
 from weebill.ir import ops
 from weebill.targets import MICROCONTROLLERS
 

@@ -12,7 +12,7 @@ from support.firmware_models import keyword_spotter
 from support.graph_models import Net
 from support.tflite_models import feeds_for, pack, run_micro
 
-from weebill.backends.firmware import footprint
+from weebill.deploy import footprint
 from weebill.formats import text
 from weebill.ir import ops
 from weebill.ir.graph import dims

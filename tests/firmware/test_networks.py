@@ -9,9 +9,9 @@ from support.tflite_models import feeds_for, pack, run_micro
 
 import weebill
 from weebill.backends.cpu import reader
-from weebill.backends.firmware import emulator
 from weebill.backends.firmware.export import ExportOptions, export
 from weebill.backends.firmware.planning import Planner
+from weebill.execution import emulator
 from weebill.ir import ops
 
 

@@ -12,9 +12,9 @@ from weebill.backends.npu.compiler.elementwise import narrowed, scaled
 from weebill.backends.npu.compiler.layers import NpuLayer
 from weebill.backends.npu.compiler.tensors import NpuTensor
 from weebill.backends.npu.machine import pipeline
-from weebill.backends.npu.machine.simulator import Simulator
 from weebill.backends.npu.machine.timeline import Bandwidth, play
 from weebill.backends.npu.sweep import timed
+from weebill.execution.npu import open_simulator
 from weebill.ir.graph.evaluate import Evaluator
 
 
@@ -101,7 +101,7 @@ def test_strips_keep_a_tensor_larger_than_sram_on_chip():
 
     results = {}
     Evaluator(graph).run(feed, lambda node, arrays: results.update({node.output.name: arrays[0]}))
-    for index, array in Simulator(compiled(graph, feed, described)).run(feed, range(4)).layers.items():
+    for index, array in open_simulator(compiled(graph, feed, described)).run(feed, range(4)).layers.items():
         np.testing.assert_array_equal(array, results[report.layers[index].sources[-1]], strict=True)
 
 
@@ -114,7 +114,7 @@ def test_a_residual_block_needs_room_for_only_two_tensors():
 
 
 def test_the_next_layers_weights_load_while_this_one_computes():
-    timeline = Simulator(compiled(*bottleneck(32, 16), MICRO)).timeline
+    timeline = open_simulator(compiled(*bottleneck(32, 16), MICRO)).timeline
     first_load = min(event.start for event in timeline.by_engine["load"] if event.work.layer == 2)
     assert first_load < max(event.start for event in timeline.by_engine["vector"] if event.work.layer == 1)
     assert any(a.start < b.start < a.end for a in timeline.by_engine["vector"] for b in timeline.by_engine["matrix"])

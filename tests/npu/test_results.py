@@ -22,7 +22,7 @@ from support.npu_models import (
 import weebill
 from weebill.backends.npu.compiler.driver import OPTIMIZATIONS, compile_graph
 from weebill.backends.npu.compiler.partition import partition
-from weebill.backends.npu.machine.simulator import Simulator
+from weebill.execution.npu import open_simulator
 from weebill.ir import ops
 from weebill.ir.graph.evaluate import Evaluator
 from weebill.support.errors import Error
@@ -123,7 +123,7 @@ def test_state_and_outputs_that_nothing_computes():
     x, state = s.fed(s.values((1, 16), np.int8)), s.state("sum", s.values((1, 16), np.int8))
     state.next = s.convolution(s.arithmetic(x, state.current), 16, ())
     graph = s.done(state.next, x, s.constant([True, False]))
-    simulator, session = Simulator(compiled(graph, s.feed, MICRO)), weebill.Session(graph, threads=1)
+    simulator, session = open_simulator(compiled(graph, s.feed, MICRO)), weebill.Session(graph, threads=1)
     runs = [(simulator.run(s.feed).outputs, session.run(s.feed)) for _ in range(2)]
     for got, wanted in runs:
         np.testing.assert_equal(got, wanted)

@@ -12,7 +12,7 @@ from support.npu_models import EDGE, TINY, IntegerNet, bottleneck, compiled, ran
 
 from weebill.backends.npu import assembly, encoding, stream
 from weebill.backends.npu.isa import Wait
-from weebill.backends.npu.machine.simulator import Simulator
+from weebill.execution.npu import open_simulator
 from weebill.support.errors import Error
 
 
@@ -47,17 +47,17 @@ def test_every_wait_is_needed_and_its_absence_is_caught(seed):
     for index in waits[:30]:
         code = encoding.encode(loops, instructions[:index] + instructions[index + 1 :])
         with pytest.raises(Error, match="missing wait") as caught:
-            Simulator(dataclasses.replace(made, code=code))
+            open_simulator(dataclasses.replace(made, code=code))
         kinds.add(re.search(r"\w+ after \w+", str(caught.value))[0])
     assert kinds >= ({"read after write"} if seed else {"read after write", "write after read"})
 
 
 def test_the_bytes_are_what_runs(small):
     made, feed = small
-    before = Simulator(made).run(feed).outputs
+    before = open_simulator(made).run(feed).outputs
     other_weights = dataclasses.replace(made, constants=bytes(64) + made.constants[64:])
     for changed in (edited(made, r"input_zero=-?\d+", "input_zero=55"), other_weights):
-        assert any((array != before[name]).any() for name, array in Simulator(changed).run(feed).outputs.items())
+        assert any((array != before[name]).any() for name, array in open_simulator(changed).run(feed).outputs.items())
 
 
 @pytest.mark.parametrize(
@@ -96,12 +96,12 @@ def test_the_bytes_are_what_runs(small):
 )
 def test_faults_are_named(small, pattern, replacement, message):
     with pytest.raises(Error, match=message):
-        Simulator(edited(small[0], pattern, replacement)).run(small[1])
+        open_simulator(edited(small[0], pattern, replacement)).run(small[1])
 
 
 def test_an_output_that_is_never_stored_is_caught():
     with pytest.raises(Error, match=r"the stream ends, and its output .* is not all written"):
-        Simulator(edited(compiled(*bottleneck(4), EDGE), r"store layer.*", ""))
+        open_simulator(edited(compiled(*bottleneck(4), EDGE), r"store layer.*", ""))
 
 
 def test_a_damaged_file_is_refused(small):
@@ -121,7 +121,7 @@ def test_damage_under_a_right_checksum_is_an_error_or_a_run(small):
         changed, at = words.copy(), rng.integers(len(words))
         changed[at] = rng.choice([0, -1, 1, 2, 2**31 - 1, -(2**31), int(words[at]) ^ 1, 1000])
         try:
-            Simulator(dataclasses.replace(made, code=changed.tobytes())).run(feed)
+            open_simulator(dataclasses.replace(made, code=changed.tobytes())).run(feed)
         except Error:
             refused += 1
     assert refused > 200
@@ -130,6 +130,6 @@ def test_damage_under_a_right_checksum_is_an_error_or_a_run(small):
         body = bytearray(contents[24:])
         body[rng.integers(contents.index(made.code) - 24)] = rng.choice(list(b'019-"[x'))
         with contextlib.suppress(Error):
-            Simulator(stream.from_bytes(contents[:12] + struct.pack("<IQ", zlib.crc32(body), len(body)) + body)).run(
-                feed
-            )
+            open_simulator(
+                stream.from_bytes(contents[:12] + struct.pack("<IQ", zlib.crc32(body), len(body)) + body)
+            ).run(feed)

@@ -59,7 +59,7 @@ def test_what_has_no_integer_form_is_named():
 
 @pytest.mark.parametrize("file", ["int8.wb", "int8.onnx"])
 def test_the_command_leads_to_an_export(cli, tmp_path, monkeypatch, file):
-    monkeypatch.setattr("weebill.backends.firmware.footprint.GCC", "no-such-gcc")
+    monkeypatch.setattr("weebill.deploy.footprint.GCC", "no-such-gcc")
     text.write(network(classifier), tmp_path / "float.wbt")
     np.save("data.npy", images())
     options = "float.wbt", "--data", "data.npy", "--target", "cortex-m4", "-o", file

@@ -10,7 +10,7 @@ import pytest
 from support.graph_models import Net
 
 import weebill
-from weebill.analysis.probe import Probe
+from weebill.execution.local import LocalExecutor
 from weebill.formats import text
 
 FEED = {"x0": np.random.default_rng(0).uniform(-1, 1, (1, 4, 4, 32)).astype(np.float32)}
@@ -55,7 +55,7 @@ def is_mapped(path):
 
 
 def test_a_session_outlives_changes_to_its_file(path, contents):
-    session = Probe(path, 1)
+    session = LocalExecutor(path, 1)
     expected = answer(session)
     for changed in (half_zeros(contents), b""):
         path.write_bytes(changed)
@@ -109,7 +109,7 @@ def test_the_checksum_is_zlibs_at_every_length():
         extra = length - (weights_at + weight_bytes - 16)
         checked = small[16:32] + struct.pack("<Q", weight_bytes + extra) + small[40:] + noise[:extra]
         file = small[:12] + struct.pack("<I", zlib.crc32(checked)) + checked
-        assert Probe(weebill.Model(file), 1).contents == file
+        assert LocalExecutor(weebill.Model(file), 1).contents == file
 
 
 def test_format_1_opens_unless_its_weights_are_plainly_lost(contents):

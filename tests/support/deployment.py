@@ -9,9 +9,9 @@ from support import builds, vision_models
 
 import weebill
 from weebill import targets
-from weebill.deploy import qemu
 from weebill.deploy.cross import CrossBuilder
 from weebill.deploy.sources import Sources
+from weebill.execution import qemu
 
 HOST = targets.architecture_by_uname(platform.system(), platform.machine()).name if platform.system() == "Linux" else ""
 

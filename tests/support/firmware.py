@@ -12,7 +12,8 @@ from support.builds import tool
 from support.cases import Case, Sketch
 from support.options import CORTEX_M
 
-from weebill.backends.firmware import emulator, export
+from weebill.backends.firmware import export
+from weebill.execution import emulator
 from weebill.ir.graph.evaluate import Evaluator
 from weebill.program.lowering import lower
 from weebill.program.program import Program

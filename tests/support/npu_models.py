@@ -7,10 +7,8 @@ from support.product_cases import geometry
 import weebill
 from weebill.backends.npu import hardware, stream
 from weebill.backends.npu.compiler.driver import compile_graph
-from weebill.backends.npu.machine.simulator import Simulator
 from weebill.backends.npu.report import summarize
-from weebill.backends.npu.source import read_fixed
-from weebill.formats.importer import ReadOptions
+from weebill.execution.npu import NpuExecutor, open_simulator
 from weebill.ir import ops
 from weebill.ir.ops.quantized_softmax import Q31_ONE
 
@@ -145,12 +143,12 @@ def bottleneck(size=12, channels=8):
 
 
 def compiled(graph, feed, described, off=()):
-    return compile_graph(read_fixed(graph, ReadOptions(), lambda inputs: feed)[0], described, off).stream
+    return compile_graph(NpuExecutor(described, graph).prepared(feed), described, off).stream
 
 
 def check(made, feed, expected):
     """Runs a stream from its bytes, holds it to the expected bytes and to the floor, and gives its report."""
-    simulator = Simulator(stream.from_bytes(made.to_bytes()))
+    simulator = open_simulator(stream.from_bytes(made.to_bytes()))
     outputs = simulator.run(feed).outputs
     assert list(outputs) == list(expected)
     for name, wanted in expected.items():

@@ -12,7 +12,7 @@ from support import builds
 from support.graph_models import Net
 
 import weebill
-from weebill.analysis.probe import Probe
+from weebill.execution.local import LocalExecutor
 
 PACKAGES = "glslang-tools libvulkan-dev mesa-vulkan-drivers vulkan-validationlayers"
 OUT_OF_HOST_MEMORY, OUT_OF_DEVICE_MEMORY, DEVICE_LOST, INCOMPATIBLE_DRIVER = -1, -2, -4, -9
@@ -81,7 +81,7 @@ def doubling(size=8):
 
 
 def on_device(model, backend="vulkan:0"):
-    return Probe(model, 1, backend=backend)
+    return LocalExecutor(model, 1, backend=backend)
 
 
 def reasons(session):

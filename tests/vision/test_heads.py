@@ -8,7 +8,7 @@ from support.graph_models import Net
 from support.vision_models import CANVAS, decoded, photo, run
 
 import weebill
-from weebill.cli.options import processing_keywords
+from weebill.cli.options import Compiling
 from weebill.ir import ops
 from weebill.ir.graph import Quantization
 from weebill.ir.ops.dtypes import every_code
@@ -88,7 +88,7 @@ def test_a_head_that_nothing_tells_is_refused_until_something_does():
     with pytest.raises(weebill.Error, match="nothing tells whether that is 3 classes") as refusal:
         weebill.compile(graph, postprocess="yolo")
     way_out = re.search(r"--postprocess (\S+)", str(refusal.value))[1]
-    check_detections(graph, **processing_keywords(None, way_out, None))
+    check_detections(graph, **Compiling(postprocess=way_out).keywords())
     check_detections(graph, labels=list("abc"))
     graph.metadata["task"] = "detect"
     check_detections(graph)

@@ -1,28 +1,29 @@
 """What a model is made of, and what it costs."""
 
-import os
 from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from weebill import compiler
-from weebill.analysis.fallbacks import FloatFallback, find_fallbacks, is_quantized, operator_name
+from weebill.analysis.fallbacks import find_fallbacks, is_quantized, operator_name
+from weebill.analysis.inspection_report import InspectedOperation, InspectedTensor, Inspection, Peak
 from weebill.analysis.mismatch import packing_advice
-from weebill.analysis.probe import CpuStep, Probe, compiled_model, is_compiled, title_of
-from weebill.analysis.structure import Allocation, Structure, read_structure
+from weebill.analysis.structure import Structure, read_structure
 from weebill.backends.cpu import writer
+from weebill.execution.local import LocalExecutor
+from weebill.execution.ports import Shapes
+from weebill.execution.reference import read_graph
 from weebill.formats import DEFAULT_NETWORK
 from weebill.formats.importer import ReadOptions
 from weebill.ir.graph import Shape
 from weebill.native import binding
-from weebill.native.model import Model
+from weebill.native.model import Model, is_compiled, title_of
 from weebill.program import operations
 from weebill.program.operations import Layout
 from weebill.program.options import CompileOptions
 from weebill.session import Port
-from weebill.support.files import job, remembers_inputs
+from weebill.support.files import remembers_inputs
 
 LARGEST_BUFFERS = 6
 
@@ -35,84 +36,27 @@ _LAYOUTS = {
 }
 
 
-@dataclass
-class InspectedTensor:
-    name: str
-    dtype: str
-    shape: list[int | str | None]  # a free size is its name or formula, or None where the file keeps no names
-    scale: float | None
-    zero_point: int
-
-
-@dataclass
-class InspectedOperation:
-    operation: str
-    kernel: str
-    sources: list[str]
-    multiply_adds: int
-    layout: str | None = None  # of its packed weights
-
-
-@dataclass
-class Peak:
-    """The step at which most bytes of the arena are in use, and the largest of its buffers."""
-
-    step: int
-    bytes: int
-    buffers: list[Allocation]
-
-
-@dataclass
-class Inspection:
-    """A field is None where a .wb file, or a model with free sizes, cannot tell."""
-
-    model: str
-    inputs: list[InspectedTensor]
-    outputs: list[InspectedTensor]
-    operations: list[InspectedOperation]
-    instruction_set: str
-    file_bytes: int
-    arena_bytes: int | None
-    operators: dict[str, int] | None = None
-    quantized: bool | None = None
-    float_fallbacks: list[FloatFallback] | None = None
-    peak: Peak | None = None
-    device: str | None = None  # the Vulkan device's name
-    on_cpu: list[CpuStep] = field(default_factory=list)
-    advice: str | None = None  # if the file is packed for another processor than this one
-    _structure: Structure | None = field(default=None, repr=False)
-
-    def save_html(self, path: str | os.PathLike[str]) -> None:
-        from weebill.analysis.display import inspection_page
-
-        with job(self):
-            inspection_page(self).save(path)
-
-
 @remembers_inputs
 def inspect(
     model: Any, *, threads: int = 1, network: str | None = None, backend: str = "cpu", **keywords: Any
 ) -> Inspection:
     """What a model is made of, and its RAM with that many threads. `keywords` are those of `compile`."""
-    open_session = partial(Probe, threads=threads, network=network, backend=backend)
+    open_executor = partial(LocalExecutor, threads=threads, network=network, backend=backend)
     if not is_compiled(model):
-        return _from_source(model, keywords | {"network": network}, open_session)
-    session = open_session(compiled_model(model, keywords))
-    session.resize(keywords.get("shapes") or {})
-    return _from_runtime(title_of(model), session)
+        return _from_source(model, keywords | {"network": network}, open_executor)
+    return _from_runtime(title_of(model), open_executor(model, **keywords), keywords.get("shapes") or {})
 
 
-def _from_source(model: Any, keywords: dict[str, Any], open_session: Callable[[Model], Probe]) -> Inspection:
+def _from_source(model: Any, keywords: dict[str, Any], open_executor: Callable[[Model], LocalExecutor]) -> Inspection:
     reading = {name: value for name, value in keywords.items() if value is not None}
     defaults = {"target": "host", "optimize": "speed", "precision": "fp32"}
     options = CompileOptions.parse(*(reading.pop(name, default) for name, default in defaults.items()))
     samples = reading.pop("samples", ())
-    graph = compiler.read(model, ReadOptions(**reading))
-    compiler.refuse_unknown(graph, title_of(model))
+    graph = read_graph(model, ReadOptions(**reading))
     latest = deque([graph], maxlen=1)
     program = compiler.build(graph, options, lambda _, result: latest.append(result), samples)
     contents = writer.write({reading.get("network", DEFAULT_NETWORK): program})
-    report = _from_runtime(title_of(model), open_session(Model(contents)))
+    report = _from_runtime(title_of(model), open_executor(Model(contents)), {})
     for tensor, port in zip(report.inputs + report.outputs, program.inputs + program.outputs, strict=True):
         tensor.shape = _named_sizes(port.view.shape)
     for row, operation in zip(report.operations, program.operations, strict=True):
@@ -123,22 +67,23 @@ def _from_source(model: Any, keywords: dict[str, Any], open_session: Callable[[M
     return report
 
 
-def _from_runtime(title: str, session: Probe) -> Inspection:
-    contents = session.contents
+def _from_runtime(title: str, executor: LocalExecutor, given: Shapes) -> Inspection:
+    contents, shapes = executor.contents, executor.resize(given)
     report = Inspection(
         model=title,
-        inputs=[_tensor(name, port) for name, port in session.inputs.items()],
-        outputs=[_tensor(name, port) for name, port in session.outputs.items()],
-        operations=[InspectedOperation(s.operation, s.kernel, s.sources, s.multiply_adds) for s in session.steps()],
+        inputs=[_tensor(name, port) for name, port in executor.inputs.items()],
+        outputs=[_tensor(name, port) for name, port in executor.outputs.items()],
+        operations=[InspectedOperation(s.operation, s.kernel, s.sources, s.multiply_adds) for s in executor.steps()],
         instruction_set=binding.instruction_set(),
         file_bytes=len(contents),
-        arena_bytes=session.arena_bytes,
-        device=session.device.name if session.device else None,
-        on_cpu=session.cpu_steps(),
-        advice=None if session.device else packing_advice(session, binding.instruction_set()),
+        arena_bytes=executor.arena_bytes,
+        device=executor.device.name if executor.device else None,
+        on_cpu=executor.cpu_steps(),
     )
-    if (shapes := session.planned_shapes()) is not None:
-        report._structure = read_structure(contents, session.network, shapes)
+    if not executor.device:
+        report.advice = packing_advice(contents, executor.network, executor.metadata, report.instruction_set)
+    if shapes is not None:
+        report._structure = read_structure(contents, executor.network, shapes)
         report.peak = _peak(report._structure)
     return report
 

@@ -3,12 +3,12 @@
 It judges by the layouts in the file, so it holds for a file of any release, and is silent where they suit both.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from weebill import targets
-from weebill.analysis.probe import Probe
 from weebill.backends.cpu import reader
 from weebill.ir.graph import dims
 from weebill.ir.ops.dtypes import BYTES, FLOAT16, INT8
@@ -32,18 +32,20 @@ class _Loss(NamedTuple):
     saves_memory: bool = False  # --optimize memory makes the same choice, and an older file does not record that
 
 
-def packing_advice(session: Probe, instruction_set: str) -> str | None:
-    """A sentence with the flags to compile with, if the session's file is slow with this instruction set."""
+def packing_advice(
+    contents: bytes, network: str | None, metadata: Mapping[str, str], instruction_set: str
+) -> str | None:
+    """A sentence with the flags to compile with, if the .wb file is slow with this instruction set."""
     target = targets.target_for(instruction_set)
     if target is None:
         return None
-    operations = reader.read(session.contents, session.network).operations
+    operations = reader.read(contents, network).operations
     layers = [op for op in operations if isinstance(op, Convolution) and op.weights.buffer.data is not None]
     has_halves = any(op.input.dtype == FLOAT16 for op in layers)
     computes_halves = instruction_set in targets.FP16_INSTRUCTION_SETS
     if has_halves and computes_halves and not target.allows_fp16:
         target = targets.linux_target(target.architecture.name)
-    options = CompileOptions(target, saves_memory=session.metadata.get("optimize") == "memory")
+    options = CompileOptions(target, saves_memory=metadata.get("optimize") == "memory")
     if has_halves and not computes_halves:
         cause, flags = "it computes in float16, for which this processor has no arithmetic", " --precision fp32"
     else:

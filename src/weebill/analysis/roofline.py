@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weebill import compiler
-from weebill.analysis.probe import Probe
-from weebill.analysis.samples import sample_feed
-from weebill.analysis.timing import turns
+from weebill.execution.feeds import sample_feed
+from weebill.execution.local import LocalExecutor
+from weebill.execution.profiles import turns
 from weebill.ir import ops
 from weebill.ir.graph import Graph
 from weebill.ir.ops.builder import Builder
@@ -36,10 +35,10 @@ class Roofline:
 def measure_roofline(arithmetics: Iterable[str], threads: int, affinity: str | None) -> Roofline:
     def fastest(graph: Graph, precision: str = "fp32") -> tuple[float, float]:
         """The multiply-adds of its main step, and the least seconds: noise only ever adds time."""
-        session = Probe(compiler.compile(graph, precision=precision), threads, affinity=affinity)
-        with session.profiling(sample_feed(session, {})) as run:
+        executor = LocalExecutor(graph, threads, affinity=affinity, precision=precision)
+        with executor.profiling(sample_feed(executor.ports, {})) as run:
             seconds = np.min([run()[1:] for _ in turns(SECONDS, None)], 0)
-        steps = zip(session.steps(), seconds.tolist(), strict=True)
+        steps = zip(executor.steps(), seconds.tolist(), strict=True)
         return max((step.multiply_adds, max(least, 1e-9)) for step, least in steps)
 
     products = {

@@ -1,19 +1,19 @@
 """weebill bench"""
 
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from weebill.analysis.benchmark import Protocol, bench_session
-from weebill.analysis.probe import shape_text
-from weebill.analysis.samples import sample_feed
-from weebill.cli import elsewhere, microcontroller, options, output
-from weebill.cli.feed import load_feed
+from weebill.cli import models, options, output
 from weebill.cli.groups import takes_groups
-from weebill.cli.images import ImageOptions
+from weebill.execution.feeds import given_or_noise
+from weebill.execution.profiles import InstructionCounts, RuntimeProfile, TimingOptions
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs, plan_outputs
+from weebill.support.formatting import names_text, shape_text, size_text
 
 
 @takes_groups
@@ -28,8 +28,8 @@ def bench(
     repeat: Annotated[int | None, Option(min=1, metavar="N", help="Measure this many runs instead.")] = None,
     warmup: Annotated[int, Option(min=0, metavar="N", help="Runs before the measured ones.")] = 3,
     *,
-    image: ImageOptions,
-    place: elsewhere.Place,
+    image: options.ImageFlags,
+    where: options.ExecutorFlags,
     network: options.Network = None,
     compiling: options.Compiling,
     as_json: options.Json = False,
@@ -42,27 +42,29 @@ def bench(
       weebill bench ocr.wb --shape x=1,3,48,320 --layers
       weebill bench keywords.tflite --on qemu --target cortex-m4 --layers
     """
-    from weebill.analysis import display
+    from weebill.analysis import benchmark_report, step_charts
+    from weebill.analysis.benchmark import benchmark_of
 
-    protocol = Protocol(threads or 1, seconds, repeat, warmup, layers or bool(trace or html))
-    if trace and place.on:
+    timing = TimingOptions(threads or 1, seconds, repeat, warmup, layers or bool(trace or html))
+    if trace and where.on:
         raise Error("--trace needs a run on this machine, so it cannot go with --on")
+    if html and where.is_firmware:
+        raise Error("--html draws times, and an emulated Cortex-M gives only instructions: use --layers")
     note_inputs(model)
     plan_outputs(trace, html)
     image.check_used(files, "give one after the model")
     keywords = compiling.keywords()
-    session, shapes = place.open_session(model, keywords, threads, network), keywords.get("shapes", {})
-    feed = load_feed(session, files, shapes, image).arrays if files else sample_feed(session, shapes)
-    if isinstance(session, microcontroller.Exported):
-        if html:
-            raise Error("--html draws times, and an emulated Cortex-M gives only instructions: use --layers")
-        session.print_instructions(model.name, feed, layers, as_json)
+    executor = models.open_executor(where, model, keywords, threads, network)
+    feed = given_or_noise(executor.ports, files, keywords.get("shapes", {}), image)
+    working = partial(output.working, f"Timing {model.name}", still=True)
+    with nullcontext() if where.on else working():  # the others show their own progress
+        profile = executor.profile(feed, timing)
+    if isinstance(profile, InstructionCounts):
+        _print_instructions(model.name, profile, layers, as_json)
         return
-    if isinstance(session, elsewhere.RemoteSession):
-        report = session.bench(model.name, feed, protocol)
-    else:
-        with output.working(f"Timing {model.name}", still=True):
-            report = bench_session(session, model.name, feed, protocol, place.affinity)
+    assert isinstance(profile, RuntimeProfile)
+    with working():
+        report = benchmark_of(model.name, profile, executor.ports, feed, timing, where.affinity)
     if trace:
         report.save_trace(trace)
     if html:
@@ -71,22 +73,41 @@ def bench(
         output.as_json(report)
         return
     if layers:
-        table = display.layers_table(report.layers or [])
+        table = benchmark_report.layers_table(report.layers or [])
         output.table(table.headers, table.rows)
         output.line()
-    if on_cpu := display.cpu_steps_table(report):
+    if on_cpu := step_charts.cpu_steps_table(report.on_cpu):
         output.titled_table(on_cpu)
         output.line()
-    output.line(f"{model.name}, {display.setting_text(report)}", "bold")
+    output.line(f"{model.name}, {benchmark_report.setting_text(report)}", "bold")
     output.facts(
         *(("input", f"{name} {shape_text(size)}") for name, size in report.inputs.items()),
         ("median", f"{report.median_ms:.3f} ms, of {report.runs} runs after {warmup} to warm up"),
         ("spread", f"{report.p10_ms:.3f} to {report.p90_ms:.3f} ms (10th to 90th percentile)"),
         ("fastest", f"{report.min_ms:.3f} ms"),
-        ("RAM", f"{output.size_text(report.arena_bytes)} of arena"),
-        *([("roofline", display.roofline_text(report.roofline))] if report.roofline else []),
-        *[("note", "these are the emulator's times, not a chip's")] * (place.on == "qemu"),
+        ("RAM", f"{size_text(report.arena_bytes)} of arena"),
+        *([("roofline", benchmark_report.roofline_text(report.roofline))] if report.roofline else []),
+        *[("note", "these are the emulator's times, not a chip's")] * (where.on == "qemu"),
     )
     if report.advice:
         output.line(f"Note: {report.advice}")
     output.changed_files()
+
+
+def _print_instructions(title: str, counts: InstructionCounts, by_layer: bool, as_json: bool) -> None:
+    if as_json:
+        output.as_json(counts)
+        return
+    if by_layer:
+        rows = []
+        for layer in counts.layers:
+            own = layer.instructions or 0
+            share = f"{own / max(counts.instructions, 1):.1%}"
+            rows.append((layer.index, layer.operation, layer.kernel, f"{own:,}", share, names_text(layer.sources, 1)))
+        output.table([">#", "operation", "kernel", ">instructions", ">share", "source nodes"], rows)
+        output.line()
+    output.line(f"{title}, on an emulated {counts.target}", "bold")
+    output.facts(
+        ("instructions", f"{counts.instructions:,}, which are not a chip's cycles"),
+        ("RAM", f"{counts.arena_bytes:,} bytes of arena, and {counts.stack_bytes:,} of stack"),
+    )

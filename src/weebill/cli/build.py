@@ -5,10 +5,14 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+import weebill
 from weebill import targets
-from weebill.cli import models, options, output
+from weebill.cli import options, output
 from weebill.cli.groups import takes_groups
+from weebill.execution.local import LocalExecutor
+from weebill.native.model import is_compiled
 from weebill.support.files import is_same_file, note_inputs
+from weebill.support.formatting import size_text
 
 
 @takes_groups
@@ -38,12 +42,17 @@ def build(
     from weebill.deploy.cross import CrossBuilder
 
     targets.linux_target(target)
-    keywords = compiling.keywords() | options.network_keywords(network)
+    keywords = compiling.keywords(network=network)
     note_inputs(model)
-    has_model = model.suffix.lower() == ".wb" and is_same_file(model, folder / package.MODEL)
+    has_model = is_compiled(model) and is_same_file(model, folder / package.MODEL)
     place = package.open_folder(folder, has_model)
-    compiled = bytes(models.compiled_for(model, keywords, target))
+    options.refuse_for_compiled(model, keywords)
     with output.progress() as show:
+        show(f"Compiling {model.name}")
+        if is_compiled(model):
+            compiled = LocalExecutor(model).contents  # the very bytes that were verified
+        else:
+            compiled = bytes(weebill.compile(model, **keywords, target=target))
         builder = CrossBuilder(
             target, cc=cc, only_for=compiled if minimal else None, vulkan=backend == "vulkan", progress=show
         )
@@ -55,6 +64,6 @@ def build(
         output.as_json({"folder": str(folder), "file_bytes": {name: len(data) for name, data in files.items()}})
         return
     output.line(f"Wrote {folder}, for {target}", "bold")
-    output.facts(*((name, output.size_text(len(data))) for name, data in files.items()))
+    output.facts(*((name, size_text(len(data))) for name, data in files.items()))
     output.changed_files(but=[folder / name for name in files])
     output.line(f"On the board: ./wb-run model.wb INPUT... -o results{' --backend vulkan' * builder.vulkan}")

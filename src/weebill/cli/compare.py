@@ -5,11 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from weebill.cli import elsewhere, npu, options, output
-from weebill.cli.feed import load_feed
+from weebill.cli import options, output
 from weebill.cli.groups import takes_groups
-from weebill.cli.images import ImageOptions
+from weebill.execution.choice import executor_for
+from weebill.execution.feeds import load_feed
 from weebill.support.files import note_inputs, plan_outputs
+from weebill.support.formatting import names_text
 
 DIFFERS, FAILS = 1, 2  # the exit codes of diff and cmp
 
@@ -45,8 +46,8 @@ def compare(
     sample: options.Sample = None,
     preprocess: options.Preprocess = None,
     *,
-    image: ImageOptions,
-    place: elsewhere.Place,
+    image: options.ImageFlags,
+    where: options.ExecutorFlags,
     as_json: options.Json = False,
 ) -> None:
     """Compare two models layer by layer, or one with another runtime, and name the first node at fault.
@@ -59,18 +60,21 @@ def compare(
       weebill compare model.tflite --input x.npy
       weebill compare model.onnx --on qemu --dump layers --layer conv5
     """
-    from weebill.analysis.comparison import Comparer, display
+    from weebill.analysis.comparison import Comparer
+    from weebill.analysis.comparison.report import details, details_table, layers_table, verdict
 
     note_inputs(first, second)
     plan_outputs(html)
-    keywords = options.Compiling(shape, constant, inputs, outputs, optimize, precision, sample, preprocess).keywords()
-    keywords |= options.network_keywords(network)
+    compiling = options.Compiling(shape, constant, inputs, outputs, optimize, precision, sample, preprocess)
+    keywords = compiling.keywords(network=network)
+    hardware = hardware or ("edge" if where.on == "npu" else None)
+    is_this_processor = not (where.on or hardware) and where.backend == "cpu"
     image.check_used(files, "give one with --input")
     with output.progress() as show:
         show(f"Reading {first.name}")
-        side = npu.side(hardware, place.on) if hardware or place.on == "npu" else place.side(keywords)
-        comparer = Comparer(first, second, against, keywords, side)
-        feed = load_feed(comparer.door, files, keywords.get("shapes", {}), image).arrays if files else None
+        subject = None if is_this_processor else executor_for(where, hardware=hardware, progress=output.progress)
+        comparer = Comparer(first, second, against, keywords, subject, fixes_sizes=where.is_firmware)
+        feed = load_feed(comparer.ports, files, keywords.get("shapes", {}), image).arrays if files else None
         report = comparer.run(feed, tolerance, show)
     chosen = [report.layer(name) for name in layer or []]
     if dump:
@@ -82,18 +86,18 @@ def compare(
     else:
         output.line(f"{report.subject} against {report.reference}", "bold")
         for table in (
-            display.layers_table(report),
-            display.details_table("Chosen layers", chosen),
-            *display.details(report),
+            layers_table(report),
+            details_table("Chosen layers", chosen),
+            *details(report),
         ):
             output.titled_table(table)
         output.line()
         if report.unmatched:
-            output.line(f"Not on both sides: {output.names_text(report.unmatched)}")
+            output.line(f"Not on both sides: {names_text(report.unmatched)}")
         if not files:
             output.line("The input was noise. A real one, with --input, tells more.")
         output.changed_files()
-        for index, text in enumerate(display.verdict(report)):
+        for index, text in enumerate(verdict(report)):
             output.line(f"  {text}" if index else text, "" if index else "bold")
     if report.first_difference is not None:
         raise Exit(DIFFERS)

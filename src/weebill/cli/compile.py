@@ -12,6 +12,7 @@ from weebill.cli import models, options, output
 from weebill.cli.groups import takes_groups
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs
+from weebill.support.formatting import size_text
 
 
 @takes_groups
@@ -38,8 +39,7 @@ def compile(
       weebill compile ocr.onnx -o ocr.wb --shape x=1,3,48,w
       weebill compile model.tflite -o model.wbt
     """
-    keywords = compiling.keywords(target) | options.network_keywords(network)
-    keywords |= {"dump": dump} if dump else {}
+    keywords = compiling.keywords(target=target, network=network, dump=dump)
     model = _models(sources, keywords)
     if path.suffix.lower() not in (".wb", ".wbt", ".onnx"):
         raise Error(f"the output must be a .wb or a .wbt file, or .onnx, not {path}")
@@ -55,7 +55,7 @@ def compile(
     if as_json:
         output.as_json({"file": str(path), "file_bytes": file_bytes, "seconds": seconds, "unknown_operators": unknown})
         return
-    output.line(f"Wrote {path}, {output.size_text(file_bytes)}, in {seconds:.1f} s")
+    output.line(f"Wrote {path}, {size_text(file_bytes)}, in {seconds:.1f} s")
     output.changed_files(but=[path])
     if unknown:
         output.heading("Replace or delete these operators before compiling it")

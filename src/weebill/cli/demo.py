@@ -2,6 +2,7 @@
 
 from weebill import demo as bundled
 from weebill.cli import options, output
+from weebill.support.formatting import size_text
 
 
 def demo(as_json: options.Json = False) -> None:
@@ -31,8 +32,8 @@ def demo(as_json: options.Json = False) -> None:
     output.line()
     output.facts(
         ("speed", f"{result.plain_median_ms / result.median_ms:.1f} times that of the plain kernels"),
-        ("RAM", f"{output.size_text(result.arena_bytes or 0)} of arena; the weights are read in place from the file"),
-        ("file", output.size_text(result.file_bytes)),
+        ("RAM", f"{size_text(result.arena_bytes or 0)} of arena; the weights are read in place from the file"),
+        ("file", size_text(result.file_bytes)),
     )
     output.line()
     output.line("Next, with a model of your own: weebill inspect model.onnx")

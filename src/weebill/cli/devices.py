@@ -2,6 +2,7 @@
 
 import weebill
 from weebill.cli import options, output
+from weebill.support.formatting import size_text
 
 
 def devices(as_json: options.Json = False) -> None:
@@ -18,7 +19,7 @@ def devices(as_json: options.Json = False) -> None:
         return
     halves = ("no", "storage", "storage and arithmetic")
     rows = [
-        (d.backend, d.name, d.kind, output.size_text(d.memory_bytes), halves[d.float16_storage + d.float16_arithmetic])
+        (d.backend, d.name, d.kind, size_text(d.memory_bytes), halves[d.float16_storage + d.float16_arithmetic])
         for d in found
     ]
     output.table(["--backend", "name", "kind", ">memory", "float16"], rows)

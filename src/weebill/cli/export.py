@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from weebill.cli import microcontroller, options, output
+from weebill.cli import options, output
 from weebill.cli.groups import takes_groups
-from weebill.cli.images import ImageOptions
+from weebill.execution.feeds import given_or_noise
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs
+from weebill.support.formatting import names_text
 from weebill.targets import MICROCONTROLLERS
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def export(
         str | None, Option(metavar="BYTES", help="The fastest plan whose arena fits, as in 32K.")
     ] = None,
     max_flash: Annotated[str | None, Option(metavar="BYTES", help="The fastest whose code and weights fit.")] = None,
-    kernels: microcontroller.Kernels = None,
+    kernels: options.Kernels = None,
     package: Annotated[str, Option(metavar="cmake|zephyr|arduino", help="The files around the two.")] = "cmake",
     self_test: Annotated[bool, Option("--self-test", help="Add a function that checks a known input.")] = False,
     sample: Annotated[
@@ -43,7 +44,7 @@ def export(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     *,
-    image: ImageOptions,
+    image: options.ImageFlags,
     as_json: options.Json = False,
 ) -> None:
     """Export a model as one .c and one .h file for a microcontroller, and report its RAM and flash.
@@ -54,6 +55,8 @@ def export(
       weebill export person.tflite --target cortex-m55 --max-ram 40K --self-test -o firmware
     """
     from weebill.backends.firmware import export, packaging, report
+    from weebill.deploy import footprint
+    from weebill.execution.firmware import FirmwareExecutor
 
     chosen = export.ExportOptions(
         target, name, kernels or "weebill", _bytes("--max-ram", max_ram), _bytes("--max-flash", max_flash)
@@ -63,12 +66,14 @@ def export(
     image.check_used(sample, "give one with --sample")
     note_inputs(model)
     place, kept = packaging.open_folder(folder, package, name)
-    keywords = options.compile_keywords(shape, constant, inputs, outputs, optimize)
-    session = microcontroller.Exported.open(model, keywords, network, chosen)
+    keywords = options.Compiling(shape, constant, inputs, outputs, optimize).keywords()
+    options.refuse_for_compiled(model, keywords, plans_memory=True)
     with output.working(f"Exporting {model.name}"):
-        test = session.self_test(sample, image) if self_test else None
-        firmware = export.export(session.program, session.options, test)
-        found = report.report(firmware)
+        executor, test = FirmwareExecutor(chosen, model, network=network, **keywords), None
+        if self_test:
+            test = executor.self_test(given_or_noise(executor.ports, sample, {}, image), is_noise=not sample)
+        firmware = executor.firmware(test)
+        found = report.report(firmware, footprint.measure(firmware))
     files = packaging.files(package, name, target, *firmware.files.values())
     files = {file: text for file, text in files.items() if file not in kept}
     place.write({file: text.encode() for file, text in files.items()})
@@ -94,13 +99,11 @@ def _bytes(option: str, text: str | None) -> int | None:
 
 
 def _facts(found: "FirmwareReport", firmware: "Firmware") -> list[tuple[str, str]]:
-    from weebill.backends.firmware.footprint import GCC
+    from weebill.deploy.footprint import GCC
 
     facts = [("arena", f"{found.arena_bytes:,} bytes, with the inputs, the outputs and the state")]
     if found.peak:
-        facts.append(
-            ("peak", f"layer {found.peak.index}, {found.peak.operation}: {output.names_text(found.peak.sources, 1)}")
-        )
+        facts.append(("peak", f"layer {found.peak.index}, {found.peak.operation}: {names_text(found.peak.sources, 1)}"))
     if rolling := [row for row in found.layers if row.rolls]:
         facts.append(("rolling rows", f"{len(rolling)} of {len(found.layers)} layers"))
     if found.flash_bytes is None:
@@ -114,7 +117,7 @@ def _facts(found: "FirmwareReport", firmware: "Firmware") -> list[tuple[str, str
             ("static RAM", f"{found.static_ram_bytes:,} bytes, the C library's" if found.static_ram_bytes else "none")
         )
         facts.append(("flash", f"{found.flash_bytes:,} bytes, of which {found.weight_bytes:,} are weights ({GCC} -O2)"))
-    facts.append(("floating point", output.names_text(found.float_sources) or "none"))
+    facts.append(("floating point", names_text(found.float_sources) or "none"))
     if firmware.rounds_otherwise:
         facts.append(("note", "CMSIS-NN rounds otherwise than ONNX, so a layer's result may differ by a step"))
     return facts

@@ -1,16 +1,19 @@
 """weebill inspect"""
 
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from weebill.cli import microcontroller, models, options, output
+from weebill.cli import options, output
 from weebill.cli.groups import takes_groups
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs, plan_outputs
+from weebill.support.formatting import size_text
+from weebill.targets import MICROCONTROLLERS
 
 if TYPE_CHECKING:
-    from weebill.analysis.inspection import Inspection
+    from weebill.analysis.inspection_report import Inspection
 
 
 @takes_groups
@@ -22,7 +25,7 @@ def inspect(
     backend: options.Backend = "cpu",
     target: options.Target = None,
     layout: Annotated[bool, Option("--layout", help="Instead, show how `export` would store each weight.")] = False,
-    kernels: microcontroller.Kernels = None,
+    kernels: options.Kernels = None,
     *,
     compiling: options.Compiling,
     as_json: options.Json = False,
@@ -38,17 +41,18 @@ def inspect(
       weebill inspect ocr.wb --shape x=1,3,48,320
       weebill inspect keywords.tflite --layout --target cortex-m4
     """
-    from weebill.analysis import display, inspection
+    from weebill.analysis import inspection, inspection_report, step_charts
 
     note_inputs(model)
     plan_outputs(html)
-    keywords = compiling.keywords(target)
+    keywords = compiling.keywords()
     if (kernels and not layout) or (layout and html):
         raise Error("--kernels needs --layout, and --html cannot go with it")
     if layout:
-        microcontroller.print_layout(model, keywords, network, kernels, as_json)
+        _print_layout(model, keywords, target or "cortex-m4", network, kernels, as_json)
         return
-    models.is_compiled(model, keywords)
+    keywords |= {} if target is None else {"target": target}
+    options.refuse_for_compiled(model, keywords)
     with output.working(f"Inspecting {model.name}"):
         report = inspection.inspect(model, threads=threads or 1, network=network, backend=backend, **keywords)
     if html:
@@ -57,17 +61,42 @@ def inspect(
         output.as_json(report)
         return
     output.line(model.name, "bold")
-    output.table([""] * 4, display.ports_table(report).rows)
+    output.table([""] * 4, inspection_report.ports_table(report).rows)
     if report.operators:
         output.heading("Operators, as read")
         output.table(["", ""], report.operators.items())
-    output.titled_table(display.operations_table(report))
-    output.titled_table(display.cpu_steps_table(report))
+    output.titled_table(inspection_report.operations_table(report))
+    output.titled_table(step_charts.cpu_steps_table(report.on_cpu))
     if report.quantized:
         _print_fallbacks(report)
-    output.titled_table(display.peak_table(report))
+    output.titled_table(inspection_report.peak_table(report))
     _print_costs(report)
     output.changed_files()
+
+
+def _print_layout(
+    path: Path, keywords: dict[str, Any], target: str, network: str | None, kernels: str | None, as_json: bool
+) -> None:
+    """Of the constants that `export` would write."""
+    from weebill.backends.firmware.export import ExportOptions
+    from weebill.backends.firmware.report import constant_rows
+    from weebill.execution.firmware import FirmwareExecutor
+
+    if target not in MICROCONTROLLERS:
+        raise Error(f"--layout shows the weights of an export, so --target must be a Cortex-M, not {target!r}")
+    options.refuse_for_compiled(path, keywords, plans_memory=True)
+    chosen = ExportOptions(target, kernels=kernels or "weebill")
+    with output.working(f"Exporting {path.name}"):
+        constants = constant_rows(FirmwareExecutor(chosen, path, network=network, **keywords).firmware())
+    if as_json:
+        output.as_json({"target": target, "constants": constants})
+        return
+    rows = []
+    for row in constants:
+        values = " ".join(f"{value:.10g}" for value in row.first_values)
+        rows.append((row.name, row.dtype, f"{row.bytes:,}", row.alignment, values, row.order))
+    output.line(f"{path.name}, as exported for {target}", "bold")
+    output.table(["constant", "type", ">bytes", ">alignment", "first values", "order"], rows)
 
 
 def _print_fallbacks(report: "Inspection") -> None:
@@ -80,11 +109,11 @@ def _print_fallbacks(report: "Inspection") -> None:
 
 def _print_costs(report: "Inspection") -> None:
     output.heading("Costs")
-    facts = [("file", output.size_text(report.file_bytes))]
+    facts = [("file", size_text(report.file_bytes))]
     if report.arena_bytes is None:
         facts.append(("RAM", "it and the kernels depend on the free sizes: give them with --shape"))
     else:
-        facts.append(("RAM", f"{output.size_text(report.arena_bytes)} of arena, beside the inputs and the file"))
+        facts.append(("RAM", f"{size_text(report.arena_bytes)} of arena, beside the inputs and the file"))
         facts.append(("multiply-adds", f"{sum(row.multiply_adds for row in report.operations):,}"))
     output.facts(*facts)
     if report.advice:

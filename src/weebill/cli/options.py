@@ -7,7 +7,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from weebill.cli.arrays import load_archive, load_array
+from weebill.execution.choice import ExecutorOptions
+from weebill.execution.images import ImageOptions
+from weebill.native.model import is_compiled
+from weebill.support.arrays import load_archive, load_array
 from weebill.support.errors import Error, split_names
 from weebill.support.files import note_inputs
 from weebill.targets import TARGETS
@@ -47,6 +50,34 @@ Postprocess = Annotated[
     Option(metavar="PRESET[,KEY=VALUE]", help="Give boxes or classes: yolo, imagenet, or as in yolo,min_score=0.5."),
 ]
 Labels = Annotated[Path | None, Option(metavar="FILE", help="The classes' names, a line each, or as JSON.")]
+Kernels = Annotated[
+    str | None, Option(metavar="weebill|plain|cmsis-nn", help="For Cortex-M: generated ones, plain C, or CMSIS-NN.")
+]
+
+
+@dataclass
+class ImageFlags(ImageOptions):
+    mean: Annotated[str | None, Option(metavar="M[,M,M]", help="Subtract this from an image's pixels.")] = None
+    scale: Annotated[str | None, Option(metavar="S[,S,S]", help="Then multiply by this, such as 1/255.")] = None
+    bgr: Annotated[bool, Option("--bgr", help="Give an image's channels as blue, green, red.")] = False
+    layout: Annotated[str | None, Option(metavar="chw|hwc", help="Where the input's shape does not tell.")] = None
+
+
+@dataclass
+class ExecutorFlags(ExecutorOptions):
+    on: Annotated[str | None, Option(metavar="qemu|ssh://USER@HOST", help="Run under QEMU, or on a board.")] = None
+    target: Annotated[
+        str | None, Option(metavar="NAME", help="With --on: as for `build` or `export`. QEMU's is aarch64.")
+    ] = None
+    cpu: Annotated[str | None, Option(metavar="NAME", help="With --on qemu: the processor, such as cortex-a53.")] = None
+    gdb: Annotated[Path | None, Option(metavar="SOCKET", help="With --on qemu: wait for a debugger at this path.")] = (
+        None
+    )
+    runner: Annotated[
+        Path | None, Option(metavar="FILE", help="With --on: a wb-run from `build`, such as by --cc.")
+    ] = None
+    affinity: Annotated[str | None, Option(metavar="LIST", help="The processors to run on, as in 4-7, or all.")] = None
+    backend: Backend = "cpu"
 
 
 @dataclass
@@ -64,44 +95,34 @@ class Compiling:
     postprocess: Postprocess = None
     labels: Labels = None
 
-    def keywords(self, target: Target = None) -> dict[str, Any]:
-        return (
-            compile_keywords(self.shape, self.constant, self.inputs, self.outputs, self.optimize, target)
-            | precision_keywords(self.precision, self.sample)
-            | processing_keywords(self.preprocess, self.postprocess, self.labels)
-        )
+    def keywords(self, **others: Any) -> dict[str, Any]:
+        """The keywords of `weebill.compile` that the user has given."""
+        note_inputs(self.labels)
+        constants = _pairs("--constant", self.constant, "rate=16000")
+        keywords = {
+            "shapes": parse_shapes(self.shape),
+            "constants": {name: _constant(name, text) for name, text in constants},
+            "inputs": _names(self.inputs),
+            "outputs": _names(self.outputs),
+            "optimize": self.optimize,
+            "precision": self.precision or None,
+            "samples": [_sample(path) for path in self.sample or []],
+            "preprocess": None if self.preprocess is None else _settings("preprocess", self.preprocess),
+            "postprocess": None if self.postprocess is None else _settings("postprocess", self.postprocess),
+            "labels": self.labels,
+        }
+        return {name: value for name, value in (keywords | others).items() if value not in (None, [], {})}
 
 
-def compile_keywords(
-    shape: Shape, constant: Constant, inputs: Inputs, outputs: Outputs, optimize: Optimize, target: Target = None
-) -> dict[str, Any]:
-    """The keywords of `weebill.compile` that the user has given."""
-    keywords = {
-        "shapes": parse_shapes(shape),
-        "constants": {name: _constant(name, text) for name, text in _pairs("--constant", constant, "rate=16000")},
-        "inputs": _names(inputs),
-        "outputs": _names(outputs),
-        "optimize": optimize,
-        "target": target,
-    }
-    return {name: value for name, value in keywords.items() if value not in (None, [], {})}
+def refuse_for_compiled(path: Path, keywords: dict[str, Any], plans_memory: bool = False) -> None:
+    """A .wb file takes only --shape, and --optimize where its memory is yet to be planned, as in firmware."""
+    allowed = {"shapes", "optimize"} if plans_memory else {"shapes"}
+    for name in keywords.keys() - allowed if is_compiled(path) else ():
+        raise Error(f"{path} is compiled already, so {flag_of(name)} cannot apply to it")
 
 
-def network_keywords(network: Network) -> dict[str, Any]:
-    return {} if network is None else {"network": network}
-
-
-def precision_keywords(precision: Precision, sample: Sample) -> dict[str, Any]:
-    samples = [(load_archive if path.suffix.lower() == ".npz" else load_array)(path) for path in sample or []]
-    return {name: value for name, value in {"precision": precision, "samples": samples}.items() if value}
-
-
-def processing_keywords(preprocess: Preprocess, postprocess: Postprocess, labels: Labels) -> dict[str, Any]:
-    """Those for the steps around the network."""
-    texts = {"preprocess": preprocess, "postprocess": postprocess}
-    keywords: dict[str, Any] = {name: _settings(name, text) for name, text in texts.items() if text is not None}
-    note_inputs(labels)
-    return keywords | ({"labels": labels} if labels else {})
+def _sample(path: Path) -> Any:
+    return load_archive(path) if path.suffix.lower() == ".npz" else load_array(path)
 
 
 def _settings(option: str, text: str) -> dict[str, Any]:

@@ -14,8 +14,6 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from weebill.analysis.formatting import names_text as names_text
-from weebill.analysis.formatting import size_text as size_text
 from weebill.support.files import current_job
 
 if TYPE_CHECKING:

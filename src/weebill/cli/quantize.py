@@ -12,6 +12,7 @@ import weebill
 from weebill.cli import models, options, output
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs, plan_outputs
+from weebill.support.formatting import size_text
 
 if TYPE_CHECKING:
     from weebill.quantizer.report import Report
@@ -56,9 +57,8 @@ def quantize(
     if all_integer and (postprocess or labels):
         raise Error(f"--postprocess and --labels compute in floats, which a model for {target} does without")
     packs_for = target if not all_integer or (is_compiled and target != "npu") else None
-    compiling = options.compile_keywords(None, None, None, None, optimize, packs_for)
-    compiling |= options.processing_keywords(None, postprocess, labels)
-    calibrating = options.processing_keywords(preprocess, None, None)
+    compiling = options.Compiling(optimize=optimize, postprocess=postprocess, labels=labels).keywords(target=packs_for)
+    calibrating = options.Compiling(preprocess=preprocess).keywords()
     _check_output(path, compiling)
     note_inputs(model)
     plan_outputs(html)
@@ -74,7 +74,7 @@ def quantize(
             weights=weights,
             target=target,
             network=network,
-            **options.compile_keywords(shape, constant, None, outputs, None),
+            **options.Compiling(shape, constant, outputs=outputs).keywords(),
         )
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(f"warning: {message}", file=sys.stderr)
@@ -89,7 +89,7 @@ def quantize(
         return
     for line in str(graph.report).split("\n"):
         output.line(line)
-    output.line(f"Wrote {path}, {output.size_text(path.stat().st_size)}")
+    output.line(f"Wrote {path}, {size_text(path.stat().st_size)}")
     output.changed_files(but=[path])
 
 

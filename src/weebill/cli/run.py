@@ -3,18 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 from typer import Argument, Option
 
-from weebill.analysis.probe import shape_text
-from weebill.cli import elsewhere, findings, options, output
-from weebill.cli.arrays import NUMBERED, numbered_files, warn_of_strays
-from weebill.cli.feed import load_feed
+from weebill.analysis import findings
+from weebill.cli import models, options, output
 from weebill.cli.groups import takes_groups
-from weebill.cli.images import ImageOptions
+from weebill.execution.feeds import load_feed
+from weebill.support.arrays import NUMBERED, numbered_files, warn_of_strays
 from weebill.support.files import Folder, current_job, note_inputs, plan_outputs, write_atomically
-
-LARGEST_SHOWN = 5
+from weebill.support.formatting import shape_text
 
 Files = Annotated[
     list[str] | None, Argument(metavar="INPUT", help="Images, .npy or .npz files, in order or as NAME=FILE.")
@@ -29,8 +26,8 @@ def run(
     draw: Annotated[Path | None, Option(metavar="FILE", help="Save the photo with its boxes drawn.")] = None,
     threads: options.Threads = None,
     *,
-    image: ImageOptions,
-    place: elsewhere.Place,
+    image: options.ImageFlags,
+    where: options.ExecutorFlags,
     network: options.Network = None,
     compiling: options.Compiling,
     as_json: options.Json = False,
@@ -49,13 +46,13 @@ def run(
     note_inputs(model)
     plan_outputs(draw)
     keywords = compiling.keywords()
-    session = place.open_session(model, keywords, threads, network)
-    feed = load_feed(session, files or [], keywords.get("shapes", {}), image)
-    paths = [folder / f"{index}.npy" for index in range(len(session.outputs))] if folder else []
+    executor = models.open_executor(where, model, keywords, threads, network)
+    feed = load_feed(executor.ports, files or [], keywords.get("shapes", {}), image)
+    paths = [folder / f"{index}.npy" for index in range(len(executor.ports.outputs))] if folder else []
     for path in paths:
         current_job().check_output(path, is_named=False)
-    results = session.run(feed.arrays)
-    answers = findings.findings(session, results)
+    results = executor.run(feed.arrays)
+    answers = findings.findings(executor.ports, results)
     picture = {draw: findings.draw(feed.photo, answers.get("detections"), draw)} if draw else {}
     if folder:
         saved = numbered_files(results.values())
@@ -63,10 +60,12 @@ def run(
         warn_of_strays(Folder(folder), saved)
     elif draw:
         write_atomically(draw, picture[draw])
-    given = [_identity(name, feed.arrays[name]) | {"from": feed.origins[name]} for name in session.inputs]
-    found = [_identity(name, array) | _summary(array) for name, array in results.items()]
+    given = [
+        findings.identity(name, feed.arrays[name]) | {"from": feed.origins[name]} for name in executor.ports.inputs
+    ]
+    found = [findings.identity(name, array) | findings.summarize(array) for name, array in results.items()]
     for row in found:
-        port = session.outputs[row["name"]]
+        port = executor.ports.outputs[row["name"]]
         row |= {"scale": port.scale, "zero_point": port.zero_point}
     for row, path in zip(found, paths, strict=False):
         row["file"] = str(path)
@@ -78,27 +77,22 @@ def run(
         output.facts(("from", row["from"]))
     for row in found:
         if row["name"] in answers:
-            findings.show(row["name"], answers[row["name"]])
+            _print_findings(row["name"], answers[row["name"]])
             continue
         output.line(f"output {_title(row)}", "bold")
         output.facts(*_facts(row))
     output.changed_files(but=[path for path, name in zip(paths, results, strict=False) if name not in answers])
 
 
-def _identity(name: str, array: np.ndarray) -> dict[str, Any]:
-    return {"name": name, "dtype": array.dtype.name, "shape": array.shape}
-
-
-def _summary(array: np.ndarray) -> dict[str, Any]:
-    """The statistics leave out what is not finite. Only a vector, such as a classifier's, gets its largest elements."""
-    values = array.ravel().astype(np.float64)
-    finite = values[np.isfinite(values)]
-    summary: dict[str, Any] = {"not_finite": values.size - finite.size}
-    summary |= {name: float(getattr(np, name)(finite)) if finite.size else None for name in ("min", "max", "mean")}
-    if array.size and array.size == max(array.shape, default=1):
-        order = np.argsort(-values, kind="stable")[:LARGEST_SHOWN].tolist()
-        summary["largest"] = [{"index": index, "value": array.flat[index].item()} for index in order]
-    return summary
+def _print_findings(kind: str, rows: list[findings.Finding]) -> None:
+    output.line(f"{kind}: {len(rows) or 'none'}", "bold")
+    corners = [">x1", ">y1", ">x2", ">y2"] if kind == "detections" else []
+    cells = [
+        [f"{row['score']:.3f}", row["class"], row["label"] or "", *(f"{x:.1f}" for x in row.get("box", ()))]
+        for row in rows
+    ]
+    if cells:
+        output.table([">score", ">class", "label", *corners], cells)
 
 
 def _title(row: dict[str, Any]) -> str:

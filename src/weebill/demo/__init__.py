@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-import weebill
-from weebill.analysis.probe import Probe, plain_kernels
-from weebill.analysis.timing import measure
+from weebill.execution.local import LocalExecutor
+from weebill.execution.profiles import measure
 from weebill.native import binding
 
 MODEL = Path(__file__).with_name("fashion.onnx")
@@ -39,15 +38,15 @@ class DemoResult:
 
 
 def run() -> DemoResult:
+    from weebill import compiler  # the other commands should not wait for its imports
+
     with np.load(IMAGES) as data:
         images, labels = data["images"].reshape(-1, 1, 1, 28, 28) / np.float32(255), data["labels"]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "fashion.wb"
-        weebill.compile(MODEL).save(path)
+        compiler.compile(MODEL).save(path)
         file_bytes = path.stat().st_size
-        fast = Probe(path, threads=1)
-        with plain_kernels():
-            plain = Probe(path, threads=1)
+        fast, plain = LocalExecutor(path), LocalExecutor(path, plain=True)
     scores, median_ms = _classify(fast, images)
     plain_scores, plain_median_ms = _classify(plain, images)
     classes = json.loads(fast.metadata["classes"])
@@ -65,7 +64,7 @@ def run() -> DemoResult:
     )
 
 
-def _classify(session: Probe, images: np.ndarray) -> tuple[np.ndarray, float]:
+def _classify(session: LocalExecutor, images: np.ndarray) -> tuple[np.ndarray, float]:
     """Each image's probabilities, and the milliseconds for one image."""
     scores = np.concatenate([session.run({"image": image})["probabilities"] for image in images])
     feed = {"image": images[0]}

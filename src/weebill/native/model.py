@@ -1,6 +1,7 @@
 """A compiled model."""
 
 import os
+from typing import Any
 
 from weebill.support.errors import Error
 
@@ -23,3 +24,15 @@ class Model:
             raise Error(f"expected a path to save the model to, not {path!r}")
         with job(self):
             write_atomically(os.fsdecode(path), self._contents)
+
+
+def is_compiled(model: Any) -> bool:
+    """Whether it is a Model, or the path of a .wb file."""
+    if isinstance(model, str | os.PathLike):
+        path = os.fsdecode(model)
+        return path.lower().endswith(".wb") and "\0" not in path
+    return isinstance(model, Model)
+
+
+def title_of(model: Any) -> str:
+    return os.path.basename(os.fsdecode(model)) if isinstance(model, str | os.PathLike) else "the model"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from weebill.quantizer.accuracy import OutputError
+from weebill.support import pages
 from weebill.support.files import job
 
 LISTED = 5
@@ -35,10 +36,8 @@ class Report:
         return max(output.error for output in self.outputs)
 
     def save_html(self, path: str | os.PathLike[str], title: str = "A quantized model") -> None:
-        from weebill.quantizer.page import page
-
         with job(self):
-            page(self, title).save(path)
+            _page(self, title).save(path)
 
     def __str__(self) -> str:
         lines = [f"Calibrated on {self.calibrated} samples."]
@@ -73,3 +72,36 @@ def _output_lines(output: OutputError) -> list[str]:
         label = f"channels {part[0]}-{part[-1]}" if len(part) > 1 else f"channel {part[0]}"
         lines.append(f"    {label}: {error:.2%}  ({summary})")
     return lines
+
+
+def _page(report: Report, title: str) -> pages.Page:
+    layers, precisions = report.layers, list(dict.fromkeys(layer.precision for layer in report.layers))
+    figures = {"error of the worst output": f"{report.error:.2%}", "calibration samples": str(report.calibrated)}
+    figures |= {f"layers in {name}": str(sum(layer.precision == name for layer in layers)) for name in precisions}
+    series = {
+        name: [100 * x.sensitivity if x.precision == name and x.sensitivity is not None else None for x in layers]
+        for name in precisions
+    }
+    note = "The outputs' error if only this layer is rounded, in the colour of the precision that it got."
+    sections: list[pages.Section] = [
+        pages.Figures(figures),
+        pages.Bars("Error by layer", [layer.name for layer in layers], series, "%", "layer", note),
+    ]
+    for y in report.outputs:
+        channels = range(len(y.channels))
+        parts = {
+            f"channels {part[0]}-{part[-1]}: {error:.2%}": [
+                100 * y.channels[i] if i in part else None for i in channels
+            ]
+            for part, error in y.parts.items()
+        }
+        sections.append(pages.Bars(f"Error by channel, of {y.name}", [*map(str, channels)], parts, "%", "channel"))
+    rows = [
+        (index, layer.precision, "" if layer.sensitivity is None else f"{layer.sensitivity:.2%}", layer.name)
+        for index, layer in enumerate(layers)
+    ]
+    sections.append(pages.PageTable("Layers", [">#", "precision", ">error alone", "node"], rows))
+    for heading, names in ("Other nodes in float", report.float_nodes), ("Skipped samples", report.skipped):
+        sections += [pages.PageTable(heading, [""], [[name] for name in names])] if names else []
+    where = f"{report.held_out} held-out samples" if report.held_out else "the calibration samples"
+    return pages.Page(title, f"Its error against the float model, on {where}", sections)

@@ -5,8 +5,8 @@ import pytest
 from support.ncnn_models import compare, noise, raw, run_ncnn, tagged, write
 
 import weebill
-from weebill.analysis.probe import Probe
-from weebill.analysis.samples import sample_feed
+from weebill.execution.feeds import sample_feed
+from weebill.execution.local import LocalExecutor
 
 CONVOLUTION = "Convolution conv 1 1 x c 0=2 1=3 5=1 6=54"
 WEIGHTS = tagged(54) + raw(2)
@@ -67,10 +67,10 @@ def test_weights_that_are_an_input(tmp_path):
 
 def test_the_hint_serves_where_no_shape_is_given(tmp_path):
     path = model(tmp_path)
-    probe = Probe(path, 1)
+    probe = LocalExecutor(path, 1)
     assert probe.arena_bytes  # as a C program finds it, with no resize
-    assert sample_feed(probe, {})["x"].shape == (3, 5, 7)
-    assert sample_feed(probe, {"x": (3, 6, 6)})["x"].shape == (3, 6, 6)
+    assert sample_feed(probe.ports, {})["x"].shape == (3, 5, 7)
+    assert sample_feed(probe.ports, {"x": (3, 6, 6)})["x"].shape == (3, 6, 6)
     frame = {"x": np.zeros((20, 20, 3), np.uint8)}
     for size, shape in ((None, (2, 3, 5)), (8, (2, 6, 6))):
         session = weebill.Session(weebill.compile(path, preprocess={"size": size}))

@@ -2,6 +2,5 @@
 
 from weebill.analysis.comparison.driver import Comparer, compare
 from weebill.analysis.comparison.report import Comparison
-from weebill.analysis.comparison.sides import Side
 
-__all__ = ["Comparer", "Comparison", "Side", "compare"]
+__all__ = ["Comparer", "Comparison", "compare"]

@@ -11,11 +11,11 @@ from collections.abc import Callable, Collection, Mapping
 import numpy as np
 
 from weebill.analysis.comparison.decisions import ROUNDING, Doubt, beyond_near_ties, decides
+from weebill.analysis.comparison.differences import LayerDifference
 from weebill.analysis.comparison.layers import encoded
 from weebill.analysis.comparison.measures import concat_parts, describe, finite, relative, rms, subtract
 from weebill.analysis.comparison.pairing import Pair
 from weebill.analysis.comparison.replay import Piece, Replayer, cut_piece
-from weebill.analysis.comparison.report import LayerDifference
 from weebill.analysis.comparison.verdicts import Tolerance, is_rescaled, judge
 from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, Value

@@ -1,24 +1,30 @@
-"""Chooses the two sides, runs them, and names the first node at fault."""
+"""Chooses the two executors, runs them, and names the first node at fault."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from weebill.analysis.comparison import fusion, runtimes, sides, steps, ties
+from weebill.analysis.comparison import fusion, steps, ties
 from weebill.analysis.comparison.blame import Examiner
+from weebill.analysis.comparison.differences import LayerDifference
 from weebill.analysis.comparison.edits import edited_node
 from weebill.analysis.comparison.layers import ComparedLayer, find_layers
+from weebill.analysis.comparison.models import ComparedModel, translated
 from weebill.analysis.comparison.pairing import Pair, check_outputs, not_lined_up, pair_layers
-from weebill.analysis.comparison.report import Comparison, LayerDifference
-from weebill.analysis.comparison.sides import Arrays, Side
+from weebill.analysis.comparison.report import Comparison
 from weebill.analysis.comparison.step_ties import tipped_steps
-from weebill.analysis.comparison.subjects import Subject, translated
 from weebill.analysis.comparison.verdicts import Tolerance, choose_tolerance
-from weebill.analysis.samples import sample_feed
+from weebill.execution.executor import Arrays, Executor, OpenExecutor
+from weebill.execution.feeds import sample_feed
+from weebill.execution.format_runtimes import FormatRuntimeExecutor, has_runtime
+from weebill.execution.local import LocalExecutor
+from weebill.execution.reference import LOWERING_KEYWORDS, NumpyExecutor
 from weebill.formats.importer import ReadOptions
+from weebill.ir.graph import Graph, Shape
 from weebill.support.errors import Error
 from weebill.support.files import remembers_inputs
 
@@ -47,49 +53,51 @@ def compare(
 
 
 class Comparer:
-    """`side` runs the model that is judged. `door` describes the inputs that `run` takes."""
+    """`subject` opens the model that is judged; by default it runs on this processor. With `fixes_sizes`, it is given
+    the feed's shapes. `ports` describes the inputs that `run` takes."""
 
     def __init__(
-        self, a: Any, b: Any, against: str | None, keywords: Mapping[str, Any], side: Side | None = None
+        self,
+        a: Any,
+        b: Any,
+        against: str | None,
+        keywords: Mapping[str, Any],
+        subject: OpenExecutor | None = None,
+        fixes_sizes: bool = False,
     ) -> None:
-        for name in keywords.keys() - {*_READING, *sides.TUNING, "preprocess"}:
+        for name in keywords.keys() - {*_READING, *LOWERING_KEYWORDS, "preprocess"}:
             raise Error(f"compare takes no {name}: it compares the networks themselves")
         self._options = ReadOptions(**{name: keywords[name] for name in _READING if name in keywords})
-        tuning = sides.tuning_of(keywords)
-        self.a = Subject(a, self._options)
-        self.b = self.a if b is None else Subject(b, self._options)
+        lowering = {name: keywords[name] for name in LOWERING_KEYWORDS if name in keywords}
+        self.a = ComparedModel(a, self._options)
+        self.b = self.a if b is None else ComparedModel(b, self._options)
         if self.b.graph and (not self.a.graph or (self.a.is_quantized and not self.b.is_quantized)):
             self.a, self.b = self.b, self.a
-        for name in keywords.keys() - {"shapes"} if not self.a.graph else () if self.b.graph else tuning:
-            raise Error(f"{self.b.title} is compiled already, so {name} cannot apply to it")
-        self._uses_halves = tuning.get("precision") == "fp16"
-        self._subject_side = side or sides.compiled(tuning)
-        self._reference_side = self._choose_reference(against, is_elsewhere=side is not None)
-        self.door = self.a.entrance(keywords["preprocess"]) if "preprocess" in keywords else self.a.door
+        if not self.b.graph:
+            for name in lowering if self.a.graph else keywords.keys() - {"shapes"}:
+                raise Error(f"{self.b.title} is compiled already, so {name} cannot apply to it")
+        self._uses_halves = lowering.get("precision") == "fp16"
+        self._open_subject: OpenExecutor = partial(subject or LocalExecutor, **lowering)
+        self._fixes_sizes = fixes_sizes
+        self._open_reference = self._choose_reference(against, has_own_subject=subject is not None)
+        self._preprocessor = self.a.preprocessor(keywords["preprocess"]) if "preprocess" in keywords else None
+        self.ports = (self._preprocessor or self.a).ports
 
-    def _choose_reference(self, against: str | None, is_elsewhere: bool) -> Side:
+    def _choose_reference(self, against: str | None, has_own_subject: bool) -> OpenExecutor:
         a = self.a
         if against is None:
-            if self.b is not a or is_elsewhere:
-                return sides.compiled({})
-            can_follow = runtimes.is_installed(a.suffix) and not self._options.inputs
+            if self.b is not a or has_own_subject:
+                return LocalExecutor
+            can_follow = has_runtime(a.source) and not self._options.inputs
             against = "runtime" if can_follow else "numpy" if a.graph else "plain"
         match against:
             case "runtime":
-                if self._options.inputs:
-                    raise Error("the model's own runtime cannot start from inner tensors: use --against numpy")
-                return runtimes.own_runtime(a.source, a.suffix, self._frozen_inputs(), self._options.network)
+                return partial(FormatRuntimeExecutor, a.source, self._options)
             case "numpy":
-                return sides.NUMPY
+                return NumpyExecutor
             case "plain":
-                return sides.compiled({}, plain=True)
+                return partial(LocalExecutor, plain=True)
         raise Error(f"against must be runtime, numpy or plain, not {against!r}")
-
-    def _frozen_inputs(self) -> Arrays:
-        if not self._options.constants or not self.a.graph:
-            return {}
-        ports = Subject(self.a.source, replace(self._options, constants={})).door.inputs
-        return {name: np.asarray(array, ports[name].dtype) for name, array in self._options.constants.items()}
 
     def run(
         self,
@@ -100,13 +108,21 @@ class Comparer:
         if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
             raise Error(f"the tolerance must be a fraction, such as 0.05, not {tolerance!r}")
         feeds = self._feeds(self._noise() if feed is None else feed)
-        first, second = self._observe(*feeds, progress)
+        if self._fixes_sizes and self.b.graph:
+            shapes = {name: array.shape for name, array in feeds[1].items()}
+            self._open_subject = partial(self._open_subject, shapes=shapes)
+        progress(f"Running {self.a.title} as the reference")
+        reference, first = self.a.observe(self._open_reference, feeds[0])
+        progress(f"Running {self.b.title} against {reference.name}")
+        subject, second = self.b.observe(self._open_subject, feeds[1])
+        if not self.b.graph:
+            first, second = self._with_steps(first, second, reference, subject, feeds)
         pairs = pair_layers(first, second)
         check_outputs(first, second, pairs)
         progress("Running it as it is deployed")
-        deployed = self._subject_side.run(self.b.graph, feeds[1]) if self.b.graph else {}
+        deployed = self._open_subject(self.b.graph).run(feeds[1]) if self.b.graph else {}
         pairs = [replace(pair, deployed=deployed.get(pair.b.outputs[0])) if pair.b.outputs else pair for pair in pairs]
-        limits = self._tolerance(pairs, tolerance)
+        limits = self._tolerance(pairs, tolerance, reference.is_exact and subject.is_exact)
         examiner = Examiner(self.a.graph, feeds[0], limits, self.a.channel_axis, same_model=self.a is self.b)
         with np.errstate(all="ignore"):
             examiner.examine(pairs, progress)
@@ -115,8 +131,8 @@ class Comparer:
             node, reason = self._blame(examiner, outputs, feeds[1], first, second)
         matched = {pair.a for pair in examiner.rows}
         return Comparison(
-            reference=f"{self.a.title} ({self._reference_side.name})",
-            subject=f"{self.b.title} ({self._subject_side.name})",
+            reference=f"{self.a.title} ({reference.name})",
+            subject=f"{self.b.title} ({subject.name})",
             first_difference=node,
             reason=reason,
             tolerance=limits.added,
@@ -128,18 +144,19 @@ class Comparer:
 
     def _noise(self) -> Arrays:
         """Over the range of a quantized input, if only one of the two has one."""
-        a, b = ([port.scale for port in subject.door.inputs.values()] for subject in (self.a, self.b))
-        knows_range = any(b) and not any(a) and self.door is self.a.door
-        return sample_feed(self.b.door if knows_range else self.door, self._options.shapes)
+        a, b = self.a.ports, self.b.ports
+        first, second = (any(port.scale for port in ports.inputs.values()) for ports in (a, b))
+        knows_range = second and not first and not self._preprocessor
+        return sample_feed(b if knows_range else self.ports, self._options.shapes)
 
     def _feeds(self, given: Mapping[str, Any]) -> tuple[Arrays, Arrays]:
-        a, b = self.a.door, self.b.door
+        a, b, preprocessor = self.a.ports, self.b.ports, self._preprocessor
         takes_frames = any(map(b.frame_format, b.inputs)) and self.a.graph
-        if takes_frames and self.door is a:
+        if takes_frames and not preprocessor:
             raise Error(f"{self.b.title} takes photos: give the same --preprocess for {self.a.title}")
-        is_for_b = self.door is a and not a.accepts(given) and b.accepts(given) and not takes_frames
-        given = (b if is_for_b else self.door).checked(given)
-        first = given if self.door is a else dict(zip(a.inputs, self.door.run(given).values(), strict=True))
+        is_for_b = not preprocessor and not a.accepts(given) and b.accepts(given)
+        given = (b if is_for_b else self.ports).checked(given)
+        first = dict(zip(a.inputs, preprocessor.run(given).values(), strict=True)) if preprocessor else given
         try:
             if is_for_b:
                 return translated(given, b.inputs, a), given
@@ -148,41 +165,43 @@ class Comparer:
             raise not_lined_up(str(error), self._alike_tensors()) from error
 
     def _alike_tensors(self) -> list[str]:
-        ours, theirs = (
-            {name: layer.value.shape for layer in find_layers(graph) if layer.value for name in layer.names}
-            if graph
-            else {}
-            for graph in (self.a.graph, self.b.graph)
-        )
-        return [name for name, shape in ours.items() if theirs.get(name) == shape]
+        def shapes(graph: Graph | None) -> dict[str, Shape]:
+            layers = find_layers(graph) if graph else []
+            return {name: layer.value.shape for layer in layers if layer.value for name in layer.names}
 
-    def _observe(
-        self, ours: Arrays, theirs: Arrays, progress: Callable[[str], None]
-    ) -> tuple[list[ComparedLayer], ...]:
-        progress(f"Running {self.a.title} with {self._reference_side.name}")
-        first = self.a.layers(self._reference_side, ours)
-        progress(f"Running {self.b.title} with {self._subject_side.name}")
-        second = self.b.layers(self._subject_side, theirs)
-        if self.b.graph:
+        theirs = shapes(self.b.graph)
+        return [name for name, shape in shapes(self.a.graph).items() if theirs.get(name) == shape]
+
+    def _with_steps(
+        self,
+        first: list[ComparedLayer],
+        second: list[ComparedLayer],
+        reference: Executor,
+        subject: Executor,
+        feeds: tuple[Arrays, Arrays],
+    ) -> tuple[list[ComparedLayer], list[ComparedLayer]]:
+        """Adds the inner layers of a compiled model, which only this machine's runtime shows."""
+        if not isinstance(subject, LocalExecutor):
             return first, second
-        written = self.b.steps(self._subject_side, theirs)
+        subject.reset()
+        written = subject.step_outputs(feeds[1])
         if self.a.graph:
-            inner = steps.like_source(first, self.a.steps(sides.compiled({}), ours), written)
-            return first, [*second, *inner]
-        inner, counterparts = steps.of_two_files(self.a.steps(self._reference_side, ours), written)
-        return sorted(
-            [*first, *inner], key=lambda layer: (bool(layer.outputs), not layer.is_input)
-        ), second + counterparts
+            twin = LocalExecutor(self.a.graph).step_outputs(feeds[0])
+            return first, second + steps.like_source(first, twin, written)
+        assert isinstance(reference, LocalExecutor)
+        reference.reset()
+        inner, counterparts = steps.of_two_files(reference.step_outputs(feeds[0]), written)
+        in_order = sorted(first + inner, key=lambda layer: (bool(layer.outputs), not layer.is_input))
+        return in_order, second + counterparts
 
-    def _tolerance(self, pairs: list[Pair], given: float | None) -> Tolerance:
+    def _tolerance(self, pairs: list[Pair], given: float | None, both_are_exact: bool) -> Tolerance:
         rounded = [pair for pair in pairs if (pair.a.step or pair.b.step) and not pair.a.is_input]
         alike = sum(pair.a.step == pair.b.step for pair in rounded)
         is_lossy = 2 * alike < len(rounded) or bool(self.b.graph and self.a.is_quantized != self.b.is_quantized)
         has_halves = self._uses_halves or any(np.float16 in (p.a.stored.dtype, p.b.stored.dtype) for p in pairs)
         added, total = choose_tolerance(is_lossy, has_halves, bool(rounded) or self.a.is_quantized)
-        is_exact = self._reference_side.is_exact and self._subject_side.is_exact and not is_lossy
         if given is None:
-            return Tolerance(added, total, is_lossy, is_exact)
+            return Tolerance(added, total, is_lossy, both_are_exact and not is_lossy)
         return Tolerance(given, max(total, 3 * given), is_lossy)
 
     def _outputs(self, examiner: Examiner) -> dict[Pair, LayerDifference]:
@@ -204,11 +223,11 @@ class Comparer:
         return nodes if any(row.error > examiner.tolerance.added for row in outputs.values()) else []
 
     def _deployed(self, pairs: Sequence[Pair], feed: Arrays) -> dict[Pair, np.ndarray]:
-        """As real numbers, from a run that asks for these layers alone. The side may leave some out."""
+        """As real numbers, from a run that asks for these layers alone. The executor may leave some out."""
         if not self.b.graph:
             return {}
         inner = [pair for pair in pairs if pair.b.value and pair.b.value.producer]
-        arrays = self._subject_side.run(fusion.ending_at(self.b.graph, inner), feed) if inner else {}
+        arrays = self._open_subject(fusion.ending_at(self.b.graph, inner)).run(feed) if inner else {}
         return {pair: pair.arranged(pair.b.real(arrays[pair.b.tensor])) for pair in inner if pair.b.tensor in arrays}
 
     def _blame(

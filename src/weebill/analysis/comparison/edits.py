@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from weebill.analysis.comparison.differences import LayerDifference
 from weebill.analysis.comparison.layers import ComparedLayer
 from weebill.analysis.comparison.pairing import Pair
 from weebill.analysis.comparison.replay import cut_piece
-from weebill.analysis.comparison.report import LayerDifference
 
 
 def edited_node(

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from weebill.analysis.comparison.differences import Channels, ConcatPart, LayerDifference
 from weebill.analysis.comparison.pairing import Pair
-from weebill.analysis.comparison.report import Channels, ConcatPart, LayerDifference
 from weebill.ir import ops
 from weebill.ir.graph import dims
 from weebill.ir.ops.dtypes import limits

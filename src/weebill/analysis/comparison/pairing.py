@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from weebill.analysis.comparison.layers import ComparedLayer, plain_name
-from weebill.analysis.probe import shape_text
 from weebill.ir.graph import dims
 from weebill.ir.ops.dtypes import QUANTIZED
 from weebill.support.errors import Error, names_flag
+from weebill.support.formatting import shape_text
 
 LISTED = 20
 MAX_FOLDED = 4

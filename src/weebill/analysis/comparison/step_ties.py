@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from weebill.analysis.comparison.decisions import STEPPED
+from weebill.analysis.comparison.differences import LayerDifference
 from weebill.analysis.comparison.pairing import Pair
-from weebill.analysis.comparison.report import LayerDifference
 from weebill.backends.firmware.unit import data_of
 from weebill.ir.functions import Opcode
 from weebill.ir.graph import dims

@@ -8,7 +8,7 @@ import numpy as np
 
 from weebill.analysis.comparison.layers import ComparedLayer, plain_name
 from weebill.analysis.comparison.measures import finite, rms, subtract
-from weebill.analysis.probe import StepOutput
+from weebill.execution.local import StepOutput
 from weebill.ir.graph import Quantization
 
 MATCH = 1e-3

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from weebill.analysis.comparison.blame import Examiner
+from weebill.analysis.comparison.differences import LayerDifference
 from weebill.analysis.comparison.measures import subtract
 from weebill.analysis.comparison.pairing import Pair
 from weebill.analysis.comparison.replay import cut_piece
-from weebill.analysis.comparison.report import LayerDifference
 
 Run = Callable[[Sequence[Pair]], Mapping[Pair, np.ndarray]]  # asks the subject for these layers alone
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from weebill.analysis.comparison.differences import ConcatPart, LayerDifference
 from weebill.analysis.comparison.measures import Part, by_channel, finite, relative, rms
 from weebill.analysis.comparison.pairing import Pair
-from weebill.analysis.comparison.report import ConcatPart, LayerDifference
-from weebill.analysis.formatting import percent
 from weebill.ir import ops
+from weebill.support.formatting import percent
 
 MAX_TOTAL = 0.3
 CRUSHED = 0.7  # with this much error, rounding has left nothing of a tensor

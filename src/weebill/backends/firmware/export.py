@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from weebill.backends.firmware import cmsis_nn, footprint, limits, source
+from weebill.backends.firmware import cmsis_nn, limits, source
 from weebill.backends.firmware.c_text import mentions
 from weebill.backends.firmware.header import header
 from weebill.backends.firmware.layers import elementwise_program
@@ -38,8 +38,6 @@ class ExportOptions:
             raise Error(f"--kernels must be one of {', '.join(KERNELS)}, not {self.kernels!r}")
         if self.max_flash is not None and self.kernels == "cmsis-nn":
             raise Error("--max-flash cannot count CMSIS-NN's own code: leave out one of the two options")
-        if self.max_flash is not None and not footprint.has_gcc():
-            raise Error(f"--max-flash needs {footprint.GCC} to measure the code: run {footprint.INSTALL_GCC}")
 
 
 SelfTest = Callable[["Firmware"], str]
@@ -74,11 +72,6 @@ class Firmware:
         has_int64 = any(port.view.dtype == INT64 for port in ports) or any(mentions(text, "s64") for text in texts)
         return 8 if has_int64 else 4
 
-    @cached_property
-    def footprint(self) -> footprint.Footprint | None:
-        can_build = footprint.has_gcc() and self.planner.kernels != "cmsis-nn"
-        return footprint.measure(self.name, self.files, self.target) if can_build else None
-
     @property
     def constants(self) -> list[Constant]:
         return source.used_constants(self._versions[0])
@@ -96,8 +89,16 @@ class Firmware:
         return any(map(cmsis_nn.rounds_otherwise, self.layers.values()))
 
 
-def export(program: Program, options: ExportOptions, self_test: SelfTest | None = None) -> Firmware:
-    """The fastest that fits. Plain C is the last resort: it has less code, and less scratch."""
+def export(
+    program: Program,
+    options: ExportOptions,
+    self_test: SelfTest | None = None,
+    flash_bytes: Callable[[Firmware], int] | None = None,
+) -> Firmware:
+    """The fastest that fits. Plain C is the last resort: it has less code, and less scratch.
+
+    `flash_bytes` builds a candidate and measures it, which only `max_flash` needs.
+    """
     limits.check_program(program, options.target)
     own = microcontroller(options.target).kernels
     families = dict.fromkeys([own, "plain"] if options.kernels == "weebill" else [options.kernels])
@@ -109,11 +110,14 @@ def export(program: Program, options: ExportOptions, self_test: SelfTest | None 
             continue
         firmware = Firmware(planner, layout, options, self_test)
         _check_use_of_library(firmware)
-        if options.max_flash is None or not firmware.footprint or firmware.footprint.flash <= options.max_flash:
+        if options.max_flash is None:
             return firmware
-        too_large.append(firmware)
+        assert flash_bytes
+        if (flash := flash_bytes(firmware)) <= options.max_flash:
+            return firmware
+        too_large.append((flash, firmware))
     if too_large:
-        flash, least = min(((f.footprint.flash, f) for f in too_large if f.footprint), key=lambda pair: pair[0])
+        flash, least = min(too_large, key=lambda pair: pair[0])
         raise Error(
             f"the model needs {flash} bytes of flash, {least.weight_bytes} of them for weights, "
             f"and --max-flash allows {options.max_flash}"

@@ -1,11 +1,18 @@
 """What an export costs, and how its constants lie."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from weebill.backends.firmware.export import Firmware
 from weebill.backends.firmware.source import title
 
 FIRST_VALUES = 8
+
+
+class Footprint(NamedTuple):
+    flash: int
+    static_ram: int
+    stack: int
 
 
 @dataclass
@@ -57,9 +64,9 @@ def layer_rows(firmware: Firmware, instructions: list[int] | None = None) -> lis
     ]
 
 
-def report(firmware: Firmware) -> FirmwareReport:
+def report(firmware: Firmware, footprint: Footprint | None) -> FirmwareReport:
     rows, floats = layer_rows(firmware), firmware.float_layers
-    flash, static_ram, stack = firmware.footprint or (None, None, None)
+    flash, static_ram, stack = footprint or (None, None, None)
     return FirmwareReport(
         firmware.target.name,
         firmware.layout.size,

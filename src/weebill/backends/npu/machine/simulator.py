@@ -12,9 +12,10 @@ from weebill.backends.npu.machine import checks, execution, pipeline
 from weebill.backends.npu.machine.execution import Memory
 from weebill.backends.npu.machine.timeline import play
 from weebill.backends.npu.stream import Stream, view_of
-from weebill.native.model import Model
-from weebill.session import Session
 from weebill.support.errors import Error
+
+# Runs one of the CPU's parts of a network, from its inputs to its outputs.
+HostRunner = Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]
 
 
 @dataclass
@@ -26,9 +27,12 @@ class Simulation:
 
 
 class Simulator:
-    """It refuses a stream that is not sound. Like a Session, it keeps a model's state from one run to the next."""
+    """It refuses a stream that is not sound. Like a Session, it keeps a model's state from one run to the next.
 
-    def __init__(self, stream: Stream) -> None:
+    `open_on_host` takes the contents of a .wb file.
+    """
+
+    def __init__(self, stream: Stream, open_on_host: Callable[[bytes], HostRunner]) -> None:
         self.stream, manifest = stream, stream.manifest
         self._places = {key: view_of(text) for key, text in manifest.places.items()}
         self._check_manifest()
@@ -40,7 +44,7 @@ class Simulator:
         wanted = [*manifest.outputs.values(), *manifest.states.values()]
         placed = [[self._places[key] for key in keys if key in self._places] for keys in (given, wanted)]
         checks.check_reads(stream, self.timeline, *placed)
-        self._sessions = [Session(Model(program), threads=1) for program in stream.programs]
+        self._host_runners = [open_on_host(program) for program in stream.programs]
         self._state: dict[str, np.ndarray] = {}
 
     def _check_manifest(self) -> None:
@@ -137,7 +141,8 @@ class Simulator:
     def _call(self, work: Call, memory: Memory, host: dict[str, np.ndarray]) -> None:
         program = self.stream.manifest.programs[work.program]
         known = host | {key: memory[view] for key, view in zip(program.from_npu, work.sources, strict=True)}
-        host |= self._sessions[work.program].run({key: self._tensor(key, memory, known) for key in program.inputs})
+        feed = {key: self._tensor(key, memory, known) for key in program.inputs}
+        host |= self._host_runners[work.program](feed)
         for key, view in zip(program.to_npu, work.targets, strict=True):
             _put(memory, view, self._tensor(key, memory, host))
 

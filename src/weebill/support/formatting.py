@@ -24,3 +24,7 @@ def percent(fraction: float | None) -> str:
     if fraction > 100:
         return ">10000%"
     return f"{fraction:.0%}" if fraction >= 0.1 else f"{100 * fraction:.2g}%"
+
+
+def shape_text(shape: Sequence[int | str | None]) -> str:
+    return f"[{', '.join('any' if size is None else str(size) for size in shape)}]"

@@ -1,4 +1,4 @@
-"""Shows what a model's postprocessing found: as rows, and as boxes on the photo."""
+"""What a run gave: a summary of each output, and what the postprocessing found, as rows and as boxes on the photo."""
 
 import colorsys
 import io
@@ -9,39 +9,44 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from weebill.analysis.probe import Probe
-from weebill.cli import output
+from weebill.execution.ports import Ports
 from weebill.support.errors import Error
 
 Finding = dict[str, Any]
 
+LARGEST_SHOWN = 5
 _COLUMNS = {"detections": 6, "classes": 2}
 _HUE_STEP = 0.618  # neighbouring classes get colours far apart
 
 
-def findings(session: Probe, results: dict[str, np.ndarray]) -> dict[str, list[Finding]]:
+def identity(name: str, array: np.ndarray) -> dict[str, Any]:
+    return {"name": name, "dtype": array.dtype.name, "shape": array.shape}
+
+
+def summarize(array: np.ndarray) -> dict[str, Any]:
+    """The statistics leave out what is not finite. Only a vector, such as a classifier's, gets its largest elements."""
+    values = array.ravel().astype(np.float64)
+    finite = values[np.isfinite(values)]
+    summary: dict[str, Any] = {"not_finite": values.size - finite.size}
+    summary |= {name: float(getattr(np, name)(finite)) if finite.size else None for name in ("min", "max", "mean")}
+    if array.size and array.size == max(array.shape, default=1):
+        order = np.argsort(-values, kind="stable")[:LARGEST_SHOWN].tolist()
+        summary["largest"] = [{"index": index, "value": array.flat[index].item()} for index in order]
+    return summary
+
+
+def findings(ports: Ports, results: dict[str, np.ndarray]) -> dict[str, list[Finding]]:
     """The rows under the name of their kind, `detections` or `classes`. Empty for a model with no postprocessing."""
-    kind = session.metadata.get("postprocess") or ""
+    kind = ports.metadata.get("postprocess") or ""
     if kind not in results or results[kind].shape[1:] != (_COLUMNS.get(kind),):
         return {}
-    names = dict(enumerate(json.loads(session.metadata.get("classes") or "[]")))
+    names = dict(enumerate(json.loads(ports.metadata.get("classes") or "[]")))
     return {
         kind: [
             {"class": int(index), "label": names.get(int(index)), "score": score} | ({"box": box} if box else {})
             for *box, score, index in results[kind].tolist()
         ]
     }
-
-
-def show(kind: str, rows: list[Finding]) -> None:
-    output.line(f"{kind}: {len(rows) or 'none'}", "bold")
-    corners = [">x1", ">y1", ">x2", ">y2"] if kind == "detections" else []
-    cells = [
-        [f"{row['score']:.3f}", row["class"], row["label"] or "", *(f"{x:.1f}" for x in row.get("box", ()))]
-        for row in rows
-    ]
-    if cells:
-        output.table([">score", ">class", "label", *corners], cells)
 
 
 def draw(photo: Image.Image | None, detections: list[Finding] | None, path: Path) -> bytes:

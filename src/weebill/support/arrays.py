@@ -1,13 +1,13 @@
 """Reads and writes NumPy's files."""
 
+import io
+import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from weebill.analysis.arrays import npy_bytes
-from weebill.cli import output
 from weebill.support.decompression import NUMPY_DAMAGE, check_archive
 from weebill.support.errors import Error
 from weebill.support.files import Contents, Folder, current_job, note_inputs
@@ -27,6 +27,11 @@ def load_archive(path: Path) -> dict[str, np.ndarray]:
         return dict(archive)
 
 
+def npy_bytes(array: np.ndarray) -> memoryview:
+    np.save(contents := io.BytesIO(), array)
+    return contents.getbuffer()
+
+
 def numbered_files(arrays: Iterable[np.ndarray]) -> dict[str, Contents]:
     """0.npy, 1.npy, ...: a tensor's name need not be a safe name for a file."""
     return {f"{index}.npy": npy_bytes(array) for index, array in enumerate(arrays)}
@@ -36,7 +41,7 @@ def warn_of_strays(folder: Folder, files: Collection[str]) -> None:
     """Of the numbered files that are left among these new ones, because they are the user's."""
     for name in folder.names(NUMBERED):
         if name not in files and not current_job().input_at(folder.path / name):
-            output.warning(f"{folder.path / name} is not an output of this run")
+            warnings.warn(f"{folder.path / name} is not an output of this run", stacklevel=2)
 
 
 @contextmanager

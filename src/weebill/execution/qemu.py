@@ -1,13 +1,15 @@
 """An emulated processor."""
 
 import os
+import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from weebill.deploy.device import OUTPUT_FOLDER, failure
+from weebill.execution.remote import OUTPUT_FOLDER, failure
 from weebill.support.errors import Error
 from weebill.targets import linux_target
 
@@ -16,6 +18,8 @@ _MAX_SOCKET_BYTES = 107
 
 class Qemu:
     """With `gdb_socket`, the program waits at its first instruction for a debugger there."""
+
+    name = "qemu"
 
     def __init__(self, target: str, cpu: str | None = None, gdb_socket: Path | None = None) -> None:
         self.target, self.cpu = target, cpu or linux_target(target).qemu_cpu
@@ -34,6 +38,9 @@ class Qemu:
         return [self._emulator, "-cpu", self.cpu, *debugging, str(program.absolute())]
 
     def execute(self, runner: Path, files: Mapping[str, bytes], arguments: Sequence[str]) -> tuple[bytes, list[bytes]]:
+        if self.gdb_socket:
+            debugger = ["gdb-multiarch", "-ex", f"target remote {self.gdb_socket}", str(runner.absolute())]
+            print(f"Waiting for a debugger: {shlex.join(debugger)}", file=sys.stderr, flush=True)
         with tempfile.TemporaryDirectory(prefix="weebill-") as folder:
             for name, data in files.items():
                 Path(folder, name).write_bytes(data)

@@ -1,7 +1,9 @@
 """Each format's own runtime, set to follow the file node by node. None of them is a dependency."""
 
 import importlib.util
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weebill import compiler
-from weebill.analysis.comparison.sides import Arrays, Side
-from weebill.ir.graph import Graph
+from weebill.execution.executor import Arrays
+from weebill.execution.reference import GraphExecutor
+from weebill.formats.importer import ReadOptions
 from weebill.support.errors import Error
 
 
@@ -87,27 +90,51 @@ _RUNTIMES = {
 }
 
 
-def is_installed(suffix: str) -> bool:
-    return suffix in _RUNTIMES and importlib.util.find_spec(_RUNTIMES[suffix].package) is not None
+def suffix_of(source: Any) -> str:
+    """The ending of the source's file, which tells its format."""
+    if type(source).__name__ == "ModelProto":
+        return ".onnx"
+    return Path(source).suffix.lower() if isinstance(source, str | os.PathLike) else ""
 
 
-def own_runtime(source: Any, suffix: str, constants: Arrays, network: str | None) -> Side:
-    """`constants` are the inputs that weebill has frozen."""
-    if suffix not in _RUNTIMES:
-        raise Error(f"only {', '.join(_RUNTIMES)} files have a runtime of their own: use --against plain")
-    runtime = _RUNTIMES[suffix]
-    if not is_installed(suffix):
-        raise Error(f"{runtime.name} is not installed: pip install {runtime.package}, or use --against numpy")
-    signature = network or compiler.default_network(source)
-    execute = partial(_litert, signature=signature) if suffix == ".tflite" else runtime.run
+def has_runtime(source: Any) -> bool:
+    runtime = _RUNTIMES.get(suffix_of(source))
+    return runtime is not None and importlib.util.find_spec(runtime.package) is not None
 
-    def run(graph: Graph, feed: Arrays) -> Arrays:
+
+class FormatRuntimeExecutor(GraphExecutor):
+    """It runs `source`, as `options` read it. `model` only says which tensors are wanted."""
+
+    is_exact = False
+
+    def __init__(self, source: Any, options: ReadOptions, model: Any) -> None:
+        suffix = suffix_of(source)
+        if options.inputs:
+            raise Error("the model's own runtime cannot start from inner tensors: use --against numpy")
+        if suffix not in _RUNTIMES:
+            raise Error(f"only {', '.join(_RUNTIMES)} files have a runtime of their own: use --against plain")
+        self.name, package, run = _RUNTIMES[suffix]
+        if not has_runtime(source):
+            raise Error(f"{self.name} is not installed: pip install {package}, or use --against numpy")
+        super().__init__(model)
+        if suffix == ".tflite":
+            run = partial(_litert, signature=options.network or compiler.default_network(source))
+        self._run = partial(run, Path(source) if isinstance(source, str | os.PathLike) else source)
+        self._frozen = _frozen_inputs(source, options)
+
+    def run(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
         try:
-            arrays = execute(source, list(graph.outputs), {**constants, **feed})
+            arrays = self._run(list(self.ports.outputs), {**self._frozen, **feed})
         except Exception as error:  # each has exceptions of its own
-            raise Error(f"{runtime.name} cannot run the model ({error}): use --against numpy") from error
-        types = {name: value.dtype for name, value in graph.outputs.items()}
+            raise Error(f"{self.name} cannot run the model ({error}): use --against numpy") from error
+        types = {name: port.dtype for name, port in self.ports.outputs.items()}
         # ncnn hands out integers as floats. Halves stay halves, which tells of their rounding.
         return {name: y if types[name].kind == "f" else y.astype(types[name]) for name, y in arrays.items()}
 
-    return Side(runtime.name, run, is_exact=False)
+
+def _frozen_inputs(source: Any, options: ReadOptions) -> Arrays:
+    """What weebill has made constants of is still an input to the runtime."""
+    if not options.constants:
+        return {}
+    types = {x.name: x.dtype for x in compiler.read(source, replace(options, constants={})).inputs}
+    return {name: np.asarray(array, types[name]) for name, array in options.constants.items()}

@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from weebill.deploy.device import OUTPUT_FOLDER, failure
+from weebill.execution.remote import OUTPUT_FOLDER, failure
 from weebill.support.errors import Error
 from weebill.targets import architecture_by_uname, linux_target
 
@@ -61,7 +61,7 @@ class Board:
     """Without a `target`, the board's own architecture is taken. WEEBILL_SSH replaces the command `ssh`."""
 
     def __init__(self, url: str, target: str | None = None) -> None:
-        self._url, self._command = url, [*_ssh(), *_OPTIONS, *_destination(url)]
+        self.name, self._command = url, [*_ssh(), *_OPTIONS, *_destination(url)]
         answer = self._shell(f"echo {_MARK}; uname -sm", [], b"", f"{url} cannot be reached")
         system, _, machine = answer.decode(errors="replace").strip().partition(" ")
         found = architecture_by_uname(system, machine)
@@ -72,12 +72,12 @@ class Board:
     def execute(self, runner: Path, files: Mapping[str, bytes], arguments: Sequence[str]) -> tuple[bytes, list[bytes]]:
         sent = _packed({"wb-run": runner.read_bytes(), **files})
         folder = f"weebill.{secrets.token_hex(8)}"
-        answer = self._shell(_SCRIPT, [folder, *arguments], sent, f"the connection to {self._url} was lost")
+        answer = self._shell(_SCRIPT, [folder, *arguments], sent, f"the connection to {self.name} was lost")
         try:
             received = _unpacked(answer)
             return received["report"], [received[f"{OUTPUT_FOLDER}/{i}.npy"] for i in range(len(received) - 1)]
         except (ValueError, KeyError) as error:
-            raise Error(f"the results from {self._url} are damaged: {error}") from error
+            raise Error(f"the results from {self.name} are damaged: {error}") from error
 
     def _shell(self, script: str, arguments: Sequence[str], sent: bytes, if_ssh_fails: str) -> bytes:
         """What the script prints after the mark."""
@@ -89,7 +89,7 @@ class Board:
         if status == _SSH_FAILED or status < 0:
             raise Error(f"{if_ssh_fails}: {said.decode(errors='replace').strip() or 'ssh gives no cause'}")
         if status:
-            raise failure(self._url, status, said)
+            raise failure(self.name, status, said)
         return printed.partition(f"{_MARK}\n".encode())[2]
 
 

@@ -1,4 +1,4 @@
-"""Matches the files on a command line with a model's inputs."""
+"""A model's inputs: from the user's files, or made up."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from weebill.analysis.probe import Probe, Shapes
-from weebill.cli.arrays import load_archive, load_array
-from weebill.cli.images import ImageOptions, load_frame, load_image
-from weebill.support.errors import Error
+from weebill.execution.images import ImageOptions, load_frame, load_image
+from weebill.execution.ports import Ports, Shapes
+from weebill.support.arrays import load_archive, load_array
+from weebill.support.errors import Error, shape_flags
 from weebill.support.files import note_inputs
+from weebill.support.formatting import shape_text
 
 
 @dataclass
@@ -25,22 +26,26 @@ class Feed:
         self.arrays[name], self.origins[name] = array, origin
 
 
-def load_feed(session: Probe, arguments: list[str], shapes: Shapes, options: ImageOptions) -> Feed:
+def given_or_noise(ports: Ports, files: list[str] | None, shapes: Shapes, image: ImageOptions) -> dict[str, np.ndarray]:
+    return load_feed(ports, files, shapes, image).arrays if files else sample_feed(ports, shapes)
+
+
+def load_feed(ports: Ports, arguments: list[str], shapes: Shapes, options: ImageOptions) -> Feed:
     """NAME=FILE, and the arrays of a .npz file, go by name. The other files fill the other inputs in order."""
-    ports = {name: session.inputs[name]._replace(shape=shape) for name, shape in session.input_shapes(shapes).items()}
-    takes = f"the model takes {', '.join(map(repr, ports)) or 'no input'}"
+    inputs = {name: ports.inputs[name]._replace(shape=shape) for name, shape in ports.input_shapes(shapes).items()}
+    takes = f"the model takes {', '.join(map(repr, inputs)) or 'no input'}"
     feed, named, unnamed = Feed(), [], []
     for argument in arguments:
-        if name := max((name for name in ports if argument.startswith(f"{name}=")), key=len, default=None):
+        if name := max((name for name in inputs if argument.startswith(f"{name}=")), key=len, default=None):
             named.append((name, Path(argument.removeprefix(f"{name}="))))
         elif "=" in argument and not Path(argument).exists():
             raise Error(f"{argument} is no file, and does not start with an input's name; {takes}")
         elif Path(argument).suffix.lower() == ".npz":
-            _add_archive(feed, Path(argument), list(ports))
+            _add_archive(feed, Path(argument), list(inputs))
         else:
             unnamed.append(Path(argument))
     taken = {*feed.arrays, *dict(named)}
-    left = [name for name in ports if name not in taken]
+    left = [name for name in inputs if name not in taken]
     if len(unnamed) > len(left):
         raise Error(f"no input is left for {unnamed[len(left)]}: {takes}")
     if len(unnamed) < len(left):
@@ -52,14 +57,14 @@ def load_feed(session: Probe, arguments: list[str], shapes: Shapes, options: Ima
             feed.add(name, load_array(path), str(path))
         elif path.suffix.lower() == ".npz":
             _add_archive(feed, path, [name])
-        elif frame := session.frame_format(name):
+        elif frame := ports.frame_format(name):
             feed.photo, array = load_frame(path, frame, options)
             feed.add(name, array, f"{path}: {feed.photo.width}x{feed.photo.height} image, as a frame in {frame}")
         else:
-            array, said = load_image(path, name, ports[name], options)
+            array, said = load_image(path, name, inputs[name], options)
             feed.add(name, array, f"{path}: {said}")
             has_image = True
-    if not has_image and options != ImageOptions():
+    if not has_image and options.is_given:
         raise Error("--mean, --scale, --bgr and --layout apply to images, and no input is one")
     return feed
 
@@ -73,3 +78,29 @@ def _add_archive(feed: Feed, path: Path, names: list[str]) -> None:
         raise Error(f"{path} holds {list(arrays)}, but expected an array named as an input: {names}")
     for name, key in keys.items():
         feed.add(name, arrays[key], f"{path}[{key}]")
+
+
+def sample_feed(ports: Ports, shapes: Shapes) -> dict[str, np.ndarray]:
+    """Seeded noise. A free first axis is taken for the batch and gets 1, and a free frame is 640x480.
+
+    `shapes` must give other free sizes.
+    """
+    sizes = ports.input_shapes(shapes)
+    for name, shape in sizes.items():
+        if frame := ports.frame_format(name):
+            rows = 720 if frame == "nv12" else 480
+            sizes[name] = (shape[0] or rows, shape[1] or 640, *shape[2:])
+    free = {name: shape for name, shape in sizes.items() if None in shape[1:]}
+    for name, shape in free.items():
+        raise Error(f"input {name!r} has free sizes, {shape_text(shape)}: give them, as in {shape_flags(free)}")
+    fixed = {name: tuple(1 if size is None else size for size in shape) for name, shape in sizes.items()}
+    rng = np.random.default_rng(0)
+    return {name: _noise(rng, port.dtype, fixed[name]) for name, port in ports.inputs.items()}
+
+
+def _noise(rng: np.random.Generator, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    if dtype.kind == "f":
+        return np.asarray(rng.random(shape), dtype)
+    if dtype.kind in "iu" and dtype.itemsize <= 2:
+        return np.asarray(rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True), dtype)
+    return np.ones(shape, dtype)  # indices, lengths and masks, which noise would put out of range

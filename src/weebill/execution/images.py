@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
 from PIL import Image
-from typer import Option
 
-from weebill.analysis.probe import shape_text
 from weebill.session import Port
 from weebill.support.errors import Error
+from weebill.support.formatting import shape_text
 from weebill.support.photos import read_photo
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -21,13 +19,17 @@ _CHANNEL_AXES = {"chw": 0, "hwc": 2}
 class ImageOptions:
     """As typed. An element is `(pixel - mean) * scale`."""
 
-    mean: Annotated[str | None, Option(metavar="M[,M,M]", help="Subtract this from an image's pixels.")] = None
-    scale: Annotated[str | None, Option(metavar="S[,S,S]", help="Then multiply by this, such as 1/255.")] = None
-    bgr: Annotated[bool, Option("--bgr", help="Give an image's channels as blue, green, red.")] = False
-    layout: Annotated[str | None, Option(metavar="chw|hwc", help="Where the input's shape does not tell.")] = None
+    mean: str | None = None
+    scale: str | None = None
+    bgr: bool = False
+    layout: str | None = None
+
+    @property
+    def is_given(self) -> bool:
+        return self.bgr or (self.mean, self.scale, self.layout) != (None, None, None)
 
     def check_used(self, files: list[str] | None, way_out: str) -> None:
-        if not files and self != ImageOptions():
+        if not files and self.is_given:
             raise Error(f"--mean, --scale, --bgr and --layout apply to images: {way_out}")
 
 
@@ -51,7 +53,7 @@ def load_image(path: Path, name: str, port: Port, options: ImageOptions) -> tupl
 
 def load_frame(path: Path, frame: str, options: ImageOptions) -> tuple[Image.Image, np.ndarray]:
     """The upright photo, and its array for a model that preprocesses it."""
-    if options != ImageOptions():
+    if options.is_given:
         raise Error("the model has its own preprocessing, so --mean, --scale, --bgr and --layout cannot apply")
     if frame == "nv12":
         raise Error(f"the model takes NV12 frames: give it a .npy file of [height * 3 / 2, width, 1], not {path}")

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weebill.backends.firmware import footprint
 from weebill.backends.firmware.export import Firmware
 from weebill.backends.firmware.layers.indexing import BAD_INDEX
 from weebill.backends.firmware.memory.row_accesses import shape_of
+from weebill.deploy import footprint
 from weebill.deploy.toolchain import call
 from weebill.ir.graph import dims
 from weebill.program.program import Port
@@ -92,18 +92,9 @@ def _build(firmware: Firmware, folder: Path, runs: int, compiler: Sequence[str],
     call([*(compiler or gcc), *flags, "-c", folder / "net.c", "-o", folder / "net.o"])
     for kind, ports in (("INPUT", program.inputs), ("OUTPUT", program.outputs)):
         flags.append(f"-D{kind}_BYTES={''.join(f'{_bytes(port)},' for port in ports)}")
-    linking = [
-        "-nostartfiles",
-        "-T",
-        folder / "net.ld",
-        "-Wl,-e,start",
-        folder / "net.o",
-        *libraries,
-        "-lm",
-        "-o",
-        folder / "net.elf",
-    ]
-    call([*gcc, *flags, f"-DRUNS={runs}", "-I", folder, runtime_folder() / "firmware/harness.c", *linking])  # type: ignore[list-item]
+    flags += [f"-DRUNS={runs}", f"-I{folder}", "-nostartfiles", f"-T{folder / 'net.ld'}", "-Wl,-e,start"]
+    harness = runtime_folder() / "firmware/harness.c"
+    call([*gcc, *flags, harness, folder / "net.o", *libraries, "-lm", "-o", folder / "net.elf"])
 
 
 def _results(file: io.BytesIO, firmware: Firmware, runs: int, board: QemuBoard) -> EmulationResult:

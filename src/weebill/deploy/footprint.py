@@ -3,14 +3,14 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
+from weebill.backends.firmware.export import Firmware
 from weebill.backends.firmware.kernels.cortex_m import MAX_STACK_BYTES
+from weebill.backends.firmware.report import Footprint
 from weebill.deploy.toolchain import call
-from weebill.targets import Microcontroller
+from weebill.support.errors import Error
 
 GCC = "arm-none-eabi-gcc"
 INSTALL_GCC = "`sudo apt install gcc-arm-none-eabi libnewlib-arm-none-eabi`"
@@ -20,22 +20,26 @@ _NODE = re.compile(r'node: \{ title: "([^"]+)" label: "[^"]*?(?:(\d+) bytes[^"]*
 _EDGE = re.compile(r'edge: \{ sourcename: "([^"]+)" targetname: "([^"]+)"')
 
 
-class Footprint(NamedTuple):
-    flash: int
-    static_ram: int
-    stack: int
-
-
 def has_gcc() -> bool:
     return shutil.which(GCC) is not None
 
 
-def measure(name: str, files: Mapping[str, str], target: Microcontroller) -> Footprint:
-    """Linked alone at -O2, with whatever it takes from the C library."""
+def flash_bytes(firmware: Firmware) -> int:
+    if (found := measure(firmware)) is None:
+        raise Error(f"--max-flash needs {GCC} to measure the code: run {INSTALL_GCC}")
+    return found.flash
+
+
+@lru_cache(maxsize=1)  # the report asks again for the one that has met --max-flash
+def measure(firmware: Firmware) -> Footprint | None:
+    """Linked alone at -O2, with whatever it takes from the C library. None without GCC, or with CMSIS-NN."""
+    if not has_gcc() or firmware.planner.kernels == "cmsis-nn":
+        return None
+    name = firmware.name
     with tempfile.TemporaryDirectory(prefix="weebill-") as folder:
-        for file, text in files.items():
+        for file, text in firmware.files.items():
             Path(folder, file).write_text(text)
-        base, flags = Path(folder, name), [*target.flags, "-O2"]
+        base, flags = Path(folder, name), [*firmware.target.flags, "-O2"]
         call([GCC, *flags, "-fcallgraph-info=su", "-c", f"{base}.c", "-o", f"{base}.o"])
         call(
             [GCC, *flags, "-nostartfiles", f"-Wl,-e,{name}_run,--gc-sections", f"{base}.o", "-lm", "-o", f"{base}.elf"]

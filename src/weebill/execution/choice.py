@@ -1,0 +1,85 @@
+"""Picks the executor that --on, --target and --backend ask for. Each is imported only when it is picked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from weebill import targets
+from weebill.execution.executor import OpenExecutor, ProgressDisplay, no_progress
+from weebill.execution.local import LocalExecutor
+from weebill.support.errors import Error
+from weebill.support.files import note_inputs
+
+if TYPE_CHECKING:
+    from weebill.execution.remote import RemoteTarget
+
+
+@dataclass
+class ExecutorOptions:
+    on: str | None = None
+    target: str | None = None
+    cpu: str | None = None
+    gdb: Path | None = None
+    runner: Path | None = None
+    affinity: str | None = None
+    backend: str = "cpu"
+
+    def __post_init__(self) -> None:
+        note_inputs(self.runner)
+        if self.on != "qemu" and (self.cpu or self.gdb):
+            raise Error("--cpu and --gdb need --on qemu")
+        if self.on == "qemu" and self.backend != "cpu":
+            raise Error("QEMU has no GPU, so --backend cannot go with --on qemu")
+        if self.on is None and (self.target or self.runner):
+            raise Error("--target and --runner need --on")
+
+    @property
+    def is_firmware(self) -> bool:
+        return self.target in targets.MICROCONTROLLERS
+
+
+def executor_for(
+    options: ExecutorOptions,
+    threads: int | None = None,
+    hardware: str | None = None,
+    progress: ProgressDisplay = no_progress,
+) -> OpenExecutor:
+    """`hardware` names a simulated NPU, or its file. A board is reached once, however many models are opened."""
+    if hardware:
+        from weebill.backends.npu.hardware import load
+        from weebill.execution.npu import NpuExecutor
+
+        if options.on not in (None, "npu"):
+            raise Error(f"--hardware describes an NPU, so it cannot go with --on {options.on}")
+        return partial(NpuExecutor, load(hardware), name=f"the NPU {hardware}")
+    if options.on is None:
+        return partial(LocalExecutor, threads=threads, backend=options.backend, affinity=options.affinity)
+    if options.target and options.is_firmware:
+        from weebill.backends.firmware.export import ExportOptions
+        from weebill.execution.firmware import FirmwareExecutor
+
+        if options.on != "qemu" or options.cpu or options.gdb or options.runner or options.affinity:
+            raise Error(f"{options.target} runs only under QEMU, and takes no --cpu, --gdb, --runner or --affinity")
+        return partial(FirmwareExecutor, ExportOptions(options.target), progress=progress)
+    from weebill.execution.remote import RemoteExecutor, RunnerOptions
+
+    runner = RunnerOptions(options.runner, bool(options.gdb), threads, options.affinity, options.backend)
+    return partial(RemoteExecutor, _remote_target(options.on, options), runner, progress=progress)
+
+
+def _remote_target(on: str, options: ExecutorOptions) -> RemoteTarget:
+    from weebill.execution import qemu, ssh
+
+    built_for = targets.architecture_of_binary(options.runner) if options.runner else None
+    target = options.target or (built_for.name if built_for else None)
+    wanted = targets.linux_target(target).architecture if target else None
+    if built_for and built_for != wanted:
+        raise Error(f"{options.runner} is for the wrong processor: it is built for {built_for}, not for {target}")
+    if on == "qemu":
+        return qemu.Qemu(target or "aarch64-linux", options.cpu, options.gdb)
+    if on.lower().startswith("ssh://"):
+        return ssh.Board(on, target)
+    raise Error(f"--on must be qemu or ssh://[user@]host[:port], not {on!r}")

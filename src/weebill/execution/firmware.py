@@ -1,0 +1,66 @@
+"""Runs a model as it would be exported for a microcontroller, under QEMU."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from weebill.backends.cpu import reader
+from weebill.backends.firmware import self_test
+from weebill.backends.firmware.export import ExportOptions, Firmware, SelfTest, export
+from weebill.backends.firmware.report import layer_rows
+from weebill.deploy import footprint
+from weebill.execution import emulator
+from weebill.execution.executor import Executor, ProgressDisplay, no_progress
+from weebill.execution.local import LocalExecutor, compiled_network
+from weebill.execution.profiles import InstructionCounts, TimingOptions
+from weebill.native.model import is_compiled
+from weebill.program.options import CompileOptions
+
+
+class FirmwareExecutor(Executor):
+    def __init__(
+        self,
+        options: ExportOptions,
+        model: Any,
+        *,
+        network: str | None = None,
+        progress: ProgressDisplay = no_progress,
+        **keywords: Any,
+    ) -> None:
+        optimize = keywords.get("optimize")
+        CompileOptions.parse(options.target, optimize or "speed")
+        if is_compiled(model):  # the memory is planned now, so the choice is still open
+            keywords.pop("optimize", None)
+        # It verifies the file and describes it, and gives a self-test its expected outputs.
+        self._local = LocalExecutor(compiled_network(model, network, keywords, options.target), network=network)
+        self.name, self.ports = f"weebill on {options.target}", self._local.ports
+        self._options = replace(options, saves_memory=(optimize or self.ports.metadata.get("optimize")) == "memory")
+        self._progress = progress
+
+    def firmware(self, test: SelfTest | None = None) -> Firmware:
+        program = reader.read(self._local.contents, self._local.network)
+        return export(program, self._options, test, footprint.flash_bytes)
+
+    def self_test(self, feed: Mapping[str, Any], is_noise: bool) -> SelfTest:
+        known = self_test.stored_inputs(self.ports.checked(feed), is_noise)
+        expected = self._local.run({name: np.resize(known[name], np.shape(feed[name])) for name in known})
+        return lambda firmware: self_test.function(firmware, list(known.values()), list(expected.values()))
+
+    def run(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        _, result = self._emulate(feed)
+        return dict(zip(self.ports.outputs, result.outputs[0], strict=True))
+
+    def profile(self, feed: Mapping[str, Any], options: TimingOptions) -> InstructionCounts:
+        """One run tells all, since the counts are exact."""
+        firmware, result = self._emulate(feed)
+        total, layers = sum(result.instructions), layer_rows(firmware, result.instructions)
+        return InstructionCounts(self._options.target, total, firmware.layout.size, result.stack_bytes, layers)
+
+    def _emulate(self, feed: Mapping[str, Any]) -> tuple[Firmware, emulator.EmulationResult]:
+        arrays = list(self.ports.checked(feed).values())
+        with self._progress() as show:
+            show(f"Building for {self._options.target}, and running")
+            firmware = self.firmware()
+            return firmware, emulator.run(firmware, [arrays])

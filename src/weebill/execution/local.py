@@ -1,0 +1,208 @@
+"""Runs a model on this machine's processor or GPU, and shows what the runtime knows of its own work."""
+
+import ctypes
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from weebill.execution.executor import Executor
+from weebill.execution.ports import Ports, Shapes
+from weebill.execution.profiles import CpuStep, RuntimeProfile, Step, Timing, TimingOptions, measure, turns, typical_run
+from weebill.native import binding
+from weebill.native.binding import text
+from weebill.native.model import is_compiled, title_of
+from weebill.session import Session, checked_inputs
+from weebill.support.errors import Error
+
+MAX_SAMPLES = 1 << 22  # of steps' times
+TRACED_RUNS = 3
+
+
+class StepOutput(NamedTuple):
+    step: int
+    sources: list[str]
+    array: np.ndarray  # in the runtime's own layout
+
+
+class LocalExecutor(Session, Executor):
+    """`plain` takes the plain C kernels. `keywords` are those of `weebill.compile`."""
+
+    def __init__(
+        self,
+        model: Any,
+        threads: int | None = 1,
+        *,
+        network: str | None = None,
+        backend: str = "cpu",
+        affinity: str | None = None,
+        plain: bool = False,
+        **keywords: Any,
+    ) -> None:
+        model = compiled_network(model, network, keywords)
+        with _plain_kernels() if plain else nullcontext():
+            super().__init__(model, threads, network=network, backend=backend, affinity=affinity)
+        self.name = "plain kernels" if plain else "weebill" if backend == "cpu" else f"weebill on {backend}"
+        self.ports = Ports(self.inputs, self._accepted, self.outputs, self.metadata)
+        self.network = network
+
+    @property
+    def contents(self) -> bytes:
+        """Of its .wb file, as it was verified."""
+        size = ctypes.c_size_t()
+        address = self._runtime.wb_model_contents(self._model_handle, size)
+        return bytes((ctypes.c_char * size.value).from_address(address))
+
+    @property
+    def arena_bytes(self) -> int | None:
+        """None until the sizes are known."""
+        return self._runtime.wb_arena_bytes(self._handle) or None
+
+    def profile(self, feed: Mapping[str, Any], options: TimingOptions) -> RuntimeProfile:
+        if options.layers:
+            timing, steps = self._time_steps(feed, options)
+        else:
+            timing, steps = measure(self.bound(feed), options.seconds, options.repeat, options.warmup), []
+        profile = RuntimeProfile(
+            **vars(timing),
+            contents=self.contents,
+            network=self.network,
+            instruction_set=binding.instruction_set(),
+            arena_bytes=self.arena_bytes or 0,
+            steps=steps,
+            device=self.device.name if self.device else None,
+            on_cpu=self.cpu_steps(),
+        )
+        if options.layers and not self.device:
+            traces = [self.traced(feed, options.threads) for _ in range(TRACED_RUNS)]
+            profile.trace = sorted(traces, key=lambda trace: trace.max(initial=0))[TRACED_RUNS // 2]
+        return profile
+
+    def _time_steps(self, feed: Mapping[str, Any], options: TimingOptions) -> tuple[Timing, list[Step]]:
+        """The whole and the steps, from the same runs."""
+        samples = []
+        with self.profiling(feed) as run:
+            for _ in range(options.warmup):
+                run()
+            for _ in turns(options.seconds, options.repeat):
+                samples.append(run())
+                if not options.repeat and len(samples) * len(samples[0]) > MAX_SAMPLES:
+                    break
+        typical = typical_run(np.array(samples))[1:].tolist()
+        steps = [replace(step, seconds=own) for step, own in zip(self.steps(), typical, strict=True)]
+        return Timing.of([sample[0] for sample in samples]), steps
+
+    def bound(self, feed: Mapping[str, Any]) -> Callable[[], None]:
+        """A function that runs the model on this feed, with no checks and no copies."""
+        arrays = checked_inputs(feed, self._accepted)
+        self._bind(arrays)
+
+        def run(_kept_alive: object = arrays) -> None:
+            if status := self._runtime.wb_run(self._handle):
+                self._check_run(status)
+
+        return run
+
+    @contextmanager
+    def profiling(self, feed: Mapping[str, Any]) -> Iterator[Callable[[], list[float]]]:
+        """Gives a function that runs the model, and returns the seconds of the whole and of each step."""
+        kept_alive, steps = checked_inputs(feed, self._accepted), self._steps
+        self._bind(kept_alive)
+        clock, run, idle, handle = time.perf_counter, self._runtime.wb_run, self._runtime.wb_arena_bytes, self._handle
+
+        def timed() -> list[float]:
+            # A call from Python takes a microsecond, which counts in a small model. An idle one tells how long.
+            idle(handle)
+            before, _, start, status, end = clock(), idle(handle), clock(), run(handle), clock()
+            self._check_run(status)
+            own = [step.seconds for step in steps]
+            return [max(end - start - (start - before), sum(own)), *own]
+
+        self._runtime.wb_set_profiling(handle, True)
+        try:
+            yield timed
+        finally:
+            self._runtime.wb_set_profiling(handle, False)
+
+    def traced(self, feed: Mapping[str, Any], threads: int) -> np.ndarray:
+        """One run, as [step, thread, start or end] in seconds. A thread that had no part in a step has zeros."""
+        spans = np.zeros((len(self._steps), threads, 2))
+        with self.profiling(feed) as run:
+            binding.check(self._runtime.wb_set_trace(self._handle, spans.ctypes.data, spans.size // 2))
+            try:
+                run()
+            finally:
+                self._runtime.wb_set_trace(self._handle, None, 0)
+        return np.where(spans > 0, spans - spans.min(initial=np.inf, where=spans > 0), 0)
+
+    def step_outputs(self, feed: Mapping[str, Any]) -> list[StepOutput]:
+        """One run, with a copy of each tensor that a step writes; in a loop, of its last."""
+        copies: dict[tuple[int, int], StepOutput] = {}
+
+        @binding.StepHook
+        def copy(_: object, step: int, index: int, tensor: Any, strides: Any) -> None:
+            info = tensor.contents
+            copies[step, index] = StepOutput(step, text(info.name).splitlines(), _strided_copy(info, strides))
+
+        self._runtime.wb_set_step_hook(self._handle, copy, None)
+        try:
+            self.run(feed)
+        finally:
+            self._runtime.wb_set_step_hook(self._handle, binding.StepHook(), None)
+        return list(copies.values())
+
+    def steps(self) -> list[Step]:
+        return [
+            Step(text(s.operation), text(s.kernel), text(s.source).splitlines(), int(s.multiply_adds), s.seconds)
+            for s in self._steps
+        ]
+
+    def cpu_steps(self) -> list[CpuStep]:
+        steps = enumerate(self._steps)
+        return [CpuStep(index, text(s.operation), text(s.why_on_cpu)) for index, s in steps if s.why_on_cpu]
+
+    def resize(self, given: Shapes) -> list[Any] | None:
+        """Plans for these sizes without running, and returns the inputs' shapes. None if a size is still free."""
+        shapes = list(self.ports.input_shapes(given).values())
+        if any(None in shape for shape in shapes):
+            return None
+        self._resize(shapes)
+        return shapes
+
+
+def compiled_network(model: Any, network: str | None, keywords: Mapping[str, Any], target: str = "host") -> Any:
+    """Of a source, only the network that is to run is compiled. A compiled model takes no keyword but `shapes`."""
+    if is_compiled(model):
+        for name in keywords.keys() - {"shapes"}:
+            raise Error(f"{title_of(model)} is compiled already, so {name} cannot apply to it")
+        return model
+    from weebill import compiler  # a .wb file should not wait for its imports
+
+    network = compiler.default_network(model) if network is None else network
+    return compiler.compile(model, **{"target": target, **keywords}, network=network)
+
+
+def _strided_copy(info: binding.TensorInfo, strides: Any) -> np.ndarray:
+    dtype, shape = binding.DTYPES[info.type], info.shape[: info.rank]
+    if not info.bytes:
+        return np.empty(shape, dtype)
+    first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(info.data), dtype)
+    return np.lib.stride_tricks.as_strided(first, shape, [dtype.itemsize * s for s in strides[: info.rank]]).copy()
+
+
+@contextmanager
+def _plain_kernels() -> Iterator[None]:
+    """For the sessions that are created meanwhile."""
+    before = os.environ.get("WEEBILL_ISA")
+    os.environ["WEEBILL_ISA"] = "plain"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ["WEEBILL_ISA"]
+        else:
+            os.environ["WEEBILL_ISA"] = before

@@ -1,0 +1,122 @@
+"""Runs a model with wb-run on a remote target: under QEMU, or on a board over ssh."""
+
+import io
+import json
+import signal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from weebill.execution.executor import Executor, ProgressDisplay, no_progress
+from weebill.execution.local import LocalExecutor, compiled_network
+from weebill.execution.profiles import MIN_RUNS, CpuStep, RuntimeProfile, Step, Timing, TimingOptions
+from weebill.native import gpus
+from weebill.support.arrays import npy_bytes
+from weebill.support.errors import Error
+
+OUTPUT_FOLDER = "out"
+
+
+class RemoteTarget(Protocol):
+    name: str  # as --on gives it
+    target: str
+
+    def execute(self, runner: Path, files: Mapping[str, bytes], arguments: Sequence[str]) -> tuple[bytes, list[bytes]]:
+        """Runs it in a new folder that holds the files. Returns what it printed, and 0.npy, 1.npy, ..."""
+
+
+@dataclass
+class RunnerOptions:
+    """Which wb-run, and its flags. Without a `path`, one is built for the target, with symbols if `debug` is set."""
+
+    path: Path | None = None
+    debug: bool = False
+    threads: int | None = None
+    affinity: str | None = None
+    backend: str = "cpu"
+
+
+class RemoteExecutor(Executor):
+    def __init__(
+        self,
+        remote: RemoteTarget,
+        runner: RunnerOptions,
+        model: Any,
+        *,
+        network: str | None = None,
+        progress: ProgressDisplay = no_progress,
+        **keywords: Any,
+    ) -> None:
+        self._remote, self._runner, self._progress = remote, runner, progress
+        # It verifies the file and describes it, and never runs.
+        self._local = LocalExecutor(compiled_network(model, network, keywords, remote.target), network=network)
+        self.name, self.ports = f"weebill on {remote.name}", self._local.ports
+        given = {"--threads": runner.threads, "--network": network, "--affinity": runner.affinity}
+        given["--backend"] = None if runner.backend == "cpu" else runner.backend
+        self._flags = [word for name, value in given.items() if value is not None for word in (name, str(value))]
+
+    def run(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        outputs, _ = self._execute(feed, [])
+        return dict(zip(self.ports.outputs, outputs, strict=True))
+
+    def profile(self, feed: Mapping[str, Any], options: TimingOptions) -> RuntimeProfile:
+        flags = ["--repeat", str(options.repeat or MIN_RUNS), "--warmup", str(options.warmup)]
+        flags += ["--seconds", f"{0 if options.repeat else options.seconds:f}"]
+        if options.layers:
+            flags.append("--layers")
+        _, report = self._execute(feed, flags)
+        steps = [
+            Step(row["operation"], row["kernel"], row["source"].splitlines(), row["multiply_adds"], row["ms"] / 1e3)
+            for row in report["layers"]
+        ]
+        return RuntimeProfile(
+            **{field.name: report[field.name] for field in fields(Timing)},
+            contents=self._local.contents,
+            network=self._local.network,
+            instruction_set=report["instruction_set"],
+            arena_bytes=report["arena_bytes"],
+            steps=steps,
+            device=report.get("device"),
+            on_cpu=[CpuStep(**row) for row in report.get("on_cpu", [])],
+        )
+
+    def _execute(self, feed: Mapping[str, Any], flags: list[str]) -> tuple[list[np.ndarray], dict[str, Any]]:
+        """The outputs, and what `wb-run --json` prints."""
+        arrays = self.ports.checked(feed)
+        files = {"model.wb": self._local.contents}
+        files |= {f"input{index}.npy": bytes(npy_bytes(array)) for index, array in enumerate(arrays.values())}
+        runner = self._runner.path or self._build_runner()
+        arguments = [*files, "-o", OUTPUT_FOLDER, "--json", *self._flags, *flags]
+        printed, saved = self._remote.execute(runner, files, arguments)
+        try:
+            outputs, report = (
+                [np.load(io.BytesIO(data)) for data in saved],
+                json.loads(printed.decode(errors="replace")),
+            )
+        except (ValueError, EOFError) as error:
+            raise Error(f"the results of {runner.name} cannot be read: {error}") from error
+        if reasons := {row["step"]: row["reason"] for row in report.get("on_cpu", [])}:
+            self._local.bound(arrays)  # the work of a step depends on the sizes
+            gpus.warn_if_idle([step.multiply_adds for step in self._local.steps()], reasons)
+        return outputs, report
+
+    def _build_runner(self) -> Path:
+        from weebill.deploy.cross import CrossBuilder
+
+        vulkan = self._runner.backend != "cpu"
+        with self._progress() as show:
+            return CrossBuilder(self._remote.target, debug=self._runner.debug, vulkan=vulkan, progress=show).runner()
+
+
+def failure(where: str, status: int, printed: bytes) -> Error:
+    """Of wb-run. A signal is a negative status, or from a shell one above 128."""
+    number = -status if status < 0 else status - 128
+    causes = {
+        signal.SIGILL.value: "wb-run met an illegal instruction: it is built for the wrong processor",
+        signal.SIGKILL.value: "wb-run was killed, perhaps for lack of memory",
+    }
+    said = printed.decode(errors="replace").strip().removeprefix("error: ")
+    return Error(f"{where}: {causes.get(number) or said or f'wb-run ended with status {status}'}")
