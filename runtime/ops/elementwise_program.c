@@ -10,6 +10,11 @@ static wb_instruction decode(const int32_t *words) {
                           (uint8_t)(slots >> 16), (uint8_t)(slots >> 24), {words[2], words[3]}};
 }
 
+static bool has_form(const wb_elementwise_program *record, int opcode) {
+  if (record->integer) return WB_IS_AMONG(WB_INTEGER_FUNCTIONS);
+  return record->doubles ? WB_IS_AMONG(WB_DOUBLE_FUNCTIONS) : WB_IS_AMONG(WB_FLOAT_FUNCTIONS);
+}
+
 static wb_status check_code(const wb_elementwise_program *record, int operand_count) {
   WB_REQUIRE(record->code.count > 0 && record->code.count % INSTRUCTION_WORDS == 0);
   uint32_t defined = (1u << operand_count) - 1;
@@ -17,8 +22,7 @@ static wb_status check_code(const wb_elementwise_program *record, int operand_co
     const int32_t opcode = record->code.at[word];
     if (opcode < 0 || opcode >= WB_OPCODES)
       return wb_fail(WB_ERROR_VERSION, "opcode %d needs a newer runtime", (int)opcode);
-    WB_REQUIRE(record->integer ? wb_has_integer_form(opcode) : wb_has_float_form(opcode));
-    WB_REQUIRE(!record->doubles || wb_has_double_form(opcode));
+    WB_REQUIRE(has_form(record, opcode));
     const wb_instruction instruction = decode(record->code.at + word);
     WB_REQUIRE(instruction.result >= WB_MAX_LIST && instruction.result < SLOTS);
     /* An instruction names a defined slot for each input, used or not; FILL names its own result. */
@@ -60,6 +64,8 @@ wb_status wb_prepare_program(wb_program *program, const wb_elementwise_program *
   return WB_OK;
 }
 
+static void *slot_at(char *scratch, int slot) { return scratch + slot * STRIP_BYTES; }
+
 static bool is_usable_as(wb_type type, wb_plane plane) { return plane.type == type && plane.column_stride == 1; }
 
 static bool runs_in_halves(const wb_program *program, const wb_plane *operands, wb_plane output, ptrdiff_t columns) {
@@ -76,15 +82,14 @@ static void run_float_strip(const wb_program *program, const wb_plane *operands,
   for (int i = 0; i < program->operand_count; i++) {
     slots[i] = wb_plane_floats(operands[i]);
     if (is_usable_as(type, operands[i])) continue;
-    slots[i] = (wb_floats){(float *)(scratch + i * STRIP_BYTES), columns};
+    slots[i] = (wb_floats){slot_at(scratch, i), columns};
     wb_load_floats(program->kernels, slots[i].data, operands[i], rows, columns);
   }
   const wb_words code = program->record->code;
   for (int32_t word = 0; word < code.count; word += INSTRUCTION_WORDS) {
     const wb_instruction instruction = decode(code.at + word);
     const bool writes_output = word + INSTRUCTION_WORDS == code.count && is_usable_as(type, output);
-    result = writes_output ? wb_plane_floats(output)
-                           : (wb_floats){(float *)(scratch + instruction.result * STRIP_BYTES), columns};
+    result = writes_output ? wb_plane_floats(output) : (wb_floats){slot_at(scratch, instruction.result), columns};
     if (instruction.opcode == WB_OPCODE_FILL) slots[instruction.result] = result;
     const wb_floats used[] = {result, slots[instruction.a], slots[instruction.b], slots[instruction.c]};
     slots[instruction.result] = result;
@@ -97,45 +102,45 @@ static void run_float_strip(const wb_program *program, const wb_plane *operands,
   if (!is_usable_as(type, output)) wb_store_floats(program->kernels, output, result.data, rows, columns);
 }
 
-static void run_integer_strip(const wb_program *program, const wb_plane *operands, wb_plane output, ptrdiff_t rows,
-                              ptrdiff_t columns, char *scratch) {
-  int64_t (*slots)[STRIP_BYTES / sizeof(int64_t)] = (void *)scratch;
-  for (int i = 0; i < program->operand_count; i++) wb_load_integers(slots[i], operands[i], rows, columns);
-  const wb_words code = program->record->code;
-  wb_instruction now = {0};
-  for (int32_t word = 0; word < code.count; word += INSTRUCTION_WORDS) {
-    now = decode(code.at + word);
-    wb_compute_integers(&now, slots[now.result], slots[now.a], slots[now.b], slots[now.c], rows * columns);
+/* For int64 and float64, whose elements have one size. */
+static void run_wide_strip(const wb_program *program, const wb_plane *operands, wb_plane output, ptrdiff_t rows,
+                           ptrdiff_t columns, char *scratch) {
+  const bool doubles = WB_KEEPS_TYPE(FLOAT64) && program->record->doubles;
+  for (int i = 0; i < program->operand_count; i++) {
+    if (doubles)
+      wb_load_doubles(slot_at(scratch, i), operands[i], rows, columns);
+    else
+      wb_load_integers(slot_at(scratch, i), operands[i], rows, columns);
   }
-  wb_store_integers(output, slots[now.result], rows, columns);
-}
-
-static void run_double_strip(const wb_program *program, const wb_plane *operands, wb_plane output, ptrdiff_t rows,
-                             ptrdiff_t columns, char *scratch) {
-  double (*slots)[STRIP_BYTES / sizeof(double)] = (void *)scratch;
-  for (int i = 0; i < program->operand_count; i++) wb_load_doubles(slots[i], operands[i], rows, columns);
   const wb_words code = program->record->code;
-  wb_instruction now = {0};
+  void *y = NULL;
   for (int32_t word = 0; word < code.count; word += INSTRUCTION_WORDS) {
-    now = decode(code.at + word);
-    wb_compute_doubles(&now, slots[now.result], slots[now.a], slots[now.b], slots[now.c], rows * columns);
+    const wb_instruction now = decode(code.at + word);
+    const void *a = slot_at(scratch, now.a), *b = slot_at(scratch, now.b), *c = slot_at(scratch, now.c);
+    y = slot_at(scratch, now.result);
+    if (doubles)
+      wb_compute_doubles(&now, y, a, b, c, rows * columns);
+    else
+      wb_compute_integers(&now, y, a, b, c, rows * columns);
   }
-  wb_store_doubles(output, slots[now.result], rows, columns);
+  if (doubles)
+    wb_store_doubles(output, y, rows, columns);
+  else
+    wb_store_integers(output, y, rows, columns);
 }
 
 void wb_run_program(const wb_program *program, const wb_plane *operands, wb_plane output, ptrdiff_t rows,
                     ptrdiff_t columns, char *scratch) {
-  const bool integer = program->record->integer, doubles = WB_KEEPS_TYPE(FLOAT64) && program->record->doubles;
-  const ptrdiff_t capacity = STRIP_BYTES / (integer || doubles ? sizeof(int64_t) : sizeof(float));
+  const bool is_wide = program->record->integer || program->record->doubles;
+  const ptrdiff_t capacity = STRIP_BYTES / (is_wide ? sizeof(int64_t) : sizeof(float));
   const ptrdiff_t width = wb_min(columns, capacity), height = rows * width <= capacity ? rows : capacity / width;
   for (ptrdiff_t row = 0; row < rows; row += height) {
     for (ptrdiff_t column = 0; column < columns; column += width) {
       wb_plane strips[WB_MAX_LIST];
       for (int i = 0; i < program->operand_count; i++) strips[i] = wb_plane_from(operands[i], row, column);
-      (integer   ? run_integer_strip
-       : doubles ? run_double_strip
-                 : run_float_strip)(program, strips, wb_plane_from(output, row, column), wb_min(height, rows - row),
-                                    wb_min(width, columns - column), scratch + program->scratch_offset);
+      const ptrdiff_t strip_rows = wb_min(height, rows - row), strip_columns = wb_min(width, columns - column);
+      (is_wide ? run_wide_strip : run_float_strip)(program, strips, wb_plane_from(output, row, column), strip_rows,
+                                                   strip_columns, scratch + program->scratch_offset);
     }
   }
 }

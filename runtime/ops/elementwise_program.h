@@ -19,13 +19,10 @@ void wb_run_program(const wb_program *program, const wb_plane *operands, wb_plan
                     ptrdiff_t columns, char *scratch);
 
 /* scalar_functions.c: the instructions that have no vector form, and those on integers. */
-bool wb_has_float_form(int opcode);
-bool wb_has_integer_form(int opcode);
 void wb_compute_floats(int opcode, const wb_floats *slots, ptrdiff_t rows, ptrdiff_t columns);
 void wb_compute_integers(const wb_instruction *instruction, int64_t *y, const int64_t *a, const int64_t *b,
                          const int64_t *c, ptrdiff_t count);
 
 /* double_functions.c */
-bool wb_has_double_form(int opcode);
 void wb_compute_doubles(const wb_instruction *instruction, double *y, const double *a, const double *b, const double *c,
                         ptrdiff_t count);

@@ -1,22 +1,12 @@
-/* The rounding rules of integer operations, for one element. Shifts are masked, because they come from the file. */
+/* Requantization of one element, by each rounding rule. */
 #pragma once
 
 #include <math.h>
 
 #include "core/operation.h"
+#include "simd/targets.h"
 
-/* a * b / 2^31, rounded half up. */
-static inline int64_t wb_q31_product(int64_t a, int64_t b) { return (a * b + (1 << 30)) >> 31; }
-
-/* x / 2^bits, rounded half away from zero. */
-static inline int64_t wb_rounding_shift(int64_t x, int bits) {
-  return bits ? (x + (INT64_C(1) << (bits - 1)) - (x < 0)) >> bits : x;
-}
-
-static inline int64_t wb_scale_double(int32_t x, int32_t multiplier, int32_t left, int32_t right) {
-  const int64_t high = wb_q31_product((int32_t)((uint32_t)x << (left & 31)), multiplier);
-  return wb_rounding_shift(high < INT32_MAX ? high : INT32_MAX, right & 31);
-}
+#include "shared/fixed_point.h"
 
 static inline int64_t wb_limited(const wb_requantization *q, int64_t steps) {
   return steps < q->low - q->zero ? q->low : steps > q->high - q->zero ? q->high : steps + q->zero;
@@ -33,8 +23,7 @@ static inline int64_t wb_requantize(const wb_requantization *q, ptrdiff_t channe
   if (q->rounding == WB_ROUNDING_FLOAT) return wb_requantize_float(q, channel, (float)x);
   if (q->rounding == WB_ROUNDING_DOUBLE)
     return wb_limited(q, wb_scale_double((int32_t)x, *scale, scale[row], scale[2 * row]));
-  const int shift = scale[row] & 63;
-  return wb_limited(q, (int64_t)((uint64_t)x * (uint64_t)*scale + (UINT64_C(1) << shift >> 1)) >> shift);
+  return wb_limited(q, wb_scale_single(x, *scale, scale[row] & 63));
 }
 
 static inline ptrdiff_t wb_scale_rows(int rounding) {

@@ -1,6 +1,7 @@
 /* Softmax of each row: in floats, and in TFLite's fixed point. */
 #include "ops/planes.h"
 #include "ops/rounding.h"
+#include "shared/reciprocal.h"
 
 typedef struct {
   wb_softmax_record record;
@@ -41,18 +42,6 @@ static wb_status prepare_quantized(void *state, wb_plan *plan) {
   return plan_rows(r->input, r->output, plan);
 }
 
-/* 2^top / total in Q31, where `top` is the total's highest bit: three Newton steps from a straight line. */
-static int64_t reciprocal(uint64_t total, int *top) {
-  *top = 19;
-  while (total >> (*top + 1)) ++*top;
-  while (*top && !(total >> *top)) --*top;
-  const int64_t half = (int64_t)(*top > 31 ? total >> (*top - 31) : total << (31 - *top)) >> 1;
-  int64_t estimate = 1515870810 + wb_q31_product(half, -1010580540);
-  for (int step = 0; step < 3; step++)
-    estimate += 4 * wb_q31_product(estimate, (1 << 29) - wb_q31_product(half, estimate));
-  return 2 * estimate < INT32_MAX ? 2 * estimate : INT32_MAX;
-}
-
 static wb_status run_quantized(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
   const wb_quantized_softmax_record *r = state;
   const ptrdiff_t count = r->input->shape[1];
@@ -68,12 +57,12 @@ static wb_status run_quantized(const void *state, ptrdiff_t begin, ptrdiff_t end
     for (ptrdiff_t i = 0; i < count; i++) largest = (x[i] ^ flip) > largest ? x[i] ^ flip : largest;
     for (ptrdiff_t i = 0; i < count; i++)
       total += ((uint32_t)powers[(uint8_t)(largest - (x[i] ^ flip))] + (1 << 11)) >> 12;
-    const int64_t inverse = reciprocal(total ? total : 1, &top);
+    const int64_t inverse = wb_reciprocal(total ? total : 1, &top);
     const int shift = (int)wb_max(top + 12 - bits, 1);
     for (ptrdiff_t i = 0; i < count; i++) {
       const int64_t product = wb_q31_product(inverse, powers[(uint8_t)(largest - (x[i] ^ flip))]);
-      const int64_t steps = (product + (INT64_C(1) << (shift - 1))) >> shift,
-                    value = lowest + (steps < levels ? steps : levels - 1);
+      const int64_t steps = (product + (INT64_C(1) << (shift - 1))) >> shift;
+      const int64_t value = lowest + (steps < levels ? steps : levels - 1);
       if (bits == 8) {
         y[i] = (char)value;
       } else {

@@ -23,6 +23,7 @@ typedef float16x8_t vf;
 WB_INLINE vf vf_splat(float x) { return vdupq_n_f16((real)x); }
 WB_INLINE bool vf_has_nan(vf a) { return __builtin_isnan((float)vmaxvq_f16(a)); }
 WB_INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f16(c, a, b); }
+WB_INLINE vf vf_clamp(vf x, vf low, vf high); /* in common.h */
 
 WB_ALWAYS_INLINE void widen(float *output, const real *input) {
   const vf x = vf_load(input);
@@ -35,7 +36,7 @@ WB_ALWAYS_INLINE void narrow(real *output, const float *input) {
 }
 
 /* As math.h's, with float16's range and a series to match its precision. */
-WB_INLINE vf silu(vf x) {
+WB_INLINE vf vf_silu(vf x) {
   const vf magic = vf_splat(0x1.8p10f + 15), one = vf_splat(1);
   const vf exponent = vf_min(vf_splat(16), vf_max(vf_splat(-15), vf_mul(x, vf_splat(-1.44269504f))));
   const vf rounded = vf_add(exponent, magic), rest = vf_sub(exponent, vf_sub(rounded, magic));
@@ -45,15 +46,16 @@ WB_INLINE vf silu(vf x) {
   return vdivq_f16(x, vf_fma(series, power, one));
 }
 
+WB_INLINE vf vf_hard_swish(vf x) {
+  return vf_mul(x, vf_clamp(vf_fma(x, vf_splat(1.0f / 6), vf_splat(0.5f)), vf_splat(0), vf_splat(1)));
+}
+
 WB_INLINE vf apply(int opcode, vf a, vf b, vf first, vf second) {
-  switch (opcode) {
-    case WB_OPCODE_AFFINE: return vf_fma(a, first, second);
-    case WB_OPCODE_CLAMP: return vf_min(second, vf_max(first, a));
-    case WB_OPCODE_ADD: return vf_add(a, b);
-    case WB_OPCODE_MUL: return vf_mul(a, b);
-    case WB_OPCODE_SILU: return silu(a);
-    default: return vf_mul(a, vf_min(vf_splat(1), vf_max(vf_splat(0), vf_fma(a, vf_splat(1.0f / 6), vf_splat(0.5f)))));
-  }
+#define CASE(name, arity, expression) \
+  case WB_OPCODE_##name: return expression;
+  switch (opcode) { WB_HALF_FUNCTIONS(CASE) }
+#undef CASE
+  return a;
 }
 
 WB_INLINE void apply_to_strip(int opcode, const wb_instruction *instruction, const wb_floats *slots, ptrdiff_t rows,
@@ -71,19 +73,12 @@ WB_INLINE void apply_to_strip(int opcode, const wb_instruction *instruction, con
 
 /* The activations of common convolutions. The columns must be whole vectors. */
 WB_KERNEL bool compute(const wb_instruction *instruction, const wb_floats *slots, ptrdiff_t rows, ptrdiff_t columns) {
-#define CASE(name) \
-  case WB_OPCODE_##name: apply_to_strip(WB_OPCODE_##name, instruction, slots, rows, columns); return true
+#define CASE(name, arity, expression) \
+  case WB_OPCODE_##name: apply_to_strip(WB_OPCODE_##name, instruction, slots, rows, columns); return true;
   WB_ASSERT(columns % LANES == 0);
-  switch (instruction->opcode) {
-    CASE(AFFINE);
-    CASE(CLAMP);
-    CASE(ADD);
-    CASE(MUL);
-    CASE(SILU);
-    CASE(HARD_SWISH);
-    default: return false;
-  }
+  switch (instruction->opcode) { WB_HALF_FUNCTIONS(CASE) }
 #undef CASE
+  return false;
 }
 
 #define KERNELS wb_neon_half_kernels

@@ -2,6 +2,7 @@
  * Strides count elements unless their name says bytes. No kernel touches memory outside what it is given. */
 #pragma once
 
+#include "functions.h"
 #include "schema.h"
 
 /* Steps through `count` in vectors of `lanes`. The last one overlaps the one before, so there is no tail. */

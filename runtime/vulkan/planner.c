@@ -116,8 +116,7 @@ void wb_vk_set_window(wb_vk_dispatch *dispatch, const wb_tensor *input, const wb
 
 /* ---- Programs ---- */
 
-/* Vulkan promises too little accuracy for the others. */
-static bool has_shader_form(int opcode) { return opcode <= WB_OPCODE_SOFTPLUS || opcode == WB_OPCODE_POW; }
+static bool has_shader_form(int opcode) { return WB_IS_AMONG(WB_SHADER_FUNCTIONS); }
 
 static int32_t packed(const int32_t *instruction) {
   int32_t word = instruction[0];

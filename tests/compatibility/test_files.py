@@ -11,8 +11,8 @@ import weebill
 from weebill.formats import text
 from weebill.formats.importer import ReadOptions
 from weebill.ir import ops
-from weebill.ir.functions import Opcode
-from weebill.ir.ops import elementwise, image, reduction, requantization, resize
+from weebill.ir.functions import FUNCTIONS, Opcode
+from weebill.ir.ops import image, reduction, requantization, resize
 from weebill.program import operations, tables
 from weebill.program.fields import Kind, Record, Type
 
@@ -111,7 +111,7 @@ def test_every_word_of_the_text_form_is_kept():
     def words(kind, attribute):
         return {getattr(op, attribute) for op in used if isinstance(op, kind)}
 
-    assert words(ops.Map, "function") == {*elementwise.FUNCTIONS}, ADVICE
+    assert words(ops.Map, "function") == {*FUNCTIONS}, ADVICE
     assert words(ops.Reduce, "function") == {*reduction.REDUCTIONS}, ADVICE
     assert words(ops.Resize, "mode") == {*resize.MODES}, ADVICE
     assert words(ops.Resize, "coordinates") == {*resize.COORDINATES}, ADVICE

@@ -8,7 +8,8 @@ from support.firmware_models import added, fast_addition, fast_depthwise, fast_p
 
 from weebill.backends.firmware import library
 from weebill.ir import ops
-from weebill.ir.ops.elementwise import FUNCTIONS
+from weebill.ir.functions import FUNCTIONS
+from weebill.support.runtime_sources import runtime_folder
 
 # Of the runtime's own families, by how many variants to skip.
 STEPS = {
@@ -197,9 +198,7 @@ def test_no_compiler_keeps_a_value_in_a_register_that_a_kernel_uses(target, comp
 
 
 def test_the_arithmetic_is_the_runtimes_own():
-    functions = library.needed_by("wb_scale_double(", "plain")
-    assert [text.split("(")[0].split()[-1] for text in functions] == [
-        "wb_q31_product",
-        "wb_rounding_shift",
-        "wb_scale_double",
-    ]
+    shared = runtime_folder() / "shared"
+    files = [(shared / name).read_text().rstrip() for name in ("fixed_point.h", "reciprocal.h")]
+    assert library.needed_by("wb_reciprocal(total, &top)", "plain") == files
+    assert all(name in files[0] for name in ("wb_q31_product", "wb_rounding_shift", "wb_scale_double"))

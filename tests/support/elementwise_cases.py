@@ -6,8 +6,8 @@ import numpy as np
 from support.cases import family
 
 from weebill.ir import ops
+from weebill.ir.functions import FUNCTIONS
 from weebill.ir.ops.dtypes import SUPPORTED
-from weebill.ir.ops.elementwise import FUNCTIONS
 
 BYTES = (np.int8, np.uint8)
 INTEGERS = [dtype for dtype in SUPPORTED if dtype.kind != "f"]
@@ -43,8 +43,6 @@ def float_function(s, name):
     s.relative, s.tolerance = 1e-5, 1e-6 if name == "gelu" else 1e-30
     arity, shape, dtype = FUNCTIONS[name].arity, any_shape(s), np.dtype(np.float32)
     pairings = every_pairing(s, dtype, arity)
-    if name == "gelu":  # its formula has no value at an infinity
-        pairings = [s.viewed(FLOAT_EDGES[~np.isinf(FLOAT_EDGES)])]
     if name == "hard_swish":  # x / 6 + 0.5 cancels near -3
         s.tolerance = 1e-6
     results = [s.map(name, *pairings), s.map(name, *(s.tensor(broadcast_shape(s, shape)) for _ in range(arity)))]

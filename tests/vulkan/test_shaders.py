@@ -18,7 +18,7 @@ from support.spatial_cases import COORDINATES, MODES
 import weebill
 from weebill.backends.cpu import writer
 from weebill.ir import ops
-from weebill.ir.functions import Opcode
+from weebill.ir.functions import FUNCTIONS
 from weebill.program import algorithm
 from weebill.program.lowering import lower
 
@@ -219,7 +219,7 @@ _ON_CPU = {
     "fmod",
     "atan2",
 }
-_ARITIES = {name: f.arity for name, f in ops.elementwise.FUNCTIONS.items() if "f" in f.kinds and name != "where"}
+_ARITIES = {name: f.arity for name, f in FUNCTIONS.items() if "f" in f.kinds and name != "where"}
 # Vulkan promises nothing for NaN and infinities.
 _ORDINARY = FLOAT_EDGES[(np.abs(FLOAT_EDGES) < 87) & ((FLOAT_EDGES == 0) | (np.abs(FLOAT_EDGES) > 1e-10))]
 _FUNCTIONS = [
@@ -248,9 +248,7 @@ def test_functions(lavapipe, part):
 
 
 def test_the_other_functions_stay_on_the_cpu(lavapipe):
-    assert {name.upper() for name in _ON_CPU} == {op.name for op in Opcode if Opcode.SOFTPLUS < op <= Opcode.ATAN2} - {
-        "POW"
-    }
+    assert {name for name in _ARITIES if not FUNCTIONS[name].shader} == _ON_CPU
     s = Sketch(0)
     x = s.fed(np.linspace(-1, 1, 8, dtype=np.float32))
     results = [s.map(name, *[x] * _ARITIES[name]) for name in sorted(_ON_CPU)]

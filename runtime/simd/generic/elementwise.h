@@ -10,37 +10,11 @@ WB_INLINE void vf_store_up_to(float *p, vf v, ptrdiff_t count) {
 
 WB_INLINE vf apply(int opcode, vf a, vf b, vf c, vf first, vf second) {
   const vf zero = vf_splat(0), one = vf_splat(1);
-  switch (opcode) {
-    case WB_OPCODE_FILL: return first;
-    case WB_OPCODE_AFFINE: return vf_fma(a, first, second);
-    case WB_OPCODE_CLAMP: return vf_clamp(a, first, second);
-    case WB_OPCODE_LEAKY: return vf_if_less(a, zero, vf_mul(a, first), a);
-    case WB_OPCODE_PRELU: return vf_if_less(a, zero, vf_mul(a, b), a);
-    case WB_OPCODE_ADD: return vf_add(a, b);
-    case WB_OPCODE_SUB: return vf_sub(a, b);
-    case WB_OPCODE_MUL: return vf_mul(a, b);
-    case WB_OPCODE_DIV: return vf_div(a, b);
-    case WB_OPCODE_MIN: return vf_if_equal(a, a, vf_min(a, b), a);
-    case WB_OPCODE_MAX: return vf_if_equal(a, a, vf_max(a, b), a);
-    case WB_OPCODE_EQUAL: return vf_if_equal(a, b, one, zero);
-    case WB_OPCODE_LESS: return vf_if_less(a, b, one, zero);
-    case WB_OPCODE_LESS_EQUAL: return vf_if_equal(a, b, one, vf_if_less(a, b, one, zero));
-    case WB_OPCODE_WHERE: return vf_if_equal(a, zero, c, b);
-    case WB_OPCODE_NEG: return vf_neg(a);
-    case WB_OPCODE_ABS: return vf_abs(a);
-    case WB_OPCODE_SIGN: return vf_if_less(a, zero, vf_splat(-1), vf_if_less(zero, a, one, a));
-    case WB_OPCODE_SQRT: return vf_sqrt(a);
-    case WB_OPCODE_FLOOR: return vf_floor(a);
-    case WB_OPCODE_CEIL: return vf_neg(vf_floor(vf_neg(a)));
-    case WB_OPCODE_ROUND: return vf_round(a);
-    case WB_OPCODE_ROUND_AWAY: return vf_round_away(a);
-    case WB_OPCODE_EXP: return vf_exp(a);
-    case WB_OPCODE_TANH: return vf_tanh(a);
-    case WB_OPCODE_ERF: return vf_erf(a);
-    case WB_OPCODE_GELU: return vf_gelu(a);
-    case WB_OPCODE_HARD_SWISH: return vf_hard_swish(a);
-    default: return a;
-  }
+#define CASE(name, arity, expression) \
+  case WB_OPCODE_##name: return expression;
+  switch (opcode) { WB_VECTOR_FUNCTIONS(CASE) }
+#undef CASE
+  return a;
 }
 
 WB_INLINE void apply_to_strip(int opcode, int arity, const wb_instruction *instruction, const wb_floats *slots,
@@ -98,49 +72,17 @@ WB_INLINE void logistic(bool is_silu, wb_floats y, wb_floats x, ptrdiff_t rows, 
 }
 
 WB_KERNEL bool compute(const wb_instruction *instruction, const wb_floats *slots, ptrdiff_t rows, ptrdiff_t columns) {
-#define CASE(name, arity)                                                                                  \
-  case WB_OPCODE_##name:                                                                                   \
-    if (WB_KEEPS_OPCODE(name)) apply_to_strip(WB_OPCODE_##name, arity, instruction, slots, rows, columns); \
-    return true
+#define STRIP_CASE(name, arity, call) \
+  case WB_OPCODE_##name:              \
+    if (WB_KEEPS_OPCODE(name)) call;  \
+    return true;
+#define VECTOR_CASE(name, arity, expression) \
+  STRIP_CASE(name, arity, apply_to_strip(WB_OPCODE_##name, arity, instruction, slots, rows, columns))
   switch (instruction->opcode) {
-    CASE(FILL, 0);
-    CASE(COPY, 1);
-    CASE(AFFINE, 1);
-    CASE(CLAMP, 1);
-    CASE(LEAKY, 1);
-    CASE(PRELU, 2);
-    CASE(ADD, 2);
-    CASE(SUB, 2);
-    CASE(MUL, 2);
-    CASE(DIV, 2);
-    CASE(MIN, 2);
-    CASE(MAX, 2);
-    CASE(EQUAL, 2);
-    CASE(LESS, 2);
-    CASE(LESS_EQUAL, 2);
-    CASE(WHERE, 3);
-    CASE(NEG, 1);
-    CASE(ABS, 1);
-    CASE(SIGN, 1);
-    CASE(SQRT, 1);
-    CASE(FLOOR, 1);
-    CASE(CEIL, 1);
-    CASE(ROUND, 1);
-    CASE(ROUND_AWAY, 1);
-    CASE(EXP, 1);
-    CASE(TANH, 1);
-    CASE(ERF, 1);
-    CASE(GELU, 1);
-    CASE(HARD_SWISH, 1);
-    case WB_OPCODE_SIGMOID:
-      if (WB_KEEPS_OPCODE(SIGMOID)) logistic(false, slots[0], slots[1], rows, columns);
-      return true;
-    case WB_OPCODE_SILU:
-      if (WB_KEEPS_OPCODE(SILU)) logistic(true, slots[0], slots[1], rows, columns);
-      return true;
+    WB_VECTOR_FUNCTIONS(VECTOR_CASE)
+    WB_STRIP_FUNCTIONS(STRIP_CASE)
     default: return false;
   }
-#undef CASE
 }
 
 WB_KERNEL void to_floats(float *output, const void *input, wb_type type, ptrdiff_t count) {

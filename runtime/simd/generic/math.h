@@ -88,8 +88,9 @@ WB_INLINE vf vf_erf(vf x) {
   return vf_near_zero(x, far, slope, -slope / 3, slope / 10, -slope / 42);
 }
 
+/* The tail is 0 well before 20, where x is cut so that infinity is not multiplied by it. */
 WB_INLINE vf vf_gelu(vf x) {
-  const vf size = vf_abs(x), tail = vf_erf_complement(vf_mul(size, vf_splat(0.707106781f)));
+  const vf size = vf_abs(vf_min(vf_splat(20), x)), tail = vf_erf_complement(vf_mul(size, vf_splat(0.707106781f)));
   return vf_fma(vf_mul(size, vf_splat(-0.5f)), tail, vf_max(vf_splat(0), x));
 }
 

@@ -1,4 +1,4 @@
-// The instructions of the elementwise program.
+// The instructions of the elementwise program. ir/functions.py has their expressions, which call these functions.
 
 vec4 choose(bvec4 condition, vec4 yes, vec4 no) { return mix(no, yes, condition); }
 bvec4 is_negative(vec4 x) { return lessThan(x, vec4(0)); }
@@ -22,6 +22,14 @@ vec4 erf(vec4 x) {
   return near_zero(x, with_sign(1 - erf_complement(abs(x)), x), slope, -slope / 3, slope / 10, -slope / 42);
 }
 
+vec4 hyperbolic_tangent(vec4 x) { return near_zero(x, 2 * sigmoid(2 * x) - 1, 1, -1.0 / 3, 2.0 / 15, -17.0 / 315); }
+
+// The tail is 0 well before 20, where x is cut so that infinity is not multiplied by it.
+vec4 gelu(vec4 x) {
+  const vec4 size = abs(min(x, 20));
+  return larger(vec4(0), x) - 0.5 * size * erf_complement(size * 0.707106781);
+}
+
 // log(1 + e^x). For a small e = e^-|x|, log(1 + e) is 2 atanh(e / (2 + e)).
 vec4 softplus(vec4 x) {
   const vec4 e = exp(-abs(x));
@@ -38,41 +46,12 @@ float power(float a, float b) {
   return floatBitsToInt(a) < 0 && is_odd ? -size : size;
 }
 
+#define CASE(name, arity, expression) case OPCODE_##name: return expression;
+
 vec4 apply(int opcode, vec4 a, vec4 b, vec4 c, vec2 constants) {
+  const float first = constants.x, second = constants.y;
   switch (opcode) {
-    case OPCODE_FILL: return constants.xxxx;
-    case OPCODE_AFFINE: return a * constants.x + constants.y;
-    case OPCODE_CLAMP: return clamped(a, constants.x, constants.y);
-    case OPCODE_LEAKY: return choose(is_negative(a), a * constants.x, a);
-    case OPCODE_PRELU: return choose(is_negative(a), a * b, a);
-    case OPCODE_ADD: return a + b;
-    case OPCODE_SUB: return a - b;
-    case OPCODE_MUL: return a * b;
-    case OPCODE_DIV: return a / b;
-    case OPCODE_MIN: return smaller(a, b);
-    case OPCODE_MAX: return larger(a, b);
-    case OPCODE_EQUAL: return vec4(equal(a, b));
-    case OPCODE_LESS: return vec4(lessThan(a, b));
-    case OPCODE_LESS_EQUAL: return vec4(lessThanEqual(a, b));
-    case OPCODE_WHERE: return choose(equal(a, vec4(0)), c, b);
-    case OPCODE_NEG: return -a;
-    case OPCODE_ABS: return abs(a);
-    case OPCODE_SIGN: return choose(isnan(a), a, sign(a));
-    case OPCODE_SQRT: return sqrt(a);
-    case OPCODE_FLOOR: return floor(a);
-    case OPCODE_CEIL: return ceil(a);
-    case OPCODE_ROUND: return roundEven(a);
-    case OPCODE_ROUND_AWAY: return with_sign(floor(abs(a) + 0.49999997), a);
-    case OPCODE_EXP: return exp(a);
-    case OPCODE_SIGMOID: return sigmoid(a);
-    case OPCODE_TANH: return near_zero(a, 2 * sigmoid(2 * a) - 1, 1, -1.0 / 3, 2.0 / 15, -17.0 / 315);
-    case OPCODE_ERF: return erf(a);
-    case OPCODE_SILU: return a * sigmoid(a);
-    case OPCODE_GELU: return larger(vec4(0), a) - 0.5 * abs(a) * erf_complement(abs(a) * 0.707106781);
-    case OPCODE_HARD_SWISH: return a * clamp(a * (1.0 / 6) + 0.5, 0, 1);
-    case OPCODE_LOG: return log(a);
-    case OPCODE_SOFTPLUS: return softplus(a);
-    case OPCODE_POW: return vec4(power(a.x, b.x), power(a.y, b.y), power(a.z, b.z), power(a.w, b.w));
+    WB_SHADER_FUNCTIONS(CASE)
     default: return a;
   }
 }

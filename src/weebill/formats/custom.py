@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from weebill.ir import ops
+from weebill.ir.functions import FUNCTIONS
 from weebill.ir.graph import Op, TensorType, Value
 from weebill.ir.ops.builder import Builder
-from weebill.ir.ops.elementwise import FUNCTIONS, Elementwise
+from weebill.ir.ops.elementwise import Elementwise
 from weebill.support.errors import Error
 
 

@@ -15,7 +15,7 @@ from support.running import run
 from weebill import Error
 from weebill.formats.onnx import write
 from weebill.ir import ops
-from weebill.ir.ops.elementwise import FUNCTIONS
+from weebill.ir.functions import FUNCTIONS
 from weebill.ir.ops.reduction import REDUCTIONS
 from weebill.ir.ops.resize import COORDINATES, MODES
 

@@ -8,9 +8,9 @@ from support.compatibility import ROOT
 from weebill.formats import text
 from weebill.formats.importer import ReadOptions
 from weebill.ir import ops
+from weebill.ir.functions import FUNCTIONS
 from weebill.ir.graph import Condition, dims
 from weebill.ir.ops.dtypes import SUPPORTED
-from weebill.ir.ops.elementwise import FUNCTIONS
 from weebill.ir.ops.image import CHANNELS
 from weebill.ir.ops.reduction import REDUCTIONS
 from weebill.ir.ops.resize import COORDINATES, MODES

@@ -1,47 +1,34 @@
-"""Copies from the runtime's own sources the functions that a piece of C calls, so that both compute alike."""
+"""The hand-written C that layers call. An export holds whole files, and the runtime includes those of shared/ too."""
 
 import re
-from functools import cache
 
-from weebill.backends.firmware.c_text import mentions
 from weebill.support.runtime_sources import runtime_folder
 
-_SHARED = "ops/rounding.h", "ops/softmax.c", "ops/scalar_functions.c", "firmware/plain.h"
-_REPLACEMENTS = {"dsp": ["firmware/dsp.h"], "helium": ["firmware/dsp.h", "firmware/helium.h"]}
-_COMMENT = r"(?:^/\*[^\n]*\*/\n)?"
-_FUNCTION = re.compile(rf"{_COMMENT}^(?:static|INLINE) [\w *]*?(\w+)\([^{{;]*\{{(?:[^\n]*\}}$|.*?^\}}$)", re.M | re.S)
-_STRUCT = re.compile(rf"{_COMMENT}^typedef struct \{{[^}}]*\}} (real);", re.M)
-
-
-@cache
-def _definitions(kernels: str) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for name in (*_SHARED, *_REPLACEMENTS.get(kernels, ())):
-        text = (runtime_folder() / name).read_text()
-        found |= {match[1]: match[0] for pattern in (_STRUCT, _FUNCTION) for match in pattern.finditer(text)}
-    return found
+# Each file, and its functions that others call. A file calls only those above it, and includes nothing.
+_FILES = {
+    "shared/fixed_point.h": "wb_q31_product wb_rounding_shift wb_scale_double wb_scale_single",
+    "shared/reciprocal.h": "wb_reciprocal",
+    "shared/integer_functions.h": "wb_quotient wb_remainder wb_mod wb_power wb_multiply_q31",
+    "shared/float_functions.h": "wb_float_max wb_float_min wb_float_clamp",
+    "shared/float_mod.h": "wb_float_mod",
+    "firmware/clamp.h": "clamp clamp_wide",
+    "firmware/copy_{copy}.h": "copy_segment",
+    "firmware/product_{product}.h": "small_q31_product",
+    "firmware/scale_small.h": "scale_small",
+    "firmware/soft_float.h": "real_of real_product real_sum real_quotient real_rounded scale_as_float",
+    "firmware/compensated_sum.h": "compensated_sum",
+    "firmware/float_to_int.h": "float_to_int32 float_to_int64",
+}
+_PLAIN = {"copy": "plain", "product": "plain"}
+_VARIANTS = {"dsp": {"copy": "dsp", "product": "dsp"}, "helium": {"copy": "helium", "product": "dsp"}}
 
 
 def needed_by(code: str, kernels: str) -> list[str]:
-    """Each after those that it calls."""
-    definitions, chosen = _definitions(kernels), dict[str, str]()
-
-    def visit(text: str, owner: str) -> None:
-        called = set(re.findall(r"\b(\w+)\(", text)) | ({"real"} if owner and mentions(text, "real") else set())
-        for name in (name for name in definitions if name in called and name != owner):
-            if name not in chosen:
-                visit(definitions[name], name)
-                chosen[name] = definitions[name]
-
-    visit(code, "")
-    return list(chosen.values())
-
-
-@cache
-def scalar_expressions(integer: bool) -> dict[str, str]:
-    """By opcode, with {0}, {1} and {2} for the operands."""
-    text = (runtime_folder() / "ops/scalar_functions.c").read_text()
-    floats, integers = text.split("void wb_compute_integers")
-    cases = re.findall(r"^ +CASE\((\w+), (.*)\);", integers if integer else floats, re.M)
-    operand = re.compile(r"\b([abc])\b(\[i\])?")
-    return {name: operand.sub(lambda match: f"{{{'abc'.index(match[1])}}}", code) for name, code in cases}
+    """The text of each file, after those that it calls."""
+    words, files = set(re.findall(r"\w+", code)), list[str]()
+    for pattern, functions in reversed(_FILES.items()):
+        if not words.isdisjoint(functions.split()):
+            path = runtime_folder() / pattern.format_map(_VARIANTS.get(kernels, _PLAIN))
+            files.insert(0, path.read_text().rstrip())
+            words.update(re.findall(r"(\w+)\s*\(", files[0]))
+    return files

@@ -40,13 +40,14 @@ void *memset(void *to, int value, size_t bytes);
 #ifdef __GNUC__
 #define ALIGNED(bytes) __attribute__((aligned(bytes)))
 #define ALIASING __attribute__((may_alias))
-#define INLINE static inline __attribute__((always_inline))
+#define WB_ALWAYS_INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 #define PARTLY_UNROLLED _Pragma("GCC unroll 4")
+#pragma GCC diagnostic ignored "-Wunused-function" /* helpers come in whole groups */
 #else
 #define ALIGNED(bytes)
 #define ALIASING
-#define INLINE static inline
+#define WB_ALWAYS_INLINE static inline
 #define UNROLLED
 #define PARTLY_UNROLLED
 #endif

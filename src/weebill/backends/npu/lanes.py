@@ -7,8 +7,8 @@ import numpy as np
 
 from weebill.backends.npu.hardware import VectorUnit
 from weebill.backends.npu.isa import Argument, Loop
+from weebill.ir.functions import multiply_double_rounding
 from weebill.ir.ops.quantized_softmax import q31_product, reciprocal, rounding_shift
-from weebill.ir.ops.requantization import multiply_double_rounding
 
 Unit = Literal["load", "store", "alu", "multiplier"]
 

@@ -15,9 +15,9 @@ from weebill.formats.text.arrays import WeightsReader, parse_number
 from weebill.formats.text.literals import DTYPES, Literals, construct, new_value, suggestion
 from weebill.formats.text.sizes import parse_size
 from weebill.formats.text.syntax import HEADER, NAME, NATURAL, REAL, STRING, VERSION, WORD, Cursor, spelled
+from weebill.ir.functions import FUNCTIONS
 from weebill.ir.graph import Conditions, Dim, Graph, Node, Op, Quantization, State, TensorType, Value, dims
 from weebill.ir.ops import Map, Trim
-from weebill.ir.ops.elementwise import FUNCTIONS
 from weebill.ir.ops.shape_arithmetic import symbolic_result
 from weebill.support.errors import Error
 from weebill.support.files import is_beside, read_text

@@ -6,8 +6,9 @@ import math
 import numpy as np
 
 from weebill.formats.tflite.terms import IntegerTerm
+from weebill.ir.functions import multiply_double_rounding
 from weebill.ir.ops.quantized_softmax import Q31_ONE, q31_product, rounding_shift, two_over_one_plus
-from weebill.ir.ops.requantization import fixed_point, multiply_double_rounding
+from weebill.ir.ops.requantization import fixed_point
 
 
 def round_away(x: np.ndarray | np.floating) -> np.ndarray:

@@ -1,97 +1,13 @@
 """Operators that compute each element by itself, with NumPy's broadcasting."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
+from weebill.ir.functions import FUNCTIONS
 from weebill.ir.graph import Conditions, Op, TensorType, Value
 from weebill.ir.ops.dtypes import BOOL, BYTES, every_code
-from weebill.ir.ops.requantization import multiply_double_rounding
-
-
-class Function(NamedTuple):
-    arity: int
-    kinds: str  # the NumPy kinds that it takes: f, i, u, b
-    meaning: Callable[..., Any]
-    gives_bool: bool = False
-
-
-def _erf(x: np.ndarray) -> np.ndarray:
-    return np.vectorize(math.erf, otypes=[np.float64])(x)
-
-
-def _sigmoid(x: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-x))
-
-
-def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Integers round toward zero, and a division by zero gives 0."""
-    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
-
-
-def _power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    if a.dtype.kind == "f":
-        return np.power(a, b)
-    return np.where(b >= 0, np.power(a, np.maximum(b, 0)), (np.abs(a) == 1) * np.power(a, b & 1))
-
-
-_FLOAT_UNARY: dict[str, Callable[..., Any]] = {
-    "exp": np.exp,
-    "log": np.log,
-    "sqrt": np.sqrt,
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round": np.rint,  # ties to even
-    "sigmoid": _sigmoid,
-    "tanh": np.tanh,
-    "erf": _erf,
-    "silu": lambda x: x * _sigmoid(x),
-    "gelu": lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2))),
-    "hard_swish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
-    "softplus": lambda x: np.logaddexp(x, 0),
-    "sin": np.sin,
-    "cos": np.cos,
-    "tan": np.tan,
-    "asin": np.arcsin,
-    "acos": np.arccos,
-    "atan": np.arctan,
-    "sinh": np.sinh,
-    "cosh": np.cosh,
-    "asinh": np.arcsinh,
-    "acosh": np.arccosh,
-    "atanh": np.arctanh,
-}
-
-FUNCTIONS: dict[str, Function] = {
-    **{name: Function(1, "f", meaning) for name, meaning in _FLOAT_UNARY.items()},
-    "neg": Function(1, "fiu", np.negative),
-    "abs": Function(1, "fiu", np.abs),
-    "sign": Function(1, "fiu", np.sign),
-    "add": Function(2, "fiu", np.add),
-    "sub": Function(2, "fiu", np.subtract),
-    "mul": Function(2, "fiu", np.multiply),
-    "div": Function(2, "fiu", _divide),
-    "mod": Function(2, "fiu", np.mod),  # takes the divisor's sign
-    "fmod": Function(2, "fiu", np.fmod),  # takes the dividend's sign
-    "pow": Function(2, "fiu", _power),
-    "min": Function(2, "fiub", np.minimum),
-    "max": Function(2, "fiub", np.maximum),
-    "atan2": Function(2, "f", np.arctan2),
-    "prelu": Function(2, "f", lambda x, slope: np.where(x < 0, x * slope, x)),
-    "equal": Function(2, "fiub", np.equal, gives_bool=True),
-    "less": Function(2, "fiub", np.less, gives_bool=True),
-    "less_equal": Function(2, "fiub", np.less_equal, gives_bool=True),
-    "and": Function(2, "iub", np.bitwise_and),
-    "or": Function(2, "iub", np.bitwise_or),
-    "xor": Function(2, "iub", np.bitwise_xor),
-    "shift_left": Function(2, "iu", np.left_shift),
-    "shift_right": Function(2, "iu", np.right_shift),
-    "where": Function(3, "fiub", np.where),  # the first input is bool
-    "multiply_q31": Function(3, "i", multiply_double_rounding),  # x, multiplier, left shift
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +39,7 @@ class Map(Elementwise):
         return self.broadcast(check, BOOL if function.gives_bool else dtype, *inputs)
 
     def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        return FUNCTIONS[self.function].meaning(*inputs)
+        return FUNCTIONS[self.function].evaluate(*inputs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from weebill.ir.functions import FUNCTIONS, multiply_double_rounding
 from weebill.ir.graph import Conditions, TensorType, Value
 from weebill.ir.ops.dtypes import FLOAT32, QUANTIZED, limits
-from weebill.ir.ops.elementwise import FUNCTIONS, Elementwise
-from weebill.ir.ops.requantization import Requantization, fixed_point, multiply_double_rounding
+from weebill.ir.ops.elementwise import Elementwise
+from weebill.ir.ops.requantization import Requantization, fixed_point
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,7 @@ class QuantizedArithmetic(Elementwise):
         terms = [x.astype(np.int64) - zero for x, zero in zip(inputs, self.zeros, strict=True)]
         if self.function != "mul":
             terms = [self._rescaled(term, scale) for term, scale in zip(terms, self.scales, strict=True)]
-        return self.requantization.apply(np.asarray(FUNCTIONS[self.function].meaning(*terms)))
+        return self.requantization.apply(np.asarray(FUNCTIONS[self.function].evaluate(*terms)))
 
     def _rescaled(self, term: np.ndarray, scale: float) -> np.ndarray:
         if self.requantization.rounding == "float":

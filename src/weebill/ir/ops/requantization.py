@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from weebill.ir.functions import multiply_double_rounding
 from weebill.ir.graph import Conditions, Dim
 
 ROUNDINGS = ("double", "single", "wide", "float")
@@ -71,12 +72,3 @@ def fixed_point(scale: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
 def saturation_bound(shift: np.ndarray | int) -> np.ndarray:
     """The largest sum that can be shifted left in int32. Its result is already far beyond any code."""
     return np.asarray((2**31 - 1) >> np.maximum(shift, 0))
-
-
-def multiply_double_rounding(x: np.ndarray, multiplier: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    """The `double` rule on int32 values. The left shift wraps, as it does on a device."""
-    shift = np.asarray(shift, np.int64)
-    left, right = np.maximum(shift, 0), np.maximum(-shift, 0)
-    shifted = np.asarray(np.asarray(x, np.int64) << left).astype(np.int32).astype(np.int64)
-    high = np.minimum((shifted * multiplier + (1 << 30)) >> 31, 2**31 - 1)
-    return (high + ((1 << right) >> 1) - ((high < 0) & (right > 0))) >> right

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from weebill.ir import ops
-from weebill.ir.functions import Opcode
+from weebill.ir.functions import FUNCTIONS, Opcode
 from weebill.ir.graph import Node, Value
 from weebill.ir.ops.dtypes import FLOAT32, FLOAT64, INT64, limits
 from weebill.program.fields import MAX_LIST, Type
@@ -15,7 +15,6 @@ from weebill.program.lowering.fusion import computes_in_doubles, computes_in_flo
 from weebill.program.operations import MAX_TEMPORARIES
 
 _APPROXIMATED = (Opcode.SILU, Opcode.GELU)
-_MAY_OVERFLOW = {"add", "sub", "mul", "div", "neg", "abs", "pow", "shift_left", "multiply_q31"}
 
 
 @dataclass(eq=False)
@@ -28,9 +27,11 @@ class _Instruction:
 def encode(
     opcode: Opcode, result: int, inputs: Sequence[int], constants: Sequence[float], dtype: np.dtype
 ) -> tuple[int, ...]:
-    slots = [result, *inputs, *[*inputs, result][:1] * 3][:4]
-    bits = np.array([*constants, 0, 0], dtype).view(np.int32)
-    return opcode, int.from_bytes(bytes(slots), "little"), *bits[:2].tolist()
+    """The four words of an instruction. The runtime wants a defined slot even for an input that is not used."""
+    unused = inputs[0] if inputs else result
+    slots = [result, *inputs] + [unused] * (3 - len(inputs))
+    first, second = np.array([*constants, 0, 0], dtype).view(np.int32)[:2].tolist()
+    return opcode, int.from_bytes(bytes(slots), "little"), first, second
 
 
 class Assembler:
@@ -95,7 +96,7 @@ class Assembler:
             result = self._emit(Opcode[op.function.upper()], *map(self._read, inputs))
         else:
             result = self._read(inputs[0])
-        overflows = not isinstance(op, ops.Map) or op.function in _MAY_OVERFLOW
+        overflows = not isinstance(op, ops.Map) or FUNCTIONS[op.function].may_overflow
         if self.integer and overflows and not is_last and node.output.dtype.itemsize < 8:
             return self._emit(Opcode.WRAP, result, constants=(Type[node.output.dtype.name.upper()],))
         return result
@@ -114,7 +115,8 @@ class Assembler:
         """Add, sub or mul, rounded by itself."""
         if (number := other.scalar) is None:
             return self._emit(Opcode[function.upper()], x, self._read(other))
-        if number == (function == "mul"):
+        identity = 1 if function == "mul" else 0
+        if number == identity:
             return x
         constants = {"add": (1, number), "sub": (1, -number), "mul": (number, -0.0)}[function]
         return self._emit(Opcode.AFFINE, x, constants=constants)
@@ -124,15 +126,17 @@ class Assembler:
         if len(inputs) != 2 or (inputs[0].scalar is None) == (inputs[1].scalar is None):
             return None
         swapped = inputs[0].scalar is not None
-        x, number = inputs[swapped], inputs[not swapped].scalar
+        x, constant = reversed(inputs) if swapped else inputs
+        number = constant.scalar
         forms = {
             "add": (Opcode.AFFINE, (1, number)),
             "sub": (Opcode.AFFINE, (-1, number) if swapped else (1, -number)),
             "mul": (Opcode.AFFINE, (number, -0.0)),
             "max": (Opcode.CLAMP, (number, np.inf)),
             "min": (Opcode.CLAMP, (-np.inf, number)),
-            **({} if swapped else {"prelu": (Opcode.LEAKY, (number, 0))}),
         }
+        if not swapped:
+            forms["prelu"] = Opcode.LEAKY, (number, 0)
         if function not in forms or np.isnan(number):
             return None
         opcode, (first, second) = forms[function]

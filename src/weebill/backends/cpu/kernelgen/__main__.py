@@ -3,12 +3,13 @@
 import sys
 from pathlib import Path
 
-from weebill.backends.cpu.kernelgen import config, registry, schema, winograd
+from weebill.backends.cpu.kernelgen import config, functions, registry, schema, winograd
 
 
 def generate() -> dict[str, str]:
     files = {
         "config.h": config.header(),
+        "functions.h": functions.header(),
         "schema.h": schema.header(),
         "schema.c": schema.source(),
         "winograd_transforms.h": winograd.header(),

@@ -25,9 +25,9 @@ def header(needs: RuntimeParts | None = None) -> str:
         "TYPE": needs.types if needs else None,
         "CONVOLVED_TYPE": needs.convolved_types if needs else None,
         "LAYOUT": needs.layouts if needs else None,
-        "OPCODE": needs.opcodes if needs else None,
         "ROUNDING": needs.roundings if needs else None,
     }
+    opcode_tests = [f"WB_OPCODE_##name == {opcode:d}" for opcode in sorted(needs.opcodes)] if needs else ["1"]
     return "\n".join(
         [
             "#pragma once",
@@ -38,7 +38,7 @@ def header(needs: RuntimeParts | None = None) -> str:
             "#define WB_CONVOLVES(name) (WB_KEPT_CONVOLVED_TYPES >> WB_##name & 1)",
             "#define WB_CONVOLVES_FLOATS (WB_CONVOLVES(FLOAT32) || WB_CONVOLVES(FLOAT16))",
             "#define WB_CONVOLVES_BYTES (WB_CONVOLVES(INT8) || WB_CONVOLVES(UINT8))",
-            "#define WB_KEEPS_OPCODE(name) (WB_KEPT_OPCODES >> WB_OPCODE_##name & 1)",
+            f"#define WB_KEEPS_OPCODE(name) ({' || '.join(opcode_tests)})",
             "#define WB_KEEPS_ROUNDING(name) (WB_KEPT_ROUNDINGS >> WB_ROUNDING_##name & 1)",
             # Of a rule that is either FLOAT or DOUBLE.
             "#define WB_IS_FLOAT_RULE(rule) "

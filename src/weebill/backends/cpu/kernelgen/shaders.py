@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from weebill.backends.cpu.kernelgen.functions import shader_listing
 from weebill.ir.functions import Opcode
 from weebill.program.fields import MAX_LIST
 from weebill.program.operations import MAX_TEMPORARIES, PANEL, Reduction
@@ -49,6 +50,7 @@ def constants() -> str:
     numbers = {"PANEL": PANEL, "SLOTS": MAX_LIST + MAX_TEMPORARIES}
     numbers |= {f"{kind.__name__.upper()}_{item.name}": item.value for kind in (Opcode, Reduction) for item in kind}
     lines = [f"#define {name} {value}" for name, value in numbers.items()]
+    lines.append(shader_listing())
     for tile, transforms in TRANSFORMS.items():
         lines += [_transform(f"input_{tile}", transforms.input), _transform(f"output_{tile}", transforms.output)]
     return "\n".join([*lines, ""])

@@ -5,48 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from weebill.backends.firmware.c_text import literal, type_of
-from weebill.backends.firmware.library import scalar_expressions
-from weebill.ir.functions import Opcode
+from weebill.backends.firmware.c_text import literal, mentions, type_of
+from weebill.ir.functions import BY_OPCODE, Opcode
 from weebill.program.fields import Type
 from weebill.program.operations import ElementwiseProgram
-
-# Those that the runtime has only as vector code. {3} and {4} are the instruction's constants.
-_FLOATS = {
-    "FILL": "{3}",
-    "COPY": "{0}",
-    "AFFINE": "{0} * {3} + {4}",
-    "CLAMP": "float_clamp({0}, {3}, {4})",
-    "LEAKY": "{0} < 0 ? {0} * {3} : {0}",
-    "PRELU": "{0} < 0 ? {0} * {1} : {0}",
-    "ADD": "{0} + {1}",
-    "SUB": "{0} - {1}",
-    "MUL": "{0} * {1}",
-    "DIV": "{0} / {1}",
-    "MIN": "float_min({0}, {1})",
-    "MAX": "float_max({0}, {1})",
-    "EQUAL": "{0} == {1}",
-    "LESS": "{0} < {1}",
-    "LESS_EQUAL": "{0} <= {1}",
-    "WHERE": "{0} != 0 ? {1} : {2}",
-    "NEG": "-{0}",
-    "ABS": "fabsf({0})",
-    "SIGN": "{0} < 0 ? -1 : {0} > 0 ? 1 : {0}",
-    "SQRT": "sqrtf({0})",
-    "FLOOR": "floorf({0})",
-    "CEIL": "ceilf({0})",
-    "ROUND": "rintf({0})",
-    "ROUND_AWAY": "roundf({0})",
-    "EXP": "expf({0})",
-    "SIGMOID": "float_sigmoid({0})",
-    "TANH": "tanhf({0})",
-    "ERF": "erff({0})",
-    "SILU": "{0} * float_sigmoid({0})",
-    "GELU": "0.5f * {0} * (1 + erff({0} * 0.70710678f))",
-    "HARD_SWISH": "{0} * float_clamp({0} * (1 / 6.0f) + 0.5f, 0, 1)",
-    "MOD": "float_mod({0}, {1})",
-    "FMOD": "fmodf({0}, {1})",
-}
 
 
 def assignment(target: str, dtype: np.dtype, program: ElementwiseProgram, operands: Sequence[str]) -> str:
@@ -66,13 +28,12 @@ def assignment(target: str, dtype: np.dtype, program: ElementwiseProgram, operan
         return slots[slot]
 
     for opcode, packed, *words in np.array(program.code, np.int64).astype(np.int32).reshape(-1, 4).tolist():
-        result, *inputs = np.array([packed], "<i4").view(np.uint8).tolist()
-        template = _template(Opcode(opcode), bool(program.integer), np.array(words, np.int32))
-        names = [read(slot) if f"{{{place}}}" in template else "" for place, slot in enumerate(inputs)]
-        if names[0] and names[0] == names[1]:  # compilers warn of a comparison with itself
-            names[1] = variable(names[0])
-        constants = map(literal, np.array(words, np.int32).view(np.float32))
-        slots[result] = variable(template.format(*names, *constants))
+        result, *inputs = packed.to_bytes(4, "little")
+        expression, names = _expression(opcode, bool(program.integer), np.array(words, np.int32))
+        names |= {name: read(slot) for name, slot in zip("abc", inputs, strict=True) if mentions(expression, name)}
+        if "b" in names and names["a"] == names["b"]:  # compilers warn of a comparison with itself
+            names["b"] = variable(names["a"])
+        slots[result] = variable("".join(names.get(token, token) for token in re.split(r"(\w+)", expression)))
     return "\n".join([*lines, f"{target} = {converted(slots[result], not program.integer, dtype)};"])
 
 
@@ -93,11 +54,11 @@ def converted(value: str, is_float: bool, dtype: np.dtype) -> str:
     return value if dtype.kind == "f" and is_float else f"({type_of(dtype)}){value}"
 
 
-def _template(opcode: Opcode, integer: bool, words: np.ndarray) -> str:
+def _expression(opcode: int, integer: bool, words: np.ndarray) -> tuple[str, dict[str, str]]:
+    """The function's C, and the literals that stand for its constants."""
     if not integer:
-        return (scalar_expressions(False) | _FLOATS)[opcode.name]
-    if opcode == Opcode.FILL:
-        return literal(words.view(np.int64)[0])
+        first, second = words.view(np.float32)
+        return BY_OPCODE[opcode].float32, {"first": literal(first), "second": literal(second)}
     if opcode == Opcode.WRAP:
-        return converted("{0}", False, np.dtype(Type(words[0]).name.lower()))
-    return scalar_expressions(True)[opcode.name]
+        return converted("a", False, np.dtype(Type(words[0]).name.lower())), {}
+    return BY_OPCODE[opcode].integer, {"constant": literal(words.view(np.int64)[0])}

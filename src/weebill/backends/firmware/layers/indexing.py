@@ -40,8 +40,8 @@ def _scatter(layer: LayerFunction, op: operations.Scatter) -> str:
         Combination.REPLACE: new,
         Combination.ADD: f"({wraps}{old} + {wraps}{new})",
         Combination.MUL: f"({wraps}{old} * {wraps}{new})",
-        Combination.MIN: f"float_min({old}, {new})" if is_float else f"({old} < {new} ? {old} : {new})",
-        Combination.MAX: f"float_max({old}, {new})" if is_float else f"({old} > {new} ? {old} : {new})",
+        Combination.MIN: f"wb_float_min({old}, {new})" if is_float else f"({old} < {new} ? {old} : {new})",
+        Combination.MAX: f"wb_float_max({old}, {new})" if is_float else f"({old} > {new} ? {old} : {new})",
     }[Combination(op.combination)]
     row = loop("i", x.shape[1], f"{old} = {converted(value, is_float, y.dtype)};")
     return loop("n", x.shape[0], f"{_checked_index(indices, y.shape[0])}\n{row}")

@@ -8,9 +8,9 @@ from weebill.backends.firmware.kernels.cortex_m import KernelEpilogue
 from weebill.backends.firmware.layers.rounding import scales_of
 from weebill.backends.firmware.memory.row_accesses import shape_of
 from weebill.backends.firmware.unit import data_of
+from weebill.ir.functions import multiply_double_rounding
 from weebill.ir.ops.dtypes import INT8
 from weebill.ir.ops.linear import extreme_sums
-from weebill.ir.ops.requantization import multiply_double_rounding
 from weebill.program.fields import Type
 from weebill.program.operations import PANEL, Conv, Convolution, Layout, Rounding
 from weebill.program.tables import Place

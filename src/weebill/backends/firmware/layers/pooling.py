@@ -37,7 +37,7 @@ def _pool(layer: LayerFunction, op: operations.Pool) -> str:
         result = _mean(layer, op, "total", f"({counts[0]} * {counts[1]})", total_type)
     else:
         start, result = f"{x.type} best = {literal(limits(x.dtype)[0])};", "best"
-        step = f"best = float_max(best, {element});" if is_float else f"if ({element} > best) best = {element};"
+        step = f"best = wb_float_max(best, {element});" if is_float else f"if ({element} > best) best = {element};"
     if inside := slide.inside():
         step = f"if ({inside}) {{\n{step}\n}}"
     channel = f"{start}\n{slide.each_tap(step, not inside)}\n{y['b', 'y', 'x', 'c']} = ({y.type}){result};"

@@ -59,7 +59,7 @@ def _softmax(layer: LayerFunction, op: operations.Softmax) -> str:
     row = f"""
         float largest = -INFINITY;
         {total.start()}
-        {loop("n", count, f"largest = float_max(largest, {x['i', 'n']});")}
+        {loop("n", count, f"largest = wb_float_max(largest, {x['i', 'n']});")}
         {loop("n", count, total.add(f"{y['i', 'n']} = expf({x['i', 'n']} - largest)"))}
         {loop("n", count, f"{y['i', 'n']} /= total;")}"""
     return loop("i", rows, row)
@@ -77,6 +77,6 @@ def _quantized_softmax(layer: LayerFunction, op: operations.QuantizedSoftmax) ->
         uint64_t total = 0;
         {loop("n", count, f"if ({x['i', 'n']} > largest) largest = {x['i', 'n']};")}
         {loop("n", count, f"total += ((uint32_t){power} + (1 << 11)) >> 12;")}
-        const int64_t inverse = reciprocal(total, &top);
+        const int64_t inverse = wb_reciprocal(total, &top);
         {loop("n", count, f"{y['i', 'n']} = ({y.type})clamp_wide({steps} - {-low}, {low}, {high});")}"""
     return loop("i", rows, row)

@@ -24,7 +24,7 @@ def requantized(
         return _limited(rule, f"scale_as_float({total}, {_float_parts(layer, scales[0], channel)})", is_wide=False)
     multiplier = layer.number("multipliers", scales[0], channel)
     if rule.rounding == Rounding.SINGLE:
-        steps = f"scale_once({total}, {multiplier}, {layer.number('shifts', scales[1].astype(np.uint8), channel)})"
+        steps = f"wb_scale_single({total}, {multiplier}, {layer.number('shifts', scales[1].astype(np.uint8), channel)})"
     else:
         left = layer.number("left_shifts", scales[1].astype(np.uint8), channel)
         right = layer.number("right_shifts", scales[2].astype(np.uint8), channel)

@@ -8,10 +8,10 @@ import numpy as np
 from weebill.formats.onnx.writer.emitter import Emitter, Order, element_code, natural, writes
 from weebill.formats.terms import Term
 from weebill.ir import ops
+from weebill.ir.functions import FUNCTIONS
 from weebill.ir.graph import Node, Value
 from weebill.ir.ops.dtypes import BOOL, BYTES, FLOAT32, INT16, INT32, INT64, UINT16, UINT32, limits
 
-_KINDS = {"less_equal": "LessOrEqual", "hard_swish": "HardSwish", "prelu": "PRelu", "fmod": "Mod"}
 _LOGIC = ("and", "or", "xor")
 
 
@@ -80,9 +80,9 @@ def _map(e: Emitter, node: Node, op: ops.Map) -> Value | None:
         rest = x.map("fmod", divisor)
         return (rest + divisor).where(rest * divisor < 0, rest).value
     if dtype != FLOAT32 or not _write_activation(e, node, function):
-        kind = _KINDS.get(function, function.capitalize())
+        kind = FUNCTIONS[function].onnx or function.capitalize()
         kind = f"Bitwise{kind}" if function in _LOGIC and dtype != BOOL else kind
-        e.needs(18 if kind.startswith("Bitwise") else 14 if kind == "HardSwish" else 0)
+        e.needs(18 if kind.startswith("Bitwise") else FUNCTIONS[function].opset)
         _write(e, node.output, kind, inputs, **({"fmod": 1} if function == "fmod" else {}))
     return None
 

@@ -1,7 +1,5 @@
-/* These replace dsp.h's on a processor with Helium. */
-
 /* It copies whole vectors, so up to 15 bytes too many. */
-INLINE void copy_segment(void *to, const void *from, int bytes) {
+WB_ALWAYS_INLINE void copy_segment(void *to, const void *from, int bytes) {
   if (bytes <= 4) {
     __builtin_memcpy(to, from, 4);
     return;

@@ -1,0 +1,40 @@
+"""The columns of the table of elementwise functions, as lists of X(name, arity, expression) for C and GLSL."""
+
+import re
+from collections.abc import Callable
+
+from weebill.ir.functions import TABLE, Function
+
+_FLOAT_SUFFIX = re.compile(r"(?<=\w)f(?=\()|(?<=\d)f\b")  # as in expf() and 0.5f
+_MEMBERSHIP = """\
+#define WB_OR_IS_OPCODE(name, arity, expression) || opcode == WB_OPCODE_##name
+#define WB_IS_AMONG(functions) (0 functions(WB_OR_IS_OPCODE)) /* of the variable `opcode` */"""
+
+
+def header() -> str:
+    lists = [
+        listing("FLOAT", lambda function: function.float32),
+        listing("SCALAR", lambda function: "" if function.vector or function.strip else function.float32),
+        listing("VECTOR", lambda function: function.vector),
+        listing("STRIP", lambda function: function.strip),
+        listing("HALF", lambda function: function.half),
+        listing("INTEGER", lambda function: function.integer),
+        listing("DOUBLE", _float64),
+        shader_listing(),
+    ]
+    return "\n".join(["#pragma once", *lists, _MEMBERSHIP])
+
+
+def shader_listing() -> str:
+    return listing("SHADER", lambda function: function.shader)
+
+
+def listing(kind: str, expression_of: Callable[[Function], str]) -> str:
+    items = [f"X({f.name.upper()}, {f.arity}, {expression_of(f)})" for f in TABLE if expression_of(f)]
+    return " \\\n  ".join([f"#define WB_{kind}_FUNCTIONS(X)", *items])
+
+
+def _float64(function: Function) -> str:
+    if function.float64 or "first" in function.float32:  # an instruction has no room for two doubles
+        return function.float64
+    return _FLOAT_SUFFIX.sub("", function.float32)
