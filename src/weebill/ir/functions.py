@@ -174,4 +174,5 @@ TABLE = (
 
 FUNCTIONS = {function.name: function for function in TABLE if function.kinds}  # those that a Map can name
 BY_OPCODE = {function.opcode: function for function in TABLE}
-Opcode: Any = enum.IntEnum("Opcode", {function.name.upper(): function.opcode for function in TABLE})
+_OPCODES = [(function.name.upper(), function.opcode) for function in TABLE]
+Opcode: Any = enum.unique(enum.IntEnum("Opcode", _OPCODES))  # type: ignore[type-var]
