@@ -51,7 +51,7 @@ def longest_regions(schedule, cuts, rng):
         loop = RegionLoop(schedule, cuts, end, [strips])
         while start and rng.random() > 0.05 and loop.prepend_step(start - 1):
             start -= 1
-        regions += [Region(start, end, strips)] if start < end else []
+        regions += [Region(start, end, 0, 0, strips)] if start < end else []
         end = min(start, end - 1)
     return regions[::-1]
 
@@ -150,7 +150,7 @@ def test_the_canvas_is_made_in_strips_from_a_frame_of_any_size(frame, shape):
     canvas = net.add(ops.FitImage(frame, "rgb", (32, 24), (13, 24), (9, 0), 114), photo)
     graph, feed = net.done(net.layer(canvas, 4, (3, 3), HALVING)), {"x0": net.values(shape, np.uint8)}
     schedule = Schedule.of(graph)
-    program = lower(unroll(schedule, find_cuts(schedule), [Region(0, 2, 8)]), MEMORY)
+    program = lower(unroll(schedule, find_cuts(schedule), [Region(0, 2, 0, 0, strips=8)]), MEMORY)
     assert sum(isinstance(op, operations.FitImage) for op in program.operations) >= 8
     assert_same(run(program, feed), run(lower(graph, MEMORY), feed))
 

@@ -33,10 +33,8 @@ def call(layer: LayerFunction, op: Operation) -> str | None:
     if not isinstance(op, Convolution | Pool | QuantizedArithmetic):
         return None
     images = [op.a, op.b, op.output] if isinstance(op, QuantizedArithmetic) else [op.input, op.output]
-    if not all(view.is_dense and view.dtype == op.output.dtype for view in images) or op.output.dtype not in (
-        INT8,
-        INT16,
-    ):
+    are_alike = all(view.is_dense and view.dtype == op.output.dtype for view in images)
+    if not are_alike or op.output.dtype not in (INT8, INT16):
         return None
     suffix = f"s{8 * op.output.dtype.itemsize}"
     if isinstance(op, QuantizedArithmetic):
@@ -86,20 +84,14 @@ def _multipliers(rule: Requantization, dtype: np.dtype) -> tuple[np.ndarray, np.
         return fixed_point(np.ascontiguousarray(scales[0]).view(np.float32))
     if rule.rounding == Rounding.DOUBLE:
         return scales[0], scales[1] - scales[2]
-    return (
-        (scales[0] << 16, 15 - scales[1])
-        if dtype == INT16 and 0 <= scales[0].min() <= scales[0].max() < 1 << 15
-        else None
-    )
+    is_q15 = dtype == INT16 and 0 <= scales[0].min() <= scales[0].max() < 1 << 15
+    return (scales[0] << 16, 15 - scales[1]) if is_q15 else None
 
 
 def _convolution(layer: LayerFunction, op: Convolution, suffix: str) -> str | None:
     rule, weights, w = op.epilogue.requantization, parameters.weights_of(op), op.window
-    if (
-        weights is None
-        or weights.dtype != INT8
-        or Type(op.epilogue.requantized_type).name.lower() != op.input.dtype.name
-    ):
+    keeps_type = Type(op.epilogue.requantized_type).name.lower() == op.input.dtype.name
+    if weights is None or weights.dtype != INT8 or not keeps_type:
         return None
     (batch, height, width, channels), (outputs, taps, inputs) = shape_of(op.input), weights.shape
     scales, is_depthwise = rule.rounding and _multipliers(rule, op.input.dtype), inputs == 1 < channels
@@ -119,10 +111,8 @@ def _convolution(layer: LayerFunction, op: Convolution, suffix: str) -> str | No
     stored, order = (stored.transpose(3, 1, 2, 0), "1HWC") if is_depthwise else (stored, "OHWI")
     filters = layer.constant("weights", stored, f"{order} {list(stored.shape)}")
     biases = layer.constant("bias", bias.astype(np.int64 if is_wide else np.int32), f"[{outputs}]")
-    multipliers, shifts = (
-        layer.constant(name, row.astype(np.int32), f"[{outputs}]")
-        for name, row in zip(("multipliers", "shifts"), scales, strict=True)
-    )
+    multipliers = layer.constant("multipliers", scales[0].astype(np.int32), f"[{outputs}]")
+    shifts = layer.constant("shifts", scales[1].astype(np.int32), f"[{outputs}]")
     common = f"""
         .input_offset = {-op.input_zero}, .output_offset = {rule.zero},
         .activation = {{.min = {rule.low}, .max = {rule.high}}}"""
@@ -138,21 +128,13 @@ def _convolution(layer: LayerFunction, op: Convolution, suffix: str) -> str | No
         settings = f"static const cmsis_nn_{'dw_' * is_depthwise}conv_params params = {{{common},\n{geometry}}};"
         context = _convolution_context(layer, function, _scratch_bytes(x.dtype, is_depthwise, taps, channels))
     if is_short and not is_depthwise:
-        settings += (
-            f"\nstatic const cmsis_nn_bias_data bias = {{.data = {biases}, .is_int32_bias = {int(not is_wide)}}};"
-        )
+        fields = f".data = {biases}, .is_int32_bias = {int(not is_wide)}"
+        settings += f"\nstatic const cmsis_nn_bias_data bias = {{{fields}}};"
         biases = "&bias"
-    tensors = (
-        "&input_dims",
-        x.at("b"),
-        "&filter_dims",
-        filters,
-        "&bias_dims",
-        biases,
-        *["NULL"] * (function == cmsis_nn_limits.GENERAL),  # no upscaling
-        "&output_dims",
-        epilogue.output.at("b"),
-    )
+    tensors = ["&input_dims", x.at("b"), "&filter_dims", filters, "&bias_dims", biases]
+    if function == cmsis_nn_limits.GENERAL:
+        tensors.append("NULL")  # no upscaling
+    tensors += ["&output_dims", epilogue.output.at("b")]
     count = batch * dims.as_int(w.output_height * w.output_width) * outputs
     return f"""
         {settings}

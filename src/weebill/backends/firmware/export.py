@@ -149,9 +149,9 @@ def _check_use_of_library(firmware: Firmware) -> None:
 def _uses_floats(op: Operation) -> bool:
     if isinstance(op, Elementwise) and elementwise_program.whole_offset(op.program, op.output.dtype) is not None:
         return False
-    program = (
-        op.program if isinstance(op, Elementwise) else op.epilogue.program if isinstance(op, Convolution) else None
-    )
+    program = None
+    if isinstance(op, Elementwise | Convolution):
+        program = op.program if isinstance(op, Elementwise) else op.epilogue.program
     interpolates = isinstance(op, Resize) and op.sampling == Sampling.LINEAR
     has_floats = any(view.dtype.kind == "f" for view, _ in op.tensors())
     return has_floats or interpolates or bool(program and program.code and not program.integer)

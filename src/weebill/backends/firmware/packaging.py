@@ -1,6 +1,5 @@
 """The files around the two C files: for CMake, as a Zephyr module, or as an Arduino library."""
 
-import itertools
 import re
 from pathlib import Path
 
@@ -87,9 +86,7 @@ def open_folder(path: Path, package: str, name: str) -> tuple[Folder, list[str]]
     if package not in PACKAGES:
         raise Error(f"--package must be one of {', '.join(PACKAGES)}, not {package!r}")
     sources = "", _LIBM, _CMSIS, _LIBM + _CMSIS
-    forms = [
-        files(package, name, target, source, "") for target, source in itertools.product(MICROCONTROLLERS, sources)
-    ]
+    forms = [files(package, name, target, source, "") for target in MICROCONTROLLERS for source in sources]
 
     def looks_own(file: str) -> bool:
         contents = (path / file).read_bytes()

@@ -60,11 +60,10 @@ class Planner:
     def write(self, layout: ArenaLayout, kernels: str) -> WrittenLayers:
         written = WrittenLayers(Unit(kernels), {})
         for segment in layout.segments:
+            rolls = segment.end - segment.start > 1
             for index in range(segment.start, segment.end):
-                rolls, scratch_at = segment.end - segment.start > 1, layout.offsets[self._scratch[index]]
-                layer = LayerFunction(
-                    written.unit, index, self.stages[index], rolls, layout.offsets, segment.rings, scratch_at
-                )
+                stage, scratch_at = self.stages[index], layout.offsets[self._scratch[index]]
+                layer = LayerFunction(written.unit, index, stage, rolls, layout.offsets, segment.rings, scratch_at)
                 if body := _body(layer):
                     written.layers[index] = layer, layer.function(body)
         return written

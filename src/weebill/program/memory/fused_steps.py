@@ -13,7 +13,7 @@ from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.program.lowering.fusion import Fusion
 from weebill.program.views import typical
 
-_VIEWS = (ops.Reshape, ops.Transpose, ops.Slice, ops.Expand)
+VIEWS = (ops.Reshape, ops.Transpose, ops.Slice, ops.Expand)
 
 
 def size_of(value: Value) -> int:
@@ -55,7 +55,7 @@ class Schedule:
     @staticmethod
     def of(graph: Graph) -> Schedule:
         fusion, copied = Fusion(graph), {_last_move(value) for value in graph.outputs.values()}
-        views = {node for node in graph.nodes if isinstance(node.op, _VIEWS) and not uses_counts(node)} - copied
+        views = {node for node in graph.nodes if isinstance(node.op, VIEWS) and not uses_counts(node)} - copied
         schedule = Schedule(graph, [], views)
         for node in graph.nodes:
             if node not in views and node not in fusion.absorbed:

@@ -19,12 +19,10 @@ def call(
     if layer.unit.kernels != "helium" or op.opcode == Opcode.MUL or rule.rounding != Rounding.DOUBLE:
         return None
     multiplier, left, right = scales_of(rule)[:, 0].tolist()
-    terms = tuple(
-        Addend(x.dtype.name, zero, op.left_shift + own_left, own_multiplier, own_right)
-        for x, zero, (own_multiplier, own_left, own_right) in zip(
-            (a, b), (op.zero_a, op.zero_b), data_of(op.scales).T.tolist(), strict=True
-        )
-    )
+    terms = []
+    for x, zero, scale in zip((a, b), (op.zero_a, op.zero_b), data_of(op.scales).T.tolist(), strict=True):
+        own_multiplier, own_left, own_right = scale
+        terms.append(Addend(x.dtype.name, zero, op.left_shift + own_left, own_multiplier, own_right))
     in_vectors = a.strides[-1] == b.strides[-1] == 1 and count % helium.LANES == 0
     if not in_vectors or y.dtype not in BYTES or left or min(term.left_shift for term in terms) < 16:
         return None

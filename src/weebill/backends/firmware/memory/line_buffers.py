@@ -14,6 +14,7 @@ import numpy as np
 from weebill.backends.firmware.memory.row_accesses import TILE_PIXELS, Access, Stage, adds_up, bytes_of
 from weebill.ir.graph import dims
 from weebill.program.lifetimes import lifetimes, mark_needs
+from weebill.program.memory.partitioning import Run, cheapest_partitions
 from weebill.program.memory.receptive_field import ReceptiveField
 from weebill.program.memory.row_loop import RowInput, RowLoop
 from weebill.program.operations import Conv
@@ -40,17 +41,13 @@ class Life:
         return np.maximum(self.high - self.low, 0)
 
 
-@dataclass
-class Segment:
+@dataclass(eq=False)
+class Segment(Run):
     """One stage alone, or several that take turns: `order` names the stage that does its next row at each moment."""
 
-    start: int
-    end: int
     order: list[int]
     lives: dict[Buffer, Life]
     rings: dict[Buffer, tuple[int, int]]  # the number of rows, and the bytes of one
-    peak: int  # an estimate of the arena
-    cost: float
 
 
 class Timetable:
@@ -64,20 +61,8 @@ class Timetable:
     def rolling_plans(self) -> list[list[Segment]]:
         """The cheapest way to stay under each limit of memory, from the fastest to the smallest."""
         limits = max(segment.peak for segment in self.alone) * LIMITS
-        costs = np.zeros((len(self.stages) + 1, len(limits)))
-        chosen: list[list[Segment]] = []
-        for end, alone in enumerate(self.alone, 1):
-            options = [alone, *self._rolled_up_to(end)]
-            totals = np.array([np.where(s.peak <= limits, costs[s.start] + s.cost, np.inf) for s in options])
-            costs[end] = totals.min(0)
-            chosen.append([options[index] for index in totals.argmin(0)])
-        plans: dict[tuple[int, ...], list[Segment]] = {}
-        for limit in np.flatnonzero(np.isfinite(costs[-1])):
-            plan = [chosen[-1][limit]]
-            while plan[0].start:
-                plan.insert(0, chosen[plan[0].start - 1][limit])
-            plans[tuple(segment.start for segment in plan)] = plan
-        return [plan for plan in plans.values() if len(plan) < len(self.alone)]
+        choices = [[alone, *self._rolled_up_to(alone.end)] for alone in self.alone]
+        return [list(plan) for plan in cheapest_partitions(choices, limits) if len(plan) < len(self.alone)]
 
     def _rolled_up_to(self, end: int) -> Iterator[Segment]:
         for start in range(end - 1, max(end - MAX_STAGES, 0) - 1, -1):
@@ -113,9 +98,10 @@ class Timetable:
             lives[scratch] = _constant(bytes_of(scratch), in_use)
             small.append(scratch)
         # A large buffer can follow on the heels of another, but a small one needs room of its own.
-        parts = ([lives[b].held for b in lives if (b in small) == wanted] for wanted in (True, False))
-        peak = sum(int(np.sum(part, 0).max()) for part in parts)
-        return Segment(start, end, (order + start).tolist(), lives, rings, peak, rolls * sum(map(_cost, stages)))
+        large = [buffer for buffer in lives if buffer not in small]
+        peak = sum(int(np.sum([lives[buffer].held for buffer in some], 0).max()) for some in (small, large))
+        cost = sum(map(_cost, stages)) if rolls else 0
+        return Segment(start, end, peak, cost, (order + start).tolist(), lives, rings)
 
 
 def _spans(program: Program) -> dict[Buffer, tuple[int, int]]:

@@ -5,6 +5,8 @@ import random
 from collections import defaultdict
 from dataclasses import dataclass
 
+import numpy as np
+
 from weebill.backends.firmware.memory.line_buffers import Segment
 from weebill.program.views import Buffer
 
@@ -46,7 +48,7 @@ def place(segments: list[Segment], sizes: dict[Buffer, int], alignment: int) -> 
         best = min(tried(others), best, key=lambda result: result[0])
     (size, _), _, offsets = best
     fullest = max(segments, key=lambda segment: segment.peak)
-    moment = int(sum(life.held for life in fullest.lives.values()).argmax())  # type: ignore[union-attr]
+    moment = np.sum([life.held for life in fullest.lives.values()], 0).argmax()
     return ArenaLayout(segments, offsets, -(-size // alignment) * alignment, fullest.order[moment])
 
 
@@ -61,14 +63,13 @@ def _collisions(segments: list[Segment]) -> _Collisions:
     seen: dict[Buffer, tuple[int, int]] = {}
     for segment in segments:
         lives = {buffer: (life, holds) for buffer, life in segment.lives.items() if (holds := life.held > 0).any()}
-        reach = {b: (int(life.low[holds].min()), int(life.high[holds].max())) for b, (life, holds) in lives.items()}
+        extents = {b: (int(life.low[when].min()), int(life.high[when].max())) for b, (life, when) in lives.items()}
         # Most buffers only wait, and have met each other in the segment before.
-        steady = {b: (low, high) for b, (low, high) in reach.items() if lives[b][0].held.min() == high - low}
-        for a, b in itertools.product(
-            [buffer for buffer in reach if seen.get(buffer) != steady.get(buffer, ())], steady
-        ):
+        steady = {b: (low, high) for b, (low, high) in extents.items() if lives[b][0].held.min() == high - low}
+        changed = [buffer for buffer in extents if buffer not in steady or seen.get(buffer) != steady[buffer]]
+        for a, b in itertools.product(changed, steady):
             if a is not b:
-                forbid(a, b, reach[b][0] - reach[a][1], reach[b][1] - reach[a][0])
+                forbid(a, b, extents[b][0] - extents[a][1], extents[b][1] - extents[a][0])
         for a, b in itertools.combinations([buffer for buffer in lives if buffer not in steady], 2):
             (life_a, holds_a), (life_b, holds_b) = lives[a], lives[b]
             if (both := holds_a & holds_b).any():

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from weebill.ir import ops
 from weebill.program.memory.fused_steps import FusedStep, Schedule, size_of
+from weebill.program.memory.partitioning import Run, cheapest_partitions
 from weebill.program.memory.strips.cuts import Cut, RegionLoop
 from weebill.program.memory.strips.operators import sizes
 
@@ -20,10 +22,9 @@ WEIGHTS_AN_OPERATION = 30_000
 COPIED_BYTES_AN_OPERATION = 100_000
 
 
-class Region(NamedTuple):
-    start: int
-    end: int
-    strips: int
+@dataclass(eq=False)
+class Region(Run):
+    strips: int = 1
 
 
 class MemoryPlan(NamedTuple):
@@ -31,39 +32,25 @@ class MemoryPlan(NamedTuple):
 
     peak: float
     cost: float
-    regions: tuple[Region, ...]
+    regions: list[Region]
 
 
 def find_plans(schedule: Schedule, cuts: dict[FusedStep, Cut], operation_bytes: float) -> list[MemoryPlan]:
     """From the highest peak to the lowest."""
     profile = schedule.profile()
     limits = profile.max(initial=0) * LIMITS
-    # By the number of steps covered, and by limit: the least cost, and the region that ends there.
-    costs = np.zeros((len(profile) + 1, len(limits)))
-    starts, strips = np.zeros(costs.shape, int), np.zeros(costs.shape, int)
-    for end in range(1, len(costs)):
-        costs[end], starts[end] = np.where(profile[end - 1] <= limits, costs[end - 1], np.inf), end - 1
-        for start, peaks, region_costs in _regions_ending_at(schedule, cuts, end):
-            if region_costs.min() * operation_bytes > limits[0]:
+    choices = []
+    for end, peak in enumerate(profile, 1):
+        runs = [Region(end - 1, end, peak, 0)]
+        for start, peaks, costs in _regions_ending_at(schedule, cuts, end):
+            if costs.min() * operation_bytes > limits[0]:
                 break
-            allowed = np.where(peaks[:, None] <= limits, region_costs[:, None], np.inf)
-            total = costs[start] + allowed.min(0)
-            if (better := total < costs[end]).any():
-                costs[end, better], starts[end, better] = total[better], start
-                strips[end, better] = np.take(STRIP_COUNTS, allowed.argmin(0)[better])
-    plans = {}
-    for index in np.flatnonzero(np.isfinite(costs[-1])):
-        regions = tuple(_trace(starts[:, index].tolist(), strips[:, index].tolist()))[::-1]
-        plans[regions] = MemoryPlan(limits[index], costs[-1, index], regions)
-    return list(plans.values())
-
-
-def _trace(starts: list[int], strips: list[int]) -> Iterator[Region]:
-    end = len(starts) - 1
-    while end:
-        if strips[end]:
-            yield Region(starts[end], end, strips[end])
-        end = starts[end]
+            runs += [Region(start, end, *way) for way in zip(peaks, costs, STRIP_COUNTS, strict=True)]
+        choices.append(runs)
+    return [
+        MemoryPlan(limit, sum(run.cost for run in runs), [run for run in runs if run.strips > 1])
+        for runs, limit in cheapest_partitions(choices, limits).items()
+    ]
 
 
 def _regions_ending_at(
