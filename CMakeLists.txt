@@ -17,7 +17,7 @@ set(generated_files ${generated}/schema.h ${generated}/schema.c ${generated}/win
                     ${generated}/config.h ${generated}/functions.h ${generated}/gemm_kernels.c)
 file(GLOB generators CONFIGURE_DEPENDS src/weebill/backends/cpu/kernelgen/*.py)
 list(APPEND generators src/weebill/program/fields.py src/weebill/program/tables.py src/weebill/program/operations.py
-     src/weebill/program/winograd_matrices.py src/weebill/ir/functions.py)
+     src/weebill/program/weight_formats.py src/weebill/backends/cpu/winograd_matrices.py src/weebill/ir/functions.py)
 add_custom_command(
   OUTPUT ${generated_files}
   COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${PROJECT_SOURCE_DIR}/src ${Python_EXECUTABLE} -S -B -m weebill.backends.cpu.kernelgen

@@ -2,31 +2,34 @@
 
     python benchmarks/choices.py model.onnx --shape x=1,3,640,640
 
-The model is compiled once as usual, and once with each algorithm and layout forced on every layer that can take it.
+The model is packed once as usual, and once with each candidate on every layer that can take it.
 The versions run in turn, on one thread, so each layer is timed with the caches as its model leaves them.
 It exits 1 if a layer is flagged.
 """
 
 import argparse
-import dataclasses
 import json
 import sys
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 
 import weebill
+from weebill import compiler
+from weebill.backends.cpu import writer
+from weebill.backends.cpu.choices import Choice
+from weebill.backends.cpu.packing import pack, problems
 from weebill.cli.options import parse_shapes
 from weebill.execution.feeds import sample_feed
 from weebill.execution.local import LocalExecutor
-from weebill.program import algorithm
-from weebill.program.lowering import convolution
+from weebill.formats import DEFAULT_NETWORK
+from weebill.formats.importer import ReadOptions
+from weebill.program.operations import Convolution
+from weebill.program.options import CompileOptions
+from weebill.program.program import Program
 
 TOLERANCE = 1.1
 LEAST_LOSS = 0.001  # of the whole model's time; less is within the timer's noise
@@ -41,79 +44,62 @@ class Loss(NamedTuple):
     best_ms: float
 
 
-def with_tile(tile: int | None) -> AbstractContextManager[Any]:
-    estimate = algorithm.estimated_times
-    return mock.patch.object(
-        algorithm, "estimated_times", lambda *layer: {key: key != tile for key in estimate(*layer)}
-    )
+class Version(NamedTuple):
+    session: LocalExecutor
+    choices: list[Choice]  # of each convolution
 
 
-def with_weights(as_bytes: bool) -> AbstractContextManager[Any]:
-    pack = convolution._pack_direct
-
-    def forced(*layer: Any) -> Any:
-        *rest, options = layer
-        costs = dataclasses.replace(options.target.costs, has_byte_products=as_bytes)
-        target = dataclasses.replace(options.target, costs=costs)
-        return pack(*rest, dataclasses.replace(options, target=target, saves_memory=as_bytes))
-
-    return mock.patch.object(convolution, "_pack_direct", forced)
+def version_of(packed: Program) -> Version:
+    session = LocalExecutor(weebill.Model(writer.write({DEFAULT_NETWORK: packed})), 1)
+    return Version(session, [Choice.of(op) for op in packed.operations if isinstance(op, Convolution)])
 
 
-VERSIONS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
-    "chosen": nullcontext,
-    "direct": lambda: with_tile(None),
-    "F(2,3)": lambda: with_tile(2),
-    "F(4,3)": lambda: with_tile(4),
-    "int8 weights": lambda: with_weights(True),
-    "int16 weights": lambda: with_weights(False),
-}
+def distinct_versions(program: Program) -> list[Version]:
+    """The compiler's own comes first."""
+    candidates = {problem: problem.candidates() for problem in problems(program)}
+    versions = [version_of(pack(program))]
+    for choice in dict.fromkeys(choice for own in candidates.values() for choice in own):
+        version = version_of(pack(program, {problem: choice for problem, own in candidates.items() if choice in own}))
+        if all(version.choices != other.choices for other in versions):
+            versions.append(version)
+    return versions
 
 
-def distinct_versions(path: Path, shapes: Any) -> Iterator[tuple[str, LocalExecutor]]:
-    seen = set()
-    for name, forcing in VERSIONS.items():
-        with forcing():
-            model = weebill.compile(path, shapes=shapes)
-        if (digest := hash(bytes(model))) not in seen:
-            seen.add(digest)
-            yield name, LocalExecutor(model, 1)
+def convolution_steps(version: Version) -> list[Any]:
+    return [step for step in version.session.steps() if step.operation in ("conv", "winograd", "depthwise")]
 
 
-def timed_layers(
-    sessions: dict[str, LocalExecutor], feed: Any, seconds: float
-) -> dict[str, dict[tuple[str, int], Any]]:
-    """For each version, its steps by their first source node, each with its times."""
-    times: dict[str, list[list[float]]] = {name: [] for name in sessions}
+def timed_layers(versions: list[Version], feed: Any, seconds: float) -> np.ndarray:
+    """Milliseconds, as [convolution, version, round]."""
+    rounds: list[list[list[float]]] = []
     end = time.perf_counter() + seconds
-    while time.perf_counter() < end or len(times["chosen"]) < MIN_ROUNDS:
-        for name, session in sessions.items():
-            session.set_profiling(True)
-            session.run(feed)
-            times[name].append([1e3 * step.seconds for step in session.steps()])
-    layers: dict[str, dict[tuple[str, int], Any]] = {}
-    for name, session in sessions.items():
-        met, layers[name] = Counter[str](), {}
-        for step, series in zip(session.steps(), np.transpose(times[name]), strict=True):
-            if step.operation in ("conv", "winograd"):
-                met[source := step.sources[0]] += 1
-                layers[name][source, met[source]] = f"{step.operation} by {step.kernel}", series
-    return layers
+    while time.perf_counter() < end or len(rounds) < MIN_ROUNDS:
+        rounds.append([])
+        for version in versions:
+            version.session.set_profiling(True)
+            version.session.run(feed)
+            rounds[-1].append([1e3 * step.seconds for step in convolution_steps(version)])
+    return np.transpose(rounds)
 
 
-def losses(layers: dict[str, dict[tuple[str, int], Any]]) -> Iterator[Loss]:
+def name_of(choice: Choice) -> str:
+    algorithm = f"F({choice.tile},3)" if choice.tile else "joined rows" if choice.joins_rows else "direct"
+    return f"{algorithm} in {choice.layout.name}"
+
+
+def losses(versions: list[Version], times: np.ndarray) -> Iterator[Loss]:
     """Ratios are taken round by round, so that a drift in the machine's speed cancels."""
-    whole = sum(np.median(series) for _, series in layers["chosen"].values())
-    for key, (kernel, series) in layers["chosen"].items():
-        rivals = {name: others[key] for name, others in layers.items() if key in others}
-        # A direct layer with the same kernel is the same layer, however its time differs.
+    chosen_ms = np.median(times[:, 0], axis=1)
+    for layer, step in enumerate(convolution_steps(versions[0])):
+        chosen, own_ms = versions[0].choices[layer], float(chosen_ms[layer])
         ratios = {
-            name: float(np.median(series / times)) if other != kernel or kernel.startswith("winograd") else 1.0
-            for name, (other, times) in rivals.items()
+            version.choices[layer]: float(np.median(times[layer, 0] / series))
+            for version, series in zip(versions, times[layer], strict=True)
         }
-        best, chosen_ms = max(ratios, key=ratios.__getitem__), float(np.median(series))
-        if ratios[best] > TOLERANCE and chosen_ms * (1 - 1 / ratios[best]) > LEAST_LOSS * whole:
-            yield Loss(key[0], kernel, chosen_ms, best, chosen_ms / ratios[best])
+        ratios[chosen] = 1.0  # it is the same layer in each version, however its time differs
+        best = max(ratios, key=ratios.__getitem__)
+        if ratios[best] > TOLERANCE and own_ms * (1 - 1 / ratios[best]) > LEAST_LOSS * chosen_ms.sum():
+            yield Loss(step.sources[0], name_of(chosen), own_ms, name_of(best), own_ms / ratios[best])
 
 
 def main() -> int:
@@ -124,15 +110,16 @@ def main() -> int:
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     shapes = parse_shapes(arguments.shape)
-    sessions = dict(distinct_versions(arguments.model, shapes))
-    layers = timed_layers(sessions, sample_feed(sessions["chosen"].ports, shapes), arguments.seconds)
-    flagged = list(losses(layers))
+    graph = compiler.read(arguments.model, ReadOptions(shapes=shapes or {}))
+    versions = distinct_versions(compiler.build(graph, CompileOptions.parse()))
+    times = timed_layers(versions, sample_feed(versions[0].session.ports, shapes), arguments.seconds)
+    flagged = list(losses(versions, times))
     if arguments.json:
         print(json.dumps([loss._asdict() for loss in flagged], indent=2))
     else:
         for loss in flagged:
             print(f"{loss.layer}: {loss.chosen} takes {loss.chosen_ms:.3f} ms, and {loss.best} {loss.best_ms:.3f}")
-        print(f"{len(flagged)} of {len(layers['chosen'])} layers flagged, among {len(sessions)} versions")
+        print(f"{len(flagged)} of {len(times)} layers flagged, among {len(versions)} versions")
     return int(bool(flagged))
 
 

@@ -1,4 +1,4 @@
-/* Direct convolution and matrix products: blocks of pixels, through a table of pointers, against panels of weights. */
+/* Indirect convolution and matrix products: blocks of pixels, through a table of pointers, by panels of weights. */
 #include "config.h"
 #include "ops/convolution.h"
 #include "ops/long_sums.h"
@@ -35,15 +35,13 @@ typedef struct {
 
 static wb_status choose_operands(conv *c, const wb_plan *plan) {
   const wb_convolution_record *r = &c->record.base;
-  const int layout = c->record.layout;
+  const wb_weight_format *format = &wb_weight_formats[c->record.layout];
   const wb_type type = r->input->type;
-  const wb_type weight_type = r->weights->type;
-  const bool is_int8 = layout == WB_LAYOUT_NONSATURATING_INT8 || layout == WB_LAYOUT_INT8_K8;
-  WB_REQUIRE(layout == wb_layout_for(weight_type) || (is_int8 && weight_type == WB_INT8));
-  WB_REQUIRE(type == weight_type || (wb_is_byte(type) && !wb_is_float(weight_type)));
-  c->gemm = wb_best_gemm(plan->machine->isa, layout);
+  WB_REQUIRE(r->weights->type == format->element && format->inputs >> type & 1);
+  WB_REQUIRE(!c->record.wide_words || (!wb_is_float(type) && format->takes_wide_sums));
+  c->gemm = wb_best_gemm(plan->machine->isa, c->record.layout);
   const uint8_t flip = wb_is_byte(type) ? wb_flip_of(type) ^ (c->gemm->signed_input ? 0x80 : 0) : 0;
-  c->staging = (wb_staging){plan->machine->kernels, wb_type_bytes(weight_type), flip};
+  c->staging = (wb_staging){plan->machine->kernels, wb_type_bytes(format->element), flip};
   c->staged_zero = wb_is_byte(type) ? (r->input_zero & 255) ^ flip : r->input_zero;
   return WB_OK;
 }
@@ -59,9 +57,7 @@ static wb_status measure_depth(conv *c) {
   WB_REQUIRE(!r->epilogue.residual || c->group_outputs % WB_PANEL == 0);
   c->segments = c->record.joins_rows ? w->height : w->height * w->width;
   const ptrdiff_t segment_bytes = wb_product(wb_product(c->group_inputs, size), c->record.joins_rows ? w->width : 1);
-  c->depth_bytes = r->input->type == WB_FLOAT16
-                       ? segment_bytes
-                       : wb_round_up(segment_bytes, c->record.layout == WB_LAYOUT_INT8_K8 ? 8 : 4);
+  c->depth_bytes = wb_round_up(segment_bytes, wb_weight_formats[c->record.layout].step_bytes);
   c->panel_bytes = wb_product(wb_product(c->segments, c->depth_bytes), WB_PANEL);
   c->group_bytes = wb_product(c->panel_bytes, wb_ceil_divide(c->group_outputs, WB_PANEL));
   WB_REQUIRE(wb_product(c->group_bytes, groups) / size == r->weights->shape[1]);
@@ -87,12 +83,14 @@ static void cut_into_units(conv *c, wb_plan *plan) {
   } else if (batches == 1 && pixels >= threads * MIN_BLOCK / 2) {
     blocks = wb_round_up(blocks, threads);
   }
-  c->block = wb_round_up(wb_ceil_divide(pixels, blocks), c->gemm->rows);
+  const ptrdiff_t block = c->record.block ? wb_min(c->record.block, pixels) : wb_ceil_divide(pixels, blocks);
+  c->block = wb_round_up(block, c->gemm->rows);
   c->blocks = wb_ceil_divide(pixels, c->block);
   c->group_passes = wb_ceil_divide(c->group_outputs, c->gemm->channels);
   c->parts = wb_channel_parts(plan, batches * c->blocks, c->record.groups * c->group_passes);
   const bool gathers = !c->epilogue.sums_are_output && !c->record.wide_words;
-  const ptrdiff_t fitting_passes = STRIP_SUMS / (wb_min(c->block, pixels) * c->gemm->channels);
+  const ptrdiff_t strip_sums = c->record.strip_sums ? c->record.strip_sums : STRIP_SUMS;
+  const ptrdiff_t fitting_passes = strip_sums / (wb_min(c->block, pixels) * c->gemm->channels);
   c->strip_channels = c->gemm->channels * (gathers ? wb_clamp(fitting_passes, 1, c->group_passes) : 1);
   c->weights_stay_cached = c->blocks > 4 && c->group_bytes * c->record.groups <= CACHED_WEIGHT_BYTES;
   plan->units = batches * c->blocks * c->parts;
@@ -134,7 +132,6 @@ static wb_status prepare(void *state, wb_plan *plan) {
   const wb_convolution_record *r = &c->record.base;
   const wb_window *w = &r->window;
   const wb_type sum_type = wb_is_float(r->input->type) ? r->input->type : c->record.wide_words ? WB_INT64 : WB_INT32;
-  WB_REQUIRE(!c->record.wide_words || (sum_type == WB_INT64 && c->record.layout != WB_LAYOUT_INT8_K8));
   WB_TRY(wb_prepare_epilogue(&c->epilogue, r, sum_type, plan));
   wb_take_slope(&c->epilogue);
   WB_TRY(choose_operands(c, plan));

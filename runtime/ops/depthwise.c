@@ -3,7 +3,7 @@
 #include "simd/depthwise.h"
 
 /* Sums that wait for the epilogue should stay in the first-level cache. */
-enum { STRIP_SUMS = 4096, MIN_INTEGER_RUN = 16 };
+enum { STRIP_SUMS = 2048, MIN_INTEGER_RUN = 16 };
 
 typedef struct {
   wb_depthwise_record record;
@@ -32,9 +32,9 @@ static wb_status prepare(void *state, wb_plan *plan) {
   d->columns = wb_reach(padded_width, w->width, w->stride_x, w->dilation_x);
   d->special = wb_best_depthwise(plan->machine->isa, r);
   if (!d->special.run) wb_take_slope(&d->epilogue);
-  d->strip_pixels = d->epilogue.sums_are_output
-                        ? padded_width
-                        : wb_round_up(wb_ceil_divide(STRIP_SUMS / 2, channels), WB_DEPTHWISE_RUN);
+  const ptrdiff_t strip_sums = d->record.strip_sums ? d->record.strip_sums : STRIP_SUMS;
+  d->strip_pixels =
+      d->epilogue.sums_are_output ? padded_width : wb_round_up(wb_ceil_divide(strip_sums, channels), WB_DEPTHWISE_RUN);
   /* An integer kernel may rearrange its weights at each call. */
   d->run_pixels = wb_max(d->strip_pixels, wb_is_float(weights) ? 0 : MIN_INTEGER_RUN);
   d->grid_at = wb_reserve(plan, wb_product(w->height, d->columns), sizeof(char *));

@@ -31,7 +31,8 @@ static void cut_into_units(winograd *w, wb_plan *plan) {
   const ptrdiff_t target = wb_clamp(BLOCK_INPUT_BYTES / (w->positions * w->depth_bytes), MIN_BLOCK, MAX_BLOCK);
   ptrdiff_t blocks = wb_max((w->tiles + target / 2) / target, 1);
   if (batches == 1 && blocks > 1) blocks = wb_round_up(blocks, threads);
-  w->block = wb_round_up(wb_ceil_divide(w->tiles, blocks), w->gemm->rows);
+  const ptrdiff_t block = w->record.block ? wb_min(w->record.block, w->tiles) : wb_ceil_divide(w->tiles, blocks);
+  w->block = wb_round_up(block, w->gemm->rows);
   w->blocks = wb_ceil_divide(w->tiles, w->block);
   w->passes = wb_ceil_divide(w->record.base.output->shape[2], w->gemm->channels);
   w->parts = wb_channel_parts(plan, batches * w->blocks, w->passes);
@@ -48,13 +49,14 @@ static wb_status prepare(void *state, wb_plan *plan) {
   WB_REQUIRE(r->input->type != WB_INT16);
   WB_REQUIRE(tile != 3 && window->height == 3 && window->width == 3 && r->epilogue.bias);
   WB_REQUIRE(window->stride_y == 1 && window->stride_x == 1 && window->dilation_y == 1 && window->dilation_x == 1);
-  WB_REQUIRE(r->weights->type == (w->integers ? WB_INT16 : r->input->type) && inputs >= 2 &&
-             !(w->integers && inputs % 2));
+  const int float_layout = r->input->type == WB_FLOAT16 ? WB_LAYOUT_FLOAT16 : WB_LAYOUT_FLOAT32;
+  const int layout = w->integers ? WB_LAYOUT_INT16 : float_layout;
+  WB_REQUIRE(r->weights->type == wb_weight_formats[layout].element && inputs >= 2 && !(w->integers && inputs % 2));
   WB_REQUIRE(!r->epilogue.residual || outputs % WB_PANEL == 0);
   w->positions = (tile + 2) * (tile + 2);
   WB_REQUIRE(wb_product(wb_product(w->positions * WB_PANEL, inputs), wb_ceil_divide(outputs, WB_PANEL)) ==
              r->weights->shape[1]);
-  w->gemm = wb_best_gemm(plan->machine->isa, wb_layout_for(r->weights->type));
+  w->gemm = wb_best_gemm(plan->machine->isa, layout);
   plan->kernel = w->gemm->name;
   if (!r->output->count) return WB_OK;
   WB_REQUIRE(r->input->strides[3] == 1 || !r->input->count);

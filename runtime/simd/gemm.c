@@ -54,23 +54,16 @@ INTEGER_GEMM(i16_gemm_plain, int16_t, int16_t, 4)
 INTEGER_GEMM(i8_gemm_plain, uint8_t, int8_t, 4)
 INTEGER_GEMM(i8k8_gemm_plain, uint8_t, int8_t, 8)
 
-#define PLAIN(kernel, layouts) #kernel, (layouts) & WB_KEPT_LAYOUTS ? kernel : NULL, WB_ISA_PLAIN, layouts
+#define ROW(layout, kernel, ...)                                                                               \
+  [layout] = {{#kernel, WB_KEPT_LAYOUTS >> layout & 1 ? kernel : NULL, WB_ISA_PLAIN, 1 << layout, 1, WB_PANEL, \
+               WB_PANEL, false},                                                                               \
+              __VA_ARGS__},
 
-static const wb_gemm_kernel plain_kernels[] = {
-    {PLAIN(f32_gemm_plain, 1 << WB_LAYOUT_FLOAT32), 1, WB_PANEL, WB_PANEL, false},
-    {PLAIN(f16_gemm_plain, 1 << WB_LAYOUT_FLOAT16), 1, WB_PANEL, WB_PANEL, false},
-    {PLAIN(i16_gemm_plain, 1 << WB_LAYOUT_INT16), 1, WB_PANEL, WB_PANEL, false},
-    {PLAIN(i8_gemm_plain, 1 << WB_LAYOUT_INT8 | 1 << WB_LAYOUT_NONSATURATING_INT8), 1, WB_PANEL, WB_PANEL, false},
-    {PLAIN(i8k8_gemm_plain, 1 << WB_LAYOUT_INT8_K8), 1, WB_PANEL, WB_PANEL, false},
-    {0},
-};
-
-static const wb_gemm_kernel *first_match(const wb_gemm_kernel *kernel, unsigned isa, int layout) {
-  while (kernel->name && (kernel->isa & ~isa || !(kernel->layouts >> layout & 1))) kernel++;
-  return kernel->name ? kernel : NULL;
-}
+const wb_weight_format wb_weight_formats[] = {WB_WEIGHT_FORMATS(ROW)};
 
 const wb_gemm_kernel *wb_best_gemm(unsigned isa, int layout) {
-  const wb_gemm_kernel *fast = first_match(wb_generated_gemm_kernels, isa, layout);
-  return fast ? fast : first_match(plain_kernels, isa, layout);
+  for (const wb_gemm_kernel *kernel = wb_generated_gemm_kernels; kernel->name; kernel++) {
+    if (!(kernel->isa & ~isa) && kernel->layouts >> layout & 1) return kernel;
+  }
+  return &wb_weight_formats[layout].plain;
 }

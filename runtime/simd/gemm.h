@@ -45,14 +45,16 @@ typedef struct {
 extern const wb_gemm_kernel wb_generated_gemm_kernels[];
 extern const int32_t wb_no_bias[WB_MAX_GEMM_CHANNELS];
 
-/* The layout that holds any weights of a type, or -1. */
-static inline int wb_layout_for(wb_type type) {
-  return type == WB_FLOAT32   ? WB_LAYOUT_FLOAT32
-         : type == WB_FLOAT16 ? WB_LAYOUT_FLOAT16
-         : type == WB_INT16   ? WB_LAYOUT_INT16
-         : type == WB_INT8    ? WB_LAYOUT_INT8
-                              : -1;
-}
+/* A row of weight_formats.py. */
+typedef struct {
+  wb_gemm_kernel plain;
+  wb_type element;
+  unsigned inputs; /* a bit for each type that it multiplies */
+  int step_bytes;
+  bool takes_wide_sums;
+} wb_weight_format;
+
+extern const wb_weight_format wb_weight_formats[]; /* by layout */
 
 const wb_gemm_kernel *wb_best_gemm(unsigned isa, int layout);
 

@@ -44,7 +44,7 @@ def advice(model, instruction_set):
     from weebill.analysis.mismatch import packing_advice
 
     executor = LocalExecutor(model)
-    return packing_advice(executor.contents, None, executor.metadata, instruction_set)
+    return packing_advice(executor.contents, None, instruction_set)
 
 
 def flags_in(said):

@@ -8,6 +8,7 @@ from support.compatibility import FILES, files, surface
 from support.instruction_sets import host_isas
 
 import weebill
+from weebill.backends.cpu import reader
 from weebill.formats import text
 from weebill.formats.importer import ReadOptions
 from weebill.ir import ops
@@ -15,10 +16,11 @@ from weebill.ir.functions import FUNCTIONS, Opcode
 from weebill.ir.ops import image, reduction, requantization, resize
 from weebill.program import operations, tables
 from weebill.program.fields import Kind, Record, Type
+from weebill.program.weight_formats import Layout
 
 ADVICE = "no kept file has it: add a source to tests/support/compatibility/sources.py"
 FIELD_OF_ENUM = {
-    operations.Layout: (operations.Conv, "layout"),
+    Layout: (operations.Conv, "layout"),
     operations.Rounding: (operations.Requantization, "rounding"),
     operations.Reduction: (operations.Reduce, "reduction"),
     operations.Sampling: (operations.Resize, "sampling"),
@@ -82,6 +84,18 @@ def test_every_flag_and_optional_tensor_is_kept():
     ]
     assert not unused, ADVICE
     assert any(values_of(operations.Conv, "wide_words"))
+
+
+def test_every_tuned_size_is_kept():
+    tuned = [(kind, field) for kind in stored() for field, spec in kind.specs().items() if spec.is_tuned]
+    assert all(any(values_of(kind, field)) for kind, field in tuned), ADVICE
+
+
+def test_the_reader_takes_every_file():
+    for name in files.names():
+        contents = (FILES / f"{name}.wb").read_bytes()
+        for network in reader.networks(contents):
+            assert reader.read(contents, network).operations
 
 
 def test_every_layout_that_a_type_implies_is_kept():

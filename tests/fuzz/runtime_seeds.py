@@ -7,6 +7,7 @@ from support.options import AVX2
 
 from weebill import compiler
 from weebill.backends.cpu import writer
+from weebill.backends.cpu.packing import pack
 from weebill.ir import ops
 from weebill.ir.graph import TensorType, dims
 from weebill.ir.ops import subgraphs
@@ -71,7 +72,7 @@ def custom(net):
 
 def program_of(build):
     net = Net()
-    return compiler.build(net.done(*build(net)), AVX2)
+    return pack(compiler.build(net.done(*build(net)), AVX2))
 
 
 def traits(group):

@@ -15,6 +15,7 @@ from support import builds
 from fuzz import rounds, runtime_seeds
 from weebill.program import operations
 from weebill.program.fields import Record
+from weebill.program.weight_formats import Layout
 
 
 def processor_seconds(process):
@@ -48,7 +49,7 @@ def test_runtime(tmp_path):
     seeds = runtime_seeds.seeds()
     used = [op for program in seeds.values() for op in program.operations]
     assert set(map(type, used)) == {kind for kind in Record.by_code.values() if issubclass(kind, operations.Operation)}
-    assert {op.layout for op in used if isinstance(op, operations.Conv)} == set(operations.Layout)
+    assert {op.layout for op in used if isinstance(op, operations.Conv)} == set(Layout)
     fuzz("runtime", seeds, 8000, tmp_path)
 
 

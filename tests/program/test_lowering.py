@@ -2,16 +2,18 @@
 
 import numpy as np
 import pytest
+from support.cases import packed
 from support.graph_models import Net
 from support.options import AVX2
 
 import weebill
-from weebill.backends.cpu import writer
+from weebill.backends.cpu import panels, writer
 from weebill.ir import ops
 from weebill.ir.graph import dims
 from weebill.ir.graph.evaluate import Evaluator
-from weebill.program import operations, packing
+from weebill.program import operations
 from weebill.program.lowering import lower
+from weebill.program.weight_formats import FORMATS, Layout
 
 
 def steps(net, *outputs):
@@ -85,20 +87,22 @@ def test_a_product_of_byte_matrices_that_could_overflow_is_refused():
     ("pair", "is_small"), [((64, 64), True), ((127, -128), True), ((65, 64), False), ((-1, -128), False)]
 )
 def test_small_pairs_are_those_that_cannot_saturate(pair, is_small):
-    assert packing.pairs_are_small(np.int8(pair)) == is_small
+    assert (
+        panels.largest_pair_sum(np.int8([[[pair]]]), False) <= FORMATS[Layout.NONSATURATING_INT8].max_pair_sum
+    ) == is_small
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize("tile", [2, 4])
-def test_integer_winograd_is_exact_up_to_its_bound(monkeypatch, tile, sign):
+def test_integer_winograd_is_exact_up_to_its_bound(tile, sign):
     def weights(inputs):
         return np.full((1, 3, 3, inputs), 50 * sign, np.int8)
 
-    inputs = next(n for n in range(16, 10000, 2) if not packing.winograd_is_exact(weights(n + 2), tile))
-    monkeypatch.setattr("weebill.program.algorithm.winograd_tile", lambda *_: tile)
+    inputs = next(n for n in range(16, 10000, 2) if not panels.winograd_is_exact(weights(n + 2), tile))
     net = Net()
     x, op = net.data(1, 6, 6, inputs, dtype=np.uint8), ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)))
-    program = lower(net.done(net.add(op, x, net.constant(weights(inputs)), net.constant([0], np.int32))), AVX2)
+    graph = net.done(net.add(op, x, net.constant(weights(inputs)), net.constant([0], np.int32)))
+    program = packed(graph, AVX2, tile)
     assert isinstance(program.operations[0], operations.Winograd)
     session = weebill.Session(weebill.Model(writer.write({"main": program})), threads=1)
     assert (session.run({"x0": np.full(x.shape, 255, np.uint8)})["y0"] == sign * 50 * 255 * 9 * inputs).all()

@@ -11,12 +11,11 @@ from support.quantizer_models import Named, detector, error, images, layer_types
 
 import weebill
 from weebill import Error
+from weebill.backends.cpu import panels
 from weebill.formats.onnx import write
 from weebill.ir import ops
 from weebill.ir.graph import dims
 from weebill.passes.pipeline import optimize
-from weebill.program import packing
-from weebill.program.operations import Layout
 from weebill.quantizer import driver, weights
 from weebill.quantizer.promotion import _fewest
 
@@ -106,7 +105,7 @@ def test_int4_weights_gain_from_error_compensation():
 def test_pairs_of_weights_cannot_saturate():
     for codes in integer_weights(quantized(detector)):
         image = codes.reshape(len(codes), 1, 1, -1) if codes.ndim == 2 else codes
-        assert all(packing.pairs_are_small(packing.direct(image, 1, joins, Layout.INT8)) for joins in (False, True))
+        assert all(panels.largest_pair_sum(image, joins) <= 128 for joins in (False, True))
 
 
 def test_the_bias_makes_up_for_the_mean_error():

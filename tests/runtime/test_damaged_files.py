@@ -59,7 +59,8 @@ def test_any_changed_byte_is_found(sound):
 
 
 def with_longer_operations(records, word):
-    return [(code, [*fields, word] if code == operations.Conv.code else fields) for code, fields in records]
+    tuned = [0 for spec in operations.Conv.specs().values() if spec.is_tuned]  # which the writer has left out
+    return [(code, [*fields, *tuned, word] if code == operations.Conv.code else fields) for code, fields in records]
 
 
 def test_what_a_later_release_may_add(sound):

@@ -12,6 +12,7 @@ from weebill.ir.functions import Opcode
 from weebill.native import binding
 from weebill.program import operations
 from weebill.program.fields import Record
+from weebill.program.weight_formats import Layout
 
 # The tests of control flow, selection and custom operators run these.
 TESTED_ELSEWHERE = {"Block", "SetCount", "Scatter", "NonZero", "TopK", "NonMaxSuppression", "CumulativeSum", "Custom"}
@@ -62,8 +63,8 @@ def test_every_opcode_and_rounding_is_reached():
 def test_every_form_of_convolution_is_reached():
     direct = [op for op in every_operation() if isinstance(op, operations.Conv)]
     for has_form in (lambda op: op.joins_rows, lambda op: op.groups > 1, lambda op: op.input.strides[3] > 1):
-        assert {op.layout for op in direct if has_form(op)} == set(operations.Layout)
-    assert {op.layout for op in direct if op.wide_words} >= {operations.Layout.INT8, operations.Layout.INT16}
+        assert {op.layout for op in direct if has_form(op)} == set(Layout)
+    assert {op.layout for op in direct if op.wide_words} >= {Layout.INT8, Layout.INT16}
 
     tiles = {(op.tile, op.input.dtype.name) for op in every_operation() if isinstance(op, operations.Winograd)}
     assert tiles == set(itertools.product((2, 4), ("float32", "float16", "int8", "uint8")))

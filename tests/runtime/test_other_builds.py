@@ -9,6 +9,7 @@ from support.all_cases import all_cases
 from weebill.backends.cpu.kernelgen.registry import KERNELS
 from weebill.native import binding
 from weebill.program import operations
+from weebill.program.weight_formats import Layout
 
 
 def multiplies_integers(op):
@@ -16,7 +17,7 @@ def multiplies_integers(op):
 
 
 def has_deep_layout(op):
-    return isinstance(op, operations.Conv) and op.layout == operations.Layout.INT8_K8
+    return isinstance(op, operations.Conv) and op.layout == Layout.INT8_K8
 
 
 def is_convolution(op):

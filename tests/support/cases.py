@@ -3,16 +3,15 @@
 import dataclasses
 import zlib
 from functools import cache
-from unittest import mock
 
 import numpy as np
 from support.graph_models import Net, random_array
 from support.options import EVERY_PACKING
 
 from weebill.backends.cpu import writer
+from weebill.backends.cpu.packing import pack, problems
 from weebill.ir import ops
 from weebill.ir.graph.evaluate import Evaluator
-from weebill.program import algorithm
 from weebill.program.fields import Group
 from weebill.program.lowering import lower
 
@@ -26,6 +25,7 @@ class Sketch(Net):
         super().__init__(seed)
         self.feed = {}
         self.winograd_tile = None
+        self.tuned_sizes = {}  # for a kept file
         self.tolerance = 2e-5  # of the largest output, or of 1
         self.relative = None  # if set, each element is held to this part of itself, plus `tolerance`
 
@@ -120,6 +120,16 @@ class Case:
             np.testing.assert_allclose(got, wanted, self.relative or 0, self.tolerance * scale, err_msg=message)
 
 
+def packed(graph, options, tile=None, **sizes):
+    """With this Winograd tile in each layer that can take it, and none elsewhere."""
+    program, choices = lower(graph, options), {}
+    for problem in problems(program):
+        direct = problem.direct(program.costs, program.saves_memory)
+        choice = problem.winograd(tile) if tile in problem.winograd_tiles() else direct
+        choices[problem] = dataclasses.replace(choice, **sizes)
+    return pack(program, choices)
+
+
 def groups_in(group):
     yield group
     for value in vars(group).values():
@@ -150,8 +160,8 @@ def _make(name, build, variant):
     graph = sketch.done(*map(sketch.placed, results if isinstance(results, list) else [results]))
     has_weights = any(isinstance(node.op, ops.Conv) for node in graph.nodes)
     # No pass runs, so that each operator meets the runtime as it is written here.
-    with mock.patch.object(algorithm, "winograd_tile", return_value=sketch.winograd_tile):
-        programs = [lower(graph, chosen) for chosen in (EVERY_PACKING if has_weights else EVERY_PACKING[:1])]
+    packings = EVERY_PACKING if has_weights else EVERY_PACKING[:1]
+    programs = [packed(graph, options, sketch.winograd_tile) for options in packings]
     files = {writer.write({"main": program}): program for program in programs}
     expected = Evaluator(graph).run(sketch.feed)
     return Case(f"{name}{variant or ''}", files, sketch.feed, expected, sketch.tolerance, sketch.relative)

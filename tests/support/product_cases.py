@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 from support.cases import family
 
+from weebill.backends.cpu import panels
 from weebill.ir import ops
-from weebill.program import packing
 
 BYTES = (np.int8, np.uint8)
 CHANNELS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 50)
@@ -180,7 +180,7 @@ def long_float_sums(s, kernel, outputs):
 def integer_winograd(s, tile, large):
     window, x_shape, shape = winograd_shapes(s, tile, large, s.pick(16, 18, 22, 32, 40))
     choices = (integer_weights(s, shape, kind) for kind in (s.pick("full", "wide"), "small", "tiny"))
-    weights = next(weights for weights in choices if packing.winograd_is_exact(weights, tile))
+    weights = next(weights for weights in choices if panels.winograd_is_exact(weights, tile))
     return integer_product(s, window, s.tensor(x_shape, s.pick(*BYTES)), weights)
 
 

@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from support import vulkan
-from support.cases import Case, Sketch
+from support.cases import Case, Sketch, packed
 from support.elementwise_cases import FLOAT_EDGES
 from support.options import AVX2
 from support.product_cases import geometry
@@ -19,8 +19,6 @@ import weebill
 from weebill.backends.cpu import writer
 from weebill.ir import ops
 from weebill.ir.functions import FUNCTIONS
-from weebill.program import algorithm
-from weebill.program.lowering import lower
 
 ODD, WHOLE = (1, 2, 3, 5, 7, 9, 17, 33), (8, 12, 16, 24, 36, 48)
 ODD_OUTPUTS = (5, 7, 9, 17, 18, 35)
@@ -31,8 +29,7 @@ def check(backend, kernel, build, count, *arguments):
         s = Sketch(seed)
         results = build(s, *arguments)
         graph = s.done(*results if isinstance(results, list) else [results])
-        with mock.patch.object(algorithm, "winograd_tile", return_value=s.winograd_tile):
-            model = weebill.Model(writer.write({"main": lower(graph, AVX2)}))
+        model = weebill.Model(writer.write({"main": packed(graph, AVX2, s.winograd_tile)}))
         with mock.patch.dict("os.environ", WEEBILL_ISA="plain"):
             expected = weebill.Session(model, 1).run(s.feed)
         session = vulkan.on_device(model, backend)

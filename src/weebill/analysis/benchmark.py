@@ -62,7 +62,7 @@ def benchmark_of(
         on_cpu=profile.on_cpu,
     )
     if not profile.device:
-        report.advice = packing_advice(profile.contents, profile.network, ports.metadata, profile.instruction_set)
+        report.advice = packing_advice(profile.contents, profile.network, profile.instruction_set)
     if not options.layers:
         return report
     report._structure = read_structure(profile.contents, profile.network, list(report.inputs.values()))

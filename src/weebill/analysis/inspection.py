@@ -11,6 +11,7 @@ from weebill.analysis.inspection_report import InspectedOperation, InspectedTens
 from weebill.analysis.mismatch import packing_advice
 from weebill.analysis.structure import Structure, read_structure
 from weebill.backends.cpu import writer
+from weebill.backends.cpu.packing import pack
 from weebill.execution.local import LocalExecutor
 from weebill.execution.ports import Shapes
 from weebill.execution.reference import read_graph
@@ -20,20 +21,12 @@ from weebill.ir.graph import Shape
 from weebill.native import binding
 from weebill.native.model import Model, is_compiled, title_of
 from weebill.program import operations
-from weebill.program.operations import Layout
 from weebill.program.options import CompileOptions
+from weebill.program.weight_formats import FORMATS
 from weebill.session import Port
 from weebill.support.files import remembers_inputs
 
 LARGEST_BUFFERS = 6
-
-_LAYOUTS = {
-    Layout.FLOAT32: "float32 [N/16][K][16]",
-    Layout.FLOAT16: "float16 [N/16][K][16]",
-    Layout.INT16: "int16 [N/16][K/2][16][2]",
-    Layout.INT8: "int8 [N/16][K/4][16][4]",
-    Layout.NONSATURATING_INT8: "small int8 [N/16][K/4][16][4]",
-}
 
 
 @remembers_inputs
@@ -54,7 +47,7 @@ def _from_source(model: Any, keywords: dict[str, Any], open_executor: Callable[[
     samples = reading.pop("samples", ())
     graph = read_graph(model, ReadOptions(**reading))
     latest = deque([graph], maxlen=1)
-    program = compiler.build(graph, options, lambda _, result: latest.append(result), samples)
+    program = pack(compiler.build(graph, options, lambda _, result: latest.append(result), samples))
     contents = writer.write({reading.get("network", DEFAULT_NETWORK): program})
     report = _from_runtime(title_of(model), open_executor(Model(contents)), {})
     for tensor, port in zip(report.inputs + report.outputs, program.inputs + program.outputs, strict=True):
@@ -81,7 +74,7 @@ def _from_runtime(title: str, executor: LocalExecutor, given: Shapes) -> Inspect
         on_cpu=executor.cpu_steps(),
     )
     if not executor.device:
-        report.advice = packing_advice(contents, executor.network, executor.metadata, report.instruction_set)
+        report.advice = packing_advice(contents, executor.network, report.instruction_set)
     if shapes is not None:
         report._structure = read_structure(contents, executor.network, shapes)
         report.peak = _peak(report._structure)
@@ -108,7 +101,7 @@ def _named_sizes(shape: Shape) -> list[int | str | None]:
 def _layout(operation: operations.Operation) -> str | None:
     match operation:
         case operations.Conv():
-            return _LAYOUTS.get(Layout(operation.layout), Layout(operation.layout).name.lower())
+            return FORMATS[operation.layout].description
         case operations.Winograd():
             return f"{operation.weights.dtype} F({operation.tile},3)"
         case operations.Depthwise():

@@ -58,6 +58,7 @@ class Spec:
     high: int = 0  # for a tensor: a bit for each Type that it may have
     needs: Needs = Needs.NOTHING
     group: type[Group] | None = None
+    is_tuned: bool = False
 
 
 def _field(spec: Spec, default: Any = dataclasses.MISSING) -> Any:
@@ -66,6 +67,11 @@ def _field(spec: Spec, default: Any = dataclasses.MISSING) -> Any:
 
 def integer(low: int = 0, high: int = INT_MAX) -> Any:
     return _field(Spec(Kind.INTEGER, low, high), max(low, 0))
+
+
+def tuned(high: int) -> Any:
+    """A size that changes only the speed. 0 leaves it to the runtime, and takes no room at the end of a record."""
+    return _field(Spec(Kind.INTEGER, 0, high, is_tuned=True), 0)
 
 
 def signed() -> Any:

@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING
 from weebill.ir.functions import Opcode
 from weebill.program import fields
 from weebill.program.fields import Group, Needs, Record, Type
+from weebill.program.weight_formats import Layout
 
 if TYPE_CHECKING:
     from weebill.ir.graph import Dim
     from weebill.program.views import View
 
-PANEL = 16  # output channels in a panel of packed weights
 MAX_TEMPORARIES = 12
 MAX_WINDOW = 1 << 16
+MAX_BLOCK = 1 << 10
+MAX_STRIP_SUMS = 1 << 16
 
 _BYTES = (Type.INT8, Type.UINT8)
 _QUANTIZED = (*_BYTES, Type.INT16)
@@ -25,17 +27,6 @@ _INDICES = (Type.INT32, Type.INT64)
 _ROWS = Needs.PRESENT | Needs.UNIT_STRIDE
 _DENSE = Needs.PRESENT | Needs.DENSE
 _OUT = Needs.PRESENT | Needs.WRITABLE
-
-
-class Layout(enum.IntEnum):
-    """Packed weights: a 32-bit word for each of 16 output channels, for each step along the depth."""
-
-    FLOAT32 = 0  # [N/16][K][16]
-    INT16 = 1  # [N/16][K/2][16][2]
-    INT8 = 2  # [N/16][K/4][16][4]
-    NONSATURATING_INT8 = 3  # the same, where no pair of weights times two bytes can overflow int16
-    FLOAT16 = 4  # [N/16][K][16], where a step is half a word
-    INT8_K8 = 5  # [N/16][K/8][16][8]: a step is two words, and a segment is padded to whole steps
 
 
 class Rounding(enum.IntEnum):
@@ -163,14 +154,22 @@ class Operation(Record):
 
 @dataclass(kw_only=True)
 class Convolution(Operation):
-    """The fields that the three convolutions share. The input is [batch, height, width, channels]."""
+    """The fields that the three convolutions share. The input is [batch, height, width, channels].
+
+    Lowering gives a Conv or a Depthwise whose constant weights are logical: [outputs, height, width, inputs of a
+    group]. A back end packs them, and only then makes a Winograd or sets a layout, `joins_rows` or a tuned size.
+    """
 
     input: View = fields.tensor(4, *_FLOATS, *_QUANTIZED)
     output: View = fields.tensor(3, needs=_OUT | Needs.UNIT_STRIDE)
-    weights: View = fields.tensor(2, needs=_ROWS)  # a row for each batch; rows repeat by a stride of 0
+    weights: View = fields.tensor(2, needs=_ROWS)  # packed: a row for each batch, repeated by a stride of 0
     input_zero: int = fields.integer(-32768, 32767)
     window: Window = fields.group(Window)
     epilogue: Epilogue = fields.group(Epilogue)
+
+    @property
+    def has_logical_weights(self) -> bool:
+        return self.weights.rank == 4
 
 
 @dataclass(kw_only=True)
@@ -185,6 +184,8 @@ class Conv(Convolution, code=32):
     groups: int = fields.integer(1)
     joins_rows: int = fields.flag()
     wide_words: int = fields.integer(0, MAX_WINDOW)
+    block: int = fields.tuned(MAX_BLOCK)  # pixels; the runtime rounds it up to the micro-kernel's rows
+    strip_sums: int = fields.tuned(MAX_STRIP_SUMS)  # that gather before one call of the epilogue
 
 
 @dataclass(kw_only=True)
@@ -192,6 +193,7 @@ class Winograd(Convolution, code=33):
     """A 3x3 convolution of stride 1 by F(tile, 3). Weights are [N/16][(tile + 2)^2][K][16], in floats or int16."""
 
     tile: int = fields.integer(2, 4)
+    block: int = fields.tuned(MAX_BLOCK)  # tiles
 
 
 @dataclass(kw_only=True)
@@ -199,6 +201,8 @@ class Depthwise(Convolution, code=34):
     """Weights are [height][width][channels]. For 8-bit inputs they are int8, int16, or whole numbers in float32
     whose sums stay below 2^24.
     """
+
+    strip_sums: int = fields.tuned(MAX_STRIP_SUMS)
 
 
 @dataclass(kw_only=True)

@@ -1,10 +1,11 @@
-"""A compiled network: operations on views, before they are written as a file."""
+"""A compiled network: operations on views, with logical weights until a back end packs them."""
 
 from dataclasses import dataclass, field
 
 from weebill.ir.graph import Condition, Quantization
 from weebill.program.operations import Block, Operation
 from weebill.program.views import View
+from weebill.targets import AVX2, KernelCosts
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Program:
     conditions: list[Condition] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)
     saves_memory: bool = False
+    costs: KernelCosts = AVX2  # to pack the weights by; a file does not keep them
 
     def top_level(self) -> list[list[Operation]]:
         """Each operation alone, or a Block with all that it holds."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 
@@ -99,19 +100,26 @@ class View:
         ranked = iter(sorted(moving, key=lambda axis: -abs(typical(self.strides[axis]))))
         return tuple(next(ranked) if axis in moving else axis for axis in range(self.rank))
 
-    def transposed(self, order: tuple[int, ...]) -> View:
+    def array(self) -> np.ndarray:
+        """The elements of a constant, without a copy."""
+        assert self.buffer.data is not None
+        size, memory = self.dtype.itemsize, self.buffer.data.reshape(-1).view(np.uint8)
+        shape, strides = list(map(dims.as_int, self.shape)), [size * dims.as_int(stride) for stride in self.strides]
+        return np.ndarray(shape, self.dtype, memory, size * dims.as_int(self.offset), strides)
+
+    def transposed(self, order: tuple[int, ...]) -> Self:
         return replace(self, shape=permute(self.shape, order), strides=permute(self.strides, order))
 
-    def sliced(self, axis: int, start: Dim, count: Dim, step: int = 1) -> View:
+    def sliced(self, axis: int, start: Dim, count: Dim, step: int = 1) -> Self:
         stride = self.strides[axis]
         shape, strides = with_size(self.shape, axis, count), with_size(self.strides, axis, stride * step)
-        return View(self.buffer, self.dtype, shape, strides, self.offset + start * stride)
+        return replace(self, shape=shape, strides=strides, offset=self.offset + start * stride)
 
-    def broadcast(self, shape: Shape) -> View:
+    def broadcast(self, shape: Shape) -> Self:
         """Also gives a view the other spelling of sizes that the graph's conditions make equal."""
         return replace(self, shape=shape, strides=(0,) * (len(shape) - self.rank) + self.strides)
 
-    def reshaped(self, shape: Sequence[Dim]) -> View | None:
+    def reshaped(self, shape: Sequence[Dim]) -> Self | None:
         """None if that takes a copy."""
         if self.is_dense or 0 in shape:
             return replace(self, shape=tuple(shape), strides=_dense_strides(shape))
@@ -130,7 +138,7 @@ class View:
             left, stride = rest, stride * size
         return None if runs or left != 1 else replace(self, shape=tuple(shape), strides=tuple(strides))
 
-    def as_shape(self, *shape: Dim) -> View:
+    def as_shape(self, *shape: Dim) -> Self:
         """A reshape that is known to need no copy."""
         view = self.reshaped(shape)
         assert view is not None

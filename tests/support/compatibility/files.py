@@ -5,7 +5,7 @@ import zlib
 from unittest import mock
 
 import numpy as np
-from support.cases import Sketch, groups_in
+from support.cases import Sketch, groups_in, packed
 from support.compatibility import FILES
 from support.instruction_sets import capped
 from support.options import EVERY_PACKING
@@ -16,8 +16,6 @@ from weebill.formats import text
 from weebill.ir import ops
 from weebill.ir.graph.evaluate import Evaluator
 from weebill.passes.decompose import decompose_convolutions
-from weebill.program import algorithm
-from weebill.program.lowering import lower
 
 TOLERANCES = {"float16": 5e-2, "float32": 1e-4, "float64": 1e-4}  # as parts of an output's largest element
 
@@ -31,7 +29,7 @@ def write(source):
     sketch, stem = Sketch(zlib.crc32(source.__name__.encode())), FILES / source.__name__
     graph = source(sketch)
     text.write(graph, stem.with_suffix(".wbt"))
-    stem.with_suffix(".wb").write_bytes(writer.write(_networks(decompose_convolutions(graph))))
+    stem.with_suffix(".wb").write_bytes(writer.write(_networks(decompose_convolutions(graph), sketch.tuned_sizes)))
     evaluator = Evaluator(graph)
     with mock.patch.object(ops.Custom, "evaluate", lambda op, x: _scale(op.options, x)):
         outputs = [evaluator.run(sketch.feed) for _ in range(2)][-1]
@@ -39,12 +37,11 @@ def write(source):
     np.savez_compressed(stem.with_suffix(".npz"), **arrays)
 
 
-def _networks(graph):
+def _networks(graph, sizes):
     """One for each way in which the weights can be packed."""
     programs = {}
     for chosen, tile in [*itertools.product(EVERY_PACKING, [None]), (EVERY_PACKING[0], 2), (EVERY_PACKING[0], 4)]:
-        with mock.patch.object(algorithm, "winograd_tile", return_value=tile):
-            program = lower(graph, chosen)
+        program = packed(graph, chosen, tile, **sizes)
         programs.setdefault(writer.write({"main": program}), program)
     return {f"network{index}": program for index, program in enumerate(programs.values())}
 

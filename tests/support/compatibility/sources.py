@@ -150,6 +150,11 @@ def float64_and_squeezing(s):
     return s.done(s.add(ops.Squeeze(), s.add(ops.CumulativeSum(0), product)))
 
 
+def tuned_sizes(s):
+    s.tuned_sizes = {"block": 12, "strip_sums": 64}
+    return s.done(*_float_convolutions(s, np.float32))
+
+
 SOURCES = [
     elementwise,
     float32_convolutions,
@@ -159,4 +164,5 @@ SOURCES = [
     spatial,
     control_flow,
     float64_and_squeezing,
+    tuned_sizes,
 ]

@@ -14,6 +14,7 @@ from weebill.cli.main import app
 from weebill.formats.custom import SourceNode
 from weebill.ir.ops.builder import Builder
 from weebill.program import fields, operations, tables
+from weebill.program.weight_formats import PANEL
 from weebill.quantizer import accuracy, report
 from weebill.targets import TARGETS
 from weebill.vision import options
@@ -116,7 +117,7 @@ def enums():
 
 def _format():
     yield from (f"{name} = {getattr(tables, name)}" for name in ("MAGIC", "HEADER_BYTES", "FIRST_SKIPPABLE"))
-    yield f"PANEL = {operations.PANEL}"
+    yield f"PANEL = {PANEL}"
     yield f"first temporary slot = {fields.MAX_LIST}"
     for kind in enums():
         yield from (f"{kind.__name__}.{member.name} = {member.value}" for member in kind)

@@ -62,7 +62,7 @@ class ComparedModel:
     @property
     def program(self) -> Program:
         """Of a compiled model."""
-        return reader.read(self._file.contents)
+        return reader.read_packed(self._file.contents)
 
     def observe(self, open_executor: OpenExecutor, feed: Arrays) -> tuple[Executor, list[ComparedLayer]]:
         """The executor that ran it, and every layer that it shows: of a compiled model, the inputs and the outputs."""

@@ -8,7 +8,6 @@ import numpy as np
 from weebill.analysis.comparison.decisions import STEPPED
 from weebill.analysis.comparison.differences import LayerDifference
 from weebill.analysis.comparison.pairing import Pair
-from weebill.backends.firmware.unit import data_of
 from weebill.ir.functions import Opcode
 from weebill.ir.graph import dims
 from weebill.program import operations
@@ -76,5 +75,5 @@ def _settings(op: Operation) -> np.ndarray:
     """Its numbers and its constants."""
     numbers = [value for value in vars(op).values() if isinstance(value, int | float)]
     views = (view for view, _ in op.tensors() if view.buffer.place == Place.WEIGHTS)
-    fixed = [data_of(view).ravel() for view in views if dims.is_static((*view.shape, *view.strides, view.offset))]
+    fixed = [view.array().ravel() for view in views if dims.is_static((*view.shape, *view.strides, view.offset))]
     return np.concatenate([np.array(numbers, np.float64), *fixed])

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from weebill.backends.cpu.packing import unpack
 from weebill.ir.graph import Dim, Quantization, dims
 from weebill.program import tables
 from weebill.program.fields import Group, Kind, Record, Type
@@ -32,8 +33,8 @@ InputShapes = Sequence[Sequence[int]]
 
 
 def read(contents: bytes, network: str | None = None) -> Program:
-    """The network with this name, or the first."""
-    return read_packed(contents, network)
+    """The network with this name, or the first, with logical weights."""
+    return unpack(read_packed(contents, network))
 
 
 def read_packed(contents: bytes, network: str | None = None, shapes: InputShapes | None = None) -> Program:
@@ -51,6 +52,7 @@ def read_packed(contents: bytes, network: str | None = None, shapes: InputShapes
             is_wanted = not network or record.name == network
         elif is_wanted:
             reader.add(record)
+    reader.program.saves_memory = reader.program.metadata.get("optimize") == "memory"
     return reader.program
 
 

@@ -1,5 +1,6 @@
 """Writes programs as a .wb file."""
 
+import hashlib
 import struct
 import zlib
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from weebill.backends.cpu.packing import pack
 from weebill.formats.size_hints import at_hints
 from weebill.ir.graph import Dim, Quantization, dims
 from weebill.program import tables
@@ -28,10 +30,10 @@ _FORMULAS = {"div": Formula.FLOOR_DIVIDE, "min": Formula.MIN, "max": Formula.MAX
 
 
 def write(programs: Mapping[str, Program]) -> bytes:
-    """The file that holds each program as a network of that name."""
+    """The file that holds each program as a network of that name. Logical weights are packed by the cost model."""
     weights, words = _Weights(), []
     for name, program in programs.items():
-        words += _NetworkWriter(program, weights).write(name)
+        words += _NetworkWriter(pack(program), weights).write(name)
     table_bytes = np.array(words, np.int64).astype("<u4").tobytes()
     weights_offset = _aligned(tables.HEADER_BYTES + len(table_bytes))
     sizes = struct.pack("<QQQ24x", len(table_bytes), weights_offset, weights.size)
@@ -50,26 +52,28 @@ class _Weights:
     """In the order of first use, so that a run reads the file from front to back. Equal arrays are stored once."""
 
     def __init__(self) -> None:
-        self.chunks: list[bytes] = []
+        self.chunks: list[bytes | memoryview] = []
         self.size = 0
-        self._offsets: dict[bytes, int] = {}
-        self._firsts: dict[Buffer, Buffer] = {}
-        self._by_place: dict[tuple[int, int], Buffer] = {}
+        self._offsets: dict[Buffer, int] = {}
+        self._by_digest: dict[bytes, int] = {}
+        self._by_place: dict[tuple[int, Dim], Buffer] = {}
+
+    def add(self, buffer: Buffer) -> int:
+        """Gives its offset."""
+        assert buffer.data is not None
+        if buffer not in self._offsets:
+            stored = buffer.data.reshape(-1).view(np.uint8).data  # no copy: weights are most of the compiler's memory
+            digest = hashlib.sha256(stored).digest()
+            if digest not in self._by_digest:
+                offset = self._by_digest[digest] = _aligned(self.size, ALIGNMENT if len(stored) >= ALIGNMENT else 8)
+                self.chunks += [bytes(offset - self.size), stored]
+                self.size = offset + len(stored)
+            self._offsets[buffer] = self._by_digest[digest]
+        return self._offsets[buffer]
 
     def first_like(self, buffer: Buffer) -> Buffer:
         """Buffers with the same bytes share their records too."""
-        assert buffer.data is not None
-        if buffer not in self._firsts:
-            self._firsts[buffer] = self._by_place.setdefault((self.add(buffer.data), buffer.data.nbytes), buffer)
-        return self._firsts[buffer]
-
-    def add(self, data: np.ndarray) -> int:
-        stored = data.tobytes()
-        if stored not in self._offsets:
-            offset = self._offsets[stored] = _aligned(self.size, ALIGNMENT if len(stored) >= ALIGNMENT else 8)
-            self.chunks += [bytes(offset - self.size), stored]
-            self.size = offset + len(stored)
-        return self._offsets[stored]
+        return self._by_place.setdefault((self.add(buffer), buffer.size), buffer)
 
 
 class _Ref(int):
@@ -144,7 +148,12 @@ class _NetworkWriter:
         self.words += [record.code << 24 | len(words), *words]
 
     def _fields(self, group: Group) -> list[int]:
-        return [word for name, spec in group.specs().items() for word in self._field(name, spec, getattr(group, name))]
+        specs = group.specs()
+        for name, spec in reversed(list(specs.items())):
+            if not spec.is_tuned or getattr(group, name):
+                break
+            del specs[name]
+        return [word for name, spec in specs.items() for word in self._field(name, spec, getattr(group, name))]
 
     def _field(self, name: str, spec: Spec, value: Any) -> list[int]:
         match spec.kind:
@@ -186,7 +195,7 @@ class _NetworkWriter:
 
     def _buffer(self, buffer: Buffer) -> int:
         if buffer not in self._buffers:
-            offset = self._offsets[buffer] if buffer.data is None else self.weights.add(buffer.data)
+            offset = self._offsets[buffer] if buffer.data is None else self.weights.add(buffer)
             self._record(tables.Buffer(place=buffer.place, offset=offset, bytes=buffer.size))
             self._buffers[buffer] = len(self._buffers)
         return self._buffers[buffer]

@@ -8,7 +8,7 @@ from weebill.backends.firmware.layers import parameters
 from weebill.backends.firmware.layers.epilogue import EpilogueWriter
 from weebill.backends.firmware.layers.rounding import scales_of
 from weebill.backends.firmware.memory.row_accesses import shape_of
-from weebill.backends.firmware.unit import LayerFunction, data_of
+from weebill.backends.firmware.unit import LayerFunction
 from weebill.ir.functions import Opcode
 from weebill.ir.graph import dims
 from weebill.ir.ops.dtypes import INT8, INT16, UINT8
@@ -188,7 +188,7 @@ def _arithmetic(layer: LayerFunction, op: QuantizedArithmetic, suffix: str) -> s
     if not cmsis_nn_limits.can_combine(op):
         return None
     a, b, y = layer.tensor("a", op.a), layer.tensor("b", op.b), layer.tensor("output", op.output, written=True)
-    (multiplier, left, right), terms = scales_of(rule)[:, 0], data_of(op.scales)
+    (multiplier, left, right), terms = scales_of(rule)[:, 0], op.scales.array()
     inputs = [-op.zero_a, -op.zero_b]
     if op.opcode == Opcode.ADD:
         sides = zip(inputs, terms[0], terms[1] - terms[2], strict=True)

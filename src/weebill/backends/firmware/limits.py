@@ -22,7 +22,6 @@ _HEADERS = (
     "stdatomic stdbool stddef stdint stdio stdlib string strings time unistd wchar"
 )
 _REASONS: dict[type[Operation], str] = {
-    operations.Winograd: "its weights are packed for another processor: compile with this target",
     operations.FitImage: "preprocessing: leave --preprocess out, and scale the image in the firmware",
     operations.Custom: "a custom function",
     operations.TopK: "TopK",

@@ -10,7 +10,7 @@ from weebill.backends.firmware.c_text import comment, indented, mentions
 from weebill.backends.firmware.memory.line_buffers import Segment
 from weebill.backends.firmware.memory.placement import ArenaLayout
 from weebill.backends.firmware.planning import Planner, WrittenLayers
-from weebill.backends.firmware.unit import Constant, Unit, data_of
+from weebill.backends.firmware.unit import Constant, Unit
 from weebill.ir.graph import dims
 from weebill.program.operations import Block, Operation
 from weebill.program.program import Port
@@ -198,7 +198,7 @@ def _calls(planner: Planner, layout: ArenaLayout, written: WrittenLayers) -> Ite
         index, op = segment.start, planner.stages[segment.start].operation
         if isinstance(op, Block):
             is_known = op.condition.buffer.place == Place.WEIGHTS
-            flag = int(data_of(op.condition)) if is_known else f"arena[{_address(op.condition, layout)}]"
+            flag = int(op.condition.array()) if is_known else f"arena[{_address(op.condition, layout)}]"
             yield f"{'while' if op.repeats else 'if'} ({flag}) {{"
             block_ends.append(index + op.length)
         elif segment.end - index > 1:

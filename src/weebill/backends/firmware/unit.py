@@ -32,14 +32,6 @@ def writes(*kinds: type[Operation]) -> Callable[[Rule], Rule]:
     return register
 
 
-def data_of(view: View) -> np.ndarray:
-    """Of a constant."""
-    assert view.buffer.data is not None
-    item, memory = view.dtype.itemsize, view.buffer.data.reshape(-1).view(np.uint8)
-    strides = [stride * item for stride in strides_of(view)]
-    return np.ndarray(shape_of(view), view.dtype, memory, dims.as_int(view.offset) * item, strides)
-
-
 @dataclass
 class Constant:
     name: str

@@ -27,6 +27,12 @@ def reach(dtype: np.dtype, zero: int) -> int:
     return int(max(abs(limit - zero) for limit in limits(dtype)))
 
 
+def narrowed(weights: np.ndarray) -> np.ndarray:
+    """Whole numbers within int16, as int8 if that holds them."""
+    fits_bytes = weights.min(initial=0) >= -128 and weights.max(initial=0) <= 127
+    return weights.astype(INT8 if fits_bytes else INT16, copy=False)
+
+
 def every_code(dtype: np.dtype) -> np.ndarray:
     """An 8-bit type's values, in the order of a Table's entries."""
     return np.arange(256, dtype=UINT8).view(dtype)

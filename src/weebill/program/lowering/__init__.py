@@ -20,7 +20,8 @@ from weebill.program.views import View
 
 
 def lower(graph: Graph, options: CompileOptions) -> Program:
-    program = Program(conditions=graph.conditions, metadata=graph.metadata, saves_memory=options.saves_memory)
+    program = Program(conditions=graph.conditions, metadata=graph.metadata)
+    program.saves_memory, program.costs = options.saves_memory, options.target.costs
     program.inputs = [Port(x.name, View.new(x.dtype, x.shape, Place.INPUT), x.quantization) for x in graph.inputs]
     states = [View.of(state.initial, Place.STATE) for state in graph.states]
     lowering = Lowering(graph, options, program.operations)

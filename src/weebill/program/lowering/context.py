@@ -29,6 +29,20 @@ def lowers(*ops: type[Op]) -> Callable[[Rule], Rule]:
     return register
 
 
+def copy_operation(target: View, source: View) -> Copy | None:
+    """None if there is nothing to move."""
+    if source.broadcast(target.shape) == target or 0 in target.shape:
+        return None
+    target, source = simplified(target, source)
+    # The runtime transposes the last two axes fast.
+    if source.strides[-1] != 1 and 1 in source.strides[:-2]:
+        axis, last = source.strides.index(1), source.rank - 1
+        order = (*(other for other in range(last) if other != axis), axis, last)
+        target, source = target.transposed(order), source.transposed(order)
+    target, source = with_large_planes([target, source])
+    return Copy(input=source, output=target)
+
+
 class Lowering:
     """Lowers one graph or subgraph. The caller puts the inputs in `views`, and finds the results there."""
 
@@ -41,7 +55,7 @@ class Lowering:
         self._made: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, make: Callable[..., Made], *arguments: Any) -> Made:
-        """`make(*arguments)`, or what it gave before for this key: the strips of a layer share its packed weights."""
+        """`make(*arguments)`, or what it gave before for this key: the strips of a layer share its weights."""
         if (make, key) not in self._made:
             self._made[make, key] = make(*arguments)
         return self._made[make, key]
@@ -93,16 +107,8 @@ class Lowering:
 
     def copy(self, target: View, source: View) -> None:
         """The source is broadcast. It costs nothing if it is there already."""
-        if source.broadcast(target.shape) == target or 0 in target.shape:
-            return
-        target, source = simplified(target, source)
-        # The runtime transposes the last two axes fast.
-        if source.strides[-1] != 1 and 1 in source.strides[:-2]:
-            axis, last = source.strides.index(1), source.rank - 1
-            order = (*(other for other in range(last) if other != axis), axis, last)
-            target, source = target.transposed(order), source.transposed(order)
-        target, source = with_large_planes([target, source])
-        self.emit(Copy(input=source, output=target))
+        if operation := copy_operation(target, source):
+            self.emit(operation)
 
     def assign(self, targets: Sequence[View], sources: Sequence[View]) -> None:
         """All at once: a source may lie in any of the targets."""

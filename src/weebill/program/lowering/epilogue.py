@@ -11,8 +11,9 @@ from weebill.program.fields import Type
 from weebill.program.lowering import requantization
 from weebill.program.lowering.context import Lowering
 from weebill.program.lowering.elementwise_program import Assembler
-from weebill.program.operations import PANEL, ElementwiseProgram, Epilogue, Requantization
+from weebill.program.operations import ElementwiseProgram, Epilogue, Requantization
 from weebill.program.views import View
+from weebill.program.weight_formats import PANEL
 from weebill.support.errors import UnsupportedError
 
 

@@ -12,8 +12,9 @@ from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.lowering.elementwise_program import encode
 from weebill.program.lowering.epilogue import build_epilogue
 from weebill.program.lowering.requantization import has_headroom
-from weebill.program.operations import PANEL, ElementwiseProgram, Layout, Window
+from weebill.program.operations import ElementwiseProgram, Window
 from weebill.program.views import View, simplified
+from weebill.program.weight_formats import PANEL, layout_for
 from weebill.support.errors import Error
 
 MAX_BYTE_DEPTH = (2**31 - 1) // 255**2
@@ -55,7 +56,7 @@ def _centred(lowering: Lowering, x: View, zero: int) -> View:
 def _matmul(lowering: Lowering, node: Node, op: ops.MatMul) -> View:
     *leading, rows, columns = node.output.shape
     batch, depth = dims.product(leading), node.inputs[0].shape[-1]
-    is_float, all_bytes = node.output.dtype == FLOAT32, all(x.dtype in BYTES for x in node.inputs)
+    all_bytes = all(x.dtype in BYTES for x in node.inputs)
     if all_bytes and isinstance(depth, int) and depth > MAX_BYTE_DEPTH:
         raise Error(f"a sum of {depth} products could overflow int32; the limit is {MAX_BYTE_DEPTH}")
     a, b = (_centred(lowering, lowering.view(x), zero) for x, zero in zip(node.inputs, op.zeros, strict=True))
@@ -77,7 +78,7 @@ def _matmul(lowering: Lowering, node: Node, op: ops.MatMul) -> View:
             weights=packed.as_shape(packed.shape[0], size).broadcast((batch, size)),
             window=Window(output_height=1, output_width=rows),
             epilogue=epilogue,
-            layout=Layout.FLOAT32 if is_float else Layout.INT16,
+            layout=layout_for(packed.dtype.name),
             wide_words=int(bool(op.requantization) and not all_bytes),
         )
     )

@@ -4,9 +4,9 @@ import numpy as np
 
 from weebill.ir import ops
 from weebill.ir.ops.requantization import fixed_point
-from weebill.program import packing
 from weebill.program.operations import Requantization, Rounding
 from weebill.program.views import View
+from weebill.program.weight_formats import PANEL
 from weebill.support.errors import UnsupportedError
 
 _ROUNDINGS = {"double": Rounding.DOUBLE, "single": Rounding.SINGLE, "wide": Rounding.SINGLE, "float": Rounding.FLOAT}
@@ -22,8 +22,13 @@ def stored(rule: ops.Requantization | None, channels: int = 1) -> Requantization
             raise UnsupportedError(f"its scale of {np.max(rule.scale):g} is too large for a fixed-point multiplier")
     else:
         rows = scale_rows(rule.rounding, rule.scale)
-    scales = View.of(packing.by_channel(np.broadcast_to(rows, (len(rows), channels))))
+    scales = View.of(by_channel(np.broadcast_to(rows, (len(rows), channels))))
     return Requantization(rounding=rounding, scales=scales, zero=rule.zero, low=rule.low, high=rule.high)
+
+
+def by_channel(rows: np.ndarray) -> np.ndarray:
+    """Kernels read a value for each channel in whole panels, from any channel on."""
+    return np.pad(rows, ((0, 0), (0, PANEL - 1)))
 
 
 def has_headroom(rounding: str, scale: np.ndarray | float, reach: np.ndarray | float) -> np.ndarray:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from weebill.backends.cpu.kernelgen.gemm import Family, Tile
 from weebill.backends.cpu.kernelgen.neon import PairedBytes
-from weebill.program.operations import Layout
+from weebill.program.weight_formats import Layout
 
 
 class _Neon32(Family):

@@ -7,7 +7,8 @@ So the loops are the same for every element type, and a family gives only the in
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from weebill.program.operations import PANEL, Layout
+from weebill.program.fields import Type
+from weebill.program.weight_formats import FORMATS, PANEL, Layout
 
 UNROLL = 4
 STEP_BYTES = 4 * PANEL
@@ -72,7 +73,7 @@ class Family:
 
     @property
     def is_float(self) -> bool:
-        return self.layouts[0] in (Layout.FLOAT32, Layout.FLOAT16)
+        return FORMATS[self.layouts[0]].element in (Type.FLOAT32, Type.FLOAT16)
 
     @property
     def vector_bytes(self) -> int:

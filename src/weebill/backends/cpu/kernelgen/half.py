@@ -6,7 +6,7 @@ from weebill.backends.cpu.kernelgen.aarch64 import WEIGHTS, vectors
 from weebill.backends.cpu.kernelgen.gemm import Tile
 from weebill.backends.cpu.kernelgen.neon import F32Neon
 from weebill.backends.cpu.kernelgen.x86 import F32Avx2
-from weebill.program.operations import Layout
+from weebill.program.weight_formats import Layout
 
 
 class F16Avx2(F32Avx2):

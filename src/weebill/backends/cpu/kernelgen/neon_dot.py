@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from weebill.backends.cpu.kernelgen.aarch64 import ByLane
 from weebill.backends.cpu.kernelgen.gemm import Tile
-from weebill.program.operations import Layout
+from weebill.program.weight_formats import Layout
 
 
 class I8NeonDot(ByLane):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from weebill.backends.cpu.kernelgen.gemm import Family, Tile
-from weebill.program.operations import PANEL, Layout
+from weebill.program.weight_formats import PANEL, Layout
 
 
 class _Rvv(Family):

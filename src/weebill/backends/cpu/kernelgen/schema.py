@@ -6,6 +6,7 @@ import re
 from weebill.ir.functions import Opcode
 from weebill.program import fields, operations, tables
 from weebill.program.fields import Group, Kind, Record, Spec
+from weebill.program.weight_formats import FORMATS, PANEL, Layout
 
 _C_TYPES = {
     Kind.INTEGER: "int32_t ",
@@ -27,7 +28,7 @@ def header() -> str:
         "HEADER_BYTES": tables.HEADER_BYTES,
         "FIRST_OPERATION": tables.FIRST_OPERATION,
         "FIRST_SKIPPABLE": tables.FIRST_SKIPPABLE,
-        "PANEL": operations.PANEL,
+        "PANEL": PANEL,
         "MAX_TEMPORARIES": operations.MAX_TEMPORARIES,
         "OPCODES": len(Opcode),
         **{f"RECORD_{_snake(record).upper()}": code for code, record in Record.by_code.items()},
@@ -42,6 +43,7 @@ def header() -> str:
             *map(_struct, _groups()),
             *(f"extern const wb_field wb_{_snake(group)}_fields[];" for group in _groups()),
             "#define WB_OPERATIONS(X) " + " ".join(f"X({r.code}, {_snake(r)})" for r in _operations()),
+            "#define WB_WEIGHT_FORMATS(X) " + " ".join(map(_weight_format, Layout)),
         ]
     )
 
@@ -53,6 +55,13 @@ def source() -> str:
         lines += [_descriptor(group, name, spec) for name, spec in group.specs().items()]
         lines.append("  {0}};")
     return "\n".join(lines)
+
+
+def _weight_format(layout: Layout) -> str:
+    format = FORMATS[layout]
+    inputs = sum(1 << kind for kind in format.inputs)
+    traits = f"WB_{format.element.name}, {inputs}, {format.step_bytes}, {int(format.takes_wide_sums)}"
+    return f"X(WB_LAYOUT_{layout.name}, {format.plain_kernel}, {traits})"
 
 
 def _operations() -> list[type[Record]]:

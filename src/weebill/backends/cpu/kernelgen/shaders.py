@@ -10,10 +10,11 @@ import tempfile
 from pathlib import Path
 
 from weebill.backends.cpu.kernelgen.functions import shader_listing
+from weebill.backends.cpu.winograd_matrices import TRANSFORMS, Matrix
 from weebill.ir.functions import Opcode
 from weebill.program.fields import MAX_LIST
-from weebill.program.operations import MAX_TEMPORARIES, PANEL, Reduction
-from weebill.program.winograd_matrices import TRANSFORMS, Matrix
+from weebill.program.operations import MAX_TEMPORARIES, Reduction
+from weebill.program.weight_formats import PANEL
 from weebill.support.errors import Error
 
 # A module may name no capability that its device lacks, so each level of float16 support gets a module of its own.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from weebill.program.winograd_matrices import TRANSFORMS, Matrix
+from weebill.backends.cpu.winograd_matrices import TRANSFORMS, Matrix
 
 Terms = list[tuple[int, str]]
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from weebill.backends.cpu.kernelgen.gemm import UNROLL, Family, Tile
-from weebill.program.operations import Layout
+from weebill.program.weight_formats import Layout
 
 _INT8 = (Layout.INT8, Layout.NONSATURATING_INT8)
 

@@ -12,7 +12,8 @@ from weebill.backends.firmware.layers.windows import MAX_UNROLLED, SlidingWindow
 from weebill.backends.firmware.memory.row_accesses import is_pointwise
 from weebill.backends.firmware.unit import LayerFunction, writes
 from weebill.ir.ops.dtypes import INT8
-from weebill.program.operations import PANEL, Conv, Convolution, Depthwise
+from weebill.program.operations import Conv, Convolution, Depthwise
+from weebill.program.weight_formats import PANEL
 
 SPARE_BYTES = 16  # fast kernels read, and gather, this far beyond a segment
 _PLAIN_CHANNELS = 4

@@ -2,7 +2,7 @@
 
 from weebill.backends.firmware.c_text import plus
 from weebill.backends.firmware.layers import elementwise_program, fast_arithmetic, rounding
-from weebill.backends.firmware.unit import LayerFunction, data_of, writes
+from weebill.backends.firmware.unit import LayerFunction, writes
 from weebill.ir.functions import Opcode
 from weebill.ir.graph import dims
 from weebill.program import operations
@@ -35,14 +35,14 @@ def _sequence(layer: LayerFunction, op: operations.Sequence) -> str:
 @writes(operations.Lookup)
 def _lookup(layer: LayerFunction, op: operations.Lookup) -> str:
     x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
-    table = layer.constant("table", data_of(op.table).view(y.dtype), "[256], by the input's byte")
+    table = layer.constant("table", op.table.array().view(y.dtype), "[256], by the input's byte")
     return layer.each(y.shape, lambda i: f"{y[i]} = {table}[(uint8_t){x[i]}];")
 
 
 @writes(operations.QuantizedArithmetic)
 def _arithmetic(layer: LayerFunction, op: operations.QuantizedArithmetic) -> str:
     a, b, y = layer.tensor("a", op.a), layer.tensor("b", op.b), layer.tensor("output", op.output, written=True)
-    rule, scales = op.requantization, data_of(op.scales)
+    rule, scales = op.requantization, op.scales.array()
     is_small = bool(rule.has_headroom) and a.dtype.itemsize == b.dtype.itemsize == 1
     if is_small and (call := fast_arithmetic.call(layer, op, a, b, y)):
         return call

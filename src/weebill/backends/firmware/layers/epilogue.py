@@ -7,7 +7,7 @@ import numpy as np
 from weebill.backends.firmware.c_text import literal, plus
 from weebill.backends.firmware.layers import elementwise_program, parameters, rounding
 from weebill.backends.firmware.memory.row_accesses import as_image, strides_of
-from weebill.backends.firmware.unit import Index, LayerFunction, data_of
+from weebill.backends.firmware.unit import Index, LayerFunction
 from weebill.program.operations import Conv, Convolution
 from weebill.program.tables import Place
 
@@ -54,7 +54,7 @@ class EpilogueWriter:
     def looked_up(self, code: str) -> str:
         if not self.steps.table:
             return f"({self.output.type}){code}"
-        entries = data_of(self.steps.table).view(self.output.dtype)
+        entries = self.steps.table.array().view(self.output.dtype)
         return f"{self.layer.constant('table', entries, '[256], by the rounded sum')}[(uint8_t){code}]"
 
     def store(self, total: str, pixel: Index, channel: str) -> str:

@@ -3,7 +3,7 @@
 from weebill.backends.firmware.kernels import helium
 from weebill.backends.firmware.kernels.cortex_m import Addend, Addition, KernelEpilogue
 from weebill.backends.firmware.layers.rounding import scales_of
-from weebill.backends.firmware.unit import LayerFunction, TensorPointer, data_of
+from weebill.backends.firmware.unit import LayerFunction, TensorPointer
 from weebill.ir.functions import Opcode
 from weebill.ir.ops.dtypes import BYTES, UINT8
 from weebill.program.operations import QuantizedArithmetic, Rounding
@@ -20,7 +20,7 @@ def call(
         return None
     multiplier, left, right = scales_of(rule)[:, 0].tolist()
     terms = []
-    for x, zero, scale in zip((a, b), (op.zero_a, op.zero_b), data_of(op.scales).T.tolist(), strict=True):
+    for x, zero, scale in zip((a, b), (op.zero_a, op.zero_b), op.scales.array().T.tolist(), strict=True):
         own_multiplier, own_left, own_right = scale
         terms.append(Addend(x.dtype.name, zero, op.left_shift + own_left, own_multiplier, own_right))
     in_vectors = a.strides[-1] == b.strides[-1] == 1 and count % helium.LANES == 0

@@ -1,4 +1,4 @@
-"""A convolution's constants, out of the layouts that lowering packed them in."""
+"""A convolution's constants, as the firmware's kernels take them."""
 
 from dataclasses import dataclass
 
@@ -7,34 +7,23 @@ import numpy as np
 from weebill.backends.firmware.kernels.cortex_m import KernelEpilogue
 from weebill.backends.firmware.layers.rounding import scales_of
 from weebill.backends.firmware.memory.row_accesses import shape_of
-from weebill.backends.firmware.unit import data_of
 from weebill.ir.functions import multiply_double_rounding
-from weebill.ir.ops.dtypes import INT8
+from weebill.ir.ops.dtypes import INT8, narrowed
 from weebill.ir.ops.linear import extreme_sums
 from weebill.program.fields import Type
-from weebill.program.operations import PANEL, Conv, Convolution, Layout, Rounding
-from weebill.program.tables import Place
+from weebill.program.operations import Convolution, Rounding
+from weebill.program.weight_formats import PANEL
 
 MAX_RIGHT_SHIFT = 22  # the zero point, shifted left by as much, must leave room for the sum
 
 
 def weights_of(op: Convolution) -> np.ndarray | None:
     """[outputs, taps, inputs of a group], as int8 where that holds them. None if the model computes them."""
-    if op.weights.buffer.place != Place.WEIGHTS:
+    if not op.has_logical_weights:
         return None
-    packed, w, outputs = data_of(op.weights)[0], op.window, shape_of(op.output)[2]
-    taps = w.height * w.width
-    if isinstance(op, Conv):
-        inputs, segments = shape_of(op.input)[3] // op.groups, w.height if op.joins_rows else taps
-        in_word = 1 if packed.dtype.kind == "f" else (8 if op.layout == Layout.INT8_K8 else 4) // packed.itemsize
-        panels = packed.reshape(op.groups, -(-outputs // op.groups // PANEL), segments, -1, PANEL, in_word)
-        padded = panels.transpose(0, 1, 4, 2, 3, 5).reshape(op.groups, panels.shape[1] * PANEL, segments, -1)
-        weights = padded[:, : outputs // op.groups, :, : taps * inputs // segments].reshape(outputs, taps, inputs)
-    else:
-        weights = packed.reshape(taps, outputs).T[:, :, None]
-    if op.input.dtype.kind == "f":
-        return weights
-    return weights.astype(np.int8 if (weights == weights.astype(np.int16).astype(np.int8)).all() else np.int16)
+    outputs, height, width, inputs = shape_of(op.weights)
+    weights = op.weights.array().reshape(outputs, height * width, inputs)
+    return weights if weights.dtype.kind == "f" else narrowed(weights)
 
 
 def bias_row(op: Convolution) -> int:
@@ -45,7 +34,7 @@ def bias_row(op: Convolution) -> int:
 def bias_of(op: Convolution) -> np.ndarray:
     """With the input's zero point folded in."""
     assert op.epilogue.bias is not None
-    return data_of(op.epilogue.bias)[bias_row(op), : 1 - PANEL]
+    return op.epilogue.bias.array()[bias_row(op), : 1 - PANEL]
 
 
 @dataclass

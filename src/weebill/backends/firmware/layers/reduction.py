@@ -5,7 +5,7 @@ from weebill.backends.firmware.layers.elementwise_program import converted
 from weebill.backends.firmware.layers.pooling import running_totals
 from weebill.backends.firmware.layers.sums import Sum
 from weebill.backends.firmware.memory.row_accesses import adds_up, shape_of
-from weebill.backends.firmware.unit import LayerFunction, data_of, writes
+from weebill.backends.firmware.unit import LayerFunction, writes
 from weebill.ir.ops.dtypes import limits
 from weebill.program import operations
 from weebill.program.operations import Reduction
@@ -69,7 +69,7 @@ def _softmax(layer: LayerFunction, op: operations.Softmax) -> str:
 def _quantized_softmax(layer: LayerFunction, op: operations.QuantizedSoftmax) -> str:
     x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
     (rows, count), (low, high) = x.shape, map(int, limits(y.dtype))
-    powers = layer.constant("powers", data_of(op.powers), "[256] exponentials in Q31, by the distance from the largest")
+    powers = layer.constant("powers", op.powers.array(), "[256] exponentials in Q31, by the distance from the largest")
     power = f"{powers}[largest - {x['i', 'n']}]"
     steps = f"wb_rounding_shift(wb_q31_product(inverse, {power}), top + {12 - 8 * y.dtype.itemsize})"
     row = f"""

@@ -4,15 +4,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from weebill.backends.firmware.unit import LayerFunction, data_of
-from weebill.program.operations import PANEL, Requantization, Rounding
+from weebill.backends.firmware.unit import LayerFunction
+from weebill.program.operations import Requantization, Rounding
+from weebill.program.weight_formats import PANEL
 
 _BITS_OF_ONE = 0x3F800000
 
 
 def scales_of(rule: Requantization) -> np.ndarray:
     assert rule.scales is not None
-    return data_of(rule.scales)[:, : 1 - PANEL]
+    return rule.scales.array()[:, : 1 - PANEL]
 
 
 def requantized(

@@ -178,4 +178,4 @@ def _cost(stage: Stage) -> float:
     if not isinstance(op, Conv):
         return cost
     idle_pixels = -dims.as_int(op.window.output_width) % TILE_PIXELS * stage.height
-    return cost + WEIGHT_COST * dims.as_int(op.weights.shape[1]) * idle_pixels / TILE_PIXELS
+    return cost + WEIGHT_COST * dims.as_int(dims.product(op.weights.shape)) * idle_pixels / TILE_PIXELS

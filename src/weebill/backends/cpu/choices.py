@@ -1,0 +1,178 @@
+"""The ways in which the runtime can compute a convolution, and the cost model that picks one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from weebill.backends.cpu import panels
+from weebill.ir.graph import Shape, dims
+from weebill.ir.ops.dtypes import BYTES
+from weebill.program.fields import Type
+from weebill.program.operations import Conv, Convolution, Depthwise
+from weebill.program.views import View, typical
+from weebill.program.weight_formats import FORMATS, PANEL, Layout, layout_for
+from weebill.targets import NEON_DOT, KernelCosts
+
+DIRECT = 0  # in place of a Winograd tile
+FEW_CHANNELS = 8  # with fewer, a tap is too short a segment, and the window's rows are joined
+MIN_WINOGRAD_INPUTS = 16
+# For each transformed element, in the time of one float32 multiply-add with AVX2.
+INPUT_TRANSFORM = 5.0
+OUTPUT_TRANSFORM = 6.0
+# Rough ratios of time.
+PLAIN_C = 10.0  # to a vector kernel
+WIDENED_ON_LOAD = 1.5  # to weights that are stored wide
+# Worth a trial, beside the runtime's own.
+BLOCKS = (12, 24, 48, 96, 192, 384)
+STRIP_SUMS = (512, 1024, 4096, 8192)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How one layer is computed. Every choice gives the same integers. A size of 0 is left to the runtime."""
+
+    layout: Layout  # of a depthwise layer it gives only the type of the weights
+    tile: int = DIRECT  # or 2 or 4, for Winograd's F(tile, 3)
+    joins_rows: bool = False
+    block: int = 0  # the pixels, or Winograd's tiles, that are multiplied by each panel in turn
+    strip_sums: int = 0  # that gather before one call of the epilogue
+
+    @staticmethod
+    def of(packed: Convolution) -> Choice:
+        if isinstance(packed, Conv):
+            return Choice(Layout(packed.layout), DIRECT, bool(packed.joins_rows), packed.block, packed.strip_sums)
+        own = {name: getattr(packed, name, 0) for name in ("tile", "block", "strip_sums")}
+        return Choice(layout_for(packed.weights.dtype.name), **own)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class ConvProblem:
+    """All that a choice depends on. The equal strips of a layer are one problem."""
+
+    weights: View  # logical
+    input_type: np.dtype
+    output_sizes: Shape  # batch, height and width
+    is_depthwise: bool
+    groups: int
+    has_wide_sums: bool
+    can_join_rows: bool
+    has_unit_steps: bool  # strides and dilations
+
+    @staticmethod
+    def of(op: Convolution) -> ConvProblem:
+        """Of an operation with logical weights."""
+        window = op.window
+        groups = op.groups if isinstance(op, Conv) else dims.as_int(op.weights.shape[0])
+        return ConvProblem(
+            op.weights,
+            op.input.dtype,
+            (op.output.shape[0], window.output_height, window.output_width),
+            is_depthwise=isinstance(op, Depthwise),
+            groups=groups,
+            has_wide_sums=isinstance(op, Conv) and op.wide_words > 0,
+            can_join_rows=groups == 1 and window.dilation_x == 1 and window.width > 1,
+            has_unit_steps={window.stride_y, window.stride_x, window.dilation_y, window.dilation_x} == {1},
+        )
+
+    def candidates(self) -> list[Choice]:
+        """Every way to pack the weights. `block_sizes` varies each further."""
+        if self.is_depthwise:
+            layouts = [Layout.FLOAT32] if self.input_type in BYTES else []
+            return [Choice(layout) for layout in (*layouts, layout_for(self.weights.dtype.name))]
+        joinings = (False, True) if self.can_join_rows else (False,)
+        direct = [Choice(layout, DIRECT, joins_rows) for layout in self.layouts() for joins_rows in joinings]
+        return [*filter(self._holds_weights, direct), *map(self.winograd, self.winograd_tiles())]
+
+    def block_sizes(self, choice: Choice) -> list[Choice]:
+        """The same packing, with one of its sizes set."""
+        blocks = [replace(choice, block=block) for block in BLOCKS if not self.is_depthwise]
+        return blocks + [replace(choice, strip_sums=sums) for sums in STRIP_SUMS if choice.tile == DIRECT]
+
+    def default(self, costs: KernelCosts, saves_memory: bool) -> Choice:
+        times = {} if saves_memory else self.estimated_times(costs)
+        tile = min(times, key=times.__getitem__, default=DIRECT)
+        return self.direct(costs, saves_memory) if tile == DIRECT else self.winograd(tile)
+
+    def direct(self, costs: KernelCosts, saves_memory: bool) -> Choice:
+        """The best choice without Winograd."""
+        if self.is_depthwise:
+            return self.candidates()[-1 if costs.has_integer_depthwise else 0]
+        joins_rows = self.can_join_rows and dims.as_int(self.weights.shape[3]) < FEW_CHANNELS
+        # A layer of one pixel waits for its weights, not for the arithmetic.
+        smallest_first = saves_memory or dims.product(self.output_sizes) == 1
+
+        def rank(layout: Layout) -> tuple[int, float, bool]:
+            format = FORMATS[layout]
+            size = format.bits if smallest_first else 0
+            return size, -product_rate(layout, costs), format.max_pair_sum is None
+
+        ranked = (Choice(layout, DIRECT, joins_rows) for layout in sorted(self.layouts(), key=rank))
+        return next(filter(self._holds_weights, ranked))
+
+    def winograd(self, tile: int) -> Choice:
+        return Choice(Layout.INT16 if self.input_type in BYTES else layout_for(self.weights.dtype.name), tile)
+
+    def layouts(self) -> list[Layout]:
+        """Those that suit the types of a direct convolution."""
+        return [
+            Layout(layout)
+            for layout, format in FORMATS.items()
+            if Type[self.input_type.name.upper()] in format.inputs
+            and np.can_cast(self.weights.dtype, format.element.name.lower())
+            and (format.takes_wide_sums or not self.has_wide_sums)
+        ]
+
+    def winograd_tiles(self) -> list[int]:
+        weights = self.weights.array()
+        _, height, width, inputs = weights.shape
+        if (height, width, self.groups) != (3, 3, 1) or inputs < 2 or not self.has_unit_steps or self.has_wide_sums:
+            return []
+        if self.input_type.kind == "f":
+            return [2, 4]
+        if self.input_type not in BYTES or inputs % 2:
+            return []
+        return [tile for tile in (2, 4) if panels.winograd_is_exact(weights, tile)]
+
+    def estimated_times(self, costs: KernelCosts) -> dict[int, float]:
+        """By tile, DIRECT first, in float32 multiply-adds. It is empty where Winograd is out of the question."""
+        outputs, _, _, inputs = map(dims.as_int, self.weights.shape)
+        if inputs < MIN_WINOGRAD_INPUTS or not (tiles := self.winograd_tiles()):
+            return {}
+        batch = self.output_sizes[0] if isinstance(self.output_sizes[0], int) else 1
+        height, width = map(typical, self.output_sizes[1:])
+        padded = -(-outputs // PANEL) * PANEL
+
+        def time(arithmetic: float, weight_bytes: int) -> float:
+            """Weights stream in during the arithmetic, but not quite for free."""
+            shorter, longer = sorted((arithmetic, costs.weight_byte_time * weight_bytes))
+            return longer + 0.25 * shorter
+
+        is_float, size = self.input_type.kind == "f", self.weights.dtype.itemsize
+        products, rate = 9 * inputs * padded, 4 / size if is_float else costs.int8_rate
+        times = {DIRECT: time(batch * height * width * products / rate, products * size)}
+        size, rate = (size, rate) if is_float else (2, costs.int16_rate)
+        transforms = inputs * INPUT_TRANSFORM * size / 4 + padded * OUTPUT_TRANSFORM
+        for tile in tiles:
+            positions, count = (tile + 2) ** 2, batch * -(-height // tile) * -(-width // tile)
+            arithmetic = count * positions * (inputs * padded / rate + transforms)
+            times[tile] = time(arithmetic, positions * inputs * padded * size)
+        return times
+
+    def _holds_weights(self, choice: Choice) -> bool:
+        limit = FORMATS[choice.layout].max_pair_sum
+        return limit is None or panels.largest_pair_sum(self.weights.array(), choice.joins_rows) <= limit
+
+
+def product_rate(layout: Layout, costs: KernelCosts) -> float:
+    """Multiply-adds in the time of one in float32, by the target's best micro-kernel for the format."""
+    dot_rate = NEON_DOT.int8_rate if costs.has_matrix_products else costs.int8_rate
+    return {
+        Layout.FLOAT32: 1,
+        Layout.FLOAT16: 2,
+        Layout.INT16: costs.int16_rate,
+        Layout.INT8: dot_rate if costs.has_byte_products else costs.int16_rate / WIDENED_ON_LOAD,
+        Layout.NONSATURATING_INT8: dot_rate,
+        Layout.INT8_K8: costs.int8_rate if costs.has_matrix_products else costs.int8_rate / PLAIN_C,
+    }[layout]

@@ -1,0 +1,120 @@
+"""From a Program with logical weights to the one that the runtime runs, and back. Neither changes its argument."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from weebill.backends.cpu import panels
+from weebill.backends.cpu.choices import DIRECT, Choice, ConvProblem
+from weebill.ir.graph import dims
+from weebill.ir.ops.dtypes import narrowed
+from weebill.program.lowering.context import copy_operation
+from weebill.program.operations import Block, Conv, Convolution, Depthwise, Operation, Winograd
+from weebill.program.program import Program
+from weebill.program.tables import Place
+from weebill.program.views import View
+from weebill.program.weight_formats import FORMATS
+from weebill.support.errors import Error
+
+
+def problems(program: Program) -> list[ConvProblem]:
+    """Those that `pack` makes a choice for, each once."""
+    layers = [op for op in program.operations if isinstance(op, Convolution) and op.has_logical_weights]
+    return list(dict.fromkeys(map(ConvProblem.of, layers)))
+
+
+def pack(program: Program, choices: Mapping[ConvProblem, Choice] | None = None) -> Program:
+    """A problem that has no choice gets the cost model's. What is packed already stays as it is."""
+    chosen = dict(choices or {})
+    for problem, choice in chosen.items():
+        if replace(choice, block=0, strip_sums=0) not in problem.candidates():
+            raise Error(f"weights of shape {list(problem.weights.shape)} cannot be packed as {choice}")
+    pack_weights = cache(_pack_weights)  # the strips of a layer share theirs
+
+    def packed(op: Operation) -> list[Operation]:
+        if not isinstance(op, Convolution) or not op.has_logical_weights:
+            return [op]
+        problem = ConvProblem.of(op)
+        if problem not in chosen:
+            chosen[problem] = problem.default(program.costs, program.saves_memory)
+        weights = pack_weights(op.weights, problem.groups, problem.is_depthwise, chosen[problem])
+        return _packed_operations(op, chosen[problem], weights.broadcast((op.output.shape[0], *weights.shape)))
+
+    return _expanded(program, packed)
+
+
+def unpack(program: Program) -> Program:
+    """Integer weights become int8 where that holds them. Those that the model computes stay in panels."""
+    unpack_weights = cache(_unpack_weights)
+
+    def unpacked(op: Operation) -> list[Operation]:
+        if not isinstance(op, Convolution) or op.weights.buffer.place != Place.WEIGHTS:
+            return [op]
+        outputs, channels = dims.as_int(op.output.shape[2]), dims.as_int(op.input.shape[3])
+        is_depthwise, shared = isinstance(op, Depthwise), _shared_fields(op)
+        groups = outputs if is_depthwise else getattr(op, "groups", 1)
+        shape = outputs, op.window.height, op.window.width, channels // groups
+        row = op.weights.sliced(0, 0, 1)
+        shared["weights"] = unpack_weights(row, shape, groups, is_depthwise, Choice.of(op), op.input.dtype)
+        if is_depthwise:
+            return [Depthwise(**shared)]
+        return [Conv(**shared, groups=groups, wide_words=getattr(op, "wide_words", 0))]
+
+    return _expanded(program, unpacked)
+
+
+def _pack_weights(logical: View, groups: int, is_depthwise: bool, choice: Choice) -> View:
+    weights, format = logical.array(), FORMATS[choice.layout]
+    if is_depthwise:
+        packed = weights.reshape(groups, -1).T.astype(format.element.name.lower())
+    elif choice.tile == DIRECT:
+        packed = panels.pack_direct(weights, groups, choice.joins_rows, format)
+    else:
+        packed = panels.pack_winograd(weights, choice.tile, format)
+    return View.of(packed.ravel())
+
+
+def _unpack_weights(
+    row: View, shape: tuple[int, ...], groups: int, is_depthwise: bool, choice: Choice, input_type: np.dtype
+) -> View:
+    packed, format = row.array(), FORMATS[choice.layout]
+    if is_depthwise:
+        weights = packed.reshape(-1, groups).T.reshape(shape)
+    elif choice.tile == DIRECT:
+        weights = panels.unpack_direct(packed, shape, groups, choice.joins_rows, format)
+    else:
+        weights = panels.unpack_winograd(packed, shape, choice.tile, format)
+    return View.of(weights if input_type.kind == "f" else narrowed(weights))
+
+
+def _packed_operations(op: Convolution, choice: Choice, weights: View) -> list[Operation]:
+    shared: dict[str, Any] = _shared_fields(op) | {"weights": weights}
+    if not isinstance(op, Conv):
+        return [Depthwise(**shared, strip_sums=choice.strip_sums)]
+    if choice.tile == DIRECT:
+        op = replace(op, weights=weights, layout=choice.layout, joins_rows=choice.joins_rows)
+        return [replace(op, block=choice.block, strip_sums=choice.strip_sums)]
+    winograd = Winograd(**shared, tile=choice.tile, block=choice.block)
+    if op.input.has_unit_stride:
+        return [winograd]
+    # The input transform reads whole pixels, and has no staged ring.
+    winograd.input = View.new(op.input.dtype, op.input.shape)
+    copy = copy_operation(winograd.input, op.input)
+    return [replace(copy, origin=replace(op.origin)), winograd] if copy else [winograd]
+
+
+def _shared_fields(op: Convolution) -> dict[str, Any]:
+    return {name: getattr(op, name) for name in Convolution.specs()}
+
+
+def _expanded(program: Program, expand: Callable[[Operation], list[Operation]]) -> Program:
+    """With other operations in the place of each. A Block still ends where it did."""
+    parts = list(map(expand, program.operations))
+    for index, op in enumerate(program.operations):
+        if isinstance(op, Block):
+            added = sum(len(part) - 1 for part in parts[index + 1 : index + 1 + op.length])
+            parts[index] = [replace(op, length=op.length + added)]
+    return replace(program, operations=[op for part in parts for op in part])
