@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from weebill.formats.custom import Decomposition
-from weebill.ir.graph import Dim, Graph, TensorType, Value, dims
-from weebill.ir.ops import Unknown
+from weebill.ir.graph import Conditions, Dim, Graph, Node, Op, State, TensorType, Value, dims
+from weebill.ir.ops import Map, Unknown
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT32
+from weebill.ir.ops.shape_arithmetic import symbolic_result
 from weebill.support.errors import Error, LimitError, UnsupportedError, names_flag
 
 FOLLOWS_UNKNOWN = "its input's shape is not known"
@@ -145,6 +146,54 @@ class Importer:
             _drop_unused(graph, keep=options.inputs)
         return graph
 
+    # For a graph that is taken as it is written, with nothing folded: the text form, and shape inference.
+
+    def redeclare_input(self, declared: Value) -> Value:
+        """With the user's shape or constant, if there is one. Else its free sizes keep their formulas."""
+        name = declared.name
+        if name in self.tensors:
+            raise Error(f"expected a new name for an input, but there is already a tensor {name!r}")
+        value = self.declare_input(name, declared.dtype, [None] * declared.rank)
+        if name not in self.options.shapes and name not in self.options.constants:
+            value.shape = declared.shape
+        return value
+
+    def add_as_written(
+        self, graph: Graph, op: Op, inputs: list[Value], names: list[str], sources: list[str]
+    ) -> list[Value]:
+        """The results, with these `names`, of a node that does the work of the source nodes `sources`."""
+        kind = op.function if isinstance(op, Map) else type(op).__name__
+        self.builder.source = sources[0]
+        try:
+            types = op.infer(self.builder.check, *inputs)
+        # Shape rules trust a reader to give them the right number of inputs.
+        except (Error, ValueError, TypeError, LookupError, ArithmeticError) as error:
+            cause = error if isinstance(error, Error) else f"expected other inputs or attributes ({error})"
+            operands = ", ".join(f"{x.dtype}{list(x.shape)}" for x in inputs)
+            raise Error(f"{kind} of {operands or 'nothing'}: {cause}") from error
+        types = types if isinstance(types, list) else [types]
+        if len(types) != len(names):
+            raise Error(f"expected {len(types)} names for the results of {kind}, but found {len(names)}")
+        outputs = list(map(new_value, names, types))
+        graph.nodes.append(Node(op, inputs, outputs, sources[0], tuple(sources[1:])))
+        if len(outputs) == 1:
+            outputs[0].symbolic = symbolic_result(op, inputs, outputs[0])
+        return outputs
+
+    def set_next(self, state: State, value: Value) -> None:
+        current, check = state.current, self.builder.check
+        state.next, check.node = value, current.name
+        check.require((current.dtype, current.rank) == (value.dtype, value.rank), f"expected a value like {current}")
+        for before, after in zip(current.shape, value.shape, strict=True):
+            check.same(before, after, "a state's sizes before and after a run")
+
+    def finish_as_written(self, stated: Conditions) -> Graph:
+        """The `stated` conditions come first, and keep their nodes where the shape rules imply them too."""
+        check, outputs = self.builder.check, self.builder.graph.outputs
+        check.undecided = stated.undecided | check.undecided | stated.undecided
+        self.tensors.update(outputs)
+        return self.finish(list(outputs))
+
     def _dim(self, name: str, axis: int, size: Any) -> Dim:
         if size is None or isinstance(size, str):
             return self._symbol(size or f"{name}_{axis}")
@@ -165,6 +214,13 @@ class Importer:
     def _check_rank(self, name: str, shape: Sequence[Any], declared: DeclaredShape | None) -> None:
         if declared is not None and len(shape) != len(declared):
             raise Error(f"input {name!r} has rank {len(declared)}, but was given the shape {list(shape)}")
+
+
+def new_value(name: str, tensor: TensorType) -> Value:
+    """Within the builder's limits."""
+    if any(dims.bounds(size)[1] < 0 for size in tensor.shape):
+        raise Error(f"expected sizes that are not negative, but found {list(tensor.shape)}")
+    return Builder().input(name, *tensor)
 
 
 def _is_array(given: Any) -> bool:

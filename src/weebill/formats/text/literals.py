@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from weebill.formats.importer import new_value
 from weebill.formats.text import schema
 from weebill.formats.text.arrays import WeightsReader, parse_number
 from weebill.formats.text.sizes import parse_size
 from weebill.formats.text.syntax import WORD, Cursor
-from weebill.ir.graph import Dim, Graph, TensorType, Value, dims
-from weebill.ir.ops.builder import Builder
+from weebill.ir.graph import Dim, Graph, TensorType, dims
 from weebill.ir.ops.dtypes import INT64, SUPPORTED
 from weebill.ir.ops.requantization import ROUNDINGS, Requantization
 from weebill.support.errors import Error
@@ -27,13 +27,6 @@ _DTYPE = re.compile(rf"({'|'.join(DTYPES)})\b")
 def suggestion(name: str, known: Iterable[str]) -> str:
     near = difflib.get_close_matches(name, list(known), 1)
     return f"; did you mean {near[0]!r}?" if near else ""
-
-
-def new_value(name: str, tensor: TensorType) -> Value:
-    """Within the builder's limits."""
-    if any(dims.bounds(size)[1] < 0 for size in tensor.shape):
-        raise Error(f"expected sizes that are not negative, but found {list(tensor.shape)}")
-    return Builder().input(name, *tensor)
 
 
 class Literals:

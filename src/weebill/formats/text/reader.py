@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weebill.formats.importer import Importer, ReadOptions
+from weebill.formats.importer import Importer, ReadOptions, new_value
 from weebill.formats.text import schema
 from weebill.formats.text.arrays import WeightsReader, parse_number
-from weebill.formats.text.literals import DTYPES, Literals, construct, new_value, suggestion
+from weebill.formats.text.literals import DTYPES, Literals, construct, suggestion
 from weebill.formats.text.sizes import parse_size
 from weebill.formats.text.syntax import HEADER, NAME, NATURAL, REAL, STRING, VERSION, WORD, Cursor, spelled
 from weebill.ir.functions import FUNCTIONS
-from weebill.ir.graph import Conditions, Dim, Graph, Node, Op, Quantization, State, TensorType, Value, dims
+from weebill.ir.graph import Conditions, Dim, Graph, Op, Quantization, State, TensorType, Value, dims
 from weebill.ir.ops import Map, Trim
-from weebill.ir.ops.shape_arithmetic import symbolic_result
 from weebill.support.errors import Error
 from weebill.support.files import is_beside, read_text
 from weebill.support.limits import MAX_NESTING
@@ -63,7 +62,7 @@ def read(path: Path, options: ReadOptions) -> Graph:
         raise Error(f"{path}, line {reader.scope.line}: expected a '}}' to close this graph before the end of the file")
     if not reader.has_header:
         raise Error(f"{path}, line 1: expected `{HEADER} {VERSION}`, but the file is empty")
-    return reader.finish()
+    return reader.importer.finish_as_written(reader.scope.stated)
 
 
 class _Reader:
@@ -107,13 +106,6 @@ class _Reader:
             self._assignment(cursor)
         cursor.finish()
 
-    def finish(self) -> Graph:
-        importer, outputs = self.importer, self.scope.graph.outputs
-        stated, implied = self.scope.stated.undecided, importer.builder.check.undecided
-        importer.builder.check.undecided = stated | {key: rule for key, rule in implied.items() if key not in stated}
-        importer.tensors.update(outputs)
-        return importer.finish(list(outputs))
-
     def _header(self, cursor: Cursor) -> None:
         if not cursor.accept(HEADER):
             cursor.fail(f"`{HEADER} {VERSION}`, with which a .wbt file starts")
@@ -151,23 +143,13 @@ class _Reader:
         if len(self.scopes) > 1:
             self.scope.graph.inputs.append(value)
         else:
-            value = self._main_input(value)
+            value = self.importer.redeclare_input(value)
         for name, symbol in introduced.items():
             if symbol not in shape:
                 raise Error(f"expected the new size {name!r} to be a whole dimension, not part of an expression")
             sizes[name] = value.shape[shape.index(symbol)]
         value.quantization = quantization
         self._bind(label, value)
-
-    def _main_input(self, declared: Value) -> Value:
-        """With the user's shape or constant, if there is one."""
-        name, options = declared.name, self.importer.options
-        if name in self.importer.tensors:
-            raise Error(f"expected a new name for an input, but there is already a tensor {name!r}")
-        value = self.importer.declare_input(name, declared.dtype, [None] * declared.rank)
-        if name not in options.shapes and name not in options.constants:
-            value.shape = declared.shape
-        return value
 
     def _state(self, cursor: Cursor) -> None:
         label, quantization = self._definition(cursor)
@@ -183,14 +165,7 @@ class _Reader:
         if state is None:
             raise Error(f"expected a state, but {current.name!r} is none")
         cursor.expect("=")
-        state.next = self._operand(cursor)
-        check = self.importer.builder.check
-        check.node = current.name
-        check.require(
-            (current.dtype, current.rank) == (state.next.dtype, state.next.rank), f"expected a value like {current}"
-        )
-        for before, after in zip(current.shape, state.next.shape, strict=True):
-            check.same(before, after, "a state's sizes before and after a run")
+        self.importer.set_next(state, self._operand(cursor))
 
     def _output(self, cursor: Cursor) -> None:
         label = self._label(cursor)
@@ -200,13 +175,12 @@ class _Reader:
 
     def _require(self, cursor: Cursor) -> None:
         left = self.literals.size(cursor)
-        equal = cursor.accept("==") or (False if cursor.accept(">=") else cursor.fail("'==' or '>='"))
-        right, stated = self.literals.size(cursor), self.scope.stated
-        stated.node = cursor.name() if cursor.accept("@") else f"line {self.line_number}"
-        if equal:
-            stated.same(left, right, f"for node {stated.node!r}, sizes")
-        else:
-            stated.at_least(left, right, f"for node {stated.node!r}, a size")
+        equal = cursor.accept("==")
+        if not equal and not cursor.accept(">="):
+            cursor.fail("'==' or '>='")
+        right = self.literals.size(cursor)
+        node = cursor.name() if cursor.accept("@") else f"line {self.line_number}"
+        self.scope.stated.restate(node, left, right, equal)
 
     def _open_graph(self, cursor: Cursor) -> None:
         if len(self.scopes) > MAX_NESTING:
@@ -251,14 +225,8 @@ class _Reader:
         sources = [cursor.name() if cursor.accept("@") else results[0][0].name]
         while cursor.accept(","):
             sources.append(cursor.name())
-        self.importer.builder.source = sources[0]
-        types = self._infer(kind, op, inputs)
-        if len(types) != len(results):
-            raise Error(f"expected {len(types)} names for the results of {kind}, but found {len(results)}")
-        outputs = [new_value(label.name, tensor) for (label, _), tensor in zip(results, types, strict=True)]
-        self.scope.graph.nodes.append(Node(op, inputs, outputs, sources[0], tuple(sources[1:])))
-        if len(outputs) == 1:
-            outputs[0].symbolic = symbolic_result(op, inputs, outputs[0])
+        names = [label.name for label, _ in results]
+        outputs = self.importer.add_as_written(self.scope.graph, op, inputs, names, sources)
         if isinstance(op, Trim):
             if op.length in self.literals.sizes:
                 raise Error(f"expected a new name for the length, but there is already a size {op.length!r}")
@@ -287,17 +255,6 @@ class _Reader:
             raise Error(f"expected an input with a type, such as float32({operands[0]})")
         inputs = [x if isinstance(x, Value) else self._number(x, dtypes[-1]) for x in operands]
         return construct(record, given), inputs
-
-    def _infer(self, kind: str, op: Op, inputs: list[Value]) -> list[TensorType]:
-        try:
-            types = op.infer(self.importer.builder.check, *inputs)
-        # Shape rules trust a reader to give them the right number of inputs.
-        except (Error, ValueError, TypeError, LookupError, ArithmeticError) as error:
-            cause = error if isinstance(error, Error) else f"expected other inputs or attributes ({error})"
-            raise Error(
-                f"{kind} of {', '.join(f'{x.dtype}{list(x.shape)}' for x in inputs) or 'nothing'}: {cause}"
-            ) from error
-        return types if isinstance(types, list) else [types]
 
     def _number(self, text: str, dtype: np.dtype) -> Value:
         return self.importer.builder.constant(parse_number(Cursor(text), dtype), dtype)

@@ -49,6 +49,14 @@ class Conditions:
         if low < 0:
             self.undecided.setdefault((a - b, False), Condition(a, b, False, self.node))
 
+    def restate(self, node: str, left: Dim, right: Dim, equal: bool) -> None:
+        """A condition that an earlier reading found."""
+        self.node = node
+        if equal:
+            self.same(left, right, f"for node {node!r}, sizes")
+        else:
+            self.at_least(left, right, f"for node {node!r}, a size")
+
     def are_same(self, a: Dim, b: Dim) -> bool:
         """Whether they are equal, or have been required to be."""
         return a == b or (a - b, True) in self.undecided or (b - a, True) in self.undecided

@@ -2,37 +2,41 @@
 
 from __future__ import annotations
 
-import dataclasses
-import importlib
 import os
 import re
-import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from weebill import vision
 from weebill.backends.cpu import writer
+from weebill.compiler.reading import (
+    check_network,
+    checked_path,
+    default_network,
+    read,
+    read_fixed,
+    signatures_of,
+)
 from weebill.formats import DEFAULT_NETWORK, text
 from weebill.formats.custom import Decomposition
 from weebill.formats.importer import ReadOptions
-from weebill.formats.size_hints import hinted_shapes
 from weebill.formats.unknown import refuse_unknown
-from weebill.ir.graph import Graph, dims
-from weebill.native.model import Model
+from weebill.ir.graph import Graph
+from weebill.native.model import Model, title_of
 from weebill.passes import pipeline
 from weebill.passes.half_precision import use_half_precision
+from weebill.passes.shape_inference import pin_at_hints
 from weebill.program.lowering import lower
 from weebill.program.memory import lower_for_firmware, lower_in_least_memory
 from weebill.program.options import CompileOptions
 from weebill.program.program import Program
-from weebill.support.errors import Error, flag, shape_flags
+from weebill.support.errors import Error, flag
 from weebill.support.files import remembers_inputs
 
-FORMATS = {".onnx": "onnx", ".tflite": "tflite", ".param": "ncnn", ".wbt": "text"}
+__all__ = ["build", "compile", "default_network", "read", "read_fixed", "refuse_unknown"]
+
 _OF_ONE_NETWORK = ("network", "inputs", "outputs", "samples", "preprocess", "postprocess", "labels")
-_MODEL_RULE = "the model must be a path, an onnx.ModelProto or a weebill.Graph"
 _NETWORK_NAME = re.compile(r"\w[\w.-]*")
 
 Observer = Callable[[str, Graph], None]
@@ -91,7 +95,7 @@ def compile(
         "labels": labels,
         "custom_operators": custom_operators,
         "network": network,
-        "dump": None if dump is None else _path(dump, "dump must be a folder's path"),
+        "dump": None if dump is None else checked_path(dump, "dump must be a folder's path"),
     }
     if network is not None and not isinstance(network, str):
         raise Error(f"network must be a name, not {network!r}")
@@ -100,25 +104,13 @@ def compile(
     if not model:
         raise Error("the dict of models is empty")
     if network is not None:
-        _check_network(network, model)
+        check_network(network, model)
     chosen = model if network is None else [network]
     return Model(writer.write({name: _network(name, model[name], keywords | {"network": None}) for name in chosen}))
 
 
-def default_network(model: Any) -> str | None:
-    """Of a source that `compile` would make several networks of."""
-    return next(iter(_signatures(model)), None)
-
-
-def _signatures(model: Any) -> dict[str, list[str]]:
-    """A .tflite file's networks, the default first, with the names of their inputs."""
-    if not _is_tflite(model):
-        return {}
-    return importlib.import_module("weebill.formats.tflite").networks(_path(model, _MODEL_RULE))
-
-
 def _programs(model: Any, keywords: dict[str, Any]) -> dict[str, Program]:
-    signatures = _signatures(model)
+    signatures = signatures_of(model)
     first = keywords["network"] or next(iter(signatures), DEFAULT_NETWORK)
     if len(signatures) < 2 or any(keywords[keyword] is not None for keyword in _OF_ONE_NETWORK):
         return {first: _program(model, **keywords)}
@@ -142,11 +134,6 @@ def _programs(model: Any, keywords: dict[str, Any]) -> dict[str, Program]:
             # Files have signatures for training and saving, which must not cost the user the rest.
             warnings.warn(f"network {name!r} is left out: {error}", stacklevel=4)
     return programs
-
-
-def _check_network(name: str, names: Iterable[str]) -> None:
-    if name not in names:
-        raise Error(f"the file has no network named {name!r}; it has {', '.join(map(repr, names))}")
 
 
 def _network(name: Any, entry: Any, shared: dict[str, Any]) -> Program:
@@ -173,71 +160,12 @@ def _program(
     observe = text.dumper(dump) if dump else None
     if observe:
         observe("read", graph)
-    refuse_unknown(graph, _title(model))
+    refuse_unknown(graph, title_of(model))
     return build(graph, chosen, observe, () if samples is None else samples)
 
 
-def read(model: Any, options: ReadOptions) -> Graph:
-    steps = options.preprocess, options.postprocess, options.labels
-    if all(step is None for step in steps):
-        return _read_network(model, options)
-    plain = dataclasses.replace(options, preprocess=None, postprocess=None, labels=None)
-
-    def load(shapes: vision.Shapes) -> Graph:
-        graph = _read_network(model, dataclasses.replace(plain, shapes=shapes))
-        refuse_unknown(graph, _title(model))
-        return graph
-
-    return vision.surround(load, options.shapes, *steps)
-
-
-def read_fixed(model: Any, options: ReadOptions) -> Graph:
-    """For a microcontroller. A .tflite file's free batch is 1, as it is for tflite-micro."""
-    graph = _pinned_at_hints(read(model, options))
-    free = {x.name: x.shape for x in graph.inputs if not dims.is_static(x.shape)}
-    if free and _is_tflite(model) and not any(name in options.shapes for name in free):
-        pinned = {name: [1, *shape[1:]] for name, shape in free.items()}
-        if all(map(dims.is_static, pinned.values())):
-            return read(model, dataclasses.replace(options, shapes={**options.shapes, **pinned}))  # type: ignore[dict-item]
-    for name, shape in free.items():
-        raise Error(
-            f"input {name!r} has free sizes, [{', '.join(map(str, shape))}], and a microcontroller needs fixed ones: "
-            f"give them, as in {shape_flags(free, 32)}"
-        )
-    return graph
-
-
-def _title(model: Any) -> str:
-    return os.path.basename(model) if isinstance(model, str | os.PathLike) else "the model"
-
-
-def _is_tflite(model: Any) -> bool:
-    return str(_title(model)).lower().endswith(".tflite")
-
-
-def _read_network(model: Any, options: ReadOptions) -> Graph:
-    if options.network is not None and not _is_tflite(model):
-        _check_network(options.network, [DEFAULT_NETWORK])
-        options = dataclasses.replace(options, network=None)
-    if isinstance(model, Graph):
-        return model if options == ReadOptions() else _read_again(model, options)
-    if type(model).__name__ == "ModelProto":  # importing onnx to ask would slow every other format down
-        return importlib.import_module("weebill.formats.onnx").read(model, options)
-    if isinstance(model, Model):
-        raise Error("the model is compiled already: give it to weebill.Session")
-    path = _path(model, _MODEL_RULE)
-    suffix = path.suffix.lower()
-    if suffix == ".wb":
-        raise Error(f"{path} is compiled already: run it as it is, or compile its source")
-    if suffix not in FORMATS:
-        raise Error(f"{path} is not a model that can be compiled: expected {', '.join(FORMATS)}")
-    if suffix == ".wbt":
-        _refuse_decompositions(options)
-    return importlib.import_module(f"weebill.formats.{FORMATS[suffix]}").read(path, options)
-
-
 def build(graph: Graph, chosen: CompileOptions, observe: Observer | None = None, samples: Any = ()) -> Program:
-    graph = _pinned_at_hints(graph) if chosen.saves_memory else graph  # strips need fixed sizes
+    graph = pin_at_hints(graph) if chosen.saves_memory else graph  # strips need fixed sizes
     graph = pipeline.optimize(graph, observe)
     if chosen.uses_halves:
         graph = use_half_precision(graph, samples)
@@ -246,34 +174,3 @@ def build(graph: Graph, chosen: CompileOptions, observe: Observer | None = None,
     if chosen.is_firmware:
         return lower_for_firmware(graph, chosen)
     return (lower_in_least_memory if chosen.saves_memory else lower)(graph, chosen)
-
-
-def _path(given: Any, rule: str) -> Path:
-    name = os.fspath(given) if isinstance(given, os.PathLike) else given
-    if not isinstance(name, str):
-        raise Error(f"{rule}, not {type(given).__name__}")
-    if not name or "\0" in name:
-        raise Error(f"{rule}, not {name!r}")
-    return Path(name)
-
-
-def _read_again(graph: Graph, options: ReadOptions) -> Graph:
-    """Other shapes and other ends need every type worked out anew, which is what the text reader does."""
-    _refuse_decompositions(options)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "graph.wbt"
-        text.write(graph, path)
-        try:
-            return text.read(path, options)
-        except Error as error:
-            raise Error(re.sub(rf"^{re.escape(str(path))}, line \d+: ", "", str(error))) from error
-
-
-def _pinned_at_hints(graph: Graph) -> Graph:
-    shapes = hinted_shapes(graph.inputs)
-    return _read_again(graph, ReadOptions(shapes=shapes)) if shapes else graph
-
-
-def _refuse_decompositions(options: ReadOptions) -> None:
-    if options.custom_operators:
-        raise Error("custom_operators need the source model: a Graph or a .wbt file has lost its operators' attributes")

@@ -1,0 +1,109 @@
+"""From any source to a graph: picks the reader, and adds the steps before and after the network."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from weebill import vision
+from weebill.formats import DEFAULT_NETWORK
+from weebill.formats.importer import ReadOptions
+from weebill.formats.unknown import refuse_unknown
+from weebill.ir.graph import Graph, dims
+from weebill.native.model import Model, title_of
+from weebill.passes.shape_inference import infer_shapes, pin_at_hints
+from weebill.support.errors import Error, shape_flags
+
+FORMATS = {".onnx": "onnx", ".tflite": "tflite", ".param": "ncnn", ".wbt": "text"}
+_MODEL_RULE = "the model must be a path, an onnx.ModelProto or a weebill.Graph"
+
+
+def read(model: Any, options: ReadOptions) -> Graph:
+    steps = options.preprocess, options.postprocess, options.labels
+    if all(step is None for step in steps):
+        return _read_network(model, options)
+    plain = dataclasses.replace(options, preprocess=None, postprocess=None, labels=None)
+
+    def load(shapes: vision.Shapes) -> Graph:
+        graph = _read_network(model, dataclasses.replace(plain, shapes=shapes))
+        refuse_unknown(graph, title_of(model))
+        return graph
+
+    return vision.surround(load, options.shapes, *steps)
+
+
+def read_fixed(model: Any, options: ReadOptions) -> Graph:
+    """For a microcontroller. A .tflite file's free batch is 1, as it is for tflite-micro."""
+    graph = pin_at_hints(read(model, options))
+    free = {x.name: x.shape for x in graph.inputs if not dims.is_static(x.shape)}
+    if free and _is_tflite(model) and not any(name in options.shapes for name in free):
+        pinned = {name: [1, *shape[1:]] for name, shape in free.items()}
+        if all(map(dims.is_static, pinned.values())):
+            return read(model, dataclasses.replace(options, shapes={**options.shapes, **pinned}))  # type: ignore[dict-item]
+    for name, shape in free.items():
+        raise Error(
+            f"input {name!r} has free sizes, [{', '.join(map(str, shape))}], and a microcontroller needs fixed ones: "
+            f"give them, as in {shape_flags(free, 32)}"
+        )
+    return graph
+
+
+def default_network(model: Any) -> str | None:
+    """Of a source that `compile` would make several networks of."""
+    return next(iter(signatures_of(model)), None)
+
+
+def signatures_of(model: Any) -> dict[str, list[str]]:
+    """A .tflite file's networks, the default first, with the names of their inputs."""
+    if not _is_tflite(model):
+        return {}
+    return importlib.import_module("weebill.formats.tflite").networks(checked_path(model, _MODEL_RULE))
+
+
+def check_network(name: str, names: Iterable[str]) -> None:
+    if name not in names:
+        raise Error(f"the file has no network named {name!r}; it has {', '.join(map(repr, names))}")
+
+
+def checked_path(given: Any, rule: str) -> Path:
+    name = os.fspath(given) if isinstance(given, os.PathLike) else given
+    if not isinstance(name, str):
+        raise Error(f"{rule}, not {type(given).__name__}")
+    if not name or "\0" in name:
+        raise Error(f"{rule}, not {name!r}")
+    return Path(name)
+
+
+def _is_tflite(model: Any) -> bool:
+    return str(title_of(model)).lower().endswith(".tflite")
+
+
+def _read_network(model: Any, options: ReadOptions) -> Graph:
+    if options.network is not None and not _is_tflite(model):
+        check_network(options.network, [DEFAULT_NETWORK])
+        options = dataclasses.replace(options, network=None)
+    if isinstance(model, Graph):
+        _refuse_decompositions(options)
+        return model if options == ReadOptions() else infer_shapes(model, options)
+    if type(model).__name__ == "ModelProto":  # importing onnx to ask would slow every other format down
+        return importlib.import_module("weebill.formats.onnx").read(model, options)
+    if isinstance(model, Model):
+        raise Error("the model is compiled already: give it to weebill.Session")
+    path = checked_path(model, _MODEL_RULE)
+    suffix = path.suffix.lower()
+    if suffix == ".wb":
+        raise Error(f"{path} is compiled already: run it as it is, or compile its source")
+    if suffix not in FORMATS:
+        raise Error(f"{path} is not a model that can be compiled: expected {', '.join(FORMATS)}")
+    if suffix == ".wbt":
+        _refuse_decompositions(options)
+    return importlib.import_module(f"weebill.formats.{FORMATS[suffix]}").read(path, options)
+
+
+def _refuse_decompositions(options: ReadOptions) -> None:
+    if options.custom_operators:
+        raise Error("custom_operators need the source model: a Graph or a .wbt file has lost its operators' attributes")
