@@ -129,7 +129,7 @@ def test_pixels_side_by_side_fill_the_columns():
 def test_the_interval_rises_from_its_bound_until_the_registers_fit():
     layer, rule = NpuLayer("a", "", [], (9, 8), (9, 8)), IntegerNet(1).rule("double", 100, np.int8)
     total = layer.do("add", layer.do("load", layer.stream(None)), layer.number(np.arange(8)))
-    layer.finish(narrowed(layer, scaled(layer, total, rule), rule), NpuTensor.new(np.dtype(np.int8), (9, 8)))
+    layer.finish(narrowed(layer, scaled(layer, total, rule), rule), NpuTensor.dense(np.dtype(np.int8), (9, 8)))
     intervals = []
     for registers in (32, 6, 4):
         vector = EDGE.changed({"vector.registers": registers, "vector.wide_multiply_cycles": 1}).vector

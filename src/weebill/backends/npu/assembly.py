@@ -7,7 +7,17 @@ from typing import Any, get_args, get_origin
 
 from weebill.backends.npu import lanes
 from weebill.backends.npu.encoding import field_types
-from weebill.backends.npu.isa import INSTRUCTIONS, Argument, Axis, Instruction, LaneStep, Loop, MemoryView
+from weebill.backends.npu.isa import (
+    INSTRUCTIONS,
+    Argument,
+    Axis,
+    Element,
+    Instruction,
+    LaneStep,
+    Loop,
+    MemoryView,
+    Space,
+)
 from weebill.support.errors import Error
 
 _MNEMONICS = {kind.__name__.lower(): kind for kind in INSTRUCTIONS}
@@ -64,9 +74,7 @@ def assemble(lines: Iterable[tuple[int, str]]) -> tuple[list[Loop], list[Instruc
 def parse_view(text: str) -> MemoryView:
     if not (found := _VIEW.fullmatch(text)):
         raise ValueError(f"expected a view such as sram:i8@64[2,3] or dram:u8@0[2,3]/[8,1], not {text!r}")
-    space, element = (
-        _parse(_fields(MemoryView)[name], found[group]) for group, name in enumerate(("space", "element"), 1)
-    )
+    space, element = _parse(Space, found[1]), _parse(Element, found[2])
     view = MemoryView.dense(space, element, int(found[3]), _numbers(found[4]))
     return view if found[5] is None else view._replace(strides=_numbers(found[5]))
 

@@ -10,6 +10,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from weebill.backends.npu.isa import Space
 from weebill.support.errors import Error
 from weebill.support.files import read_text
 
@@ -108,6 +109,9 @@ class Hardware:
     def dram_bytes_per_cycle(self) -> float:
         return self.dram.gb_per_s * 1000 / self.clock_mhz
 
+    def space_sizes(self, dram_bytes: int) -> dict[Space, int]:
+        return {"dram": dram_bytes, "sram": self.sram_bytes, "acc": self.accumulator_bytes}
+
     def aligned(self, size: Any) -> Any:
         return -(-size // self.dma.alignment) * self.dma.alignment
 
@@ -193,20 +197,17 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _keys(kind: Any, prefix: str = "") -> list[str]:
-    groups = [
-        [prefix + entry.name] if entry.metadata else _keys(entry.type, f"{entry.name}.")
-        for entry in dataclasses.fields(kind)
-    ]
-    return [key for group in groups for key in group]
+    keys = []
+    for entry in dataclasses.fields(kind):
+        keys += [prefix + entry.name] if entry.metadata else _keys(entry.type, f"{entry.name}.")
+    return keys
 
 
 def _built(kind: Any, settings: Mapping[str, Any], prefix: str = "") -> Any:
-    values = [
-        _number(prefix + entry.name, entry, settings)
-        if entry.metadata
-        else _built(entry.type, settings, f"{entry.name}.")
-        for entry in dataclasses.fields(kind)
-    ]
+    values = []
+    for entry in dataclasses.fields(kind):
+        key = prefix + entry.name
+        values.append(_number(key, entry, settings) if entry.metadata else _built(entry.type, settings, f"{key}."))
     return kind(*values)
 
 

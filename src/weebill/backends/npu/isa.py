@@ -1,10 +1,13 @@
 """The instructions. Each names all the memory that it touches, as views."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple, get_args
+from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
 import numpy as np
+
+from weebill.program.memory.receptive_field import ReceptiveField
 
 Space = Literal["dram", "sram", "acc"]
 Engine = Literal["load", "store", "matrix", "vector", "cpu"]
@@ -18,10 +21,6 @@ MAX_DRAM_BYTES = 1 << 30
 MAX_INSTRUCTIONS = 1_000_000
 
 
-def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
 class MemoryView(NamedTuple):
     """An array in one memory. Strides are in bytes, and 0 repeats an element."""
 
@@ -33,7 +32,8 @@ class MemoryView(NamedTuple):
 
     @classmethod
     def dense(cls, space: Space, element: Element, address: int, shape: tuple[int, ...]) -> "MemoryView":
-        return cls(space, element, address, shape, dense_strides(shape, DTYPES[element].itemsize))
+        strides = tuple(DTYPES[element].itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(space, element, address, shape, strides)
 
     @property
     def itemsize(self) -> int:
@@ -54,14 +54,40 @@ class Axis(NamedTuple):
     Output i starts at `first + i * stride`, or at `listed[i]` if there is a list.
     """
 
-    taps: int
-    dilation: int
-    first: int
-    stride: int
+    taps: int = 1
+    dilation: int = 1
+    first: int = 0
+    stride: int = 1
     listed: tuple[int, ...] = ()
 
+    @property
+    def field(self) -> ReceptiveField:
+        """From outputs to the input or, if there is a list, from its starts."""
+        stride, padding = (1, 0) if self.listed else (self.stride, -self.first)
+        return ReceptiveField.of_window(self.taps, stride, self.dilation, padding)
 
-def tap_count(window: tuple[Axis, ...]) -> int:
+    def positions(self, count: int) -> range:
+        """Those of the input that `count` outputs need, padding included."""
+        field = self.field
+        low, high = (min(self.listed), max(self.listed) + 1) if self.listed else (0, count)
+        return range(field.start(low), field.stop(high))
+
+    def part(self, first: int, count: int, size: int) -> tuple[range, "Axis"]:
+        """For some of the outputs: what they need of an input of this size, at least a row, and the window in that."""
+        some = self._replace(first=self.first + first * self.stride, listed=self.listed[first : first + count])
+        needed = some.positions(count)
+        low = min(max(needed.start, 0), size - 1)
+        inside = range(low, min(max(needed.stop, low + 1), size))
+        if self.listed:
+            return inside, some._replace(listed=tuple(start - low for start in some.listed))
+        return inside, some._replace(first=some.first - low)
+
+    def folded(self, fold: Any) -> "Axis":
+        """The window that `fold` neighbouring outputs share."""
+        return Axis(self.field.span(fold), 1, self.first, self.stride * fold)
+
+
+def tap_count(window: Sequence[Axis]) -> int:
     return math.prod(axis.taps for axis in window)
 
 

@@ -25,6 +25,11 @@ class LaneOperation(NamedTuple):
     meaning: Callable[..., Any] | None = None  # none for those that touch memory
     multiplications: int = 0
 
+    @property
+    def reduces(self) -> bool:
+        """Over all the taps of the window."""
+        return self.unit == "multiplier" and not self.meaning
+
 
 def _saturated(x: np.ndarray) -> np.ndarray:
     return np.clip(x, -(2**31), 2**31 - 1).astype(np.int64)
@@ -93,7 +98,7 @@ def copies(unit: Unit, vector: VectorUnit) -> int:
 
 def occupancy(operation: LaneOperation, vector: VectorUnit, taps: int) -> int:
     """For how many cycles it holds its unit. A reduction takes one for each tap of the window."""
-    return operation.multiplications * vector.wide_multiply_cycles or (taps if operation.unit == "multiplier" else 1)
+    return operation.multiplications * vector.wide_multiply_cycles or (taps if operation.reduces else 1)
 
 
 def latency(operation: LaneOperation, vector: VectorUnit, taps: int) -> int:

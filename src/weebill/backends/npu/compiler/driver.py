@@ -16,11 +16,11 @@ from weebill.backends.npu.compiler.layers import NpuLayer, Operand
 from weebill.backends.npu.compiler.mapping import Mapper
 from weebill.backends.npu.compiler.operators import shape_of
 from weebill.backends.npu.compiler.partition import operator_name, partition
-from weebill.backends.npu.compiler.primitives import Constants, LaneEmitter
+from weebill.backends.npu.compiler.primitives import Constants, PrimitiveEmitter
 from weebill.backends.npu.compiler.tensors import NpuBuffer, NpuTensor
-from weebill.backends.npu.compiler.tiling import Search, Tiling
+from weebill.backends.npu.compiler.tiling import TileSearch, Tiling
 from weebill.backends.npu.hardware import Hardware
-from weebill.backends.npu.isa import MAX_DRAM_BYTES, Loop, Space, Work
+from weebill.backends.npu.isa import MAX_DRAM_BYTES, Loop, Work
 from weebill.backends.npu.stream import HostFallback, Input, Label, Manifest, Stream, Strip
 from weebill.ir.graph import Graph, Value
 from weebill.support.errors import Error
@@ -55,7 +55,8 @@ def compile_graph(
     for index, stage in enumerate(stages):
         if stage.on_cpu:
             calls[index] = len(layers) + len(calls)
-        for layer in () if stage.on_cpu else mapper.layers(stage.nodes):
+            continue
+        for layer in mapper.layers(stage.nodes):
             layer.label, layer.stage = len(layers) + len(calls), index
             layers.append(layer)
 
@@ -64,7 +65,7 @@ def compile_graph(
     tensors = [*mapper.shared.values(), *(operand.tensor for part in tiled for operand in part.layer.operands)]
     constants = Constants(_place_in_dram(tensors, hardware), hardware)
 
-    emitter, host = LaneEmitter(hardware, constants, overlaps), Host(graph)
+    emitter, host = PrimitiveEmitter(hardware, constants, overlaps), Host(graph)
     labels = {layer.label: _label(layer, [p for p in tiled if p.layer.label == layer.label]) for layer in layers}
     for index, stage in enumerate(stages):
         if stage.on_cpu:
@@ -92,11 +93,7 @@ def compile_graph(
         raise Error(f"the model needs {needed:,} bytes of DRAM; the limit is {MAX_DRAM_BYTES:,}")
 
     progress(f"Scheduling {len(emitter.works):,} instructions")
-    sizes: dict[Space, int] = {
-        "dram": constants.address,
-        "sram": hardware.sram_bytes,
-        "acc": hardware.accumulator_bytes,
-    }
+    sizes = hardware.space_sizes(constants.address)
     before = schedule.predecessors(emitter.works, sizes)
     order = schedule.list_schedule(emitter.works, before, list(emitter.loops), hardware)
     code = encoding.encode(list(emitter.loops), schedule.with_waits([emitter.works[index] for index in order], sizes))
@@ -115,13 +112,13 @@ def _tile(layers: list[NpuLayer], hardware: Hardware, overlaps: bool, keeps: boo
     """It also places the buffers that stay on chip."""
 
     @functools.cache
-    def search(whole: NpuLayer) -> Search:
+    def search(whole: NpuLayer) -> TileSearch:
         layer = whole.joined()
         loops = [modulo.loop_of(layer, program, hardware.vector) for program in layer.passes]
-        return Search(layer, loops, hardware, overlaps)
+        return TileSearch(layer, loops, hardware, overlaps)
 
     searches = list(map(search, layers))
-    worst = max(searches, key=Search.least_bytes, default=None)
+    worst = max(searches, key=TileSearch.least_bytes, default=None)
     if worst and (least := worst.least_bytes()) > hardware.sram_bytes:
         raise Error(
             f"layer {worst.layer.name!r} ({worst.layer.kind}) needs {least:,} bytes of SRAM for its smallest tile: "
@@ -190,7 +187,8 @@ def _unavoidable_bytes(layers: list[NpuLayer], shared: dict[Value, NpuTensor]) -
 def _bytes_read(layer: NpuLayer, operand: Operand) -> int:
     tensor, counts = operand.tensor, list(operand.tensor.shape)
     for axis, slide in enumerate(layer.window if operand.role == "input" else ()):
-        seen = np.unique(np.add.outer(np.array(slide.starts), np.arange(slide.taps) * slide.dilation))
+        starts = slide.listed or slide.field.start(np.arange(layer.shape[axis]))
+        seen = np.unique(np.add.outer(starts, np.arange(slide.taps) * slide.dilation))
         counts[axis] = int(((seen >= 0) & (seen < counts[axis])).sum())
     distinct = (count if stride else min(count, 1) for count, stride in zip(counts, tensor.strides, strict=True))
     return math.prod(distinct) * tensor.dtype.itemsize

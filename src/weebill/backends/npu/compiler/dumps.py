@@ -38,7 +38,6 @@ def _shape_text(view: MemoryView) -> str:
 
 def _kind(work: Work, loops: list[Loop]) -> str:
     if isinstance(work, Vector):
-        operations = (lanes.OPERATIONS[step.operation] for step in loops[work.loop].steps)
-        reduces = any(operation.unit == "multiplier" and not operation.meaning for operation in operations)
+        reduces = any(lanes.OPERATIONS[step.operation].reduces for step in loops[work.loop].steps)
         return f"{'reduction and ' * reduces}vector program {work.loop}"
     return "matrix product" if isinstance(work, MatMul) else "CPU program" if work.engine == "cpu" else "transfer"

@@ -3,35 +3,13 @@
 import copy
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from weebill.backends.npu import lanes
 from weebill.backends.npu.compiler.tensors import NpuTensor, Sizes
-from weebill.backends.npu.isa import Argument, Axis, LaneStep
-
-
-class AxisWindow(NamedTuple):
-    """A window along one whole axis."""
-
-    starts: range | tuple[int, ...]
-    taps: int = 1
-    dilation: int = 1
-
-    @property
-    def reach(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
-
-    def part(self, first: int, count: int, size: int) -> tuple[int, int, Axis]:
-        """For some of the outputs: where their input begins, its length, and the window within that."""
-        starts = self.starts[first : first + count]
-        ends = (starts[0], starts[-1]) if isinstance(starts, range) else (min(starts), max(starts))
-        low = min(max(ends[0], 0), size - 1)
-        length = min(max(ends[1] + self.reach, low + 1), size) - low
-        if isinstance(starts, range):
-            return low, length, Axis(self.taps, self.dilation, starts[0] - low, starts.step)
-        return low, length, Axis(self.taps, self.dilation, 0, 0, tuple(start - low for start in starts))
+from weebill.backends.npu.isa import Argument, Axis, LaneStep, tap_count
 
 
 @dataclass(eq=False)
@@ -66,7 +44,7 @@ class NpuLayer:
     sources: list[str]
     output_shape: Sizes  # as the graph has it
     shape: Sizes  # as it is computed: pixel axes, then channels
-    window: list[AxisWindow] = field(default_factory=list)
+    window: list[Axis] = field(default_factory=list)
     on_array: bool = False
     input_zero: int = 0
     weight_zero: int = 0
@@ -84,7 +62,7 @@ class NpuLayer:
 
     @property
     def taps(self) -> int:
-        return math.prod(slide.taps for slide in self.window)
+        return tap_count(self.window)
 
     @property
     def depth(self) -> int:
@@ -98,18 +76,18 @@ class NpuLayer:
     @property
     def can_fold(self) -> bool:
         """Whether neighbouring pixels can share a row of the array, each with its own shifted copy of the weights."""
-        weights = self.find("weights")
-        fixed = weights and weights.buffer.data is not None and not any(weights.strides[:-3])
-        stores_zero = self.weight_zero == 0 or (self.bits == 8 and weights and weights.dtype == np.int8)
-        return bool(self.on_array and self.window and fixed and stores_zero and abs(self.weight_zero) < 128)
+        if not (self.on_array and self.window and (weights := self.find("weights"))):
+            return False
+        fixed = weights.buffer.data is not None and not any(weights.strides[:-3])
+        stores_zero = self.weight_zero == 0 or (self.bits == 8 and weights.dtype == np.int8)
+        return fixed and stores_zero and abs(self.weight_zero) < 128
 
     def folded_taps(self, fold: Any) -> Any:
         """Those of the window that `fold` pixels along the last axis share."""
         if not self.can_fold:
             return self.taps
         last = self.window[-1]
-        assert isinstance(last.starts, range)
-        return np.where(fold > 1, self.taps // last.taps * (last.reach + (fold - 1) * last.starts.step), self.taps)
+        return np.where(fold > 1, self.taps // last.taps * last.folded(fold).taps, self.taps)
 
     def add(self, operand: Operand) -> Operand:
         self.operands.append(operand)
@@ -127,7 +105,7 @@ class NpuLayer:
 
     def load(self, tensor: NpuTensor) -> Argument:
         """It broadcasts against the graph's shape."""
-        spread = tensor.expanded(self.output_shape).split(self.shape)
+        spread = tensor.broadcast(self.output_shape).as_shape(*self.shape)
         return self.do("load", self.stream(self.add(Operand("each", spread))))
 
     def number(self, numbers: np.ndarray | float, dtype: type | np.dtype = np.int32) -> Argument:
@@ -149,7 +127,7 @@ class NpuLayer:
     def finish(self, value: Argument, result: NpuTensor) -> None:
         self.do("store", value)
         self.result = result
-        self.add(Operand("result", result.split(self.shape)))
+        self.add(Operand("result", result.as_shape(*self.shape)))
 
     def with_tensors(self, tensors: dict[Operand, NpuTensor]) -> "NpuLayer":
         """A copy."""
@@ -166,20 +144,25 @@ class NpuLayer:
         return layer
 
     def _join(self, axis: int) -> None:
-        shaped = [operand for operand in self.operands if operand.role != "table"]
-        x, slides = self.find("input"), self.window[axis : axis + 2]
-        if x:
-            plain = [slide == AxisWindow(range(size)) for slide, size in zip(slides, x.shape[axis:], strict=False)]
-            lone = [index for index, is_plain in enumerate(plain) if is_plain and self.shape[axis + index] == 1]
-            if len(plain) < 2 or not (lone or all(plain)):
+        """With the next axis. Under a window, both must be plain, or one plain and of size 1."""
+        window = list(self.window)
+        if x := self.find("input"):
+            plain = [at for at in range(axis, len(window))[:2] if _is_plain(window[at], self.shape[at], x.shape[at])]
+            lone = [at for at in plain if self.shape[at] == 1]
+            if axis + 1 == len(window) or not (lone or len(plain) == 2):
                 return
+            del window[lone[0] if lone else axis]
+        shaped = [operand for operand in self.operands if operand.role != "table"]
         tensors = [operand.tensor.reshaped(_joined(operand.tensor.shape, axis)) for operand in shaped]
         if all(tensors):
-            self.shape = _joined(self.shape, axis)
+            self.shape, self.window = _joined(self.shape, axis), window
             for operand, tensor in zip(shaped, filter(None, tensors), strict=True):
                 operand.tensor = tensor
-            if x:
-                self.window[axis : axis + 2] = [slides[1 - lone[0]] if lone else AxisWindow(range(self.shape[axis]))]
+
+
+def _is_plain(slide: Axis, outputs: int, inputs: int) -> bool:
+    """Whether each output sees only the input at its own place."""
+    return outputs == inputs and slide == Axis(stride=slide.stride if outputs == 1 else 1)
 
 
 def _joined(shape: Sizes, axis: int) -> Sizes:

@@ -3,12 +3,13 @@
 from weebill.backends.npu.compiler import elementwise
 from weebill.backends.npu.compiler.layers import NpuLayer
 from weebill.backends.npu.compiler.operators import BEGINS, new_layer, shape_of
-from weebill.backends.npu.compiler.partition import ELEMENTWISE, VIEWS
+from weebill.backends.npu.compiler.partition import ELEMENTWISE
 from weebill.backends.npu.compiler.tensors import NpuTensor
 from weebill.backends.npu.hardware import Hardware
 from weebill.backends.npu.isa import Argument
 from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.ir.ops import Concat, Reshape, Slice, Transpose
+from weebill.program.memory.fused_steps import VIEWS
 
 MAX_FUSED = 12
 
@@ -44,18 +45,17 @@ class Mapper:
 
     def tensor(self, value: Value) -> NpuTensor:
         if value not in self._tensors:
-            is_computed = value.data is None
-            tensor = (
-                NpuTensor.new(value.dtype, shape_of(value)) if value.data is None else NpuTensor.constant(value.data)
-            )
-            self._tensors[value] = tensor
-            if is_computed and value.producer not in self._own:
-                self.shared[value], tensor.buffer.shared = tensor, True
+            if value.data is not None:
+                self._tensors[value] = NpuTensor.constant(value.data)
+            else:
+                tensor = self._tensors[value] = NpuTensor.dense(value.dtype, shape_of(value))
+                if value.producer not in self._own:
+                    self.shared[value], tensor.buffer.shared = tensor, True
         return self._tensors[value]
 
     def channels_last(self, node: Node, tensor: NpuTensor) -> NpuTensor:
         """A window reads each element many times, so scattered channels are worth gathering once."""
-        return tensor if tensor.strides[-1] in (0, tensor.dtype.itemsize) else self._copy(node, tensor)
+        return tensor if tensor.strides[-1] in (0, 1) else self._copy(node, tensor)
 
     def stored(self, layer: NpuLayer, value: Argument, result: NpuTensor) -> NpuTensor:
         layer.finish(value, result)
@@ -75,9 +75,8 @@ class Mapper:
             while value.producer and value.producer in self._own and isinstance(value.producer.op, Reshape):
                 value = value.producer.inputs[0]
             if value.producer and value.producer in self._own and not isinstance(value.producer.op, VIEWS):
-                self._tensors.setdefault(
-                    value, piece.reshaped(shape_of(value)) or NpuTensor.new(value.dtype, shape_of(value))
-                )
+                shape = shape_of(value)
+                self._tensors.setdefault(value, piece.reshaped(shape) or NpuTensor.dense(value.dtype, shape))
 
     def _chains(self, nodes: list[Node]) -> list[list[Node]]:
         """In order. A chain stands where its last node did."""
@@ -112,14 +111,14 @@ class Mapper:
     def _view(self, node: Node, x: NpuTensor) -> NpuTensor:
         op, shape = node.op, shape_of(node.output)
         if isinstance(op, Reshape):
-            return x.reshaped(shape) or self._copy(node, x).split(shape)
+            return x.reshaped(shape) or self._copy(node, x).as_shape(*shape)
         if isinstance(op, Slice):
             return x.sliced(op.axis, dims.as_int(op.start), shape[op.axis], op.step)
-        return x.transposed(op.order) if isinstance(op, Transpose) else x.expanded(shape)
+        return x.transposed(op.order) if isinstance(op, Transpose) else x.broadcast(shape)
 
     def _copy(self, node: Node, source: NpuTensor, target: NpuTensor | None = None) -> NpuTensor:
         layer = new_layer(node, "copy", source.shape)
-        return self.stored(layer, layer.load(source), target or NpuTensor.new(source.dtype, source.shape))
+        return self.stored(layer, layer.load(source), target or NpuTensor.dense(source.dtype, source.shape))
 
     def _share(self, node: Node) -> None:
         """The host takes dense tensors, from DRAM."""

@@ -106,9 +106,8 @@ def _with_registers(steps: Steps, times: dict[int, int], interval: int, vector: 
             end += gap + last_read[value] - ready[value] + 1
         return max(-(-(end - start) // interval), 1), places
 
-    count, places = min(
-        map(laid_from, [min(ready.values(), default=0), max(ready.values(), default=0)]), key=lambda laid: laid[0]
-    )
+    starts = min(ready.values(), default=0), max(ready.values(), default=0)
+    count, places = min(map(laid_from, starts), key=lambda laid: laid[0])
 
     def placed(step: LaneStep) -> LaneStep:
         arguments = tuple(Argument("r", places[a.value] % count) if a.kind == "r" else a for a in step.arguments)

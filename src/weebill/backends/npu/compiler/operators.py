@@ -7,10 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from weebill.backends.npu.compiler.elementwise import narrowed, scaled
-from weebill.backends.npu.compiler.layers import AxisWindow, NpuLayer, Operand
+from weebill.backends.npu.compiler.layers import NpuLayer, Operand
 from weebill.backends.npu.compiler.tensors import NpuTensor, Sizes
 from weebill.backends.npu.hardware import Hardware
-from weebill.backends.npu.isa import Argument
+from weebill.backends.npu.isa import Argument, Axis
 from weebill.ir.graph import Node, Value, dims
 from weebill.ir.ops import AveragePool, Conv, Gather, MatMul, MaxPool, Pad, QuantizedSoftmax, Reduce, Resize, Window
 from weebill.ir.ops.dtypes import FLOAT32, INT8, INT32, INT64, limits
@@ -38,21 +38,21 @@ def new_layer(node: Node, kind: str, output_shape: Sizes, shape: Sizes | None = 
     return NpuLayer(node.name, kind, [node.name, *node.absorbed], output_shape, shape or output_shape or (1,))
 
 
-def _under(layer: NpuLayer, x: NpuTensor, slides: dict[int, AxisWindow]) -> Operand:
+def _under(layer: NpuLayer, x: NpuTensor, slides: dict[int, Axis]) -> Operand:
     """Puts `x` under the layer's window. A window along the last axis takes one more, for channels."""
     if len(x.shape) - 1 in slides:
-        x, layer.shape = x.split((*x.shape, 1)), (*layer.shape, 1)
-    layer.window = [slides.get(axis, AxisWindow(range(size))) for axis, size in enumerate(x.shape[:-1])]
+        x, layer.shape = x.as_shape(*x.shape, 1), (*layer.shape, 1)
+    layer.window = [slides.get(axis, Axis()) for axis in range(x.rank - 1)]
     return layer.add(Operand("input", x))
 
 
-def _slides(op: Window, kernel: Sizes, output_shape: Sizes) -> dict[int, AxisWindow]:
-    slides = {}
-    geometry = zip(kernel, op.strides, op.dilations, op.pads, strict=True)
-    for axis, (taps, stride, dilation, (before, _)) in enumerate(geometry, len(output_shape) - 1 - len(kernel)):
-        first = -dims.as_int(before)
-        slides[axis] = AxisWindow(range(first, first + output_shape[axis] * stride, stride), taps, dilation)
-    return slides
+def _slides(op: Window, kernel: Sizes, output_shape: Sizes) -> dict[int, Axis]:
+    firsts = [-dims.as_int(before) for before, _ in op.pads]
+    return dict(enumerate(map(Axis, kernel, op.dilations, firsts, op.strides), len(output_shape) - 1 - len(kernel)))
+
+
+def _listed(starts: np.ndarray, taps: int = 1) -> Axis:
+    return Axis(taps, stride=0, listed=tuple(starts.tolist()))
 
 
 def weight_zero(weights: np.ndarray) -> int | None:
@@ -66,7 +66,7 @@ def _with_weights(layer: NpuLayer, weights: NpuTensor, zero: int) -> Operand:
     known = weights.buffer.data
     layer.weight_zero = zero
     layer.bits = 4 if known is not None and known.dtype == INT8 and known.min() >= -8 and known.max() <= 7 else 8
-    return layer.add(Operand("weights", weights.expanded((*layer.shape[:-1], *weights.shape[-3:]))))
+    return layer.add(Operand("weights", weights.broadcast((*layer.shape[:-1], *weights.shape[-3:]))))
 
 
 def _finished_sums(context: Context, layer: NpuLayer, total: Argument, bias: np.ndarray | None, rule: Any) -> Begun:
@@ -77,27 +77,29 @@ def _finished_sums(context: Context, layer: NpuLayer, total: Argument, bias: np.
 
     if bias is not None and bias.any():
         total = between(layer.do("add", total, layer.number(bias)))
-    return layer, narrowed(layer, between(scaled(layer, total, rule)), rule) if rule else total
+    if rule:
+        total = narrowed(layer, between(scaled(layer, total, rule)), rule)
+    return layer, total
 
 
 def _convolution(context: Context, node: Node, op: Conv) -> Begun:
-    x, weights, bias = context.channels_last(node, context.tensor(node.inputs[0])), *(v.data for v in node.inputs[1:])
+    x = context.channels_last(node, context.tensor(node.inputs[0]))
+    weights, bias = node.inputs[1].data, node.inputs[2].data
     assert weights is not None
     shape, groups, depth, zero = shape_of(node.output), op.groups, weights.shape[-1], weight_zero(weights) or 0
     slides, codes = _slides(op, weights.shape[1:-1], shape), (weights + zero).astype(INT8)
     if depth == 1 and groups == shape[-1]:
         layer = new_layer(node, "depthwise", shape)
         seen = layer.stream(_under(layer, x, slides))
-        by_tap = layer.stream(
-            _with_weights(layer, NpuTensor.constant(codes.reshape(groups, -1, 1).transpose(1, 2, 0)), zero)
-        )
+        by_channel = NpuTensor.constant(codes.reshape(groups, -1, 1).transpose(1, 2, 0))
+        by_tap = layer.stream(_with_weights(layer, by_channel, zero))
         total = layer.do("dot", seen, op.input_zero, by_tap, zero, layer.bits)
     else:
         # The groups are one more pixel axis, along which the weights change.
         kind = "convolution" if slides or len(shape) > 2 else "dense"
         layer = new_layer(node, kind, shape, (*shape[:-1], groups, shape[-1] // groups))
         layer.on_array, layer.input_zero = True, op.input_zero
-        _under(layer, x.split((*x.shape[:-1], groups, depth)), slides)
+        _under(layer, x.as_shape(*x.shape[:-1], groups, depth), slides)
         by_group = codes.reshape(groups, layer.shape[-1], -1, depth).transpose(0, 2, 3, 1)
         _with_weights(layer, NpuTensor.constant(by_group), zero)
         total = layer.do("load", layer.stream(None))
@@ -105,20 +107,20 @@ def _convolution(context: Context, node: Node, op: Conv) -> Begun:
 
 
 def _matmul(context: Context, node: Node, op: MatMul) -> Begun:
-    a, b = (context.tensor(value) for value in node.inputs)
-    a, b = context.channels_last(node, a), b if b.buffer.data is not None else context.channels_last(node, b)
+    a, b = map(context.tensor, node.inputs)
+    a = context.channels_last(node, a)
+    if b.buffer.data is None:
+        b = context.channels_last(node, b)
     layer = new_layer(node, "matmul", shape_of(node.output))
     layer.on_array, layer.input_zero = True, op.zeros[0]
-    _under(layer, a.expanded((*layer.shape[:-1], a.shape[-1])), {})
-    _with_weights(layer, b.split((*b.shape[:-2], 1, 1, *b.shape[-2:])), op.zeros[1])
+    _under(layer, a.broadcast((*layer.shape[:-1], a.shape[-1])), {})
+    _with_weights(layer, b.as_shape(*b.shape[:-2], 1, 1, *b.shape[-2:]), op.zeros[1])
     return _finished_sums(context, layer, layer.do("load", layer.stream(None)), None, op.requantization)
 
 
 def _pool(context: Context, node: Node, op: MaxPool | AveragePool) -> Begun:
-    x, layer = (
-        context.channels_last(node, context.tensor(node.inputs[0])),
-        new_layer(node, "pool", shape_of(node.output)),
-    )
+    x = context.channels_last(node, context.tensor(node.inputs[0]))
+    layer = new_layer(node, "pool", shape_of(node.output))
     seen = layer.stream(_under(layer, x, _slides(op, op.kernel, layer.shape)))
     if isinstance(op, MaxPool):
         return layer, layer.do("highest", seen, int(limits(x.dtype)[0]))
@@ -131,17 +133,18 @@ def _pool(context: Context, node: Node, op: MaxPool | AveragePool) -> Begun:
 
 def _reduced(context: Context, node: Node, function: str, x: NpuTensor, axes: Sizes) -> Begun:
     """Long axes go by blocks, so that no row has to fit in SRAM, and the lanes share a single row."""
-    while math.prod(x.shape[axis] for axis in axes) > min(MAX_REDUCED_AT_ONCE, context.hardware.sram_bytes // 64):
+    most = min(MAX_REDUCED_AT_ONCE, context.hardware.sram_bytes // 64)
+    while math.prod(x.shape[axis] for axis in axes) > most:
         longest = max(axes, key=x.shape.__getitem__)
-        block = min(math.isqrt(x.shape[longest]) + 1, MAX_REDUCED_AT_ONCE, context.hardware.sram_bytes // 64)
+        block = min(math.isqrt(x.shape[longest]) + 1, most)
         layer, value = _blocks(node, function, x, {longest: block})
-        x = context.stored(layer, value, NpuTensor.new(INT64 if function == "sum" else x.dtype, layer.output_shape))
+        x = context.stored(layer, value, NpuTensor.dense(INT64 if function == "sum" else x.dtype, layer.output_shape))
     return _blocks(node, function, x, {axis: x.shape[axis] for axis in axes})
 
 
 def _blocks(node: Node, function: str, x: NpuTensor, blocks: dict[int, int]) -> Begun:
     layer = new_layer(node, "reduction", tuple(-(-size // blocks.get(axis, 1)) for axis, size in enumerate(x.shape)))
-    slides = {axis: AxisWindow(range(0, x.shape[axis], block), block) for axis, block in blocks.items()}
+    slides = {axis: Axis(block, stride=block) for axis, block in blocks.items()}
     low, high = limits(x.dtype)
     operation, padding = {"sum": ("sum", 0), "max": ("highest", low), "min": ("lowest", high)}[function]
     return layer, layer.do(operation, layer.stream(_under(layer, x, slides)), int(padding))
@@ -159,7 +162,7 @@ def _softmax(context: Context, node: Node, op: QuantizedSoftmax) -> Begun:
 
     def along_row(function: str, tensor: NpuTensor, dtype: np.dtype) -> NpuTensor:
         layer, value = _reduced(context, node, function, tensor, (op.axis,))
-        return context.stored(layer, value, NpuTensor.new(dtype, layer.output_shape))
+        return context.stored(layer, value, NpuTensor.dense(dtype, layer.output_shape))
 
     def exponentials() -> Begun:
         layer = new_layer(node, "softmax", x.shape)
@@ -167,7 +170,7 @@ def _softmax(context: Context, node: Node, op: QuantizedSoftmax) -> Begun:
 
     highest = along_row("max", x, x.dtype)
     layer, power = exponentials()
-    terms = context.stored(layer, layer.do("shift_round", power, 12), NpuTensor.new(INT32, x.shape))
+    terms = context.stored(layer, layer.do("shift_round", power, 12), NpuTensor.dense(INT32, x.shape))
     totals = along_row("sum", terms, INT64)
     layer, power = exponentials()
     total, (low, high) = layer.load(totals), map(int, limits(op.dtype))
@@ -176,28 +179,27 @@ def _softmax(context: Context, node: Node, op: QuantizedSoftmax) -> Begun:
     return layer, layer.do("narrow", layer.do("shift_round", share, shift), low, low, high)
 
 
-def _picked(node: Node, kind: str, x: NpuTensor, slides: dict[int, AxisWindow], fill: int = 0) -> Begun:
+def _picked(node: Node, kind: str, x: NpuTensor, slides: dict[int, Axis], fill: int = 0) -> Begun:
     layer = new_layer(node, kind, shape_of(node.output))
     return layer, layer.do("tap", layer.stream(_under(layer, x, slides)), fill, 0)
 
 
 def _pad(context: Context, node: Node, op: Pad) -> Begun:
     x = context.tensor(node.inputs[0])
-    pads = {axis: tuple(map(dims.as_int, pair)) for axis, pair in enumerate(op.pads) if any(pair)}
-    slides = {axis: AxisWindow(range(-before, x.shape[axis] + after)) for axis, (before, after) in pads.items()}
+    slides = {axis: Axis(first=-dims.as_int(pair[0])) for axis, pair in enumerate(op.pads) if any(pair)}
     return _picked(node, "pad", x, slides, node.inputs[1].scalar)
 
 
 def _gather(context: Context, node: Node, op: Gather) -> Begun:
     x, indices = context.tensor(node.inputs[0]), np.asarray(node.inputs[1].data, INT64)
-    return _picked(node, "gather", x, {op.axis: AxisWindow(tuple((indices % x.shape[op.axis]).tolist()))})
+    return _picked(node, "gather", x, {op.axis: _listed(indices % x.shape[op.axis])})
 
 
 def _resize(context: Context, node: Node, op: Resize) -> Begun:
     x, shape = context.tensor(node.inputs[0]), shape_of(node.output)
     samples = {axis: op.samples(axis, x.shape[axis]) for axis in (1, 2)}
     taps = 1 if op.mode.startswith("nearest") else 2
-    slides = {axis: AxisWindow(tuple(starts.tolist()), taps) for axis, (starts, _, _) in samples.items()}
+    slides = {axis: _listed(starts, taps) for axis, (starts, _, _) in samples.items()}
     if taps == 1:
         return _picked(node, "resize", x, slides)
     layer, in_floats = new_layer(node, "resize", shape), op.mode == "linear"

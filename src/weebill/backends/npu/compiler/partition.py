@@ -7,29 +7,12 @@ import numpy as np
 
 from weebill.backends.npu.compiler.elementwise import INTEGER_FUNCTIONS
 from weebill.backends.npu.compiler.operators import BEGINS, weight_zero
+from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, Value, dims
-from weebill.ir.ops import (
-    Cast,
-    Concat,
-    Conv,
-    Dequantize,
-    Expand,
-    Gather,
-    Map,
-    MatMul,
-    Pad,
-    Quantize,
-    QuantizedArithmetic,
-    Reduce,
-    Reshape,
-    Slice,
-    Table,
-    Transpose,
-)
 from weebill.ir.ops.dtypes import BYTES, FLOAT32, INT32, QUANTIZED
+from weebill.program.memory.fused_steps import VIEWS
 
-VIEWS = (Reshape, Transpose, Slice, Expand)
-ELEMENTWISE = (Table, QuantizedArithmetic, Quantize, Dequantize, Cast, Map)
+ELEMENTWISE = (ops.Table, ops.QuantizedArithmetic, ops.Quantize, ops.Dequantize, ops.Cast, ops.Map)
 
 _DYNAMIC = "sizes here depend on the data"
 
@@ -56,7 +39,7 @@ def partition(graph: Graph) -> tuple[list[Partition], dict[Node, str]]:
             reasons[node] = reason
     readers = graph.readers()
     for node in graph.nodes:
-        if isinstance(node.op, Cast) and node not in reasons:
+        if isinstance(node.op, ops.Cast) and node not in reasons:
             narrows = node.output.dtype.itemsize < node.inputs[0].dtype.itemsize
             if reasons.keys() >= ({node.inputs[0].producer} if narrows else set(readers[node.output])):
                 reasons[node] = "its wider tensor is the CPU's, and need not be transferred"
@@ -102,7 +85,7 @@ def _regions(graph: Graph, on_cpu: dict[Node, str], links: Callable[[Value], boo
 
 def _refusal(node: Node) -> str | None:
     op, values = node.op, (*node.inputs, *node.outputs)
-    if type(op) not in (*BEGINS, *VIEWS, *ELEMENTWISE, Concat):
+    if type(op) not in (*BEGINS, *VIEWS, *ELEMENTWISE, ops.Concat):
         return "the NPU has no such operation"
     for value in values:
         if value.dtype.kind not in "iu" and value.dtype != FLOAT32:
@@ -111,18 +94,18 @@ def _refusal(node: Node) -> str | None:
             return "the NPU has no empty tensors"
     if isinstance(op, ELEMENTWISE):
         return None if _has_function(node) else f"the vector unit cannot do that from {node.inputs[-1].dtype}"
-    if isinstance(op, (*VIEWS, Concat)):
+    if isinstance(op, (*VIEWS, ops.Concat)):
         return None
     x = node.inputs[0]
-    if isinstance(op, Conv | MatMul):
+    if isinstance(op, ops.Conv | ops.MatMul):
         return _product_refusal(node) if x.dtype in BYTES else f"the NPU multiplies 8-bit integers, not {x.dtype}"
     if x.dtype not in (*QUANTIZED, INT32):
         return f"the NPU's windows take 8-bit, int16 and int32 tensors, not {x.dtype}"
-    if isinstance(op, Reduce) and op.function not in ("sum", "max", "min"):
+    if isinstance(op, ops.Reduce) and op.function not in ("sum", "max", "min"):
         return "the NPU reduces only to a sum, a maximum or a minimum"
-    if isinstance(op, Pad) and node.inputs[1].data is None:
+    if isinstance(op, ops.Pad) and node.inputs[1].data is None:
         return "its padding is computed"
-    if isinstance(op, Gather):
+    if isinstance(op, ops.Gather):
         indices, size = node.inputs[1].data, dims.as_int(x.shape[op.axis])
         if indices is None or indices.ndim != 1 or indices.min() < -size or indices.max() >= size:
             return "its indices are not a constant list of valid ones"
@@ -131,17 +114,17 @@ def _refusal(node: Node) -> str | None:
 
 def _has_function(node: Node) -> bool:
     op, source, target = node.op, node.inputs[0].dtype, node.output.dtype
-    if isinstance(op, Map):
+    if isinstance(op, ops.Map):
         if target == FLOAT32:
             return op.function == "mul"
         return op.function in INTEGER_FUNCTIONS and (op.function != "multiply_q31" or target == INT32)
-    if isinstance(op, Quantize):
+    if isinstance(op, ops.Quantize):
         return target in QUANTIZED
-    return not isinstance(op, Cast) or source != FLOAT32
+    return not isinstance(op, ops.Cast) or source != FLOAT32
 
 
 def _product_refusal(node: Node) -> str | None:
-    if isinstance(node.op, MatMul):
+    if isinstance(node.op, ops.MatMul):
         return None if node.inputs[1].dtype in BYTES else "the NPU multiplies 8-bit integers, not int16"
     weights, bias = node.inputs[1].data, node.inputs[2].data
     if weights is None or bias is None:

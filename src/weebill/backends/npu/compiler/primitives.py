@@ -59,7 +59,7 @@ class Ring:
         return start
 
 
-class LaneEmitter:
+class PrimitiveEmitter:
     def __init__(self, hardware: Hardware, constants: Constants, overlaps: bool) -> None:
         self.hardware, self.constants = hardware, constants
         self.works: list[Work] = []
@@ -77,13 +77,10 @@ class LaneEmitter:
 
 
 def _boxes(box: Box, tile: Sizes, channels_outside: bool = False) -> Iterator[Box]:
-    spans = [
-        [(at, min(length, first + size - at)) for at in range(first, first + size, length)]
-        for first, size, length in zip(*box, tile, strict=True)
-    ]
-    for picked in itertools.product(*([spans[-1], *spans[:-1]] if channels_outside else spans)):
-        corner, shape = zip(*((*picked[1:], picked[0]) if channels_outside else picked), strict=True)
-        yield corner, shape
+    starts = [range(first, first + size, length) for first, size, length in zip(*box, tile, strict=True)]
+    corners = itertools.product(*starts)
+    for corner in sorted(corners, key=lambda corner: corner[-1]) if channels_outside else corners:
+        yield corner, tuple(min(axis.step, axis.stop - at) for axis, at in zip(starts, corner, strict=True))
 
 
 def _packed(matrix: np.ndarray, bits: int) -> np.ndarray:
@@ -95,7 +92,7 @@ def _packed(matrix: np.ndarray, bits: int) -> np.ndarray:
 
 class _LayerEmitter:
     def __init__(
-        self, emitter: LaneEmitter, layer: NpuLayer, loops: Sequence[Loop], tiling: Tiling, room: range
+        self, emitter: PrimitiveEmitter, layer: NpuLayer, loops: Sequence[Loop], tiling: Tiling, room: range
     ) -> None:
         self._emitter, self._layer, self._loops, self._tiling = emitter, layer, loops, tiling
         self._label = layer.label, layer.strip
@@ -137,9 +134,10 @@ class _LayerEmitter:
             return (*corner[:-1], 0, depth.start, corner[-1]), (*lone, layer.taps, len(depth), shape[-1]), ()
         if operand.role != "input":
             return corner, shape, ()
-        parts = [slide.part(*axis) for slide, *axis in zip(layer.window, *tile, operand.tensor.shape, strict=False)]
-        first, count = (depth.start, len(depth)) if layer.on_array else (corner[-1], shape[-1])
-        return (*(p[0] for p in parts), first), (*(p[1] for p in parts), count), tuple(p[2] for p in parts)
+        parts = list(map(Axis.part, layer.window, corner, shape, operand.tensor.shape))
+        channels = depth if layer.on_array else range(corner[-1], corner[-1] + shape[-1])
+        spans = [*(span for span, _ in parts), channels]
+        return tuple(span.start for span in spans), tuple(map(len, spans)), tuple(window for _, window in parts)
 
     def _fetch(self, tile: Box, depth: range, is_last: bool) -> list[Store]:
         """Loads what is not on chip, and gives the store that must follow. Constants have a chain of their own, which
@@ -170,10 +168,8 @@ class _LayerEmitter:
         if operand not in self._slots:
             return view, None
         # A slot holds each element once, in DRAM's order.
-        axes = sorted(
-            (a for a, size in enumerate(view.shape) if size > 1 and view.strides[a]),
-            key=lambda a: -abs(view.strides[a]),
-        )
+        axes = [axis for axis, size in enumerate(view.shape) if size > 1 and view.strides[axis]]
+        axes.sort(key=lambda axis: -abs(view.strides[axis]))
         far = view._replace(shape=tuple(view.shape[a] for a in axes), strides=tuple(view.strides[a] for a in axes))
         slots = self._slots[operand]
         is_new = far not in slots
@@ -182,7 +178,7 @@ class _LayerEmitter:
             if not is_new:
                 return self._matrices[far]._replace(space="sram", address=address), None
             if far not in self._matrices:
-                self._matrices[far] = self._repacked(tensor.array[tuple(map(slice, corner, np.add(corner, shape)))])
+                self._matrices[far] = self._repacked(tensor.array()[tuple(map(slice, corner, np.add(corner, shape)))])
             matrix = self._matrices[far]
             if operand is self._tiling.streamed:
                 size = self._emitter.hardware.aligned(matrix.size)
@@ -200,12 +196,10 @@ class _LayerEmitter:
         layer, fold, (depth, channels) = self._layer, self._tiling.fold, box.shape[-2:]
         if fold > 1:
             last = layer.window[-1]
-            plain, step = box.reshape(-1, last.taps, depth, channels), last.part(0, 1, 1)[2].stride
-            box = np.full(
-                (len(plain), last.reach + (fold - 1) * step, depth, fold, channels), layer.weight_zero, box.dtype
-            )
+            plain = box.reshape(-1, last.taps, depth, channels)
+            box = np.full((len(plain), last.folded(fold).taps, depth, fold, channels), layer.weight_zero, box.dtype)
             for pixel in range(fold):
-                box[:, pixel * step : pixel * step + last.reach : last.dilation, :, pixel] = plain
+                box[:, pixel * last.stride : last.field.span(pixel + 1) : last.dilation, :, pixel] = plain
         return self._emitter.constants.add(_packed(box.reshape(-1, fold * channels), layer.bits))
 
     def _part(self, operand: Operand, inner: Box, depth: range) -> tuple[MemoryView, tuple[Axis, ...]]:
@@ -222,17 +216,14 @@ class _LayerEmitter:
         parts = {x.role: self._part(x, inner, depth) for x in layer.operands if x.role in ("input", "weights")}
         (x, window), padded, folded = parts["input"], shape, shape
         if fold > 1:
-            (taps, dilation, first, stride, _), rows = window[-1], -(-shape[-2] // fold)
-            window = (*window[:-1], Axis((taps - 1) * dilation + 1 + (fold - 1) * stride, 1, first, stride * fold))
+            rows = -(-shape[-2] // fold)
+            window = (*window[:-1], window[-1].folded(fold))
             padded, folded = (*shape[:-2], rows * fold, shape[-1]), (*shape[:-2], rows, fold * shape[-1])
         room = range(emitter.hardware.accumulator_bytes)
         address = begun.address if begun else emitter.accumulators.take(4 * math.prod(padded), room)
         factors = x, window, layer.input_zero, parts["weights"][0], layer.weight_zero, layer.bits
-        emitter.works.append(
-            MatMul(
-                layer.label, layer.strip, *factors, MemoryView.dense("acc", "i32", address, folded), int(bool(begun))
-            )
-        )
+        sums = MemoryView.dense("acc", "i32", address, folded)
+        emitter.works.append(MatMul(layer.label, layer.strip, *factors, sums, accumulate=int(bool(begun))))
         return MemoryView.dense("acc", "i32", address, padded)._replace(shape=shape)
 
     def _run_passes(self, inner: Box, depth: range, sums: MemoryView | None) -> None:

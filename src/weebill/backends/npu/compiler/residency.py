@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from weebill.backends.npu.compiler.layers import NpuLayer
 from weebill.backends.npu.compiler.tensors import NpuBuffer
-from weebill.backends.npu.compiler.tiling import Search
+from weebill.backends.npu.compiler.tiling import TileSearch
 from weebill.backends.npu.hardware import Hardware
 
 
@@ -19,7 +19,7 @@ class Residency:
         return _largest(self.gaps[layer])
 
 
-def plan(searches: Sequence[Search], hardware: Hardware, keeps: bool) -> Residency:
+def plan(searches: Sequence[TileSearch], hardware: Hardware, keeps: bool) -> Residency:
     """Takes the buffers in turn, and keeps each that lowers the estimate. The best of several orders wins."""
     users: dict[NpuBuffer, list[int]] = {}
     for index, search in enumerate(searches):
@@ -50,13 +50,8 @@ def _spent(layer: NpuLayer, index: int, lives: dict[NpuBuffer, range]) -> list[N
     """The operands that the result can overwrite, element by element, as in a residual addition."""
     result, buffers = layer.operands[-1].tensor, [operand.tensor.buffer for operand in layer.operands]
     alike = [x.tensor for x in layer.operands if x.role == "each" and replace(x.tensor, buffer=result.buffer) == result]
-    return [
-        x.buffer
-        for x in alike
-        if x.size == x.buffer.size == result.buffer.size
-        and buffers.count(x.buffer) == 1
-        and index == lives.get(x.buffer, [-1])[-1]
-    ]
+    whole = [x.buffer for x in alike if x.size == x.buffer.size == result.buffer.size]
+    return [buffer for buffer in whole if buffers.count(buffer) == 1 and buffer in lives and lives[buffer][-1] == index]
 
 
 def _largest(gaps: list[range]) -> range:
@@ -64,22 +59,21 @@ def _largest(gaps: list[range]) -> range:
 
 
 def _without(gaps: list[range], taken: range) -> list[range]:
-    pieces = [
-        piece
-        for gap in gaps
-        for piece in (range(gap.start, min(gap.stop, taken.start)), range(max(gap.start, taken.stop), gap.stop))
-    ]
+    pieces: list[range] = []
+    for gap in gaps:
+        pieces += range(gap.start, min(gap.stop, taken.start)), range(max(gap.start, taken.stop), gap.stop)
     return [piece for piece in pieces if piece]
 
 
 def _try(
-    residency: Residency, buffer: NpuBuffer, size: int, life: range, in_place: list[int], searches: Sequence[Search]
+    residency: Residency, buffer: NpuBuffer, size: int, life: range, in_place: list[int], searches: Sequence[TileSearch]
 ) -> None:
     during = residency.gaps[life.start : life.stop]
     starts = {start for gaps in during for gap in gaps for start in (gap.start, gap.stop - size)}
 
     def is_free(start: int) -> bool:
-        return all(any(gap.start <= start <= gap.stop - size for gap in gaps) for gaps in during[start in in_place :])
+        needed = during[1:] if start in in_place else during  # the first layer writes over its operand
+        return all(any(gap.start <= start <= gap.stop - size for gap in gaps) for gaps in needed)
 
     options = [
         (start, [_without(gaps, range(start, start + size)) for gaps in during])

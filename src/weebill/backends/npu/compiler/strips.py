@@ -7,11 +7,13 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from weebill.backends.npu.compiler.layers import AxisWindow, NpuLayer, Operand
+from weebill.backends.npu.compiler.layers import NpuLayer, Operand
 from weebill.backends.npu.compiler.residency import Residency
 from weebill.backends.npu.compiler.tensors import NpuBuffer, NpuTensor
-from weebill.backends.npu.compiler.tiling import Search
+from weebill.backends.npu.compiler.tiling import TileSearch
 from weebill.backends.npu.hardware import Hardware
+from weebill.backends.npu.isa import Axis
+from weebill.program.tables import Place
 
 ROWS = 1  # the axis
 MAX_LAYERS = 12
@@ -28,17 +30,15 @@ def _by_rows(tensor: NpuTensor) -> bool:
     if len(tensor.shape) <= ROWS + 1 or tensor.shape[0] != 1 or min(tensor.strides) < 0:
         return False
     pitch = tensor.strides[ROWS]
-    reach = tensor.offset + sum(
-        (n - 1) * stride for n, stride in zip(tensor.shape[2:], tensor.strides[2:], strict=True)
-    )
-    return reach < pitch and pitch * tensor.shape[ROWS] == tensor.buffer.size
+    row = zip(tensor.shape[ROWS + 1 :], tensor.strides[ROWS + 1 :], strict=True)
+    last = tensor.offset + sum((size - 1) * stride for size, stride in row)
+    return last < pitch and pitch * tensor.shape[ROWS] * tensor.dtype.itemsize == tensor.buffer.size
 
 
-def _rows_read(layer: NpuLayer, operand: Operand, rows: range) -> range:
-    if operand.role != "input":
-        return rows
-    first, count, _ = layer.window[ROWS].part(rows.start, len(rows), operand.tensor.shape[ROWS])
-    return range(first, first + count)
+def _rows_read(layer: NpuLayer, operand: Operand, rows: range) -> tuple[range, Axis]:
+    """With the window within them."""
+    slide = layer.window[ROWS] if operand.role == "input" else Axis()
+    return slide.part(rows.start, len(rows), operand.tensor.shape[ROWS])
 
 
 class LayerRun:
@@ -65,7 +65,7 @@ class LayerRun:
             computed.insert(0, rows)
             for operand in layer.operands:
                 if (read := operand.tensor.buffer) in self._heights:
-                    held[read] = _hull(held.get(read), _rows_read(layer, operand, rows))
+                    held[read] = _hull(held.get(read), _rows_read(layer, operand, rows)[0])
         return computed, held
 
     def sizes(self, held: dict[NpuBuffer, range]) -> dict[NpuBuffer, int]:
@@ -73,7 +73,7 @@ class LayerRun:
 
     def strip(self, number: int, count: int) -> list[NpuLayer]:
         computed, held = self.rows(number, count)
-        buffers = {buffer: NpuBuffer(size) for buffer, size in self.sizes(held).items()}
+        buffers = {buffer: NpuBuffer(Place.ARENA, size) for buffer, size in self.sizes(held).items()}
 
         def cut(tensor: NpuTensor, rows: range) -> NpuTensor:
             part, whole = tensor.sliced(ROWS, rows.start, len(rows)), tensor.buffer
@@ -84,25 +84,18 @@ class LayerRun:
         strips = []
         for layer, rows in zip(self.layers, computed, strict=True):
             reads = {x: _rows_read(layer, x, rows) for x in layer.operands if x.role != "table"}
-            strip = layer.with_tensors({operand: cut(operand.tensor, read) for operand, read in reads.items()})
+            strip = layer.with_tensors({operand: cut(operand.tensor, read) for operand, (read, _) in reads.items()})
             strip.shape, strip.result = (1, len(rows), *layer.shape[ROWS + 1 :]), cut(layer.result, rows)
             strip.strip, strip.first_row = number, rows.start
-            for operand, read in reads.items():
+            for operand, (_, window) in reads.items():
                 if operand.role == "input":
-                    strip.window[ROWS] = _shifted(layer.window[ROWS], rows, read.start)
+                    strip.window[ROWS] = window
             strips.append(strip)
         return strips
 
 
-def _shifted(slide: AxisWindow, rows: range, origin: int) -> AxisWindow:
-    starts = slide.starts[rows.start : rows.stop]
-    if isinstance(starts, range):
-        return slide._replace(starts=range(starts.start - origin, starts.stop - origin, starts.step))
-    return slide._replace(starts=tuple(start - origin for start in starts))
-
-
 def in_strips(
-    layers: Sequence[NpuLayer], searches: Sequence[Search], plan: Residency, hardware: Hardware
+    layers: Sequence[NpuLayer], searches: Sequence[TileSearch], plan: Residency, hardware: Hardware
 ) -> list[NpuLayer]:
     """The layers, with the runs in strips that lower the estimate the most. `plan` is the one without strips."""
     users: dict[NpuBuffer, list[NpuLayer]] = {}
@@ -123,14 +116,13 @@ def in_strips(
         best.append(min(options, key=lambda option: option[0]))
     sequence: list[NpuLayer] = []
     for some, count in best[-1][1]:
-        sequence += (
-            [strip for n in range(count) for strip in LayerRun(some, users).strip(n, count)] if count > 1 else some
-        )
+        for number in range(count):
+            sequence += LayerRun(some, users).strip(number, count) if count > 1 else some
     return sequence
 
 
 def _estimate(
-    run: LayerRun, searches: Sequence[Search], resident: Collection[NpuBuffer], hardware: Hardware
+    run: LayerRun, searches: Sequence[TileSearch], resident: Collection[NpuBuffer], hardware: Hardware
 ) -> tuple[float, int]:
     """The cycles with the fewest strips that fit, judged by one in the middle, and how many those are."""
     uses = [{operand.tensor.buffer for operand in layer.operands} for layer in run.layers]

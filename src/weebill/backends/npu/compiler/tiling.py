@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weebill.backends.npu import lanes
-from weebill.backends.npu.compiler.layers import AxisWindow, NpuLayer, Operand
+from weebill.backends.npu.compiler.layers import NpuLayer, Operand
 from weebill.backends.npu.compiler.tensors import NpuBuffer, Sizes
 from weebill.backends.npu.hardware import Hardware
-from weebill.backends.npu.isa import Loop
+from weebill.backends.npu.isa import Axis, Loop
+from weebill.backends.npu.machine.costs import ceil_divide
 
 MAX_WINDOW_ELEMENTS = 1 << 23  # of one instruction, which keeps the simulator's memory small
 # What neighbouring layers lose, in cycles, for each cycle of a resource that is not this layer's bottleneck, and for
 # each cycle that it would take to fill the SRAM that this layer keeps from their prefetching.
 SHARED_WEIGHT, SPACE_WEIGHT = 0.45, 0.1
-INSTRUCTION_SHARE = 2e-4  # of a layer's least time: a small price on each instruction keeps streams short
+INSTRUCTION_SHARE = 2e-4  # of a layer's least time: a small cost for each instruction keeps streams short
 
 
 @dataclass(frozen=True)
@@ -49,44 +50,41 @@ class _Traffic(NamedTuple):
     refilled: np.ndarray  # whether a slot is used more than once
 
 
-def _up(a: Any, b: Any) -> Any:
-    return -(-a // b)
-
-
 def _even(size: Any, most: Any) -> Any:
     """The shortest tile that takes no more of them than one of length `most`."""
-    return _up(size, _up(size, most))
+    return ceil_divide(size, ceil_divide(size, most))
 
 
 def _pieces(size: Any, tile: Any, part: Any) -> Any:
     """How many there are once `size` is cut into tiles, and each tile into parts."""
-    return size // tile * _up(tile, part) + _up(size % tile, part)
+    return size // tile * ceil_divide(tile, part) + ceil_divide(size % tile, part)
 
 
 def _lengths(size: int) -> list[int]:
     counts = [1, 2, 3, 4, 5, 7, *(int(7 * 1.42**power) + 1 for power in range(1, 2 * size.bit_length()))]
-    return sorted({_up(size, count) for count in counts} | {1})
+    return sorted({ceil_divide(size, count) for count in counts} | {1})
 
 
 def _multiples(size: int, unit: int) -> list[int]:
     """Whole units, or else powers of two."""
     small = [1 << power for power in range(unit.bit_length()) if power % 2 == 0 or 8 << power > unit]
-    return sorted({min(length, size) for length in (*small, *(unit * count for count in _lengths(_up(size, unit))))})
+    whole = [unit * count for count in _lengths(ceil_divide(size, unit))]
+    return sorted({min(length, size) for length in small + whole})
 
 
-class Search:
+class TileSearch:
     def __init__(self, layer: NpuLayer, loops: Sequence[Loop], hardware: Hardware, overlaps: bool) -> None:
         self.layer, self.loops, self._hardware, self._overlaps = layer, loops, hardware, overlaps
         self._frontiers: dict[tuple[bool, ...], tuple[list[int], list[float], np.ndarray]] = {}
         elements = math.prod(layer.shape)
         least = layer.macs / hardware.array_macs + elements / min(hardware.vector.lanes, hardware.dram_bytes_per_cycle)
-        self._price = max(2, INSTRUCTION_SHARE * least)
+        self._overhead = max(2, INSTRUCTION_SHARE * least)
         self._choose_tiles()
         # Modes lie along the first axis of the arrays, and tiles along the second.
         modes = itertools.product((False, True), (False, True), (1, 2, 3) if overlaps else (1,))
         self._channels_outside, self._keeps, self._buffers = (np.array(m)[:, None] for m in zip(*modes, strict=True))
-        self._counts = [_up(size, length) for size, length in zip(layer.shape, self._tile, strict=True)]
-        self._parts = _up(layer.depth, self._depth)
+        self._counts = [ceil_divide(size, length) for size, length in zip(layer.shape, self._tile, strict=True)]
+        self._parts = ceil_divide(layer.depth, self._depth)
         self._tiles = math.prod(self._counts, start=self._parts.astype(float))
         self._inner, self._compute, self._first = self._array_time() if layer.on_array else self._vector_time()
         self._traffic = {operand: self._traffic_of(operand) for operand in layer.operands}
@@ -133,7 +131,7 @@ class Search:
         uses = np.array([*((width, 1) for width in channels), *((layer.shape[-1], fold) for fold in folds)])
         box, use, depth = (grid.ravel() for grid in np.meshgrid(np.arange(len(boxes)), np.arange(len(uses)), depths))
         (width, fold), along = uses[use].T, pixels[:, -1:].prod(1)[box]
-        elements = pixels[:, :-1].prod(1)[box] * _up(along, fold) * fold * width
+        elements = pixels[:, :-1].prod(1)[box] * ceil_divide(along, fold) * fold * width
         # The sums of a tile whose depth is split stay in the accumulators throughout.
         fits = ((depth == layer.depth) | (elements * 4 <= hardware.accumulator_bytes)) & (fold <= along)
         seen = (elements // width * depth if layer.on_array else elements) * layer.taps
@@ -154,7 +152,7 @@ class Search:
         """The inner tile, the cycles of all tiles, and those until the first result."""
         pixels = math.prod(self.layer.shape[:-1]) * self._counts[-1] / self._tiles
         one = self._lane_cycles(pixels, self.layer.shape[-1] / self._counts[-1])
-        return self._tile, self._tiles * (one + self._price), one
+        return self._tile, self._tiles * (one + self._overhead), one
 
     def _array_time(self) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
         """It also chooses into how many parts to divide the accumulators."""
@@ -165,7 +163,7 @@ class Search:
         down, across = math.prod(counts[:-1], start=1.0), counts[-1]
         pixels, channels = math.prod(layer.shape[:-1]) / down, layer.shape[-1] / across
         along, last_taps = (inner[-2], layer.window[-1].taps) if layer.window else (1, 1)
-        rows = pixels * _up(along, self._fold) / along
+        rows = pixels * ceil_divide(along, self._fold) / along
 
         def passes(depth: np.ndarray) -> np.ndarray:
             whole, rest = np.divmod(depth * self._taps, array.rows)
@@ -174,14 +172,14 @@ class Search:
         streaming = layer.depth // self._depth * passes(self._depth) + passes(layer.depth % self._depth)
         run = np.where(self._parts > 1, self._depth, layer.depth * self._taps * last_taps // layer.taps)
         sram = self._hardware.sram
-        words = rows * layer.depth * self._taps / run * _up(run, sram.bank_bytes)
+        words = rows * layer.depth * self._taps / run * ceil_divide(run, sram.bank_bytes)
         matrix = np.maximum(streaming, words / sram.banks) * _pieces(layer.shape[-1], inner[-1], array.columns) / across
         vector = self._lane_cycles(pixels, channels)
         draining = array.rows + np.minimum(channels * self._fold, array.columns)
         latency = np.minimum(self._depth * self._taps, array.rows) + matrix + draining + vector
         shares = np.where(self._parts > 1, self._hardware.accumulator_bytes // 4 // math.prod(inner), shares)
         each = np.maximum(np.maximum(matrix, vector), latency / (shares if self._overlaps else 1))
-        total = down * across * (each + self._price * (1 + self._parts))
+        total = down * across * (each + self._overhead * (1 + self._parts))
         first = latency - each
         best = (total + first).argmin(0), np.arange(len(self._depth))
         return [np.broadcast_to(lengths, total.shape)[best] for lengths in inner], total[best], first[best]
@@ -194,7 +192,7 @@ class Search:
         inner = [np.where(whole, width, np.minimum(np.minimum(width, blocks * columns), room))]
         left = np.minimum(room // (inner[0] * self._fold), MAX_WINDOW_ELEMENTS // (self._taps * self._depth))
         for size, fold in zip(reversed(sizes), [self._fold, *[1] * len(sizes)], strict=False):
-            rows = _up(size, fold)
+            rows = ceil_divide(size, fold)
             inner.insert(0, np.where(whole, size, np.minimum(_even(rows, np.maximum(left, 1)) * fold, size)))
             left = left // rows
         return inner
@@ -217,19 +215,19 @@ class Search:
         hardware, tensor = self._hardware, operand.tensor
         extents, by_pixels, by_channels, by_depth = self._box(operand)
         if operand.role == "weights" and tensor.buffer.data is not None:
-            size = _up(self._taps * self._depth * self.layer.bits, 8) * self._tile[-1] * self._fold
+            size = ceil_divide(self._taps * self._depth * self.layer.bits, 8) * self._tile[-1] * self._fold
             run = moved = size
         else:
             size, run, moved = _dram_bytes(operand, extents, hardware)
-        bursts = np.minimum(_up(run, hardware.dma.burst) * size / run, _up(moved, hardware.dma.alignment))
-        waiting = bursts * hardware.dram.latency
+        bursts = ceil_divide(run, hardware.dma.burst) * size / run
+        waiting = np.minimum(bursts, ceil_divide(moved, hardware.dma.alignment)) * hardware.dram.latency
         one = np.maximum(hardware.aligned(moved) / hardware.dram_bytes_per_cycle, waiting / hardware.dma.outstanding)
 
-        pixels, channels = (self._tiles / self._parts / self._counts[-1], by_pixels), (self._counts[-1], by_channels)
-        outer, middle = (
-            [np.where(self._channels_outside, a, b) for a, b in zip(first, second, strict=True)]
-            for first, second in ((channels, pixels), (pixels, channels))
-        )
+        # Each loop as its count of steps, and whether the box changes with them.
+        pixels = self._tiles / self._parts / self._counts[-1], by_pixels
+        channels = self._counts[-1], by_channels
+        outer = [np.where(self._channels_outside, a, b) for a, b in zip(channels, pixels, strict=True)]
+        middle = [np.where(self._channels_outside, a, b) for a, b in zip(pixels, channels, strict=True)]
         # A box is loaded again whenever a loop that changes it, or one outside that, takes a step.
         loads, boxes, steps = np.ones((3, len(self._depth)))
         for count, changes in (outer, middle, (self._parts, by_depth)):
@@ -239,7 +237,7 @@ class Search:
         slots = np.where(kept, boxes, np.minimum(boxes, self._buffers))
         loads = np.where(slots == boxes, boxes, loads)
         slot_bytes = hardware.aligned(size) + np.zeros_like(self._depth)
-        cycles = loads * (one + self._price)
+        cycles = loads * (one + self._overhead)
         return _Traffic(slot_bytes, slots.astype(np.int32), one, cycles.astype(np.float32), loads > slots)
 
     def _frontier(self, on_chip: Collection[NpuBuffer]) -> tuple[list[int], list[float], np.ndarray]:
@@ -267,21 +265,21 @@ class Search:
         return np.maximum(overlapped + ends, refilled * in_turn / self._buffers)
 
 
-def _longest_input(slide: AxisWindow, lengths: np.ndarray, size: int) -> np.ndarray:
+def _longest_input(slide: Axis, lengths: np.ndarray, size: int) -> np.ndarray:
     """For each length of tile, the most input that one needs, with its halo."""
-    if isinstance(slide.starts, range):
-        return np.minimum((lengths - 1) * slide.starts.step + slide.reach, size)
-    starts, (distinct, places) = np.array(slide.starts), np.unique(lengths, return_inverse=True)
+    if not slide.listed:
+        return np.minimum(slide.field.span(lengths), size)
+    starts, (distinct, places) = np.array(slide.listed), np.unique(lengths, return_inverse=True)
     cuts = [np.arange(0, len(starts), length) for length in distinct]
     spans = [(np.maximum.reduceat(starts, at) - np.minimum.reduceat(starts, at)).max() for at in cuts]
-    return np.minimum(np.array(spans)[places] + slide.reach, size)
+    return np.minimum(slide.field.span(np.array(spans)[places] + 1), size)
 
 
 def _dram_bytes(operand: Operand, extents: list[Any], hardware: Hardware) -> tuple[Any, Any, Any]:
     """A box's bytes, those of each contiguous run, and about how many DRAM moves for them in whole lines."""
     tensor, line = operand.tensor, hardware.dma.alignment
     size = run = moved = np.array(tensor.dtype.itemsize)
-    for stride, axis in sorted((abs(stride), axis) for axis, stride in enumerate(tensor.strides) if stride):
+    for stride, axis in sorted((abs(stride), axis) for axis, stride in enumerate(tensor.view.strides) if stride):
         extent = extents[axis]
         continues = (run == stride) & (run == size)
         ragged = np.where(run % line, hardware.aligned(run) + line // 2, run)

@@ -23,7 +23,6 @@ from weebill.backends.npu.isa import (
     tap_count,
 )
 from weebill.backends.npu.machine import pipeline
-from weebill.backends.npu.machine.execution import window_span
 from weebill.backends.npu.machine.hazards import History, Marks, accesses, extent
 from weebill.backends.npu.machine.timeline import Event, Timeline
 from weebill.backends.npu.stream import Stream
@@ -34,8 +33,7 @@ MAX_WINDOW_ELEMENTS = 1 << 26  # of all of one instruction's windows
 
 
 def writable_sizes(stream: Stream) -> dict[Space, int]:
-    hardware = stream.hardware
-    return {"dram": stream.manifest.constants_address, "sram": hardware.sram_bytes, "acc": hardware.accumulator_bytes}
+    return stream.hardware.space_sizes(stream.manifest.constants_address)
 
 
 def _require(holds: object, fault: str) -> None:
@@ -47,7 +45,8 @@ def check_view(view: MemoryView, stream: Stream, spaces: Sequence[Space], writes
     well_formed = len(view.shape) == len(view.strides) <= MAX_RANK and min(view.shape, default=1) > 0
     if not (well_formed and view.space in spaces and view.size <= MAX_DRAM_BYTES):
         raise Error(f"{view_text(view)} is not a valid view of {' or '.join(spaces)}")
-    (start, end), low, high, what = extent(view), 0, writable_sizes(stream)[view.space], str(view.space)
+    start, end = extent(view)
+    low, high, what = 0, writable_sizes(stream)[view.space], str(view.space)
     if view.space == "dram":
         what = "dram's tensors"
         if start >= high and not writes:
@@ -102,9 +101,8 @@ def _check_transfer(stream: Stream, work: Move) -> None:
         far, near = (source, target) if loads else (target, source)
         check_view(far, stream, ["dram"], not loads)
         check_view(near, stream, ["sram"])
-        _require(
-            near == MemoryView.dense("sram", far.element, near.address, far.shape), "SRAM's side must be a dense copy"
-        )
+        dense = MemoryView.dense("sram", far.element, near.address, far.shape)
+        _require(near == dense, "SRAM's side must be a dense copy")
         _require(near.address % alignment == 0, f"SRAM address {near.address} is not aligned to {alignment}")
 
 
@@ -114,7 +112,7 @@ def _check_window(view: MemoryView, window: tuple[Axis, ...], output: MemoryView
     for axis, count in zip(window, output.shape, strict=False):
         holds = min(axis.taps, axis.dilation) > 0 and axis.stride >= 0 and len(axis.listed) in (0, count)
         _require(holds, "an axis of its window is not valid")
-        padded *= len(window_span(axis, count))
+        padded *= len(axis.positions(count))
     seen = math.prod(output.shape[:-1]) * tap_count(window) * view.shape[-1]
     _require(max(padded, seen) <= MAX_WINDOW_ELEMENTS, f"its windows hold more than {MAX_WINDOW_ELEMENTS} elements")
 
@@ -132,9 +130,8 @@ def _check_matmul(stream: Stream, work: MatMul) -> None:
     check_view(work.input, stream, ["sram"])
     check_view(work.weights, stream, ["sram"])
     check_view(work.sums, stream, ["acc"])
-    _require(
-        work.sums == MemoryView.dense("acc", "i32", work.sums.address, work.sums.shape), "the sums must be dense i32"
-    )
+    dense = MemoryView.dense("acc", "i32", work.sums.address, work.sums.shape)
+    _require(work.sums == dense, "the sums must be dense i32")
     _check_window(work.input, work.window, work.sums)
     shape = tap_count(work.window) * work.input.shape[-1], work.sums.shape[-1]
     _check_product(work.input, work.input_zero, work.weights, work.weight_zero, work.bits, shape)

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,8 @@ class Cost:
         return moving + computing + self.accumulator_bytes * energy.accumulator_byte
 
 
-def ceil_divide(a: int, b: int) -> int:
+def ceil_divide(a: Any, b: Any) -> Any:
+    """Of numbers or arrays."""
     return -(-a // b)
 
 
@@ -73,11 +75,12 @@ def _matmul(work: MatMul, hardware: Hardware) -> Cost:
     rows, columns = hardware.array.rows, hardware.array.columns
     pixels, outputs = math.prod(work.sums.shape[:-1]), work.sums.shape[-1]
     depth = tap_count(work.window) * work.input.shape[-1]
-    across, first, (whole, rest) = ceil_divide(outputs, columns), min(rows, depth), divmod(depth, rows)
+    across, first = ceil_divide(outputs, columns), min(rows, depth)
+    whole, rest = divmod(depth, rows)
     passes = across * ceil_divide(depth, rows)
     busy = across * (whole * max(pixels, rows) + (rest and max(pixels, rest))) - max(first - pixels, 0)
-    cost = Cost(busy, first, pixels, rows + min(outputs, columns) - 1, busy - passes * pixels)
-    cost.macs = pixels * outputs * depth
+    cost = Cost(busy, lead=first, overlap=pixels, drain=rows + min(outputs, columns) - 1)
+    cost.starved, cost.macs = busy - passes * pixels, pixels * outputs * depth
 
     seen = _at_one_tap(work.input, work)
     steps = [stride * axis.dilation for stride, axis in zip(work.input.strides, work.window, strict=False)]
@@ -99,7 +102,7 @@ def _vector(work: Vector, loop: Loop, hardware: Hardware) -> Cost:
         _touch(cost, view, hardware, 1, work.block)
     for step in loop.steps:
         operation = lanes.OPERATIONS[step.operation]
-        repeats = taps if operation.unit == "multiplier" and not operation.meaning else 1
+        repeats = taps if operation.reduces else 1
         if operation.name == "dot":
             cost.macs += elements * taps
         else:

@@ -21,15 +21,9 @@ class Memory:
         np.copyto(self[view], values, "unsafe")
 
 
-def window_span(axis: Axis, count: int) -> range:
-    """The positions that `count` windows reach, padding included."""
-    starts = axis.listed or (axis.first, axis.first + (count - 1) * axis.stride)
-    return range(min(starts), max(starts) + (axis.taps - 1) * axis.dilation + 1)
-
-
 def _windows(x: np.ndarray, window: tuple[Axis, ...], counts: tuple[int, ...], fill: int) -> np.ndarray:
     """[pixels, taps, channels]"""
-    spans = [window_span(axis, count) for axis, count in zip(window, counts, strict=True)]
+    spans = [axis.positions(count) for axis, count in zip(window, counts, strict=True)]
     padded = np.full((*map(len, spans), x.shape[-1]), np.array(fill).astype(x.dtype))
     inside = x[tuple(slice(max(span.start, 0), max(span.stop, 0)) for span in spans)]
     corner = [max(-span.start, 0) for span in spans]
@@ -111,4 +105,6 @@ def _under_window(work: Vector, name: str, x: np.ndarray, number: np.ndarray, *m
     if name == "sum":
         return _windows(x.astype(np.int64) - number, work.window, counts, 0).sum(1)
     seen = _windows(x, work.window, counts, int(number))
-    return seen[:, more[0]] if name == "tap" else seen.max(1) if name == "highest" else seen.min(1)
+    if name == "tap":
+        return seen[:, more[0]]
+    return seen.max(1) if name == "highest" else seen.min(1)

@@ -38,10 +38,9 @@ class Bandwidth:
                 change = min(change, now + left / share)
                 new.append((now, change, share))
                 left -= share * (change - now)
-            if change not in changes:
-                now = change
-                break
             now = change
+            if now not in changes:
+                break
         self._claims += new
         return max(begin + least, math.ceil(now - 1e-6))
 
