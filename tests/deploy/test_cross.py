@@ -15,7 +15,8 @@ from support.graph_models import Net
 import weebill
 from weebill.deploy import toolchain
 from weebill.deploy.sources import Sources
-from weebill.execution.remote import RemoteExecutor, RunnerOptions
+from weebill.execution.executor import ExecutorOptions
+from weebill.execution.remote import RemoteExecutor
 from weebill.support.files import Folder
 
 PROCESSORS = [
@@ -52,17 +53,17 @@ def integer_network():
 @pytest.mark.parametrize(("target", "cpu"), PROCESSORS)
 def test_whole_models(target, cpu):
     emulator, builder = deployment.emulator(target, cpu), deployment.builder(target)
-    runner = builder.runner()
+    options = ExecutorOptions("qemu", runner=builder.runner())
     assert not builder.warnings
     for quantized in (False, True):
         model, photo, boxes = deployment.detector(target, quantized)
-        executor = RemoteExecutor(emulator, RunnerOptions(runner, threads=2), model)
+        executor = RemoteExecutor(emulator, options, model, threads=2)
         (found,) = executor.run(dict.fromkeys(executor.ports.inputs, photo)).values()
         np.testing.assert_allclose(found, boxes, rtol=1e-4, atol=1e-3)
 
     x = np.random.default_rng(0).uniform(-2, 2, (1, 3, 20, 24)).astype(np.float32)
     (expected,) = weebill.Session(integer_network()).run({"x0": x}).values()
-    (found,) = RemoteExecutor(emulator, RunnerOptions(runner), integer_network()).run({"x0": x}).values()
+    (found,) = RemoteExecutor(emulator, options, integer_network()).run({"x0": x}).values()
     assert expected.dtype == np.int8 and len(np.unique(expected)) > 50
     np.testing.assert_array_equal(found, expected, strict=True)
 

@@ -99,35 +99,25 @@ def setting_text(report: Benchmark) -> str:
 
 
 def _page(report: Benchmark) -> pages.Page:
-    layers = report.layers
-    assert layers is not None and report._structure
+    layers, structure = report.layers, report._structure
+    assert layers is not None and structure
     figures = {
         "median": f"{report.median_ms:.4g} ms",
         "10th to 90th percentile": f"{report.p10_ms:.4g} to {report.p90_ms:.4g} ms",
         "multiply-adds": count_text(sum(layer.multiply_adds for layer in layers)) or "0",
         "arena": size_text(report.arena_bytes),
     }
-    sections = [
-        pages.Figures(figures),
-        step_charts.bars("Time by layer", layers, [1e3 * x.seconds for x in layers], "ms"),
-    ]
+    times = step_charts.bars("Time by layer", layers, [1e3 * layer.seconds for layer in layers], "ms")
+    sections = [pages.Figures(figures), times]
     if report.roofline and report.roofline.multiply_adds_per_second:
-        sections.append(_roofline(report.roofline, layers, report._structure))
+        sections.append(_roofline(report.roofline, layers, structure))
     if report.threads > 1 and report._spans:
         spans = [replace(s, start=s.start / 1e3, end=s.end / 1e3) for s in report._spans[: step_charts.MAX_DRAWN]]
         sections.append(pages.TimelineChart("One run, by thread", spans, "ms"))
-    sections += [
-        step_charts.arena(report._structure, layers),
-        layers_table(layers),
-        step_charts.graph(report._structure, layers),
-    ]
+    sections += [step_charts.arena(structure, layers), layers_table(layers), step_charts.graph(structure, layers)]
     inputs = ", ".join(f"{name} {shape_text(shape)}" for name, shape in report.inputs.items())
-    return pages.Page(
-        report.model,
-        f"{report.runs} runs on {setting_text(report)}; {inputs}",
-        sections,
-        step_charts.note(report.advice),
-    )
+    subtitle = f"{report.runs} runs on {setting_text(report)}; {inputs}"
+    return pages.Page(report.model, subtitle, sections, step_charts.note(report.advice))
 
 
 def _roofline(roofline: Roofline, layers: Sequence[LayerTime], structure: Structure) -> pages.Plot:
@@ -135,13 +125,11 @@ def _roofline(roofline: Roofline, layers: Sequence[LayerTime], structure: Struct
     longest = max(layer.seconds for layer in layers)
     series = []
     for kind in dict.fromkeys(layer.operation for layer in layers):
-        own = [index for index in shown if layers[index].operation == kind]
-        rates = [layers[i].multiply_adds * structure.steps[i].executed / layers[i].seconds / 1e9 for i in own]
-        labels = [
-            f"{step_charts.label(i, layers[i])}\n{percent(layers[i].roofline_share)} of the roofline" for i in own
-        ]
-        sizes = [5 + 13 * (layers[i].seconds / longest) ** 0.5 for i in own]
-        series.append(pages.Series(kind, [layers[i].intensity for i in own], rates, labels, sizes=sizes))
+        own = {index: layers[index] for index in shown if layers[index].operation == kind}
+        rates = [x.multiply_adds * structure.steps[i].executed / x.seconds / 1e9 for i, x in own.items()]
+        labels = [f"{step_charts.label(i, x)}\n{percent(x.roofline_share)} of the roofline" for i, x in own.items()]
+        sizes = [5 + 13 * (x.seconds / longest) ** 0.5 for x in own.values()]
+        series.append(pages.Series(kind, [x.intensity for x in own.values()], rates, labels, sizes=sizes))
     intensities = [layers[index].intensity for index in shown] or [1]
     bandwidths = list(roofline.bytes_per_second.values())
     for name, peak in roofline.multiply_adds_per_second.items():

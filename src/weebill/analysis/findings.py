@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from weebill.execution.feeds import Feed
 from weebill.execution.ports import Ports
 from weebill.support.errors import Error
 
@@ -19,11 +20,22 @@ _COLUMNS = {"detections": 6, "classes": 2}
 _HUE_STEP = 0.618  # neighbouring classes get colours far apart
 
 
-def identity(name: str, array: np.ndarray) -> dict[str, Any]:
+def input_rows(ports: Ports, feed: Feed) -> list[dict[str, Any]]:
+    return [_identity(name, feed.arrays[name]) | {"from": feed.origins[name]} for name in ports.inputs]
+
+
+def output_rows(ports: Ports, results: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+    return [
+        _identity(name, results[name]) | _summary(results[name]) | {"scale": port.scale, "zero_point": port.zero_point}
+        for name, port in ports.outputs.items()
+    ]
+
+
+def _identity(name: str, array: np.ndarray) -> dict[str, Any]:
     return {"name": name, "dtype": array.dtype.name, "shape": array.shape}
 
 
-def summarize(array: np.ndarray) -> dict[str, Any]:
+def _summary(array: np.ndarray) -> dict[str, Any]:
     """The statistics leave out what is not finite. Only a vector, such as a classifier's, gets its largest elements."""
     values = array.ravel().astype(np.float64)
     finite = values[np.isfinite(values)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from weebill.analysis import step_charts
 from weebill.analysis.fallbacks import FloatFallback
 from weebill.analysis.structure import Allocation, Structure
-from weebill.execution.profiles import CpuStep
+from weebill.execution.profiles import CpuStep, StepWork
 from weebill.support import pages
 from weebill.support.files import job
 from weebill.support.formatting import count_text, names_text, shape_text, size_text
@@ -22,11 +22,7 @@ class InspectedTensor:
 
 
 @dataclass
-class InspectedOperation:
-    operation: str
-    kernel: str
-    sources: list[str]
-    multiply_adds: int
+class InspectedOperation(StepWork):
     layout: str | None = None  # of its packed weights
 
 
@@ -96,22 +92,16 @@ def peak_table(report: Inspection) -> pages.PageTable | None:
 def _page(report: Inspection) -> pages.Page:
     figures = {"operations": str(len(report.operations)), "file": size_text(report.file_bytes)}
     sections: list[pages.Section | None] = [pages.Figures(figures), ports_table(report)]
-    if report._structure:
+    if structure := report._structure:
+        steps = report.operations
         figures["arena"] = size_text(report.arena_bytes or 0)
-        figures["multiply-adds"] = count_text(sum(row.multiply_adds for row in report.operations)) or "0"
-        work = step_charts.bars(
-            "Work by layer", report.operations, [row.multiply_adds / 1e6 for row in report.operations], "MMAC"
-        )
-        sections += [step_charts.arena(report._structure, report.operations), peak_table(report), work]
-        sections.append(step_charts.graph(report._structure, report.operations))
+        figures["multiply-adds"] = count_text(sum(row.multiply_adds for row in steps)) or "0"
+        work = step_charts.bars("Work by layer", steps, [row.multiply_adds / 1e6 for row in steps], "MMAC")
+        sections += [step_charts.arena(structure, steps), peak_table(report), work, step_charts.graph(structure, steps)]
     if report.float_fallbacks:
         rows = [(", ".join(place.operators), ", ".join(place.sources)) for place in report.float_fallbacks]
         sections.append(pages.PageTable("Places that fall back to float", ["operators", "source nodes"], rows))
     sections += [step_charts.cpu_steps_table(report.on_cpu), operations_table(report)]
-    alarm = "" if report._structure else "The graph and the arena depend on the free sizes: give them with --shape."
-    return pages.Page(
-        report.model,
-        "What it is made of, and what it costs",
-        [*filter(None, sections)],
-        alarm or step_charts.note(report.advice),
-    )
+    unknown = "The graph and the arena depend on the free sizes: give them with --shape."
+    alarm = step_charts.note(report.advice) if structure else unknown
+    return pages.Page(report.model, "What it is made of, and what it costs", [*filter(None, sections)], alarm)

@@ -1,20 +1,13 @@
 """The pictures and the tables of a model's steps that `inspect` and `bench` share."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 from weebill.analysis.structure import Structure
-from weebill.execution.profiles import CpuStep
+from weebill.execution.profiles import CpuStep, StepWork
 from weebill.support import pages
 from weebill.support.formatting import names_text, size_text
 
 MAX_DRAWN = 3000  # steps; a browser is slow with more
-
-
-class Row(Protocol):
-    operation: str
-    kernel: str
-    sources: list[str]
 
 
 def cpu_steps_table(on_cpu: Sequence[CpuStep]) -> pages.PageTable | None:
@@ -26,11 +19,11 @@ def note(advice: str | None) -> str:
     return f"Note: {advice}" if advice else ""
 
 
-def label(index: int, row: Row) -> str:
+def label(index: int, row: StepWork) -> str:
     return f"{index}: {names_text(row.sources, 2)}\n{row.kernel}"
 
 
-def bars(title: str, rows: Sequence[Row], values: Sequence[float], unit: str) -> pages.Section:
+def bars(title: str, rows: Sequence[StepWork], values: Sequence[float], unit: str) -> pages.Section:
     series = {
         kind: [value if row.operation == kind else None for row, value in zip(rows, values, strict=True)]
         for kind in dict.fromkeys(row.operation for row in rows)
@@ -38,7 +31,7 @@ def bars(title: str, rows: Sequence[Row], values: Sequence[float], unit: str) ->
     return pages.Bars(title, [label(*entry) for entry in enumerate(rows)], series, unit, "step")
 
 
-def arena(structure: Structure, rows: Sequence[Row]) -> pages.Blocks:
+def arena(structure: Structure, rows: Sequence[StepWork]) -> pages.Blocks:
     top = max((buffer.offset + buffer.bytes for buffer in structure.buffers), default=0)
     unit, name = (1e6, "MB") if top >= 1e6 else (1e3, "kB")
     blocks = []
@@ -52,7 +45,7 @@ def arena(structure: Structure, rows: Sequence[Row]) -> pages.Blocks:
     return pages.Blocks("The arena over time", blocks, "step", name, caption, kinds=[row.operation for row in rows])
 
 
-def graph(structure: Structure, rows: Sequence[Row]) -> pages.Flow:
+def graph(structure: Structure, rows: Sequence[StepWork]) -> pages.Flow:
     nodes = [
         pages.FlowNode(
             f"{index} {row.operation}", f"{step.result}   {names_text(row.sources)}", row.operation, step.inputs

@@ -80,15 +80,18 @@ def bench(
         output.titled_table(on_cpu)
         output.line()
     output.line(f"{model.name}, {benchmark_report.setting_text(report)}", "bold")
-    output.facts(
+    facts = [
         *(("input", f"{name} {shape_text(size)}") for name, size in report.inputs.items()),
         ("median", f"{report.median_ms:.3f} ms, of {report.runs} runs after {warmup} to warm up"),
         ("spread", f"{report.p10_ms:.3f} to {report.p90_ms:.3f} ms (10th to 90th percentile)"),
         ("fastest", f"{report.min_ms:.3f} ms"),
         ("RAM", f"{size_text(report.arena_bytes)} of arena"),
-        *([("roofline", benchmark_report.roofline_text(report.roofline))] if report.roofline else []),
-        *[("note", "these are the emulator's times, not a chip's")] * (where.on == "qemu"),
-    )
+    ]
+    if report.roofline:
+        facts.append(("roofline", benchmark_report.roofline_text(report.roofline)))
+    if where.on == "qemu":
+        facts.append(("note", "these are the emulator's times, not a chip's"))
+    output.facts(*facts)
     if report.advice:
         output.line(f"Note: {report.advice}")
     output.changed_files()

@@ -37,15 +37,8 @@ def compare(
     ] = None,
     html: options.Html = None,
     network: options.Network = None,
-    shape: options.Shape = None,
-    constant: options.Constant = None,
-    inputs: options.Inputs = None,
-    outputs: options.Outputs = None,
-    optimize: options.Optimize = None,
-    precision: options.Precision = None,
-    sample: options.Sample = None,
-    preprocess: options.Preprocess = None,
     *,
+    compiling: options.Comparing,
     image: options.ImageFlags,
     where: options.ExecutorFlags,
     as_json: options.Json = False,
@@ -65,7 +58,6 @@ def compare(
 
     note_inputs(first, second)
     plan_outputs(html)
-    compiling = options.Compiling(shape, constant, inputs, outputs, optimize, precision, sample, preprocess)
     keywords = compiling.keywords(network=network)
     hardware = hardware or ("edge" if where.on == "npu" else None)
     is_this_processor = not (where.on or hardware) and where.backend == "cpu"

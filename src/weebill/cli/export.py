@@ -39,11 +39,8 @@ def export(
         list[str] | None, Option(metavar="FILE", help="The self-test's input, as for `run`; else noise. Repeatable.")
     ] = None,
     network: options.Network = None,
-    shape: options.Shape = None,
-    constant: options.Constant = None,
-    inputs: options.Inputs = None,
-    outputs: options.Outputs = None,
     *,
+    reading: options.Reading,
     image: options.ImageFlags,
     as_json: options.Json = False,
 ) -> None:
@@ -66,7 +63,7 @@ def export(
     image.check_used(sample, "give one with --sample")
     note_inputs(model)
     place, kept = packaging.open_folder(folder, package, name)
-    keywords = options.Compiling(shape, constant, inputs, outputs, optimize).keywords()
+    keywords = reading.keywords(optimize=optimize)
     options.refuse_for_compiled(model, keywords, plans_memory=True)
     with output.working(f"Exporting {model.name}"):
         executor, test = FirmwareExecutor(chosen, model, network=network, **keywords), None

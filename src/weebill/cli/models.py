@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from weebill.cli import options, output
-from weebill.execution.choice import ExecutorOptions, executor_for
-from weebill.execution.executor import Executor
+from weebill.execution.choice import executor_for
+from weebill.execution.executor import Executor, ExecutorOptions
 from weebill.support.files import plan_outputs
 
 

@@ -52,10 +52,6 @@ class Request:
     ] = None
     trace: Annotated[Path | None, Option(metavar="FILE", help="Find where a recorded trace first departs.")] = None
     network: options.Network = None
-    shape: options.Shape = None
-    constant: options.Constant = None
-    inputs: options.Inputs = None
-    outputs: options.Outputs = None
 
 
 @groups.takes_groups
@@ -65,6 +61,7 @@ def npu(
     ],
     *,
     request: Request,
+    reading: options.Reading,
     image: options.ImageFlags,
     as_json: options.Json = False,
 ) -> None:
@@ -91,7 +88,7 @@ def npu(
     recorded = trace.read(request.trace) if request.trace else None
     with output.progress() as progress:
         folder = request.folder and analysis.open_folder(request.folder)
-        job = _job(model, request, image, progress)
+        job = _job(model, request, reading, image, progress)
         run = analysis.NpuRun(job, request.dump_layer or [], request.stop_after, progress)
         if folder:
             progress(f"Writing {folder.path}")
@@ -108,23 +105,29 @@ def npu(
         raise Error(f"{request.trace} departs at instruction {at}, cycle {departure.cycle}: {departure.what}{shown}")
 
 
-def _job(model: Path, request: Request, image: options.ImageFlags, progress: Callable[[str], None]) -> "NpuJob":
+def _job(
+    model: Path,
+    request: Request,
+    reading: options.Compiling,
+    image: options.ImageFlags,
+    progress: Callable[[str], None],
+) -> "NpuJob":
     from weebill.analysis import npu as analysis
     from weebill.backends.npu import hardware, stream
     from weebill.execution.npu import NpuExecutor
 
     if model.suffix.lower() in (stream.BINARY, stream.TEXT):
+        given = vars(request) | vars(reading)
         for name in ("off", "sweep", "dump", "network", "shape", "constant", "inputs", "outputs"):
-            if getattr(request, name):
+            if given[name]:
                 raise Error(f"{model} is compiled already, so --{name} cannot apply to it")
         loaded, ports = analysis.read_stream(model, request.hardware, _settings(request)[0])
         return analysis.NpuJob(loaded, ports.checked(given_or_noise(ports, request.files, {}, image)))
     single, several = _settings(request)
     described = hardware.load(request.hardware or "edge").changed(single)
-    off = [name.strip().lower() for given in request.off or [] for name in given.split(",")]
-    keywords = options.Compiling(request.shape, request.constant, request.inputs, request.outputs).keywords()
+    off = [name.strip().lower() for names in request.off or [] for name in names.split(",")]
     progress(f"Reading {model.name}")
-    executor = NpuExecutor(described, model, network=request.network, **keywords)
+    executor = NpuExecutor(described, model, **reading.keywords(network=request.network))
     feed = executor.ports.checked(given_or_noise(executor.ports, request.files, {}, image))
     return analysis.compile_job(executor, feed, off, several if request.sweep else None, progress)
 
@@ -164,15 +167,14 @@ def _print(run: "NpuRun", request: Request) -> None:
         output.table(page.SWEEP_COLUMNS, map(page.sweep_row, points))
     output.heading("In all")
     output.facts(*_totals(report))
-    stop = request.stop_after
-    notes = {
-        "The NPU takes 8-bit models: weebill quantize makes one.": report.macs and not report.npu_macs,
-        "The input was seeded noise; no cycle depends on it.": not request.files,
-        f"{request.trace} agrees with the simulator.": request.trace,
-        f"Stopped after instruction {stop}: see sram.npy, acc.npy and dram.npy.": stop is not None,
-    }
-    for note in filter(notes.get, notes):
-        output.line(note)
+    if report.macs and not report.npu_macs:
+        output.line("The NPU takes 8-bit models: weebill quantize makes one.")
+    if not request.files:
+        output.line("The input was seeded noise; no cycle depends on it.")
+    if request.trace:
+        output.line(f"{request.trace} agrees with the simulator.")
+    if request.stop_after is not None:
+        output.line(f"Stopped after instruction {request.stop_after}: see sram.npy, acc.npy and dram.npy.")
     output.changed_files()
 
 
@@ -188,8 +190,7 @@ def _totals(report: "NpuReport") -> list[tuple[str, str]]:
     ]
     rate = f"{report.frames_per_second:,.1f}"
     if report.cpu_cycles:
-        facts.append(
-            ("CPU", f"about {report.cpu_cycles:,} cycles, with {size_text(report.transfer_bytes)} of transfers")
-        )
+        transfers = size_text(report.transfer_bytes)
+        facts.append(("CPU", f"about {report.cpu_cycles:,} cycles, with {transfers} of transfers"))
         rate += f", or {report.pipelined_frames_per_second:,.1f} with the NPU and the CPU pipelined"
     return [*facts, ("frames a second", rate)]

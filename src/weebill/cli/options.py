@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from weebill.execution.choice import ExecutorOptions
+from weebill.execution.executor import ExecutorOptions
 from weebill.execution.images import ImageOptions
 from weebill.native.model import is_compiled
 from weebill.support.arrays import load_archive, load_array
@@ -112,6 +112,11 @@ class Compiling:
             "labels": self.labels,
         }
         return {name: value for name, value in (keywords | others).items() if value not in (None, [], {})}
+
+
+# The parts of it that some commands take.
+Reading = Annotated[Compiling, "shape", "constant", "inputs", "outputs"]
+Comparing = Annotated[Reading, "optimize", "precision", "sample", "preprocess"]
 
 
 def refuse_for_compiled(path: Path, keywords: dict[str, Any], plans_memory: bool = False) -> None:

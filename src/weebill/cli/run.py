@@ -60,13 +60,7 @@ def run(
         warn_of_strays(Folder(folder), saved)
     elif draw:
         write_atomically(draw, picture[draw])
-    given = [
-        findings.identity(name, feed.arrays[name]) | {"from": feed.origins[name]} for name in executor.ports.inputs
-    ]
-    found = [findings.identity(name, array) | findings.summarize(array) for name, array in results.items()]
-    for row in found:
-        port = executor.ports.outputs[row["name"]]
-        row |= {"scale": port.scale, "zero_point": port.zero_point}
+    given, found = findings.input_rows(executor.ports, feed), findings.output_rows(executor.ports, results)
     for row, path in zip(found, paths, strict=False):
         row["file"] = str(path)
     if as_json:

@@ -1,7 +1,6 @@
-"""The whole path on a bundled classifier of Fashion-MNIST: compile, save, load, classify, time."""
+"""The whole path on a bundled classifier of Fashion-MNIST: compile, load, classify, time."""
 
 import json
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,11 +41,8 @@ def run() -> DemoResult:
 
     with np.load(IMAGES) as data:
         images, labels = data["images"].reshape(-1, 1, 1, 28, 28) / np.float32(255), data["labels"]
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "fashion.wb"
-        compiler.compile(MODEL).save(path)
-        file_bytes = path.stat().st_size
-        fast, plain = LocalExecutor(path), LocalExecutor(path, plain=True)
+    model = compiler.compile(MODEL)
+    fast, plain = LocalExecutor(model), LocalExecutor(model, plain=True)
     scores, median_ms = _classify(fast, images)
     plain_scores, plain_median_ms = _classify(plain, images)
     classes = json.loads(fast.metadata["classes"])
@@ -60,12 +56,12 @@ def run() -> DemoResult:
         median_ms=median_ms,
         plain_median_ms=plain_median_ms,
         arena_bytes=fast.arena_bytes,
-        file_bytes=file_bytes,
+        file_bytes=len(bytes(model)),
     )
 
 
-def _classify(session: LocalExecutor, images: np.ndarray) -> tuple[np.ndarray, float]:
+def _classify(executor: LocalExecutor, images: np.ndarray) -> tuple[np.ndarray, float]:
     """Each image's probabilities, and the milliseconds for one image."""
-    scores = np.concatenate([session.run({"image": image})["probabilities"] for image in images])
+    scores = np.concatenate([executor.run({"image": image})["probabilities"] for image in images])
     feed = {"image": images[0]}
-    return scores, measure(lambda: session.run(feed), TIMED_SECONDS).median_ms
+    return scores, measure(lambda: executor.run(feed), TIMED_SECONDS).median_ms

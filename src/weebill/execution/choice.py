@@ -2,43 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from weebill import targets
-from weebill.execution.executor import OpenExecutor, ProgressDisplay, no_progress
+from weebill.execution.executor import ExecutorOptions, OpenExecutor, ProgressDisplay, no_progress
 from weebill.execution.local import LocalExecutor
 from weebill.support.errors import Error
-from weebill.support.files import note_inputs
 
 if TYPE_CHECKING:
     from weebill.execution.remote import RemoteTarget
-
-
-@dataclass
-class ExecutorOptions:
-    on: str | None = None
-    target: str | None = None
-    cpu: str | None = None
-    gdb: Path | None = None
-    runner: Path | None = None
-    affinity: str | None = None
-    backend: str = "cpu"
-
-    def __post_init__(self) -> None:
-        note_inputs(self.runner)
-        if self.on != "qemu" and (self.cpu or self.gdb):
-            raise Error("--cpu and --gdb need --on qemu")
-        if self.on == "qemu" and self.backend != "cpu":
-            raise Error("QEMU has no GPU, so --backend cannot go with --on qemu")
-        if self.on is None and (self.target or self.runner):
-            raise Error("--target and --runner need --on")
-
-    @property
-    def is_firmware(self) -> bool:
-        return self.target in targets.MICROCONTROLLERS
 
 
 def executor_for(
@@ -64,10 +37,9 @@ def executor_for(
         if options.on != "qemu" or options.cpu or options.gdb or options.runner or options.affinity:
             raise Error(f"{options.target} runs only under QEMU, and takes no --cpu, --gdb, --runner or --affinity")
         return partial(FirmwareExecutor, ExportOptions(options.target), progress=progress)
-    from weebill.execution.remote import RemoteExecutor, RunnerOptions
+    from weebill.execution.remote import RemoteExecutor
 
-    runner = RunnerOptions(options.runner, bool(options.gdb), threads, options.affinity, options.backend)
-    return partial(RemoteExecutor, _remote_target(options.on, options), runner, progress=progress)
+    return partial(RemoteExecutor, _remote_target(options.on, options), options, threads=threads, progress=progress)
 
 
 def _remote_target(on: str, options: ExecutorOptions) -> RemoteTarget:

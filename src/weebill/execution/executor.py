@@ -4,17 +4,48 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from weebill.execution.ports import Ports
 from weebill.execution.profiles import InstructionCounts, Timing, TimingOptions, measure
+from weebill.support.errors import Error
+from weebill.support.files import note_inputs
+from weebill.targets import MICROCONTROLLERS
 
 if TYPE_CHECKING:
     from weebill.backends.npu.report import NpuReport
 
 Arrays = Mapping[str, np.ndarray]
+
+
+@dataclass
+class ExecutorOptions:
+    """Where a model runs, as the flags of the same names say."""
+
+    on: str | None = None
+    target: str | None = None
+    cpu: str | None = None
+    gdb: Path | None = None
+    runner: Path | None = None
+    affinity: str | None = None
+    backend: str = "cpu"
+
+    def __post_init__(self) -> None:
+        note_inputs(self.runner)
+        if self.on != "qemu" and (self.cpu or self.gdb):
+            raise Error("--cpu and --gdb need --on qemu")
+        if self.on == "qemu" and self.backend != "cpu":
+            raise Error("QEMU has no GPU, so --backend cannot go with --on qemu")
+        if self.on is None and (self.target or self.runner):
+            raise Error("--target and --runner need --on")
+
+    @property
+    def is_firmware(self) -> bool:
+        return self.target in MICROCONTROLLERS
 
 
 class Executor(Protocol):

@@ -38,11 +38,15 @@ class TimingOptions:
 
 
 @dataclass
-class Step:
+class StepWork:
     operation: str
     kernel: str  # empty until the sizes are known
     sources: list[str]
     multiply_adds: int
+
+
+@dataclass
+class Step(StepWork):
     seconds: float
 
 

@@ -4,13 +4,13 @@ import io
 import json
 import signal
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
-from weebill.execution.executor import Executor, ProgressDisplay, no_progress
+from weebill.execution.executor import Executor, ExecutorOptions, ProgressDisplay, no_progress
 from weebill.execution.local import LocalExecutor, compiled_network
 from weebill.execution.profiles import MIN_RUNS, CpuStep, RuntimeProfile, Step, Timing, TimingOptions
 from weebill.native import gpus
@@ -28,34 +28,26 @@ class RemoteTarget(Protocol):
         """Runs it in a new folder that holds the files. Returns what it printed, and 0.npy, 1.npy, ..."""
 
 
-@dataclass
-class RunnerOptions:
-    """Which wb-run, and its flags. Without a `path`, one is built for the target, with symbols if `debug` is set."""
-
-    path: Path | None = None
-    debug: bool = False
-    threads: int | None = None
-    affinity: str | None = None
-    backend: str = "cpu"
-
-
 class RemoteExecutor(Executor):
+    """Unless `options` name a wb-run, one is built for the target."""
+
     def __init__(
         self,
         remote: RemoteTarget,
-        runner: RunnerOptions,
+        options: ExecutorOptions,
         model: Any,
         *,
+        threads: int | None = None,
         network: str | None = None,
         progress: ProgressDisplay = no_progress,
         **keywords: Any,
     ) -> None:
-        self._remote, self._runner, self._progress = remote, runner, progress
+        self._remote, self._options, self._progress = remote, options, progress
         # It verifies the file and describes it, and never runs.
         self._local = LocalExecutor(compiled_network(model, network, keywords, remote.target), network=network)
         self.name, self.ports = f"weebill on {remote.name}", self._local.ports
-        given = {"--threads": runner.threads, "--network": network, "--affinity": runner.affinity}
-        given["--backend"] = None if runner.backend == "cpu" else runner.backend
+        given = {"--threads": threads, "--network": network, "--affinity": options.affinity}
+        given["--backend"] = None if options.backend == "cpu" else options.backend
         self._flags = [word for name, value in given.items() if value is not None for word in (name, str(value))]
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -88,7 +80,7 @@ class RemoteExecutor(Executor):
         arrays = self.ports.checked(feed)
         files = {"model.wb": self._local.contents}
         files |= {f"input{index}.npy": bytes(npy_bytes(array)) for index, array in enumerate(arrays.values())}
-        runner = self._runner.path or self._build_runner()
+        runner = self._options.runner or self._build_runner()
         arguments = [*files, "-o", OUTPUT_FOLDER, "--json", *self._flags, *flags]
         printed, saved = self._remote.execute(runner, files, arguments)
         try:
@@ -106,9 +98,9 @@ class RemoteExecutor(Executor):
     def _build_runner(self) -> Path:
         from weebill.deploy.cross import CrossBuilder
 
-        vulkan = self._runner.backend != "cpu"
+        vulkan, debug = self._options.backend != "cpu", bool(self._options.gdb)
         with self._progress() as show:
-            return CrossBuilder(self._remote.target, debug=self._runner.debug, vulkan=vulkan, progress=show).runner()
+            return CrossBuilder(self._remote.target, debug=debug, vulkan=vulkan, progress=show).runner()
 
 
 def failure(where: str, status: int, printed: bytes) -> Error:

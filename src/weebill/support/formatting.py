@@ -12,8 +12,10 @@ def names_text(names: Sequence[str], limit: int = 3) -> str:
 
 
 def count_text(count: float) -> str:
-    unit, prefix = next((pair for pair in ((1e9, " G"), (1e6, " M"), (1e3, " k")) if count >= pair[0]), (1, ""))
-    return f"{count / unit:.{2 if prefix else 0}f}{prefix}" if count else ""
+    for unit, prefix in (1e9, "G"), (1e6, "M"), (1e3, "k"):
+        if count >= unit:
+            return f"{count / unit:.2f} {prefix}"
+    return f"{count:.0f}" if count else ""
 
 
 def percent(fraction: float | None) -> str:

@@ -109,7 +109,9 @@ class Examiner:
 
     def _described(self, pair: Pair, found: np.ndarray) -> LayerDifference:
         parts, rank = concat_parts(pair, self._sizes), found.ndim
-        axis = None if rank < 1 else self._channel_axis % rank if rank > 2 else rank - 1
+        if rank == 0:
+            return describe(pair, found, None, parts)
+        axis = self._channel_axis % rank if rank > 2 else rank - 1
         if rank == 3 and parts and parts[0].axis < 2:
             axis = parts[0].axis
         return describe(pair, found, axis, parts)

@@ -54,9 +54,8 @@ class ComparedLayer:
 def decoded(array: np.ndarray, quantization: Quantization | None) -> np.ndarray:
     if quantization and array.dtype.kind in "iu":
         return np.asarray((array.astype(np.float32) - quantization.zero) * np.float32(quantization.scale))
-    return array.astype(
-        np.float64 if array.dtype.itemsize >= 4 and array.dtype.kind in "iu" else np.float32, copy=False
-    )
+    is_wide_integer = array.dtype.kind in "iu" and array.dtype.itemsize >= 4
+    return array.astype(np.float64 if is_wide_integer else np.float32, copy=False)
 
 
 def encoded(real: np.ndarray, dtype: np.dtype, quantization: Quantization | None) -> np.ndarray:

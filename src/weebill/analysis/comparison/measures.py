@@ -43,10 +43,9 @@ def concat_parts(pair: Pair, sizes: dict[str, int]) -> list[Part]:
 
 
 def rms(array: np.ndarray, axis: int | None = None) -> np.ndarray:
+    count = array.size if axis is None else array.shape[axis]
     with np.errstate(over="ignore"):
-        return np.sqrt(
-            np.square(array).sum(axis, np.float64) / max(1, array.size if axis is None else array.shape[axis])
-        )
+        return np.sqrt(np.square(array).sum(axis, np.float64) / max(1, count))
 
 
 def relative(error: np.ndarray, signal: np.ndarray) -> np.ndarray:
@@ -112,9 +111,9 @@ def _saturated(pair: Pair) -> np.ndarray | None:
         return pair.arranged(((codes == low) | (codes == high)) & (codes != quantization.zero))
     # An activation's own minimum, such as a SiLU's, is at the end of the range too.
     least, most = ((end - quantization.zero) * quantization.scale for end in (low - 0.5, high + 0.5))
-    return (pair.arranged(codes == low) & (pair.expected < least)) | (
-        pair.arranged(codes == high) & (pair.expected > most)
-    )
+    is_below = pair.arranged(codes == low) & (pair.expected < least)
+    is_above = pair.arranged(codes == high) & (pair.expected > most)
+    return is_below | is_above
 
 
 def _channels(

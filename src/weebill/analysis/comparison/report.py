@@ -78,17 +78,10 @@ def verdict(report: Comparison) -> list[str]:
 
 
 def layers_table(report: Comparison) -> pages.PageTable:
-    rows = [
-        (
-            index,
-            "fault" * bool(layer.fault),
-            percent(layer.worst_added),
-            percent(layer.inherited),
-            *_numbers(layer),
-            layer.node,
-        )
-        for index, layer in enumerate(report.layers)
-    ]
+    rows = []
+    for index, layer in enumerate(report.layers):
+        shares = percent(layer.worst_added), percent(layer.inherited)
+        rows.append((index, "fault" if layer.fault else "", *shares, *_numbers(layer), layer.node))
     marked = [index for index, layer in enumerate(report.layers) if layer.fault]
     return pages.PageTable("Layers", [">#", "", ">added", ">inherited", *_NUMBERS, "node"], rows, marked=marked)
 
@@ -114,9 +107,9 @@ def details_table(title: str, layers: Sequence[LayerDifference]) -> pages.PageTa
 
 
 def details(report: Comparison) -> list[pages.PageTable]:
-    culprits = [
-        layer for layer in [report.culprit] if layer and all(layer.expected is not y.expected for y in report.outputs)
-    ]
+    culprit = report.culprit
+    is_inner = culprit and all(culprit.expected is not y.expected for y in report.outputs)
+    culprits = [culprit] if culprit and is_inner else []
     tables = [details_table("The first layer at fault", culprits), details_table("Outputs", report.outputs)]
     return [table for table in tables if table.rows]
 
