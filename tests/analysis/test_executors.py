@@ -44,3 +44,10 @@ def test_a_comparison_with_firmware_fixes_free_sizes_and_writes_no_file(cli, sav
     model = save_model("y = Relu(x)", {"x": ("n", 3)})
     report = cli.json("compare", model, "--on", "qemu", "--target", "cortex-m0")
     assert report["first_difference"] is None and "written" not in report
+
+
+def test_a_compiled_file_runs_as_firmware_in_a_comparison(cli, save_model):
+    require_tools()
+    model = save_model("y = Relu(x)", {"x": (2, 3)})
+    cli.text("compile", model, "-o", "model.wb")
+    assert "No difference" in cli.text("compare", model, "model.wb", "--on", "qemu", "--target", "cortex-m0")
