@@ -1,5 +1,8 @@
 """Every way to run a model answers the same protocol alike."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from support.firmware import require_tools
@@ -51,3 +54,12 @@ def test_a_compiled_file_runs_as_firmware_in_a_comparison(cli, save_model):
     model = save_model("y = Relu(x)", {"x": (2, 3)})
     cli.text("compile", model, "-o", "model.wb")
     assert "No difference" in cli.text("compare", model, "model.wb", "--on", "qemu", "--target", "cortex-m0")
+
+
+def test_running_a_file_imports_none_of_the_compiler(tmp_path):
+    weebill.compile(parse("y = Relu(x)", {"x": (2,)})).save(tmp_path / "model.wb")
+    np.save(tmp_path / "x.npy", np.ones(2, np.float32))
+    script = "import sys, weebill.cli.main as cli; assert cli.main(sys.argv[1:]) == 0; print(*sys.modules)"
+    command = [sys.executable, "-c", script, "run", tmp_path / "model.wb", tmp_path / "x.npy"]
+    modules = subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
+    assert not {"weebill.compiler", "weebill.ir", "weebill.program", "weebill.backends", "onnx"}.intersection(modules)
