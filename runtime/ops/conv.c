@@ -57,8 +57,10 @@ static wb_status measure_depth(conv *c) {
   WB_REQUIRE(!r->epilogue.residual || c->group_outputs % WB_PANEL == 0);
   c->segments = c->record.joins_rows ? w->height : w->height * w->width;
   const ptrdiff_t segment_bytes = wb_product(wb_product(c->group_inputs, size), c->record.joins_rows ? w->width : 1);
-  c->depth_bytes = wb_round_up(segment_bytes, wb_weight_formats[c->record.layout].step_bytes);
-  c->panel_bytes = wb_product(wb_product(c->segments, c->depth_bytes), WB_PANEL);
+  const wb_weight_format *format = &wb_weight_formats[c->record.layout];
+  const ptrdiff_t steps = wb_ceil_divide(segment_bytes, format->step * size);
+  c->depth_bytes = wb_product(steps, format->step * size);
+  c->panel_bytes = wb_product(wb_product(c->segments, steps), format->step_bytes * WB_PANEL);
   c->group_bytes = wb_product(c->panel_bytes, wb_ceil_divide(c->group_outputs, WB_PANEL));
   WB_REQUIRE(wb_product(c->group_bytes, groups) / size == r->weights->shape[1]);
   c->has_long_sums = r->input->type == WB_FLOAT32 && c->panel_bytes / WB_STEP_BYTES > WB_MAX_FLOAT_DEPTH;

@@ -49,8 +49,8 @@ extern const int32_t wb_no_bias[WB_MAX_GEMM_CHANNELS];
 typedef struct {
   wb_gemm_kernel plain;
   wb_type element;
-  unsigned inputs; /* a bit for each type that it multiplies */
-  int step_bytes;
+  unsigned inputs;      /* a bit for each type that it multiplies */
+  int step, step_bytes; /* its elements of the depth, and the bytes of one channel's weights for them */
   bool takes_wide_sums;
 } wb_weight_format;
 

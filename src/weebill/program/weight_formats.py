@@ -25,7 +25,7 @@ class Layout(enum.IntEnum):
 
 class WeightFormat(NamedTuple):
     name: str
-    element: Type
+    element: Type  # of the packed tensor, and of an input once it is staged
     bits: int  # of a weight
     step: int  # elements of the depth; a segment is padded to whole steps
     inputs: tuple[Type, ...]  # that it multiplies
@@ -38,8 +38,8 @@ class WeightFormat(NamedTuple):
 
     @property
     def takes_wide_sums(self) -> bool:
-        """64-bit sums cut the depth at any word."""
-        return self.step_bytes == WORD_BYTES
+        """64-bit sums cut the inputs and the weights alike, at any word."""
+        return self.step_bytes == WORD_BYTES and self.bits >= 8
 
     @property
     def description(self) -> str:

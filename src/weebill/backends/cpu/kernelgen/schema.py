@@ -60,7 +60,7 @@ def source() -> str:
 def _weight_format(layout: Layout) -> str:
     format = FORMATS[layout]
     inputs = sum(1 << kind for kind in format.inputs)
-    traits = f"WB_{format.element.name}, {inputs}, {format.step_bytes}, {int(format.takes_wide_sums)}"
+    traits = f"WB_{format.element.name}, {inputs}, {format.step}, {format.step_bytes}, {int(format.takes_wide_sums)}"
     return f"X(WB_LAYOUT_{layout.name}, {format.plain_kernel}, {traits})"
 
 
