@@ -1,19 +1,20 @@
-"""The README and docs/ name only what exists, and leave out no page, package or public name."""
+"""The README and docs/ have examples that run, name only what exists, and leave out no page, package or public name."""
 
 import pkgutil
 import re
-import shlex
+import shutil
 from pathlib import Path
 
 import pytest
-import typer
+from support import manual, manual_files, vulkan
 
 import weebill
-from weebill.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 DOCS = sorted((ROOT / "docs").glob("*.md"))
+# The examples of the other two are fragments of weebill's own source.
+USER_PAGES = [page for page in [README, *DOCS] if page.name not in ("architecture.md", "extending.md")]
 
 
 def text_of(page):
@@ -43,14 +44,38 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors_of(path)
 
 
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stand-ins")
+    manual_files.write_all(folder)
+    return folder
+
+
+@pytest.mark.parametrize("page", USER_PAGES, ids=lambda page: page.name)
+def test_examples_run(page, stand_ins, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "work"))
+    for folder in ("src", "examples"):
+        Path(folder).symlink_to(ROOT / folder)
+    if page.name != "vulkan.md":
+        manual.run_page(page)
+        return
+    monkeypatch.setenv("WEEBILL_CACHE", str(tmp_path / "cache"))
+    with vulkan.validated() as loader:
+        loader.reset(is_discrete=1)  # lavapipe passes for a GPU
+        manual.run_page(page)
+
+
 def test_example_commands_parse():
-    commands = typer.main.get_command(app).commands
-    manual = "\n".join(text_of(page) for page in [README, *DOCS])
-    examples = re.findall(rf"^ *weebill ((?:{'|'.join(commands)})\b.*)", manual, re.MULTILINE)
-    assert len(examples) > 30
-    for example in examples:
-        name, *words = shlex.split(example, comments=True)
-        commands[name].make_context(name, words)
+    blocks = [block for page in [README, *DOCS] for block in manual.blocks_of(page)]
+    commands = [words for block in blocks for _, words in block.commands()]
+    assert len(commands) > 30
+    for words in commands:
+        manual.check_flags(words)
+
+
+def test_few_examples_are_not_run():
+    """An example that could run should, so this count is raised only with a reason."""
+    assert sum(not block.is_run for page in USER_PAGES for block in manual.blocks_of(page)) <= 6
 
 
 def test_the_readme_lists_every_page():

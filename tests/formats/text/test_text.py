@@ -256,7 +256,7 @@ def test_weights_of_another_text_are_refused_but_edited_ones_are_not(path):
 
 
 def test_the_example_in_the_manual(path):
-    path.write_text(DOCS.read_text().split("```")[1])
+    path.write_text(re.search(r"```text\n(.*?)```", DOCS.read_text(), re.DOTALL)[1])
     y = run(load(path), {"x": X})["y"]
     np.testing.assert_allclose(y, [[0.5, 0.5]])
 

@@ -1,0 +1,75 @@
+"""Tiny stand-ins for the models, photos and arrays that the manual's examples name."""
+
+import numpy as np
+import onnx
+from PIL import Image
+from support import firmware_models, tflite_models, vision_models
+from support.onnx_models import Input, parse, weights
+
+from weebill.formats.onnx import write
+
+IMAGE = 1, 3, 16, 16
+CONVOLUTIONS = """
+    conv1 = Conv<pads = [1, 1, 1, 1]>(x, w1)
+    conv5 = Relu(conv1)
+    pooled = GlobalAveragePool(conv5)
+    flat = Flatten(pooled)
+    y = MatMul(flat, w2)
+"""
+
+
+def _classifier(shape):
+    return parse(CONVOLUTIONS, {"x": shape}, {"w1": weights(8, shape[1], 3, 3), "w2": weights(8, 12)})
+
+
+def _write_detector(path):
+    model = write(vision_models.yolov8())
+    old_name, model.graph.input[0].name = model.graph.input[0].name, "images"
+    for node in model.graph.node:
+        node.input[:] = ["images" if name == old_name else name for name in node.input]
+    names = {index: f"thing {index}" for index in range(vision_models.CLASSES)}
+    onnx.helper.set_model_props(model, {"task": "detect", "names": str(names)})
+    onnx.save(model, path)
+
+
+def _onnx_models():
+    tokens = Input((1, 4), np.int64)
+    stages = "early_score = Sigmoid(x)\n boxes = Exp(early_score)\n y = Neg(boxes)"
+    return {
+        "model": _classifier(IMAGE),
+        "resnet18": _classifier(IMAGE),
+        "ocr": _classifier((1, 3, 48, "columns")),
+        "keywords": _classifier((1, 1, 49, 10)),
+        "cascade": parse(stages, {"x": IMAGE}),
+        "bert": parse("y = Mul(input_ids, attention_mask)", {"input_ids": tokens, "attention_mask": tokens}),
+        "mish": _with_custom_operator("ScaledMish<gain = 2.0>"),
+        "sort": _with_custom_operator("Sort"),
+    }
+
+
+def _with_custom_operator(call):
+    model = parse(f"y = com.example.{call}(x)", {"x": (4,)})
+    model.opset_import.add(domain="com.example", version=1)
+    return model
+
+
+def write_all(folder):
+    for name, model in _onnx_models().items():
+        onnx.save(model, folder / f"{name}.onnx")
+    _write_detector(folder / "yolov8n.onnx")
+    spotter = firmware_models.keyword_spotter()
+    (folder / "keywords.tflite").write_bytes(tflite_models.pack(spotter))
+    (folder / "names.txt").write_text("".join(f"class {index}\n" for index in range(12)))
+
+    (folder / "photos").mkdir()
+    for seed in range(18):
+        Image.fromarray(vision_models.photo(48, 64, seed)).save(folder / f"photos/{seed}.jpg")
+    Image.fromarray(vision_models.photo(48, 64, seed=99)).save(folder / "photo.jpg")
+
+    x = weights(*IMAGE)
+    (clip,) = tflite_models.feeds_for(spotter)[0].values()
+    tokens = np.ones((1, 4), np.int64)
+    arrays = {"x": x, "typical": x, "extreme": 4 * x, "ids": tokens, "mask": tokens}
+    arrays |= {"clip": clip, "clips": weights(18, 1, 49, 10), "line": weights(1, 3, 48, 20)}
+    for name, array in arrays.items():
+        np.save(folder / f"{name}.npy", array)
