@@ -28,7 +28,7 @@ add_custom_command(
 file(GLOB sources CONFIGURE_DEPENDS runtime/core/*.c runtime/ops/*.c runtime/simd/*.c runtime/platform/*.c)
 add_library(objects OBJECT ${sources} ${generated_files})
 target_include_directories(objects PRIVATE runtime/include runtime ${generated})
-target_compile_definitions(objects PRIVATE $<$<CONFIG:Debug>:WB_DEBUG>)
+target_compile_definitions(objects PRIVATE WB_QUOTES_CHECKS $<$<CONFIG:Debug>:WB_DEBUG>)
 target_compile_options(objects PRIVATE -Wall -Wextra $<$<BOOL:${WEEBILL_WERROR}>:-Werror>)
 set_target_properties(objects PROPERTIES C_STANDARD 11 C_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON
                                          C_VISIBILITY_PRESET hidden)

@@ -23,7 +23,8 @@ static uint32_t add_words(const uint32_t table[256], uint32_t crc, const word *w
     const ptrdiff_t length = wb_min(count - SPAN, BLOCK);
     for (ptrdiff_t i = 0; i < length; i++) dropped[i] = words[i] ^ CARRIED(dropped, i);
     memmove(history, history + length, SPAN * sizeof(word));
-    words += length, count -= length;
+    words += length;
+    count -= length;
   }
   memset(dropped, 0, SPAN * sizeof(word));
   word *const left = dropped + SPAN;

@@ -7,16 +7,10 @@ void wb_set_step_hook(wb_session *session, wb_step_hook hook, void *user) {
 }
 
 static void show(const wb_session *session, int32_t step, int index, const wb_tensor *tensor) {
-  wb_tensor_info info = {.name = session->steps[step].info.source,
-                         .data = tensor->data,
-                         .bytes = (size_t)wb_product(tensor->count, wb_type_bytes(tensor->type)),
-                         .type = tensor->type,
-                         .rank = tensor->rank};
+  wb_tensor_info info = {.name = session->steps[step].info.source, .data = tensor->data, .type = tensor->type};
+  wb_describe_shape(tensor, &info);
   int64_t strides[WB_MAX_RANK] = {0};
-  for (int axis = 0; axis < tensor->rank; axis++) {
-    info.shape[axis] = tensor->shape[axis];
-    strides[axis] = tensor->strides[axis];
-  }
+  for (int axis = 0; axis < tensor->rank; axis++) strides[axis] = tensor->strides[axis];
   session->hook(session->hook_user, step, index, &info, strides);
 }
 

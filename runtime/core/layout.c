@@ -22,12 +22,10 @@ static wb_status place_buffers(wb_session *session) {
   return WB_OK;
 }
 
-static wb_status describe(const wb_tensor *tensor, wb_tensor_info *info) {
-  WB_REQUIRE(wb_is_dense(tensor));
+void wb_describe_shape(const wb_tensor *tensor, wb_tensor_info *info) {
   info->rank = tensor->rank;
   for (int axis = 0; axis < tensor->rank; axis++) info->shape[axis] = tensor->shape[axis];
   info->bytes = (size_t)wb_product(tensor->count, wb_type_bytes(tensor->type));
-  return WB_OK;
 }
 
 static wb_status check_input_shapes(const wb_session *session) {
@@ -48,7 +46,8 @@ static wb_status check_input_shapes(const wb_session *session) {
 static wb_status describe_inputs(wb_session *session) {
   for (int32_t i = 0; i < session->network->inputs.count; i++) {
     const int32_t tensor = session->network->inputs.at[i].tensor;
-    WB_TRY(describe(&session->tensors[tensor], &session->inputs[i]));
+    WB_REQUIRE(wb_is_dense(&session->tensors[tensor]));
+    wb_describe_shape(&session->tensors[tensor], &session->inputs[i]);
     WB_REQUIRE(session->buffers[session->network->tensors.at[tensor].buffer].bytes ==
                (ptrdiff_t)session->inputs[i].bytes);
   }
@@ -72,7 +71,8 @@ wb_status wb_describe_outputs(wb_session *session) {
     const bool varies = wb_tensor_uses_counts(session, index);
     if (varies) WB_TRY(wb_resolve_tensor(session, index));
     if (varies || session->addresses_stale) {
-      WB_TRY(describe(&session->tensors[index], &session->outputs[i]));
+      WB_REQUIRE(wb_is_dense(&session->tensors[index]));
+      wb_describe_shape(&session->tensors[index], &session->outputs[i]);
       if (port->is_squeezed) squeeze(session, &session->network->tensors.at[index], &session->outputs[i]);
     }
     session->outputs[i].data = session->tensors[index].data;

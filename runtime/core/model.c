@@ -55,50 +55,37 @@ static wb_status read_port(wb_decoder *decoder, wb_network *network, wb_words wo
   return WB_OK;
 }
 
+static wb_status check_last_tensor(const wb_network *network) {
+  const wb_tensor_record *tensor = &network->tensors.at[network->tensors.count - 1];
+  WB_REQUIRE(tensor->buffer < network->buffers.count);
+  WB_REQUIRE(tensor->shape.count <= WB_MAX_RANK && tensor->strides.count == tensor->shape.count);
+  return WB_OK;
+}
+
+#define READ_INTO(table, name)                                       \
+  do {                                                               \
+    wb_##name##_record record;                                       \
+    WB_TRY(wb_decode(&decoder, wb_##name##_fields, words, &record)); \
+    APPEND(table, record);                                           \
+  } while (0)
+
 static wb_status read_record(wb_model *model, uint32_t code, wb_words words) {
   wb_network *network = model->networks.count ? &model->networks.at[model->networks.count - 1] : NULL;
   wb_decoder decoder = {.network = network};
   WB_REQUIRE(network || code == WB_RECORD_MODEL || code > WB_FIRST_SKIPPABLE);
+  if (code == WB_RECORD_PORT) return read_port(&decoder, network, words);
+  if (code == WB_RECORD_MODEL) {
+    wb_model_record start;
+    WB_TRY(wb_decode(&decoder, wb_model_fields, words, &start));
+    APPEND(model->networks, ((wb_network){.name = start.name, .takes_empty = start.takes_empty}));
+    return WB_OK;
+  }
   switch (code) {
-    case WB_RECORD_MODEL: {
-      wb_model_record start;
-      WB_TRY(wb_decode(&decoder, wb_model_fields, words, &start));
-      APPEND(model->networks, ((wb_network){.name = start.name, .takes_empty = start.takes_empty}));
-      return WB_OK;
-    }
-    case WB_RECORD_DIM: {
-      wb_dim_record dim;
-      WB_TRY(wb_decode(&decoder, wb_dim_fields, words, &dim));
-      APPEND(network->dims, dim);
-      return WB_OK;
-    }
-    case WB_RECORD_BUFFER: {
-      wb_buffer_record buffer;
-      WB_TRY(wb_decode(&decoder, wb_buffer_fields, words, &buffer));
-      APPEND(network->buffers, buffer);
-      return WB_OK;
-    }
-    case WB_RECORD_TENSOR: {
-      wb_tensor_record tensor;
-      WB_TRY(wb_decode(&decoder, wb_tensor_fields, words, &tensor));
-      WB_REQUIRE(tensor.buffer < network->buffers.count);
-      WB_REQUIRE(tensor.shape.count <= WB_MAX_RANK && tensor.strides.count == tensor.shape.count);
-      APPEND(network->tensors, tensor);
-      return WB_OK;
-    }
-    case WB_RECORD_PORT: return read_port(&decoder, network, words);
-    case WB_RECORD_CHECK: {
-      wb_check_record check;
-      WB_TRY(wb_decode(&decoder, wb_check_fields, words, &check));
-      APPEND(network->checks, check);
-      return WB_OK;
-    }
-    case WB_RECORD_NOTE: {
-      wb_note_record note;
-      WB_TRY(wb_decode(&decoder, wb_note_fields, words, &note));
-      APPEND(network->notes, note);
-      return WB_OK;
-    }
+    case WB_RECORD_DIM: READ_INTO(network->dims, dim); return WB_OK;
+    case WB_RECORD_BUFFER: READ_INTO(network->buffers, buffer); return WB_OK;
+    case WB_RECORD_TENSOR: READ_INTO(network->tensors, tensor); return check_last_tensor(network);
+    case WB_RECORD_CHECK: READ_INTO(network->checks, check); return WB_OK;
+    case WB_RECORD_NOTE: READ_INTO(network->notes, note); return WB_OK;
     default: return code >= WB_FIRST_SKIPPABLE ? WB_OK : read_step(&decoder, network, code, words);
   }
 }

@@ -15,9 +15,13 @@ typedef struct {
 
 /* The kernels that compute on elements of this type. */
 static inline const wb_kernels *wb_kernels_for(const wb_machine *machine, wb_type type) {
+  if (type != WB_FLOAT16) return machine->kernels;
   const wb_kernels *halves = machine->kernels->halves;
-  return type != WB_FLOAT16 ? machine->kernels : halves->isa & ~machine->isa ? &wb_plain_half_kernels : halves;
+  return halves->isa & ~machine->isa ? &wb_plain_half_kernels : halves;
 }
+
+/* Fills in the rank, the shape and the bytes, as the public API shows them. */
+void wb_describe_shape(const wb_tensor *tensor, wb_tensor_info *info);
 
 /* What prepare() decides. */
 typedef struct {

@@ -140,8 +140,10 @@ static wb_status run_steps(wb_session *session, int32_t begin, int32_t end, uint
     const bool on_device = WB_VULKAN && session->device && !step->info.why_on_cpu;
     if (on_device) WB_TRY(WB_ON_DEVICE(session, wb_device_queue(session->device, index)));
     if (!on_device || session->hook) WB_TRY(WB_ON_DEVICE(session, wb_device_hand_over(session->device, index)));
-    const wb_status status = on_device ? WB_OK : (session->profiling ? run_timed_step : run_step)(session, step);
-    if (status != WB_OK) return wb_blame_step(status, step);
+    if (!on_device) {
+      const wb_status status = (session->profiling ? run_timed_step : run_step)(session, step);
+      if (status != WB_OK) return wb_blame_step(status, step);
+    }
     if (session->hook) wb_call_hook(session, index);
   }
   return WB_OK;

@@ -3,7 +3,6 @@
 
 #include "core/device.h"
 #include "core/model.h"
-#include "platform/platform.h"
 
 typedef struct {
   int64_t value;

@@ -81,7 +81,8 @@ wb_status wb_resolve_tensor(wb_session *session, int32_t index) {
     for (int axis = 0; axis < tensor.rank; axis++) {
       const int64_t stride = tensor.shape[axis] > 1 ? wb_dim_value(session, record->strides.at[axis]) : 0;
       WB_REQUIRE(magnitude(stride) <= INT32_MAX);
-      *(stride < 0 ? &lowest : &highest) += stride * (tensor.shape[axis] - 1);
+      if (stride < 0) lowest += stride * (tensor.shape[axis] - 1);
+      if (stride > 0) highest += stride * (tensor.shape[axis] - 1);
       tensor.strides[axis] = (ptrdiff_t)stride;
     }
     if (lowest < 0 || highest >= buffer->bytes / wb_type_bytes(tensor.type)) {

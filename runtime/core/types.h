@@ -75,10 +75,17 @@ void wb_log(wb_log_level level, const char *format, ...) WB_PRINTF(2);
     if (tried != WB_OK) return tried; \
   } while (0)
 
+/* The conditions' text would add 8 kB to a build for a board. */
+#ifdef WB_QUOTES_CHECKS
+#define WB_FAIL_CHECK(text) wb_fail(WB_ERROR_FORMAT, "the file is damaged: %s does not hold", text)
+#else
+#define WB_FAIL_CHECK(text) wb_fail(WB_ERROR_FORMAT, "the file is damaged: the check on line %d fails", __LINE__)
+#endif
+
 /* For what the compiler guarantees, and so only a damaged file can break. */
-#define WB_REQUIRE(condition)                                                                               \
-  do {                                                                                                      \
-    if (!(condition)) return wb_fail(WB_ERROR_FORMAT, "the file is damaged: %s does not hold", #condition); \
+#define WB_REQUIRE(condition)                           \
+  do {                                                  \
+    if (!(condition)) return WB_FAIL_CHECK(#condition); \
   } while (0)
 
 static inline ptrdiff_t wb_min(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }

@@ -25,11 +25,8 @@ typedef struct {
 
 static void describe(const wb_tensors *tensors, arguments *list) {
   for (int i = 0; i < tensors->count; i++) {
-    const wb_tensor *tensor = tensors->at[i];
-    const size_t bytes = (size_t)(tensor->count * wb_type_bytes(tensor->type));
-    list->infos[i] =
-        (wb_tensor_info){.name = "", .data = tensor->data, .bytes = bytes, .type = tensor->type, .rank = tensor->rank};
-    for (int axis = 0; axis < tensor->rank; axis++) list->infos[i].shape[axis] = tensor->shape[axis];
+    list->infos[i] = (wb_tensor_info){.name = "", .data = tensors->at[i]->data, .type = tensors->at[i]->type};
+    wb_describe_shape(tensors->at[i], &list->infos[i]);
     list->at[i] = &list->infos[i];
   }
 }

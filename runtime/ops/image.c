@@ -1,4 +1,4 @@
-/* From a frame to a canvas, a band of rows at a time.
+/* Image preprocessing: resizing, colour conversion and letterboxing, from a frame to a canvas in bands of rows.
  *
  * Rows are blended as they lie. The band is then transposed, so that blending columns and mixing colours also run
  * along vectors, whatever the number of channels. */

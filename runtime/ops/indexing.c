@@ -1,4 +1,4 @@
-/* Operations on indices. */
+/* Gather, Scatter and Sequence. */
 #include <math.h>
 
 #include "ops/planes.h"

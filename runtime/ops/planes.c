@@ -56,11 +56,9 @@ void wb_load_floats(const wb_kernels *kernels, float *values, wb_plane from, ptr
     return;
   }
   if (from.column_stride == 1 && (wb_is_byte(from.type) || from.type == WB_INT32 || from.type == WB_FLOAT16)) {
-    if (from.type == WB_FLOAT16) kernels = kernels->halves;
-    for (ptrdiff_t row = 0; row < rows; row++) {
-      wb_for_lanes(kernels, columns)
-          ->to_floats(values + row * columns, wb_plane_from(from, row, 0).data, from.type, columns);
-    }
+    kernels = wb_for_lanes(from.type == WB_FLOAT16 ? kernels->halves : kernels, columns);
+    for (ptrdiff_t row = 0; row < rows; row++)
+      kernels->to_floats(values + row * columns, wb_plane_from(from, row, 0).data, from.type, columns);
     return;
   }
   switch (from.type) {
@@ -98,10 +96,9 @@ void wb_store_floats(const wb_kernels *kernels, wb_plane to, const float *values
     return;
   }
   if (to.column_stride == 1 && wb_is_byte(to.type)) {
-    for (ptrdiff_t row = 0; row < rows; row++) {
-      wb_for_lanes(kernels, columns)
-          ->to_bytes((uint8_t *)to.data + row * to.row_stride, values + row * columns, columns);
-    }
+    kernels = wb_for_lanes(kernels, columns);
+    for (ptrdiff_t row = 0; row < rows; row++)
+      kernels->to_bytes((uint8_t *)to.data + row * to.row_stride, values + row * columns, columns);
     return;
   }
   if (to.column_stride == 1 && rows == 1 && to.type == WB_INT16) {
@@ -109,10 +106,9 @@ void wb_store_floats(const wb_kernels *kernels, wb_plane to, const float *values
     return;
   }
   if (to.column_stride == 1 && to.type == WB_FLOAT16) {
-    for (ptrdiff_t row = 0; row < rows; row++) {
-      wb_for_lanes(kernels->halves, columns)
-          ->to_halves(wb_plane_from(to, row, 0).data, values + row * columns, columns);
-    }
+    kernels = wb_for_lanes(kernels->halves, columns);
+    for (ptrdiff_t row = 0; row < rows; row++)
+      kernels->to_halves(wb_plane_from(to, row, 0).data, values + row * columns, columns);
     return;
   }
   switch (to.type) {

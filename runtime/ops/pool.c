@@ -41,8 +41,8 @@ static wb_status prepare(void *state, wb_plan *plan) {
   } else {
     WB_REQUIRE(output->type == input->type);
   }
-  p->kernels = (wb_is_byte(input->type) && !r->average ? wb_for_16 : wb_for_lanes)(
-      wb_kernels_for(plan->machine, input->type), channels);
+  const wb_kernels *widest = wb_kernels_for(plan->machine, input->type);
+  p->kernels = wb_is_byte(input->type) && !r->average ? wb_for_16(widest, channels) : wb_for_lanes(widest, channels);
   p->totals_at = wb_reserve(plan, wb_is_float(input->type) ? 0 : channels, sizeof(int64_t));
   p->values_at = wb_reserve(plan, wb_is_float(input->type) ? 0 : channels, sizeof(int64_t));
   plan->units = output->count ? output->shape[0] * output->shape[1] : 0;
@@ -65,7 +65,8 @@ static void combine_integers(const pool *p, const wb_patch *patch, int64_t *tota
       char *pixel = (char *)patch->data + row * patch->row_bytes + column * patch->column_bytes;
       wb_load_integers(values, (wb_plane){pixel, type, 0, 1}, 1, patch->channels);
       for (ptrdiff_t c = 0; c < patch->channels; c++) {
-        totals[c] = p->record.average ? totals[c] + values[c] : totals[c] > values[c] ? totals[c] : values[c];
+        const int64_t larger = totals[c] > values[c] ? totals[c] : values[c];
+        totals[c] = p->record.average ? totals[c] + values[c] : larger;
       }
     }
   }

@@ -1,4 +1,4 @@
-/* Elementwise operations from integer codes to integer codes. */
+/* Quantized elementwise operations: a lookup table, and add, subtract and multiply. */
 #include "ops/planes.h"
 #include "ops/requantize.h"
 
@@ -99,7 +99,10 @@ static void combine_steps(const wb_quantized_arithmetic_record *r, int64_t *a, c
     }
     return;
   }
-  for (ptrdiff_t i = 0; i < count; i++) a[i] = multiplies ? a[i] * b[i] : subtracts ? a[i] - b[i] : a[i] + b[i];
+  for (ptrdiff_t i = 0; i < count; i++) {
+    const int64_t sum = subtracts ? a[i] - b[i] : a[i] + b[i];
+    a[i] = multiplies ? a[i] * b[i] : sum;
+  }
   wb_requantize_all(&r->requantization, 0, 0, a, count);
 }
 

@@ -43,12 +43,12 @@ static void reduce_floats(const reduce *r, wb_plane line, ptrdiff_t count, char 
     if (reduction <= WB_REDUCTION_PROD) {
       total = reduction == WB_REDUCTION_PROD ? total * x : total + x;
     } else if (!isnan(best) && !(seeks_max ? x <= best : x >= best)) {
-      best = x, best_index = i;
+      best = x;
+      best_index = i;
     }
   }
-  const double result = reduction > WB_REDUCTION_PROD    ? best
-                        : reduction == WB_REDUCTION_MEAN ? total / (double)count
-                                                         : total;
+  if (reduction == WB_REDUCTION_MEAN) total /= (double)count;
+  const double result = reduction > WB_REDUCTION_PROD ? best : total;
   if (finds_index(reduction)) {
     *(int64_t *)output = best_index;
   } else if (line.type == WB_FLOAT64) {
@@ -62,7 +62,8 @@ static void reduce_floats(const reduce *r, wb_plane line, ptrdiff_t count, char 
 static int64_t limit_of(wb_type type, bool lowest) {
   const bool is_signed = type == WB_INT8 || type == WB_INT16 || type == WB_INT32 || type == WB_INT64;
   const int64_t highest = type == WB_BOOL ? 1 : (int64_t)(UINT64_MAX >> (64 - 8 * wb_type_bytes(type) + is_signed));
-  return !lowest ? highest : is_signed ? -highest - 1 : 0;
+  if (!lowest) return highest;
+  return is_signed ? -highest - 1 : 0;
 }
 
 static void reduce_integers(const reduce *r, wb_plane line, ptrdiff_t count, char *output) {
@@ -75,10 +76,14 @@ static void reduce_integers(const reduce *r, wb_plane line, ptrdiff_t count, cha
     wb_load_integers(values, wb_plane_from(line, 0, first), 1, loaded);
     for (ptrdiff_t i = 0; i < loaded; i++) {
       total = reduction == WB_REDUCTION_PROD ? total * (uint64_t)values[i] : total + (uint64_t)values[i];
-      if (seeks_max ? values[i] > best : values[i] < best) best = values[i], best_index = first + i;
+      if (seeks_max ? values[i] > best : values[i] < best) {
+        best = values[i];
+        best_index = first + i;
+      }
     }
   }
-  const int64_t result = finds_index(reduction) ? best_index : reduction > WB_REDUCTION_PROD ? best : (int64_t)total;
+  int64_t result = reduction > WB_REDUCTION_PROD ? best : (int64_t)total;
+  if (finds_index(reduction)) result = best_index;
   wb_store_integers((wb_plane){output, r->record.output->type, 0, 1}, &result, 1, 1);
 }
 

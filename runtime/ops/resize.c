@@ -35,8 +35,8 @@ static float position_of(int coordinates, ptrdiff_t index, ptrdiff_t inputs, ptr
   if (coordinates == WB_COORDINATES_PYTORCH_HALF_PIXEL && outputs == 1) return 0;
   const float centre = (float)index + (coordinates == WB_COORDINATES_ASYMMETRIC ? 0 : 0.5f);
   const float position = centre / (scale != 0 ? scale : (float)outputs / (float)inputs);
-  return coordinates == WB_COORDINATES_ASYMMETRIC || coordinates == WB_COORDINATES_PIXEL_CENTRE ? position
-                                                                                                : position - 0.5f;
+  if (coordinates == WB_COORDINATES_ASYMMETRIC || coordinates == WB_COORDINATES_PIXEL_CENTRE) return position;
+  return position - 0.5f;
 }
 
 static wb_sample sample_q10(int coordinates, ptrdiff_t index, ptrdiff_t inputs, ptrdiff_t outputs) {

@@ -1,4 +1,4 @@
-/* Operations that choose elements by their values. A heap gives the best k of n in n + k log n steps, in place. */
+/* TopK, NonZero and non-maximum suppression. A heap gives the best k of n in n + k log n steps, in place. */
 #include <math.h>
 
 #include "ops/planes.h"

@@ -74,7 +74,7 @@ enum {
 /* What the processor has, less what WEEBILL_ISA rules out. */
 wb_status wb_allowed_isa(unsigned *isa);
 
-typedef uint64_t wb_float_mode;
+typedef uintptr_t wb_float_mode; /* a control register */
 
 /* Also rounds to nearest, which exact requantization relies on. Returns the mode to restore. */
 wb_float_mode wb_flush_denormals(void);

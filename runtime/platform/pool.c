@@ -1,4 +1,4 @@
-/* The thread pool.
+/* The thread pool, with work stealing.
  *
  * Each thread owns a contiguous share of a job, so that from layer to layer it meets the rows that are in its cache.
  * A thread that is done takes from the far end of another's share, so a slow or sleeping worker holds up nobody. */

@@ -40,51 +40,41 @@ void wb_restore_float_mode(wb_float_mode mode) {
 
 void wb_spin_hint(void) { __asm__ volatile("pause"); }
 
-#elif WB_ARM64
+#elif WB_ARM64 || WB_ARM32
 #if defined(__linux__)
 #include <sys/auxv.h>
 static unsigned detect(void) {
   const unsigned long features = getauxval(AT_HWCAP);
-  return WB_ISA_NEON | (features >> 10 & 1 ? WB_ISA_NEONHALF : 0) | (features >> 20 & 1 ? WB_ISA_NEONDOT : 0) |
-         (getauxval(AT_HWCAP2) >> 13 & 1 ? WB_ISA_NEONI8MM : 0);
+  if (WB_ARM32) return features >> 12 & 1 ? WB_ISA_NEON32 : 0;
+  unsigned isa = WB_ISA_NEON;
+  if (features >> 10 & 1) isa |= WB_ISA_NEONHALF;
+  if (features >> 20 & 1) isa |= WB_ISA_NEONDOT;
+  if (getauxval(AT_HWCAP2) >> 13 & 1) isa |= WB_ISA_NEONI8MM;
+  return isa;
 }
-#elif defined(__ARM_FEATURE_DOTPROD)
+#elif WB_ARM64 && defined(__ARM_FEATURE_DOTPROD)
 static unsigned detect(void) { return WB_ISA_NEON | WB_ISA_NEONHALF | WB_ISA_NEONDOT; }
 #else
-static unsigned detect(void) { return WB_ISA_NEON; }
+static unsigned detect(void) { return WB_ARM64 ? WB_ISA_NEON : WB_ISA_NEON32; }
+#endif
+
+#if WB_ARM64
+#define READ_MODE "mrs %0, fpcr"
+#define WRITE_MODE "msr fpcr, %0"
+#else /* NEON always flushes and rounds to nearest there, and the mode makes the scalar unit agree */
+#define READ_MODE "vmrs %0, fpscr"
+#define WRITE_MODE "vmsr fpscr, %0"
 #endif
 
 wb_float_mode wb_flush_denormals(void) {
-  const uint64_t flush_to_zero = 1u << 24, rounding = 3u << 22;
-  uint64_t mode;
-  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  const wb_float_mode flush_to_zero = 1u << 24, rounding = 3u << 22;
+  wb_float_mode mode;
+  __asm__ volatile(READ_MODE : "=r"(mode));
   wb_restore_float_mode((mode & ~rounding) | flush_to_zero);
   return mode;
 }
 
-void wb_restore_float_mode(wb_float_mode mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
-void wb_spin_hint(void) { __asm__ volatile("yield"); }
-
-#elif WB_ARM32
-#if defined(__linux__)
-#include <sys/auxv.h>
-static unsigned detect(void) { return getauxval(AT_HWCAP) >> 12 & 1 ? WB_ISA_NEON32 : 0; }
-#else
-static unsigned detect(void) { return WB_ISA_NEON32; }
-#endif
-
-/* NEON always flushes and rounds to nearest. This makes the scalar unit agree. */
-wb_float_mode wb_flush_denormals(void) {
-  const uint32_t flush_to_zero = 1u << 24, rounding = 3u << 22;
-  uint32_t mode;
-  __asm__ volatile("vmrs %0, fpscr" : "=r"(mode));
-  wb_restore_float_mode((mode & ~rounding) | flush_to_zero);
-  return mode;
-}
-
-void wb_restore_float_mode(wb_float_mode mode) {
-  __asm__ volatile("vmsr fpscr, %0" : : "r"((uint32_t)mode) : "memory");
-}
+void wb_restore_float_mode(wb_float_mode mode) { __asm__ volatile(WRITE_MODE : : "r"(mode) : "memory"); }
 void wb_spin_hint(void) { __asm__ volatile("yield"); }
 
 #else

@@ -15,7 +15,8 @@ void *wb_map_memory(size_t bytes, bool is_all_used) {
 #ifdef MADV_HUGEPAGE
   if (bytes >= (is_all_used ? HUGE_PAGE_BYTES : MIN_HUGE_ARENA_BYTES)) madvise(address, bytes, MADV_HUGEPAGE);
 #endif
-  return (void)is_all_used, address;
+  (void)is_all_used;
+  return address;
 }
 
 void wb_unmap(void *mapping, size_t bytes) {

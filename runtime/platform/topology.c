@@ -57,7 +57,10 @@ static int take_number(const char **text) {
 bool wb_parse_processors(const char *text, wb_processors *set) {
   *set = (wb_processors){{0}};
   do {
-    const int first = take_number(&text), last = *text == '-' ? (text++, take_number(&text)) : first;
+    const int first = take_number(&text);
+    const bool is_range = *text == '-';
+    text += is_range;
+    const int last = is_range ? take_number(&text) : first;
     if (first < 0 || last < first || last >= WB_MAX_PROCESSORS) return false;
     for (int i = first; i <= last; i++) add(set, i);
   } while (*text++ == ',');

@@ -1,8 +1,4 @@
 /* Reads .npy, PPM and PGM files, and writes .npy files. */
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
-
 #include "runner.h"
 
 enum { MAX_HEADER_BYTES = 4096, HEADER_ALIGNMENT = 64 };

@@ -1,11 +1,8 @@
-/* Saves arrays under their numbers, by the rule of weebill/files/folders.py and with the same record: an input is never
+/* Saves arrays under their numbers, by the rule of support/files/folders.py and with the same record: an input is never
  * replaced, and another file only if weebill wrote it. */
 #define _POSIX_C_SOURCE 200809L
 #include <dirent.h>
-#include <errno.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

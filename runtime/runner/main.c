@@ -1,9 +1,6 @@
 /* The command line, and the order of things. */
 #define _POSIX_C_SOURCE 200809L
-#include <errno.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "runner.h"
 
@@ -52,19 +49,21 @@ static double parse_number(const char *option, const char *text, bool is_whole) 
   return number;
 }
 
-/* Returns whether there is such an option. */
-static bool set_option(command *c, const char *name, const char *value) {
-  if (!strcmp(name, "-o")) return c->output_folder = value, true;
-  if (!strcmp(name, "--dump")) return c->dump_folder = value, true;
-  if (!strcmp(name, "--network")) return c->session.network = value, true;
-  if (!strcmp(name, "--affinity")) return c->session.affinity = value, true;
-  if (!strcmp(name, "--backend")) return c->session.backend = value, true;
-  if (WB_VULKAN && !strcmp(name, "--pipeline-cache")) return c->session.pipeline_cache = value, true;
-  if (!strcmp(name, "--threads")) return c->session.threads = (int)parse_number(name, value, true), true;
-  if (!strcmp(name, "--repeat")) return c->repeat = (int)parse_number(name, value, true), true;
-  if (!strcmp(name, "--warmup")) return c->warmup = (int)parse_number(name, value, true), true;
-  if (!strcmp(name, "--seconds")) return c->seconds = parse_number(name, value, false), true;
-  return false;
+static void set_option(command *c, const char *name, const char *value) {
+  // clang-format off
+  if (!strcmp(name, "-o")) c->output_folder = value;
+  else if (!strcmp(name, "--dump")) c->dump_folder = value;
+  else if (!strcmp(name, "--network")) c->session.network = value;
+  else if (!strcmp(name, "--affinity")) c->session.affinity = value;
+  else if (!strcmp(name, "--backend")) c->session.backend = value;
+  else if (WB_VULKAN && !strcmp(name, "--pipeline-cache")) c->session.pipeline_cache = value;
+  else if (!strcmp(name, "--threads")) c->session.threads = (int)parse_number(name, value, true);
+  else if (!strcmp(name, "--repeat")) c->repeat = (int)parse_number(name, value, true);
+  else if (!strcmp(name, "--warmup")) c->warmup = (int)parse_number(name, value, true);
+  else if (!strcmp(name, "--seconds")) c->seconds = parse_number(name, value, false);
+  else fail("there is no option %s (see --help)", name);
+  // clang-format on
+  if (!*value) fail("%s needs a value", name);
 }
 
 static void print_device(void *user, const wb_device_info *device) {
@@ -91,8 +90,7 @@ static command parse(int count, char **words) {
     } else if (!strcmp(word, "--json")) {
       c.json = true;
     } else {
-      if (!set_option(&c, word, value)) fail("there is no option %s (see --help)", word);
-      if (!*value) fail("%s needs a value", word);
+      set_option(&c, word, value);
       i++;
     }
   }

@@ -1,7 +1,4 @@
 /* Prints what a run found. */
-#include <stdlib.h>
-#include <string.h>
-
 #include "runner.h"
 
 enum { DETECTION_COLUMNS = 6, CLASS_COLUMNS = 2 };
@@ -15,7 +12,8 @@ static unsigned take_code_unit(const char **text) {
 
 static void print_utf8(unsigned code) {
   const int tails = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-  putchar(code < ' ' ? ' ' : (int)(code >> 6 * tails | (tails ? 0xFF80u >> tails & 0xFF : 0)));
+  const unsigned length_bits = tails ? 0xFF80u >> tails & 0xFF : 0;
+  putchar(code < ' ' ? ' ' : (int)(length_bits | code >> 6 * tails));
   for (int i = tails; i-- > 0;) putchar((int)(0x80 | (code >> 6 * i & 0x3F)));
 }
 

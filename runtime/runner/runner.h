@@ -1,8 +1,11 @@
 /* wb-run: runs a .wb file from the command line, through the public API alone. */
 #pragma once
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "weebill.h"
 

@@ -1,7 +1,4 @@
 /* Times the runs, and prints the times. */
-#include <stdlib.h>
-#include <string.h>
-
 #include "runner.h"
 
 /* Bounds the memory of the samples when a short model is given a long time. */

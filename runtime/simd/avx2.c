@@ -6,29 +6,17 @@
 #define LANES 8
 #define WB_KERNEL WB_TARGET_AVX2 static
 #define WB_INLINE WB_TARGET_AVX2 WB_ALWAYS_INLINE
-#include "simd/x86_bytes.h"
+#define WIDE(intrinsic) _mm256_##intrinsic
+#include "simd/x86_vectors.h"
 
 typedef __m256 vf;
 typedef __m256i vi;
 
-#define vf_load _mm256_loadu_ps
-#define vf_store _mm256_storeu_ps
-#define vf_splat _mm256_set1_ps
-#define vf_add _mm256_add_ps
-#define vf_sub _mm256_sub_ps
-#define vf_mul _mm256_mul_ps
-#define vf_div _mm256_div_ps
-#define vf_fma _mm256_fmadd_ps
-#define vf_min _mm256_min_ps
-#define vf_max _mm256_max_ps
-#define vf_sqrt _mm256_sqrt_ps
 #define vf_floor _mm256_floor_ps
 #define vf_total total_of_eight
 #define vf_largest largest_of_eight
 #define vf_bits _mm256_castps_si256
 #define vf_from_bits _mm256_castsi256_ps
-#define vf_truncate _mm256_cvttps_epi32
-#define vf_to_nearest _mm256_cvtps_epi32
 
 WB_INLINE vf vf_load_some(const float *p, ptrdiff_t count) {
   return _mm256_maskload_ps(
@@ -57,17 +45,8 @@ WB_INLINE vf vf_if_equal(vf a, vf b, vf yes, vf no) {
   return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_EQ_OQ));
 }
 
-#define vi_to_float _mm256_cvtepi32_ps
-#define vi_splat _mm256_set1_epi32
-#define vi_add _mm256_add_epi32
-#define vi_sub _mm256_sub_epi32
-#define vi_mul _mm256_mullo_epi32
 #define vi_and _mm256_and_si256
 #define vi_xor _mm256_xor_si256
-#define vi_shift_left _mm256_slli_epi32
-#define vi_shift_right _mm256_srai_epi32
-#define vi_shift_left_by _mm256_sllv_epi32
-#define vi_shift_right_by _mm256_srav_epi32
 
 WB_INLINE vi vi_load(const int32_t *p) { return _mm256_loadu_si256((const __m256i *)p); }
 WB_INLINE vi vi_load_uint8(const void *p) { return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p)); }

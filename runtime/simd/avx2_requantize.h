@@ -57,7 +57,9 @@ WB_INLINE void requantize_positive_16(const wb_requantizer *q, const int32_t *sc
     const vb bytes = positive_pair(x + input_stride, x + 2 * input_stride, s, zero);
     WB_KEEP_ORDER();
     store_positive_pair(y, next_y, waiting, low, high, flip);
-    waiting = bytes, y = next_y + output.stride, next_y = y + output.stride;
+    waiting = bytes;
+    y = next_y + output.stride;
+    next_y = y + output.stride;
   }
   store_positive_pair(y, next_y, waiting, low, high, flip);
 }

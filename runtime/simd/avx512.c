@@ -6,26 +6,14 @@
 #define LANES 16
 #define WB_KERNEL WB_TARGET_AVX512 static
 #define WB_INLINE WB_TARGET_AVX512 WB_ALWAYS_INLINE
-#include "simd/x86_bytes.h"
+#define WIDE(intrinsic) _mm512_##intrinsic
+#include "simd/x86_vectors.h"
 
 typedef __m512 vf;
 typedef __m512i vi;
 
-#define vf_load _mm512_loadu_ps
-#define vf_store _mm512_storeu_ps
-#define vf_splat _mm512_set1_ps
-#define vf_add _mm512_add_ps
-#define vf_sub _mm512_sub_ps
-#define vf_mul _mm512_mul_ps
-#define vf_div _mm512_div_ps
-#define vf_fma _mm512_fmadd_ps
-#define vf_min _mm512_min_ps
-#define vf_max _mm512_max_ps
-#define vf_sqrt _mm512_sqrt_ps
 #define vf_bits _mm512_castps_si512
 #define vf_from_bits _mm512_castsi512_ps
-#define vf_truncate _mm512_cvttps_epi32
-#define vf_to_nearest _mm512_cvtps_epi32
 
 WB_INLINE __mmask16 first_lanes(ptrdiff_t count) { return (__mmask16)((1u << count) - 1); }
 WB_INLINE __m256i low_half(vi a) { return _mm512_castsi512_si256(a); }
@@ -52,17 +40,8 @@ WB_INLINE vf vf_if_equal(vf a, vf b, vf yes, vf no) {
 
 #define vi_load _mm512_loadu_si512
 #define vi_store _mm512_storeu_si512
-#define vi_to_float _mm512_cvtepi32_ps
-#define vi_splat _mm512_set1_epi32
-#define vi_add _mm512_add_epi32
-#define vi_sub _mm512_sub_epi32
-#define vi_mul _mm512_mullo_epi32
 #define vi_and _mm512_and_si512
 #define vi_xor _mm512_xor_si512
-#define vi_shift_left _mm512_slli_epi32
-#define vi_shift_right _mm512_srai_epi32
-#define vi_shift_left_by _mm512_sllv_epi32
-#define vi_shift_right_by _mm512_srav_epi32
 
 WB_INLINE vi vi_load_uint8(const void *p) { return _mm512_cvtepu8_epi32(load_16_bytes(p)); }
 WB_INLINE vi vi_load_int8(const void *p) { return _mm512_cvtepi8_epi32(load_16_bytes(p)); }

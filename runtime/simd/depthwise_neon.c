@@ -7,8 +7,7 @@
 WB_ALWAYS_INLINE void widening_run(const wb_depthwise_row *d, wb_type input, wb_type weight_type, ptrdiff_t first,
                                    ptrdiff_t channel, int run, int groups) {
   int32x4_t sums[WB_DEPTHWISE_RUN][4];
-  WB_UNROLL
-  for (int i = 0; i < run * 2 * groups; i++) {
+  FOR_UNROLLED(i, run * 2 * groups) {
     sums[i % run][i / run] = vld1q_s32((const int32_t *)d->bias + channel + i / run * 4);
   }
   ptrdiff_t at = channel;
@@ -16,13 +15,11 @@ WB_ALWAYS_INLINE void widening_run(const wb_depthwise_row *d, wb_type input, wb_
     const char *const *pixels = d->grid + row * d->grid_stride + first * d->stride;
     for (ptrdiff_t taps = d->width; taps--; pixels += d->dilation, at += d->channels) {
       int16x8_t weights[2];
-      WB_UNROLL
-      for (int group = 0; group < groups; group++) {
+      FOR_UNROLLED(group, groups) {
         weights[group] = weight_type == WB_INT8 ? vmovl_s8(vld1_s8((const int8_t *)d->weights + at + 8 * group))
                                                 : vld1q_s16((const int16_t *)d->weights + at + 8 * group);
       }
-      WB_UNROLL
-      for (int i = 0; i < run * groups; i++) {
+      FOR_UNROLLED(i, run * groups) {
         const int output = i / groups, group = i % groups;
         const uint8x8_t bytes = vld1_u8((const uint8_t *)pixels[output * d->stride] + channel + 8 * group);
         const int16x8_t x = input == WB_INT8 ? vmovl_s8(vreinterpret_s8_u8(bytes))
@@ -33,12 +30,10 @@ WB_ALWAYS_INLINE void widening_run(const wb_depthwise_row *d, wb_type input, wb_
       }
     }
   }
-  WB_UNROLL
-  for (int output = 0; output < run; output++) {
+  FOR_UNROLLED(output, run) {
     if (first + output >= d->outputs) break;
-    WB_UNROLL
-    for (int i = 0; i < 2 * groups; i++)
-      vst1q_s32(wb_depthwise_sums(d, first + output, channel + 4 * i), sums[output][i]);
+    FOR_UNROLLED(i, 2 * groups)
+    vst1q_s32(wb_depthwise_sums(d, first + output, channel + 4 * i), sums[output][i]);
   }
 }
 
@@ -70,8 +65,7 @@ WB_ALWAYS_INLINE int8x16x4_t interleaved(int8x16_t top, int8x16_t middle, int8x1
 WB_ALWAYS_INLINE int8x16x4_t input_column(const wb_depthwise_row *d, wb_type input, ptrdiff_t column,
                                           ptrdiff_t channel) {
   int8x16_t rows[3];
-  WB_UNROLL
-  for (int row = 0; row < 3; row++) {
+  FOR_UNROLLED(row, 3) {
     rows[row] = vld1q_s8((const int8_t *)d->grid[row * d->grid_stride + column] + channel);
     if (input == WB_UINT8) rows[row] = veorq_s8(rows[row], vdupq_n_s8(-128));
   }
@@ -79,8 +73,7 @@ WB_ALWAYS_INLINE int8x16x4_t input_column(const wb_depthwise_row *d, wb_type inp
 }
 
 WB_TARGET_NEONDOT WB_ALWAYS_INLINE int32x4x4_t dot(int32x4x4_t sums, int8x16x4_t x, int8x16x4_t weights) {
-  WB_UNROLL
-  for (int i = 0; i < 4; i++) sums.val[i] = vdotq_s32(sums.val[i], x.val[i], weights.val[i]);
+  FOR_UNROLLED(i, 4) sums.val[i] = vdotq_s32(sums.val[i], x.val[i], weights.val[i]);
   return sums;
 }
 
@@ -96,8 +89,7 @@ WB_TARGET_NEONDOT WB_ALWAYS_INLINE void dot_row(const wb_depthwise_row *given, w
   FOR_VECTORS(channel, d.channels, 16) {
     const int32_t *bias = (const int32_t *)d.bias + channel;
     int8x16x4_t taps[3];
-    WB_UNROLL
-    for (int tap = 0; tap < 3; tap++) {
+    FOR_UNROLLED(tap, 3) {
       const int8_t *top = (const int8_t *)d.weights + tap * d.channels + channel;
       taps[tap] =
           interleaved(vld1q_s8(top), vld1q_s8(top + 3 * d.channels), vld1q_s8(top + 6 * d.channels), vdupq_n_s8(0));
@@ -111,8 +103,7 @@ WB_TARGET_NEONDOT WB_ALWAYS_INLINE void dot_row(const wb_depthwise_row *given, w
       if (stride == 2) sums = dot(sums, input_column(&d, input, 2 * output + 1, channel), taps[1]);
       const int8x16x4_t x = input_column(&d, input, stride * output + 2, channel);
       sums = dot(sums, x, taps[2]);
-      WB_UNROLL
-      for (int i = 0; i < 4; i++) vst1q_s32(wb_depthwise_sums(&d, output, channel) + 4 * i, sums.val[i]);
+      FOR_UNROLLED(i, 4) vst1q_s32(wb_depthwise_sums(&d, output, channel) + 4 * i, sums.val[i]);
       if (stride == 1) sums = dot(next, x, taps[1]);
       *(stride == 1 ? &next : &sums) = dot(fresh_sums(bias), x, taps[0]);
     }
@@ -140,19 +131,15 @@ WB_ALWAYS_INLINE void float_run(const wb_depthwise_row *d, ptrdiff_t first, ptrd
   const char *const *grid = d->grid + first * stride;
   const float *weights = (const float *)d->weights + channel;
   float32x4_t sums[FLOAT_RUN][4], taps[3][4];
-  WB_UNROLL
-  for (int i = 0; i < 4 * FLOAT_RUN; i++) sums[i / 4][i % 4] = vld1q_f32((const float *)d->bias + channel + i % 4 * 4);
+  FOR_UNROLLED(i, 4 * FLOAT_RUN) sums[i / 4][i % 4] = vld1q_f32((const float *)d->bias + channel + i % 4 * 4);
   WB_UNROLL
   for (int row = 0; row < 3; row++, grid += d->grid_stride) {
-    WB_UNROLL
-    for (int column = 0; column < (FLOAT_RUN - 1) * stride + 3; column++) {
+    FOR_UNROLLED(column, (FLOAT_RUN - 1) * stride + 3) {
       const float *pixel = (const float *)grid[column] + channel;
-      WB_UNROLL
-      for (int v = 0; v < 4; v++) {
+      FOR_UNROLLED(v, 4) {
         const float32x4_t x = vld1q_f32(pixel + 4 * v);
         if (column < 3) taps[column][v] = vld1q_f32(weights + 4 * v);
-        WB_UNROLL
-        for (int i = 0; i < FLOAT_RUN; i++) {
+        FOR_UNROLLED(i, FLOAT_RUN) {
           const int tap = column - i * stride;
           if (tap >= 0 && tap < 3) sums[i][v] = held(vfmaq_f32(sums[i][v], x, taps[tap][v]));
         }
@@ -165,8 +152,7 @@ WB_ALWAYS_INLINE void float_run(const wb_depthwise_row *d, ptrdiff_t first, ptrd
   WB_UNROLL
   for (int i = 0; i < FLOAT_RUN; i++, output += d->output_stride) {
     if (i && first + i >= d->outputs) break;
-    WB_UNROLL
-    for (int v = 0; v < 4; v++) vst1q_f32(output + 4 * v, vminq_f32(vmaxq_f32(sums[i][v], low), high));
+    FOR_UNROLLED(v, 4) vst1q_f32(output + 4 * v, vminq_f32(vmaxq_f32(sums[i][v], low), high));
   }
 }
 

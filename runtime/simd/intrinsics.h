@@ -40,8 +40,7 @@ WB_HALF_INSTRUCTION(wb_fmax_f16, "fmax", "=w")
 /* For each of a panel's 16 channels: its bias, less the third and fourth weight of each of its words. */
 static inline void wb_subtract_second_halves(int32_t *result, const int32_t *bias, const char *weights, size_t steps) {
   int32x4_t sums[4];
-  WB_UNROLL
-  for (int i = 0; i < 4; i++) sums[i] = vld1q_s32(bias + 4 * i);
+  FOR_UNROLLED(i, 4) sums[i] = vld1q_s32(bias + 4 * i);
   for (; steps--; weights += 64) {
     WB_UNROLL
     for (int i = 0; i < 4; i += 2) {
@@ -50,8 +49,7 @@ static inline void wb_subtract_second_halves(int32_t *result, const int32_t *bia
       sums[i + 1] = vsubw_s16(sums[i + 1], vget_high_s16(pairs));
     }
   }
-  WB_UNROLL
-  for (int i = 0; i < 4; i++) vst1q_s32(result + 4 * i, sums[i]);
+  FOR_UNROLLED(i, 4) vst1q_s32(result + 4 * i, sums[i]);
 }
 #elif WB_RISCV
 #include <riscv_vector.h>

@@ -53,8 +53,7 @@ WB_INLINE vf vf_if_equal(vf a, vf b, vf yes, vf no) { return vbslq_f32(vceqq_f32
 WB_INLINE void vf_transpose(float *output, ptrdiff_t output_stride, const float *input, ptrdiff_t input_stride) {
   const float32x4x2_t even = vzipq_f32(vf_load(input), vf_load(input + 2 * input_stride));
   const float32x4x2_t odd = vzipq_f32(vf_load(input + input_stride), vf_load(input + 3 * input_stride));
-  WB_UNROLL
-  for (int half = 0; half < 2; half++) {
+  FOR_UNROLLED(half, 2) {
     const float32x4x2_t rows = vzipq_f32(even.val[half], odd.val[half]);
     vf_store(output + 2 * half * output_stride, rows.val[0]);
     vf_store(output + (2 * half + 1) * output_stride, rows.val[1]);

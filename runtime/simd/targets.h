@@ -57,3 +57,5 @@
 #define WB_KEEP_ORDER() ((void)0)
 #define WB_PREFETCH(address) ((void)0)
 #endif
+
+#define FOR_UNROLLED(index, count) WB_UNROLL for (int index = 0; index < (count); index++)

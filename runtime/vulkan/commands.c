@@ -186,8 +186,10 @@ wb_status wb_vk_run_queued(wb_device *device) {
       known->is_timed != is_timed) {
     known->count = 0;
     WB_TRY(record(device, known, is_timed));
-    known->count = device->queued_count, known->is_timed = is_timed;
-    known->wanted = device->wanted, known->computed = session->computed;
+    known->count = device->queued_count;
+    known->is_timed = is_timed;
+    known->wanted = device->wanted;
+    known->computed = session->computed;
   }
   for (int32_t i = 0; i < known->submission_count; i++) {
     WB_TRY(wb_vk_execute(device->gpu, known->submissions[i], device->fence));

@@ -39,7 +39,8 @@ static void set_geometry(wb_vk_dispatch *dispatch, const wb_tensor *input, const
 
 /* 32 sums and their operands fit the 64 registers of a Mali or VideoCore thread. A CPU pays far more for each load. */
 static int rows_for(const wb_vk_planner *planner, ptrdiff_t pixels) {
-  return pixels == 1 ? 1 : wb_vk_is_cpu(planner->device->gpu) ? 8 : 4;
+  if (pixels == 1) return 1;
+  return wb_vk_is_cpu(planner->device->gpu) ? 8 : 4;
 }
 
 static wb_vk_dispatch start_product(wb_vk_planner *planner, const product *c) {
@@ -50,7 +51,8 @@ static wb_vk_dispatch start_product(wb_vk_planner *planner, const product *c) {
   p->depth = (int)(c->input.tensor.shape[3] / c->groups);
   p->group_outputs = (int)(c->outputs / c->groups);
   p->panel_stride = (int)c->panel_stride;
-  p->low = -INFINITY, p->high = INFINITY;
+  p->low = -INFINITY;
+  p->high = INFINITY;
   wb_vk_bind(planner, &dispatch, WB_VK_SOURCE, c->input, p->depth);
   wb_vk_bind(planner, &dispatch, WB_VK_WEIGHTS, c->weights, WB_PANEL);
   if (!(dispatch.recipe.constants[WB_VK_WEIGHTS] & WB_VK_VECTORS)) wb_vk_refuse(planner, "its weights are not aligned");

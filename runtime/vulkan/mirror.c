@@ -34,7 +34,8 @@ wb_vk_range wb_vk_locate(const wb_device *device, const wb_tensor *tensor) {
 wb_vk_range wb_vk_extent(wb_vk_range range, const wb_tensor *tensor) {
   for (int axis = 0; axis < tensor->rank; axis++) {
     const int64_t reach = (int64_t)tensor->strides[axis] * (tensor->shape[axis] - 1) * wb_type_bytes(tensor->type);
-    *(reach < 0 ? &range.begin : &range.end) += reach;
+    if (reach < 0) range.begin += reach;
+    if (reach > 0) range.end += reach;
   }
   return range;
 }

@@ -42,8 +42,10 @@ void wb_vk_plan_pool(wb_vk_planner *planner, const wb_pool_record *r) {
   wb_vk_dispatch dispatch = start(planner, &wb_vk_pool_shader, r->average, r->input, r->output, last_size(r->output));
   wb_vk_parameters *p = &dispatch.parameters;
   wb_vk_set_window(&dispatch, r->input, &r->window);
-  p->counted_top = r->counted_top, p->counted_bottom = r->counted_bottom;
-  p->counted_left = r->counted_left, p->counted_right = r->counted_right;
+  p->counted_top = r->counted_top;
+  p->counted_bottom = r->counted_bottom;
+  p->counted_left = r->counted_left;
+  p->counted_right = r->counted_right;
   wb_vk_add(planner, &dispatch, vectors_in(r->output), r->window.height * (r->window.width + INT64_C(1)));
 }
 

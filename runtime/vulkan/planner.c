@@ -45,7 +45,8 @@ float *wb_vk_new_table(wb_vk_planner *planner, ptrdiff_t count, wb_vk_view *view
 static void set_axes(wb_vk_axes *axes, int rank, const ptrdiff_t *numbers, int32_t missing) {
   for (int place = 0; place < WB_VK_MAX_RANK; place++) {
     const int axis = place - (WB_VK_MAX_RANK - rank);
-    *(place < 3 ? &axes->outer[place] : &axes->inner[place - 3]) = axis < 0 ? missing : (int32_t)numbers[axis];
+    int32_t *target = place < 3 ? &axes->outer[place] : &axes->inner[place - 3];
+    *target = axis < 0 ? missing : (int32_t)numbers[axis];
   }
 }
 
@@ -74,13 +75,14 @@ static bool widen(const wb_vk_planner *planner, wb_vk_range *binding, wb_vk_rang
 
 /* Constants go to binding 2 and the rest to 3, if they fit. Any tensor but the target can also share the source's. */
 static int choose_binding(wb_vk_planner *planner, wb_vk_dispatch *dispatch, int role, wb_vk_range extent) {
-  const int own = role <= WB_VK_WEIGHTS ? role : extent.space == WB_VK_IN_ARENA ? 3 : 2;
-  const int choices[] = {own, 5 - own, WB_VK_SOURCE};
-  for (int i = 0; i < (role <= WB_VK_WEIGHTS ? 1 : 3); i++) {
+  const bool has_own_binding = role <= WB_VK_WEIGHTS;
+  const int shared = extent.space == WB_VK_IN_ARENA ? 3 : 2, other_shared = 5 - shared;
+  const int choices[] = {has_own_binding ? role : shared, other_shared, WB_VK_SOURCE};
+  for (int i = 0; i < (has_own_binding ? 1 : 3); i++) {
     if (widen(planner, &dispatch->bindings[choices[i]], extent)) return choices[i];
   }
   wb_vk_refuse(planner, "its tensors are larger than the device can bind");
-  return own;
+  return choices[0];
 }
 
 void wb_vk_bind(wb_vk_planner *planner, wb_vk_dispatch *dispatch, int role, wb_vk_view view, ptrdiff_t run) {
@@ -107,11 +109,16 @@ void wb_vk_set_sizes(wb_vk_dispatch *dispatch, int rank, const ptrdiff_t *shape)
 
 void wb_vk_set_window(wb_vk_dispatch *dispatch, const wb_tensor *input, const wb_window *window) {
   wb_vk_parameters *p = &dispatch->parameters;
-  p->input_height = (int)input->shape[1], p->input_width = (int)input->shape[2];
-  p->top = window->top, p->left = window->left;
-  p->height = window->height, p->width = window->width;
-  p->stride_y = window->stride_y, p->stride_x = window->stride_x;
-  p->dilation_y = window->dilation_y, p->dilation_x = window->dilation_x;
+  p->input_height = (int)input->shape[1];
+  p->input_width = (int)input->shape[2];
+  p->top = window->top;
+  p->left = window->left;
+  p->height = window->height;
+  p->width = window->width;
+  p->stride_y = window->stride_y;
+  p->stride_x = window->stride_x;
+  p->dilation_y = window->dilation_y;
+  p->dilation_x = window->dilation_x;
 }
 
 /* ---- Programs ---- */
@@ -220,15 +227,7 @@ static void plan_operation(wb_vk_planner *planner, const wb_prepared_step *step)
     if (step->plan.units) wb_vk_plan_##name(planner, step->state); \
     return;                                                        \
   }
-  PLAN(conv)
-  PLAN(winograd)
-  PLAN(depthwise)
-  PLAN(elementwise)
-  PLAN(copy)
-  PLAN(pool)
-  PLAN(resize)
-  PLAN(reduce)
-  PLAN(softmax)
+  WB_VK_OPERATIONS(PLAN)
 #undef PLAN
   wb_vk_refuse(planner, "it has no shader");
 }

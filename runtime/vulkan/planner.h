@@ -40,15 +40,8 @@ void wb_vk_set_window(wb_vk_dispatch *dispatch, const wb_tensor *input, const wb
 /* `trips` is about the most that the loops of one invocation make, unrolled ones included. */
 void wb_vk_add(wb_vk_planner *planner, wb_vk_dispatch *dispatch, int64_t invocations, int64_t trips);
 
-/* ---- convolutions.c ---- */
-void wb_vk_plan_conv(wb_vk_planner *planner, const wb_conv_record *record);
-void wb_vk_plan_winograd(wb_vk_planner *planner, const wb_winograd_record *record);
-void wb_vk_plan_depthwise(wb_vk_planner *planner, const wb_depthwise_record *record);
-
-/* ---- operations.c ---- */
-void wb_vk_plan_elementwise(wb_vk_planner *planner, const wb_elementwise_record *record);
-void wb_vk_plan_copy(wb_vk_planner *planner, const wb_copy_record *record);
-void wb_vk_plan_pool(wb_vk_planner *planner, const wb_pool_record *record);
-void wb_vk_plan_resize(wb_vk_planner *planner, const wb_resize_record *record);
-void wb_vk_plan_reduce(wb_vk_planner *planner, const wb_reduce_record *record);
-void wb_vk_plan_softmax(wb_vk_planner *planner, const wb_softmax_record *record);
+/* The operations that have shaders. Their planners are in convolutions.c and operations.c. */
+#define WB_VK_OPERATIONS(X) \
+  X(conv) X(winograd) X(depthwise) X(elementwise) X(copy) X(pool) X(resize) X(reduce) X(softmax)
+#define WB_VK_DECLARE_PLANNER(name) void wb_vk_plan_##name(wb_vk_planner *planner, const wb_##name##_record *record);
+WB_VK_OPERATIONS(WB_VK_DECLARE_PLANNER)

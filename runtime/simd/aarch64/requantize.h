@@ -14,8 +14,7 @@ WB_INLINE vi scaled_for_narrowing(scale_kind kind, vi x, vi multiplier, vi shift
 /* `zero` is doubled, except for floats. */
 WB_INLINE int8x16_t narrowed(scale_kind kind, const vi *x, vs zero) {
   vs halves[2];
-  WB_UNROLL
-  for (int i = 0; i < 2; i++) {
+  FOR_UNROLLED(i, 2) {
     halves[i] = kind == BY_FLOAT ? vqmovn_high_s32(vqmovn_s32(x[2 * i]), x[2 * i + 1])
                                  : vuzp2q_s16(vreinterpretq_s16_s32(x[2 * i]), vreinterpretq_s16_s32(x[2 * i + 1]));
     halves[i] = vqaddq_s16(halves[i], zero);
@@ -31,16 +30,14 @@ WB_INLINE void requantize_16(const wb_requantizer *q, const int32_t *scales, sca
   const vs zero = vs_splat((int16_t)((q->zero - offset) * (kind == BY_FLOAT ? 1 : 2)));
   const int8x16_t low = vdupq_n_s8((int8_t)(q->low - offset)), high = vdupq_n_s8((int8_t)(q->high - offset));
   vi multipliers[4], shifts[4];
-  WB_UNROLL
-  for (int i = 0; i < 4; i++) {
+  FOR_UNROLLED(i, 4) {
     multipliers[i] = shifts[i] = vi_load(scales + 4 * i);
     if (kind != BY_FLOAT) shifts[i] = vi_sub(vi_splat(17), vi_load(scales + 2 * q->scale_stride + 4 * i));
   }
   WB_UNROLL_TWICE
   for (size_t left = (size_t)pixels; left; left--, input += input_stride, output.data += output.stride) {
     int32x4x4_t x = vld1q_s32_x4(input);
-    WB_UNROLL
-    for (int i = 0; i < 4; i++) x.val[i] = scaled_for_narrowing(kind, x.val[i], multipliers[i], shifts[i]);
+    FOR_UNROLLED(i, 4) x.val[i] = scaled_for_narrowing(kind, x.val[i], multipliers[i], shifts[i]);
     int8x16_t bytes = narrowed(kind, x.val, zero);
     if (is_limited) bytes = veorq_s8(vminq_s8(vmaxq_s8(bytes, low), high), vdupq_n_s8((int8_t)offset));
     vst1q_s8((int8_t *)output.data, bytes);

@@ -11,8 +11,7 @@ WB_INLINE void depthwise_sums(const wb_depthwise_row *d, const char *const *grid
     if (!width) {
       for (ptrdiff_t tap = 0; tap < d->width; tap++, weights += d->channels) {
         const vf weight = vf_load(weights);
-        WB_UNROLL
-        for (int i = 0; i < run; i++) {
+        FOR_UNROLLED(i, run) {
           sums[i] = vf_fma(vf_load_as(type, grid[i * d->stride + tap * d->dilation], channel), weight, sums[i]);
         }
       }
@@ -21,11 +20,9 @@ WB_INLINE void depthwise_sums(const wb_depthwise_row *d, const char *const *grid
     vf taps[MAX_FIXED_WIDTH];
     WB_UNROLL
     for (int tap = 0; tap < width; tap++, weights += d->channels) taps[tap] = vf_load(weights);
-    WB_UNROLL
-    for (int column = 0; column < (run - 1) * stride + width; column++) {
+    FOR_UNROLLED(column, (run - 1) * stride + width) {
       const vf x = vf_load_as(type, grid[column], channel);
-      WB_UNROLL
-      for (int tap = 0; tap < width; tap++) {
+      FOR_UNROLLED(tap, width) {
         const int i = (column - tap) / stride;
         if (column >= tap && (column - tap) % stride == 0 && i < run) sums[i] = vf_fma(x, taps[tap], sums[i]);
       }
@@ -43,8 +40,7 @@ WB_INLINE void depthwise_run(const wb_depthwise_row *d, ptrdiff_t first, wb_type
   FOR_VECTORS(channel, d->channels, LANES) {
     vf sums[WB_DEPTHWISE_RUN];
     const vf bias = vf_load((const real *)d->bias + channel);
-    WB_UNROLL
-    for (int i = 0; i < run; i++) sums[i] = type == WB_FLOAT32 ? bias : vf_splat(0);
+    FOR_UNROLLED(i, run) sums[i] = type == WB_FLOAT32 ? bias : vf_splat(0);
     depthwise_sums(d, grid, channel, sums, type, width, stride, run);
     real *output = (real *)d->output + first * d->output_stride + channel;
     if (type == WB_FLOAT32 && leaks) {

@@ -42,10 +42,10 @@ WB_INLINE void apply_to_strip(int opcode, int arity, const wb_instruction *instr
 
 WB_INLINE void logistic_vectors(bool is_silu, wb_floats y, wb_floats x) {
   vf values[AT_ONCE], divisors[AT_ONCE];
-  IN_TURN(AT_ONCE) values[i] = vf_load(x.data + i * x.stride);
+  FOR_UNROLLED(i, AT_ONCE) values[i] = vf_load(x.data + i * x.stride);
   vf_one_plus_exp(AT_ONCE, values, -1, divisors);
   WB_KEEP_ORDER(); /* loading x again is cheaper than keeping it */
-  IN_TURN(AT_ONCE)
+  FOR_UNROLLED(i, AT_ONCE)
   vf_store(y.data + i * y.stride, vf_div(is_silu ? vf_load(x.data + i * x.stride) : vf_splat(1), divisors[i]));
 }
 
@@ -117,7 +117,7 @@ WB_KERNEL void interpolate_bytes(uint8_t *output, char *const corners[4], const 
   const vi flip = vi_splat(wb_flip_of(type)), start = vi_splat(-(wb_flip_of(type) << 20));
   FOR_VECTORS(c, channels, LANES) {
     vi total = start;
-    IN_TURN(4) total = vi_add(total, vi_mul(vi_xor(vi_load_uint8(corners[i] + c), flip), vi_splat(weights[i])));
+    FOR_UNROLLED(i, 4) total = vi_add(total, vi_mul(vi_xor(vi_load_uint8(corners[i] + c), flip), vi_splat(weights[i])));
     const vi half = vi_add(vi_splat(1 << 19), vi_shift_right(total, 31));
     vi_store_low_bytes(output + c, vi_shift_right(vi_add(total, half), 20));
   }

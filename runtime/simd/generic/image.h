@@ -6,16 +6,13 @@ WB_INLINE vi half_of(int bits) { return vi_splat(1 << (bits - 1)); }
 
 WB_INLINE void blend_vectors(int32_t *output, wb_bytes input, const wb_taps *taps, int vectors) {
   vi sums[4];
-  WB_UNROLL
-  for (int i = 0; i < vectors; i++) sums[i] = half_of(DROPPED_BITS);
+  FOR_UNROLLED(i, vectors) sums[i] = half_of(DROPPED_BITS);
   for (ptrdiff_t tap = 0; tap < taps->count; tap++) {
     const uint8_t *row = input.data + (taps->first + tap) * input.stride;
     const vi weight = vi_splat(taps->weights[tap]);
-    WB_UNROLL
-    for (int i = 0; i < vectors; i++) sums[i] = vi_add(sums[i], vi_mul(vi_load_uint8(row + i * LANES), weight));
+    FOR_UNROLLED(i, vectors) sums[i] = vi_add(sums[i], vi_mul(vi_load_uint8(row + i * LANES), weight));
   }
-  WB_UNROLL
-  for (int i = 0; i < vectors; i++) vi_store(output + i * LANES, vi_shift_right(sums[i], DROPPED_BITS));
+  FOR_UNROLLED(i, vectors) vi_store(output + i * LANES, vi_shift_right(sums[i], DROPPED_BITS));
 }
 
 WB_KERNEL void blend_rows(int32_t *output, wb_bytes input, const wb_taps *taps, ptrdiff_t columns) {
@@ -30,17 +27,14 @@ WB_KERNEL void blend_columns(int32_t *output, ptrdiff_t output_stride, const int
                              const wb_taps *taps, ptrdiff_t pixels) {
   for (; pixels--; taps++, output += output_stride) {
     vi sums[BAND_VECTORS];
-    WB_UNROLL
-    for (int i = 0; i < BAND_VECTORS; i++) sums[i] = half_of(WB_TAP_BITS + WB_KEPT_BITS);
+    FOR_UNROLLED(i, BAND_VECTORS) sums[i] = half_of(WB_TAP_BITS + WB_KEPT_BITS);
     for (ptrdiff_t tap = 0; tap < taps->count; tap++) {
       const int32_t *column = input + (taps->first + tap) * input_stride;
       const vi weight = vi_splat(taps->weights[tap]);
-      WB_UNROLL
-      for (int i = 0; i < BAND_VECTORS; i++) sums[i] = vi_add(sums[i], vi_mul(vi_load(column + i * LANES), weight));
+      FOR_UNROLLED(i, BAND_VECTORS) sums[i] = vi_add(sums[i], vi_mul(vi_load(column + i * LANES), weight));
     }
-    WB_UNROLL
-    for (int i = 0; i < BAND_VECTORS; i++)
-      vi_store(output + i * LANES, vi_shift_right(sums[i], WB_TAP_BITS + WB_KEPT_BITS));
+    FOR_UNROLLED(i, BAND_VECTORS)
+    vi_store(output + i * LANES, vi_shift_right(sums[i], WB_TAP_BITS + WB_KEPT_BITS));
   }
 }
 

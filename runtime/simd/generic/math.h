@@ -12,8 +12,7 @@ WB_INLINE vf vf_with_sign(vf size, vf sign) {
   return vf_from_bits(vi_xor(vf_bits(size), vi_and(vf_bits(sign), vi_splat(INT32_MIN))));
 }
 
-/* Each step for `count` vectors in turn. One chain of 14 dependent steps would fill the processor's scheduler. */
-#define IN_TURN(count) WB_UNROLL for (int i = 0; i < (count); i++)
+/* Each step is done for this many vectors in turn. One chain of 14 dependent steps would fill the scheduler. */
 enum { AT_ONCE = LANES > 1 ? 4 : 1 };
 
 /* 2^x is `series` times `powers`, which is 2 to the whole number nearest x: 0 below -126.5, infinite above 127.5. */
@@ -22,15 +21,14 @@ WB_INLINE void vf_exp2_parts(int count, const vf *x, vf *series, vf *powers) {
   /* Adding this rounds x, and leaves its biased exponent in the low bits. */
   const vf magic = vf_splat(0x1.8p23f + 127);
   vf rest[AT_ONCE];
-  IN_TURN(count) rest[i] = vf_held(vf_clamp(x[i], vf_splat(-127), vf_splat(128)));
-  IN_TURN(count) powers[i] = vf_held(vf_add(rest[i], magic));
-  IN_TURN(count) rest[i] = vf_held(vf_sub(rest[i], vf_sub(powers[i], magic)));
-  IN_TURN(count) series[i] = vf_splat(0.00132647271f);
-  WB_UNROLL
-  for (int term = 0; term < 5; term++) {
-    IN_TURN(count) series[i] = vf_held(vf_fma(rest[i], series[i], vf_splat(terms[term])));
+  FOR_UNROLLED(i, count) rest[i] = vf_held(vf_clamp(x[i], vf_splat(-127), vf_splat(128)));
+  FOR_UNROLLED(i, count) powers[i] = vf_held(vf_add(rest[i], magic));
+  FOR_UNROLLED(i, count) rest[i] = vf_held(vf_sub(rest[i], vf_sub(powers[i], magic)));
+  FOR_UNROLLED(i, count) series[i] = vf_splat(0.00132647271f);
+  FOR_UNROLLED(term, 5) {
+    FOR_UNROLLED(i, count) series[i] = vf_held(vf_fma(rest[i], series[i], vf_splat(terms[term])));
   }
-  IN_TURN(count) powers[i] = vf_from_bits(vi_shift_left(vf_bits(powers[i]), 23));
+  FOR_UNROLLED(i, count) powers[i] = vf_from_bits(vi_shift_left(vf_bits(powers[i]), 23));
 }
 
 WB_INLINE vf vf_exp2(vf x) {
@@ -48,9 +46,9 @@ WB_INLINE vf vf_exp(vf x) {
 /* 1 + e^(x * factor) */
 WB_INLINE void vf_one_plus_exp(int count, const vf *x, float factor, vf *results) {
   vf scaled[AT_ONCE], powers[AT_ONCE];
-  IN_TURN(count) scaled[i] = vf_mul(x[i], vf_splat(factor * LOG2_E));
+  FOR_UNROLLED(i, count) scaled[i] = vf_mul(x[i], vf_splat(factor * LOG2_E));
   vf_exp2_parts(count, scaled, results, powers);
-  IN_TURN(count) results[i] = vf_fma(results[i], powers[i], vf_splat(1));
+  FOR_UNROLLED(i, count) results[i] = vf_fma(results[i], powers[i], vf_splat(1));
 }
 
 WB_INLINE vf vf_hard_swish(vf x) {

@@ -6,7 +6,6 @@
 #define PIXEL(patch) ((const uint8_t *)(patch)->data + row * (patch)->row_bytes + column * (patch)->column_bytes)
 
 /* Four vectors at a time, for four independent chains. The last ones overlap those before. */
-#define FOR_FOUR WB_UNROLL for (int i = 0; i < 4; i++)
 #define CHANNEL(patch, first, i) wb_min((first) + (i) * LANES, (patch)->channels - LANES)
 
 /* A sum of terms that are not above 0 is NaN only if one of them is. */
@@ -22,19 +21,19 @@ WB_KERNEL void restore_nans(const wb_patch *patch, real *output) {
 
 WB_KERNEL void patch_max(const wb_patch *patch, void *output) {
   vf sums[4];
-  FOR_FOUR sums[i] = vf_splat(0);
+  FOR_UNROLLED(i, 4) sums[i] = vf_splat(0);
   for (ptrdiff_t first = 0; first < patch->channels; first += 4 * LANES) {
     ptrdiff_t at[4];
     vf largest[4];
-    FOR_FOUR at[i] = CHANNEL(patch, first, i), largest[i] = vf_splat(-INFINITY);
+    FOR_UNROLLED(i, 4) at[i] = CHANNEL(patch, first, i), largest[i] = vf_splat(-INFINITY);
     FOR_PIXELS(patch) {
-      FOR_FOUR {
+      FOR_UNROLLED(i, 4) {
         const vf x = vf_load((const real *)PIXEL(patch) + at[i]);
         largest[i] = vf_max(largest[i], x);
         sums[i] = vf_add(sums[i], x);
       }
     }
-    FOR_FOUR vf_store((real *)output + at[i], largest[i]);
+    FOR_UNROLLED(i, 4) vf_store((real *)output + at[i], largest[i]);
   }
   if (may_have_dropped_nan(vf_add(vf_add(sums[0], sums[1]), vf_add(sums[2], sums[3])))) restore_nans(patch, output);
 }
@@ -42,9 +41,9 @@ WB_KERNEL void patch_max(const wb_patch *patch, void *output) {
 #ifndef HALVES
 WB_INLINE void running_sums(const wb_patch *patch, const ptrdiff_t at[4], vf sums[4]) {
   vf running[4];
-  FOR_FOUR running[i] = vf_splat(0);
-  FOR_PIXELS(patch) FOR_FOUR running[i] = vf_add(running[i], vf_load((const real *)PIXEL(patch) + at[i]));
-  FOR_FOUR sums[i] = running[i];
+  FOR_UNROLLED(i, 4) running[i] = vf_splat(0);
+  FOR_PIXELS(patch) FOR_UNROLLED(i, 4) running[i] = vf_add(running[i], vf_load((const real *)PIXEL(patch) + at[i]));
+  FOR_UNROLLED(i, 4) sums[i] = running[i];
 }
 
 WB_KERNEL void pairwise_sums(const wb_patch *patch, const ptrdiff_t at[4], vf sums[4]) {
@@ -54,27 +53,31 @@ WB_KERNEL void pairwise_sums(const wb_patch *patch, const ptrdiff_t at[4], vf su
   }
   wb_patch front = *patch, back = *patch;
   if (patch->rows > 1) {
-    front.rows /= 2, back.rows -= front.rows, back.data += front.rows * patch->row_bytes;
+    front.rows /= 2;
+    back.rows -= front.rows;
+    back.data += front.rows * patch->row_bytes;
   } else {
-    front.columns /= 2, back.columns -= front.columns, back.data += front.columns * patch->column_bytes;
+    front.columns /= 2;
+    back.columns -= front.columns;
+    back.data += front.columns * patch->column_bytes;
   }
   vf rest[4];
   pairwise_sums(&front, at, sums);
   pairwise_sums(&back, at, rest);
-  FOR_FOUR sums[i] = vf_add(sums[i], rest[i]);
+  FOR_UNROLLED(i, 4) sums[i] = vf_add(sums[i], rest[i]);
 }
 
 WB_KERNEL void patch_sum(const wb_patch *patch, float *output, float scale) {
   for (ptrdiff_t first = 0; first < patch->channels; first += 4 * LANES) {
     ptrdiff_t at[4];
     vf sums[4];
-    FOR_FOUR at[i] = CHANNEL(patch, first, i);
+    FOR_UNROLLED(i, 4) at[i] = CHANNEL(patch, first, i);
     if (patch->rows * patch->columns <= MAX_RUNNING_SUM) {
       running_sums(patch, at, sums);
     } else {
       pairwise_sums(patch, at, sums);
     }
-    FOR_FOUR vf_store(output + at[i], vf_mul(sums[i], vf_splat(scale)));
+    FOR_UNROLLED(i, 4) vf_store(output + at[i], vf_mul(sums[i], vf_splat(scale)));
   }
 }
 

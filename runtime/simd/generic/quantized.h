@@ -61,7 +61,7 @@ WB_INLINE void copy_few(uint8_t *output, const uint8_t *input, ptrdiff_t count) 
 
 WB_INLINE vb scale_pair(int rounding, const scaling *scales, vs zero, const int32_t *x, const int32_t *next_x) {
   vi first[GROUP], second[GROUP];
-  IN_TURN(GROUP) {
+  FOR_UNROLLED(i, GROUP) {
     first[i] = scale(rounding, vi_load(x + i * LANES), &scales[i]);
     second[i] = scale(rounding, vi_load(next_x + i * LANES), &scales[i]);
   }
@@ -82,13 +82,14 @@ WB_INLINE void store_pair(const narrowing *limits, const vb_table *table, vb byt
   copy_few(next_y, whole[1], channels);
 }
 
-/* Two pixels at a time, and each pair is stored while the next is scaled. Of an odd count, the first is done twice. */
+/* Two pixels at a time, and each pair is stored while the next is scaled (software pipelining).
+ * Of an odd count, the first is done twice. */
 WB_INLINE void requantize_by(const wb_requantizer *q, int rounding, const vb_table *table, wb_bytes output,
                              const int32_t *input, ptrdiff_t input_stride, ptrdiff_t pixels, ptrdiff_t channels) {
   const narrowing limits = make_narrowing(q);
   for (ptrdiff_t channel = 0; channel < channels; channel += BYTE_LANES) {
     scaling scales[GROUP];
-    IN_TURN(GROUP) scales[i] = load_scaling(rounding, q->scales + channel + i * LANES, q->scale_stride);
+    FOR_UNROLLED(i, GROUP) scales[i] = load_scaling(rounding, q->scales + channel + i * LANES, q->scale_stride);
     const ptrdiff_t second = 1 - pixels % 2;
     const int32_t *x = input + channel + second * input_stride;
     uint8_t *y = output.data + channel, *next_y = y + second * output.stride;
@@ -97,7 +98,9 @@ WB_INLINE void requantize_by(const wb_requantizer *q, int rounding, const vb_tab
       const vb bytes = scale_pair(rounding, scales, limits.zero, x + input_stride, x + 2 * input_stride);
       WB_KEEP_ORDER();
       store_pair(&limits, table, waiting, y, next_y, channels - channel);
-      waiting = bytes, y = next_y + output.stride, next_y = y + output.stride;
+      waiting = bytes;
+      y = next_y + output.stride;
+      next_y = y + output.stride;
     }
     store_pair(&limits, table, waiting, y, next_y, channels - channel);
   }
@@ -109,7 +112,11 @@ WB_KERNEL void requantize(const wb_requantizer *q, wb_bytes output, const int32_
   const ptrdiff_t done = requantize_common(q, output, input, input_stride, pixels, channels);
   if (done == channels) return;
   wb_requantizer rest = *q;
-  rest.scales += done, q = &rest, output.data += done, input += done, channels -= done;
+  rest.scales += done;
+  q = &rest;
+  output.data += done;
+  input += done;
+  channels -= done;
 #endif
   vb_table table;
   if (q->table) vb_prepare_table(&table, q->table);
@@ -163,8 +170,7 @@ WB_INLINE void arithmetic_by(const wb_arithmetic *op, int rounding, bool multipl
   group_pair pair;
   FOR_GROUP_PAIRS(pair, rows, columns) {
     vi results[2][GROUP];
-    WB_UNROLL
-    for (int i = 0; i < 2 * GROUP; i++) {
+    FOR_UNROLLED(i, 2 * GROUP) {
       const int which = i / GROUP, offset = i % GROUP * LANES;
       const vi x = vi_sub(vi_xor(vi_load_uint8(group_in(a, &pair, which) + offset), flip_a), zero_a);
       const vi y = vi_sub(vi_xor(vi_load_uint8(group_in(b, &pair, which) + offset), flip_b), zero_b);

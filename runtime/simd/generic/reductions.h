@@ -1,5 +1,6 @@
 /* Sums, maxima and softmax along a row. */
 
+/* By pairwise summation. */
 WB_KERNEL float row_sum(const float *input, ptrdiff_t count) {
   if (count > MAX_RUNNING_SUM * 2 * LANES) {
     const ptrdiff_t half = wb_round_up(count / 2, 2 * LANES);
@@ -11,7 +12,10 @@ WB_KERNEL float row_sum(const float *input, ptrdiff_t count) {
     even = vf_add(even, vf_load(input + i));
     odd = vf_add(odd, vf_load(input + i + LANES));
   }
-  if (i + LANES <= count) even = vf_add(even, vf_load(input + i)), i += LANES;
+  if (i + LANES <= count) {
+    even = vf_add(even, vf_load(input + i));
+    i += LANES;
+  }
   if (i < count) odd = vf_add(odd, vf_load_some(input + i, count - i));
   return vf_total(vf_add(even, odd));
 }
@@ -23,7 +27,8 @@ WB_INLINE float largest_in_row(const float *input, ptrdiff_t count, float sign, 
     for (ptrdiff_t i = 0; i < count; i += 2 * LANES) {
       const vf x = vf_load(input + wb_min(i, count - LANES)), y = vf_load(input + wb_min(i + LANES, count - LANES));
       largest = vf_max(largest, sign < 0 ? vf_neg(vf_min(x, y)) : vf_max(x, y));
-      even = vf_add(even, x), odd = vf_add(odd, y);
+      even = vf_add(even, x);
+      odd = vf_add(odd, y);
     }
     if (!keeps_nan || !may_have_dropped_nan(vf_add(even, odd))) return vf_largest(largest);
   }

@@ -58,17 +58,22 @@ def mentions(code: str, name: str) -> bool:
 def loop(index: str, count: int | str, body: str, unrolled: bool = False) -> str:
     if count == 1 and not mentions(body, index):
         return body
-    return f"{'UNROLLED ' * unrolled}for (int {index} = 0; {index} < {count}; {index}++) {{\n{body}\n}}"
+    pragma = "UNROLLED " if unrolled else ""
+    return f"{pragma}for (int {index} = 0; {index} < {count}; {index}++) {{\n{body}\n}}"
 
 
 def plus(*terms: tuple[str | int, int]) -> str:
     """The sum of each index times its factor."""
-    text, constant = "", sum(index * factor for index, factor in terms if isinstance(index, int))
-    for index, factor in ((index, factor) for index, factor in terms if isinstance(index, str) and factor):
-        simple = re.fullmatch(r"[\w\[\]]+", index)
-        term = (index if simple else f"({index})") + f" * {abs(factor)}" * (abs(factor) != 1)
-        text += f" {'+' if factor > 0 else '-'} {term}"
-    text += f" {'+' if constant > 0 else '-'} {abs(constant)}" * bool(constant)
+    text, constant = "", 0
+    for index, factor in terms:
+        if isinstance(index, int):
+            constant += index * factor
+        elif isinstance(index, str) and factor:
+            term = index if re.fullmatch(r"[\w\[\]]+", index) else f"({index})"
+            text += f" + {term}" if factor > 0 else f" - {term}"
+            text += f" * {abs(factor)}" if abs(factor) != 1 else ""
+    if constant:
+        text += f" + {constant}" if constant > 0 else f" - {-constant}"
     return text.removeprefix(" + ").strip() or "0"
 
 

@@ -112,8 +112,11 @@ def source(
         parts = [f"#if {condition}", _KERNELS, parts[0], "#else /* plain C */", parts[1], "#endif"]
     code = "\n\n".join([*parts, *_interface(planner, layout, versions[0], name), *filter(None, [extra])])
     words = re.sub(r"/\*.*?\*/", "", code)
-    headers = [*["<math.h>"] * bool(_MATH.search(words)), "<stdbool.h>", "<stddef.h>", "<stdint.h>"]
-    headers += ['"arm_nnfunctions.h"'] * (planner.kernels == "cmsis-nn")
+    headers = ["<stdbool.h>", "<stddef.h>", "<stdint.h>"]
+    if _MATH.search(words):
+        headers.insert(0, "<math.h>")
+    if planner.kernels == "cmsis-nn":
+        headers.append('"arm_nnfunctions.h"')
     types = (
         f"typedef ALIASING {full} {short};"
         for short, full in dict(c_text.TYPES.values()).items()
@@ -158,7 +161,7 @@ def _kernels(unit: Unit) -> Iterator[str]:
 
 
 def _interface(planner: Planner, layout: ArenaLayout, written: WrittenLayers, name: str) -> Iterator[str]:
-    lines = ["(void)arena;"] * (not planner.states)
+    lines = [] if planner.states else ["(void)arena;"]
     for index, state in enumerate(planner.states):
         assert state.data is not None
         first, place = state.data.reshape(-1).view(np.uint8), f"(uint8_t *)arena + {layout.offsets[state]}"
@@ -175,7 +178,8 @@ def _interface(planner: Planner, layout: ArenaLayout, written: WrittenLayers, na
         uint8_t *const arena = (uint8_t *)memory;
         if (!arena || (uintptr_t)arena % {name.upper()}_ARENA_ALIGNMENT) return {BAD_ARENA};"""
     calls = "\n".join(_calls(planner, layout, written))
-    yield indented("\n".join([start, "int status;" * mentions(calls, "status"), calls, "return 0;\n}"]))
+    status = "int status;" if mentions(calls, "status") else ""
+    yield indented("\n".join([start, status, calls, "return 0;\n}"]))
 
 
 def _address(view: View, layout: ArenaLayout) -> int:
@@ -204,8 +208,10 @@ def _calls(planner: Planner, layout: ArenaLayout, written: WrittenLayers) -> Ite
         elif segment.end - index > 1:
             yield _turns(segment)
         elif index in written.layers:
-            call, may_fail = f"layer{index}(arena)", written.layers[index][1].startswith("LAYER int")
-            yield f"{f'if ((status = {call}) != 0) return status' if may_fail else call};\nAFTER_LAYER({index});"
+            call = f"layer{index}(arena)"
+            may_fail = written.layers[index][1].startswith("LAYER int")
+            yield f"if ((status = {call}) != 0) return status;" if may_fail else f"{call};"
+            yield f"AFTER_LAYER({index});"
         yield "}\n" * block_ends.count(segment.end - 1)
 
 

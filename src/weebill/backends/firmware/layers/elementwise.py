@@ -47,17 +47,19 @@ def _arithmetic(layer: LayerFunction, op: operations.QuantizedArithmetic) -> str
     if is_small and (call := fast_arithmetic.call(layer, op, a, b, y)):
         return call
 
+    widen = "" if is_small else "(int64_t)"
+
     def element(i: list[str]) -> str:
         terms = [plus((x[i], 1), (-zero, 1)) for x, zero in ((a, op.zero_a), (b, op.zero_b))]
         if op.opcode == Opcode.MUL:
-            product = f"{'(int64_t)' * (not is_small)}({terms[0]}) * ({terms[1]})"
+            product = f"{widen}({terms[0]}) * ({terms[1]})"
             return f"{y[i]} = ({y.type}){rounding.requantized(layer, rule, product, is_small=is_small)};"
         sign = "-" if op.opcode == Opcode.SUB else "+"
         if rule.rounding == Rounding.FLOAT:
             reals = f"real_of({terms[0]}, 0)", f"real_of({sign.strip('+')}({terms[1]}), 0)"
             left, right = (rounding.real_times(layer, real, scales[:, side]) for side, real in enumerate(reals))
             return f"{y[i]} = ({y.type}){rounding.real_requantized(layer, rule, f'real_sum({left}, {right})')};"
-        factor = f"{'(int64_t)' * (not is_small)}{1 << op.left_shift}"
+        factor = f"{widen}{1 << op.left_shift}"
         left, right = (
             rounding.scaled_twice(f"({term}) * {factor}", scales[:, side], is_small) for side, term in enumerate(terms)
         )

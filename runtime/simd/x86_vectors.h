@@ -1,4 +1,28 @@
-/* The part of the vector header that AVX2 and AVX-512 share: int16, bytes and transposition, in 256 bits. */
+/* The part of the vector header that AVX2 and AVX-512 share. */
+#define vf_load WIDE(loadu_ps)
+#define vf_store WIDE(storeu_ps)
+#define vf_splat WIDE(set1_ps)
+#define vf_add WIDE(add_ps)
+#define vf_sub WIDE(sub_ps)
+#define vf_mul WIDE(mul_ps)
+#define vf_div WIDE(div_ps)
+#define vf_fma WIDE(fmadd_ps)
+#define vf_min WIDE(min_ps)
+#define vf_max WIDE(max_ps)
+#define vf_sqrt WIDE(sqrt_ps)
+#define vf_truncate WIDE(cvttps_epi32)
+#define vf_to_nearest WIDE(cvtps_epi32)
+#define vi_to_float WIDE(cvtepi32_ps)
+#define vi_splat WIDE(set1_epi32)
+#define vi_add WIDE(add_epi32)
+#define vi_sub WIDE(sub_epi32)
+#define vi_mul WIDE(mullo_epi32)
+#define vi_shift_left WIDE(slli_epi32)
+#define vi_shift_right WIDE(srai_epi32)
+#define vi_shift_left_by WIDE(sllv_epi32)
+#define vi_shift_right_by WIDE(srav_epi32)
+
+/* int16, bytes and transposition take 256 bits in both. */
 #define SHORT_LANES 16
 #define BYTE_LANES 16
 #define TRANSPOSED 8
@@ -67,8 +91,7 @@ WB_INLINE void vf_transpose(float *output, ptrdiff_t output_stride, const float 
   WB_UNROLL
   for (int half = 0; half < 8; half += 4) {
     __m256 rows[4];
-    WB_UNROLL
-    for (int i = 0; i < 4; i++) {
+    FOR_UNROLLED(i, 4) {
       const float *row = input + i * input_stride + half;
       rows[i] =
           _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(row)), _mm_loadu_ps(row + 4 * input_stride), 1);
