@@ -7,8 +7,7 @@ import pytest
 from support import builds
 
 from weebill.backends.cpu.kernelgen.gemm import Tile
-from weebill.backends.cpu.kernelgen.neon import F32Neon
-from weebill.backends.cpu.kernelgen.neon_dot import I8NeonDot
+from weebill.backends.cpu.kernelgen.neon import F32Neon, I8NeonDot
 
 PRODUCTS_A_CYCLE = 2
 ITERATIONS = 50

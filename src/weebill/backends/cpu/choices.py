@@ -41,10 +41,9 @@ class Choice:
 
     @staticmethod
     def of(packed: Convolution) -> Choice:
-        if isinstance(packed, Conv):
-            return Choice(Layout(packed.layout), DIRECT, bool(packed.joins_rows), packed.block, packed.strip_sums)
-        own = {name: getattr(packed, name, 0) for name in ("tile", "block", "strip_sums")}
-        return Choice(layout_for(packed.weights.dtype.name), **own)  # type: ignore[arg-type]
+        own = {name: value for name, value in vars(packed).items() if name in Choice.__annotations__}
+        layout = own.pop("layout", layout_for(packed.weights.dtype.name))
+        return Choice(Layout(layout), **own)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import struct
 import zlib
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -210,7 +211,7 @@ class _NetworkWriter:
             for monomial, coefficient in dim.terms:
                 factors = [self._atom(atom) for atom in monomial]
                 factors += [self._dim(abs(coefficient))] if abs(coefficient) != 1 or not factors else []
-                term = self._chain(Formula.MULTIPLY, factors)
+                term = reduce(partial(self._formula, Formula.MULTIPLY), factors)
                 formula = Formula.ADD if coefficient > 0 else Formula.SUBTRACT
                 total = self._formula(formula, total, term) if total or coefficient < 0 else term
             self._dims[dim] = total
@@ -243,12 +244,6 @@ class _NetworkWriter:
     def _is_defined(self, atom: dims.Atom) -> bool:
         """A condition may be left over from a part of the graph that is gone."""
         return atom.text in self._counts if atom.kind == "count" else self._input_axis(atom) is not None
-
-    def _chain(self, formula: Formula, operands: list[_Ref]) -> _Ref:
-        result = operands[0]
-        for operand in operands[1:]:
-            result = self._formula(formula, result, operand)
-        return result
 
     def _formula(self, formula: Formula, a: _Ref, b: _Ref) -> _Ref:
         if (formula, a, b) not in self._formulas:

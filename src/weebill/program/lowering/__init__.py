@@ -5,7 +5,6 @@ from weebill.program.lowering import (  # noqa: F401
     control,
     convolution,
     elementwise,
-    image,
     matmul,
     movement,
     reduction,

@@ -79,7 +79,6 @@ class _Neon32(Family):
 
 
 class F32Neon32(_Neon32):
-    element = "f32"
     layouts = (Layout.FLOAT32,)
     accumulator, suffix, scalar = "float32x4_t", "f32", "float"
     weights_load = "vld1.32"
@@ -94,7 +93,6 @@ class F32Neon32(_Neon32):
 
 
 class I16Neon32(_Neon32):
-    element = "i16"
     layouts = (Layout.INT16,)
 
     def products(self, tile: Tile, vector: int, word: int) -> Iterator[str]:

@@ -1,7 +1,7 @@
-"""The loop skeleton of every multiply-accumulate kernel. `wb_gemm` in simd/gemm.h is their contract.
+"""The loop skeleton of every micro-kernel. `wb_gemm` in simd/gemm.h is their contract.
 
 One step takes a 32-bit word of each row, and a word for each output channel: one float, two int16 or four bytes.
-So the loops are the same for every element type, and a family gives only the instructions of a step.
+So the loops are the same for every element type, and each instruction set supplies only the inner step.
 """
 
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from weebill.program.weight_formats import FORMATS, PANEL, Layout
 UNROLL = 4
 STEP_BYTES = 4 * PANEL
 ROW_PREFETCH_BYTES = 2048
+ANY_INT8 = (Layout.INT8, Layout.NONSATURATING_INT8)
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,6 @@ class Tile:
 class Family:
     """Accumulators are named c{row}_{vector}, row pointers a{row}; `k` is the byte offset in a row, `w` the weights."""
 
-    element: str  # starts the kernel's name
     isa: str  # a WB_ISA_ flag, in lower case
     guard: str  # the preprocessor condition under which it compiles
     layouts: tuple[Layout, ...]
@@ -74,6 +74,12 @@ class Family:
     @property
     def is_float(self) -> bool:
         return FORMATS[self.layouts[0]].element in (Type.FLOAT32, Type.FLOAT16)
+
+    @property
+    def element(self) -> str:
+        """It starts the kernel's name, as it does the plain kernel's."""
+        format = FORMATS[self.layouts[0]]
+        return "nonsaturating_" * bool(format.max_pair_sum) + format.plain_kernel.partition("_")[0]
 
     @property
     def vector_bytes(self) -> int:

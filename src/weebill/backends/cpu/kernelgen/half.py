@@ -12,7 +12,7 @@ from weebill.program.weight_formats import Layout
 class F16Avx2(F32Avx2):
     """It sums in float32, and rounds what it stores."""
 
-    element, word_bytes = "f16", 2
+    word_bytes = 2
     layouts = (Layout.FLOAT16,)
 
     def load(self, address: str) -> str:
@@ -26,7 +26,7 @@ class F16Avx2(F32Avx2):
 
 
 class F16Neon(F32Neon):
-    element, isa, word_bytes, shape = "f16", "neonhalf", 2, "8h"
+    isa, word_bytes, shape = "neonhalf", 2, "8h"
     layouts = (Layout.FLOAT16,)
     rows, lanes, pieces = 8, 8, (8, 4, 2)
 

@@ -1,14 +1,13 @@
-"""The steps of the AArch64 kernels that every NEON processor can run."""
+"""The steps of the AArch64 micro-kernels."""
 
 from collections.abc import Iterator
 
 from weebill.backends.cpu.kernelgen.aarch64 import ROWS, Assembly, ByLane, vectors
-from weebill.backends.cpu.kernelgen.gemm import Family, Tile
+from weebill.backends.cpu.kernelgen.gemm import ANY_INT8, Family, Tile
 from weebill.program.weight_formats import Layout
 
 
 class F32Neon(ByLane):
-    element = "f32"
     layouts = (Layout.FLOAT32,)
     shape = "4s"
 
@@ -46,7 +45,6 @@ class F32Neon(ByLane):
 
 
 class I16Neon(ByLane):
-    element = "i16"
     layouts = (Layout.INT16,)
     weights_load = ("ld2", "8h")  # parts the first and the second weights of 8 channels
 
@@ -64,8 +62,7 @@ class PairedBytes(Family):
     So the second is taken as -w * ~x, which is w * x + w and always fits, and the bias makes up for the extra w.
     """
 
-    element = "i8"
-    layouts = (Layout.INT8, Layout.NONSATURATING_INT8)
+    layouts = ANY_INT8
     signed_input = True
 
     def before_tiles(self) -> Iterator[str]:
@@ -98,3 +95,15 @@ class I8Neon(PairedBytes, Assembly):
                         yield f"{name} v{4 + vector}.8h, v{8 + vector // 2 * 2 + half}.{shape}, v{x + half}.{shape}"
                 for vector in range(tile.vectors):
                     yield f"sadalp v{self.sums(row, vector)}.4s, v{4 + vector}.8h"
+
+
+class I8NeonDot(ByLane):
+    """For processors with sdot."""
+
+    isa = "neondot"
+    layouts = ANY_INT8
+    signed_input = True
+
+    def products(self, tile: Tile, lane: int) -> Iterator[str]:
+        for row, vector in self.by_vector(tile):
+            yield f"sdot v{self.sums(row, vector)}.4s, v{8 + vector}.16b, v{row}.4b[{lane}]"

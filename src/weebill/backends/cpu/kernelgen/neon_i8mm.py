@@ -10,7 +10,7 @@ from weebill.program.weight_formats import Layout
 class I8NeonI8mm(Assembly):
     """Pair n of the rows is in vn, and weights start at v4. A pair's sums fill the registers of both its rows."""
 
-    element, isa, rows = "i8k8", "neoni8mm", 6
+    isa, rows = "neoni8mm", 6
     layouts = (Layout.INT8_K8,)
     signed_input = True
     pieces = (8,)

@@ -1,7 +1,8 @@
-"""The one list of multiply-accumulate kernels. Being listed gets a kernel dispatched, tested and benchmarked."""
+"""The one list of micro-kernels. Being listed gets a kernel dispatched, tested and benchmarked."""
 
-from weebill.backends.cpu.kernelgen import armv7, half, neon, neon_dot, neon_i8mm, riscv, x86
-from weebill.backends.cpu.kernelgen.gemm import Family
+from weebill.backends.cpu.kernelgen import armv7, half, neon, neon_i8mm, riscv, x86
+from weebill.backends.cpu.kernelgen.gemm import ANY_INT8, Family
+from weebill.program.weight_formats import Layout
 
 # The runtime takes the first that the processor can run and that reads the layout.
 KERNELS: list[Family] = [
@@ -9,18 +10,18 @@ KERNELS: list[Family] = [
     x86.F32Avx2(),
     half.F16Avx2(),
     half.F16Neon(),
-    x86.I8Avx512Vnni(),
-    x86.I8AvxVnni(),
-    x86.SmallI8Avx512(),
-    x86.SmallI8Avx2(),
+    x86.Avx512Vnni(ANY_INT8, "_mm512_dpbusd_epi32"),
+    x86.AvxVnni(ANY_INT8, "_mm256_dpbusd_avx_epi32"),
+    x86.NonsaturatingI8Avx512(),
+    x86.NonsaturatingI8Avx2(),
     x86.I8Avx2(),
-    x86.I16Avx512Vnni(),
-    x86.I16AvxVnni(),
+    x86.Avx512Vnni((Layout.INT16,), "_mm512_dpwssd_epi32"),
+    x86.AvxVnni((Layout.INT16,), "_mm256_dpwssd_avx_epi32"),
     x86.I16Avx512(),
     x86.I16Avx2(),
     neon.F32Neon(),
     neon_i8mm.I8NeonI8mm(),
-    neon_dot.I8NeonDot(),
+    neon.I8NeonDot(),
     neon.I8Neon(),
     neon.I16Neon(),
     armv7.F32Neon32(),

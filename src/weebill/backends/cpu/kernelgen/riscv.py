@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from weebill.backends.cpu.kernelgen.gemm import Family, Tile
+from weebill.backends.cpu.kernelgen.gemm import ANY_INT8, Family, Tile
 from weebill.program.weight_formats import PANEL, Layout
 
 
@@ -19,7 +19,6 @@ class _Rvv(Family):
 
 
 class F32Rvv(_Rvv):
-    element = "f32"
     layouts = (Layout.FLOAT32,)
     accumulator, suffix, scalar = "vfloat32m4_t", "f32m4", "float"
 
@@ -62,13 +61,13 @@ class _Widening(_Rvv):
 
 
 class I16Rvv(_Widening):
-    element, bits = "i16", 16
+    bits = 16
     layouts = (Layout.INT16,)
 
 
 class I8Rvv(_Widening):
-    element, bits = "i8", 8
-    layouts = (Layout.INT8, Layout.NONSATURATING_INT8)
+    bits = 8
+    layouts = ANY_INT8
     signed_input = True
 
     def as_int16(self, part: str) -> str:

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from weebill.backends.cpu.kernelgen.gemm import UNROLL, Family, Tile
 from weebill.program.weight_formats import Layout
 
-_INT8 = (Layout.INT8, Layout.NONSATURATING_INT8)
-
 
 class _X86(Family):
     guard = "WB_X86"
@@ -38,7 +36,6 @@ class _X86(Family):
 
 
 class _Float(_X86):
-    element = "f32"
     layouts = (Layout.FLOAT32,)
 
     def load(self, address: str) -> str:
@@ -102,17 +99,17 @@ class F32Avx2(_Float):
 
 
 class I16Avx2(_Avx2Assembly):
-    element, rows = "i16", 6
+    rows = 6
     layouts = (Layout.INT16,)
 
     def products(self, target: str, weights: str) -> list[str]:
         return [f"vpmaddwd {weights}, %[x], {target}"]
 
 
-class SmallI8Avx2(_Avx2Assembly):
+class NonsaturatingI8Avx2(_Avx2Assembly):
     """vpmaddubsw saturates, so it is only for weights of which the compiler has proved that it will not."""
 
-    element, rows = "nonsaturating_i8", 4
+    rows = 4
     layouts = (Layout.NONSATURATING_INT8,)
     constants = ', [ones] "x"(ones)'
 
@@ -126,7 +123,7 @@ class SmallI8Avx2(_Avx2Assembly):
 class I8Avx2(_Avx2Integer):
     """For a file packed for another processor. With every other byte zeroed, vpmaddubsw cannot saturate."""
 
-    element, rows = "i8", 4
+    rows = 4
     layouts = (Layout.INT8,)
 
     def prologue(self) -> Iterator[str]:
@@ -158,28 +155,25 @@ class I8Avx2(_Avx2Integer):
             yield f"c0_{vector} = _mm256_add_epi32(c0_{vector}, {widened});"
 
 
-class I8AvxVnni(_Avx2Integer):
-    element, isa, rows = "i8", "avxvnni", 6
-    holds_sums = True
-    layouts = _INT8
-
-    def accumulate(self, total: str, x: str, weights: str) -> str:
-        return f"_mm256_dpbusd_avx_epi32({total}, {x}, {weights})"
-
-
-class I16AvxVnni(_Avx2Integer):
-    element, isa, rows = "i16", "avxvnni", 6
-    holds_sums = True
-    layouts = (Layout.INT16,)
-
-    def accumulate(self, total: str, x: str, weights: str) -> str:
-        return f"_mm256_dpwssd_avx_epi32({total}, {x}, {weights})"
-
-
 class F32Avx512(_Float):
     isa, accumulator = "avx512", "__m512"
     holds_sums = True
     rows, channels, narrow_channels, lanes = 8, 32, 16, 16
+
+
+class _Vnni(_Integer):
+    """One instruction multiplies and accumulates a word."""
+
+    def __init__(self, layouts: tuple[Layout, ...], intrinsic: str) -> None:
+        self.layouts, self.intrinsic = layouts, intrinsic
+
+    def accumulate(self, total: str, x: str, weights: str) -> str:
+        return f"{self.intrinsic}({total}, {x}, {weights})"
+
+
+class AvxVnni(_Vnni, _Avx2Integer):
+    isa, rows = "avxvnni", 6
+    holds_sums = True
 
 
 class _Avx512Integer(_Integer):
@@ -187,34 +181,20 @@ class _Avx512Integer(_Integer):
     rows, channels, narrow_channels, lanes = 8, 32, 16, 16
 
 
+class Avx512Vnni(_Vnni, _Avx512Integer):
+    isa = "avx512vnni"
+
+
 class I16Avx512(_Avx512Integer):
-    element = "i16"
     layouts = (Layout.INT16,)
 
     def accumulate(self, total: str, x: str, weights: str) -> str:
         return f"wb_held(_mm512_add_epi32({total}, _mm512_madd_epi16({x}, {weights})))"
 
 
-class SmallI8Avx512(_Avx512Integer):
-    element = "nonsaturating_i8"
+class NonsaturatingI8Avx512(_Avx512Integer):
     layouts = (Layout.NONSATURATING_INT8,)
 
     def accumulate(self, total: str, x: str, weights: str) -> str:
         sums = f"_mm512_madd_epi16(_mm512_maddubs_epi16({x}, {weights}), _mm512_set1_epi16(1))"
         return f"wb_held(_mm512_add_epi32({total}, {sums}))"
-
-
-class I8Avx512Vnni(_Avx512Integer):
-    element, isa = "i8", "avx512vnni"
-    layouts = _INT8
-
-    def accumulate(self, total: str, x: str, weights: str) -> str:
-        return f"_mm512_dpbusd_epi32({total}, {x}, {weights})"
-
-
-class I16Avx512Vnni(_Avx512Integer):
-    element, isa = "i16", "avx512vnni"
-    layouts = (Layout.INT16,)
-
-    def accumulate(self, total: str, x: str, weights: str) -> str:
-        return f"_mm512_dpwssd_epi32({total}, {x}, {weights})"
