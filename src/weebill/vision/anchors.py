@@ -5,6 +5,7 @@ as early a tensor as can give it, and the nodes that decode boxes are repeated o
 Both give exactly what the whole head would.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
 
@@ -36,15 +37,20 @@ def largest(b: Extension, x: Value, start: int, count: int, depth: int = MAX_DEP
         if isinstance(op, ops.Concat) and op.axis != last:
             return b.add(op, *map(above, node.inputs))
         if isinstance(op, ops.Concat) and dims.is_static(part.shape[last] for part in node.inputs):
-            maxima = []
-            for part in node.inputs:
-                width = dims.as_int(part.shape[last])
-                low, high = max(start, 0), min(start + count, width)
-                maxima += [above(part, low, high - low)] if low < high else []
-                start -= width
+            maxima = [above(*piece) for piece in pieces_of_range(node.inputs, last, start, count)]
             return reduce(lambda best, other: b.map("max", best, other), maxima)
     columns = b.slice(x, last, start, count)
     return columns if count == 1 else b.reduce("max", columns, [last])
+
+
+def pieces_of_range(parts: list[Value], axis: int, start: int, count: int) -> Iterator[tuple[Value, int, int]]:
+    """Each part of a Concat that a range of its result meets, with the start and the count within that part."""
+    for part in parts:
+        width = dims.as_int(part.shape[axis])
+        low, high = max(start, 0), min(start + count, width)
+        if low < high:
+            yield part, low, high - low
+        start -= width
 
 
 def _never_falls(node: Node) -> bool:
@@ -88,9 +94,8 @@ class AnchorRows:
             before = next((n for n in range(1, x.rank + 1) if dims.product(x.shape[:n]) == anchors), None)
             return b.reshape(self.of(x, before, depth), (*self.index.shape, *y.shape[lead:])) if before else None
         if isinstance(op, ops.Transpose) and max(op.order[:lead]) < lead and dims.is_static(y.shape):
-            rows = AnchorRows(self.outer, b, self._before_transpose(node.inputs[0], op.order[:lead])).of(
-                node.inputs[0], lead, depth
-            )
+            index = self._before_transpose(node.inputs[0], op.order[:lead])
+            rows = AnchorRows(self.outer, b, index).of(node.inputs[0], lead, depth)
             return b.transpose(rows, [0, *(axis - lead + 1 for axis in op.order[lead:])])
         # The weighted sum that turns a distribution into a distance, as opposed to a layer of the network.
         if isinstance(op, ops.Conv) and node.inputs[1].rank == 2 and lead < y.rank - 1:
@@ -111,9 +116,8 @@ class AnchorRows:
         start = 0
         for level, count in zip(levels, map(dims.as_int, counts), strict=True):
             if (start, count) not in self._parts:
-                self._parts[start, count] = AnchorRows(
-                    self.outer, b, b.clip(b.map("sub", self.index, start), 0, count - 1)
-                )
+                within = b.clip(b.map("sub", self.index, start), 0, count - 1)
+                self._parts[start, count] = AnchorRows(self.outer, b, within)
             rows = self._parts[start, count].of(level, lead, depth)
             is_earlier = b.reshape(b.map("less", self.index, start), (*self.index.shape, *[1] * (rows.rank - 1)))
             result = b.map("where", is_earlier, result, rows) if result else rows

@@ -4,7 +4,7 @@ from weebill.ir import ops
 from weebill.ir.graph import Graph, Value, dims
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.support.errors import Error
-from weebill.vision.extension import CONVERTS, Extension, chosen_output
+from weebill.vision.extension import CONVERTS, Extension, chosen_output, gives_probabilities
 from weebill.vision.options import Postprocess
 
 
@@ -27,5 +27,4 @@ def add_classes(graph: Graph, options: Postprocess, names: list[str]) -> Graph:
 def _is_probability(y: Value) -> bool:
     while y.producer and (y.producer.op.moves_only or isinstance(y.producer.op, CONVERTS)):
         y = y.producer.inputs[0]
-    op = y.producer.op if y.producer else None
-    return isinstance(op, ops.Softmax | ops.QuantizedSoftmax) or (isinstance(op, ops.Map) and op.function == "sigmoid")
+    return gives_probabilities(y)

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from weebill.formats.layers import corners
+from weebill.formats.movement import pad
+from weebill.formats.terms import Term
 from weebill.ir import ops
 from weebill.ir.graph import Dim, Graph, Shape, Value, dims
 from weebill.ir.ops import subgraphs
@@ -91,7 +94,7 @@ def _decoded(b: Extension, table: Value, head: Head, anchors: Value, count: Valu
     """
     total, go = anchors.shape[0], b.constant(True)
     capacity = dims.ceil_divide(total, ROWS_AT_ONCE)
-    batches = b.add(ops.Pad(((0, capacity * ROWS_AT_ONCE - total),)), anchors, b.constant(0, anchors.dtype))
+    batches = pad(b, anchors, [(0, capacity * ROWS_AT_ONCE - total)])
     batches = b.reshape(batches, (capacity, ROWS_AT_ONCE))
 
     def body(inner: Builder, trip: Value, carried: list[Value]) -> list[Value]:
@@ -111,10 +114,9 @@ def _both_corners(b: Extension, pair: tuple[Dim, ...]) -> Value:
 
 def _corners(b: Extension, boxes: Value, canvas: Shape) -> Value:
     """In parts of the canvas."""
-    centre, half = b.slice(boxes, 1, 0, 2), b.map("mul", b.slice(boxes, 1, 2, 2), 0.5)
-    corners = b.concat([b.map("sub", centre, half), b.map("add", centre, half)], 1)
+    unscaled = corners(Term(b, boxes).slice(1, 0, 2), Term(b, boxes).slice(1, 2, 2) * 0.5)
     is_normalized = b.map("less", b.reduce("mean", boxes, [0, 1]), _LARGEST_NORMALIZED)
-    return b.map("div", corners, b.map("where", is_normalized, 1, _both_corners(b, canvas)))
+    return b.map("div", unscaled, b.map("where", is_normalized, 1, _both_corners(b, canvas)))
 
 
 def _suppress(b: Extension, boxes: Value, scores: Value, classes: Value, head: Head, options: Postprocess) -> Value:
@@ -127,5 +129,5 @@ def _suppress(b: Extension, boxes: Value, scores: Value, classes: Value, head: H
 
 def _on_photo(b: Extension, boxes: Value, placement: Placement) -> Value:
     canvas, photo, scaled, corner = (_both_corners(b, pair) for pair in placement)
-    pixels = b.map("mul", b.map("sub", b.map("mul", boxes, canvas), corner), b.map("div", photo, scaled))
-    return b.map("min", b.map("max", pixels, 0), photo)
+    pixels = (Term(b, boxes) * canvas - corner) * (Term(b, photo) / scaled)
+    return pixels.clip(0, photo).value

@@ -36,11 +36,15 @@ class Extension(Rewriter):
     def extended(self, name: str, result: Value) -> Graph:
         """The whole graph, with this one output."""
         conditions = [*self.old.conditions, *self.check.undecided.values()]
-        graph = replace(
-            self.old, nodes=self.old.nodes + self.graph.nodes, outputs={name: result}, conditions=conditions
-        )
+        nodes = self.old.nodes + self.graph.nodes
+        graph = replace(self.old, nodes=nodes, outputs={name: result}, conditions=conditions)
         graph.remove_dead_nodes()
         return graph
+
+
+def gives_probabilities(y: Value) -> bool:
+    op = y.producer.op if y.producer else None
+    return isinstance(op, ops.Softmax | ops.QuantizedSoftmax) or (isinstance(op, ops.Map) and op.function == "sigmoid")
 
 
 def chosen_output(graph: Graph, name: str | None) -> tuple[str, Value]:

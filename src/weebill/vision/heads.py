@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from weebill.ir import ops
 from weebill.ir.graph import Graph, Value, dims
+from weebill.passes.match import made_by
 from weebill.support.errors import Error
-from weebill.vision.anchors import MAX_DEPTH
-from weebill.vision.extension import CONVERTS, chosen_output
+from weebill.vision.anchors import MAX_DEPTH, pieces_of_range
+from weebill.vision.extension import CONVERTS, chosen_output, gives_probabilities
 from weebill.vision.options import Postprocess
 
 _BOX = 4
@@ -98,13 +99,8 @@ def _runs(x: Value, axis: int, start: int, count: int, depth: int) -> list[_Run]
     if _squashes(x):
         return [_Run(count, True, axis < x.rank - 1 and x.shape[axis] == count)]
     if isinstance(op, ops.Concat) and op.axis == axis and dims.is_static(part.shape[axis] for part in inputs):
-        runs = []
-        for part in inputs:
-            width = dims.as_int(part.shape[axis])
-            low, high = max(start, 0), min(start + count, width)
-            runs += _runs(part, axis, low, high - low, depth - 1) if low < high else []
-            start -= width
-        return runs
+        pieces = pieces_of_range(inputs, axis, start, count)
+        return [run for part, first, width in pieces for run in _runs(part, axis, first, width, depth - 1)]
     if isinstance(op, ops.Transpose):
         return _runs(inputs[0], op.order[axis], start, count, depth - 1)
     if isinstance(op, ops.Reshape) and (before := _axis_before(x, inputs[0], axis)) is not None:
@@ -124,10 +120,9 @@ def _axis_before(y: Value, x: Value, axis: int) -> int | None:
 
 def _squashes(x: Value) -> bool:
     """Whether its node gives numbers from 0 to 1."""
-    op = x.producer.op if x.producer else None
-    if isinstance(op, ops.Table):
+    if made_by(x, ops.Table):
         return bool(x.quantization and x.quantization.scale == _LOGISTIC_STEP)
-    return isinstance(op, ops.Softmax | ops.QuantizedSoftmax) or (isinstance(op, ops.Map) and op.function == "sigmoid")
+    return gives_probabilities(x)
 
 
 def _holds_only_scores(x: Value) -> bool:

@@ -47,9 +47,8 @@ def _per_channel() -> Any:
 
 
 def _is_size(value: Any) -> bool:
-    return len(_items(value)) in (1, 2) and all(
-        _is_within(side, Integral, 1, MAX_CANVAS_SIDE) for side in _items(value)
-    )
+    sides = _items(value)
+    return len(sides) in (1, 2) and all(_is_within(side, Integral, 1, MAX_CANVAS_SIDE) for side in sides)
 
 
 def _name() -> Any:

@@ -55,9 +55,9 @@ def canvas_shape(graph: Graph, options: Preprocess) -> tuple[int, ...]:
     """The shape that the network's input takes, with its free sizes settled."""
     x = chosen_input(graph, options.input)
     image = ImageInput.of(x, options.layout)
-    size: Any = (
-        tuple(map(at_hints, image.size)) if options.size is None else tuple(np.broadcast_to(options.size, 2).tolist())
-    )
+    size: Any = tuple(map(at_hints, image.size))
+    if options.size is not None:
+        size = tuple(np.broadcast_to(options.size, 2).tolist())
     if not dims.is_static(size):
         raise Error(f"input {x} has free sizes, so preprocess needs the option size, as in size=640")
     if any(own != side and dims.is_static([own]) for own, side in zip(image.size, size, strict=True)):

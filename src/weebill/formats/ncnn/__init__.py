@@ -6,7 +6,6 @@ from weebill.formats.ncnn import (  # noqa: F401
     attention,
     convolution,
     detection,
-    einsum,
     linear,
     normalization,
     pooling,

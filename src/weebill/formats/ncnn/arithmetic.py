@@ -7,48 +7,32 @@ from collections.abc import Callable
 from weebill.formats.ncnn.activations import named, power
 from weebill.formats.ncnn.layer import NcnnLayer, operator
 from weebill.formats.ncnn.param import ArrayParameter
-from weebill.formats.ncnn.tensors import affine, square
 from weebill.formats.size_hints import at_hints
+from weebill.formats.terms import Term
 from weebill.ir.graph import Value, dims
 from weebill.ir.ops import CumulativeSum, Softmax
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.support.errors import Error
 
-Unary = Callable[[Builder, Value], Value]
-
-
-def _same(b: Builder, x: Value) -> Value:
-    return x
-
-
-def _expm1(b: Builder, x: Value) -> Value:
-    """By a form that keeps its precision near zero."""
-    return b.map("mul", b.map("tanh", affine(b, x, 0.5)), affine(b, b.map("exp", x), 1, 1))
-
-
-def _log1p(b: Builder, x: Value) -> Value:
-    series = b.map("mul", x, affine(b, x, -0.5, 1))
-    return b.map("where", b.map("less", b.map("abs", x), 4e-3), series, b.map("log", affine(b, x, 1, 1)))
-
-
-_UNARY_FORMULAS: dict[str, Unary] = {
-    "square": square,
-    "rsqrt": lambda b, x: b.map("div", 1, b.map("sqrt", x)),
-    "reciprocal": lambda b, x: b.map("div", 1, x),
-    "log10": lambda b, x: affine(b, b.map("log", x), 1 / math.log(10)),
-    "trunc": lambda b, x: b.map("mul", b.map("sign", x), b.map("floor", b.map("abs", x))),
-    "expm1": _expm1,
-    "log1p": _log1p,
+_UNARY_FORMULAS: dict[str, Callable[[Term], Term]] = {
+    "": lambda x: x,
+    "square": lambda x: x * x,
+    "rsqrt": lambda x: 1 / x.map("sqrt"),
+    "reciprocal": lambda x: 1 / x,
+    "log10": lambda x: x.map("log") * (1 / math.log(10)),
+    "trunc": lambda x: x.map("sign") * abs(x).map("floor"),
+    # These two keep their precision near zero.
+    "expm1": lambda x: (x * 0.5).map("tanh") * (x.map("exp") + 1),
+    "log1p": lambda x: (x * (x * -0.5 + 1)).where(abs(x) < 4e-3, (x + 1).map("log")),
 }
-_BINARY_FORMULAS: dict[str, Callable[[Builder, Value, Value], Value]] = {
-    "pow": lambda b, x, y: power(b, x, y.scalar) if y.rank == 0 else b.map("pow", x, y),
-    "logaddexp": lambda b, x, y: b.map(
-        "add", b.map("max", x, y), b.map("softplus", b.map("neg", b.map("abs", b.map("sub", x, y))))
-    ),
-    "floor_divide": lambda b, x, y: b.map("floor", b.map("div", x, y)),
-    "remainder": lambda b, x, y: b.map("sub", x, b.map("mul", y, b.map("round", b.map("div", x, y)))),
+_BINARY_FORMULAS: dict[str, Callable[[Term, Term], Term]] = {
+    "pow": lambda x, y: power(x, y.value.scalar) if y.value.rank == 0 else x.map("pow", y),
+    "logaddexp": lambda x, y: x.map("max", y) + (-abs(x - y)).map("softplus"),
+    "floor_divide": lambda x, y: (x / y).map("floor"),
+    "remainder": lambda x, y: x - y * (x / y).map("round"),
 }
+
 
 # By op_type.
 UNARY = (
@@ -63,25 +47,28 @@ BINARY = (
 )
 
 # By operation: what is done before, the reduction, and what is done after.
-REDUCTIONS: list[tuple[Unary, str, Unary]] = [
-    (_same, "sum", _same),
-    (named("abs"), "sum", _same),
-    (square, "sum", _same),
-    (_same, "mean", _same),
-    (_same, "max", _same),
-    (_same, "min", _same),
-    (_same, "prod", _same),
-    (named("abs"), "sum", _same),
-    (square, "sum", named("sqrt")),
-    (_same, "sum", named("log")),
-    (named("exp"), "sum", named("log")),
+REDUCTIONS = [
+    ("", "sum", ""),
+    ("abs", "sum", ""),
+    ("square", "sum", ""),
+    ("", "mean", ""),
+    ("", "max", ""),
+    ("", "min", ""),
+    ("", "prod", ""),
+    ("abs", "sum", ""),
+    ("square", "sum", "sqrt"),
+    ("", "sum", "log"),
+    ("exp", "sum", "log"),
 ]
+
+
+def _apply(function: str, x: Term) -> Term:
+    return _UNARY_FORMULAS.get(function, named(function))(x)
 
 
 @operator("UnaryOp", keeps_channels=True, op_type=(0, 0))
 def unary(b: Builder, layer: NcnnLayer) -> Value:
-    function = layer.choice("op_type", UNARY)
-    return _UNARY_FORMULAS.get(function, named(function))(b, layer.x)
+    return _apply(layer.choice("op_type", UNARY), Term(b, layer.x)).value
 
 
 @operator("BinaryOp", keeps_channels=True, op_type=(0, 0), with_scalar=(1, 0), b=(2, 0.0))
@@ -93,7 +80,8 @@ def binary(b: Builder, layer: NcnnLayer) -> Value:
         x, y = _aligned(b, layer.x, layer.input(1)), _aligned(b, layer.input(1), layer.x)
     if reverse:
         x, y = y, x
-    return _BINARY_FORMULAS[function](b, x, y) if function in _BINARY_FORMULAS else b.map(function, x, y)
+    formula = _BINARY_FORMULAS.get(function)
+    return formula(Term(b, x), Term(b, y)).value if formula else b.map(function, x, y)
 
 
 def _aligned(b: Builder, x: Value, other: Value) -> Value:
@@ -111,7 +99,7 @@ def eltwise(b: Builder, layer: NcnnLayer) -> Value:
     terms = [layer.x, *(b.reshape(x, layer.x.shape) if x.rank != layer.x.rank else x for x in layer.inputs[1:])]
     if function == "add" and layer.p.coeffs:
         b.check.require(len(layer.p.coeffs) >= len(terms), "expected a coefficient for each input")
-        terms = [affine(b, x, coefficient) for x, coefficient in zip(terms, layer.p.coeffs, strict=False)]
+        terms = [(Term(b, x) * weight).value for x, weight in zip(terms, layer.p.coeffs, strict=False)]
     return functools.reduce(functools.partial(b.map, function), terms)
 
 
@@ -129,8 +117,8 @@ def reduction(b: Builder, layer: NcnnLayer) -> Value:
     _refuse_old_axes(layer, bool(p.axes))
     before, function, after = layer.choice("operation", REDUCTIONS)
     axes = range(x.rank) if p.reduce_all or x.rank == 1 else p.axes
-    y = b.reduce(function, before(b, x), axes, keep=bool(p.keepdims))
-    return affine(b, after(b, b.with_rank(y, 1)), p.coeff)
+    y = _apply(before, Term(b, x)).reduce(function, axes, keep=bool(p.keepdims))
+    return (_apply(after, y.reshape(y.value.shape or [1])) * p.coeff).value
 
 
 @operator("Softmax", keeps_channels=True, axis=(0, 0), fixbug0=(1, 0))

@@ -7,8 +7,9 @@ import numpy as np
 from weebill.formats.ncnn.layer import NcnnLayer, operator, quotient
 from weebill.formats.ncnn.linear import Matrix, is_int8, matmul, transposed
 from weebill.formats.ncnn.quantization import rounded
-from weebill.formats.ncnn.tensors import affine, at_rank, number, split, stack
-from weebill.ir.graph import Dim, Value, dims
+from weebill.formats.ncnn.tensors import at_rank, chunks, stack
+from weebill.formats.terms import Term
+from weebill.ir.graph import Value, dims
 from weebill.ir.ops import Softmax
 from weebill.ir.ops.builder import Builder
 from weebill.support.errors import UnsupportedError
@@ -70,9 +71,9 @@ def multi_head_attention(b: Builder, layer: NcnnLayer) -> Value:
         x = layer.input(min(index, count - 1))
         y = matrices[index].apply(b, b.reshape(x, b.with_rank(x, 2).shape[-2:]), biases[index], shared=(0, 1))
         heads.append(b.transpose(b.reshape(y, (y.shape[0], p.num_heads, size)), (1, 0, 2)))
-    query = affine(b, heads[0], size**-0.5 if np.isnan(p.scale) else p.scale)
+    query = Term(b, heads[0]) * (size**-0.5 if np.isnan(p.scale) else p.scale)
     mask = layer.input(count) if p.attn_mask else None
-    y = _attend(b, query, heads[1], heads[2], mask, int8=matrices[0].scales is not None)
+    y = _attend(b, query.value, heads[1], heads[2], mask, int8=matrices[0].scales is not None)
     return matrices[3].apply(b, b.reshape(b.transpose(y, (1, 0, 2)), (y.shape[1], p.embed_dim)), biases[3])
 
 
@@ -89,7 +90,7 @@ def scaled_dot_product_attention(b: Builder, layer: NcnnLayer) -> Value:
         repeats = dims.as_int(heads) // dims.as_int(groups)
         return b.reshape(b.expand(b.reshape(x, (groups, 1, *rest)), (groups, repeats, *rest)), (heads, *rest))
 
-    scale = layer.p.scale or b.map("pow", number(b, query.shape[2]), -0.5)
+    scale = layer.p.scale or Term(b, query).like(query.shape[2]).map("pow", -0.5).value
     mask = layer.input(3) if layer.p.attn_mask else None
     int8 = bool(layer.p.int8_scale_term)
     return _attend(b, b.map("mul", query, scale), for_each_head(key), for_each_head(value), mask, int8)
@@ -99,16 +100,12 @@ def scaled_dot_product_attention(b: Builder, layer: NcnnLayer) -> Value:
 def rotary_embed(b: Builder, layer: NcnnLayer) -> Value:
     x = at_rank(b, layer.x, 3)
     length, half = x.shape[1], x.shape[2] // 2
-    cos, sin = (b.slice(at_rank(b, layer.input(index), 3), 1, 0, length) for index in (1, 2))
+    cos, sin = (Term(b, at_rank(b, layer.input(index), 3)).slice(1, 0, length) for index in (1, 2))
     # Tables of the full width have angles of their own for the second half.
-    second = half if not layer.p.interleaved and dims.as_int(cos.shape[2]) == dims.as_int(x.shape[2]) else 0
-    real, imaginary = [b.slice(x, 2, start, half, 2) for start in (0, 1)] if layer.p.interleaved else split(b, x, 2, 2)
-
-    def times(part: Value, table: Value, start: Dim) -> Value:
-        return b.map("mul", part, b.slice(table, 2, start, half))
-
-    turned = [
-        b.map("sub", times(real, cos, 0), times(imaginary, sin, 0)),
-        b.map("add", times(real, sin, second), times(imaginary, cos, second)),
-    ]
-    return b.reshape(stack(b, turned, 3 if layer.p.interleaved else 2), layer.x.shape)
+    second = half if not layer.p.interleaved and dims.as_int(cos.value.shape[2]) == dims.as_int(x.shape[2]) else 0
+    real, imaginary = [b.slice(x, 2, start, half, 2) for start in (0, 1)] if layer.p.interleaved else chunks(b, x, 2, 2)
+    turned_real = Term(b, real) * cos.slice(2, 0, half) - Term(b, imaginary) * sin.slice(2, 0, half)
+    turned_imaginary = Term(b, real) * sin.slice(2, second, half) + Term(b, imaginary) * cos.slice(2, second, half)
+    return b.reshape(
+        stack(b, [turned_real.value, turned_imaginary.value], 3 if layer.p.interleaved else 2), layer.x.shape
+    )

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from weebill.formats.importer import DeclaredShape
+from weebill.formats.movement import flatten, outputs_first, pad
 from weebill.formats.ncnn.activations import FUSED, fused
 from weebill.formats.ncnn.layer import NcnnLayer, operator, quotient
 from weebill.formats.ncnn.quantization import Int8Scales, quantize
-from weebill.formats.ncnn.tensors import at_rank, channels_first, channels_last, flatten, pad, per_channel, stack
+from weebill.formats.ncnn.tensors import at_rank, channels_first, channels_last, per_channel, stack
 from weebill.ir.graph import Dim, Shape, Value, dims
 from weebill.ir.ops import Conv, ConvTranspose
 from weebill.ir.ops.builder import Builder
@@ -109,12 +110,9 @@ def _weights(b: Builder, layer: NcnnLayer, rank: int, transposed: bool = False) 
         return b.move_axis(weights, 1, -1), stored_bias(b, layer)
     weights = at_rank(b, layer.input(1), rank + 2)
     weights = b.reshape(weights, [dims.as_int(size) for size in weights.shape])
-    if transposed:  # these come as [inputs, outputs / groups, *kernel]
-        inputs, outputs, *kernel = weights.shape
-        by_group = b.reshape(weights, (_groups(p), inputs // _groups(p), outputs, *kernel))
-        weights = b.reshape(b.move_axis(by_group, 1, 2), (_groups(p) * outputs, -1, *kernel))
+    weights = outputs_first(b, weights, _groups(p)) if transposed else b.move_axis(weights, 1, -1)
     bias = flatten(b, layer.input(2)) if p.bias_term else b.expand(b.constant(0, FLOAT32), weights.shape[:1])
-    return b.move_axis(weights, 1, -1), bias
+    return weights, bias
 
 
 def automatic_pads(sizes: Shape, kernel: Any, strides: Any, dilations: Any, upper: bool) -> Pads:

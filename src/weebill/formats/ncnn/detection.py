@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from weebill.formats.layers import corners
+from weebill.formats.movement import flatten
 from weebill.formats.ncnn.layer import NcnnLayer, operator
 from weebill.formats.ncnn.param import UNSET, ArrayParameter
-from weebill.formats.ncnn.tensors import affine, arange, at_rank, channels_last, flatten, number, split, stack
+from weebill.formats.ncnn.tensors import at_rank, channels_last, chunks, stack
+from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Dim, Value, dims
 from weebill.ir.ops import Gather, NonMaxSuppression, Softmax, TopK
 from weebill.ir.ops.builder import Builder
-from weebill.ir.ops.dtypes import FLOAT32, INT64
+from weebill.ir.ops.dtypes import FLOAT32
 
 YOLO: dict[str, Any] = {
     "num_class": (0, 20),
@@ -31,19 +34,14 @@ def _given_variances(b: Builder, p: Any) -> Value:
     return b.constant([p.variance0, p.variance1, p.variance2, p.variance3], FLOAT32)
 
 
-def _corners(b: Builder, centres: Value, sizes: Value) -> Value:
-    half = affine(b, sizes, 0.5)
-    return b.concat([b.map("sub", centres, half), b.map("add", centres, half)], -1)
+def _pair(b: Builder, width: Dim, height: Dim) -> Term:
+    return Term(b, b.sizes([width, height])).cast(FLOAT32)
 
 
-def _pair(b: Builder, width: Dim, height: Dim) -> Value:
-    return b.cast(b.sizes([width, height]), FLOAT32)
-
-
-def _cells(b: Builder, height: Dim, width: Dim) -> Value:
+def _cells(b: Builder, height: Dim, width: Dim) -> Term:
     """The x and y of each cell of a grid, as [cells, 1, 2]."""
-    columns, rows = b.reshape(arange(b, width), (1, width)), b.reshape(arange(b, height), (height, 1))
-    return b.reshape(stack(b, [columns, rows], 2), (height * width, 1, 2))
+    columns, rows = positions(b, width, 1, 2, FLOAT32), positions(b, height, 0, 2, FLOAT32)
+    return Term(b, stack(b, [columns.value, rows.value], 2)).reshape((height * width, 1, 2))
 
 
 @operator(
@@ -73,22 +71,22 @@ def _yolo_candidates(b: Builder, layer: NcnnLayer, index: int) -> Value:
     p, x = layer.p, at_rank(b, layer.input(index), 3)
     channels, height, width = x.shape
     b.check.same(channels, p.num_box * (5 + p.num_class), "the channels and num_box * (5 + num_class)")
-    raw = b.reshape(channels_last(b, x), (height * width, p.num_box, 5 + p.num_class))
-    objectness, classes = b.slice(raw, 2, 4, 1), b.slice(raw, 2, 5, p.num_class)
+    raw = Term(b, channels_last(b, x)).reshape((height * width, p.num_box, 5 + p.num_class))
+    objectness, classes = raw.slice(2, 4, 1), raw.slice(2, 5, p.num_class)
     grid, anchors = _pair(b, width, height), np.array(p.biases, FLOAT32).reshape(-1, 2)
     if layer.kind == "YoloDetectionOutput":
-        score = b.map("mul", b.map("sigmoid", objectness), b.reduce("max", b.add(Softmax(2), classes), [2]))
+        score = objectness.map("sigmoid") * b.reduce("max", b.add(Softmax(2), classes.value), [2])
         anchors, extent = anchors[: p.num_box], grid
     else:
         # Not quite the product of two sigmoids, but it is what ncnn computes.
-        doubts = [b.map("exp", b.map("neg", logit)) for logit in (objectness, b.reduce("max", classes, [2]))]
-        score = b.map("div", 1, affine(b, b.map("mul", doubts[0], affine(b, doubts[1], 1, 1)), 1, 1))
+        doubts = [(-logit).map("exp") for logit in (objectness, classes.reduce("max"))]
+        score = 1 / (doubts[0] * (doubts[1] + 1) + 1)
         anchors = anchors[_mask(p)[index * p.num_box : (index + 1) * p.num_box]]
-        extent = b.map("floor", affine(b, grid, p.anchors_scale[index]))
-    centres = b.map("div", b.map("add", b.map("sigmoid", b.slice(raw, 2, 0, 2)), _cells(b, height, width)), grid)
-    sizes = b.map("mul", b.map("exp", b.slice(raw, 2, 2, 2)), b.map("div", anchors, extent))
-    label = affine(b, b.cast(b.reduce("argmax", classes, [2]), FLOAT32), 1, 1)
-    return b.reshape(b.concat([label, score, _corners(b, centres, sizes)], 2), (-1, 6))
+        extent = (grid * p.anchors_scale[index]).map("floor")
+    centres = (raw.slice(2, 0, 2).map("sigmoid") + _cells(b, height, width)) / grid
+    sizes = raw.slice(2, 2, 2).map("exp") * (grid.like(anchors) / extent)
+    label = classes.reduce("argmax").cast(FLOAT32) + 1
+    return b.reshape(b.concat([label.value, score.value, corners(centres, sizes * 0.5)], 2), (-1, 6))
 
 
 @operator(
@@ -116,18 +114,18 @@ def prior_box(b: Builder, layer: NcnnLayer) -> Value:
         image = _pair(b, 1, 1)
         first = p.min_sizes[0]
         shapes = [(size, size) for size in p.min_sizes] + [_stretched(first, ratio) for ratio in p.aspect_ratios[1:]]
-        sizes = b.map("mul", np.array(shapes), b.map("div", _pair(b, height, 1), _pair(b, width, 1)))
+        sizes = image.like(shapes) * (_pair(b, height, 1) / _pair(b, width, 1))
     else:
         given = ((p.image_width, -1), (p.image_height, -2))
         image = _pair(b, *(layer.input(1).shape[axis] if size == UNSET else size for size, axis in given))
-        sizes = b.constant(_caffe_shapes(p), FLOAT32)
-    step = b.map("div", image, _pair(b, width, height))
-    step = b.map("ceil", step) if p.step_mmdetection and not mxnet else step
-    steps = b.constant([p.step_width, p.step_height], FLOAT32)
-    step = b.map("where", b.map("equal", steps, UNSET), step, steps)
-    origin = affine(b, step, p.offset, -p.offset if p.center_mmdetection and not mxnet else 0)
-    centres = b.map("add", b.map("mul", _cells(b, height, width), step), origin)
-    boxes = _corners(b, b.map("div", centres, image), b.map("div", sizes, image))
+        sizes = image.like(_caffe_shapes(p))
+    step = image / _pair(b, width, height)
+    step = step.map("ceil") if p.step_mmdetection and not mxnet else step
+    steps = image.like([p.step_width, p.step_height])
+    step = step.where(steps.map("equal", UNSET), steps)
+    origin = step * p.offset + (-p.offset if p.center_mmdetection and not mxnet else 0)
+    centres = _cells(b, height, width) * step + origin
+    boxes = corners(centres / image, sizes / image * 0.5)
     boxes = b.clip(boxes, 0, 1) if p.clip else boxes
     if mxnet:
         return flatten(b, boxes)
@@ -168,12 +166,12 @@ def detection_output(b: Builder, layer: NcnnLayer) -> Value:
     suppression = NonMaxSuppression(dims.minimum(best, p.keep_top_k), p.nms_threshold, p.confidence_threshold)
     kept, found = b.add_many(suppression, boxes, b.reshape(scores, (classes, 1, best)))
 
-    label = b.select(kept, 1, 0)
-    places = b.map("add", b.map("mul", label, number(b, best, INT64)), b.select(kept, 1, 2))
-    is_found = b.map("less", arange(b, kept.shape[0], INT64), found)
-    scores = b.map("where", is_found, b.add(Gather(0), flatten(b, scores), places), b.constant(-np.inf, FLOAT32))
-    heads = stack(b, [affine(b, b.cast(label, FLOAT32), 1, 1), scores], 1)
-    rows = b.concat([heads, b.add(Gather(0), b.reshape(boxes, (-1, 4)), places)], 1)
+    label = Term(b, kept).select(1, 0)
+    places = label * best + b.select(kept, 1, 2)
+    is_found = positions(b, kept.shape[0]) < found
+    scores = places.look_up(flatten(b, scores)).where(is_found, -np.inf).value
+    heads = stack(b, [(label.cast(FLOAT32) + 1).value, scores], 1)
+    rows = b.concat([heads, places.look_up(b.reshape(boxes, (-1, 4))).value], 1)
     _, order = b.add_many(TopK(0, dims.minimum(p.keep_top_k, kept.shape[0])), scores)
     return b.trim(b.add(Gather(0), rows, order), 0, b.map("min", found, p.keep_top_k))
 
@@ -189,8 +187,7 @@ def _ssd_candidates(b: Builder, layer: NcnnLayer) -> tuple[Value, Value]:
         both = b.reshape(priors, (2, count, 4))
         priors, variances = b.select(both, 0, 0), b.select(both, 0, 1)
         scores = b.transpose(b.reshape(scores, (count, p.num_class)), (1, 0))
-    low, high = split(b, priors, 1, 2)
-    moves, growths = split(b, b.map("mul", shifts, variances), 1, 2)
-    sizes = b.map("sub", high, low)
-    centres = b.map("add", b.map("mul", moves, sizes), affine(b, b.map("add", low, high), 0.5))
-    return _corners(b, centres, b.map("mul", b.map("exp", growths), sizes)), scores
+    low, high = (Term(b, part) for part in chunks(b, priors, 1, 2))
+    moves, growths = (Term(b, part) for part in chunks(b, b.map("mul", shifts, variances), 1, 2))
+    sizes = high - low
+    return corners(moves * sizes + (low + high) * 0.5, growths.map("exp") * sizes * 0.5), scores

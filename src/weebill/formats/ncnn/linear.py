@@ -6,12 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from weebill.formats.einsum import einsum
 from weebill.formats.importer import DeclaredShape
+from weebill.formats.movement import flatten
 from weebill.formats.ncnn.activations import FUSED
 from weebill.formats.ncnn.convolution import calibration, stored_bias, weighted_sum
 from weebill.formats.ncnn.layer import NcnnLayer, operator, quotient
+from weebill.formats.ncnn.param import ArrayParameter
 from weebill.formats.ncnn.quantization import dynamic_scale, quantize, rounded
-from weebill.formats.ncnn.tensors import affine, flatten, take_clamped
+from weebill.formats.ncnn.tensors import take_clamped
+from weebill.formats.terms import Term
 from weebill.ir.graph import Dim, Value, dims
 from weebill.ir.ops import Conv, MatMul
 from weebill.ir.ops.builder import Builder
@@ -36,7 +40,7 @@ class Matrix(NamedTuple):
         scale = dynamic_scale(b, x, shared)
         weights = quantize(b, b.constant(self.data), b.constant(self.scales[:, None]))
         total = b.add(Conv(), quantize(b, x, scale), weights, b.constant(np.zeros(len(self.data), INT32)))
-        return b.map("add", b.map("div", b.map("div", b.cast(total, FLOAT32), scale), self.scales), offsets)
+        return (Term(b, total).cast(FLOAT32) / scale / self.scales + offsets).value
 
 
 def is_int8(layer: NcnnLayer) -> bool:
@@ -96,8 +100,8 @@ def embed(b: Builder, layer: NcnnLayer) -> Value:
     if layer.x.dtype != INT32:
         raise UnsupportedError("indices that do not come from an int32 input")
     words = b.slice(flatten(b, layer.x), 0, 0, layer.x.shape[-1])
-    y = affine(b, b.cast(take_clamped(b, b.constant(table), 0, words), FLOAT32), 1 / scale)
-    return y if bias is None else b.map("add", y, bias)
+    y = Term(b, take_clamped(b, b.constant(table), 0, words)).cast(FLOAT32) * (1 / scale)
+    return (y if bias is None else y + bias).value
 
 
 @operator("MatMul", transB=(0, 0))
@@ -108,6 +112,13 @@ def matmul_layer(b: Builder, layer: NcnnLayer) -> Value:
         return b.reshape(y, y.shape[:-1])
     y = matmul(b, left, transposed(b, right) if layer.p.transB else right)
     return b.reshape(y, y.shape[:-2] + y.shape[-1:]) if left.rank == 1 else y
+
+
+@operator("Einsum", equation=(0, ArrayParameter.INTEGERS))
+def einsum_layer(b: Builder, layer: NcnnLayer) -> Value:
+    """Its equation is stored as character codes."""
+    y = einsum(b, "".join(map(chr, layer.p.equation)), layer.inputs, matmul)
+    return b.reshape(y, y.shape or (1,))
 
 
 def _gemm_input(p: Any) -> DeclaredShape:
@@ -155,8 +166,8 @@ def gemm(b: Builder, layer: NcnnLayer) -> Value:
             left, right = left if p.constantA else rounded(b, left, [1]), rounded(b, right, [0, 1])
         y = matmul(b, left, transposed(b, right))
     if addend is not None:
-        y = b.map("add", y, affine(b, _gemm_addend(b, addend, y.shape[1]), p.beta))
-    y = affine(b, y, p.alpha)
+        y = b.map("add", y, (Term(b, _gemm_addend(b, addend, y.shape[1])) * p.beta).value)
+    y = (Term(b, y) * p.alpha).value
     y = transposed(b, y) if p.output_transpose else y
     return b.reshape(y, (y.shape[0], 1, y.shape[1])) if p.output_N1M else y
 

@@ -1,33 +1,22 @@
 """Normalizations, and scales and biases by channel."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
+from weebill.formats.layers import local_response, moments, root_mean_square, standardized
 from weebill.formats.ncnn.layer import NcnnLayer, operator, quotient
 from weebill.formats.ncnn.param import UNSET
-from weebill.formats.ncnn.tensors import affine, at_rank, channels_first, channels_last, per_channel, square
+from weebill.formats.ncnn.tensors import at_rank, channels_first, channels_last, per_channel
 from weebill.formats.size_hints import at_hints
+from weebill.formats.terms import Term
 from weebill.ir.graph import Value, dims
-from weebill.ir.ops import AveragePool
 from weebill.ir.ops.builder import Builder
 
 
 def _scaled(b: Builder, x: Value, scale: np.ndarray | Value | None, bias: np.ndarray | None = None) -> Value:
     x = x if scale is None else b.map("mul", x, per_channel(b, scale, x.rank))
     return x if bias is None else b.map("add", x, per_channel(b, bias, x.rank))
-
-
-def _centred(b: Builder, x: Value, axes: Sequence[int]) -> Value:
-    return b.map("sub", x, b.reduce("mean", x, axes))
-
-
-def _unit_power(b: Builder, x: Value, axes: Sequence[int], eps: float) -> Value:
-    return b.map("div", x, b.map("sqrt", affine(b, b.reduce("mean", square(b, x), axes), 1, eps)))
-
-
-def _standardized(b: Builder, x: Value, axes: Sequence[int], eps: float) -> Value:
-    return _unit_power(b, _centred(b, x, axes), axes, eps)
 
 
 @operator("BatchNorm", keeps_channels=True, channels=(0, 0), eps=(1, 0.0))
@@ -57,7 +46,8 @@ def scale_layer(b: Builder, layer: NcnnLayer) -> Value:
 def instance_norm(b: Builder, layer: NcnnLayer) -> Value:
     gamma, beta = layer.weights.raw(2, layer.p.channels) if layer.p.affine else (None, None)
     x = b.with_rank(layer.x, 3)
-    return b.reshape(_scaled(b, _standardized(b, x, range(1, x.rank), layer.p.eps), gamma, beta), layer.x.shape)
+    y = standardized(Term(b, x), range(1, x.rank), layer.p.eps)
+    return b.reshape(_scaled(b, y.value, gamma, beta), layer.x.shape)
 
 
 @operator("GroupNorm", keeps_channels=True, group=(0, 1), channels=(1, 0), eps=(2, 0.001), affine=(3, 1))
@@ -66,7 +56,8 @@ def group_norm(b: Builder, layer: NcnnLayer) -> Value:
     gamma, beta = layer.weights.raw(2, p.channels) if p.affine else (None, None)
     x = channels_last(b, layer.x)
     grouped = b.reshape(x, (dims.product(x.shape[:-1]), p.group, quotient(p.channels, p.group, "channels")))
-    return _scaled(b, channels_first(b, b.reshape(_standardized(b, grouped, [0, 2], p.eps), x.shape)), gamma, beta)
+    y = standardized(Term(b, grouped), [0, 2], p.eps).reshape(x.shape)
+    return _scaled(b, channels_first(b, y.value), gamma, beta)
 
 
 @operator("LayerNorm", "RMSNorm", keeps_channels=True, affine_size=(0, 0), eps=(1, 0.001), affine=(2, 1))
@@ -81,20 +72,19 @@ def layer_norm(b: Builder, layer: NcnnLayer) -> Value:
         b.check.same(products[count - 1], p.affine_size, "the normalized size and affine_size")
     elif count > 1 and p.affine_size and (not p.affine or dims.is_static(x.shape[-count:-1])):
         dims.as_int(products[count - 2])  # a free size would decide which axes are meant
-    y = (_standardized if centres else _unit_power)(b, x, range(-count, 0), p.eps)
+    y, axes = Term(b, x), range(-count, 0)
+    y = standardized(y, axes, p.eps) if centres else y / root_mean_square(y, axes, p.eps)
     for function, factor in zip(("mul", "add"), factors, strict=False):
-        y = b.map(function, y, b.reshape(b.constant(factor), x.shape[-count:] if count > 1 else [-1]))
-    return y
+        y = y.map(function, y.like(factor).reshape(x.shape[-count:] if count > 1 else [-1]))
+    return y.value
 
 
 @operator("MVN", keeps_channels=True, normalize_variance=(0, 0), across_channels=(1, 0), eps=(2, 0.0001))
 def mean_variance_norm(b: Builder, layer: NcnnLayer) -> Value:
     x = b.with_rank(layer.x, 3)
     axes = range(0 if layer.p.across_channels else 1, x.rank)
-    y = _centred(b, x, axes)
-    if not layer.p.normalize_variance:
-        return y
-    return b.map("div", y, affine(b, b.map("sqrt", b.reduce("mean", square(b, y), axes)), 1, layer.p.eps))
+    _, centred, variance = moments(Term(b, x), axes)
+    return (centred / (variance.map("sqrt") + layer.p.eps) if layer.p.normalize_variance else centred).value
 
 
 @operator(
@@ -114,7 +104,7 @@ def normalize(b: Builder, layer: NcnnLayer) -> Value:
     axes = [axis for axis in range(x.rank) if (p.across_spatial if axis else p.across_channel)]
     if not axes:
         return layer.x
-    total = b.reduce("sum", square(b, x), axes)
+    total = b.reduce("sum", b.map("mul", x, x), axes)
     style = layer.choice("eps_mode", ("caffe", "pytorch", "tensorflow"))
     if style == "pytorch":
         length = b.map("max", b.map("sqrt", total), p.eps)
@@ -129,12 +119,7 @@ def normalize(b: Builder, layer: NcnnLayer) -> Value:
 )
 def local_response_norm(b: Builder, layer: NcnnLayer) -> Value:
     p, x = layer.p, channels_last(b, at_rank(b, layer.x, 3))
-    size, pads = p.local_size, (p.local_size // 2, (p.local_size - 1) // 2)
-    if layer.choice("region_type", ("across", "within")) == "across":
-        axes, squares = 1, b.reshape(square(b, x), (dims.product(x.shape[:2]), x.shape[2], 1))
-    else:
-        axes, squares = 2, square(b, x)
-    window = AveragePool((1,) * axes, (1,) * axes, (pads,) * axes, (size,) * axes, (pads,) * axes)
-    mean = b.reshape(b.add(window, squares), x.shape)
-    y = b.map("mul", x, b.map("pow", affine(b, mean, p.alpha, p.bias), -p.beta))
-    return b.reshape(channels_first(b, y), layer.x.shape)
+    reach = p.local_size // 2, (p.local_size - 1) // 2
+    within_channel = layer.choice("region_type", (False, True))
+    y = local_response(Term(b, x), reach, p.alpha, p.beta, p.bias, within_channel)
+    return b.reshape(channels_first(b, y.value), layer.x.shape)

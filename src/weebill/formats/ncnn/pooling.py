@@ -2,14 +2,16 @@
 
 from typing import Any
 
+from weebill.formats.layers import moments, pool
 from weebill.formats.ncnn.convolution import automatic_pads
 from weebill.formats.ncnn.layer import NcnnLayer, operator
 from weebill.formats.ncnn.param import UNSET
-from weebill.formats.ncnn.tensors import arange, at_rank, channels_first, channels_last, number, square
+from weebill.formats.ncnn.tensors import at_rank, channels_first, channels_last
+from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Dim, Value, dims
-from weebill.ir.ops import AveragePool, Gather, MaxPool
+from weebill.ir.ops import AveragePool, MaxPool
 from weebill.ir.ops.builder import Builder
-from weebill.ir.ops.dtypes import FLOAT32, INT64
+from weebill.ir.ops.dtypes import FLOAT32
 from weebill.ir.ops.window import Pads
 from weebill.support.errors import UnsupportedError
 
@@ -69,15 +71,9 @@ def _padding(layer: NcnnLayer, function: str, x: Value, kernel: Any, strides: An
 
 
 def _sliding(b: Builder, function: str, x: Value, kernel: Any, strides: Any, pads: Pads, counted: bool) -> Value:
-    if len(kernel) == 3:  # each plane, and then along the depth
-        planes = _sliding(b, function, x, kernel[1:], strides[1:], pads[1:], counted)
-        rows = b.reshape(planes, (planes.shape[0], dims.product(planes.shape[1:3]), planes.shape[3]))
-        y = _sliding(b, function, rows, (kernel[0], 1), (strides[0], 1), (pads[0], (0, 0)), counted)
-        return b.reshape(y, (y.shape[0], *planes.shape[1:]))
-    dilations = (1,) * len(kernel)
-    if function == "max":
-        return b.add(MaxPool(strides, dilations, pads, kernel), x)
-    return b.add(AveragePool(strides, dilations, pads, kernel, pads if counted else ()), x)
+    window = strides, (1,) * len(kernel), pads, kernel
+    op = MaxPool(*window) if function == "max" else AveragePool(*window, pads if counted else ())
+    return b.add(op, x) if len(kernel) < 3 else b.select(pool(b, op, b.with_new_axis(x, 0)), 0, 0)
 
 
 def _adaptive(b: Builder, function: str, x: Value, sizes: list[Dim]) -> Value:
@@ -94,25 +90,21 @@ def _adaptive(b: Builder, function: str, x: Value, sizes: list[Dim]) -> Value:
 
 def _uneven(b: Builder, function: str, x: Value, axis: int, size: Dim) -> Value:
     """Windows of differing lengths. The shorter ones repeat their last element, to which a mean gives no weight."""
-    whole, parts = number(b, x.shape[axis], INT64), number(b, size, INT64)
-    scaled = b.map("mul", b.reshape(arange(b, size, INT64), (size, 1)), whole)
-    first = b.map("div", scaled, parts)
-    last = b.map("div", b.map("sub", b.map("add", scaled, whole), 1), parts)
-    index = b.map("add", first, arange(b, dims.ceil_divide(x.shape[axis], size) + 1, INT64))
-    windows = b.add(Gather(axis), x, b.map("min", index, last))
+    whole = x.shape[axis]
+    scaled = positions(b, size, 0, 2) * whole
+    first, last = scaled / size, (scaled + whole - 1) / size
+    index = first + positions(b, dims.ceil_divide(whole, size) + 1)
+    windows = Term(b, x).take(axis, index.map("min", last))
     if function == "max":
-        return b.reduce("max", windows, [axis + 1], keep=False)
-    inside = b.cast(b.map("less_equal", index, last), FLOAT32)
-    shares = b.map("div", inside, b.reduce("sum", inside, [1]))
-    shares = b.reshape(shares, shares.shape + (1,) * (x.rank - axis - 1))
-    return b.reduce("sum", b.map("mul", windows, shares), [axis + 1], keep=False)
+        return windows.reduce("max", [axis + 1], keep=False).value
+    inside = (index <= last).cast(FLOAT32)
+    shares = (inside / inside.reduce("sum")).reshape(index.value.shape + (1,) * (x.rank - axis - 1))
+    return (windows * shares).reduce("sum", [axis + 1], keep=False).value
 
 
 @operator("StatisticsPooling", include_stddev=(0, 0))
 def statistics_pooling(b: Builder, layer: NcnnLayer) -> Value:
     x = b.with_rank(layer.x, 3)
-    statistics = [b.reduce("mean", x, range(1, x.rank))]
-    if layer.p.include_stddev:
-        deviations = square(b, b.map("sub", x, statistics[0]))
-        statistics.append(b.map("sqrt", b.reduce("mean", deviations, range(1, x.rank))))
+    mean, _, variance = moments(Term(b, x), range(1, x.rank))
+    statistics = [mean.value, variance.map("sqrt").value] if layer.p.include_stddev else [mean.value]
     return b.reshape(b.concat(statistics, 0), [-1])

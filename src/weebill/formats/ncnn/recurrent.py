@@ -7,9 +7,10 @@ import numpy as np
 
 from weebill.formats.ncnn.layer import NcnnLayer, operator, quotient
 from weebill.formats.ncnn.linear import Matrix
-from weebill.formats.ncnn.tensors import split, stack
+from weebill.formats.ncnn.tensors import stack
+from weebill.formats.terms import Term
 from weebill.ir.graph import Value
-from weebill.ir.ops import Gather, subgraphs
+from weebill.ir.ops import subgraphs
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT32
 
@@ -28,37 +29,39 @@ class Direction(NamedTuple):
     projection: Matrix | None
 
 
-def _rnn_step(b: Builder, weights: Direction, fed: Value, state: list[Value]) -> list[Value]:
-    return [b.map("tanh", b.map("add", fed, weights.of_state.apply(b, state[0])))]
+def _times(x: Term, matrix: Matrix, bias: np.ndarray | None = None) -> Term:
+    return x.like(matrix.apply(x.b, x.value, bias))
 
 
-def _gru_step(b: Builder, weights: Direction, fed: Value, state: list[Value]) -> list[Value]:
-    (hidden,) = state
+def _rnn_step(weights: Direction, fed: Term, hidden: Term) -> list[Term]:
+    return [(fed + _times(hidden, weights.of_state)).map("tanh")]
+
+
+def _gru_step(weights: Direction, fed: Term, hidden: Term) -> list[Term]:
     size = weights.bias.shape[1]
-    recalled = weights.of_state.apply(b, hidden, np.pad(weights.bias[3], (2 * size, 0)))
-    gates = b.map("add", b.slice(fed, 0, 0, 2 * size), b.slice(recalled, 0, 0, 2 * size))
-    reset, update = split(b, b.map("sigmoid", gates), 0, 2)
-    kept = b.map("mul", reset, b.slice(recalled, 0, 2 * size, size))
-    candidate = b.map("tanh", b.map("add", b.slice(fed, 0, 2 * size, size), kept))
-    return [b.map("add", candidate, b.map("mul", update, b.map("sub", hidden, candidate)))]
+    recalled = _times(hidden, weights.of_state, np.pad(weights.bias[3], (2 * size, 0)))
+    gates = (fed.slice(0, 0, 2 * size) + recalled.slice(0, 0, 2 * size)).map("sigmoid")
+    reset, update = gates.slice(0, 0, size), gates.slice(0, size, size)
+    kept = reset * recalled.slice(0, 2 * size, size)
+    candidate = (fed.slice(0, 2 * size, size) + kept).map("tanh")
+    return [candidate + update * (hidden - candidate)]
 
 
-def _lstm_step(b: Builder, weights: Direction, fed: Value, state: list[Value]) -> list[Value]:
-    hidden, cell = state
-    size = weights.bias.shape[1]
-    gates = b.map("add", fed, weights.of_state.apply(b, hidden))
-    admit, forget, emit = split(b, b.map("sigmoid", b.slice(gates, 0, 0, 3 * size)), 0, 3)
-    candidate = b.map("tanh", b.slice(gates, 0, 3 * size, size))
-    cell = b.map("add", b.map("mul", forget, cell), b.map("mul", admit, candidate))
-    hidden = b.map("mul", emit, b.map("tanh", cell))
-    return [weights.projection.apply(b, hidden) if weights.projection else hidden, cell]
+def _lstm_step(weights: Direction, fed: Term, hidden: Term, cell: Term) -> list[Term]:
+    size, sums = weights.bias.shape[1], fed + _times(hidden, weights.of_state)
+    gates = sums.slice(0, 0, 3 * size).map("sigmoid")
+    admit, forget, emit = (gates.slice(0, index * size, size) for index in range(3))
+    candidate = sums.slice(0, 3 * size, size).map("tanh")
+    cell = forget * cell + admit * candidate
+    hidden = emit * cell.map("tanh")
+    return [_times(hidden, weights.projection) if weights.projection else hidden, cell]
 
 
 class CellKind(NamedTuple):
     gates: int
     biases: int
     states: int
-    step: Callable[[Builder, Direction, Value, list[Value]], list[Value]]
+    step: Callable[..., list[Term]]  # from the weights, the input's share and each state, to the new states
 
 
 CELLS = {
@@ -100,8 +103,8 @@ def _sweep(b: Builder, cell: CellKind, weights: Direction, x: Value, initial: li
     fed = weights.of_input.apply(b, x, weights.bias[: cell.gates].reshape(-1))
 
     def step(inner: Builder, trip: Value, state: list[Value]) -> list[Value]:
-        state = cell.step(inner, weights, inner.add(Gather(0), fed, trip), state)
-        return [*state, state[0]]
+        new = cell.step(weights, Term(inner, trip).look_up(fed), *(Term(inner, old) for old in state))
+        return [y.value for y in (*new, new[0])]
 
     return subgraphs.scan(b, x.shape[0], initial, step)
 

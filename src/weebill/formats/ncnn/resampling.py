@@ -5,18 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from weebill.formats.layers import resized
 from weebill.formats.ncnn import expressions
 from weebill.formats.ncnn.activations import fused
 from weebill.formats.ncnn.convolution import WEIGHTED, stored_bias, weight_shape
 from weebill.formats.ncnn.layer import NcnnLayer, operator
-from weebill.formats.ncnn.tensors import (
-    arange,
-    at_rank,
-    channels_first,
-    channels_last,
-    number,
-    take_clamped,
-)
+from weebill.formats.ncnn.tensors import at_rank, channels_first, channels_last, take_clamped
 from weebill.formats.sampling import Tap, from_grid, interpolate, resample, taps_at
 from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Dim, Value, dims
@@ -82,14 +76,12 @@ def _target_sizes(b: Builder, layer: NcnnLayer, sources: list[Dim]) -> list[Dim]
         return [expressions.size_of(layer.input(1), axis) for axis in "hw"]
     if p.output_height and p.output_width:
         return [p.output_height, p.output_width]
-    return [
-        int(np.float32(size) * np.float32(scale)) if isinstance(size, int) else dims.floor(size * dims.fraction(scale))
-        for size, scale in zip(sources, (p.height_scale, p.width_scale), strict=True)
-    ]
+    return [resized(sources[0], p.height_scale), resized(sources[1], p.width_scale)]
 
 
-def _step(b: Builder, source: Dim, size: Dim, scale: float) -> Value:
-    return b.map("div", number(b, 1 if scale else source), scale or number(b, size))
+def _scaled(index: Term, source: Dim, size: Dim, scale: float) -> Term:
+    """Positions in the output, times ncnn's step through the input."""
+    return index * (index.like(1 if scale else source) / (scale or size))
 
 
 def _nearest(b: Builder, x: Value, sizes: list[Dim], scales: list[float]) -> Value:
@@ -101,7 +93,7 @@ def _nearest(b: Builder, x: Value, sizes: list[Dim], scales: list[float]) -> Val
         ratio = None if scale else dims.exact_quotient(size, source)
         if isinstance(ratio, int) and ratio <= EXACT_FACTOR:
             continue
-        x = take_clamped(b, x, axis, b.map("mul", arange(b, size), _step(b, source, size, scale)))
+        x = take_clamped(b, x, axis, _scaled(positions(b, size, dtype=FLOAT32), source, size, scale).value)
         scales[axis - 1] = 1.0
     if x.shape[1:3] == tuple(sizes):
         return x
@@ -113,7 +105,7 @@ def _cubic(b: Builder, x: Value, axis: int, size: Dim, scale: float, align_corne
     if align_corners:
         at = index * (source - 1) / dims.maximum(size - 1, 1)
     else:
-        at = (index + 0.5) * _step(b, source, size, scale) - 0.5
+        at = _scaled(index + 0.5, source, size, scale) - 0.5
     return resample(Term(b, x), axis, at, "cubic").value
 
 

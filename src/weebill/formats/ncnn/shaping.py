@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from weebill.formats.movement import depth_to_space, flatten, space_to_depth, with_new_axes
 from weebill.formats.ncnn import expressions
 from weebill.formats.ncnn.layer import NcnnLayer, operator
 from weebill.formats.ncnn.param import UNSET, ArrayParameter
-from weebill.formats.ncnn.tensors import at_rank, channels_first, channels_last, flatten
+from weebill.formats.ncnn.tensors import at_rank, channels_first, channels_last
 from weebill.ir.graph import Dim, Value
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT32
@@ -89,11 +90,9 @@ def squeeze(b: Builder, layer: NcnnLayer) -> Value:
 
 @operator("ExpandDims", axes=(3, ArrayParameter.INTEGERS))
 def expand_dims(b: Builder, layer: NcnnLayer) -> Value:
-    shape, rank = list(layer.x.shape), layer.x.rank + len(layer.p.axes)
+    rank = layer.x.rank + len(layer.p.axes)
     b.check.require(rank <= 4, f"expected a result of rank 4 at most, but it would have {rank}")
-    for axis in sorted(b.axis(axis, rank) for axis in layer.p.axes):
-        shape.insert(axis, 1)
-    return b.reshape(layer.x, shape)
+    return with_new_axes(b, layer.x, layer.p.axes)
 
 
 @operator("Permute", order_type=(0, 0))
@@ -137,20 +136,13 @@ def shuffle_channel(b: Builder, layer: NcnnLayer) -> Value:
 def pixel_shuffle(b: Builder, layer: NcnnLayer) -> Value:
     x, factor = channels_last(b, at_rank(b, layer.x, 3)), layer.p.upscale_factor
     b.check.require(factor > 0, "expected a positive upscale_factor")
-    height, width, channels = x.shape[0], x.shape[1], x.shape[2] // factor**2
-    if layer.p.mode == 0:
-        blocks = b.transpose(b.reshape(x, (height, width, channels, factor, factor)), (0, 3, 1, 4, 2))
-    else:
-        blocks = b.transpose(b.reshape(x, (height, width, factor, factor, channels)), (0, 2, 1, 3, 4))
-    return channels_first(b, b.reshape(blocks, (height * factor, width * factor, channels)))
+    return channels_first(b, depth_to_space(b, x, factor, by_channel=layer.p.mode == 0))
 
 
 @operator("Reorg", stride=(0, 1), mode=(1, 0))
 def reorg(b: Builder, layer: NcnnLayer) -> Value:
     x, stride = channels_last(b, at_rank(b, layer.x, 3)), layer.p.stride
     b.check.require(stride > 0, "expected a positive stride")
-    height, width, channels = x.shape[0] // stride, x.shape[1] // stride, x.shape[2]
-    x = b.slice(b.slice(x, 0, 0, height * stride), 1, 0, width * stride)
-    blocks = b.reshape(x, (height, stride, width, stride, channels))
-    blocks = b.transpose(blocks, (0, 2, 4, 1, 3) if layer.p.mode == 0 else (0, 2, 1, 3, 4))
-    return channels_first(b, b.reshape(blocks, (height, width, channels * stride**2)))
+    for axis in (0, 1):
+        x = b.slice(x, axis, 0, x.shape[axis] // stride * stride)
+    return channels_first(b, space_to_depth(b, x, stride, by_channel=layer.p.mode == 0))

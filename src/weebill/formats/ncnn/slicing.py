@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from weebill.formats.movement import extend, flatten, pad
 from weebill.formats.ncnn import expressions
 from weebill.formats.ncnn.layer import NcnnLayer, operator
 from weebill.formats.ncnn.param import UNSET, ArrayParameter
-from weebill.formats.ncnn.tensors import arange, at_rank, flatten, number, pad, per_channel
+from weebill.formats.ncnn.tensors import at_rank, per_channel
+from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Dim, Value, dims
-from weebill.ir.ops import Gather
 from weebill.ir.ops.builder import Builder
-from weebill.ir.ops.dtypes import FLOAT32, INT64
-from weebill.ir.ops.movement import with_size
 from weebill.support.errors import UnsupportedError
 
 OFFSETS: dict[str, Any] = {
@@ -24,7 +23,7 @@ OFFSETS: dict[str, Any] = {
     "starts": (9, ArrayParameter.INTEGERS),
     "axes": (11, ArrayParameter.INTEGERS),
 }
-BORDERS = ("constant", "replicate", "reflect")
+BORDERS = ("constant", "edge", "reflect")
 
 
 def _by_axis(layer: NcnnLayer, pattern: str) -> list[int]:
@@ -146,14 +145,7 @@ def bordered(b: Builder, x: Value, pads: Sequence[tuple[int, int]], border: str,
     if border == "constant":
         return pad(b, x, pads, fill)
     for axis, (before, after) in enumerate(pads):
-        size = x.shape[axis]
-        parts = [x]
-        for place, count, edge, mirrored in ((0, before, 0, 1), (2, after, size - 1, size - 1 - after)):
-            if count and border == "reflect":
-                parts.insert(place, b.flip(b.slice(x, axis, mirrored, count), axis))
-            elif count:
-                parts.insert(place, b.expand(b.slice(x, axis, edge, 1), with_size(x.shape, axis, count)))
-        x = b.concat(parts, axis)
+        x = extend(b, x, axis, before, after, border)
     return x
 
 
@@ -186,15 +178,10 @@ def padding(b: Builder, layer: NcnnLayer) -> Value:
 def diag(b: Builder, layer: NcnnLayer) -> Value:
     """A vector becomes a matrix's diagonal, and a matrix gives its diagonal."""
     x, above, below = layer.x, max(layer.p.diagonal, 0), max(-layer.p.diagonal, 0)
-    if x.rank > 1:
-        return diagonal(b, x, layer.p.diagonal)
-    index = arange(b, x.shape[0], INT64)
-    matrix = b.map("where", b.map("equal", b.reshape(index, (-1, 1)), index), x, b.constant(0, FLOAT32))
-    return pad(b, matrix, [(below, above), (above, below)])
-
-
-def diagonal(b: Builder, x: Value, offset: int) -> Value:
+    if x.rank == 1:
+        index = positions(b, x.shape[0])
+        matrix = Term(b, x).where(index.reshape((-1, 1)).map("equal", index), 0)
+        return pad(b, matrix.value, [(below, above), (above, below)])
     height, width = at_rank(b, x, 2).shape
-    row, column = max(-offset, 0), max(offset, 0)
-    steps = b.map("mul", arange(b, dims.minimum(height - row, width - column), INT64), number(b, width + 1, INT64))
-    return b.add(Gather(0), flatten(b, x), b.map("add", steps, number(b, row * width + column, INT64)))
+    index = positions(b, dims.minimum(height - below, width - above))
+    return (index * (width + 1) + (below * width + above)).look_up(flatten(b, x)).value

@@ -7,7 +7,7 @@ import numpy as np
 from weebill.formats.fourier import check_length, fourier_matrix
 from weebill.formats.ncnn.layer import NcnnLayer, operator
 from weebill.formats.ncnn.slicing import BORDERS, bordered
-from weebill.formats.ncnn.tensors import at_rank, square
+from weebill.formats.ncnn.tensors import at_rank
 from weebill.ir.graph import Value, dims
 from weebill.ir.ops import Conv, ConvTranspose
 from weebill.ir.ops.builder import Builder
@@ -56,7 +56,7 @@ def spectrogram(b: Builder, layer: NcnnLayer) -> Value:
     result = layer.choice("power", ("complex", "magnitude", "power"))
     if result == "complex":
         return y
-    power = b.reduce("sum", square(b, y), [2], keep=False)
+    power = b.reduce("sum", b.map("mul", y, y), [2], keep=False)
     return b.map("sqrt", power) if result == "magnitude" else power
 
 

@@ -1,15 +1,13 @@
 """Small pieces of graph that several families of layers need."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from weebill.formats.terms import Term
-from weebill.ir.graph import Dim, Value, dims
-from weebill.ir.ops import Iota, Pad
+from weebill.ir.graph import Value
 from weebill.ir.ops.builder import Builder
-from weebill.ir.ops.dtypes import FLOAT32, INT64
+from weebill.ir.ops.dtypes import INT64
 from weebill.support.errors import Error
 
 
@@ -34,25 +32,7 @@ def per_channel(b: Builder, vector: Value | np.ndarray, rank: int) -> Value:
     return b.reshape(value, () if value.scalar is not None else (-1, *[1] * (rank - 1)))
 
 
-def affine(b: Builder, x: Value, scale: float, shift: float = 0.0) -> Value:
-    x = x if scale == 1 else b.map("mul", x, scale)
-    return x if shift == 0 else b.map("add", x, shift)
-
-
-def square(b: Builder, x: Value) -> Value:
-    return b.map("mul", x, x)
-
-
-def number(b: Builder, size: Dim, dtype: Any = FLOAT32) -> Value:
-    """A size as a scalar."""
-    return b.cast(b.size(size), dtype)
-
-
-def arange(b: Builder, count: Dim, dtype: Any = FLOAT32) -> Value:
-    return b.cast(b.add(Iota(count)), dtype)
-
-
-def split(b: Builder, x: Value, axis: int, parts: int) -> list[Value]:
+def chunks(b: Builder, x: Value, axis: int, parts: int) -> list[Value]:
     size = x.shape[b.axis(axis, x.rank)] // parts
     return [b.slice(x, axis, index * size, size) for index in range(parts)]
 
@@ -63,17 +43,6 @@ def stack(b: Builder, parts: Sequence[Value], axis: int) -> Value:
     return b.concat([b.with_new_axis(b.expand(part, shape), axis) for part in parts], axis)
 
 
-def pad(b: Builder, x: Value, pads: Sequence[tuple[Dim, Dim]], fill: float = 0.0) -> Value:
-    """`pads` is for the first axes."""
-    if all(pair == (0, 0) for pair in pads):
-        return x
-    return b.add(Pad((*pads, *[(0, 0)] * (x.rank - len(pads)))), x, b.constant(fill, x.dtype))
-
-
 def take_clamped(b: Builder, x: Value, axis: int, index: Value) -> Value:
     """At the nearest indices within the axis."""
     return Term(b, x).take(axis, Term(b, index).cast(INT64).clip(0, x.shape[axis] - 1)).value
-
-
-def flatten(b: Builder, x: Value) -> Value:
-    return b.reshape(x, [dims.product(x.shape)])

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from weebill.formats.onnx.movement import pad
+from weebill.formats.movement import pad_or_crop
 from weebill.formats.onnx.registry import GraphAttribute, OnnxNode, converts
 from weebill.formats.onnx.sequences import is_sequence
 from weebill.formats.terms import Term
@@ -87,9 +87,8 @@ def _failing_side(b: Builder, condition: Value, like: Branch) -> Branch:
     out_of_range = Term(inner, condition).cast(INT64) + 1
     failure = out_of_range.like([0]).take(0, out_of_range)
     shapes = [[dims.substitute(size, capacities) for size in y.shape] for y in like.results]
-    return Branch(
-        inner, [inner.expand(failure.cast(y.dtype).value, s) for y, s in zip(like.results, shapes, strict=True)]
-    )
+    results = [inner.expand(failure.cast(y.dtype).value, shape) for y, shape in zip(like.results, shapes, strict=True)]
+    return Branch(inner, results)
 
 
 def _even_out(sides: list[Branch]) -> list[tuple[int, int, int]]:
@@ -114,7 +113,7 @@ def _even_out(sides: list[Branch]) -> list[tuple[int, int, int]]:
                 uneven.append((output, axis, slots.setdefault(pair, len(slots))))
         for side, y in zip(sides, (first, second), strict=True):
             pads = [(0, full - size) for full, size in zip(shape, y.shape, strict=True)]
-            side.results[output] = side.b.reshape(pad(side.b, y, pads), shape)
+            side.results[output] = side.b.reshape(pad_or_crop(side.b, y, pads), shape)
     for pair in slots:
         for side, size in zip(sides, pair, strict=True):
             side.results.append(side.b.size(size))

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from weebill.formats.layers import window_places
+from weebill.formats.movement import outputs_first, pad_or_crop
 from weebill.formats.onnx.constants import as_weights, is_constant
-from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import OnnxNode, converts
-from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window, window_places
+from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window
 from weebill.formats.terms import Term
 from weebill.ir.graph import Dim, Value, dims
 from weebill.ir.ops import Conv, ConvTranspose, MatMul
@@ -45,16 +46,7 @@ def _conv_transpose(b: Builder, n: OnnxNode) -> Value:
             after = total - before
         pads.append((before, after - extras[axis]))
     op = ConvTranspose(window.strides, window.dilations, tuple(pads), groups)
-    return convolve(b, op, x, _outputs_first(b, n[1], groups), n.optional(2))
-
-
-def _outputs_first(b: Builder, weights: Value, groups: int) -> Value:
-    """[inputs, outputs / groups, *kernel] to [outputs, *kernel, inputs / groups]."""
-    if groups == 1:
-        return b.move_axis(weights, 0, -1)
-    inputs, outputs, *kernel = weights.shape
-    grouped = b.move_axis(b.reshape(weights, (groups, inputs // groups, outputs, *kernel)), 1, -1)
-    return b.reshape(grouped, (groups * outputs, *kernel, inputs // groups))
+    return convolve(b, op, x, outputs_first(b, n[1], groups), n.optional(2))
 
 
 def _kernel(b: Builder, n: OnnxNode, weights: Value) -> list[int]:
@@ -85,9 +77,8 @@ def _untransposed(b: Builder, op: ConvTranspose, x: Value, weights: Value) -> tu
     """The same sums as an ordinary convolution: zeros between the pixels, and a mirrored kernel."""
     pads = []
     for axis, (stride, dilation, (before, after)) in enumerate(zip(op.strides, op.dilations, op.pads, strict=True), 1):
-        spaced = pad(
-            b, b.reshape(x, with_size(x.shape, axis, x.shape[axis], 1)), [*[(0, 0)] * (axis + 1), (0, stride - 1)]
-        )
+        pixels = b.reshape(x, with_size(x.shape, axis, x.shape[axis], 1))
+        spaced = pad_or_crop(b, pixels, [*[(0, 0)] * (axis + 1), (0, stride - 1)])
         x, weights = b.reshape(spaced, with_size(x.shape, axis, x.shape[axis] * stride)), b.flip(weights, axis)
         margin = (weights.shape[axis] - 1) * dilation
         pads.append((margin - before, margin - after - (stride - 1)))
@@ -99,14 +90,13 @@ def _with_computed_weights(b: Builder, op: Convolution, x: Value, weights: Value
     outputs, *kernel, depth = weights.shape
     b.check.same(x.shape[-1], depth * op.groups, "the channels of the input and of the weights")
     batch, spatial, counts = x.shape[0], len(kernel), list[Dim]()
-    windows = Term(b, pad(b, x, [(0, 0), *op.pads]))
+    windows = Term(b, pad_or_crop(b, x, [(0, 0), *op.pads]))
     for axis in reversed(range(spatial)):
         places = window_places(b, windows.value.shape[1 + axis], kernel[axis], op.strides[axis], op.dilations[axis])
         counts.insert(0, places.value.shape[0])
         windows = windows.take(1 + axis, places)
-    by_pixel = b.transpose(
-        windows.value, (0, *range(1, 2 * spatial, 2), *range(2, 2 * spatial + 1, 2), 2 * spatial + 1)
-    )
+    pixel_axes, tap_axes = range(1, 2 * spatial, 2), range(2, 2 * spatial + 1, 2)
+    by_pixel = b.transpose(windows.value, (0, *pixel_axes, *tap_axes, 2 * spatial + 1))
     pixels, taps = batch * dims.product(counts), dims.product(kernel)
     rows = b.move_axis(b.reshape(by_pixel, (pixels, taps, op.groups, depth)), 2, 0)
     columns = b.move_axis(b.reshape(weights, (op.groups, outputs // op.groups, taps * depth)), 1, 2)

@@ -1,10 +1,10 @@
 """The attention and embedding operators that onnxruntime's optimizer makes of a BERT-like encoder."""
 
-import itertools
 import math
 
+from weebill.formats.layers import standardized
+from weebill.formats.movement import split
 from weebill.formats.onnx import linear
-from weebill.formats.onnx.normalization import standardized
 from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Value, dims
@@ -33,8 +33,7 @@ def _attention(b: Builder, n: OnnxNode) -> Value:
         raise UnsupportedError("a key-value cache or rotary positions")
     projected = linear.dense(b, n[0], b.transpose(n[1], (1, 0)), n.optional(2))
     widths = n.get("qkv_hidden_sizes", [n[1].shape[1] // 3] * 3)
-    starts = itertools.accumulate(widths, initial=0)
-    parts = [b.slice(projected, -1, start, width) for start, width in zip(starts, widths, strict=False)]
+    parts = split(b, projected, -1, widths)
     queries, keys, values = (b.reshape(x, (*x.shape[:2], n.get("num_heads"), -1)) for x in parts)
     scores = Term(b, linear.product(b, b.move_axis(queries, 1, 2), b.move_axis(keys, 1, 3)))
     scores *= n.get("scale", 0) or 1 / math.sqrt(dims.as_int(queries.shape[-1]))

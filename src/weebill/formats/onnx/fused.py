@@ -2,9 +2,9 @@
 
 import dataclasses
 
+from weebill.formats.layers import root_mean_square
 from weebill.formats.onnx import convolution, linear
 from weebill.formats.onnx.elementwise import FORMULAS
-from weebill.formats.onnx.normalization import inverse_root_mean_square
 from weebill.formats.onnx.registry import CONVERTERS, OnnxNode, converts
 from weebill.formats.terms import Term
 from weebill.ir.graph import Value
@@ -79,6 +79,6 @@ def _skip_normalization(b: Builder, n: OnnxNode) -> list[Value]:
     total = _plus(Term(b, n[0]), n.optional(3 if simplified else 4)) + n[1]
     mean = total.reduce("mean", [-1])
     centred = total if simplified else total - mean
-    inverse = inverse_root_mean_square(centred, [-1], epsilon)
+    inverse = 1 / root_mean_square(centred, [-1], epsilon)
     y = _plus(centred * inverse * n[2], None if simplified else n.optional(3))
     return [y.value, (mean * 0 if simplified else mean).value, inverse.value, total.value]

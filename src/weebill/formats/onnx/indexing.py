@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
+from weebill.formats.movement import flatten, scatter
 from weebill.formats.onnx.registry import OnnxNode, converts
-from weebill.formats.onnx.shapes import flatten
 from weebill.formats.terms import Term, along, positions
 from weebill.ir.graph import Dim, Shape, Value, dims
-from weebill.ir.ops import Gather, Scatter
+from weebill.ir.ops import Gather
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import INT64
 from weebill.ir.ops.movement import with_size
 
-_COMBINE = {"none": "replace", "add": "add", "mul": "mul", "min": "min", "max": "max", "mean": "mean"}
+_REDUCTIONS = "none", "add", "mul", "min", "max", "mean"
 
 
 @converts("Gather")
@@ -45,13 +45,10 @@ def _element_numbers(b: Builder, x: Value, indices: Value, axis: int) -> Term:
     return _row_numbers(coordinates, x.shape)
 
 
-def gather_elements(b: Builder, x: Value, indices: Value, axis: int) -> Value:
-    return Term(b, x).reshape([dims.product(x.shape)]).take(0, _element_numbers(b, x, indices, axis)).value
-
-
 @converts("GatherElements")
 def _gather_elements(b: Builder, n: OnnxNode) -> Value:
-    return gather_elements(b, n[0], n[1], b.axis(n.get("axis"), n[0].rank))
+    numbers = _element_numbers(b, n[0], n[1], b.axis(n.get("axis"), n[0].rank))
+    return numbers.look_up(flatten(b, n[0])).value
 
 
 def _tuple_rows(b: Builder, x: Value, indices: Value, shared: int) -> tuple[Term, int]:
@@ -75,29 +72,27 @@ def _gather_nd(b: Builder, n: OnnxNode) -> Value:
     return Term(b, x).reshape((dims.product(x.shape[:depth]), *x.shape[depth:])).take(0, rows).value
 
 
-def scatter(b: Builder, x: Value, depth: int, rows: Term, updates: Value, combine: str = "replace") -> Value:
-    """Update `x`, whose first `depth` axes are counted as rows."""
-    if combine == "mean":
-        wide = x.dtype if x.dtype.kind == "f" else INT64
-        ones = (b.expand(b.constant(1, wide), y.shape) for y in (x, updates))
-        counts = scatter(b, next(ones), depth, rows, next(ones), "add")
-        total = Term(b, scatter(b, b.cast(x, wide), depth, rows, b.cast(updates, wide), "add"))
-        return ((total if x.dtype.kind == "f" else total - total % counts) / counts).cast(x.dtype).value
-    table, count = flatten(b, x, depth), dims.product(rows.value.shape)
-    operands = table, b.reshape(rows.value, [count]), b.reshape(updates, (count, table.shape[1]))
-    return b.reshape(b.add(Scatter(combine), *operands), x.shape)
+def _scatter(b: Builder, n: OnnxNode, depth: int, rows: Term) -> Value:
+    x, updates, reduction = n[0], n[2], n.choice("reduction", _REDUCTIONS, "none")
+    if reduction != "mean":
+        return scatter(b, x, depth, rows.value, updates, "replace" if reduction == "none" else reduction)
+    wide = x.dtype if x.dtype.kind == "f" else INT64
+    ones, more = (b.expand(b.constant(1, wide), y.shape) for y in (x, updates))
+    counts = scatter(b, ones, depth, rows.value, more, "add")
+    total = Term(b, scatter(b, b.cast(x, wide), depth, rows.value, b.cast(updates, wide), "add"))
+    return ((total if x.dtype.kind == "f" else total - total % counts) / counts).cast(x.dtype).value
 
 
 @converts("ScatterND")
 def _scatter_nd(b: Builder, n: OnnxNode) -> Value:
     rows, depth = _tuple_rows(b, n[0], n[1], 0)
-    return scatter(b, n[0], depth, rows, n[2], _COMBINE[n.choice("reduction", _COMBINE, "none")])
+    return _scatter(b, n, depth, rows)
 
 
 @converts("Scatter", "ScatterElements")
 def _scatter_elements(b: Builder, n: OnnxNode) -> Value:
     rows = _element_numbers(b, n[0], n[1], b.axis(n.get("axis"), n[0].rank))
-    return scatter(b, n[0], n[0].rank, rows, n[2], _COMBINE[n.choice("reduction", _COMBINE, "none")])
+    return _scatter(b, n, n[0].rank, rows)
 
 
 @converts("TensorScatter")
@@ -109,7 +104,7 @@ def _tensor_scatter(b: Builder, n: OnnxNode) -> Value:
     if n.choice("mode", ("linear", "circular")) == "circular":
         coordinates[axis] %= cache.shape[axis]
     coordinates[axis] = _checked(coordinates[axis], cache.shape[axis])
-    return scatter(b, cache, axis + 1, _row_numbers(coordinates, cache.shape[: axis + 1]), updates)
+    return scatter(b, cache, axis + 1, _row_numbers(coordinates, cache.shape[: axis + 1]).value, updates)
 
 
 @converts("OneHot")

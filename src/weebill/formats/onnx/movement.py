@@ -1,16 +1,11 @@
 """Operators that rearrange elements by a fixed pattern."""
 
-import itertools
-from collections.abc import Sequence
-
-from weebill.formats.counters import is_successor
+from weebill.formats.movement import depth_to_space, extend, is_successor, pad_or_crop, space_to_depth, split, tile
 from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Dim, Value, dims
-from weebill.ir.ops import Pad
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import INT64
-from weebill.ir.ops.movement import with_size
 
 
 @converts("Transpose")
@@ -33,9 +28,7 @@ def _split(b: Builder, n: OnnxNode) -> list[Value]:
         b.check.require(count == n.outputs, f"num_outputs is {count}, but it has {n.outputs} outputs")
         part = dims.ceil_divide(x.shape[axis], count)
         sizes = [part] * (count - 1) + [x.shape[axis] - part * (count - 1) if n.opset >= 18 else part]
-    *starts, total = itertools.accumulate(sizes, initial=0)
-    b.check.same(total, x.shape[axis], "the sum of the parts and the axis")
-    return [b.slice(x, axis, start, size) for start, size in zip(starts, sizes, strict=True)]
+    return split(b, x, axis, sizes)
 
 
 @converts("Slice")
@@ -95,14 +88,7 @@ def _slice_by_data(b: Builder, x: Value, axis: int, start: Term, end: Term, step
 
 @converts("Tile")
 def _tile(b: Builder, n: OnnxNode) -> Value:
-    x, repeats = n[0], n.sizes("repeats", 1)
-    b.check.require(len(repeats) == x.rank, f"repeats must have {x.rank} elements")
-    for axis, (size, times) in enumerate(zip(x.shape, repeats, strict=True)):
-        if times != 1:
-            outer, inner = dims.product(x.shape[:axis]), dims.product(x.shape[axis:])
-            copies = b.expand(b.reshape(x, (outer, 1, inner)), (outer, times, inner))
-            x = b.reshape(copies, with_size(x.shape, axis, size * times))
-    return x
+    return tile(b, n[0], n.sizes("repeats", 1))
 
 
 @converts("Pad")
@@ -116,58 +102,28 @@ def _pad(b: Builder, n: OnnxNode) -> Value:
     if mode == "constant":
         given = n.optional(2)
         fill = b.reshape(given, ()) if given and 0 not in given.shape else b.constant(n.get("value", 0), x.dtype)
-        return pad(b, x, pads, fill)
-    x = pad(b, x, [(dims.minimum(before, 0), dims.minimum(after, 0)) for before, after in pads])
+        return pad_or_crop(b, x, pads, fill)
+    x = pad_or_crop(b, x, [(dims.minimum(before, 0), dims.minimum(after, 0)) for before, after in pads])
     for axis, (before, after) in enumerate(pads):
         x = _extend(b, x, axis, dims.maximum(before, 0), dims.maximum(after, 0), mode)
     return x
 
 
-def pad(b: Builder, x: Value, pads: Sequence[tuple[Dim, Dim]], fill: Value | None = None) -> Value:
-    """Pad the first axes with a scalar, 0 by default. A negative amount crops."""
-    pads = [*pads, *[(0, 0)] * (x.rank - len(pads))]
-    grown = tuple((dims.maximum(before, 0), dims.maximum(after, 0)) for before, after in pads)
-    shape = [size + before + after for size, (before, after) in zip(x.shape, pads, strict=True)]
-    if any(pair != (0, 0) for pair in grown):
-        x = b.add(Pad(grown), x, fill or b.constant(0, x.dtype))
-    for axis, (before, _) in enumerate(pads):
-        x = b.slice(x, axis, dims.maximum(-before, 0), shape[axis])
-    return x
-
-
 def _extend(b: Builder, x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
     size = x.shape[axis]
-    if before == after == 0:
-        return x
-    if mode == "edge" or size == 1:
-        ends = ((0, before), (size - 1, after))
-        head, tail = (b.expand(b.slice(x, axis, at, 1), with_size(x.shape, axis, count)) for at, count in ends)
-    elif dims.bounds(dims.maximum(before, after) - size)[0] >= 0:  # it goes round more than once
-        offsets = positions(b, size + before + after) - before
-        indices = offsets % size if mode == "wrap" else abs((offsets + (size - 1)) % (2 * size - 2) - (size - 1))
-        return Term(b, x).take(axis, indices).value
-    elif mode == "wrap":
-        head, tail = b.slice(x, axis, size - before, before), b.slice(x, axis, 0, after)
-    else:
-        head, tail = b.slice(x, axis, before, before, -1), b.slice(x, axis, size - 2, after, -1)
-    return b.concat([part for part in (head, x, tail) if part.shape[axis] != 0], axis)
+    if before == after == 0 or mode == "edge" or size == 1:
+        return extend(b, x, axis, before, after, "edge")
+    if dims.bounds(dims.maximum(before, after) - size)[0] < 0:
+        return extend(b, x, axis, before, after, mode)
+    offsets = positions(b, size + before + after) - before  # it goes round more than once
+    indices = offsets % size if mode == "wrap" else abs((offsets + (size - 1)) % (2 * size - 2) - (size - 1))
+    return Term(b, x).take(axis, indices).value
 
 
-@converts("DepthToSpace")
-def _depth_to_space(b: Builder, n: OnnxNode) -> Value:
+@converts("DepthToSpace", "SpaceToDepth")
+def _shuffle_pixels(b: Builder, n: OnnxNode) -> Value:
     """Between two transposes, so that in a channels-last network it is a single move."""
-    (batch, channels, height, width), block = n[0].shape, n.get("blocksize")
-    depth, x = channels // block**2, b.move_axis(n[0], 1, -1)
-    if n.choice("mode", ("DCR", "CRD"), "DCR") == "DCR":
-        x = b.transpose(b.reshape(x, (batch, height, width, block, block, depth)), (0, 1, 3, 2, 4, 5))
-    else:
-        x = b.transpose(b.reshape(x, (batch, height, width, depth, block, block)), (0, 1, 4, 2, 5, 3))
-    return b.move_axis(b.reshape(x, (batch, height * block, width * block, depth)), -1, 1)
-
-
-@converts("SpaceToDepth")
-def _space_to_depth(b: Builder, n: OnnxNode) -> Value:
-    (batch, channels, height, width), block = n[0].shape, n.get("blocksize")
-    x = b.reshape(b.move_axis(n[0], 1, -1), (batch, height // block, block, width // block, block, channels))
-    x = b.transpose(x, (0, 1, 3, 2, 4, 5) if n.choice("mode", ("DCR", "CRD"), "DCR") == "DCR" else (0, 1, 3, 5, 2, 4))
-    return b.move_axis(b.reshape(x, (*x.shape[:3], channels * block**2)), -1, 1)
+    b.check.require(n[0].rank == 4, "its input must have rank 4")
+    move = depth_to_space if n.kind == "DepthToSpace" else space_to_depth
+    by_channel = n.choice("mode", ("DCR", "CRD"), "DCR") == "CRD"
+    return b.move_axis(move(b, b.move_axis(n[0], 1, -1), n.get("blocksize"), by_channel), -1, 1)

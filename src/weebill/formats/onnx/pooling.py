@@ -1,20 +1,19 @@
-"""Pooling, made channels-last. More than two spatial axes are pooled one after another."""
+"""Pooling, made channels-last."""
 
-import dataclasses
 import itertools
 import math
 
 import numpy as np
 
-from weebill.formats.onnx.indexing import scatter
-from weebill.formats.onnx.movement import pad
+from weebill.formats.layers import pool
+from weebill.formats.movement import pad_or_crop, scatter
 from weebill.formats.onnx.registry import OnnxNode, converts
-from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window, window_places
-from weebill.formats.terms import Term, along, positions
+from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window
+from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Dim, Value, dims
 from weebill.ir.ops import AveragePool, MaxPool
 from weebill.ir.ops.builder import Builder
-from weebill.ir.ops.dtypes import FLOAT64, INT64
+from weebill.ir.ops.dtypes import INT64
 from weebill.ir.ops.pooling import Pool
 from weebill.ir.ops.window import Pads
 from weebill.support.errors import UnsupportedError
@@ -30,48 +29,14 @@ def _geometry(b: Builder, n: OnnxNode) -> tuple[dict, Pads]:
             stride, reach = window.strides[axis], (kernel[axis] - 1) * window.dilations[axis] + 1
             most = dims.minimum(after + stride - 1, reach - 1)  # no window may start in the padding
             unused = (sizes[axis] + before + most - reach) % stride
-            pads[axis] = (
-                before,
-                dims.maximum(most - unused, dims.minimum(after, most)) if isinstance(unused, int) else most,
-            )
+            if isinstance(unused, int):
+                most = dims.maximum(most - unused, dims.minimum(after, most))
+            pads[axis] = before, most
     return {**window.attributes, "pads": tuple(pads), "kernel": kernel}, window.pads
 
 
 def _pool(b: Builder, op: Pool, x: Value) -> Value:
-    return b.move_axis(channels_last(b, op, b.move_axis(x, 1, -1)), -1, 1)
-
-
-def channels_last(b: Builder, op: Pool, x: Value) -> Value:
-    if x.dtype == FLOAT64:
-        return _by_gathers(b, op, x)
-    if len(op.kernel) <= 2:
-        return b.add(op, x)
-    by_axis = {name: value for name, value in op.attributes.items() if isinstance(value, tuple)}
-    inner = dataclasses.replace(op, **{name: value[1:] for name, value in by_axis.items()})
-    outer = dataclasses.replace(op, **{name: value[:1] for name, value in by_axis.items()})
-    batch, depth, *rest = x.shape
-    planes = channels_last(b, inner, b.reshape(x, (batch * depth, *rest)))
-    y = b.add(outer, b.reshape(planes, (batch, depth, dims.product(planes.shape[1:]))))
-    return b.reshape(y, (*y.shape[:2], *planes.shape[1:]))
-
-
-def _by_gathers(b: Builder, op: Pool, x: Value) -> Value:
-    """For a type that has no pooling kernel: an axis at a time, the windows are gathered and reduced."""
-    y = Term(b, x)
-    for index, (taps, stride, dilation, pads) in enumerate(
-        zip(op.kernel, op.strides, op.dilations, op.pads, strict=True)
-    ):
-        axis, size = 1 + index, x.shape[1 + index]
-        places = window_places(b, size + sum(pads), taps, stride, dilation)
-        fill = b.constant(0 if isinstance(op, AveragePool) else -np.inf, x.dtype)
-        windows = y.like(pad(b, y.value, [*[(0, 0)] * axis, pads], fill)).take(axis, places)
-        y = windows.reduce("sum" if isinstance(op, AveragePool) else "max", [axis + 1], keep=False)
-        if isinstance(op, AveragePool):
-            before, after = op.counted_pads[index] if op.counted_pads else (0, 0)
-            counted = (places >= pads[0] - before) & (places < pads[0] + size + after)
-            divisor = counted.cast(x.dtype).reduce("sum").map("max", 1)
-            y /= divisor.reshape(along(axis, divisor.value.shape[0], x.rank))
-    return y.value
+    return b.move_axis(pool(b, op, b.move_axis(x, 1, -1)), -1, 1)
 
 
 @converts("AveragePool")
@@ -104,7 +69,7 @@ def _max_indices(b: Builder, op: Pool, x: Value, y: Value, column_major: bool) -
     order = [0, 1, *range(2, x.rank)[:: -1 if column_major else 1]]
     numbers = b.transpose(b.reshape(numbers, [x.shape[axis] for axis in order]), order)
     pads: list[tuple[Dim, Dim]] = [(0, 0), (0, 0), *op.pads]
-    padded = pad(b, x, pads), pad(b, numbers, pads, b.constant(-1, INT64))
+    padded = pad_or_crop(b, x, pads), pad_or_crop(b, numbers, pads, -1)
     found = Term(b, b.constant(-1, INT64))
     for tap in reversed(list(itertools.product(*map(range, op.kernel)))):
         seen, places = padded
@@ -121,7 +86,7 @@ def _max_unpool(b: Builder, n: OnnxNode) -> Value:
     axes = zip(x.shape[2:], n.get("kernel_shape"), window.strides, window.pads, strict=True)
     shape = [*x.shape[:2], *((size - 1) * stride + taps - sum(pads) for size, taps, stride, pads in axes)]
     shape = n.sizes("output_shape", 2) if n.optional(2) else shape
-    return scatter(b, b.expand(b.constant(0, x.dtype), shape), x.rank, Term(b, n[1]), x)
+    return scatter(b, b.expand(b.constant(0, x.dtype), shape), x.rank, n[1], x)
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")

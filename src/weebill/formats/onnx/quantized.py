@@ -28,14 +28,12 @@ def _spread(b: Builder, parameter: Value, x: Value, axis: int, block: int) -> Va
     size, given = x.shape[axis] if x.rank else 1, parameter.shape
     if block:
         b.check.require(parameter.rank == x.rank, f"{parameter.name!r} must have the input's rank, as it is by block")
-        b.check.same(
-            given[axis], dims.ceil_divide(size, block), f"the length of {parameter.name!r} and the count of blocks"
-        )
+        blocks = dims.ceil_divide(size, block)
+        b.check.same(given[axis], blocks, f"the length of {parameter.name!r} and the count of blocks")
         return Term(b, parameter).take(axis, positions(b, size) / block).value
     if parameter.rank == x.rank > 1:
-        b.check.require(
-            b.check.common_shape(given, x.shape) == x.shape, f"{parameter.name!r} is larger than its tensor"
-        )
+        fits = b.check.common_shape(given, x.shape) == x.shape
+        b.check.require(fits, f"{parameter.name!r} is larger than its tensor")
         return parameter
     what = f"the length of {parameter.name!r} and the size of axis {axis}"
     return b.reshape(parameter, along(axis, b.check.same(dims.product(given), size, what), x.rank))

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from weebill.formats.onnx.movement import pad
+from weebill.formats.layers import log_softmax
+from weebill.formats.movement import as_matrix, pad_or_crop
 from weebill.formats.onnx.registry import OnnxNode, converts
-from weebill.formats.onnx.shapes import flatten
 from weebill.formats.terms import Term, positions
-from weebill.ir.graph import Dim, Value, dims
+from weebill.ir.graph import Value, dims
 from weebill.ir.ops import CumulativeSum, Softmax
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT64, INT32
@@ -62,8 +62,7 @@ def _arg_extreme(b: Builder, n: OnnxNode) -> Value:
 
 
 def _delayed(b: Builder, x: Value, axis: int, steps: int, fill: float) -> Value:
-    pads: list[tuple[Dim, Dim]] = [*[(0, 0)] * axis, (steps, -steps)]
-    return pad(b, x, pads, b.constant(fill, x.dtype))
+    return pad_or_crop(b, x, [*[(0, 0)] * axis, (steps, -steps)], fill)
 
 
 @converts("CumSum", "CumProd")
@@ -87,11 +86,6 @@ def _softmax(x: Term, axis: int) -> Term:
     return powers / powers.reduce("sum", [axis])
 
 
-def _log_softmax(x: Term, axis: int) -> Term:
-    shifted = x - x.reduce("max", [axis])
-    return shifted - shifted.map("exp").reduce("sum", [axis]).map("log")
-
-
 def _hardmax(x: Term, axis: int) -> Term:
     places = positions(x.b, x.value.shape[axis], axis, x.value.rank)
     return x.reduce("argmax", [axis]).map("equal", places).cast(x.value.dtype)
@@ -99,7 +93,7 @@ def _hardmax(x: Term, axis: int) -> Term:
 
 _NORMALIZERS: dict[str, Callable[[Term, int], Term]] = {
     "Hardmax": _hardmax,
-    "LogSoftmax": _log_softmax,
+    "LogSoftmax": log_softmax,
     "Softmax": _softmax,
 }
 
@@ -109,5 +103,5 @@ def softmax(b: Builder, n: OnnxNode) -> Value:
     """Before opset 13 it works on all the axes from `axis` on, as one."""
     x, axis = n[0], b.axis(n.get("axis"), n[0].rank)
     if n.opset < 13 and set(x.shape[axis + 1 :]) - {1}:
-        x, axis = flatten(b, x, axis), 1
+        x, axis = as_matrix(b, x, axis), 1
     return _NORMALIZERS[n.kind](Term(b, x), axis).reshape(n[0].shape).value

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from weebill.formats.layers import resized
 from weebill.formats.onnx.constants import known
 from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.sampling import resample
@@ -89,9 +90,7 @@ def _by_scales(b: Builder, n: OnnxNode, index: int) -> list[ResizedAxis]:
     scales, targets = n.array("scales", index).astype(FLOAT32), []
     b.check.require((np.isfinite(scales) & (scales > 0)).all(), f"scales must be positive, but are {scales}")
     for axis, scale in zip(_axes(b, n, len(scales)), scales, strict=True):
-        size = n[0].shape[axis]
-        size = int(scale * np.float32(size)) if isinstance(size, int) else dims.floor(size * dims.fraction(scale))
-        targets.append(ResizedAxis(axis, size, float(scale)))
+        targets.append(ResizedAxis(axis, resized(n[0].shape[axis], scale), float(scale)))
     return targets
 
 

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from weebill.formats.movement import pad_or_crop, scatter
 from weebill.formats.onnx.convolution import conv_op
-from weebill.formats.onnx.indexing import scatter
 from weebill.formats.onnx.linear import product
-from weebill.formats.onnx.movement import pad
 from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.onnx.windows import explicit_window
 from weebill.formats.sampling import Tap, from_grid, interpolate, taps_at, weighted_pixels
@@ -114,9 +113,8 @@ def _deform_conv(b: Builder, n: OnnxNode) -> Value:
     taps = []
     for axis, size in enumerate(sizes):
         regular = _window_positions(b, op, kernel, counts, axis) - op.pads[axis][0]
-        taps.append(
-            [tap.zero_outside(size) for tap in taps_at(offsets.select(2, axis) + regular.cast(x.dtype), "linear")]
-        )
+        at = offsets.select(2, axis) + regular.cast(x.dtype)
+        taps.append([tap.zero_outside(size) for tap in taps_at(at, "linear")])
     seen = interpolate(Term(b, image), positions(b, batch * parts, 0, x.rank), taps)
     if mask := n.optional(4):
         seen *= b.reshape(mask, (*seen.value.shape[:-1], 1))
@@ -138,5 +136,6 @@ def _col2im(b: Builder, n: OnnxNode) -> Value:
     batch, channels = n[0].shape[0], n[0].shape[1] // area
     updates = b.transpose(b.reshape(n[0], (batch * channels, area * dims.product(counts))), (1, 0))
     canvas = b.expand(b.constant(0, n[0].dtype), (*padded, batch * channels))
-    image = pad(b, scatter(b, canvas, len(padded), rows, updates, "add"), [(-a, -z) for a, z in window.pads])
+    image = scatter(b, canvas, len(padded), rows.value, updates, "add")
+    image = pad_or_crop(b, image, [(-before, -after) for before, after in window.pads])
     return b.reshape(b.move_axis(image, -1, 0), (batch, channels, *sizes))

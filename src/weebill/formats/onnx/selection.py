@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from weebill.formats.onnx.indexing import scatter
-from weebill.formats.onnx.movement import pad
+from weebill.formats.layers import corners
+from weebill.formats.movement import as_matrix, flatten, pad_or_crop, scatter
 from weebill.formats.onnx.registry import OnnxNode, converts
-from weebill.formats.onnx.shapes import flatten
 from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Value, dims
 from weebill.ir.ops import CumulativeSum, NonMaxSuppression, NonZero, TopK
@@ -28,7 +27,7 @@ def _top_k(b: Builder, n: OnnxNode) -> list[Value]:
 
 def _true_places(b: Builder, x: Value) -> Term:
     """The indices of the elements that are not 0, in the flattened tensor."""
-    places, count = b.add_many(NonZero(), b.reshape(b.cast(x, BOOL), [dims.product(x.shape)]))
+    places, count = b.add_many(NonZero(), flatten(b, b.cast(x, BOOL)))
     return Term(b, b.trim(places, 0, count) if count.scalar is None else b.slice(places, 0, 0, count.scalar))
 
 
@@ -44,7 +43,7 @@ def _non_zero(b: Builder, n: OnnxNode) -> Value:
 
 @converts("Compress")
 def _compress(b: Builder, n: OnnxNode) -> Value:
-    x = n[0] if "axis" in n.attributes else b.reshape(n[0], [dims.product(n[0].shape)])
+    x = n[0] if "axis" in n.attributes else flatten(b, n[0])
     return Term(b, x).take(b.axis(n.get("axis", 0), x.rank), _true_places(b, n[1])).value
 
 
@@ -52,8 +51,7 @@ def _compress(b: Builder, n: OnnxNode) -> Value:
 def _non_max_suppression(b: Builder, n: OnnxNode) -> Value:
     boxes, scores = b.reshape(n[0], (*n[0].shape[:-1], 4)), n[1]
     if n.get("center_point_box"):
-        centres, halves = Term(b, b.slice(boxes, 2, 0, 2)), Term(b, b.slice(boxes, 2, 2, 2)) / 2
-        boxes = b.concat([(centres - halves).value, (centres + halves).value], 2)
+        boxes = corners(Term(b, b.slice(boxes, 2, 0, 2)), Term(b, b.slice(boxes, 2, 2, 2)) / 2)
     if n.decided(4):
         min_score = n.number("score_threshold", 4, -np.inf)
     else:
@@ -73,9 +71,9 @@ def _ascending(keys: Term) -> Term:
 
 @converts("Unique")
 def _unique(b: Builder, n: OnnxNode) -> list[Value]:
-    x = n[0] if "axis" in n.attributes else b.reshape(n[0], [dims.product(n[0].shape)])
+    x = n[0] if "axis" in n.attributes else flatten(b, n[0])
     axis = b.axis(n.get("axis", 0), x.rank)
-    rows = Term(b, flatten(b, b.move_axis(x, axis, 0), 1))
+    rows = Term(b, as_matrix(b, b.move_axis(x, axis, 0), 1))
     count, width = rows.value.shape[0], dims.as_int(rows.value.shape[1])
     if width > MAX_UNIQUE_WIDTH:
         raise UnsupportedError(f"slices of {width} elements (supported: up to {MAX_UNIQUE_WIDTH})")
@@ -83,7 +81,9 @@ def _unique(b: Builder, n: OnnxNode) -> list[Value]:
     for column in reversed(range(width)):
         order = order.take(0, _ascending(rows.select(1, column).take(0, order)))
     ordered = rows.take(0, order)
-    differs = (~ordered.map("equal", pad(b, ordered.value, [(1, -1)]))).cast(INT64).reduce("max", [1], keep=False)
+    differs = (
+        (~ordered.map("equal", pad_or_crop(b, ordered.value, [(1, -1)]))).cast(INT64).reduce("max", [1], keep=False)
+    )
     starts_group = differs.where(places > 0, 1)
     groups = (Term(b, b.add(CumulativeSum(0), starts_group.value)) - 1).take(0, _ascending(order))
     starts = _true_places(b, starts_group.value)
@@ -91,5 +91,5 @@ def _unique(b: Builder, n: OnnxNode) -> list[Value]:
     if not n.get("sorted"):
         by_appearance = _ascending(firsts)
         firsts, groups = firsts.take(0, by_appearance), _ascending(by_appearance).take(0, groups)
-    counts = scatter(b, (firsts * 0).value, 1, groups, b.expand(b.constant(1, INT64), [count]), "add")
+    counts = scatter(b, (firsts * 0).value, 1, groups.value, b.expand(b.constant(1, INT64), [count]), "add")
     return [Term(b, x).take(axis, firsts).value, firsts.value, groups.value, counts]

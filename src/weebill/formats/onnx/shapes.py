@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from weebill.formats.movement import as_matrix, with_new_axes
 from weebill.formats.onnx.files import working_type
 from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import Term, positions
@@ -46,22 +47,14 @@ def _reshape(b: Builder, n: OnnxNode) -> Value:
     return b.reshape(n[0], sizes)
 
 
-def flatten(b: Builder, x: Value, axis: int) -> Value:
-    b.check.require(abs(axis) <= x.rank, f"axis {axis} is out of range for rank {x.rank}")
-    return b.reshape(x, [dims.product(x.shape[:axis]), dims.product(x.shape[axis:])])
-
-
 @converts("Flatten")
 def _flatten(b: Builder, n: OnnxNode) -> Value:
-    return flatten(b, n[0], n.get("axis"))
+    return as_matrix(b, n[0], n.get("axis"))
 
 
 @converts("Unsqueeze")
 def _unsqueeze(b: Builder, n: OnnxNode) -> Value:
-    axes, shape = n.ints("axes", 1), list(n[0].shape)
-    for axis in sorted(b.axis(axis, n[0].rank + len(axes)) for axis in axes):
-        shape.insert(axis, 1)
-    return b.reshape(n[0], shape)
+    return with_new_axes(b, n[0], n.ints("axes", 1))
 
 
 @converts("Expand")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from weebill.formats.onnx.registry import OnnxNode
-from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Dim
 from weebill.ir.ops import Window
 from weebill.ir.ops.builder import Builder
@@ -34,10 +33,3 @@ def read_window(b: Builder, n: OnnxNode, sizes: Sequence[Dim], kernel: Sequence[
     axes = zip(sizes, kernel, window.strides, window.dilations, strict=True)
     pads = tuple(same_pads(*axis, extra_after=auto_pad(n) == "SAME_UPPER") for axis in axes)
     return Window(window.strides, window.dilations, pads)
-
-
-def window_places(b: Builder, size: Dim, taps: Dim, stride: int, dilation: int) -> Term:
-    """[windows, taps]: where each tap lies along an axis that has its padding."""
-    reach = (taps - 1) * dilation + 1
-    b.check.at_least(size, reach, "a padded size")
-    return positions(b, (size - reach) // stride + 1, 0, 2) * stride + positions(b, taps) * dilation

@@ -5,26 +5,29 @@ from collections.abc import Callable
 
 import numpy as np
 
+from weebill.formats.terms import Term
 from weebill.formats.tflite import curves, fixed_point
 from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import dequantized, encoded, in_steps, narrowed, real, tabulated
-from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.ops.dtypes import BOOL, BYTES, FLOAT32, INT16, INT32, UINT8, every_code, limits, reach
 from weebill.ir.ops.requantization import MAX_SCALE
 from weebill.support.errors import UnsupportedError
 
 _CLAMPS = {"RELU": (0.0, np.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
-_PLAIN = ("CEIL", "COS", "EXP", "FLOOR", "LOG", "ROUND", "SIGN", "SIN")
+_FORMULAS: dict[str, Callable[[Term], Term]] = {
+    "ELU": lambda x: (x < 0).choose(x.map("exp") - 1, x),
+    "SQUARE": lambda x: x * x,
+}
 
 
-def _approximately(op: OperatorCall, formula: Callable[[IntegerTerm], IntegerTerm]) -> IntegerTerm:
+def _approximately(op: OperatorCall, formula: Callable[[Term], Term]) -> Term:
     """A function that TFLite defines in floats, and tabulates for quantized inputs."""
     source, target, x = op.tensor(0), op.output, op.term(0)
     if not source.is_quantized:
         return encoded(formula(real(op, 0)), target)
 
     def function(places: np.ndarray) -> np.ndarray:
-        return np.asarray(formula(IntegerTerm(op.b, op.b.constant(places))).value.data)
+        return np.asarray(formula(Term(op.b, op.b.constant(places))).value.data)
 
     if source.dtype == INT16:
         return narrowed(curves.sampled(x.cast(INT32), function, source.scale32, source.zero, target.scale32), target)
@@ -36,7 +39,7 @@ def _centred_codes(op: OperatorCall) -> np.ndarray:
     return every_code(op[0].dtype).astype(np.int64) - op.tensor(0).zero
 
 
-def _from_steps(op: OperatorCall, steps: np.ndarray) -> IntegerTerm:
+def _from_steps(op: OperatorCall, steps: np.ndarray) -> Term:
     target = op.output
     return tabulated(op.term(0), np.clip(steps + target.zero, *limits(target.dtype)).astype(target.dtype))
 
@@ -45,37 +48,27 @@ def _is_byte(op: OperatorCall) -> bool:
     return op.tensor(0).is_quantized and op[0].dtype in BYTES
 
 
-@converts(*_PLAIN)
-def plain(op: OperatorCall) -> IntegerTerm:
-    return _approximately(op, lambda x: x.map(op.kind.lower()))
+@converts("CEIL", "COS", "EXP", "FLOOR", "LOG", "ROUND", "SIGN", "SIN", *_FORMULAS)
+def plain(op: OperatorCall) -> Term:
+    return _approximately(op, _FORMULAS.get(op.kind, lambda x: x.map(op.kind.lower())))
 
 
 @converts("SQRT")
-def square_root(op: OperatorCall) -> IntegerTerm:
+def square_root(op: OperatorCall) -> Term:
     """LiteRT truncates the result, and has no table for int16, which would be coarse near 0."""
     if not op.tensor(0).is_quantized:
         return op.term(0).map("sqrt")
 
-    def formula(x: IntegerTerm) -> IntegerTerm:
+    def formula(x: Term) -> Term:
         root = (x.map("max", 0).cast(FLOAT32) * op.tensor(0).scale).map("sqrt")
         return (root / op.output.scale).map("min", MAX_SCALE).cast(INT32)
 
     return in_steps(op, formula)
 
 
-@converts("SQUARE")
-def square(op: OperatorCall) -> IntegerTerm:
-    return _approximately(op, lambda x: x * x)
-
-
-@converts("ELU")
-def elu(op: OperatorCall) -> IntegerTerm:
-    return _approximately(op, lambda x: (x < 0).choose(x.map("exp") - 1, x))
-
-
 @converts("GELU")
-def gelu(op: OperatorCall) -> IntegerTerm:
-    def by_tanh(x: IntegerTerm) -> IntegerTerm:
+def gelu(op: OperatorCall) -> Term:
+    def by_tanh(x: Term) -> Term:
         inner = (x * x * 0.044715 + 1) * x * math.sqrt(2 / math.pi)
         return (inner.map("tanh") + 1) * x * 0.5
 
@@ -83,7 +76,7 @@ def gelu(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("LOGISTIC", "TANH")
-def squash(op: OperatorCall) -> IntegerTerm:
+def squash(op: OperatorCall) -> Term:
     is_tanh, source = op.kind == "TANH", op.tensor(0)
     # The fixed-point kernels give one output scale only.
     usual_scale = 2.0**-15 if source.dtype == INT16 else 2.0**-7 if is_tanh else 2.0**-8
@@ -98,7 +91,7 @@ def squash(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("HARD_SWISH")
-def hard_swish(op: OperatorCall) -> IntegerTerm:
+def hard_swish(op: OperatorCall) -> Term:
     if not _is_byte(op):
         return _approximately(op, lambda x: x.map("hard_swish"))
     # Only LiteRT has a kernel for uint8, and it divides the scales in float32.
@@ -108,21 +101,21 @@ def hard_swish(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("RSQRT")
-def rsqrt(op: OperatorCall) -> IntegerTerm:
+def rsqrt(op: OperatorCall) -> Term:
     if not op.tensor(0).is_quantized:
         return 1 / op.term(0).map("sqrt")
     scale = 1 / (math.sqrt(op.tensor(0).scale) * op.output.scale)
 
-    def formula(x: IntegerTerm) -> IntegerTerm:
+    def formula(x: Term) -> Term:
         root, root_shift = fixed_point.inverse_square_root(x)
-        in_q20 = IntegerTerm(op.b, op.b.constant(1, INT32)).times_q31(root, root_shift + 20)
+        in_q20 = Term(op.b, op.b.constant(1, INT32)).times_q31(root, root_shift + 20)
         return (x < 1).choose(65535, in_q20.rescaled(scale / 2**20, reach=2**20))
 
     return in_steps(op, formula)
 
 
 @converts("ABS", "NEG")
-def change_sign(op: OperatorCall) -> IntegerTerm:
+def change_sign(op: OperatorCall) -> Term:
     function = op.kind.lower()
     if not op.tensor(0).is_quantized:
         return op.term(0).map(function)
@@ -130,7 +123,7 @@ def change_sign(op: OperatorCall) -> IntegerTerm:
 
 
 @converts(*_CLAMPS)
-def clamp(op: OperatorCall) -> IntegerTerm:
+def clamp(op: OperatorCall) -> Term:
     """tflite-micro's RELU6 is right only if both tensors have one scale. This rescales, as LiteRT does."""
     if not op.tensor(0).is_quantized:
         return op.term(0).clip(*_CLAMPS[op.kind])
@@ -138,13 +131,13 @@ def clamp(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("LEAKY_RELU")
-def leaky_relu(op: OperatorCall) -> IntegerTerm:
+def leaky_relu(op: OperatorCall) -> Term:
     alpha = op.options["Alpha"]
     if not op.tensor(0).is_quantized:
         return op.term(0).map("prelu", alpha)
     scale, output_scale = op.tensor(0).scale, op.output.scale
 
-    def formula(x: IntegerTerm) -> IntegerTerm:
+    def formula(x: Term) -> Term:
         leak = x.rescaled(scale * abs(alpha) / output_scale)
         return (x < 0).choose(-leak if alpha < 0 else leak, x.rescaled(scale / output_scale))
 
@@ -152,12 +145,12 @@ def leaky_relu(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("LOGICAL_NOT")
-def logical_not(op: OperatorCall) -> IntegerTerm:
+def logical_not(op: OperatorCall) -> Term:
     return op.term(0).map("xor", True)
 
 
 @converts("QUANTIZE")
-def quantize(op: OperatorCall) -> IntegerTerm:
+def quantize(op: OperatorCall) -> Term:
     if op[0].dtype.kind == "f":
         return encoded(real(op, 0), op.output)
     largest = reach(op[0].dtype, op.tensor(0).zero)
@@ -165,12 +158,12 @@ def quantize(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("DEQUANTIZE")
-def dequantize(op: OperatorCall) -> IntegerTerm:
+def dequantize(op: OperatorCall) -> Term:
     return dequantized(op.b, op[0], op.tensor(0))
 
 
 @converts("FAKE_QUANT")
-def fake_quantize(op: OperatorCall) -> IntegerTerm:
+def fake_quantize(op: OperatorCall) -> Term:
     first, last = int(op.options["NarrowRange"]), (1 << min(op.options["NumBits"], 16)) - 1
     low, high = np.float32(op.options["Min"]), np.float32(op.options["Max"])
     op.b.check.require(low < high and first < last, "its range is empty")
@@ -181,14 +174,14 @@ def fake_quantize(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("CAST")
-def cast(op: OperatorCall) -> IntegerTerm:
+def cast(op: OperatorCall) -> Term:
     if op.output.dtype == BOOL and op[0].dtype != BOOL:
-        return op.term(0).map("equal", 0).map("xor", True)
+        return ~op.term(0).map("equal", 0)
     return op.term(0).cast(op.output.dtype)
 
 
 @converts("BITCAST")
-def bitcast(op: OperatorCall) -> IntegerTerm:
+def bitcast(op: OperatorCall) -> Term:
     source, target = op[0].dtype, op.output.dtype
     if source != target and not (source.itemsize == target.itemsize and {source.kind, target.kind} == {"i", "u"}):
         raise UnsupportedError(f"from {source} to {target} (supported: a change of sign)")

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from weebill.formats.terms import Term
 from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import (
     activated,
@@ -14,7 +15,6 @@ from weebill.formats.tflite.quantization import (
     real,
     requantization,
 )
-from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Value
 from weebill.ir.ops import QuantizedArithmetic
 from weebill.ir.ops.dtypes import BYTES, INT16
@@ -40,7 +40,7 @@ _COMPARISONS = {
 }
 
 
-def _in_floats(op: OperatorCall, function: str) -> IntegerTerm:
+def _in_floats(op: OperatorCall, function: str) -> Term:
     """Or in plain integers."""
     return encoded(activated(op, real(op, 0).map(function, real(op, 1))), op.output)
 
@@ -50,7 +50,7 @@ def _scales(op: OperatorCall) -> list[float]:
 
 
 @converts("ADD", "SUB", "MUL")
-def add_sub_or_mul(op: OperatorCall) -> IntegerTerm | Value:
+def add_sub_or_mul(op: OperatorCall) -> Term | Value:
     function = op.kind.lower()
     if not op.output.is_quantized:
         return _in_floats(op, function)
@@ -66,7 +66,7 @@ def add_sub_or_mul(op: OperatorCall) -> IntegerTerm | Value:
 
 
 @converts("DIV")
-def divide(op: OperatorCall) -> IntegerTerm:
+def divide(op: OperatorCall) -> Term:
     if not (op.output.is_quantized and op.output.dtype in BYTES):
         return _in_floats(op, "div")
     left, right, result = _scales(op)
@@ -85,23 +85,23 @@ def divide(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("FLOOR_DIV")
-def floor_divide(op: OperatorCall) -> IntegerTerm:
+def floor_divide(op: OperatorCall) -> Term:
     a, b = real(op, 0), real(op, 1)
     return encoded((a / b).map("floor") if a.value.dtype.kind == "f" else (a - a.map("mod", b)) / b, op.output)
 
 
 @converts(*_ON_CODES)
-def on_codes(op: OperatorCall) -> IntegerTerm:
+def on_codes(op: OperatorCall) -> Term:
     return op.term(0).map(_ON_CODES[op.kind], op[1])
 
 
 @converts(*_ON_REALS)
-def on_reals(op: OperatorCall) -> IntegerTerm:
+def on_reals(op: OperatorCall) -> Term:
     return _in_floats(op, _ON_REALS[op.kind])
 
 
 @converts(*_COMPARISONS)
-def compare(op: OperatorCall) -> IntegerTerm:
+def compare(op: OperatorCall) -> Term:
     a, b = op.term(0), op.term(1)
     if op.tensor(0).is_quantized and a.value.dtype in BYTES and max(op.tensor(0).scale, op.tensor(1).scale) < 2**13:
         a, b = ((centred(op, index) << 8).rescaled(op.tensor(index).scale) for index in (0, 1))
@@ -109,11 +109,11 @@ def compare(op: OperatorCall) -> IntegerTerm:
         a, b = real(op, 0), real(op, 1)
     a, b = (b, a) if op.kind.startswith("GREATER") else (a, b)
     result = a.map(_COMPARISONS[op.kind], b)
-    return result.map("xor", True) if op.kind == "NOT_EQUAL" else result
+    return ~result if op.kind == "NOT_EQUAL" else result
 
 
 @converts("SELECT", "SELECT_V2")
-def select(op: OperatorCall) -> IntegerTerm:
+def select(op: OperatorCall) -> Term:
     condition = op.term(0)
     if op.kind == "SELECT" and op[0].rank == 1:  # it chooses whole rows
         condition = condition.reshape([*op[0].shape, *[1] * (op[1].rank - 1)])
@@ -121,7 +121,7 @@ def select(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("SQUARED_DIFFERENCE")
-def squared_difference(op: OperatorCall) -> IntegerTerm:
+def squared_difference(op: OperatorCall) -> Term:
     if not op.output.is_quantized:
         difference = op.term(0) - op[1]
         return difference * difference
@@ -133,7 +133,7 @@ def squared_difference(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("PRELU")
-def prelu(op: OperatorCall) -> IntegerTerm:
+def prelu(op: OperatorCall) -> Term:
     if not op.output.is_quantized:
         return op.term(0).map("prelu", real(op, 1))
     scale, slope_scale, result = _scales(op)
@@ -143,14 +143,14 @@ def prelu(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("ADD_N")
-def add_all(op: OperatorCall) -> IntegerTerm:
+def add_all(op: OperatorCall) -> Term:
     """tflite-micro takes the inputs' zero point off once too often. This gives the true sum."""
     indices = range(len(op.inputs))
     if not op.output.is_quantized:
-        return functools.reduce(IntegerTerm.__add__, map(op.term, indices))
+        return functools.reduce(Term.__add__, map(op.term, indices))
     # The sum must fit int32.
     shift = min(19, 31 - 8 * op.output.dtype.itemsize - (len(indices) - 1).bit_length())
     scale = max(op.tensor(index).scale for index in indices)
     terms = [(centred(op, index) << shift).rescaled(op.tensor(index).scale / scale) for index in indices]
-    total = functools.reduce(IntegerTerm.__add__, terms)
+    total = functools.reduce(Term.__add__, terms)
     return narrowed(total.rescaled(scale / (op.output.scale * 2**shift), reach=2**31), op.output)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from weebill.formats.terms import Term
 from weebill.formats.tflite.fixed_point import round_away
-from weebill.formats.tflite.terms import IntegerTerm
 
 # TFLite's knots are `65536 * logistic(i / 24)`, rounded, and one higher at these places.
 _RAISED = (
@@ -15,7 +15,7 @@ _RAISED = (
 _KNOTS = np.rint(65536 / (1 + np.exp(-np.arange(256) / 24))).astype(np.int64) + np.isin(np.arange(256), _RAISED)
 
 
-def _on_lines(x: IntegerTerm, piece: IntegerTerm, bits: int, starts: np.ndarray, slopes: np.ndarray) -> IntegerTerm:
+def _on_lines(x: Term, piece: Term, bits: int, starts: np.ndarray, slopes: np.ndarray) -> Term:
     """Each piece is `2**bits` wide, and the middle one starts at 0. Negative indices count from a table's end."""
     half = len(starts) // 2
     intercepts = starts - slopes * (np.arange(-half, half) << bits)
@@ -23,7 +23,7 @@ def _on_lines(x: IntegerTerm, piece: IntegerTerm, bits: int, starts: np.ndarray,
     return x * slope + intercept
 
 
-def _mirrored(x: IntegerTerm, scale: float, bits: int, saturation: int, centre: int, right_shift: int) -> IntegerTerm:
+def _mirrored(x: Term, scale: float, bits: int, saturation: int, centre: int, right_shift: int) -> Term:
     """The knots, interpolated, mirrored about one half for negative x, and moved down by `centre`."""
     multiplier, shift = 3 * 4096 * scale, 0
     if multiplier != int(multiplier):
@@ -43,19 +43,19 @@ def _mirrored(x: IntegerTerm, scale: float, bits: int, saturation: int, centre: 
     return _on_lines(x, piece, bits, starts, np.concatenate([slopes[::-1], slopes])) >> right_shift
 
 
-def logistic(x: IntegerTerm, scale: float) -> IntegerTerm:
+def logistic(x: Term, scale: float) -> Term:
     """In Q15."""
     return _mirrored(x, scale, bits=9, saturation=0xFFFE, centre=0, right_shift=10)
 
 
-def tanh(x: IntegerTerm, scale: float) -> IntegerTerm:
+def tanh(x: Term, scale: float) -> Term:
     """In Q15."""
     return _mirrored(x, scale, bits=8, saturation=0xFFFF, centre=0x8000, right_shift=8)
 
 
 def sampled(
-    x: IntegerTerm, function: Callable[[np.ndarray], np.ndarray], scale: np.float32, zero: int, output_scale: np.float32
-) -> IntegerTerm:
+    x: Term, function: Callable[[np.ndarray], np.ndarray], scale: np.float32, zero: int, output_scale: np.float32
+) -> Term:
     """Any function, in steps of the output's scale: 512 pieces, each moved to halve its error at the middle."""
     first, last = scale * np.float32(-32768 - zero), scale * np.float32(32767 - zero)
     step = (last - first) / 512

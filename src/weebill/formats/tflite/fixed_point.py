@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from weebill.formats.tflite.terms import IntegerTerm
+from weebill.formats.terms import Term
 from weebill.ir.functions import multiply_double_rounding
 from weebill.ir.ops.quantized_softmax import Q31_ONE, q31_product, rounding_shift, two_over_one_plus
 from weebill.ir.ops.requantization import fixed_point
@@ -88,14 +88,14 @@ def hard_swish_steps(x: np.ndarray, scale: np.floating, output_scale: np.floatin
     return truncated << shift if shift > 0 else rounding_shift(truncated, -shift)
 
 
-def inverse_square_root(x: IntegerTerm) -> tuple[IntegerTerm, IntegerTerm]:
+def inverse_square_root(x: Term) -> tuple[Term, Term]:
     """The Q31 multiplier and left shift of `1 / sqrt(x)`, by five Newton steps on x brought to 28 or 29 bits."""
     trivial, x = x < 2, x.map("max", 2)
     pairs = (28 - x.highest_bit()) >> 1
     left = pairs * 2
     halved = (x << left.map("max", 0)) >> (1 - left.map("min", 0))
     quartered = (halved + 1) >> 1
-    root = IntegerTerm(x.b, x.b.constant(1 << 28, np.int32))
+    root = Term(x.b, x.b.constant(1 << 28, np.int32))
     for _ in range(5):
         cube = root.times_q31(root).times_q31(root) << 6
         root = (root.times_q31(3 << 27) - quartered.times_q31(cube)) << 3
@@ -104,7 +104,7 @@ def inverse_square_root(x: IntegerTerm) -> tuple[IntegerTerm, IntegerTerm]:
     return trivial.choose(Q31_ONE, multiplier), trivial.choose(0, shift.map("min", 0))
 
 
-def _one_over_one_plus(x: IntegerTerm) -> IntegerTerm:
+def _one_over_one_plus(x: Term) -> Term:
     """In Q31, for x from 0 to 1, by the steps of `two_over_one_plus`."""
     half = (x >> 1) + (1 << 30)
     estimate = half.times_q31(-_q31(8 / 17)) + _q31(12 / 17)
@@ -113,11 +113,11 @@ def _one_over_one_plus(x: IntegerTerm) -> IntegerTerm:
     return _doubled(estimate)
 
 
-def _doubled(x: IntegerTerm) -> IntegerTerm:
+def _doubled(x: Term) -> Term:
     return (x < 1 << 30).choose(x << 1, Q31_ONE)
 
 
-def logarithm(x: IntegerTerm) -> IntegerTerm:
+def logarithm(x: Term) -> Term:
     """From Q19, at least 1, to Q26: a whole number of half octaves, and a rational function of the rest."""
     root, fourth_root = _q31(0.5**0.5), _q31(0.5**0.25)
     top, lower_top = x.highest_bit(), x.times_q31(root).highest_bit()

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from weebill.formats.movement import scatter
+from weebill.formats.terms import Term, positions
 from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import dequantized
-from weebill.formats.tflite.shapes import counting
-from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Shape, Value, dims
-from weebill.ir.ops import Gather, NonZero, Scatter, TopK
+from weebill.ir.ops import Gather, NonZero, TopK
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT32, INT32, INT64
 
 
-def _indices(op: OperatorCall, index: int) -> IntegerTerm:
+def _indices(op: OperatorCall, index: int) -> Term:
     return op.term(index).cast(INT32) if op[index].dtype.itemsize < 4 else op.term(index)
 
 
@@ -22,23 +22,23 @@ def _strides(b: Builder, shape: Shape, dtype: np.dtype) -> Value:
     return b.cast(b.sizes([dims.product(shape[axis + 1 :]) for axis in range(len(shape))]), dtype)
 
 
-def _rows(indices: IntegerTerm, shape: Shape) -> IntegerTerm:
+def _rows(indices: Term, shape: Shape) -> Term:
     """From coordinates along the last axis to places in the flattened `shape`. One out of range stays so."""
     b, dtype = indices.b, indices.value.dtype
     sizes, total = b.cast(b.sizes(shape), dtype), b.cast(b.sizes([dims.product(shape)]), dtype)
-    inside = (indices < sizes).map("and", (indices < 0).map("xor", True))
+    inside = (indices < sizes) & ~(indices < 0)
     offsets = inside.choose(indices * _strides(b, shape, dtype), total)
     return offsets.reduce("sum").reshape(indices.value.shape[:-1])
 
 
-def _gather_in_batches(x: Value, indices: IntegerTerm, batch_rank: int, axis: int) -> Value:
+def _gather_in_batches(x: Value, indices: Term, batch_rank: int, axis: int) -> Value:
     b, shape, dtype = indices.b, indices.value.shape, indices.value.dtype
     batch, between, after = x.shape[:batch_rank], x.shape[batch_rank:axis], x.shape[axis + 1 :]
     count = dims.product(batch)
     grouped = b.move_axis(b.reshape(x, (count, dims.product(between), x.shape[axis], dims.product(after))), 1, 2)
     own = indices.reshape([count, -1, 1])
-    items = b.expand(counting(b, count, dtype).reshape([count, 1, 1]).value, own.value.shape)
-    rows = _rows(IntegerTerm(b, b.concat([items, own.value], 2)), grouped.shape[:2])
+    items = b.expand(positions(b, count, dtype=dtype).reshape([count, 1, 1]).value, own.value.shape)
+    rows = _rows(Term(b, b.concat([items, own.value], 2)), grouped.shape[:2])
     picked = rows.look_up(b.reshape(grouped, (-1, *grouped.shape[2:]))).value
     return b.reshape(b.move_axis(picked, 2, 1), (*batch, *between, *shape[batch_rank:], *after))
 
@@ -54,13 +54,13 @@ def gather(op: OperatorCall) -> Value:
 
 
 @converts("GATHER_ND")
-def gather_nd(op: OperatorCall) -> IntegerTerm:
+def gather_nd(op: OperatorCall) -> Term:
     x, depth = op[0], dims.as_int(op[1].shape[-1])
     return _rows(_indices(op, 1), x.shape[:depth]).look_up(op.b.reshape(x, (-1, *x.shape[depth:])))
 
 
 @converts("EMBEDDING_LOOKUP")
-def embedding(op: OperatorCall) -> IntegerTerm:
+def embedding(op: OperatorCall) -> Term:
     """Only the rows that are looked up are dequantized."""
     table, rows = op.tensor(1), op.term(0).look_up(op[1])
     if op.output.dtype.kind != "f" or not table.is_quantized:
@@ -70,11 +70,11 @@ def embedding(op: OperatorCall) -> IntegerTerm:
     block = table.block or (1, *table.shape[1:])
     grid = [size // count for size, count in zip(table.shape, block, strict=True)]
 
-    def by_blocks(x: IntegerTerm, sizes: Sequence[int]) -> IntegerTerm:
+    def by_blocks(x: Term, sizes: Sequence[int]) -> Term:
         """Each axis of a row becomes two: that of the blocks, and that within one."""
         return x.reshape([*op[0].shape, *(n for pair in zip(grid[1:], sizes, strict=True) for n in pair)])
 
-    def of_rows(numbers: np.ndarray) -> IntegerTerm | float:
+    def of_rows(numbers: np.ndarray) -> Term | float:
         if np.all(numbers == numbers.flat[0]):
             return float(numbers.flat[0])
         by_row = numbers.astype(FLOAT32).reshape(grid).repeat(block[0], 0)
@@ -84,11 +84,10 @@ def embedding(op: OperatorCall) -> IntegerTerm:
     return reals.reshape(rows.value.shape).cast(op.output.dtype)
 
 
-def _scattered(indices: IntegerTerm, updates: Value, shape: Shape, background: Value, combine: str) -> Value:
+def _scattered(indices: Term, updates: Value, shape: Shape, background: Value, combine: str) -> Value:
     b, depth = indices.b, dims.as_int(indices.value.shape[-1])
-    rows, width = _rows(indices, shape[:depth]).reshape([-1]).value, dims.product(shape[depth:])
-    blank = b.expand(b.reshape(background, ()), (dims.product(shape[:depth]), width))
-    return b.reshape(b.add(Scatter(combine), blank, rows, b.reshape(updates, (*rows.shape, width))), shape)
+    blank = b.expand(b.reshape(background, ()), (dims.product(shape[:depth]), dims.product(shape[depth:])))
+    return b.reshape(scatter(b, blank, 1, _rows(indices, shape[:depth]).value, updates, combine), shape)
 
 
 @converts("SCATTER_ND")
@@ -104,11 +103,11 @@ def sparse_to_dense(op: OperatorCall) -> Value:
 
 
 @converts("ONE_HOT")
-def one_hot(op: OperatorCall) -> IntegerTerm:
+def one_hot(op: OperatorCall) -> Term:
     (depth,), shape = op.sizes(1), op[0].shape
     axis = op.b.axis(op.options["Axis"], len(shape) + 1)
-    classes = counting(op.b, depth, op[0].dtype).reshape([depth, *[1] * (len(shape) - axis)])
-    return IntegerTerm(op.b, op.b.with_new_axis(op[0], axis)).map("equal", classes).choose(op[2], op[3])
+    classes = positions(op.b, depth, dtype=op[0].dtype).reshape([depth, *[1] * (len(shape) - axis)])
+    return Term(op.b, op.b.with_new_axis(op[0], axis)).map("equal", classes).choose(op[2], op[3])
 
 
 @converts("TOPK_V2")
@@ -121,8 +120,8 @@ def top_k(op: OperatorCall) -> list[Value]:
 @converts("WHERE")
 def where(op: OperatorCall) -> Value:
     b, shape = op.b, op[0].shape
-    places, count = b.add_many(NonZero(), op.term(0).map("equal", 0).map("xor", True).reshape([-1]).value)
-    coordinates = (IntegerTerm(b, places).reshape([-1, 1]) / _strides(b, shape, INT64)).map("mod", b.sizes(shape))
+    places, count = b.add_many(NonZero(), b.reshape((~op.term(0).map("equal", 0)).value, [-1]))
+    coordinates = (Term(b, places).reshape([-1, 1]) / _strides(b, shape, INT64)).map("mod", b.sizes(shape))
     return b.trim(coordinates.value, 0, count)
 
 
@@ -131,6 +130,6 @@ def reverse_sequence(op: OperatorCall) -> Value:
     b, x = op.b, op[0]
     batch, time = (b.axis(op.options[name], x.rank) for name in ("BatchDim", "SeqDim"))
     order = [batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time))]
-    steps, lengths = counting(b, x.shape[time], op[1].dtype), op.term(1).reshape([-1, 1])
+    steps, lengths = positions(b, x.shape[time], dtype=op[1].dtype), op.term(1).reshape([-1, 1])
     sources = (steps < lengths).choose(lengths - 1 - steps, steps)
     return b.transpose(_gather_in_batches(b.transpose(x, order), sources, 1, 1), np.argsort(order).tolist())

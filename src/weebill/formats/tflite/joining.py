@@ -1,11 +1,10 @@
 """Operators that put tensors side by side."""
 
-from weebill.formats.counters import is_successor
+from weebill.formats.movement import is_successor, scatter
+from weebill.formats.terms import Term
 from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import activated, rescaled_to_output
-from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Value
-from weebill.ir.ops import Scatter
 
 
 def _parts(op: OperatorCall) -> list[Value]:
@@ -24,14 +23,13 @@ def _with_row_replaced(op: OperatorCall, parts: list[Value]) -> Value | None:
         return None
     if not (isinstance(index, Value) and isinstance(tail.start, Value) and is_successor(tail.start, index)):
         return None
-    rows = b.add(Scatter(), b.reshape(x, (x.shape[0], -1)), b.reshape(index, [1]), b.reshape(parts[1], (1, -1)))
-    return b.reshape(rows, x.shape)
+    return scatter(b, x, 1, index, parts[1])
 
 
 @converts("CONCATENATION")
-def concatenate(op: OperatorCall) -> IntegerTerm:
+def concatenate(op: OperatorCall) -> Term:
     parts = _parts(op)
-    return activated(op, IntegerTerm(op.b, _with_row_replaced(op, parts) or op.b.concat(parts, op.options["Axis"])))
+    return activated(op, Term(op.b, _with_row_replaced(op, parts) or op.b.concat(parts, op.options["Axis"])))
 
 
 @converts("PACK")

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from weebill.formats.terms import Term
 from weebill.formats.tflite.operation import OperatorCall
 from weebill.formats.tflite.quantization import (
     activated,
@@ -15,7 +16,6 @@ from weebill.formats.tflite.quantization import (
     requantization,
 )
 from weebill.formats.tflite.tensors import TfliteTensor
-from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Value
 from weebill.ir.ops import Conv, MatMul, Quantize, Requantization
 from weebill.ir.ops.builder import Builder
@@ -30,7 +30,7 @@ def centred_weights(b: Builder, weights: Value, tensor: TfliteTensor) -> Value:
     """Without their zero point: int8 if they fit, else int16."""
     if weights.dtype.kind == "i" and not tensor.zeros.any():
         return weights
-    shifted = IntegerTerm(b, weights).cast(INT16) - tensor.broadcast(tensor.zeros)
+    shifted = Term(b, weights).cast(INT16) - tensor.broadcast(tensor.zeros)
     data = shifted.value.data
     return (shifted.cast(INT8) if data is not None and np.array_equal(data, data.astype(INT8)) else shifted).value
 
@@ -67,7 +67,7 @@ def check_accumulator(x: Value, zero: int, weights: Value, bias: Value) -> None:
 
 def layer(
     op: OperatorCall, geometry: Convolution, x: Value, source: TfliteTensor, bias_index: int, order: tuple[int, ...]
-) -> IntegerTerm:
+) -> Term:
     """Applies the weights in input 1, whose axes in `order` are [outputs, *kernel, inputs]."""
     b, tensor = op.b, op.tensor(1)
     if source.is_quantized and not tensor.block:
@@ -79,14 +79,14 @@ def layer(
     bias = b.expand(b.constant(0, FLOAT32), [outputs]) if bias is None else b.reshape(bias, [outputs])
     has_plain_bytes = tensor.dtype == INT8 and op[1].data is not None and not tensor.zeros.any() and not tensor.block
     if has_plain_bytes and isinstance(geometry, Conv):
-        return activated(op, _dynamic_range(op, geometry, IntegerTerm(b, x), order) + bias)
-    y = activated(op, IntegerTerm(b, b.add(geometry, x, b.transpose(real(op, 1).value, order), bias)))
+        return activated(op, _dynamic_range(op, geometry, Term(b, x), order) + bias)
+    y = activated(op, Term(b, b.add(geometry, x, b.transpose(real(op, 1).value, order), bias)))
     return encoded(y, op.output) if source.is_quantized else y
 
 
 def _integer(
     op: OperatorCall, geometry: Convolution, x: Value, source: TfliteTensor, bias_index: int, order: tuple[int, ...]
-) -> IntegerTerm:
+) -> Term:
     b, tensor, target = op.b, op.tensor(1), op.output
     if not tensor.is_quantized or not target.is_quantized:
         raise UnsupportedError(f"{source.kind} input with {tensor.kind} weights and {target.kind} output")
@@ -98,30 +98,27 @@ def _integer(
     bias = b.cast(b.reshape(bias, [-1]), dtype) if bias else b.expand(b.constant(0, dtype), weights.shape[:1])
     scale = multipliers(source, tensor, target.scale, order[0])
     finish = requantization(scale, target, fused_range(op), "wide" if dtype == INT64 else "double")
-    is_pointwise = (
-        isinstance(geometry, Conv) and geometry.groups == 1 and {*geometry.strides, *weights.shape[1:-1]} <= {1}
-    )
+    is_ungrouped = isinstance(geometry, Conv) and geometry.groups == 1
+    is_pointwise = is_ungrouped and {*geometry.strides, *weights.shape[1:-1]} <= {1}
     if is_pointwise and (weights.data is None or bias.data is None) and (dtype == INT32 or not op.has(bias_index)):
         return _computed_weights(op, x, source, bias, finish)
     y = b.add(replace(geometry, input_zero=source.zero, requantization=finish), x, weights, bias)
     check_accumulator(x, source.zero, weights, bias)
-    return IntegerTerm(b, y)
+    return Term(b, y)
 
 
-def _computed_weights(
-    op: OperatorCall, x: Value, source: TfliteTensor, bias: Value, finish: Requantization
-) -> IntegerTerm:
+def _computed_weights(op: OperatorCall, x: Value, source: TfliteTensor, bias: Value, finish: Requantization) -> Term:
     """Converters write attention's products as dense layers."""
     b, outputs = op.b, op[1].shape[0]
     operands = b.reshape(x, (-1, x.shape[-1])), b.transpose(b.reshape(op[1], (outputs, x.shape[-1])), (1, 0))
     zeros, shape = (source.zero, only_zero(op.tensor(1))), (*x.shape[:-1], outputs)
     if not op.has(2) or (bias.data is not None and not bias.data.any()):
-        return IntegerTerm(b, b.add(MatMul(zeros, finish), *operands)).reshape(shape)
-    total = IntegerTerm(b, b.add(MatMul(zeros), *operands)) + bias
+        return Term(b, b.add(MatMul(zeros, finish), *operands)).reshape(shape)
+    total = Term(b, b.add(MatMul(zeros), *operands)) + bias
     return narrowed(total.rescaled(finish.scale, reach=2**31), op.output, fused_range(op)).reshape(shape)
 
 
-def _dynamic_range(op: OperatorCall, geometry: Conv, x: IntegerTerm, order: tuple[int, ...]) -> IntegerTerm:
+def _dynamic_range(op: OperatorCall, geometry: Conv, x: Term, order: tuple[int, ...]) -> Term:
     """Quantizes each item of the batch by its own range as it comes, and multiplies in integers."""
     b, weights = op.b, op.b.transpose(op[1], order)
     weight_scales = channel_scales(op.tensor(1), order[0])
@@ -134,12 +131,12 @@ def _dynamic_range(op: OperatorCall, geometry: Conv, x: IntegerTerm, order: tupl
         scale = ((high - low) / 255).map("max", tiny)
         zero = (-128 - low / scale).map("round").cast(INT8)
     else:
-        scale, zero = (x.map("abs").reduce("max", axes) / 127).map("max", tiny), IntegerTerm(b, b.constant(0, INT8))
-    codes = IntegerTerm(b, b.elementwise(Quantize("away"), x.value, scale.value, zero.value))
+        scale, zero = (x.map("abs").reduce("max", axes) / 127).map("max", tiny), Term(b, b.constant(0, INT8))
+    codes = Term(b, b.elementwise(Quantize("away"), x.value, scale.value, zero.value))
     if asymmetric and geometry.is_padded:  # padding must stand for the zero point, which is not known yet
         codes = codes.cast(INT16) - zero.cast(INT16)
-    total = IntegerTerm(b, b.add(geometry, codes.value, weights, no_bias))
+    total = Term(b, b.add(geometry, codes.value, weights, no_bias))
     check_accumulator(zero.value, -128 if asymmetric else 0, weights, no_bias)
     if asymmetric and not geometry.is_padded:
-        total -= zero.cast(INT32) * IntegerTerm(b, weights).reduce("sum", range(1, weights.rank)).reshape([-1])
+        total -= zero.cast(INT32) * Term(b, weights).reduce("sum", range(1, weights.rank)).reshape([-1])
     return total.cast(FLOAT32) * (scale * weight_scales)

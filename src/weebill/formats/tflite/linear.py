@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from tflite import Padding
 
+from weebill.formats.terms import Term
 from weebill.formats.tflite.layers import layer, multipliers, only_zero
 from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import encoded, real, requantization
-from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Dim, Shape, Value, dims
 from weebill.ir.ops import Conv, ConvTranspose, MatMul
 from weebill.ir.ops.dtypes import INT16
@@ -33,7 +33,7 @@ def _sliding(op: OperatorCall, kernel: Shape, groups: Dim) -> Conv:
 
 
 @converts("CONV_2D")
-def convolution(op: OperatorCall) -> IntegerTerm:
+def convolution(op: OperatorCall) -> Term:
     _, height, width, depth = op[1].shape
     channels = op[0].shape[-1]
     groups = channels // depth if isinstance(channels, int) else 1
@@ -41,7 +41,7 @@ def convolution(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("DEPTHWISE_CONV_2D")
-def depthwise(op: OperatorCall) -> IntegerTerm:
+def depthwise(op: OperatorCall) -> Term:
     _, height, width, _ = op[1].shape
     channels = op[0].shape[-1]
     groups = channels if isinstance(channels, int) else op.tensor(0).shape[-1]
@@ -49,7 +49,7 @@ def depthwise(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("CONV_3D")
-def convolution_3d(op: OperatorCall) -> IntegerTerm:
+def convolution_3d(op: OperatorCall) -> Term:
     return layer(op, _sliding(op, op[1].shape[:3], 1), op[0], op.tensor(0), 2, (4, 0, 1, 2, 3))
 
 
@@ -63,7 +63,7 @@ def _spreading(x: Value, kernel: Shape, strides: tuple[int, ...], same: bool, si
 
 
 @converts("TRANSPOSE_CONV")
-def transposed_convolution(op: OperatorCall) -> IntegerTerm:
+def transposed_convolution(op: OperatorCall) -> Term:
     # As in tflite-micro, a shape that comes only at run time gives way to the one in the file.
     shape = op.sizes(0) if op.is_known(0) or not dims.is_static(op[2].shape[1:]) else op.output.shape
     strides, same = (op.options["StrideH"], op.options["StrideW"]), op.options["Padding"] == Padding.SAME
@@ -72,7 +72,7 @@ def transposed_convolution(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("Convolution2DTransposeBias")
-def mediapipe_transposed_convolution(op: OperatorCall) -> IntegerTerm:
+def mediapipe_transposed_convolution(op: OperatorCall) -> Term:
     op.b.check.require(len(op.custom_options) >= 12, "its options must hold the padding and two strides")
     padding, across, down = struct.unpack_from("<3i", op.custom_options)
     kernel, strides, same = op[1].shape[1:3], (down, across), padding == _SAME_IN_C
@@ -82,7 +82,7 @@ def mediapipe_transposed_convolution(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("FULLY_CONNECTED")
-def fully_connected(op: OperatorCall) -> IntegerTerm:
+def fully_connected(op: OperatorCall) -> Term:
     if op.options["WeightsFormat"]:
         raise UnsupportedError("shuffled weights")
     _, depth = op[1].shape
@@ -91,14 +91,14 @@ def fully_connected(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("BATCH_MATMUL")
-def batch_matmul(op: OperatorCall) -> Value | IntegerTerm:
+def batch_matmul(op: OperatorCall) -> Value | Term:
     b, quantized = op.b, op.tensor(0).is_quantized and not (op.tensor(0).block or op.tensor(1).block)
     operands = []
     for index, adjoint in enumerate(("AdjX", "AdjY")):
         x = b.with_rank(op[index] if quantized else real(op, index).value, max(op[0].rank, op[1].rank))
         operands.append(b.move_axis(x, -1, -2) if op.options[adjoint] else x)
     if not quantized:
-        return encoded(IntegerTerm(b, b.add(MatMul(), *operands)), op.output)
+        return encoded(Term(b, b.add(MatMul(), *operands)), op.output)
     zeros = op.tensor(0).zero, only_zero(op.tensor(1))
     if not op.output.is_quantized:
         return b.add(MatMul(zeros), *operands)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from tflite import ActivationFunctionType as Activation
 
+from weebill.formats.layers import standardized
+from weebill.formats.terms import Term
 from weebill.formats.tflite import curves
 from weebill.formats.tflite.layers import centred_weights, check_accumulator, multipliers
 from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import activated, real, requantization
 from weebill.formats.tflite.recurrent import Cell, along_time, both_ways, dense
-from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Value
 from weebill.ir.ops import Conv, QuantizedArithmetic, Requantization
 from weebill.ir.ops.dtypes import INT16, INT32, INT64
@@ -64,7 +65,7 @@ def bidirectional_lstm(op: OperatorCall) -> list[Value]:
     return both_ways(op, _float_cell(op, Places(1, 35, None)), _float_cell(op, Places(18, 37, None)), auxiliary=39)
 
 
-def _clipped(x: IntegerTerm, limit: float) -> IntegerTerm:
+def _clipped(x: Term, limit: float) -> Term:
     return x.clip(-limit, limit) if limit > 0 else x
 
 
@@ -77,25 +78,22 @@ def _float_cell(op: OperatorCall, at: Places) -> Cell:
     norms = at.norms if at.norms and op.has(at.norms + FORGET) else None
     units = weights.shape[0] // len(gates)
 
-    def step(x: IntegerTerm, states: list[IntegerTerm]) -> list[IntegerTerm]:
+    def step(x: Term, states: list[Term]) -> list[Term]:
         hidden, cell = states
         sums = x + dense(hidden, recurrent)
 
-        def before_activation(gate: int, seen: IntegerTerm) -> IntegerTerm:
+        def before_activation(gate: int, seen: Term) -> Term:
             y = sums.slice(1, gates.index(gate) * units, units)
             if gate != CANDIDATE and op.has(at.peephole(gate)):
                 y += seen * real(op, at.peephole(gate))
             if norms:
-                y -= y.reduce("mean")
-                y /= ((y * y).reduce("mean") + 1e-8).map("sqrt")
-                y = y * real(op, norms + gate) + real(op, at.bias(gate))
+                y = standardized(y, [-1], 1e-8) * real(op, norms + gate) + real(op, at.bias(gate))
             return y
 
         forget = before_activation(FORGET, cell).map("sigmoid")
         admit = before_activation(INPUT, cell).map("sigmoid") if INPUT in gates else 1 - forget
-        cell = _clipped(
-            forget * cell + admit * activated(op, before_activation(CANDIDATE, cell)), op.options["CellClip"]
-        )
+        candidate = activated(op, before_activation(CANDIDATE, cell))
+        cell = _clipped(forget * cell + admit * candidate, op.options["CellClip"])
         hidden = before_activation(OUTPUT, cell).map("sigmoid") * activated(op, cell)
         if op.has(at.projection):
             offset = real(op, at.projection + 1).value if op.has(at.projection + 1) else None
@@ -110,16 +108,16 @@ def _to_int16(scale: np.ndarray | float, limit: int | None = None) -> Requantiza
     return Requantization("double", np.asarray(scale, np.float64), 0, low, high, INT16)
 
 
-def _product(a: IntegerTerm, c: IntegerTerm, finish: Requantization) -> IntegerTerm:
-    return IntegerTerm(a.b, a.b.add(QuantizedArithmetic("mul", (0, 0), finish), a.value, c.value))
+def _product(a: Term, c: Term, finish: Requantization) -> Term:
+    return Term(a.b, a.b.add(QuantizedArithmetic("mul", (0, 0), finish), a.value, c.value))
 
 
-def _saturating_sum(a: IntegerTerm, c: IntegerTerm, limit: int | None = None) -> IntegerTerm:
+def _saturating_sum(a: Term, c: Term, limit: int | None = None) -> Term:
     exact = QuantizedArithmetic("add", (0, 0), _to_int16(0.5, limit), scales=(0.5, 0.5), left_shift=2)
-    return IntegerTerm(a.b, a.b.add(exact, a.value, c.value))
+    return Term(a.b, a.b.add(exact, a.value, c.value))
 
 
-def _integer_gates(op: OperatorCall, x: IntegerTerm, source: int, weights: list[int], biases: list[int]) -> IntegerTerm:
+def _integer_gates(op: OperatorCall, x: Term, source: int, weights: list[int], biases: list[int]) -> Term:
     """One product for all the gates, each with its own scale. Input `source` says how `x` is quantized."""
     b, tensor, dtype = x.b, op.tensor(source), INT64 if x.value.dtype == INT16 else INT32
     matrix = b.concat([centred_weights(b, op[index], op.tensor(index)) for index in weights], 0)
@@ -146,7 +144,7 @@ def _integer_cell(op: OperatorCall, at: Places) -> Cell:
     limit = int(min(clip / cell_scale, 32767)) if clip > 0 else None
     to_hidden = requantization(UNIT_SCALE**2 / hidden_tensor.scale, hidden_tensor)
 
-    def step(x: IntegerTerm, states: list[IntegerTerm]) -> list[IntegerTerm]:
+    def step(x: Term, states: list[Term]) -> list[Term]:
         hidden, cell = states
         sums = _saturating_sum(x, _integer_gates(op, hidden, at.hidden, recurrent, []))
         opened = curves.logistic(sums.slice(1, 0, 3 * units).cast(INT32), GATE_SCALE).cast(INT16)

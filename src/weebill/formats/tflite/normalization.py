@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
+from weebill.formats.layers import local_response, log_softmax
+from weebill.formats.terms import Term
 from weebill.formats.tflite import curves
 from weebill.formats.tflite.fixed_point import inverse_square_root, logarithm, softmax_exponents, softmax_powers
 from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import activated, centred, encoded, narrowed, real
-from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Value, dims
-from weebill.ir.ops import AveragePool, QuantizedSoftmax, Softmax
+from weebill.ir.ops import QuantizedSoftmax, Softmax
 from weebill.ir.ops.dtypes import BYTES, INT16, INT32, limits
 from weebill.ir.ops.quantized_softmax import rounding_shift
 
@@ -31,7 +32,7 @@ def _sum_fits(op: OperatorCall, term: int) -> bool:
 
 
 @converts("SOFTMAX")
-def softmax(op: OperatorCall) -> IntegerTerm | Value:
+def softmax(op: OperatorCall) -> Term | Value:
     x, beta, dtype = op[0], op.options["Beta"], op.output.dtype
     if op.tensor(0).is_quantized and beta > 0:
         scale = op.tensor(0).scale * beta
@@ -39,10 +40,10 @@ def softmax(op: OperatorCall) -> IntegerTerm | Value:
             return op.b.add(QuantizedSoftmax(x.rank - 1, softmax_powers(scale), dtype), x)
         if x.dtype == dtype == INT16 and _has_output(op, 2.0**-15, 0) and _sum_fits(op, 32767):
             return _int16_softmax(op.term(0), scale)
-    return encoded(IntegerTerm(op.b, op.b.add(Softmax(x.rank - 1), (real(op, 0) * beta).value)), op.output)
+    return encoded(Term(op.b, op.b.add(Softmax(x.rank - 1), (real(op, 0) * beta).value)), op.output)
 
 
-def _int16_softmax(x: IntegerTerm, scale: float) -> IntegerTerm:
+def _int16_softmax(x: Term, scale: float) -> Term:
     """By two interpolated tables: exp from -10 to 0, and `1 / (1 + x)` from 0 to 1."""
     step = 1 / np.float32(65535)
     below = (x.cast(INT32) - x.reduce("max").cast(INT32)).rescaled(scale / (10 / 65535))
@@ -54,7 +55,7 @@ def _int16_softmax(x: IntegerTerm, scale: float) -> IntegerTerm:
     return ((((powers * inverse) >> (top - 1)) + 1) >> 1).clip(0, 32767).cast(INT16)
 
 
-def _byte_log_softmax(x: IntegerTerm, scale: float) -> IntegerTerm:
+def _byte_log_softmax(x: Term, scale: float) -> Term:
     """In steps of 1/16."""
     distance = x.reduce("max").cast(INT32) - x.cast(INT32)
     total = distance.look_up(rounding_shift(softmax_powers(scale).astype(np.int64), 12).astype(INT32)).reduce("sum")
@@ -65,16 +66,14 @@ def _byte_log_softmax(x: IntegerTerm, scale: float) -> IntegerTerm:
 
 
 @converts("LOG_SOFTMAX")
-def log_softmax(op: OperatorCall) -> IntegerTerm:
+def logarithm_of_softmax(op: OperatorCall) -> Term:
     if op[0].dtype in BYTES and _has_output(op, 1 / 16, limits(op[0].dtype)[1]) and _sum_fits(op, 2**19):
         return narrowed(_byte_log_softmax(op.term(0), op.tensor(0).scale), op.output)
-    x = real(op, 0)
-    below = x - x.reduce("max")
-    return encoded(below - below.map("exp").reduce("sum").map("log"), op.output)
+    return encoded(log_softmax(real(op, 0), -1), op.output)
 
 
 @converts("L2_NORMALIZATION")
-def l2_normalize(op: OperatorCall) -> IntegerTerm:
+def l2_normalize(op: OperatorCall) -> Term:
     if op[0].dtype in BYTES and _has_output(op, 2.0**-7, limits(op[0].dtype)[0] + 128) and _sum_fits(op, 255**2):
         x = centred(op, 0)
         multiplier, shift = inverse_square_root((x * x).reduce("sum"))
@@ -84,10 +83,6 @@ def l2_normalize(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("LOCAL_RESPONSE_NORMALIZATION")
-def local_response(op: OperatorCall) -> IntegerTerm:
-    x, radius = real(op, 0), op.options["Radius"]
-    shape, taps, pads = x.value.shape, 2 * radius + 1, ((0, 0), (radius, radius))
-    squares = (x * x).reshape([1, -1, shape[-1], 1]).value
-    mean = IntegerTerm(op.b, op.b.add(AveragePool((1, 1), (1, 1), pads, (1, taps), pads), squares)).reshape(shape)
-    gain = (mean * (taps * op.options["Alpha"]) + op.options["Bias"]).map("pow", -op.options["Beta"])
-    return encoded(x * gain, op.output)
+def local_response_normalize(op: OperatorCall) -> Term:
+    radius, alpha, beta, bias = (op.options[name] for name in ("Radius", "Alpha", "Beta", "Bias"))
+    return encoded(local_response(real(op, 0), (radius, radius), (2 * radius + 1) * alpha, beta, bias), op.output)

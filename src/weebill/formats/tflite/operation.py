@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from weebill.formats.terms import Term
 from weebill.formats.tflite.file import Operator
 from weebill.formats.tflite.scope import TfliteScope
 from weebill.formats.tflite.tensors import TfliteTensor
-from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Dim, Value, dims
 from weebill.support.errors import Error, UnsupportedError
 
-Converter: TypeAlias = "Callable[[OperatorCall], Value | IntegerTerm | Sequence[Value | IntegerTerm]]"
+Converter: TypeAlias = "Callable[[OperatorCall], Value | Term | Sequence[Value | Term]]"
 
 
 OPERATORS: dict[str, Converter] = {}
@@ -67,8 +67,8 @@ class OperatorCall:
     def output(self) -> TfliteTensor:
         return self.outputs[0]
 
-    def term(self, index: int) -> IntegerTerm:
-        return IntegerTerm(self.b, self[index])
+    def term(self, index: int) -> Term:
+        return Term(self.b, self[index])
 
     def is_known(self, index: int) -> bool:
         return known_elements(self[index]) is not None

@@ -12,13 +12,13 @@ import numpy as np
 from weebill.formats.custom import SourceNode, decompose
 from weebill.formats.importer import Importer, ReadOptions
 from weebill.formats.narrow_floats import BFLOAT16, rounded
+from weebill.formats.terms import Term
 from weebill.formats.tflite.file import Operator, Subgraph, load
 from weebill.formats.tflite.metadata import read_metadata
 from weebill.formats.tflite.operation import OPERATORS, OperatorCall
 from weebill.formats.tflite.scope import TfliteModel, TfliteScope
 from weebill.formats.tflite.signatures import choose_signature
 from weebill.formats.tflite.tensors import DTYPES, PACKED_BITS, TfliteTensor
-from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Graph, Value
 from weebill.ir.ops.builder import Builder
 from weebill.support.errors import Error, UnsupportedError
@@ -123,7 +123,7 @@ def _convert(scope: TfliteScope, operator: Operator, inputs: list[Value | None])
     else:
         built = OPERATORS[operator.kind](OperatorCall(scope, operator, inputs))
         built = built if isinstance(built, Sequence) else [built]
-        results = [y.value if isinstance(y, IntegerTerm) else y for y in built]
+        results = [y.value if isinstance(y, Term) else y for y in built]
     if len(results) != len(operator.outputs):
         raise Error(f"it gives {len(results)} outputs, but the file lists {len(operator.outputs)}")
     for tensor, value in zip(operator.outputs, results, strict=True):
@@ -135,20 +135,18 @@ def _convert(scope: TfliteScope, operator: Operator, inputs: list[Value | None])
 def _as_stored(b: Builder, value: Value, tensor: TfliteTensor) -> Value:
     """A type that the graph lacks is held in a wider one, which must keep to its range and its precision."""
     if tensor.kind == "bfloat16":
-        return rounded(IntegerTerm(b, value), BFLOAT16).value
+        return rounded(Term(b, value), BFLOAT16).value
     return b.clip(value, *tensor.limits) if tensor.kind in PACKED_BITS else value
 
 
 def _with_signed_weights(operator: Operator) -> Operator:
     if not _HYBRID.fullmatch(operator.kind) or not operator.outputs or operator.outputs[0].kind != "float32":
         return operator
-    inputs = [
-        replace(x, kind="int8")
-        if x and x.kind == "uint8" and x.stored.size and x.has_scale and not x.zeros.any()
-        else x
-        for x in operator.inputs
-    ]
-    return replace(operator, inputs=inputs)
+
+    def is_signed(x: TfliteTensor) -> bool:
+        return x.kind == "uint8" and x.stored.size > 0 and x.has_scale and not x.zeros.any()
+
+    return replace(operator, inputs=[replace(x, kind="int8") if x and is_signed(x) else x for x in operator.inputs])
 
 
 def _drop_unread_states(graph: Graph, outputs: list[Value]) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from weebill.formats.terms import Term
 from weebill.formats.tflite.layers import centred_weights
 from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import activated, narrowed, real, requantization
-from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Value
 from weebill.ir.ops import Conv, Gather, subgraphs
 from weebill.ir.ops.builder import Builder
@@ -18,15 +18,15 @@ class Cell(NamedTuple):
     """`project` does the input's share for all steps at once. `step` maps one step of that, and the states, to the
     new states, of which the first is the output. `states` are the operator's inputs that hold them."""
 
-    project: Callable[[IntegerTerm], IntegerTerm]
-    step: Callable[[IntegerTerm, list[IntegerTerm]], list[IntegerTerm]]
+    project: Callable[[Term], Term]
+    step: Callable[[Term, list[Term]], list[Term]]
     states: Sequence[int]
 
 
-def dense(x: IntegerTerm, weights: Value, bias: Value | None = None, layer: Conv | None = None) -> IntegerTerm:
+def dense(x: Term, weights: Value, bias: Value | None = None, layer: Conv | None = None) -> Term:
     b = x.b
     bias = bias or b.expand(b.constant(0, FLOAT32 if weights.dtype == FLOAT32 else INT32), weights.shape[:1])
-    return IntegerTerm(b, b.add(layer or Conv(), x.value, weights, bias))
+    return Term(b, b.add(layer or Conv(), x.value, weights, bias))
 
 
 def _keep(op: OperatorCall, index: int, value: Value) -> None:
@@ -47,8 +47,8 @@ def along_time(op: OperatorCall, cell: Cell, backward: bool = False) -> Value:
     batch = b.check.same(batch, initial[0].shape[0], "the input's batch and the state's")
 
     def step(inner: Builder, now: Value, states: list[Value]) -> list[Value]:
-        current = IntegerTerm(inner, now).reshape([batch, projected.shape[2]])
-        updated = [y.value for y in cell.step(current, [IntegerTerm(inner, state) for state in states])]
+        current = Term(inner, now).reshape([batch, projected.shape[2]])
+        updated = [y.value for y in cell.step(current, [Term(inner, state) for state in states])]
         return [*updated, updated[0]]
 
     def in_order(y: Value) -> Value:
@@ -94,7 +94,7 @@ def bidirectional_rnn(op: OperatorCall) -> list[Value]:
 
 
 @converts("SVDF")
-def svdf(op: OperatorCall) -> IntegerTerm:
+def svdf(op: OperatorCall) -> Term:
     """(x, feature weights, time weights, bias, memory): each filter weighs its last few features."""
     b, (filters, length), source, memory = op.b, op[2].shape, op.tensor(0), op.tensor(4)
     if source.is_quantized:
@@ -105,11 +105,12 @@ def svdf(op: OperatorCall) -> IntegerTerm:
         features = dense(op.term(0), real(op, 1).value)
     older = op.term(4).reshape([-1, filters, length]).slice(2, 1, length - 1).value
     batch = older.shape[0]
-    window = IntegerTerm(b, b.concat([older, features.reshape([batch, filters, 1]).value], 2))
+    window = Term(b, b.concat([older, features.reshape([batch, filters, 1]).value], 2))
     _keep(op, 4, window.value)
-    weighed = (
-        (window.cast(INT32) - memory.zero) * op.term(2).cast(INT32) if source.is_quantized else window * real(op, 2)
-    )
+    if source.is_quantized:
+        weighed = (window.cast(INT32) - memory.zero) * op.term(2).cast(INT32)
+    else:
+        weighed = window * real(op, 2)
     units = filters // op.options["Rank"]
     total = weighed.reshape([batch, units, -1]).reduce("sum").reshape([batch, units])
     total = total + op[3] if op.has(3) else total

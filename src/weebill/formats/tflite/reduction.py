@@ -1,10 +1,11 @@
 """Operators that combine the elements along axes."""
 
+from weebill.formats.movement import pad_or_crop
+from weebill.formats.terms import Term
 from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import encoded, narrowed, real, rescaled_to_output
-from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Value, dims
-from weebill.ir.ops import CumulativeSum, Pad
+from weebill.ir.ops import CumulativeSum
 from weebill.ir.ops.dtypes import INT32, INT64, reach
 from weebill.ir.ops.requantization import fixed_point
 
@@ -15,8 +16,8 @@ def _axes(op: OperatorCall) -> set[int]:
     return {op.b.axis(axis, op[0].rank) for axis in op.integers(1)} if op[0].rank else set()
 
 
-def _reduced(op: OperatorCall, function: str, x: Value) -> IntegerTerm:
-    return IntegerTerm(op.b, op.b.reduce(function, x, list(_axes(op)), keep=bool(op.options["KeepDims"])))
+def _reduced(op: OperatorCall, function: str, x: Value) -> Term:
+    return Term(op.b, op.b.reduce(function, x, list(_axes(op)), keep=bool(op.options["KeepDims"])))
 
 
 @converts(*_EXTREMES)
@@ -25,11 +26,11 @@ def extreme(op: OperatorCall) -> Value:
 
 
 @converts("REDUCE_PROD")
-def product(op: OperatorCall) -> IntegerTerm:
+def product(op: OperatorCall) -> Term:
     return encoded(_reduced(op, "prod", real(op, 0).value), op.output)
 
 
-def _wide_sum(op: OperatorCall) -> IntegerTerm:
+def _wide_sum(op: OperatorCall) -> Term:
     """In int64. Narrow integers first sum one axis in int32 where they can, which saves widening them all."""
     b, x, axes = op.b, op[0], _axes(op)
     if len(axes) > 1 and x.dtype.itemsize < 4:
@@ -41,12 +42,12 @@ def _wide_sum(op: OperatorCall) -> IntegerTerm:
 
 
 @converts("SUM", "MEAN")
-def sum_or_mean(op: OperatorCall) -> IntegerTerm:
+def sum_or_mean(op: OperatorCall) -> Term:
     b, x, source, is_mean = op.b, op[0], op.tensor(0), op.kind == "MEAN"
     if x.dtype.kind == "f":
         return encoded(_reduced(op, op.kind.lower(), real(op, 0).value), op.output)
     size = dims.product(x.shape[axis] for axis in _axes(op))
-    count = IntegerTerm(b, b.size(size))
+    count = Term(b, b.size(size))
     if not source.is_quantized:
         return (_wide_sum(op) / count.map("max", 1) if is_mean else _reduced(op, "sum", x)).cast(x.dtype)
     ratio, span = source.scale / op.output.scale, reach(x.dtype, source.zero)
@@ -57,7 +58,7 @@ def sum_or_mean(op: OperatorCall) -> IntegerTerm:
         steps = _wide_sum(op) - count * source.zero
     if fits and not is_mean:
         return narrowed(steps.rescaled(ratio, dims.bounds(size)[1] * span), op.output)
-    multiplier, shift = (IntegerTerm(b, b.constant(number, INT64)) for number in fixed_point(ratio))
+    multiplier, shift = (Term(b, b.constant(number, INT64)) for number in fixed_point(ratio))
     if is_mean:  # TFLite divides the multiplier by the count, after making as much room as the shift allows
         room = count.highest_bit().cast(INT64).map("min", shift + 31)
         multiplier, shift = (multiplier << room) / count.map("max", 1), shift - room
@@ -66,7 +67,7 @@ def sum_or_mean(op: OperatorCall) -> IntegerTerm:
     return narrowed(steps.times_q31(multiplier.cast(INT32), shift.cast(INT32)), op.output)
 
 
-def _within_int32(steps: IntegerTerm, shift: IntegerTerm) -> tuple[IntegerTerm, IntegerTerm]:
+def _within_int32(steps: Term, shift: Term) -> tuple[Term, Term]:
     """A sum, and the left shift of its multiplier, with which nothing overflows.
 
     A sum beyond int32 hands its low bits to the shift, and one whose result would saturate is clipped.
@@ -85,16 +86,14 @@ def position_of_extreme(op: OperatorCall) -> Value:
 
 
 @converts("CUMSUM")
-def cumulative_sum(op: OperatorCall) -> IntegerTerm:
+def cumulative_sum(op: OperatorCall) -> Term:
     b, x = op.b, real(op, 0).value
     axis = op.axis(1, x.rank)
-    size = x.shape[axis]
 
     def directed(y: Value) -> Value:
         return b.flip(y, axis) if op.options["Reverse"] else y
 
     x = directed(x)
     if op.options["Exclusive"]:
-        pads = tuple((int(other == axis), 0) for other in range(x.rank))
-        x = b.slice(b.add(Pad(pads), x, b.constant(0, x.dtype)), axis, 0, size)
-    return encoded(IntegerTerm(b, directed(b.add(CumulativeSum(axis), x))), op.output)
+        x = pad_or_crop(b, x, [*[(0, 0)] * axis, (1, -1)])
+    return encoded(Term(b, directed(b.add(CumulativeSum(axis), x))), op.output)

@@ -2,22 +2,14 @@
 
 import math
 
-import numpy as np
 from tflite import MirrorPadMode
 
+from weebill.formats.movement import extend, pad, tile
+from weebill.formats.terms import Term, positions
 from weebill.formats.tflite.operation import OperatorCall, converts
-from weebill.formats.tflite.terms import IntegerTerm
-from weebill.ir.graph import Dim, Value, dims
-from weebill.ir.ops import Iota, Pad
-from weebill.ir.ops.builder import Builder
-from weebill.ir.ops.movement import with_size
+from weebill.ir.graph import Value, dims
 from weebill.ir.ops.window import Pads
 from weebill.support.errors import UnsupportedError
-
-
-def counting(b: Builder, count: Dim, dtype: np.dtype) -> IntegerTerm:
-    """0, 1, ... `count - 1`."""
-    return IntegerTerm(b, b.add(Iota(count))).cast(dtype)
 
 
 @converts("RESHAPE")
@@ -57,36 +49,27 @@ def transpose(op: OperatorCall) -> Value:
 
 def padded(op: OperatorCall, pads: Pads, fill: Value | None = None) -> Value:
     """The first input, padded with real zeros unless there is a `fill`."""
-    if all(pair == (0, 0) for pair in pads) and len(pads) == op[0].rank:
-        return op[0]
-    fill = fill or op.b.constant(op.output.zero if op.output.is_quantized else 0, op[0].dtype)
-    return op.b.add(Pad(pads), op[0], op.b.reshape(fill, ()))
+    op.b.check.require(len(pads) == op[0].rank, "pads needs a pair for each axis")
+    zero = op.output.zero if op.output.is_quantized else 0
+    return pad(op.b, op[0], pads, op.b.reshape(fill, ()) if fill else zero)
 
 
 @converts("PAD", "PADV2")
-def pad(op: OperatorCall) -> Value:
+def constant_pad(op: OperatorCall) -> Value:
     return padded(op, op.pairs(1), op[2] if op.has(2) else None)
 
 
 @converts("MIRROR_PAD")
 def mirror_pad(op: OperatorCall) -> Value:
-    b, x = op.b, op[0]
-    edge = int(op.options["Mode"] == MirrorPadMode.REFLECT)  # which is not repeated
+    x, mode = op[0], "reflect" if op.options["Mode"] == MirrorPadMode.REFLECT else "symmetric"
     for axis, (before, after) in enumerate(op.pairs(1)):
-        ends = (before - 1 + edge, before), (x.shape[axis] - 1 - edge, after)
-        head, tail = ([b.slice(x, axis, start, count, -1)] if count != 0 else [] for start, count in ends)
-        x = b.concat([*head, x, *tail], axis)
+        x = extend(op.b, x, axis, before, after, mode)
     return x
 
 
 @converts("TILE")
-def tile(op: OperatorCall) -> Value:
-    b, x = op.b, op[0]
-    for axis, (size, copies) in enumerate(zip(x.shape, op.sizes(1), strict=True)):
-        if copies != 1:
-            repeated = b.expand(b.with_new_axis(x, axis), with_size(x.shape, axis, copies, size))
-            x = b.reshape(repeated, with_size(x.shape, axis, copies * size))
-    return x
+def repeat(op: OperatorCall) -> Value:
+    return tile(op.b, op[0], op.sizes(1))
 
 
 @converts("BROADCAST_TO")
@@ -121,7 +104,7 @@ def rank(op: OperatorCall) -> Value:
 
 
 @converts("RANGE")
-def arange(op: OperatorCall) -> IntegerTerm:
+def arange(op: OperatorCall) -> Term:
     start, limit, step = (op[index].scalar for index in range(3))
     op.b.check.require(step != 0, "its step is 0")
     if op[0].dtype.kind != "f":
@@ -132,4 +115,4 @@ def arange(op: OperatorCall) -> IntegerTerm:
     else:
         precision = op[0].dtype.type
         count = math.ceil((precision(limit) - precision(start)) / precision(step))
-    return counting(op.b, dims.maximum(count, 0), op[0].dtype) * op[2] + op[0]
+    return positions(op.b, dims.maximum(count, 0), dtype=op[0].dtype) * op[2] + op[0]

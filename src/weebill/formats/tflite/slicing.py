@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from weebill.formats.movement import scatter, split
+from weebill.formats.terms import Term, positions
 from weebill.formats.tflite.operation import OperatorCall, converts, known_elements
 from weebill.formats.tflite.scope import AxisSpan
-from weebill.formats.tflite.shapes import counting
-from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Dim, Value, dims
-from weebill.ir.ops import Concat, Gather, Scatter
+from weebill.ir.ops import Concat, Gather
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import INT32, INT64
 from weebill.support.errors import UnsupportedError
@@ -28,18 +28,23 @@ def _from_start(index: Dim, size: Dim) -> Dim:
     return index + size if low < 0 and high <= 0 else index
 
 
-def _scalar(b: Builder, element: Dim | Value) -> IntegerTerm:
-    return IntegerTerm(b, element if isinstance(element, Value) else b.sizes([element])).reshape([]).cast(INT64)
+def _scalar(b: Builder, element: Dim | Value) -> Term:
+    return Term(b, element if isinstance(element, Value) else b.sizes([element])).reshape([]).cast(INT64)
 
 
-def _first_index(b: Builder, size: Dim, start: Dim | Value | None, step: int) -> IntegerTerm:
-    """Where a strided slice begins, from the start of its axis."""
+def _clamped(index: Dim | None, size: Dim, step: int, is_end: bool = False) -> Dim:
+    """A bound of a strided slice, from the start of its axis. None stands for as far as there is."""
     low, high = (0, size) if step > 0 else (-1, size - 1)
-    if start is None:
-        return _scalar(b, low if step > 0 else high)
+    if index is None:
+        return high if (step > 0) == is_end else low
+    return dims.minimum(dims.maximum(_from_start(index, size), low), high)
+
+
+def _first_index(b: Builder, size: Dim, start: Dim | Value | None, step: int) -> Term:
+    """Where a strided slice begins, from the start of its axis."""
     if not isinstance(start, Value):
-        return _scalar(b, dims.minimum(dims.maximum(_from_start(start, size), low), high))
-    index = _scalar(b, start)
+        return _scalar(b, _clamped(start, size, step))
+    index, (low, high) = _scalar(b, start), (0, size) if step > 0 else (-1, size - 1)
     return (index < 0).choose(index + size, index).map("max", low).map("min", high)
 
 
@@ -50,7 +55,7 @@ def _trimmed(b: Builder, span: AxisSpan) -> Value:
     bounds = _scalar(b, span.start), _scalar(b, span.stop)
     start, stop = ((bound < 0).choose(bound + size, bound).map("max", 0).map("min", size) for bound in bounds)
     if span.start != 0:
-        x = b.add(Gather(axis), x, (counting(b, x.shape[axis], INT64) + start).map("min", size - 1).value)
+        x = b.add(Gather(axis), x, (positions(b, x.shape[axis]) + start).map("min", size - 1).value)
     return b.trim(x, axis, (stop - start).map("max", 0).value)
 
 
@@ -69,7 +74,7 @@ def slice_by_size(op: OperatorCall) -> Value:
             x = _trimmed(b, span)
             op.scope.spans[x] = span
         elif count != size:
-            x = b.add(Gather(axis), x, (counting(b, count, start.dtype) + start).value)
+            x = b.add(Gather(axis), x, (positions(b, count, dtype=start.dtype) + start).value)
     return x
 
 
@@ -77,14 +82,7 @@ def _stepped(b: Builder, x: Value, axis: int, start: Dim | None, end: Dim | None
     """`x[start:end:step]` along an axis, by Python's rules."""
     size = x.shape[axis]
     b.check.require(step != 0, "a stride is 0")
-    low, high = (0, size) if step > 0 else (-1, size - 1)
-
-    def resolved(index: Dim | None, default: Dim) -> Dim:
-        return default if index is None else dims.minimum(dims.maximum(_from_start(index, size), low), high)
-
-    first, last = (
-        (resolved(start, low), resolved(end, high)) if step > 0 else (resolved(start, high), resolved(end, low))
-    )
+    first, last = _clamped(start, size, step), _clamped(end, size, step, is_end=True)
     count = dims.maximum(dims.ceil_divide(last - first if step > 0 else first - last, abs(step)), 0)
     return b.slice(x, axis, first, count, step)
 
@@ -128,16 +126,11 @@ def strided_slice(op: OperatorCall) -> Value:
     return b.reshape(x, (*shape, *x.shape[axis:]))
 
 
-def _split(b: Builder, x: Value, axis: int, sizes: list[Dim]) -> list[Value]:
-    b.check.same(sum(sizes), x.shape[axis], "the axis and the sum of its parts")
-    return [b.slice(x, axis, sum(sizes[:index]), size) for index, size in enumerate(sizes)]
-
-
 @converts("SPLIT")
 def split_evenly(op: OperatorCall) -> list[Value]:
     x, count = op[1], len(op.outputs)
     axis = op.axis(0, x.rank)
-    return _split(op.b, x, axis, [x.shape[axis] // count] * count)
+    return split(op.b, x, axis, [x.shape[axis] // count] * count)
 
 
 @converts("SPLIT_V")
@@ -145,7 +138,7 @@ def split_by_sizes(op: OperatorCall) -> list[Value]:
     x, sizes = op[0], op.sizes(1)
     axis = op.axis(2, x.rank)
     rest = x.shape[axis] - sum(size for size in sizes if size != -1)
-    return _split(op.b, x, axis, [rest if size == -1 else size for size in sizes])
+    return split(op.b, x, axis, [rest if size == -1 else size for size in sizes])
 
 
 @converts("UNPACK")
@@ -170,11 +163,10 @@ def update_slice(op: OperatorCall) -> Value:
     if not partial:
         return update
     # The axes after the last partial one move as whole rows.
-    rows = IntegerTerm(b, b.constant(0, INT32))
+    rows = Term(b, b.constant(0, INT32))
     for axis in range(partial[-1] + 1):
         b.check.at_least(x.shape[axis], update.shape[axis], "the updated axis")
         size, room = (b.cast(b.sizes([n]), INT32) for n in (x.shape[axis], x.shape[axis] - update.shape[axis]))
         start = op.term(2).slice(0, axis, 1).cast(INT32).map("max", 0).map("min", room)
-        rows = (rows.reshape([-1, 1]) * size + (counting(b, update.shape[axis], INT32) + start)).reshape([-1])
-    width = dims.product(x.shape[partial[-1] + 1 :])
-    return b.reshape(b.add(Scatter(), b.reshape(x, (-1, width)), rows.value, b.reshape(update, (-1, width))), x.shape)
+        rows = (rows.reshape([-1, 1]) * size + (positions(b, update.shape[axis], dtype=INT32) + start)).reshape([-1])
+    return scatter(b, x, partial[-1] + 1, rows.value, update)

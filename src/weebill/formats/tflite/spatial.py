@@ -3,12 +3,13 @@
 import numpy as np
 from tflite import Padding
 
+from weebill.formats.movement import depth_to_space, space_to_depth
+from weebill.formats.terms import Term
 from weebill.formats.tflite.fixed_point import round_away
 from weebill.formats.tflite.linear import window_pads
 from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import activated, encoded, real, rescaled_to_output
 from weebill.formats.tflite.shapes import padded
-from weebill.formats.tflite.terms import IntegerTerm
 from weebill.ir.graph import Value, dims
 from weebill.ir.ops import AveragePool, Gather, MaxPool, Resize
 from weebill.ir.ops.pooling import Pool
@@ -16,21 +17,21 @@ from weebill.ir.ops.pooling import Pool
 _MAX_LISTED_SIZE = 1 << 16  # of an axis whose source indices are worth a table
 
 
-def _pooled(op: OperatorCall, kind: type[Pool], x: Value) -> IntegerTerm:
+def _pooled(op: OperatorCall, kind: type[Pool], x: Value) -> Term:
     op.b.check.require(x.rank == 4, "its input must have rank 4")
     kernel = op.options["FilterHeight"], op.options["FilterWidth"]
     strides = op.options["StrideH"], op.options["StrideW"]
     pads = window_pads(op.options["Padding"] == Padding.SAME, x.shape[1:3], kernel, strides, (1, 1))
-    return IntegerTerm(op.b, op.b.add(kind(strides, (1, 1), pads, kernel), x))
+    return Term(op.b, op.b.add(kind(strides, (1, 1), pads, kernel), x))
 
 
 @converts("AVERAGE_POOL_2D", "MAX_POOL_2D")
-def pool(op: OperatorCall) -> IntegerTerm:
+def pool(op: OperatorCall) -> Term:
     return activated(op, _pooled(op, MaxPool if op.kind == "MAX_POOL_2D" else AveragePool, op[0]))
 
 
 @converts("L2_POOL_2D")
-def l2_pool(op: OperatorCall) -> IntegerTerm:
+def l2_pool(op: OperatorCall) -> Term:
     x = real(op, 0)
     return encoded(activated(op, _pooled(op, AveragePool, (x * x).value).map("sqrt")), op.output)
 
@@ -71,18 +72,11 @@ def _nearest_indices(source: int, size: int, corners: bool, centres: bool) -> np
     return np.minimum(round_away(places) if corners else np.floor(places), source - 1).astype(np.int32)
 
 
-@converts("SPACE_TO_DEPTH")
-def space_to_depth(op: OperatorCall) -> Value:
-    b, block, (batch, height, width, channels) = op.b, op.options["BlockSize"], op[0].shape
-    tiles = b.reshape(op[0], (batch, height // block, block, width // block, block * channels))
-    return b.reshape(b.move_axis(tiles, 2, 3), (batch, height // block, width // block, block * block * channels))
-
-
-@converts("DEPTH_TO_SPACE")
-def depth_to_space(op: OperatorCall) -> Value:
-    b, block, (batch, height, width, channels) = op.b, op.options["BlockSize"], op[0].shape
-    tiles = b.reshape(op[0], (batch, height, width, block, channels // block))
-    return b.reshape(b.move_axis(tiles, 3, 2), (batch, height * block, width * block, channels // (block * block)))
+@converts("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
+def shuffle_pixels(op: OperatorCall) -> Value:
+    op.b.check.require(op[0].rank == 4, "its input must have rank 4")
+    move = depth_to_space if op.kind == "DEPTH_TO_SPACE" else space_to_depth
+    return move(op.b, op[0], op.options["BlockSize"])
 
 
 @converts("SPACE_TO_BATCH_ND")

@@ -144,11 +144,9 @@ class Emitter:
         return self.emit("Concat", *map(self._size, shape), axis=0) if len(shape) > 1 else self._size(shape[0])
 
     def scalar(self, size: Dim) -> str:
-        return (
-            self.emit("Reshape", self.sizes([size]), self.sizes([]))
-            if isinstance(size, dims.Expr)
-            else self.constant(size, np.int64)
-        )
+        if isinstance(size, dims.Expr):
+            return self.emit("Reshape", self.sizes([size]), self.sizes([]))
+        return self.constant(size, np.int64)
 
     def _size(self, size: Dim) -> str:
         if not isinstance(size, dims.Expr):

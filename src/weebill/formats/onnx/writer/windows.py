@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from weebill.formats.movement import pad, pad_or_crop
 from weebill.formats.onnx.writer.emitter import Emitter, Order, writes
 from weebill.formats.terms import positions
 from weebill.ir import ops
@@ -47,7 +48,7 @@ def _unpadded(op: ops.Window) -> Any:
 
 
 def _padded(b: Builder, x: Value, pads: Pads, fill: float) -> Value:
-    return b.add(ops.Pad(((0, 0), *pads, (0, 0))), x, b.constant(fill, FLOAT32))
+    return pad(b, x, ((0, 0), *pads), fill)
 
 
 def _with_one_batch_axis(b: Builder, node: Node, op: ops.Window) -> Value | None:
@@ -122,9 +123,7 @@ def _conv_transpose(e: Emitter, node: Node, op: ops.ConvTranspose) -> Value | No
 def _cropped_afterwards(b: Builder, node: Node, op: ops.ConvTranspose) -> Value:
     x, weights, bias = node.inputs
     whole = b.add(_unpadded(op), x, weights, b.constant(np.zeros(dims.as_int(bias.shape[0]), FLOAT32)))
-    y = _padded(b, whole, tuple((dims.maximum(-before, 0), dims.maximum(-after, 0)) for before, after in op.pads), 0)
-    for axis, (before, _) in enumerate(op.pads, 1):
-        y = b.slice(y, axis, dims.maximum(before, 0), node.output.shape[axis])
+    y = pad_or_crop(b, whole, [(0, 0), *((-before, -after) for before, after in op.pads)])
     return b.map("add", y, bias)
 
 
