@@ -7,7 +7,7 @@ from weebill.support.errors import Error
 
 if TYPE_CHECKING:
     from weebill.analysis.benchmark import bench
-    from weebill.analysis.comparison import compare
+    from weebill.analysis.comparison.driver import compare
     from weebill.analysis.inspection import inspect
     from weebill.compiler import compile
     from weebill.ir.graph import Graph
@@ -27,7 +27,7 @@ _MODULES = {
     "devices": "native.gpus",
     "quantize": "quantizer",
     "bench": "analysis.benchmark",
-    "compare": "analysis.comparison",
+    "compare": "analysis.comparison.driver",
     "inspect": "analysis.inspection",
 }
 

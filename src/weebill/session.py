@@ -97,7 +97,7 @@ class Session:
         self._remembered: list[np.ndarray] | None = None
         self._asked: set[str] = set()
         self._last_run: _SmallRun | None = None
-        self._turns = SessionLock()
+        self._guard = SessionLock()
         self._signals = SignalWatch()
         self._runtime.wb_set_stop_check(self._handle, self._signals.stop_check, None)
         device = self._runtime.wb_session_device(self._handle)
@@ -120,7 +120,7 @@ class Session:
         With `outputs`, only what those need is computed, and a later call for other outputs of an equal feed
         goes on from there.
         """
-        with self._turns.lock:
+        with self._guard.lock:
             if outputs is None and self._last_run and type(feed) is dict:
                 lone, run, inputs, readers = self._last_run
                 if lone:  # the smallest models take less time than a Python loop or call does
@@ -139,7 +139,7 @@ class Session:
 
     def reset(self) -> None:
         """Clears the state that a recurrent model keeps from run to run."""
-        with self._turns.lock:
+        with self._guard.lock:
             self._runtime.wb_reset(self._handle)
 
     def _run_all(self, arrays: list[np.ndarray]) -> dict[str, np.ndarray]:

@@ -13,7 +13,7 @@ from support.fault_models import BODY, FAULTS, FEED, flipped, network, scaled, s
 from support.onnx_models import load, parse
 
 import weebill
-from weebill.analysis.comparison import Comparer
+from weebill.analysis.comparison.driver import Comparer
 from weebill.execution.reference import NumpyExecutor
 from weebill.formats import onnx as onnx_format
 from weebill.ir import ops

@@ -8,7 +8,7 @@ from support.executors import chip
 from support.onnx_models import load, parse
 
 import weebill
-from weebill.analysis.comparison import Comparer
+from weebill.analysis.comparison.driver import Comparer
 from weebill.analysis.comparison.report import verdict
 from weebill.execution.reference import NumpyExecutor
 from weebill.ir import ops

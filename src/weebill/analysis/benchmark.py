@@ -8,9 +8,9 @@ from weebill.analysis.benchmark_report import Benchmark, LayerTime
 from weebill.analysis.mismatch import packing_advice
 from weebill.analysis.roofline import measure_roofline
 from weebill.analysis.structure import read_structure
+from weebill.execution.executor import Arrays
 from weebill.execution.feeds import sample_feed
 from weebill.execution.local import LocalExecutor
-from weebill.execution.ports import Ports
 from weebill.execution.profiles import RuntimeProfile, Timing, TimingOptions
 from weebill.native.model import title_of
 from weebill.support.files import remembers_inputs
@@ -37,17 +37,12 @@ def bench(
     """
     options = TimingOptions(threads, seconds, repeat, warmup, layers)
     executor = LocalExecutor(model, threads, network=network, backend=backend, **keywords)
-    feed = sample_feed(executor.ports, keywords.get("shapes") or {}) if feed is None else feed
-    return benchmark_of(title_of(model), executor.profile(feed, options), executor.ports, feed, options)
+    feed = sample_feed(executor.ports, keywords.get("shapes") or {}) if feed is None else executor.ports.checked(feed)
+    return benchmark_of(title_of(model), executor.profile(feed, options), feed, options)
 
 
 def benchmark_of(
-    title: str,
-    profile: RuntimeProfile,
-    ports: Ports,
-    feed: Mapping[str, Any],
-    options: TimingOptions,
-    affinity: str | None = None,
+    title: str, profile: RuntimeProfile, feed: Arrays, options: TimingOptions, affinity: str | None = None
 ) -> Benchmark:
     """The roofline is measured too, on the processors of `affinity`, if the steps were timed on this machine's."""
     report = Benchmark(
@@ -55,7 +50,7 @@ def benchmark_of(
         model=title,
         threads=options.threads,
         instruction_set=profile.instruction_set,
-        inputs={name: array.shape for name, array in ports.checked(feed).items()},
+        inputs={name: array.shape for name, array in feed.items()},
         warmup=options.warmup,
         arena_bytes=profile.arena_bytes,
         device=profile.device,

@@ -17,7 +17,6 @@ from weebill.execution.ports import Shapes
 from weebill.execution.reference import read_graph
 from weebill.formats import DEFAULT_NETWORK
 from weebill.formats.importer import ReadOptions
-from weebill.ir.graph import Shape
 from weebill.native import binding
 from weebill.native.model import Model, is_compiled, title_of
 from weebill.program import operations
@@ -51,7 +50,7 @@ def _from_source(model: Any, keywords: dict[str, Any], open_executor: Callable[[
     contents = writer.write({reading.get("network", DEFAULT_NETWORK): program})
     report = _from_runtime(title_of(model), open_executor(Model(contents)), {})
     for tensor, port in zip(report.inputs + report.outputs, program.inputs + program.outputs, strict=True):
-        tensor.shape = _named_sizes(port.view.shape)
+        tensor.shape = [size if isinstance(size, int) else str(size) for size in port.view.shape]
     for row, operation in zip(report.operations, program.operations, strict=True):
         row.layout = _layout(operation)
     report.operators = dict(Counter(map(operator_name, graph.walk())).most_common())
@@ -92,10 +91,6 @@ def _peak(structure: Structure) -> Peak | None:
 
 def _tensor(name: str, port: Port) -> InspectedTensor:
     return InspectedTensor(name, port.dtype.name, list(port.shape), port.scale, port.zero_point)
-
-
-def _named_sizes(shape: Shape) -> list[int | str | None]:
-    return [size if isinstance(size, int) else str(size) for size in shape]
 
 
 def _layout(operation: operations.Operation) -> str | None:

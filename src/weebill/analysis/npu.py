@@ -86,7 +86,7 @@ class NpuRun:
         if compilation:
             texts["tiles.txt"] = list(dumps.tiles(compilation))
             texts["schedule.txt"] = list(dumps.schedule(compilation, timeline))
-        files: dict[str, Contents] = {name: _joined(lines) for name, lines in texts.items()}
+        files: dict[str, Contents] = {name: "\n".join([*lines, ""]).encode() for name, lines in texts.items()}
         files[BINARY_NAME] = job.stream.to_bytes()
         files["report.html"] = bytes(npu_page.report_page(title, self.report, timeline, job.points))
         files["timeline.json"] = npu_page.timeline_json(title, self.report, timeline)
@@ -112,10 +112,6 @@ def _layers(loaded: stream.Stream, wanted: list[str]) -> list[int]:
             raise Error(f"no layer is called {name!r}: give a number from 0 to {len(labels) - 1}, a name, or all")
         found += [index for index, label in enumerate(labels) if label.strips] if name == "all" else [numbers[name]]
     return found
-
-
-def _joined(lines: list[str]) -> bytes:
-    return "".join(f"{line}\n" for line in lines).encode()
 
 
 def open_folder(path: Path) -> Folder:

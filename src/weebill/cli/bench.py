@@ -64,7 +64,7 @@ def bench(
         return
     assert isinstance(profile, RuntimeProfile)
     with working():
-        report = benchmark_of(model.name, profile, executor.ports, feed, timing, where.affinity)
+        report = benchmark_of(model.name, profile, feed, timing, where.affinity)
     if trace:
         report.save_trace(trace)
     if html:

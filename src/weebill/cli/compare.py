@@ -53,7 +53,7 @@ def compare(
       weebill compare model.tflite --input x.npy
       weebill compare model.onnx --on qemu --dump layers --layer conv5
     """
-    from weebill.analysis.comparison import Comparer
+    from weebill.analysis.comparison.driver import Comparer
     from weebill.analysis.comparison.report import details, details_table, layers_table, verdict
 
     note_inputs(first, second)

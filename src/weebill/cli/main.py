@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from importlib import metadata
 from typing import Annotated
 
@@ -52,7 +53,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit code. WEEBILL_TRACEBACK=1 lets an exception through, for a bug report."""
     try:
         with warnings.catch_warnings(), job():
-            warnings.showwarning = lambda message, *_, **__: output.warning(str(message))
+            warn_once = cache(output.warning)
+            warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
             return typer.main.get_command(app).main(arguments, "weebill", standalone_mode=False) or 0
     except Exception as error:
         if os.environ.get("WEEBILL_TRACEBACK"):

@@ -122,13 +122,13 @@ def _job(
             if given[name]:
                 raise Error(f"{model} is compiled already, so --{name} cannot apply to it")
         loaded, ports = analysis.read_stream(model, request.hardware, _settings(request)[0])
-        return analysis.NpuJob(loaded, ports.checked(given_or_noise(ports, request.files, {}, image)))
+        return analysis.NpuJob(loaded, given_or_noise(ports, request.files, {}, image))
     single, several = _settings(request)
     described = hardware.load(request.hardware or "edge").changed(single)
     off = [name.strip().lower() for names in request.off or [] for name in names.split(",")]
     progress(f"Reading {model.name}")
     executor = NpuExecutor(described, model, **reading.keywords(network=request.network))
-    feed = executor.ports.checked(given_or_noise(executor.ports, request.files, {}, image))
+    feed = given_or_noise(executor.ports, request.files, {}, image)
     return analysis.compile_job(executor, feed, off, several if request.sweep else None, progress)
 
 

@@ -1,8 +1,6 @@
 """weebill quantize"""
 
 import dataclasses
-import sys
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -63,21 +61,10 @@ def quantize(
     note_inputs(model)
     plan_outputs(html)
     models.plan_model_file(path)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        graph = weebill.quantize(
-            model,
-            data,
-            preprocess=calibrating.get("preprocess"),
-            max_error=max_error,
-            activations=activations,
-            weights=weights,
-            target=target,
-            network=network,
-            **options.Compiling(shape, constant, outputs=outputs).keywords(),
-        )
-    for message in dict.fromkeys(str(warning.message) for warning in caught):
-        print(f"warning: {message}", file=sys.stderr)
+    reading = options.Compiling(shape, constant, outputs=outputs).keywords(target=target, network=network)
+    graph = weebill.quantize(
+        model, data, max_error=max_error, activations=activations, weights=weights, **reading, **calibrating
+    )
     if is_compiled:
         weebill.compile(graph, **compiling, **({} if all_integer else calibrating)).save(path)
     else:

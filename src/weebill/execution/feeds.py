@@ -27,7 +27,7 @@ class Feed:
 
 
 def given_or_noise(ports: Ports, files: list[str] | None, shapes: Shapes, image: ImageOptions) -> dict[str, np.ndarray]:
-    return load_feed(ports, files, shapes, image).arrays if files else sample_feed(ports, shapes)
+    return ports.checked(load_feed(ports, files, shapes, image).arrays if files else sample_feed(ports, shapes))
 
 
 def load_feed(ports: Ports, arguments: list[str], shapes: Shapes, options: ImageOptions) -> Feed:

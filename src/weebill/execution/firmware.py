@@ -12,7 +12,7 @@ from weebill.backends.firmware.export import ExportOptions, Firmware, SelfTest, 
 from weebill.backends.firmware.report import layer_rows
 from weebill.deploy import footprint
 from weebill.execution import emulator
-from weebill.execution.executor import Executor, ProgressDisplay, no_progress
+from weebill.execution.executor import Arrays, Executor, ProgressDisplay, no_progress
 from weebill.execution.local import LocalExecutor, compiled_network
 from weebill.execution.profiles import InstructionCounts, TimingOptions
 from weebill.native.model import is_compiled
@@ -43,9 +43,9 @@ class FirmwareExecutor(Executor):
         program = reader.read(self._local.contents, self._local.network)
         return export(program, self._options, test, footprint.flash_bytes)
 
-    def self_test(self, feed: Mapping[str, Any], is_noise: bool) -> SelfTest:
-        known = self_test.stored_inputs(self.ports.checked(feed), is_noise)
-        expected = self._local.run({name: np.resize(known[name], np.shape(feed[name])) for name in known})
+    def self_test(self, feed: Arrays, is_noise: bool) -> SelfTest:
+        known = self_test.stored_inputs(feed, is_noise)
+        expected = self._local.run({name: np.resize(known[name], feed[name].shape) for name in known})
         return lambda firmware: self_test.function(firmware, list(known.values()), list(expected.values()))
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:

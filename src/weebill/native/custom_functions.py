@@ -14,9 +14,8 @@ class CustomFunctions:
     """The `table` for wb_options, which must last as long as the session."""
 
     def __init__(self, functions: Mapping[str, Callable[..., Any]]) -> None:
-        if not isinstance(functions, Mapping) or not all(
-            isinstance(k, str) and callable(functions[k]) for k in functions
-        ):
+        is_dict = isinstance(functions, Mapping)
+        if not is_dict or not all(isinstance(name, str) and callable(functions[name]) for name in functions):
             raise Error("custom_operators must be a dict of functions by name")
         self._failures: list[BaseException] = []
         self._pointers = [_as_c(function, self._failures) for function in functions.values()]

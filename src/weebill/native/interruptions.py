@@ -43,7 +43,7 @@ class SessionLock:
 
     def __init__(self) -> None:
         self.lock: threading.Lock | _Abandoned = threading.Lock()
-        _all_turns.add(self)
+        _all_locks.add(self)
 
 
 class _Abandoned:
@@ -54,10 +54,10 @@ class _Abandoned:
 
 
 def _after_fork() -> None:
-    for turns in _all_turns:
-        if isinstance(turns.lock, _Abandoned) or turns.lock.locked():
-            turns.lock = _Abandoned()
+    for own in _all_locks:
+        if isinstance(own.lock, _Abandoned) or own.lock.locked():
+            own.lock = _Abandoned()
 
 
-_all_turns: weakref.WeakSet[SessionLock] = weakref.WeakSet()
+_all_locks: weakref.WeakSet[SessionLock] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_after_fork)
