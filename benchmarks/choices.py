@@ -76,9 +76,10 @@ def timed_layers(versions: list[Version], feed: Any, seconds: float) -> np.ndarr
     while time.perf_counter() < end or len(rounds) < MIN_ROUNDS:
         rounds.append([])
         for version in versions:
-            version.session.set_profiling(True)
-            version.session.run(feed)
-            rounds[-1].append([1e3 * step.seconds for step in convolution_steps(version)])
+            with version.session.profiling(feed) as run:
+                run()
+                steps = convolution_steps(version)
+            rounds[-1].append([1e3 * step.seconds for step in steps])
     return np.transpose(rounds)
 
 
