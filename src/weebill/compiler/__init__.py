@@ -10,17 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from weebill.backends.cpu import writer
-from weebill.compiler.reading import (
-    check_network,
-    checked_path,
-    default_network,
-    read,
-    read_fixed,
-    signatures_of,
-)
+from weebill.compiler.reading import checked_path, default_network, read, read_fixed, signatures_of
 from weebill.formats import DEFAULT_NETWORK, text
 from weebill.formats.custom import Decomposition
-from weebill.formats.importer import ReadOptions
+from weebill.formats.importer import ReadOptions, check_network
 from weebill.formats.unknown import refuse_unknown
 from weebill.ir.graph import Graph
 from weebill.native.model import Model, title_of

@@ -5,13 +5,12 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from weebill import vision
 from weebill.formats import DEFAULT_NETWORK
-from weebill.formats.importer import ReadOptions
+from weebill.formats.importer import ReadOptions, check_network
 from weebill.formats.unknown import refuse_unknown
 from weebill.ir.graph import Graph, dims
 from weebill.native.model import Model, title_of
@@ -62,11 +61,6 @@ def signatures_of(model: Any) -> dict[str, list[str]]:
     if not _is_tflite(model):
         return {}
     return importlib.import_module("weebill.formats.tflite").networks(checked_path(model, _MODEL_RULE))
-
-
-def check_network(name: str, names: Iterable[str]) -> None:
-    if name not in names:
-        raise Error(f"the file has no network named {name!r}; it has {', '.join(map(repr, names))}")
 
 
 def checked_path(given: Any, rule: str) -> Path:

@@ -223,6 +223,11 @@ def new_value(name: str, tensor: TensorType) -> Value:
     return Builder().input(name, *tensor)
 
 
+def check_network(name: str, names: Iterable[str]) -> None:
+    if name not in names:
+        raise Error(f"the file has no network named {name!r}; it has {', '.join(map(repr, names))}")
+
+
 def _is_array(given: Any) -> bool:
     try:
         return np.asarray(given).dtype.kind in "biuf"

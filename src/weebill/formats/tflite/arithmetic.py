@@ -6,15 +6,7 @@ import numpy as np
 
 from weebill.formats.terms import Term
 from weebill.formats.tflite.operation import OperatorCall, converts
-from weebill.formats.tflite.quantization import (
-    activated,
-    centred,
-    encoded,
-    fused_range,
-    narrowed,
-    real,
-    requantization,
-)
+from weebill.formats.tflite.quantization import activated, centred, encoded, fused_range, narrowed, real, requantization
 from weebill.ir.graph import Value
 from weebill.ir.ops import QuantizedArithmetic
 from weebill.ir.ops.dtypes import BYTES, INT16

@@ -3,9 +3,10 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from weebill.formats.importer import check_network
 from weebill.formats.tflite.file import ModelFile, Subgraph
 from weebill.formats.tflite.tensors import TfliteTensor
-from weebill.support.errors import Error, UnsupportedError
+from weebill.support.errors import UnsupportedError
 
 
 class _Accesses(NamedTuple):
@@ -20,8 +21,7 @@ def choose_signature(file: ModelFile, name: str | None) -> Subgraph:
     default, *_ = file.signatures
     if name is None or name == default:
         return file.signatures[default]
-    if name not in file.signatures:
-        raise Error(f"the file has no network named {name!r}; it has {', '.join(map(repr, file.signatures))}")
+    check_network(name, file.signatures)
     own = _accesses(file, file.signatures[name])
     for other, subgraph in file.signatures.items():
         theirs = _accesses(file, subgraph)
