@@ -6,9 +6,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+import typer
 from support import manual, manual_files, vulkan
 
 import weebill
+from weebill.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
@@ -71,6 +73,17 @@ def test_example_commands_parse():
     assert len(commands) > 30
     for words in commands:
         manual.check_flags(words)
+
+
+@pytest.mark.parametrize("page", USER_PAGES, ids=lambda page: page.name)
+def test_flags_and_paths_in_sentences_exist(page):
+    commands = typer.main.get_command(app).commands
+    for span in re.findall(r"`([^`]+)`", prose_of(page)):
+        if command := re.match(r"weebill ([a-z]+) ", span):
+            known = {flag for parameter in commands[command[1]].params for flag in parameter.opts}
+            assert set(re.findall(r"--[a-z-]+", span)) <= known, span
+        elif path := re.match(r"(src|runtime|tests|benchmarks|scripts)/\S*", span):
+            assert (ROOT / path[0]).exists(), span
 
 
 def test_few_examples_are_not_run():

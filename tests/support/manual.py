@@ -20,7 +20,7 @@ from weebill.cli.main import app, main
 
 NOT_RUN = "# Not run by the tests: "
 # These install the project, test it or measure it, and are no use of the product.
-PROJECT_TOOLS = {"make", "pip", "sudo", ".", "cd", "python", "pytest"}
+PROJECT_TOOLS = {"make", "pip", "sudo", ".", "python"}
 PACKAGES = {"cmake": "cmake", "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu", "qemu-aarch64": "qemu-user"}
 
 
