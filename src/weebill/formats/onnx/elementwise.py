@@ -123,7 +123,7 @@ def _formula(b: Builder, n: OnnxNode) -> Value:
     return FORMULAS[n.kind](Term(b, n[0]), n).value
 
 
-@converts("Identity", "OptionalGetElement")
+@converts("Identity")
 def _identity(b: Builder, n: OnnxNode) -> Value:
     return n[0]
 

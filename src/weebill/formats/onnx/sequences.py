@@ -81,3 +81,8 @@ def _concat_from_sequence(b: Builder, n: OnnxNode) -> Value:
 @converts("OptionalHasElement")
 def _optional_has_element(b: Builder, n: OnnxNode) -> Value:
     return b.constant(n.optional(0) is not None)
+
+
+@converts("OptionalGetElement")
+def _optional_get_element(b: Builder, n: OnnxNode) -> Value:
+    return n[0]
