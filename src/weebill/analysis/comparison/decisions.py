@@ -61,7 +61,6 @@ class Doubt:
     is_general: bool = False  # so may those that the sides do show
 
 
-@dataclass(frozen=True, eq=False)
 class _Nudged(Op):
     """A decision on inputs that are a little off. The same seed with the other sign tips the other ties."""
 

@@ -6,7 +6,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import numpy as np
 
@@ -61,9 +61,13 @@ class Value:
         return f"{self.name}: {self.dtype}{list(self.shape)}"
 
 
+@dataclass_transform(frozen_default=True, eq_default=False)
 @dataclass(frozen=True, eq=False)
 class Op:
-    """An operator and its attributes, which are the dataclass's fields. Axes are never negative."""
+    """An operator. Each subclass becomes a frozen dataclass, whose fields are its attributes. Axes are never negative.
+
+    A subclass names the inputs of `infer` and `evaluate`, which the `**_` here makes type checkers allow.
+    """
 
     registry: ClassVar[dict[str, type[Op]]] = {}
     folds_on_import: ClassVar[bool] = True
@@ -71,13 +75,13 @@ class Op:
     squeezes: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        Op.registry[cls.__name__] = cls
+        Op.registry[cls.__name__] = dataclass(frozen=True, eq=False)(cls)
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType | list[TensorType]:
+    def infer(self, check: Conditions, *inputs: Any, **_: Any) -> TensorType | list[TensorType]:
         """The shape rule: it checks the inputs and gives the type of each output."""
         raise NotImplementedError
 
-    def evaluate(self, *inputs: np.ndarray) -> Any:
+    def evaluate(self, *inputs: Any, **_: Any) -> Any:
         """The meaning, in NumPy: an array, or a list with one for each output."""
         raise NotImplementedError
 

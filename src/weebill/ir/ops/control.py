@@ -1,8 +1,5 @@
 """Operators whose meaning is elsewhere: in a subgraph, in the user's C function, or nowhere."""
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 import numpy as np
 
 from weebill.ir.graph import Conditions, Dim, Graph, Op, TensorType, Value
@@ -23,26 +20,24 @@ def _check_arguments(check: Conditions, graph: Graph, arguments: tuple[Value, ..
         _common_type(check, parameter, argument, "a subgraph's input and its argument")
 
 
-@dataclass(frozen=True, eq=False)
 class If(Op):
     """(a bool scalar, *arguments): both branches take all the arguments, and give the same types."""
 
     then: Graph
     otherwise: Graph
 
-    def infer(self, check: Conditions, *inputs: Value) -> list[TensorType]:
-        check.require(inputs[0].type == (BOOL, ()), "the condition must be a bool scalar")
+    def infer(self, check: Conditions, condition: Value, *arguments: Value) -> list[TensorType]:
+        check.require(condition.type == (BOOL, ()), "the condition must be a bool scalar")
         check.require(len(self.then.results) == len(self.otherwise.results), "both branches must give as many outputs")
         for branch in self.subgraphs:
-            _check_arguments(check, branch, inputs[1:])
+            _check_arguments(check, branch, arguments)
         pairs = zip(self.then.results, self.otherwise.results, strict=True)
         return [_common_type(check, a, b, "the two branches' outputs") for a, b in pairs]
 
-    def evaluate(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        return Evaluator(self.then if inputs[0] else self.otherwise).call(inputs[1:])
+    def evaluate(self, condition: np.ndarray, *arguments: np.ndarray) -> list[np.ndarray]:
+        return Evaluator(self.then if condition else self.otherwise).call(arguments)
 
 
-@dataclass(frozen=True, eq=False)
 class Loop(Op):
     """(int64 trips, bool go, *carried, *arguments) -> (*carried, *stacked, int64 trips made).
 
@@ -54,8 +49,7 @@ class Loop(Op):
     carried: int
     capacity: Dim
 
-    def infer(self, check: Conditions, *inputs: Value) -> list[TensorType]:
-        trips, go, *rest = inputs
+    def infer(self, check: Conditions, trips: Value, go: Value, *rest: Value) -> list[TensorType]:
         results = self.body.results
         check.require(0 <= self.carried < len(results), "the body must give a condition and each carried value")
         holds = trips.type == (INT64, ()) and go.type == results[0].type == (BOOL, ())
@@ -66,9 +60,8 @@ class Loop(Op):
         stacked = [TensorType(y.dtype, (self.capacity, *y.shape)) for y in results[1 + self.carried :]]
         return [*carried, *stacked, trips.type]
 
-    def evaluate(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        trips, go, *rest = inputs
-        carried, arguments = rest[: self.carried], rest[self.carried :]
+    def evaluate(self, trips: np.ndarray, go: np.ndarray, *rest: np.ndarray) -> list[np.ndarray]:
+        carried, arguments = list(rest[: self.carried]), rest[self.carried :]
         body = Evaluator(self.body)
         scanned: list[list[np.ndarray]] = []
         while go and len(scanned) < trips:
@@ -88,13 +81,12 @@ class Loop(Op):
         return [*carried, *stacked, np.array(len(scanned))]
 
 
-@dataclass(frozen=True, eq=False)
 class Opaque(Op):
     """The base of operators with no meaning here, whose outputs have declared types."""
 
     kind: str
     types: tuple[TensorType, ...]
-    folds_on_import: ClassVar[bool] = False
+    folds_on_import = False
 
     def infer(self, check: Conditions, *inputs: Value) -> list[TensorType]:
         return list(self.types)
@@ -103,14 +95,12 @@ class Opaque(Op):
         raise Error(f"{self.kind} has no meaning in Python")
 
 
-@dataclass(frozen=True, eq=False)
 class Custom(Opaque):
     """Calls the C function that the session was given under the name `kind`, with `options` as text."""
 
     options: str = ""
 
 
-@dataclass(frozen=True, eq=False)
 class Unknown(Opaque):
     """A source operator that could not be imported. It can be written as text, but not compiled."""
 

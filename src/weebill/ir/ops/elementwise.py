@@ -1,6 +1,5 @@
 """Operators that compute each element by itself, with NumPy's broadcasting."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -10,7 +9,6 @@ from weebill.ir.graph import Conditions, Op, TensorType, Value
 from weebill.ir.ops.dtypes import BOOL, BYTES, every_code
 
 
-@dataclass(frozen=True, eq=False)
 class Elementwise(Op):
     """The base of the family. Inputs have the output's rank, or are scalars of rank 0."""
 
@@ -22,7 +20,6 @@ class Elementwise(Op):
         return TensorType(dtype, check.common_shape(*(x.shape for x in inputs)))
 
 
-@dataclass(frozen=True, eq=False)
 class Map(Elementwise):
     """One of FUNCTIONS, on inputs of one element type."""
 
@@ -42,35 +39,30 @@ class Map(Elementwise):
         return FUNCTIONS[self.function].evaluate(*inputs)
 
 
-@dataclass(frozen=True, eq=False)
 class Cast(Elementwise):
     """Floats round toward zero, and integers wrap."""
 
     dtype: np.dtype
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        (x,) = inputs
+    def infer(self, check: Conditions, x: Value) -> TensorType:
         return TensorType(self.dtype, x.shape)
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        (x,) = inputs
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
         return (x.astype(np.int64) if x.dtype.kind == "f" and self.dtype.kind in "iu" else x).astype(self.dtype)
 
 
-@dataclass(frozen=True, eq=False)
 class Table(Elementwise):
     """From 8 bits to 8 bits. The index is the input's byte, so an int8 -1 reads `entries[255]`."""
 
     entries: np.ndarray
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        (x,) = inputs
+    def infer(self, check: Conditions, x: Value) -> TensorType:
         holds = x.dtype in BYTES and self.entries.dtype in BYTES and self.entries.shape == (256,)
         check.require(holds, "a table maps an 8-bit input to one of 256 8-bit entries")
         return TensorType(self.entries.dtype, x.shape)
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        return self.entries[inputs[0].view(np.uint8)]
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return self.entries[x.view(np.uint8)]
 
     def never_falls(self, input_type: np.dtype) -> bool:
         in_order = self.entries[np.argsort(every_code(input_type))]

@@ -1,7 +1,5 @@
 """From a camera's frame to a network's canvas, in integers, so that every processor gives the same bytes."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from weebill.ir.graph import Conditions, Dim, Op, TensorType, Value, dims
@@ -26,7 +24,6 @@ def _to_rgb(frame: str) -> np.ndarray:
     return np.c_[matrix, -matrix @ [16, 128, 128]]
 
 
-@dataclass(frozen=True, eq=False)
 class FitImage(Op):
     """A uint8 frame [height, width, channels] -> a canvas [1, *size, channels].
 
@@ -44,8 +41,7 @@ class FitImage(Op):
     fill: int = 0
     table: np.ndarray | None = None
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        (x,) = inputs
+    def infer(self, check: Conditions, x: Value) -> TensorType:
         check.require(self.frame in CHANNELS, f"the frame must be one of {', '.join(CHANNELS)}")
         check.require(self.colours in _FROM_RGB, f"the colours must be one of {', '.join(_FROM_RGB)}")
         holds = (x.dtype, x.rank) == (UINT8, 3) and x.shape[2] == CHANNELS[self.frame]
@@ -67,10 +63,10 @@ class FitImage(Op):
         """In fixed point, a row for each of the canvas's channels: the frame's channels' factors, then a constant."""
         return np.rint(_FROM_RGB[self.colours] @ _to_rgb(self.frame) * (1 << WEIGHT_BITS)).astype(np.int32)
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        planes = list(inputs)
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        planes = [x]
         if self.frame == "nv12":
-            luma, chroma = np.split(inputs[0], [len(inputs[0]) // 3 * 2])
+            luma, chroma = np.split(x, [len(x) // 3 * 2])
             planes = [luma, chroma.reshape(len(chroma), -1, 2)]
         (height, width), (top, left) = (map(dims.as_int, pair) for pair in (self.scaled, self.corner))
         rows = np.arange(max(top, 0), min(top + height, self.size[0]))

@@ -1,8 +1,5 @@
 """Reading and writing at int32 or int64 indices. A negative index counts from the end; one out of range is an error."""
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 import numpy as np
 
 from weebill.ir.graph import Conditions, Op, TensorType, Value
@@ -20,32 +17,27 @@ def _in_range(indices: np.ndarray, size: int) -> np.ndarray:
     return indices
 
 
-@dataclass(frozen=True, eq=False)
 class Gather(Op):
     """(x, indices): the indices' shape takes the place of `axis`."""
 
     axis: int
-    moves_only: ClassVar[bool] = True
+    moves_only = True
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        x, indices = inputs
+    def infer(self, check: Conditions, x: Value, indices: Value) -> TensorType:
         check.require(0 <= self.axis < x.rank, f"axis {self.axis} is out of range for rank {x.rank}")
         check.require(indices.dtype in (INT32, INT64), "indices must be int32 or int64")
         return TensorType(x.dtype, with_size(x.shape, self.axis, *indices.shape))
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        x, indices = inputs
+    def evaluate(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
         return x.take(_in_range(indices, x.shape[self.axis]), self.axis)
 
 
-@dataclass(frozen=True, eq=False)
 class Scatter(Op):
     """(x [rows, width], indices [n], updates [n, width]): a copy of x with the updates put in those rows, in order."""
 
     combine: str = "replace"  # or add, mul, min, max
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        x, indices, updates = inputs
+    def infer(self, check: Conditions, x: Value, indices: Value, updates: Value) -> TensorType:
         check.require(self.combine in ("replace", *_COMBINATIONS), f"it cannot combine by {self.combine}")
         check.require(indices.dtype in (INT32, INT64), "indices must be int32 or int64")
         check.require((x.rank, indices.rank, updates.rank) == (2, 1, 2), "the ranks must be 2, 1 and 2")
@@ -54,8 +46,7 @@ class Scatter(Op):
         check.same(x.shape[1], updates.shape[1])
         return x.type
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        x, indices, updates = inputs
+    def evaluate(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
         result, rows = x.copy(), _in_range(indices, len(x))
         if self.combine == "replace":
             result[rows] = updates

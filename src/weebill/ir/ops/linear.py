@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from weebill.ir.ops.requantization import Requantization
 from weebill.ir.ops.window import Window, spatial_view
 
 
-@dataclass(frozen=True, eq=False)
 class Convolution(Window):
     """The base of Conv and ConvTranspose: (x, weights, bias), with weights [outputs, *kernel, inputs / groups].
 
@@ -54,28 +52,23 @@ class Convolution(Window):
         return self.requantization.apply(accumulator) if self.requantization else accumulator
 
 
-@dataclass(frozen=True, eq=False)
 class Conv(Convolution):
     """With weights of rank 2 there is no spatial axis: that is a dense layer on the last axis."""
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        x, weights, bias = inputs
+    def infer(self, check: Conditions, x: Value, weights: Value, bias: Value) -> TensorType:
         dtype = self.result_dtype(check, x, weights, bias)
         return TensorType(dtype, (*self.positions(check, x, weights.shape[1:-1]), weights.shape[0]))
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        x, weights, bias = inputs
+    def evaluate(self, x: np.ndarray, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
         taps = self.taps(self.centred(x), weights.shape[1:-1], 0)
         by_tap = np.moveaxis(weights, 0, -2)
         return self.finish(functools.reduce(np.add, (self.mix_channels(seen, by_tap[tap]) for tap, seen in taps)), bias)
 
 
-@dataclass(frozen=True, eq=False)
 class ConvTranspose(Convolution):
     """Input i and tap t add to output `i * stride + t * dilation - before`. Pads crop; a negative one extends."""
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        x, weights, bias = inputs
+    def infer(self, check: Conditions, x: Value, weights: Value, bias: Value) -> TensorType:
         dtype, kernel = self.result_dtype(check, x, weights, bias), weights.shape[1:-1]
         self.check_geometry(check, x, kernel)
         first = x.rank - 1 - len(kernel)
@@ -85,8 +78,7 @@ class ConvTranspose(Convolution):
             check.at_least(size, 1, "the output's size")
         return TensorType(dtype, (*x.shape[:first], *sizes, weights.shape[0]))
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        x, weights, bias = inputs
+    def evaluate(self, x: np.ndarray, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
         x, kernel = self.centred(x), weights.shape[1:-1]
         first = x.ndim - 1 - len(kernel)
         spans = (np.array(x.shape[first:-1]) - 1) * self.strides + 1
@@ -101,7 +93,6 @@ class ConvTranspose(Convolution):
         return self.finish(spatial_view(total, map(slice, cropped[:, 0], sizes - cropped[:, 1])), bias)
 
 
-@dataclass(frozen=True, eq=False)
 class MatMul(Op):
     """[..., M, K] times [..., K, N], of one rank, with the leading axes broadcast.
 
@@ -111,8 +102,7 @@ class MatMul(Op):
     zeros: tuple[int, int] = (0, 0)
     requantization: Requantization | None = None
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        a, b = inputs
+    def infer(self, check: Conditions, a: Value, b: Value) -> TensorType:
         check.require(a.rank == b.rank >= 2, "both inputs must have the same rank, 2 or more")
         check.same(a.shape[-1], b.shape[-2], "the inner sizes")
         shape = (*check.common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
@@ -121,8 +111,7 @@ class MatMul(Op):
         check.require(a.dtype in QUANTIZED and b.dtype in QUANTIZED, f"it cannot multiply {a.dtype} by {b.dtype}")
         return TensorType(self.requantization.result_dtype(check, shape[-1]) if self.requantization else INT32, shape)
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        a, b = inputs
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         if a.dtype.kind == "f":
             return a @ b
         accumulator = ((a.astype(np.float64) - self.zeros[0]) @ (b.astype(np.float64) - self.zeros[1])).astype(np.int64)

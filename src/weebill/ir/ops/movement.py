@@ -1,7 +1,7 @@
 """Operators that move or make elements without arithmetic. Most become views and cost nothing."""
 
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,7 +23,6 @@ def with_size(shape: Shape, axis: int, *sizes: Dim) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-@dataclass(frozen=True, eq=False)
 class AlongAxis(Op):
     """The base of operators that work along one axis and keep the rank."""
 
@@ -36,62 +35,54 @@ class AlongAxis(Op):
         return replace(self, axis=order.index(self.axis))
 
 
-@dataclass(frozen=True, eq=False)
 class Reshape(Op):
     shape: Shape
-    moves_only: ClassVar[bool] = True
+    moves_only = True
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        (x,) = inputs
+    def infer(self, check: Conditions, x: Value) -> TensorType:
         for size in self.shape:
             check.at_least(size, 0, "a size")
         check.same(dims.product(x.shape), dims.product(self.shape), "the counts of elements before and after")
         return TensorType(x.dtype, self.shape)
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        return inputs[0].reshape(np.array(self.shape, np.int64))
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return x.reshape(np.array(self.shape, np.int64))
 
 
-@dataclass(frozen=True, eq=False)
 class Squeeze(Op):
     """Gives its input as it is. Where that is a graph's output, each run leaves out the axes that are 1."""
 
-    squeezes: ClassVar[bool] = True
-    folds_on_import: ClassVar[bool] = False
+    squeezes = True
+    folds_on_import = False
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        (x,) = inputs
+    def infer(self, check: Conditions, x: Value) -> TensorType:
         return x.type
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        return inputs[0]
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return x
 
 
-@dataclass(frozen=True, eq=False)
 class Transpose(Op):
     order: tuple[int, ...]
-    moves_only: ClassVar[bool] = True
+    moves_only = True
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        (x,) = inputs
+    def infer(self, check: Conditions, x: Value) -> TensorType:
         check.require(sorted(self.order) == list(range(x.rank)), f"{list(self.order)} is no order of {x.rank} axes")
         return TensorType(x.dtype, permute(x.shape, self.order))
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        return inputs[0].transpose(self.order)
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return x.transpose(self.order)
 
 
-@dataclass(frozen=True, eq=False)
 class Slice(AlongAxis):
     """The `count` elements at `start`, `start + step` and so on. The step may be negative."""
 
     start: Dim
     count: Dim
     step: int = 1
-    moves_only: ClassVar[bool] = True
+    moves_only = True
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        (x,) = inputs
+    def infer(self, check: Conditions, x: Value) -> TensorType:
         self.check_axis(check, x)
         check.at_least(self.count, 0, "a slice's length")
         if dims.bounds_unless_empty(self.count)[0] > 0:
@@ -101,13 +92,12 @@ class Slice(AlongAxis):
             check.at_least(x.shape[self.axis], (last + 1) * filled, "the sliced axis")
         return TensorType(x.dtype, with_size(x.shape, self.axis, self.count))
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        return inputs[0].take(dims.as_int(self.start) + self.step * np.arange(dims.as_int(self.count)), self.axis)
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return x.take(dims.as_int(self.start) + self.step * np.arange(dims.as_int(self.count)), self.axis)
 
 
-@dataclass(frozen=True, eq=False)
 class Concat(AlongAxis):
-    moves_only: ClassVar[bool] = True
+    moves_only = True
 
     def infer(self, check: Conditions, *inputs: Value) -> TensorType:
         first = inputs[0]
@@ -123,15 +113,13 @@ class Concat(AlongAxis):
         return np.concatenate(inputs, self.axis)
 
 
-@dataclass(frozen=True, eq=False)
 class Expand(Op):
     """Repeats the axes of size 1, and the free ones that come to be 1. The rank stays."""
 
     shape: Shape
-    moves_only: ClassVar[bool] = True
+    moves_only = True
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        (x,) = inputs
+    def infer(self, check: Conditions, x: Value) -> TensorType:
         check.require(x.rank == len(self.shape), "the rank must stay")
         for size, target in zip(x.shape, self.shape, strict=True):
             if check.may_stretch(size, target):
@@ -141,37 +129,33 @@ class Expand(Op):
             check.at_least(target, 0, "a size")
         return TensorType(x.dtype, self.shape)
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(inputs[0], np.array(self.shape, np.int64))
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(x, np.array(self.shape, np.int64))
 
     def reordered(self, order: tuple[int, ...]) -> Self:
         return replace(self, shape=permute(self.shape, order))
 
 
-@dataclass(frozen=True, eq=False)
 class Pad(Op):
     """(x, a scalar to fill with). `pads` holds (before, after) for each axis, never negative."""
 
     pads: Pads
-    moves_only: ClassVar[bool] = True
+    moves_only = True
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        x, fill = inputs
+    def infer(self, check: Conditions, x: Value, fill: Value) -> TensorType:
         check.require(len(self.pads) == x.rank, "pads needs a pair for each axis")
         check.require(fill.type == (x.dtype, ()), "the fill must be a scalar of the input's type")
         for before, after in self.pads:
             check.at_least(dims.minimum(before, after), 0, "padding")
         return TensorType(x.dtype, tuple(n + a + b for n, (a, b) in zip(x.shape, self.pads, strict=True)))
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        x, fill = inputs
+    def evaluate(self, x: np.ndarray, fill: np.ndarray) -> np.ndarray:
         return np.pad(x, np.array(self.pads), constant_values=fill)
 
     def reordered(self, order: tuple[int, ...]) -> Self:
         return replace(self, pads=permute(self.pads, order))
 
 
-@dataclass(frozen=True, eq=False)
 class Dims(Op):
     """Sizes as an int64 vector."""
 
@@ -184,7 +168,6 @@ class Dims(Op):
         return np.array(self.sizes, object)
 
 
-@dataclass(frozen=True, eq=False)
 class Iota(Op):
     """0, 1, ... `count - 1` in int64."""
 

@@ -1,7 +1,6 @@
 """Pooling over one or two spatial axes. A reader turns ceil mode into more padding at the end."""
 
 import functools
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,27 +10,22 @@ from weebill.ir.ops.requantization import Requantization
 from weebill.ir.ops.window import Pads, Window
 
 
-@dataclass(frozen=True, eq=False)
 class Pool(Window):
     kernel: tuple[int, ...] = ()
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        (x,) = inputs
+    def infer(self, check: Conditions, x: Value) -> TensorType:
         floats = FLOATS if isinstance(self, MaxPool) else [FLOAT32]
         check.require(x.dtype in (*floats, *QUANTIZED), f"it cannot pool {x.dtype}")
         return TensorType(x.dtype, (*self.positions(check, x, self.kernel), x.shape[-1]))
 
 
-@dataclass(frozen=True, eq=False)
 class MaxPool(Pool):
     """Padding stands for the type's lowest value."""
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        (x,) = inputs
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
         return functools.reduce(np.maximum, (seen for _, seen in self.taps(x, self.kernel, limits(x.dtype)[0])))
 
 
-@dataclass(frozen=True, eq=False)
 class AveragePool(Pool):
     """The divisor counts the taps inside the input or within `counted_pads` of it (none if empty), and is at least 1.
 
@@ -43,14 +37,13 @@ class AveragePool(Pool):
     input_zero: int = 0
     requantization: Requantization | None = None
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        dtype, shape = super().infer(check, *inputs)
+    def infer(self, check: Conditions, x: Value) -> TensorType:
+        dtype, shape = super().infer(check, x)
         check.require(len(self.counted_pads) in (0, len(self.kernel)), "counted_pads needs a pair for each axis")
         check.require(not self.requantization or self.requantization.rounding == "float", "the rounding must be float")
         return TensorType(self.requantization.result_dtype(check) if self.requantization else dtype, shape)
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        (x,) = inputs
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
         centred = x.astype(np.float64) if x.dtype == FLOAT32 else x.astype(np.int64) - self.input_zero
         total = np.asarray(sum(seen for _, seen in self.taps(centred, self.kernel, 0)))
         divisor = self.divisor(x.shape[-1 - len(self.kernel) : -1])

@@ -1,8 +1,5 @@
 """Elementwise operators between real numbers and their integer codes."""
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 import numpy as np
 
 from weebill.ir.functions import FUNCTIONS, multiply_double_rounding
@@ -12,43 +9,36 @@ from weebill.ir.ops.elementwise import Elementwise
 from weebill.ir.ops.requantization import Requantization, fixed_point
 
 
-@dataclass(frozen=True, eq=False)
 class Quantize(Elementwise):
     """(x, scale, zero) -> `round(x / scale) + zero`, saturated to the type of `zero`."""
 
     ties: str = "even"  # ONNX's; or "away" from zero, TFLite's and ncnn's
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        x, scale, zero = inputs
+    def infer(self, check: Conditions, x: Value, scale: Value, zero: Value) -> TensorType:
         check.require(x.dtype == scale.dtype == FLOAT32 and zero.dtype.kind in "iu", "it quantizes float32 to integers")
         check.require(self.ties in ("even", "away"), 'ties must be "even" or "away"')
-        return self.broadcast(check, zero.dtype, *inputs)
+        return self.broadcast(check, zero.dtype, x, scale, zero)
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        x, scale, zero = inputs
+    def evaluate(self, x: np.ndarray, scale: np.ndarray, zero: np.ndarray) -> np.ndarray:
         steps = np.asarray(x / scale, np.float64)
         rounded = np.rint(steps) if self.ties == "even" else np.trunc(steps + np.copysign(0.5, steps))
         return np.clip(rounded + zero, *limits(zero.dtype))
 
 
-@dataclass(frozen=True, eq=False)
 class Dequantize(Elementwise):
     """(x, scale, zero) -> `(x - zero) * scale` in float32."""
 
-    folds_on_import: ClassVar[bool] = False  # or quantized weights would turn to floats before a pass sees them
+    folds_on_import = False  # or quantized weights would turn to floats before a pass sees them
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        x, scale, zero = inputs
+    def infer(self, check: Conditions, x: Value, scale: Value, zero: Value) -> TensorType:
         holds = x.dtype.kind in "iu" and zero.dtype == x.dtype and scale.dtype == FLOAT32
         check.require(holds, "it takes integers, a float32 scale and a zero point of the integers' type")
-        return self.broadcast(check, FLOAT32, *inputs)
+        return self.broadcast(check, FLOAT32, x, scale, zero)
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        x, scale, zero = inputs
+    def evaluate(self, x: np.ndarray, scale: np.ndarray, zero: np.ndarray) -> np.ndarray:
         return (x.astype(np.float32) - zero.astype(np.float32)) * scale
 
 
-@dataclass(frozen=True, eq=False)
 class QuantizedArithmetic(Elementwise):
     """Add, sub or mul of `a - zeros[0]` and `b - zeros[1]`, then the requantization, which has one scale.
 
@@ -62,8 +52,7 @@ class QuantizedArithmetic(Elementwise):
     scales: tuple[float, float] = (1.0, 1.0)
     left_shift: int = 0
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        a, b = inputs
+    def infer(self, check: Conditions, a: Value, b: Value) -> TensorType:
         check.require(self.function in ("add", "sub", "mul"), "the function must be add, sub or mul")
         check.require(a.dtype in QUANTIZED and b.dtype in QUANTIZED, "it takes 8-bit or int16 inputs")
         check.require(self.requantization.rounding in ("double", "float"), "the rounding must be double or float")

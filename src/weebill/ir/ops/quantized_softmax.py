@@ -1,7 +1,5 @@
 """TFLite's softmax of 8-bit codes, and the fixed-point arithmetic that it is made of."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from weebill.ir.graph import Conditions, TensorType, Value
@@ -37,7 +35,6 @@ def reciprocal(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.minimum(2 * two_over_one_plus(fraction), Q31_ONE), top
 
 
-@dataclass(frozen=True, eq=False)
 class QuantizedSoftmax(AlongAxis):
     """`powers[max - x]` is the element's exponential in Q31; the first is about 1, and none is negative.
 
@@ -47,16 +44,15 @@ class QuantizedSoftmax(AlongAxis):
     powers: np.ndarray
     dtype: np.dtype
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        (x,) = inputs
+    def infer(self, check: Conditions, x: Value) -> TensorType:
         self.check_axis(check, x)
         check.require(x.dtype in BYTES and self.dtype in QUANTIZED, "it maps 8-bit inputs to 8 bits or int16")
         check.require((self.powers.dtype, self.powers.shape) == (INT32, (256,)), "powers must be 256 int32 numbers")
         check.require(self.powers[0] >= 1 << 30 and self.powers.min() >= 0, "powers must fall from 1 to 0 in Q31")
         return TensorType(self.dtype, x.shape)
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        x = inputs[0].astype(np.int64)
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        x = x.astype(np.int64)
         powers = self.powers[x.max(self.axis, keepdims=True, initial=-128) - x].astype(np.int64)
         total = rounding_shift(powers, 12).sum(self.axis, keepdims=True)  # in Q19
         inverse, top = reciprocal(total)

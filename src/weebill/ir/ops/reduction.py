@@ -1,6 +1,6 @@
 """Operators that combine the elements along axes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -16,7 +16,6 @@ def _widest(dtype: np.dtype) -> np.dtype:
     return FLOAT64 if dtype.kind == "f" else INT64
 
 
-@dataclass(frozen=True, eq=False)
 class Reduce(Op):
     """The reduced axes stay, with size 1. `mean` takes floats. A `sum` of 8 or 16-bit integers is int32.
 
@@ -26,8 +25,7 @@ class Reduce(Op):
     function: str
     axes: tuple[int, ...]
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        (x,) = inputs
+    def infer(self, check: Conditions, x: Value) -> TensorType:
         check.require(self.function in REDUCTIONS, f"the function must be one of {', '.join(REDUCTIONS)}")
         distinct = set(self.axes) & set(range(x.rank))
         check.require(0 < len(distinct) == len(self.axes), f"axes {list(self.axes)} do not fit rank {x.rank}")
@@ -40,8 +38,7 @@ class Reduce(Op):
             dtype = INT64
         return TensorType(dtype, tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape)))
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        (x,) = inputs
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
         reduce = getattr(np, self.function)
         if self.function.startswith("arg"):
             return reduce(x, self.axes[0], keepdims=True)
@@ -53,27 +50,22 @@ class Reduce(Op):
         return replace(self, axes=tuple(sorted(order.index(axis) for axis in self.axes)))
 
 
-@dataclass(frozen=True, eq=False)
 class Softmax(AlongAxis):
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        (x,) = inputs
+    def infer(self, check: Conditions, x: Value) -> TensorType:
         self.check_axis(check, x)
         check.require(x.dtype == FLOAT32, f"it cannot take {x.dtype}")
         return x.type
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        (x,) = inputs
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
         powers = np.exp(x - x.max(self.axis, keepdims=True, initial=-np.inf))
         return powers / powers.sum(self.axis, FLOAT64, keepdims=True)
 
 
-@dataclass(frozen=True, eq=False)
 class CumulativeSum(AlongAxis):
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        (x,) = inputs
+    def infer(self, check: Conditions, x: Value) -> TensorType:
         self.check_axis(check, x)
         check.require(x.dtype in (FLOAT32, FLOAT64, INT32, INT64), f"it cannot take {x.dtype}")
         return x.type
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        return inputs[0].cumsum(self.axis, _widest(inputs[0].dtype))
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return x.cumsum(self.axis, _widest(x.dtype))

@@ -1,7 +1,5 @@
 """Resampling the height and width of [batch, height, width, channels]."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from weebill.ir.graph import Conditions, Dim, Op, TensorType, Value, dims
@@ -11,7 +9,6 @@ MODES = ("nearest_floor", "nearest_ceil", "nearest_half_down", "nearest_half_up"
 COORDINATES = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners", "pixel_centre")
 
 
-@dataclass(frozen=True, eq=False)
 class Resize(Op):
     """Output index i reads the input at a position, clamped to the input, that `coordinates` gives in float32:
 
@@ -30,8 +27,7 @@ class Resize(Op):
     coordinates: str
     scales: tuple[float, float] = (0.0, 0.0)
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        (x,) = inputs
+    def infer(self, check: Conditions, x: Value) -> TensorType:
         check.require(x.rank == 4, "the input must have rank 4")
         check.require(self.mode in MODES, f"the mode must be one of {', '.join(MODES)}")
         check.require(self.coordinates in COORDINATES, f"the coordinates must be one of {', '.join(COORDINATES)}")
@@ -41,8 +37,7 @@ class Resize(Op):
             check.at_least(size, 1, "a size")
         return TensorType(x.dtype, (x.shape[0], *self.sizes, x.shape[3]))
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        (x,) = inputs
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
         y = x.astype({"linear": np.float32, "linear_q10": np.int64}.get(self.mode, x.dtype))
         for axis in (1, 2):
             y = self._resample(y, axis)

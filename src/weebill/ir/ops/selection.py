@@ -4,7 +4,6 @@ A result whose length depends on the data comes as a tensor of full capacity, pa
 Trim turns the two into a tensor with a dimension of its own.
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -20,48 +19,41 @@ def _padded(rows: np.ndarray, capacity: int) -> list[np.ndarray]:
     return [padded, np.array(len(rows))]
 
 
-@dataclass(frozen=True, eq=False)
 class Trim(AlongAxis):
     """(x, count): the first `count` elements. `length` names the new dimension, and is unique in the model."""
 
     length: str
 
-    def infer(self, check: Conditions, *inputs: Value) -> TensorType:
-        x, count = inputs
+    def infer(self, check: Conditions, x: Value, count: Value) -> TensorType:
         self.check_axis(check, x)
         check.require(count.type == (INT64, ()), "the count must be an int64 scalar")
         return TensorType(x.dtype, with_size(x.shape, self.axis, dims.count(self.length, x.shape[self.axis])))
 
-    def evaluate(self, *inputs: np.ndarray) -> np.ndarray:
-        x, count = inputs
+    def evaluate(self, x: np.ndarray, count: np.ndarray) -> np.ndarray:
         return x.take(np.arange(count.item()), self.axis)
 
     def reordered(self, order: tuple[int, ...]) -> Self | None:
         return None
 
 
-@dataclass(frozen=True, eq=False)
 class NonZero(Op):
     """A bool vector -> (the int64 indices of its true elements, their count)."""
 
-    def infer(self, check: Conditions, *inputs: Value) -> list[TensorType]:
-        (x,) = inputs
+    def infer(self, check: Conditions, x: Value) -> list[TensorType]:
         check.require((x.dtype, x.rank) == (BOOL, 1), "it takes a bool vector")
         return [TensorType(INT64, x.shape), TensorType(INT64, ())]
 
-    def evaluate(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        return _padded(np.flatnonzero(inputs[0]), len(inputs[0]))
+    def evaluate(self, x: np.ndarray) -> list[np.ndarray]:
+        return _padded(np.flatnonzero(x), len(x))
 
 
-@dataclass(frozen=True, eq=False)
 class TopK(AlongAxis):
     """-> (values, int64 indices), the best first. Of equal values the lower index comes first."""
 
     count: Dim
     largest: bool = True
 
-    def infer(self, check: Conditions, *inputs: Value) -> list[TensorType]:
-        (x,) = inputs
+    def infer(self, check: Conditions, x: Value) -> list[TensorType]:
         self.check_axis(check, x)
         check.require(x.dtype in (FLOAT32, FLOAT64) or x.dtype.kind in "iu", f"it cannot take {x.dtype}")
         check.at_least(self.count, 0, "the count")
@@ -69,14 +61,12 @@ class TopK(AlongAxis):
         shape = with_size(x.shape, self.axis, self.count)
         return [TensorType(x.dtype, shape), TensorType(INT64, shape)]
 
-    def evaluate(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        (x,) = inputs
+    def evaluate(self, x: np.ndarray) -> list[np.ndarray]:
         keys = x if not self.largest else -x if x.dtype.kind == "f" else ~x
         indices = np.take(np.argsort(keys, self.axis, kind="stable"), range(dims.as_int(self.count)), self.axis)
         return [np.take_along_axis(x, indices, self.axis), indices]
 
 
-@dataclass(frozen=True, eq=False)
 class NonMaxSuppression(Op):
     """(boxes [batch, n, 4], scores [batch, classes, n]) -> (int64 rows of batch, class and box; their count).
 
@@ -88,8 +78,7 @@ class NonMaxSuppression(Op):
     max_overlap: float
     min_score: float
 
-    def infer(self, check: Conditions, *inputs: Value) -> list[TensorType]:
-        boxes, scores = inputs
+    def infer(self, check: Conditions, boxes: Value, scores: Value) -> list[TensorType]:
         holds = boxes.dtype == scores.dtype == FLOAT32 and boxes.rank == scores.rank == 3 and boxes.shape[2] == 4
         check.require(holds, "it takes float32 boxes [batch, n, 4] and scores [batch, classes, n]")
         check.at_least(self.limit, 0, "the limit")
@@ -97,8 +86,7 @@ class NonMaxSuppression(Op):
         capacity = batch * scores.shape[1] * dims.minimum(self.limit, count)
         return [TensorType(INT64, (capacity, 3)), TensorType(INT64, ())]
 
-    def evaluate(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        boxes, scores = inputs
+    def evaluate(self, boxes: np.ndarray, scores: np.ndarray) -> list[np.ndarray]:
         limit = min(dims.as_int(self.limit), boxes.shape[1])
         rows = [
             (*at, box) for at in np.ndindex(scores.shape[:2]) for box in self._keep(boxes[at[0]], scores[at], limit)

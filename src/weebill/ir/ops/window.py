@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from weebill.ir.graph import Conditions, Dim, Op, Shape, Value, dims
 Pads = tuple[tuple[Dim, Dim], ...]
 
 
-@dataclass(frozen=True, eq=False)
 class Window(Op):
     """Each attribute has an entry for each spatial axis. `pads` holds (before, after)."""
 
