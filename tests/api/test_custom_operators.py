@@ -67,6 +67,7 @@ def test_a_decomposition(source, kind, gain, tmp_path):
         (lambda node: node.attributes["absent"], "raised KeyError"),
         (lambda node: X, "must return results of `node.add`"),
         (lambda node: node.add("Sqrt", *node.inputs), "no operator named 'Sqrt'"),
+        (lambda node: node.add("Window", *node.inputs), "no operator named 'Window'"),
         (lambda node: node.add("Softmax", *node.inputs, axis=5), "axis 5 is out of range"),
     ],
 )

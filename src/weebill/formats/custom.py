@@ -51,9 +51,10 @@ def decompose(function: Decomposition, node: SourceNode) -> list[Value]:
 def _operator(name: str, attributes: dict[str, Any]) -> Op:
     if name in FUNCTIONS:
         return ops.Map(name, **attributes)
-    if name not in ops.__all__ or name not in Op.registry:
+    kind = Op.registry.get(name, Op)
+    if kind.evaluate is Op.evaluate or kind is ops.Opaque:  # the base of a family is no operator
         raise Error(f"there is no operator named {name!r}")
-    return Op.registry[name](**attributes)
+    return kind(**attributes)
 
 
 def _attribute(name: str, value: Any) -> Any:

@@ -6,9 +6,8 @@ import numpy as np
 
 from weebill.ir.graph import Graph, Node, Value
 from weebill.ir.graph.evaluate import apply
-from weebill.ir.ops import FitImage
+from weebill.ir.ops import Elementwise, FitImage
 from weebill.ir.ops.dtypes import UINT8
-from weebill.ir.ops.elementwise import Elementwise
 from weebill.passes.match import made_by
 from weebill.passes.rewrite import Rewriter, rewrite
 

@@ -3,9 +3,8 @@
 import numpy as np
 
 from weebill.ir.graph import Graph, Node, Value, dims
-from weebill.ir.ops import Conv, Map, Reshape, Transpose
+from weebill.ir.ops import Conv, Convolution, Map, Reshape, Transpose
 from weebill.ir.ops.dtypes import FLOAT32
-from weebill.ir.ops.linear import Convolution
 from weebill.passes.axes import long_axes, reshape_groups
 from weebill.passes.match import affine, affine_behind, made_by, op_of, per_channel
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite

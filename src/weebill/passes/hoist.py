@@ -3,9 +3,7 @@
 import numpy as np
 
 from weebill.ir.graph import Dim, Graph, Node, Op, Shape, Value, dims
-from weebill.ir.ops import Concat, MatMul, Reshape, Slice, Transpose
-from weebill.ir.ops.elementwise import Elementwise
-from weebill.ir.ops.linear import Convolution
+from weebill.ir.ops import Concat, Convolution, Elementwise, MatMul, Reshape, Slice, Transpose
 from weebill.ir.ops.movement import inverse
 from weebill.passes.axes import reshape_groups, typical, typical_count
 from weebill.passes.match import MAX_DEPTH, made_by

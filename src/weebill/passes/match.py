@@ -7,8 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from weebill.ir.graph import Graph, Node, Op, Value, dims
-from weebill.ir.ops import Map, MaxPool
-from weebill.ir.ops.elementwise import Elementwise
+from weebill.ir.ops import Elementwise, Map, MaxPool
 
 MAX_DEPTH = 8  # how far back a pattern looks, which keeps each pass linear in the size of the graph
 

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 
 from weebill.ir.graph import Graph, Node
-from weebill.ir.ops import Conv
-from weebill.ir.ops.elementwise import Elementwise
+from weebill.ir.ops import Conv, Elementwise
 
 
 @dataclass(eq=False)

@@ -5,9 +5,8 @@ from dataclasses import replace
 from weebill.formats.importer import Importer, ReadOptions
 from weebill.formats.size_hints import hinted_shapes
 from weebill.ir.graph import Conditions, Dim, Graph, Node, Op, Shape, State, TensorType, Value, dims
-from weebill.ir.ops import Trim
+from weebill.ir.ops import Opaque, Trim
 from weebill.ir.ops.builder import has_made_up_name
-from weebill.ir.ops.control import Opaque
 from weebill.support.errors import Error
 
 

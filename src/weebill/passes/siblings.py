@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from weebill.ir.graph import Dim, Graph, Node, Value
-from weebill.ir.ops import Concat, Conv
+from weebill.ir.ops import Concat, Conv, Elementwise
 from weebill.ir.ops.dtypes import FLOAT32
-from weebill.ir.ops.elementwise import Elementwise
 from weebill.passes.match import is_unary, signature
 from weebill.passes.rewrite import Rewriter, rewrite
 

@@ -3,8 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from weebill.ir.graph import Graph, Node, Op, Value
-from weebill.ir.ops import Dequantize
-from weebill.ir.ops.control import Opaque
+from weebill.ir.ops import Dequantize, Opaque
 from weebill.passes import arithmetic, slices, views, windows
 from weebill.passes.match import signature
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite

@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 from weebill.ir.graph import Node, Value
-from weebill.ir.ops import AveragePool, Conv, MaxPool
+from weebill.ir.ops import AveragePool, Conv, MaxPool, Pool
 from weebill.ir.ops.dtypes import FLOAT32
-from weebill.ir.ops.pooling import Pool
 from weebill.passes.match import op_of
 from weebill.passes.rewrite import Rewriter, Rules
 

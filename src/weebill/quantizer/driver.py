@@ -17,7 +17,6 @@ from weebill.formats.importer import ReadOptions
 from weebill.formats.unknown import refuse_unknown
 from weebill.ir import ops
 from weebill.ir.graph import Graph, Node
-from weebill.ir.ops.linear import Convolution
 from weebill.passes.pipeline import optimize, tidy
 from weebill.program.options import CompileOptions
 from weebill.quantizer.accuracy import OutputError, Reference, worst
@@ -144,7 +143,7 @@ def _check_options(max_error: Any, activations: str, weights: str) -> None:
 def _float_graph(source: Graph) -> Graph:
     refuse_unknown(source, "the model")
     for node in source.nodes:
-        is_integer_layer = isinstance(node.op, Convolution) and node.inputs[0].dtype.kind != "f"
+        is_integer_layer = isinstance(node.op, ops.Convolution) and node.inputs[0].dtype.kind != "f"
         if is_integer_layer or (isinstance(node.op, ops.Quantize) and node.output not in source.results):
             raise Error(f"the model is already quantized, at node {node.name!r}: give the float model")
     graph = tidy(source)

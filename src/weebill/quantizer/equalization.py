@@ -8,7 +8,6 @@ import numpy as np
 from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.ir.ops.dtypes import FLOAT32
-from weebill.ir.ops.linear import Convolution
 from weebill.passes.match import op_of
 from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.quantizer.data import Feed
@@ -85,7 +84,7 @@ def _is_homogeneous(node: Node) -> bool:
 def _by_input_channel(layer: Node) -> np.ndarray:
     """The weights as [groups, outputs and taps, inputs of a group]."""
     weights, _ = parameters(layer)
-    return weights.reshape(op_of(layer, Convolution).groups, -1, weights.shape[-1])
+    return weights.reshape(op_of(layer, ops.Convolution).groups, -1, weights.shape[-1])
 
 
 def _gain(layer: Node, factors: np.ndarray) -> float:
@@ -111,4 +110,4 @@ def _apply(structure: ModelStructure, stretched: dict[Value, np.ndarray], source
             weights, bias = (weights.T * sources[node]).T, bias * sources[node]
         return b.redo(node, node.op, x, b.constant(weights), b.constant(bias))
 
-    return rewrite(structure.graph, [(Convolution, rescale)])
+    return rewrite(structure.graph, [(ops.Convolution, rescale)])

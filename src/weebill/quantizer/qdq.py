@@ -9,7 +9,6 @@ from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, Op, Quantization, Value
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT32, INT8, INT32
-from weebill.ir.ops.linear import Convolution
 from weebill.passes.integer.linear import MAX_SUM
 from weebill.passes.match import op_of
 from weebill.passes.rewrite import Rewriter, rewrite
@@ -67,7 +66,7 @@ def rounded_parameters(b: Builder, plan: Plan, layer: Node, input_error: np.ndar
     assert x is not None
     codes, scales, bias = plan.calibration.weights(layer, x)
     if input_error is not None:
-        bias = bias - _response(op_of(layer, Convolution), codes, input_error) * scales
+        bias = bias - _response(op_of(layer, ops.Convolution), codes, input_error) * scales
     weights = _dequantized(b, codes, scales.reshape(-1, *[1] * (codes.ndim - 1)), INT8)
     unit = x.scale * scales
     steps = np.rint(bias / unit)
@@ -75,7 +74,7 @@ def rounded_parameters(b: Builder, plan: Plan, layer: Node, input_error: np.ndar
     return [weights, _dequantized(b, steps, unit, INT32) if fits else b.constant(bias, FLOAT32)]
 
 
-def _response(op: Convolution, weights: np.ndarray, channels: np.ndarray) -> np.ndarray:
+def _response(op: ops.Convolution, weights: np.ndarray, channels: np.ndarray) -> np.ndarray:
     """Each output's mean, for an input that has these values everywhere."""
     summed = weights.reshape(len(weights), -1, weights.shape[-1]).sum(1, FLOAT32)
     return op.mix_channels(channels, summed) / (math.prod(op.strides) if isinstance(op, ops.ConvTranspose) else 1)

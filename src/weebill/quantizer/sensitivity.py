@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from weebill.ir.graph import Graph, Node, Value
+from weebill.ir.ops import Convolution
 from weebill.ir.ops.dtypes import FLOAT32
-from weebill.ir.ops.linear import Convolution
 from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.quantizer import qdq
 from weebill.quantizer.accuracy import Reference, worst

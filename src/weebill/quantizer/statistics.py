@@ -7,7 +7,6 @@ import numpy as np
 from weebill.ir import ops
 from weebill.ir.graph import Node, Value
 from weebill.ir.ops.dtypes import FLOAT32
-from weebill.ir.ops.linear import Convolution
 from weebill.passes.match import op_of
 from weebill.quantizer.data import Feed
 from weebill.quantizer.running import Runner
@@ -53,7 +52,7 @@ class Moments:
     """The mean and covariance of the patches that a layer multiplies by its weights, for each group."""
 
     def __init__(self, layer: Node) -> None:
-        self._op, shape = op_of(layer, Convolution), parameters(layer)[0].shape
+        self._op, shape = op_of(layer, ops.Convolution), parameters(layer)[0].shape
         self._kernel, depth, groups = shape[1:-1], int(np.prod(shape[1:])), self._op.groups
         self._wanted = int(np.clip(PATCH_WORK // (groups * depth * depth), MIN_PATCHES, MAX_PATCHES))
         self._wanted = MIN_PATCHES if groups > 1 else self._wanted

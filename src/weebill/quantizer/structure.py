@@ -8,8 +8,6 @@ from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.ir.graph.evaluate import apply
 from weebill.ir.ops.dtypes import FLOAT32
-from weebill.ir.ops.elementwise import Elementwise
-from weebill.ir.ops.linear import Convolution
 from weebill.passes.axes import typical_count
 from weebill.passes.integer.boundaries import chooses
 from weebill.passes.match import op_of
@@ -40,7 +38,7 @@ class ModelStructure:
         self._from_layers: set[Value] = set()  # anything else is computed in floats, and gains nothing from integers
         for node in graph.nodes:
             self.roles[node] = role = self._role(node)
-            if role != Role.FLOAT or (isinstance(node.op, Elementwise) and self._follows_layers(node)):
+            if role != Role.FLOAT or (isinstance(node.op, ops.Elementwise) and self._follows_layers(node)):
                 self._from_layers.update(node.outputs)
             if role == Role.STEP:
                 self._roots[node.output] = root = self._root(operands(node)[0])
@@ -128,7 +126,7 @@ def operands(node: Node) -> list[Value]:
 
 
 def is_layer(node: Node) -> bool:
-    if not isinstance(node.op, Convolution) or node.output.dtype != FLOAT32:
+    if not isinstance(node.op, ops.Convolution) or node.output.dtype != FLOAT32:
         return False
     x, weights, bias = node.inputs
     return x.data is None and weights.data is not None and bias.data is not None and weights.data.size > 0

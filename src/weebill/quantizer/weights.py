@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from weebill.ir.graph import Node
+from weebill.ir.ops import Convolution
 from weebill.ir.ops.dtypes import FLOAT32, INT8
-from weebill.ir.ops.linear import Convolution
 from weebill.passes.integer.linear import MAX_SUM
 from weebill.passes.match import op_of
 from weebill.quantizer.ranges import MIN_SCALE, Format

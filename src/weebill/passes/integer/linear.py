@@ -8,9 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from weebill.ir.graph import Graph, Node, Value, dims
-from weebill.ir.ops import Cast, Conv, MatMul, Quantize
+from weebill.ir.ops import Cast, Conv, Convolution, MatMul, Quantize
 from weebill.ir.ops.dtypes import FLOAT32, INT32, INT64, reach
-from weebill.ir.ops.linear import Convolution
 from weebill.passes.arithmetic import narrowed
 from weebill.passes.integer.match import Codes, ConstantCodes, codes_behind, constant_codes, target_of
 from weebill.passes.match import MAX_DEPTH, Affine, affine_behind, made_by, op_of, per_channel

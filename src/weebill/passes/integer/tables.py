@@ -7,9 +7,8 @@ import numpy as np
 
 from weebill.ir.graph import Graph, Node, Value
 from weebill.ir.graph.evaluate import apply
-from weebill.ir.ops import MaxPool, Resize, Table
+from weebill.ir.ops import Elementwise, MaxPool, Resize, Table
 from weebill.ir.ops.dtypes import BYTES, every_code
-from weebill.ir.ops.elementwise import Elementwise
 from weebill.passes.axes import typical_count
 from weebill.passes.match import always_sees_input, op_of
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite

@@ -1,5 +1,6 @@
 """Reads and writes files. An input is never replaced, nor a file of the user's whose name weebill would choose."""
 
+# ruff: noqa: F401
 from weebill.support.files.folders import Folder
 from weebill.support.files.jobs import (
     current_job,
@@ -12,20 +13,3 @@ from weebill.support.files.jobs import (
 )
 from weebill.support.files.reading import is_beside, read_file, read_text
 from weebill.support.files.writing import Contents, cache_folder, write_atomically
-
-__all__ = [
-    "Contents",
-    "Folder",
-    "cache_folder",
-    "current_job",
-    "is_beside",
-    "is_same_file",
-    "job",
-    "note_inputs",
-    "plan_outputs",
-    "read_file",
-    "read_text",
-    "remembers_inputs",
-    "with_inputs",
-    "write_atomically",
-]
