@@ -45,6 +45,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+	$(PYTHON) scripts/import_circles.py
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 
 format: $(VENV)/.installed-dev
