@@ -153,8 +153,9 @@ static wb_status prepare(void *state, wb_plan *plan) {
     const ptrdiff_t spanned_rows = wb_min(w->output_height, (c->block + w->output_width - 2) / w->output_width + 1);
     c->ring_rows = c->is_pointwise ? 1 : wb_reach(spanned_rows, w->height, w->stride_y, w->dilation_y);
     c->ring_width = c->is_pointwise ? c->block : wb_reach(w->output_width, w->width, w->stride_x, w->dilation_x);
-    /* A segment's last word may reach past the last pixel, where it meets weights of 0. */
-    c->staged_at = wb_reserve(plan, wb_product(wb_product(c->ring_rows, c->ring_width), c->pixel_bytes) + 8, 1);
+    /* A segment's last step may reach past the last pixel, where it meets weights of 0. */
+    const ptrdiff_t overhang = wb_weight_formats[c->record.layout].step * c->staging.element_bytes;
+    c->staged_at = wb_reserve(plan, wb_product(wb_product(c->ring_rows, c->ring_width), c->pixel_bytes) + overhang, 1);
   }
   return WB_OK;
 }
