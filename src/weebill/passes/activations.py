@@ -1,4 +1,4 @@
-"""Recognizes activations of the form x * gate(x), however the exporter spelled them."""
+"""Recognizes SiLU, GELU and hard swish, which have the form x * gate(x), however the exporter spelled them."""
 
 import math
 from collections.abc import Iterator

@@ -1,10 +1,10 @@
-"""Arithmetic that does nothing, or that has a cheaper form."""
+"""Algebraic simplification and strength reduction: arithmetic that does nothing, or that has a cheaper form."""
 
 import numpy as np
 
 from weebill.ir.graph import Node, Value, dims
 from weebill.ir.ops import Cast, Conv, Map, MatMul
-from weebill.ir.ops.dtypes import FLOAT32, FLOAT64, INT32, INT64, QUANTIZED, limits
+from weebill.ir.ops.dtypes import FLOAT32, FLOAT64, INT16, INT32, INT64, holds_all, limits, narrowed
 from weebill.passes.match import op_of, with_constant
 from weebill.passes.rewrite import Rewriter, Rules
 
@@ -18,7 +18,8 @@ def _neutral_constant(b: Rewriter, node: Node, inputs: list[Value]) -> Value | N
     if not (found := with_constant(node.op, inputs)):
         return None
     function, x, constant = found
-    neutral = {**_NEUTRAL, **dict(zip(("max", "min"), limits(x.dtype), strict=True))}.get(function)
+    lowest, highest = limits(x.dtype)
+    neutral = {**_NEUTRAL, "max": lowest, "min": highest}.get(function)
     return x if neutral is not None and (constant == neutral).all() else None
 
 
@@ -87,20 +88,11 @@ def _matmul_by_constant(b: Rewriter, node: Node, inputs: list[Value]) -> Value |
     weights = matrix.data.reshape(matrix.data.shape[-2:]).T
     if x.dtype == FLOAT32:
         return b.add(Conv(), x, b.constant(weights), b.constant(np.zeros(len(weights), FLOAT32)))
-    centred = narrowed(weights.astype(INT64) - op.zeros[1])
-    if centred is None:
+    centred = weights.astype(INT64) - op.zeros[1]
+    if not holds_all(INT16, centred):
         return None
     dense = Conv(input_zero=op.zeros[0], requantization=op.requantization)
-    return b.add(dense, x, b.constant(centred), b.constant(np.zeros(len(weights), INT32)))
-
-
-def narrowed(weights: np.ndarray) -> np.ndarray | None:
-    """Integer weights in the smallest signed type that a convolution takes."""
-    for dtype in QUANTIZED:
-        low, high = limits(dtype)
-        if dtype.kind == "i" and low <= weights.min(initial=0) and weights.max(initial=0) <= high:
-            return weights.astype(dtype)
-    return None
+    return b.add(dense, x, b.constant(narrowed(centred)), b.constant(np.zeros(len(weights), INT32)))
 
 
 RULES: Rules = [

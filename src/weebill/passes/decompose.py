@@ -5,6 +5,7 @@ from dataclasses import replace
 from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.ir.ops import Conv, ConvTranspose, Pad
 from weebill.ir.ops.dtypes import FLOAT32
+from weebill.ir.ops.window import on_every_axis
 from weebill.passes.axes import typical, typical_count
 from weebill.passes.match import op_of
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite
@@ -46,9 +47,8 @@ def _computed_groups(b: Rewriter, node: Node, inputs: list[Value]) -> Value | No
         return b.slice(value, axis, group * size, size)
 
     single = replace(op, groups=1)
-    return b.concat(
-        [b.add(single, part(x, -1, g), part(weights, 0, g), part(bias, 0, g)) for g in range(op.groups)], -1
-    )
+    results = [b.add(single, part(x, -1, g), part(weights, 0, g), part(bias, 0, g)) for g in range(op.groups)]
+    return b.concat(results, -1)
 
 
 def _channel_multiplier(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
@@ -71,5 +71,4 @@ def _padded_pointwise(b: Rewriter, node: Node, inputs: list[Value]) -> Value | N
         return None
     zero = b.constant(0, FLOAT32)
     y = b.redo(node, replace(op, pads=((0, 0),) * len(op.pads)), x, weights, b.expand(zero, bias.shape))
-    pads = ((0, 0),) * (x.rank - 1 - len(op.pads)) + (*op.pads, (0, 0))
-    return b.map("add", b.add(Pad(pads), y, zero), bias)
+    return b.map("add", b.add(Pad(on_every_axis(op.pads, x.rank)), y, zero), bias)

@@ -1,4 +1,4 @@
-"""Folds into a convolution's weights the linear steps around it: BatchNorm, input scaling, a shuffle of channels."""
+"""BatchNorm folding, and that of a convolution's other linear neighbours: input scaling and a channel shuffle."""
 
 import numpy as np
 

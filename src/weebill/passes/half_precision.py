@@ -1,4 +1,4 @@
-"""Runs convolutions in float16, and with them what only carries their results from one to the next."""
+"""Mixed precision: runs convolutions in float16, and with them what only carries their results from one to the next."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

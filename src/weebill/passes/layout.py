@@ -1,4 +1,4 @@
-"""Sinks Transposes, so that those around neighbouring convolutions cancel.
+"""Layout propagation (NCHW to NHWC): sinks Transposes, so that those around neighbouring convolutions cancel.
 
 Each old value is held as a new one whose axes are in another order. Operators that can work in that order do, and a
 Transpose is built only when an operator insists on one.
@@ -142,11 +142,8 @@ class _Sinker:
         groups.sort(key=lambda group: place(group.before))
         before = _with_unit_axes([axis for group in groups for axis in group.before], x.shape)
         after = _with_unit_axes([axis for group in groups for axis in group.after], shape)
-        value = (
-            self._arranged(x, before)
-            if not keeps_element_order(held.value.shape, self._move(x, before)[1])
-            else held.value
-        )
+        is_in_order = keeps_element_order(held.value.shape, self._move(x, before)[1])
+        value = held.value if is_in_order else self._arranged(x, before)
         self._build(node, Reshape(permute(shape, after)), [value], after)
 
 

@@ -133,7 +133,6 @@ def signature(item: Any) -> Hashable:
 
 def always_sees_input(pool: MaxPool) -> bool:
     """Whether it is sure that no window lies wholly in the padding."""
-    axes = zip(pool.pads, pool.kernel, pool.dilations, strict=True)
-    return all(
-        max(dims.bounds(pad)[1] for pad in pair) < (taps if dilation == 1 else 1) for pair, taps, dilation in axes
-    )
+    widest_pads = (max(dims.bounds(pad)[1] for pad in pair) for pair in pool.pads)
+    axes = zip(widest_pads, pool.kernel, pool.dilations, strict=True)
+    return all(pad < (taps if dilation == 1 else 1) for pad, taps, dilation in axes)

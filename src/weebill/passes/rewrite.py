@@ -109,9 +109,8 @@ def rewrite(graph: Graph, rules: Rules, rounds: int = 1) -> Graph:
 
 
 def _rewrite_once(graph: Graph, rules: Rules) -> Graph:
-    by_class = {
-        kind: [rule for wanted, rule in rules if issubclass(kind, wanted)] for kind in {type(n.op) for n in graph.nodes}
-    }
+    kinds = {type(node.op) for node in graph.nodes}
+    by_class = {kind: [rule for wanted, rule in rules if issubclass(kind, wanted)] for kind in kinds}
     if not any(by_class.values()):
         return graph
     b, changed = Rewriter(graph), False

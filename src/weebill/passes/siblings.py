@@ -1,4 +1,4 @@
-"""3x3 convolutions of one input merge into one, so that they share Winograd's transform of that input."""
+"""Horizontal fusion: 3x3 convolutions of one input merge, so that they share Winograd's transform of that input."""
 
 from collections import defaultdict
 from collections.abc import Hashable

@@ -1,4 +1,4 @@
-"""Constant folding, common subexpressions, and the local rules that make a graph smaller."""
+"""Constant folding, common subexpression elimination, and the peephole rules that make a graph smaller."""
 
 from collections.abc import Hashable, Sequence
 
@@ -15,7 +15,7 @@ def simplify(graph: Graph) -> Graph:
 
 
 def share_duplicates(graph: Graph) -> Graph:
-    """Nodes that do the same to the same inputs become one."""
+    """Common subexpression elimination: nodes that do the same to the same inputs become one."""
     first: dict[Hashable, Node] = {}
 
     def share(b: Rewriter, node: Node, inputs: list[Value]) -> Sequence[Value] | None:

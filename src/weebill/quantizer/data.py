@@ -99,9 +99,8 @@ class Samples:
         if len(names) == len(items) == 1:
             return dict(zip(names, items.values(), strict=True))
         if missing := [name for name in names if name not in items]:
-            raise Error(
-                f"{label} has no array for input {missing[0]!r}; it has {', '.join(map(repr, items)) or 'none'}"
-            )
+            present = ", ".join(map(repr, items)) or "none"
+            raise Error(f"{label} has no array for input {missing[0]!r}; it has {present}")
         return {name: items[name] for name in names}
 
     def _photo(self, photo: Image.Image, label: str) -> Feed:

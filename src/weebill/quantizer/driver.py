@@ -126,9 +126,7 @@ def _note_data(data: Any) -> None:
 
 def needs_integers(target: str | None) -> bool:
     """Any other target of the compiler has floats to fall back on."""
-    if target != "npu" and target is not None:
-        return CompileOptions.parse(target).is_firmware
-    return target == "npu"
+    return target == "npu" or (target is not None and CompileOptions.parse(target).is_firmware)
 
 
 def _check_options(max_error: Any, activations: str, weights: str) -> None:

@@ -13,6 +13,7 @@ from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, Op, Value
 from weebill.ir.ops.dtypes import BYTES, FLOAT32, INT8, INT16, INT32
 from weebill.ir.ops.requantization import fixed_point
+from weebill.ir.ops.window import on_every_axis
 from weebill.passes.integer.match import codes_behind, target_of
 from weebill.passes.integer.operators import softmax_powers
 from weebill.passes.match import affine_behind, made_by, op_of
@@ -22,14 +23,11 @@ from weebill.quantizer.data import Feed
 from weebill.quantizer.ranges import PROBABILITIES
 from weebill.quantizer.running import Runner
 
-_Q10_COORDINATES = {"pytorch_half_pixel": "half_pixel"} | {
-    name: name for name in ("half_pixel", "align_corners", "asymmetric")
-}
+_Q10_COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
 
 
 def with_rounded_ends(graph: Graph) -> Graph:
     """Each float input and output passes a node that only moves it, which the plan then gives a format."""
-    graph = rewrite(graph, [(ops.AveragePool, _global_average)])
     b = Rewriter(graph)
 
     def moved(x: Value) -> Value:
@@ -42,14 +40,6 @@ def with_rounded_ends(graph: Graph) -> Graph:
     outputs = {name: moved(new.get(y, y)) for name, y in graph.outputs.items()}
     states = [replace(state, next=new.get(state.next, state.next)) for state in graph.states]
     return replace(graph, nodes=b.graph.nodes, outputs=outputs, states=states)
-
-
-def _global_average(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    """As a mean it gets a format of its own, which is finer than its input's."""
-    op, (x,) = op_of(node, ops.AveragePool), inputs
-    axes = range(x.rank - 1 - len(op.kernel), x.rank - 1)
-    is_global = op.kernel == x.shape[axes[0] : -1] and not op.is_padded and set(op.dilations) == {1}
-    return b.reduce("mean", x, axes) if is_global else None
 
 
 def in_integers(graph: Graph) -> Graph:
@@ -99,7 +89,8 @@ def _arithmetic(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     rule = replace(op.requantization, rounding="double")
     if op.function == "mul":
         return b.redo(node, replace(op, requantization=rule), *inputs)
-    left_shift, step = 15 if INT16 in (x.dtype for x in inputs) else 20, 2 * max(op.scales)
+    left_shift = 15 if any(x.dtype == INT16 for x in inputs) else 20
+    step = 2 * max(op.scales)
     rule = replace(rule, scale=rule.scale * step / 2**left_shift)
     scales = op.scales[0] / step, op.scales[1] / step
     return b.redo(node, replace(op, requantization=rule, scales=scales, left_shift=left_shift), *inputs)
@@ -112,8 +103,7 @@ def _average(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
         return None
     counted = np.minimum(np.array(op.counted_pads or 0), np.array(op.pads))
     if counted.any():
-        pads = ((0, 0),) * (x.rank - 1 - len(op.kernel)) + (*map(tuple, counted.tolist()), (0, 0))
-        x = b.add(ops.Pad(pads), x, b.constant(rule.zero, x.dtype))
+        x = b.add(ops.Pad(on_every_axis(map(tuple, counted.tolist()), x.rank)), x, b.constant(rule.zero, x.dtype))
     rest = tuple(map(tuple, (np.array(op.pads) - counted).tolist()))
     plain = replace(op, pads=rest, counted_pads=(), input_zero=0, requantization=None)
     return b.clip(b.redo(node, plain, x), rule.low, rule.high)
@@ -126,7 +116,8 @@ def _resize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     ratios = np.array(op.sizes) / np.array(x.shape[1:3])
     if not all(scale == 0 or np.isclose(scale, ratio) for scale, ratio in zip(op.scales, ratios, strict=True)):
         return None
-    return b.redo(node, ops.Resize(op.sizes, "linear_q10", _Q10_COORDINATES[op.coordinates]), x)
+    coordinates = op.coordinates.removeprefix("pytorch_")  # it differs only for a size of 1
+    return b.redo(node, ops.Resize(op.sizes, "linear_q10", coordinates), x)
 
 
 def _softmax(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:

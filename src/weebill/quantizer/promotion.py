@@ -1,4 +1,4 @@
-"""Meets an error budget by giving the most sensitive layers more precision."""
+"""Mixed-precision search: meets an error budget by giving the most sensitive layers more precision."""
 
 import bisect
 from collections.abc import Callable, Mapping, Sequence
@@ -45,11 +45,8 @@ def promote(start: Precisions, ranked: Sequence[Node], suffices: Callable[[Preci
     """The fewest of the `ranked` layers that must change, and of those the fewest that need float and not int16."""
 
     def promoted(count: int, floats: int) -> Precisions:
-        return {
-            **start,
-            **dict.fromkeys(ranked[:count], Precision.INT16),
-            **dict.fromkeys(ranked[:floats], Precision.FLOAT),
-        }
+        wide = dict.fromkeys(ranked[:count], Precision.INT16)
+        return {**start, **wide, **dict.fromkeys(ranked[:floats], Precision.FLOAT)}
 
     def passes(count: int, floats: int) -> bool:
         return suffices(promoted(count, floats))

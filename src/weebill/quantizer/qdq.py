@@ -1,4 +1,4 @@
-"""Builds the graph of a plan: float operators, with Quantize and Dequantize around them."""
+"""Builds the QDQ (fake quantization) graph of a plan: float operators, with Quantize and Dequantize around them."""
 
 import math
 from collections.abc import Mapping

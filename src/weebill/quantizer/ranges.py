@@ -1,4 +1,4 @@
-"""Chooses the scale and zero point that lose the least."""
+"""Range calibration: a grid search for the scale and zero point that lose the least, like MSE calibration."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

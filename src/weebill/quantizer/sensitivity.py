@@ -1,4 +1,4 @@
-"""Finds how much of the outputs' error each layer causes, by rounding one layer at a time."""
+"""Sensitivity analysis: finds how much of the outputs' error each layer causes, by rounding one layer at a time."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence

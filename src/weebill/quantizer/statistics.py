@@ -49,7 +49,7 @@ class Histogram:
 
 
 class Moments:
-    """The mean and covariance of the patches that a layer multiplies by its weights, for each group."""
+    """The mean and covariance of the patches that a layer multiplies by its weights, for each group: GPTQ's Hessian."""
 
     def __init__(self, layer: Node) -> None:
         self._op, shape = op_of(layer, ops.Convolution), parameters(layer)[0].shape

@@ -145,10 +145,7 @@ def fraction(number: float) -> Fraction:
 
 
 def product(shape: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in shape:
-        result = result * dim
-    return result
+    return math.prod(shape)
 
 
 def is_static(shape: Iterable[Dim]) -> bool:
@@ -179,10 +176,8 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     """Replace the symbols and counts that `values` names."""
     if not isinstance(dim, Expr):
         return dim
-    total: Dim = 0
-    for monomial, coefficient in dim.terms:
-        total = total + coefficient * product(_substitute_atom(atom, values) for atom in monomial)
-    return total
+    terms = (c * product(_substitute_atom(atom, values) for atom in monomial) for monomial, c in dim.terms)
+    return sum(terms)
 
 
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:

@@ -1,8 +1,7 @@
 """Runs a graph by the NumPy meaning of its operators: slow, and the reference for everything else."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 
 import numpy as np
@@ -46,6 +45,7 @@ class Evaluator:
     def call(self, inputs: Sequence[np.ndarray], observe: Observer | None = None) -> list[np.ndarray]:
         graph = self.graph
         arrays: dict[Value, np.ndarray] = {}
+        sizes = dict(_outer_sizes.get() or {})
         uses_left = Counter([*(value for node in graph.nodes for value in node.inputs), *graph.results])
 
         def define(values: Sequence[Value], results: Sequence[np.ndarray]) -> None:
@@ -61,7 +61,8 @@ class Evaluator:
             uses_left[value] -= 1
             return arrays[value] if uses_left[value] else arrays.pop(value)
 
-        with _scope() as sizes:
+        scope = _outer_sizes.set(sizes)
+        try:
             define([*graph.inputs, *(state.current for state in graph.states)], [*inputs, *self.state])
             for node in graph.nodes:
                 op = node.op.with_dims(lambda dim: dims.substitute(dim, sizes)) if sizes else node.op
@@ -69,16 +70,8 @@ class Evaluator:
                 define(node.outputs, results)
                 if observe:
                     observe(node, results)
+        finally:
+            _outer_sizes.reset(scope)
         results = [take(value) for value in graph.results]
         self.state = results[len(graph.outputs) :]
         return results[: len(graph.outputs)]
-
-
-@contextmanager
-def _scope() -> Iterator[dict[str, int]]:
-    sizes = dict(_outer_sizes.get() or {})
-    token = _outer_sizes.set(sizes)
-    try:
-        yield sizes
-    finally:
-        _outer_sizes.reset(token)

@@ -183,7 +183,7 @@ class Graph:
                 yield from subgraph.walk()
 
     def remove_dead_nodes(self) -> None:
-        """A node is needed for its results, or for a size that it finds in the data and that an attribute uses."""
+        """Dead code elimination. A node stays for its results, or for a size that it finds and an attribute uses."""
         needed, kept = set(self.results), []
         found = {node: own - _counts(node.inputs) for node in self.nodes if (own := _counts(node.outputs))}
         sizes: set[Atom] = set()

@@ -27,10 +27,14 @@ def reach(dtype: np.dtype, zero: int) -> int:
     return int(max(abs(limit - zero) for limit in limits(dtype)))
 
 
+def holds_all(dtype: np.dtype, numbers: np.ndarray) -> bool:
+    low, high = limits(dtype)
+    return bool(low <= numbers.min(initial=0) and numbers.max(initial=0) <= high)
+
+
 def narrowed(weights: np.ndarray) -> np.ndarray:
     """Whole numbers within int16, as int8 if that holds them."""
-    fits_bytes = weights.min(initial=0) >= -128 and weights.max(initial=0) <= 127
-    return weights.astype(INT8 if fits_bytes else INT16, copy=False)
+    return weights.astype(INT8 if holds_all(INT8, weights) else INT16, copy=False)
 
 
 def every_code(dtype: np.dtype) -> np.ndarray:

@@ -11,7 +11,7 @@ from weebill.ir.graph.evaluate import Evaluator, apply
 from weebill.ir.ops.linear import MatMul
 from weebill.ir.ops.pooling import Pool
 from weebill.ir.ops.selection import NonMaxSuppression
-from weebill.ir.ops.window import Window
+from weebill.ir.ops.window import Window, on_every_axis
 from weebill.support.errors import UnsupportedError
 from weebill.support.limits import FREE_ELEMENTS, Budget
 
@@ -74,7 +74,6 @@ def _extra_effort(op: Op, inputs: Sequence[Value], results: Sequence[Value]) -> 
     kernel = op.kernel if isinstance(op, Pool) else inputs[1].shape[1:-1]
     per_tap = PYTHON_STEP + max(_elements(x), _elements(y)) * (1 + dims.as_int(x.shape[-1]) // PRODUCTS_PER_ELEMENT)
     # With its padding, the input or the uncropped output can be far larger than either.
-    first = x.rank - 1 - len(kernel)
-    margins = [0] * first + [abs(dims.as_int(before)) + abs(dims.as_int(after)) for before, after in op.pads] + [0]
+    margins = [abs(dims.as_int(before)) + abs(dims.as_int(after)) for before, after in on_every_axis(op.pads, x.rank)]
     padded = (max(map(dims.as_int, pair)) + margin for *pair, margin in zip(x.shape, y.shape, margins, strict=True))
     return dims.as_int(dims.product(kernel)) * per_tap + math.prod(padded)

@@ -62,7 +62,8 @@ class TopK(AlongAxis):
         return [TensorType(x.dtype, shape), TensorType(INT64, shape)]
 
     def evaluate(self, x: np.ndarray) -> list[np.ndarray]:
-        keys = x if not self.largest else -x if x.dtype.kind == "f" else ~x
+        opposite = np.negative if x.dtype.kind == "f" else np.invert  # to negate the lowest integer would wrap
+        keys = opposite(x) if self.largest else x
         indices = np.take(np.argsort(keys, self.axis, kind="stable"), range(dims.as_int(self.count)), self.axis)
         return [np.take_along_axis(x, indices, self.axis), indices]
 
@@ -88,9 +89,9 @@ class NonMaxSuppression(Op):
 
     def evaluate(self, boxes: np.ndarray, scores: np.ndarray) -> list[np.ndarray]:
         limit = min(dims.as_int(self.limit), boxes.shape[1])
-        rows = [
-            (*at, box) for at in np.ndindex(scores.shape[:2]) for box in self._keep(boxes[at[0]], scores[at], limit)
-        ]
+        rows = []
+        for batch, label in np.ndindex(scores.shape[:2]):
+            rows += [(batch, label, box) for box in self._keep(boxes[batch], scores[batch, label], limit)]
         return _padded(np.array(rows, np.int64).reshape(-1, 3), scores.shape[0] * scores.shape[1] * limit)
 
     def _keep(self, boxes: np.ndarray, scores: np.ndarray, limit: int) -> list[int]:

@@ -34,9 +34,8 @@ class Window(Op):
         self.check_geometry(check, x, kernel)
         first = x.rank - 1 - len(kernel)
         shape = list(x.shape[:first])
-        for size, taps, stride, dilation, (before, after) in zip(
-            x.shape[first:-1], kernel, self.strides, self.dilations, self.pads, strict=True
-        ):
+        axes = zip(x.shape[first:-1], kernel, self.strides, self.dilations, self.pads, strict=True)
+        for size, taps, stride, dilation, (before, after) in axes:
             reach = (taps - 1) * dilation + 1
             check.at_least(dims.minimum(before, after), 0, "padding")
             # An empty axis may give an empty one.
@@ -47,11 +46,17 @@ class Window(Op):
 
     def taps(self, x: np.ndarray, kernel: tuple[int, ...], fill: float) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
         """Each position in the kernel, with the input element that it sees at every output position."""
-        padded = np.pad(x, np.array([(0, 0)] * (x.ndim - 1 - len(kernel)) + [*self.pads, (0, 0)]), constant_values=fill)
+        padded = np.pad(x, np.array(on_every_axis(self.pads, x.ndim)), constant_values=fill)
         sizes = padded.shape[x.ndim - 1 - len(kernel) : -1]
         for tap in itertools.product(*map(range, kernel)):
             axes = zip(tap, kernel, sizes, self.strides, self.dilations, strict=True)
             yield tap, spatial_view(padded, (slice(t * d, max(n - (k - 1 - t) * d, 0), s) for t, k, n, s, d in axes))
+
+
+def on_every_axis(spatial_pads: Iterable[tuple[Dim, Dim]], rank: int) -> Pads:
+    """With no padding for the batch or the channels."""
+    pads = (*spatial_pads, (0, 0))
+    return ((0, 0),) * (rank - len(pads)) + pads
 
 
 def spatial_view(x: np.ndarray, slices: Iterable[slice]) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""Dequantize moves down, and Quantize up, past the operators that only move or choose elements. Both are exact."""
+"""QDQ propagation: Dequantize moves down, and Quantize up, past the operators that only move or choose elements.
+
+Both moves are exact.
+"""
 
 from typing import TypeGuard
 

@@ -1,4 +1,4 @@
-"""Convolutions and matrix products of dequantized values run in integers.
+"""QDQ fusion: convolutions and matrix products of dequantized values run in integers.
 
 `accumulate_in_integers` leaves an int32 sum, a Cast and a scale. `requantize` folds those into a Quantize that follows.
 """
@@ -9,8 +9,7 @@ import numpy as np
 
 from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.ir.ops import Cast, Conv, Convolution, MatMul, Quantize
-from weebill.ir.ops.dtypes import FLOAT32, INT32, INT64, reach
-from weebill.passes.arithmetic import narrowed
+from weebill.ir.ops.dtypes import FLOAT32, INT16, INT32, INT64, holds_all, narrowed, reach
 from weebill.passes.integer.match import Codes, ConstantCodes, codes_behind, constant_codes, target_of
 from weebill.passes.match import MAX_DEPTH, Affine, affine_behind, made_by, op_of, per_channel
 from weebill.passes.rewrite import Rewriter, rewrite
@@ -46,9 +45,9 @@ def _matmul(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
 def _integer_convolution(
     b: Rewriter, node: Node, op: Convolution, x: Codes, weights: ConstantCodes, bias: Value
 ) -> Value | None:
-    codes = narrowed(weights.codes)
-    if codes is None or not codes.size:
+    if not weights.codes.size or not holds_all(INT16, weights.codes):
         return None
+    codes = narrowed(weights.codes)
     scales = weights.scales.reshape(len(codes), -1)
     unit, room = x.scale * scales[:, 0], _room(codes, x.reach)
     if (scales != scales[:, :1]).any() or (room < 0).any():
@@ -87,14 +86,12 @@ def _requantize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
         return None
     x, weights, bias = linear.inputs
     if offset.any():
+        exact_bias = offset / unit
         # Rounding a bias to the sum's units must be too small to see in the output's.
-        if (
-            weights.data is None
-            or bias.data is None
-            or (np.abs(offset / unit - np.rint(offset / unit)) * scale > 0.1).any()
-        ):
+        rounding_shows = (np.abs(exact_bias - np.rint(exact_bias)) * scale > 0.1).any()
+        if weights.data is None or bias.data is None or rounding_shows:
             return None
-        whole_bias = bias.data + np.rint(offset / unit)
+        whole_bias = bias.data + np.rint(exact_bias)
         room = _room(weights.data, reach(x.dtype, linear.op.input_zero))
         if (huge := np.abs(whole_bias) > room).any():
             # A channel that training killed has tiny weights, so its bias is huge in their units. Its result is fixed.
@@ -114,7 +111,6 @@ def _scaled(b: Rewriter, value: Value) -> tuple[Affine, list[Node]]:
     line, nodes = Affine(value, np.array(1.0), np.array(0.0)), list[Node]()
     while len(nodes) < MAX_DEPTH and b.sole(line.x) and line.x.producer and (step := affine_behind(line.x)):
         nodes.append(line.x.producer)
-        line = Affine(
-            step.x, np.asarray(line.factor * step.factor), np.asarray(line.offset + line.factor * step.offset)
-        )
+        factor, offset = line.factor * step.factor, line.offset + line.factor * step.offset
+        line = Affine(step.x, np.asarray(factor), np.asarray(offset))
     return line, nodes

@@ -1,4 +1,4 @@
-"""Arithmetic, averages, softmax and linear resizing between a Dequantize and a Quantize run in integers."""
+"""QDQ fusion: arithmetic, averages, softmax and linear resizing between a Dequantize and a Quantize run in integers."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Elementwise nodes that map one 8-bit tensor to another become a Table, which then goes where it costs least."""
+"""Elementwise nodes that map one 8-bit tensor to another become a lookup table, which goes where it costs least."""
 
 from dataclasses import replace
 from typing import Any

@@ -36,7 +36,7 @@ class Job:
             raise _over_an_input(path, given)
         for other in self.planned if not is_named else ():
             if is_same_file(path, other):
-                raise _over_an_output(other)
+                raise Error(f"two outputs would be written to {other}: give each its own name")
 
 
 _current: ContextVar[Job | None] = ContextVar("job", default=None)
@@ -111,7 +111,3 @@ def is_same_file(first: Path, second: Path) -> bool:
 def _over_an_input(output: Path, given: Path) -> Error:
     which = "an input" if output.absolute() == given else f"the input {given}"
     return Error(f"cannot write {output}: it is {which}, and would be lost. Give the output another name or folder")
-
-
-def _over_an_output(path: Path) -> Error:
-    return Error(f"two outputs would be written to {path}: give each its own name")

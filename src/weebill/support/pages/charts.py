@@ -42,9 +42,8 @@ class Bars(Chart):
             bars = {"type": "bar", "x": list(shown), "y": list(shown.values()), "marker": {"color": colour}}
             traces.append(bars | {"width": 0.8} | named(name, texts))
         whole_numbers = {"dtick": 1} if len(self.labels) < 10 else {}
-        return figure(
-            traces, axis(self.x_title, showgrid=False, **whole_numbers), axis(self.y_title), 320, barmode="stack"
-        )
+        x = axis(self.x_title, showgrid=False, **whole_numbers)
+        return figure(traces, x, axis(self.y_title), 320, barmode="stack")
 
 
 @dataclass
@@ -132,9 +131,8 @@ class Blocks(Chart):
     kinds: Sequence[str] = ()  # in the order in which they get their colours, to agree with another chart
 
     def figure(self) -> Figure:
-        return figure(
-            _rectangles(self.blocks, self.kinds), axis(self.x_title), axis(self.y_title), 380, barmode="overlay"
-        )
+        traces = _rectangles(self.blocks, self.kinds)
+        return figure(traces, axis(self.x_title), axis(self.y_title), 380, barmode="overlay")
 
 
 def _rectangles(blocks: Sequence[Rectangle], kinds: Sequence[str] = ()) -> list[Figure]:

@@ -9,6 +9,7 @@ from weebill.support.pages.charts import Chart, Figure, as_text, axis, by_kind, 
 ROW_PIXELS = 22
 MAX_LANES = 24  # more are squeezed into the same width
 LANES_ACROSS = 72  # the chart's width, with the labels
+_SILENT = {"showlegend": False, "hoverinfo": "skip"}
 
 
 @dataclass
@@ -49,16 +50,8 @@ class Flow(Chart):
             for source in node.inputs:
                 x += [places[source], places[source], places[row], None]
                 y += [source, row - 1, row, None]
-        return {
-            "type": "scatter",
-            "mode": "lines",
-            "x": x,
-            "y": y,
-            "line": {"color": "#aab3c0", "width": 1.5},
-        } | _SILENT
-
-
-_SILENT = {"showlegend": False, "hoverinfo": "skip"}
+        line = {"color": "#aab3c0", "width": 1.5}
+        return {"type": "scatter", "mode": "lines", "x": x, "y": y, "line": line} | _SILENT
 
 
 def assign_lanes(nodes: Sequence[FlowNode]) -> list[int]:
