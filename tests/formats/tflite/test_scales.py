@@ -216,3 +216,9 @@ def test_rows_too_long_for_int32(kind, dtype, output, code, expected, tmp_path):
     assert (run(read(model, tmp_path), feed)["t1"] == expected).all()
     with pytest.raises(Error, match="cannot take these sizes"):
         run(read(model, tmp_path, shapes={"t0": [1, "n"]}), feed)
+
+
+@pytest.mark.parametrize(("dtype", "scale", "zero"), [("int8", 0.03, -20), ("int16", 1e-4, 0)])
+def test_logarithm_at_and_below_zero(dtype, scale, zero, tmp_path):
+    every_code = Tensor((256 ** np.dtype(dtype).itemsize,), dtype, scale, zero)
+    check(Op("LOG", [every_code], Tensor(None, dtype, 2 * scale, zero)), tmp_path)

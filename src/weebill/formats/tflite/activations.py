@@ -48,9 +48,18 @@ def _is_byte(op: OperatorCall) -> bool:
     return op.tensor(0).is_quantized and op[0].dtype in BYTES
 
 
-@converts("CEIL", "COS", "EXP", "FLOOR", "LOG", "ROUND", "SIGN", "SIN", *_FORMULAS)
+@converts("CEIL", "COS", "EXP", "FLOOR", "ROUND", "SIGN", "SIN", *_FORMULAS)
 def plain(op: OperatorCall) -> Term:
     return _approximately(op, _FORMULAS.get(op.kind, lambda x: x.map(op.kind.lower())))
+
+
+@converts("LOG")
+def logarithm(op: OperatorCall) -> Term:
+    """LiteRT's tables hold the lowest output wherever there is no logarithm."""
+    if not op.output.is_quantized:
+        return real(op, 0).map("log")
+    lowest = float(op.output.scale32 * (limits(op.output.dtype)[0] - op.output.zero))
+    return _approximately(op, lambda x: x.map("log").where(x > 0, lowest))
 
 
 @converts("SQRT")
