@@ -107,7 +107,7 @@ class FormatRuntimeExecutor(GraphExecutor):
 
     is_exact = False
 
-    def __init__(self, source: Any, options: ReadOptions, model: Any) -> None:
+    def __init__(self, source: Any, options: ReadOptions, model: Any, **keywords: Any) -> None:
         suffix = suffix_of(source)
         if options.inputs:
             raise Error("the model's own runtime cannot start from inner tensors: use --against numpy")
@@ -116,7 +116,7 @@ class FormatRuntimeExecutor(GraphExecutor):
         self.name, package, run = _RUNTIMES[suffix]
         if not has_runtime(source):
             raise Error(f"{self.name} is not installed: pip install {package}, or use --against numpy")
-        super().__init__(model)
+        super().__init__(model, **keywords)
         if suffix == ".tflite":
             run = partial(_litert, signature=options.network or compiler.default_network(source))
         self._run = partial(run, Path(source) if isinstance(source, str | os.PathLike) else source)

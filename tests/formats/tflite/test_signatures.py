@@ -47,6 +47,14 @@ def test_each_gives_what_litert_gives(name, codec):
         assert {key: y.tolist() for key, y in results.items()} == {f"{name}_y": expected.tolist()}
 
 
+@pytest.mark.parametrize("name", ["encode", "decode"])
+def test_compare_takes_the_same_network_of_a_compiled_file(name, codec):
+    whole, feed = weebill.compile(codec), {f"{name}_x": X}
+    for models in ((codec, whole), (whole, whole), (whole, None), (codec, weebill.compile(codec, network=name))):
+        report = weebill.compare(*models, feed, network=name)
+        assert (report.first_difference, report.outputs[0].tensor) == (None, f"{name}_y")
+
+
 def test_the_default_is_serving_default_or_else_the_first(codec, tmp_path):
     assert list(weebill.Session(codec).inputs) == ["decode_x"]
     path = save(tmp_path, [scaling("a", 2.0), scaling("b", 3.0)], first=0, serving_default=1)

@@ -74,7 +74,8 @@ class Comparer:
         if self.b.graph and (not self.a.graph or (self.a.is_quantized and not self.b.is_quantized)):
             self.a, self.b = self.b, self.a
         if not self.b.graph:
-            for name in lowering if self.a.graph else keywords.keys() - {"shapes"}:
+            applicable = {"shapes", "network"} if self.b.network else {"shapes"}
+            for name in lowering if self.a.graph else keywords.keys() - applicable:
                 raise Error(f"{self.b.title} is compiled already, so {name} cannot apply to it")
         self._uses_halves = lowering.get("precision") == "fp16"
         self._open_subject: OpenExecutor = partial(subject or LocalExecutor, **lowering)

@@ -32,8 +32,11 @@ class ComparedModel:
     def __init__(self, model: Any, options: ReadOptions) -> None:
         self.source, self.title = model, title_of(model)
         self.graph = None if is_compiled(model) else read_graph(model, options)
+        self.network: str | None = None  # which one of a compiled model's several
         if self.graph is None:
             self._file = LocalExecutor(model)
+            if options.network and len(reader.networks(self._file.contents)) > 1:
+                self.network, self._file = options.network, LocalExecutor(model, network=options.network)
             self.ports = self._file.ports
         elif self.graph.inputs:
             self.ports = replace(graph_ports(self.graph), metadata={})  # a frame is then an input like any other
@@ -62,12 +65,12 @@ class ComparedModel:
     @property
     def program(self) -> Program:
         """Of a compiled model."""
-        return reader.read_packed(self._file.contents)
+        return reader.read_packed(self._file.contents, self.network)
 
     def observe(self, open_executor: OpenExecutor, feed: Arrays) -> tuple[Executor, list[ComparedLayer]]:
         """The executor that ran it, and every layer that it shows: of a compiled model, the inputs and the outputs."""
         if not self.graph:
-            executor = open_executor(self.source)
+            executor = open_executor(self.source, network=self.network)
             return executor, _ends(executor.ports, feed, executor.run(feed))
         layers = find_layers(self.graph)
         wanted = {layer.tensor: layer.value for layer in layers if layer.value and layer.value.producer}
