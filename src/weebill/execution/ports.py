@@ -46,7 +46,7 @@ class Ports:
             pinned = tuple(size if isinstance(size, int) else None for size in sizes)
             if len(own) != len(pinned) or any(a not in (None, b) for a, b in zip(own, pinned, strict=True)):
                 raise Error(f"input {name!r} must have shape {shape_text(own)}, not {shape_text(sizes)}")
-            if any(size is not None and not 0 < size <= MAX_ELEMENTS for size in pinned):
-                raise Error(f"the sizes of input {name!r} must be from 1 to {MAX_ELEMENTS}, not {shape_text(sizes)}")
+            if any(size is not None and not 0 <= size <= MAX_ELEMENTS for size in pinned):
+                raise Error(f"the sizes of input {name!r} must be from 0 to {MAX_ELEMENTS}, not {shape_text(sizes)}")
             shapes[name] = pinned
         return shapes

@@ -121,6 +121,9 @@ MODELS = {
     "squeeze and choose": ("a = Squeeze(x) y = ArgMax<axis=-1, keepdims=0>(a)", X),
     "squeeze and rank": ("a = Squeeze(x) top = Constant<value_ints=[2]>() y, i = TopK(a, top)", X),
     "squeeze and sum rows": ("a = Squeeze(x) at = Constant<value_ints=[-1]>() y = ReduceSum<keepdims=0>(a, at)", X),
+    "squeeze twice": ("a = Squeeze(x) y = Squeeze(a)", X),
+    "squeeze and normalize": ("a = Squeeze(x) y = LayerNormalization(a, row)", X),
+    "quantized after a squeeze": ("a = Squeeze(x) " + QUANTIZED.format("a", "y"), X),
     "squeeze and reshape": ("a = Squeeze(x) y = Reshape(a, rows)", X),
     "squeeze and sum": ("a = Squeeze(x) y = ReduceSum<keepdims=0>(a)", X),
 }
@@ -190,6 +193,11 @@ def test_wb_run_takes_an_empty_input_and_squeezes(tmp_path):
     np.save(tmp_path / "z.npy", weights(1, 4))
     subprocess.run([deployment.host_runner(), "m.wb", "x.npy", "z.npy", "-o", "out"], cwd=tmp_path, check=True)
     assert_close(map(np.load, (tmp_path / "out").glob("*.npy")), [weights(1, 4)[0]])
+
+
+def test_a_compiled_model_is_timed_at_a_size_of_zero():
+    model = weebill.compile(parse("y = Concat<axis=0>(x, z)", XZ))
+    assert weebill.bench(model, shapes={"x": (0, 4), "z": (1, 4)}, repeat=1)
 
 
 def test_the_mean_of_nothing_is_nan():

@@ -56,6 +56,8 @@ def ignores_rank(n: OnnxNode) -> bool:
     """Whether the node's result is the same with or without the open axes of its input."""
     if n.kind == "Reshape":
         return n.decided(1) and 0 not in n.sizes("shape", 1)
+    if n.kind == "Squeeze":
+        return not n.optional(1) and not n.get("axes", ())
     reduces_all = n.kind.startswith("Reduce") and not n.optional(1) and not n.get("axes", ())
     return n.kind == "Size" or (reduces_all and not n.get("keepdims") and not n.get("noop_with_empty_axes", 0))
 
@@ -67,6 +69,8 @@ def passes_open_axes(n: OnnxNode) -> bool:
     fixed = x.rank - 1 - max(_open_axes(x))
     if axes := _worked_axes(n):
         return all(-fixed <= axis < 0 for axis in axes)
+    if n.kind in ("QuantizeLinear", "DequantizeLinear"):
+        return x is n[0] and dims.product(n[1].shape) == 1 and not n.get("block_size", 0)
     if n.kind == "MatMul":
         return fixed > 0 and not n[1].is_squeezed and n[1].rank == 2 and n[1].shape[1] != 1 and not _open_axes(n[1])
     return n.kind in ELEMENTWISE and all(y.shape == x.shape if y.is_squeezed else y.rank <= fixed for y in inputs)
@@ -76,6 +80,8 @@ def _worked_axes(n: OnnxNode) -> list[int]:
     """Of a node that works along some axes, and leaves none of them with a size of 1. Otherwise none."""
     if n.kind in ("Softmax", "LogSoftmax", "Hardmax", "LpNormalization"):
         return [n.get("axis")]
+    if n.kind in ("LayerNormalization", "RMSNormalization") and n.outputs == 1:
+        return [n.get("axis", -1)]
     if n.kind in ("ArgMax", "ArgMin") and not n.get("keepdims"):
         return [n.get("axis")]
     if n.kind == "TopK" and n.decided(1) and n.sizes("k", 1) != [1]:
