@@ -15,10 +15,10 @@ def hinted_name(name: str, hint: int) -> str:
     return f"{name}_usually_{hint}"
 
 
-def at_hints(size: Dim) -> Dim:
-    """The size when all that have a hint take it."""
+def at_hints(size: Dim, times: int = 1) -> Dim:
+    """The size when all that have a hint take it, or a multiple of it."""
     matches = (_HINTED_NAME.fullmatch(atom.text) for atom in dims.symbols(size))
-    return dims.substitute(size, {match[0]: int(match[1]) for match in matches if match})
+    return dims.substitute(size, {match[0]: times * int(match[1]) for match in matches if match})
 
 
 def hinted_shapes(inputs: Iterable[Value]) -> dict[str, list[int | str]]:

@@ -82,3 +82,9 @@ def test_the_hint_serves_where_no_shape_is_given(tmp_path):
 def test_compare_takes_another_size(tmp_path):
     report = weebill.compare(model(tmp_path), feed={"x": noise(3, 9, 4)})
     assert report.layers and report.first_difference is None
+
+
+@pytest.mark.parametrize("layer", ["BinaryOp sum 2 1 a b y 0=0", "Eltwise sum 2 1 a b y 0=1"])
+def test_two_hinted_inputs_that_meet_take_other_sizes(layer, tmp_path):
+    path = write(tmp_path, [*(f"Input {name} 0 1 {name} 0=8 1=8 2=3" for name in "ab"), layer])
+    compare(path, {"a": noise(3, 5, 6), "b": noise(3, 5, 6, seed=1)}, shapes={})

@@ -61,7 +61,8 @@ def _agrees(free: Importer, pinned: Importer) -> bool:
         gap = at_hints(rule.left - rule.right)
         if gap == rule.left - rule.right:
             continue
-        is_fixed = rule.equal and (isinstance(rule.left, int) or isinstance(rule.right, int))
+        equals_number = rule.equal and (isinstance(rule.left, int) or isinstance(rule.right, int))
+        is_fixed = equals_number and at_hints(rule.left - rule.right, times=2) != 0  # a broadcast's rule fixes nothing
         if is_fixed or (isinstance(gap, int) and (gap < 0 or (rule.equal and gap))):
             return False
     return all(_at_hints(x) == _at_hints(pinned.tensors[name]) for name, x in free.tensors.items())
