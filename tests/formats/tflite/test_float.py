@@ -321,3 +321,12 @@ def test_cut_keeps_quantization(tmp_path):
     assert inner.quantization == tail.inputs[0].quantization
     assert (inner.quantization.scale, inner.quantization.zero) == (0.25, -9)
     assert_same(run(tail, {"t1": np.full(9, -1, np.int8)}).values(), [np.full(9, 2, np.float32)])
+
+
+@pytest.mark.parametrize("stored", [1, 2])
+def test_a_last_squeeze_drops_what_is_one_in_each_run(stored, tmp_path):
+    x = Tensor((stored, 1, 4), fields={"shapeSignature": [-1, 1, 4]})
+    model = Op("SQUEEZE", [x], Tensor((4,) if stored == 1 else (stored, 4)))
+    for batch in (1, 3):
+        feed = {"t0": weights((batch, 1, 4)).data}
+        assert_same(run(read(model, tmp_path), feed).values(), run_litert(model, [feed])[0])

@@ -8,6 +8,7 @@ from weebill.formats.movement import extend, pad, tile
 from weebill.formats.terms import Term, positions
 from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.ir.graph import Value, dims
+from weebill.ir.ops import Squeeze
 from weebill.ir.ops.window import Pads
 from weebill.support.errors import UnsupportedError
 
@@ -25,6 +26,9 @@ def squeeze(op: OperatorCall) -> Value:
     x = op[0]
     axes = [op.b.axis(axis, x.rank) for axis in op.options["SqueezeDims"] or ()]
     axes = axes or [axis for axis, size in enumerate(x.shape) if size == 1]
+    is_read = any(op.output in other.inputs for subgraph in op.scope.model.subgraphs for other in subgraph.operators)
+    if not (op.options["SqueezeDims"] or is_read or op.scope.depth or dims.is_static(x.shape)):
+        return op.b.add(Squeeze(), op.b.reshape(x, [size for size in x.shape if size != 1]))  # each run has its rank
     # A free size goes too if it is 1 in the file, and the file's output has no room for it.
     if not op.options["SqueezeDims"] and x.rank - len(axes) > len(op.output.shape):
         axes = [axis for axis, size in enumerate(op.tensor(0).shape) if size == 1]
