@@ -5,6 +5,8 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from support.tflite_models import Op, Subgraph, Tensor, pack
 
+import weebill
+
 
 @pytest.fixture(autouse=True)
 def _codec(cli, tmp_path):
@@ -38,3 +40,14 @@ def test_the_reports_are_of_that_signature(cli):
     assert list(cli.json("bench", *chosen, "--repeat", 1)["inputs"]) == ["twice_x"]
     assert cli.json("compare", *chosen)["outputs"][0]["tensor"] == "twice_y"
     assert "'half', 'twice'" in cli.error("run", "m.tflite", "x.npy", "--network", "other")
+
+
+def test_a_comparison_takes_that_network_of_a_file_too(cli):
+    cli.text("compile", "m.tflite", "-o", "both.wb")
+    cli.text("compile", "m.tflite", "-o", "twice.wbt", "--network", "twice")
+    cli.text("compile", "twice.wbt", "-o", "lone.wb")
+    for models in ("m.tflite both.wb", "m.tflite lone.wb", "both.wb", "both.wb lone.wb"):
+        report = cli.json("compare", *models.split(), "--network", "twice")
+        assert (report["first_difference"], report["outputs"][0]["tensor"]) == (None, "twice_y")
+    with pytest.raises(weebill.Error, match="'half', 'twice'"):
+        weebill.compare("both.wb", network="other")

@@ -11,9 +11,8 @@ from collections.abc import Callable, Collection, Mapping
 import numpy as np
 
 from weebill.analysis.comparison.decisions import ROUNDING, Doubt, beyond_near_ties, decides
-from weebill.analysis.comparison.differences import LayerDifference
+from weebill.analysis.comparison.differences import LayerDifference, describe, finite, relative, rms, subtract
 from weebill.analysis.comparison.layers import encoded
-from weebill.analysis.comparison.measures import concat_parts, describe, finite, relative, rms, subtract
 from weebill.analysis.comparison.pairing import Pair
 from weebill.analysis.comparison.replay import Piece, Replayer, cut_piece
 from weebill.analysis.comparison.verdicts import Tolerance, is_rescaled, judge
@@ -23,6 +22,8 @@ from weebill.ir.graph import Graph, Node, Value
 HEALING = 1.5
 MILD = 0.3
 JUMP = 2  # a tipped decision has so many times the error of its inputs
+
+Run = Callable[[list[Pair]], dict[Pair, np.ndarray]]  # asks the subject for these layers alone
 
 
 class Examiner:
@@ -38,23 +39,23 @@ class Examiner:
     ) -> None:
         self.rows: dict[Pair, LayerDifference] = {}
         self.tolerance, self._channel_axis, self._same_model = tolerance, channel_axis, same_model
-        self._replayer = Replayer(graph, feed) if graph else None
-        inputs = graph.inputs if graph else []
-        self._sizes = {
-            str(size): known for x in inputs for size, known in zip(x.shape, feed[x.name].shape, strict=True)
-        }
+        graph = graph or Graph([], [], {})
+        self._replayer = Replayer(graph, feed)
+        self._sizes: dict[str, int] = {}
+        for x in graph.inputs:
+            self._sizes.update(zip(map(str, x.shape), feed[x.name].shape, strict=True))
         self._known: dict[Value, Pair] = {}
         self._tainted: set[Pair] = set()  # at fault, or after one that is
         self._clipped: set[Pair] = set()  # at fault only for a few values beyond their calibrated range
         self._pieces: dict[Pair, Piece] = {}
-        self.tipped: list[str] = []  # the nodes where a near tie has first fallen the other way
-        self.after_ties: set[Pair] = set()  # their layers, and all that follow those
+        self._tipped: list[str] = []  # the nodes where a near tie has first fallen the other way
+        self._after_ties: set[Pair] = set()  # their layers, and all that follow those
 
     def examine(self, pairs: list[Pair], progress: Callable[[str], None]) -> None:
         for index, pair in enumerate(pairs):
             progress(f"Comparing layer {index + 1} of {len(pairs)}")
-            row = self.rows[pair] = self._described(pair, pair.found)
-            if self._replayer and pair.a.value:
+            row = self.rows[pair] = describe(pair, pair.found, self._channel_axis, self._sizes)
+            if pair.a.value:
                 self._split(pair, row)
             else:
                 row.covers = pair.a.fused or row.covers
@@ -70,18 +71,52 @@ class Examiner:
         faults = [pair for pair, row in self.rows.items() if row.fault]
         return min(faults, key=lambda pair: pair in self._clipped, default=None)
 
-    def output(self, pair: Pair, found: np.ndarray) -> LayerDifference:
-        """Judged by its whole error."""
-        row = self._described(pair, found)
+    def _judged(self, pair: Pair, found: np.ndarray) -> LayerDifference:
+        """By its whole error."""
+        row = describe(pair, found, self._channel_axis, self._sizes)
         row.fault = self._judge_total(pair, row, is_last=True)
         return row
 
-    def entrances(self, pair: Pair, is_inside: Callable[[Pair], bool]) -> list[Pair]:
-        """The nearest layers before this one that are not inside, going back through those that are."""
-        inside = {value for value, given in self._known.items() if is_inside(given)}
-        return [self._known[x] for x in cut_piece(self._pieces[pair].output, self._known.keys() - inside).inputs]
+    def outputs(self) -> dict[Pair, LayerDifference]:
+        rows = {}
+        for pair in (pair for pair in self.rows if pair.b.outputs or pair.a.outputs):
+            found = pair.found if pair.deployed is None else pair.arranged(pair.b.real(pair.deployed))
+            rows[pair] = self._judged(pair, found)
+            rows[pair].tensor = (pair.b.outputs or pair.a.outputs)[0]
+        return rows
 
-    def decided(self) -> set[Pair]:
+    def is_wrong(self, pair: Pair, found: np.ndarray, run: Run) -> bool:
+        """By its whole error. One near tie can change all that follows it, so there the layers before are judged."""
+        if not self._judged(pair, found).fault:
+            return False
+        if not self._judged(pair, pair.expected + subtract(found, pair.found)).fault:
+            # It is as in the run that showed every layer, where each decision was examined.
+            if pair not in self._after_ties:
+                return True
+            return any(self._judged(given, given.found).fault for given in self._entrances(pair, self._after_ties))
+        decided = self._decided()
+        if pair not in decided:
+            return True
+        before = self._entrances(pair, decided)
+        arrays = {given: given.found for given in before} | run(before)
+        is_wrong_before = any(self._judged(given, array).fault for given, array in arrays.items())
+        return is_wrong_before or not self._follows_from(pair, found, arrays)
+
+    def excuse_ties(self, outputs: Mapping[Pair, LayerDifference], run: Run) -> list[str]:
+        """Clears the faults that are only near ties, and gives the nodes that have them."""
+        for pair, row in outputs.items():
+            if row.fault and not self.is_wrong(pair, row.found, run):
+                row.fault = None
+                if pair.a.value and pair not in self._after_ties:  # only fusion has tipped it
+                    self._tipped += self._deciding_nodes(cut_piece(pair.a.value, ()))[-1:]
+        return list(dict.fromkeys(self._tipped))
+
+    def _entrances(self, pair: Pair, inside: Collection[Pair]) -> list[Pair]:
+        """The nearest layers before this one that are not inside, going back through those that are."""
+        outside = {value for value, given in self._known.items() if given not in inside}
+        return [self._known[x] for x in cut_piece(self._pieces[pair].output, outside).inputs]
+
+    def _decided(self) -> set[Pair]:
         """The layers that decide, or follow one that does."""
         found: set[Pair] = set()
         for pair in self.rows:
@@ -90,13 +125,12 @@ class Examiner:
                 found.add(pair)
         return found
 
-    def deciding_nodes(self, piece: Piece) -> list[str]:
-        assert self._replayer
+    def _deciding_nodes(self, piece: Piece) -> list[str]:
         return [node.name for node in self._replayer.in_order(piece) if decides(node)]
 
-    def follows_from(self, pair: Pair, found: np.ndarray, given: Mapping[Pair, np.ndarray]) -> bool:
+    def _follows_from(self, pair: Pair, found: np.ndarray, given: Mapping[Pair, np.ndarray]) -> bool:
         """Whether, near ties apart, the layer is what these real numbers for the layers before it must give."""
-        assert self._replayer and pair.a.value
+        assert pair.a.value
         arrays = {
             x.a.value: encoded(real, x.a.stored.dtype, x.a.quantization) for x, real in given.items() if x.a.value
         }
@@ -105,16 +139,7 @@ class Examiner:
         if replayed is None:
             return False
         rest = beyond_near_ties(subtract(found, replayed), pair, piece, arrays, self._replayer, self._doubt(True))
-        return not self.output(pair, pair.expected + rest).fault
-
-    def _described(self, pair: Pair, found: np.ndarray) -> LayerDifference:
-        parts, rank = concat_parts(pair, self._sizes), found.ndim
-        if rank == 0:
-            return describe(pair, found, None, parts)
-        axis = self._channel_axis % rank if rank > 2 else rank - 1
-        if rank == 3 and parts and parts[0].axis < 2:
-            axis = parts[0].axis
-        return describe(pair, found, axis, parts)
+        return not self._judged(pair, pair.expected + rest).fault
 
     def _judge_total(self, pair: Pair, row: LayerDifference, is_last: bool) -> str | None:
         tolerance, step = self.tolerance, max(pair.a.step, pair.b.step)
@@ -122,10 +147,10 @@ class Examiner:
             return _not_finite_text(row)
         limit = tolerance.total if is_last or tolerance.is_lossy else tolerance.added
         slack = 0 if tolerance.is_exact and not is_last else step
-        return judge(pair, row, concat_parts(pair, self._sizes), subtract(row.found, row.expected), slack, limit)
+        return judge(pair, row, subtract(row.found, row.expected), slack, limit)
 
     def _split(self, pair: Pair, row: LayerDifference) -> None:
-        assert self._replayer and pair.a.value
+        assert pair.a.value
         piece = cut_piece(pair.a.value, self._known)
         self._weigh(pair, row, piece)
         if not self._same_model and self._drop_false_matches(pair, row, piece):
@@ -137,11 +162,11 @@ class Examiner:
         if row.fault or any(self._known[x] in self._tainted for x in piece.inputs):
             self._tainted.add(pair)
         self._pieces[pair] = piece
-        if any(self._known[x] in self.after_ties for x in piece.inputs):
-            self.after_ties.add(pair)
+        if any(self._known[x] in self._after_ties for x in piece.inputs):
+            self._after_ties.add(pair)
         elif self._has_tipped(pair, row, piece):
-            self.after_ties.add(pair)
-            self.tipped += self.deciding_nodes(piece)[:1]
+            self._after_ties.add(pair)
+            self._tipped += self._deciding_nodes(piece)[:1]
         if not pair.has_free_length:
             self._known[pair.a.value] = pair
 
@@ -156,17 +181,16 @@ class Examiner:
         return row.error > max(least, JUMP * before)
 
     def _weigh(self, pair: Pair, row: LayerDifference, piece: Piece) -> None:
-        assert self._replayer
         inputs = [self._known[x] for x in piece.inputs]
         if any(np.isnan(given.found).any() for given in inputs if self.rows[given].not_finite):
             return  # whatever comes of a NaN is inherited
         differs = any(self.rows[given].max_error for given in inputs)
         inherited = self._inherited(pair, piece, piece.inputs) if differs else np.zeros_like(pair.expected)
-        follows_tie = not self.after_ties.isdisjoint(inputs)
+        follows_tie = not self._after_ties.isdisjoint(inputs)
         if not np.isfinite(row.max_error):
             is_inherited = any(not np.isfinite(self.rows[given].max_error) for given in inputs)
             if not is_inherited and (follows_tie or any(map(decides, piece.nodes))):  # such as a mask of infinities
-                is_inherited = self.follows_from(pair, row.found, {given: given.found for given in inputs})
+                is_inherited = self._follows_from(pair, row.found, {given: given.found for given in inputs})
             row.fault = None if is_inherited else _not_finite_text(row)
         elif inherited is None:
             row.added = row.inherited = None
@@ -185,19 +209,17 @@ class Examiner:
                 slack = limit = 0
             # After a fault, a layer's values can be far larger than the reference's, and so can their rounding.
             limit *= max(1, row.inherited)
-            parts = concat_parts(pair, self._sizes)
-            for part, shown in zip(parts, row.slices, strict=True):
-                shown.added = float(relative(rms(part.of(added)), rms(finite(part.of(pair.expected)))))
-                shown.dead &= not follows_tie or bool(np.ptp(part.of(pair.expected + inherited)) > slack)
-            row.fault = judge(pair, row, parts, added, slack, limit)
+            for part in row.slices:
+                part.added = float(relative(rms(part.of(added)), rms(finite(part.of(pair.expected)))))
+                part.dead &= not follows_tie or bool(np.ptp(part.of(pair.expected + inherited)) > slack)
+            row.fault = judge(pair, row, added, slack, limit)
             if row.fault and self.tolerance.is_lossy and row.saturation and row.added < MILD:
                 within_range = (pair.found > pair.found.min()) & (pair.found < pair.found.max())
-                if not judge(pair, row, parts, added * within_range, slack, limit):
+                if not judge(pair, row, added * within_range, slack, limit):
                     self._clipped.add(pair)
 
     def _inherited(self, pair: Pair, piece: Piece, sources: list[Value]) -> np.ndarray | None:
         """What the errors of these inputs do to the layer."""
-        assert self._replayer
         right, wrong = (pair.like_expected(self._replayer.run(piece, x)) for x in self._both_inputs(piece, sources))
         if right is None or wrong is None:
             return None
@@ -258,6 +280,6 @@ def _has_weights(node: Node) -> bool:
 
 def _responsible(pair: Pair, nodes: list[Node]) -> str:
     """Where one tensor stands for several nodes: the one that has weights, unless the tensor is a Concat's."""
-    origin = pair.a.origin.producer if pair.a.origin else None
+    is_concat = pair.a.producer and isinstance(pair.a.producer.op, ops.Concat)
     weighted = [node.name for node in nodes if _has_weights(node)]
-    return weighted[-1] if weighted and not (origin and isinstance(origin.op, ops.Concat)) else pair.a.node
+    return weighted[-1] if weighted and not is_concat else pair.a.node

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from weebill.analysis.comparison.measures import finite, rms, subtract
+from weebill.analysis.comparison.differences import finite, rms, subtract
 from weebill.analysis.comparison.pairing import Pair
 from weebill.analysis.comparison.replay import Piece, Replayer, cut_piece
 from weebill.ir import ops

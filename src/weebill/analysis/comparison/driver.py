@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from weebill.analysis.comparison import fusion, steps, ties
-from weebill.analysis.comparison.blame import Examiner
+from weebill.analysis.comparison import steps
+from weebill.analysis.comparison.blame import Examiner, Run
 from weebill.analysis.comparison.differences import LayerDifference
-from weebill.analysis.comparison.edits import edited_node
 from weebill.analysis.comparison.layers import ComparedLayer, find_layers
 from weebill.analysis.comparison.models import ComparedModel, translated
 from weebill.analysis.comparison.pairing import Pair, check_outputs, not_lined_up, pair_layers
 from weebill.analysis.comparison.report import Comparison
-from weebill.analysis.comparison.step_ties import tipped_steps
-from weebill.analysis.comparison.verdicts import Tolerance, choose_tolerance
+from weebill.analysis.comparison.step_ties import excuse_steps
+from weebill.analysis.comparison.suspects import bisect, edited_node
+from weebill.analysis.comparison.verdicts import MAX_TOTAL, Tolerance
 from weebill.execution.executor import Arrays, Executor, OpenExecutor
 from weebill.execution.feeds import sample_feed
 from weebill.execution.format_runtimes import FormatRuntimeExecutor, has_runtime
@@ -74,8 +74,8 @@ class Comparer:
         if self.b.graph and (not self.a.graph or (self.a.is_quantized and not self.b.is_quantized)):
             self.a, self.b = self.b, self.a
         if not self.b.graph:
-            applicable = {"shapes", "network"} if self.b.network else {"shapes"}
-            for name in lowering if self.a.graph else keywords.keys() - applicable:
+            applying = {"shapes", "network"} if self.a.network or self.b.network else {"shapes"}
+            for name in lowering if self.a.graph else keywords.keys() - applying:
                 raise Error(f"{self.b.title} is compiled already, so {name} cannot apply to it")
         self._uses_halves = lowering.get("precision") == "fp16"
         self._open_subject: OpenExecutor = partial(subject or LocalExecutor, **lowering)
@@ -127,9 +127,13 @@ class Comparer:
         examiner = Examiner(self.a.graph, feeds[0], limits, self.a.channel_axis, same_model=self.a is self.b)
         with np.errstate(all="ignore"):
             examiner.examine(pairs, progress)
-            outputs = self._outputs(examiner)
-            near_ties = self._excuse_ties(examiner, outputs, feeds[1])
-            node, reason = self._blame(examiner, outputs, feeds[1], first, second)
+            outputs = examiner.outputs()
+            alone = partial(self._deployed, feeds[1])
+            if self.a.graph:
+                near_ties = examiner.excuse_ties(outputs, alone)
+            else:
+                near_ties = excuse_steps(self.a.program, self.b.program, examiner.rows, outputs, limits.added)
+            node, reason = self._blame(examiner, outputs, alone, first, second)
         matched = {pair.a for pair in examiner.rows}
         return Comparison(
             reference=f"{self.a.title} ({reference.name})",
@@ -200,42 +204,29 @@ class Comparer:
         alike = sum(pair.a.step == pair.b.step for pair in rounded)
         is_lossy = 2 * alike < len(rounded) or bool(self.b.graph and self.a.is_quantized != self.b.is_quantized)
         has_halves = self._uses_halves or any(np.float16 in (p.a.stored.dtype, p.b.stored.dtype) for p in pairs)
-        added, total = choose_tolerance(is_lossy, has_halves, bool(rounded) or self.a.is_quantized)
+        if is_lossy:
+            added, total = 0.1, MAX_TOTAL
+        elif has_halves:
+            added, total = 0.02, 0.1
+        else:
+            added, total = (0.01, MAX_TOTAL) if rounded or self.a.is_quantized else (0.001, 0.01)
         if given is None:
             return Tolerance(added, total, is_lossy, both_are_exact and not is_lossy)
         return Tolerance(given, max(total, 3 * given), is_lossy)
 
-    def _outputs(self, examiner: Examiner) -> dict[Pair, LayerDifference]:
-        rows = {}
-        for pair in (pair for pair in examiner.rows if pair.b.outputs or pair.a.outputs):
-            found = pair.found if pair.deployed is None else pair.arranged(pair.b.real(pair.deployed))
-            rows[pair] = examiner.output(pair, found)
-            rows[pair].tensor = (pair.b.outputs or pair.a.outputs)[0]
-        return rows
-
-    def _excuse_ties(self, examiner: Examiner, outputs: dict[Pair, LayerDifference], feed: Arrays) -> list[str]:
-        """Clears the faults that are only near ties, and gives the nodes that have them."""
-        if self.a.graph:
-            return ties.excuse_outputs(examiner, outputs, lambda pairs: self._deployed(pairs, feed))
-        nodes, changed = tipped_steps(self.a.program, self.b.program, examiner.rows)
-        for pair in changed:
-            for row in filter(None, (examiner.rows[pair], outputs.get(pair))):
-                row.fault = None
-        return nodes if any(row.error > examiner.tolerance.added for row in outputs.values()) else []
-
-    def _deployed(self, pairs: Sequence[Pair], feed: Arrays) -> dict[Pair, np.ndarray]:
+    def _deployed(self, feed: Arrays, pairs: list[Pair]) -> dict[Pair, np.ndarray]:
         """As real numbers, from a run that asks for these layers alone. The executor may leave some out."""
-        if not self.b.graph:
+        wanted = {pair.b.tensor: pair.b.value for pair in pairs if pair.b.value and pair.b.value.producer}
+        if not self.b.graph or not wanted:
             return {}
-        inner = [pair for pair in pairs if pair.b.value and pair.b.value.producer]
-        arrays = self._open_subject(fusion.ending_at(self.b.graph, inner)).run(feed) if inner else {}
-        return {pair: pair.arranged(pair.b.real(arrays[pair.b.tensor])) for pair in inner if pair.b.tensor in arrays}
+        arrays = self._open_subject(replace(self.b.graph, outputs=wanted)).run(feed)
+        return {pair: pair.arranged(pair.b.real(arrays[pair.b.tensor])) for pair in pairs if pair.b.tensor in arrays}
 
     def _blame(
         self,
         examiner: Examiner,
         outputs: dict[Pair, LayerDifference],
-        feed: Arrays,
+        alone: Run,
         first: Sequence[ComparedLayer],
         second: Sequence[ComparedLayer],
     ) -> tuple[str | None, str | None]:
@@ -247,13 +238,13 @@ class Comparer:
         if bad is None:
             return None, None
         symptom = f"in output {outputs[bad].tensor}, {outputs[bad].fault}"
-        if graph and not ties.is_wrong(examiner, bad, bad.found, lambda _: {}):
+        if graph and not examiner.is_wrong(bad, bad.found, lambda _: {}):
 
             def is_wrong_alone(pair: Pair) -> bool:
-                found = self._deployed([pair], feed).get(pair)
-                return found is not None and ties.is_wrong(examiner, pair, found, lambda x: self._deployed(x, feed))
+                found = alone([pair]).get(pair)
+                return found is not None and examiner.is_wrong(pair, found, alone)
 
-            culprit = fusion.bisect(bad, list(rows), is_wrong_alone)
+            culprit = bisect(bad, list(rows), is_wrong_alone)
             return culprit.a.node, f"it is right alone, but wrong when it is fused with the nodes before it: {symptom}"
         worst = max(rows.values(), key=lambda row: row.added or 0)
         return worst.node, f"no layer is over the tolerance, but their errors add up, and this adds most: {symptom}"

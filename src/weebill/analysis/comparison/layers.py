@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -40,6 +39,10 @@ class ComparedLayer:
     def stored(self) -> np.ndarray:
         assert self.array is not None
         return self.array
+
+    @property
+    def producer(self) -> Node | None:
+        return self.origin.producer if self.origin else None
 
     @property
     def step(self) -> float:
@@ -83,10 +86,8 @@ def find_layers(graph: Graph) -> list[ComparedLayer]:
             while name in taken or (name in graph.outputs and graph.outputs[name] is not holder):
                 name += "'"
             taken.add(name)
-            origin = _before_rounding(value)
-            layers[holder] = ComparedLayer(
-                node.name if node else value.name, name, [], holder, origin, is_input=not node
-            )
+            source = node.name if node else value.name
+            layers[holder] = ComparedLayer(source, name, [], holder, _before_rounding(value), is_input=not node)
         _add_member(layers[holder], value, outputs)
     by_node = {layer.node: layer for layer in layers.values()}
     for holder, layer in layers.items():
@@ -116,7 +117,7 @@ def _visible_values(graph: Graph) -> dict[Value, list[str]]:
 
 def _add_member(layer: ComparedLayer, value: Value, outputs: list[str]) -> None:
     assert layer.value is not None
-    layer.names += _with_plain_forms([value.name, *outputs])
+    layer.names += dict.fromkeys(form for name in (value.name, *outputs) for form in (name, plain_name(name)))
     layer.outputs += outputs
     if layer.value.dtype.kind in "iu":
         rounding = _rounding(value.producer, ops.Quantize) or _rounding(value.producer, ops.Dequantize)
@@ -143,7 +144,3 @@ def _before_rounding(value: Value) -> Value:
 
 def plain_name(name: str) -> str:
     return next((name.removesuffix(end) for end in _QOPERATOR_SUFFIXES if name.endswith(end)), name)
-
-
-def _with_plain_forms(names: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(form for name in names for form in (name, plain_name(name))))

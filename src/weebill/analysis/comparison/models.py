@@ -31,12 +31,13 @@ class ComparedModel:
 
     def __init__(self, model: Any, options: ReadOptions) -> None:
         self.source, self.title = model, title_of(model)
+        self.network: str | None = None  # the chosen one, of a compiled model that has several
         self.graph = None if is_compiled(model) else read_graph(model, options)
-        self.network: str | None = None  # which one of a compiled model's several
         if self.graph is None:
             self._file = LocalExecutor(model)
-            if options.network and len(reader.networks(self._file.contents)) > 1:
-                self.network, self._file = options.network, LocalExecutor(model, network=options.network)
+            if options.network and len(reader.networks(self._file.contents)) > 1:  # a lone one may have any name
+                self.network = options.network
+                self._file = LocalExecutor(model, network=self.network)
             self.ports = self._file.ports
         elif self.graph.inputs:
             self.ports = replace(graph_ports(self.graph), metadata={})  # a frame is then an input like any other

@@ -18,10 +18,14 @@ from weebill.program.views import Buffer
 
 _STEPPED = {Opcode[name.upper()] for name in STEPPED}
 _FEW, _RARE = 4, 0.01  # so many elements, or such a share, may be near ties inside one step
+_Rows = Mapping[Pair, LayerDifference]
 
 
-def tipped_steps(ours: Program, theirs: Program, rows: Mapping[Pair, LayerDifference]) -> tuple[list[str], set[Pair]]:
-    """The nodes that decide otherwise, by the same rule but on other inputs, and the layers that this changes."""
+def excuse_steps(ours: Program, theirs: Program, rows: _Rows, outputs: _Rows, tolerance: float) -> list[str]:
+    """Finds the nodes that decide otherwise, by the same rule but on other inputs, and clears the faults that follow.
+
+    It names them only if an output is off by more than the tolerance.
+    """
     by_step: defaultdict[int | None, list[Pair]] = defaultdict(list)
     for pair in rows:
         by_step[pair.a.written_by].append(pair)
@@ -43,8 +47,11 @@ def tipped_steps(ours: Program, theirs: Program, rows: Mapping[Pair, LayerDiffer
             block_end = max(block_end, step + op.length)
         if any(rows[pair].max_error for pair in pairs) if pairs else read & differing:
             differing |= written
-    outputs = {port.name for port in ours.outputs if port.view.buffer in changed}
-    return list(dict.fromkeys(nodes)), layers | {pair for pair in rows if outputs.intersection(pair.a.outputs)}
+    names = {port.name for port in ours.outputs if port.view.buffer in changed}
+    for pair, row in (*rows.items(), *outputs.items()):
+        if pair in layers or names.intersection(pair.a.outputs):
+            row.fault = None
+    return list(dict.fromkeys(nodes)) if any(row.error > tolerance for row in outputs.values()) else []
 
 
 def _decides(op: Operation) -> bool:

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from weebill.analysis.comparison.differences import finite, rms, subtract
 from weebill.analysis.comparison.layers import ComparedLayer, plain_name
-from weebill.analysis.comparison.measures import finite, rms, subtract
 from weebill.execution.local import StepOutput
 from weebill.ir.graph import Quantization
 

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weebill.analysis.comparison.differences import ConcatPart, LayerDifference
-from weebill.analysis.comparison.measures import Part, by_channel, finite, relative, rms
+from weebill.analysis.comparison.differences import ConcatPart, LayerDifference, by_channel, finite, relative, rms
 from weebill.analysis.comparison.pairing import Pair
 from weebill.ir import ops
 from weebill.support.formatting import percent
@@ -20,24 +19,13 @@ FINE_PROBABILITY = 1 / 120
 class Tolerance:
     """Of errors beyond the rounding of a layer's own result."""
 
-    added: float
-    total: float
+    added: float  # by one layer
+    total: float  # of an output
     is_lossy: bool = False  # the sides round differently by design, as float and int8 do
     is_exact: bool = False  # equal integers in must give equal integers out
 
 
-def choose_tolerance(differs_in_rounding: bool, has_halves: bool, has_integers: bool) -> tuple[float, float]:
-    """For the error that a layer adds, and for an output's whole error."""
-    if differs_in_rounding:
-        return 0.1, MAX_TOTAL
-    if has_halves:
-        return 0.02, 0.1
-    return (0.01, MAX_TOTAL) if has_integers else (0.001, 0.01)
-
-
-def judge(
-    pair: Pair, row: LayerDifference, parts: list[Part], difference: np.ndarray, slack: float, limit: float
-) -> str | None:
+def judge(pair: Pair, row: LayerDifference, difference: np.ndarray, slack: float, limit: float) -> str | None:
     """Why `difference` is a fault. Each element may be `slack` off for its rounding."""
     signal = finite(pair.expected)
     if not signal.size or not difference.any():
@@ -46,7 +34,7 @@ def judge(
         return f"{_slice_text(dead[0])}, is dead: it varies in the reference, and is constant here{_step_text(pair)}"
     excess = np.maximum(np.abs(difference) - slack, 0)
     level = rms(signal)
-    for part in [None, *parts]:
+    for part in [None, *row.slices]:
         cut, what = (part.of, f"{_slice_text(part)},") if part else (np.asarray, "it")
         own_level = rms(cut(signal))
         error = float(relative(rms(cut(difference)), own_level))
@@ -67,14 +55,13 @@ def judge(
 
 def _is_too_coarse(pair: Pair, signal: np.ndarray) -> bool:
     """Probabilities that are all tiny are the input's doing, and no scale would hold them."""
-    origin = pair.a.origin.producer if pair.a.origin else None
     is_probability = signal.min() >= 0 and signal.max() <= 1 and pair.b.step <= FINE_PROBABILITY
-    if is_probability and (origin is None or not isinstance(origin.op, ops.Conv | ops.MatMul)):
+    if is_probability and not (pair.a.producer and isinstance(pair.a.producer.op, ops.Conv | ops.MatMul)):
         return False
     return signal.size > 1 and pair.b.step > 2 * pair.a.step
 
 
-def _slice_text(part: Part | ConcatPart) -> str:
+def _slice_text(part: ConcatPart) -> str:
     return f"its slice {part.start}:{part.stop} of axis {part.axis}, from {part.source}"
 
 
