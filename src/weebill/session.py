@@ -17,7 +17,7 @@ from weebill.native import binding, gpus
 from weebill.native.binding import DTYPES, TensorInfo, address_of, check, copy_of, reader_of, text
 from weebill.native.custom_functions import CustomFunctions
 from weebill.native.interruptions import SessionLock, SignalWatch
-from weebill.native.model import Model, is_compiled
+from weebill.native.model import is_compiled, title_of
 from weebill.support.errors import Error
 
 _ALIGNMENT = 64
@@ -168,7 +168,8 @@ class Session:
         return (*inputs[0], *readers[0]) if len(inputs) == len(readers) == 1 else None, run, inputs, readers
 
     def _run_some(self, arrays: list[np.ndarray], outputs: Any) -> dict[str, np.ndarray]:
-        names, wanted = list(self._outputs), list(outputs) if _is_list(outputs) else [outputs]
+        is_list = isinstance(outputs, Iterable) and not isinstance(outputs, str | bytes)
+        names, wanted = list(self._outputs), list(outputs) if is_list else [outputs]
         if unknown := [name for name in wanted if not isinstance(name, str) or name not in names]:
             raise Error(f"the model has no output named {unknown[0]!r}; it was compiled with {_listed(names)}")
         goes_on = self._remembered is not None and self._asked.isdisjoint(wanted)
@@ -246,8 +247,16 @@ def _network_name(model: ctypes.c_void_p, network: Any) -> bytes:
     return names[network]
 
 
-def _is_list(given: Any) -> bool:
-    return isinstance(given, Iterable) and not isinstance(given, str | bytes)
+def compiled_network(model: Any, network: str | None, keywords: Mapping[str, Any], target: str = "host") -> Any:
+    """Of a source, only the network that is to run is compiled. A compiled model takes no keyword but `shapes`."""
+    if is_compiled(model):
+        for name in keywords.keys() - {"shapes"}:
+            raise Error(f"{title_of(model)} is compiled already, so {name} cannot apply to it")
+        return model
+    from weebill import compiler  # a .wb file should not wait for its imports
+
+    network = compiler.default_network(model) if network is None else network
+    return compiler.compile(model, **{"target": target, **keywords}, network=network)
 
 
 def _load(model: Any, network: str | None, handle: ctypes.c_void_p, maps: bool) -> np.ndarray | None:
@@ -258,11 +267,7 @@ def _load(model: Any, network: str | None, handle: ctypes.c_void_p, maps: bool) 
         return None
     if maps:
         raise Error("map=True needs the path of a .wb file")
-    if not isinstance(model, Model):
-        from weebill import compiler  # a .wb file should not wait for its imports
-
-        model = compiler.compile(model, network=network or compiler.default_network(model))
-    contents = np.frombuffer(bytes(model), np.uint8)
+    contents = np.frombuffer(bytes(compiled_network(model, network, {})), np.uint8)
     memory = np.empty(contents.size + _ALIGNMENT, np.uint8)
     aligned = memory[-memory.ctypes.data % _ALIGNMENT :][: contents.size]
     aligned[:] = contents

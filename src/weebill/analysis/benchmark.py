@@ -1,20 +1,71 @@
 """How long a model takes, and how near each step comes to what the machine can do."""
 
-from collections.abc import Mapping
-from dataclasses import fields
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from weebill.analysis.benchmark_report import Benchmark, LayerTime
+import numpy as np
+
+from weebill.analysis import step_charts
 from weebill.analysis.mismatch import packing_advice
-from weebill.analysis.roofline import measure_roofline
-from weebill.analysis.structure import read_structure
+from weebill.analysis.roofline import Roofline, measure_roofline
+from weebill.analysis.structure import Structure, read_structure
 from weebill.execution.executor import Arrays
 from weebill.execution.feeds import sample_feed
 from weebill.execution.local import LocalExecutor
-from weebill.execution.profiles import RuntimeProfile, Timing, TimingOptions
+from weebill.execution.profiles import CpuStep, RuntimeProfile, Step, Timing, TimingOptions
 from weebill.native.model import title_of
-from weebill.support.files import remembers_inputs
-from weebill.support.pages import Span
+from weebill.support import pages
+from weebill.support.errors import Error
+from weebill.support.files import job, remembers_inputs
+from weebill.support.formatting import count_text, names_text, percent, shape_text, size_text
+
+
+@dataclass
+class LayerTime(Step):
+    bytes: int  # of the tensors and the weights that it reads and writes, each once
+    intensity: float  # the multiply-adds that it executes, for each byte
+    roofline_share: float | None = None  # the least time that the machine allows, over the time that it took
+    bound: str | None = None  # "compute" or "memory": which of them sets that least time
+
+
+@dataclass
+class Benchmark(Timing):
+    """The times are those of the runtime's `wb_run`."""
+
+    model: str
+    threads: int
+    instruction_set: str
+    inputs: dict[str, tuple[int, ...]]
+    warmup: int
+    arena_bytes: int
+    device: str | None = None  # the Vulkan device's name
+    on_cpu: list[CpuStep] = field(default_factory=list)
+    advice: str | None = None  # if the file is packed for another processor
+    layers: list[LayerTime] | None = None
+    roofline: Roofline | None = None
+    _structure: Structure | None = field(default=None, repr=False)
+    _spans: list[pages.Span] = field(default_factory=list, repr=False)  # of one run, in microseconds
+
+    @property
+    def _lanes(self) -> list[str]:
+        return ["device", "CPU"] if self.device else [f"thread {thread}" for thread in range(self.threads)]
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """For ui.perfetto.dev or chrome://tracing."""
+        self._require_layers()
+        with job(self):
+            pages.write_trace(path, self.model, self._spans, self._lanes)
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        self._require_layers()
+        with job(self):
+            _page(self).save(path)
+
+    def _require_layers(self) -> None:
+        if self.layers is None:
+            raise Error("that needs the layers' times: give layers=True")
 
 
 @remembers_inputs
@@ -101,7 +152,88 @@ def _add_device_spans(report: Benchmark) -> None:
         start = end
 
 
-def _span(layer: LayerTime, lane: str, start: float, end: float) -> Span:
+def _span(layer: LayerTime, lane: str, start: float, end: float) -> pages.Span:
     details: dict[str, str | int] = {"kernel": layer.kernel, "sources": ", ".join(layer.sources)}
     details |= {"multiply_adds": layer.multiply_adds, "bytes": layer.bytes}
-    return Span(lane, layer.sources[0] if layer.sources else layer.operation, start, end, layer.operation, details)
+    name = layer.sources[0] if layer.sources else layer.operation
+    return pages.Span(lane, name, start, end, layer.operation, details)
+
+
+def layers_table(layers: Sequence[LayerTime]) -> pages.PageTable:
+    total = sum(layer.seconds for layer in layers)
+    rows: list[tuple[object, ...]] = [
+        (
+            index,
+            layer.operation,
+            layer.kernel,
+            f"{1e3 * layer.seconds:.3f}",
+            f"{layer.seconds / total:.1%}" if total else "",
+            count_text(layer.multiply_adds),
+            size_text(layer.bytes),
+            f"{layer.intensity:.1f}" if layer.intensity else "",
+            f"{layer.multiply_adds / layer.seconds / 1e9:.1f}" if layer.multiply_adds and layer.seconds else "",
+            f"{percent(layer.roofline_share)} of {layer.bound:7}" if layer.bound else "",
+            names_text(layer.sources),
+        )
+        for index, layer in enumerate(layers)
+    ]
+    work = count_text(sum(layer.multiply_adds for layer in layers))
+    rows.append(("", "in all", "", f"{1e3 * total:.3f}", "", work, size_text(sum(x.bytes for x in layers)), *[""] * 4))
+    headers = [">#", "operation", "kernel", ">ms", ">share", ">MACs", ">bytes", ">MAC/byte", ">GMAC/s", ">roofline"]
+    return pages.PageTable("Operations", [*headers, "source nodes"], rows)
+
+
+def roofline_text(roofline: Roofline) -> str:
+    peaks = [f"{rate / 1e9:.0f} GMAC/s in {name}" for name, rate in roofline.multiply_adds_per_second.items()]
+    rates = list(roofline.bytes_per_second.values())
+    return ", ".join([*peaks, f"{max(rates) / 1e9:.0f} GB/s in the cache, {rates[-1] / 1e9:.0f} GB/s beyond"])
+
+
+def setting_text(report: Benchmark) -> str:
+    if report.device:
+        return f"on {report.device}, with {len(report.on_cpu) or 'none'} of its operations on the CPU"
+    return f"{report.threads} thread{'' if report.threads == 1 else 's'}, {report.instruction_set}"
+
+
+def _page(report: Benchmark) -> pages.Page:
+    layers, structure = report.layers, report._structure
+    assert layers is not None and structure
+    figures = {
+        "median": f"{report.median_ms:.4g} ms",
+        "10th to 90th percentile": f"{report.p10_ms:.4g} to {report.p90_ms:.4g} ms",
+        "multiply-adds": count_text(sum(layer.multiply_adds for layer in layers)) or "0",
+        "arena": size_text(report.arena_bytes),
+    }
+    times = step_charts.bars("Time by layer", layers, [1e3 * layer.seconds for layer in layers], "ms")
+    sections = [pages.Figures(figures), times]
+    if report.roofline and report.roofline.multiply_adds_per_second:
+        sections.append(_roofline(report.roofline, layers, structure))
+    if report.threads > 1 and report._spans:
+        spans = [replace(s, start=s.start / 1e3, end=s.end / 1e3) for s in report._spans[: step_charts.MAX_DRAWN]]
+        sections.append(pages.TimelineChart("One run, by thread", spans, "ms"))
+    sections += [step_charts.arena(structure, layers), layers_table(layers), step_charts.graph(structure, layers)]
+    inputs = ", ".join(f"{name} {shape_text(shape)}" for name, shape in report.inputs.items())
+    subtitle = f"{report.runs} runs on {setting_text(report)}; {inputs}"
+    return pages.Page(report.model, subtitle, sections, step_charts.note(report.advice))
+
+
+def _roofline(roofline: Roofline, layers: Sequence[LayerTime], structure: Structure) -> pages.Plot:
+    shown = [index for index, layer in enumerate(layers) if layer.multiply_adds and layer.seconds]
+    longest = max(layer.seconds for layer in layers)
+    series = []
+    for kind in dict.fromkeys(layer.operation for layer in layers):
+        own = {index: layers[index] for index in shown if layers[index].operation == kind}
+        rates = [x.multiply_adds * structure.steps[i].executed / x.seconds / 1e9 for i, x in own.items()]
+        labels = [f"{step_charts.label(i, x)}\n{percent(x.roofline_share)} of the roofline" for i, x in own.items()]
+        sizes = [5 + 13 * (x.seconds / longest) ** 0.5 for x in own.values()]
+        series.append(pages.Series(kind, [x.intensity for x in own.values()], rates, labels, sizes=sizes))
+    intensities = [layers[index].intensity for index in shown] or [1]
+    bandwidths = list(roofline.bytes_per_second.values())
+    for name, peak in roofline.multiply_adds_per_second.items():
+        for place, bandwidth, mode in ("cache", max(bandwidths), "dashes"), ("memory", bandwidths[-1], "lines"):
+            ridge = peak / bandwidth
+            x = [min(*intensities, ridge) / 1.5, ridge, max(*intensities, ridge) * 1.5]
+            y = np.minimum(np.multiply(x, bandwidth), peak) / 1e9
+            series.append(pages.Series(f"{name} roof, from {place}", x, y.tolist(), mode=mode, colour=pages.INK))
+    note = f"This machine: {roofline_text(roofline)}. A larger point takes longer."
+    return pages.Plot("Roofline", series, "multiply-adds for each byte", "GMAC/s executed", True, True, note)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from weebill.execution.executor import Ports
 from weebill.execution.feeds import Feed
-from weebill.execution.ports import Ports
 from weebill.support.errors import Error
 
 Finding = dict[str, Any]

@@ -10,9 +10,8 @@ from weebill.backends.npu import hardware, stream, sweep, trace
 from weebill.backends.npu.compiler import dumps
 from weebill.backends.npu.compiler.driver import Compilation, compile_graph
 from weebill.backends.npu.report import summarize
-from weebill.execution.executor import Arrays
+from weebill.execution.executor import Arrays, Ports
 from weebill.execution.npu import NpuExecutor, open_simulator
-from weebill.execution.ports import Ports
 from weebill.execution.reference import graph_ports
 from weebill.formats import text
 from weebill.ir.ops.builder import Builder

@@ -1,40 +1,63 @@
-"""The report for a browser, and the timeline for Perfetto."""
+"""The report for the terminal and for a browser, and the timeline for Perfetto."""
 
 import itertools
 from collections.abc import Sequence
 
 from weebill.backends.npu.isa import ENGINES
 from weebill.backends.npu.machine.timeline import Timeline
-from weebill.backends.npu.report import LayerReport, NpuReport
+from weebill.backends.npu.report import NpuReport
 from weebill.backends.npu.sweep import Point
 from weebill.support import pages
+from weebill.support.formatting import size_text
 
 MAX_SPANS = 4000
 
-LAYER_COLUMNS = [">#", "kind", ">cycles", ">MAC use", ">DRAM bytes", ">uJ", "bound", "layer"]
-ENGINE_COLUMNS = ["engine", ">busy", ">idle", "stalled"]
-SWEEP_COLUMNS = ["settings", ">cycles", ">floor", ">DRAM bytes", ">uJ", ""]
+
+def layers_table(report: NpuReport) -> pages.PageTable:
+    rows = []
+    for index, layer in enumerate(report.layers):
+        use = f"{layer.mac_use:.1%}" if layer.mac_use else ""
+        costs = f"{layer.cycles:,}", use, f"{layer.dram_bytes:,}", f"{layer.energy_uj:.2f}"
+        rows.append([index, layer.kind, *costs, layer.bound, layer.name, layer.tiling])
+    headers = [">#", "kind", ">cycles", ">MAC use", ">DRAM bytes", ">uJ", "bound", "layer", "tiling"]
+    return pages.PageTable("Layers", headers, rows)
 
 
-def layer_row(index: int, layer: LayerReport) -> list[str]:
-    use = f"{layer.mac_use:.1%}" if layer.mac_use else ""
-    costs = f"{layer.cycles:,}", use, f"{layer.dram_bytes:,}", f"{layer.energy_uj:.2f}"
-    return [str(index), layer.kind, *costs, layer.bound, layer.name]
-
-
-def engine_rows(report: NpuReport) -> list[list[str]]:
-    return [
+def engines_table(report: NpuReport, title: str) -> pages.PageTable:
+    rows = [
         [name, f"{e.busy:,}", f"{e.idle:,}", ", ".join(f"{cause} {cycles:,}" for cause, cycles in e.stalls.items())]
         for name, e in report.engines.items()
         if e.busy
     ]
+    return pages.PageTable(title, ["engine", ">busy", ">idle", "stalled"], rows)
 
 
-def sweep_row(point: Point) -> list[str]:
-    if point.error:
-        return [_settings(point), "", "", "", "", point.error]
-    counts = (f"{count:,}" for count in (point.cycles, point.floor_cycles, point.dram_bytes))
-    return [_settings(point), *counts, f"{point.energy_uj:.2f}", ""]
+def sweep_table(points: Sequence[Point]) -> pages.PageTable:
+    def cells(point: Point) -> list[str]:
+        if point.error:
+            return ["", "", "", "", point.error]
+        return [f"{point.cycles:,}", f"{point.floor_cycles:,}", f"{point.dram_bytes:,}", f"{point.energy_uj:.2f}", ""]
+
+    rows = [[_settings(point), *cells(point)] for point in points]
+    return pages.PageTable("Sweep", ["settings", ">cycles", ">floor", ">DRAM bytes", ">uJ", ""], rows)
+
+
+def totals(report: NpuReport) -> list[tuple[str, str]]:
+    floors = f"MACs take {report.compute_floor_cycles:,}, DRAM {report.memory_floor_cycles:,}"
+    facts = [
+        ("cycles", f"{report.cycles:,} ({report.milliseconds:.4g} ms)"),
+        ("floor", f"{report.floor_cycles:,} ({floors})"),
+        ("MACs", f"{report.macs:,}, {report.npu_mac_share:.2%} on the NPU, at {report.mac_use:.1%} of its peak"),
+        ("DRAM traffic", f"{size_text(report.dram_bytes)} ({size_text(report.unavoidable_dram_bytes)} unavoidable)"),
+        ("energy", f"{report.energy_uj:,.2f} uJ"),
+        ("instructions", f"{report.instructions:,} ({report.waits:,} waits)"),
+    ]
+    rate = f"{report.frames_per_second:,.1f}"
+    if report.cpu_cycles:
+        transfers = size_text(report.transfer_bytes)
+        facts.append(("CPU", f"about {report.cpu_cycles:,} cycles, with {transfers} of transfers"))
+        rate += f", or {report.pipelined_frames_per_second:,.1f} with the NPU and the CPU pipelined"
+    return [*facts, ("frames a second", rate)]
 
 
 def timeline_json(title: str, report: NpuReport, timeline: Timeline) -> bytes:
@@ -61,14 +84,13 @@ def report_page(title: str, report: NpuReport, timeline: Timeline, points: Seque
         f"bound by {bound}": [layer.cycles if layer.bound == bound else None for layer in layers]
         for bound in ("compute", "memory")
     }
-    rows = [[*layer_row(index, layer), layer.tiling] for index, layer in enumerate(layers)]
     sections: list[pages.Section] = [
         pages.Figures(figures),
         *_sweep_sections(points),
         pages.Bars("Cycles by layer", names, by_bound, "cycles", "layer"),
         pages.TimelineChart("Engines", _spans(report, timeline), "cycle"),
-        pages.PageTable("Stalls, in cycles", ENGINE_COLUMNS, engine_rows(report)),
-        pages.PageTable("Layers", [*LAYER_COLUMNS, "tiling"], rows),
+        engines_table(report, "Stalls, in cycles"),
+        layers_table(report),
     ]
     if report.fallbacks:
         reasons = [[fallback.node, fallback.operator, fallback.reason] for fallback in report.fallbacks]
@@ -108,5 +130,4 @@ def _sweep_sections(points: Sequence[Point]) -> list[pages.Section]:
         sections.append(pages.Plot(f"Cycles against {keys[0]}", series, keys[0], "cycles"))
     times, energies = [point.milliseconds or 0 for point in fitting], [point.energy_uj or 0 for point in fitting]
     trade = pages.Series("", times, energies, list(map(_settings, fitting)))
-    table = pages.PageTable("Sweep", SWEEP_COLUMNS, list(map(sweep_row, points)))
-    return [*sections, pages.Plot("Energy against time", [trade], "ms", "uJ"), table]
+    return [*sections, pages.Plot("Energy against time", [trade], "ms", "uJ"), sweep_table(points)]

@@ -7,8 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from weebill.cli import models, options, output
-from weebill.cli.groups import takes_groups
+from weebill.cli import options, output
 from weebill.execution.feeds import given_or_noise
 from weebill.execution.profiles import InstructionCounts, RuntimeProfile, TimingOptions
 from weebill.support.errors import Error
@@ -16,7 +15,6 @@ from weebill.support.files import note_inputs, plan_outputs
 from weebill.support.formatting import names_text, shape_text, size_text
 
 
-@takes_groups
 def bench(
     model: options.ModelPath,
     files: Annotated[list[str] | None, Argument(metavar="INPUT", help="As for `run`; else noise.")] = None,
@@ -42,8 +40,7 @@ def bench(
       weebill bench ocr.wb --shape x=1,3,48,320 --layers
       weebill bench keywords.tflite --on qemu --target cortex-m4 --layers
     """
-    from weebill.analysis import benchmark_report, step_charts
-    from weebill.analysis.benchmark import benchmark_of
+    from weebill.analysis import benchmark, step_charts
 
     timing = TimingOptions(threads or 1, seconds, repeat, warmup, layers or bool(trace or html))
     if trace and where.on:
@@ -54,7 +51,7 @@ def bench(
     plan_outputs(trace, html)
     image.check_used(files, "give one after the model")
     keywords = compiling.keywords()
-    executor = models.open_executor(where, model, keywords, threads, network)
+    executor = options.open_executor(where, model, keywords, threads, network)
     feed = given_or_noise(executor.ports, files, keywords.get("shapes", {}), image)
     working = partial(output.working, f"Timing {model.name}", still=True)
     with nullcontext() if where.on else working():  # the others show their own progress
@@ -64,7 +61,7 @@ def bench(
         return
     assert isinstance(profile, RuntimeProfile)
     with working():
-        report = benchmark_of(model.name, profile, feed, timing, where.affinity)
+        report = benchmark.benchmark_of(model.name, profile, feed, timing, where.affinity)
     if trace:
         report.save_trace(trace)
     if html:
@@ -73,13 +70,13 @@ def bench(
         output.as_json(report)
         return
     if layers:
-        table = benchmark_report.layers_table(report.layers or [])
+        table = benchmark.layers_table(report.layers or [])
         output.table(table.headers, table.rows)
         output.line()
     if on_cpu := step_charts.cpu_steps_table(report.on_cpu):
         output.titled_table(on_cpu)
         output.line()
-    output.line(f"{model.name}, {benchmark_report.setting_text(report)}", "bold")
+    output.line(f"{model.name}, {benchmark.setting_text(report)}", "bold")
     facts = [
         *(("input", f"{name} {shape_text(size)}") for name, size in report.inputs.items()),
         ("median", f"{report.median_ms:.3f} ms, of {report.runs} runs after {warmup} to warm up"),
@@ -88,7 +85,7 @@ def bench(
         ("RAM", f"{size_text(report.arena_bytes)} of arena"),
     ]
     if report.roofline:
-        facts.append(("roofline", benchmark_report.roofline_text(report.roofline)))
+        facts.append(("roofline", benchmark.roofline_text(report.roofline)))
     if where.on == "qemu":
         facts.append(("note", "these are the emulator's times, not a chip's"))
     output.facts(*facts)

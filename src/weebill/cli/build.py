@@ -8,14 +8,12 @@ from typer import Option
 import weebill
 from weebill import targets
 from weebill.cli import options, output
-from weebill.cli.groups import takes_groups
 from weebill.execution.local import LocalExecutor
 from weebill.native.model import is_compiled
 from weebill.support.files import is_same_file, note_inputs
 from weebill.support.formatting import size_text
 
 
-@takes_groups
 def build(
     model: options.ModelPath,
     folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder to write.")],
@@ -47,8 +45,7 @@ def build(
     has_model = is_compiled(model) and is_same_file(model, folder / package.MODEL)
     place = package.open_folder(folder, has_model)
     options.refuse_for_compiled(model, keywords)
-    with output.progress() as show:
-        show(f"Compiling {model.name}")
+    with output.working(f"Compiling {model.name}") as show:
         if is_compiled(model):
             compiled = LocalExecutor(model).contents  # the very bytes that were verified
         else:

@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from weebill.cli import options, output
-from weebill.cli.groups import takes_groups
 from weebill.execution.choice import executor_for
 from weebill.execution.feeds import load_feed
 from weebill.support.files import note_inputs, plan_outputs
@@ -15,7 +14,6 @@ from weebill.support.formatting import names_text
 DIFFERS, FAILS = 1, 2  # the exit codes of diff and cmp
 
 
-@takes_groups
 def compare(
     first: Annotated[Path, Argument(metavar="A", help="The reference: a .onnx, .tflite, .param, .wbt or .wb file.")],
     second: Annotated[Path | None, Argument(metavar="B", help="The model to judge.")] = None,
@@ -62,9 +60,8 @@ def compare(
     hardware = hardware or ("edge" if where.on == "npu" else None)
     is_this_processor = not (where.on or hardware) and where.backend == "cpu"
     image.check_used(files, "give one with --input")
-    with output.progress() as show:
-        show(f"Reading {first.name}")
-        subject = None if is_this_processor else executor_for(where, hardware=hardware, progress=output.progress)
+    with output.working(f"Reading {first.name}") as show:
+        subject = None if is_this_processor else executor_for(where, hardware=hardware, progress=output.working)
         comparer = Comparer(first, second, against, keywords, subject, fixes_sizes=where.is_firmware)
         feed = load_feed(comparer.ports, files, keywords.get("shapes", {}), image).arrays if files else None
         report = comparer.run(feed, tolerance, show)
@@ -77,11 +74,7 @@ def compare(
         output.as_json(report)
     else:
         output.line(f"{report.subject} against {report.reference}", "bold")
-        for table in (
-            layers_table(report),
-            details_table("Chosen layers", chosen),
-            *details(report),
-        ):
+        for table in (layers_table(report), details_table("Chosen layers", chosen), *details(report)):
             output.titled_table(table)
         output.line()
         if report.unmatched:

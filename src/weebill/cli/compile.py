@@ -8,14 +8,12 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import weebill
-from weebill.cli import models, options, output
-from weebill.cli.groups import takes_groups
+from weebill.cli import options, output
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs
 from weebill.support.formatting import size_text
 
 
-@takes_groups
 def compile(
     sources: Annotated[
         list[str],
@@ -44,7 +42,7 @@ def compile(
     if path.suffix.lower() not in (".wb", ".wbt", ".onnx"):
         raise Error(f"the output must be a .wb or a .wbt file, or .onnx, not {path}")
     note_inputs(*(model.values() if isinstance(model, dict) else [model]))
-    models.plan_model_file(path)
+    options.plan_model_file(path)
     start, unknown = time.perf_counter(), []
     with output.working(f"Compiling {path.name}"):
         if path.suffix.lower() != ".wb":
@@ -58,8 +56,8 @@ def compile(
     output.line(f"Wrote {path}, {size_text(file_bytes)}, in {seconds:.1f} s")
     output.changed_files(but=[path])
     if unknown:
-        output.heading("Replace or delete these operators before compiling it")
-        output.table(["node", "operator", "reason"], [list(row.values()) for row in unknown])
+        rows = [list(row.values()) for row in unknown]
+        output.table(["node", "operator", "reason"], rows, "Replace or delete these operators before compiling it")
 
 
 def _models(sources: list[str], keywords: dict[str, Any]) -> Path | dict[str, Path]:

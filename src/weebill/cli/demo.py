@@ -18,17 +18,13 @@ def demo(as_json: options.Json = False) -> None:
         output.as_json(result)
         return
     output.line(f"Compiled {bundled.MODEL.name}, a classifier of 28x28 photos of clothes.", "bold")
-    output.heading("The first test images")
     rows = [(row.label, row.predicted, f"{row.probability:.1%}") for row in result.predictions]
-    output.table(["label", "predicted", ">probability"], rows)
-    output.heading(f"All {result.images} test images, on one thread")
-    output.table(
-        ["kernels", ">accuracy", ">ms an image"],
-        [
-            (result.instruction_set, f"{result.accuracy:.1%}", f"{result.median_ms:.3f}"),
-            ("plain C", f"{result.plain_accuracy:.1%}", f"{result.plain_median_ms:.3f}"),
-        ],
-    )
+    output.table(["label", "predicted", ">probability"], rows, "The first test images")
+    rows = [
+        (result.instruction_set, f"{result.accuracy:.1%}", f"{result.median_ms:.3f}"),
+        ("plain C", f"{result.plain_accuracy:.1%}", f"{result.plain_median_ms:.3f}"),
+    ]
+    output.table(["kernels", ">accuracy", ">ms an image"], rows, f"All {result.images} test images, on one thread")
     output.line()
     output.facts(
         ("speed", f"{result.plain_median_ms / result.median_ms:.1f} times that of the plain kernels"),

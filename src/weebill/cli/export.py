@@ -2,26 +2,19 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from weebill.cli import options, output
-from weebill.cli.groups import takes_groups
 from weebill.execution.feeds import given_or_noise
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs
-from weebill.support.formatting import names_text
 from weebill.targets import MICROCONTROLLERS
-
-if TYPE_CHECKING:
-    from weebill.backends.firmware.export import Firmware
-    from weebill.backends.firmware.report import FirmwareReport
 
 _UNITS = {"": 1, "b": 1, "k": 1 << 10, "kib": 1 << 10, "kb": 10**3, "m": 1 << 20, "mib": 1 << 20, "mb": 10**6}
 
 
-@takes_groups
 def export(
     model: options.ModelPath,
     folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder to write.")],
@@ -81,7 +74,7 @@ def export(
     output.changed_files(but=[folder / file for file in files])
     for file in kept:
         output.line(f"Left your own {folder / file} as it is")
-    output.facts(*_facts(found, firmware))
+    output.facts(*footprint.facts(found, firmware))
     if chosen.kernels == "weebill" and firmware.planner.kernels != firmware.target.kernels:
         output.line("The generated kernels do not fit the limits, so this is plain C, which is several times slower.")
 
@@ -93,28 +86,3 @@ def _bytes(option: str, text: str | None) -> int | None:
     if not found or found[2] not in _UNITS:
         raise Error(f"{option} must be a number of bytes, as in 20000, 32K (of 1024) or 32kB (of 1000), not {text!r}")
     return int(float(found[1].replace("_", "")) * _UNITS[found[2]])
-
-
-def _facts(found: "FirmwareReport", firmware: "Firmware") -> list[tuple[str, str]]:
-    from weebill.deploy.footprint import GCC
-
-    facts = [("arena", f"{found.arena_bytes:,} bytes, with the inputs, the outputs and the state")]
-    if found.peak:
-        facts.append(("peak", f"layer {found.peak.index}, {found.peak.operation}: {names_text(found.peak.sources, 1)}"))
-    if rolling := [row for row in found.layers if row.rolls]:
-        facts.append(("rolling rows", f"{len(rolling)} of {len(found.layers)} layers"))
-    if found.flash_bytes is None:
-        missing = (
-            "CMSIS-NN's are not known" if firmware.planner.kernels == "cmsis-nn" else f"install {GCC} to measure them"
-        )
-        facts += [("weights", f"{found.weight_bytes:,} bytes"), ("code, stack", missing)]
-    else:
-        facts.append(("stack", f"at most {found.stack_bytes:,} bytes"))
-        facts.append(
-            ("static RAM", f"{found.static_ram_bytes:,} bytes, the C library's" if found.static_ram_bytes else "none")
-        )
-        facts.append(("flash", f"{found.flash_bytes:,} bytes, of which {found.weight_bytes:,} are weights ({GCC} -O2)"))
-    facts.append(("floating point", names_text(found.float_sources) or "none"))
-    if firmware.rounds_otherwise:
-        facts.append(("note", "CMSIS-NN rounds otherwise than ONNX, so a layer's result may differ by a step"))
-    return facts

@@ -1,22 +1,16 @@
 """weebill inspect"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 from weebill.cli import options, output
-from weebill.cli.groups import takes_groups
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs, plan_outputs
-from weebill.support.formatting import size_text
 from weebill.targets import MICROCONTROLLERS
 
-if TYPE_CHECKING:
-    from weebill.analysis.inspection_report import Inspection
 
-
-@takes_groups
 def inspect(
     model: options.ModelPath,
     html: options.Html = None,
@@ -41,7 +35,7 @@ def inspect(
       weebill inspect ocr.wb --shape x=1,3,48,320
       weebill inspect keywords.tflite --layout --target cortex-m4
     """
-    from weebill.analysis import inspection, inspection_report, step_charts
+    from weebill.analysis import inspection, step_charts
 
     note_inputs(model)
     plan_outputs(html)
@@ -61,16 +55,21 @@ def inspect(
         output.as_json(report)
         return
     output.line(model.name, "bold")
-    output.table([""] * 4, inspection_report.ports_table(report).rows)
+    output.table([""] * 4, inspection.ports_table(report).rows)
     if report.operators:
-        output.heading("Operators, as read")
-        output.table(["", ""], report.operators.items())
-    output.titled_table(inspection_report.operations_table(report))
+        output.facts(*report.operators.items(), title="Operators, as read")
+    output.titled_table(inspection.operations_table(report))
     output.titled_table(step_charts.cpu_steps_table(report.on_cpu))
     if report.quantized:
-        _print_fallbacks(report)
-    output.titled_table(inspection_report.peak_table(report))
-    _print_costs(report)
+        output.heading(f"Places that fall back to float: {len(report.float_fallbacks or []) or 'none'}")
+    for number, place in enumerate(report.float_fallbacks or [], 1):
+        output.line(f"  {number}. {', '.join(place.operators)}")
+        for source in place.sources:
+            output.line(f"       {source}")
+    output.titled_table(inspection.peak_table(report))
+    output.titled_table(inspection.costs_table(report))
+    if report.advice:
+        output.line(f"Note: {report.advice}")
     output.changed_files()
 
 
@@ -97,24 +96,3 @@ def _print_layout(
         rows.append((row.name, row.dtype, f"{row.bytes:,}", row.alignment, values, row.order))
     output.line(f"{path.name}, as exported for {target}", "bold")
     output.table(["constant", "type", ">bytes", ">alignment", "first values", "order"], rows)
-
-
-def _print_fallbacks(report: "Inspection") -> None:
-    output.heading(f"Places that fall back to float: {len(report.float_fallbacks or []) or 'none'}")
-    for number, place in enumerate(report.float_fallbacks or [], 1):
-        output.line(f"  {number}. {', '.join(place.operators)}")
-        for source in place.sources:
-            output.line(f"       {source}")
-
-
-def _print_costs(report: "Inspection") -> None:
-    output.heading("Costs")
-    facts = [("file", size_text(report.file_bytes))]
-    if report.arena_bytes is None:
-        facts.append(("RAM", "it and the kernels depend on the free sizes: give them with --shape"))
-    else:
-        facts.append(("RAM", f"{size_text(report.arena_bytes)} of arena, beside the inputs and the file"))
-        facts.append(("multiply-adds", f"{sum(row.multiply_adds for row in report.operations):,}"))
-    output.facts(*facts)
-    if report.advice:
-        output.line(f"Note: {report.advice}")

@@ -3,10 +3,12 @@
 import os
 import sys
 import warnings
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from dataclasses import is_dataclass
+from functools import cache, wraps
 from importlib import metadata
-from typing import Annotated
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import typer
 
@@ -14,21 +16,41 @@ from weebill.cli import bench, build, compare, compile, demo, devices, export, i
 from weebill.support.errors import Error
 from weebill.support.files import job
 
+_COMMANDS = demo, compile, run, bench, build, export, quantize, inspect, compare, devices, npu
+
+
+def _with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer knows only flat lists of options. A keyword-only dataclass stands for an option for each of its fields.
+
+    `Annotated[Group, "a", "b"]` offers only the fields a and b.
+    """
+    parameters: list[Parameter] = []
+    groups: dict[str, tuple[type, list[str]]] = {}
+    for parameter in signature(command).parameters.values():
+        is_annotated = get_origin(parameter.annotation) is Annotated
+        group, *names = get_args(parameter.annotation) if is_annotated else [parameter.annotation]
+        if not (isinstance(group, type) and is_dataclass(group)):
+            parameters.append(parameter)
+            continue
+        types = get_type_hints(group, include_extras=True)
+        names = names or list(types)
+        groups[parameter.name] = group, names
+        parameters += [parameter.replace(name=n, default=getattr(group, n), annotation=types[n]) for n in names]
+
+    @wraps(command)
+    def flat(**given: Any) -> None:
+        for key, (group, names) in groups.items():
+            given[key] = group(**{name: given.pop(name) for name in names})
+        command(**given)
+
+    flat.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return flat
+
+
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
-for command in (
-    demo.demo,
-    compile.compile,
-    run.run,
-    bench.bench,
-    build.build,
-    export.export,
-    quantize.quantize,
-    inspect.inspect,
-    compare.compare,
-    devices.devices,
-    npu.npu,
-):
-    app.command()(command)
+for module in _COMMANDS:  # each has a function of its own name
+    app.command()(_with_groups(getattr(module, module.__name__.rpartition(".")[2])))
 
 
 @app.callback(invoke_without_command=True)
@@ -53,13 +75,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit code. WEEBILL_TRACEBACK=1 lets an exception through, for a bug report."""
     try:
         with warnings.catch_warnings(), job():
-            warn_once = cache(output.warning)
-            warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
+            complain_once = cache(output.complain)
+            warnings.showwarning = lambda message, *_, **__: complain_once("warning", str(message))
             return typer.main.get_command(app).main(arguments, "weebill", standalone_mode=False) or 0
     except Exception as error:
         if os.environ.get("WEEBILL_TRACEBACK"):
             raise
-        output.error(_explain(error))
+        output.complain("error", _explain(error))
         words = sys.argv[1:] if arguments is None else arguments
         return compare.FAILS if next(iter(words), None) == "compare" else 1
 

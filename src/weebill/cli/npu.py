@@ -1,21 +1,18 @@
 """weebill npu"""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from weebill.cli import groups, options, output
+from weebill.cli import options, output
 from weebill.execution.feeds import given_or_noise
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs
-from weebill.support.formatting import size_text
 
 if TYPE_CHECKING:
-    from weebill.analysis.npu import NpuJob, NpuRun
-    from weebill.backends.npu.report import NpuReport
+    from weebill.analysis.npu import NpuRun
 
 MAX_FALLBACKS_SHOWN = 20
 
@@ -54,7 +51,6 @@ class Request:
     network: options.Network = None
 
 
-@groups.takes_groups
 def npu(
     model: Annotated[
         Path, Argument(metavar="MODEL", help="A .onnx, .tflite, .param or .wbt file, or a stream (.wbn or .wbs).")
@@ -76,8 +72,9 @@ def npu(
       weebill npu out/stream.wbs --input x.npy --trace rtl.csv
     """
     from weebill.analysis import npu as analysis
-    from weebill.backends.npu import trace
+    from weebill.backends.npu import hardware, stream, trace
     from weebill.backends.npu.assembly import instruction_text
+    from weebill.execution.npu import NpuExecutor
 
     if not request.folder and (request.dump or request.dump_layer or request.stop_after is not None):
         raise Error("--dump, --dump-layer and --stop-after save files, so they need -o DIR")
@@ -86,9 +83,23 @@ def npu(
     image.check_used(request.files, "give one with --input")
     note_inputs(model, request.hardware)
     recorded = trace.read(request.trace) if request.trace else None
-    with output.progress() as progress:
+    with output.working() as progress:
         folder = request.folder and analysis.open_folder(request.folder)
-        job = _job(model, request, reading, image, progress)
+        single, swept = _settings(request)
+        if model.suffix.lower() in (stream.BINARY, stream.TEXT):
+            given = vars(request) | vars(reading)
+            for name in ("off", "sweep", "dump", "network", "shape", "constant", "inputs", "outputs"):
+                if given[name]:
+                    raise Error(f"{model} is compiled already, so --{name} cannot apply to it")
+            loaded, ports = analysis.read_stream(model, request.hardware, single)
+            job = analysis.NpuJob(loaded, given_or_noise(ports, request.files, {}, image))
+        else:
+            off = [name.strip().lower() for names in request.off or [] for name in names.split(",")]
+            progress(f"Reading {model.name}")
+            described = hardware.load(request.hardware or "edge").changed(single)
+            executor = NpuExecutor(described, model, **reading.keywords(network=request.network))
+            feed = given_or_noise(executor.ports, request.files, {}, image)
+            job = analysis.compile_job(executor, feed, off, swept, progress)
         run = analysis.NpuRun(job, request.dump_layer or [], request.stop_after, progress)
         if folder:
             progress(f"Writing {folder.path}")
@@ -105,35 +116,8 @@ def npu(
         raise Error(f"{request.trace} departs at instruction {at}, cycle {departure.cycle}: {departure.what}{shown}")
 
 
-def _job(
-    model: Path,
-    request: Request,
-    reading: options.Compiling,
-    image: options.ImageFlags,
-    progress: Callable[[str], None],
-) -> "NpuJob":
-    from weebill.analysis import npu as analysis
-    from weebill.backends.npu import hardware, stream
-    from weebill.execution.npu import NpuExecutor
-
-    if model.suffix.lower() in (stream.BINARY, stream.TEXT):
-        given = vars(request) | vars(reading)
-        for name in ("off", "sweep", "dump", "network", "shape", "constant", "inputs", "outputs"):
-            if given[name]:
-                raise Error(f"{model} is compiled already, so --{name} cannot apply to it")
-        loaded, ports = analysis.read_stream(model, request.hardware, _settings(request)[0])
-        return analysis.NpuJob(loaded, given_or_noise(ports, request.files, {}, image))
-    single, several = _settings(request)
-    described = hardware.load(request.hardware or "edge").changed(single)
-    off = [name.strip().lower() for names in request.off or [] for name in names.split(",")]
-    progress(f"Reading {model.name}")
-    executor = NpuExecutor(described, model, **reading.keywords(network=request.network))
-    feed = given_or_noise(executor.ports, request.files, {}, image)
-    return analysis.compile_job(executor, feed, off, several if request.sweep else None, progress)
-
-
-def _settings(request: Request) -> tuple[dict[str, Any], dict[str, list[Any]]]:
-    """The keys with one value, and those with several."""
+def _settings(request: Request) -> tuple[dict[str, Any], dict[str, list[Any]] | None]:
+    """The keys with one value, and for a sweep those with several."""
     values: dict[str, list[Any]] = {}
     for given in request.settings or []:
         key, _, listed = given.partition("=")
@@ -145,28 +129,24 @@ def _settings(request: Request) -> tuple[dict[str, Any], dict[str, list[Any]]]:
     several = {key: numbers for key, numbers in values.items() if len(numbers) > 1}
     if several and not request.sweep:
         raise Error(f"--set {next(iter(several))} has several values, which needs --sweep")
-    return {key: numbers[0] for key, numbers in values.items() if key not in several}, several
+    single = {key: numbers[0] for key, numbers in values.items() if key not in several}
+    return single, several if request.sweep else None
 
 
 def _print(run: "NpuRun", request: Request) -> None:
     from weebill.analysis import npu_page as page
 
-    report, points = run.report, run.job.points
-    rows = (page.layer_row(index, layer) for index, layer in enumerate(report.layers))
-    output.table(page.LAYER_COLUMNS, rows)
-    output.heading("Engines, in cycles")
-    output.table(page.ENGINE_COLUMNS, page.engine_rows(report))
+    report, layers = run.report, page.layers_table(run.report)
+    output.table(layers.headers[:-1], [row[:-1] for row in layers.rows])  # the tiling is too wide for a terminal
+    engines = page.engines_table(report, "Engines, in cycles")
+    output.table(engines.headers, engines.rows, engines.title)
     if report.fallbacks:
-        output.heading(f"On the CPU: {len(report.fallbacks)} nodes")
-        shown = report.fallbacks[:MAX_FALLBACKS_SHOWN]
-        output.table(["operator", "reason", "node"], [(node.operator, node.reason, node.node) for node in shown])
-        if len(shown) < len(report.fallbacks):
+        rows = [(node.operator, node.reason, node.node) for node in report.fallbacks]
+        output.table(["operator", "reason", "node"], rows[:MAX_FALLBACKS_SHOWN], f"On the CPU: {len(rows)} nodes")
+        if len(rows) > MAX_FALLBACKS_SHOWN:
             output.line("  --json and report.html list them all")
-    if points:
-        output.heading("Sweep")
-        output.table(page.SWEEP_COLUMNS, map(page.sweep_row, points))
-    output.heading("In all")
-    output.facts(*_totals(report))
+    output.titled_table(page.sweep_table(run.job.points))
+    output.facts(*page.totals(report), title="In all")
     if report.macs and not report.npu_macs:
         output.line("The NPU takes 8-bit models: weebill quantize makes one.")
     if not request.files:
@@ -176,21 +156,3 @@ def _print(run: "NpuRun", request: Request) -> None:
     if request.stop_after is not None:
         output.line(f"Stopped after instruction {request.stop_after}: see sram.npy, acc.npy and dram.npy.")
     output.changed_files()
-
-
-def _totals(report: "NpuReport") -> list[tuple[str, str]]:
-    floors = f"MACs take {report.compute_floor_cycles:,}, DRAM {report.memory_floor_cycles:,}"
-    facts = [
-        ("cycles", f"{report.cycles:,} ({report.milliseconds:.4g} ms)"),
-        ("floor", f"{report.floor_cycles:,} ({floors})"),
-        ("MACs", f"{report.macs:,}, {report.npu_mac_share:.2%} on the NPU, at {report.mac_use:.1%} of its peak"),
-        ("DRAM traffic", f"{size_text(report.dram_bytes)} ({size_text(report.unavoidable_dram_bytes)} unavoidable)"),
-        ("energy", f"{report.energy_uj:,.2f} uJ"),
-        ("instructions", f"{report.instructions:,} ({report.waits:,} waits)"),
-    ]
-    rate = f"{report.frames_per_second:,.1f}"
-    if report.cpu_cycles:
-        transfers = size_text(report.transfer_bytes)
-        facts.append(("CPU", f"about {report.cpu_cycles:,} cycles, with {transfers} of transfers"))
-        rate += f", or {report.pipelined_frames_per_second:,.1f} with the NPU and the CPU pipelined"
-    return [*facts, ("frames a second", rate)]

@@ -1,4 +1,4 @@
-"""The options that several commands share, and their parsing."""
+"""The options that several commands share: their parsing, and the model that they open or write."""
 
 import json
 from dataclasses import dataclass
@@ -7,12 +7,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from weebill.execution.executor import ExecutorOptions
+from weebill.cli import output
+from weebill.execution.choice import executor_for
+from weebill.execution.executor import Executor, ExecutorOptions
 from weebill.execution.images import ImageOptions
 from weebill.native.model import is_compiled
 from weebill.support.arrays import load_archive, load_array
 from weebill.support.errors import Error, split_names
-from weebill.support.files import note_inputs
+from weebill.support.files import note_inputs, plan_outputs
 from weebill.targets import TARGETS
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .wb, .onnx, .tflite, .param or .wbt file.")]
@@ -82,7 +84,7 @@ class ExecutorFlags(ExecutorOptions):
 
 @dataclass
 class Compiling:
-    """The compiler's options, as a group for `takes_groups`."""
+    """The compiler's options, which a command takes as one keyword-only parameter."""
 
     shape: Shape = None
     constant: Constant = None
@@ -191,3 +193,21 @@ def _pairs(option: str, given: list[str] | None, example: str) -> list[tuple[str
 
 def _names(given: list[str] | None) -> list[str]:
     return [name for text in given or [] for name in split_names(text)]
+
+
+def open_executor(
+    where: ExecutorOptions, path: Path, keywords: dict[str, Any], threads: int | None, network: str | None
+) -> Executor:
+    refuse_for_compiled(path, keywords, plans_memory=where.is_firmware)
+    open_model = executor_for(where, threads, progress=output.working)
+    with output.working(f"Opening {path.name}"):
+        return open_model(path, network=network, **keywords)
+
+
+def plan_model_file(path: Path) -> None:
+    """Before long work, for a model that is to be written, and for the weights beside a text."""
+    plan_outputs(path)
+    if path.suffix.lower() == ".wbt":
+        from weebill.formats import text
+
+        text.weights_folder(path).check([f"{path.name}.safetensors"])

@@ -6,18 +6,16 @@ import json
 import math
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, Literal, TextIO
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from weebill.support.files import current_job
-
-if TYPE_CHECKING:
-    from weebill.support import pages
+from weebill.support.pages import PageTable
 
 _UNLIMITED_WIDTH = 1 << 20
 
@@ -31,21 +29,16 @@ def heading(text: str) -> None:
     line(text, "bold")
 
 
-def error(message: str) -> None:
-    _complain("error", "bold red", message)
-
-
-def warning(message: str) -> None:
-    _complain("warning", "bold yellow", message)
-
-
-def _complain(kind: str, style: str, message: str) -> None:
+def complain(kind: Literal["error", "warning"], message: str) -> None:
+    style = "bold red" if kind == "error" else "bold yellow"
     rows = Text("\n").join(_text(row, stream=sys.stderr) for row in message.split("\n"))
     _console(sys.stderr).print(Text.assemble((f"{kind}: ", style), rows), soft_wrap=True)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
     """A header that starts with `>` is of a right-aligned column. In a pipe, a row is always one line."""
+    if title:
+        heading(title)
     columns = [
         Column(name.lstrip(">"), justify="right" if name.startswith(">") else "left", overflow="fold")
         for name in headers
@@ -60,11 +53,10 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         print(text.rstrip())
 
 
-def titled_table(section: "pages.PageTable | None") -> None:
+def titled_table(section: PageTable | None) -> None:
     """One that a page shows too."""
     if section and section.rows:
-        heading(section.title)
-        table(section.headers, section.rows)
+        table(section.headers, section.rows, section.title)
 
 
 def changed_files(but: Collection[Path] = ()) -> None:
@@ -76,8 +68,8 @@ def changed_files(but: Collection[Path] = ()) -> None:
             line(f"{verb} {folder / names[0]}" if len(names) == 1 else f"{verb} files in {folder}: {', '.join(names)}")
 
 
-def facts(*rows: tuple[str, str]) -> None:
-    table(["", ""], rows)
+def facts(*rows: tuple[str, object], title: str = "") -> None:
+    table(["", ""], rows, title)
 
 
 def as_json(report: Any) -> None:
@@ -87,18 +79,14 @@ def as_json(report: Any) -> None:
     print(json.dumps(_plain(report) | listed, indent=2))
 
 
-def working(text: str, still: bool = False) -> AbstractContextManager:
-    """A spinner, on a terminal only. A `still` one takes no time from what is being measured."""
-    if not sys.stderr.isatty():
-        return nullcontext()
-    return _console(sys.stderr).status(_text(text), refresh_per_second=1e-3 if still else 12.5)
-
-
 @contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
-    """A spinner whose text changes."""
-    with working("Working") as status:
-        yield lambda text: status.update(_text(text)) if status else None
+def working(text: str = "Working", still: bool = False) -> Iterator[Callable[[str], None]]:
+    """A spinner, on a terminal only, and a function to change its text. A `still` one takes no time from a timing."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    with _console(sys.stderr).status(_text(text), refresh_per_second=1e-3 if still else 12.5) as status:
+        yield lambda changed: status.update(_text(changed))
 
 
 def _console(stream: TextIO) -> Console:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import weebill
-from weebill.cli import models, options, output
+from weebill.cli import options, output
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs, plan_outputs
 from weebill.support.formatting import size_text
@@ -20,9 +20,9 @@ def quantize(
     model: Annotated[Path, Argument(metavar="MODEL", help="A float .onnx, .tflite, .param or .wbt file.")],
     data: Annotated[Path, Option(metavar="PATH", help="A folder of images or arrays, or a .npy or .npz file.")],
     path: Annotated[Path, Option("-o", "--output", metavar="FILE", help="A .wb, a .onnx (QDQ) or a .wbt file.")],
-    preprocess: options.Preprocess = None,
-    postprocess: options.Postprocess = None,
-    labels: options.Labels = None,
+    *,
+    before: Annotated[options.Compiling, "preprocess"],
+    after: Annotated[options.Compiling, "postprocess", "labels"],
     max_error: Annotated[
         float | None, Option(metavar="FRACTION", help="The most that an output may err, such as 0.05.")
     ] = None,
@@ -30,9 +30,7 @@ def quantize(
     weights: Annotated[str, Option(metavar="int8|int4", help="int4 suits an NPU.")] = "int8",
     target: options.Target = None,
     network: options.Network = None,
-    shape: options.Shape = None,
-    constant: options.Constant = None,
-    outputs: options.Outputs = None,
+    part: Annotated[options.Compiling, "shape", "constant", "outputs"],
     optimize: options.Optimize = None,
     html: options.Html = None,
     as_json: options.Json = False,
@@ -52,16 +50,16 @@ def quantize(
     from weebill.quantizer.driver import needs_integers
 
     all_integer, is_compiled = needs_integers(target), path.suffix.lower() == ".wb"
-    if all_integer and (postprocess or labels):
+    if all_integer and (after.postprocess or after.labels):
         raise Error(f"--postprocess and --labels compute in floats, which a model for {target} does without")
     packs_for = target if not all_integer or (is_compiled and target != "npu") else None
-    compiling = options.Compiling(optimize=optimize, postprocess=postprocess, labels=labels).keywords(target=packs_for)
-    calibrating = options.Compiling(preprocess=preprocess).keywords()
+    compiling = after.keywords(target=packs_for, optimize=optimize)
+    calibrating = before.keywords()
     _check_output(path, compiling)
     note_inputs(model)
     plan_outputs(html)
-    models.plan_model_file(path)
-    reading = options.Compiling(shape, constant, outputs=outputs).keywords(target=target, network=network)
+    options.plan_model_file(path)
+    reading = part.keywords(target=target, network=network)
     graph = weebill.quantize(
         model, data, max_error=max_error, activations=activations, weights=weights, **reading, **calibrating
     )

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from weebill.analysis import findings
-from weebill.cli import models, options, output
-from weebill.cli.groups import takes_groups
+from weebill.cli import options, output
 from weebill.execution.feeds import load_feed
 from weebill.support.arrays import NUMBERED, numbered_files, warn_of_strays
 from weebill.support.files import Folder, current_job, note_inputs, plan_outputs, write_atomically
@@ -18,7 +17,6 @@ Files = Annotated[
 ]
 
 
-@takes_groups
 def run(
     model: options.ModelPath,
     files: Files = None,
@@ -46,7 +44,7 @@ def run(
     note_inputs(model)
     plan_outputs(draw)
     keywords = compiling.keywords()
-    executor = models.open_executor(where, model, keywords, threads, network)
+    executor = options.open_executor(where, model, keywords, threads, network)
     feed = load_feed(executor.ports, files or [], keywords.get("shapes", {}), image)
     paths = [folder / f"{index}.npy" for index in range(len(executor.ports.outputs))] if folder else []
     for path in paths:

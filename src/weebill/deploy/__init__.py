@@ -1,1 +1,1 @@
-"""Builds the runtime for other machines, and runs models there."""
+"""Builds the runtime and firmware for other machines."""

@@ -1,28 +1,29 @@
-"""The runtime's C files: those that come with the package, and those that are generated."""
+"""The runtime's C files: those that come with the package, and those that are generated, for Vulkan too."""
 
+import os
 import re
+import shutil
+import sys
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from weebill.backends.cpu.kernelgen import config
+from weebill.backends.cpu.kernelgen import config, shaders
 from weebill.backends.cpu.kernelgen.__main__ import generate
-from weebill.deploy import store, vulkan
+from weebill.deploy import store
+from weebill.support.errors import Error
 from weebill.support.runtime_sources import runtime_folder
 
 LIBRARY_FOLDERS = ("core", "ops", "simd", "platform")
 _SELDOM_RUN = ("custom", "double_functions", "half_plain", "long_sums", "outliers")
 _INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
-
-
-@cache
-def _generated() -> Mapping[str, str]:
-    return generate()
+_INSTALL_VULKAN = "`sudo apt install glslang-tools libvulkan-dev`, or the Vulkan SDK with VULKAN_SDK set"
+_generate = cache(generate)
 
 
 class Sources:
     def __init__(self, needs: config.RuntimeParts | None = None, with_vulkan: bool = False) -> None:
-        files = {**_generated(), **({"config.h": config.header(needs)} if needs else {})}
+        files = {**_generate(), **({"config.h": config.header(needs)} if needs else {})}
         runtime = runtime_folder()
         self._generated = store.made("generated", [repr(files)], lambda folder: _write(folder, files))
         self.include_folders = [runtime / "include", runtime, self._generated]
@@ -30,7 +31,7 @@ class Sources:
         self.runner = sorted((runtime / "runner").glob("*.c"))
         folders = [*(runtime / name for name in LIBRARY_FOLDERS), self._generated]
         if with_vulkan:
-            folders += [runtime / "vulkan", vulkan.generated_folder(runtime)]
+            folders += [runtime / "vulkan", _vulkan_folder(runtime)]
             self.include_folders.append(folders[-1])
         self.library = [path for folder in folders for path in sorted(folder.glob("*.c"))]
 
@@ -55,3 +56,25 @@ def _write(folder: Path, files: Mapping[str, str]) -> None:
     folder.mkdir()
     for name, text in files.items():
         (folder / name).write_text(text)
+
+
+def _vulkan_folder(runtime: Path) -> Path:
+    """The compiled shaders, and a copy of the headers, whose own folder also holds this machine's C library."""
+    sdk = [os.environ["VULKAN_SDK"]] if os.environ.get("VULKAN_SDK") else []
+    programs = os.pathsep.join([*(os.path.join(prefix, "bin") for prefix in sdk), *os.get_exec_path()])
+    glslang = shutil.which("glslangValidator", path=programs) or shutil.which("glslang", path=programs)
+    includes = (Path(prefix, "include") for prefix in (*sdk, sys.prefix, "/usr/local", "/usr", "/opt/homebrew"))
+    headers = next((folder for folder in includes if (folder / "vulkan/vulkan_core.h").exists()), None)
+    if not glslang or not headers:
+        raise Error(f"a build for Vulkan needs a shader compiler and Vulkan's headers: {_INSTALL_VULKAN}")
+    copied = [headers / "vulkan/vulkan_core.h", headers / "vulkan/vk_platform.h", *sorted(headers.glob("vk_video/*.h"))]
+    sources = runtime / "vulkan/shaders"
+
+    def write(folder: Path) -> None:
+        for header in copied:
+            (folder / header.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(header, folder / header.relative_to(headers))
+        (folder / "shaders.c").write_text(shaders.source(sources, glslang))
+
+    files = [*copied, *sorted(sources.iterdir()), Path(shaders.__file__)]
+    return store.made("vulkan", [glslang, shaders.constants(), *(path.read_bytes() for path in files)], write)

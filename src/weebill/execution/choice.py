@@ -1,17 +1,13 @@
-"""Picks the executor that --on, --target and --backend ask for. Each is imported only when it is picked."""
-
-from __future__ import annotations
+"""Picks the executor that --on, --target and --backend ask for. Those that need the compiler are imported late."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from weebill import targets
+from weebill.execution import qemu, ssh
 from weebill.execution.executor import ExecutorOptions, OpenExecutor, ProgressDisplay, no_progress
 from weebill.execution.local import LocalExecutor
+from weebill.execution.remote import RemoteExecutor, RemoteTarget
 from weebill.support.errors import Error
-
-if TYPE_CHECKING:
-    from weebill.execution.remote import RemoteTarget
 
 
 def executor_for(
@@ -37,14 +33,10 @@ def executor_for(
         if options.on != "qemu" or options.cpu or options.gdb or options.runner or options.affinity:
             raise Error(f"{options.target} runs only under QEMU, and takes no --cpu, --gdb, --runner or --affinity")
         return partial(FirmwareExecutor, ExportOptions(options.target), progress=progress)
-    from weebill.execution.remote import RemoteExecutor
-
     return partial(RemoteExecutor, _remote_target(options.on, options), options, threads=threads, progress=progress)
 
 
 def _remote_target(on: str, options: ExecutorOptions) -> RemoteTarget:
-    from weebill.execution import qemu, ssh
-
     built_for = targets.architecture_of_binary(options.runner) if options.runner else None
     target = options.target or (built_for.name if built_for else None)
     wanted = targets.linux_target(target).architecture if target else None

@@ -70,11 +70,10 @@ def _check(firmware: Firmware) -> None:
         raise Error(f"{footprint.GCC} is missing: run {footprint.INSTALL_GCC}")
     if not shutil.which(QEMU):
         raise Error(f"{QEMU} is missing: run `sudo apt install {QEMU}`")
+    room = MEMORY_BYTES - _STACK_BYTES
     for what, size in (("an arena", firmware.layout.size), ("weights", firmware.weight_bytes)):
-        if size > MEMORY_BYTES - _STACK_BYTES:
-            raise Error(
-                f"the model has {what} of {size} bytes, and the emulated board holds {MEMORY_BYTES - _STACK_BYTES}"
-            )
+        if size > room:
+            raise Error(f"the model has {what} of {size} bytes, and the emulated board holds {room}")
 
 
 def _bytes(port: Port) -> int:

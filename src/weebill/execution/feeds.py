@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from weebill.execution.executor import Ports, Shapes
 from weebill.execution.images import ImageOptions, load_frame, load_image
-from weebill.execution.ports import Ports, Shapes
 from weebill.support.arrays import load_archive, load_array
 from weebill.support.errors import Error, shape_flags
 from weebill.support.files import note_inputs

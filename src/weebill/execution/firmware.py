@@ -13,10 +13,11 @@ from weebill.backends.firmware.report import layer_rows
 from weebill.deploy import footprint
 from weebill.execution import emulator
 from weebill.execution.executor import Arrays, Executor, ProgressDisplay, no_progress
-from weebill.execution.local import LocalExecutor, compiled_network
+from weebill.execution.local import LocalExecutor
 from weebill.execution.profiles import InstructionCounts, TimingOptions
 from weebill.native.model import is_compiled
 from weebill.program.options import CompileOptions
+from weebill.session import compiled_network
 
 
 class FirmwareExecutor(Executor):

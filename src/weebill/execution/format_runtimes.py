@@ -43,18 +43,16 @@ def _litert(source: Path, wanted: list[str], feed: Arrays, signature: str | None
     if signature in net.get_signature_list():
         runner = net.get_signature_runner(signature)
         runner(**{alias: feed[detail["name"]] for alias, detail in runner.get_input_details().items()})
-        return _litert_tensors(net, wanted, runner._subgraph_index)
-    inputs = {detail["index"]: feed[detail["name"]] for detail in net.get_input_details()}
-    for index, array in inputs.items():
-        net.resize_tensor_input(index, array.shape)
-    net.allocate_tensors()
-    for index, array in inputs.items():
-        net.set_tensor(index, array)
-    net.invoke()
-    return _litert_tensors(net, wanted, 0)
-
-
-def _litert_tensors(net: Any, wanted: list[str], subgraph: int) -> Arrays:
+        subgraph = runner._subgraph_index
+    else:
+        inputs = {detail["index"]: feed[detail["name"]] for detail in net.get_input_details()}
+        for index, array in inputs.items():
+            net.resize_tensor_input(index, array.shape)
+        net.allocate_tensors()
+        for index, array in inputs.items():
+            net.set_tensor(index, array)
+        net.invoke()
+        subgraph = 0
     indices = {detail["name"]: detail["index"] for detail in net.get_tensor_details(subgraph) if detail["shape"].all()}
     return {name: net.get_tensor(indices[name], subgraph) for name in wanted if name in indices}
 

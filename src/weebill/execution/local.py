@@ -10,14 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weebill.execution.executor import Executor
-from weebill.execution.ports import Ports, Shapes
+from weebill.execution.executor import Executor, Ports, Shapes
 from weebill.execution.profiles import CpuStep, RuntimeProfile, Step, Timing, TimingOptions, measure, turns, typical_run
 from weebill.native import binding
 from weebill.native.binding import text
-from weebill.native.model import is_compiled, title_of
-from weebill.session import Session, checked_inputs
-from weebill.support.errors import Error
+from weebill.session import Session, checked_inputs, compiled_network
 
 MAX_SAMPLES = 1 << 22  # of steps' times
 TRACED_RUNS = 3
@@ -174,18 +171,6 @@ class LocalExecutor(Session, Executor):
         return shapes
 
 
-def compiled_network(model: Any, network: str | None, keywords: Mapping[str, Any], target: str = "host") -> Any:
-    """Of a source, only the network that is to run is compiled. A compiled model takes no keyword but `shapes`."""
-    if is_compiled(model):
-        for name in keywords.keys() - {"shapes"}:
-            raise Error(f"{title_of(model)} is compiled already, so {name} cannot apply to it")
-        return model
-    from weebill import compiler  # a .wb file should not wait for its imports
-
-    network = compiler.default_network(model) if network is None else network
-    return compiler.compile(model, **{"target": target, **keywords}, network=network)
-
-
 def _strided_copy(info: binding.TensorInfo, strides: Any) -> np.ndarray:
     dtype, shape = binding.DTYPES[info.type], info.shape[: info.rank]
     if not info.bytes:
@@ -197,12 +182,8 @@ def _strided_copy(info: binding.TensorInfo, strides: Any) -> np.ndarray:
 @contextmanager
 def _plain_kernels() -> Iterator[None]:
     """For the sessions that are created meanwhile."""
-    before = os.environ.get("WEEBILL_ISA")
-    os.environ["WEEBILL_ISA"] = "plain"
+    os.putenv("WEEBILL_ISA", "plain")  # os.environ keeps the user's own value
     try:
         yield
     finally:
-        if before is None:
-            del os.environ["WEEBILL_ISA"]
-        else:
-            os.environ["WEEBILL_ISA"] = before
+        os.putenv("WEEBILL_ISA", os.environ.get("WEEBILL_ISA", ""))  # to the runtime, an empty one is none

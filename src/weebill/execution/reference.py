@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from weebill import compiler
-from weebill.execution.executor import Executor
-from weebill.execution.ports import Ports
+from weebill.execution.executor import Executor, Ports
 from weebill.formats.importer import ReadOptions
 from weebill.formats.size_hints import at_hints
 from weebill.formats.unknown import refuse_unknown

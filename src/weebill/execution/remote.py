@@ -11,9 +11,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from weebill.execution.executor import Executor, ExecutorOptions, ProgressDisplay, no_progress
-from weebill.execution.local import LocalExecutor, compiled_network
+from weebill.execution.local import LocalExecutor
 from weebill.execution.profiles import MIN_RUNS, CpuStep, RuntimeProfile, Step, Timing, TimingOptions
 from weebill.native import gpus
+from weebill.session import compiled_network
 from weebill.support.arrays import npy_bytes
 from weebill.support.errors import Error
 
@@ -84,10 +85,8 @@ class RemoteExecutor(Executor):
         arguments = [*files, "-o", OUTPUT_FOLDER, "--json", *self._flags, *flags]
         printed, saved = self._remote.execute(runner, files, arguments)
         try:
-            outputs, report = (
-                [np.load(io.BytesIO(data)) for data in saved],
-                json.loads(printed.decode(errors="replace")),
-            )
+            outputs = [np.load(io.BytesIO(data)) for data in saved]
+            report = json.loads(printed.decode(errors="replace"))
         except (ValueError, EOFError) as error:
             raise Error(f"the results of {runner.name} cannot be read: {error}") from error
         if reasons := {row["step"]: row["reason"] for row in report.get("on_cpu", [])}:

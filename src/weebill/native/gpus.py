@@ -5,7 +5,7 @@ import os
 import warnings
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from weebill.native import binding
 from weebill.native.binding import DeviceInfo, check, text
@@ -25,12 +25,9 @@ class Device(NamedTuple):
 
 def devices() -> list[Device]:
     """The devices that `Session(model, backend="vulkan")` can use. If there is none, the error says why."""
-    found = []
-
-    def add(user: int, info: Any) -> None:
-        found.append(described(info.contents))
-
-    check(binding.runtime().wb_list_devices(binding.DeviceFunction(add), None))
+    found: list[Device] = []
+    add = binding.DeviceFunction(lambda _, info: found.append(described(info.contents)))
+    check(binding.runtime().wb_list_devices(add, None))
     return found
 
 

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from weebill.support.errors import Error
+from weebill.support.files import job, write_atomically
 
 
 class Model:
@@ -18,8 +19,6 @@ class Model:
         return self._contents
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        from weebill.support.files import job, write_atomically  # a session should not wait for its imports
-
         if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
             raise Error(f"expected a path to save the model to, not {path!r}")
         with job(self):

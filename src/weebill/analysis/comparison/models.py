@@ -10,10 +10,9 @@ from weebill.analysis.comparison.layers import ComparedLayer, decoded, encoded, 
 from weebill.analysis.comparison.pairing import arranged
 from weebill.analysis.fallbacks import is_quantized
 from weebill.backends.cpu import reader
-from weebill.execution.executor import Arrays, Executor, OpenExecutor
+from weebill.execution.executor import Arrays, Executor, OpenExecutor, Ports
 from weebill.execution.format_runtimes import suffix_of
 from weebill.execution.local import LocalExecutor
-from weebill.execution.ports import Ports
 from weebill.execution.reference import graph_ports, read_graph
 from weebill.formats.importer import ReadOptions
 from weebill.ir.graph import Graph, Quantization
