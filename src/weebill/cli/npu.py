@@ -23,8 +23,7 @@ class Request:
         str | None, Option(metavar="NAME|FILE", help="edge (the default), micro, or a TOML description.")
     ] = None
     settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Change a key, as in sram.kib=256. Repeatable."),
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key, as in sram.kib=256. Repeatable.")
     ] = None
     files: Annotated[
         list[str] | None,
@@ -41,8 +40,7 @@ class Request:
     ] = False
     dump: Annotated[bool, Option("--dump", help="Also save the graph, the tiles and the schedule.")] = False
     dump_layer: Annotated[
-        list[str] | None,
-        Option(metavar="LAYER", help="Save a layer's result, by number or name, or all. Repeatable."),
+        list[str] | None, Option(metavar="LAYER", help="Save a layer's result, by number or name, or all. Repeatable.")
     ] = None
     stop_after: Annotated[
         int | None, Option(metavar="N", help="Replay up to instruction N, and save the memories.")

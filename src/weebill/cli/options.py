@@ -27,31 +27,7 @@ Target = Annotated[
     str | None,
     Option(metavar="NAME", help=f"The processor to pack for: host (the default), {', '.join(TARGETS)}."),
 ]
-Shape = Annotated[
-    list[str] | None,
-    Option(metavar="NAME=SIZES", help="An input's shape, as in x=1,3,h,w. A word leaves a size free. Repeatable."),
-]
-Constant = Annotated[
-    list[str] | None,
-    Option(metavar="NAME=VALUE", help="Freeze an input to a number, a [list] or a .npy file. Repeatable."),
-]
-Inputs = Annotated[list[str] | None, Option(metavar="A,B", help="Start from these inner tensors.")]
-Outputs = Annotated[list[str] | None, Option(metavar="A,B", help=r"Compute these tensors; \, is a name's comma.")]
 Optimize = Annotated[str | None, Option(metavar="speed|memory", help="What to favour; speed is the default.")]
-Precision = Annotated[str | None, Option(metavar="fp32|fp16", help="fp16 runs the convolutions in float16.")]
-Sample = Annotated[
-    list[Path] | None,
-    Option(metavar="FILE", help="For fp16, an input as .npy or .npz: what overflows on it stays fp32. Repeatable."),
-]
-Preprocess = Annotated[
-    str | None,
-    Option(metavar="PRESET[,KEY=VALUE]", help="Take any photo: yolo, imagenet, or as in fit=crop,scale=1/255."),
-]
-Postprocess = Annotated[
-    str | None,
-    Option(metavar="PRESET[,KEY=VALUE]", help="Give boxes or classes: yolo, imagenet, or as in yolo,min_score=0.5."),
-]
-Labels = Annotated[Path | None, Option(metavar="FILE", help="The classes' names, a line each, or as JSON.")]
 Kernels = Annotated[
     str | None, Option(metavar="weebill|plain|cmsis-nn", help="For Cortex-M: generated ones, plain C, or CMSIS-NN.")
 ]
@@ -86,16 +62,35 @@ class ExecutorFlags(ExecutorOptions):
 class Compiling:
     """The compiler's options, which a command takes as one keyword-only parameter."""
 
-    shape: Shape = None
-    constant: Constant = None
-    inputs: Inputs = None
-    outputs: Outputs = None
+    shape: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=SIZES", help="An input's shape, as in x=1,3,h,w. A word leaves a size free. Repeatable."),
+    ] = None
+    constant: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="Freeze an input to a number, a [list] or a .npy file. Repeatable."),
+    ] = None
+    inputs: Annotated[list[str] | None, Option(metavar="A,B", help="Start from these inner tensors.")] = None
+    outputs: Annotated[
+        list[str] | None, Option(metavar="A,B", help=r"Compute these tensors; \, is a name's comma.")
+    ] = None
     optimize: Optimize = None
-    precision: Precision = None
-    sample: Sample = None
-    preprocess: Preprocess = None
-    postprocess: Postprocess = None
-    labels: Labels = None
+    precision: Annotated[str | None, Option(metavar="fp32|fp16", help="fp16 runs the convolutions in float16.")] = None
+    sample: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="For fp16, an input as .npy or .npz: what overflows on it stays fp32. Repeatable."),
+    ] = None
+    preprocess: Annotated[
+        str | None,
+        Option(metavar="PRESET[,KEY=VALUE]", help="Take any photo: yolo, imagenet, or as in fit=crop,scale=1/255."),
+    ] = None
+    postprocess: Annotated[
+        str | None,
+        Option(
+            metavar="PRESET[,KEY=VALUE]", help="Give boxes or classes: yolo, imagenet, or as in yolo,min_score=0.5."
+        ),
+    ] = None
+    labels: Annotated[Path | None, Option(metavar="FILE", help="The classes' names, a line each, or as JSON.")] = None
 
     def keywords(self, **others: Any) -> dict[str, Any]:
         """The keywords of `weebill.compile` that the user has given."""
@@ -157,7 +152,7 @@ def flag_of(keyword: str) -> str:
     return "--" + {"constants": "constant", "samples": "sample"}.get(keyword, keyword)
 
 
-def parse_shapes(given: Shape) -> dict[str, list[int | str]]:
+def parse_shapes(given: list[str] | None) -> dict[str, list[int | str]]:
     pairs = _pairs("--shape", given, "x=1,3,224,224")
     return {name: [_size(name, size.strip()) for size in text.split(",")] if text else [] for name, text in pairs}
 

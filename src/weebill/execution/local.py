@@ -182,8 +182,12 @@ def _strided_copy(info: binding.TensorInfo, strides: Any) -> np.ndarray:
 @contextmanager
 def _plain_kernels() -> Iterator[None]:
     """For the sessions that are created meanwhile."""
-    os.putenv("WEEBILL_ISA", "plain")  # os.environ keeps the user's own value
+    before = os.environ.get("WEEBILL_ISA")
+    os.environ["WEEBILL_ISA"] = "plain"
     try:
         yield
     finally:
-        os.putenv("WEEBILL_ISA", os.environ.get("WEEBILL_ISA", ""))  # to the runtime, an empty one is none
+        if before is None:
+            del os.environ["WEEBILL_ISA"]
+        else:
+            os.environ["WEEBILL_ISA"] = before
