@@ -214,7 +214,7 @@ def _page(report: Benchmark) -> pages.Page:
     sections += [step_charts.arena(structure, layers), layers_table(layers), step_charts.graph(structure, layers)]
     inputs = ", ".join(f"{name} {shape_text(shape)}" for name, shape in report.inputs.items())
     subtitle = f"{report.runs} runs on {setting_text(report)}; {inputs}"
-    return pages.Page(report.model, subtitle, sections, step_charts.note(report.advice))
+    return pages.Page(report.model, subtitle, sections, f"Note: {report.advice}" if report.advice else "")
 
 
 def _roofline(roofline: Roofline, layers: Sequence[LayerTime], structure: Structure) -> pages.Plot:

@@ -208,6 +208,7 @@ def _page(report: Inspection) -> pages.Page:
         rows = [(", ".join(place.operators), ", ".join(place.sources)) for place in report.float_fallbacks]
         sections.append(pages.PageTable("Places that fall back to float", ["operators", "source nodes"], rows))
     sections += [step_charts.cpu_steps_table(report.on_cpu), operations_table(report)]
-    unknown = "The graph and the arena depend on the free sizes: give them with --shape."
-    alarm = step_charts.note(report.advice) if structure else unknown
+    alarm = f"Note: {report.advice}" if report.advice else ""
+    if not structure:
+        alarm = "The graph and the arena depend on the free sizes: give them with --shape."
     return pages.Page(report.model, "What it is made of, and what it costs", [*filter(None, sections)], alarm)

@@ -22,14 +22,12 @@ class Roofline:
     multiply_adds_per_second: dict[str, float]  # by the type that is multiplied
     bytes_per_second: dict[int, float]  # by the bytes that a step moves, as caches serve small ones faster
 
-    def bandwidth(self, size: int) -> float:
-        sizes, rates = zip(*self.bytes_per_second.items(), strict=True)
-        return float(np.interp(np.log(max(size, 1)), np.log(sizes), rates))
-
     def least_seconds(self, multiply_adds: float, arithmetic: str, size: int) -> dict[str, float]:
         """What the arithmetic and the memory would each take alone."""
         compute = multiply_adds / self.multiply_adds_per_second[arithmetic] if multiply_adds else 0
-        return {"compute": compute, "memory": size / self.bandwidth(size)}
+        sizes, rates = zip(*self.bytes_per_second.items(), strict=True)
+        bandwidth = float(np.interp(np.log(max(size, 1)), np.log(sizes), rates))
+        return {"compute": compute, "memory": size / bandwidth}
 
 
 def measure_roofline(arithmetics: Iterable[str], threads: int, affinity: str | None) -> Roofline:

@@ -15,10 +15,6 @@ def cpu_steps_table(on_cpu: Sequence[CpuStep]) -> pages.PageTable | None:
     return pages.PageTable("Operations that run on the CPU", [">#", "operation", "reason"], rows) if rows else None
 
 
-def note(advice: str | None) -> str:
-    return f"Note: {advice}" if advice else ""
-
-
 def label(index: int, row: StepWork) -> str:
     return f"{index}: {names_text(row.sources, 2)}\n{row.kernel}"
 

@@ -39,13 +39,12 @@ def inspect(
 
     note_inputs(model)
     plan_outputs(html)
-    keywords = compiling.keywords()
+    keywords = compiling.keywords(target=None if layout else target)
     if (kernels and not layout) or (layout and html):
         raise Error("--kernels needs --layout, and --html cannot go with it")
     if layout:
         _print_layout(model, keywords, target or "cortex-m4", network, kernels, as_json)
         return
-    keywords |= {} if target is None else {"target": target}
     options.refuse_for_compiled(model, keywords)
     with output.working(f"Inspecting {model.name}"):
         report = inspection.inspect(model, threads=threads or 1, network=network, backend=backend, **keywords)

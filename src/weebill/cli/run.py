@@ -12,14 +12,12 @@ from weebill.support.arrays import NUMBERED, numbered_files, warn_of_strays
 from weebill.support.files import Folder, current_job, note_inputs, plan_outputs, write_atomically
 from weebill.support.formatting import shape_text
 
-Files = Annotated[
-    list[str] | None, Argument(metavar="INPUT", help="Images, .npy or .npz files, in order or as NAME=FILE.")
-]
-
 
 def run(
     model: options.ModelPath,
-    files: Files = None,
+    files: Annotated[
+        list[str] | None, Argument(metavar="INPUT", help="Images, .npy or .npz files, in order or as NAME=FILE.")
+    ] = None,
     folder: Annotated[Path | None, Option("-o", "--output", metavar="DIR", help="Save 0.npy, 1.npy, ...")] = None,
     draw: Annotated[Path | None, Option(metavar="FILE", help="Save the photo with its boxes drawn.")] = None,
     threads: options.Threads = None,

@@ -11,8 +11,6 @@ from weebill.native import binding
 from weebill.support.errors import Error
 from weebill.targets import architecture_of_binary, linux_target
 
-Progress = Callable[[str], object]
-
 _FLAGS = (
     *("-std=c11", "-Wall", "-Wextra", "-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"),
     "-ffp-contract=off",  # a fused multiply-add that nobody asked for would change how an integer rounds
@@ -36,7 +34,7 @@ class CrossBuilder:
         flags: Sequence[str] = (),
         only_for: bytes | None = None,
         vulkan: bool = False,
-        progress: Progress = lambda text: None,
+        progress: Callable[[str], object] = lambda text: None,
     ) -> None:
         self.architecture = linux_target(target).architecture
         self.sources = Sources(needs_of(only_for) if only_for else None, vulkan)
