@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from weebill.analysis.comparison import steps
 from weebill.analysis.comparison.blame import Examiner, Run
 from weebill.analysis.comparison.differences import LayerDifference
 from weebill.analysis.comparison.layers import ComparedLayer, find_layers
 from weebill.analysis.comparison.models import ComparedModel, translated
 from weebill.analysis.comparison.pairing import Pair, check_outputs, not_lined_up, pair_layers
 from weebill.analysis.comparison.report import Comparison
-from weebill.analysis.comparison.step_ties import excuse_steps
+from weebill.analysis.comparison.steps import excuse_steps, like_source, of_two_files
 from weebill.analysis.comparison.suspects import bisect, edited_node
 from weebill.analysis.comparison.verdicts import MAX_TOTAL, Tolerance
 from weebill.execution.executor import Arrays, Executor, OpenExecutor
@@ -192,10 +191,10 @@ class Comparer:
         written = subject.step_outputs(feeds[1])
         if self.a.graph:
             twin = LocalExecutor(self.a.graph).step_outputs(feeds[0])
-            return first, second + steps.like_source(first, twin, written)
+            return first, second + like_source(first, twin, written)
         assert isinstance(reference, LocalExecutor)
         reference.reset()
-        inner, counterparts = steps.of_two_files(reference.step_outputs(feeds[0]), written)
+        inner, counterparts = of_two_files(reference.step_outputs(feeds[0]), written)
         in_order = sorted(first + inner, key=lambda layer: (bool(layer.outputs), not layer.is_input))
         return in_order, second + counterparts
 
