@@ -88,3 +88,11 @@ def test_compare_takes_another_size(tmp_path):
 def test_two_hinted_inputs_that_meet_take_other_sizes(layer, tmp_path):
     path = write(tmp_path, [*(f"Input {name} 0 1 {name} 0=8 1=8 2=3" for name in "ab"), layer])
     compare(path, {"a": noise(3, 5, 6), "b": noise(3, 5, 6, seed=1)}, shapes={})
+
+
+def test_a_squeeze_never_keeps_an_axis_that_ncnn_drops(tmp_path):
+    path, feed = model(tmp_path, "", "Squeeze last 1 1 c y 1=1"), {"x": noise(3, 3, 7)}
+    compare(path, feed)
+    compare(path, {"x": noise(3, 4, 7)}, shapes={})
+    with pytest.raises(weebill.Error, match="'last' cannot take these sizes"):
+        weebill.Session(path).run(feed)

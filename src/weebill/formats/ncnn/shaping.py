@@ -10,7 +10,7 @@ from weebill.formats.ncnn import expressions
 from weebill.formats.ncnn.layer import NcnnLayer, operator
 from weebill.formats.ncnn.param import UNSET, ArrayParameter
 from weebill.formats.ncnn.tensors import at_rank, channels_first, channels_last
-from weebill.ir.graph import Dim, Value
+from weebill.ir.graph import Dim, Value, dims
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.support.errors import UnsupportedError
@@ -81,10 +81,13 @@ def _reshape_batch_of_one(b: Builder, layer: NcnnLayer, sizes: list[Dim]) -> Val
 
 @operator("Squeeze", axes=(3, ArrayParameter.INTEGERS), **SIZES)
 def squeeze(b: Builder, layer: NcnnLayer) -> Value:
-    """An axis that is longer than 1, or free, stays."""
+    """An axis that is longer than 1 stays. So does a free one, which must then not be 1."""
     x, p = layer.x, layer.p
     flags = [getattr(p, letter) for letter in expressions.LETTERS[x.rank]]
     axes = {axis + x.rank if axis < 0 else axis for axis in p.axes} or {axis for axis, on in enumerate(flags) if on}
+    for axis, size in enumerate(x.shape):
+        if axis in axes and not isinstance(size, int):
+            b.check.at_least(dims.differs(size, 1), 1, "a free size under Squeeze")
     return b.reshape(x, [size for axis, size in enumerate(x.shape) if size != 1 or axis not in axes] or [1])
 
 
