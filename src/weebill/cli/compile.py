@@ -90,10 +90,7 @@ def _compile(model: Path | dict[str, Path], keywords: dict[str, Any]) -> weebill
 
 def _convert(model: Path | dict[str, Path], path: Path, keywords: dict[str, Any]) -> list[dict[str, str]]:
     """Returns the operators in it that cannot run."""
-    from weebill import compiler
-    from weebill.formats import onnx, text
-    from weebill.formats.importer import FOLLOWS_UNKNOWN, ReadOptions
-    from weebill.ir import ops
+    from weebill.compiler.converting import convert
 
     if isinstance(model, dict):
         raise Error(f"a {path.suffix} file holds one model, with no name")
@@ -101,10 +98,4 @@ def _convert(model: Path | dict[str, Path], path: Path, keywords: dict[str, Any]
         raise Error(
             f"{options.flag_of(name)} applies to a .wb file: a {path.suffix} file holds the graph as it was read"
         )
-    graph = compiler.read(model, ReadOptions(**keywords))
-    (onnx.save if path.suffix.lower() == ".onnx" else text.write)(graph, path)
-    return [
-        {"node": node.name, "operator": node.op.kind, "reason": node.op.reason}
-        for node in graph.walk()
-        if isinstance(node.op, ops.Unknown) and node.op.reason != FOLLOWS_UNKNOWN
-    ]
+    return convert(model, path, **keywords)

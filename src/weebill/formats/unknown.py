@@ -9,10 +9,14 @@ from weebill.support.errors import UnsupportedError, names_flag
 _MAX_COLUMN = 48
 
 
-def refuse_unknown(graph: Graph, name: str) -> None:
-    """Those that are unknown only because of an earlier one are listed only if there is no other."""
+def unknown_operators(graph: Graph) -> list[tuple[str, Unknown]]:
+    """By node. Those that are unknown only because of an earlier one are listed only if there is no other."""
     found = [(node.name, node.op) for node in graph.walk() if isinstance(node.op, Unknown)]
-    found = [(node, op) for node, op in found if op.reason != FOLLOWS_UNKNOWN] or found
+    return [(node, op) for node, op in found if op.reason != FOLLOWS_UNKNOWN] or found
+
+
+def refuse_unknown(graph: Graph, name: str) -> None:
+    found = unknown_operators(graph)
     if not found:
         return
     width = min(max(len(node) for node, _ in found), _MAX_COLUMN)

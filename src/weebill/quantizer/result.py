@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from weebill import compiler
-from weebill.formats import onnx, text
+from weebill.compiler.converting import save_graph
 from weebill.ir.graph import Graph
 from weebill.quantizer.report import Report
 from weebill.support.errors import Error
@@ -21,13 +21,10 @@ class Quantized(Graph):
     def save(self, path: str | os.PathLike[str]) -> None:
         """By the name's ending: compiled (.wb), as standard QDQ ONNX (.onnx), or as text (.wbt)."""
         with job(self):
-            match checked_suffix(Path(path)):
-                case ".wb":
-                    compiler.compile(self).save(path)
-                case ".onnx":
-                    onnx.save(self, Path(path))
-                case ".wbt":
-                    text.write(self, Path(path))
+            if checked_suffix(Path(path)) == ".wb":
+                compiler.compile(self).save(path)
+            else:
+                save_graph(self, Path(path))
 
 
 def checked_suffix(path: Path) -> str:
