@@ -7,7 +7,7 @@ from typing import NamedTuple
 from weebill.ir.graph import Graph, Node, Value
 from weebill.ir.ops import Map
 from weebill.ir.ops.dtypes import FLOAT32
-from weebill.passes.match import affine_behind, clamp_behind, mapped, op_of
+from weebill.passes.match import affine_behind, clamp_behind, mapped
 from weebill.passes.rewrite import Rewriter, rewrite
 
 TOLERANCE = 2e-5  # files hold constants such as 0.166667
@@ -33,11 +33,11 @@ class Gate(NamedTuple):
 
 
 def recognize_activations(graph: Graph) -> Graph:
-    return rewrite(graph, [(Map, _gated)])
+    return rewrite(graph, [_gated])
 
 
-def _gated(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    if op_of(node, Map).function != "mul" or node.output.dtype != FLOAT32:
+def _gated(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:
+    if op.function != "mul" or node.output.dtype != FLOAT32:
         return None
     for one, other in (inputs, inputs[::-1]):
         for gate in _gates(other):

@@ -5,8 +5,8 @@ import numpy as np
 from weebill.ir.graph import Node, Value, dims
 from weebill.ir.ops import Cast, Conv, Map, MatMul
 from weebill.ir.ops.dtypes import FLOAT32, FLOAT64, INT16, INT32, INT64, holds_all, limits, narrowed
-from weebill.passes.match import op_of, with_constant
-from weebill.passes.rewrite import Rewriter, Rules
+from weebill.passes.match import with_constant
+from weebill.passes.rewrite import Rewriter, Rule
 
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1}
 _STEPS = ("floor", "ceil", "round", "equal", "less", "less_equal", "mod", "fmod")
@@ -14,8 +14,8 @@ _KEEPS_TIES = ("add", "sub", "mul", "div", "neg", "abs", "min", "max", "where")
 _MAX_FOLLOWED = 256  # values; it keeps the pass linear, and past it the division stays
 
 
-def _neutral_constant(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    if not (found := with_constant(node.op, inputs)):
+def _neutral_constant(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:
+    if not (found := with_constant(op, inputs)):
         return None
     function, x, constant = found
     lowest, highest = limits(x.dtype)
@@ -23,12 +23,12 @@ def _neutral_constant(b: Rewriter, node: Node, inputs: list[Value]) -> Value | N
     return x if neutral is not None and (constant == neutral).all() else None
 
 
-def _same_cast(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    return inputs[0] if inputs[0].dtype == node.output.dtype else None
+def _same_cast(b: Rewriter, node: Node, op: Cast, x: Value) -> Value | None:
+    return x if x.dtype == node.output.dtype else None
 
 
-def _simple_power(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    if not (found := with_constant(node.op, inputs)) or found[0] != "pow":
+def _simple_power(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:
+    if not (found := with_constant(op, inputs)) or found[0] != "pow":
         return None
     _, x, exponent = found
     if (exponent == 2).all():
@@ -38,16 +38,16 @@ def _simple_power(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     return b.map("sqrt", x) if (exponent == 0.5).all() else None
 
 
-def _division_by_constant(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _division_by_constant(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:
     """A single number gains nothing, and is often a scale that must be exact."""
     x, divisor = inputs[0], inputs[-1].data
-    if op_of(node, Map).function != "div" or x.dtype != FLOAT32 or divisor is None or _needs_last_bit(b, node.output):
+    if op.function != "div" or x.dtype != FLOAT32 or divisor is None or _needs_last_bit(b, node.output):
         return None
     return b.map("mul", x, 1 / divisor) if _ordinary(divisor) and dims.product(x.shape) != 1 else None
 
 
-def _two_factors(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    outer = with_constant(node.op, inputs)
+def _two_factors(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:
+    outer = with_constant(op, inputs)
     if not outer or outer[0] != "mul" or outer[1].dtype != FLOAT32 or not b.sole(outer[1]):
         return None
     first = outer[1].producer
@@ -57,7 +57,7 @@ def _two_factors(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     product = inner[2].astype(np.float64) * outer[2]
     if not _ordinary(product) or _needs_last_bit(b, node.output):
         return None
-    return b.redo(node, node.op, inner[1], b.constant(product, FLOAT32), absorbing=[first])
+    return b.redo(node, op, inner[1], b.constant(product, FLOAT32), absorbing=[first])
 
 
 def _ordinary(numbers: np.ndarray) -> bool:
@@ -80,9 +80,8 @@ def _needs_last_bit(b: Rewriter, old: Value) -> bool:
     return bool(waiting) or old.symbolic is not None
 
 
-def _matmul_by_constant(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _matmul_by_constant(b: Rewriter, node: Node, op: MatMul, x: Value, matrix: Value) -> Value | None:
     """A dense layer has its weights packed offline, and takes an epilogue."""
-    op, (x, matrix) = op_of(node, MatMul), inputs
     if matrix.data is None or dims.product(matrix.shape[:-2]) != 1 or not matrix.data.size or x.dtype == FLOAT64:
         return None
     weights = matrix.data.reshape(matrix.data.shape[-2:]).T
@@ -95,11 +94,11 @@ def _matmul_by_constant(b: Rewriter, node: Node, inputs: list[Value]) -> Value |
     return b.add(dense, x, b.constant(narrowed(centred)), b.constant(np.zeros(len(weights), INT32)))
 
 
-RULES: Rules = [
-    (Map, _neutral_constant),
-    (Map, _simple_power),
-    (Map, _division_by_constant),
-    (Map, _two_factors),
-    (Cast, _same_cast),
-    (MatMul, _matmul_by_constant),
+RULES: list[Rule] = [
+    _neutral_constant,
+    _simple_power,
+    _division_by_constant,
+    _two_factors,
+    _same_cast,
+    _matmul_by_constant,
 ]

@@ -16,10 +16,10 @@ _LEVELS = np.arange(256, dtype=np.uint8)[:, None]
 
 def tabulate_canvas(graph: Graph) -> Graph:
     has_canvas = any(isinstance(node.op, FitImage) for node in graph.nodes)
-    return rewrite(graph, [(Elementwise, _absorb)]) if has_canvas else graph
+    return rewrite(graph, [_absorb]) if has_canvas else graph
 
 
-def _absorb(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _absorb(b: Rewriter, node: Node, op: Elementwise, *inputs: Value) -> Value | None:
     varying = [x for x in inputs if x.data is None]
     canvas = made_by(varying[0], FitImage) if len(varying) == 1 and b.sole(varying[0]) else None
     if not canvas or node.output.shape != varying[0].shape or node.output.dtype.itemsize > 4:
@@ -28,7 +28,7 @@ def _absorb(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
         return None
     before = _LEVELS if canvas.op.table is None else canvas.op.table
     operands = [before if x.data is None else x.data.reshape(-1) for x in inputs]
-    (table,) = apply(node.op, operands, [node.output.dtype])
+    (table,) = apply(op, operands, [node.output.dtype])
     table = table[:, :1] if (table == table[:, :1]).all() else table
     changes_nothing = table.dtype == UINT8 and np.array_equal(table, _LEVELS)
     return b.redo(canvas.node, replace(canvas.op, table=None if changes_nothing else table), canvas.x, absorbing=[node])

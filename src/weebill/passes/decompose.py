@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 from weebill.ir.graph import Graph, Node, Value, dims
-from weebill.ir.ops import Conv, ConvTranspose, Pad
+from weebill.ir.ops import Conv, Pad
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.ir.ops.window import on_every_axis
 from weebill.passes.axes import typical, typical_count
-from weebill.passes.match import op_of
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite
 from weebill.passes.transposed import as_plain_convolutions
 
@@ -15,14 +14,13 @@ COPY_COST = 48  # padding an element and adding its bias, in multiplications
 
 
 def decompose_convolutions(graph: Graph) -> Graph:
-    graph = rewrite(graph, [(ConvTranspose, as_plain_convolutions)])
-    graph = rewrite(graph, [(Conv, _over_volumes)], rounds=MAX_ROUNDS)
-    return rewrite(graph, [(Conv, _computed_groups), (Conv, _channel_multiplier), (Conv, _padded_pointwise)])
+    graph = rewrite(graph, [as_plain_convolutions])
+    graph = rewrite(graph, [_over_volumes], rounds=MAX_ROUNDS)
+    return rewrite(graph, [_computed_groups, _channel_multiplier, _padded_pointwise])
 
 
-def _over_volumes(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _over_volumes(b: Rewriter, node: Node, op: Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     """The outermost of three or more spatial axes joins the batch, and its taps join each group's channels."""
-    op, (x, weights, bias) = op_of(node, Conv), inputs
     if len(op.strides) <= 2:
         return None
     axis, taps = x.rank - 1 - len(op.strides), dims.as_int(weights.shape[1])
@@ -36,9 +34,8 @@ def _over_volumes(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     return b.redo(node, flat, b.reshape(joined, (*joined.shape[:-2], x.shape[-1] * taps)), new_weights, bias)
 
 
-def _computed_groups(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _computed_groups(b: Rewriter, node: Node, op: Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     """Weights that the model computes are packed while it runs, a group at a time."""
-    op, (x, weights, bias) = op_of(node, Conv), inputs
     if op.groups == 1 or x.dtype != FLOAT32 or (weights.data is not None and bias.data is not None):
         return None
 
@@ -51,9 +48,8 @@ def _computed_groups(b: Rewriter, node: Node, inputs: list[Value]) -> Value | No
     return b.concat(results, -1)
 
 
-def _channel_multiplier(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _channel_multiplier(b: Rewriter, node: Node, op: Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     """Repeating each input channel gives a plain depthwise convolution."""
-    op, (x, weights, bias) = op_of(node, Conv), inputs
     outputs = weights.shape[0]
     if weights.shape[-1] != 1 or op.groups in (1, outputs):
         return None
@@ -61,9 +57,8 @@ def _channel_multiplier(b: Rewriter, node: Node, inputs: list[Value]) -> Value |
     return b.add(replace(op, groups=dims.as_int(outputs)), b.reshape(repeated, (*x.shape[:-1], outputs)), weights, bias)
 
 
-def _padded_pointwise(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _padded_pointwise(b: Rewriter, node: Node, op: Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     """The border of a padded 1x1 convolution, such as SqueezeNet's last, is just the bias."""
-    op, (x, weights, bias) = op_of(node, Conv), inputs
     if x.dtype != FLOAT32 or {*weights.shape[1:-1], *op.strides} != {1}:
         return None
     inside, everywhere = typical_count(x.shape[:-1]), typical_count(node.output.shape[:-1])

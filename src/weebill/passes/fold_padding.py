@@ -3,20 +3,19 @@
 from dataclasses import replace
 
 from weebill.ir.graph import Graph, Node, Value
-from weebill.ir.ops import AveragePool, Conv, MaxPool, Pad, Transpose, Window
+from weebill.ir.ops import AveragePool, Conv, MaxPool, Pad, Transpose
 from weebill.ir.ops.dtypes import limits
 from weebill.ir.ops.movement import permute
 from weebill.ir.ops.window import Pads
-from weebill.passes.match import always_sees_input, clamp_behind, made_by, op_of
+from weebill.passes.match import always_sees_input, clamp_behind, made_by
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite
 
 
 def fold_padding(graph: Graph) -> Graph:
-    return rewrite(graph, [(Conv | AveragePool | MaxPool, _fold)], MAX_ROUNDS)
+    return rewrite(graph, [_fold], MAX_ROUNDS)
 
 
-def _fold(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    op, x = op_of(node, Window), inputs[0]
+def _fold(b: Rewriter, node: Node, op: Conv | AveragePool | MaxPool, x: Value, *weights: Value) -> Value | None:
     transpose = made_by(x, Transpose)
     pad = made_by(transpose.x if transpose else x, Pad)
     if not pad or (fill := pad.inputs[1].scalar) is None:
@@ -27,14 +26,10 @@ def _fold(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
         return None
     added = pads[first:-1]
     wider = replace(op, pads=_sum(op.pads, added))
-    if isinstance(wider, MaxPool):
-        holds = _never_wins(fill, pad.x, wider)
-    else:
-        assert isinstance(wider, Conv | AveragePool)
-        holds = fill == wider.input_zero
+    holds = _never_wins(fill, pad.x, wider) if isinstance(wider, MaxPool) else fill == wider.input_zero
     if isinstance(wider, AveragePool):
         wider = replace(wider, counted_pads=_sum(wider.counted_pads, added) if wider.counted_pads else added)
-    return b.redo(node, wider, b.transpose(pad.x, order), *inputs[1:], absorbing=[pad.node]) if holds else None
+    return b.redo(node, wider, b.transpose(pad.x, order), *weights, absorbing=[pad.node]) if holds else None
 
 
 def _sum(one: Pads, other: Pads) -> Pads:

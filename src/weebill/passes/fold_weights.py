@@ -6,17 +6,17 @@ from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.ir.ops import Conv, Convolution, Map, Reshape, Transpose
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.axes import long_axes, reshape_groups
-from weebill.passes.match import affine, affine_behind, made_by, op_of, per_channel
+from weebill.passes.match import affine, affine_behind, made_by, per_channel
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite
 
 
 def fold_into_weights(graph: Graph) -> Graph:
     """What lies between two convolutions goes into the first if it can."""
-    return rewrite(graph, [(Map, _after), (Convolution, _before), (Convolution, _shuffle_before)], MAX_ROUNDS)
+    return rewrite(graph, [_after, _before, _shuffle_before], MAX_ROUNDS)
 
 
-def _after(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    step = affine(node.op, inputs)
+def _after(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:
+    step = affine(op, inputs)
     conv = made_by(step.x, Convolution) if step and b.sole(step.x) else None
     if not step or not conv:
         return None
@@ -29,9 +29,8 @@ def _after(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     return b.redo(conv.node, conv.op, x, weights, b.constant(bias.data * factor + offset, FLOAT32), absorbing=[node])
 
 
-def _before(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _before(b: Rewriter, node: Node, op: Convolution, x: Value, weights: Value, bias: Value) -> Value | None:
     """It looks through a Transpose, since a model normalizes its input before it turns channels-last."""
-    op, (x, weights, bias) = op_of(node, Convolution), inputs
     transpose = made_by(x, Transpose)
     source, order = (transpose.x, transpose.op.order) if transpose else (x, tuple(range(x.rank)))
     step = affine_behind(source) if b.sole(x) and b.sole(source) else None
@@ -48,9 +47,8 @@ def _before(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     return b.redo(node, op, b.transpose(step.x, order), scaled, shifted, absorbing=[source.producer])
 
 
-def _shuffle_before(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _shuffle_before(b: Rewriter, node: Node, op: Convolution, x: Value, weights: Value, bias: Value) -> Value | None:
     """A Transpose of just the axes that then merge into the channels: a flattened map, or a channel shuffle."""
-    op, (x, weights, bias) = op_of(node, Convolution), inputs
     reshape = made_by(x, Reshape)
     transpose = made_by(reshape.x, Transpose) if reshape else None
     if not reshape or not transpose or op.groups != 1 or weights.data is None:

@@ -18,10 +18,10 @@ Operands = list[Value | None]
 
 
 def hoist_elementwise(graph: Graph) -> Graph:
-    return rewrite(graph, [(Elementwise, _hoist)])
+    return rewrite(graph, [_hoist])
 
 
-def _hoist(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _hoist(b: Rewriter, node: Node, op: Elementwise, *inputs: Value) -> Value | None:
     y = node.output
     # A result that is wider than its input would only be more to move.
     whole = [x for x in inputs if x.shape == y.shape and x.dtype.itemsize >= y.dtype.itemsize]

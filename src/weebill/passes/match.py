@@ -1,7 +1,7 @@
 """Small questions that patterns ask about a value and the node behind it."""
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -40,7 +40,7 @@ def mapped(value: Value, *functions: str) -> Match[Map] | None:
     return found if found and found.op.function in functions else None
 
 
-def with_constant(op: Op, inputs: list[Value]) -> tuple[str, Value, np.ndarray] | None:
+def with_constant(op: Op, inputs: Sequence[Value]) -> tuple[str, Value, np.ndarray] | None:
     """(function, x, constant) for a Map of two inputs whose constant does not stretch `x`. It may have come first
     only if the function is commutative."""
     if not isinstance(op, Map) or len(inputs) != 2:
@@ -62,7 +62,7 @@ class Affine(NamedTuple):
     offset: np.ndarray
 
 
-def affine(op: Op, inputs: list[Value]) -> Affine | None:
+def affine(op: Op, inputs: Sequence[Value]) -> Affine | None:
     """A float node that adds, subtracts or multiplies by a finite constant."""
     if not isinstance(op, Map) or op.function not in ("add", "sub", "mul") or inputs[0].dtype.kind != "f":
         return None

@@ -50,11 +50,11 @@ def tidy(graph: Graph) -> Graph:
 def optimize_subgraphs(graph: Graph) -> Graph:
     """It also copies every node, and drops those that no result needs."""
 
-    def visit(b: Rewriter, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        inner = {name: optimize(value) for name, value in node.op.attributes.items() if isinstance(value, Graph)}
-        return b.redo_many(node, replace(node.op, **inner), *inputs) if inner else b.keep(node, inputs)
+    def visit(b: Rewriter, node: Node, op: Op, *inputs: Value) -> Sequence[Value]:
+        inner = {name: optimize(value) for name, value in op.attributes.items() if isinstance(value, Graph)}
+        return b.redo_many(node, replace(op, **inner), *inputs) if inner else b.keep(node, inputs)
 
-    return rewrite(graph, [(Op, visit)])
+    return rewrite(graph, [visit])
 
 
 # Each operator comes to stand next to the ones that it may fuse with.

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
 
 from weebill.ir.graph import Graph, Node, Op, State, Value
 from weebill.ir.graph.evaluate import apply
@@ -91,13 +90,13 @@ class Rewriter(Builder):
         return name
 
 
-Rule = Callable[[Rewriter, Node, list[Value]], Value | Sequence[Value] | None]
-Rules = Sequence[tuple[Any, Rule]]  # each rule, after the operator class, or union of classes, that it is for
+Rule = Callable[..., Value | Sequence[Value] | None]
 
 
-def rewrite(graph: Graph, rules: Rules, rounds: int = 1) -> Graph:
-    """`rule(builder, node, inputs)` builds a node's replacement, or gives None to leave it to the next rule.
+def rewrite(graph: Graph, rules: Sequence[Rule], rounds: int = 1) -> Graph:
+    """`rule(builder, node, op, *inputs)` builds a node's replacement, or gives None to leave it to the next rule.
 
+    The annotation of `op` chooses the nodes that a rule sees, as in `functools.singledispatch`.
     `node` belongs to the old graph, and `inputs` to the new one: follow their producers to match a pattern, and
     what is no longer read goes away. If no rule applies, the result is `graph` itself.
     """
@@ -108,9 +107,9 @@ def rewrite(graph: Graph, rules: Rules, rounds: int = 1) -> Graph:
     return graph
 
 
-def _rewrite_once(graph: Graph, rules: Rules) -> Graph:
+def _rewrite_once(graph: Graph, rules: Sequence[Rule]) -> Graph:
     kinds = {type(node.op) for node in graph.nodes}
-    by_class = {kind: [rule for wanted, rule in rules if issubclass(kind, wanted)] for kind in kinds}
+    by_class = {kind: [rule for rule in rules if issubclass(kind, rule.__annotations__["op"])] for kind in kinds}
     if not any(by_class.values()):
         return graph
     b, changed = Rewriter(graph), False
@@ -118,7 +117,7 @@ def _rewrite_once(graph: Graph, rules: Rules) -> Graph:
         b.source = node.name
         inputs, built = [b.new(x) for x in node.inputs], len(b.graph.nodes)
         for rule in by_class[type(node.op)]:
-            if (results := rule(b, node, inputs)) is not None:
+            if (results := rule(b, node, node.op, *inputs)) is not None:
                 changed = True
                 break
         else:

@@ -14,10 +14,6 @@ class _Run:
     time: int
     read: bool = False  # by a node of another run
 
-    @property
-    def may_wait(self) -> bool:
-        return isinstance(self.nodes[0].op, Conv) and not self.read
-
 
 def follow_producers(graph: Graph) -> Graph:
     run_of: dict[Node, _Run] = {}
@@ -26,7 +22,7 @@ def follow_producers(graph: Graph) -> Graph:
         if sources and isinstance(node.op, Elementwise) and not _grows(node):
             run = sources[-1]
             waiting = [run_of[x.producer] for x in node.inputs if x.producer and x.shape == node.output.shape]
-            waiting = [source for source in waiting if source.may_wait]
+            waiting = [source for source in waiting if isinstance(source.nodes[0].op, Conv) and not source.read]
             if waiting and not isinstance(run.nodes[0].op, Conv):
                 # A convolution waits for its residual.
                 run = waiting[0]

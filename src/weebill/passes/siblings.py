@@ -24,12 +24,12 @@ def merge_sibling_convolutions(graph: Graph) -> Graph:
     family_of = {chain[-1]: family for family in families.values() if len(family) > 1 for chain in family}
     slices: dict[Node, Value] = {}
 
-    def merge(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    def merge(b: Rewriter, node: Node, op: Conv | Elementwise, *inputs: Value) -> Value | None:
         if node in family_of and node not in slices:
             slices.update(_merged(b, family_of[node]))
         return slices.get(node)
 
-    return rewrite(graph, [(Conv | Elementwise, merge)]) if family_of else graph
+    return rewrite(graph, [merge]) if family_of else graph
 
 
 def _may_merge(node: Node) -> bool:

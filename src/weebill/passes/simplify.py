@@ -10,7 +10,7 @@ from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite
 
 
 def simplify(graph: Graph) -> Graph:
-    rules = [(Op, _fold_constants), *arithmetic.RULES, *views.RULES, *slices.RULES, *windows.RULES]
+    rules = [_fold_constants, *arithmetic.RULES, *views.RULES, *slices.RULES, *windows.RULES]
     return rewrite(share_duplicates(graph), rules, MAX_ROUNDS)
 
 
@@ -18,24 +18,24 @@ def share_duplicates(graph: Graph) -> Graph:
     """Common subexpression elimination: nodes that do the same to the same inputs become one."""
     first: dict[Hashable, Node] = {}
 
-    def share(b: Rewriter, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
-        earlier = first.setdefault(signature((node.op, inputs)), node)
-        return None if earlier is node or isinstance(node.op, Opaque) else [b.new(y) for y in earlier.outputs]
+    def share(b: Rewriter, node: Node, op: Op, *inputs: Value) -> Sequence[Value] | None:
+        earlier = first.setdefault(signature((op, inputs)), node)
+        return None if earlier is node or isinstance(op, Opaque) else [b.new(y) for y in earlier.outputs]
 
-    return rewrite(graph, [(Op, share)])
+    return rewrite(graph, [share])
 
 
 def dequantize_constants(graph: Graph) -> Graph:
     """Quantized weights that no integer operator took become floats."""
 
-    def fold(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-        return b.folded(node.op, *inputs) if all(x.data is not None for x in inputs) else None
+    def fold(b: Rewriter, node: Node, op: Dequantize, *inputs: Value) -> Value | None:
+        return b.folded(op, *inputs) if all(x.data is not None for x in inputs) else None
 
-    return rewrite(graph, [(Dequantize, fold)])
+    return rewrite(graph, [fold])
 
 
-def _fold_constants(b: Rewriter, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
-    if not node.op.folds_on_import or any(x.data is None for x in inputs):
+def _fold_constants(b: Rewriter, node: Node, op: Op, *inputs: Value) -> Sequence[Value] | None:
+    if not op.folds_on_import or any(x.data is None for x in inputs):
         return None
-    results = b.add_many(node.op, *inputs)
+    results = b.add_many(op, *inputs)
     return results if results[0].data is not None else None

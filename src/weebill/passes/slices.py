@@ -5,54 +5,49 @@ from dataclasses import replace
 
 import numpy as np
 
-from weebill.ir.graph import Dim, Node, Op, Value, dims
+from weebill.ir.graph import Node, Op, Value, dims
 from weebill.ir.ops import Concat, Gather, Reshape, Slice, Transpose
 from weebill.ir.ops.movement import with_size
 from weebill.passes.axes import axis_before_reshape, reshape_groups
-from weebill.passes.match import is_unary, made_by, op_of, signature
-from weebill.passes.rewrite import Rewriter, Rules
+from weebill.passes.match import is_unary, made_by, signature
+from weebill.passes.rewrite import Rewriter, Rule
 
 MAX_PARTS = 64
 MAX_NESTING = 4
 
 
-def _gather_evenly(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    axis, (x, indices) = op_of(node, Gather).axis, inputs
+def _gather_evenly(b: Rewriter, node: Node, op: Gather, x: Value, indices: Value) -> Value | None:
     if indices.data is None or not indices.data.size:
         return None
-    picks, size = indices.data.reshape(-1).astype(np.int64), x.shape[axis]
+    picks, size = indices.data.reshape(-1).astype(np.int64), x.shape[op.axis]
     if picks.min() < -dims.bounds(size)[1] or picks.max() >= dims.bounds(size)[1]:
         return None
     if isinstance(size, int):
         picks = picks % size
     elif picks.min() < 0 or picks.max() >= dims.bounds(size)[0]:
         # Only a Gather checks its indices when the size is known, except at the two ends.
-        return b.reshape(b.slice(x, axis, size - 1, 1), node.output.shape) if _is_last(picks, size) else None
+        is_last = picks.tolist() == [-1] and dims.bounds(size)[0] >= 1
+        return b.reshape(b.slice(x, op.axis, size - 1, 1), node.output.shape) if is_last else None
     step = int(picks[1] - picks[0]) if len(picks) > 1 else 1
     if step == 0 or (np.diff(picks) != step).any():
         return None
-    return b.reshape(b.slice(x, axis, int(picks[0]), len(picks), step), node.output.shape)
+    return b.reshape(b.slice(x, op.axis, int(picks[0]), len(picks), step), node.output.shape)
 
 
-def _is_last(picks: np.ndarray, size: Dim) -> bool:
-    return picks.tolist() == [-1] and dims.bounds(size)[0] >= 1
-
-
-def _whole_slice(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    op, (x,) = op_of(node, Slice), inputs
+def _whole_slice(b: Rewriter, node: Node, op: Slice, x: Value) -> Value | None:
     return x if (op.start, op.count) == (0, x.shape[op.axis]) and (op.step == 1 or op.count == 1) else None
 
 
-def _slice_twice(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    op, first = op_of(node, Slice), made_by(inputs[0], Slice)
+def _slice_twice(b: Rewriter, node: Node, op: Slice, x: Value) -> Value | None:
+    first = made_by(x, Slice)
     if not first or first.op.axis != op.axis:
         return None
     return b.slice(first.x, op.axis, first.op.start + op.start * first.op.step, op.count, op.step * first.op.step)
 
 
-def _slice_of_split_axis(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _slice_of_split_axis(b: Rewriter, node: Node, op: Slice, x: Value) -> Value | None:
     """One index of the inner half of a split axis is a strided slice of the whole: ShuffleNet's channel split."""
-    op, (x,), reshape = op_of(node, Slice), inputs, made_by(inputs[0], Reshape)
+    reshape = made_by(x, Reshape)
     step = x.shape[op.axis]
     if not reshape or op.count != 1 or not isinstance(step, int):
         return None
@@ -63,9 +58,9 @@ def _slice_of_split_axis(b: Rewriter, node: Node, inputs: list[Value]) -> Value 
     return None
 
 
-def _slice_of_shuffle(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _slice_of_shuffle(b: Rewriter, node: Node, op: Slice, x: Value) -> Value | None:
     """A shuffle that is only ever cut into pieces is done piece by piece, where it may vanish or fold into weights."""
-    op, (x,), reshape = op_of(node, Slice), inputs, made_by(inputs[0], Reshape)
+    reshape = made_by(x, Reshape)
     transpose = made_by(reshape.x, Transpose) if reshape else None
     if not reshape or not transpose or not b.sole(reshape.x):
         return None
@@ -84,8 +79,7 @@ def _slice_of_shuffle(b: Rewriter, node: Node, inputs: list[Value]) -> Value | N
     return b.reshape(b.redo(transpose.node, transpose.op, piece), node.output.shape)
 
 
-def _slice_of_concat(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    op, (x,) = op_of(node, Slice), inputs
+def _slice_of_concat(b: Rewriter, node: Node, op: Slice, x: Value) -> Value | None:
     # Building a second Concat pays only if the first goes away.
     only_sliced = all(
         reader and isinstance(reader.op, Slice) and _separates(x, reader.op, MAX_NESTING)
@@ -134,9 +128,9 @@ def _separated(b: Rewriter, x: Value, op: Slice) -> Value:
     return b.redo(node, Reshape(with_size(x.shape, op.axis, op.count)), part)
 
 
-def _fewer_parts(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _fewer_parts(b: Rewriter, node: Node, op: Concat, *inputs: Value) -> Value | None:
     """Drops empty parts, opens nested Concats, and rejoins neighbours that were split from one tensor."""
-    axis = op_of(node, Concat).axis
+    axis = op.axis
     parts: list[Value] = []
     for x in [x for x in inputs if x.shape[axis] != 0] or inputs[:1]:
         inner = made_by(x, Concat)
@@ -146,7 +140,7 @@ def _fewer_parts(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
             parts[-1] = joined
         else:
             parts.append(x)
-    return b.concat(parts, axis) if parts != inputs or len(parts) == 1 else None
+    return b.concat(parts, axis) if tuple(parts) != inputs or len(parts) == 1 else None
 
 
 def _rejoined(b: Rewriter, left: Value, right: Value, axis: int) -> Value | None:
@@ -168,12 +162,12 @@ def _one_slice(b: Rewriter, left: Value, right: Value, axis: int) -> Value | Non
     return b.slice(one.x, axis, one.op.start, one.op.count + other.op.count)
 
 
-RULES: Rules = [
-    (Gather, _gather_evenly),
-    (Slice, _whole_slice),
-    (Slice, _slice_twice),
-    (Slice, _slice_of_split_axis),
-    (Slice, _slice_of_shuffle),
-    (Slice, _slice_of_concat),
-    (Concat, _fewer_parts),
+RULES: list[Rule] = [
+    _gather_evenly,
+    _whole_slice,
+    _slice_twice,
+    _slice_of_split_axis,
+    _slice_of_shuffle,
+    _slice_of_concat,
+    _fewer_parts,
 ]

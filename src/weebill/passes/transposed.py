@@ -11,7 +11,6 @@ import numpy as np
 from weebill.ir.graph import Dim, Node, Value, dims
 from weebill.ir.ops import Conv, ConvTranspose, Gather, Pad
 from weebill.ir.ops.folding import PYTHON_STEP, earn_for_constants
-from weebill.passes.match import op_of
 from weebill.passes.rewrite import Rewriter
 
 
@@ -25,20 +24,19 @@ class Phases(NamedTuple):
     first_position: Dim = 0
 
 
-def as_plain_convolutions(b: Rewriter, node: Node, inputs: list[Value]) -> Value:
-    op, (x, weights, _) = op_of(node, ConvTranspose), inputs
+def as_plain_convolutions(b: Rewriter, node: Node, op: ConvTranspose, x: Value, weights: Value, bias: Value) -> Value:
     outputs, *kernel, depth = map(dims.as_int, weights.shape)
     b.budget.spend(PYTHON_STEP * math.prod(op.strides) + max(kernel, default=1) * max(op.dilations, default=1))
     first_axis = x.rank - 1 - len(kernel)
     geometry = zip(x.shape[first_axis:-1], kernel, op.strides, op.dilations, op.pads, strict=True)
     axes, starts = zip(*itertools.starmap(_phases, geometry), strict=True)
-    earn_for_constants(b.budget, inputs)
+    earn_for_constants(b.budget, [x, weights, bias])
     b.budget.spend(math.prod(axis.taps.size for axis in axes) * outputs * (1 if weights.data is None else depth))
 
     def convolved(chosen: list[Phases]) -> Value:
         """[positions on each axis, group, phases on each axis, channel in the group]; the first has the batch too."""
         if len(chosen) == len(axes):
-            return _convolved(b, node, inputs, chosen)
+            return _convolved(b, node, op, x, weights, bias, chosen)
         axis = axes[len(chosen)]
         # A missing tap can be a weight of 0 only in integers: it would spread a NaN.
         parts = _without_missing_taps(axis) if x.dtype.kind == "f" else [axis]
@@ -82,8 +80,9 @@ def _without_missing_taps(axis: Phases) -> Iterator[Phases]:
         yield Phases(taps, axis.dilation * spacing, pads, axis.positions, dims.maximum(-before, 0))
 
 
-def _convolved(b: Rewriter, node: Node, inputs: list[Value], axes: list[Phases]) -> Value:
-    op, (x, weights, bias) = op_of(node, ConvTranspose), inputs
+def _convolved(
+    b: Rewriter, node: Node, op: ConvTranspose, x: Value, weights: Value, bias: Value, axes: list[Phases]
+) -> Value:
     outputs, *kernel, depth = map(dims.as_int, weights.shape)
     phases, new_kernel = zip(*(axis.taps.shape for axis in axes), strict=True)
     count, per_group, first_axis = math.prod(phases), outputs // op.groups, x.rank - 1 - len(axes)

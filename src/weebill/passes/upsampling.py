@@ -9,24 +9,22 @@ from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.ir.ops import Concat, Conv, Reshape, Resize, Transpose
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.axes import axis_before_reshape, typical_count
-from weebill.passes.match import Match, made_by, op_of
+from weebill.passes.match import Match, made_by
 from weebill.passes.rewrite import Rewriter, rewrite
 
 
 def mix_before_upsampling(graph: Graph) -> Graph:
-    return rewrite(graph, [(Conv, _dense)])
+    return rewrite(graph, [_dense])
 
 
-def _dense(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    x, weights, _ = inputs
-    if weights.rank != 2 or weights.data is None or x.dtype != FLOAT32 or op_of(node, Conv).groups != 1:
+def _dense(b: Rewriter, node: Node, op: Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+    if weights.rank != 2 or weights.data is None or x.dtype != FLOAT32 or op.groups != 1:
         return None
-    return _before_resize(b, node, inputs) or _before_pixel_shuffle(b, node, inputs)
+    return _before_resize(b, node, op, x, weights, bias) or _before_pixel_shuffle(b, node, op, x, weights, bias)
 
 
-def _before_resize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _before_resize(b: Rewriter, node: Node, op: Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     """In a feature pyramid, `W * concat(resize(a), c)` is `resize(Wa * a) + Wc * c`."""
-    x, weights, bias = inputs
     concat = made_by(x, Concat)
     parts = concat.inputs if concat and concat.op.axis == x.rank - 1 and b.sole(x) else [x]
     outputs = dims.as_int(weights.shape[0])
@@ -39,13 +37,13 @@ def _before_resize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None
     terms = []
     for resize, block in zip(resizes, blocks, strict=True):
         if resize:
-            mixed = b.redo(node, node.op, resize.x, b.constant(block), bias)
+            mixed = b.redo(node, op, resize.x, b.constant(block), bias)
             terms.append(b.reshape(b.redo(resize.node, resize.op, mixed), node.output.shape))
             bias = b.constant(np.zeros(outputs, FLOAT32))
     # The rest comes last, so that the sum is its epilogue.
     if rest := [index for index, resize in enumerate(resizes) if not resize]:
         columns = b.constant(np.concatenate([blocks[index] for index in rest], 1))
-        terms.append(b.redo(node, node.op, b.concat([parts[index] for index in rest], -1), columns, bias))
+        terms.append(b.redo(node, op, b.concat([parts[index] for index in rest], -1), columns, bias))
     total = terms.pop()
     for term in terms:
         total = b.map("add", total, term)
@@ -63,9 +61,8 @@ def _enlarging(b: Rewriter, value: Value, outputs: int) -> Match[Resize] | None:
     return resize if 2 * typical_count(resize.x.shape) <= typical_count(value.shape) else None
 
 
-def _before_pixel_shuffle(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _before_pixel_shuffle(b: Rewriter, node: Node, op: Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     """With fewer channels there is less to shuffle."""
-    x, weights, bias = inputs
     reshape = made_by(x, Reshape)
     transpose = made_by(reshape.x, Transpose) if reshape else None
     if not reshape or not transpose or not b.sole(x) or not b.sole(reshape.x):
@@ -75,5 +72,5 @@ def _before_pixel_shuffle(b: Rewriter, node: Node, inputs: list[Value]) -> Value
         return None
     if typical_count(node.output.shape) >= typical_count(x.shape):
         return None
-    shuffled = b.redo(transpose.node, transpose.op, b.redo(node, node.op, transpose.x, weights, bias))
+    shuffled = b.redo(transpose.node, transpose.op, b.redo(node, op, transpose.x, weights, bias))
     return b.redo(reshape.node, replace(reshape.op, shape=node.output.shape), shuffled)

@@ -6,8 +6,8 @@ from weebill.ir.graph import Node, Value
 from weebill.ir.ops import Expand, Pad, Reshape, Transpose
 from weebill.ir.ops.movement import permute
 from weebill.passes.axes import keeps_element_order, long_axes, reshape_groups
-from weebill.passes.match import made_by, op_of
-from weebill.passes.rewrite import Rewriter, Rules
+from weebill.passes.match import made_by
+from weebill.passes.rewrite import Rewriter, Rule
 
 
 def transposed(b: Rewriter, x: Value, order: Sequence[int]) -> Value:
@@ -17,35 +17,34 @@ def transposed(b: Rewriter, x: Value, order: Sequence[int]) -> Value:
     return b.transpose(x, order)
 
 
-def _same_shape(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    return inputs[0] if inputs[0].shape == node.output.shape else None
+def _same_shape(b: Rewriter, node: Node, op: Reshape | Pad, x: Value, *fill: Value) -> Value | None:
+    return x if x.shape == node.output.shape else None
 
 
-def _idle_expansion(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _idle_expansion(b: Rewriter, node: Node, op: Expand, x: Value) -> Value | None:
     """A later node may rule out that a free size stretches, as the product after an attention's mask does."""
-    return inputs[0] if all(map(b.check.are_same, inputs[0].shape, node.output.shape)) else None
+    return x if all(map(b.check.are_same, x.shape, node.output.shape)) else None
 
 
-def _reshape_twice(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    first = made_by(inputs[0], Reshape)
+def _reshape_twice(b: Rewriter, node: Node, op: Reshape, x: Value) -> Value | None:
+    first = made_by(x, Reshape)
     return b.reshape(first.x, node.output.shape) if first else None
 
 
-def _transpose(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    order, (x,) = op_of(node, Transpose).order, inputs
+def _transpose(b: Rewriter, node: Node, op: Transpose, x: Value) -> Value | None:
     if first := made_by(x, Transpose):
-        return transposed(b, first.x, permute(first.op.order, order))
-    return transposed(b, x, order) if keeps_element_order(x.shape, order) else None
+        return transposed(b, first.x, permute(first.op.order, op.order))
+    return transposed(b, x, op.order) if keeps_element_order(x.shape, op.order) else None
 
 
-def _transposes_around_reshape(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _transposes_around_reshape(b: Rewriter, node: Node, op: Transpose, x: Value) -> Value | None:
     """If the second Transpose keeps each of the Reshape's groups together, the first can do its work."""
-    reshape = made_by(inputs[0], Reshape)
+    reshape = made_by(x, Reshape)
     first = made_by(reshape.x, Transpose) if reshape else None
-    if not reshape or not first or not b.sole(inputs[0]) or not b.sole(reshape.x):
+    if not reshape or not first or not b.sole(x) or not b.sole(reshape.x):
         return None
-    wanted = [axis for axis in op_of(node, Transpose).order if inputs[0].shape[axis] != 1]
-    groups = reshape_groups(reshape.x.shape, inputs[0].shape)
+    wanted = [axis for axis in op.order if x.shape[axis] != 1]
+    groups = reshape_groups(reshape.x.shape, x.shape)
     groups.sort(key=lambda group: [wanted.index(axis) for axis in group.after])
     if [axis for group in groups for axis in group.after] != wanted:
         return None
@@ -54,10 +53,4 @@ def _transposes_around_reshape(b: Rewriter, node: Node, inputs: list[Value]) -> 
     return b.reshape(transposed(b, first.x, permute(first.op.order, order)), node.output.shape)
 
 
-RULES: Rules = [
-    (Reshape | Pad, _same_shape),
-    (Expand, _idle_expansion),
-    (Reshape, _reshape_twice),
-    (Transpose, _transpose),
-    (Transpose, _transposes_around_reshape),
-]
+RULES: list[Rule] = [_same_shape, _idle_expansion, _reshape_twice, _transpose, _transposes_around_reshape]

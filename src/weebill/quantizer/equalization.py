@@ -96,7 +96,7 @@ def _gain(layer: Node, factors: np.ndarray) -> float:
 def _apply(structure: ModelStructure, stretched: dict[Value, np.ndarray], sources: dict[Node, np.ndarray]) -> Graph:
     multiplied: dict[Value, Value] = {}
 
-    def rescale(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    def rescale(b: Rewriter, node: Node, op: ops.Convolution, *inputs: Value) -> Value | None:
         old, x = node.inputs[0], inputs[0]
         if old not in stretched and node not in sources:
             return None
@@ -108,6 +108,6 @@ def _apply(structure: ModelStructure, stretched: dict[Value, np.ndarray], source
                 x = multiplied[old] = multiplied.get(old) or b.map("mul", x, stretched[old])
         if node in sources:
             weights, bias = (weights.T * sources[node]).T, bias * sources[node]
-        return b.redo(node, node.op, x, b.constant(weights), b.constant(bias))
+        return b.redo(node, op, x, b.constant(weights), b.constant(bias))
 
-    return rewrite(structure.graph, [(ops.Convolution, rescale)])
+    return rewrite(structure.graph, [rescale])

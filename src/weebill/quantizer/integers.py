@@ -10,13 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from weebill.ir import ops
-from weebill.ir.graph import Graph, Node, Op, Value
+from weebill.ir.graph import Graph, Node, Value
 from weebill.ir.ops.dtypes import BYTES, FLOAT32, INT8, INT16, INT32
 from weebill.ir.ops.requantization import fixed_point
 from weebill.ir.ops.window import on_every_axis
 from weebill.passes.integer.match import codes_behind, target_of
 from weebill.passes.integer.operators import softmax_powers
-from weebill.passes.match import affine_behind, made_by, op_of
+from weebill.passes.match import affine_behind, made_by
 from weebill.passes.pipeline import optimize
 from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.quantizer.data import Feed
@@ -44,16 +44,8 @@ def with_rounded_ends(graph: Graph) -> Graph:
 
 def in_integers(graph: Graph) -> Graph:
     """From QDQ form, with rounded ends."""
-    rules = [
-        (ops.Conv | ops.MatMul, _product),
-        (ops.QuantizedArithmetic, _arithmetic),
-        (ops.AveragePool, _average),
-        (ops.Resize, _resize),
-        (ops.Quantize, _softmax),
-        (ops.Quantize, _rescaling),
-    ]
     graph = _without_float_ends(graph)
-    result = rewrite(optimize(graph), rules)
+    result = rewrite(optimize(graph), [_product, _arithmetic, _average, _resize, _softmax, _rescaling])
     for name, y in result.outputs.items():  # not every pass carries it along
         y.quantization = graph.outputs[name].quantization
     return result
@@ -62,30 +54,28 @@ def in_integers(graph: Graph) -> Graph:
 def _without_float_ends(graph: Graph) -> Graph:
     readers, inputs = graph.readers(), {x: x for x in graph.inputs}
 
-    def take_codes(b: Rewriter, node: Node, _: list[Value]) -> Value | None:
+    def take_codes(b: Rewriter, node: Node, op: ops.Quantize, *_: Value) -> Value | None:
         if (x := node.inputs[0]) not in inputs or len(readers[x]) > 1:
             return None
         inputs[x] = Value(x.name, node.output.dtype, x.shape, quantization=node.output.quantization)
         return inputs[x]
 
-    graph = rewrite(graph, [(ops.Quantize, take_codes)])
+    graph = rewrite(graph, [take_codes])
     outputs = {name: codes.x if (codes := codes_behind(y)) else y for name, y in graph.outputs.items()}
     return replace(graph, inputs=list(inputs.values()), outputs=outputs)
 
 
-def _product(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    op: Op = node.op
-    if not (rule := getattr(op, "requantization", None)) or rule.rounding != "float":
+def _product(b: Rewriter, node: Node, op: ops.Conv | ops.MatMul, *inputs: Value) -> Value | None:
+    if not (rule := op.requantization) or rule.rounding != "float":
         return None
     rounding = "wide" if inputs[0].dtype == INT16 else "double"
     # The smallest scales are those of dead channels, and a 64-bit shift could not express them.
     scale = np.maximum(rule.scale, 2.0**-31)
-    return b.redo(node, replace(op, requantization=replace(rule, rounding=rounding, scale=scale)), *inputs)  # type: ignore[call-arg]
+    return b.redo(node, replace(op, requantization=replace(rule, rounding=rounding, scale=scale)), *inputs)
 
 
-def _arithmetic(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _arithmetic(b: Rewriter, node: Node, op: ops.QuantizedArithmetic, *inputs: Value) -> Value | None:
     """As TFLite does it: the terms are shifted left, and scaled to twice the coarser one's step."""
-    op = op_of(node, ops.QuantizedArithmetic)
     rule = replace(op.requantization, rounding="double")
     if op.function == "mul":
         return b.redo(node, replace(op, requantization=rule), *inputs)
@@ -96,9 +86,8 @@ def _arithmetic(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     return b.redo(node, replace(op, requantization=rule, scales=scales, left_shift=left_shift), *inputs)
 
 
-def _average(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _average(b: Rewriter, node: Node, op: ops.AveragePool, x: Value) -> Value | None:
     """Its input has its own format, so the mean of the codes will do. Padding that counts is the zero point."""
-    op, (x,) = op_of(node, ops.AveragePool), inputs
     if not (rule := op.requantization) or (rule.scale, rule.zero, rule.dtype) != (1, op.input_zero, x.dtype):
         return None
     counted = np.minimum(np.array(op.counted_pads or 0), np.array(op.pads))
@@ -109,8 +98,7 @@ def _average(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     return b.clip(b.redo(node, plain, x), rule.low, rule.high)
 
 
-def _resize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    op, (x,) = op_of(node, ops.Resize), inputs
+def _resize(b: Rewriter, node: Node, op: ops.Resize, x: Value) -> Value | None:
     if op.mode != "linear" or x.dtype == FLOAT32 or op.coordinates not in _Q10_COORDINATES or 1 in op.sizes:
         return None
     ratios = np.array(op.sizes) / np.array(x.shape[1:3])
@@ -120,7 +108,7 @@ def _resize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     return b.redo(node, ops.Resize(op.sizes, "linear_q10", coordinates), x)
 
 
-def _softmax(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _softmax(b: Rewriter, node: Node, op: ops.Quantize, *inputs: Value) -> Value | None:
     """The passes have fused only those on the last axis, into a tensor of probabilities."""
     softmax = made_by(inputs[0], ops.Softmax)
     x = codes_behind(softmax.x) if softmax else None
@@ -128,10 +116,10 @@ def _softmax(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
         return None
     codes = b.redo(softmax.node, ops.QuantizedSoftmax(softmax.op.axis, softmax_powers(x.scale), INT8), x.x)
     real = b.add(ops.Dequantize(), codes, b.constant(PROBABILITIES.scale), b.constant(PROBABILITIES.zero, INT8))
-    return _rescaling(b, node, [real, *inputs[1:]])
+    return _rescaling(b, node, op, real, *inputs[1:])
 
 
-def _rescaling(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _rescaling(b: Rewriter, node: Node, op: ops.Quantize, *inputs: Value) -> Value | None:
     """A Quantize of integers times a number, such as ends a mean or leads from int16 to int8."""
     if not (target := target_of(node, inputs)):
         return None

@@ -41,7 +41,7 @@ class QdqInserter:
 def build(plan: Plan, input_errors: Mapping[Node, np.ndarray]) -> Graph:
     rounding = QdqInserter(plan)
 
-    def convert(b: Rewriter, node: Node, _: list[Value]) -> list[Value]:
+    def convert(b: Rewriter, node: Node, op: Op, *_: Value) -> list[Value]:
         inputs = rounding.inputs(b, node)
         if node in plan.layers and plan.format_read(node, node.inputs[0]):
             inputs[1:] = rounded_parameters(b, plan, node, input_errors.get(node))
@@ -50,7 +50,7 @@ def build(plan: Plan, input_errors: Mapping[Node, np.ndarray]) -> Graph:
             results[0].name += "_float"
         return rounding.outputs(b, node, results)
 
-    return rewrite(plan.calibration.structure.graph, [(Op, convert)])
+    return rewrite(plan.calibration.structure.graph, [convert])
 
 
 def round_trip(b: Builder, x: Value, chosen: Format) -> Value:

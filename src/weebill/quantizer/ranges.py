@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weebill.ir.ops.dtypes import FLOAT32, INT8, INT16, UINT8, limits, reach
+from weebill.ir.ops.dtypes import FLOAT32, INT8, INT16, UINT8, limits
 from weebill.quantizer.statistics import Histogram
 
 MIN_SCALE = 1e-12
@@ -22,10 +22,6 @@ class Format(NamedTuple):
     scale: np.float32
     zero: int
     dtype: np.dtype
-
-    @property
-    def reach(self) -> int:
-        return reach(self.dtype, self.zero)
 
     @property
     def signed(self) -> "Format":

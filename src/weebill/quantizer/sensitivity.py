@@ -39,14 +39,14 @@ def _probe(plan: Plan, layers: Sequence[Node]) -> Graph:
     graph = plan.calibration.structure.graph
     switches = Value("switches#", FLOAT32, (len(layers),))
 
-    def switched(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    def switched(b: Rewriter, node: Node, op: Convolution, *inputs: Value) -> Value | None:
         if node not in layers or not (read := plan.format_read(node, node.inputs[0])):
             return None
-        exact = b.add(node.op, *inputs)
-        twin = b.add(node.op, qdq.round_trip(b, inputs[0], read), *qdq.rounded_parameters(b, plan, node))
+        exact = b.add(op, *inputs)
+        twin = b.add(op, qdq.round_trip(b, inputs[0], read), *qdq.rounded_parameters(b, plan, node))
         if node.output in plan.formats:
             twin = qdq.round_trip(b, twin, plan.formats[node.output])
         change = b.map("mul", b.map("sub", twin, exact), b.select(switches, 0, layers.index(node)))
         return b.map("add", exact, change)
 
-    return rewrite(dataclasses.replace(graph, inputs=[*graph.inputs, switches]), [(Convolution, switched)])
+    return rewrite(dataclasses.replace(graph, inputs=[*graph.inputs, switches]), [switched])

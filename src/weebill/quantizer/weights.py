@@ -6,7 +6,7 @@ import numpy as np
 
 from weebill.ir.graph import Node
 from weebill.ir.ops import Convolution
-from weebill.ir.ops.dtypes import FLOAT32, INT8
+from weebill.ir.ops.dtypes import FLOAT32, INT8, reach
 from weebill.passes.integer.linear import MAX_SUM
 from weebill.passes.match import op_of
 from weebill.quantizer.ranges import MIN_SCALE, Format
@@ -32,7 +32,7 @@ def round_weights(layer: Node, moments: Moments, x: Format, bits: int) -> Rounde
         partners = np.full((1, rows.shape[1]), rows.shape[1])
     scales = _best_scales(rows, limit, partners)
     # Tiny weights get a coarser scale, or the bias and the sum would not fit 32 bits.
-    largest_sum = np.abs(rows).sum(1, np.float64) * x.reach + np.abs(bias) / np.float64(x.scale)
+    largest_sum = np.abs(rows).sum(1, np.float64) * reach(x.dtype, x.zero) + np.abs(bias) / np.float64(x.scale)
     scales = np.maximum(scales, np.maximum(largest_sum / (0.8 * MAX_SUM), MIN_SCALE)).astype(FLOAT32)
 
     groups = len(moments.mean)

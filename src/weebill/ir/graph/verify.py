@@ -5,17 +5,13 @@ from weebill.ir.graph.conditions import Conditions
 from weebill.ir.graph.nodes import Graph, TensorType, Value
 
 
-class InvalidGraphError(AssertionError):
-    pass
-
-
 def verify(graph: Graph) -> None:
     """Prove that each value is defined once, before its use, with the type that its operator's rule gives."""
     defined = {*graph.inputs, *(state.current for state in graph.states)}
 
     def expect(holds: bool, fault: str, where: object) -> None:
         if not holds:
-            raise InvalidGraphError(f"{where}: {fault}")
+            raise AssertionError(f"{where}: {fault}")
 
     def check_use(value: Value) -> None:
         if value.data is None:

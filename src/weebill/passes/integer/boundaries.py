@@ -3,6 +3,7 @@
 Both moves are exact.
 """
 
+from collections.abc import Sequence
 from typing import TypeGuard
 
 import numpy as np
@@ -19,11 +20,11 @@ _CHOOSERS = Reshape | Transpose | Slice | Expand | Gather | Pad | Concat | MaxPo
 
 
 def sink_dequantize(graph: Graph) -> Graph:
-    return rewrite(graph, [(_CHOOSERS, _sink)])
+    return rewrite(graph, [_sink])
 
 
 def raise_quantize(graph: Graph) -> Graph:
-    return rewrite(graph, [(Quantize, _raise)])
+    return rewrite(graph, [_raise])
 
 
 def chooses(node: Node | None) -> TypeGuard[Node]:
@@ -41,7 +42,7 @@ def _data_count(node: Node) -> int:
     return 1 if isinstance(node.op, Gather) else len(node.inputs)
 
 
-def _sink(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _sink(b: Rewriter, node: Node, op: _CHOOSERS, *inputs: Value) -> Value | None:
     first = codes_behind(inputs[0]) if inputs[0].dtype == FLOAT32 and chooses(node) else None
     if not first:
         return None
@@ -49,7 +50,7 @@ def _sink(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     codes = [code for x in inputs[:count] if (code := _in_codes_of(b, first, x))]
     if len(codes) < count:
         return None
-    moved = b.redo(node, node.op, *codes, *inputs[count:])
+    moved = b.redo(node, op, *codes, *inputs[count:])
     return b.redo(first.node, first.node.op, moved, *(b.reshape(x, ()) for x in first.node.inputs[1:]))
 
 
@@ -65,10 +66,10 @@ def _in_codes_of(b: Rewriter, like: Codes, value: Value) -> Value | None:
     return b.constant(steps + like.zero, like.x.dtype) if exact else None
 
 
-def _raise(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _raise(b: Rewriter, node: Node, op: Quantize, *inputs: Value) -> Value | None:
     x = inputs[0]
     if constant := constant_codes(x):
-        return b.add(node.op, b.constant(constant.real), *inputs[1:])
+        return b.add(op, b.constant(constant.real), *inputs[1:])
     if codes := _same_codes(x, inputs):
         return codes
     if node.output.dtype not in QUANTIZED or not one_scale(inputs) or not _may_pass(b, x):
@@ -82,12 +83,12 @@ def _raise(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
             count = _data_count(mover)
             parts = [quantized(part, depth - 1) for part in mover.inputs[:count]]
             return b.redo(mover, mover.op, *parts, *mover.inputs[count:])
-        return _same_codes(value, inputs) or b.redo(node, node.op, value, *numbers)
+        return _same_codes(value, inputs) or b.redo(node, op, value, *numbers)
 
     return quantized(x, MAX_DEPTH)
 
 
-def _same_codes(value: Value, quantize_inputs: list[Value]) -> Value | None:
+def _same_codes(value: Value, quantize_inputs: Sequence[Value]) -> Value | None:
     """The integers behind a value, if a Quantize with these inputs would give them back."""
     before = codes_behind(value)
     if not before or before.x.dtype != quantize_inputs[2].dtype:

@@ -11,27 +11,27 @@ from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.ir.ops import Cast, Conv, Convolution, MatMul, Quantize
 from weebill.ir.ops.dtypes import FLOAT32, INT16, INT32, INT64, holds_all, narrowed, reach
 from weebill.passes.integer.match import Codes, ConstantCodes, codes_behind, constant_codes, target_of
-from weebill.passes.match import MAX_DEPTH, Affine, affine_behind, made_by, op_of, per_channel
+from weebill.passes.match import MAX_DEPTH, Affine, affine_behind, made_by, per_channel
 from weebill.passes.rewrite import Rewriter, rewrite
 
 MAX_SUM = 2**31 - 1
 
 
 def accumulate_in_integers(graph: Graph) -> Graph:
-    return rewrite(graph, [(Convolution, _convolution), (MatMul, _matmul)])
+    return rewrite(graph, [_convolution, _matmul])
 
 
 def requantize(graph: Graph) -> Graph:
-    return rewrite(graph, [(Quantize, _requantize)])
+    return rewrite(graph, [_requantize])
 
 
-def _convolution(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    x = codes_behind(inputs[0])
-    weights = constant_codes(inputs[1]) if x else None
-    return _integer_convolution(b, node, op_of(node, Convolution), x, weights, inputs[2]) if x and weights else None
+def _convolution(b: Rewriter, node: Node, op: Convolution, x: Value, weights: Value, bias: Value) -> Value | None:
+    codes = codes_behind(x)
+    weight_codes = constant_codes(weights) if codes else None
+    return _integer_convolution(b, node, op, codes, weight_codes, bias) if codes and weight_codes else None
 
 
-def _matmul(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _matmul(b: Rewriter, node: Node, op: MatMul, *inputs: Value) -> Value | None:
     left, right = map(codes_behind, inputs)
     if left and dims.product(inputs[1].shape[:-2]) == 1 and (matrix := constant_codes(inputs[1])):
         weights = ConstantCodes(*(array.reshape(array.shape[-2:]).T for array in matrix))
@@ -66,7 +66,7 @@ def _room(weights: np.ndarray, input_reach: int) -> np.ndarray:
     return MAX_SUM - np.abs(weights.astype(INT32)).reshape(len(weights), -1).sum(1, INT64) * input_reach
 
 
-def _requantize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _requantize(b: Rewriter, node: Node, op: Quantize, *inputs: Value) -> Value | None:
     if not (target := target_of(node, inputs)) or not b.sole(inputs[0]):
         return None
     line, steps = _scaled(b, target.clamp.x)
@@ -80,8 +80,8 @@ def _requantize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
         scale = target.steps_for(line.factor.reshape(-1))
         if scale is None or scale.size != 1 or line.offset.any():
             return None
-        op = replace(linear.op, requantization=target.requantization(scale[0]))
-        return b.redo(linear, op, *linear.inputs, absorbing=absorbed)
+        product = replace(linear.op, requantization=target.requantization(scale[0]))
+        return b.redo(linear, product, *linear.inputs, absorbing=absorbed)
     if unit is None or offset is None or (scale := target.steps_for(unit)) is None:
         return None
     x, weights, bias = linear.inputs

@@ -1,5 +1,6 @@
 """Finds the integers behind a float value, and the rounding that a Quantize asks for."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ class Codes(NamedTuple):
         return reach(self.x.dtype, self.zero)
 
 
-def one_scale(inputs: list[Value]) -> tuple[np.float32, int] | None:
+def one_scale(inputs: Sequence[Value]) -> tuple[np.float32, int] | None:
     """The scale and zero point of a Quantize or Dequantize, if there is one of each for the whole tensor."""
     x, scale, zero = inputs
     if scale.scalar is None or zero.scalar is None or max(scale.rank, zero.rank) > x.rank:
@@ -89,7 +90,7 @@ class QuantizedResult(NamedTuple):
         return Requantization("float", np.asarray(scale, np.float64), self.zero, self.low, self.high, self.dtype)
 
 
-def target_of(node: Node, inputs: list[Value]) -> QuantizedResult | None:
+def target_of(node: Node, inputs: Sequence[Value]) -> QuantizedResult | None:
     op, dtype, numbers = op_of(node, Quantize), node.output.dtype, one_scale(inputs)
     if op.ties != "even" or dtype not in QUANTIZED or not numbers:
         return None

@@ -10,17 +10,17 @@ from weebill.ir.ops.dtypes import BYTES, FLOAT32, INT32, limits
 from weebill.ir.ops.quantized_softmax import Q31_ONE
 from weebill.passes.integer.linear import MAX_SUM
 from weebill.passes.integer.match import QuantizedResult, codes_behind, target_of
-from weebill.passes.match import made_by, mapped, op_of
+from weebill.passes.match import made_by, mapped
 from weebill.passes.rewrite import Rewriter, rewrite
 
 MAX_SOFTMAX_ROW = 4095  # its sum of exponentials has 12 bits before the point
 
 
 def fuse_quantized_operators(graph: Graph) -> Graph:
-    return rewrite(graph, [(Quantize, _before_quantize), (Reduce, _mean)])
+    return rewrite(graph, [_before_quantize, _mean])
 
 
-def _before_quantize(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _before_quantize(b: Rewriter, node: Node, op: Quantize, *inputs: Value) -> Value | None:
     target = target_of(node, inputs)
     if not target or not b.sole(target.clamp.x):
         return None
@@ -86,10 +86,10 @@ def softmax_powers(scale: np.float32) -> np.ndarray:
     return np.rint(np.exp(-np.arange(256) * float(scale)) * Q31_ONE).astype(INT32)
 
 
-def _mean(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _mean(b: Rewriter, node: Node, op: Reduce, real: Value) -> Value | None:
     """An integer sum, which leaves only a small tensor for the floats."""
-    op, x = op_of(node, Reduce), codes_behind(inputs[0])
-    count = dims.product(inputs[0].shape[axis] for axis in op.axes)
+    x = codes_behind(real)
+    count = dims.product(real.shape[axis] for axis in op.axes)
     if op.function != "mean" or not x or not isinstance(count, int):
         return None
     low, high = limits(x.x.dtype)

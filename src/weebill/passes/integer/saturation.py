@@ -1,7 +1,7 @@
 """Under a scale near zero, results must saturate. These are the places where the kernels would not."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -14,21 +14,19 @@ from weebill.passes.rewrite import Rewriter, rewrite
 
 
 def clip_before_large_multipliers(graph: Graph) -> Graph:
-    return rewrite(graph, [(Convolution | MatMul | QuantizedArithmetic, _clip_sums), (Quantize, _normal_scale)])
+    return rewrite(graph, [_clip_sums, _normal_scale])
 
 
-def _normal_scale(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _normal_scale(b: Rewriter, node: Node, op: Quantize, x: Value, scale: Value, zero: Value) -> Value | None:
     """The runtime takes a subnormal number for 0, and 0 / 0 has no code."""
-    x, scale, zero = inputs
     smallest = np.finfo(FLOAT32).tiny
     if scale.data is None or not np.any(is_subnormal := (scale.data > 0) & (scale.data < smallest)):
         return None
-    return b.redo(node, node.op, x, b.constant(np.where(is_subnormal, smallest, scale.data), FLOAT32), zero)
+    return b.redo(node, op, x, b.constant(np.where(is_subnormal, smallest, scale.data), FLOAT32), zero)
 
 
-def _clip_sums(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _clip_sums(b: Rewriter, node: Node, op: Convolution | MatMul | QuantizedArithmetic, *inputs: Value) -> Value | None:
     """A multiplier above 1 starts with a shift to the left, which wraps unless the sum is clipped first."""
-    op: Any = node.op
     rule = op.requantization
     if not rule or rule.rounding != "double":
         return None
@@ -44,7 +42,7 @@ def _clip_sums(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
     return b.cast(b.map("add", b.clip(steps, rule.low - rule.zero, rule.high - rule.zero), rule.zero), rule.dtype)
 
 
-def _largest_sums(op: Convolution | MatMul | QuantizedArithmetic, inputs: list[Value]) -> np.ndarray | float:
+def _largest_sums(op: Convolution | MatMul | QuantizedArithmetic, inputs: Sequence[Value]) -> np.ndarray | float:
     if isinstance(op, Convolution):
         x, weights, bias = inputs
         if weights.data is None or bias.data is None:
@@ -58,7 +56,7 @@ def _largest_sums(op: Convolution | MatMul | QuantizedArithmetic, inputs: list[V
     return (left * abs(op.scales[0]) + right * abs(op.scales[1])) * 2**op.left_shift + 1
 
 
-def _arithmetic(b: Rewriter, op: QuantizedArithmetic, inputs: list[Value]) -> Value:
+def _arithmetic(b: Rewriter, op: QuantizedArithmetic, inputs: Sequence[Value]) -> Value:
     terms = [b.map("sub", b.cast(x, INT32), zero) for x, zero in zip(inputs, op.zeros, strict=True)]
     if op.function != "mul":
         terms = [

@@ -10,7 +10,7 @@ from weebill.ir.graph.evaluate import apply
 from weebill.ir.ops import Elementwise, MaxPool, Resize, Table
 from weebill.ir.ops.dtypes import BYTES, every_code
 from weebill.passes.axes import typical_count
-from weebill.passes.match import always_sees_input, op_of
+from weebill.passes.match import always_sees_input
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite
 
 MAX_GROUP = 48  # nodes; a longer chain becomes several tables, which the next round composes
@@ -18,7 +18,7 @@ MAX_GROUP = 48  # nodes; a longer chain becomes several tables, which the next r
 
 def make_tables(graph: Graph) -> Graph:
     for _ in range(MAX_ROUNDS):
-        before, graph = graph, rewrite(_tabulate(graph), [(Table, _identity), (Table, _clamp), (Table, _move_up)])
+        before, graph = graph, rewrite(_tabulate(graph), [_identity, _clamp, _move_up])
         if graph is before:
             break
     return graph
@@ -27,9 +27,9 @@ def make_tables(graph: Graph) -> Graph:
 def _tabulate(graph: Graph) -> Graph:
     position = {node: index for index, node in enumerate(graph.nodes)}
 
-    def tabulate(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    def tabulate(b: Rewriter, node: Node, op: Elementwise, *inputs: Value) -> Value | None:
         found = _group_behind(b, node, position) if node.output.dtype in BYTES else None
-        if not found or (isinstance(node.op, Table) and len(found[1]) == 1):
+        if not found or (isinstance(op, Table) and len(found[1]) == 1):
             return None
         source, group = found
         arrays = {source: every_code(source.dtype)}
@@ -38,7 +38,7 @@ def _tabulate(graph: Graph) -> Graph:
             (arrays[step.output],) = apply(step.op, operands, [step.output.dtype])
         return b.redo(node, Table(arrays[node.output]), b.new(source), absorbing=reversed(group))
 
-    return rewrite(graph, [(Elementwise, tabulate)])
+    return rewrite(graph, [tabulate])
 
 
 def _group_behind(b: Rewriter, last: Node, position: dict[Node, int]) -> tuple[Value, list[Node]] | None:
@@ -66,32 +66,29 @@ def _group_behind(b: Rewriter, last: Node, position: dict[Node, int]) -> tuple[V
     return found
 
 
-def _identity(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
-    entries, (x,) = op_of(node, Table).entries, inputs
-    return x if entries.dtype == x.dtype and (entries == every_code(x.dtype)).all() else None
+def _identity(b: Rewriter, node: Node, op: Table, x: Value) -> Value | None:
+    return x if op.entries.dtype == x.dtype and (op.entries == every_code(x.dtype)).all() else None
 
 
-def _clamp(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _clamp(b: Rewriter, node: Node, op: Table, x: Value) -> Value | None:
     """A table that only shifts and clamps is a new zero point and new limits for the node before it."""
-    entries, (x,) = op_of(node, Table).entries, inputs
-    op: Any = x.producer.op if x.producer else None
-    if not x.producer or not (old := getattr(op, "requantization", None)) or not b.sole(x):
+    before: Any = x.producer.op if x.producer else None
+    if not x.producer or not (old := getattr(before, "requantization", None)) or not b.sole(x):
         return None
     codes = np.arange(old.low, old.high + 1)
-    wanted = entries[codes % 256].astype(np.int64)
+    wanted = op.entries[codes % 256].astype(np.int64)
     low, high = int(wanted[0]), int(wanted[-1])
     last_low = np.count_nonzero(wanted == low) - 1
     shift = low - int(codes[last_low])
-    zero, kind = old.zero + shift, np.iinfo(entries.dtype)
+    zero, kind = old.zero + shift, np.iinfo(op.entries.dtype)
     if low > high or (np.clip(codes + shift, low, high) != wanted).any() or not kind.min <= zero <= kind.max:
         return None
-    requantization = replace(old, zero=zero, low=low, high=high, dtype=entries.dtype)
-    return b.redo(x.producer, replace(op, requantization=requantization), *x.producer.inputs, absorbing=[node])
+    requantization = replace(old, zero=zero, low=low, high=high, dtype=op.entries.dtype)
+    return b.redo(x.producer, replace(before, requantization=requantization), *x.producer.inputs, absorbing=[node])
 
 
-def _move_up(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _move_up(b: Rewriter, node: Node, op: Table, x: Value) -> Value | None:
     """Above an upsampling there are fewer elements; above a MaxPool there may be a table to compose with."""
-    (x,) = inputs
     mover = x.producer
     if not mover or not isinstance(mover.op, Resize | MaxPool) or not b.sole(x):
         return None
@@ -101,5 +98,5 @@ def _move_up(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
         commutes = mover.op.mode.startswith("nearest")
         pays = pays or typical_count(source.shape) < typical_count(x.shape)
     else:
-        commutes = op_of(node, Table).never_falls(x.dtype) and always_sees_input(mover.op)
-    return b.redo(mover, mover.op, b.redo(node, node.op, source)) if commutes and pays else None
+        commutes = op.never_falls(x.dtype) and always_sees_input(mover.op)
+    return b.redo(mover, mover.op, b.redo(node, op, source)) if commutes and pays else None

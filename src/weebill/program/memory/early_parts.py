@@ -17,14 +17,14 @@ def separate_early_parts(graph: Graph) -> Graph:
     schedule = Schedule.of(graph)
     early = _find_early_parts(schedule)
 
-    def visit(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    def visit(b: Rewriter, node: Node, op: ops.Concat, *inputs: Value) -> Value | None:
         if not early.get(node):
             return None
         pairs = zip(node.inputs, inputs, strict=True)
         parts = [b.add(ops.Concat(0), x) if schedule.stored(old) in early[node] else x for old, x in pairs]
-        return b.redo(node, replace(node.op), *parts)
+        return b.redo(node, replace(op), *parts)
 
-    return rewrite(graph, [(ops.Concat, visit)])
+    return rewrite(graph, [visit])
 
 
 def _find_early_parts(schedule: Schedule) -> dict[Node, set[Value]]:

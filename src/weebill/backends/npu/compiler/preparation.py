@@ -1,23 +1,22 @@
 """The passes that come before the NPU's compiler."""
 
 from weebill.ir.graph import Graph, Node, Value
-from weebill.ir.ops import Transpose
-from weebill.ir.ops.elementwise import Elementwise
+from weebill.ir.ops import Elementwise, Transpose
 from weebill.passes import pipeline
 from weebill.passes.rewrite import Rewriter, rewrite
 
 
 def prepare(graph: Graph) -> Graph:
     """`graph` is as it was read, with inputs of fixed sizes."""
-    return rewrite(pipeline.optimize(graph), [(Transpose, _transpose_on_the_way_in)])
+    return rewrite(pipeline.optimize(graph), [_transpose_on_the_way_in])
 
 
-def _transpose_on_the_way_in(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+def _transpose_on_the_way_in(b: Rewriter, node: Node, op: Transpose, codes: Value) -> Value | None:
     """A layer that quantizes an input can read it in any order, and then the next starts on its first rows."""
-    before = inputs[0].producer
-    if not before or not isinstance(before.op, Elementwise) or not b.sole(inputs[0]):
+    before = codes.producer
+    if not before or not isinstance(before.op, Elementwise) or not b.sole(codes):
         return None
     x, *numbers = before.inputs
     if x not in b.old.inputs or any(number.rank for number in numbers):
         return None
-    return b.redo(before, before.op, b.redo(node, node.op, x), *numbers)
+    return b.redo(before, before.op, b.redo(node, op, x), *numbers)
