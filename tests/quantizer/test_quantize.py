@@ -97,7 +97,7 @@ def test_int4_weights_gain_from_error_compensation():
     def no_feedback(covariance, count):
         return np.arange(covariance.shape[-1]), np.zeros(covariance.shape, np.float32)
 
-    with mock.patch.object(weights, "_feedback", no_feedback):
+    with mock.patch.object(weights, "_error_feedback", no_feedback):
         nearest = weebill.quantize(network(detector), images(), weights="int4")
     assert unseen_error(detector, graph) < 0.8 * unseen_error(detector, nearest)
 
