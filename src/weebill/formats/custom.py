@@ -9,7 +9,6 @@ from weebill.ir import ops
 from weebill.ir.functions import FUNCTIONS
 from weebill.ir.graph import Op, TensorType, Value
 from weebill.ir.ops.builder import Builder
-from weebill.ir.ops.elementwise import Elementwise
 from weebill.support.errors import Error
 
 
@@ -30,7 +29,7 @@ class SourceNode:
         typed = [x.dtype for x in inputs if isinstance(x, Value | np.ndarray | np.generic)]
         values = [x if isinstance(x, Value) else b.constant(x, getattr(x, "dtype", [None, *typed][-1])) for x in inputs]
         op = _operator(operator, {name: _attribute(name, value) for name, value in attributes.items()})
-        results = [b.elementwise(op, *values)] if isinstance(op, Elementwise) else b.add_many(op, *values)
+        results = [b.elementwise(op, *values)] if isinstance(op, ops.Elementwise) else b.add_many(op, *values)
         return results[0] if len(results) == 1 else results
 
 

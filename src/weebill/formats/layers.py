@@ -8,10 +8,9 @@ import numpy as np
 from weebill.formats.movement import pad_or_crop
 from weebill.formats.terms import Term, along, positions
 from weebill.ir.graph import Dim, Value, dims
-from weebill.ir.ops import AveragePool
+from weebill.ir.ops import AveragePool, Pool
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT64
-from weebill.ir.ops.pooling import Pool
 
 
 def moments(x: Term, axes: Sequence[int]) -> tuple[Term, Term, Term]:

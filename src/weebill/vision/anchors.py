@@ -12,7 +12,6 @@ from functools import reduce
 from weebill.ir import ops
 from weebill.ir.graph import Dim, Node, Value, dims
 from weebill.ir.ops.builder import Builder
-from weebill.ir.ops.elementwise import Elementwise
 from weebill.ir.ops.movement import with_size
 from weebill.vision.extension import Extension
 
@@ -83,7 +82,7 @@ class AnchorRows:
 
     def _redo(self, node: Node, lead: int, depth: int) -> Value | None:
         b, op, y = self.b, node.op, node.output
-        if isinstance(op, Elementwise):
+        if isinstance(op, ops.Elementwise):
             return b.add(op, *(self._operand(x, y, lead, depth) for x in node.inputs))
         if isinstance(op, ops.Slice | ops.Concat | ops.Softmax | ops.QuantizedSoftmax) and op.axis >= lead:
             return b.add(replace(op, axis=op.axis - lead + 1), *(self.of(x, lead, depth) for x in node.inputs))

@@ -3,9 +3,8 @@
 import numpy as np
 
 from weebill.ir.graph import Graph, Node, Value, dims
-from weebill.ir.ops import Dequantize, Map, Reshape, Transpose
+from weebill.ir.ops import Dequantize, Map, Opaque, Reshape, Transpose
 from weebill.ir.ops.builder import Builder
-from weebill.ir.ops.control import Opaque
 from weebill.ir.ops.folding import evaluate_constants
 from weebill.support.errors import UnsupportedError
 

@@ -11,10 +11,9 @@ from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window
 from weebill.formats.terms import Term
 from weebill.ir.graph import Dim, Value, dims
-from weebill.ir.ops import Conv, ConvTranspose, MatMul
+from weebill.ir.ops import Conv, Convolution, ConvTranspose, MatMul
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT32, FLOAT64, INT32
-from weebill.ir.ops.linear import Convolution
 from weebill.ir.ops.movement import with_size
 
 

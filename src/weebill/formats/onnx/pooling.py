@@ -11,10 +11,9 @@ from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.onnx.windows import auto_pad, explicit_window, read_window
 from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Dim, Value, dims
-from weebill.ir.ops import AveragePool, MaxPool
+from weebill.ir.ops import AveragePool, MaxPool, Pool
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import INT64
-from weebill.ir.ops.pooling import Pool
 from weebill.ir.ops.window import Pads
 from weebill.support.errors import UnsupportedError
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from weebill.ir import ops
 from weebill.ir.graph import Dim, Expr, Op, Shape
-from weebill.ir.ops.control import Opaque
 
 REQUIRED: Any = dataclasses.MISSING
 
@@ -26,7 +25,7 @@ def fields(record: type) -> dict[str, Field]:
 
 def operators() -> dict[str, type[Op]]:
     """Those that a line can name. A Map is named by its function, and the bases of families have no meaning."""
-    hidden = (ops.Map, Opaque)
+    hidden = (ops.Map, ops.Opaque)
     return {name: op for name, op in Op.registry.items() if op.evaluate is not Op.evaluate and op not in hidden}
 
 

@@ -11,8 +11,7 @@ from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import activated, encoded, real, rescaled_to_output
 from weebill.formats.tflite.shapes import padded
 from weebill.ir.graph import Value, dims
-from weebill.ir.ops import AveragePool, Gather, MaxPool, Resize
-from weebill.ir.ops.pooling import Pool
+from weebill.ir.ops import AveragePool, Gather, MaxPool, Pool, Resize
 
 _MAX_LISTED_SIZE = 1 << 16  # of an axis whose source indices are worth a table
 

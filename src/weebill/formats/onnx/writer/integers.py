@@ -11,7 +11,6 @@ from weebill.ir import ops
 from weebill.ir.graph import Node, Value
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT32, INT32, QUANTIZED, limits
-from weebill.ir.ops.linear import Convolution
 
 _Q10_COORDINATES = ("half_pixel", "align_corners")
 
@@ -51,7 +50,7 @@ def _product_scales(node: Node, rule: ops.Requantization | None) -> tuple[float,
 
 
 @writes(ops.Conv, ops.ConvTranspose, integers=True)
-def _convolution(e: Emitter, node: Node, op: Convolution) -> Value:
+def _convolution(e: Emitter, node: Node, op: ops.Convolution) -> Value:
     b, (x, weights, bias) = e.b, node.inputs
     scale, scales, result = _product_scales(node, op.requantization)
     y = b.add(

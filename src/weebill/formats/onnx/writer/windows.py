@@ -13,7 +13,6 @@ from weebill.ir import ops
 from weebill.ir.graph import Node, Value, dims
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT32, INT64
-from weebill.ir.ops.pooling import Pool
 from weebill.ir.ops.window import Pads
 
 _NEAREST = {
@@ -35,7 +34,7 @@ def _write(e: Emitter, node: Node, kind: str, *others: str, **attributes: Any) -
 
 def _geometry(op: ops.Window, kernel: tuple) -> dict[str, Any]:
     pads = [pair[side] for side in (0, 1) for pair in op.pads]
-    dilations = {"dilations": op.dilations} if max(op.dilations) > 1 or not isinstance(op, Pool) else {}
+    dilations = {"dilations": op.dilations} if max(op.dilations) > 1 or not isinstance(op, ops.Pool) else {}
     return {"kernel_shape": kernel, "strides": op.strides, "pads": pads, **dilations}
 
 
@@ -127,7 +126,7 @@ def _cropped_afterwards(b: Builder, node: Node, op: ops.ConvTranspose) -> Value:
     return b.map("add", y, bias)
 
 
-def _has_usual_pads(op: Pool) -> bool:
+def _has_usual_pads(op: ops.Pool) -> bool:
     """Runtimes refuse padding that is as wide as the kernel."""
     pairs = zip(op.pads, op.kernel, strict=True)
     return _is_static(op.pads) and all(max(map(dims.as_int, pair)) < taps for pair, taps in pairs)

@@ -11,9 +11,7 @@ import numpy as np
 
 from weebill.ir import ops
 from weebill.ir.graph import Node, Op, Value, dims
-from weebill.ir.ops.elementwise import Elementwise
 from weebill.ir.ops.movement import with_size
-from weebill.ir.ops.pooling import Pool
 from weebill.program.memory.receptive_field import ReceptiveField
 
 
@@ -35,14 +33,14 @@ def receptive_fields(node: Node, axis: int) -> list[ReceptiveField | None] | Non
     x, same = node.inputs[0], ReceptiveField(axis)
     first: ReceptiveField | None
     match op := node.op:
-        case Elementwise():
+        case ops.Elementwise():
             return [same if value.rank and value.shape[axis] != 1 else None for value in node.inputs]
         case ops.Concat() if op.axis == axis:
             offsets = itertools.accumulate((sizes(part)[axis] for part in node.inputs[:-1]), initial=0)
             return [ReceptiveField(axis, 1, -offset, -offset) for offset in offsets]
         case ops.Concat():
             return [same] * len(node.inputs)
-        case ops.Conv() | Pool():
+        case ops.Conv() | ops.Pool():
             first = _window(node, op, axis) if all(value.data is not None for value in node.inputs[1:]) else None
         case ops.Resize():
             first = _repetition(x, op) if axis == 1 else None
@@ -64,7 +62,7 @@ def receptive_fields(node: Node, axis: int) -> list[ReceptiveField | None] | Non
 def strip_operator(node: Node, field: ReceptiveField | None, axis: int, start: int, stop: int) -> Op:
     """The operator for these rows of the result, on the rows that its first input's `field` gives."""
     match op := node.op:
-        case ops.Conv() | Pool() if field and op.pads:
+        case ops.Conv() | ops.Pool() if field and op.pads:
             height = sizes(node.inputs[0])[axis]
             top, bottom = max(-field.start(start), 0), max(field.stop(stop) - height, 0)
             return replace(op, pads=((top, bottom), *op.pads[1:]))
@@ -82,8 +80,8 @@ def strip_operator(node: Node, field: ReceptiveField | None, axis: int, start: i
     return op
 
 
-def _window(node: Node, op: ops.Conv | Pool, axis: int) -> ReceptiveField | None:
-    kernel = op.kernel if isinstance(op, Pool) else sizes(node.inputs[1])[1:-1]
+def _window(node: Node, op: ops.Conv | ops.Pool, axis: int) -> ReceptiveField | None:
+    kernel = op.kernel if isinstance(op, ops.Pool) else sizes(node.inputs[1])[1:-1]
     channels = node.output.rank - 1
     if not kernel:
         return ReceptiveField(axis) if axis != channels else None
