@@ -13,8 +13,10 @@ from safetensors.numpy import save_file
 from support.onnx_models import weights
 
 import weebill
-from weebill import demo
+from weebill import compiler, demo
+from weebill.formats.importer import ReadOptions
 from weebill.native import binding
+from weebill.program.options import CompileOptions
 
 ROOT = Path(__file__).parents[1]
 
@@ -75,11 +77,20 @@ def test_kernel_benchmark():
 def test_choices_flags_a_slow_choice_and_no_other(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     choices = importlib.import_module("choices")
-    sessions = dict(choices.distinct_versions(demo.MODEL, {}))
-    assert {"chosen", "direct"} <= set(sessions)
-    times = np.ones(9)
-    layers = {
-        "chosen": {("slow", 1): ("conv by a", times), ("close", 1): ("conv by a", times)},
-        "F(4,3)": {("slow", 1): ("winograd by a", times / 1.2), ("close", 1): ("winograd by a", times / 1.05)},
-    }
-    assert [(loss.layer, loss.best) for loss in choices.losses(layers)] == [("slow", "F(4,3)")]
+    graph = compiler.read(demo.MODEL, ReadOptions())
+    versions = choices.distinct_versions(compiler.build(graph, CompileOptions.parse()))
+    chosen = versions[0].choices
+    assert any(not any(choice.tile for choice in version.choices) for version in versions)
+
+    def rival(layer):
+        return next(index for index, version in enumerate(versions) if version.choices[layer] != chosen[layer])
+
+    slow, close = [layer for layer in range(len(chosen)) if len({version.choices[layer] for version in versions}) > 1][
+        :2
+    ]
+    times = np.ones((len(chosen), len(versions), 9))
+    for layer, gain in ((slow, 1.2), (close, 1.05)):
+        faster = versions[rival(layer)].choices[layer]
+        times[layer, [version.choices[layer] == faster for version in versions]] /= gain
+    name, best = choices.convolution_steps(versions[0])[slow].sources[0], versions[rival(slow)].choices[slow]
+    assert [(loss.layer, loss.best) for loss in choices.losses(versions, times)] == [(name, choices.name_of(best))]

@@ -33,10 +33,12 @@ def test_every_kind_of_skip_fails_in_ci(tmp_path):
     (tmp_path / "test_functions.py").write_text(TESTS)
     (tmp_path / "test_module.py").write_text("import pytest\npytest.importorskip('no_such_module')\n")
     paths = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+    # The inner run is no part of this one's coverage.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("SLIPCOVER", "PYTEST"))}
 
     def counts(required):
         command = [sys.executable, "-m", "pytest", "-q", "-p", "conftest", "--continue-on-collection-errors"]
-        environment = os.environ | {"WEEBILL_REQUIRE_CROSS": required, "PYTHONPATH": paths}
+        environment = inherited | {"WEEBILL_REQUIRE_CROSS": required, "PYTHONPATH": paths}
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         return re.findall(r"\d+ [a-z]+", done.stdout.splitlines()[-1])
 

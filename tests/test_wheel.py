@@ -31,6 +31,6 @@ def test_an_installed_wheel_runs_the_demo(tmp_path):
         assert b"vkCreateInstance" in (site / "weebill/lib/libweebill.so").read_bytes()
     # With -S no .pth file is read, so an editable install of the checkout cannot take the wheel's place.
     path = os.pathsep.join([str(site), sysconfig.get_path("purelib"), sysconfig.get_path("platlib")])
-    library = python("-S", "-c", "from weebill import binding; print(binding.runtime()._name)", PYTHONPATH=path)
+    library = python("-S", "-c", "from weebill.native import binding; print(binding.runtime()._name)", PYTHONPATH=path)
     assert Path(library.strip()).is_relative_to(site)
     assert json.loads(python("-S", site / "bin/weebill", "demo", "--json", PYTHONPATH=path))["accuracy"] > 0.88

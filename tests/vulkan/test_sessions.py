@@ -128,12 +128,16 @@ def test_a_later_call_goes_on_from_the_outputs_so_far(either):
             assert_close(session.run(feed, [name]), {name: expected[name]})
 
 
+def assert_steps_are_timed(session, feed, count):
+    with session.profiling(feed) as run:
+        run()
+        assert [0 < step.seconds < 60 for step in session.steps()] == [True] * count
+
+
 def test_each_step_is_timed_with_timestamps_or_without(either):
     net = Net()
     session = vulkan.on_device(net.done(softmax(net, on_cpu(net, softmax(net, net.data(300, 8))))), either)
-    session.set_profiling(True)
-    session.run({"x0": noise(300, 8)})
-    assert [0 < step.seconds < 60 for step in session.steps()] == [True] * 3
+    assert_steps_are_timed(session, {"x0": noise(300, 8)}, 3)
 
 
 def test_a_grid_of_workgroups_serves_where_one_row_cannot(discrete, loader):
@@ -161,9 +165,7 @@ def test_a_long_run_of_layers_is_cut_into_submissions_that_are_replayed(lavapipe
         x = softmax(net, x)
     session = agree(net.done(x), lavapipe, [{"x0": noise(30_001, 33, seed=seed)} for seed in range(2)])
     assert loader.submissions == 2 * loader.recordings and 4 <= loader.recordings <= 12
-    session.set_profiling(True)
-    session.run({"x0": noise(30_001, 33)})
-    assert [0 < step.seconds < 60 for step in session.steps()] == [True] * 12
+    assert_steps_are_timed(session, {"x0": noise(30_001, 33)}, 12)
 
 
 def test_teams_stay_whole_in_the_parts_of_a_layer(lavapipe, loader):
