@@ -8,11 +8,13 @@ CONFIGURE = $(CMAKE) -S . -DPython_EXECUTABLE="$(abspath $(PYTHON))" --log-level
 C_FILES = $(shell find runtime tests examples benchmarks -name '*.[ch]' -not -path '*/build/*')
 
 # pip only links the sources here. `make runtime` builds the library, and rebuilds only what has changed.
-INSTALL := $(PYTHON) -m pip install --quiet --disable-pip-version-check $(if $(SYSTEM_CMAKE),,cmake) \
+INSTALL := $(PYTHON) -m pip install --quiet --no-compile --disable-pip-version-check $(if $(SYSTEM_CMAKE),,cmake) \
            --config-settings wheel.cmake=false --config-settings editable.mode=inplace --editable
 
 MAKEFLAGS += --no-print-directory
 export ORT_DISABLE_TELEMETRY := 1
+# Python compiles only the modules that are used, and the tests start it many times.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint format runtime clean
 .NOTPARALLEL:
@@ -30,8 +32,6 @@ test: lint runtime
 else
 # The same tests, on a runtime that counts its lines. Generated kernels are left out: a test checks that each runs.
 test: lint runtime
-	$(CONFIGURE) -B build/coverage -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS="-Og --coverage -fprofile-update=prefer-atomic"
-	$(CMAKE) --build build/coverage --parallel 2
 	find build/coverage -name '*.gcda' -delete
 	WEEBILL_LIBRARY="$(abspath build/coverage/libweebill.so)" \
 	  $(PYTHON) -m slipcover --source src/weebill --json --out build/coverage/run.json $(PYTEST)
@@ -57,6 +57,10 @@ runtime: | $(PYTHON)
 	$(CONFIGURE) -B build/host -DWEEBILL_WERROR=$(or $(WERROR),ON) -DCMAKE_INSTALL_MESSAGE=NEVER
 	$(CMAKE) --build build/host --parallel 2
 	$(CMAKE) --install build/host --prefix src/weebill
+ifdef COVERAGE
+	$(CONFIGURE) -B build/coverage -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS="-Og --coverage -fprofile-update=prefer-atomic"
+	$(CMAKE) --build build/coverage --parallel 2
+endif
 
 # A newer compiler's new warning should not stop a first look.
 demo: WERROR ?= OFF

@@ -18,9 +18,9 @@ def test_an_installed_wheel_runs_the_demo(tmp_path):
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
-    # Unoptimized, because that builds several times as fast.
-    quick = "--config-setting=cmake.build-type=Debug"
-    python("-m", "build", "--no-isolation", quick, "--outdir", tmp_path, Path(__file__).parents[1])
+    # Unoptimized and not inlined, because that builds several times as fast.
+    quick, root = "--config-setting=cmake.build-type=Debug", Path(__file__).parents[1]
+    python("-m", "build", "--no-isolation", quick, "--outdir", tmp_path, root, CFLAGS="-Dalways_inline=unused -g0")
     (wheel,) = tmp_path.glob("weebill-*-py3-none-*.whl")
     site = tmp_path / "site"
     python("-m", "pip", "install", "--no-index", "--no-deps", "--target", site, wheel)
