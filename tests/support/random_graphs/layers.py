@@ -105,6 +105,7 @@ def average_pool(d, x):
 
 def resize(d, x, modes=("nearest", "nearest", "linear", "linear", "cubic")):
     rank = _spatial_rank(x)
+    require(all(all(shape[2:]) for shape in x.shapes))  # an image without pixels is refused
     attributes = {"mode": d.pick(*modes)}
     attributes["coordinate_transformation_mode"] = d.pick(
         "asymmetric", "asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"
@@ -192,6 +193,7 @@ def with_constant(d, x):
 
 def _reduced(d, x, kind, keep):
     require(x.rank)
+    require(kind != "ReduceMean" or all(array.size for array in x.arrays))  # the mean of nothing is undefined
     axes = d.pick([d.axis(x)], [-1], list(range(2, x.rank)) or [0], d.rng.permutation(x.rank)[:2].tolist())
     if d.opset >= 18 or kind == "ReduceSum":
         return d.node(kind, x, axes, keepdims=keep)
@@ -256,6 +258,7 @@ def normalization(d, x):
     require(all(shape))
     scale, bias = d.floats(*shape, low=0.5, high=1.5), d.floats(*shape)
     if kind == "LRN":
+        require(not x.has_nan)  # onnxruntime's sliding sum carries it to every later channel
         return d.node(kind, x, size=3, alpha=0.1)
     if kind == "Batch":
         return d.node("BatchNormalization", x, scale, bias, d.floats(*shape), d.floats(*shape, low=0.5, high=2))

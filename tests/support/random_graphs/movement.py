@@ -20,10 +20,16 @@ def _size(d, x, axis):
     return d.node("Gather", shape, [axis]) if d.chance(0.5) else d.node("Slice", shape, [axis], [axis + 1])
 
 
+def _reshape(d, x, shape):
+    """Without `allowzero`, a size of 0 would stand for the input's."""
+    return d.node("Reshape", x, shape, **({"allowzero": 1} if d.allows_empty else {}))
+
+
 def _reshaped(d, x, sizes):
+    require([-1] not in sizes or all(array.size for array in x.arrays))  # beside a 0, it could be any size
     if all(isinstance(size, list) for size in sizes):
-        return d.node("Reshape", x, np.array(sizes, np.int64).reshape(-1))
-    return d.node("Reshape", x, d.node("Concat", *sizes, axis=0))
+        return _reshape(d, x, np.array(sizes, np.int64).reshape(-1))
+    return _reshape(d, x, d.node("Concat", *sizes, axis=0))
 
 
 def merge_axes(d, x):
@@ -47,7 +53,7 @@ def reshape_like(d, x):
     counts = [array.size for array in x.arrays]
     others = [y for y in d.tensors if y.rank and [array.size for array in y.arrays] == counts and y.shapes != x.shapes]
     require(others)
-    return d.node("Reshape", x, d.node("Shape", d.pick(*others)))
+    return _reshape(d, x, d.node("Shape", d.pick(*others)))
 
 
 def change_rank(d, x):
