@@ -1,6 +1,7 @@
 """The graph's operators, one module a family: shape rule, NumPy meaning and layout rule."""
 
 # ruff: noqa: F401
+from weebill.ir.ops.attention import Attention
 from weebill.ir.ops.control import Custom, If, Loop, Opaque, Unknown
 from weebill.ir.ops.elementwise import Cast, Elementwise, Map, Table
 from weebill.ir.ops.image import FitImage
