@@ -82,6 +82,13 @@ typedef struct {
 
 enum { WB_SOFTMAX_WIDTH = 32 };
 
+/* Of each row of a strip: its largest score so far, and the sum of e^(score - largest). */
+enum { WB_MAX_STRIP = 48 };
+typedef struct {
+  float *largest, *totals;
+  float factors[WB_MAX_STRIP]; /* by which the last step shrank the earlier powers */
+} wb_running_softmax;
+
 /* A rectangle of pixels to combine into one. */
 typedef struct {
   const char *data;
@@ -185,6 +192,17 @@ typedef struct wb_kernels {
   /* Halves round away from zero. 16 */
   void (*between_rows_q10)(uint8_t *output, const int32_t *top, const int32_t *bottom, int32_t part, uint8_t flip,
                            ptrdiff_t count);
+
+  /* y = x * factor + addend, whose stride is 0 or 1. */
+  void (*multiply_add_row)(float *y, const float *x, float factor, wb_floats addend, ptrdiff_t count);
+  void (*soft_cap)(float *scores, float cap, ptrdiff_t count); /* cap * tanh(score), in whole vectors */
+  /* Takes in more scores of each row, and leaves e^(score - largest) in their place. */
+  void (*online_softmax)(wb_running_softmax *, wb_floats scores, ptrdiff_t rows, ptrdiff_t columns);
+  /* For a few rows, with b read once, where it lies: output = a times b's transpose, and output += a times b. Both
+   * write the output's rows in whole 16s. */
+  void (*dot_rows)(wb_floats output, wb_floats a, wb_floats b, ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t depth);
+  void (*add_weighted_rows)(wb_floats output, wb_floats a, wb_floats b, ptrdiff_t rows, ptrdiff_t columns,
+                            ptrdiff_t depth);
 } wb_kernels;
 
 extern const wb_kernels wb_plain_kernels, wb_avx2_kernels, wb_avx512_kernels, wb_neon_kernels;

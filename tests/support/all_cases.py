@@ -1,6 +1,7 @@
 """Every family of cases. Importing a module registers its own."""
 
 from support import (  # noqa: F401
+    attention_cases,
     byte_cases,
     depthwise_cases,
     elementwise_cases,

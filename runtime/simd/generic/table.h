@@ -9,6 +9,7 @@
 #include "simd/generic/math.h"
 #include "simd/generic/elementwise.h"
 #include "simd/generic/reductions.h"
+#include "simd/generic/attention.h"
 #include "simd/generic/patches.h"
 #include "simd/generic/depthwise.h"
 #include "simd/generic/winograd.h"
@@ -57,7 +58,7 @@ const wb_kernels KERNELS = {
     .blend_columns = blend_columns,
     .mix_colours = mix_colours,
     .max_bytes = max_bytes,
-    .range = WB_FOR_OPERATION(RANGE, range),
+    .range = IF_KEPT(WB_KEEPS_OPERATION(WB_RECORD_RANGE) || WB_MAY_SET(attention, first), range),
     .quantize = quantize,
     .scale_sums = scale_sums,
     .weighted_sum = IF_KEPT(WB_MAY_SET(quantized_arithmetic, weighted_sum), weighted_sum),
@@ -67,4 +68,9 @@ const wb_kernels KERNELS = {
     .between_rows = FOR_BILINEAR(between_rows),
     .between_pixels = FOR_BILINEAR(between_pixels),
     .between_rows_q10 = FOR_BILINEAR(between_rows_q10),
+    .multiply_add_row = WB_FOR_OPERATION(ATTENTION, multiply_add_row),
+    .soft_cap = WB_FOR_OPERATION(ATTENTION, soft_cap),
+    .online_softmax = WB_FOR_OPERATION(ATTENTION, online_softmax),
+    .dot_rows = WB_FOR_OPERATION(ATTENTION, dot_rows),
+    .add_weighted_rows = WB_FOR_OPERATION(ATTENTION, add_weighted_rows),
 };

@@ -8,7 +8,7 @@ from weebill.ir.functions import Opcode
 from weebill.program import operations
 from weebill.program.fields import Group, Kind, Type
 from weebill.program.views import View
-from weebill.program.weight_formats import PANEL
+from weebill.program.weight_formats import PANEL, Layout
 from weebill.targets import LinuxTarget
 
 _INSTRUCTION_WORDS = 4
@@ -26,6 +26,8 @@ def needs_of(model: bytes, target: LinuxTarget) -> RuntimeParts:
             needs.types.update(_type(view) for view, _ in op.tensors())
             if isinstance(op, operations.Conv | operations.Winograd):
                 _add_matrix_kernels(needs, op)
+            if isinstance(op, operations.Attention):
+                needs.wide_layouts.add(Layout.FLOAT32)
         for record in (*program.operations, *(program.fused_layers or ())):
             _add_fields(needs, record)
     return needs

@@ -443,4 +443,21 @@ class Range(Operation, code=57):
     output: View = fields.tensor(2, Type.FLOAT32, needs=_OUT | Needs.UNIT_STRIDE)
 
 
+@dataclass(kw_only=True)
+class Attention(Operation, code=58):
+    """The graph's operator of that name. No `mask` stands for 0. `first`, `end` and `hidden` come together."""
+
+    queries: View = fields.tensor(4, Type.FLOAT32, needs=_ROWS)
+    keys: View = fields.tensor(4, Type.FLOAT32, needs=_ROWS)
+    values: View = fields.tensor(4, Type.FLOAT32, needs=_ROWS)
+    output: View = fields.tensor(4, Type.FLOAT32, needs=_OUT | Needs.UNIT_STRIDE)
+    scale: float = fields.real()
+    softcap: float = fields.real()
+    zeroes_nan: int = fields.flag()
+    mask: View | None = fields.tensor(4, Type.FLOAT32, needs=Needs.UNIT_STRIDE)
+    first: View | None = fields.tensor(2, Type.INT32, needs=Needs.NOTHING)
+    end: View | None = fields.tensor(2, Type.INT32, needs=Needs.NOTHING)
+    hidden: View | None = fields.tensor(4, Type.FLOAT32, needs=Needs.UNIT_STRIDE)
+
+
 ENUMS = (Opcode, Layout, Rounding, Reduction, Sampling, Coordinates, Combination)

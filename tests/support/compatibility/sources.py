@@ -202,6 +202,13 @@ def fused_layers(s):
     return s.done(s.add(ops.MaxPool(*UNEVEN, (2, 2)), inverted_residual(s, _floats(s, 2, 13, 6, 16))))
 
 
+def attention(s):
+    inputs = _floats(s, 1, 4, 3, 5), _floats(s, 1, 2, 6, 5), _floats(s, 1, 2, 6, 2)
+    first, end = s.constant([[0, 1, 2]], np.int32), s.constant([[4, 5, 6]], np.int32)
+    masking = _floats(s, 1, 1, 1, 6), first, end, _floats(s, 1, 4, 1, 1)
+    return s.done(s.add(ops.Attention(0.4), *inputs), s.add(ops.Attention(0.4, 3.0, True), *inputs, *masking))
+
+
 SOURCES = [
     elementwise,
     float32_convolutions,
@@ -219,4 +226,5 @@ SOURCES = [
     weighted_sum,
     ranges,
     fused_layers,
+    attention,
 ]

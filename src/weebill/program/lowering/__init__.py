@@ -2,6 +2,7 @@
 
 from weebill.ir.graph import Graph
 from weebill.program.lowering import (  # noqa: F401
+    attention,
     control,
     convolution,
     elementwise,
