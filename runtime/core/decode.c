@@ -26,7 +26,7 @@ static wb_status decode_size(wb_decoder *decoder, const wb_field *field, wb_dim 
   WB_TRY(check_dim(decoder, dim));
   if (!decoder->session) return WB_OK;
   int64_t value = wb_dim_value(decoder->session, dim);
-  decoder->uses_counts |= wb_last_count(decoder->session, dim) != 0;
+  decoder->roots |= wb_roots(decoder->session, dim);
   if (value < field->low || value > field->high)
     return wb_fail(WB_ERROR_SHAPE, "%lld is out of range", (long long)value);
   *size = (int32_t)value;
@@ -46,10 +46,8 @@ static wb_status decode_tensor(wb_decoder *decoder, const wb_field *field, int32
   if (!decoder->session) return WB_OK;
 
   const wb_tensor *tensor = *result = &decoder->session->tensors[word - 1];
-  if (wb_tensor_uses_counts(decoder->session, word - 1)) {
-    decoder->uses_counts = true;
-    WB_TRY(wb_resolve_tensor(decoder->session, word - 1));
-  }
+  decoder->roots |= decoder->session->tensor_roots[word - 1];
+  if (wb_tensor_uses_counts(decoder->session, word - 1)) WB_TRY(wb_resolve_tensor(decoder->session, word - 1));
   for (int i = 0; decoder->replaced && i < decoder->replaced->count; i++) {
     if (tensor == decoder->replaced->at[i]) tensor = *result = &decoder->replacements[i];
   }

@@ -153,7 +153,7 @@ static bool decode_layer(wb_session *session, int32_t index, wb_fused_layer_reco
   wb_decoder decoder = {.network = network, .session = session};
   return index < network->fused_layers.count &&
          wb_decode(&decoder, wb_fused_layer_fields, network->fused_layers.at[index], record) == WB_OK &&
-         !decoder.uses_counts;
+         !(decoder.roots & WB_COUNT_ROOT);
 }
 
 static bool plan_run(wb_session *session, int32_t first_record, wb_fused_run *run) {

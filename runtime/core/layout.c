@@ -95,7 +95,8 @@ wb_status wb_prepare_step(wb_session *session, wb_prepared_step *step) {
   memset(step->state, 0, kind->operation->state_bytes);
   step->plan = (wb_plan){.machine = &session->machine, .kernel = "plain"};
   wb_status status = wb_decode(&decoder, kind->fields, step->stored->words, step->state);
-  step->uses_counts = decoder.uses_counts;
+  step->roots |= decoder.roots;
+  step->uses_counts = step->roots & WB_COUNT_ROOT;
   step->needed_by = (uint32_t)origin->needed_by;
   step->info.source = origin->source;
   if (status == WB_OK) status = kind->operation->prepare(step->state, &step->plan);
@@ -121,15 +122,21 @@ static void share_out_fetching(wb_session *session) {
   }
 }
 
+/* A new token changes only the cache's length, and most steps and tensors do not depend on that. */
+static bool is_outdated(const wb_session *session, uint32_t roots) {
+  return !session->has_had_layout || roots & (session->changed_roots | WB_COUNT_ROOT);
+}
+
 static wb_status prepare_steps(wb_session *session) {
   session->scratch_bytes = 0;
   for (int32_t i = 0; i < session->network->steps.count; i++) {
     wb_prepared_step *step = &session->steps[i];
-    const wb_status status = wb_prepare_step(session, step);
+    const bool prepares = is_outdated(session, step->roots);
+    const wb_status status = prepares ? wb_prepare_step(session, step) : WB_OK;
     /* Counts stand at their capacities here, which need not agree with each other as the real ones will. */
     if (status != WB_OK && !step->uses_counts) return status;
     session->scratch_bytes = wb_max(session->scratch_bytes, step->plan.scratch_bytes);
-    wb_log(WB_LOG_DEBUG, "step %d: %s, by %s", (int)i, step->info.operation, step->info.kernel);
+    if (prepares) wb_log(WB_LOG_DEBUG, "step %d: %s, by %s", (int)i, step->info.operation, step->info.kernel);
   }
   if (WB_X86) share_out_fetching(session);
   if (WB_MAY_SET(strips, length)) wb_prepare_fused_runs(session);
@@ -142,19 +149,21 @@ static wb_status prepare_steps(wb_session *session) {
 wb_status wb_lay_out(wb_session *session) {
   session->addresses_stale = true;
   for (int32_t i = 0; i < session->network->dims.count; i++) session->dims[i].count = INT64_MAX;
-  for (int32_t i = 0; i < session->network->buffers.count; i++) {
-    if (session->network->buffers.at[i].place != WB_PLACE_STATE) session->buffers[i].data = NULL;
-  }
+  for (int32_t i = 0; i < session->network->buffers.count; i++) session->buffers[i].data = NULL;
   WB_TRY(wb_evaluate_dims(session, 0));
   WB_TRY(check_input_shapes(session));
   WB_TRY(wb_check_sizes(session, 0));
   WB_TRY(place_buffers(session));
   for (int32_t i = 0; i < session->network->tensors.count; i++) {
-    if (!wb_tensor_uses_counts(session, i)) WB_TRY(wb_resolve_tensor(session, i));
+    if (!session->buffers[session->network->tensors.at[i].buffer].data) session->tensors[i].data = NULL;
+    if (!wb_tensor_uses_counts(session, i) && is_outdated(session, session->tensor_roots[i]))
+      WB_TRY(wb_resolve_tensor(session, i));
   }
   WB_TRY(describe_inputs(session));
   WB_TRY(wb_describe_outputs(session));
   WB_TRY(prepare_steps(session));
+  session->has_had_layout = true;
+  session->changed_roots = 0;
   return WB_ON_DEVICE(session, wb_device_plan(session->device));
 }
 
@@ -164,6 +173,7 @@ void wb_update_addresses(wb_session *session) {
     wb_buffer *buffer = &session->buffers[i];
     switch (network->buffers.at[i].place) {
       case WB_PLACE_ARENA: buffer->data = session->arena + buffer->offset; break;
+      case WB_PLACE_STATE: buffer->data = buffer->held; break;
       case WB_PLACE_INPUT: buffer->data = session->inputs[buffer->offset].data; break;
     }
   }

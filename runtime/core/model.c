@@ -70,6 +70,12 @@ static wb_status check_last_tensor(const wb_network *network) {
   return WB_OK;
 }
 
+static wb_status check_last_kept_size(const wb_network *network) {
+  const wb_dim size = network->kept_sizes.at[network->kept_sizes.count - 1].size;
+  WB_REQUIRE(size & 1 && network->dims.at[size / 2].formula == WB_FORMULA_KEPT);
+  return WB_OK;
+}
+
 #define READ_INTO(table, name)                                       \
   do {                                                               \
     wb_##name##_record record;                                       \
@@ -93,6 +99,7 @@ static wb_status read_record(wb_model *model, uint32_t code, wb_words words) {
     case WB_RECORD_BUFFER: READ_INTO(network->buffers, buffer); return WB_OK;
     case WB_RECORD_TENSOR: READ_INTO(network->tensors, tensor); return check_last_tensor(network);
     case WB_RECORD_CHECK: READ_INTO(network->checks, check); return WB_OK;
+    case WB_RECORD_KEPT_SIZE: READ_INTO(network->kept_sizes, kept_size); return check_last_kept_size(network);
     case WB_RECORD_NOTE: READ_INTO(network->notes, note); return WB_OK;
     case WB_RECORD_FUSED_LAYER: return read_fused_layer(&decoder, network, words);
     default: return code >= WB_FIRST_SKIPPABLE ? WB_OK : read_step(&decoder, network, code, words);
@@ -186,8 +193,8 @@ void wb_model_free(wb_model *model) {
   if (!model) return;
   for (int32_t i = 0; i < model->networks.count; i++) {
     const wb_network *n = &model->networks.at[i];
-    void *tables[] = {n->dims.at,   n->buffers.at, n->tensors.at, n->inputs.at,      n->outputs.at,
-                      n->checks.at, n->notes.at,   n->steps.at,   n->fused_layers.at};
+    void *tables[] = {n->dims.at,   n->buffers.at, n->tensors.at, n->inputs.at,       n->outputs.at,
+                      n->checks.at, n->notes.at,   n->steps.at,   n->fused_layers.at, n->kept_sizes.at};
     for (size_t table = 0; table < sizeof tables / sizeof *tables; table++) free(tables[table]);
   }
   free(model->networks.at);

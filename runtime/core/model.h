@@ -31,6 +31,7 @@ typedef struct {
   WB_TABLE(wb_tensor_record) tensors;
   WB_TABLE(wb_port_record) inputs, outputs;
   WB_TABLE(wb_check_record) checks;
+  WB_TABLE(wb_kept_size_record) kept_sizes;
   WB_TABLE(wb_note_record) notes;
   WB_TABLE(wb_stored_step) steps;
   WB_TABLE(wb_words) fused_layers;
@@ -47,7 +48,7 @@ struct wb_model {
 typedef struct {
   const wb_network *network;
   wb_session *session;
-  bool uses_counts;           /* set if the record depends on a size that the data decides */
+  uint32_t roots;             /* of the sizes that the record depends on */
   const wb_tensors *replaced; /* if any, the record gets `replacements` in their place */
   const wb_tensor *replacements;
 } wb_decoder;

@@ -212,6 +212,8 @@ static wb_status check_ready(const wb_session *session) {
 
 static wb_status run(wb_session *session, uint32_t wanted) {
   WB_TRY(check_ready(session));
+  const bool starts = wanted && !session->computed;
+  if (starts && session->has_outgrown_layout) WB_TRY(wb_renew_layout(session, NULL, NULL));
   if (session->addresses_stale) wb_update_addresses(session);
   WB_TRY(WB_ON_DEVICE(session, wb_device_begin_run(session->device, wanted)));
   for (int32_t i = 0; session->profiling && i < session->network->steps.count; i++) session->steps[i].info.seconds = 0;
@@ -230,6 +232,7 @@ static wb_status run(wb_session *session, uint32_t wanted) {
   if (session->placement.binds) wb_bind_thread(&callers_processors);
   if (status == WB_OK) status = wb_describe_outputs(session);
   if (status == WB_OK) status = WB_ON_DEVICE(session, wb_device_end_run(session->device));
+  if (WB_KEEPS_SIZES && status == WB_OK && starts) wb_advance_kept_sizes(session);
   session->computed = status == WB_OK ? session->computed | wanted : 0;
   return status;
 }

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "config.h"
+
 static wb_status out_of_memory(size_t bytes) {
   return wb_fail(WB_ERROR_MEMORY, "%zu bytes cannot be allocated", bytes);
 }
@@ -19,6 +21,7 @@ static wb_status allocate_tables(wb_session *session) {
   ALLOCATE(session->dims, network->dims.count);
   ALLOCATE(session->buffers, network->buffers.count);
   ALLOCATE(session->tensors, network->tensors.count);
+  ALLOCATE(session->tensor_roots, network->tensors.count);
   ALLOCATE(session->steps, network->steps.count);
   ALLOCATE(session->inputs, network->inputs.count);
   ALLOCATE(session->outputs, network->outputs.count);
@@ -31,22 +34,6 @@ static wb_status allocate_tables(wb_session *session) {
     step->state = malloc(step->stored->kind->operation->state_bytes);
     if (!step->state) return out_of_memory(step->stored->kind->operation->state_bytes);
   }
-  return WB_OK;
-}
-
-/* State is kept apart from the arena, so that it outlives a resize and a shared arena. */
-static wb_status allocate_state(wb_session *session) {
-  for (int32_t i = 0; i < session->network->buffers.count; i++) {
-    const wb_buffer_record *record = &session->network->buffers.at[i];
-    if (record->place != WB_PLACE_STATE) continue;
-    const int64_t offset = wb_dim_value(session, record->offset), bytes = wb_dim_value(session, record->bytes);
-    WB_REQUIRE(!wb_is_free(session, record->offset) && !wb_is_free(session, record->bytes));
-    WB_REQUIRE(offset >= 0 && bytes >= 0 && offset + bytes <= session->model->weight_bytes);
-    session->buffers[i].offset = (ptrdiff_t)offset;
-    session->buffers[i].bytes = (ptrdiff_t)bytes;
-    ALLOCATE(session->buffers[i].data, bytes);
-  }
-  wb_reset(session);
   return WB_OK;
 }
 
@@ -94,11 +81,14 @@ static wb_status fit_arena(wb_session *session) {
     return wb_fail(WB_ERROR_MEMORY, "the sizes need an arena of %zu bytes, but it has %zu", bytes,
                    session->arena_capacity);
   }
-  char *arena = wb_map_memory(bytes, false);
+  /* Sizes that creep up, as a cache's do, must not map a new arena each time. Spare pages are never touched. */
+  size_t capacity = (size_t)wb_max((ptrdiff_t)bytes, (ptrdiff_t)(session->arena_capacity / 2 * 3));
+  char *arena = wb_map_memory(capacity, false);
+  if (!arena) arena = wb_map_memory(capacity = bytes, false);
   if (!arena) return out_of_memory(bytes);
   release_arena(session);
   session->arena = arena;
-  session->arena_capacity = bytes;
+  session->arena_capacity = capacity;
   return WB_OK;
 }
 
@@ -117,26 +107,35 @@ static wb_status apply_sizes(wb_session *session, const int64_t *const *shapes, 
   }
   WB_TRY(wb_lay_out(session));
   if (arena_bytes) *arena_bytes = needed_bytes(session);
-  return fit_arena(session);
+  WB_TRY(fit_arena(session));
+  return wb_fit_state(session);
 }
 
-wb_status wb_resize(wb_session *session, const int64_t *const *shapes, size_t *arena_bytes) {
+wb_status wb_renew_layout(wb_session *session, const int64_t *const *shapes, size_t *arena_bytes) {
   const size_t shape_bytes = (size_t)session->network->inputs.count * sizeof(wb_shape);
   memcpy(session->previous_shapes, session->input_shapes, shape_bytes);
   session->computed = 0;
+  if (WB_KEEPS_SIZES) wb_take_kept_sizes(session, false);
   const wb_status status = apply_sizes(session, shapes, arena_bytes);
   if (status == WB_OK) {
     session->sized = true;
-    for (int32_t i = 0; i < session->network->inputs.count; i++) session->inputs[i].data = NULL;
+    session->has_outgrown_layout = false;
   } else if (session->sized) {
     char cause[WB_MESSAGE_BYTES]; /* even a layout that succeeds can leave a message */
     memcpy(cause, wb_error_message(), sizeof cause);
     memcpy(session->input_shapes, session->previous_shapes, shape_bytes);
-    session->sized = wb_lay_out(session) == WB_OK;
+    if (WB_KEEPS_SIZES) wb_take_kept_sizes(session, true);
+    session->sized = wb_lay_out(session) == WB_OK && wb_fit_state(session) == WB_OK;
     wb_fail(status, "%s", cause);
   } else {
     describe_unsized_ports(session);
   }
+  return status;
+}
+
+wb_status wb_resize(wb_session *session, const int64_t *const *shapes, size_t *arena_bytes) {
+  const wb_status status = wb_renew_layout(session, shapes, arena_bytes);
+  for (int32_t i = 0; status == WB_OK && i < session->network->inputs.count; i++) session->inputs[i].data = NULL;
   return wb_report(status);
 }
 
@@ -175,7 +174,6 @@ static wb_status set_up(wb_session *session, const wb_options *options) {
   WB_TRY(allocate_tables(session));
   wb_trace_dims(session);
   WB_TRY(wb_evaluate_dims(session, 0));
-  WB_TRY(allocate_state(session));
   WB_TRY(wb_open_backend(session, options));
   if (!describe_unsized_ports(session)) {
     WB_TRY(apply_sizes(session, NULL, NULL));
@@ -214,22 +212,12 @@ void wb_session_free(wb_session *session) {
     free(session->steps[i].state);
     free(session->steps[i].fused_run);
   }
-  for (int32_t i = 0; session->buffers && i < session->network->buffers.count; i++) {
-    if (session->network->buffers.at[i].place == WB_PLACE_STATE) free(session->buffers[i].data);
-  }
-  void *arrays[] = {session->dims,   session->buffers, session->tensors,      session->steps,
-                    session->inputs, session->outputs, session->input_shapes, session->previous_shapes};
+  for (int32_t i = 0; session->buffers && i < session->network->buffers.count; i++) free(session->buffers[i].held);
+  void *arrays[] = {session->dims,         session->buffers,         session->tensors,
+                    session->steps,        session->inputs,          session->outputs,
+                    session->input_shapes, session->previous_shapes, session->tensor_roots};
   for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
   free(session);
-}
-
-void wb_reset(wb_session *session) {
-  session->computed = 0;
-  for (int32_t i = 0; i < session->network->buffers.count; i++) {
-    const wb_buffer *buffer = &session->buffers[i];
-    if (session->network->buffers.at[i].place != WB_PLACE_STATE) continue;
-    memcpy(buffer->data, session->model->weights + buffer->offset, (size_t)buffer->bytes);
-  }
 }
 
 size_t wb_arena_bytes(const wb_session *session) { return session->sized ? needed_bytes(session) : 0; }

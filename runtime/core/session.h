@@ -9,12 +9,19 @@ typedef struct {
   int64_t value;
   int64_t count;      /* what the data last made a COUNT */
   int32_t last_count; /* 1 + the index of the last COUNT that it depends on, or 0 */
-  bool is_free;       /* it depends on an input's size or on a COUNT */
+  uint32_t roots;     /* what it depends on: WB_COUNT_ROOT, and a bit for each INPUT or KEPT, which many may share */
+  /* Of a KEPT: its value in this layout, in the one before, and for the next run. */
+  int64_t kept, previous, next;
 } wb_dim_state;
+
+#define WB_COUNT_ROOT (UINT32_C(1) << 31)
+#define WB_KEEPS_SIZES WB_MAY_REACH(kept_size, is_length, 0)
 
 typedef struct {
   char *data;
   ptrdiff_t offset, bytes;
+  char *held; /* a state's memory */
+  ptrdiff_t held_bytes;
 } wb_buffer;
 
 typedef struct {
@@ -23,7 +30,7 @@ typedef struct {
   void *state;
   wb_plan plan;
   wb_fused_run *fused_run; /* that starts with it */
-  uint32_t needed_by;
+  uint32_t needed_by, roots;
   bool uses_counts; /* so it is prepared again before each run */
 } wb_prepared_step;
 
@@ -51,6 +58,7 @@ struct wb_session {
   wb_dim_state *dims;
   wb_buffer *buffers;
   wb_tensor *tensors;
+  uint32_t *tensor_roots;
   wb_prepared_step *steps;
   wb_tensor_info *inputs, *outputs;
   wb_shape *input_shapes, *previous_shapes;
@@ -60,8 +68,11 @@ struct wb_session {
   bool owns_arena;
   ptrdiff_t tensor_bytes, scratch_bytes; /* the arena holds the tensors, then each thread's scratch */
 
-  bool sized, addresses_stale, profiling, has_counts;
-  uint32_t computed; /* a bit for each output that holds its value for the current inputs */
+  bool sized, addresses_stale, profiling;
+  bool has_outgrown_layout; /* a kept size has changed, or the state's memory is gone */
+  bool has_had_layout;
+  uint32_t changed_roots; /* since the last layout that succeeded */
+  uint32_t computed;      /* a bit for each output that holds its value for the current inputs */
 };
 
 static inline int64_t wb_dim_value(const wb_session *session, wb_dim dim) {
@@ -72,8 +83,14 @@ static inline int32_t wb_last_count(const wb_session *session, wb_dim dim) {
   return dim & 1 ? session->dims[dim / 2].last_count : 0;
 }
 
-static inline bool wb_is_free(const wb_session *session, wb_dim dim) {
-  return dim & 1 && session->dims[dim / 2].is_free;
+static inline uint32_t wb_roots(const wb_session *session, wb_dim dim) {
+  return dim & 1 ? session->dims[dim / 2].roots : 0;
+}
+
+static inline bool wb_is_free(const wb_session *session, wb_dim dim) { return wb_roots(session, dim) != 0; }
+
+static inline bool wb_tensor_uses_counts(const wb_session *session, int32_t index) {
+  return session->tensor_roots[index] & WB_COUNT_ROOT;
 }
 
 /* backend.c */
@@ -82,11 +99,18 @@ wb_status wb_open_backend(wb_session *session, const wb_options *options);
 /* hook.c */
 void wb_call_hook(const wb_session *session, int32_t step);
 
+/* session.c */
+wb_status wb_renew_layout(wb_session *session, const int64_t *const *shapes, size_t *arena_bytes);
+
+/* state.c */
+wb_status wb_fit_state(wb_session *session);
+void wb_advance_kept_sizes(wb_session *session);           /* after a run */
+void wb_take_kept_sizes(wb_session *session, bool undoes); /* before a layout */
+
 /* sizes.c */
 void wb_trace_dims(wb_session *session);
 wb_status wb_evaluate_dims(wb_session *session, int32_t first);
 wb_status wb_check_sizes(const wb_session *session, int32_t last_count);
-bool wb_tensor_uses_counts(const wb_session *session, int32_t index);
 wb_status wb_resolve_tensor(wb_session *session, int32_t index);
 
 /* layout.c */

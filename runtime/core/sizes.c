@@ -1,17 +1,28 @@
 /* Evaluates the table of sizes, and proves that views lie in their buffers. */
 #include "core/session.h"
 
+static uint32_t roots_of_tensor(const wb_session *session, const wb_tensor_record *record) {
+  const wb_buffer_record *buffer = &session->network->buffers.at[record->buffer];
+  uint32_t roots = wb_roots(session, record->offset) | wb_roots(session, buffer->bytes);
+  if (buffer->place == WB_PLACE_WEIGHTS) roots |= wb_roots(session, buffer->offset);
+  for (int axis = 0; axis < record->shape.count; axis++)
+    roots |= wb_roots(session, record->shape.at[axis]) | wb_roots(session, record->strides.at[axis]);
+  return roots;
+}
+
 void wb_trace_dims(wb_session *session) {
-  for (int32_t i = 0; i < session->network->dims.count; i++) {
-    const wb_dim_record *record = &session->network->dims.at[i];
+  const wb_network *network = session->network;
+  for (int32_t i = 0, given = 0; i < network->dims.count; i++) {
+    const wb_dim_record *record = &network->dims.at[i];
     wb_dim_state *dim = &session->dims[i];
     const bool is_count = record->formula == WB_FORMULA_COUNT;
-    dim->is_free = is_count || record->formula == WB_FORMULA_INPUT || wb_is_free(session, record->a) ||
-                   wb_is_free(session, record->b);
+    dim->roots = wb_roots(session, record->a) | wb_roots(session, record->b) | (is_count ? WB_COUNT_ROOT : 0);
+    if (record->formula == WB_FORMULA_INPUT || record->formula == WB_FORMULA_KEPT) dim->roots |= 1u << given++ % 31;
     dim->last_count =
         is_count ? i + 1 : (int32_t)wb_max(wb_last_count(session, record->a), wb_last_count(session, record->b));
-    session->has_counts |= is_count;
   }
+  for (int32_t i = 0; i < network->tensors.count; i++)
+    session->tensor_roots[i] = roots_of_tensor(session, &network->tensors.at[i]);
 }
 
 static int64_t magnitude(int64_t x) { return x < 0 ? -x : x; }
@@ -26,6 +37,7 @@ wb_status wb_evaluate_dims(wb_session *session, int32_t first) {
     switch (record->formula) {
       case WB_FORMULA_INPUT: value = session->input_shapes[a].sizes[b]; break;
       case WB_FORMULA_COUNT: value = session->dims[i].count < a ? session->dims[i].count : a; break;
+      case WB_FORMULA_KEPT: value = session->dims[i].kept; break;
       case WB_FORMULA_ADD: value = a + b; break;
       case WB_FORMULA_SUBTRACT: value = a - b; break;
       case WB_FORMULA_MULTIPLY: value = a && magnitude(b) > limit / magnitude(a) ? limit + 1 : a * b; break;
@@ -34,6 +46,8 @@ wb_status wb_evaluate_dims(wb_session *session, int32_t first) {
       case WB_FORMULA_MAX: value = a > b ? a : b; break;
     }
     if (magnitude(value) > limit) return wb_fail(WB_ERROR_SHAPE, "the sizes are too large");
+    const bool is_root = record->formula == WB_FORMULA_INPUT || record->formula == WB_FORMULA_KEPT;
+    if (is_root && value != session->dims[i].value) session->changed_roots |= session->dims[i].roots;
     session->dims[i].value = value;
   }
   return WB_OK;
@@ -48,16 +62,6 @@ wb_status wb_check_sizes(const wb_session *session, int32_t last_count) {
     if (check->equal ? left != right : left < right) return wb_fail(WB_ERROR_SHAPE, "%s", check->message);
   }
   return WB_OK;
-}
-
-bool wb_tensor_uses_counts(const wb_session *session, int32_t index) {
-  if (!session->has_counts) return false;
-  const wb_tensor_record *record = &session->network->tensors.at[index];
-  int32_t found = wb_last_count(session, record->offset);
-  for (int axis = 0; axis < record->shape.count; axis++) {
-    found |= wb_last_count(session, record->shape.at[axis]) | wb_last_count(session, record->strides.at[axis]);
-  }
-  return found != 0;
 }
 
 /* The one proof that a view lies in its buffer. */

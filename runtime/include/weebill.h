@@ -149,7 +149,8 @@ WB_API const char *wb_metadata_key(const wb_session *session, int index);
 /* The session reads the input in place at each run, and never writes to it. Align it to its element size. */
 WB_API wb_status wb_set_input(wb_session *session, int index, const void *data, size_t bytes);
 
-/* Computes every output. On the CPU, it allocates nothing. */
+/* Computes every output. On the CPU, it allocates nothing, unless the state has free sizes and needs more room.
+ * A run that fails leaves the state as it was. */
 WB_API wb_status wb_run(wb_session *session);
 
 /* Computes only what these outputs need and has not been computed since the last wb_set_input. */
@@ -159,8 +160,14 @@ WB_API wb_status wb_run_outputs(wb_session *session, const int *indices, int cou
  * anything but 0. The state may then be partly updated. NULL ends the checks. */
 WB_API void wb_set_stop_check(wb_session *session, int (*check)(void *user), void *user);
 
-/* Puts the state that outlives a run back to its first contents. */
+/* Puts the state that outlives a run back to its first contents, and empties a cache. */
 WB_API void wb_reset(wb_session *session);
+
+/* How many positions the cache holds, or -1 if no state of the model grows. */
+WB_API int64_t wb_cache_length(const wb_session *session);
+
+/* Forgets the positions from `length` on. If the model overwrites any of its state, `length` must be 0. */
+WB_API wb_status wb_truncate_cache(wb_session *session, int64_t length);
 
 /* Gives the inputs new sizes: `shapes[i]` has one for each axis of input i, or is NULL to keep them.
  * `arena_bytes`, unless NULL, receives what they need, also when the arena is too small for it.

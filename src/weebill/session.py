@@ -98,6 +98,7 @@ class Session:
         self._asked: set[str] = set()
         self._last_run: _SmallRun | None = None
         self._guard = SessionLock()
+        self._grows = self.cache_length is not None  # so its outputs move from run to run
         self._signals = SignalWatch()
         self._runtime.wb_set_stop_check(self._handle, self._signals.stop_check, None)
         device = self._runtime.wb_session_device(self._handle)
@@ -138,12 +139,26 @@ class Session:
             return self._run_all(arrays) if outputs is None else self._run_some(arrays, outputs)
 
     def reset(self) -> None:
-        """Clears the state that a recurrent model keeps from run to run."""
+        """Clears the state that the model keeps from run to run, and empties its cache."""
         with self._guard.lock:
             self._runtime.wb_reset(self._handle)
 
+    @property
+    def cache_length(self) -> int | None:
+        """How many positions the cache holds, or None if no state of the model grows."""
+        with self._guard.lock:
+            length: int = self._runtime.wb_cache_length(self._handle)
+        return None if length < 0 else length
+
+    def truncate_cache(self, length: int) -> None:
+        """Forgets the positions from `length` on, so that the next run goes on from there."""
+        if not isinstance(length, int | np.integer) or not 0 <= length < 2**63:
+            raise Error(f"a cache's length must be a whole number from 0, not {length!r}")
+        with self._guard.lock:
+            check(self._runtime.wb_truncate_cache(self._handle, length))
+
     def _run_all(self, arrays: list[np.ndarray]) -> dict[str, np.ndarray]:
-        is_small = sum(array.nbytes for array in arrays) <= _SMALL_FEED_BYTES
+        is_small = not self._grows and sum(array.nbytes for array in arrays) <= _SMALL_FEED_BYTES
         arrays = [array.copy() for array in arrays] if is_small else arrays
         self._bind(arrays)
         self._check_run(self._runtime.wb_run(self._handle))

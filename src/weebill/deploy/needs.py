@@ -28,7 +28,7 @@ def needs_of(model: bytes, target: LinuxTarget) -> RuntimeParts:
                 _add_matrix_kernels(needs, op)
             if isinstance(op, operations.Attention):
                 needs.wide_layouts.add(Layout.FLOAT32)
-        for record in (*program.operations, *(program.fused_layers or ())):
+        for record in (*program.operations, *program.kept_sizes, *(program.fused_layers or ())):
             _add_fields(needs, record)
     return needs
 

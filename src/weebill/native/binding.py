@@ -100,6 +100,8 @@ _SIGNATURES = {
     "wb_run_outputs": (c_int, c_void_p, POINTER(c_int), c_int),
     "wb_set_stop_check": (None, c_void_p, StopCheck, c_void_p),
     "wb_reset": (None, c_void_p),
+    "wb_cache_length": (c_int64, c_void_p),
+    "wb_truncate_cache": (c_int, c_void_p, c_int64),
     "wb_resize": (c_int, c_void_p, POINTER(POINTER(c_int64)), POINTER(c_size_t)),
     "wb_arena_bytes": (c_size_t, c_void_p),
     "wb_list_devices": (c_int, DeviceFunction, c_void_p),

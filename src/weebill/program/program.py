@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from weebill.ir.graph import Condition, Quantization
+from weebill.ir.graph import Condition, Dim, Quantization
 from weebill.program.operations import Block, Operation
-from weebill.program.tables import FusedLayer
+from weebill.program.tables import Check, FusedLayer, KeptSize
 from weebill.program.views import View
 from weebill.targets import AVX2, KernelCosts
 
@@ -27,6 +27,10 @@ class Program:
     saves_memory: bool = False
     costs: KernelCosts = AVX2  # to pack the weights by; a file does not keep them
     fused_layers: list[FusedLayer] | None = None  # of packed operations; None leaves them to the cost model
+    # For state with free sizes: what the session keeps, the limits on it, and the formulas of capacities by name.
+    kept_sizes: list[KeptSize] = field(default_factory=list)
+    state_checks: list[Check] = field(default_factory=list)
+    capacities: dict[str, Dim] = field(default_factory=dict)
 
     def fused_runs(self) -> list[list[FusedLayer]]:
         layers = self.fused_layers or []

@@ -31,6 +31,7 @@ class Formula(enum.IntEnum):
     FLOOR_DIVIDE = 5
     MIN = 6
     MAX = 7
+    KEPT = 8  # 0 at first, and then as a KeptSize says
 
 
 class Place(enum.IntEnum):
@@ -57,9 +58,12 @@ class Dim(Record, code=2):
 
 @dataclass(kw_only=True)
 class Buffer(Record, code=3):
+    """A state with `rows` starts as zeros. When its size changes, each of those equal parts keeps its first bytes."""
+
     place: int = fields.choice(Place)
     offset: Any = fields.dim()
     bytes: Any = fields.dim()
+    rows: Any = fields.dim()
 
 
 @dataclass(kw_only=True)
@@ -94,6 +98,16 @@ class Check(Record, code=6):
     right: Any = fields.dim()
     equal: int = fields.flag()
     message: str = fields.text()
+
+
+@dataclass(kw_only=True)
+class KeptSize(Record, code=7):
+    """After each run that succeeds, the KEPT dim `size` takes the value of `next`."""
+
+    size: Any = fields.dim()
+    next: Any = fields.dim()
+    is_length: int = fields.flag()  # of a cache
+    can_be_cut: int = fields.flag()  # lowering it undoes the runs since it was that low
 
 
 @dataclass(kw_only=True)

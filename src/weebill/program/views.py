@@ -53,6 +53,7 @@ class Buffer:
     size: Dim  # in bytes
     data: np.ndarray | None = None  # of weights, or a state's first contents
     offset: Dim = 0  # in its place, if it was read from a file
+    rows: Dim = 0  # of a state with free sizes: see `tables.Buffer`
 
 
 @dataclass(frozen=True)

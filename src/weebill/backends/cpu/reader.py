@@ -20,6 +20,7 @@ from weebill.program.views import Buffer, View
 _LISTS = (Kind.TEXT, Kind.WORDS, Kind.DIMS, Kind.TENSORS, Kind.GROUP)
 _FORMULAS: dict[int, Callable[[int, int], int]] = {
     Formula.COUNT: lambda capacity, _: capacity,
+    Formula.KEPT: lambda *_: 0,
     Formula.ADD: operator.add,
     Formula.SUBTRACT: operator.sub,
     Formula.MULTIPLY: operator.mul,
@@ -40,7 +41,8 @@ def read(contents: bytes, network: str | None = None) -> Program:
 def read_packed(contents: bytes, network: str | None = None, shapes: InputShapes | None = None) -> Program:
     """The network as the runtime runs it. Its weights are views of `contents`.
 
-    With the inputs' shapes, each size is a number. Without, one that is not fixed becomes a symbol with no formula.
+    With the inputs' shapes, each size is a number, as for a first run.
+    Without, one that is not fixed becomes a symbol with no formula.
     """
     (weights_at,) = struct.unpack_from("<24xQ", contents)
     reader = _NetworkReader(np.frombuffer(contents, np.uint8)[weights_at:], shapes)
@@ -78,9 +80,9 @@ class _NetworkReader:
             case tables.Dim():
                 self._dims.append(self._evaluate(record))
             case tables.Buffer():
-                has_data = record.place in (Place.WEIGHTS, Place.STATE)
+                has_data = record.place in (Place.WEIGHTS, Place.STATE) and record.rows == 0
                 data = self._weights[record.offset : record.offset + record.bytes] if has_data else None
-                self._buffers.append(Buffer(Place(record.place), record.bytes, data, record.offset))
+                self._buffers.append(Buffer(Place(record.place), record.bytes, data, record.offset, record.rows))
             case tables.Tensor():
                 buffer, dtype = self._buffers[record.buffer], np.dtype(Type(record.type).name.lower())
                 self._views.append(View(buffer, dtype, record.shape, record.strides, record.offset))
@@ -88,6 +90,8 @@ class _NetworkReader:
                 quantization = Quantization(record.scale, record.zero) if record.scale else None
                 ports = self.program.outputs if record.is_output else self.program.inputs
                 ports.append(Port(record.name, self._views[record.tensor], quantization, bool(record.is_squeezed)))
+            case tables.KeptSize():
+                self.program.kept_sizes.append(record)
             case tables.Note():
                 self.program.metadata[record.key] = record.value
             case tables.FusedLayer():

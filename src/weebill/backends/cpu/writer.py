@@ -92,6 +92,7 @@ class _NetworkWriter:
         self._formulas: dict[tuple[int, int, int], _Ref] = {}
         self._counts: dict[str, _Ref] = {}
         self._dim_records = 0
+        self._kept: dict[str, _Ref] = {}
         self._buffers: dict[Buffer, int] = {}
         self._tensors: dict[View, int] = {}
         self._offsets: dict[Buffer, int] = {}
@@ -102,6 +103,7 @@ class _NetworkWriter:
         plan = plan_arena(lifetimes(program), program.saves_memory)
         check_arena(program, plan)
         self._record(tables.Model(name=name, takes_empty=True))
+        self._kept = {str(kept.size): self._new_dim(Formula.KEPT, _Ref(0), _Ref(0)) for kept in program.kept_sizes}
         self._place(plan)
         for port in program.inputs:
             self._port(port, is_output=False)
@@ -111,6 +113,8 @@ class _NetworkWriter:
             self._record(layer)
         for port in program.outputs:
             self._port(port, is_output=True)
+        for record in (*program.kept_sizes, *program.state_checks):
+            self._record(record)
         rules = [
             rule
             for rule in program.conditions
@@ -199,8 +203,11 @@ class _NetworkWriter:
 
     def _buffer(self, buffer: Buffer) -> int:
         if buffer not in self._buffers:
-            offset = self._offsets[buffer] if buffer.data is None else self.weights.add(buffer)
-            self._record(tables.Buffer(place=buffer.place, offset=offset, bytes=buffer.size))
+            if buffer.data is not None:
+                offset: Dim = self.weights.add(buffer)
+            else:
+                offset = buffer.offset if buffer.place == Place.STATE else self._offsets[buffer]
+            self._record(tables.Buffer(place=buffer.place, offset=offset, bytes=buffer.size, rows=buffer.rows))
             self._buffers[buffer] = len(self._buffers)
         return self._buffers[buffer]
 
@@ -229,6 +236,10 @@ class _NetworkWriter:
         return self._formula(Formula.ADD, scaled, self._number(low))
 
     def _atom(self, atom: dims.Atom) -> _Ref:
+        if atom.text in self._kept:
+            return self._kept[atom.text]
+        if atom.text in self.program.capacities:
+            return self._dim(self.program.capacities[atom.text])
         if atom.kind == "symbol":
             if not (where := self._input_axis(atom)):
                 raise Error(f"no input gives the size {atom.text}")
@@ -246,7 +257,9 @@ class _NetworkWriter:
 
     def _is_defined(self, atom: dims.Atom) -> bool:
         """A condition may be left over from a part of the graph that is gone."""
-        return atom.text in self._counts if atom.kind == "count" else self._input_axis(atom) is not None
+        if atom.kind == "count":
+            return atom.text in self._counts
+        return atom.text in self._kept or self._input_axis(atom) is not None
 
     def _formula(self, formula: Formula, a: _Ref, b: _Ref) -> _Ref:
         if (formula, a, b) not in self._formulas:
