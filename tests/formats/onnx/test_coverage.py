@@ -17,7 +17,6 @@ from weebill.formats.onnx.registry import CONVERTERS
 
 # They choose among answers that are all valid, or apply only to forms that are refused.
 WITHOUT_EFFECT = {
-    "accuracy_level",
     "mask_index_type",
     "past_present_share_buffer",
     "rotary_embedding_dim",

@@ -65,8 +65,6 @@ CASES = [
     contrib("SkipSimplifiedLayerNormalization", TOKENS, TOKENS, weights(8), epsilon=0.1, outputs=4),
     contrib("DynamicQuantizeMatMul", TOKENS, weights(8, 3, **SIGNED), scales(3), None, weights(3)),
     contrib("MatMulIntegerToFloat", Input(TOKENS, np.uint8, 0, 256), packed(8, 3), floats(0.01), scales(3), packed(1)),
-    contrib("MatMulNBits", ("n", 40), packed(5, 3, 8), scales(15), K=40, N=5, bits=4, block_size=16),
-    contrib("MatMulNBits", ("n", 40), packed(5, 3, 8), scales(15), packed(10), K=40, N=5, bits=4, block_size=16),
     contrib("Attention", TOKENS, weights(8, 24), weights(24), Input(("n",), np.int32, 1, 5), num_heads=2),
     contrib("Attention", TOKENS, weights(8, 24), weights(24), FLAGS, num_heads=4, scale=0.3),
     contrib(

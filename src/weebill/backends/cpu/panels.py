@@ -55,10 +55,10 @@ def _to_panels(weights: np.ndarray, format: WeightFormat) -> np.ndarray:
     """[groups, outputs, segments, depth] to [groups][panels][segments][steps][16][elements of a step]."""
     groups, outputs, segments, depth = weights.shape
     panels, steps = -(-outputs // PANEL), -(-depth // format.step)
-    padded = np.zeros((groups, panels * PANEL, segments, steps * format.step), format.element.name.lower())
-    padded[:, :outputs, :, :depth] = weights
+    missing = [(0, 0), (0, panels * PANEL - outputs), (0, 0), (0, steps * format.step - depth)]
+    padded = np.pad(weights, missing) if np.any(missing) else weights
     split = padded.reshape(groups, panels, PANEL, segments, steps, format.step)
-    return np.ascontiguousarray(split.transpose(0, 1, 3, 4, 2, 5))
+    return split.transpose(0, 1, 3, 4, 2, 5).astype(format.element.name.lower(), "C")
 
 
 def _from_panels(packed: np.ndarray, shape: WeightShape, format: WeightFormat) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from weebill.ir.graph import Graph, Node, Value, dims
-from weebill.ir.ops import Dequantize, Map, Opaque, Reshape, Transpose
+from weebill.ir.ops import Dequantize, Map, Opaque, Reshape, Slice, Transpose
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.folding import evaluate_constants
 from weebill.support.errors import UnsupportedError
@@ -34,7 +34,7 @@ def as_weights(b: Builder, x: Value) -> Value:
 
 def _is_weight_step(node: Node) -> bool:
     op = node.op
-    return isinstance(op, Dequantize | Transpose | Reshape) or (isinstance(op, Map) and op.function == "mul")
+    return isinstance(op, Dequantize | Transpose | Reshape | Slice) or (isinstance(op, Map) and op.function == "mul")
 
 
 def _recipe(x: Value) -> list[Node] | None:

@@ -25,6 +25,7 @@ CONTRIBUTED = {
     "FusedConv": (4, f"{_WINDOW} activation activation_params dilations group"),
     "FusedGemm": (3, "activation activation_alpha activation_beta activation_gamma alpha beta transA transB"),
     "FusedMatMul": (2, "alpha transA transB transBatchA transBatchB"),
+    "GatherBlockQuantized": (4, "bits block_size gather_axis quantize_axis"),
     "Gelu": (1, ""),
     "MatMulIntegerToFloat": (7, ""),
     "MatMulNBits": (6, "K N accuracy_level bits block_size weight_prepacked"),

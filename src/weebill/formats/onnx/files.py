@@ -67,6 +67,8 @@ def read_tensor(tensor: TensorProto | onnx.SparseTensorProto, file: Path | None,
             raise ValueError("a size is negative")
         if tensor.data_location == TensorProto.EXTERNAL:
             raw = _external_bytes(tensor, file, budget)
+            if helper.np_dtype_to_tensor_dtype(dtype) == tensor.data_type:
+                return np.frombuffer(raw, dtype).reshape(tuple(tensor.dims))  # protobuf would copy it twice
             tensor = TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=raw)
         with np.errstate(over="ignore"):
             return numpy_helper.to_array(tensor).astype(dtype, copy=False)

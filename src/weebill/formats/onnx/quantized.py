@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 from onnx import TensorProto
 
+from weebill.formats.block_matrix import Blocked
 from weebill.formats.layers import convolve_with_computed_zero
 from weebill.formats.onnx import convolution, linear, pooling, reduction
 from weebill.formats.onnx.casts import cast
@@ -15,7 +16,7 @@ from weebill.formats.terms import Term, along, positions
 from weebill.ir.graph import Quantization, Value, dims
 from weebill.ir.ops import Conv, Dequantize, MatMul, Quantize
 from weebill.ir.ops.builder import Builder
-from weebill.ir.ops.dtypes import FLOAT32, INT8, INT16, INT32, UINT8
+from weebill.ir.ops.dtypes import BYTES, FLOAT32, INT8, INT16, INT32, UINT8, narrowed
 from weebill.support.errors import Error, UnsupportedError
 
 
@@ -56,10 +57,23 @@ def quantize(b: Builder, x: Value, scale: Value, zero: Value, axis: int = 1, blo
 
 
 def dequantize(b: Builder, x: Value, scale: Value, zero: Value | None, axis: int = 1, block: int = 0) -> Value:
-    scale, zero = _parameters(b, x, scale, zero or b.constant(0, x.dtype), axis, block)
+    zero = zero or b.constant(0, x.dtype)
+    if block and (weights := _in_blocks(b, x, scale, zero, axis, block)):
+        return weights.dequantized(b)
+    scale, zero = _parameters(b, x, scale, zero, axis, block)
     if x.dtype == FLOAT32:  # weights that were stored as 8-bit floats
         return ((Term(b, x) - zero) * scale).value
     return b.elementwise(Dequantize(), _describe(x, scale, zero), scale, zero)
+
+
+def _in_blocks(b: Builder, x: Value, scale: Value, zero: Value, axis: int, block: int) -> Blocked | None:
+    """A constant matrix. Quantizers give a block the sign of its largest weight, so its scale may be negative, or 0."""
+    if x.data is None or scale.data is None or zero.data is None or x.rank != 2 or not x.dtype == zero.dtype in BYTES:
+        return None
+    blocks = (1, block) if b.axis(axis, 2) else (block, 1)
+    grid = tuple(map(dims.ceil_divide, x.shape, blocks))
+    is_sound = block > 0 and x.data.size and scale.shape == grid and zero.shape in (grid, ())
+    return Blocked(x.data, scale.data, zero.data, blocks) if is_sound and np.isfinite(scale.data).all() else None
 
 
 @converts("QuantizeLinear", "com.microsoft.QuantizeLinear")
@@ -100,6 +114,9 @@ def quantize_by_range(b: Builder, real: Value) -> list[Value]:
 def _centred(b: Builder, x: Value, zero: Value | None, axis: int) -> Value:
     """`x - zero`: as int8 if it is constant and fits, else as int16."""
     offset = _spread(b, zero, x, axis, 0) if zero else b.constant(0, x.dtype)
+    if x.data is not None and offset.data is not None:  # weights are large, so they do not go by way of floats
+        is_centred = x.dtype == INT8 and not offset.data.any()
+        return x if is_centred else b.constant(narrowed(np.subtract(x.data, offset.data, dtype=INT16)))
     centred = b.cast(b.map("sub", b.cast(x, FLOAT32), b.cast(offset, FLOAT32)), INT16)  # exact, and vectorized
     data = known(centred)
     return b.constant(data, INT8) if data is not None and np.array_equal(data, data.astype(INT8)) else centred
@@ -152,30 +169,6 @@ def _matmul_integer_to_float(b: Builder, n: OnnxNode) -> Value:
 def _dynamic_quantize_matmul(b: Builder, n: OnnxNode) -> Value:
     codes, scale, zero = quantize_by_range(b, n[0])
     return _matmul_integer_to_float(b, _with(n, codes, n[1], scale, n[2], zero, n.optional(3), n.optional(4)))
-
-
-@converts("com.microsoft.MatMulNBits")
-def _matmul_n_bits(b: Builder, n: OnnxNode) -> Value:
-    """Only the weights are quantized, in blocks along each row. They become floats."""
-    if n.optional(4):
-        raise UnsupportedError("g_idx (supported: blocks in order)")
-    if n.get("weight_prepacked", 0):
-        raise UnsupportedError("weight_prepacked (supported: weights in their plain order)")
-    if (bits := n.get("bits", 4)) not in (2, 4, 8):
-        raise UnsupportedError(f"{bits} bits (supported: 2, 4, 8)")
-    rows, block = n.get("N"), n.get("block_size")
-
-    def by_row(name: str, index: int) -> np.ndarray:
-        stored: np.ndarray = n.array(name, index).reshape(rows, -1)
-        if stored.dtype != UINT8:
-            return stored
-        fields = stored[..., None] >> np.arange(0, 8, bits, dtype=UINT8)
-        return (fields & (2**bits - 1)).reshape(rows, -1).astype(FLOAT32)
-
-    scales = by_row("scales", 2)[..., None]
-    zeros = by_row("zero points", 3)[:, : scales.shape[1], None] if n.optional(3) else 2 ** (bits - 1)
-    weights = (by_row("weights", 1).reshape(rows, -1, block) - zeros) * scales
-    return linear.dense(b, n[0], b.constant(weights.reshape(rows, -1)[:, : n.get("K")], FLOAT32), n.optional(5))
 
 
 def _real(b: Builder, n: OnnxNode, index: int, axis: int = 1) -> Value:

@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 from weebill.ir.ops.attention import Attention
-from weebill.ir.ops.blocks import BlockDense, BlockWeights
+from weebill.ir.ops.blocks import BlockDense, BlockGather, BlockWeights
 from weebill.ir.ops.control import Custom, If, Loop, Opaque, Unknown
 from weebill.ir.ops.elementwise import Cast, Elementwise, Map, Table
 from weebill.ir.ops.image import FitImage

@@ -3,7 +3,8 @@
 import numpy as np
 
 from weebill.ir.graph import Conditions, Op, TensorType, Value
-from weebill.ir.ops.dtypes import FLOAT16, FLOAT32, UINT8, UINT16
+from weebill.ir.ops.dtypes import FLOAT16, FLOAT32, INT32, INT64, UINT8, UINT16
+from weebill.ir.ops.indexing import in_range
 
 BLOCK_STEP = 16  # a block is a multiple of this, or a whole row
 CHUNK_ELEMENTS = 1 << 22  # weights become floats only this many at a time
@@ -88,6 +89,18 @@ class BlockDense(BlockWeights):
         largest = np.maximum.reduceat(np.abs(x), range(0, self.depth, block), -1).repeat(block, -1)[..., : self.depth]
         factor = np.minimum(127 / largest, np.finfo(FLOAT32).max)
         return np.rint(x * factor) * (largest / 127)
+
+
+class BlockGather(BlockWeights):
+    """(codes, scales, zeros, indices): the matrix's rows at these indices, in float32. They count as Gather's do."""
+
+    def infer(self, check: Conditions, codes: Value, scales: Value, zeros: Value, indices: Value) -> TensorType:
+        self.check_weights(check, codes, scales, zeros)
+        check.require(indices.dtype in (INT32, INT64), "indices must be int32 or int64")
+        return TensorType(FLOAT32, (*indices.shape, self.depth))
+
+    def evaluate(self, codes: np.ndarray, scales: np.ndarray, zeros: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        return self.dequantized(codes, scales, zeros, in_range(indices, len(codes)))
 
 
 def row_chunks(rows: int, depth: int, multiple: int = 1) -> list[slice]:

@@ -10,7 +10,7 @@ from weebill.support.errors import Error
 _COMBINATIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 
 
-def _in_range(indices: np.ndarray, size: int) -> np.ndarray:
+def in_range(indices: np.ndarray, size: int) -> np.ndarray:
     indices = indices.astype(np.int64)
     if (outside := indices[(indices < -size) | (indices >= size)]).size:
         raise Error(f"index {outside[0]} is out of range for an axis of {size}")
@@ -29,7 +29,7 @@ class Gather(Op):
         return TensorType(x.dtype, with_size(x.shape, self.axis, *indices.shape))
 
     def evaluate(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        return x.take(_in_range(indices, x.shape[self.axis]), self.axis)
+        return x.take(in_range(indices, x.shape[self.axis]), self.axis)
 
 
 class Scatter(Op):
@@ -47,7 +47,7 @@ class Scatter(Op):
         return x.type
 
     def evaluate(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
-        result, rows = x.copy(), _in_range(indices, len(x))
+        result, rows = x.copy(), in_range(indices, len(x))
         if self.combine == "replace":
             result[rows] = updates
         else:

@@ -33,9 +33,11 @@ class IntegerSums:
     @cached_property
     def wide_words(self) -> int:
         """0 if the sums fit 32 bits. Else how many words do."""
+        if not self.is_wide:
+            return 0
         largest_weight = np.abs(self.weights, dtype=np.int64).max(initial=1)
         largest_word = (4 * 255 if self.dtype in BYTES else 2 << 15) * largest_weight
-        return int(np.clip((2**31 - 1) // largest_word, 1, MAX_WINDOW)) if self.is_wide else 0
+        return int(np.clip((2**31 - 1) // largest_word, 1, MAX_WINDOW))
 
     @cached_property
     def bias_rows(self) -> np.ndarray:
