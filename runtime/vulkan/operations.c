@@ -91,3 +91,27 @@ void wb_vk_plan_standardize(wb_vk_planner *planner, const wb_standardize_record 
   dispatch.parameters.low = r->epsilon;
   add_teams(planner, &dispatch, r->input->shape[0], r->input->shape[1]);
 }
+
+void wb_vk_plan_attention(wb_vk_planner *planner, const wb_attention_record *r) {
+  enum { TILE = 4 * WB_VK_ATTENTION_TEAM, ROWS = 4 * WB_VK_GROUP / WB_VK_ATTENTION_TEAM };
+  const ptrdiff_t *shape = r->output->shape, keys = r->keys->shape[2], depth = r->keys->shape[3];
+  wb_vk_dispatch dispatch = {.recipe = {.shader = &wb_vk_attention_shader, .constants[WB_VK_FORM] = r->zeroes_nan}};
+  wb_vk_bind(planner, &dispatch, WB_VK_SOURCE, wb_vk_view_of(planner, r->keys), depth);
+  wb_vk_bind(planner, &dispatch, WB_VK_TARGET, wb_vk_view_of(planner, r->output), shape[3]);
+  wb_vk_bind(planner, &dispatch, WB_VK_WEIGHTS, wb_vk_view_of(planner, r->values), shape[3]);
+  /* One binding is left, and the constants need it. The other tensors can share those of the keys and values. */
+  const wb_tensor *others[] = {r->queries, r->mask, r->hidden, r->first, r->end};
+  for (int constants = 1; constants >= 0; constants--) {
+    for (int role = WB_VK_QUERIES; role <= WB_VK_END; role++) {
+      const wb_tensor *tensor = others[role - WB_VK_QUERIES];
+      if (tensor && (wb_vk_view_of(planner, tensor).first.space == WB_VK_IN_WEIGHTS) == constants)
+        wb_vk_bind(planner, &dispatch, role, wb_vk_view_of(planner, tensor), role == WB_VK_QUERIES ? depth : 1);
+    }
+  }
+  wb_vk_set_sizes(&dispatch, 4, shape);
+  wb_vk_parameters *p = &dispatch.parameters;
+  p->keys = (int)keys, p->depth = (int)depth, p->groups = (int)r->keys->shape[1];
+  p->scale = r->scale, p->softcap = r->softcap;
+  const int64_t groups = (int64_t)shape[0] * shape[1] * wb_ceil_divide(shape[2], ROWS) * wb_ceil_divide(shape[3], TILE);
+  wb_vk_add(planner, &dispatch, groups * WB_VK_GROUP, wb_ceil_divide(keys, TILE) * (3 * (int64_t)depth + 3 * TILE));
+}

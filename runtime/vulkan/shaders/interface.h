@@ -22,6 +22,14 @@
 #define WB_VK_OPERANDS 5 /* slots 1 to 7 of the elementwise program */
 #define WB_VK_ROLES 12
 
+/* Attention's keys are the source, and its values the weights. Its other tensors take these roles. */
+#define WB_VK_QUERIES 5
+#define WB_VK_MASK 6
+#define WB_VK_HIDDEN 7
+#define WB_VK_FIRST 8
+#define WB_VK_END 9
+#define WB_VK_ATTENTION_TEAM 16 /* invocations that share four queries */
+
 /* A format is 0, or these flags and the number of a binding. */
 #define WB_VK_PRESENT 4
 #define WB_VK_HALF 8
@@ -66,7 +74,11 @@ struct wb_vk_parameters {
   int first_group;           /* of the part of a long dispatch. `invocations` is where the part ends */
 
   /* If the batches are Winograd's positions: how many a column has, and each axis's `sharing`. */
-  int column_positions, sharing_down, sharing_across, unused;
+  int column_positions, sharing_down, sharing_across;
+
+  int keys; /* of attention */
+  float scale, softcap;
+  int unused, also_unused;
 
   /* GLSL aligns this to 16 bytes, so the numbers above must come in fours. */
   ivec4 code[WB_VK_MAX_CODE / 2]; /* the bits of each instruction's two constants */

@@ -85,6 +85,8 @@ def read_structure(model: bytes, network: str | None, shapes: reader.InputShapes
 def _arithmetic(op: operations.Operation) -> tuple[str, float]:
     if isinstance(op, operations.Depthwise):
         return "int8" if op.input.dtype.itemsize == 1 else op.input.dtype.name, 1
+    if isinstance(op, operations.Attention):
+        return op.keys.dtype.name, 1
     if isinstance(op, operations.Winograd):
         return op.weights.dtype.name, Tiling.of(op).share_of_products
     return op.weights.dtype.name if isinstance(op, operations.Conv) else "", 1

@@ -19,7 +19,7 @@ from weebill.support.errors import Error
 
 # A module may name no capability that its device lacks, so each level of float16 support gets a module of its own.
 # These shaders do not reach the highest: 1 is storage, and 2 is arithmetic too.
-_HIGHEST_LEVEL = {"conv": 2, "reduce": 0, "softmax": 0, "standardize": 0}
+_HIGHEST_LEVEL = {"conv": 2, "reduce": 0, "softmax": 0, "standardize": 0, "attention": 0}
 _LINE = max(algorithm.positions for algorithm in ALGORITHMS)
 
 
