@@ -103,7 +103,7 @@ static wb_status decode_field(wb_decoder *decoder, const wb_field *field, wb_wor
 wb_status wb_decode(wb_decoder *decoder, const wb_field *fields, wb_words words, void *record) {
   for (const wb_field *field = fields; field->name; field++) {
     wb_status status = decode_field(decoder, field, &words, (char *)record + field->offset);
-    if (status != WB_OK) return wb_explain(status, "%s", field->name);
+    if (status != WB_OK) return wb_explain(status, "%s", wb_field_names + field->name);
   }
   while (words.count) {
     if (take_word(&words)) return wb_fail(WB_ERROR_VERSION, "it has a field that needs a newer runtime");

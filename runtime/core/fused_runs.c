@@ -25,7 +25,7 @@ typedef struct {
 
 static wb_window *window_of(const wb_prepared_step *step, void *state) {
   const wb_field *field = step->stored->kind->fields;
-  while (field->name && field->group != wb_window_fields) field++;
+  while (field->name && (field->kind != WB_KIND_GROUP || field->group != wb_window_fields)) field++;
   return field->name ? (wb_window *)((char *)state + field->offset) : NULL;
 }
 

@@ -43,11 +43,15 @@ typedef struct {
 /* 2 * number, or 2 * index + 1 for the value of a Dim record. */
 typedef int32_t wb_dim;
 
-/* How to decode and check one field of a record. A list of them ends with a NULL name. */
+/* How to decode and check one field of a record. A list of them ends with a name of 0. */
 typedef struct wb_field {
-  const char *name;
-  const struct wb_field *group;
-  int32_t low, high;
+  union {
+    const struct wb_field *group; /* of a WB_KIND_GROUP */
+    struct {
+      int32_t low, high;
+    };
+  };
+  uint16_t name; /* where it starts in wb_field_names */
   uint16_t offset;
   uint8_t kind, needs;
 } wb_field;

@@ -1,6 +1,7 @@
 """The C side of the file's schema: a struct for each record, and the table that decodes and checks it."""
 
 import enum
+import itertools
 import re
 
 from weebill.ir.functions import Opcode
@@ -41,6 +42,7 @@ def header() -> str:
             *(f'_Static_assert(WB_{t.name} == {t.value}, "the schema and weebill.h disagree");' for t in fields.Type),
             *map(_enum, enums),
             *map(_struct, groups()),
+            "extern const char wb_field_names[];",
             *(f"extern const wb_field wb_{snake(group)}_fields[];" for group in groups()),
             "#define WB_OPERATIONS(X) " + " ".join(f"X({r.code}, {snake(r)})" for r in _operations()),
             "#define WB_WEIGHT_FORMATS(X) " + " ".join(map(_weight_format, Layout)),
@@ -49,11 +51,13 @@ def header() -> str:
 
 
 def source() -> str:
-    lines = ['#include "schema.h"']
+    names = ["", *dict.fromkeys(name for group in groups() for name in group.specs())]
+    starts = dict(zip(names, itertools.accumulate((len(name) + 1 for name in names), initial=0), strict=False))
+    lines = ['#include "schema.h"', "const char wb_field_names[] =", *(f'  "{name}\\0"' for name in names), ";"]
     for group in groups():
         lines.append(f"const wb_field wb_{snake(group)}_fields[] = {{")
-        lines += [_descriptor(group, name, spec) for name, spec in group.specs().items()]
-        lines.append("  {0}};")
+        lines += [_descriptor(group, name, starts[name], spec) for name, spec in group.specs().items()]
+        lines.append("  {.name = 0}};")
     return "\n".join(lines)
 
 
@@ -111,9 +115,9 @@ def _struct(group: type[Group]) -> str:
     return "\n".join(["typedef struct {", *members, f"}} {_c_name(group)};"])
 
 
-def _descriptor(group: type[Group], name: str, spec: Spec) -> str:
+def _descriptor(group: type[Group], name: str, name_start: int, spec: Spec) -> str:
     base = _shared_base(group)
     offset = f"offsetof({_c_name(group)}, {'base.' if base and name in base.specs() else ''}{name})"
-    inner = f"wb_{snake(spec.group)}_fields" if spec.group else "NULL"
     low = "INT32_MIN" if spec.low == -(2**31) else int(spec.low)
-    return f'  {{"{name}", {inner}, {low}, {int(spec.high)}, {offset}, WB_KIND_{spec.kind.name}, {spec.needs.value}}},'
+    rule = f".group = wb_{snake(spec.group)}_fields" if spec.group else f".low = {low}, .high = {int(spec.high)}"
+    return f"  {{{rule}, .name = {name_start}, {offset}, WB_KIND_{spec.kind.name}, {spec.needs.value}}},"
