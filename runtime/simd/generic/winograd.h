@@ -13,6 +13,15 @@ enum { CHUNK_BYTES = 128 };
 #define NOT_UNROLLED
 #endif
 
+/* Scalar transforms that run only when vectors are turned off share one loop among the algorithms. */
+#if LANES == 1 && defined(__clang__) && (WB_ARM64 || defined(HALVES))
+#define WITH_ALGORITHM(index, function, ...) function(index, __VA_ARGS__);
+#define FOR_POSITIONS(index, count) for (int index = 0; index < (count); index++)
+#else
+#define WITH_ALGORITHM WB_WITH_ALGORITHM
+#define FOR_POSITIONS FOR_UNROLLED
+#endif
+
 /* Times this, a NaN, an infinity or a value too large to be data leaves the probe not finite. */
 #ifdef HALVES
 #define PROBE_FACTOR 0
@@ -38,13 +47,13 @@ WB_INLINE void vf_probe(vf *probe, const vf *y, unsigned probed) {
     NOT_UNROLLED                                                                                                    \
     for (int row = 0; row < rows; row++, pixels += w->grid_stride) {                                                \
       const char *pixel[SIDE];                                                                                      \
-      FOR_UNROLLED(column, columns) pixel[column] = pixels[column];                                                 \
+      FOR_POSITIONS(column, columns) pixel[column] = pixels[column];                                                \
       NOT_UNROLLED                                                                                                  \
       for (ptrdiff_t i = 0, channel = first; i < count; i++, channel += lanes) {                                    \
         vector x[SIDE], y[SIDE];                                                                                    \
-        FOR_UNROLLED(column, columns) x[column] = load;                                                             \
+        FOR_POSITIONS(column, columns) x[column] = load;                                                            \
         vector##_winograd_input(across, x, y);                                                                      \
-        FOR_UNROLLED(column, columns) halfway[column][row][i] = y[column];                                          \
+        FOR_POSITIONS(column, columns) halfway[column][row][i] = y[column];                                         \
       }                                                                                                             \
     }                                                                                                               \
   }                                                                                                                 \
@@ -57,9 +66,9 @@ WB_INLINE void vf_probe(vf *probe, const vf *y, unsigned probed) {
       NOT_UNROLLED                                                                                                  \
       for (ptrdiff_t i = 0; i < count; i++) {                                                                       \
         vector x[SIDE], y[SIDE];                                                                                    \
-        FOR_UNROLLED(row, rows) x[row] = halfway[column][row][i];                                                   \
+        FOR_POSITIONS(row, rows) x[row] = halfway[column][row][i];                                                  \
         vector##_winograd_input(down, x, y);                                                                        \
-        FOR_UNROLLED(row, rows) vector##_store((element *)(output + row * w->position_bytes) + i * lanes, y[row]);  \
+        FOR_POSITIONS(row, rows) vector##_store((element *)(output + row * w->position_bytes) + i * lanes, y[row]); \
         vector##_probe(probe, y, wb_winograd_algorithms[down].probed);                                              \
       }                                                                                                             \
     }                                                                                                               \
@@ -75,8 +84,8 @@ WB_INLINE void vf_probe(vf *probe, const vf *y, unsigned probed) {
         count = wb_clamp((w.channels - next) / lanes, 1, sizeof(vector##_chunk) / sizeof(vector));                  \
         const ptrdiff_t first = wb_min(next, w.channels - lanes);                                                   \
         char *output = w.output + (tile * w.channels + first) * (ptrdiff_t)sizeof(element);                         \
-        WB_WITH_ALGORITHM(w.across, vector##_input_rows, &w, w.grid + tile * step, first, count, halfway)           \
-        WB_WITH_ALGORITHM(w.down, vector##_input_columns, &w, output, count, halfway, probe)                        \
+        WITH_ALGORITHM(w.across, vector##_input_rows, &w, w.grid + tile * step, first, count, halfway)              \
+        WITH_ALGORITHM(w.down, vector##_input_columns, &w, output, count, halfway, probe)                           \
       }                                                                                                             \
     }                                                                                                               \
   }
@@ -106,11 +115,11 @@ WB_INLINE void vf_finish_pixel(const wb_winograd_output *w, vf sum, ptrdiff_t ro
       NOT_UNROLLED                                                                                        \
       for (ptrdiff_t i = 0; i < WB_PANEL / LANES; i++) {                                                  \
         vector x[SIDE], y[MAX_TILE];                                                                      \
-        FOR_UNROLLED(row, algorithm->positions) {                                                         \
+        FOR_POSITIONS(row, algorithm->positions) {                                                        \
           x[row] = vector##_load((const element *)(input + row * w->position_bytes) + i * LANES);         \
         }                                                                                                 \
         vector##_winograd_output(down, x, y);                                                             \
-        FOR_UNROLLED(row, algorithm->tile) halfway[row][column][i] = y[row];                              \
+        FOR_POSITIONS(row, algorithm->tile) halfway[row][column][i] = y[row];                             \
       }                                                                                                   \
     }                                                                                                     \
   }                                                                                                       \
@@ -123,9 +132,9 @@ WB_INLINE void vf_finish_pixel(const wb_winograd_output *w, vf sum, ptrdiff_t ro
       NOT_UNROLLED                                                                                        \
       for (ptrdiff_t i = 0; i < WB_PANEL / LANES; i++) {                                                  \
         vector x[SIDE], y[MAX_TILE];                                                                      \
-        FOR_UNROLLED(column, algorithm->positions) x[column] = halfway[row][column][i];                   \
+        FOR_POSITIONS(column, algorithm->positions) x[column] = halfway[row][column][i];                  \
         vector##_winograd_output(across, x, y);                                                           \
-        FOR_UNROLLED(column, algorithm->tile) {                                                           \
+        FOR_POSITIONS(column, algorithm->tile) {                                                          \
           if (!column || first + column < w->columns)                                                     \
             vector##_finish_pixel(w, y[column], row, first + column, i * LANES);                          \
         }                                                                                                 \
@@ -139,8 +148,8 @@ WB_INLINE void vf_finish_pixel(const wb_winograd_output *w, vf sum, ptrdiff_t ro
     const char *input = w.input;                                                                          \
     for (ptrdiff_t first = 0; first < w.columns;                                                          \
          first += wb_winograd_algorithms[w.across].tile, input += w.tile_bytes) {                         \
-      WB_WITH_ALGORITHM(w.down, vector##_output_columns, &w, input, halfway)                              \
-      WB_WITH_ALGORITHM(w.across, vector##_output_rows, &w, first, halfway)                               \
+      WITH_ALGORITHM(w.down, vector##_output_columns, &w, input, halfway)                                 \
+      WITH_ALGORITHM(w.across, vector##_output_rows, &w, first, halfway)                                  \
     }                                                                                                     \
   }
 
@@ -156,8 +165,14 @@ WB_INLINE void vi_finish_pixel(const wb_winograd_output *w, vi sum, ptrdiff_t ro
 
 WB_INLINE void vs_probe(vf *probe, const vs *y, unsigned probed) { (void)probe, (void)y, (void)probed; }
 
-DEFINE_INPUT_TRANSFORM(vs, int16_t, SHORT_LANES, vs_load_bytes(pixel[column] + channel, w->flip))
 DEFINE_OUTPUT_TRANSFORM(vi, int32_t)
+
+/* The scalar input transform of bytes serves every layer of under 16 channels. */
+#undef WITH_ALGORITHM
+#undef FOR_POSITIONS
+#define WITH_ALGORITHM WB_WITH_ALGORITHM
+#define FOR_POSITIONS FOR_UNROLLED
+DEFINE_INPUT_TRANSFORM(vs, int16_t, SHORT_LANES, vs_load_bytes(pixel[column] + channel, w->flip))
 #endif
 
 WB_KERNEL bool winograd_input(const wb_winograd_input *w, bool bytes) {

@@ -76,7 +76,7 @@ class CrossBuilder:
         return objects
 
     def _object(self, source: Path, compiler: tuple[str, ...]) -> Path:
-        command = [*compiler, "-Os" if self.sources.is_cold(source) else "-O2", *self._flags]
+        command = [*compiler, *(self._tools.size_flags if self.sources.is_cold(source) else ["-O2"]), *self._flags]
         command += self._tools.fallback_flags if source.stem.endswith("plain") else ()
         includes = [f"-I{folder}" for folder in self.sources.include_folders]
 

@@ -34,6 +34,7 @@ class Toolchain:
     archiver: tuple[str, ...]
     fallback_flags: tuple[str, ...] = ()  # for the plain kernels
     link_flags: tuple[str, ...] = ()  # for a program without symbols
+    size_flags: tuple[str, ...] = ("-Os",)
 
 
 def zig() -> str:
@@ -52,9 +53,9 @@ def choose(architecture: Architecture, cc: str | None, is_dynamic: bool = False)
         library = zig(), "cc", "-target", f"{architecture.zig_glibc}.2.34"
         scalar = ("-fno-vectorize", "-fno-unroll-loops") if architecture.always_has_vectors else ()
         script = store.made("small.ld", [_LINKER_SCRIPT], lambda path: path.write_text(_LINKER_SCRIPT))
-        return Toolchain(
-            call([zig(), "version"]), program, library, (zig(), "ar"), scalar, () if is_dynamic else ("-T", str(script))
-        )
+        linking = () if is_dynamic else ("-T", str(script))
+        smallest = "-Os", "-Xclang", "-Oz"  # zig turns its own -Oz into -Os
+        return Toolchain(call([zig(), "version"]), program, library, (zig(), "ar"), scalar, linking, smallest)
     try:
         command = (cc,) if shutil.which(cc) else tuple(shlex.split(cc))
     except ValueError as error:
