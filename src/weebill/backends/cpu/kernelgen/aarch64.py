@@ -61,12 +61,16 @@ class Assembly(Family):
     step_bytes = 4  # the least that `advance` takes
     aligns_tile = False  # the whole, wide one
     spare_registers: tuple[str, ...] = ()  # general ones that the family changes
-    parameters = "wb_gemm *g"  # of the function of each width
+    settings: tuple[str, ...] = ()  # the parameters after `g` of the function of each width
 
     @property
     def instruction_set(self) -> str:
         """What it is assembled for."""
         return self.isa
+
+    @property
+    def parameters(self) -> str:
+        return ", size_t ".join(("wb_gemm *g", *self.settings))
 
     def advance(self, tile: Tile, size: int) -> Iterator[str]:
         """Accumulate `size` bytes of each row, and move the rows' and the weights' pointers past them."""
@@ -152,7 +156,7 @@ class Assembly(Family):
         yield from (f"{label}:", *self.advance(tile, self.step_bytes))
         yield from (f"subs {DEPTH}, {DEPTH}, #{self.step_bytes}", f"b.ne @{label}")
 
-    def _deep_tile(self, tile: Tile) -> Iterator[str]:
+    def deep_tile(self, tile: Tile) -> Iterator[str]:
         """For a depth of a block or more. It falls through at its end."""
         name = f"deep{len(tile.rows)}"
         yield f"{name}_rest:"
@@ -193,12 +197,16 @@ class Assembly(Family):
         for height in range(1, self.rows + 1):
             yield from self._stepping_tile(self.last_rows(height, channels))
         yield from ("no_depth:", *self.start_tile(whole), "b @epilogue")
-        yield from (*self._deep_tile(self.last_rows(1, channels)), "b @epilogue")
-        yield from self._deep_tile(whole)
+        yield from (*self.deep_tile(self.last_rows(1, channels)), "b @epilogue")
+        yield from self.deep_tile(whole)
         yield from ("epilogue:", *self.epilogue(whole), "done:")
 
     def declarations(self) -> Iterator[str]:
         """C that comes before the assembly."""
+        yield from ()
+
+    def leftovers(self) -> Iterator[str]:
+        """C that comes after it, for any rows that it leaves."""
         yield from ()
 
     def changed_operands(self) -> dict[str, str]:
@@ -226,7 +234,7 @@ class Assembly(Family):
         yield from ("const char *const *rows = g->rows;", "size_t left = g->row_count;", "void *out = g->output;")
         yield from self.declarations()
         yield from self.statement(iter(lines), outputs, inputs, used)
-        yield "}"
+        yield from (*self.leftovers(), "}")
 
     def functions(self) -> Iterator[str]:
         yield from self.function(self.narrow_channels)

@@ -101,7 +101,7 @@ class IntegerEpilogue(Assembly):
 
     stores_bytes = True
     uses_sqrdmlah = False  # which needs Armv8.1, and a load of the offset for each vector
-    parameters = "wb_gemm *g, size_t rule, size_t extras"
+    settings = ("rule", "extras")
 
     def arrange(self, tile: Tile) -> Iterator[str]:
         """Moves the sums to where `sums` says."""

@@ -19,7 +19,7 @@ LINE_BYTES, WEIGHTS_AHEAD_BYTES = 64, 512
 
 
 class InOrder(Assembly):
-    """Only the whole, wide tile has a loop of its own. The narrow tiles are those of `plain_isa`."""
+    """It has only the whole, wide, deep tile. All the others are those of `plain_isa`."""
 
     plain_isa: str
     spare_registers = ("x4", "x5")
@@ -29,11 +29,18 @@ class InOrder(Assembly):
     def instruction_set(self) -> str:
         return self.plain_isa
 
-    def pipelined_loop(self, tile: Tile, label: str) -> Iterator[str]:
-        raise NotImplementedError
+    def assembly(self, channels: int) -> Iterator[str]:
+        whole = self.last_rows(self.rows, channels)
+        yield from (f"cmp %[left], #{self.rows}", f"ccmp %[depth], #{BLOCK_BYTES}, #0, ge", f"b.hs @deep{self.rows}")
+        yield from ("b @choose", *self.deep_tile(whole), "epilogue:", *self.epilogue(whole), "choose:")
 
-    def inner_loop(self, tile: Tile, label: str) -> Iterator[str]:
-        return self.pipelined_loop(tile, label) if len(tile.rows) == self.rows else super().inner_loop(tile, label)
+    def leftovers(self) -> Iterator[str]:
+        yield from ("if (!left) return;", "wb_gemm rest = *g;", "rest.rows = rows, rest.row_count = left;")
+        yield "rest.output = out;"
+        yield "if (rest.row_bias) rest.row_bias += g->row_count - left;"
+        yield from ["rest.residual = residual;"] if "residual" in self.changed_operands() else ()
+        yield f"{self._plain_name(self.channels)}({', '.join(('&rest', *self.settings))});"
+        yield "g->weights_ahead = rest.weights_ahead, g->input_ahead = rest.input_ahead;"
 
     def load_bias(self, tile: Tile) -> Iterator[str]:
         """A move takes half as long as a load."""
@@ -49,12 +56,15 @@ class InOrder(Assembly):
         prefetches = [f"prfm pldl1keep, [{address}]" for address in weights + rows]
         return [f"subs {DEPTH}, {DEPTH}, #{BLOCK_BYTES}", *prefetches, *self.prefetches()]
 
+    def _plain_name(self, channels: int) -> str:
+        return super().function_name(channels).replace(self.isa, self.plain_isa)
+
     def function_name(self, channels: int) -> str:
-        name = super().function_name(channels)
-        return name if channels == self.channels else name.replace(self.isa, self.plain_isa)
+        return super().function_name(channels) if channels == self.channels else self._plain_name(channels)
 
     def functions(self) -> Iterator[str]:
-        yield f"static void {self.function_name(self.narrow_channels)}({self.parameters});"
+        for channels in (self.narrow_channels, self.channels):
+            yield f"static void {self._plain_name(channels)}({self.parameters});"
         yield from self.function(self.channels)
 
 
@@ -105,7 +115,7 @@ class SplitLoads(InOrder, ByLane):
             by_slot[slot].spare = self.spare_registers[turn % 2]
         return by_slot
 
-    def pipelined_loop(self, tile: Tile, label: str) -> Iterator[str]:
+    def inner_loop(self, tile: Tile, label: str) -> Iterator[str]:
         """A block's end loads for the next block. The last one's must not, so it has a copy after the loop."""
         products, loads = self._products_and_loads(tile)
         by_slot, slots = self._scheduled(loads, len(products)), -(-len(products) // SLOT_PRODUCTS)
@@ -178,7 +188,7 @@ class I8A53(InOrder, I8Neon):
 
     isa, plain_isa = "neona53", I8Neon.isa
 
-    def pipelined_loop(self, tile: Tile, label: str) -> Iterator[str]:
+    def inner_loop(self, tile: Tile, label: str) -> Iterator[str]:
         rows, chores = BLOCK_BYTES // 4 * list(tile.rows), self.chores(tile)
         invert, spread = "mvn w5, w4, lsr #16", ("dup v0.8h, w4", "dup v1.8h, w5")
         weights = list(self.load_weights(tile, 8, "ld2", "8h"))
