@@ -1,0 +1,128 @@
+"""Builds the Attention operator, with its axes grouped so that its operands are views."""
+
+import itertools
+from typing import NamedTuple
+
+from weebill.ir.graph import Graph, Node, Value
+from weebill.ir.ops import Attention, MatMul
+from weebill.ir.ops.dtypes import FLOAT32
+from weebill.passes.attention.factors import Axis, Factor, Labelled, arranged, can_arrange, finest, size_of, takes_copy
+from weebill.passes.attention.formulas import Formula, built, factors_of
+from weebill.passes.attention.matching import MAX_STEPS, Found, match_attention
+from weebill.passes.attention.ranges import Ranged, as_ranges
+from weebill.passes.attention.scores import ZERO, read_scores
+from weebill.passes.attention.tracing import Tracer
+from weebill.passes.axes import typical
+from weebill.passes.match import with_constant
+from weebill.passes.rewrite import Rewriter, rewrite
+from weebill.passes.simplify import simplify
+
+
+class Grouping(NamedTuple):
+    """The factors of each of the operator's axes. `groups` are the first of `heads`."""
+
+    batch: Axis
+    heads: Axis
+    groups: Axis
+    rows: Axis
+
+
+def fuse_attention(graph: Graph) -> Graph:
+    """Each layer builds its own masks, and `simplify` then shares them."""
+    fused = rewrite(graph, [_attention])
+    return graph if fused is graph else simplify(fused)
+
+
+def _attention(b: Rewriter, node: Node, op: MatMul, *inputs: Value) -> Value | None:
+    if node.output.dtype != FLOAT32:
+        return None
+    found = match_attention(node, 0, b.readers) or match_attention(node, 1, b.readers)
+    if not found:
+        return None
+    tracer = Tracer(b, found.along)
+    scores = read_scores(found.before, tracer)
+    if not scores or not all(scores.apply_to_weights(step, tracer) for step in found.after):
+        return None
+    (queries, query_scale), (keys, key_scale) = _unscaled(found.queries), _unscaled(found.keys)
+    values, _ = _unscaled(found.values, takes_scale=False)
+    along = finest(found.along)
+    every = finest((*found.batch, *found.rows))
+    on_queries, on_keys = _by_side(scores.multipliers, along)
+    on_result, on_values = _by_side(scores.gates, along)
+    of_keys = {*keys.factors, *values.factors}.union(*map(factors_of, on_keys + on_values))
+    ranged = as_ranges(scores.bias, tracer.key, finest(found.rows))
+    masks: list[Formula] = list(ranged) if ranged else [] if scores.bias == ZERO else [scores.bias]
+    if not all(can_arrange((*every, *finest(a), *finest(c))) for a, c in ((found.depth, along), (found.width, along))):
+        return None
+    if not (grouping := _grouping(found, [queries, keys, values], of_keys, masks, ranged)):
+        return None
+    batch, heads, groups, rows = grouping
+
+    def operand(x: Labelled, multipliers: list[Formula], *axes: Axis) -> Value:
+        y = arranged(b, x, axes)
+        for multiplier in multipliers:
+            y = b.map("mul", y, built(b, multiplier, axes))
+        pairs = zip(y.shape, axes, strict=True)
+        return b.expand(y, [size_of(axis) if size == 1 else size for size, axis in pairs])
+
+    q = operand(queries, on_queries, batch, heads, rows, found.depth)
+    k = operand(keys, on_keys, batch, groups, along, found.depth)
+    v = operand(values, on_values, batch, groups, along, found.width)
+    axes = [(batch, rows) if index in (1, 2) else (batch, heads, rows, along) for index in range(len(masks))]
+    masking = [b.with_rank(built(b, mask, own), len(own)) for mask, own in zip(masks, axes, strict=True)]
+    attention = Attention(scores.scale * query_scale * key_scale, scores.softcap, found.zeroes_nan or scores.zeroes_nan)
+    y = b.redo(node, attention, q, k, v, *masking, absorbing=found.nodes)
+    result = batch, heads, rows, found.width
+    y = operand(Labelled(y, result), on_result, *result)
+    return b.reshape(arranged(b, Labelled(y, result), found.result), node.output.shape)
+
+
+def _by_side(multipliers: list[Formula], along: Axis) -> tuple[list[Formula], list[Formula]]:
+    """Those that are the same for each key, and the others."""
+    of_keys = [x for x in multipliers if not factors_of(x).isdisjoint(along)]
+    return [x for x in multipliers if x not in of_keys], of_keys
+
+
+def _unscaled(x: Labelled, takes_scale: bool = True) -> tuple[Labelled, float]:
+    """What lies behind the views and the scalar factors of an operand, and the product of those factors."""
+    scale = 1.0
+    for _ in range(MAX_STEPS):
+        node = x.value.producer
+        step = with_constant(node.op, node.inputs) if node and takes_scale else None
+        if step and step[0] == "mul" and step[2].size == 1 and 1e-8 < step[2].item() < 1e8:
+            x, scale = x.operand(step[1]), scale * step[2].item()
+        elif source := x.before_view():
+            x = source
+        else:
+            break
+    return x, scale
+
+
+def _grouping(
+    found: Found, operands: list[Labelled], of_keys: set[Factor], masks: list[Formula], ranged: Ranged | None
+) -> Grouping | None:
+    """The one that copies the least. Some exporters put a group's heads among the rows."""
+    leading, every = finest(found.batch), finest((*found.batch, *found.rows))
+    of_ranges = factors_of(ranged.first) | factors_of(ranged.end) if ranged else set()
+    choices = []
+    for head, row in itertools.combinations_with_replacement(range(len(every) + 1), 2):
+        heads, rows = every[head:row], every[row:]
+        if (
+            len(leading) <= row < max(len(every), len(leading) + 1)
+            and of_keys.isdisjoint(rows)
+            and of_ranges.isdisjoint(heads)
+        ):
+            shared = max((index + 1 for index, factor in enumerate(heads) if factor in of_keys), default=0)
+            choices.append(Grouping(every[:head], heads, heads[:shared], rows))
+    outermost = finest(operands[0].axes[0])
+    usual = outermost if set(outermost) <= set(leading) else ()
+
+    def cost(choice: Grouping) -> tuple[int, bool, int]:
+        batch, heads, groups, rows = choice
+        tensors = [(operands[0].factors, (batch, heads, rows)), *((x.factors, (batch, groups)) for x in operands[1:])]
+        order = (*every, *finest(found.along))
+        tensors += [(tuple(f for f in order if f in factors_of(mask)), (batch, heads, rows)) for mask in masks]
+        copied = sum(typical(size_of(factors)) for factors, axes in tensors if takes_copy(factors, axes))
+        return copied, batch != usual, -len(rows)
+
+    return min(choices, key=cost, default=None)
