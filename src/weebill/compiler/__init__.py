@@ -26,9 +26,9 @@ from weebill.passes.half_precision import use_half_precision
 from weebill.passes.integer.saturation import scale_to_int16_by_programs
 from weebill.passes.integer.signedness import convolve_bytes_as
 from weebill.passes.large_pools import separate_large_pools
-from weebill.passes.normalization import fuse_layer_normalization
 from weebill.passes.shape_inference import pin_at_hints
 from weebill.passes.siblings import merge_narrow_heads
+from weebill.passes.transformers import fuse_transformer_layers
 from weebill.program.lowering import lower
 from weebill.program.memory import lower_for_firmware, lower_in_least_memory
 from weebill.program.options import CompileOptions
@@ -183,9 +183,9 @@ def _runtime_passes(chosen: CompileOptions) -> list[pipeline.Pass]:
     if chosen.is_firmware:
         return []
     if chosen.saves_memory:
-        return [fuse_layer_normalization]
+        return [fuse_transformer_layers]
     passes: list[pipeline.Pass] = [
-        fuse_layer_normalization,
+        fuse_transformer_layers,
         separate_large_pools,
         merge_narrow_heads,
         scale_to_int16_by_programs,

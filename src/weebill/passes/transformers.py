@@ -1,0 +1,15 @@
+"""The passes that give a transformer's layers the runtime's own operators, in their order."""
+
+from weebill.ir.graph import Graph
+from weebill.passes.attention.fusion import fuse_attention
+from weebill.passes.normalization import fuse_layer_normalization
+from weebill.passes.rewrite import rewrite_subgraphs
+
+
+def fuse_transformer_layers(graph: Graph) -> Graph:
+    """Also in the bodies of If and Loop."""
+    if any(node.op.subgraphs for node in graph.nodes):
+        graph = rewrite_subgraphs(graph, fuse_transformer_layers)
+    for step in (fuse_layer_normalization, fuse_attention):
+        graph = step(graph)
+    return graph
