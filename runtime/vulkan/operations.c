@@ -95,7 +95,8 @@ void wb_vk_plan_standardize(wb_vk_planner *planner, const wb_standardize_record 
 void wb_vk_plan_attention(wb_vk_planner *planner, const wb_attention_record *r) {
   enum { TILE = 4 * WB_VK_ATTENTION_TEAM, ROWS = 4 * WB_VK_GROUP / WB_VK_ATTENTION_TEAM };
   const ptrdiff_t *shape = r->output->shape, keys = r->keys->shape[2], depth = r->keys->shape[3];
-  wb_vk_dispatch dispatch = {.recipe = {.shader = &wb_vk_attention_shader, .constants[WB_VK_FORM] = r->zeroes_nan}};
+  const int form = (r->zeroes_nan ? WB_VK_ZEROES_NAN : 0) | (r->softcap > 0 ? WB_VK_CAPS : 0);
+  wb_vk_dispatch dispatch = {.recipe = {.shader = &wb_vk_attention_shader, .constants[WB_VK_FORM] = form}};
   wb_vk_bind(planner, &dispatch, WB_VK_SOURCE, wb_vk_view_of(planner, r->keys), depth);
   wb_vk_bind(planner, &dispatch, WB_VK_TARGET, wb_vk_view_of(planner, r->output), shape[3]);
   wb_vk_bind(planner, &dispatch, WB_VK_WEIGHTS, wb_vk_view_of(planner, r->values), shape[3]);

@@ -206,17 +206,17 @@ def test_attention(lavapipe):
     def plain(s, *shape):
         return s.add(ops.Attention(0.3), *map(s.fed, attention_cases.arrays(s, 2, *shape)))
 
-    def masked(s, softcap, hidden, *shape):
+    def masked(s, hidden, *shape):
         inputs, (rows, keys) = map(s.fed, attention_cases.arrays(s, 2, *shape)), shape[2:4]
         end = np.arange(-1, rows - 1, dtype=np.int32)[None] * 3  # the first rows see nothing
         masking = s.fed(s.values((2, 1, rows, keys), np.float32)), s.constant(end - 70), s.fed(end)
-        return s.add(ops.Attention(0.3, softcap, True), *inputs, *masking, s.constant([[[[hidden]]]], np.float32))
+        return s.add(ops.Attention(0.3, 2.0, True), *inputs, *masking, s.constant([[[[hidden]]]], np.float32))
 
     def build(s):
         return [
             *(plain(s, *shape) for shape in ((4, 2, 1, 150, 8, 72), (2, 2, 37, 64, 36, 16), (3, 1, 5, 2, 4, 4))),
-            masked(s, 0.0, -np.inf, 4, 1, 37, 150, 7, 67),
-            masked(s, 2.0, attention_cases.LOWEST, 2, 2, 18, 70, 17, 5),
+            masked(s, -np.inf, 4, 1, 37, 150, 7, 67),
+            masked(s, attention_cases.LOWEST, 2, 2, 18, 70, 17, 5),
         ]
 
     check(lavapipe, "attention", build, 1)

@@ -17,6 +17,7 @@ DECLARE(int, integers)
 #define EACH(i) [[unroll]] for (int i = 0; i < 4; i++)
 #define EACH_IN_TURN(i) for (int i = 0; i < opaque(4); i++) // for less code, which compiles faster
 const int TEAM = WB_VK_ATTENTION_TEAM, TEAMS = WB_VK_GROUP / TEAM, TILE = 4 * TEAM;
+const bool IN_VECTORS = (QUERIES_FORMAT & SOURCE_FORMAT & WB_VK_VECTORS) != 0;
 const float LOWEST = -3.402823466e38;
 
 shared vec4 partial[TEAMS][TEAM], weights[TEAMS][TILE];
@@ -33,14 +34,12 @@ ivec4 limits(int role, int format) {
   return result;
 }
 
-vec4 bias(int role, int format, int key) {
-  if (format == 0) return vec4(0);
-  const ivec4 at = row_addresses(role) + key * p.views[role].inner.w;
+vec4 gather(int format, ivec4 at) {
   return vec4(load(format, at.x), load(format, at.y), load(format, at.z), load(format, at.w));
 }
 
-vec4 load_four(int role, int format, int at, int count) {
-  return choose(lessThan(ivec4(0, 1, 2, 3), ivec4(count)), load_lanes(role, format, at, count), vec4(0));
+vec4 bias(int role, int format, int key) {
+  return format == 0 ? vec4(0) : gather(format, row_addresses(role) + key * p.views[role].inner.w);
 }
 
 // A column for each key.
@@ -48,11 +47,15 @@ mat4 products(ivec4 keys) {
   const ivec4 query_at = row_addresses(WB_VK_QUERIES);
   const ivec4 key_at = address(KEYS, ivec4(batch, group, 0, 0)) + keys * p.views[KEYS].inner.z;
   mat4 sums = mat4(0);
-  for (int done = 0; done < opaque(p.depth); done += 4) {
-    mat4 q, k;
-    EACH(i) q[i] = load_four(WB_VK_QUERIES, QUERIES_FORMAT, query_at[i] + done, p.depth - done);
-    EACH(i) k[i] = load_four(KEYS, SOURCE_FORMAT, key_at[i] + done, p.depth - done);
-    sums += transpose(q) * k;
+  for (int done = 0; done < opaque(p.depth); done += IN_VECTORS ? 4 : 1) {
+    if (IN_VECTORS) {
+      mat4 q, k;
+      EACH(i) q[i] = load_vector(QUERIES_FORMAT, query_at[i] + done >> 2);
+      EACH(i) k[i] = load_vector(SOURCE_FORMAT, key_at[i] + done >> 2);
+      sums += transpose(q) * k;
+    } else {
+      sums += outerProduct(gather(QUERIES_FORMAT, query_at + done), gather(SOURCE_FORMAT, key_at + done));
+    }
   }
   return sums;
 }
@@ -63,7 +66,7 @@ mat4 scores_from(int first_key) {
   const ivec4 first = FIRST_FORMAT != 0 ? limits(WB_VK_FIRST, FIRST_FORMAT) : ivec4(0);
   const ivec4 end = END_FORMAT != 0 ? limits(WB_VK_END, END_FORMAT) : ivec4(p.keys);
   EACH_IN_TURN(i) {
-    if (p.softcap > 0) scores[i] = hyperbolic_tangent(scores[i] / p.softcap) * p.softcap;
+    if (has(FORM, WB_VK_CAPS)) scores[i] = hyperbolic_tangent(scores[i] / p.softcap) * p.softcap;
     const ivec4 key = ivec4(keys[i]);
     const bvec4 is_visible = bvec4(ivec4(lessThanEqual(first, key)) & ivec4(lessThan(key, end)));
     precise vec4 masked =
@@ -124,7 +127,7 @@ void main() {
 
   totals = over_team(totals, false);
   EACH_IN_TURN(i) {
-    const vec4 result = FORM != 0 && !(totals[i] > 0) ? vec4(0) : sums[i] / totals[i]; // FORM is `zeroes_nan`
+    const vec4 result = has(FORM, WB_VK_ZEROES_NAN) && !(totals[i] > 0) ? vec4(0) : sums[i] / totals[i];
     if (first_row + i < sizes.z && own_column < sizes.w)
       store_lanes(address(WB_VK_TARGET, ivec4(batch, head, first_row + i, column)), sizes.w - column, result);
   }

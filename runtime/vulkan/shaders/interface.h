@@ -29,6 +29,8 @@
 #define WB_VK_FIRST 8
 #define WB_VK_END 9
 #define WB_VK_ATTENTION_TEAM 16 /* invocations that share four queries */
+#define WB_VK_ZEROES_NAN 1      /* these two flags are its form */
+#define WB_VK_CAPS 2
 
 /* A format is 0, or these flags and the number of a binding. */
 #define WB_VK_PRESENT 4
