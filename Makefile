@@ -23,7 +23,7 @@ demo: $(VENV)/.installed runtime
 	$(BIN)/weebill demo
 
 # Threads would fight over the counters in the generated kernels' inner loops.
-COVERAGE_FLAGS = -Og --coverage -fprofile-update=prefer-atomic -fprofile-exclude-files=gemm_kernels
+COVERAGE_FLAGS = -Og --coverage -fprofile-update=prefer-atomic -fprofile-exclude-files=_kernels
 PYTEST = -m pytest -q --numprocesses auto --dist worksteal $(PYTEST_ARGS)
 test: export OMP_NUM_THREADS := 1
 test: export OPENBLAS_NUM_THREADS := 1

@@ -23,6 +23,8 @@ WB_INLINE vf vf_load_some(const float *p, ptrdiff_t count) {
       p, _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)));
 }
 
+WB_INLINE vf vf_load_halves(const uint16_t *p) { return _mm256_cvtph_ps(load_16_bytes(p)); }
+
 /* A masked store is slow on AMD. */
 WB_INLINE void vf_store_some(float *p, vf v, ptrdiff_t count) {
   __m128 rest = _mm256_castps256_ps128(v);

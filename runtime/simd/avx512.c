@@ -23,6 +23,7 @@ WB_INLINE __m256 high_floats(vf a) { return _mm256_castsi256_ps(high_half(vf_bit
 
 WB_INLINE vf vf_load_some(const float *p, ptrdiff_t count) { return _mm512_maskz_loadu_ps(first_lanes(count), p); }
 WB_INLINE void vf_store_some(float *p, vf v, ptrdiff_t count) { _mm512_mask_storeu_ps(p, first_lanes(count), v); }
+WB_INLINE vf vf_load_halves(const uint16_t *p) { return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)p)); }
 WB_INLINE vf vf_held(vf a) { return vf_from_bits(wb_held(vf_bits(a))); }
 WB_INLINE bool vf_has_nan(vf a) { return _mm512_cmp_ps_mask(a, a, _CMP_UNORD_Q); }
 WB_INLINE vf vf_floor(vf a) { return _mm512_roundscale_ps(a, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }

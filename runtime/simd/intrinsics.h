@@ -49,6 +49,9 @@ WB_HALF_INSTRUCTION(wb_fmax_f16, "fmax", "=w")
 #define vmaxq_f16(a, b) wb_fmax_f16(vdupq_n_f16(0), a, b)
 #endif
 
+/* A load that the compiler cannot replace by a copy of an earlier one. */
+WB_ALWAYS_INLINE int32x4_t wb_load_again(const void *address) { return *(const volatile int32x4_t *)address; }
+
 /* For each of a panel's 16 channels: its bias, less the third and fourth weight of each of its words. */
 static inline void wb_subtract_second_halves(int32_t *result, const int32_t *bias, const char *weights, size_t steps) {
   int32x4_t sums[4];

@@ -114,6 +114,7 @@ typedef struct wb_kernels {
   /* Some of the same kernels for float16 elements. All but their two conversions need their `isa`. */
   const struct wb_kernels *halves;
   unsigned isa;
+  const struct wb_block_kernels *blocks; /* in blocks.h */
 
   /* False if the opcode has no vector form. `slots` are the result, a, b and c. */
   bool (*compute)(const wb_instruction *, const wb_floats *slots, ptrdiff_t rows, ptrdiff_t columns);

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "platform/platform.h"
+#include "simd/half.h"
 #include "simd/kernels.h"
 #include "simd/targets.h"
 
@@ -27,6 +28,7 @@ WB_INLINE void vf_store(float *p, vf v) { *p = v; }
 /* The first `count` lanes, fewer than LANES. The others load as 0. */
 WB_INLINE vf vf_load_some(const float *p, ptrdiff_t count) { return count ? *p : 0; }
 WB_INLINE void vf_store_some(float *p, vf v, ptrdiff_t count) { memcpy(p, &v, (size_t)count * sizeof v); }
+WB_INLINE vf vf_load_halves(const uint16_t *p) { return wb_from_half(*p); }
 WB_INLINE vf vf_splat(float x) { return x; }
 WB_INLINE vf vf_add(vf a, vf b) { return a + b; }
 WB_INLINE vf vf_sub(vf a, vf b) { return a - b; }

@@ -2,6 +2,7 @@
 
 from support import (  # noqa: F401
     attention_cases,
+    block_cases,
     byte_cases,
     depthwise_cases,
     elementwise_cases,

@@ -20,6 +20,7 @@
 #include "simd/generic/resampling.h"
 #include "simd/generic/movement.h"
 #include "simd/generic/image.h"
+#include "simd/generic/blocks.h"
 
 #define IF_KEPT(condition, kernel) ((condition) ? kernel : NULL)
 #define REDUCES(name) WB_MAY_BE(reduce, reduction, WB_REDUCTION_##name)
@@ -30,6 +31,7 @@ const wb_kernels KERNELS = {
     .lanes = LANES,
     .narrower = NARROWER_KERNELS,
     .halves = &HALF_KERNELS,
+    .blocks = WB_FOR_OPERATION(BLOCK_DENSE, &block_kernels),
     .compute = compute,
     .compute_words = LANES > 1 ? compute_words : NULL,
     .gather_words = IF_KEPT(LANES > 1 && WB_GATHERS_WORDS, gather_words),

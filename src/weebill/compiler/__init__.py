@@ -22,6 +22,7 @@ from weebill.ir.graph import Graph
 from weebill.native.model import Model, title_of
 from weebill.passes import pipeline
 from weebill.passes.channel_gates import gate_weights
+from weebill.passes.expand_blocks import expand_block_weights
 from weebill.passes.half_precision import use_half_precision
 from weebill.passes.integer.saturation import scale_to_int16_by_programs
 from weebill.passes.integer.signedness import convolve_bytes_as
@@ -195,7 +196,7 @@ def _runtime_passes(chosen: CompileOptions) -> list[pipeline.Pass]:
 
 def build(graph: Graph, chosen: CompileOptions, observe: Observer | None = None, samples: Any = ()) -> Program:
     graph = pin_at_hints(graph) if chosen.saves_memory else graph  # strips need fixed sizes
-    graph = pipeline.optimize(graph, observe)
+    graph = pipeline.optimize(expand_block_weights(graph) if chosen.is_firmware else graph, observe)
     for step in _runtime_passes(chosen):
         graph = step(graph)
         if observe:

@@ -26,6 +26,8 @@ def needs_of(model: bytes, target: LinuxTarget) -> RuntimeParts:
             needs.types.update(_type(view) for view, _ in op.tensors())
             if isinstance(op, operations.Conv | operations.Winograd):
                 _add_matrix_kernels(needs, op)
+            if isinstance(op, operations.BlockDense):
+                needs.wide_layouts.add(Layout.FLOAT32)
             if isinstance(op, operations.Attention):
                 needs.wide_layouts.add(Layout.FLOAT32)
         for record in (*program.operations, *program.kept_sizes, *(program.fused_layers or ())):

@@ -15,6 +15,10 @@ def expand_block_weights(graph: Graph) -> Graph:
     return rewrite(graph, [_in_floats, _in_bytes])
 
 
+def expand_block_tables(graph: Graph) -> Graph:
+    return rewrite(graph, [_in_bytes])
+
+
 def _in_floats(b: Rewriter, node: Node, op: BlockDense, x: Value, *constants: Value) -> Value:
     """The input is then not rounded either."""
     codes, scales, zeros, _ = (np.asarray(constant.data) for constant in constants)

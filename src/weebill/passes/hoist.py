@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from weebill.ir.graph import Dim, Graph, Node, Op, Shape, Value, dims
-from weebill.ir.ops import Concat, Convolution, Elementwise, MatMul, Reshape, Slice, Transpose
+from weebill.ir.ops import BlockDense, Concat, Convolution, Elementwise, MatMul, Reshape, Slice, Transpose
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.ir.ops.movement import inverse
 from weebill.passes.axes import reshape_groups, typical, typical_count
@@ -15,7 +15,7 @@ from weebill.passes.rewrite import Rewriter, rewrite
 MAX_REPEATED = 1 << 14  # elements that a constant may grow to, when its axis merges with another
 MIN_CHANNELS = 8  # of each part of a Concat, for operands to be cut to match; fewer fill no vector
 
-_FUSES = Convolution | MatMul | Elementwise
+_FUSES = BlockDense | Convolution | MatMul | Elementwise
 
 # The elementwise node's inputs, with None in place of the one that it follows upwards.
 Operands = list[Value | None]

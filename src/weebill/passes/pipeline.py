@@ -8,7 +8,7 @@ from weebill.passes.activations import recognize_activations, shorten_activation
 from weebill.passes.branches import merge_parallel_branches
 from weebill.passes.canvas import tabulate_canvas
 from weebill.passes.decompose import decompose_convolutions
-from weebill.passes.expand_blocks import expand_block_weights
+from weebill.passes.expand_blocks import expand_block_tables, expand_block_weights
 from weebill.passes.fold_padding import fold_padding
 from weebill.passes.fold_weights import fold_into_weights
 from weebill.passes.growing_concats import extend_concats
@@ -80,7 +80,7 @@ _INTEGERS: list[Pass] = [
 _FUSE: list[Pass] = [recognize_activations, simplify, hoist_elementwise, fold_padding, fold_into_weights]
 
 PASSES: list[Pass] = [
-    expand_block_weights,
+    expand_block_tables,
     normalize_groups_by_channel,
     *_ARRANGE,
     *_INTEGERS,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from weebill.ir.functions import Opcode
 from weebill.program import fields
 from weebill.program.fields import Group, Needs, Record, Type
-from weebill.program.weight_formats import Layout
+from weebill.program.weight_formats import Encoding, Layout
 
 if TYPE_CHECKING:
     from weebill.ir.graph import Dim
@@ -19,6 +19,7 @@ MAX_TEMPORARIES = 12
 MAX_WINDOW = 1 << 16
 MAX_BLOCK = 1 << 10
 MAX_STRIP_SUMS = 1 << 16
+MAX_BLOCK_WEIGHTS_SIDE = 1 << 24
 MAX_WEIGHT_OFFSET = 127  # of a depthwise layer, so that each weight is the sum of two int8
 
 _BYTES = (Type.INT8, Type.UINT8)
@@ -460,4 +461,38 @@ class Attention(Operation, code=58):
     hidden: View | None = fields.tensor(4, Type.FLOAT32, needs=Needs.UNIT_STRIDE)
 
 
-ENUMS = (Opcode, Layout, Rounding, Reduction, Sampling, Coordinates, Combination)
+@dataclass(kw_only=True)
+class BlockWeights(Group):
+    """A matrix [rows, depth] of `(code - zero) * scale`, or of 16-bit floats, which have no scales.
+
+    Lowering gives the graph's constants. Packed, the codes are the words of each panel, and the scales and `zeros` are
+    [panels, blocks, 16]. Where there are `zeros`, `zero` is only a number near them.
+    """
+
+    codes: View = fields.tensor(2, Type.INT32, needs=_DENSE)
+    scales: View | None = fields.tensor(3, *_FLOATS, needs=Needs.UNIT_STRIDE)
+    zeros: View | None = fields.tensor(3, Type.UINT8, *_FLOATS, needs=Needs.UNIT_STRIDE)
+    zero: int = fields.integer(0, 255)
+    encoding: int = fields.choice(Encoding)
+    rows: int = fields.integer(1, MAX_BLOCK_WEIGHTS_SIDE)
+    depth: int = fields.integer(1, MAX_BLOCK_WEIGHTS_SIDE)
+    block: int = fields.integer(1, MAX_BLOCK_WEIGHTS_SIDE)
+
+    @property
+    def is_logical(self) -> bool:
+        return self.codes.dtype != "int32"
+
+
+@dataclass(kw_only=True)
+class BlockDense(Operation, code=62):
+    """[rows, depth] times the weights' rows, plus the bias, which fills whole panels. Then the program, if any."""
+
+    input: View = fields.tensor(2, Type.FLOAT32, needs=_ROWS)
+    output: View = fields.tensor(2, needs=_OUT | Needs.UNIT_STRIDE)
+    weights: BlockWeights = fields.group(BlockWeights)
+    bias: View = fields.tensor(1, Type.FLOAT32, needs=_DENSE)
+    quantizes_input: int = fields.flag()
+    program: ElementwiseProgram = fields.group(ElementwiseProgram)
+
+
+ENUMS = (Opcode, Layout, Encoding, Rounding, Reduction, Sampling, Coordinates, Combination)

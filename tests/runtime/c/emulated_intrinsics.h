@@ -95,6 +95,12 @@ EMULATED __m256i emulated_dpbusd(__m256i sums, __m256i a, __m256i b) {
   return _mm256_add_epi32(sums, _mm256_add_epi32(_mm256_madd_epi16(even_a, even_b), _mm256_madd_epi16(odd_a, odd_b)));
 }
 
+EMULATED __m512 emulated_cvtph_ps(__m256i a) {
+  const __m256 low = _mm256_cvtph_ps(_mm256_castsi256_si128(a));
+  return (emulated_floats){.halves = {low, _mm256_cvtph_ps(_mm256_extracti128_si256(a, 1))}}.whole;
+}
+
+#define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_cvtepi32_ps emulated_cvtepi32_ps
 #define _mm512_cvtps_epi32 emulated_cvtps_epi32
 #define _mm512_cvttps_epi32 emulated_cvttps_epi32

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from weebill.backends.cpu import panels
+from weebill.backends.cpu.block_panels import pack_blocks
 from weebill.backends.cpu.choices import Choice, ConvProblem
 from weebill.ir.graph import dims
 from weebill.ir.ops.dtypes import narrowed
 from weebill.program.lowering.context import copy_operation
-from weebill.program.operations import Block, Conv, Convolution, Depthwise, Operation, Winograd
+from weebill.program.operations import Block, BlockWeights, Conv, Convolution, Depthwise, Operation, Winograd
 from weebill.program.program import Program
 from weebill.program.tables import Place
 from weebill.program.views import View
@@ -33,8 +34,14 @@ def pack(program: Program, choices: Mapping[ConvProblem, Choice] | None = None) 
         if replace(choice, block=0, strip_sums=0) not in problem.candidates():
             raise Error(f"weights of shape {list(problem.weights.shape)} cannot be packed as {choice}")
     pack_weights = cache(_pack_weights)  # the strips of a layer share theirs
+    packed_blocks: dict[tuple[Any, ...], BlockWeights] = {}  # a table shares those of the layer that it is tied to
 
     def packed(op: Operation) -> list[Operation]:
+        if isinstance(blocks := getattr(op, "weights", None), BlockWeights) and blocks.is_logical:
+            if (key := tuple(vars(blocks).values())) not in packed_blocks:
+                packed_blocks[key] = pack_blocks(blocks)
+            changes: dict[str, Any] = {"weights": replace(packed_blocks[key])}
+            return [replace(op, **changes)]
         if not isinstance(op, Convolution) or not op.has_logical_weights:
             return [op]
         problem = ConvProblem.of(op)

@@ -3,6 +3,7 @@
 from weebill.ir.graph import Graph
 from weebill.program.lowering import (  # noqa: F401
     attention,
+    blocks,
     control,
     convolution,
     elementwise,

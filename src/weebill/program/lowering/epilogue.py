@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from weebill.ir import ops
-from weebill.ir.graph import Dim, Node, Value
+from weebill.ir.graph import Dim, Node, Shape, Value
 from weebill.ir.ops.dtypes import QUANTIZED
 from weebill.program.fields import Type
 from weebill.program.lowering import requantization
@@ -45,16 +45,13 @@ def build_epilogue(
             epilogue.table = View.of(follower.op.entries)
         return epilogue, result, output
 
-    def operand(value: Value, unit_stride: bool = False) -> View:
-        return lowering.shaped(lowering.view(value).broadcast(result.shape), *shape, unit_stride=unit_stride)
-
     total = node.output
     uses = Counter(value for follower in followers for value in follower.inputs)
     while followers and total.dtype.kind == "f" and uses[total] == 1 and total in followers[0].inputs:
         op, others = followers[0].op, [value for value in followers[0].inputs if value is not total]
         function, number = op.function if isinstance(op, ops.Map) else None, others[0].scalar if others else None
         if function == "add" and takes_residual and total is node.output and others[0].shape == total.shape:
-            epilogue.residual = operand(others[0], unit_stride=True)
+            epilogue.residual = _operand(lowering, others[0], result.shape, shape, unit_stride=True)
         elif function == "max" and number is not None and number <= epilogue.high:
             epilogue.low = max(epilogue.low, number)
         elif function == "min" and number is not None and number >= epilogue.low:
@@ -62,8 +59,18 @@ def build_epilogue(
         else:
             break
         total = followers.pop(0).output
-    if followers:
-        assembler = Assembler(followers, total)
-        operands = tuple(map(operand, assembler.operands[1:]))
-        epilogue.program = ElementwiseProgram(integer=assembler.integer, code=assembler.code(), operands=operands)
+    epilogue.program = following_program(lowering, followers, total, shape)
     return epilogue, result, output
+
+
+def following_program(lowering: Lowering, followers: list[Node], total: Value, shape: Shape) -> ElementwiseProgram:
+    """The nodes that follow `total`, which is slot 0. Their other operands take this shape."""
+    if not followers:
+        return ElementwiseProgram()
+    assembler = Assembler(followers, total)
+    operands = tuple(_operand(lowering, value, total.shape, shape) for value in assembler.operands[1:])
+    return ElementwiseProgram(integer=assembler.integer, code=assembler.code(), operands=operands)
+
+
+def _operand(lowering: Lowering, value: Value, whole: Shape, shape: Shape, unit_stride: bool = False) -> View:
+    return lowering.shaped(lowering.view(value).broadcast(whole), *shape, unit_stride=unit_stride)

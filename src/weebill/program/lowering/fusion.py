@@ -78,6 +78,8 @@ class Fusion:
 
 
 def _may_head(node: Node, group: _Group) -> bool:
+    if isinstance(node.op, ops.BlockDense):
+        return not group.head and computes_in_floats(group.nodes[0]) and not computes_in_doubles(group.nodes[0])
     if group.head or not isinstance(node.op, ops.Conv | ops.MatMul) or node.output.dtype == FLOAT64:
         return False
     return isinstance(group.nodes[0].op, ops.Table) == (node.op.requantization is not None)

@@ -2,9 +2,20 @@
 
 from collections.abc import Sequence
 
-from weebill.backends.cpu.kernelgen import aarch64_in_order, armv7, half, neon, neon_i8mm, riscv, x86
+from weebill.backends.cpu.kernelgen import (
+    aarch64_in_order,
+    armv7,
+    dots_neon,
+    dots_x86,
+    half,
+    neon,
+    neon_i8mm,
+    riscv,
+    x86,
+)
+from weebill.backends.cpu.kernelgen.dots import DotFamily
 from weebill.backends.cpu.kernelgen.gemm import ANY_INT8, Family
-from weebill.program.weight_formats import Layout
+from weebill.program.weight_formats import Encoding, Layout
 
 # The runtime takes the first that the processor can run and that reads the layout.
 KERNELS: list[Family] = [
@@ -37,6 +48,19 @@ KERNELS: list[Family] = [
     riscv.F32Rvv(),
     riscv.I8Rvv(),
     riscv.I16Rvv(),
+]
+
+# Likewise for int8 rows by quantized blocks.
+_CODES = Encoding.UINT4, Encoding.UINT8
+DOT_KERNELS: list[DotFamily] = [
+    *map(dots_x86.Avx512VnniDot, _CODES),
+    *map(dots_x86.AvxVnniDot, _CODES),
+    dots_x86.Avx2NibbleDot(Encoding.UINT4),
+    dots_x86.Avx2ByteDot(Encoding.UINT8),
+    *map(dots_neon.I8mmDot, _CODES),
+    *map(dots_neon.NeonDot, _CODES),
+    dots_neon.NeonNibbleDot(Encoding.UINT4),
+    dots_neon.NeonByteDot(Encoding.UINT8),
 ]
 
 

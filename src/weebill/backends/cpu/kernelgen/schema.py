@@ -7,7 +7,7 @@ import re
 from weebill.ir.functions import Opcode
 from weebill.program import fields, operations, tables
 from weebill.program.fields import Group, Kind, Record, Spec
-from weebill.program.weight_formats import FORMATS, PANEL, Layout
+from weebill.program.weight_formats import BLOCK_STEP, ENCODINGS, FORMATS, PANEL, Layout
 
 _C_TYPES = {
     Kind.INTEGER: "int32_t ",
@@ -30,6 +30,9 @@ def header() -> str:
         "FIRST_OPERATION": tables.FIRST_OPERATION,
         "FIRST_SKIPPABLE": tables.FIRST_SKIPPABLE,
         "PANEL": PANEL,
+        "BLOCK_STEP": BLOCK_STEP,
+        "ENCODINGS": len(ENCODINGS),
+        "ENCODING_BITS": ", ".join(str(format.bits) for format in ENCODINGS.values()),
         "MAX_TEMPORARIES": operations.MAX_TEMPORARIES,
         "OPCODES": len(Opcode),
         **{f"RECORD_{snake(record).upper()}": code for code, record in Record.by_code.items()},

@@ -3,12 +3,13 @@
 from weebill.ir.graph import Graph, Node, Value
 from weebill.ir.ops import Elementwise, Transpose
 from weebill.passes import pipeline
+from weebill.passes.expand_blocks import expand_block_weights
 from weebill.passes.rewrite import Rewriter, rewrite
 
 
 def prepare(graph: Graph) -> Graph:
     """`graph` is as it was read, with inputs of fixed sizes."""
-    return rewrite(pipeline.optimize(graph), [_transpose_on_the_way_in])
+    return rewrite(pipeline.optimize(expand_block_weights(graph)), [_transpose_on_the_way_in])
 
 
 def _transpose_on_the_way_in(b: Rewriter, node: Node, op: Transpose, codes: Value) -> Value | None:
