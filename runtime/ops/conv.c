@@ -9,7 +9,7 @@
 /* A block's input should stay in the second-level cache while the panels pass over it. */
 enum { BLOCK_INPUT_BYTES = 96 << 10, MIN_BLOCK = 48, MAX_BLOCK = 192, MAX_SINGLE_BLOCK = 256 };
 enum { CACHED_WEIGHT_BYTES = 128 << 10, STRIP_SUMS = 2048, MAX_FEW_OUTPUTS_DEPTH = 8192, LOW_TILE_DEPTH = 32 };
-enum { MIN_FETCHING_PIXELS = 32, FETCH_STEP = WB_ALIGNMENT / 2 };
+enum { MIN_FETCHING_PIXELS = 32, FETCH_STEP = WB_ALIGNMENT / 2, CACHED_RESULTS = 256 << 10 };
 
 typedef struct {
   wb_conv_record record;
@@ -113,12 +113,15 @@ static void cut_into_units(conv *c, wb_plan *plan) {
   const wb_window *w = &r->window;
   const ptrdiff_t pixels = r->output->shape[1], batches = r->output->shape[0], threads = plan->machine->threads;
   const ptrdiff_t inputs_a_pixel = wb_min(w->height, w->stride_y + 1) * wb_min(w->width, w->stride_x);
-  const ptrdiff_t fitting = BLOCK_INPUT_BYTES / wb_max(wb_product(c->input.pixel_bytes, inputs_a_pixel), 1);
+  const bool has_large_cache = WB_X86 && plan->machine->isa & WB_ISA_AVX512 && c->input.is_pointwise;
+  const ptrdiff_t fitting =
+      (BLOCK_INPUT_BYTES << has_large_cache) / wb_max(wb_product(c->input.pixel_bytes, inputs_a_pixel), 1);
   /* Where the padding is skipped, only a few of a block's pixels meet each tap's weights. */
   ptrdiff_t blocks =
       wb_ceil_divide(pixels, c->skips_padding ? MAX_SINGLE_BLOCK : wb_clamp(fitting, MIN_BLOCK, MAX_BLOCK));
   /* Weights that outweigh the input are read only once, and threads share the channels. */
-  if (pixels <= MAX_SINGLE_BLOCK && c->group_outputs > pixels && fitting * 3 >= pixels) {
+  const ptrdiff_t most_pixels = has_large_cache ? 2 * MAX_BLOCK : MAX_SINGLE_BLOCK;
+  if (pixels <= most_pixels && c->group_outputs > pixels && fitting * 3 >= pixels) {
     blocks = 1;
   } else if (batches == 1 && pixels >= threads * MIN_BLOCK / 2) {
     blocks = wb_round_up(blocks, threads);
@@ -157,6 +160,8 @@ static void plan_arguments(conv *c, unsigned isa) {
   const size_t output_bytes = (size_t)pixels * (size_t)r->output->strides[1] * (size_t)wb_type_bytes(r->output->type);
   const size_t pass_bytes = (size_t)c->panel_bytes * (size_t)(c->gemm->channels / WB_PANEL);
   c->arguments.weights_ahead_step = (c->weights_stay_cached ? output_bytes : pass_bytes) / prefetches + 1;
+  if (WB_X86 && !c->weights_stay_cached && wb_type_bytes(r->output->type) == 4 && r->output->count > CACHED_RESULTS)
+    c->arguments.results_row_bytes = 4 * r->output->strides[1];
   if (c->blocks == 1) return;
   const size_t input_pixels = (size_t)(pixels * r->window.stride_x) * (size_t)r->window.stride_y;
   const size_t input_bytes = input_pixels * (size_t)(r->input->strides[2] * wb_type_bytes(r->input->type));
@@ -304,6 +309,7 @@ static void run_passes(const conv *c, wb_gemm *g, wb_region region, size_t offse
     g->bias = biases ? (const void *)(biases + region.channel * sum_bytes) : wb_no_bias;
     g->output = outputs + region.channel * output_bytes;
     g->output_stride = r->output->strides[1];
+    if (WB_X86 && g->results_row_bytes) g->results_ahead = (uintptr_t)g->output;
     if (residual) {
       g->residual = residuals + region.channel * sum_bytes;
       g->residual_stride = residual->strides[1];

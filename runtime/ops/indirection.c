@@ -1,6 +1,8 @@
 #include "ops/indirection.h"
 
-enum { POINTERS_AT_ONCE = 8 };
+#include "platform/platform.h"
+
+enum { POINTERS_AT_ONCE = 8, MAX_IMAGE_CHANNELS = 4 };
 
 void wb_reserve_indirection(wb_indirection *in, ptrdiff_t segments, ptrdiff_t block, ptrdiff_t overhang,
                             wb_plan *plan) {
@@ -59,6 +61,20 @@ static inline ptrdiff_t slot_of(const wb_indirection *in, const wb_indirection_s
   return slot < in->ring_rows ? slot : slot - in->ring_rows;
 }
 
+/* A picture is cold, and the kernels' own prefetching misses it if it is planar or its segments are under four words.
+ */
+static void prefetch_rows(const wb_tensor *image, ptrdiff_t batch, ptrdiff_t first, ptrdiff_t end) {
+  const ptrdiff_t size = wb_type_bytes(image->type), planes = image->strides[3] > 1 ? image->shape[3] : 1;
+  if (image->strides[2] > MAX_IMAGE_CHANNELS) return;
+  for (ptrdiff_t y = wb_max(first, 0); y < wb_min(end, image->shape[1]); y++) {
+    for (ptrdiff_t plane = 0; plane < planes; plane++) {
+      const uintptr_t row = (uintptr_t)wb_at(image, batch, y, 0) + (uintptr_t)(plane * image->strides[3] * size);
+      for (ptrdiff_t at = 0; at < image->shape[2] * image->strides[2] * size; at += WB_ALIGNMENT)
+        WB_PREFETCH(row + (uintptr_t)at);
+    }
+  }
+}
+
 static void stage_rows(const wb_indirection *in, wb_indirection_state *ring, ptrdiff_t batch, ptrdiff_t first,
                        ptrdiff_t end, char *staged) {
   const wb_window *w = &in->record->base.window;
@@ -85,6 +101,8 @@ static void stage_rows(const wb_indirection *in, wb_indirection_state *ring, ptr
       wb_fill_padding(target, inside * channels, size, in->staged_zero);
     }
   }
+  if (WB_X86 && in->staging.isa & WB_ISA_AVX512 && channels <= MAX_IMAGE_CHANNELS)
+    prefetch_rows(input, batch, end - w->top, 2 * end - first_new - w->top);
 }
 
 static void point_at_windows(const wb_indirection *in, wb_indirection_state *state, const wb_region *block,

@@ -38,6 +38,10 @@ typedef struct {
   const int32_t *row_bias; /* NULL, or with the trait WB_ADDS_ROW_BIAS a number to add to all the sums of each row */
   /* The kernel's own. It may lay out constants on its stack for each call, and hand them to its tiles here. */
   const void *constants;
+
+  /* Unless 0, where the words of the first row's results will end up. AVX-512 prefetches them, and the residual. */
+  uintptr_t results_ahead;
+  ptrdiff_t results_row_bytes;
 } wb_gemm;
 
 enum { WB_LOW_TILE = 4 };

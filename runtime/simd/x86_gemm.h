@@ -48,6 +48,34 @@ __attribute__((unused)) static void wb_sum_odd_rows(wb_gemm *g, wb_gemm_function
   g->rows = rows, g->row_count = row_count, g->bias = own_bias, g->output = output, g->output_stride = output_stride;
 }
 
+WB_ALWAYS_INLINE void wb_prefetch_rows(uintptr_t address, ptrdiff_t row_bytes, size_t row, int rows, int lines) {
+  address += row * (uintptr_t)row_bytes;
+  FOR_UNROLLED(i, rows) {
+    FOR_UNROLLED(line, lines) __builtin_prefetch((const void *)(address + (uintptr_t)line * WB_ALIGNMENT));
+    address += (uintptr_t)row_bytes;
+  }
+}
+
+/* They arrive while the tile is summed. */
+WB_ALWAYS_INLINE void wb_prefetch_results(const wb_gemm *g, size_t row, int rows, int lines) {
+  if (g->residual) wb_prefetch_rows((uintptr_t)g->residual, 4 * g->residual_stride, row, rows, lines);
+  wb_prefetch_rows(g->results_ahead, g->results_row_bytes, row, rows, lines);
+}
+
+WB_TARGET_AVX512 WB_ALWAYS_INLINE __m512i wb_repeat_two_words(const char *words) {
+  int64_t both;
+  memcpy(&both, words, sizeof both);
+  return _mm512_set1_epi64(both);
+}
+
+/* a0 b0 a2 b2 and so on. */
+WB_TARGET_AVX512 WB_ALWAYS_INLINE __m512i wb_zip_even_words(__m512i a, __m512i b) {
+  return _mm512_mask_shuffle_epi32(a, 0xAAAA, b, 0xA0);
+}
+
+/* a1 b1 a3 b3 and so on. */
+#define wb_zip_odd_words wb_high_words_512
+
 /* Some rows and channels of a tile's bytes. */
 WB_TARGET_AVX2 WB_ALWAYS_INLINE void wb_store_rows_256(uint8_t *output, ptrdiff_t stride, const uint8_t *bytes,
                                                        int width, size_t rows, size_t channels) {

@@ -62,8 +62,11 @@ class Family:
         yield from ()
 
     def loop_state(self, tile: Tile) -> str:
-        """The qualifier of the variables that the inner loop uses once in each round."""
+        """The qualifier of the constants that the inner loop uses once in each round."""
         return ""
+
+    def advance_stream(self, tile: Tile, stream: str) -> str:
+        return f"{stream}_ahead += {stream}_step;"
 
     def before_tiles(self) -> Iterator[str]:
         yield from ()
@@ -141,7 +144,7 @@ class Family:
         state = self.loop_state(tile)
         yield f"const {state}size_t depth_end = g->offset + g->depth_bytes;"
         yield f"const {state}size_t unrolled_end = depth_end - g->depth_bytes % {4 * UNROLL};"
-        yield f"{state}uintptr_t weights_ahead = g->weights_ahead, input_ahead = g->input_ahead;"
+        yield "uintptr_t weights_ahead = g->weights_ahead, input_ahead = g->input_ahead;"
         for stream in self._streams(tile):
             yield f"const {state}uintptr_t {stream}_step = g->{stream}_ahead_step;"
         if tile.vectors * self.lanes > PANEL:
@@ -195,11 +198,10 @@ class Family:
         # One index for all rows: left alone, compilers give each row a pointer to increment.
         yield "WB_OPAQUE(k);"
         for stream in self._streams(tile):
-            yield f"const uintptr_t next_{stream} = {stream}_ahead;"
-            yield f"WB_PREFETCH(next_{stream});"
+            yield f"WB_PREFETCH({stream}_ahead);"
             if stream == "weights" and tile.vectors * self.lanes > PANEL:  # on a 7x7 map it moves by over a line
-                yield "WB_PREFETCH(next_weights + WB_ALIGNMENT);"
-            yield f"{stream}_ahead = next_{stream} + {stream}_step;"
+                yield "WB_PREFETCH(weights_ahead + WB_ALIGNMENT);"
+            yield self.advance_stream(tile, stream)
         if tile.rows == 1:  # one row uses up weights faster than either stream fetches them
             for index in range(UNROLL):
                 yield f"WB_PREFETCH((uintptr_t)w + {ROW_PREFETCH_BYTES + index * STEP_BYTES});"

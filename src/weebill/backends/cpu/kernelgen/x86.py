@@ -9,6 +9,7 @@ from weebill.program.weight_formats import PANEL, Layout
 
 ROWS_IN_REGISTERS = 6  # whose pointers leave room for all the counters of a loop
 LOW_TILE = 4  # WB_LOW_TILE
+HALVES = "even", "odd"  # of a panel's channels
 SUMS_IN_FLIGHT = 8  # two multiply-adds start in each cycle, and take at least four
 
 
@@ -32,6 +33,12 @@ class _X86(Family):
     def loop_state(self, tile: Tile) -> str:
         """GCC would keep in vector registers what the general ones cannot hold, and fetch it on the multiply's port."""
         return "volatile " if tile.rows > ROWS_IN_REGISTERS else ""
+
+    def advance_stream(self, tile: Tile, stream: str) -> str:
+        """No register is left for the step."""
+        if not self.loop_state(tile):
+            return super().advance_stream(tile, stream)
+        return f'__asm__("add %1, %0" : "+r"({stream}_ahead) : "m"({stream}_step) : "cc");'
 
     def step(self, tile: Tile, index: int) -> Iterator[str]:
         for vector in range(tile.vectors):
@@ -60,13 +67,13 @@ class _X86(Family):
     def row(self, tile: Tile, row: int, address: str, chain: int) -> Iterator[str]:
         yield f"const {self.accumulator} x{row} = {self.broadcast(address)};"
         for vector in range(tile.vectors):
-            total, *factors = _sum_name(row, vector, chain), f"x{row}", f"b{vector}"
-            result = self.accumulate(total, *factors)
-            if self.instruction:
-                operands = ", ".join([total, *factors, result])
-                yield f'WB_ADD_PRODUCTS("{self.instruction}", "{self.registers}", {operands});'
-            else:
-                yield f"{total} = {result};"
+            yield self.add_product(_sum_name(row, vector, chain), f"x{row}", f"b{vector}")
+
+    def add_product(self, total: str, x: str, weights: str) -> str:
+        result = self.accumulate(total, x, weights)
+        if not self.instruction:
+            return f"{total} = {result};"
+        return f'WB_ADD_PRODUCTS("{self.instruction}", "{self.registers}", {total}, {x}, {weights}, {result});'
 
     def broadcast(self, address: str) -> str:
         raise NotImplementedError
@@ -300,9 +307,61 @@ class I8Avx2(NonsaturatingI8Avx2):
             yield f"c0_{vector} = _mm256_add_epi32(c0_{vector}, {widened});"
 
 
-class F32Avx512(_Float):
-    isa, accumulator = "avx512", "__m512"
+class _Avx512(_X86):
+    """With one vector of channels, a load for each product would be the limit. So a narrow tile broadcasts two words of
+    a row at once, and each of its two sets of sums has half of the channels, with a lane for either word."""
+
     rows, channels, narrow_channels, lanes = 8, 32, 16, 16
+
+    def pairs_words(self, tile: Tile) -> bool:
+        return bool(self.instruction) and tile.vectors == 1 and (self.is_float or tile.rows > 2)
+
+    def shaped_tile(self, rows: int, vectors: int) -> Tile:
+        plain = Tile(rows, vectors)
+        return plain if self.pairs_words(plain) else super().shaped_tile(rows, vectors)
+
+    def source(self) -> Iterator[str]:
+        yield '#include "simd/x86_gemm.h"'
+        yield from super().source()
+
+    def _tile(self, tile: Tile) -> Iterator[str]:
+        yield f"if (g->results_ahead) wb_prefetch_results(g, row, {tile.rows}, {tile.vectors});"
+        yield from super()._tile(tile)
+
+    def unrolled_steps(self, tile: Tile) -> Iterator[str]:
+        if not self.pairs_words(tile):
+            yield from super().unrolled_steps(tile)
+            return
+        for index in range(0, UNROLL, 2):
+            yield from block("", self._two_steps(tile, index))
+
+    def _two_steps(self, tile: Tile, index: int) -> Iterator[str]:
+        first, second = (self.load(self.weights(0, index + step)) for step in range(2))
+        yield f"const {self.accumulator} b0 = {first}, b1 = {second};"
+        yield from (f"const {self.accumulator} {half} = {self._zip(half, 'b0', 'b1')};" for half in HALVES)
+        for row in range(tile.rows):
+            words = f"wb_repeat_two_words(a{row} + k + {4 * index})"
+            yield f"const {self.accumulator} x{row} = ({self.accumulator}){words};"
+            yield from (self.add_product(f"{half}{row}", f"x{row}", half) for half in HALVES)
+
+    def _add_products(self, tile: Tile) -> Iterator[str]:
+        if not self.pairs_words(tile):
+            yield from super()._add_products(tile)
+            return
+        yield from (f"{self.accumulator} even{row} = {{0}}, odd{row} = {{0}};" for row in range(tile.rows))
+        yield from super()._add_products(tile)
+        yield from block(f"if (g->depth_bytes >= {4 * UNROLL})", map(self._add_halves, range(tile.rows)))
+
+    def _add_halves(self, row: int) -> str:
+        both = self.call("add", *(self._zip(half, f"even{row}", f"odd{row}") for half in HALVES))
+        return f"c{row}_0 = {self.call('add', f'c{row}_0', both)};"
+
+    def _zip(self, half: str, first: str, second: str) -> str:
+        return f"({self.accumulator})wb_zip_{half}_words((__m512i){first}, (__m512i){second})"
+
+
+class F32Avx512(_Avx512, _Float):
+    isa, accumulator = "avx512", "__m512"
 
 
 class _Vnni(_Integer):
@@ -328,12 +387,11 @@ class AvxVnni(_Vnni, _Avx2Integer):
     isa, rows = "avxvnni", 6
 
 
-class _Avx512Integer(_Integer):
+class _Avx512Integer(_Avx512, _Integer):
     isa, accumulator = "avx512", "__m512i"
-    rows, channels, narrow_channels, lanes = 8, 32, 16, 16
 
 
-class Avx512Vnni(_Vnni, _Avx512Integer):
+class Avx512Vnni(_Avx512Integer, _Vnni):
     isa = "avx512vnni"
 
 
