@@ -26,3 +26,7 @@ wb_status wb_device_begin_run(wb_device *device, uint32_t wanted);
 wb_status wb_device_queue(wb_device *device, int32_t step);
 wb_status wb_device_hand_over(wb_device *device, int32_t step); /* makes the step's tensors the CPU's */
 wb_status wb_device_end_run(wb_device *device);
+
+/* Around a new layout in the middle of a run: everything becomes the CPU's, and stays so until a step needs it. */
+wb_status wb_device_pause(wb_device *device);
+void wb_device_resume(wb_device *device);

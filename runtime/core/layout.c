@@ -4,7 +4,7 @@
 #include "simd/targets.h"
 
 static wb_status place_buffers(wb_session *session) {
-  session->tensor_bytes = 0;
+  session->tensor_bytes = session->unmoved_bytes = 0;
   for (int32_t i = 0; i < session->network->buffers.count; i++) {
     const wb_buffer_record *record = &session->network->buffers.at[i];
     const int64_t offset = wb_dim_value(session, record->offset), bytes = wb_dim_value(session, record->bytes);
@@ -12,11 +12,13 @@ static wb_status place_buffers(wb_session *session) {
       return wb_fail(WB_ERROR_SHAPE, "the sizes are out of range: a buffer would need %lld bytes", (long long)bytes);
     }
     wb_buffer *buffer = &session->buffers[i];
+    const bool stays = buffer->offset == offset && buffer->bytes == bytes;
     buffer->offset = (ptrdiff_t)offset;
     buffer->bytes = (ptrdiff_t)bytes;
     WB_REQUIRE(record->place == WB_PLACE_INPUT || offset % 8 == 0);
     if (record->place == WB_PLACE_ARENA) {
       session->tensor_bytes = wb_max(session->tensor_bytes, wb_round_up(buffer->offset + buffer->bytes, WB_ALIGNMENT));
+      if (stays) session->unmoved_bytes = wb_max(session->unmoved_bytes, buffer->offset + buffer->bytes);
     } else if (record->place == WB_PLACE_WEIGHTS) {
       WB_REQUIRE(offset + bytes <= session->model->weight_bytes);
       buffer->data = (char *)session->model->weights + buffer->offset;
@@ -49,7 +51,7 @@ static wb_status check_input_shapes(const wb_session *session) {
 static wb_status describe_inputs(wb_session *session) {
   for (int32_t i = 0; i < session->network->inputs.count; i++) {
     const int32_t tensor = session->network->inputs.at[i].tensor;
-    WB_REQUIRE(wb_is_dense(&session->tensors[tensor]));
+    WB_REQUIRE(wb_is_dense(&session->tensors[tensor]) && !wb_tensor_uses_counts(session, tensor));
     wb_describe_shape(&session->tensors[tensor], &session->inputs[i]);
     WB_REQUIRE(session->buffers[session->network->tensors.at[tensor].buffer].bytes ==
                (ptrdiff_t)session->inputs[i].bytes);
@@ -72,7 +74,9 @@ wb_status wb_describe_outputs(wb_session *session) {
     const wb_port_record *port = &session->network->outputs.at[i];
     const int32_t index = port->tensor;
     const bool varies = wb_tensor_uses_counts(session, index);
-    if (varies) WB_TRY(wb_resolve_tensor(session, index));
+    const wb_status status = varies ? wb_resolve_tensor(session, index) : WB_OK;
+    if (status != WB_OK && session->is_planning) continue; /* the counts are not the real ones yet */
+    WB_TRY(status);
     if (varies || session->addresses_stale) {
       WB_REQUIRE(wb_is_dense(&session->tensors[index]));
       wb_describe_shape(&session->tensors[index], &session->outputs[i]);
@@ -95,7 +99,7 @@ wb_status wb_prepare_step(wb_session *session, wb_prepared_step *step) {
   memset(step->state, 0, kind->operation->state_bytes);
   step->plan = (wb_plan){.machine = &session->machine, .kernel = "plain"};
   wb_status status = wb_decode(&decoder, kind->fields, step->stored->words, step->state);
-  step->roots |= decoder.roots;
+  step->roots = (step->roots & ~WB_COUNT_ROOT) | decoder.roots;
   step->uses_counts = step->roots & WB_COUNT_ROOT;
   step->needed_by = (uint32_t)origin->needed_by;
   step->info.source = origin->source;
@@ -146,9 +150,7 @@ static wb_status prepare_steps(wb_session *session) {
   return WB_OK;
 }
 
-wb_status wb_lay_out(wb_session *session) {
-  session->addresses_stale = true;
-  for (int32_t i = 0; i < session->network->dims.count; i++) session->dims[i].count = INT64_MAX;
+static wb_status lay_out(wb_session *session) {
   for (int32_t i = 0; i < session->network->buffers.count; i++) session->buffers[i].data = NULL;
   WB_TRY(wb_evaluate_dims(session, 0));
   WB_TRY(check_input_shapes(session));
@@ -165,6 +167,14 @@ wb_status wb_lay_out(wb_session *session) {
   session->has_had_layout = true;
   session->changed_roots = 0;
   return WB_ON_DEVICE(session, wb_device_plan(session->device));
+}
+
+wb_status wb_lay_out(wb_session *session) {
+  session->addresses_stale = session->is_planning = true;
+  session->count_changes++;
+  const wb_status status = lay_out(session);
+  session->is_planning = false;
+  return status;
 }
 
 void wb_update_addresses(wb_session *session) {

@@ -4,6 +4,13 @@
 #include "schema.h"
 #include "simd/kernels.h"
 
+/* What makes random numbers differ from those that were drawn before. */
+typedef struct {
+  uint64_t seed;
+  uint32_t run;   /* how many have succeeded since the seed was set */
+  uint32_t trips; /* of all loops in this run, so that nesting cannot multiply their limit */
+} wb_draw;
+
 /* What a session offers to its operations. */
 typedef struct {
   unsigned isa; /* WB_ISA_ flags */
@@ -11,6 +18,7 @@ typedef struct {
   const wb_kernels *kernels;
   const wb_custom_operator *custom_operators;
   size_t custom_operator_count;
+  wb_draw draw;
 } wb_machine;
 
 /* The kernels that compute on elements of this type. */

@@ -1,4 +1,4 @@
-/* Runs a session's steps. Control flow and run-time sizes live here, because they act on the session itself. */
+/* Runs a session's steps. Control flow lives here, because it acts on the session itself. */
 #include "config.h"
 #include "core/session.h"
 
@@ -73,22 +73,11 @@ static wb_status run_in_slices(wb_session *session, const wb_prepared_step *step
   return WB_OK;
 }
 
-static wb_status set_count(wb_session *session, const wb_set_count_record *record) {
-  const int32_t index = record->count / 2;
-  WB_REQUIRE(record->count & 1 && session->network->dims.at[index].formula == WB_FORMULA_COUNT);
-  const int64_t value = *(const int64_t *)record->value->data;
-  if (value < 0 || value > wb_dim_value(session, session->network->dims.at[index].a)) {
-    return wb_fail(WB_ERROR_DATA, "a length of %lld does not fit its capacity", (long long)value);
-  }
-  session->dims[index].count = value;
-  WB_TRY(wb_evaluate_dims(session, index));
-  return wb_check_sizes(session, index + 1);
-}
-
 static wb_status run_step(wb_session *session, wb_prepared_step *step) {
   const wb_operation *operation = step->stored->kind->operation;
   const wb_plan *plan = &step->plan;
-  if (operation == &wb_set_count_operation) return set_count(session, step->state);
+  if (WB_KEEPS_OPERATION(WB_RECORD_SET_COUNT) && operation == &wb_set_count_operation)
+    return wb_set_count(session, step->state);
   if (!plan->units) return WB_OK;
   if (plan->scratch_bytes > session->scratch_bytes)
     return wb_fail(WB_ERROR_MEMORY, "it needs more scratch than planned");
@@ -157,9 +146,10 @@ static wb_status run_block(wb_session *session, int32_t index, int32_t end, uint
   const wb_block_record *block = session->steps[index].state;
   WB_REQUIRE(block->length < end - index && depth < WB_MAX_NESTING);
   for (bool is_first = true; block->repeats || is_first; is_first = false) {
+    WB_REQUIRE(is_first || !session->steps[index].uses_counts); /* a trip may have changed the layout */
     WB_TRY(WB_ON_DEVICE(session, wb_device_hand_over(session->device, index)));
     if (!*block->condition->data) break;
-    if (block->repeats && session->trips++ == MAX_TRIPS) {
+    if (block->repeats && session->machine.draw.trips++ == MAX_TRIPS) {
       wb_fail(WB_ERROR_DATA, "loops passed the limit of %lld trips in one run", (long long)MAX_TRIPS);
       return wb_blame_step(WB_ERROR_DATA, &session->steps[index]);
     }
@@ -173,7 +163,10 @@ static wb_status run_steps(wb_session *session, int32_t begin, int32_t end, uint
   for (int32_t index = begin; index < end; index++) {
     wb_prepared_step *step = &session->steps[index];
     if (!(step->needed_by & wanted) || step->needed_by & session->computed) continue;
-    if (step->uses_counts) WB_TRY(wb_prepare_step(session, step));
+    if (step->uses_counts && step->count_changes != session->count_changes) {
+      WB_TRY(wb_prepare_step(session, step));
+      step->count_changes = session->count_changes;
+    }
     if (step->stored->kind->operation == &wb_block_operation) {
       WB_TRY(run_block(session, index, end, wanted, depth));
       index += ((const wb_block_record *)step->state)->length;
@@ -217,7 +210,7 @@ static wb_status run(wb_session *session, uint32_t wanted) {
   if (session->addresses_stale) wb_update_addresses(session);
   WB_TRY(WB_ON_DEVICE(session, wb_device_begin_run(session->device, wanted)));
   for (int32_t i = 0; session->profiling && i < session->network->steps.count; i++) session->steps[i].info.seconds = 0;
-  session->trips = 0;
+  session->machine.draw.trips = 0;
   session->next_stop_check = 0; /* the first check sets it, so that the smallest models never read the clock */
   wb_processors callers_processors;
   if (session->placement.binds) {
@@ -233,6 +226,7 @@ static wb_status run(wb_session *session, uint32_t wanted) {
   if (status == WB_OK) status = wb_describe_outputs(session);
   if (status == WB_OK) status = WB_ON_DEVICE(session, wb_device_end_run(session->device));
   if (WB_KEEPS_SIZES && status == WB_OK && starts) wb_advance_kept_sizes(session);
+  session->machine.draw.run += status == WB_OK && starts;
   session->computed = status == WB_OK ? session->computed | wanted : 0;
   return status;
 }

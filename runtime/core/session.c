@@ -74,7 +74,7 @@ static size_t needed_bytes(const wb_session *session) {
   return (size_t)wb_max(session->tensor_bytes + session->scratch_bytes * session->machine.threads, WB_ALIGNMENT);
 }
 
-static wb_status fit_arena(wb_session *session) {
+wb_status wb_fit_arena(wb_session *session, ptrdiff_t kept_bytes) {
   const size_t bytes = needed_bytes(session);
   if (bytes <= session->arena_capacity || (!session->owns_arena && !session->arena)) return WB_OK;
   if (!session->owns_arena) {
@@ -86,6 +86,7 @@ static wb_status fit_arena(wb_session *session) {
   char *arena = wb_map_memory(capacity, false);
   if (!arena) arena = wb_map_memory(capacity = bytes, false);
   if (!arena) return out_of_memory(bytes);
+  if (kept_bytes) memcpy(arena, session->arena, (size_t)kept_bytes);
   release_arena(session);
   session->arena = arena;
   session->arena_capacity = capacity;
@@ -107,7 +108,7 @@ static wb_status apply_sizes(wb_session *session, const int64_t *const *shapes, 
   }
   WB_TRY(wb_lay_out(session));
   if (arena_bytes) *arena_bytes = needed_bytes(session);
-  WB_TRY(fit_arena(session));
+  WB_TRY(wb_fit_arena(session, 0));
   return wb_fit_state(session);
 }
 
@@ -116,6 +117,7 @@ wb_status wb_renew_layout(wb_session *session, const int64_t *const *shapes, siz
   memcpy(session->previous_shapes, session->input_shapes, shape_bytes);
   session->computed = 0;
   if (WB_KEEPS_SIZES) wb_take_kept_sizes(session, false);
+  if (WB_HAS_GROWING_COUNTS) wb_forget_growing_counts(session, 0);
   const wb_status status = apply_sizes(session, shapes, arena_bytes);
   if (status == WB_OK) {
     session->sized = true;
@@ -218,6 +220,11 @@ void wb_session_free(wb_session *session) {
                     session->input_shapes, session->previous_shapes, session->tensor_roots};
   for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
   free(session);
+}
+
+void wb_set_seed(wb_session *session, uint64_t seed) {
+  session->machine.draw = (wb_draw){.seed = seed};
+  session->computed = 0;
 }
 
 size_t wb_arena_bytes(const wb_session *session) { return session->sized ? needed_bytes(session) : 0; }

@@ -7,14 +7,17 @@
 
 typedef struct {
   int64_t value;
-  int64_t count;      /* what the data last made a COUNT */
-  int32_t last_count; /* 1 + the index of the last COUNT that it depends on, or 0 */
-  uint32_t roots;     /* what it depends on: WB_COUNT_ROOT, and a bit for each INPUT or KEPT, which many may share */
+  int64_t count;      /* what the data last made a COUNT or a GROWING_COUNT */
+  int32_t last_count; /* 1 + the index of the last of those that it depends on, or 0 */
+  uint32_t roots;     /* what it depends on: WB_COUNT_ROOT, and a bit for each other given size, which many may share */
+  /* A GROWING_COUNT is like an input's size once the layout has its value. Until then it is 0, and like a COUNT. */
+  bool is_laid_out;
   /* Of a KEPT: its value in this layout, in the one before, and for the next run. */
   int64_t kept, previous, next;
 } wb_dim_state;
 
 #define WB_COUNT_ROOT (UINT32_C(1) << 31)
+#define WB_HAS_GROWING_COUNTS WB_MAY_SET(set_count, limit)
 #define WB_KEEPS_SIZES WB_MAY_REACH(kept_size, is_length, 0)
 
 typedef struct {
@@ -31,7 +34,8 @@ typedef struct {
   wb_plan plan;
   wb_fused_run *fused_run; /* that starts with it */
   uint32_t needed_by, roots;
-  bool uses_counts; /* so it is prepared again before each run */
+  bool uses_counts;       /* so it is prepared again when a count has changed */
+  uint64_t count_changes; /* the session's, when it last was */
 } wb_prepared_step;
 
 typedef struct {
@@ -53,7 +57,6 @@ struct wb_session {
   int (*stop_check)(void *user);
   void *stop_user;
   double next_stop_check; /* in wb_seconds */
-  int64_t trips;          /* of all loops in this run, so that nesting cannot multiply the limit */
 
   wb_dim_state *dims;
   wb_buffer *buffers;
@@ -67,10 +70,13 @@ struct wb_session {
   size_t arena_capacity;
   bool owns_arena;
   ptrdiff_t tensor_bytes, scratch_bytes; /* the arena holds the tensors, then each thread's scratch */
+  ptrdiff_t unmoved_bytes;               /* where the buffers end that the last layout left in their places */
 
   bool sized, addresses_stale, profiling;
   bool has_outgrown_layout; /* a kept size has changed, or the state's memory is gone */
   bool has_had_layout;
+  bool is_planning; /* each COUNT stands at its capacity */
+  uint64_t count_changes;
   uint32_t changed_roots; /* since the last layout that succeeded */
   uint32_t computed;      /* a bit for each output that holds its value for the current inputs */
 };
@@ -101,6 +107,11 @@ void wb_call_hook(const wb_session *session, int32_t step);
 
 /* session.c */
 wb_status wb_renew_layout(wb_session *session, const int64_t *const *shapes, size_t *arena_bytes);
+wb_status wb_fit_arena(wb_session *session, ptrdiff_t kept_bytes);
+
+/* counts.c */
+wb_status wb_set_count(wb_session *session, const wb_set_count_record *record);
+void wb_forget_growing_counts(wb_session *session, int32_t first_dim);
 
 /* state.c */
 wb_status wb_fit_state(wb_session *session);

@@ -1,6 +1,11 @@
 /* Evaluates the table of sizes, and proves that views lie in their buffers. */
 #include "core/session.h"
 
+static bool is_given(const wb_dim_record *record) {
+  return record->formula == WB_FORMULA_INPUT || record->formula == WB_FORMULA_KEPT ||
+         record->formula == WB_FORMULA_GROWING_COUNT;
+}
+
 static uint32_t roots_of_tensor(const wb_session *session, const wb_tensor_record *record) {
   const wb_buffer_record *buffer = &session->network->buffers.at[record->buffer];
   uint32_t roots = wb_roots(session, record->offset) | wb_roots(session, buffer->bytes);
@@ -15,9 +20,10 @@ void wb_trace_dims(wb_session *session) {
   for (int32_t i = 0, given = 0; i < network->dims.count; i++) {
     const wb_dim_record *record = &network->dims.at[i];
     wb_dim_state *dim = &session->dims[i];
-    const bool is_count = record->formula == WB_FORMULA_COUNT;
-    dim->roots = wb_roots(session, record->a) | wb_roots(session, record->b) | (is_count ? WB_COUNT_ROOT : 0);
-    if (record->formula == WB_FORMULA_INPUT || record->formula == WB_FORMULA_KEPT) dim->roots |= 1u << given++ % 31;
+    const bool is_count = record->formula == WB_FORMULA_COUNT || record->formula == WB_FORMULA_GROWING_COUNT;
+    dim->roots = wb_roots(session, record->a) | wb_roots(session, record->b);
+    if (is_count && !dim->is_laid_out) dim->roots |= WB_COUNT_ROOT;
+    if (is_given(record)) dim->roots |= 1u << given++ % 31;
     dim->last_count =
         is_count ? i + 1 : (int32_t)wb_max(wb_last_count(session, record->a), wb_last_count(session, record->b));
   }
@@ -36,7 +42,10 @@ wb_status wb_evaluate_dims(wb_session *session, int32_t first) {
     int64_t value = 0;
     switch (record->formula) {
       case WB_FORMULA_INPUT: value = session->input_shapes[a].sizes[b]; break;
-      case WB_FORMULA_COUNT: value = session->dims[i].count < a ? session->dims[i].count : a; break;
+      case WB_FORMULA_COUNT:
+        value = session->is_planning || session->dims[i].count > a ? a : session->dims[i].count;
+        break;
+      case WB_FORMULA_GROWING_COUNT: value = session->dims[i].count; break;
       case WB_FORMULA_KEPT: value = session->dims[i].kept; break;
       case WB_FORMULA_ADD: value = a + b; break;
       case WB_FORMULA_SUBTRACT: value = a - b; break;
@@ -46,8 +55,7 @@ wb_status wb_evaluate_dims(wb_session *session, int32_t first) {
       case WB_FORMULA_MAX: value = a > b ? a : b; break;
     }
     if (magnitude(value) > limit) return wb_fail(WB_ERROR_SHAPE, "the sizes are too large");
-    const bool is_root = record->formula == WB_FORMULA_INPUT || record->formula == WB_FORMULA_KEPT;
-    if (is_root && value != session->dims[i].value) session->changed_roots |= session->dims[i].roots;
+    if (is_given(record) && value != session->dims[i].value) session->changed_roots |= session->dims[i].roots;
     session->dims[i].value = value;
   }
   return WB_OK;

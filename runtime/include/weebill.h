@@ -149,8 +149,10 @@ WB_API const char *wb_metadata_key(const wb_session *session, int index);
 /* The session reads the input in place at each run, and never writes to it. Align it to its element size. */
 WB_API wb_status wb_set_input(wb_session *session, int index, const void *data, size_t bytes);
 
-/* Computes every output. On the CPU, it allocates nothing, unless the state has free sizes and needs more room.
- * A run that fails leaves the state as it was. */
+/* Computes every output. On the CPU, it allocates nothing, unless the state has free sizes and needs more room, or
+ * the data decides a size that has no capacity. If the caller's arena is then too small, it fails with WB_ERROR_MEMORY,
+ * and wb_arena_bytes says what it needs so far. A run that fails leaves the state and the random numbers as they were.
+ */
 WB_API wb_status wb_run(wb_session *session);
 
 /* Computes only what these outputs need and has not been computed since the last wb_set_input. */
@@ -162,6 +164,9 @@ WB_API void wb_set_stop_check(wb_session *session, int (*check)(void *user), voi
 
 /* Puts the state that outlives a run back to its first contents, and empties a cache. */
 WB_API void wb_reset(wb_session *session);
+
+/* Starts the random numbers again, from this seed. A session starts from 0. Each run draws new numbers. */
+WB_API void wb_set_seed(wb_session *session, uint64_t seed);
 
 /* How many positions the cache holds, or -1 if no state of the model grows. */
 WB_API int64_t wb_cache_length(const wb_session *session);
@@ -175,7 +180,7 @@ WB_API wb_status wb_truncate_cache(wb_session *session, int64_t length);
  * After a success, set the inputs again. After a failure the session is as it was. */
 WB_API wb_status wb_resize(wb_session *session, const int64_t *const *shapes, size_t *arena_bytes);
 
-/* What the current sizes need, for the tensors and each thread's scratch. */
+/* What the current sizes need, with those that the last run took from the data, for the tensors and the scratch. */
 WB_API size_t wb_arena_bytes(const wb_session *session);
 
 /* Uses the caller's memory, aligned to 64 bytes, as the arena. Sessions that never run at once can share it. */

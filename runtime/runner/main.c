@@ -18,6 +18,7 @@ static const char usage[] =
     "  --repeat N       timed runs; default 1\n"
     "  --warmup N       runs before those; default 0\n"
     "  --seconds N      go on with timed runs for this long\n"
+    "  --seed N         of the model's random numbers; default 0\n"
     "  --layers         time each step\n"
     "  --dump DIR       write what each step computes as DIR/STEP.npy\n"
     "  --network NAME   one of several in the file\n"
@@ -29,7 +30,7 @@ typedef struct {
   int file_count;
   const char *output_folder, *dump_folder;
   wb_options session;
-  int repeat, warmup;
+  int repeat, warmup, seed;
   double seconds;
   bool layers, json, maps;
 } command;
@@ -60,6 +61,7 @@ static void set_option(command *c, const char *name, const char *value) {
   else if (!strcmp(name, "--threads")) c->session.threads = (int)parse_number(name, value, true);
   else if (!strcmp(name, "--repeat")) c->repeat = (int)parse_number(name, value, true);
   else if (!strcmp(name, "--warmup")) c->warmup = (int)parse_number(name, value, true);
+  else if (!strcmp(name, "--seed")) c->seed = (int)parse_number(name, value, true);
   else if (!strcmp(name, "--seconds")) c->seconds = parse_number(name, value, false);
   else fail("there is no option %s (see --help)", name);
   // clang-format on
@@ -143,6 +145,7 @@ int main(int count, char **words) {
   wb_session *session;
   check((c.maps ? wb_model_map : wb_model_load)(c.files[0], &model));
   check(wb_session_create(model, &c.session, &session));
+  wb_set_seed(session, (uint64_t)c.seed);
 
   const double before_reading = milliseconds();
   wb_tensor_info *inputs = read_inputs(session, c.files + 1, c.file_count - 1);

@@ -131,3 +131,14 @@ wb_status wb_vk_fetch_results(wb_device *device) {
   }
   return WB_OK;
 }
+
+wb_status wb_device_pause(wb_device *device) {
+  WB_TRY(wb_vk_run_queued(device));
+  for (int32_t i = 0; i < device->session->network->buffers.count; i++) {
+    const wb_vk_range range = range_of(device, i);
+    if (range.space == WB_VK_IN_ARENA && range.end > range.begin) WB_TRY(update(device, i, range, false));
+  }
+  return WB_OK;
+}
+
+void wb_device_resume(wb_device *device) { mark(device, 0, pages_in(device->scratch_start), NEWER_ON_CPU); }

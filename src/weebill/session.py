@@ -48,7 +48,7 @@ class Session:
     `affinity` names the processors to run on instead, as in "0,4-7", or is "all".
     `backend` is "cpu", "vulkan", or as in "vulkan:1" and "vulkan:mali" for one of `weebill.devices()`.
     `network` picks one of several in a file. `custom_operators` gives each Custom node its function, by name: a C
-    function from ctypes, or a Python one from `(options, *inputs)` to the outputs.
+    function from ctypes, or a Python one from `(options, *inputs)` to the outputs. `seed` is as for `set_seed`.
 
     Runs on one session take turns; give each thread its own to run at once.
     """
@@ -63,6 +63,7 @@ class Session:
         affinity: str | None = None,
         custom_operators: Mapping[str, Callable[..., Any]] | None = None,
         map: bool = False,
+        seed: int = 0,
     ) -> None:
         if not isinstance(backend, str) or not backend.isprintable():
             raise Error(f"there is no backend named {backend!r}; expected 'cpu', 'vulkan' or 'vulkan:DEVICE'")
@@ -99,6 +100,7 @@ class Session:
         self._last_run: _SmallRun | None = None
         self._guard = SessionLock()
         self._grows = self.cache_length is not None  # so its outputs move from run to run
+        self.set_seed(seed)
         self._signals = SignalWatch()
         self._runtime.wb_set_stop_check(self._handle, self._signals.stop_check, None)
         device = self._runtime.wb_session_device(self._handle)
@@ -143,6 +145,14 @@ class Session:
         with self._guard.lock:
             self._runtime.wb_reset(self._handle)
 
+    def set_seed(self, seed: int) -> None:
+        """Starts the model's random numbers again. The runs that follow the same seed draw the same numbers."""
+        if not isinstance(seed, int | np.integer) or not 0 <= int(seed) < 2**64:
+            raise Error(f"seed must be a whole number from 0 to 2**64 - 1, not {seed!r}")
+        with self._guard.lock:
+            self._remembered = None
+            self._runtime.wb_set_seed(self._handle, int(seed))
+
     @property
     def cache_length(self) -> int | None:
         """How many positions the cache holds, or None if no state of the model grows."""
@@ -175,7 +185,7 @@ class Session:
         ]
         readers = [(name, reader_of(info, b"set_count" in operations)) for name, info in self._outputs.items()]
         is_brief = (
-            operations.isdisjoint({b"block", b"custom"})
+            operations.isdisjoint({b"block", b"custom", b"set_count"})
             and sum(step.multiply_adds for step in self._steps) < _BRIEF_MULTIPLY_ADDS
             and self._runtime.wb_arena_bytes(self._handle) < _BRIEF_ARENA_BYTES
         )

@@ -100,6 +100,7 @@ _SIGNATURES = {
     "wb_run_outputs": (c_int, c_void_p, POINTER(c_int), c_int),
     "wb_set_stop_check": (None, c_void_p, StopCheck, c_void_p),
     "wb_reset": (None, c_void_p),
+    "wb_set_seed": (None, c_void_p, ctypes.c_uint64),
     "wb_cache_length": (c_int64, c_void_p),
     "wb_truncate_cache": (c_int, c_void_p, c_int64),
     "wb_resize": (c_int, c_void_p, POINTER(POINTER(c_int64)), POINTER(c_size_t)),
@@ -152,7 +153,7 @@ def copy_of(info: TensorInfo) -> np.ndarray:
 
 def reader_of(info: TensorInfo, data_decides_sizes: bool) -> Callable[[], np.ndarray]:
     """A quicker `copy_of`, for later runs on the same input memory."""
-    if (data_decides_sizes and info.free_axes) or not info.bytes:
+    if data_decides_sizes or not info.bytes:  # such sizes can move the whole arena
         return partial(copy_of, info)
     memory = (ctypes.c_char * info.bytes).from_address(info.data)
     return np.ndarray(info.shape[: info.rank], DTYPES[info.type], memory).copy

@@ -5,7 +5,7 @@ from dataclasses import replace
 from weebill.formats.importer import Importer, ReadOptions
 from weebill.formats.size_hints import hinted_shapes
 from weebill.ir.graph import Conditions, Dim, Graph, Node, Op, Shape, State, TensorType, Value, dims
-from weebill.ir.ops import Opaque, Trim
+from weebill.ir.ops import Opaque, WithLength
 from weebill.ir.ops.builder import has_made_up_name
 from weebill.support.errors import Error
 
@@ -65,7 +65,7 @@ class _Copy:
         op, inputs = self._operator(old.op), [self._value(x) for x in old.inputs]
         names = [y.name for y in old.outputs]
         outputs = self.importer.add_as_written(self.graph, op, inputs, names, [old.name, *old.absorbed])
-        if isinstance(op, Trim):
+        if isinstance(op, WithLength):
             self.sizes[op.length] = outputs[0].shape[op.axis]
         for before, after in zip(old.outputs, outputs, strict=True):
             after.quantization = before.quantization

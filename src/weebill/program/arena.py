@@ -5,6 +5,7 @@ import heapq
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from weebill.passes.axes import TYPICAL_SIZE
@@ -37,11 +38,15 @@ def aligned_size(buffer: Buffer, free_size: int = TYPICAL_SIZE) -> int:
     return -(-max(typical(buffer.size, free_size), 0) // ALIGNMENT) * ALIGNMENT
 
 
-def plan_arena(lifetimes: Lifetimes, searches: bool = False) -> ArenaPlan:
+def plan_arena(lifetimes: Lifetimes, searches: bool = False, relayouts: Sequence[int] = ()) -> ArenaPlan:
+    """No buffer lies above one of a later stage, whose size is not known until one of the `relayouts` has run."""
+    stages = {buffer: bisect.bisect_left(relayouts, first) for buffer, (first, _) in lifetimes.items()}
     sizes = {buffer: max(aligned_size(buffer), ALIGNMENT) for buffer in lifetimes}
     if (neighbours := _neighbours(lifetimes)) is None:
-        return _stacked(_by_shelves(lifetimes, sizes), lifetimes)
-    return _stacked(_by_gaps(lifetimes, sizes, neighbours, searches), lifetimes)
+        upward = _by_shelves(lifetimes, sizes)
+    else:
+        upward = _by_gaps(lifetimes, sizes, neighbours, stages, searches)
+    return _stacked(sorted(upward, key=stages.__getitem__), lifetimes)
 
 
 def _stacked(upward: list[Buffer], lifetimes: Lifetimes) -> ArenaPlan:
@@ -75,7 +80,11 @@ def _by_shelves(lifetimes: Lifetimes, sizes: dict[Buffer, int]) -> list[Buffer]:
 
 
 def _by_gaps(
-    lifetimes: Lifetimes, sizes: dict[Buffer, int], neighbours: dict[Buffer, list[Buffer]], searches: bool
+    lifetimes: Lifetimes,
+    sizes: dict[Buffer, int],
+    neighbours: dict[Buffer, list[Buffer]],
+    stages: dict[Buffer, int],
+    searches: bool,
 ) -> list[Buffer]:
     """The largest buffer first, each in the lowest gap that it fits. A search tries other orders too."""
     floor = _most_alive(lifetimes, sizes)
@@ -83,7 +92,8 @@ def _by_gaps(
     best = math.inf
     offsets: dict[Buffer, int] = {}
     for _ in range(SEARCH_ROUNDS if searches else 1):
-        tried = _first_fit(sorted(lifetimes, key=lambda buffer: -priorities[buffer]), sizes, neighbours)
+        order = sorted(lifetimes, key=lambda buffer: (stages[buffer], -priorities[buffer]))
+        tried = _first_fit(order, sizes, neighbours, stages)
         ends = {buffer: offset + sizes[buffer] for buffer, offset in tried.items()}
         if (size := max(ends.values(), default=0)) < best:
             best, offsets = size, tried
@@ -96,11 +106,12 @@ def _by_gaps(
 
 
 def _first_fit(
-    order: list[Buffer], sizes: dict[Buffer, int], neighbours: dict[Buffer, list[Buffer]]
+    order: list[Buffer], sizes: dict[Buffer, int], neighbours: dict[Buffer, list[Buffer]], stages: dict[Buffer, int]
 ) -> dict[Buffer, int]:
     offsets: dict[Buffer, int] = {}
     for buffer in order:
-        offset = 0
+        earlier = (other for other in neighbours[buffer] if stages[other] < stages[buffer])
+        offset = max((offsets[other] + sizes[other] for other in earlier), default=0)
         for other in sorted((other for other in neighbours[buffer] if other in offsets), key=offsets.__getitem__):
             if offset + sizes[buffer] <= offsets[other]:
                 break

@@ -3,10 +3,11 @@
 import bisect
 from collections.abc import Iterator
 
+from weebill.ir.graph import dims
 from weebill.passes.axes import TYPICAL_SIZE
 from weebill.program.arena import ArenaPlan
 from weebill.program.lifetimes import EVERY_OUTPUT, output_bit
-from weebill.program.operations import Block, Operation
+from weebill.program.operations import Block, Operation, SetCount
 from weebill.program.program import Program
 from weebill.program.views import Buffer, typical
 
@@ -20,6 +21,7 @@ class InvalidPlanError(AssertionError):
 
 def check_arena(program: Program, plan: ArenaPlan) -> None:
     """No buffer may be used after another has been written over it: in a whole run, or asked output by output."""
+    _check_nothing_moves(program, plan)
     bits = [output_bit(index) for index in range(min(len(program.outputs), 32))]
     orders = [[EVERY_OUTPUT], bits, bits[::-1]] if len(bits) > 1 else [[EVERY_OUTPUT]]
     is_static = all(isinstance(buffer.size, int) for buffer in plan.below)
@@ -27,6 +29,19 @@ def check_arena(program: Program, plan: ArenaPlan) -> None:
         ranges = {b: (offset, offset + typical(b.size, size)) for b, offset in plan.offsets(size).items()}
         for requests in orders:
             _play(program, {b: (start, end) for b, (start, end) in ranges.items() if end > start}, requests)
+
+
+def _check_nothing_moves(program: Program, plan: ArenaPlan) -> None:
+    """A buffer's size and place may depend only on the counts that are set before its first use."""
+    depends: dict[Buffer, set[str]] = {}
+    for buffer, below in plan.below.items():
+        depends[buffer] = {atom.text for atom in dims.counts([buffer.size])}.union(*map(depends.__getitem__, below))
+    known: set[str] = set()
+    for op in program.operations:
+        if not all(depends.get(view.buffer, known) <= known for view, _ in op.tensors()):
+            raise InvalidPlanError(f"{op.origin.source} uses a buffer that a later count moves")
+        if isinstance(op, SetCount):
+            known.add(str(op.count))
 
 
 class _Memory:

@@ -5,7 +5,7 @@ from functools import cache
 
 from weebill.ir.graph import Expr, dims
 from weebill.program.fields import Group
-from weebill.program.operations import Block, SetCount
+from weebill.program.operations import Block, Random, SetCount
 from weebill.program.program import Program
 from weebill.program.tables import FusedLayer, Place
 from weebill.program.views import Buffer, View
@@ -19,12 +19,20 @@ def output_bit(index: int) -> int:
     return 1 << min(index, 31)
 
 
+def relayouts(program: Program) -> list[int]:
+    """The operations that set a growing count, at which the runtime places the buffers again."""
+    return [index for index, op in enumerate(program.operations) if isinstance(op, SetCount) and op.limit]
+
+
 def mark_needs(program: Program) -> None:
     """Sets each operation's `needed_by`. A model with state runs whole, so that the state always moves on as one.
 
-    So does one that saves memory, so that nothing is kept for a later request.
+    So does one that draws random numbers, one whose buffers move with a growing count, and one that saves memory, so
+    that nothing is kept for a later request.
     """
     has_state = any(view.buffer.place == Place.STATE for op in program.operations for view, _ in op.tensors())
+    draws = any(isinstance(op, Random) for op in program.operations)
+    runs_whole = has_state or draws or bool(relayouts(program)) or program.saves_memory
     everything = sum({output_bit(index) for index in range(len(program.outputs))})
     has_counts = any(isinstance(op, SetCount) for op in program.operations)
     counts = Buffer(Place.ARENA, 0)  # stands for all the lengths that the data decides
@@ -36,7 +44,7 @@ def mark_needs(program: Program) -> None:
         touched = [(view.buffer, written) for op in group for view, written in op.tensors()]
         if has_counts and any(map(_uses_counts, group)):
             touched.append((counts, any(isinstance(op, SetCount) for op in group)))
-        mask = everything if has_state or program.saves_memory else 0
+        mask = everything if runs_whole else 0
         for buffer, written in touched:
             mask |= needs[buffer] if written else 0
         for buffer, _ in touched:

@@ -323,10 +323,11 @@ class Block(Operation, code=45):
 
 @dataclass(kw_only=True)
 class SetCount(Operation, code=46):
-    """Gives a COUNT dim its value."""
+    """Gives a COUNT dim its value, or with a `limit` on that, a GROWING_COUNT."""
 
     value: View = fields.tensor(0, Type.INT64)
     count: Dim = fields.dim()
+    limit: int = fields.integer()
 
 
 @dataclass(kw_only=True)
@@ -493,6 +494,16 @@ class BlockDense(Operation, code=62):
     bias: View = fields.tensor(1, Type.FLOAT32, needs=_DENSE)
     quantizes_input: int = fields.flag()
     program: ElementwiseProgram = fields.group(ElementwiseProgram)
+
+
+@dataclass(kw_only=True)
+class Random(Operation, code=67):
+    """As the graph's operator of this name. With `has_seed`, the bits of `seed` stand for the session's seed."""
+
+    output: View = fields.tensor(1, Type.FLOAT32, needs=_OUT | Needs.DENSE)
+    stream: int = fields.integer()
+    has_seed: int = fields.flag()
+    seed: int = fields.signed()
 
 
 ENUMS = (Opcode, Layout, Encoding, Rounding, Reduction, Sampling, Coordinates, Combination)

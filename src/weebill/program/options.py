@@ -1,24 +1,29 @@
 """What the user chooses about a compilation. The facts about the chosen machine are in `weebill.targets`."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Self
 
 from weebill.native import binding
 from weebill.support.errors import Error
+from weebill.support.limits import DEFAULT_MAX_SIZE, MAX_ELEMENTS
 from weebill.targets import TARGETS, Microcontroller, Target, target_for
 
 
 @dataclass(frozen=True)
 class CompileOptions:
-    """Except for `uses_halves`, they change only the speed and the size of a file."""
+    """Except for `uses_halves` and `max_size`, they change only the speed and the size of a file."""
 
     target: Target
     saves_memory: bool = False
     uses_halves: bool = False
     operation_bytes: float = 1000  # the memory that one more operation must save: it takes about as much itself
+    max_size: int = DEFAULT_MAX_SIZE  # of one that the data decides
 
     @classmethod
-    def parse(cls, target: str = "host", optimize: str = "speed", precision: str = "fp32") -> Self:
+    def parse(
+        cls, target: str = "host", optimize: str = "speed", precision: str = "fp32", max_size: int = DEFAULT_MAX_SIZE
+    ) -> Self:
         """From the keywords of `weebill.compile`."""
         if not isinstance(optimize, str) or optimize not in ("speed", "memory"):
             raise Error(f"optimize must be 'speed' or 'memory', not {optimize!r}")
@@ -30,8 +35,10 @@ class CompileOptions:
             raise Error(
                 f"{target} has no float16 arithmetic, and fp16 would be many times slower there: use fp32 or int8"
             )
+        if not isinstance(max_size, Integral) or not 0 < max_size <= MAX_ELEMENTS:
+            raise Error(f"max_size must be a whole number from 1 to {MAX_ELEMENTS}, not {max_size!r}")
         chosen = _host() if target == "host" else TARGETS[target]
-        return cls(chosen, saves_memory=optimize == "memory", uses_halves=precision == "fp16")
+        return cls(chosen, saves_memory=optimize == "memory", uses_halves=precision == "fp16", max_size=int(max_size))
 
     @property
     def is_firmware(self) -> bool:

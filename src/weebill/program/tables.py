@@ -32,6 +32,7 @@ class Formula(enum.IntEnum):
     MIN = 6
     MAX = 7
     KEPT = 8  # 0 at first, and then as a KeptSize says
+    GROWING_COUNT = 9  # set while the model runs; buffers may depend on it
 
 
 class Place(enum.IntEnum):

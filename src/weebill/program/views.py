@@ -18,13 +18,13 @@ SMALL_PLANE, SHORT_AXIS, LONG_AXIS = 128, 4, 16
 
 
 def at_capacity(dim: Dim) -> Dim:
-    """The largest that a size can be, whatever lengths the data decides."""
+    """The largest that a size can be, whatever the counts that have a capacity."""
     return _bound(dim, upper=True)
 
 
 def _bound(dim: Dim, upper: bool) -> Dim:
     """A size may fall as a length grows: the rest of an axis does."""
-    if not dims.counts([dim]):
+    if not dims.has_capacities([dim]):
         return dim
     terms = dims.terms_of(dim)
     return sum(c * dims.product(_atom_bound(atom, upper == (c > 0)) for atom in atoms) for atoms, c in terms)
@@ -33,6 +33,8 @@ def _bound(dim: Dim, upper: bool) -> Dim:
 def _atom_bound(atom: dims.Atom, upper: bool) -> Dim:
     if atom.kind == "symbol":
         return dims.symbol(atom.text)
+    if atom.grows:
+        return dims.growing_count(atom.text)
     if atom.kind == "count":
         return at_capacity(atom.arguments[0]) if upper else 0
     a, b = atom.arguments

@@ -14,6 +14,7 @@ MAX_SIGNATURES = 256  # in a TFLite file
 MAX_UNROLLED_TRIPS = 256
 MAX_EVALUATED_TRIPS = 100_000  # of a loop that NumPy runs, as the quantizer and `compare` have it do
 OPEN_LOOP_CAPACITY = 1024  # the most trips whose outputs are kept, if only the data tells how many there are
+DEFAULT_MAX_SIZE = 1 << 20  # of a size that the data decides
 
 # The formula of a free size. With these, its bounds fit a float.
 MAX_SIZE_TERMS = 256

@@ -10,6 +10,7 @@ import numpy as np
 
 from weebill.backends.cpu.packing import unpack
 from weebill.ir.graph import Dim, Quantization, dims
+from weebill.passes.axes import TYPICAL_SIZE
 from weebill.program import tables
 from weebill.program.fields import Group, Kind, Record, Type
 from weebill.program.operations import Operation
@@ -21,6 +22,7 @@ _LISTS = (Kind.TEXT, Kind.WORDS, Kind.DIMS, Kind.TENSORS, Kind.GROUP)
 _FORMULAS: dict[int, Callable[[int, int], int]] = {
     Formula.COUNT: lambda capacity, _: capacity,
     Formula.KEPT: lambda *_: 0,
+    Formula.GROWING_COUNT: lambda *_: TYPICAL_SIZE,
     Formula.ADD: operator.add,
     Formula.SUBTRACT: operator.sub,
     Formula.MULTIPLY: operator.mul,
@@ -41,7 +43,7 @@ def read(contents: bytes, network: str | None = None) -> Program:
 def read_packed(contents: bytes, network: str | None = None, shapes: InputShapes | None = None) -> Program:
     """The network as the runtime runs it. Its weights are views of `contents`.
 
-    With the inputs' shapes, each size is a number, as for a first run.
+    With the inputs' shapes, each size is a number, as for a first run. A growing count is a typical one.
     Without, one that is not fixed becomes a symbol with no formula.
     """
     (weights_at,) = struct.unpack_from("<24xQ", contents)

@@ -17,8 +17,9 @@ from weebill.program import tables
 from weebill.program.arena import ArenaPlan, plan_arena
 from weebill.program.arena_check import check_arena
 from weebill.program.fields import Group, Kind, Record, Spec, Type
-from weebill.program.lifetimes import lifetimes, mark_needs
+from weebill.program.lifetimes import lifetimes, mark_needs, relayouts
 from weebill.program.memory.fusing import fuse
+from weebill.program.operations import SetCount
 from weebill.program.program import Port, Program
 from weebill.program.size_rules import explain
 from weebill.program.tables import ALIGNMENT, Formula, Place
@@ -48,6 +49,11 @@ def write(programs: Mapping[str, Program]) -> bytes:
 
 def _aligned(size: int, alignment: int = ALIGNMENT) -> int:
     return -(-size // alignment) * alignment
+
+
+def _stored_size(buffer: Buffer) -> Dim:
+    """A growing count is 0 until it is set, and a size that follows from it may then be negative."""
+    return dims.maximum(buffer.size, 0) if dims.counts([buffer.size]) else buffer.size
 
 
 class _Weights:
@@ -100,10 +106,13 @@ class _NetworkWriter:
     def write(self, name: str) -> list[int]:
         program = self.program
         mark_needs(program)
-        plan = plan_arena(lifetimes(program), program.saves_memory)
+        plan = plan_arena(lifetimes(program), program.saves_memory, relayouts(program))
         check_arena(program, plan)
         self._record(tables.Model(name=name, takes_empty=True))
         self._kept = {str(kept.size): self._new_dim(Formula.KEPT, _Ref(0), _Ref(0)) for kept in program.kept_sizes}
+        for operation in program.operations:
+            if isinstance(operation, SetCount):  # the runtime knows the order of the counts by that of their records
+                self._dim(operation.count)
         self._place(plan)
         for port in program.inputs:
             self._port(port, is_output=False)
@@ -137,7 +146,7 @@ class _NetworkWriter:
             for other in below:
                 offset = self._formula(Formula.MAX, offset, ends[other]) if offset else ends[other]
             self._offsets[buffer] = offset
-            size = dims.ceil_divide(buffer.size, ALIGNMENT) * ALIGNMENT
+            size = dims.ceil_divide(_stored_size(buffer), ALIGNMENT) * ALIGNMENT
             ends[buffer] = self._formula(Formula.ADD, offset, self._dim(size))
 
     def _port(self, port: Port, is_output: bool) -> None:
@@ -207,7 +216,7 @@ class _NetworkWriter:
                 offset: Dim = self.weights.add(buffer)
             else:
                 offset = buffer.offset if buffer.place == Place.STATE else self._offsets[buffer]
-            self._record(tables.Buffer(place=buffer.place, offset=offset, bytes=buffer.size, rows=buffer.rows))
+            self._record(tables.Buffer(place=buffer.place, offset=offset, bytes=_stored_size(buffer), rows=buffer.rows))
             self._buffers[buffer] = len(self._buffers)
         return self._buffers[buffer]
 
@@ -247,7 +256,8 @@ class _NetworkWriter:
         if atom.kind != "count":
             return self._formula(_FORMULAS[atom.kind], *map(self._dim, atom.arguments))
         if atom.text not in self._counts:
-            self._counts[atom.text] = self._new_dim(Formula.COUNT, self._dim(atom.arguments[0]), _Ref(0))
+            formula, capacity = (Formula.GROWING_COUNT, 0) if atom.grows else (Formula.COUNT, atom.arguments[0])
+            self._counts[atom.text] = self._new_dim(formula, self._dim(capacity), _Ref(0))
         return self._counts[atom.text]
 
     def _input_axis(self, atom: dims.Atom) -> tuple[int, int] | None:

@@ -24,6 +24,7 @@ _HEADERS = (
 _REASONS: dict[type[Operation], str] = {
     operations.FitImage: "preprocessing: leave --preprocess out, and scale the image in the firmware",
     operations.Custom: "a custom function",
+    operations.Random: "random numbers",
     operations.TopK: "TopK",
     operations.NonZero: "NonZero, whose length the data decides",
     operations.NonMaxSuppression: "NonMaxSuppression, whose length the data decides",

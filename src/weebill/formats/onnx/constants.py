@@ -3,7 +3,7 @@
 import numpy as np
 
 from weebill.ir.graph import Graph, Node, Value, dims
-from weebill.ir.ops import Dequantize, Map, Opaque, Reshape, Slice, Transpose
+from weebill.ir.ops import Dequantize, Map, Opaque, Random, Reshape, Slice, Transpose
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.folding import evaluate_constants
 from weebill.support.errors import UnsupportedError
@@ -46,7 +46,7 @@ def _recipe(x: Value) -> list[Node] | None:
         node = value.producer
         if value.data is not None or node in seen:
             return True
-        if node is None or isinstance(node.op, Opaque) or node.op.subgraphs or len(seen) >= MAX_NODES:
+        if node is None or isinstance(node.op, Opaque | Random) or node.op.subgraphs or len(seen) >= MAX_NODES:
             return False
         seen.add(node)
         holds = not node.op.free_dims and dims.is_static(value.shape) and all(map(visit, node.inputs))

@@ -11,7 +11,7 @@ from weebill.formats.onnx.registry import GraphAttribute, OnnxNode, converts
 from weebill.formats.onnx.sequences import is_sequence
 from weebill.formats.terms import Term
 from weebill.ir.graph import Dim, Value, dims
-from weebill.ir.ops import Trim, subgraphs
+from weebill.ir.ops import Repeat, Trim, subgraphs
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import INT64
 from weebill.support.errors import Error, LimitError, UnsupportedError
@@ -36,6 +36,14 @@ def _inner_counts(b: Builder) -> dict[str, Dim]:
         if isinstance(node.op, Trim):
             capacities[node.op.length] = dims.substitute(node.inputs[0].shape[node.op.axis], capacities)
     return capacities
+
+
+def _has_inner_size(b: Builder, results: Sequence[Value]) -> bool:
+    """Whether they have a size that the data decides inside a subgraph, and that has no capacity."""
+    inner = {node.op.length for node in b.graph.nodes if isinstance(node.op, Repeat)}
+    capacities = _inner_counts(b)
+    sizes = (dims.substitute(size, capacities) for y in results for size in y.shape)
+    return any(atom.text in inner for atom in dims.counts(sizes))
 
 
 @converts("If")
@@ -78,6 +86,8 @@ def _build_sides(b: Builder, graphs: list[GraphAttribute], condition: Value) -> 
                 raise
             b.check.undecided, b.source = conditions, source
             sides.append(None)
+    if any(side and _has_inner_size(*side) for side in sides):
+        raise UnsupportedError("a result whose size a branch takes from the data: freeze the inputs that decide either")
     valid = next(side for side in sides if side)
     return [side or _failing_side(b, condition, valid) for side in sides]
 
@@ -129,6 +139,7 @@ def _check_steady(b: Builder, carried: Sequence[Value], results: Sequence[Value]
     b.check.require(len(results) >= len(carried), f"its body must give the {len(carried)} values that it carries")
     counts = _inner_counts(b)
     changes = any(is_sequence(y) or any(dims.substitute(size, counts) != size for size in y.shape) for y in results)
+    changes = changes or _has_inner_size(b, results)
     for x, y in zip(carried, results, strict=False):
         gaps = [dims.bounds_unless_empty(before - after) for before, after in zip(x.shape, y.shape, strict=False)]
         changes = changes or x.rank != y.rank or any(low > 0 or high < 0 for low, high in gaps)

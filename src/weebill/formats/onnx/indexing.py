@@ -109,7 +109,7 @@ def _tensor_scatter(b: Builder, n: OnnxNode) -> Value:
 
 @converts("OneHot")
 def _one_hot(b: Builder, n: OnnxNode) -> Value:
-    (depth,), rank = n.sizes("depth", 1), n[0].rank + 1
+    (depth,), rank = n.any_sizes(b, "depth", 1), n[0].rank + 1
     axis, values = b.axis(n.get("axis"), rank), Term(b, n[2])
     indices = Term(b, b.with_new_axis(b.cast(n[0], INT64), axis))
     hot = (indices + depth).where(indices < 0, indices).map("equal", positions(b, depth, axis, rank))

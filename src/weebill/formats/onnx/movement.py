@@ -1,5 +1,6 @@
 """Operators that rearrange elements by a fixed pattern."""
 
+from weebill.formats.data_sizes import signed_sizes_in
 from weebill.formats.movement import depth_to_space, extend, is_successor, pad_or_crop, space_to_depth, split, tile
 from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import Term, positions
@@ -22,7 +23,7 @@ def _concat(b: Builder, n: OnnxNode) -> Value:
 @converts("Split")
 def _split(b: Builder, n: OnnxNode) -> list[Value]:
     x, axis = n[0], b.axis(n.get("axis"), n[0].rank)
-    sizes = n.sizes("split", 1, ())
+    sizes = n.any_sizes(b, "split", 1, ())
     if not sizes:
         count = n.get("num_outputs", n.outputs)
         b.check.require(count == n.outputs, f"num_outputs is {count}, but it has {n.outputs} outputs")
@@ -88,13 +89,14 @@ def _slice_by_data(b: Builder, x: Value, axis: int, start: Term, end: Term, step
 
 @converts("Tile")
 def _tile(b: Builder, n: OnnxNode) -> Value:
-    return tile(b, n[0], n.sizes("repeats", 1))
+    return tile(b, n[0], n.any_sizes(b, "repeats", 1))
 
 
 @converts("Pad")
 def _pad(b: Builder, n: OnnxNode) -> Value:
     x, mode = n[0], n.choice("mode", ("constant", "reflect", "edge", "wrap"))
-    axes, amounts = n.ints("axes", 3, range(x.rank)), n.sizes("pads", 1)
+    axes = n.ints("axes", 3, range(x.rank))
+    amounts = n.sizes("pads", 1) if n.decided(1) else signed_sizes_in(b, n[1])
     b.check.require(len(amounts) == 2 * len(axes), f"pads must have {2 * len(axes)} elements")
     pads: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
     for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):

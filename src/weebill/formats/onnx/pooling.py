@@ -84,7 +84,7 @@ def _max_unpool(b: Builder, n: OnnxNode) -> Value:
     window = explicit_window(b, n, x.rank - 2)
     axes = zip(x.shape[2:], n.get("kernel_shape"), window.strides, window.pads, strict=True)
     shape = [*x.shape[:2], *((size - 1) * stride + taps - sum(pads) for size, taps, stride, pads in axes)]
-    shape = n.sizes("output_shape", 2) if n.optional(2) else shape
+    shape = n.any_sizes(b, "output_shape", 2) if n.optional(2) else shape
     return scatter(b, b.expand(b.constant(0, x.dtype), shape), x.rank, n[1], x)
 
 

@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 from onnx import helper
 
+from weebill.formats import data_sizes
 from weebill.formats.onnx.constants import known
+from weebill.formats.terms import Term
 from weebill.ir.graph import Dim, Value, dims
 from weebill.ir.ops.builder import Builder
 from weebill.support.errors import Error, UnsupportedError
@@ -92,6 +94,14 @@ class OnnxNode:
         if (value := self.optional(index)) is not None and value.symbolic is not None:
             return [dims.floor(size) for size in value.symbolic.flat]
         return [*self.ints(name, index, *default)]
+
+    def elements(self, b: Builder, name: str, index: int, *default: Any) -> Sequence[Dim | Term]:
+        """Like `sizes`, but each that the data decides is a scalar."""
+        return self.sizes(name, index, *default) if self.decided(index) else data_sizes.elements(b, self[index])
+
+    def any_sizes(self, b: Builder, name: str, index: int, *default: Any) -> list[Dim]:
+        """Like `sizes`, but the data may decide them."""
+        return [data_sizes.as_size(b, element) for element in self.elements(b, name, index, *default)]
 
     def decided(self, *indices: int) -> bool:
         """Whether these inputs are absent, or follow from constants and shapes alone."""

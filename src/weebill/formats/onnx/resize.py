@@ -1,11 +1,14 @@
 """Resize. The usual forms are the graph's own operator; the others are weighted gathers, an axis at a time."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from weebill.formats.data_sizes import as_size, elements
 from weebill.formats.layers import resized
 from weebill.formats.onnx.constants import known
 from weebill.formats.onnx.registry import OnnxNode, converts
@@ -24,11 +27,12 @@ _NEAREST = {
     "floor": "nearest_floor",
     "ceil": "nearest_ceil",
 }
-_ROUNDINGS: dict[str, Callable[[Term], Term]] = {
-    "nearest_half_down": lambda at: (at - 0.5).map("ceil"),
-    "nearest_half_up": lambda at: (at + 0.5).map("floor"),
-    "nearest_floor": lambda at: at.map("floor"),
-    "nearest_ceil": lambda at: at.map("ceil"),
+_ROUNDINGS: dict[str, Callable[[Term, Term], Term]] = {
+    "nearest_half_down": lambda at, _: (at - 0.5).map("ceil"),
+    "nearest_half_up": lambda at, _: (at + 0.5).map("floor"),
+    "nearest_floor": lambda at, _: at.map("floor"),
+    "nearest_ceil": lambda at, _: at.map("ceil"),
+    "nearest_old": lambda at, scale: at.map("ceil").where(scale < 1, at.map("floor")),
 }
 _NATIVE_COORDINATES = {name: name for name in ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")}
 _NATIVE_COORDINATES["tf_half_pixel_for_nn"] = "pixel_centre"
@@ -40,6 +44,7 @@ class ResizedAxis(NamedTuple):
     size: Dim
     scale: float  # 0 stands for output / input
     region: tuple[float, float] = (0, 1)
+    given_scale: Term | None = None  # in place of `scale`, if the data decides it
 
 
 @converts("Resize", "Upsample")
@@ -52,8 +57,9 @@ def _resize(b: Builder, n: OnnxNode) -> Value:
         regions = n.array("roi", 1).reshape(2, -1).T.tolist() if _given(n, 1) else [(0, 1)] * len(targets)
         targets = [target._replace(region=(start, end)) for target, (start, end) in zip(targets, regions, strict=True)]
     targets = [t for t in targets if t.size != x.shape[t.axis] or t.scale not in (0, 1) or t.region != (0, 1)]
-    targets.sort()
-    if mode == "nearest" and is_old:  # it rounds up where it shrinks, and down where it grows
+    targets.sort(key=lambda target: target.axis)
+    is_native = not any(target.given_scale for target in targets)
+    if mode == "nearest" and is_old and is_native:  # it rounds up where it shrinks, and down where it grows
         shrunk = [target for target in targets if 0 < target.scale < 1]
         grown = [target for target in targets if target not in shrunk]
         for target in grown:
@@ -61,9 +67,9 @@ def _resize(b: Builder, n: OnnxNode) -> Value:
         x = _native_axes(b, x, shrunk, "nearest_ceil", coordinates)
         return _native_axes(b, x, grown, "nearest_floor", coordinates)
     if mode == "nearest":
-        mode = _NEAREST[n.choice("nearest_mode", _NEAREST)]
+        mode = "nearest_old" if is_old else _NEAREST[n.choice("nearest_mode", _NEAREST)]
     is_plain = mode != "linear" or (not n.get("antialias", 0) and x.dtype in (FLOAT32, *QUANTIZED))
-    if mode != "cubic" and is_plain and coordinates in _NATIVE_COORDINATES:
+    if mode != "cubic" and is_plain and is_native and coordinates in _NATIVE_COORDINATES:
         return _native_axes(b, x, targets, mode, _NATIVE_COORDINATES[coordinates])
     y = Term(b, x) if mode in _ROUNDINGS else Term(b, x).as_float()
     for target in targets:
@@ -87,6 +93,10 @@ def _by_scales(b: Builder, n: OnnxNode, index: int) -> list[ResizedAxis]:
     if n.optional(index) and known(n[index]) is None and (ratios := _ratios(n[index])):
         pairs = zip(_axes(b, n, len(ratios)), ratios, strict=True)
         return [_by_ratio(axis, n[0].shape[axis], *ratio) for axis, ratio in pairs]
+    if not n.decided(index):
+        given = elements(b, n[index])
+        pairs = zip(_axes(b, n, len(given)), given, strict=True)
+        return [_by_element(axis, n[0].shape[axis], scale) for axis, scale in pairs]
     scales, targets = n.array("scales", index).astype(FLOAT32), []
     b.check.require((np.isfinite(scales) & (scales > 0)).all(), f"scales must be positive, but are {scales}")
     for axis, scale in zip(_axes(b, n, len(scales)), scales, strict=True):
@@ -120,8 +130,15 @@ def _by_ratio(axis: int, size: Dim, above: Any, below: Any) -> ResizedAxis:
     return ResizedAxis(axis, dims.floor(above), 0.0)
 
 
+def _by_element(axis: int, size: Dim, scale: Dim | Term) -> ResizedAxis:
+    if not isinstance(scale, Term):
+        return _by_ratio(axis, size, scale, 1)
+    count = (scale * size).map("min", 2.0**62).cast(INT64).where(scale > 0, -1)
+    return ResizedAxis(axis, as_size(scale.b, count), 0.0, given_scale=scale)
+
+
 def _by_sizes(b: Builder, n: OnnxNode) -> list[ResizedAxis]:
-    sizes, shape = n.sizes("sizes", 3), n[0].shape
+    sizes, shape = n.any_sizes(b, "sizes", 3), n[0].shape
     pairs = list(zip(_axes(b, n, len(sizes)), sizes, strict=True))
     policy = n.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"), "stretch")
     if policy == "stretch":
@@ -174,14 +191,17 @@ def _resample(n: OnnxNode, x: Term, target: ResizedAxis, mode: str, coordinates:
     axis, rank, source = target.axis, x.value.rank, x.value.shape[target.axis]
     index = positions(x.b, target.size, dtype=FLOAT32 if mode in _ROUNDINGS else x.value.dtype)
     scale = index.like(target.scale) if target.scale else index.like(target.size) / source
+    scale = target.given_scale.cast(index.value.dtype) if target.given_scale else scale
     at = _source_positions(index, source, target, scale, coordinates)
     if mode in _ROUNDINGS:
-        y = x.take(axis, _ROUNDINGS[mode](at).clip(0, source - 1).cast(INT64))
+        y = x.take(axis, _ROUNDINGS[mode](at, scale).clip(0, source - 1).cast(INT64))
     else:
         squeeze = 1.0
         if n.get("antialias", 0):
             squeeze = min(target.scale or dims.as_int(target.size) / dims.as_int(source), 1)
         y = resample(x, axis, at, mode, n.get("cubic_coeff_a", 0), squeeze, n.get("exclude_outside", 0))
+    if target.given_scale and target.region == (0, 1):  # an axis that stays must not spread a NaN along itself
+        y = x.take(axis, positions(x.b, target.size).map("min", source - 1)).where(scale.map("equal", 1), y)
     if coordinates != "tf_crop_and_resize":
         return y
     inside = (at >= 0) & (at <= source - 1)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from weebill.formats.data_sizes import as_size
 from weebill.formats.movement import pad_or_crop, scatter
 from weebill.formats.onnx.convolution import conv_op
 from weebill.formats.onnx.linear import product
@@ -30,7 +31,7 @@ def _reflected(at: Term, size: Dim, corners: bool) -> Term:
 @converts("AffineGrid")
 def _affine_grid(b: Builder, n: OnnxNode) -> Value:
     """ONNX's own definition squeezes a batch of 1 away."""
-    sizes = n.sizes("size", 1)[2:]
+    sizes = [as_size(b, size) for size in n.elements(b, "size", 1)[2:]]
     columns = Term(b, n[0]).reshape((n[0].shape[0], *[1] * len(sizes), len(sizes), len(sizes) + 1))
     grid = columns.select(-1, len(sizes))
     for axis, size in enumerate(sizes):
@@ -126,7 +127,7 @@ def _deform_conv(b: Builder, n: OnnxNode) -> Value:
 
 @converts("Col2Im")
 def _col2im(b: Builder, n: OnnxNode) -> Value:
-    sizes, kernel = n.sizes("image_shape", 1), n.ints("block_shape", 2)
+    sizes, kernel = n.any_sizes(b, "image_shape", 1), n.ints("block_shape", 2)
     window, area = explicit_window(b, n, len(kernel)), math.prod(kernel)
     padded = [size + before + after for size, (before, after) in zip(sizes, window.pads, strict=True)]
     counts = window.positions(b.check, Value("", FLOAT32, (*sizes, 1)), tuple(kernel))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from weebill.formats.data_sizes import as_size
 from weebill.formats.layers import corners
 from weebill.formats.movement import as_matrix, flatten, pad_or_crop, scatter
 from weebill.formats.onnx.registry import OnnxNode, converts
@@ -56,7 +57,8 @@ def _non_max_suppression(b: Builder, n: OnnxNode) -> Value:
         min_score = n.number("score_threshold", 4, -np.inf)
     else:
         scores, min_score = Term(b, scores).where(Term(b, scores) > b.reshape(n[4], ()), -np.inf).value, -np.inf
-    (limit,) = n.sizes("max_output_boxes_per_class", 2, 0)
+    (asked,) = n.elements(b, "max_output_boxes_per_class", 2, 0)
+    limit = as_size(b, asked.clip(0, boxes.shape[1]) if isinstance(asked, Term) else asked)
     limit = dims.minimum(dims.maximum(limit, 0), boxes.shape[1])
     op = NonMaxSuppression(limit, float(n.number("iou_threshold", 3, 0)), float(min_score))
     rows, count = b.add_many(op, boxes, scores)

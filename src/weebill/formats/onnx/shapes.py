@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from weebill.formats.data_sizes import new_shape, range_by_data
 from weebill.formats.movement import as_matrix, with_new_axes
+from weebill.formats.onnx.constants import known
 from weebill.formats.onnx.files import working_type
 from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import Term, positions
@@ -22,7 +24,7 @@ def _constant(b: Builder, n: OnnxNode) -> Value:
 
 @converts("ConstantOfShape")
 def _constant_of_shape(b: Builder, n: OnnxNode) -> Value:
-    return b.expand(b.constant(n.get("value", np.float32(0)).reshape(())), n.sizes("shape", 0))
+    return b.expand(b.constant(n.get("value", np.float32(0)).reshape(())), n.any_sizes(b, "shape", 0))
 
 
 @converts("Shape")
@@ -37,14 +39,16 @@ def _size(b: Builder, n: OnnxNode) -> Value:
 
 @converts("Reshape")
 def _reshape(b: Builder, n: OnnxNode) -> Value:
-    sizes = n.sizes("shape", 1)
+    sizes = list(n.elements(b, "shape", 1))
     if not n.get("allowzero", 0):
         sizes = [n[0].shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
-        # A free size that comes to be 0 would stand for the input's too, which no formula of the result says.
-        for size, old in zip(sizes, n[0].shape, strict=False):
-            if isinstance(size, dims.Expr):
+        for axis, (size, old) in enumerate(zip(sizes, n[0].shape, strict=False)):
+            if isinstance(size, Term):
+                sizes[axis] = size.where(~size.map("equal", 0), old)
+            elif isinstance(size, dims.Expr):
+                # A free size that comes to be 0 would stand for the input's too, which no formula of the result says.
                 b.check.at_least(dims.minimum(size, 1), dims.minimum(old, 1), "a size")
-    return b.reshape(n[0], sizes)
+    return b.reshape(n[0], new_shape(b, n[0], sizes))
 
 
 @converts("Flatten")
@@ -59,13 +63,15 @@ def _unsqueeze(b: Builder, n: OnnxNode) -> Value:
 
 @converts("Expand")
 def _expand(b: Builder, n: OnnxNode) -> Value:
-    return b.expand(n[0], b.check.broadcast(n[0].shape, tuple(n.sizes("shape", 1))))
+    return b.expand(n[0], b.check.broadcast(n[0].shape, tuple(n.any_sizes(b, "shape", 1))))
 
 
 @converts("Range")
 def _range(b: Builder, n: OnnxNode) -> Value:
+    b.check.require(n[2].scalar != 0, "delta must not be 0")
+    if not n.decided(0, 1) or known(n[2]) is None:
+        return range_by_data(*(Term(b, n[index]) for index in range(3))).value
     step = n.number("delta", 2)
-    b.check.require(step != 0, "delta must not be 0")
     count: Dim
     if n[0].symbolic is None and n[1].symbolic is None:
         count = math.ceil(np.divide(n.array("limit", 1) - n.array("start", 0), n.array("delta", 2)).item())

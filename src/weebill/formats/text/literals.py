@@ -121,7 +121,7 @@ class Literals:
     def _named_size(self, name: str) -> Dim:
         if name not in self.sizes:
             raise Error(
-                f"expected a size that an input or a Trim names, but found {name!r}{suggestion(name, self.sizes)}"
+                f"expected a size that an input or an operator names, but found {name!r}{suggestion(name, self.sizes)}"
             )
         return self.sizes[name]
 

@@ -17,7 +17,7 @@ from weebill.formats.text.sizes import parse_size
 from weebill.formats.text.syntax import HEADER, NAME, NATURAL, REAL, STRING, VERSION, WORD, Cursor, spelled
 from weebill.ir.functions import FUNCTIONS
 from weebill.ir.graph import Conditions, Dim, Graph, Op, Quantization, State, TensorType, Value, dims
-from weebill.ir.ops import Map, Trim
+from weebill.ir.ops import Map, WithLength
 from weebill.support.errors import Error
 from weebill.support.files import is_beside, read_text
 from weebill.support.limits import MAX_NESTING
@@ -227,7 +227,7 @@ class _Reader:
             sources.append(cursor.name())
         names = [label.name for label, _ in results]
         outputs = self.importer.add_as_written(self.scope.graph, op, inputs, names, sources)
-        if isinstance(op, Trim):
+        if isinstance(op, WithLength):
             if op.length in self.literals.sizes:
                 raise Error(f"expected a new name for the length, but there is already a size {op.length!r}")
             self.literals.sizes[op.length] = outputs[0].shape[op.axis]

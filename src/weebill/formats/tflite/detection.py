@@ -92,7 +92,7 @@ def detection_post_process(op: OperatorCall) -> list[Term]:
 
 @converts("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def non_max_suppression(op: OperatorCall) -> list[Term]:
-    (limit,), overlap, above = op.sizes(2), op[3].scalar, op[4].scalar
+    (limit,), overlap, above = op.known_sizes(2), op[3].scalar, op[4].scalar
     if overlap is None or above is None or (op.has(5) and op[5].scalar != 0):
         raise UnsupportedError("soft suppression, or thresholds that are not constant")
     _, kept, count = _suppress(op.term(0), op.term(1), limit, overlap, above)

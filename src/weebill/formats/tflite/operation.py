@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from weebill.formats.data_sizes import sizes_in
 from weebill.formats.terms import Term
 from weebill.formats.tflite.file import Operator
 from weebill.formats.tflite.scope import TfliteScope
@@ -74,12 +75,16 @@ class OperatorCall:
         return known_elements(self[index]) is not None
 
     def sizes(self, index: int) -> list[Dim]:
+        """The data may decide them, and they are then never negative."""
+        return self.known_sizes(index) if self.is_known(index) else sizes_in(self.b, self[index])
+
+    def known_sizes(self, index: int) -> list[Dim]:
         if (elements := known_elements(self[index])) is None:
             raise UnsupportedError(f"its input {self.tensor(index).name!r} must not depend on the data")
         return elements
 
     def integers(self, index: int) -> list[int]:
-        return [dims.as_int(size) for size in self.sizes(index)]
+        return [dims.as_int(size) for size in self.known_sizes(index)]
 
     def axis(self, index: int, rank: int) -> int:
         """The axis that an input names."""

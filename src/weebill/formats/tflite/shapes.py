@@ -4,19 +4,19 @@ import math
 
 from tflite import MirrorPadMode
 
+from weebill.formats.data_sizes import elements, new_shape, range_by_data
 from weebill.formats.movement import extend, pad, tile
 from weebill.formats.terms import Term, positions
 from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.ir.graph import Value, dims
 from weebill.ir.ops import Squeeze
 from weebill.ir.ops.window import Pads
-from weebill.support.errors import UnsupportedError
 
 
 @converts("RESHAPE")
 def reshape(op: OperatorCall) -> Value:
     if op.has(1) and op[1].rank == 1:
-        return op.b.reshape(op[0], op.sizes(1))
+        return op.b.reshape(op[0], new_shape(op.b, op[0], elements(op.b, op[1])))
     shape = op.options["NewShape"] or op.output.shape
     return op.b.reshape(op[0], () if shape == [0] else shape)  # [0] is an old way to write a scalar
 
@@ -111,11 +111,12 @@ def rank(op: OperatorCall) -> Value:
 def arange(op: OperatorCall) -> Term:
     start, limit, step = (op[index].scalar for index in range(3))
     op.b.check.require(step != 0, "its step is 0")
-    if op[0].dtype.kind != "f":
+    is_float = op[0].dtype.kind == "f"
+    if step is None or (None in (start, limit) if is_float else not (op.is_known(0) and op.is_known(1))):
+        return range_by_data(*map(op.term, range(3)))
+    if not is_float:
         (first,), (last,), (step,) = op.sizes(0), op.sizes(1), op.integers(2)
         count = dims.ceil_divide(last - first if step > 0 else first - last, abs(step))
-    elif None in (start, limit, step):
-        raise UnsupportedError("a range of floats must be constant")
     else:
         precision = op[0].dtype.type
         count = math.ceil((precision(limit) - precision(start)) / precision(step))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from weebill.formats import data_sizes
 from weebill.formats.movement import scatter, split
 from weebill.formats.terms import Term, positions
-from weebill.formats.tflite.operation import OperatorCall, converts, known_elements
+from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.scope import AxisSpan
 from weebill.ir.graph import Dim, Value, dims
 from weebill.ir.ops import Concat, Gather
@@ -15,11 +16,9 @@ from weebill.support.errors import UnsupportedError
 
 def elements(b: Builder, vector: Value) -> list[Dim | Value]:
     """Each element as a size, or as a scalar if the data decides it. Loops pack their counter among constants."""
-    if (known := known_elements(vector)) is not None:
-        return [*known]
     if vector.producer and isinstance(vector.producer.op, Concat):
         return [element for part in vector.producer.inputs for element in elements(b, part)]
-    return [b.select(vector, 0, index) for index in range(dims.as_int(vector.shape[0]))]
+    return [element.value if isinstance(element, Term) else element for element in data_sizes.elements(b, vector)]
 
 
 def _from_start(index: Dim, size: Dim) -> Dim:
@@ -135,7 +134,7 @@ def split_evenly(op: OperatorCall) -> list[Value]:
 
 @converts("SPLIT_V")
 def split_by_sizes(op: OperatorCall) -> list[Value]:
-    x, sizes = op[0], op.sizes(1)
+    x, sizes = op[0], op.known_sizes(1)
     axis = op.axis(2, x.rank)
     rest = x.shape[axis] - sum(size for size in sizes if size != -1)
     return split(op.b, x, axis, [rest if size == -1 else size for size in sizes])

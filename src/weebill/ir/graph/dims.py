@@ -31,6 +31,7 @@ class Atom:
     kind: str = field(compare=False)  # symbol, count, div, min or max
     arguments: tuple[Dim, ...] = field(compare=False)
     bounds: tuple[float, float] = field(compare=False)
+    grows: bool = field(compare=False, default=False)  # a count that has no capacity
 
     @cached_property
     def depth(self) -> int:
@@ -99,6 +100,15 @@ def count(name: str, capacity: Dim) -> Expr:
     return _expr(Atom(name, "count", (capacity,), (0, bounds(capacity)[1])))
 
 
+def growing_count(name: str) -> Expr:
+    """A size that the data decides while the model runs. Memory is found for it only then."""
+    return _expr(Atom(name, "count", (), (0, MAX_SIZE), grows=True))
+
+
+def any_integer(name: str) -> Expr:
+    return _expr(Atom(name, "symbol", (), (-(2.0**63), 2.0**63)))
+
+
 def terms_of(dim: Any) -> tuple[tuple[Monomial, Any], ...]:
     if isinstance(dim, Expr):
         return dim.terms
@@ -154,6 +164,8 @@ def is_static(shape: Iterable[Dim]) -> bool:
 
 def as_int(dim: Dim) -> int:
     """A dimension that must be known by now."""
+    if counts([dim]):
+        raise UnsupportedError("it needs a fixed size where the data decides one: freeze the inputs that decide it")
     if isinstance(dim, Expr):
         raise UnsupportedError(f"it needs a fixed size where there is {dim}: pin the input's shape")
     return int(dim)
@@ -170,6 +182,11 @@ def symbols(dim: Dim) -> set[Atom]:
 def counts(sizes: Iterable[Dim]) -> set[Atom]:
     """The lengths that the data decides, among all that these sizes depend on."""
     return {atom for size in sizes if isinstance(size, Expr) for atom in symbols(size) if atom.kind == "count"}
+
+
+def has_capacities(sizes: Iterable[Dim]) -> bool:
+    """Whether they depend on a count that does not grow."""
+    return not all(atom.grows for atom in counts(sizes))
 
 
 def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,6 +15,22 @@ Observer = Callable[[Node, list[np.ndarray]], None]
 
 # A subgraph's attributes may use the sizes of the graphs around it.
 _outer_sizes: ContextVar[Mapping[str, int] | None] = ContextVar("outer_sizes", default=None)
+
+
+@dataclass
+class Draw:
+    """What makes random numbers differ from those that were drawn before."""
+
+    seed: int = 0
+    run: int = 0
+    trips: int = 0  # of all loops in this run
+
+
+_draw: ContextVar[Draw | None] = ContextVar("draw", default=None)
+
+
+def current_draw() -> Draw:
+    return _draw.get() or Draw()
 
 
 def apply(op: Op, inputs: Sequence[np.ndarray], dtypes: Sequence[np.dtype]) -> list[np.ndarray]:
@@ -32,8 +49,9 @@ def current_shape(shape: Shape) -> list[int]:
 class Evaluator:
     """Keeps the graph's state from one run to the next."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, seed: int = 0) -> None:
         self.graph = graph
+        self.draw = Draw(seed)
         self.state = [state.initial for state in graph.states]
 
     def run(self, feed: Mapping[str, np.ndarray], observe: Observer | None = None) -> dict[str, np.ndarray]:
@@ -61,7 +79,7 @@ class Evaluator:
             uses_left[value] -= 1
             return arrays[value] if uses_left[value] else arrays.pop(value)
 
-        scope = _outer_sizes.set(sizes)
+        scope, draw_scope = _outer_sizes.set(sizes), _draw.set(_draw.get() or self.draw)
         try:
             define([*graph.inputs, *(state.current for state in graph.states)], [*inputs, *self.state])
             for node in graph.nodes:
@@ -72,6 +90,8 @@ class Evaluator:
                     observe(node, results)
         finally:
             _outer_sizes.reset(scope)
+            _draw.reset(draw_scope)
+        self.draw = Draw(self.draw.seed, self.draw.run + 1)
         results = [take(value) for value in graph.results]
         self.state = results[len(graph.outputs) :]
         return results[: len(graph.outputs)]

@@ -185,7 +185,11 @@ class Graph:
     def remove_dead_nodes(self) -> None:
         """Dead code elimination. A node stays for its results, or for a size that it finds and an attribute uses."""
         needed, kept = set(self.results), []
-        found = {node: own - _counts(node.inputs) for node in self.nodes if (own := _counts(node.outputs))}
+        found = {
+            node: own - _counts(node.inputs) - counts(node.op.free_dims)
+            for node in self.nodes
+            if (own := _counts(node.outputs))
+        }
         sizes: set[Atom] = set()
         for node in reversed(self.nodes):
             if not needed.isdisjoint(node.outputs) or not sizes.isdisjoint(found.get(node, ())):

@@ -12,8 +12,9 @@ from weebill.ir.ops.movement import Concat, Dims, Expand, Iota, Pad, Reshape, Sl
 from weebill.ir.ops.pooling import AveragePool, MaxPool, Pool
 from weebill.ir.ops.quantized import Dequantize, Quantize, QuantizedArithmetic
 from weebill.ir.ops.quantized_softmax import QuantizedSoftmax
+from weebill.ir.ops.random import Random
 from weebill.ir.ops.reduction import CumulativeSum, Reduce, Softmax, Standardize
 from weebill.ir.ops.requantization import Requantization
 from weebill.ir.ops.resize import Resize
-from weebill.ir.ops.selection import NonMaxSuppression, NonZero, TopK, Trim
+from weebill.ir.ops.selection import NonMaxSuppression, NonZero, Repeat, TopK, Trim, WithLength
 from weebill.ir.ops.window import Window

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,6 +38,10 @@ class Builder:
         self.check: Conditions = parent.check if parent else Conditions()
         self.budget: Budget = parent.budget if parent else Budget()
         self._serial: itertools.count[int] = parent._serial if parent else itertools.count()
+        self.streams: Counter[str | None] = parent.streams if parent else Counter()  # of random numbers, so far
+        # For `formats.data_sizes`. A size that a subgraph decides has no meaning around it.
+        self.traced_values: dict[Value, int] = parent.traced_values if parent else {}
+        self.decided_sizes: dict[Dim, Dim] = dict(parent.decided_sizes) if parent else {}
 
     @property
     def source(self) -> str:
@@ -179,7 +184,11 @@ class Builder:
         return self.reshape(self.sizes([size]), ())
 
     def trim(self, x: Value, axis: int, count: Value) -> Value:
-        return self.add(Trim(axis, f"count{next(self._serial)}"), x, count)
+        return self.add(Trim(axis, self.new_length()), x, count)
+
+    def new_length(self) -> str:
+        """A name for a size that the data decides."""
+        return f"count{next(self._serial)}"
 
     def axis(self, axis: int, rank: int) -> int:
         self.check.require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")

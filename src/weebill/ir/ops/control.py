@@ -3,7 +3,7 @@
 import numpy as np
 
 from weebill.ir.graph import Conditions, Dim, Graph, Op, TensorType, Value
-from weebill.ir.graph.evaluate import Evaluator, current_shape
+from weebill.ir.graph.evaluate import Evaluator, current_draw, current_shape
 from weebill.ir.ops.dtypes import BOOL, INT64
 from weebill.support import limits
 from weebill.support.errors import Error, LimitError
@@ -67,6 +67,7 @@ class Loop(Op):
         while go and len(scanned) < trips:
             if len(scanned) == limits.MAX_EVALUATED_TRIPS:
                 raise LimitError(f"a loop passed the limit of {limits.MAX_EVALUATED_TRIPS} trips in NumPy")
+            current_draw().trips += 1
             go, *results = body.call([np.array(len(scanned)), *carried, *arguments])
             carried = results[: self.carried]
             scanned.append(results[self.carried :])

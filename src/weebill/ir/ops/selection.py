@@ -1,7 +1,7 @@
 """Operators that choose elements by their values.
 
 A result whose length depends on the data comes as a tensor of full capacity, padded with zeros, and a count.
-Trim turns the two into a tensor with a dimension of its own.
+Trim turns the two into a tensor with a dimension of its own. Repeat makes a dimension that has no capacity.
 """
 
 from typing import Self
@@ -11,6 +11,7 @@ import numpy as np
 from weebill.ir.graph import Conditions, Dim, Op, TensorType, Value, dims
 from weebill.ir.ops.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 from weebill.ir.ops.movement import AlongAxis, with_size
+from weebill.support.errors import Error
 
 
 def _padded(rows: np.ndarray, capacity: int) -> list[np.ndarray]:
@@ -19,21 +20,44 @@ def _padded(rows: np.ndarray, capacity: int) -> list[np.ndarray]:
     return [padded, np.array(len(rows))]
 
 
-class Trim(AlongAxis):
-    """(x, count): the first `count` elements. `length` names the new dimension, and is unique in the model."""
+class WithLength(AlongAxis):
+    """The base of operators on (x, count) that give an axis that size. `length` is its name, unique in the model."""
 
     length: str
 
     def infer(self, check: Conditions, x: Value, count: Value) -> TensorType:
         self.check_axis(check, x)
         check.require(count.type == (INT64, ()), "the count must be an int64 scalar")
-        return TensorType(x.dtype, with_size(x.shape, self.axis, dims.count(self.length, x.shape[self.axis])))
+        return TensorType(x.dtype, with_size(x.shape, self.axis, self.new_size(check, x.shape[self.axis])))
+
+    def new_size(self, check: Conditions, old_size: Dim) -> Dim:
+        raise NotImplementedError
+
+    def reordered(self, order: tuple[int, ...]) -> Self | None:
+        return None
+
+
+class Trim(WithLength):
+    """The first `count` elements."""
+
+    def new_size(self, check: Conditions, old_size: Dim) -> Dim:
+        return dims.count(self.length, old_size)
 
     def evaluate(self, x: np.ndarray, count: np.ndarray) -> np.ndarray:
         return x.take(np.arange(count.item()), self.axis)
 
-    def reordered(self, order: tuple[int, ...]) -> Self | None:
-        return None
+
+class Repeat(WithLength):
+    """An axis of size 1, `count` times."""
+
+    def new_size(self, check: Conditions, old_size: Dim) -> Dim:
+        check.require(old_size == 1, "the axis must have size 1")
+        return dims.growing_count(self.length)
+
+    def evaluate(self, x: np.ndarray, count: np.ndarray) -> np.ndarray:
+        if not 0 <= count <= dims.MAX_SIZE:
+            raise Error(f"the data gives a size of {count}, which is not from 0 to {dims.MAX_SIZE}")
+        return np.broadcast_to(x, (*x.shape[: self.axis], count.item(), *x.shape[self.axis + 1 :]))
 
 
 class NonZero(Op):

@@ -24,7 +24,7 @@ def symbolic_result(op: Op, inputs: Sequence[Value], result: Value) -> np.ndarra
     """The result's elements as numbers and dimensions, if they follow from those of the inputs."""
     if isinstance(op, Dims):
         return op.evaluate()
-    if all(x.symbolic is None for x in inputs) or not all(map(_is_small, [*inputs, result])):
+    if all(x.symbolic is None for x in inputs) or not all(map(is_small, [*inputs, result])):
         return None
     try:
         return np.asarray(_evaluate(op, [_elements(x) for x in inputs], result.dtype), object)
@@ -32,7 +32,7 @@ def symbolic_result(op: Op, inputs: Sequence[Value], result: Value) -> np.ndarra
         return None
 
 
-def _is_small(x: Value) -> bool:
+def is_small(x: Value) -> bool:
     return dims.is_static(x.shape) and dims.bounds(dims.product(x.shape))[1] <= MAX_ELEMENTS
 
 

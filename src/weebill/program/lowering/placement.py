@@ -14,12 +14,17 @@ def find_homes(graph: Graph) -> dict[Value, View]:
     for node in reversed(graph.nodes):
         if isinstance(node.op, ops.Concat | ops.Pad) and node.output not in homes:
             homes[node.output] = View.new(node.output.dtype, node.output.shape)
-        # A length that the data decides may not be known yet when an input is computed.
-        if node.outputs and node.output in homes and not dims.counts(node.output.shape):
+        if node.outputs and node.output in homes:
             for value, view in _offers(node, homes[node.output]):
-                if view is not None and view.has_unit_stride and value.producer and not stands_alone(value.producer):
+                if view is not None and _suits(view, value):
                     homes.setdefault(value, view)
     return homes
+
+
+def _suits(home: View, value: Value) -> bool:
+    """A length that the data decides may not be known yet when the value is computed, unless the value has it too."""
+    is_placed = dims.counts((home.buffer.size, home.offset, *home.shape, *home.strides)) <= dims.counts(value.shape)
+    return is_placed and home.has_unit_stride and value.producer is not None and not stands_alone(value.producer)
 
 
 def stands_alone(node: Node) -> bool:

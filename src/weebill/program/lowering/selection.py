@@ -1,4 +1,4 @@
-"""Lowers the operators that choose or place elements by the data."""
+"""Lowers the operators that choose or place elements by the data or by chance."""
 
 from dataclasses import replace
 
@@ -24,6 +24,21 @@ def _trim(lowering: Lowering, node: Node, op: ops.Trim) -> View:
     length = node.output.shape[op.axis]
     lowering.emit(operations.SetCount(value=count, count=length))
     return x.sliced(op.axis, 0, length)
+
+
+@lowers(ops.Repeat)
+def _repeat(lowering: Lowering, node: Node, op: ops.Repeat) -> View:
+    x, count = map(lowering.view, node.inputs)
+    length = node.output.shape[op.axis]
+    lowering.emit(operations.SetCount(value=count, count=length, limit=lowering.options.max_size))
+    return x.broadcast(node.output.shape)
+
+
+@lowers(ops.Random)
+def _random(lowering: Lowering, node: Node, op: ops.Random) -> View:
+    result, output = lowering.result(node.output, op.count)
+    lowering.emit(operations.Random(output=output, stream=op.stream, has_seed=op.seed is not None, seed=op.seed or 0))
+    return result
 
 
 def _rows_as_view(matrix: View, rows: np.ndarray) -> View | None:

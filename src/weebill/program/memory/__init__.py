@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from weebill.ir.graph import Graph
 from weebill.program.arena import plan_arena
-from weebill.program.lifetimes import lifetimes, mark_needs
+from weebill.program.lifetimes import lifetimes, mark_needs, relayouts
 from weebill.program.lowering import lower
 from weebill.program.memory.early_parts import separate_early_parts
 from weebill.program.memory.fused_steps import Schedule
@@ -47,7 +47,7 @@ def _marked(program: Program) -> Program:
 def arena_bytes(program: Program) -> int:
     """Of its tensors, without the inputs and the threads' scratch."""
     mark_needs(program)
-    return plan_arena(lifetimes(program), program.saves_memory).size()
+    return plan_arena(lifetimes(program), program.saves_memory, relayouts(program)).size()
 
 
 def _candidates(graph: Graph, operation_bytes: float) -> Iterator[tuple[Graph, float]]:

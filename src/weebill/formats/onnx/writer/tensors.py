@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from weebill.formats.layers import standardized
 from weebill.formats.onnx.writer.elementwise import shared_order
 from weebill.formats.onnx.writer.emitter import Emitter, Order, element_code, writes
@@ -159,6 +161,21 @@ def _top_k(e: Emitter, node: Node, _: ops.TopK) -> None:
 def _trim(e: Emitter, node: Node, op: ops.Trim) -> None:
     x, count = map(e.get, node.inputs)
     e.put(node.output, e.emit("Slice", x, e.sizes([0]), e.emit("Reshape", count, e.sizes([1])), e.sizes([op.axis])))
+
+
+@writes(ops.Repeat)
+def _repeat(e: Emitter, node: Node, op: ops.Repeat) -> None:
+    x, count = map(e.get, node.inputs)
+    before, after = e.sizes([1] * op.axis), e.sizes([1] * (node.output.rank - op.axis - 1))
+    repeats = e.emit("Concat", before, e.emit("Reshape", count, e.sizes([1])), after, axis=0)
+    e.put(node.output, e.emit("Expand", x, repeats))
+
+
+@writes(ops.Random)
+def _random(e: Emitter, node: Node, op: ops.Random) -> None:
+    """Nodes with one seed give the same numbers in ONNX, so a later stream gets another."""
+    seed = {} if op.seed is None else {"seed": float(np.uint32(op.seed).view(np.float32)) + op.stream}
+    e.put(node.output, e.emit("RandomUniformLike", e.emit("ConstantOfShape", e.sizes([op.count])), **seed))
 
 
 def _put_with_count(e: Emitter, node: Node, rows: str) -> None:

@@ -66,7 +66,7 @@ def _is_local(op: Operation) -> bool:
     if not views or any(view.buffer.place != Place.WEIGHTS and view not in views for view, _ in op.tensors()):
         return False
     sizes = [size for view in views for size in (view.offset, *view.shape, *view.strides)]
-    return _result(op).buffer.place == Place.ARENA and not dims.counts(sizes) and 0 not in _result(op).shape
+    return _result(op).buffer.place == Place.ARENA and not dims.has_capacities(sizes) and 0 not in _result(op).shape
 
 
 def _result(op: Operation) -> View:
