@@ -39,7 +39,8 @@ BUILT_BY_ZIG = [
     ("rvv", "riscv64-linux", "rv64,v=true,vlen=256,vext_spec=v1.0"),
 ]
 DEPTHWISE_KERNELS = {
-    **{isa: {f"integer_depthwise_{isa}"} for isa in ("avx2", "avxvnni", "avx512vnni", "neon")},
+    **{isa: {f"integer_depthwise_{isa}"} for isa in ("avx2", "avxvnni", "neon")},
+    "avx512vnni": {"integer_depthwise_avx512vnni", "integer_depthwise_3x3_avx512vnni"},
     "neondot": {"integer_depthwise_neondot"},
     "neon32": {"integer_depthwise_neon"},
     "rvv": {"f32_depthwise_rvv", "integer_depthwise_rvv"},

@@ -189,7 +189,7 @@ def emulated_driver():
     emulation = "-mavx2", "-mfma", "-mf16c", "-Wno-psabi", '-DWB_EMULATED_INTRINSICS="emulated_intrinsics.h"'
     compiler = [tool("gcc", "gcc"), "-Og", "-DWB_DEBUG", *emulation]
     affected = {"avx512.c", "depthwise_avxvnni.c", "depthwise_avx512vnni.c", "gemm_kernels.c", "processor.c"}
-    affected.add("dot_kernels.c")
+    affected |= {"depthwise_columns.c", "dot_kernels.c"}
     objects = _objects("emulated", compiler, {"avx2", *EMULATED}, lambda source: source.name in affected)
     return _linked("emulated", compiler, "driver", *objects, _installed_library())
 

@@ -63,6 +63,18 @@ def depthwise_requantization(s, dtype, taps_and_stride):
     return results
 
 
+@family([(channels, *form) for channels in (4, 24, 32, 48, 60, 64, 144) for form in ((1, 1), (2, 1), (1, 2))])
+def depthwise_by_columns(s, channels, stride, dilation):
+    """64 bytes of a row start anywhere in a pixel, and reach over its end, the gap after it and the padding."""
+    sizes = s.pick(13, 14, 70), s.pick(9, 10, 17)
+    pads = s.pick((dilation, dilation), (0, 1), (3, 4))
+    window, x_shape, shape = shapes_of(sizes, channels, (3, 3), stride, dilation, pads)
+    dense = s.fed(s.values(x_shape, np.uint8))
+    with_gaps = s.slice(s.fed(s.values((1, *sizes, channels + 5), np.uint8)), 3, 2, channels, 1)
+    rules = (dense, "double"), (dense, "float"), (with_gaps, "double")
+    return [integer_product(s, window, x, s.values(shape, np.int8), channels, rounding) for x, rounding in rules]
+
+
 @family([*LAYERS, ((9, 21), 3, (7, 7), 2, 1, (3, 3)), ((40, 3), 200, (13, 1), 1, 2, (12, 12))])
 def depthwise_of_floats(s, *layer):
     window, x_shape, shape = shapes_of(*layer)

@@ -72,10 +72,17 @@ EMULATED void emulated_mask_storeu_ps(float *p, __mmask16 mask, __m512 a) {
   }
 }
 
-EMULATED void emulated_mask_storeu_epi8(void *p, __mmask32 mask, __m256i a) {
-  uint8_t bytes[32];
+EMULATED __m512i emulated_mask_loadu_epi8(__m512i others, uint64_t mask, const void *p) {
+  for (int i = 0; i < 64; i++) {
+    if (mask >> i & 1) ((uint8_t *)&others)[i] = ((const uint8_t *)p)[i];
+  }
+  return others;
+}
+
+EMULATED void emulated_mask_storeu_epi8(void *p, uint64_t mask, __m512i a) {
+  uint8_t bytes[64];
   memcpy(bytes, &a, sizeof bytes);
-  for (int i = 0; i < 32; i++) {
+  for (int i = 0; i < 64; i++) {
     if (mask >> i & 1) ((uint8_t *)p)[i] = bytes[i];
   }
 }
@@ -111,8 +118,10 @@ EMULATED __m512 emulated_cvtph_ps(__m256i a) {
 #define _mm512_srai_epi32(a, bits) emulated_srav_epi32(a, _mm512_set1_epi32(bits))
 #define _mm512_maskz_loadu_ps emulated_maskz_loadu_ps
 #define _mm512_mask_storeu_ps emulated_mask_storeu_ps
-#define _mm256_mask_storeu_epi8 emulated_mask_storeu_epi8
-#define _mm_mask_storeu_epi8(p, mask, a) emulated_mask_storeu_epi8(p, mask, _mm256_castsi128_si256(a))
+#define _mm512_mask_loadu_epi8 emulated_mask_loadu_epi8
+#define _mm512_mask_storeu_epi8 emulated_mask_storeu_epi8
+#define _mm256_mask_storeu_epi8(p, mask, a) emulated_mask_storeu_epi8(p, mask, _mm512_castsi256_si512(a))
+#define _mm_mask_storeu_epi8(p, mask, a) emulated_mask_storeu_epi8(p, mask, _mm512_castsi128_si512(a))
 #define _mm512_mask_shuffle_epi32 emulated_mask_shuffle_epi32
 #define _mm512_shuffle_epi32(a, order) emulated_mask_shuffle_epi32(_mm512_setzero_si512(), 0xFFFF, a, order)
 #define _mm256_dpbusd_avx_epi32 emulated_dpbusd
