@@ -81,7 +81,15 @@ class Microcontroller:
 Target = LinuxTarget | Microcontroller
 
 AVX2 = KernelCosts(has_byte_products=False, int8_rate=1.75, int16_rate=1.5)
-VNNI = KernelCosts(has_byte_products=True, int8_rate=3.6, int16_rate=1.8, transform_time=16.0, own_cache_bytes=1 << 20)
+# Fitted to each tiling's time in ResNet-18 and YOLOv8n on a Zen 5.
+VNNI = KernelCosts(
+    has_byte_products=True,
+    int8_rate=3.8,
+    int16_rate=1.8,
+    weight_byte_time=5.0,
+    own_cache_bytes=1 << 20,
+    transform_time=16.0,
+)
 # From the processors' published throughputs, not from timings: Cortex-A72, A76 and A710.
 NEON = KernelCosts(
     has_byte_products=True,
