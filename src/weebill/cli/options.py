@@ -74,6 +74,14 @@ class Compiling:
     outputs: Annotated[
         list[str] | None, Option(metavar="A,B", help=r"Compute these tensors; \, is a name's comma.")
     ] = None
+    state: Annotated[
+        list[str] | None,
+        Option(metavar="auto|INPUT=OUTPUT", help="Keep an output as an input's next value. Repeatable."),
+    ] = None
+    max_cache: Annotated[int | None, Option(metavar="N", help="The most positions that a cache may hold.")] = None
+    last: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Compute these outputs for the last position alone.")
+    ] = None
     optimize: Optimize = None
     precision: Annotated[str | None, Option(metavar="fp32|fp16", help="fp16 runs the convolutions in float16.")] = None
     sample: Annotated[
@@ -101,6 +109,9 @@ class Compiling:
             "constants": {name: _constant(name, text) for name, text in constants},
             "inputs": _names(self.inputs),
             "outputs": _names(self.outputs),
+            "state": "auto" if self.state == ["auto"] else dict(_pairs("--state", self.state, "h=h_out")),
+            "max_cache": self.max_cache,
+            "last": _names(self.last),
             "optimize": self.optimize,
             "precision": self.precision or None,
             "samples": [_sample(path) for path in self.sample or []],
@@ -112,7 +123,7 @@ class Compiling:
 
 
 # The parts of it that some commands take.
-Reading = Annotated[Compiling, "shape", "constant", "inputs", "outputs"]
+Reading = Annotated[Compiling, "shape", "constant", "inputs", "outputs", "state", "max_cache", "last"]
 Comparing = Annotated[Reading, "optimize", "precision", "sample", "preprocess"]
 
 
@@ -149,7 +160,7 @@ def _setting(text: str) -> Any:
 
 
 def flag_of(keyword: str) -> str:
-    return "--" + {"constants": "constant", "samples": "sample"}.get(keyword, keyword)
+    return "--" + {"constants": "constant", "samples": "sample"}.get(keyword, keyword.replace("_", "-"))
 
 
 def parse_shapes(given: list[str] | None) -> dict[str, list[int | str]]:

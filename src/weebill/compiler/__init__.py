@@ -40,7 +40,7 @@ from weebill.targets import LinuxTarget
 
 __all__ = ["build", "compile", "default_network", "programs", "read", "read_fixed", "refuse_unknown"]
 
-_OF_ONE_NETWORK = ("network", "inputs", "outputs", "samples", "preprocess", "postprocess", "labels")
+_OF_ONE_NETWORK = ("network", "inputs", "outputs", "samples", "preprocess", "postprocess", "labels", "state", "last")
 _NETWORK_NAME = re.compile(r"\w[\w.-]*")
 
 Observer = Callable[[str, Graph], None]
@@ -56,6 +56,9 @@ def compile(
     constants: Mapping[str, Any] | None = None,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
+    state: str | Mapping[str, str] | None = None,
+    max_cache: int | None = None,
+    last: Sequence[str] | None = None,
     optimize: str = "speed",
     precision: str = "fp32",
     samples: Iterable[Mapping[str, Any]] | None = None,
@@ -76,6 +79,9 @@ def compile(
     constants         by input name: the array to freeze it to
     inputs            inner tensors to start from, by their source names
     outputs           the tensors to compute, by their source names
+    state             by input name: the output that is its next value, for the session to keep; or "auto"
+    max_cache         the most positions that a state which grows may hold; 65,536 by default
+    last              the outputs to compute for the last position alone, such as ["logits"]
     optimize          "speed", or "memory" for the least RAM and the smallest file
     precision         "fp32", or "fp16" to run the convolutions in float16
     samples           for "fp16": feeds like real ones; the layers that overflow on them stay in float32
@@ -91,6 +97,9 @@ def compile(
         "constants": constants,
         "inputs": inputs,
         "outputs": outputs,
+        "state": state,
+        "max_cache": max_cache,
+        "last": last,
         "optimize": optimize,
         "precision": precision,
         "samples": samples,

@@ -5,10 +5,12 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from weebill import vision
+from weebill.compiler.state import read_with_state
 from weebill.formats import DEFAULT_NETWORK
 from weebill.formats.importer import ReadOptions, check_network
 from weebill.formats.unknown import refuse_unknown
@@ -38,6 +40,8 @@ def read(model: Any, options: ReadOptions) -> Graph:
 def read_fixed(model: Any, options: ReadOptions) -> Graph:
     """For a microcontroller. A .tflite file's free batch is 1, as it is for tflite-micro."""
     graph = pin_at_hints(read(model, options))
+    for state in (state for state in graph.states if state.axis is not None):
+        raise Error(f"state {state.current} grows, and a microcontroller needs fixed sizes: export a fixed cache")
     free = {x.name: x.shape for x in graph.inputs if not dims.is_static(x.shape)}
     if free and _is_tflite(model) and not any(name in options.shapes for name in free):
         pinned = {name: [1, *shape[1:]] for name, shape in free.items()}
@@ -77,6 +81,13 @@ def _is_tflite(model: Any) -> bool:
 
 
 def _read_network(model: Any, options: ReadOptions) -> Graph:
+    aliases = {}
+    if options.state == "auto" and _is_tflite(model):
+        aliases = importlib.import_module("weebill.formats.tflite").aliases(checked_path(model, _MODEL_RULE))
+    return read_with_state(partial(_read_source, model), options, aliases)
+
+
+def _read_source(model: Any, options: ReadOptions) -> Graph:
     if options.network is not None and not _is_tflite(model):
         check_network(options.network, [DEFAULT_NETWORK])
         options = dataclasses.replace(options, network=None)

@@ -10,10 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weebill import compiler
+from weebill.compiler.merged_decoder import SWITCH
 from weebill.execution import peers
 from weebill.execution.executor import Arrays
 from weebill.execution.reference import GraphExecutor
 from weebill.formats.importer import ReadOptions
+from weebill.ir.graph import Graph, Value
+from weebill.ir.graph.evaluate import first_states
 from weebill.support.errors import Error
 
 
@@ -96,6 +99,8 @@ class FormatRuntimeExecutor(GraphExecutor):
         suffix = suffix_of(source)
         if options.inputs:
             raise Error("the model's own runtime cannot start from inner tensors: use --against numpy")
+        if options.last:
+            raise Error("the model's own runtime computes every position: use --against numpy")
         if suffix not in _RUNTIMES:
             raise Error(f"only {', '.join(_RUNTIMES)} files have a runtime of their own: use --against plain")
         self.name, run = _RUNTIMES[suffix]
@@ -106,21 +111,28 @@ class FormatRuntimeExecutor(GraphExecutor):
         if suffix == ".tflite":
             run = partial(_litert, signature=options.network or compiler.default_network(source))
         self._run = partial(run, Path(source) if isinstance(source, str | os.PathLike) else source)
-        self._frozen = _frozen_inputs(source, options)
+        self._constants, self._withheld = options.constants, _withheld_inputs(source, options, self.graph)
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
         try:
-            arrays = self._run(list(self.ports.outputs), {**self._frozen, **feed})
+            arrays = self._run(list(self.ports.outputs), {**self._first_values(feed), **feed})
         except Exception as error:  # each has exceptions of its own
             raise Error(f"{self.name} cannot run the model ({error}): use --against numpy") from error
         types = {name: port.dtype for name, port in self.ports.outputs.items()}
         # ncnn hands out integers as floats. Halves stay halves, which tells of their rounding.
         return {name: y if types[name].kind == "f" else y.astype(types[name]) for name, y in arrays.items()}
 
+    def _first_values(self, feed: Mapping[str, Any]) -> Arrays:
+        """Each run is a first one. A merged decoder's switch is then off."""
+        names = (state.current.name for state in self.graph.states)
+        known = {**dict(zip(names, first_states(self.graph, feed), strict=True)), **self._constants}
+        return {x.name: np.asarray(known.get(x.name, [0]), x.dtype) for x in self._withheld}
 
-def _frozen_inputs(source: Any, options: ReadOptions) -> Arrays:
-    """What weebill has made constants of is still an input to the runtime."""
-    if not options.constants:
-        return {}
-    types = {x.name: x.dtype for x in compiler.read(source, replace(options, constants={})).inputs}
-    return {name: np.asarray(array, types[name]) for name, array in options.constants.items()}
+
+def _withheld_inputs(source: Any, options: ReadOptions, graph: Graph) -> list[Value]:
+    """What weebill has made constants or state of is still an input to the runtime."""
+    if not options.constants and not options.state:
+        return []
+    whole = compiler.read(source, replace(options, constants={}, state=None, max_cache=None))
+    tied = {state.current.name for state in graph.states} | ({SWITCH} if options.state else set())
+    return [x for x in whole.inputs if x.name in options.constants or x.name in tied]

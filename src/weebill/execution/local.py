@@ -95,11 +95,13 @@ class LocalExecutor(Session, Executor):
         return Timing.of([sample[0] for sample in samples]), steps
 
     def bound(self, feed: Mapping[str, Any]) -> Callable[[], None]:
-        """A function that runs the model on this feed, with no checks and no copies."""
+        """A function that runs the model on this feed, with no checks and no copies, from an empty cache."""
         arrays = checked_inputs(feed, self._accepted)
         self._bind(arrays)
 
         def run(_kept_alive: object = arrays) -> None:
+            if self._grows:
+                self.truncate_cache(0)
             if status := self._runtime.wb_run(self._handle):
                 self._check_run(status)
 
@@ -113,6 +115,8 @@ class LocalExecutor(Session, Executor):
         clock, run, idle, handle = time.perf_counter, self._runtime.wb_run, self._runtime.wb_arena_bytes, self._handle
 
         def timed() -> list[float]:
+            if self._grows:
+                self.truncate_cache(0)
             # A call from Python takes a microsecond, which counts in a small model. An idle one tells how long.
             idle(handle)
             before, _, start, status, end = clock(), idle(handle), clock(), run(handle), clock()
@@ -138,19 +142,21 @@ class LocalExecutor(Session, Executor):
         return np.where(spans > 0, spans - spans.min(initial=np.inf, where=spans > 0), 0)
 
     def step_outputs(self, feed: Mapping[str, Any]) -> list[StepOutput]:
-        """One run, with a copy of each tensor that a step writes; in a loop, of its last."""
+        """A first run, with a copy of each tensor that a step writes; in a loop, of its last."""
         copies: dict[tuple[int, int], StepOutput] = {}
 
         def copy(_: object, step: int, index: int, tensor: Any, strides: Any) -> None:
             info = tensor.contents
             copies[step, index] = StepOutput(step, text(info.name).splitlines(), _strided_copy(info, strides))
 
+        self.reset()
         self._run_with_hook(feed, copy)
         return list(copies.values())
 
     def step_counts(self, feed: Mapping[str, Any]) -> Counter[int]:
         """How often each step writes a tensor in one run, which in a loop is once for each iteration."""
         steps: list[int] = []
+        self.reset()
         self._run_with_hook(feed, lambda _, step, index, *__: steps.append(step) if index == 0 else None)
         return Counter(steps)
 

@@ -16,6 +16,7 @@ from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.ir.ops.shape_arithmetic import symbolic_result
 from weebill.support.errors import Error, LimitError, UnsupportedError, names_flag
+from weebill.support.limits import MAX_ELEMENTS
 
 FOLLOWS_UNKNOWN = "its input's shape is not known"
 
@@ -36,6 +37,9 @@ class ReadOptions:
     preprocess: Any = None
     postprocess: Any = None
     labels: Any = None
+    state: Any = None
+    max_cache: int | None = None
+    last: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for keyword, what, fits in (
@@ -46,12 +50,18 @@ class ReadOptions:
             given = getattr(self, keyword)
             if not isinstance(given, Mapping) or not all(isinstance(k, str) and fits(v) for k, v in given.items()):
                 raise Error(f"{keyword} must be a dict of {what} by name, not {reprlib.repr(given)}")
-        for keyword in ("inputs", "outputs"):
+        for keyword in ("inputs", "outputs", "last"):
             given = getattr(self, keyword)
             names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
             if not all(isinstance(name, str) for name in names):
                 raise Error(f"{keyword} must be a list of tensors' names, not {reprlib.repr(given)}")
             object.__setattr__(self, keyword, names)
+        state, limit = self.state, self.max_cache
+        is_pairs = isinstance(state, Mapping) and all(isinstance(name, str) for name in (*state, *state.values()))
+        if not (state is None or is_pairs or (isinstance(state, str) and state == "auto")):
+            raise Error(f'state must be "auto" or a dict of outputs\' names by input name, not {reprlib.repr(state)}')
+        if limit is not None and not (isinstance(limit, int | np.integer) and 0 < limit <= MAX_ELEMENTS):
+            raise Error(f"max_cache must be a whole number from 1 to {MAX_ELEMENTS}, not {limit!r}")
 
 
 class Importer:
@@ -136,9 +146,9 @@ class Importer:
     def finish(self, outputs: Sequence[str]) -> Graph:
         """The graph that computes the user's outputs, or else these."""
         options = self.options
-        _check_names("input", [*options.shapes, *options.constants], self._input_names)
-        _check_names("tensor", options.inputs, self.tensors, "--inputs")
-        _check_names("tensor", options.outputs, self.tensors, "--outputs")
+        check_names("input", [*options.shapes, *options.constants], self._input_names)
+        check_names("tensor", options.inputs, self.tensors, "--inputs")
+        check_names("tensor", options.outputs, self.tensors, "--outputs")
         graph = self.builder.finish({name: self.tensor(name) for name in options.outputs or outputs})
         if not graph.outputs:
             raise Error("the model has no outputs")
@@ -184,8 +194,10 @@ class Importer:
         current, check = state.current, self.builder.check
         state.next, check.node = value, current.name
         check.require((current.dtype, current.rank) == (value.dtype, value.rank), f"expected a value like {current}")
-        for before, after in zip(current.shape, value.shape, strict=True):
-            check.same(before, after, "a state's sizes before and after a run")
+        for axis, (before, after) in enumerate(zip(current.shape, value.shape, strict=True)):
+            if axis != state.axis:
+                check.same(before, after, "a state's sizes before and after a run")
+            check.require(not dims.counts([after]), "the data must not decide a state's next size")
 
     def finish_as_written(self, stated: Conditions) -> Graph:
         """The `stated` conditions come first, and keep their nodes where the shape rules imply them too."""
@@ -223,6 +235,11 @@ def new_value(name: str, tensor: TensorType) -> Value:
     return Builder().input(name, *tensor)
 
 
+def zeros_for(state: Value) -> np.ndarray:
+    """The `initial` of a state that starts as zeros."""
+    return np.zeros([size if isinstance(size, int) else 0 for size in state.shape], state.dtype)
+
+
 def check_network(name: str, names: Iterable[str]) -> None:
     if name not in names:
         raise Error(f"the file has no network named {name!r}; it has {', '.join(map(repr, names))}")
@@ -245,7 +262,7 @@ def _frozen(name: str, given: Any, dtype: np.dtype) -> np.ndarray:
     return converted
 
 
-def _check_names(what: str, names: Iterable[str], known: Iterable[str], option: str = "") -> None:
+def check_names(what: str, names: Iterable[str], known: Iterable[str], option: str = "") -> None:
     choices = list(known)
     for name in names:
         if name not in choices:
@@ -262,6 +279,7 @@ def _drop_unused(graph: Graph, keep: Sequence[str]) -> None:
     graph.conditions = [condition for condition in graph.conditions if condition.node in sources]
     sizes = [size for node in graph.walk() for value in node.outputs for size in value.shape]
     sizes += [size for node in graph.walk() for size in node.op.free_dims]
+    sizes += [size for state in graph.states for size in state.current.shape]
     used = [x for x in graph.inputs if readers[x] or x.name in keep]
     unbound = set().union(*map(dims.symbols, sizes)) - {s for x in used for size in x.shape for s in dims.symbols(size)}
     graph.inputs = [x for x in graph.inputs if x in used or any(dims.symbols(size) & unbound for size in x.shape)]

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from weebill.ir.graph import Graph, Node, Op, State, Value
+from weebill.ir.graph import Graph, Node, Op, Value
 from weebill.ir.graph.evaluate import apply
 from weebill.ir.ops.builder import Builder
 
@@ -79,7 +79,7 @@ class Rewriter(Builder):
     def result(self, new: Callable[[Value], Value]) -> Graph:
         """The finished graph. The old one's conditions imply any that the new nodes need."""
         outputs = {name: new(value) for name, value in self.old.outputs.items()}
-        states = [State(state.current, new(state.next), state.initial) for state in self.old.states]
+        states = [dataclasses.replace(state, next=new(state.next)) for state in self.old.states]
         graph = dataclasses.replace(self.old, nodes=self.graph.nodes, outputs=outputs, states=states)
         graph.remove_dead_nodes()
         return graph

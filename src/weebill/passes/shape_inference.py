@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from weebill.formats.importer import Importer, ReadOptions
+from weebill.formats.importer import Importer, ReadOptions, zeros_for
 from weebill.formats.size_hints import hinted_shapes
 from weebill.ir.graph import Conditions, Dim, Graph, Node, Op, Shape, State, TensorType, Value, dims
 from weebill.ir.ops import Opaque, WithLength
@@ -22,6 +22,14 @@ def pin_at_hints(graph: Graph) -> Graph:
     return infer_shapes(graph, ReadOptions(shapes=shapes)) if shapes else graph
 
 
+def with_sizes(graph: Graph, sizes: dict[str, Dim]) -> Graph:
+    """A copy in which some of the inputs' free sizes are formulas of others."""
+    importer, copy = Importer(ReadOptions()), Graph()
+    stated = _Copy(importer, copy, dict(sizes)).fill_from(graph)
+    copy.conditions = list((stated.undecided | importer.builder.check.undecided).values())
+    return copy
+
+
 class _Copy:
     """Of the main graph or of a subgraph. `sizes` holds what each free size has become, by its name."""
 
@@ -36,8 +44,7 @@ class _Copy:
         for x in old.inputs:
             self._input(x)
         for state in old.states:
-            self.values[state.current] = current = replace(state.current)
-            self.graph.states.append(State(current, current, state.initial))
+            self._state(state)
         for node in old.nodes:
             self._node(node)
         for state, before in zip(self.graph.states, old.states, strict=True):
@@ -60,6 +67,15 @@ class _Copy:
                 self.sizes.setdefault(str(before), after)
         x.quantization = old.quantization
         self.values[old] = x
+
+    def _state(self, old: State) -> None:
+        self.values[old.current] = current = replace(old.current, shape=self._shape(old.current.shape))
+        state = replace(old, current=current, next=current)
+        if old.axis is not None:
+            self.sizes.setdefault(str(current.shape[old.axis]), current.shape[old.axis])
+        if current.shape != old.current.shape:
+            state.initial = zeros_for(current)
+        self.graph.states.append(state)
 
     def _node(self, old: Node) -> None:
         op, inputs = self._operator(old.op), [self._value(x) for x in old.inputs]

@@ -108,7 +108,8 @@ def _formula(condition: Condition, names: Mapping[str, str]) -> str:
 
 
 def _axis_names(program: Program) -> dict[str, str]:
-    roles, names = _image_roles(program), {}
+    roles = _image_roles(program)
+    names = {str(kept.size): "the cache's length" for kept in program.kept_sizes if kept.is_length}
     for port in reversed(program.inputs):
         for axis, size in enumerate(port.view.shape):
             where = f"axis {axis} of input '{port.name}'"

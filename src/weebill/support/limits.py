@@ -17,6 +17,7 @@ OPEN_LOOP_CAPACITY = 1024  # the most trips whose outputs are kept, if only the 
 DEFAULT_MAX_SIZE = 1 << 20  # of a size that the data decides
 
 # The formula of a free size. With these, its bounds fit a float.
+DEFAULT_MAX_CACHE = 1 << 16  # positions; memory is found for them only as they come
 MAX_SIZE_TERMS = 256
 MAX_SIZE_FACTORS = 24
 MAX_SIZE_BITS = 200

@@ -27,7 +27,7 @@ from weebill.ir.graph import Graph, Shape
 from weebill.support.errors import Error
 from weebill.support.files import remembers_inputs
 
-_READING = ("shapes", "constants", "inputs", "outputs", "custom_operators", "network")
+_READING = ("shapes", "constants", "inputs", "outputs", "custom_operators", "network", "state", "max_cache", "last")
 
 
 @remembers_inputs
@@ -88,7 +88,7 @@ class Comparer:
         if against is None:
             if self.b is not a or has_own_subject:
                 return LocalExecutor
-            can_follow = has_runtime(a.source) and not self._options.inputs
+            can_follow = has_runtime(a.source) and not self._options.inputs and not self._options.last
             against = "runtime" if can_follow else "numpy" if a.graph else "plain"
         match against:
             case "runtime":

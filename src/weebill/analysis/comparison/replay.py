@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from weebill.ir.graph import Graph, Node, Value
-from weebill.ir.graph.evaluate import Evaluator
+from weebill.ir.graph.evaluate import Evaluator, first_states
 from weebill.support.errors import Error
 
 
@@ -36,7 +36,8 @@ def cut_piece(output: Value, known: Collection[Value]) -> Piece:
 class Replayer:
     def __init__(self, graph: Graph, feed: Mapping[str, np.ndarray]) -> None:
         self._order = {node: index for index, node in enumerate(graph.nodes)}
-        self._sources = {x: feed[x.name] for x in graph.inputs} | {s.current: s.initial for s in graph.states}
+        self._sources = {x: feed[x.name] for x in graph.inputs}
+        self._sources |= zip((state.current for state in graph.states), first_states(graph, feed), strict=True)
 
     def in_order(self, piece: Piece) -> list[Node]:
         return sorted(piece.nodes, key=self._order.__getitem__)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weebill.formats.importer import Importer, ReadOptions, new_value
+from weebill.formats.importer import Importer, ReadOptions, new_value, zeros_for
 from weebill.formats.text import schema
 from weebill.formats.text.arrays import WeightsReader, parse_number
 from weebill.formats.text.literals import DTYPES, Literals, construct, suggestion
@@ -20,7 +20,7 @@ from weebill.ir.graph import Conditions, Dim, Graph, Op, Quantization, State, Te
 from weebill.ir.ops import Map, WithLength
 from weebill.support.errors import Error
 from weebill.support.files import is_beside, read_text
-from weebill.support.limits import MAX_NESTING
+from weebill.support.limits import MAX_ELEMENTS, MAX_NESTING
 
 _STATEMENT = re.compile(r'[a-z]+(?=\s+[\w/"(-])')  # no word is reserved: a value's name is followed by a sign
 _ARRAY = re.compile(rf"({'|'.join(DTYPES)})\s*[\[(]")
@@ -128,9 +128,8 @@ class _Reader:
         cursor.expect("=")
         self.scope.graph.metadata[key] = cursor.string()
 
-    def _input(self, cursor: Cursor) -> None:
-        label, quantization = self._definition(cursor)
-        cursor.expect(":")
+    def _typed(self, cursor: Cursor, name: str) -> tuple[Value, dict[str, Dim]]:
+        """A value of the type that follows, and the sizes in it that are new."""
         sizes = self.literals.sizes
         introduced: dict[str, Dim] = {}
 
@@ -139,7 +138,13 @@ class _Reader:
 
         dtype = self.literals.dtype(cursor)
         shape = tuple(cursor.items(lambda: parse_size(cursor, named), "[", "]"))
-        value = new_value(label.name, TensorType(dtype, shape))
+        return new_value(name, TensorType(dtype, shape)), introduced
+
+    def _input(self, cursor: Cursor) -> None:
+        label, quantization = self._definition(cursor)
+        cursor.expect(":")
+        value, introduced = self._typed(cursor, label.name)
+        sizes, shape = self.literals.sizes, value.shape
         if len(self.scopes) > 1:
             self.scope.graph.inputs.append(value)
         else:
@@ -153,11 +158,39 @@ class _Reader:
 
     def _state(self, cursor: Cursor) -> None:
         label, quantization = self._definition(cursor)
-        cursor.expect("=")
-        initial = self.literals.array(cursor)
-        current = Value(label.name, initial.dtype, initial.shape, quantization=quantization)
-        self.scope.graph.states.append(State(current, current, initial))
-        self._bind(label, current)
+        if cursor.accept(":"):
+            state = self._free_state(cursor, label.name)
+        else:
+            cursor.expect("=")
+            initial = self.literals.array(cursor)
+            current = Value(label.name, initial.dtype, initial.shape)
+            state = State(current, current, initial)
+        state.current.quantization = quantization
+        self.scope.graph.states.append(state)
+        self._bind(label, state.current)
+
+    def _free_state(self, cursor: Cursor, name: str) -> State:
+        current, introduced = self._typed(cursor, name)
+        if dims.is_static(current.shape):
+            self.importer.builder.budget.spend(dims.as_int(dims.product(current.shape)))
+        state = State(current, current, zeros_for(current))
+        if cursor.accept("grows"):
+            cursor.expect("along")
+            state.axis = int(cursor.take(NATURAL, "an axis"))
+            cursor.expect("up")
+            cursor.expect("to")
+            state.limit = int(cursor.take(NATURAL, "a length"))
+            if state.axis >= current.rank or not 0 < state.limit <= MAX_ELEMENTS:
+                raise Error(f"expected an axis below {current.rank}, and a limit from 1 to {MAX_ELEMENTS}")
+            length = str(current.shape[state.axis])
+            if length not in map(str, [*introduced.values(), *self.literals.sizes.values()]) or length.isdigit():
+                raise Error(f"expected a name for the size that grows, but found {length}")
+            self.literals.sizes[length] = introduced.pop(length, current.shape[state.axis])
+        for size in introduced:
+            raise Error(f"expected an input to give the size {size!r}, or `grows along AXIS up to LIMIT`")
+        if len(self.scopes) > 1 or dims.counts(current.shape):
+            raise Error("expected a state of the main graph, with sizes that the inputs give")
+        return state
 
     def _next(self, cursor: Cursor) -> None:
         current = self._value(self._label(cursor))

@@ -15,7 +15,7 @@ from weebill.formats.text import schema
 from weebill.formats.text.arrays import WeightsWriter, inline_elements, number_text
 from weebill.formats.text.sizes import size_text
 from weebill.formats.text.syntax import HEADER, VERSION, quoted, spelled
-from weebill.ir.graph import Graph, Node, Quantization, TensorType, Value, dims
+from weebill.ir.graph import Graph, Node, Quantization, State, TensorType, Value, dims
 from weebill.ir.ops import Map, Unknown
 from weebill.ir.ops.builder import has_made_up_name
 from weebill.support.errors import Error
@@ -90,7 +90,7 @@ class _GraphWriter:
         for x in graph.inputs:
             add(f"input {self._definition(x)}: {type_text(x.type)}")
         for state in graph.states:
-            add(f"state {self._definition(state.current)} = {self._array(state.initial, state.current.name)}")
+            add(self._state(state))
         for node in graph.nodes:
             add(self._node(node))
         for state in graph.states:
@@ -101,9 +101,17 @@ class _GraphWriter:
         self.written += self._conditions()
         return self.written
 
+    def _state(self, state: State) -> str:
+        x = state.current
+        if dims.is_static(x.shape):
+            return f"state {self._definition(x)} = {self._array(state.initial, x.name)}"
+        growth = "" if state.axis is None else f" grows along {state.axis} up to {state.limit}"
+        return f"state {self._definition(x)}: {type_text(x.type)}{growth}"
+
     def _conditions(self) -> Iterator[str]:
         """Those on sizes that the graph no longer has cannot be checked, and are left out."""
-        values = [*self.graph.inputs, *(value for node in self.graph.walk() for value in node.outputs)]
+        values = [*self.graph.inputs, *(state.current for state in self.graph.states)]
+        values += [value for node in self.graph.walk() for value in node.outputs]
         known = set().union(*(dims.symbols(size) for value in values for size in value.shape))
         for condition in self.graph.conditions:
             if dims.symbols(condition.left) | dims.symbols(condition.right) <= known:

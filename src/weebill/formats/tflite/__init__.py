@@ -2,7 +2,7 @@
 
 from weebill.formats import register_operators
 from weebill.formats.tflite.operation import OPERATORS
-from weebill.formats.tflite.reader import networks, read
+from weebill.formats.tflite.reader import aliases, networks, read
 
 register_operators(__name__)
-__all__ = ["OPERATORS", "networks", "read"]
+__all__ = ["OPERATORS", "aliases", "networks", "read"]

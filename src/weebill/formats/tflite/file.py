@@ -50,6 +50,7 @@ class Subgraph:
 class ModelFile:
     subgraphs: list[Subgraph]
     signatures: dict[str, Subgraph]  # the default first; a file that has none gives its first subgraph as "main"
+    aliases: dict[str, str]  # by a tensor's name, the one that a signature gives it
 
 
 _BUILTINS = names_of(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
@@ -78,7 +79,7 @@ def load(path: Path, content: bytes) -> ModelFile:
         subgraphs = [_subgraph(content, subgraph, buffers, kinds) for subgraph in listed]
         if not subgraphs:
             raise Error(f"{path} holds no graph")
-        return ModelFile(subgraphs, _signatures(model, subgraphs))
+        return ModelFile(subgraphs, _signatures(model, subgraphs), _aliases(model, subgraphs))
     except DAMAGE as error:
         raise Error(f"{path} is damaged or cut short") from error
 
@@ -96,6 +97,14 @@ def _signatures(model: Any, subgraphs: list[Subgraph]) -> dict[str, Subgraph]:
         signatures[text(signature.SignatureKey()) or DEFAULT_NETWORK] = subgraph
     default = {DEFAULT_SIGNATURE: signatures[DEFAULT_SIGNATURE]} if DEFAULT_SIGNATURE in signatures else {}
     return default | signatures or {DEFAULT_NETWORK: subgraphs[0]}
+
+
+def _aliases(model: Any, subgraphs: list[Subgraph]) -> dict[str, str]:
+    return {
+        subgraphs[signature.SubgraphIndex()].tensors[end.TensorIndex()].name: text(end.Name())
+        for signature in tables(model, "SignatureDefs")
+        for end in (*tables(signature, "Inputs"), *tables(signature, "Outputs"))
+    }
 
 
 def _outside(content: bytes, offset: int, size: int) -> np.ndarray | None:

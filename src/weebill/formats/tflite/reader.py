@@ -35,6 +35,10 @@ def networks(path: Path) -> dict[str, list[str]]:
     return {name: [tensor.name for tensor in subgraph.inputs] for name, subgraph in signatures.items()}
 
 
+def aliases(path: Path) -> dict[str, str]:
+    return load(path, read_file(path)).aliases
+
+
 def read(path: Path, options: ReadOptions) -> Graph:
     content = read_file(path)
     file = load(path, content)

@@ -46,13 +46,26 @@ def current_shape(shape: Shape) -> list[int]:
     return [dims.as_int(dims.substitute(size, _outer_sizes.get() or {})) for size in shape]
 
 
+def first_states(graph: Graph, feed: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """What the states hold before a first run on this feed."""
+    given = (zip(x.shape, np.shape(feed[x.name]), strict=True) for x in graph.inputs if graph.states)
+    sizes = {str(size): number for shape in given for size, number in shape}
+    sizes |= {str(state.current.shape[state.axis]): 0 for state in graph.states if state.axis is not None}
+
+    def first(x: Value, initial: np.ndarray) -> np.ndarray:
+        shape = [dims.as_int(dims.substitute(size, sizes)) for size in x.shape]
+        return initial if dims.is_static(x.shape) else np.zeros(shape, x.dtype)
+
+    return [first(state.current, state.initial) for state in graph.states]
+
+
 class Evaluator:
     """Keeps the graph's state from one run to the next."""
 
     def __init__(self, graph: Graph, seed: int = 0) -> None:
         self.graph = graph
         self.draw = Draw(seed)
-        self.state = [state.initial for state in graph.states]
+        self.state: list[np.ndarray] = []
 
     def run(self, feed: Mapping[str, np.ndarray], observe: Observer | None = None) -> dict[str, np.ndarray]:
         """`observe` sees each node's results."""
@@ -62,6 +75,8 @@ class Evaluator:
 
     def call(self, inputs: Sequence[np.ndarray], observe: Observer | None = None) -> list[np.ndarray]:
         graph = self.graph
+        if graph.states and not self.state:
+            self.state = first_states(graph, {x.name: array for x, array in zip(graph.inputs, inputs, strict=True)})
         arrays: dict[Value, np.ndarray] = {}
         sizes = dict(_outer_sizes.get() or {})
         uses_left = Counter([*(value for node in graph.nodes for value in node.inputs), *graph.results])

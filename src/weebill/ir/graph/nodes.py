@@ -142,11 +142,17 @@ class Node:
 
 @dataclass(eq=False)
 class State:
-    """A tensor that outlives a run: `current` holds `initial` at first, then the previous run's `next`."""
+    """A tensor that outlives a run: `current` holds `initial` at first, then the previous run's `next`.
+
+    One with free sizes starts as zeros, and its `initial` has no elements. The inputs give those sizes, but for that
+    of `axis`, which is a symbol: it starts at 0, and each run makes it that of `next`, up to `limit`.
+    """
 
     current: Value
     next: Value
     initial: np.ndarray
+    axis: int | None = None
+    limit: int = 0
 
 
 @dataclass(eq=False)

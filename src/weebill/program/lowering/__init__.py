@@ -14,6 +14,7 @@ from weebill.program.lowering import (  # noqa: F401
     spatial,
 )
 from weebill.program.lowering.context import Lowering
+from weebill.program.lowering.state import StateViews
 from weebill.program.options import CompileOptions
 from weebill.program.program import Port, Program
 from weebill.program.tables import Place
@@ -24,10 +25,10 @@ def lower(graph: Graph, options: CompileOptions) -> Program:
     program = Program(conditions=graph.conditions, metadata=graph.metadata)
     program.saves_memory, program.costs = options.saves_memory, options.target.costs
     program.inputs = [Port(x.name, View.new(x.dtype, x.shape, Place.INPUT), x.quantization) for x in graph.inputs]
-    states = [View.of(state.initial, Place.STATE) for state in graph.states]
-    lowering = Lowering(graph, options, program.operations)
+    states = StateViews(graph, program)
+    lowering = Lowering(graph, options, program.operations, states.homes)
     lowering.views.update(zip(graph.inputs, (port.view for port in program.inputs), strict=True))
-    lowering.views.update(zip((state.current for state in graph.states), states, strict=True))
+    lowering.views.update(states.currents)
     lowering.run()
     for name, value in graph.outputs.items():
         view = lowering.view(value)
@@ -35,5 +36,5 @@ def lower(graph: Graph, options: CompileOptions) -> Program:
         if view.buffer.place != Place.ARENA or not view.is_dense:
             view = lowering.copied(view)
         program.outputs.append(Port(name, view, value.quantization, value.is_squeezed))
-    lowering.assign(states, [lowering.view(state.next) for state in graph.states])
+    lowering.assign(states.targets, [lowering.view(state.next) for state in graph.states])
     return program

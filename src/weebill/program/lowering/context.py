@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from weebill.ir.graph import Dim, Graph, Node, Op, Value
@@ -46,10 +46,12 @@ def copy_operation(target: View, source: View) -> Copy | None:
 class Lowering:
     """Lowers one graph or subgraph. The caller puts the inputs in `views`, and finds the results there."""
 
-    def __init__(self, graph: Graph, options: CompileOptions, operations: list[Operation]) -> None:
+    def __init__(
+        self, graph: Graph, options: CompileOptions, operations: list[Operation], homes: Mapping[Value, View] = {}
+    ) -> None:
         self.graph, self.options, self.operations = graph, options, operations
         self.views: dict[Value, View] = {}
-        self.homes = find_homes(graph)
+        self.homes = find_homes(graph, homes)
         self.fusion = Fusion(graph)
         self.sources: list[str] = []  # the source nodes that the next operations are for
         self._made: dict[Hashable, Any] = {}

@@ -15,6 +15,7 @@ from weebill.program.fields import MAX_LIST
 from weebill.program.lowering.context import Lowering, lowers
 from weebill.program.lowering.elementwise_program import encode
 from weebill.program.operations import Block, ElementwiseProgram, Operation
+from weebill.program.tables import Place
 from weebill.program.views import Buffer, View, simplified
 from weebill.support.errors import UnsupportedError
 from weebill.support.limits import MAX_NESTING
@@ -60,8 +61,10 @@ def _nesting(body: list[Operation]) -> int:
     return max((sum(first <= index <= last for first, last in blocks) for index, _ in blocks), default=0)
 
 
-def _call(lowering: Lowering, graph: Graph, arguments: Sequence[View]) -> list[View]:
-    inner = Lowering(graph, lowering.options, lowering.operations)
+def _call(lowering: Lowering, graph: Graph, arguments: Sequence[View], targets: Sequence[View] = ()) -> list[View]:
+    """Results whose `targets` are state are computed there if they can be."""
+    homes = {y: view for y, view in zip(graph.results, targets, strict=False) if view.buffer.place == Place.STATE}
+    inner = Lowering(graph, lowering.options, lowering.operations, homes)
     inner.views.update((x, view.broadcast(x.shape)) for x, view in zip(graph.inputs, arguments, strict=True))
     inner.run()
     return [inner.view(y) for y in graph.results]
@@ -77,10 +80,14 @@ def _zeros(lowering: Lowering, dtype: np.dtype, shape: Sequence[dims.Dim]) -> Vi
 def _if(lowering: Lowering, node: Node, op: ops.If) -> list[View]:
     condition, *arguments = map(lowering.view, node.inputs)
     opposite = _compute(lowering, View.new(BOOL, ()), _NEGATED, condition)
-    results = [View.new(*y.type) for y in node.outputs]
+    homes = (lowering.homes.get(y) for y in node.outputs)
+    results = [
+        home if home and home.buffer.place == Place.STATE else View.new(*y.type)
+        for y, home in zip(node.outputs, homes, strict=True)
+    ]
     for taken, graph in ((condition, op.then), (opposite, op.otherwise)):
         with _block(lowering, taken) as branch:
-            branch.assign(results, _call(branch, graph, arguments))
+            branch.assign(results, _call(branch, graph, arguments, results))
     return results
 
 

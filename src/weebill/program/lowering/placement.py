@@ -1,6 +1,6 @@
 """Finds where each value would best be computed, so that concatenation and padding need no copy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from weebill.ir import ops
 from weebill.ir.graph import Dim, Graph, Node, Value, dims
@@ -8,14 +8,14 @@ from weebill.ir.ops.movement import inverse
 from weebill.program.views import View
 
 
-def find_homes(graph: Graph) -> dict[Value, View]:
+def find_homes(graph: Graph, given: Mapping[Value, View]) -> dict[Value, View]:
     """A home is only an offer. A rule that cannot use it computes elsewhere, and the copy happens after all."""
-    homes = {value: View.new(value.dtype, value.shape) for value in graph.outputs.values()}
+    homes = {value: View.new(value.dtype, value.shape) for value in graph.outputs.values()} | dict(given)
     for node in reversed(graph.nodes):
         if isinstance(node.op, ops.Concat | ops.Pad) and node.output not in homes:
             homes[node.output] = View.new(node.output.dtype, node.output.shape)
         if node.outputs and node.output in homes:
-            for value, view in _offers(node, homes[node.output]):
+            for value, view in offers(node, homes[node.output]):
                 if view is not None and _suits(view, value):
                     homes.setdefault(value, view)
     return homes
@@ -63,7 +63,7 @@ def _rejoined(inputs: list[Value], first: int, axis: int) -> tuple[Value, int]:
     return inputs[first], 1
 
 
-def _offers(node: Node, home: View) -> Iterator[tuple[Value, View | None]]:
+def offers(node: Node, home: View) -> Iterator[tuple[Value, View | None]]:
     match node.op:
         case ops.Concat(axis=axis):
             yield from ((x, view.broadcast(x.shape)) for x, view in concat_parts(node, axis, home))

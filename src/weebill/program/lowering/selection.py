@@ -62,8 +62,14 @@ def _rows_as_view(matrix: View, rows: np.ndarray) -> View | None:
 @lowers(ops.Scatter)
 def _scatter(lowering: Lowering, node: Node, op: ops.Scatter) -> View:
     x, indices, updates = map(lowering.view, node.inputs)
-    output, combination = lowering.copied(x), Combination[op.combine.upper()]
+    is_in_place = x == lowering.homes.get(node.output)
+    output, combination = x if is_in_place else lowering.copied(x), Combination[op.combine.upper()]
     rows = node.inputs[1].data
+    if is_in_place and rows is None and not lowering.options.is_firmware:  # a bad index must fail before any write
+        column = x.sliced(1, 0, dims.minimum(x.shape[1], 1))
+        column = replace(column, shape=(1, *column.shape), strides=(0, *column.strides))
+        unused = View.new(x.dtype, (1, *indices.shape, column.shape[2]))
+        lowering.emit(operations.Gather(input=column, indices=indices, output=unused))
     # Exporters write an assignment to a slice as a Scatter with an index for each element.
     is_assignment = op.combine == "replace" and not lowering.options.is_firmware
     if is_assignment and rows is not None and (target := _rows_as_view(output, rows)):

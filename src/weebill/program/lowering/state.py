@@ -1,0 +1,144 @@
+"""Gives each state its memory, and finds those whose next value can be computed where the present one lies."""
+
+from weebill.ir import ops
+from weebill.ir.graph import Dim, Graph, Node, State, Value, dims
+from weebill.ir.ops.movement import with_size
+from weebill.passes.match import MAX_DEPTH, made_by
+from weebill.program.lowering.placement import offers
+from weebill.program.program import Program
+from weebill.program.tables import Check, KeptSize, Place
+from weebill.program.views import View
+
+FIRST_CAPACITY = 64
+
+
+class StateViews:
+    """Where each state is read and where its next value goes. It adds the sizes that the session keeps to `program`."""
+
+    def __init__(self, graph: Graph, program: Program) -> None:
+        self.currents: dict[Value, View] = {}
+        self.targets: list[View] = []
+        self.homes: dict[Value, View] = {}
+        lengths = {s.current.shape[s.axis]: (s.next.shape[s.axis], s.limit) for s in graph.states if s.axis is not None}
+        scattered, extended = _scattered_in_place(graph), []
+        for state in graph.states:
+            current, target = _views(state)
+            self.currents[state.current] = current
+            self.targets.append(target)
+            extended.append(_leaves_in_place(state.next, target, state.current, current, list(lengths), MAX_DEPTH))
+            if extended[-1] or state in scattered:
+                self.homes.setdefault(state.next, target)
+        for length, (after, limit) in lengths.items():
+            can_be_cut = len(lengths) == 1 and all(extended)
+            program.kept_sizes.append(KeptSize(size=length, next=after, is_length=True, can_be_cut=can_be_cut))
+            program.capacities[str(_capacity(length))] = _doubled_until(dims.maximum(length, after), limit)
+            message = (
+                f"the cache would pass its limit of {limit} positions: "
+                "reset or truncate it, or compile with a larger --max-cache (max_cache=)"
+            )
+            program.state_checks.append(Check(left=limit, right=after, message=message))
+        _hold_free_sizes(graph.states, program)
+
+
+def _capacity(length: Dim) -> Dim:
+    return dims.symbol(f"capacity for {length}")
+
+
+def _doubled_until(needed: Dim, limit: int) -> Dim:
+    """A capacity that doubles, so that moving to more memory costs a constant time for each position."""
+    capacity: Dim = min(FIRST_CAPACITY, limit)
+    reached = FIRST_CAPACITY
+    while reached < limit:
+        capacity += min(reached, limit - reached) * dims.minimum(dims.maximum(needed - 1, 0) // reached, 1)
+        reached *= 2
+    return capacity
+
+
+def _views(state: State) -> tuple[View, View]:
+    x, axis = state.current, state.axis
+    if dims.is_static(x.shape):
+        view = View.of(state.initial, Place.STATE)
+        return view, view
+    whole = View.new(x.dtype, x.shape if axis is None else with_size(x.shape, axis, _capacity(x.shape[axis])))
+    whole.buffer.place, whole.buffer.rows = Place.STATE, dims.product(x.shape[: axis or 0])
+    if axis is None:
+        return whole, whole
+    return whole.sliced(axis, 0, x.shape[axis]), whole.sliced(axis, 0, state.next.shape[axis])
+
+
+def _hold_free_sizes(states: list[State], program: Program) -> None:
+    """A state's batch comes from an input, and must then stay as it is."""
+    held: dict[Dim, str] = {}
+    for state in states:
+        for axis, size in enumerate(state.current.shape):
+            if isinstance(size, dims.Expr) and axis != state.axis:
+                held.setdefault(size, f"axis {axis} of state '{state.current.name}'")
+    for size, where in held.items():
+        before = dims.symbol(f"held {size}")
+        program.kept_sizes.append(KeptSize(size=before, next=size))
+        message = f"these inputs would change the size of {where}: reset the session first"
+        program.state_checks.append(Check(left=before * (before - size), right=0, equal=True, message=message))
+
+
+def _leaves_in_place(y: Value, home: View, x: Value, held: View, lengths: list[Dim], depth: int) -> bool:
+    """Whether computing `y` in `home` puts `x` just where it is held. Then a run that fails has lost nothing."""
+    node = y.producer
+    if y is x or not node or not depth:
+        return y is x and home.broadcast(held.shape) == held
+    if not isinstance(node.op, ops.If):
+        parts = offers(node, home)
+        return any(view and _leaves_in_place(part, view, x, held, lengths, depth - 1) for part, view in parts)
+    if node.inputs.count(x) != 1:
+        return False
+    at, index = node.inputs.index(x) - 1, node.outputs.index(y)
+    then, otherwise = (
+        _leaves_in_place(graph.results[index], home, graph.inputs[at], held, lengths, depth - 1)
+        for graph in node.op.subgraphs
+    )
+    is_filled_once = _is_first_run(node.inputs[0], lengths) and not node.op.then.readers()[node.op.then.inputs[at]]
+    return otherwise and (then or is_filled_once)
+
+
+def _is_first_run(condition: Value, lengths: list[Dim]) -> bool:
+    """Whether it holds only while a cache is empty."""
+    known = None if condition.symbolic is None else condition.symbolic.item()
+    return known is not None and any(dims.substitute(known, {str(length): length + 1}) == 0 for length in lengths)
+
+
+def _scattered_in_place(graph: Graph) -> list[State]:
+    """The states that a Scatter updates, where nothing else reads the old value, and no run can fail afterwards."""
+    readers = graph.readers() if graph.states else {}
+    candidates: dict[Node, State] = {}
+    for state in graph.states:
+        if scatter := made_by(_unshaped(state.next), ops.Scatter):
+            x = scatter.x
+            while len(readers[x]) == 1 and (reshape := made_by(x, ops.Reshape)):
+                x = reshape.x
+            if x is state.current and len(readers[x]) == 1:
+                candidates[scatter.node] = state
+    found: list[State] = []
+    risks: set[object] = set()
+    for node in reversed(graph.nodes if candidates else []):
+        risks.update(_risks(node))
+        if node in candidates and risks <= _risks(node):  # its own indices are checked before it writes
+            found.append(candidates[node])
+    return found
+
+
+def _unshaped(x: Value) -> Value:
+    while reshape := made_by(x, ops.Reshape):
+        x = reshape.x
+    return x
+
+
+def _risks(node: Node) -> set[object]:
+    """What the data could make it fail on. Operators that use the same indices on equal axes fail together."""
+    op = node.op
+    if isinstance(op, ops.Gather | ops.Scatter):
+        size = node.inputs[0].shape[op.axis if isinstance(op, ops.Gather) else 0]
+        return set() if node.inputs[1].data is not None and isinstance(size, int) else {(node.inputs[1], size)}
+    is_lookup = isinstance(op, ops.BlockWeights) and not isinstance(op, ops.BlockDense)
+    may_fail = (
+        is_lookup or op.subgraphs or isinstance(op, ops.Opaque) or any(dims.counts(y.shape) for y in node.outputs)
+    )
+    return {node} if may_fail else set()
