@@ -128,11 +128,6 @@ void wb_take_slope(wb_epilogue_plan *prepared) {
   }
 }
 
-static wb_plane plane_of(const wb_tensor *tensor, wb_region region) {
-  return (wb_plane){wb_at(tensor, region.batch, region.pixel, region.channel), tensor->type, tensor->strides[1],
-                    tensor->shape[2] > 1 ? tensor->strides[2] : 1};
-}
-
 static void requantize_each(const wb_epilogue *epilogue, wb_region region, wb_plane sums, wb_plane output) {
   enum { CHUNK = 128 };
   for (ptrdiff_t pixel = 0; pixel < region.pixels; pixel++) {
@@ -159,14 +154,14 @@ wb_requantizer wb_requantizer_at(const wb_epilogue_plan *prepared, ptrdiff_t cha
 void wb_run_epilogue(const wb_epilogue_plan *prepared, wb_region region, void *sums, ptrdiff_t stride, char *scratch) {
   const wb_epilogue *epilogue = &prepared->record->epilogue;
   const wb_requantization *q = &epilogue->requantization;
-  const wb_plane output = plane_of(prepared->record->output, region);
+  const wb_plane output = wb_plane_in(prepared->record->output, region);
   wb_plane operands[WB_MAX_LIST];
   operands[0] = (wb_plane){sums, prepared->sum_type, stride, 1};
   if (prepared->sums_are_output) {
     wb_copy_plane(prepared->kernels, output, operands[0], region.pixels, region.channels);
   } else if (!q->rounding) {
     for (int i = 0; i < epilogue->program.operands.count; i++)
-      operands[1 + i] = plane_of(epilogue->program.operands.at[i], region);
+      operands[1 + i] = wb_plane_in(epilogue->program.operands.at[i], region);
     wb_run_program(&prepared->program, operands, &output, region.pixels, region.channels, scratch);
   } else if (prepared->requantizes_by_vectors) {
     const wb_requantizer requantizer = wb_requantizer_at(prepared, region.channel);

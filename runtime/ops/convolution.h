@@ -46,6 +46,11 @@ typedef struct {
   ptrdiff_t batch, pixel, pixels, channel, channels;
 } wb_region;
 
+static inline wb_plane wb_plane_in(const wb_tensor *tensor, wb_region region) {
+  return (wb_plane){wb_at(tensor, region.batch, region.pixel, region.channel), tensor->type, tensor->strides[1],
+                    tensor->shape[2] > 1 ? tensor->strides[2] : 1};
+}
+
 /* Checks the common fields. */
 wb_status wb_prepare_epilogue(wb_epilogue_plan *prepared, const wb_convolution_record *record, wb_type sum_type,
                               wb_plan *plan);

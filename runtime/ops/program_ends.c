@@ -113,23 +113,28 @@ wb_program_tail wb_find_tail(wb_words code, wb_type output) {
   return tail.start || is_operand(tail.input) ? tail : none;
 }
 
-static bool is_one_number(wb_plane plane, wb_type type, ptrdiff_t rows) {
-  return plane.type == type && !plane.column_stride && (rows == 1 || !plane.row_stride);
-}
+static bool is_by_row(wb_plane plane, wb_type type) { return plane.type == type && !plane.column_stride; }
 
 bool wb_run_tail(const wb_program_tail *tail, const wb_kernels *kernels, wb_plane output, wb_floats input,
                  const wb_plane *operands, ptrdiff_t rows, ptrdiff_t columns) {
   wb_quantizer quantizer = tail->quantizer;
-  if (tail->scale >= 0) {
-    if (!is_one_number(operands[tail->scale], WB_FLOAT32, rows)) return false;
-    quantizer.scale = *(const float *)operands[tail->scale].data;
-  }
-  if (tail->zero >= 0) {
-    if (!is_one_number(operands[tail->zero], output.type, rows)) return false;
-    const char *zero = operands[tail->zero].data;
-    quantizer.result.zero = output.type == WB_INT8 ? *(const int8_t *)zero : *(const uint8_t *)zero;
-  }
+  const wb_plane scales = tail->scale >= 0 ? operands[tail->scale] : (wb_plane){NULL, WB_FLOAT32, 0, 0};
+  const wb_plane zeros = tail->zero >= 0 ? operands[tail->zero] : (wb_plane){NULL, output.type, 0, 0};
+  if (!is_by_row(scales, WB_FLOAT32) || !is_by_row(zeros, output.type) || output.column_stride != 1) return false;
+  /* Each row may have a scale and a zero point of its own. */
+  const ptrdiff_t calls = scales.row_stride || zeros.row_stride ? rows : 1;
+  if (calls > 1) rows = 1;
   if (input.stride == columns && output.row_stride == columns) columns *= rows, rows = 1;
-  return output.column_stride == 1 && columns >= 16 &&
-         kernels->quantize(&quantizer, wb_plane_bytes(output), input, rows, columns);
+  bool is_done = columns >= 16;
+  for (ptrdiff_t i = 0; is_done && i < calls; i++) {
+    if (scales.data) quantizer.scale = ((const float *)scales.data)[i * scales.row_stride];
+    if (zeros.data) {
+      const char zero = zeros.data[i * zeros.row_stride];
+      quantizer.result.zero = output.type == WB_INT8 ? (int8_t)zero : (uint8_t)zero;
+    }
+    const wb_bytes codes = {(uint8_t *)output.data + i * output.row_stride, output.row_stride};
+    is_done =
+        kernels->quantize(&quantizer, codes, (wb_floats){input.data + i * input.stride, input.stride}, rows, columns);
+  }
+  return is_done;
 }

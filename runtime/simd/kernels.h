@@ -74,6 +74,16 @@ typedef struct {
   float low, high;
 } wb_sum_scaling;
 
+/* (sums - zero * weight_sums + total * offsets) * (scale * scales) + biases + residual, clamped. Each row has a scale,
+ * a zero and a total. The other vectors have a number for each column. `offsets` and the residual may be NULL. */
+typedef struct {
+  const float *row_scales, *scales, *biases;
+  const int32_t *row_zeros, *row_totals, *weight_sums, *offsets;
+  bool rows_differ; /* in their scales or zeros */
+  wb_floats residual;
+  float low, high;
+} wb_dequantizer;
+
 /* The two inputs around an output of a resize, and how far it is toward the second. */
 typedef struct {
   ptrdiff_t low, high;
@@ -171,6 +181,9 @@ typedef struct wb_kernels {
   bool (*quantize)(const wb_quantizer *, wb_bytes output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns);
   void (*scale_sums)(wb_floats output, const int32_t *sums, ptrdiff_t stride, const wb_sum_scaling *, ptrdiff_t rows,
                      ptrdiff_t columns); /* lanes */
+  /* It reads and writes the columns in whole 16s, and may work in place. */
+  void (*dequantize_sums)(const wb_dequantizer *, wb_floats output, const int32_t *sums, ptrdiff_t stride,
+                          ptrdiff_t rows, ptrdiff_t columns);
   /* `terms` are a QuantizedArithmetic's `weighted_sum`. 16 */
   void (*weighted_sum)(const wb_arithmetic *, const int32_t *terms, wb_bytes output, wb_bytes a, wb_bytes b,
                        ptrdiff_t rows, ptrdiff_t columns);

@@ -98,7 +98,7 @@ WB_TARGET_NEONDOT static void sum_rows_neondot(int32_t *sums, const wb_gemm *g, 
 #endif
 
 void wb_sum_rows(const wb_gemm_kernel *kernel, const wb_gemm *g, int32_t factor, int32_t *sums) {
-  if (!WB_MAY_SET(conv, weight_offset)) return;
+  if (!WB_MAY_SET(conv, weight_offset) && !WB_MAY_SET(dynamic_dense, weight_offsets)) return;
 #if WB_X86
   if (kernel->isa && !kernel->signed_input) {
     sum_rows_avx2(sums, g, factor);

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.cases import Sketch
+from support.dynamic_cases import dynamic_dense
 from support.firmware import on_this_machine
 
 import weebill
@@ -26,6 +27,11 @@ def dynamic_range(s):
     return [s.reduce("min", x, [1, 2]), s.reduce("max", x, [1, 2]), s.quantize(x, 0.5)]
 
 
+def dynamic_layers(s):
+    first, second = (dynamic_dense(s, (3,), 7, 16, kind) for kind in ("int8", "uint8"))
+    return [s.map("max", s.map("add", first, s.tensor((3, 16))), 0), s.map("mul", second, s.tensor((3, 16)))]
+
+
 def product_of_bytes(s):
     types = (np.int8, np.int8), (np.uint8, np.uint8)
     return [s.add(ops.MatMul((3, 9)), s.tensor((2, 3, 7), a), s.tensor((2, 7, 5), b)) for a, b in types]
@@ -47,7 +53,9 @@ def small_groups(s):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("build", [layer_normalization, dynamic_range, product_of_bytes, gated_weights, small_groups])
+@pytest.mark.parametrize(
+    "build", [layer_normalization, dynamic_range, dynamic_layers, product_of_bytes, gated_weights, small_groups]
+)
 def test_it_gives_the_runtimes_results(build, target):
     s = Sketch(0)
     graph = s.done(*build(s))

@@ -5,6 +5,7 @@ from support import (  # noqa: F401
     block_cases,
     byte_cases,
     depthwise_cases,
+    dynamic_cases,
     elementwise_cases,
     half_cases,
     image_cases,

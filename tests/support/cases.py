@@ -161,7 +161,7 @@ def _make(name, build, variant):
     results = build(sketch, *variant)
     graph = sketch.done(*map(sketch.placed, results if isinstance(results, list) else [results]))
     of_bytes = [node for node in graph.nodes if isinstance(node.op, ops.MatMul) and node.inputs[0].dtype.itemsize == 1]
-    has_weights = of_bytes or any(isinstance(node.op, ops.Conv) for node in graph.nodes)
+    has_weights = of_bytes or any(isinstance(node.op, ops.Conv | ops.DynamicDense) for node in graph.nodes)
     # No pass runs, so that each operator meets the runtime as it is written here.
     packings = EVERY_PACKING if has_weights else EVERY_PACKING[:1]
     programs = [packed(graph, options, sketch.winograd_tile) for options in packings]

@@ -84,3 +84,40 @@ WB_KERNEL void scale_sums(wb_floats output, const int32_t *sums, ptrdiff_t strid
     }
   }
 }
+
+WB_KERNEL void dequantize_sums(const wb_dequantizer *given, wb_floats output, const int32_t *sums, ptrdiff_t stride,
+                               ptrdiff_t rows, ptrdiff_t columns) {
+  enum { WIDTH = LANES == 1 ? 1 : 16 / LANES };
+  const wb_dequantizer d = *given; /* which no store can change */
+  const bool has_offsets = WB_MAY_SET(dynamic_dense, weight_offsets) && d.offsets;
+  const bool clamps = d.low != -INFINITY || d.high != INFINITY;
+  const ptrdiff_t alike = d.rows_differ ? 1 : rows;
+  for (ptrdiff_t column = 0; column < columns; column += WIDTH * LANES) {
+    vf biases[WIDTH];
+    FOR_UNROLLED(i, WIDTH) biases[i] = vf_load(d.biases + column + i * LANES);
+    for (ptrdiff_t row = 0; row < rows;) {
+      vi excess[WIDTH];
+      vf scales[WIDTH];
+      FOR_UNROLLED(i, WIDTH) {
+        excess[i] = vi_mul(vi_splat(d.row_zeros[row]), vi_load(d.weight_sums + column + i * LANES));
+        scales[i] = vf_mul(vf_splat(d.row_scales[row]), vf_load(d.scales + column + i * LANES));
+      }
+      for (const ptrdiff_t end = row + alike; row < end; row++) {
+        vi whole[WIDTH];
+        vf x[WIDTH];
+        FOR_UNROLLED(i, WIDTH) whole[i] = vi_sub(vi_load(sums + row * stride + column + i * LANES), excess[i]);
+        if (has_offsets) {
+          const vi total = vi_splat(d.row_totals[row]);
+          FOR_UNROLLED(i, WIDTH) whole[i] = vi_add(whole[i], vi_mul(total, vi_load(d.offsets + column + i * LANES)));
+        }
+        FOR_UNROLLED(i, WIDTH) x[i] = vf_add(vf_rounded_mul(vi_to_float(whole[i]), scales[i]), biases[i]);
+        if (d.residual.data) {
+          const float *residual = d.residual.data + row * d.residual.stride + column;
+          FOR_UNROLLED(i, WIDTH) x[i] = vf_add(x[i], vf_load(residual + i * LANES));
+        }
+        if (clamps) FOR_UNROLLED(i, WIDTH) x[i] = vf_clamp(x[i], vf_splat(d.low), vf_splat(d.high));
+        FOR_UNROLLED(i, WIDTH) vf_store(output.data + row * output.stride + column + i * LANES, x[i]);
+      }
+    }
+  }
+}

@@ -63,6 +63,7 @@ const wb_kernels KERNELS = {
     .range = IF_KEPT(WB_KEEPS_OPERATION(WB_RECORD_RANGE) || WB_MAY_SET(attention, first), range),
     .quantize = quantize,
     .scale_sums = scale_sums,
+    .dequantize_sums = WB_FOR_OPERATION(DYNAMIC_DENSE, dequantize_sums),
     .weighted_sum = IF_KEPT(WB_MAY_SET(quantized_arithmetic, weighted_sum), weighted_sum),
     .transpose_bytes = transpose_bytes,
     .column_maxima = IF_KEPT(WB_MAY_BE_BYTES(reduce, input), column_maxima),

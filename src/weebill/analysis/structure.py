@@ -89,7 +89,7 @@ def _arithmetic(op: operations.Operation) -> tuple[str, float]:
         return op.keys.dtype.name, 1
     if isinstance(op, operations.Winograd):
         return op.weights.dtype.name, Tiling.of(op).share_of_products
-    return op.weights.dtype.name if isinstance(op, operations.Conv) else "", 1
+    return op.weights.dtype.name if isinstance(op, operations.Conv | operations.DynamicDense) else "", 1
 
 
 def _bytes(view: View) -> int:

@@ -24,6 +24,7 @@ from weebill.passes import pipeline
 from weebill.passes.channel_gates import gate_weights
 from weebill.passes.expand_blocks import expand_block_weights
 from weebill.passes.half_precision import use_half_precision
+from weebill.passes.integer.dynamic import fuse_dynamic_dense
 from weebill.passes.integer.saturation import scale_to_int16_by_programs
 from weebill.passes.integer.signedness import convolve_bytes_as
 from weebill.passes.large_pools import separate_large_pools
@@ -193,8 +194,9 @@ def _runtime_passes(chosen: CompileOptions) -> list[pipeline.Pass]:
     if chosen.is_firmware:
         return []
     if chosen.saves_memory:
-        return [fuse_transformer_layers]
+        return [fuse_dynamic_dense, fuse_transformer_layers]
     passes: list[pipeline.Pass] = [
+        fuse_dynamic_dense,
         fuse_transformer_layers,
         separate_large_pools,
         merge_narrow_heads,

@@ -5,6 +5,7 @@ from weebill.backends.cpu.choices import Choice
 from weebill.backends.cpu.kernelgen.config import KINDS_WITH_VALUES, LARGEST_VALUE, RuntimeParts
 from weebill.backends.cpu.winograd_matrices import ALGORITHMS
 from weebill.ir.functions import Opcode
+from weebill.ir.graph import Dim
 from weebill.program import operations
 from weebill.program.fields import Group, Kind, Type
 from weebill.program.views import View
@@ -28,6 +29,8 @@ def needs_of(model: bytes, target: LinuxTarget) -> RuntimeParts:
                 _add_matrix_kernels(needs, op)
             if isinstance(op, operations.BlockDense):
                 needs.wide_layouts.add(Layout.FLOAT32)
+            if isinstance(op, operations.DynamicDense):
+                _add_widths(needs, op.layout, op.output.shape[2])
             if isinstance(op, operations.Attention):
                 needs.wide_layouts.add(Layout.FLOAT32)
         for record in (*program.operations, *program.kept_sizes, *(program.fused_layers or ())):
@@ -46,14 +49,17 @@ def _number(value: int | View | tuple[int, ...]) -> int:
 
 
 def _add_matrix_kernels(needs: RuntimeParts, op: operations.Conv | operations.Winograd) -> None:
-    choice, channels = Choice.of(op), op.output.shape[2]
-    groups = op.groups if isinstance(op, operations.Conv) else 1
-    if not isinstance(channels, int) or channels // groups > PANEL // 2:
-        needs.wide_layouts.add(choice.layout)
-    if not isinstance(channels, int) or (channels // groups - 1) % PANEL < PANEL // 2:
-        needs.narrow_layouts.add(choice.layout)
+    choice, groups = Choice.of(op), op.groups if isinstance(op, operations.Conv) else 1
+    _add_widths(needs, choice.layout, op.output.shape[2] // groups)
     if choice.tiling:
         needs.algorithms.update(map(ALGORITHMS.index, (choice.tiling.down, choice.tiling.across)))
+
+
+def _add_widths(needs: RuntimeParts, layout: int, channels: Dim) -> None:
+    if not isinstance(channels, int) or channels > PANEL // 2:
+        needs.wide_layouts.add(layout)
+    if not isinstance(channels, int) or (channels - 1) % PANEL < PANEL // 2:
+        needs.narrow_layouts.add(layout)
 
 
 def _add_fields(needs: RuntimeParts, group: Group) -> None:

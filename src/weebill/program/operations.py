@@ -506,4 +506,25 @@ class Random(Operation, code=67):
     seed: int = fields.signed()
 
 
+@dataclass(kw_only=True)
+class DynamicDense(Operation, code=65):
+    """The graph's operator of that name, from [rows, depth] to [1, rows, outputs]. Its epilogue is that of floats.
+
+    Lowering gives logical weights, [outputs, depth], and a back end packs them into bytes. Each of those, and each that
+    pads the depth, stands for itself plus its output's offset. The vectors by output are shaped as the bias is.
+    """
+
+    input: View = fields.tensor(2, *_BYTES, needs=_ROWS)
+    scales: View = fields.tensor(1, Type.FLOAT32)
+    zeros: View = fields.tensor(1, *_BYTES)
+    output: View = fields.tensor(3, needs=_OUT | Needs.UNIT_STRIDE)
+    weights: View = fields.tensor(1, Type.INT8, needs=_DENSE)
+    layout: int = fields.choice(Layout)
+    weight_scales: View = fields.tensor(2, Type.FLOAT32, needs=_DENSE)
+    weight_sums: View = fields.tensor(2, Type.INT32, needs=_DENSE)
+    weight_offsets: View | None = fields.tensor(2, Type.INT32, needs=Needs.DENSE)
+    epilogue: Epilogue = fields.group(Epilogue)
+    has_small_weights: int = fields.tuned(1)  # for the most part, which suits a kernel of AVX2's
+
+
 ENUMS = (Opcode, Layout, Encoding, Rounding, Reduction, Sampling, Coordinates, Combination)

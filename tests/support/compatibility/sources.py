@@ -209,6 +209,13 @@ def attention(s):
     return s.done(s.add(ops.Attention(0.4), *inputs), s.add(ops.Attention(0.4, 3.0, True), *inputs, *masking))
 
 
+def dynamic_dense(s):
+    weights = s.values((5, 7), np.uint8).astype(np.int16) - 90
+    x, zeros = _integers(s, 3, 7, dtype=np.uint8), _integers(s, 3, 1, dtype=np.uint8)
+    y = s.add(ops.DynamicDense(), x, _floats(s, 3, 1), zeros, s.constant(weights), s.random(5), s.random(5))
+    return s.done(y)
+
+
 SOURCES = [
     elementwise,
     float32_convolutions,
@@ -227,4 +234,5 @@ SOURCES = [
     ranges,
     fused_layers,
     attention,
+    dynamic_dense,
 ]

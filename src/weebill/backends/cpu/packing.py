@@ -7,13 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from weebill.backends.cpu import panels
+from weebill.backends.cpu import dynamic_dense, panels
 from weebill.backends.cpu.block_panels import pack_blocks
 from weebill.backends.cpu.choices import Choice, ConvProblem
 from weebill.ir.graph import dims
 from weebill.ir.ops.dtypes import narrowed
 from weebill.program.lowering.context import copy_operation
-from weebill.program.operations import Block, BlockWeights, Conv, Convolution, Depthwise, Operation, Winograd
+from weebill.program.operations import (
+    Block,
+    BlockWeights,
+    Conv,
+    Convolution,
+    Depthwise,
+    DynamicDense,
+    Operation,
+    Winograd,
+)
 from weebill.program.program import Program
 from weebill.program.tables import Place
 from weebill.program.views import View
@@ -37,6 +46,8 @@ def pack(program: Program, choices: Mapping[ConvProblem, Choice] | None = None) 
     packed_blocks: dict[tuple[Any, ...], BlockWeights] = {}  # a table shares those of the layer that it is tied to
 
     def packed(op: Operation) -> list[Operation]:
+        if isinstance(op, DynamicDense):
+            return [dynamic_dense.packed(op, program.costs)]
         if isinstance(blocks := getattr(op, "weights", None), BlockWeights) and blocks.is_logical:
             if (key := tuple(vars(blocks).values())) not in packed_blocks:
                 packed_blocks[key] = pack_blocks(blocks)
@@ -60,6 +71,8 @@ def unpack(program: Program) -> Program:
     unpack_weights = cache(_unpack_weights)
 
     def unpacked(op: Operation) -> list[Operation]:
+        if isinstance(op, DynamicDense):
+            return [dynamic_dense.unpacked(op)]
         if not isinstance(op, Convolution) or op.weights.buffer.place != Place.WEIGHTS:
             return [op]
         outputs, channels = dims.as_int(op.output.shape[2]), dims.as_int(op.input.shape[3])

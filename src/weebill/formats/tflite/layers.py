@@ -141,12 +141,12 @@ def _dynamic_range(op: OperatorCall, geometry: Conv, source: Value, order: tuple
     no_bias, tiny = b.expand(b.constant(0, INT32), weights.shape[:1]), float(np.finfo(FLOAT32).tiny)
     is_dense = weights.rank == 2
     asymmetric = op.options["AsymmetricQuantizeInputs"] if is_dense else weight_scales.ndim or geometry.groups > 1
+    low, high = x.reduce("min", axes).map("min", 0), x.reduce("max", axes).map("max", 0)
     if asymmetric:
-        low, high = x.reduce("min", axes).map("min", 0), x.reduce("max", axes).map("max", 0)
         scale = ((high - low) / 255).map("max", tiny)
         zero = (-128 - low / scale).map("round").cast(INT8)
     else:
-        scale, zero = (x.map("abs").reduce("max", axes) / 127).map("max", tiny), Term(b, b.constant(0, INT8))
+        scale, zero = (high.map("max", -low) / 127).map("max", tiny), Term(b, b.constant(0, INT8))
     # TFLite multiplies by the inverse too, and a division is slow on Arm.
     steps = x * (1 / scale)
     codes = Term(b, b.elementwise(Quantize("away"), steps.value, b.constant(1, FLOAT32), zero.value))

@@ -4,6 +4,7 @@
 from weebill.ir.ops.attention import Attention
 from weebill.ir.ops.blocks import BlockDense, BlockGather, BlockWeights
 from weebill.ir.ops.control import Custom, If, Loop, Opaque, Unknown
+from weebill.ir.ops.dynamic_dense import DynamicDense
 from weebill.ir.ops.elementwise import Cast, Elementwise, Map, Table
 from weebill.ir.ops.image import FitImage
 from weebill.ir.ops.indexing import Gather, Scatter

@@ -6,6 +6,7 @@ from weebill.program.lowering import (  # noqa: F401
     blocks,
     control,
     convolution,
+    dynamic_dense,
     elementwise,
     matmul,
     movement,

@@ -78,7 +78,7 @@ class Fusion:
 
 
 def _may_head(node: Node, group: _Group) -> bool:
-    if isinstance(node.op, ops.BlockDense):
+    if isinstance(node.op, ops.BlockDense | ops.DynamicDense):
         return not group.head and computes_in_floats(group.nodes[0]) and not computes_in_doubles(group.nodes[0])
     if group.head or not isinstance(node.op, ops.Conv | ops.MatMul) or node.output.dtype == FLOAT64:
         return False

@@ -1,0 +1,66 @@
+"""Dynamically quantized dense layers, as onnxruntime writes them, become one operation each."""
+
+import numpy as np
+import pytest
+from support.instruction_sets import host_isas, session_of
+from support.onnx_models import parse, reference, weights
+
+import weebill
+from weebill.backends.cpu import reader
+from weebill.program import operations
+
+DEPTH, OUTPUTS = 64, 48
+FORMS = {
+    "MatMulInteger": "q, s, z = DynamicQuantizeLinear(x) i = MatMulInteger(q, w, z, wz) f = Cast<to=1>(i) "
+    "both = Mul(s, ws) p = Mul(f, both) y = Add(b, p)",
+    "MatMulIntegerToFloat": "q, s, z = DynamicQuantizeLinear(x) "
+    "y = com.microsoft.MatMulIntegerToFloat(q, w, s, ws, z, wz, b)",
+    "DynamicQuantizeMatMul": "y = com.microsoft.DynamicQuantizeMatMul(x, w, ws, wz, b)",
+    "QDQ": "q, s, z = DynamicQuantizeLinear(x) r = DequantizeLinear(q, s, z) m = DequantizeLinear(w, ws, wz) "
+    "p = MatMul(r, m) y = Add(p, b)",
+}
+
+
+def layer(form, dtype, by_channel, shape):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max + 1
+    channels = [OUTPUTS] * by_channel
+    constants = {
+        "w": weights(DEPTH, OUTPUTS, dtype=dtype, low=low, high=high),
+        "wz": weights(*channels, dtype=dtype, low=low, high=high) * (dtype == np.uint8 or by_channel),
+        "ws": weights(*channels, low=0.001, high=0.002),
+        "b": weights(OUTPUTS),
+    }
+    return parse(FORMS[form], {"x": shape}, constants)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("by_channel", [False, True])
+def test_it_is_one_operation_on_bytes(form, dtype, by_channel):
+    model = layer(form, dtype, by_channel, ("n", "t", DEPTH))
+    file = bytes(weebill.compile(model, target="x86_64-linux"))
+    steps = reader.read_packed(file, None).operations
+    (dense,) = (op for op in steps if isinstance(op, operations.DynamicDense | operations.Conv))
+    assert isinstance(dense, operations.DynamicDense) and dense is steps[-1] and not dense.epilogue.program.code
+    assert dense.weights.array().nbytes == DEPTH * OUTPUTS
+    for shape in ((1, 1, DEPTH), (2, 15, DEPTH)):
+        feed = {"x": weights(*shape, high=3)}
+        for isa in host_isas():
+            np.testing.assert_allclose(session_of(file, isa, 1).run(feed)["y"], *reference(model, feed), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(DEPTH,), (1, 1, DEPTH), (0, DEPTH)])
+def test_the_fewest_rows(shape):
+    model, x = layer("MatMulInteger", np.int8, True, shape), weights(*shape)
+    y = weebill.Session(model).run({"x": x})["y"]
+    assert y.shape == (*shape[:-1], OUTPUTS)
+    if x.size:
+        np.testing.assert_allclose(y, *reference(model, {"x": x}), 1e-5, 1e-5)
+
+
+def test_sums_past_the_digits_of_a_float_lose_their_zero_point_exactly():
+    constants = {"w": np.full((4001, 1), 127, np.int8), "wz": np.int8(0), "ws": np.float32(1), "b": np.float32([0])}
+    x = np.zeros((1, 4001), np.float32)
+    x[0, :2] = -254, 1
+    y = weebill.Session(parse(FORMS["MatMulInteger"], {"x": x.shape}, constants)).run({"x": x})["y"]
+    assert y.item() == -253 * 127
