@@ -36,6 +36,7 @@ class Architecture:
     always_has_vectors: bool = False  # so the plain kernels get only rows that are shorter than a vector
     also_runs: tuple[str, ...] = ()  # the architectures whose programs its Linux kernel runs too
     byte_input: str = "int8"  # what its byte products take; the other type needs a pass that flips each sign
+    widens_halves: bool = False  # by vectors, so 16-bit weights cost a float32 product nothing
 
     def __str__(self) -> str:
         return self.name
@@ -115,11 +116,19 @@ AARCH64 = Architecture(
     "qemu-aarch64",
     always_has_vectors=True,
     also_runs=("armv7-linux",),
+    widens_halves=True,
 )
 ARMV7 = Architecture("armv7-linux", "arm-linux-musleabihf", "arm-linux-gnueabihf", 40, ("armv7l", "armv8l"), "qemu-arm")
 RISCV64 = Architecture("riscv64-linux", "riscv64-linux-musl", "riscv64-linux-gnu", 243, ("riscv64",), "qemu-riscv64")
 X86_64 = Architecture(
-    "x86_64-linux", "x86_64-linux-musl", "x86_64-linux-gnu", 62, ("x86_64",), "qemu-x86_64", byte_input="uint8"
+    "x86_64-linux",
+    "x86_64-linux-musl",
+    "x86_64-linux-gnu",
+    62,
+    ("x86_64",),
+    "qemu-x86_64",
+    byte_input="uint8",
+    widens_halves=True,
 )
 
 # What each family of firmware kernels needs of the compiler. Without it, the file's plain C is compiled instead.

@@ -19,6 +19,7 @@ from weebill.formats.custom import Decomposition
 from weebill.formats.importer import ReadOptions, check_network
 from weebill.formats.unknown import refuse_unknown
 from weebill.ir.graph import Graph
+from weebill.ir.ops.dtypes import FLOAT32
 from weebill.native.model import Model, title_of
 from weebill.passes import pipeline
 from weebill.passes.channel_gates import gate_weights
@@ -28,6 +29,7 @@ from weebill.passes.integer.dynamic import fuse_dynamic_dense
 from weebill.passes.integer.saturation import scale_to_int16_by_programs
 from weebill.passes.integer.signedness import convolve_bytes_as
 from weebill.passes.large_pools import separate_large_pools
+from weebill.passes.narrow_weights import narrow_exact_weights
 from weebill.passes.shape_inference import pin_at_hints
 from weebill.passes.siblings import merge_narrow_heads
 from weebill.passes.transformers import fuse_transformer_layers
@@ -205,9 +207,19 @@ def _runtime_passes(chosen: CompileOptions) -> list[pipeline.Pass]:
     return passes if chosen.uses_halves else [*passes, gate_weights]
 
 
+def _with_weights_for(graph: Graph, chosen: CompileOptions) -> Graph:
+    """Firmware has no kernels for weights that stay small. With fp16, the convolution's are 16 bits anyway."""
+    if not isinstance(chosen.target, LinuxTarget):
+        return expand_block_weights(graph)
+    if chosen.uses_halves or not chosen.target.architecture.widens_halves:
+        return graph
+    costs = chosen.target.costs
+    return narrow_exact_weights(graph, round(FLOAT32.itemsize * costs.weight_byte_time), costs.cache_bytes)
+
+
 def build(graph: Graph, chosen: CompileOptions, observe: Observer | None = None, samples: Any = ()) -> Program:
     graph = pin_at_hints(graph) if chosen.saves_memory else graph  # strips need fixed sizes
-    graph = pipeline.optimize(expand_block_weights(graph) if chosen.is_firmware else graph, observe)
+    graph = pipeline.optimize(_with_weights_for(graph, chosen), observe)
     for step in _runtime_passes(chosen):
         graph = step(graph)
         if observe:
