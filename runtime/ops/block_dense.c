@@ -99,13 +99,21 @@ static void read_band(const block_dense *d, wb_region band, char *scratch) {
     }
     pointers[row] = input;
     if (is_quantized(d)) {
-      const wb_tile_row to = {scratch + d->tiles_at + row / height * d->tile_bytes, row % height, height,
+      const wb_tile_row to = {scratch + d->tiles_at + row / height * d->tile_bytes,
+                              row % height,
+                              height,
                               w->record->zero - d->dot->code_offset,
-                              (float *)(scratch + d->totals_at) + row * w->groups};
+                              (float *)(scratch + d->totals_at) + row * w->groups,
+                              (float *)(scratch + d->scales_at)};
       d->kernels->blocks->quantize(w, &to, input);
       pointers[row] = to.totals;
     }
   }
+}
+
+/* With few rows the stream cannot cover the next pass, and fetches its start. */
+static uintptr_t prefetch_step(ptrdiff_t bytes, ptrdiff_t steps) {
+  return (uintptr_t)wb_min(bytes / steps + 1, WB_ALIGNMENT);
 }
 
 /* The band's pointers times float32 panels of this depth, from `initial` to `sums`. */
@@ -123,7 +131,7 @@ static void multiply_floats(const block_dense *d, const wb_block_product *p, con
                .output_stride = p->stride,
                .weights_ahead = p->ahead,
                .input_ahead = (uintptr_t)panels};
-  g.weights_ahead_step = (size_t)prefetched_bytes / wb_gemm_prefetches(d->gemm, &g) + 1;
+  g.weights_ahead_step = prefetch_step(prefetched_bytes, (ptrdiff_t)wb_gemm_prefetches(d->gemm, &g));
   d->gemm->run(&g);
 }
 
@@ -163,7 +171,7 @@ static void run_pass(const block_dense *d, wb_block_product pass, ptrdiff_t firs
   pass.scales = scales;
   pass.zeros = w->record->zeros ? zeros : NULL;
   pass.initial = (const float *)d->record.bias->data + first_panel * WB_PANEL;
-  pass.ahead = (uintptr_t)pass.codes + (uintptr_t)pass_bytes;
+  pass.ahead = (uintptr_t)pass.codes + (uintptr_t)pass_bytes + WB_CODES_AHEAD;
   for (ptrdiff_t i = 0; d->decodes && i < panels; i++) {
     const ptrdiff_t at = i * w->groups * WB_PANEL;
     d->kernels->blocks->decode(w, first_panel + i, scales + at, zeros + at, d->dot);
@@ -187,7 +195,7 @@ static void run_pass(const block_dense *d, wb_block_product pass, ptrdiff_t firs
   if (d->expands && is_quantized(d)) {
     pass.input = scratch + d->tiles_at;
     pass.codes = (const int32_t *)expanded;
-    pass.ahead_step = (uintptr_t)(pass_bytes / (wb_ceil_divide(pass.rows, WB_TILE_ROWS) * w->groups) + 1);
+    pass.ahead_step = prefetch_step(pass_bytes, wb_ceil_divide(pass.rows, WB_TILE_ROWS) * w->groups);
     d->dot->tiles(&pass);
   } else if (d->expands) {
     multiply_floats(d, &pass, expanded, w->record->depth, w->depth, pass_bytes, scratch);

@@ -35,8 +35,9 @@ static inline ptrdiff_t wb_header_bytes(ptrdiff_t height) { return WB_ARRAYS * W
 typedef struct {
   char *tile;
   ptrdiff_t row, height;
-  int32_t zero;  /* of the weights, as the kernel reads them */
-  float *totals; /* of each group's rounded values */
+  int32_t zero;   /* of the weights, as the kernel reads them */
+  float *totals;  /* of each group's rounded values */
+  float *largest; /* scratch, with a float for each group */
 } wb_tile_row;
 
 /* sums[row][channel] = initial[row][channel] + the products. Each panel's arrays follow those of the one before. */
@@ -62,7 +63,7 @@ typedef struct {
   int encoding, max_group;
   int code_offset;       /* it multiplies by a code less this */
   wb_block_function row; /* one row by one panel as it is stored */
-  /* For many rows, panels are first expanded to a byte for each weight. Plain C does neither. */
+  /* For many rows, panels are first expanded to a byte for each weight. Both may be NULL. */
   void (*expand)(char *bytes, const int32_t *codes, ptrdiff_t depth);
   wb_block_function tiles;
 } wb_dot_kernel;

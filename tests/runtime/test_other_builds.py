@@ -6,18 +6,22 @@ import pytest
 from support import builds, deployment
 from support.all_cases import all_cases
 
-from weebill.backends.cpu.kernelgen.registry import KERNELS
+from weebill.backends.cpu.kernelgen.registry import DOT_KERNELS, KERNELS
 from weebill.native import binding
 from weebill.program import operations
 from weebill.program.weight_formats import Layout
 
 
 def multiplies_integers(op):
-    return isinstance(op, operations.Convolution) and op.input.dtype.kind != "f"
+    return (isinstance(op, operations.Convolution) and op.input.dtype.kind != "f") or multiplies_blocks(op)
+
+
+def multiplies_blocks(op):
+    return isinstance(op, operations.BlockDense) and op.quantizes_input
 
 
 def has_deep_layout(op):
-    return isinstance(op, operations.Conv) and op.layout == Layout.INT8_K8
+    return (isinstance(op, operations.Conv) and op.layout == Layout.INT8_K8) or multiplies_blocks(op)
 
 
 def is_convolution(op):
@@ -60,12 +64,13 @@ def run_cases(command, isa, cap="", threads=(1, 3)):
         case.check(answer.outputs, f"{isa}, {count} threads")
     reached = {name for answer in answers for name in answer.kernels}
     assert reached >= {kernel.name for kernel in KERNELS if kernel.isa == isa} | DEPTHWISE_KERNELS.get(isa, set())
+    assert reached >= {kernel.name for kernel in DOT_KERNELS if kernel.isa == isa}
     assert isa in reached or isa in EXTENSIONS
 
 
 def test_each_listed_kernel_has_a_test():
     tested = {"avx2", *builds.EMULATED, *builds.ARM_PROCESSORS, *(isa for isa, _, _ in BUILT_BY_ZIG)}
-    assert {kernel.isa for kernel in KERNELS} <= tested
+    assert {kernel.isa for kernel in (*KERNELS, *DOT_KERNELS)} <= tested
 
 
 @pytest.mark.parametrize("is_plain", [True, False])

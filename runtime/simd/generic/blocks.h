@@ -4,11 +4,13 @@
 #include "simd/blocks.h"
 
 #define FOR_PANEL(lane) for (ptrdiff_t lane = 0; lane < WB_PANEL; lane += LANES)
-
-WB_INLINE vf load_parameters(wb_type type, const char *data, ptrdiff_t lane) {
-  if (type == WB_FLOAT16) return vf_load_halves((const uint16_t *)data + lane);
-  return type == WB_UINT8 ? vi_to_float(vi_load_uint8(data + lane)) : vf_load((const float *)data + lane);
-}
+#if LANES > 1 || !WB_ARM64 /* where the plain kernels are only a reference, and should be small */
+#define UNROLL_FOR_SPEED WB_UNROLL
+#else
+#define UNROLL_FOR_SPEED
+#endif
+#define FOR_PANEL_UNROLLED(lane) UNROLL_FOR_SPEED FOR_PANEL(lane)
+#define FOR_SHORT(index, count) UNROLL_FOR_SPEED for (int index = 0; index < (count); index++)
 
 WB_KERNEL WB_NEVER_INLINE void spread_over_groups(const wb_block_panels *w, const wb_tensor *tensor, ptrdiff_t panel,
                                                   float *output) {
@@ -17,7 +19,13 @@ WB_KERNEL WB_NEVER_INLINE void spread_over_groups(const wb_block_panels *w, cons
   const ptrdiff_t step = tensor->strides[1] * wb_type_bytes(type), block_groups = w->block_groups;
   for (ptrdiff_t groups = w->groups, left = block_groups; groups--; output += WB_PANEL) {
     WB_PREFETCH((uintptr_t)data + WB_SCALES_AHEAD);
-    FOR_PANEL(lane) vf_store(output + lane, load_parameters(type, data, lane));
+    if (type == WB_FLOAT16) {
+      FOR_PANEL_UNROLLED(lane) vf_store(output + lane, vf_load_halves((const uint16_t *)data + lane));
+    } else if (type == WB_UINT8) {
+      FOR_PANEL_UNROLLED(lane) vf_store(output + lane, vi_to_float(vi_load_uint8(data + lane)));
+    } else {
+      FOR_PANEL_UNROLLED(lane) vf_store(output + lane, vf_load((const float *)data + lane));
+    }
     if (!--left) data += step, left = block_groups;
   }
 }
@@ -34,8 +42,11 @@ WB_KERNEL void decode_blocks(const wb_block_panels *w, ptrdiff_t panel, float *s
 
 WB_INLINE float largest_magnitude(const float *input, ptrdiff_t count) {
   vf largest = vf_splat(0);
-  for (const float *end = input + count; input < end; input += LANES)
-    largest = vf_max(largest, vf_from_bits(vi_and(vf_bits(vf_load(input)), vi_splat(INT32_MAX))));
+  for (const float *end = input + count; input < end; input += 16) {
+    FOR_PANEL_UNROLLED(lane) {
+      largest = vf_max(largest, vf_from_bits(vi_and(vf_bits(vf_load(input + lane)), vi_splat(INT32_MAX))));
+    }
+  }
   return vf_largest(largest);
 }
 
@@ -44,7 +55,7 @@ WB_INLINE float round_group(uint8_t *codes, ptrdiff_t stride, const float *input
   vf total = vf_splat(0);
   for (const float *end = input + count; input < end; input += 16, codes += 2 * stride) {
     uint8_t bytes[16];
-    FOR_PANEL(lane) {
+    FOR_PANEL_UNROLLED(lane) {
       const vf rounded = vf_round(vf_mul(vf_load(input + lane), factor));
       total = vf_add(total, rounded);
       vi_store_low_bytes(bytes + lane, vf_truncate(rounded));
@@ -55,31 +66,37 @@ WB_INLINE float round_group(uint8_t *codes, ptrdiff_t stride, const float *input
   return vf_total(total);
 }
 
+WB_INLINE void write_header(char *header, ptrdiff_t height, int32_t start, float scale) {
+  const ptrdiff_t array = WB_COPIES * height;
+  FOR_SHORT(copy, WB_COPIES)((int32_t *)header)[WB_STARTS * array + copy] = start;
+  FOR_SHORT(copy, WB_COPIES)((float *)header)[WB_SCALES * array + copy] = scale;
+  FOR_SHORT(copy, WB_COPIES)((float *)header)[WB_OFFSETS * array + copy] = scale * -WB_MAGIC;
+}
+
+/* In three loops, because in one the processor would wait for each block's long chain of results. */
 WB_KERNEL void quantize_blocks(const wb_block_panels *w, const wb_tile_row *to, const float *input) {
   const ptrdiff_t group = w->group, groups = w->groups, block_groups = w->block_groups;
-  const ptrdiff_t height = to->height, row = to->row, array = WB_COPIES * height;
+  const ptrdiff_t height = to->height, step = wb_header_bytes(height) + group * height;
   const int32_t zero = to->zero;
-  char *tile = to->tile;
-  float *totals = to->totals;
+  float *largest = to->largest, *totals = to->totals;
   for (ptrdiff_t index = 0; index < groups;) {
     const ptrdiff_t end = wb_min(index + block_groups, groups);
-    const float largest = largest_magnitude(input, (end - index) * group), inverse = 127 / largest;
-    const vf factor = vf_splat(inverse < FLT_MAX ? inverse : FLT_MAX);
+    const float of_block = largest_magnitude(input + index * group, (end - index) * group);
+    do largest[index] = of_block;
+    while (++index < end);
+  }
+  uint8_t *codes = (uint8_t *)to->tile + wb_header_bytes(height) + 8 * to->row;
+  for (ptrdiff_t index = 0; index < groups; index++, input += group, codes += step) {
+    const float inverse = 127 / largest[index];
+    totals[index] = round_group(codes, 8 * height, input, group, vf_splat(inverse < FLT_MAX ? inverse : FLT_MAX));
+  }
+  char *header = to->tile + 4 * WB_COPIES * to->row;
+  for (ptrdiff_t index = 0; index < groups; index++, header += step) {
+    const float sum = totals[index], exact = isnan(sum) ? NAN : largest[index] / 127;
     /* Without its last two bits, the scale times WB_MAGIC is exact. */
-    const float exact = largest / 127, block_scale = wb_word_as_float(wb_load_word(&exact) & ~3);
-    for (; index < end; index++, input += group, tile += wb_header_bytes(height) + group * height) {
-      const float sum =
-          round_group((uint8_t *)tile + wb_header_bytes(height) + 8 * row, 8 * height, input, group, factor);
-      const float scale = isnan(sum) ? NAN : block_scale;
-      const int32_t start = WB_MAGIC_BITS - (isnan(sum) ? 0 : zero * (int32_t)sum);
-      FOR_UNROLLED(copy, WB_COPIES) {
-        const ptrdiff_t word = WB_COPIES * row + copy;
-        ((int32_t *)tile)[WB_STARTS * array + word] = start;
-        ((float *)tile)[WB_SCALES * array + word] = scale;
-        ((float *)tile)[WB_OFFSETS * array + word] = scale * -WB_MAGIC;
-      }
-      totals[index] = sum * scale;
-    }
+    const float scale = wb_word_as_float(wb_load_word(&exact) & ~3);
+    write_header(header, height, WB_MAGIC_BITS - (isnan(sum) ? 0 : zero * (int32_t)sum), scale);
+    totals[index] = sum * scale;
   }
 }
 
@@ -114,12 +131,12 @@ WB_INLINE void row_by_codes(const wb_block_product *p, int bits) {
       for (const float *x = input; x < input + group; x += 32 / bits, word += WB_PANEL) {
         WB_PREFETCH((uintptr_t)word + WB_CODES_AHEAD);
         const vi words = load_codes(word, bits);
-        FOR_UNROLLED(field, 32 / bits) {
+        FOR_SHORT(field, 32 / bits) {
           const vf weights = centred_code(words, field, bits, zero);
           sums[field % 4] = vf_fma(weights, vf_splat(x[wb_depth_of_field(field, bits)]), sums[field % 4]);
         }
       }
-      FOR_UNROLLED(i, 3) sums[0] = vf_fma(sums[i + 1], vf_splat(1.0f / (float)place_value(i + 1, bits)), sums[0]);
+      FOR_SHORT(i, 3) sums[0] = vf_fma(sums[i + 1], vf_splat(1.0f / (float)place_value(i + 1, bits)), sums[0]);
       vf_store(p->sums + lane, vf_fma(sums[0], vf_load(p->scales + index + lane), vf_load(p->sums + lane)));
     }
     input += group, codes += group * bits / 32 * WB_PANEL;
@@ -135,8 +152,9 @@ WB_INLINE void widen_codes(const wb_block_product *p, int bits) {
       const vf zero = zeros_at(p, index + lane), scale = vf_load(p->scales + index + lane);
       float *step = output + lane;
       for (ptrdiff_t word = lane; word < words; word += WB_PANEL, step += 32 / bits * WB_PANEL) {
+        WB_PREFETCH((uintptr_t)(codes + word) + WB_CODES_AHEAD);
         const vi loaded = load_codes(codes + word, bits);
-        FOR_UNROLLED(field, 32 / bits) {
+        FOR_SHORT(field, 32 / bits) {
           const vf factor = vf_mul(scale, vf_splat(1.0f / (float)place_value(field, bits)));
           const vf weights = vf_mul(centred_code(loaded, field, bits, zero), factor);
           vf_store(step + wb_depth_of_field(field, bits) * WB_PANEL, weights);
@@ -160,19 +178,19 @@ WB_INLINE void row_by_halves(const wb_block_product *p, int encoding) {
   for (ptrdiff_t lane = 0; lane < WB_PANEL; lane += VECTORS * LANES) {
     const int32_t *line = p->codes;
     vf sums[CHAINS][VECTORS];
-    FOR_UNROLLED(k, CHAINS) FOR_UNROLLED(i, VECTORS) sums[k][i] = vf_splat(0);
+    FOR_SHORT(k, CHAINS) FOR_SHORT(i, VECTORS) sums[k][i] = vf_splat(0);
     for (const float *x = input; x < end; x += CHAINS, line += CHAINS / 2 * WB_PANEL) {
-      FOR_UNROLLED(k, CHAINS) {
+      FOR_SHORT(k, CHAINS) {
         if (k % 2 == 0) WB_PREFETCH((uintptr_t)(line + k / 2 * WB_PANEL) + WB_CODES_AHEAD);
-        FOR_UNROLLED(i, VECTORS) {
+        FOR_SHORT(i, VECTORS) {
           const vf weights = load_widened(line + k / 2 * WB_PANEL, lane + i * LANES, k % 2, encoding);
           sums[k][i] = vf_fma(weights, vf_splat(x[k]), sums[k][i]);
         }
       }
     }
-    FOR_UNROLLED(i, VECTORS) {
+    FOR_SHORT(i, VECTORS) {
       vf total = vf_load(p->initial + lane + i * LANES);
-      FOR_UNROLLED(k, CHAINS) total = vf_add(total, sums[k][i]);
+      FOR_SHORT(k, CHAINS) total = vf_add(total, sums[k][i]);
       vf_store(p->sums + lane + i * LANES, total);
     }
   }
@@ -181,7 +199,9 @@ WB_INLINE void row_by_halves(const wb_block_product *p, int encoding) {
 WB_INLINE void widen_halves(const wb_block_product *p, int encoding) {
   const int32_t *line = p->codes;
   for (float *y = p->sums, *end = y + p->groups * p->group * WB_PANEL; y < end; y += 2 * WB_PANEL, line += WB_PANEL) {
-    FOR_PANEL(lane) FOR_UNROLLED(k, 2) vf_store(y + k * WB_PANEL + lane, load_widened(line, lane, k, encoding));
+    WB_PREFETCH((uintptr_t)line + WB_CODES_AHEAD);
+    FOR_PANEL_UNROLLED(lane)
+    FOR_SHORT(k, 2) vf_store(y + k * WB_PANEL + lane, load_widened(line, lane, k, encoding));
   }
 }
 

@@ -16,7 +16,16 @@ from weebill.support.runtime_sources import runtime_folder
 
 LIBRARY_FOLDERS = ("core", "ops", "simd", "platform")
 _COLD_FOLDERS = ("core", "platform", "runner", "vulkan")
-_SELDOM_RUN = ("attention", "custom", "double_functions", "half_plain", "long_sums", "outliers")
+_SELDOM_RUN = (
+    "attention",
+    "block_dense",
+    "block_weights",
+    "custom",
+    "double_functions",
+    "half_plain",
+    "long_sums",
+    "outliers",
+)
 _INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 _INSTALL_VULKAN = "`sudo apt install glslang-tools libvulkan-dev`, or the Vulkan SDK with VULKAN_SDK set"
 _generate = cache(generate)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from weebill.backends.cpu.kernelgen.gemm import STEP_BYTES, Tile, block
 from weebill.program.weight_formats import BLOCK_STEP, ENCODINGS, PANEL, Encoding
 
+MAX_GROUP = 128
 TILE_ROWS = 4
 TILE_VECTORS = 2
 STEPS = range(BLOCK_STEP // 8)
@@ -23,7 +24,7 @@ class DotFamily:
     lanes: int
     bytes_type: str
     floats_type: str
-    max_group = 128
+    has_tiles = True
     reads_signed = True  # 8-bit codes, as they are stored
     totals_in_memory = False  # of a whole tile, for want of registers
 
@@ -51,6 +52,9 @@ class DotFamily:
     def for_tiles(self, first: str, second: str) -> tuple[str, str]:
         """A step's weights as the expanded panel holds them."""
         return first, second
+
+    def row_family(self) -> "DotFamily":
+        return self
 
     def word(self, tile: Tile, array: str, row: int) -> str:
         """The address of a row's first copy in an array of the header."""
@@ -90,8 +94,8 @@ class DotFamily:
         return f"q{self.bits}_dot_{self.isa}"
 
     @property
-    def row_name(self) -> str:
-        return f"{self.name}_row"
+    def max_group(self) -> int:
+        return MAX_GROUP
 
     @property
     def tiles_name(self) -> str:
@@ -100,7 +104,8 @@ class DotFamily:
 
     def functions(self) -> dict[str, Iterator[str]]:
         """By name, in the order of wb_dot_kernel. Families that give the same name share the function."""
-        return {self.row_name: self._row(), f"{self.name}_expand": self._expand(), self.tiles_name: self._tiles()}
+        for_tiles = {f"{self.name}_expand": self._expand(), self.tiles_name: self._tiles()} if self.has_tiles else {}
+        return {f"{self.row_family().name}_row": self.row_family()._row(), **for_tiles}
 
     def _is_in_memory(self, tile: Tile) -> bool:
         return self.totals_in_memory and tile.rows > 1
@@ -122,7 +127,7 @@ class DotFamily:
         return f"{panel * PANEL} * depth + {STEP_BYTES * (2 * step + half) + 4 * lane}"
 
     def _expand(self) -> Iterator[str]:
-        body = []
+        body = list(_prefetch_codes(self.bits * PANEL))
         for vector in range(PANEL // self.lanes):
             for half, weights in enumerate(self.for_tiles(*self._stored_weights(vector, 0))):
                 body.append(
@@ -142,7 +147,7 @@ class DotFamily:
             "float *sums = p->sums;",
             *self._tile(Tile(1, PANEL // self.lanes)),
         ]
-        return block(self._head(self.row_name), iter(lines))
+        return block(self._head(f"{self.name}_row"), iter(lines))
 
     def _tiles(self) -> Iterator[str]:
         def across(vectors: int) -> Iterator[str]:
@@ -197,12 +202,12 @@ class DotFamily:
 
     def _steps(self, tile: Tile) -> Iterator[str]:
         size = BLOCK_STEP * PANEL * (self.bits if tile.rows == 1 else 8) // 8
-        for line in range(0, size, STEP_BYTES) if tile.rows == 1 else ():
-            yield f"WB_PREFETCH((uintptr_t)w + WB_CODES_AHEAD + {line});"
+        yield from _prefetch_codes(size if tile.rows == 1 else 0)
         yield from self.before_steps(tile)
         for step in STEPS:
             yield from block("", self._step(tile, step))
         yield f"x += {BLOCK_STEP * tile.rows}, w += {size};"
+        yield "WB_OPAQUE(w);"  # or GCC works out again where it ends
 
     def _step(self, tile: Tile, step: int) -> Iterator[str]:
         for vector in range(tile.vectors):
@@ -213,17 +218,24 @@ class DotFamily:
         yield from self.multiply(tile, step)
 
 
+def _prefetch_codes(size: int) -> Iterator[str]:
+    for line in range(0, size, STEP_BYTES):
+        yield f"WB_PREFETCH((uintptr_t)w + WB_CODES_AHEAD + {line});"
+
+
 def source(kernels: Sequence[DotFamily]) -> str:
     lines = ['#include "config.h"', '#include "simd/blocks.h"', '#include "simd/intrinsics.h"']
-    lines.append(f'_Static_assert(WB_TILE_ROWS == {TILE_ROWS}, "the generator and blocks.h disagree");')
-    entries, written = [], set()
+    agrees = f"WB_TILE_ROWS == {TILE_ROWS} && WB_MAX_GROUP == {MAX_GROUP}"
+    lines.append(f'_Static_assert({agrees}, "the generator and blocks.h disagree");')
+    entries, written = [], set[str]()
     for kernel in kernels:
         functions, encoding = kernel.functions(), f"WB_ENCODING_{kernel.encoding.name}"
         lines.append(f"#if {kernel.guard}")
         lines += [line for name, function in functions.items() if name not in written for line in function]
         lines.append("#endif")
         written.update(functions)
-        kept = ", ".join(f"WB_MAY_BE(block_weights, encoding, {encoding}) ? {name} : NULL" for name in functions)
+        pointers = [f"WB_MAY_BE(block_weights, encoding, {encoding}) ? {name} : NULL" for name in functions]
+        kept = ", ".join(pointers if kernel.has_tiles else [*pointers, "NULL", "NULL"])
         offset = 128 if kernel.bits == 8 and kernel.reads_signed else 0
         entry = f'"{kernel.name}", WB_ISA_{kernel.isa.upper()}, {encoding}, {kernel.max_group}, {offset}, {kept}'
         entries += [f"#if {kernel.guard}", f"  {{{entry}}},", "#endif"]

@@ -1,9 +1,10 @@
 """The steps of NEON's kernels for quantized blocks."""
 
+import itertools
 from collections.abc import Iterator
 
 from weebill.backends.cpu.kernelgen.dots import STEPS, DotFamily
-from weebill.backends.cpu.kernelgen.gemm import Tile, block
+from weebill.backends.cpu.kernelgen.gemm import Tile
 
 _INTRINSICS = {
     "load_bytes": "vld1q_s8((const int8_t *)({0}))",
@@ -57,9 +58,8 @@ class I8mmDot(NeonDot):
 
     isa = "neoni8mm"
 
-    def functions(self) -> dict[str, Iterator[str]]:
-        _, *own = super().functions().items()
-        return dict([next(iter(NeonDot(self.encoding).functions().items())), *own])
+    def row_family(self) -> DotFamily:
+        return NeonDot(self.encoding)
 
     def word(self, tile: Tile, array: str, row: int) -> str:
         """Two copies of the even row's, and two of the odd row's."""
@@ -95,67 +95,57 @@ class I8mmDot(NeonDot):
 
 
 class WideningDot(NeonDot):
-    """Without sdot, each cell has sums for its low and its high two channels, which are added up across at the end."""
+    """Without sdot, each vector has sums for its low and its high two channels, which are added across at the end.
+    The multiplications then take so long that tiles would gain little."""
 
     isa = "neon"
-    totals_in_memory = True
-    sums_type: str
-
-    def add_products(self, sums: str, factors: list[str]) -> str:
-        """`factors` are the two operands for each half of a step."""
-        raise NotImplementedError
-
-    def pairs(self, sums: str) -> str:
-        """Two int32 for each channel."""
-        return sums
-
-    @property
-    def tiles_name(self) -> str:
-        return f"{self.name}_tiles"
+    has_tiles = False
 
     def start(self, tile: Tile) -> Iterator[str]:
-        for row, vector in tile.cells:
-            yield f"{self.sums_type} c{row}_{vector}_low = {{0}}, c{row}_{vector}_high = {{0}};"
+        sums_type = "int16x8_t" if self.bits == 4 else "int32x4_t"
+        for vector in range(tile.vectors):
+            yield f"{sums_type} low{vector} = {{0}}, high{vector} = {{0}};"
 
     def before_steps(self, tile: Tile) -> Iterator[str]:
         yield from ()
 
     def multiply(self, tile: Tile, step: int) -> Iterator[str]:
-        for row in range(tile.rows):
-            lines = []
-            for half in range(2):
-                word = f"vdupq_n_s32(wb_load_word(x + {8 * (step * tile.rows + row) + 4 * half}))"
-                lines.append(f"const int8x16_t input{half} = vreinterpretq_s8_s32({word});")
-            for vector in range(tile.vectors):
-                for side in ("low", "high"):
-                    sums = f"c{row}_{vector}_{side}"
-                    factors = [f"vget_{side}_s8(w{vector}_{half}), vget_{side}_s8(input{half})" for half in range(2)]
-                    lines.append(f"{sums} = {self.add_products(sums, factors)};")
-            yield from block("", iter(lines))
+        for half in range(2):
+            word = f"vdupq_n_s32(wb_load_word(x + {8 * step + 4 * half}))"
+            yield f"const int8x16_t input{half} = vreinterpretq_s8_s32({word});"
+        for vector, side in itertools.product(range(tile.vectors), ("low", "high")):
+            first, second = (f"vget_{side}_s8(w{vector}_{half}), vget_{side}_s8(input{half})" for half in range(2))
+            sums = f"{side}{vector}"
+            if self.bits == 4:
+                yield f"{sums} = vmlal_s8(vmlal_s8({sums}, {first}), {second});"
+            else:
+                yield f"{sums} = vpadalq_s16({sums}, vmlal_s8(vmull_s8({first}), {second}));"
+
+    @property
+    def max_group(self) -> int:
+        """int16 holds sixteen products of a 4-bit code and a byte, or two of bytes, since the input is never -128."""
+        return 64 if self.bits == 4 else super().max_group
+
+    def add_across(self, low: str, high: str) -> str:
+        return f"vpaddq_s32({low}, {high})"
 
     def total(self, tile: Tile, row: int, vector: int) -> str:
-        pairs = (self.pairs(f"c{row}_{vector}_{side}") for side in ("low", "high"))
-        start = f"vld1q_s32((const int32_t *)({self.word(tile, 'STARTS', row)}))"
-        return f"vaddq_s32({start}, vpaddq_s32({', '.join(pairs)}))"
+        pairs = (f"vpaddlq_s16({side}{vector})" if self.bits == 4 else f"{side}{vector}" for side in ("low", "high"))
+        return f"vaddq_s32(vld1q_s32((const int32_t *)({self.word(tile, 'STARTS', row)})), {self.add_across(*pairs)})"
 
 
-class NeonNibbleDot(WideningDot):
-    """Sixteen products of a 4-bit code and a byte fit int16."""
+class WideningDot32(WideningDot):
+    """ARMv7 may lack a fused multiply-add, so it converts the sums."""
 
-    max_group = 64
-    sums_type = "int16x8_t"
+    isa, guard = "neon32", "WB_ARM32"
 
-    def add_products(self, sums: str, factors: list[str]) -> str:
-        return f"vmlal_s8(vmlal_s8({sums}, {factors[0]}), {factors[1]})"
+    def call(self, operation: str, *arguments: str) -> str:
+        return super().call(operation, *arguments).replace("vfmaq", "vmlaq")
 
-    def pairs(self, sums: str) -> str:
-        return f"vpaddlq_s16({sums})"
+    def add_across(self, low: str, high: str) -> str:
+        halves = (f"vpadd_s32(vget_low_s32({sums}), vget_high_s32({sums}))" for sums in (low, high))
+        return f"vcombine_s32({', '.join(halves)})"
 
-
-class NeonByteDot(WideningDot):
-    """The input is never -128, so two products fit int16."""
-
-    sums_type = "int32x4_t"
-
-    def add_products(self, sums: str, factors: list[str]) -> str:
-        return f"vpadalq_s16({sums}, vmlal_s8(vmull_s8({factors[0]}), {factors[1]}))"
+    def scaled(self, tile: Tile, row: int, vector: int) -> str:
+        sums = f"vcvtq_f32_s32(vsubq_s32({self.total(tile, row, vector)}, vdupq_n_s32(WB_MAGIC_BITS)))"
+        return f"vmulq_f32({sums}, {self.call('words', self.word(tile, 'SCALES', row))})"

@@ -14,6 +14,8 @@ _INTRINSICS = {
     "load": "_mm{bits}_loadu_ps({0})",
     "store": "_mm{bits}_storeu_ps({0}, {1})",
     "fma": "_mm{bits}_fmadd_ps({0}, {1}, {2})",
+    "zero": "_mm{bits}_setzero_si{bits}()",
+    "add": "_mm{bits}_add_epi32({0}, {1})",
     "word": "_mm{bits}_set1_epi32(wb_load_word({0}))",
     "number": "_mm{bits}_set1_ps(*(const float *)({0}))",
     "as_floats": "_mm{bits}_castsi{bits}_ps({0})",
@@ -29,6 +31,9 @@ class X86Dot(DotFamily):
     def add_products(self, sums: str, weights: str) -> Iterator[str]:
         """With the four bytes in each word of `input`."""
         raise NotImplementedError
+
+    def sums(self, tile: Tile, row: int, vector: int, half: int) -> str:
+        return f"c{row}_{vector}"
 
     def total(self, tile: Tile, row: int, vector: int) -> str:
         return f"c{row}_{vector}"
@@ -46,7 +51,7 @@ class X86Dot(DotFamily):
                 word = self.call("word", f"x + {8 * (step * tile.rows + row) + 4 * half}")
                 lines = [f"const {self.bytes_type} input = {word};"]
                 for vector in range(tile.vectors):
-                    lines += self.add_products(f"c{row}_{vector}", f"w{vector}_{half}")
+                    lines += self.add_products(self.sums(tile, row, vector, half), f"w{vector}_{half}")
                 yield from block("", iter(lines))
 
     def scaled(self, tile: Tile, row: int, vector: int) -> str:
@@ -54,22 +59,39 @@ class X86Dot(DotFamily):
         return self.call("fma", self.call("as_floats", self.total(tile, row, vector)), scale, offset)
 
 
-class Avx512VnniDot(X86Dot):
+class VnniDot(X86Dot):
+    """vpdpbusd takes several cycles, so the second half of each step of a lone row has sums of its own."""
+
+    instruction: str
+    intrinsic: str
+    registers: str
+
+    def start(self, tile: Tile) -> Iterator[str]:
+        yield from super().start(tile)
+        for vector in range(tile.vectors) if tile.rows == 1 else ():
+            yield f"{self.bytes_type} second{vector} = {self.call('zero')};"
+
+    def sums(self, tile: Tile, row: int, vector: int, half: int) -> str:
+        return f"second{vector}" if half and tile.rows == 1 else f"c{row}_{vector}"
+
+    def add_products(self, sums: str, weights: str) -> Iterator[str]:
+        operands = f"{sums}, {weights}, input"
+        yield f'WB_ADD_PRODUCTS("{self.instruction}", "{self.registers}", {operands}, {self.intrinsic}({operands}));'
+
+    def total(self, tile: Tile, row: int, vector: int) -> str:
+        return self.call("add", f"c0_{vector}", f"second{vector}") if tile.rows == 1 else f"c{row}_{vector}"
+
+
+class Avx512VnniDot(VnniDot):
     isa = "avx512vnni"
     lanes, bytes_type, floats_type = 16, "__m512i", "__m512"
+    instruction, intrinsic, registers = "vpdpbusd", "_mm512_dpbusd_epi32", "v"
     totals_in_memory = False
 
-    def add_products(self, sums: str, weights: str) -> Iterator[str]:
-        emulation = f"_mm512_dpbusd_epi32({sums}, {weights}, input)"
-        yield f'WB_ADD_PRODUCTS("vpdpbusd", "v", {sums}, {weights}, input, {emulation});'
 
-
-class AvxVnniDot(X86Dot):
+class AvxVnniDot(VnniDot):
     isa = "avxvnni"
-
-    def add_products(self, sums: str, weights: str) -> Iterator[str]:
-        emulation = f"_mm256_dpbusd_avx_epi32({sums}, {weights}, input)"
-        yield f'WB_ADD_PRODUCTS("%{{vex%}} vpdpbusd", "x", {sums}, {weights}, input, {emulation});'
+    instruction, intrinsic, registers = "%{vex%} vpdpbusd", "_mm256_dpbusd_avx_epi32", "x"
 
 
 class Avx2Dot(X86Dot):
@@ -83,11 +105,13 @@ class Avx2Dot(X86Dot):
 class Avx2NibbleDot(Avx2Dot):
     """Sixteen products of a 4-bit code and a byte fit int16, so the sums are widened only once for each group."""
 
-    max_group = 32
+    @property
+    def max_group(self) -> int:
+        return 32
 
     def start(self, tile: Tile) -> Iterator[str]:
         for row, vector in tile.cells:
-            yield f"__m256i c{row}_{vector} = _mm256_setzero_si256();"
+            yield f"__m256i c{row}_{vector} = {self.call('zero')};"
 
     def add_products(self, sums: str, weights: str) -> Iterator[str]:
         yield f"{sums} = _mm256_add_epi16({sums}, _mm256_maddubs_epi16({weights}, input));"

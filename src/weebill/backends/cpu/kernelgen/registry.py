@@ -59,8 +59,8 @@ DOT_KERNELS: list[DotFamily] = [
     dots_x86.Avx2ByteDot(Encoding.UINT8),
     *map(dots_neon.I8mmDot, _CODES),
     *map(dots_neon.NeonDot, _CODES),
-    dots_neon.NeonNibbleDot(Encoding.UINT4),
-    dots_neon.NeonByteDot(Encoding.UINT8),
+    *map(dots_neon.WideningDot, _CODES),
+    *map(dots_neon.WideningDot32, _CODES),
 ]
 
 
