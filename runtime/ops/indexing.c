@@ -1,7 +1,8 @@
-/* Gather, Scatter and Sequence. */
+/* Gather, BlockGather, Scatter and Sequence. */
 #include <math.h>
 
 #include "config.h"
+#include "ops/block_weights.h"
 #include "ops/planes.h"
 #include "simd/targets.h"
 
@@ -94,6 +95,31 @@ static wb_status run_gather(const void *state, ptrdiff_t begin, ptrdiff_t end, c
 }
 
 const wb_operation wb_gather_operation = {sizeof(gather), prepare_gather, run_gather};
+
+typedef struct {
+  wb_block_gather_record record;
+  wb_block_panels panels;
+} block_gather;
+
+static wb_status prepare_block_gather(void *state, wb_plan *plan) {
+  block_gather *g = state;
+  const wb_block_gather_record *r = &g->record;
+  WB_REQUIRE(r->output->shape[0] == r->indices->count && r->output->shape[1] == r->weights.depth);
+  plan->units = r->indices->count;
+  return wb_prepare_block_weights(&g->panels, &r->weights, WB_MAX_GROUP);
+}
+
+static wb_status run_block_gather(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
+  const block_gather *g = state;
+  (void)scratch;
+  for (ptrdiff_t position = begin, row; position < end; position++) {
+    WB_TRY(index_at(g->record.indices, position, g->record.weights.rows, &row));
+    wb_read_block_row(&g->panels, row, (float *)wb_at(g->record.output, position, 0, 0));
+  }
+  return WB_OK;
+}
+
+const wb_operation wb_block_gather_operation = {sizeof(block_gather), prepare_block_gather, run_block_gather};
 
 typedef struct {
   wb_scatter_record record;

@@ -17,10 +17,9 @@ from weebill.native import binding, gpus
 from weebill.native.binding import DTYPES, TensorInfo, address_of, check, copy_of, reader_of, text
 from weebill.native.custom_functions import CustomFunctions
 from weebill.native.interruptions import SessionLock, SignalWatch
-from weebill.native.model import is_compiled, title_of
+from weebill.native.model import is_compiled, memory_of, title_of
 from weebill.support.errors import Error
 
-_ALIGNMENT = 64
 _SMALL_FEED_BYTES = 1 << 15  # quicker to copy than to tell the runtime its addresses
 _BRIEF_MULTIPLY_ADDS, _BRIEF_ARENA_BYTES = 1e6, 1 << 18  # some tens of microseconds
 
@@ -292,12 +291,9 @@ def _load(model: Any, network: str | None, handle: ctypes.c_void_p, maps: bool) 
         return None
     if maps:
         raise Error("map=True needs the path of a .wb file")
-    contents = np.frombuffer(bytes(compiled_network(model, network, {})), np.uint8)
-    memory = np.empty(contents.size + _ALIGNMENT, np.uint8)
-    aligned = memory[-memory.ctypes.data % _ALIGNMENT :][: contents.size]
-    aligned[:] = contents
-    check(binding.runtime().wb_model_load_memory(aligned.ctypes.data, aligned.size, handle))
-    return aligned
+    memory = memory_of(compiled_network(model, network, {}))
+    check(binding.runtime().wb_model_load_memory(memory.ctypes.data, memory.size, handle))
+    return memory
 
 
 def _free(runtime: ctypes.CDLL, session: ctypes.c_void_p, model: ctypes.c_void_p, memory: np.ndarray | None) -> None:

@@ -88,3 +88,16 @@ def blocks_of_odd_numbers(s, quantizes_input, rows):
         op = ops.BlockDense(4, 96, 32, quantizes_input)
         results.append(s.add(op, s.fed(x), *block_constants(s, 20, 96, 4, 32), s.random(20)))
     return results
+
+
+@family([(4, "none"), (4, "whole"), (8, "lone"), (8, "floats"), (16, "float16"), (16, "bfloat16")])
+def block_lookups(s, bits, kind):
+    results = []
+    for rows, depth, block in ((1, 1, 16), (37, 75, 32), (16, 64, 64)):
+        if bits == 16:
+            block, constants = depth, half_constants(s, rows, depth, kind)
+        else:
+            constants = block_constants(s, rows, depth, bits, block, kind, s.pick(np.float32, np.float16))
+        indices = s.fed(s.rng.integers(-rows, rows, (2, 5), s.pick(np.int32, np.int64)))
+        results.append(s.add(ops.BlockGather(bits, depth, block), *constants, indices))
+    return results

@@ -14,6 +14,7 @@ from weebill.formats import tflite
 from weebill.formats.importer import ReadOptions
 
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
+BITS = {"int2": 2, "int4": 4, "uint4": 4, "int8": 8}
 RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4
 
 _OPTIONS = {name.removesuffix("Options").upper(): name for name in vars(schema.BuiltinOptions)}
@@ -42,6 +43,12 @@ class Tensor:
 def const(data, dtype=None, **keywords):
     array = np.asarray(data, dtype or ("int32" if np.asarray(data).dtype.kind == "i" else "float32"))
     return Tensor(array.shape, array.dtype.name, data=array, **keywords)
+
+
+def packed(codes, kind, **keywords):
+    places = (codes.reshape(-1, 8 // BITS[kind]) % 2 ** BITS[kind]) << np.arange(0, 8, BITS[kind])
+    fields = {"shape": list(codes.shape), "type": getattr(schema.TensorType, kind.upper())}
+    return const(places.sum(1), "uint8", fields=fields | keywords.pop("fields", {}), **keywords)
 
 
 def weights(shape, dtype="float32", scale=None, zero=0, axis=0, span=None, seed=0):

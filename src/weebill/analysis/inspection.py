@@ -25,7 +25,7 @@ from weebill.native import binding
 from weebill.native.model import Model, is_compiled, title_of
 from weebill.program import operations
 from weebill.program.options import CompileOptions
-from weebill.program.weight_formats import FORMATS
+from weebill.program.weight_formats import ENCODINGS, FORMATS
 from weebill.session import Port
 from weebill.support import pages
 from weebill.support.files import job, remembers_inputs
@@ -151,11 +151,21 @@ def _layout(operation: operations.Operation) -> str | None:
     match operation:
         case operations.Conv():
             return FORMATS[operation.layout].description
+        case operations.BlockDense() | operations.BlockGather():
+            return _block_layout(operation.weights)
         case operations.Winograd():
             return f"{operation.weights.dtype} {Tiling.of(operation).name}"
         case operations.Depthwise():
             return f"{operation.weights.dtype} [H][W][C]"
     return None
+
+
+def _block_layout(weights: operations.BlockWeights) -> str:
+    name = ENCODINGS[weights.encoding].name
+    if not weights.scales:
+        return name
+    zeros = f", {weights.zeros.dtype} zero points" if weights.zeros else ""
+    return f"{name} of {weights.block}, {weights.scales.dtype} scales{zeros}"
 
 
 def ports_table(report: Inspection) -> pages.PageTable:

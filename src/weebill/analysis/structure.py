@@ -74,6 +74,8 @@ def read_structure(model: bytes, network: str | None, shapes: reader.InputShapes
         sizes = [_bytes(view) for view, _ in uses]
         if isinstance(op, operations.Gather):
             sizes[0] = min(sizes[0], sizes[-1])  # it reads only the rows that it takes
+        if isinstance(op, operations.BlockGather):
+            sizes = [size * dims.as_int(op.output.shape[0]) // op.weights.rows for size in sizes[:-2]] + sizes[-2:]
         result = ", ".join(f"{view.dtype} {list(view.shape)}" for view in results)
         steps.append(Traffic(sum(sizes), sorted(inputs), result, *_arithmetic(op)))
     for port in program.outputs:
@@ -87,6 +89,8 @@ def _arithmetic(op: operations.Operation) -> tuple[str, float]:
         return "int8" if op.input.dtype.itemsize == 1 else op.input.dtype.name, 1
     if isinstance(op, operations.Attention):
         return op.keys.dtype.name, 1
+    if isinstance(op, operations.BlockDense):
+        return "int8" if op.quantizes_input else "float32", 1
     if isinstance(op, operations.Winograd):
         return op.weights.dtype.name, Tiling.of(op).share_of_products
     return op.weights.dtype.name if isinstance(op, operations.Conv | operations.DynamicDense) else "", 1

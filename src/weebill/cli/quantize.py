@@ -14,23 +14,29 @@ from weebill.support.formatting import size_text
 
 if TYPE_CHECKING:
     from weebill.quantizer.report import Report
+    from weebill.quantizer.weight_report import WeightReport
 
 
 def quantize(
     model: Annotated[Path, Argument(metavar="MODEL", help="A float .onnx, .tflite, .param or .wbt file.")],
-    data: Annotated[Path, Option(metavar="PATH", help="A folder of images or arrays, or a .npy or .npz file.")],
-    path: Annotated[Path, Option("-o", "--output", metavar="FILE", help="A .wb, a .onnx (QDQ) or a .wbt file.")],
+    path: Annotated[Path, Option("-o", "--output", metavar="FILE", help="A .wb, a .onnx or a .wbt file.")],
     *,
+    data: Annotated[
+        Path | None, Option(metavar="PATH", help="A folder of images or arrays, or a .npy or .npz file.")
+    ] = None,
     before: Annotated[options.Compiling, "preprocess"],
     after: Annotated[options.Compiling, "postprocess", "labels"],
     max_error: Annotated[
         float | None, Option(metavar="FRACTION", help="The most that an output may err, such as 0.05.")
     ] = None,
-    activations: Annotated[str, Option(metavar="int8|int16", help="int16 suits audio.")] = "int8",
-    weights: Annotated[str, Option(metavar="int8|int4", help="int4 suits an NPU.")] = "int8",
+    activations: Annotated[str, Option(metavar="int8|int16|float", help="int16 suits audio.")] = "int8",
+    weights: Annotated[str, Option(metavar="int8|int4", help="int4 suits a language model, or an NPU.")] = "int8",
+    block_size: Annotated[
+        int | None, Option(metavar="N", help="Quantize only the weights, with a scale for each N of a row.")
+    ] = None,
     target: options.Target = None,
     network: options.Network = None,
-    part: Annotated[options.Compiling, "shape", "constant", "outputs"],
+    part: Annotated[options.Compiling, "shape", "constant", "outputs", "state", "max_cache", "last"],
     optimize: options.Optimize = None,
     html: options.Html = None,
     as_json: options.Json = False,
@@ -39,6 +45,7 @@ def quantize(
 
     A .wb file also holds the preprocessing. The other kinds keep the source's inputs and outputs.
     With --target cortex-m4 or another Cortex-M, or npu, all is in integers, the inputs and the outputs too.
+    Without --data, only the weights of dense layers and embedding tables are quantized, in blocks of 32.
 
     \b
     Examples:
@@ -46,6 +53,7 @@ def quantize(
       weebill quantize resnet18.onnx --data photos --preprocess imagenet --max-error 0.03 -o int8.onnx
       weebill quantize keywords.tflite --data clips.npy --activations int16 -o keywords.wb
       weebill quantize keywords.onnx --data clips.npy --target cortex-m4 -o keywords.wb
+      weebill quantize decoder.onnx --weights int4 -o decoder_int4.onnx
     """
     from weebill.quantizer.driver import needs_integers
 
@@ -60,9 +68,13 @@ def quantize(
     plan_outputs(html)
     options.plan_model_file(path)
     reading = part.keywords(target=target, network=network)
-    graph = weebill.quantize(
-        model, data, max_error=max_error, activations=activations, weights=weights, **reading, **calibrating
-    )
+    precision: dict[str, Any] = {
+        "max_error": max_error,
+        "activations": activations,
+        "weights": weights,
+        "block_size": block_size,
+    }
+    graph = weebill.quantize(model, data, **precision, **reading, **calibrating)
     if is_compiled:
         weebill.compile(graph, **compiling, **({} if all_integer else calibrating)).save(path)
     else:
@@ -91,7 +103,7 @@ def _check_output(path: Path, compiling: dict[str, Any]) -> None:
         Postprocess.parse(compiling["postprocess"])
 
 
-def _fields(report: "Report") -> dict[str, Any]:
+def _fields(report: "Report | WeightReport") -> dict[str, Any]:
     outputs = [
         {
             "name": y.name,

@@ -12,6 +12,8 @@ from weebill.ir.ops.blocks import BLOCK_STEP, packed_nibbles
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import BYTES, FLOAT16, FLOAT32, UINT8
 
+MIN_WEIGHTS = 1 << 14  # a smaller matrix saves little, and is faster in floats
+
 
 class BlockMatrix(NamedTuple):
     """The fields are those of BlockWeights, except that scales and zero points need only broadcast to their grid."""
@@ -51,16 +53,28 @@ class Blocked(NamedTuple):
     zeros: np.ndarray
     block: tuple[int, ...]
 
+    @staticmethod
+    def of(codes: np.ndarray, scales: np.ndarray, zeros: np.ndarray) -> Blocked:
+        """From scales and zero points that broadcast against the codes."""
+        scales, zeros, _ = np.broadcast_arrays(scales, zeros, np.empty([1] * codes.ndim))
+        block = tuple(size if count == 1 else 1 for size, count in zip(codes.shape, scales.shape, strict=True))
+        return Blocked(codes, scales, zeros, block)
+
+    @property
+    def bits(self) -> int:
+        """4 if that holds them."""
+        low, high = min(self.codes.min(), self.zeros.min()), max(self.codes.max(), self.zeros.max())
+        return 4 if (low >= -8 and high < 8) or (low >= 0 and high < 16) else 8
+
     def matrix(self) -> BlockMatrix | None:
-        """In 4 bits if that holds them. None unless it is a matrix whose blocks the operators can take."""
+        """None unless it is a matrix whose blocks the operators can take."""
         if self.codes.ndim != 2 or self.codes.dtype not in BYTES or not self.codes.size:
             return None
         (rows, depth), (height, block) = self.codes.shape, self.block
         if block % BLOCK_STEP and block < depth:
             return None
-        low, high = min(self.codes.min(), self.zeros.min()), max(self.codes.max(), self.zeros.max())
-        bits = 4 if (low >= -8 and high < 8) or (low >= 0 and high < 16) else 8
-        offset = np.uint8(2 ** (bits - 1) if low < 0 else 0)
+        bits = self.bits
+        offset = np.uint8(2 ** (bits - 1) if min(self.codes.min(), self.zeros.min()) < 0 else 0)
         codes, zeros = (x.astype(UINT8, "C") + offset for x in (self.codes, self.zeros))  # both steps wrap
         scales, zeros = (x if len(x) == 1 else x.repeat(height, 0)[:rows] for x in (self.scales, zeros))
         return BlockMatrix(bits, depth, min(block, depth), packed_nibbles(codes) if bits == 4 else codes, scales, zeros)

@@ -3,8 +3,12 @@
 import os
 from typing import Any
 
+import numpy as np
+
 from weebill.support.errors import Error
 from weebill.support.files import job, write_atomically
+
+_ALIGNMENT = 64
 
 
 class Model:
@@ -13,16 +17,30 @@ class Model:
     def __init__(self, contents: bytes) -> None:
         if not isinstance(contents, bytes):
             raise Error(f"a Model holds the bytes of a .wb file, not a {type(contents).__name__}")
-        self._contents = contents
+        self._memory = _aligned(np.frombuffer(contents, np.uint8))
 
     def __bytes__(self) -> bytes:
-        return self._contents
+        return self._memory.tobytes()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
             raise Error(f"expected a path to save the model to, not {path!r}")
         with job(self):
-            write_atomically(os.fsdecode(path), self._contents)
+            write_atomically(os.fsdecode(path), self._memory.data)
+
+
+def memory_of(model: Model) -> np.ndarray:
+    """The bytes, where the runtime can use them as they lie, so that all the model's sessions share them."""
+    return _aligned(model._memory)  # an unpickled model may have moved
+
+
+def _aligned(contents: np.ndarray) -> np.ndarray:
+    if contents.ctypes.data % _ALIGNMENT == 0:
+        return contents
+    memory = np.empty(contents.size + _ALIGNMENT, np.uint8)
+    aligned = memory[-memory.ctypes.data % _ALIGNMENT :][: contents.size]
+    aligned[:] = contents
+    return aligned
 
 
 def is_compiled(model: Any) -> bool:

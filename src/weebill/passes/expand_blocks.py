@@ -6,17 +6,12 @@ from weebill.ir.graph import Graph, Node, Value
 from weebill.ir.ops import BlockDense, BlockGather, Conv, Gather
 from weebill.ir.ops.blocks import unpacked
 from weebill.ir.ops.dtypes import FLOAT32
-from weebill.passes.rewrite import Rewriter, rewrite, rewrite_subgraphs
+from weebill.passes.rewrite import Rewriter, everywhere, rewrite
 
 
+@everywhere
 def expand_block_weights(graph: Graph) -> Graph:
-    if any(node.op.subgraphs for node in graph.nodes):
-        graph = rewrite_subgraphs(graph, expand_block_weights)
     return rewrite(graph, [_in_floats, _in_bytes])
-
-
-def expand_block_tables(graph: Graph) -> Graph:
-    return rewrite(graph, [_in_bytes])
 
 
 def _in_floats(b: Rewriter, node: Node, op: BlockDense, x: Value, *constants: Value) -> Value:

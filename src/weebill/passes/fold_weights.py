@@ -8,6 +8,7 @@ from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.axes import long_axes, reshape_groups
 from weebill.passes.match import affine, affine_behind, made_by, per_channel
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite
+from weebill.passes.tied_weights import is_tied
 
 
 def fold_into_weights(graph: Graph) -> Graph:
@@ -25,6 +26,8 @@ def _after(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:
     if factor is None or offset is None or weights.data is None or bias.data is None:
         return None
     if (factor != 1).any():
+        if is_tied(b, weights):
+            return None
         weights = b.constant(weights.data * factor.astype(FLOAT32).reshape(-1, *[1] * (weights.rank - 1)))
     return b.redo(conv.node, conv.op, x, weights, b.constant(bias.data * factor + offset, FLOAT32), absorbing=[node])
 
@@ -35,6 +38,8 @@ def _before(b: Rewriter, node: Node, op: Convolution, x: Value, weights: Value, 
     source, order = (transpose.x, transpose.op.order) if transpose else (x, tuple(range(x.rank)))
     step = affine_behind(source) if b.sole(x) and b.sole(source) else None
     if not step or not source.producer or weights.data is None or bias.data is None or not weights.data.size:
+        return None
+    if is_tied(b, weights):
         return None
     factor, offset = (per_channel(c.transpose(order) if c.ndim else c, x.shape[-1]) for c in (step.factor, step.offset))
     # Padding would miss the offset, and so would the gaps in a transposed convolution.
@@ -51,7 +56,7 @@ def _shuffle_before(b: Rewriter, node: Node, op: Convolution, x: Value, weights:
     """A Transpose of just the axes that then merge into the channels: a flattened map, or a channel shuffle."""
     reshape = made_by(x, Reshape)
     transpose = made_by(reshape.x, Transpose) if reshape else None
-    if not reshape or not transpose or op.groups != 1 or weights.data is None:
+    if not reshape or not transpose or op.groups != 1 or weights.data is None or is_tied(b, weights):
         return None
     groups = reshape_groups(reshape.x.shape, x.shape)
     if not groups or groups[-1].after != [x.rank - 1]:

@@ -8,7 +8,7 @@ from weebill.passes.activations import recognize_activations, shorten_activation
 from weebill.passes.branches import merge_parallel_branches
 from weebill.passes.canvas import tabulate_canvas
 from weebill.passes.decompose import decompose_convolutions
-from weebill.passes.expand_blocks import expand_block_tables, expand_block_weights
+from weebill.passes.expand_blocks import expand_block_weights
 from weebill.passes.fold_padding import fold_padding
 from weebill.passes.fold_weights import fold_into_weights
 from weebill.passes.growing_concats import extend_concats
@@ -19,6 +19,7 @@ from weebill.passes.integer.linear import accumulate_in_integers, requantize
 from weebill.passes.integer.operators import fuse_quantized_operators
 from weebill.passes.integer.saturation import clip_before_large_multipliers
 from weebill.passes.integer.tables import make_tables
+from weebill.passes.keep_blocks import look_up_codes
 from weebill.passes.layout import sink_transposes
 from weebill.passes.normalization import normalize_groups_by_channel
 from weebill.passes.one_hot import look_up_one_hot
@@ -69,6 +70,7 @@ _INTEGERS: list[Pass] = [
     accumulate_in_integers,
     subtract_zero_points_in_floats,
     fuse_quantized_operators,
+    look_up_codes,
     dequantize_constants,
     simplify,
     hoist_elementwise,
@@ -80,7 +82,6 @@ _INTEGERS: list[Pass] = [
 _FUSE: list[Pass] = [recognize_activations, simplify, hoist_elementwise, fold_padding, fold_into_weights]
 
 PASSES: list[Pass] = [
-    expand_block_tables,
     normalize_groups_by_channel,
     *_ARRANGE,
     *_INTEGERS,

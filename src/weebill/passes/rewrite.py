@@ -1,6 +1,7 @@
 """Rebuilds a graph node by node, so that a pass states only what it changes."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from weebill.ir.graph import Graph, Node, Op, Value
@@ -115,6 +116,16 @@ def rewrite_subgraphs(graph: Graph, step: Callable[[Graph], Graph]) -> Graph:
         return b.redo_many(node, dataclasses.replace(op, **inner), *inputs) if inner else b.keep(node, inputs)
 
     return rewrite(graph, [visit])
+
+
+def everywhere(step: Callable[[Graph], Graph]) -> Callable[[Graph], Graph]:
+    """The pass, for subgraphs too."""
+
+    @functools.wraps(step)
+    def nested(graph: Graph) -> Graph:
+        return step(rewrite_subgraphs(graph, nested) if any(node.op.subgraphs for node in graph.nodes) else graph)
+
+    return nested
 
 
 def _rewrite_once(graph: Graph, rules: Sequence[Rule]) -> Graph:

@@ -497,6 +497,15 @@ class BlockDense(Operation, code=62):
 
 
 @dataclass(kw_only=True)
+class BlockGather(Operation, code=64):
+    """The weights' rows at [count] indices, as [count, depth]."""
+
+    weights: BlockWeights = fields.group(BlockWeights)
+    indices: View = fields.tensor(1, *_INDICES)
+    output: View = fields.tensor(2, Type.FLOAT32, needs=_OUT | Needs.UNIT_STRIDE)
+
+
+@dataclass(kw_only=True)
 class Random(Operation, code=67):
     """As the graph's operator of this name. With `has_seed`, the bits of `seed` stand for the session's seed."""
 

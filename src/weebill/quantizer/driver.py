@@ -1,5 +1,6 @@
 """The steps of quantization, in order."""
 
+import dataclasses
 import itertools
 import numbers
 import os
@@ -30,6 +31,7 @@ from weebill.quantizer.result import Quantized
 from weebill.quantizer.sensitivity import sensitivities
 from weebill.quantizer.statistics import Statistics
 from weebill.quantizer.structure import ModelStructure, is_layer, parameters
+from weebill.quantizer.weight_only import WeightOptions, quantize_weights
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs, remembers_inputs, with_inputs
 
@@ -46,28 +48,36 @@ _WEIGHT_BITS = {"int8": 8, "int4": 4}
 @remembers_inputs
 def quantize(
     model: Any,
-    data: Any,
+    data: Any = None,
     *,
     preprocess: str | Mapping[str, Any] | None = None,
     max_error: float | None = None,
     activations: str = "int8",
     weights: str = "int8",
+    block_size: int | None = None,
     target: str | None = None,
     network: str | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     constants: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
+    state: str | Mapping[str, str] | None = None,
+    max_cache: int | None = None,
+    last: Sequence[str] | None = None,
     progress: bool = True,
 ) -> Quantized:
     """Quantizes a float model, which may be anything that `compile` takes. The result has a `report`.
 
+    With no data, with a `block_size` or with float activations, only the weights are quantized: those of dense layers
+    and embedding tables. Any data then serves only to measure the error.
+
     data         a folder, a .npy or .npz file, an array, or an iterable of arrays, dicts of arrays, images or paths
     preprocess   for images: "yolo", "imagenet", or a dict of options
     max_error    the most that any output may err, relative to its standard deviation
-    activations  "int8" or "int16"
+    activations  "int8" or "int16"; with weights only, "int8" rounds each layer's input as it runs, and "float" does not
     weights      "int8" or "int4"
+    block_size   how many weights of a row share a scale: a multiple of 16, and 32 by default
     target       a Cortex-M, or "npu": the model gets fixed sizes, integer inputs and outputs, and no floating point
-    shapes       as for `compile`, and so are `network`, `constants` and `outputs`
+    shapes       as for `compile`, and so are `network`, `constants`, `outputs`, `state`, `max_cache` and `last`
     progress     whether to show a progress bar, if there is a terminal
     """
     _check_options(max_error, activations, weights)
@@ -75,11 +85,17 @@ def quantize(
     all_integer = needs_integers(target)
     read = compiler.read_fixed if all_integer else compiler.read
     options = ReadOptions(shapes=shapes or {}, constants=constants or {}, outputs=outputs or (), network=network)
+    options = dataclasses.replace(options, state=state, max_cache=max_cache, last=last or ())
+    if data is None or block_size is not None or activations == "float":
+        rounding = WeightOptions.parse(_WEIGHT_BITS[weights], block_size, activations, max_error, data, all_integer)
+        graph = read(model, options)
+        with _progress_bar(progress) as bar:
+            checks = None if data is None else Samples(data, graph, preprocess)
+            graph, weight_report = quantize_weights(graph, rounding, checks, bar)
+        return Quantized(**vars(graph), report=with_inputs(weight_report))
     graph = _float_graph(read(model, options))
     samples = Samples(data, graph, preprocess)
-    console = Console(stderr=True)
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=console, transient=True, disable=not (progress and console.is_terminal)) as bar:
+    with _progress_bar(progress) as bar:
         split = _Split(samples)
         equalized = equalize(graph, split.kept)
         structure = ModelStructure(with_rounded_ends(equalized) if all_integer else equalized, all_integer)
@@ -117,6 +133,12 @@ def quantize(
     return Quantized(**vars(result), report=with_inputs(report))
 
 
+def _progress_bar(is_wanted: bool) -> Progress:
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    return Progress(*columns, console=console, transient=True, disable=not (is_wanted and console.is_terminal))
+
+
 def _note_data(data: Any) -> None:
     """As inputs, even the files that calibration does not get to. A folder may also hold an earlier run's results."""
     for item in data if isinstance(data, list | tuple) else [data]:
@@ -132,8 +154,8 @@ def needs_integers(target: str | None) -> bool:
 def _check_options(max_error: Any, activations: str, weights: str) -> None:
     if max_error is not None and not (isinstance(max_error, numbers.Real) and 0 < float(max_error) <= np.inf):
         raise Error(f"the error budget must be a positive number, such as 0.05 for 5%, not {max_error!r}")
-    if activations not in list(_ACTIVATIONS):
-        raise Error(f"activations must be {' or '.join(_ACTIVATIONS)}, not {activations!r}")
+    if activations not in [*_ACTIVATIONS, "float"]:
+        raise Error(f"activations must be {' or '.join(_ACTIVATIONS)}, or float for weights only, not {activations!r}")
     if weights not in list(_WEIGHT_BITS):
         raise Error(f"weights must be {' or '.join(_WEIGHT_BITS)}, not {weights!r}")
 

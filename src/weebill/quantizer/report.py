@@ -42,7 +42,7 @@ class Report:
     def __str__(self) -> str:
         lines = [f"Calibrated on {self.calibrated} samples."]
         if self.skipped:
-            lines += [f"Skipped {len(self.skipped)}:", *(f"  {entry}" for entry in _some(sorted(self.skipped)))]
+            lines += [f"Skipped {len(self.skipped)}:", *(f"  {entry}" for entry in some(sorted(self.skipped)))]
         where = f"{self.held_out} held-out samples" if self.held_out else "the same samples"
         lines += ["", f"Error on {where}:", *(line for output in self.outputs for line in _output_lines(output))]
         ranked = sorted(self.layers, key=lambda layer: -(layer.sensitivity or 0))[:LISTED]
@@ -51,14 +51,14 @@ class Report:
         lines.append("")
         for precision in ("int8", "int16", "float"):
             if names := [layer.name for layer in self.layers if layer.precision == precision]:
-                which = "" if precision == "int8" else f": {', '.join(_some(names))}"
+                which = "" if precision == "int8" else f": {', '.join(some(names))}"
                 lines.append(f"{len(names)} of {len(self.layers)} layers in {precision}{which}")
         if self.float_nodes:
-            lines.append(f"Other nodes in float: {', '.join(_some(self.float_nodes))}")
+            lines.append(f"Other nodes in float: {', '.join(some(self.float_nodes))}")
         return "\n".join(lines)
 
 
-def _some(items: list[str], most: int = 2 * LISTED) -> list[str]:
+def some(items: list[str], most: int = 2 * LISTED) -> list[str]:
     return items if len(items) <= most else [*items[:most], f"and {len(items) - most} more"]
 
 

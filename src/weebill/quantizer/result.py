@@ -8,18 +8,19 @@ from weebill import compiler
 from weebill.compiler.converting import save_graph
 from weebill.ir.graph import Graph
 from weebill.quantizer.report import Report
+from weebill.quantizer.weight_report import WeightReport
 from weebill.support.errors import Error
 from weebill.support.files import job
 
 
 @dataclass(eq=False, kw_only=True)
 class Quantized(Graph):
-    """A graph in QDQ form, and the report on it."""
+    """A graph in QDQ form or with weights in blocks, and the report on it."""
 
-    report: Report
+    report: Report | WeightReport
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """By the name's ending: compiled (.wb), as standard QDQ ONNX (.onnx), or as text (.wbt)."""
+        """By the name's ending: compiled (.wb), as ONNX (.onnx), or as text (.wbt)."""
         with job(self):
             if checked_suffix(Path(path)) == ".wb":
                 compiler.compile(self).save(path)

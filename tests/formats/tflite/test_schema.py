@@ -9,19 +9,25 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import OpResolverType
 from support.running import run
-from support.tflite_models import Op, Subgraph, Tensor, assert_same, check, const, feeds_for, pack, read, run_litert
+from support.tflite_models import (
+    BITS,
+    Op,
+    Subgraph,
+    Tensor,
+    assert_same,
+    check,
+    const,
+    feeds_for,
+    pack,
+    packed,
+    read,
+    run_litert,
+)
 
 import weebill
 from weebill.ir.graph.verify import verify
 
-BITS = {"int2": 2, "int4": 4, "uint4": 4, "int8": 8}
 ROWS, DEPTH, BLOCK = 6, 64, 32
-
-
-def packed(codes, kind, **keywords):
-    places = (codes.reshape(-1, 8 // BITS[kind]) % 2 ** BITS[kind]) << np.arange(0, 8, BITS[kind])
-    fields = {"shape": list(codes.shape), "type": getattr(schema.TensorType, kind.upper())}
-    return const(places.sum(1), "uint8", fields=fields | keywords.pop("fields", {}), **keywords)
 
 
 def random_codes(kind):
@@ -69,11 +75,13 @@ def test_blockwise_embedding(kind, tmp_path):
     check(with_details(look_up, kind)[0], tmp_path, tolerance=1e-6)
 
 
-def test_blockwise_dense_layer_is_near_litert(tmp_path):
-    """LiteRT also rounds the input to 8 bits."""
-    check(
-        with_details(dense, lowest=0.1)[0], tmp_path, partial(run_litert, resolver=OpResolverType.AUTO), tolerance=0.15
-    )
+@pytest.mark.parametrize("rows", [ROWS, 512])
+def test_blockwise_dense_layer_is_near_litert(rows, tmp_path, monkeypatch):
+    """LiteRT rounds each row of the input to 8 bits. A large layer rounds each block, and keeps its codes."""
+    monkeypatch.setitem(globals(), "ROWS", rows)
+    model = with_details(dense, lowest=0.1)[0]
+    graph = check(model, tmp_path, partial(run_litert, resolver=OpResolverType.AUTO), tolerance=0.25)
+    assert len(bytes(weebill.compile(graph))) < rows * DEPTH * 0.7 + 6000
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from support.block_cases import block_constants
 from support.compatibility import ROOT
 from support.fused_runs import inverted_residual
 
@@ -216,6 +217,11 @@ def dynamic_dense(s):
     return s.done(y)
 
 
+def block_lookup(s):
+    constants = block_constants(s, 20, 40, 4, 16, "whole")
+    return s.done(s.add(ops.BlockGather(4, 40, 16), *constants, s.constant([3, -1, 16], np.int32)))
+
+
 SOURCES = [
     elementwise,
     float32_convolutions,
@@ -235,4 +241,5 @@ SOURCES = [
     fused_layers,
     attention,
     dynamic_dense,
+    block_lookup,
 ]

@@ -10,6 +10,7 @@ import numpy as np
 from weebill.backends.cpu import dynamic_dense, panels
 from weebill.backends.cpu.block_panels import pack_blocks
 from weebill.backends.cpu.choices import Choice, ConvProblem
+from weebill.backends.cpu.tied_tables import from_panels
 from weebill.ir.graph import dims
 from weebill.ir.ops.dtypes import narrowed
 from weebill.program.lowering.context import copy_operation
@@ -63,7 +64,8 @@ def pack(program: Program, choices: Mapping[ConvProblem, Choice] | None = None) 
         weights = pack_weights(op.weights, problem.groups, problem.is_depthwise, choice, offset)
         return _packed_operations(op, choice, weights.broadcast((op.output.shape[0], *weights.shape)), offset)
 
-    return _expanded(program, packed)
+    result = _expanded(program, packed)
+    return _expanded(result, lambda op: from_panels(op, result.operations))
 
 
 def unpack(program: Program) -> Program:

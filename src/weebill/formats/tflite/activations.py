@@ -8,7 +8,8 @@ import numpy as np
 from weebill.formats.terms import Term
 from weebill.formats.tflite import curves, fixed_point
 from weebill.formats.tflite.operation import OperatorCall, converts
-from weebill.formats.tflite.quantization import dequantized, encoded, in_steps, narrowed, real, tabulated
+from weebill.formats.tflite.quantization import dequantized, encoded, in_steps, narrowed, real, real_matrix, tabulated
+from weebill.ir.graph import Value
 from weebill.ir.ops.dtypes import BOOL, BYTES, FLOAT32, INT16, INT32, UINT8, every_code, limits, reach
 from weebill.ir.ops.requantization import MAX_SCALE
 from weebill.support.errors import UnsupportedError
@@ -167,7 +168,9 @@ def quantize(op: OperatorCall) -> Term:
 
 
 @converts("DEQUANTIZE")
-def dequantize(op: OperatorCall) -> Term:
+def dequantize(op: OperatorCall) -> Value | Term:
+    if op.tensor(0).is_quantized and op.output in op.scope.model.matrices:
+        return real_matrix(op, 0)
     return dequantized(op.b, op[0], op.tensor(0))
 
 

@@ -8,6 +8,7 @@ from weebill.formats.movement import scatter
 from weebill.formats.terms import Term, positions
 from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import dequantized
+from weebill.formats.tflite.tensors import PACKED_BITS
 from weebill.ir.graph import Shape, Value, dims
 from weebill.ir.ops import Gather, NonZero, TopK
 from weebill.ir.ops.builder import Builder
@@ -65,7 +66,12 @@ def gather_nd(op: OperatorCall) -> Term:
 @converts("EMBEDDING_LOOKUP")
 def embedding(op: OperatorCall) -> Term:
     """Only the rows that are looked up are dequantized."""
-    table, rows = op.tensor(1), op.term(0).look_up(op[1])
+    table = op.tensor(1)
+    # Rows of plain bytes are gathered as they are, as a layer that they may be tied to multiplies them.
+    is_packed = op.output.dtype.kind == "f" and (table.block or table.kind in PACKED_BITS)
+    if is_packed and (blocked := table.blocked) and (matrix := blocked.matrix()):
+        return Term(op.b, matrix.rows(op.b, _indices(op, 0).value)).cast(op.output.dtype)
+    rows = op.term(0).look_up(op[1])
     if op.output.dtype.kind != "f" or not table.is_quantized:
         return rows.cast(op.output.dtype)
     if table.scales.size == 1 or (table.channel_axis != 0 and not table.block):

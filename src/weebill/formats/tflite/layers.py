@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from weebill.formats.block_matrix import MIN_WEIGHTS, BlockMatrix
 from weebill.formats.layers import convolve_with_computed_zero
 from weebill.formats.terms import Term
 from weebill.formats.tflite.operation import OperatorCall
@@ -14,9 +15,10 @@ from weebill.formats.tflite.quantization import (
     fused_range,
     narrowed,
     real,
+    real_matrix,
     requantization,
 )
-from weebill.formats.tflite.tensors import TfliteTensor
+from weebill.formats.tflite.tensors import PACKED_BITS, TfliteTensor
 from weebill.ir.graph import Value
 from weebill.ir.ops import Conv, MatMul, Pad, Quantize, Requantization
 from weebill.ir.ops.builder import Builder
@@ -78,10 +80,13 @@ def layer(
     outputs = op[1].shape[order[0]]
     bias = dequantized(b, op[bias_index], op.tensor(bias_index)).value if op.has(bias_index) else None
     bias = b.expand(b.constant(0, FLOAT32), [outputs]) if bias is None else b.reshape(bias, [outputs])
+    if op[1].rank == 2 and tensor.block and not source.is_quantized and (matrix := _large_matrix(tensor)):
+        return activated(op, Term(b, matrix.dense(b, x, bias, quantizes_input=True)))
     has_plain_bytes = tensor.dtype == INT8 and op[1].data is not None and not tensor.zeros.any() and not tensor.block
     if has_plain_bytes and isinstance(geometry, Conv):
         return activated(op, _dynamic_range(op, geometry, x, order) + bias)
-    y = activated(op, Term(b, b.add(geometry, x, b.transpose(real(op, 1).value, order), bias)))
+    weights = real_matrix(op, 1) if op[1].rank == 2 else real(op, 1).value
+    y = activated(op, Term(b, b.add(geometry, x, b.transpose(weights, order), bias)))
     return encoded(y, op.output) if source.is_quantized else y
 
 
@@ -131,6 +136,11 @@ def _without_zero_padding(geometry: Conv, x: Value) -> tuple[Conv, Value]:
     return replace(geometry, pads=pads), node.inputs[0]
 
 
+def _large_matrix(weights: TfliteTensor) -> BlockMatrix | None:
+    blocked = weights.blocked
+    return blocked.matrix() if blocked and blocked.codes.size >= MIN_WEIGHTS else None
+
+
 def _dynamic_range(op: OperatorCall, geometry: Conv, source: Value, order: tuple[int, ...]) -> Term:
     """Quantizes each item of the batch by its own range as it comes, and multiplies in integers."""
     b, weights = op.b, op.b.transpose(op[1], order)
@@ -150,6 +160,10 @@ def _dynamic_range(op: OperatorCall, geometry: Conv, source: Value, order: tuple
     # TFLite multiplies by the inverse too, and a division is slow on Arm.
     steps = x * (1 / scale)
     codes = Term(b, b.elementwise(Quantize("away"), steps.value, b.constant(1, FLOAT32), zero.value))
+    if is_dense and op.tensor(1).kind in PACKED_BITS and (matrix := _large_matrix(op.tensor(1))):
+        # The kernels for blocks round by the symmetric rule themselves. The other's steps are multiplied as floats.
+        rounded = ((codes.cast(FLOAT32) - zero.cast(FLOAT32)) * scale).value if asymmetric else source
+        return Term(b, matrix.dense(b, rounded, quantizes_input=not asymmetric))
     check_accumulator(zero.value, -128 if asymmetric else 0, weights, no_bias)
     if asymmetric:
         total = convolve_with_computed_zero(geometry, codes, zero, op[1].data.transpose(order))

@@ -8,7 +8,7 @@ from tflite import Padding
 from weebill.formats.terms import Term
 from weebill.formats.tflite.layers import layer, multipliers, only_zero
 from weebill.formats.tflite.operation import OperatorCall, converts
-from weebill.formats.tflite.quantization import encoded, real, requantization
+from weebill.formats.tflite.quantization import encoded, real_matrix, requantization
 from weebill.ir.graph import Dim, Shape, Value, dims
 from weebill.ir.ops import Conv, ConvTranspose, MatMul
 from weebill.ir.ops.dtypes import INT16
@@ -95,7 +95,7 @@ def batch_matmul(op: OperatorCall) -> Value | Term:
     b, quantized = op.b, op.tensor(0).is_quantized and not (op.tensor(0).block or op.tensor(1).block)
     operands = []
     for index, adjoint in enumerate(("AdjX", "AdjY")):
-        x = b.with_rank(op[index] if quantized else real(op, index).value, max(op[0].rank, op[1].rank))
+        x = b.with_rank(op[index] if quantized else real_matrix(op, index), max(op[0].rank, op[1].rank))
         operands.append(b.move_axis(x, -1, -2) if op.options[adjoint] else x)
     if not quantized:
         return encoded(Term(b, b.add(MatMul(), *operands)), op.output)

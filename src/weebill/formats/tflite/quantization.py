@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from tflite import ActivationFunctionType as Activation
 
+from weebill.formats.block_matrix import MIN_WEIGHTS
 from weebill.formats.terms import Term
 from weebill.formats.tflite.fixed_point import round_away
 from weebill.formats.tflite.operation import OperatorCall
@@ -16,6 +17,7 @@ from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import BYTES, FLOAT16, FLOAT32, INT32, every_code, limits
 from weebill.ir.ops.requantization import MAX_SCALE
 from weebill.support.errors import UnsupportedError
+from weebill.support.limits import MAX_RANK
 
 UNBOUNDED = -np.inf, np.inf
 RANGES = {
@@ -40,6 +42,13 @@ def real(op: OperatorCall, index: int) -> Term:
     tensor, value = op.input(index)
     is_plain = value.dtype.kind != "f" and not tensor.is_quantized
     return op.term(index) if is_plain else dequantized(op.b, value, tensor)
+
+
+def real_matrix(op: OperatorCall, index: int) -> Value:
+    """Like `real`, but a large constant is dequantized by nodes, so that a product or a lookup can keep its codes."""
+    tensor, value = op.input(index)
+    is_large = value.data is not None and value.data.size >= MIN_WEIGHTS and value.rank <= MAX_RANK // 2
+    return blocked.dequantized(op.b) if is_large and (blocked := tensor.blocked) else real(op, index).value
 
 
 def encoded(y: Term, tensor: TfliteTensor) -> Term:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from weebill.formats.tflite.tensors import TfliteTensor
 from weebill.ir.graph import Dim, State, Value
 from weebill.ir.ops.builder import Builder
 from weebill.support.errors import Error
+
+_TAKE_MATRICES = ("FULLY_CONNECTED", "BATCH_MATMUL", "EMBEDDING_LOOKUP", "GATHER")
 
 
 class AxisSpan(NamedTuple):
@@ -35,6 +38,12 @@ class TfliteModel:
     states: dict[Hashable, State] = field(default_factory=dict)
     handles: dict[tuple[bytes, bytes], int] = field(default_factory=dict)
     operators: int = 0  # over all calls
+
+    @cached_property
+    def matrices(self) -> set[TfliteTensor]:
+        """The tensors that are only multiplied by, or looked up in."""
+        reads = [(x, op.kind) for subgraph in self.subgraphs for op in subgraph.operators for x in op.inputs if x]
+        return {x for x, _ in reads} - {x for x, kind in reads if kind not in _TAKE_MATRICES}
 
     def subgraph(self, index: int) -> Subgraph:
         if not 0 <= index < len(self.subgraphs):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from weebill.formats.block_matrix import Blocked
 from weebill.ir.graph import Quantization, TensorType
 from weebill.ir.ops.dtypes import FLOAT32, INT8, INT32, QUANTIZED, SUPPORTED, UINT8, limits
 from weebill.support.errors import Error, UnsupportedError
@@ -113,6 +114,17 @@ class TfliteTensor:
                 parameters = parameters.repeat(count, axis) if parameters.shape[axis] > 1 else parameters
             return parameters
         return parameters.reshape([-1 if axis == self.channel_axis else 1 for axis in range(len(self.shape))])
+
+    @property
+    def blocked(self) -> Blocked | None:
+        """A quantized constant's codes, with their scales and zero points."""
+        if not self.is_quantized or self.data is None or not self.data.size:
+            return None
+        if not self.block:
+            return Blocked.of(self.data, self.broadcast(self.scales), self.broadcast(self.zeros).astype(self.dtype))
+        return Blocked(
+            self.data, self.scales, np.broadcast_to(self.zeros.astype(self.dtype), self.scales.shape), self.block
+        )
 
     def check(self) -> None:
         if self.unsupported:

@@ -32,6 +32,14 @@ def holds_all(dtype: np.dtype, numbers: np.ndarray) -> bool:
     return bool(low <= numbers.min(initial=0) and numbers.max(initial=0) <= high)
 
 
+def have_same_bits(a: np.ndarray, b: np.ndarray) -> bool:
+    """Most arrays that differ do so in their first rows, which spares a look at the rest."""
+    if (a.dtype, a.shape) != (b.dtype, b.shape):
+        return False
+    a, b = a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}")
+    return np.array_equal(a[:1], b[:1]) and np.array_equal(a, b)
+
+
 def narrowed(weights: np.ndarray) -> np.ndarray:
     """Whole numbers within int16, as int8 if that holds them."""
     return weights.astype(INT8 if holds_all(INT8, weights) else INT16, copy=False)

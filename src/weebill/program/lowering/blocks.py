@@ -1,4 +1,4 @@
-"""Lowers the dense layer whose weights stay small."""
+"""Lowers the dense layer and the lookup whose weights stay small."""
 
 import numpy as np
 
@@ -49,4 +49,14 @@ def _block_dense(lowering: Lowering, node: Node, op: ops.BlockDense) -> View:
         program=following_program(lowering, followers, node.output, shape),
     )
     lowering.emit(layer)
+    return result
+
+
+@lowers(ops.BlockGather)
+def _block_gather(lowering: Lowering, node: Node, op: ops.BlockGather) -> View:
+    codes, scales, zeros, indices = node.inputs
+    count = dims.product(indices.shape)
+    result, output = lowering.result(node.output, count, op.depth)
+    weights, rows = block_weights(lowering, op, codes, scales, zeros), lowering.shaped(lowering.view(indices), count)
+    lowering.emit(operations.BlockGather(weights=weights, indices=rows, output=output))
     return result

@@ -25,7 +25,7 @@ Order = tuple[int, ...]
 Rule = Callable[["Emitter", Node, Any], Value | None]
 
 _RULES: dict[tuple[type[Op], bool], Rule] = {}
-_ANY_TYPE = (ops.Cast, ops.Resize, ops.Trim, ops.Repeat, ops.If, ops.Loop)
+_ANY_TYPE = (ops.Cast, ops.Resize, ops.Trim, ops.Repeat, ops.If, ops.Loop, ops.BlockDense, ops.BlockGather)
 _HELPERS = ("Transpose", "QuantizeLinear", "DequantizeLinear")
 
 

@@ -16,7 +16,7 @@ MAX_BYTES = 2**31 - 2**20
 
 
 def write(graph: Graph) -> onnx.ModelProto:
-    """Standard, channels-first ONNX in the oldest opset that can hold the graph."""
+    """Channels-first ONNX in the oldest opset that can hold the graph. It is standard, but for weights in blocks."""
     if graph.states:
         raise UnsupportedError("cannot write a model that keeps state between runs as ONNX")
     emitter = _emitted(graph, OLDEST_OPSET)
@@ -31,7 +31,7 @@ def write(graph: Graph) -> onnx.ModelProto:
     opsets = [helper.make_opsetid("", emitter.file.opset)]
     model = helper.make_model(
         helper.make_graph(nodes, "main", inputs, outputs, initializers),
-        opset_imports=opsets,
+        opset_imports=opsets + [helper.make_opsetid(domain, 1) for domain in {n.domain for n in _walk(nodes)} - {""}],
         ir_version=helper.find_min_ir_version_for(opsets),
         producer_name="weebill",
     )
