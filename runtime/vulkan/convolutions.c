@@ -1,4 +1,4 @@
-/* Plans the three convolutions. They read the weights as the file has them, packed for the CPU. */
+/* Plans the convolutions and the dense layers. They read the weights as the file has them, packed for the CPU. */
 #include <math.h>
 
 #include "ops/winograd.h"
@@ -86,6 +86,43 @@ void wb_vk_plan_conv(wb_vk_planner *planner, const wb_conv_record *record) {
   wb_vk_dispatch dispatch = start_product(planner, &c);
   bind_epilogue(planner, &dispatch, r, outputs / record->groups);
   add_product(planner, &dispatch);
+}
+
+/* ---- Weights that stay small ---- */
+
+/* A shader cannot load a byte, so it takes the 16 of a panel as four words. */
+static wb_vk_view as_words(wb_vk_planner *planner, wb_vk_view bytes) {
+  wb_tensor *tensor = &bytes.tensor;
+  if ((bytes.first.begin | tensor->strides[0] | tensor->strides[1]) % 4)
+    wb_vk_refuse(planner, "its weights are not aligned");
+  tensor->type = WB_INT32;
+  tensor->shape[2] /= 4, tensor->strides[0] /= 4, tensor->strides[1] /= 4;
+  bytes.first.end = bytes.first.begin + 4;
+  return bytes;
+}
+
+void wb_vk_plan_block_dense(wb_vk_planner *planner, const wb_block_dense_record *r) {
+  const wb_block_weights *w = &r->weights;
+  const bool has_byte_zeros = w->zeros && w->zeros->type == WB_UINT8;
+  const int form = w->encoding | r->quantizes_input * WB_VK_QUANTIZES_INPUT | has_byte_zeros * WB_VK_ZEROS_ARE_BYTES;
+  const int rows = rows_for(planner, r->output->shape[0]);
+  wb_vk_dispatch dispatch = {
+      .recipe = {.shader = &wb_vk_block_dense_shader, .constants = {[WB_VK_FORM] = form, [WB_VK_ROWS] = rows}},
+      .parameters = {.depth = w->depth, .width = w->block, .low = w->scales ? (float)w->zero : 0}};
+  wb_vk_set_sizes(&dispatch, 2, r->output->shape);
+  wb_vk_bind(planner, &dispatch, WB_VK_SOURCE, wb_vk_view_of(planner, r->input), w->depth);
+  wb_vk_bind(planner, &dispatch, WB_VK_TARGET, wb_vk_view_of(planner, r->output), w->rows);
+  wb_vk_bind(planner, &dispatch, WB_VK_WEIGHTS, wb_vk_view_of(planner, w->codes), WB_PANEL);
+  if (!(dispatch.recipe.constants[WB_VK_WEIGHTS] & WB_VK_VECTORS)) wb_vk_refuse(planner, "its weights are not aligned");
+  wb_vk_bind(planner, &dispatch, WB_VK_BIAS, wb_vk_view_of(planner, r->bias), WB_PANEL);
+  if (w->scales) wb_vk_bind(planner, &dispatch, WB_VK_RESIDUAL, wb_vk_view_of(planner, w->scales), WB_PANEL);
+  if (w->zeros) {
+    const wb_vk_view zeros = wb_vk_view_of(planner, w->zeros);
+    wb_vk_bind(planner, &dispatch, WB_VK_ZEROS, has_byte_zeros ? as_words(planner, zeros) : zeros, WB_PANEL);
+  }
+  wb_vk_bind_program(planner, &dispatch, &r->program, 0, w->rows);
+  const int64_t invocations = wb_ceil_divide(r->output->shape[0], rows) * (int64_t)wb_ceil_divide(w->rows, 4);
+  wb_vk_add(planner, &dispatch, invocations, (w->depth / 4 + 1) * (2 + (int64_t)r->quantizes_input * rows));
 }
 
 /* ---- Depthwise ---- */

@@ -90,7 +90,9 @@ void wb_vk_bind(wb_vk_planner *planner, wb_vk_dispatch *dispatch, int role, wb_v
   const bool is_half = tensor->type == WB_FLOAT16;
   const wb_vk_shader *shader = dispatch->recipe.shader;
   const bool is_index = (tensor->type == WB_INT64 && role == WB_VK_TARGET && shader == &wb_vk_reduce_shader) ||
-                        (tensor->type == WB_INT32 && shader == &wb_vk_attention_shader);
+                        (tensor->type == WB_INT32 && shader == &wb_vk_attention_shader) ||
+                        (tensor->type == WB_INT32 && shader == &wb_vk_block_dense_shader &&
+                         (role == WB_VK_WEIGHTS || role == WB_VK_ZEROS));
   if (tensor->type != WB_FLOAT32 && !is_half && !is_index)
     wb_vk_refuse(planner, "the shaders take only float32 and float16");
   if (is_half && !planner->device->gpu->hardware.half_level) wb_vk_refuse(planner, "the device has no float16");

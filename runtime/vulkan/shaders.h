@@ -18,6 +18,6 @@ typedef struct {
 
 extern const wb_vk_shader wb_vk_conv_shader, wb_vk_depthwise_shader, wb_vk_winograd_input_shader,
     wb_vk_winograd_output_shader, wb_vk_elementwise_shader, wb_vk_pool_shader, wb_vk_resize_shader, wb_vk_reduce_shader,
-    wb_vk_softmax_shader, wb_vk_standardize_shader, wb_vk_attention_shader;
+    wb_vk_softmax_shader, wb_vk_standardize_shader, wb_vk_attention_shader, wb_vk_block_dense_shader;
 
 _Static_assert(offsetof(wb_vk_parameters, code) % 16 == 0, "GLSL aligns the code to 16 bytes");

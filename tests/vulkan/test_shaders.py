@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import attention_cases, vulkan
+from support import attention_cases, block_cases, vulkan
 from support.cases import Case, Sketch, packed
 from support.elementwise_cases import FLOAT_EDGES
 from support.options import AVX2
@@ -82,6 +82,30 @@ def test_one_pixel_and_few_outputs(lavapipe):
         return convolved(s, s.fed(s.values((1, inputs), np.float32)), ((), (), ()), (s.between(1, 3), inputs))
 
     check(lavapipe, "conv", build, 6)
+
+
+@pytest.mark.parametrize(
+    ("bits", "quantizes_input", "zeros", "scale_type"),
+    [(4, True, "whole", np.float16), (4, False, "none", np.float32), (8, False, "floats", np.float32)],
+)
+def test_quantized_blocks(discrete, bits, quantizes_input, zeros, scale_type):
+    def build(s):
+        (depth, block), outputs = s.pick((75, 32), (33, 16), (131, 131)), s.pick(*ODD_OUTPUTS)
+        constants = block_cases.block_constants(s, outputs, depth, bits, block, zeros, scale_type)
+        op, x = ops.BlockDense(bits, depth, block, quantizes_input), in_rows(s, (s.between(2, 9), depth))
+        return s.map("prelu", s.add(op, x, *constants, s.random(outputs)), s.random(outputs))
+
+    check(discrete, "block_dense", build, 4)
+
+
+@pytest.mark.parametrize("kind", ["float16", "bfloat16"])
+def test_16_bit_weights(lavapipe, kind):
+    def build(s):
+        depth, outputs = s.pick(*WHOLE), s.pick(*WHOLE)
+        constants = block_cases.half_constants(s, outputs, depth, kind)
+        return s.add(ops.BlockDense(16, depth, depth), in_rows(s, (1, depth)), *constants, s.random(outputs))
+
+    check(lavapipe, "block_dense", build, 4)
 
 
 def test_product_of_computed_matrices(lavapipe):

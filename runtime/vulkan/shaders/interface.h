@@ -20,7 +20,8 @@
 #define WB_VK_BIAS 3
 #define WB_VK_RESIDUAL 4
 #define WB_VK_OPERANDS 5 /* slots 1 to 7 of the elementwise program */
-#define WB_VK_ROLES 12
+#define WB_VK_ZEROS 12   /* of weights in blocks, whose scales are the residual */
+#define WB_VK_ROLES 13
 
 /* Attention's keys are the source, and its values the weights. Its other tensors take these roles. */
 #define WB_VK_QUERIES 5
@@ -39,12 +40,16 @@
 #define WB_VK_TEXELS 32  /* it is read as a texel buffer */
 
 /* The other specialization constants. */
-#define WB_VK_FORM 12 /* each shader says what it means */
-#define WB_VK_ROWS 13 /* the pixels of one invocation */
-#define WB_VK_CODE_LENGTH 14
-#define WB_VK_CODE 15 /* for each instruction: the opcode, and the slots of the result, a, b and c */
+#define WB_VK_FORM 13 /* each shader says what it means */
+#define WB_VK_ROWS 14 /* the pixels of one invocation */
+#define WB_VK_CODE_LENGTH 15
+#define WB_VK_CODE 16 /* for each instruction: the opcode, and the slots of the result, a, b and c */
 #define WB_VK_SLOT_BITS 5
 #define WB_VK_CONSTANTS (WB_VK_CODE + WB_VK_MAX_CODE)
+
+/* The form of a dense layer whose weights stay small is their encoding, and these flags. */
+#define WB_VK_QUANTIZES_INPUT 16
+#define WB_VK_ZEROS_ARE_BYTES 32
 
 #ifndef VULKAN /* which only a shader compiler defines */
 typedef int32_t ivec4[4];

@@ -14,7 +14,7 @@ from weebill.backends.cpu.winograd_matrices import ALGORITHMS, Matrix
 from weebill.ir.functions import Opcode
 from weebill.program.fields import MAX_LIST
 from weebill.program.operations import MAX_TEMPORARIES, Reduction
-from weebill.program.weight_formats import PANEL
+from weebill.program.weight_formats import PANEL, Encoding
 from weebill.support.errors import Error
 
 # A module may name no capability that its device lacks, so each level of float16 support gets a module of its own.
@@ -49,7 +49,8 @@ def _compile(shader: Path, level: int, glslang: str, scratch: Path) -> list[int]
 
 def constants() -> str:
     numbers = {"PANEL": PANEL, "SLOTS": MAX_LIST + MAX_TEMPORARIES}
-    numbers |= {f"{kind.__name__.upper()}_{item.name}": item.value for kind in (Opcode, Reduction) for item in kind}
+    for kind in (Opcode, Reduction, Encoding):
+        numbers |= {f"{kind.__name__.upper()}_{item.name}": item.value for item in kind}
     lines = [f"#define {name} {value}" for name, value in numbers.items()]
     lines.append(shader_listing())
     lines.append(f"#define LINE {_LINE}")
