@@ -46,7 +46,7 @@ static void cut_into_units(block_dense *d, wb_plan *plan) {
   d->band = wb_round_up(wb_ceil_divide(rows, bands), d->dot || !d->expands ? d->tile_height : d->gemm->rows);
   bands = wb_ceil_divide(rows, d->band);
   d->passes = wb_ceil_divide(d->weights.panels * WB_PANEL, width);
-  d->parts = d->expands ? wb_channel_parts(plan, bands, d->passes) : d->passes;
+  d->parts = rows > FEW_ROWS ? wb_channel_parts(plan, bands, d->passes) : d->passes;
   d->strip_channels = width * wb_clamp(STRIP_SUMS / (d->band * width), 1, d->passes);
   plan->units = bands * d->parts;
 }

@@ -41,9 +41,9 @@ void wb_vk_set_window(wb_vk_dispatch *dispatch, const wb_tensor *input, const wb
 void wb_vk_add(wb_vk_planner *planner, wb_vk_dispatch *dispatch, int64_t invocations, int64_t trips);
 
 /* The operations that have shaders. Their planners are in convolutions.c and operations.c. */
-#define WB_VK_OPERATIONS(X)                                                                                            \
-  X(conv)                                                                                                              \
-  X(block_dense) X(winograd) X(depthwise) X(elementwise) X(copy) X(pool) X(resize) X(reduce) X(softmax) X(standardize) \
-      X(attention)
+#define WB_VK_OPERATIONS(X) \
+  X(conv)                   \
+  X(block_dense)            \
+  X(winograd) X(depthwise) X(elementwise) X(copy) X(pool) X(resize) X(reduce) X(softmax) X(standardize) X(attention)
 #define WB_VK_DECLARE_PLANNER(name) void wb_vk_plan_##name(wb_vk_planner *planner, const wb_##name##_record *record);
 WB_VK_OPERATIONS(WB_VK_DECLARE_PLANNER)

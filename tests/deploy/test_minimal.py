@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support import deployment
+from support.block_cases import block_constants, half_constants
 from support.cases import Case, Sketch, packed
 from support.fused_runs import added, fused_throughout, layer
 
@@ -28,6 +29,10 @@ def scattered(s, combine):
     return s.add(ops.Scatter(combine), rows, s.constant([4, 1], np.int64), updates)
 
 
+def with_small_weights(s, rows, op, constants):
+    return s.add(op, s.fed(s.values((rows, op.depth), np.float32)), *constants, s.random(constants[0].shape[0]))
+
+
 def offsets_averages_and_blends(s):
     uint8_weights = s.constant(s.rng.integers(0, 256, (8, 16)) - 3, np.int16)
     return [
@@ -38,6 +43,7 @@ def offsets_averages_and_blends(s):
         s.upsample(image(s, np.float32), "linear"),
         s.upsample(image(s, np.uint8), "linear"),
         scattered(s, "add"),
+        with_small_weights(s, 5, ops.BlockDense(4, 64, 32, True), block_constants(s, 20, 64, 4, 32, "whole")),
         *(s.add(ops.Reduce(function, (3,)), image(s, np.float32, 200)) for function in ("min", "argmax")),
         s.add(ops.Reduce("max", (1,)), image(s, np.int8)),
         added(s, image(s, np.int8), image(s, np.int8)),
@@ -54,6 +60,8 @@ def padding_sums_and_rare_types(s):
         layer(s, image(s, np.int8), 32, 3),
         s.add(wide_layer, image(s, np.int16), large_weights, s.constant(np.zeros(20), np.int64)),
         s.pool(image(s, np.int16)),
+        with_small_weights(s, 1, ops.BlockDense(8, 64, 32), block_constants(s, 20, 64, 8, 32)),
+        with_small_weights(s, 5, ops.BlockDense(16, 64, 64), half_constants(s, 4, 64, "float16")),
         s.pool(image(s, np.float32)),
         s.add(ops.Reduce("sum", (1,)), image(s, np.uint8)),
         *(s.add(ops.Reduce("mean", (axis,)), image(s, np.float32, 200)) for axis in (1, 3)),

@@ -7,7 +7,7 @@ from support.all_cases import FAMILIES, all_cases, cases_of
 from support.cases import groups_in
 from support.instruction_sets import host_isas, session_of
 
-from weebill.backends.cpu.kernelgen.registry import KERNELS
+from weebill.backends.cpu.kernelgen.registry import DOT_KERNELS, KERNELS
 from weebill.backends.cpu.winograd import Tiling
 from weebill.backends.cpu.winograd_matrices import ALGORITHMS
 from weebill.ir.functions import Opcode
@@ -34,11 +34,12 @@ def test_family(name):
 
 def test_every_kernel_that_the_host_can_run_is_reached():
     reached = set()
-    for case, isa in itertools.product(cases_of("every_tile_height") + cases_of("half_tile_heights"), host_isas()):
+    families = map(cases_of, ("every_tile_height", "half_tile_heights", "blocks_at_their_limits"))
+    for case, isa in itertools.product(itertools.chain(*families), host_isas()):
         for file in case.programs:
             session = session_of(file, isa, 1)
             reached |= {step.kernel.decode() for step in session._all(binding.runtime().wb_step)}
-    wanted = {kernel.name for kernel in KERNELS if kernel.isa in host_isas()}
+    wanted = {kernel.name for kernel in (*KERNELS, *DOT_KERNELS) if kernel.isa in host_isas()}
     assert (
         wanted | {"f32_gemm_plain", "f16_gemm_plain", "i16_gemm_plain", "i8_gemm_plain", "i8k8_gemm_plain"} <= reached
     )

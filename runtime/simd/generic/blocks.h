@@ -92,10 +92,12 @@ WB_KERNEL void quantize_blocks(const wb_block_panels *w, const wb_tile_row *to, 
   }
   char *header = to->tile + 4 * WB_COPIES * to->row;
   for (ptrdiff_t index = 0; index < groups; index++, header += step) {
-    const float sum = totals[index], exact = isnan(sum) ? NAN : largest[index] / 127;
+    const float sum = totals[index];
+    const bool is_finite = fabsf(sum) <= 127 * WB_MAX_GROUP; /* a NaN can also hide its block's largest magnitude */
+    const float exact = is_finite ? largest[index] / 127 : NAN;
     /* Without its last two bits, the scale times WB_MAGIC is exact. */
     const float scale = wb_word_as_float(wb_load_word(&exact) & ~3);
-    write_header(header, height, WB_MAGIC_BITS - (isnan(sum) ? 0 : zero * (int32_t)sum), scale);
+    write_header(header, height, WB_MAGIC_BITS - (is_finite ? zero * (int32_t)sum : 0), scale);
     totals[index] = sum * scale;
   }
 }

@@ -7,7 +7,7 @@ Transpose is built only when an operator insists on one.
 from typing import NamedTuple
 
 from weebill.ir.graph import Graph, Node, Op, Shape, Value
-from weebill.ir.ops import Conv, Gather, Reshape, Softmax, Transpose
+from weebill.ir.ops import BlockDense, Conv, Gather, Reshape, Softmax, Transpose
 from weebill.ir.ops.movement import permute
 from weebill.passes.axes import keeps_element_order, reshape_groups, typical, typical_count
 from weebill.passes.rewrite import Rewriter
@@ -56,7 +56,7 @@ class _Sinker:
             self._reshape(node)
         elif isinstance(op, Gather):
             self._gather(node, op.axis)
-        elif isinstance(op, Conv) and node.inputs[1].rank == 2:
+        elif isinstance(op, Conv | BlockDense) and node.inputs[1].rank == 2:
             self._dense(node)
         else:
             self._reorder(node)
@@ -119,9 +119,9 @@ class _Sinker:
         return self._build(node, op, [self._arranged(x, order) for x in node.inputs], order)
 
     def _dense(self, node: Node) -> None:
-        x, weights, bias = node.inputs
+        x, *constants = node.inputs
         order = (*(axis for axis in self._get(x).order if axis != x.rank - 1), x.rank - 1)
-        self._build(node, node.op, [self._arranged(x, order), self.plain(weights), self.plain(bias)], order)
+        self._build(node, node.op, [self._arranged(x, order), *map(self.plain, constants)], order)
 
     def _gather(self, node: Node, axis: int) -> None:
         (value, order), indices = self._get(node.inputs[0]), node.inputs[1]

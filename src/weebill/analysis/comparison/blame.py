@@ -275,7 +275,7 @@ def _not_finite_text(row: LayerDifference) -> str:
 
 
 def _has_weights(node: Node) -> bool:
-    return isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.MatMul)
+    return isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.MatMul | ops.BlockDense)
 
 
 def _responsible(pair: Pair, nodes: list[Node]) -> str:
