@@ -9,8 +9,8 @@ from weebill.formats.importer import ReadOptions, check_names, zeros_for
 from weebill.ir.graph import Condition, Dim, Graph, State, Value, dims
 from weebill.ir.ops import Cast, Dequantize, Quantize
 from weebill.ir.ops.dtypes import FLOAT16, FLOAT32
-from weebill.passes.last_position import keep_last_position
 from weebill.passes.match import made_by
+from weebill.passes.one_position import keep_last_position
 from weebill.passes.rewrite import Rewriter
 from weebill.support.errors import Error, shape_flags
 from weebill.support.limits import DEFAULT_MAX_CACHE
