@@ -7,10 +7,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 from safetensors.numpy import save_file
-from support.onnx_models import weights
+from support.onnx_models import Input, parse, weights
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import Whitespace
 
 import weebill
 from weebill import demo
@@ -59,6 +63,24 @@ def test_photo_example(tmp_path):
     Image.new("RGB", (300, 200), "teal").save(tmp_path / "photo.jpg")
     text = output_of(sys.executable, ROOT / "examples/classify_photo.py", tmp_path / "photo.jpg", "--folder", tmp_path)
     assert text.splitlines()[0].endswith("class 7")
+
+
+def test_sentence_search_example(tmp_path):
+    """Each word has a direction of its own, and the model's one layer is dynamically quantized."""
+    words = ["[UNK]", "cats", "dogs", "purr", "bark", "sleep"]
+    tokenizer = Tokenizer(WordLevel({word: index for index, word in enumerate(words)}, "[UNK]"))
+    tokenizer.pre_tokenizer = Whitespace()
+    tokenizer.enable_padding(length=16)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    inputs = dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), Input(("n", "t"), np.int64))
+    body = "x = Gather(table, input_ids) last_hidden_state = com.microsoft.DynamicQuantizeMatMul(x, w, scale)"
+    constants = {"table": np.eye(6, dtype=np.float32), "w": 100 * np.eye(6, dtype=np.int8), "scale": np.float32(0.01)}
+    (tmp_path / "onnx").mkdir()
+    onnx.save(parse(body, inputs, constants, ["last_hidden_state"]), tmp_path / "onnx/model_quantized.onnx")
+    (tmp_path / "text").write_text("cats purr\n\ndogs sleep\ndogs bark\n")
+    arguments = tmp_path / "text", "bark dogs", "--folder", tmp_path
+    text = output_of(sys.executable, ROOT / "examples/search_sentences.py", *arguments)
+    assert text.splitlines() == [" 1.00  dogs bark", " 0.50  dogs sleep", " 0.00  cats purr"]
 
 
 def test_kernel_benchmark():
