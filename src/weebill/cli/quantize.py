@@ -34,6 +34,9 @@ def quantize(
     block_size: Annotated[
         int | None, Option(metavar="N", help="Quantize only the weights, with a scale for each N of a row.")
     ] = None,
+    scales: Annotated[
+        str, Option(metavar="auto|static|dynamic", help="Of dense layers' inputs. auto is dynamic for a transformer.")
+    ] = "auto",
     target: options.Target = None,
     network: options.Network = None,
     part: Annotated[options.Compiling, "shape", "constant", "outputs", "state", "max_cache", "last"],
@@ -73,6 +76,7 @@ def quantize(
         "activations": activations,
         "weights": weights,
         "block_size": block_size,
+        "scales": scales,
     }
     graph = weebill.quantize(model, data, **precision, **reading, **calibrating)
     if is_compiled:

@@ -28,9 +28,12 @@ from weebill.quantizer.plan import Calibration, Plan, Precision
 from weebill.quantizer.promotion import Precisions, Trials, promote
 from weebill.quantizer.report import Layer, Report
 from weebill.quantizer.result import Quantized
+from weebill.quantizer.running import Runner
 from weebill.quantizer.sensitivity import sensitivities
+from weebill.quantizer.smoothing import smooth
 from weebill.quantizer.statistics import Statistics
-from weebill.quantizer.structure import ModelStructure, is_layer, parameters
+from weebill.quantizer.structure import ModelStructure, has_attention, is_layer, parameters
+from weebill.quantizer.tables import with_byte_tables
 from weebill.quantizer.weight_only import WeightOptions, quantize_weights
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs, remembers_inputs, with_inputs
@@ -42,6 +45,7 @@ FEW_SAMPLES = 16
 
 _RESULTS = (".wb", ".onnx", ".wbt", ".safetensors", ".html", ".htm")
 _ACTIVATIONS = {"int8": Precision.INT8, "int16": Precision.INT16}
+_SCALES = ("auto", "static", "dynamic")
 _WEIGHT_BITS = {"int8": 8, "int4": 4}
 
 
@@ -55,6 +59,7 @@ def quantize(
     activations: str = "int8",
     weights: str = "int8",
     block_size: int | None = None,
+    scales: str = "auto",
     target: str | None = None,
     network: str | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
@@ -76,6 +81,8 @@ def quantize(
     activations  "int8" or "int16"; with weights only, "int8" rounds each layer's input as it runs, and "float" does not
     weights      "int8" or "int4"
     block_size   how many weights of a row share a scale: a multiple of 16, and 32 by default
+    scales       of dense layers' int8 inputs: "static", "dynamic" (found for each row while running), or "auto",
+                 which is dynamic for a model with attention
     target       a Cortex-M, or "npu": the model gets fixed sizes, integer inputs and outputs, and no floating point
     shapes       as for `compile`, and so are `network`, `constants`, `outputs`, `state`, `max_cache` and `last`
     progress     whether to show a progress bar, if there is a terminal
@@ -83,10 +90,13 @@ def quantize(
     _check_options(max_error, activations, weights)
     _note_data(data)
     all_integer = needs_integers(target)
+    _check_scales(scales, activations, all_integer)
     read = compiler.read_fixed if all_integer else compiler.read
     options = ReadOptions(shapes=shapes or {}, constants=constants or {}, outputs=outputs or (), network=network)
     options = dataclasses.replace(options, state=state, max_cache=max_cache, last=last or ())
     if data is None or block_size is not None or activations == "float":
+        if scales == "static":
+            raise Error("static scales need calibration: give --data, and neither --block-size nor --activations float")
         rounding = WeightOptions.parse(_WEIGHT_BITS[weights], block_size, activations, max_error, data, all_integer)
         graph = read(model, options)
         with _progress_bar(progress) as bar:
@@ -97,8 +107,10 @@ def quantize(
     samples = Samples(data, graph, preprocess)
     with _progress_bar(progress) as bar:
         split = _Split(samples)
-        equalized = equalize(graph, split.kept)
-        structure = ModelStructure(with_rounded_ends(equalized) if all_integer else equalized, all_integer)
+        smooths = scales == "dynamic" or (not all_integer and has_attention(graph))
+        is_dynamic = smooths and scales != "static" and activations == "int8"
+        equalized = equalize(smooth(graph, split.kept, is_dynamic) if smooths else graph, split.kept, smooths)
+        structure = ModelStructure(with_rounded_ends(equalized) if all_integer else equalized, all_integer, is_dynamic)
         feeds = bar.track(split.calibration(), samples.expected or None, description="Calibrating")
         calibration = Calibration(structure, Statistics(structure, feeds), _WEIGHT_BITS[weights])
         if (count := split.calibrated + len(split.held_out)) < FEW_SAMPLES:
@@ -112,7 +124,8 @@ def quantize(
 
         # Those who ask for int4 have hardware that needs it, so only an explicit budget overrules them.
         budget = max_error or (DEFAULT_MAX_ERROR if weights == "int8" else np.inf)
-        trials = Trials(calibration, split.kept, Reference(graph, split.held_out or split.kept))
+        reference = Reference(graph, split.held_out or split.kept)
+        trials = Trials(calibration, split.kept, reference)
         task = bar.add_task("Checking", total=None)
 
         def suffices(layers: Precisions) -> bool:
@@ -122,12 +135,19 @@ def quantize(
         ranked = sorted(rounded, key=lambda layer: -errors[layer])
         chosen = promote(start, ranked, suffices) if budget < np.inf and not all_integer else start
         result, found = trials(chosen)
+        smaller, tables = with_byte_tables(result) if smooths else (result, [])
+        if tables and worst(with_tables := reference.compare(Runner(smaller)(reference.feeds))) <= budget:
+            result, found = smaller, with_tables
+        else:
+            tables = []
     if all_integer:
         _refuse_inexact(found, budget, activations)
     else:
         _refuse_failure(found, chosen, budget)
     layers = [Layer(layer.name, precision.name.lower(), errors.get(layer)) for layer, precision in chosen.items()]
-    report = Report(split.calibrated, len(split.held_out), samples.skipped, found, layers, _float_nodes(result, layers))
+    counts = split.calibrated, len(split.held_out)
+    dynamic = [layer.name for layer in chosen if layer in structure.dynamic_layers and chosen[layer] == Precision.INT8]
+    report = Report(*counts, samples.skipped, found, layers, _float_nodes(result, layers), dynamic, tables)
     if all_integer and (left := _float_nodes(result, [])):
         warnings.warn(f"{len(left)} nodes have no integer form and stay in float, such as {left[0]!r}", stacklevel=2)
     return Quantized(**vars(result), report=with_inputs(report))
@@ -158,6 +178,13 @@ def _check_options(max_error: Any, activations: str, weights: str) -> None:
         raise Error(f"activations must be {' or '.join(_ACTIVATIONS)}, or float for weights only, not {activations!r}")
     if weights not in list(_WEIGHT_BITS):
         raise Error(f"weights must be {' or '.join(_WEIGHT_BITS)}, not {weights!r}")
+
+
+def _check_scales(scales: str, activations: str, all_integer: bool) -> None:
+    if scales not in _SCALES:
+        raise Error(f"scales must be auto, static or dynamic, not {scales!r}")
+    if scales == "dynamic" and (all_integer or activations != "int8"):
+        raise Error("dynamic scales are for int8 activations, and for a target with floats: use --scales static")
 
 
 def _float_graph(source: Graph) -> Graph:

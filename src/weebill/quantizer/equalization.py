@@ -12,7 +12,7 @@ from weebill.passes.match import op_of
 from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.quantizer.data import Feed
 from weebill.quantizer.running import Runner
-from weebill.quantizer.structure import ModelStructure, is_layer, operands, parameters
+from weebill.quantizer.structure import ModelStructure, is_dense, is_layer, operands, parameters
 
 MAX_STRETCH = 64
 # Less than all the way, since a channel may be wider on other data, and the weights must share a range too.
@@ -22,9 +22,9 @@ STRENGTH = 0.75
 MIN_GAIN, MIN_PAID_GAIN = 3, 8
 
 
-def equalize(graph: Graph, feeds: Sequence[Feed]) -> Graph:
+def equalize(graph: Graph, feeds: Sequence[Feed], skips_dense: bool = False) -> Graph:
     structure = ModelStructure(graph)
-    inputs = dict.fromkeys(layer.inputs[0] for layer in structure.layers)
+    inputs = dict.fromkeys(layer.inputs[0] for layer in structure.layers if not (skips_dense and is_dense(layer)))
     tensors = [x for x in inputs if x.producer and all(reader and is_layer(reader) for reader in structure.readers[x])]
     if not tensors or len(feeds) < 2:
         return graph

@@ -69,13 +69,19 @@ class Plan:
     def __init__(self, calibration: Calibration, layers: Mapping[Node, Precision]) -> None:
         self.calibration, self._structure, self.layers = calibration, calibration.structure, layers
         others = max(layers.values()) if self._structure.all_integer else Precision.FLOAT
+        # To their neighbours these are float layers.
+        self.dynamic_layers = {x for x in self._structure.dynamic_layers if layers[x] == Precision.INT8}
         self._nodes: dict[Node | None, Precision] = defaultdict(lambda: others, layers.items())
+        self._nodes.update(dict.fromkeys(self.dynamic_layers, Precision.FLOAT))
         self._stored: dict[Value, Precision] = {}
         for node in reversed(self._structure.graph.nodes):
             if self._structure.roles[node] != Role.FLOAT:
                 self._place(node)
         # The tensors that are rounded as soon as they are computed.
         self.formats = {x: calibration.format(self._stored[x], *group) for group in self._groups() for x in group}
+
+    def input_format(self, layer: Node) -> Format | None:
+        return ranges.DYNAMIC if layer in self.dynamic_layers else self.format_read(layer, layer.inputs[0])
 
     def format_read(self, node: Node, x: Value) -> Format | None:
         """The format in which the node needs one of its inputs, or None if it takes it as it is."""

@@ -5,15 +5,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from weebill.formats.terms import Term
 from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, Op, Quantization, Value
 from weebill.ir.ops.builder import Builder
-from weebill.ir.ops.dtypes import FLOAT32, INT8, INT32
+from weebill.ir.ops.dtypes import FLOAT32, INT8, INT32, UINT8
 from weebill.passes.integer.linear import MAX_SUM
 from weebill.passes.match import op_of
 from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.quantizer.plan import Plan
-from weebill.quantizer.ranges import Format
+from weebill.quantizer.ranges import DYNAMIC, MIN_SCALE, Format
 
 
 class QdqInserter:
@@ -24,6 +25,8 @@ class QdqInserter:
         self._copies: dict[tuple[Value, Format], Value] = {}
 
     def inputs(self, b: Rewriter, node: Node) -> list[Value]:
+        if node in self._plan.dynamic_layers:
+            return [self._read(b, node.inputs[0], DYNAMIC), *map(b.new, node.inputs[1:])]
         return [self._read(b, old, self._plan.format_read(node, old)) for old in node.inputs]
 
     def outputs(self, b: Rewriter, node: Node, results: list[Value]) -> list[Value]:
@@ -43,7 +46,7 @@ def build(plan: Plan, input_errors: Mapping[Node, np.ndarray]) -> Graph:
 
     def convert(b: Rewriter, node: Node, op: Op, *_: Value) -> list[Value]:
         inputs = rounding.inputs(b, node)
-        if node in plan.layers and plan.format_read(node, node.inputs[0]):
+        if node in plan.layers and plan.input_format(node):
             inputs[1:] = rounded_parameters(b, plan, node, input_errors.get(node))
         results = b.keep(node, inputs)
         if node.outputs and node.output in plan.formats:
@@ -54,24 +57,34 @@ def build(plan: Plan, input_errors: Mapping[Node, np.ndarray]) -> Graph:
 
 
 def round_trip(b: Builder, x: Value, chosen: Format) -> Value:
+    if chosen == DYNAMIC:
+        return _round_trip_by_row(b, x)
     numbers = b.constant(chosen.scale), b.constant(chosen.zero, chosen.dtype)
     codes = b.add(ops.Quantize(), x, *numbers)
     codes.quantization = Quantization(float(chosen.scale), chosen.zero)
     return b.add(ops.Dequantize(), codes, *numbers)
 
 
+def _round_trip_by_row(b: Builder, x: Value) -> Value:
+    rows = Term(b, x)
+    low, high = rows.reduce("min").map("min", 0), rows.reduce("max").map("max", 0)
+    scale = ((high - low) / 255).map("max", MIN_SCALE)
+    numbers = scale.value, (-low / scale).map("round").cast(UINT8).value
+    return b.add(ops.Dequantize(), b.add(ops.Quantize(), x, *numbers), *numbers)
+
+
 def rounded_parameters(b: Builder, plan: Plan, layer: Node, input_error: np.ndarray | None = None) -> list[Value]:
     """The weights and the bias of a layer that the plan has in integers."""
-    x = plan.format_read(layer, layer.inputs[0])
+    x = plan.input_format(layer)
     assert x is not None
     codes, scales, bias = plan.calibration.weights(layer, x)
     if input_error is not None:
         bias = bias - _response(op_of(layer, ops.Convolution), codes, input_error) * scales
-    weights = _dequantized(b, codes, scales.reshape(-1, *[1] * (codes.ndim - 1)), INT8)
+    weights = dequantized(b, codes, scales.reshape(-1, *[1] * (codes.ndim - 1)), INT8)
     unit = x.scale * scales
     steps = np.rint(bias / unit)
-    fits = np.abs(steps).max() <= MAX_SUM
-    return [weights, _dequantized(b, steps, unit, INT32) if fits else b.constant(bias, FLOAT32)]
+    fits = x != DYNAMIC and np.abs(steps).max() <= MAX_SUM
+    return [weights, dequantized(b, steps, unit, INT32) if fits else b.constant(bias, FLOAT32)]
 
 
 def _response(op: ops.Convolution, weights: np.ndarray, channels: np.ndarray) -> np.ndarray:
@@ -80,5 +93,5 @@ def _response(op: ops.Convolution, weights: np.ndarray, channels: np.ndarray) ->
     return op.mix_channels(channels, summed) / (math.prod(op.strides) if isinstance(op, ops.ConvTranspose) else 1)
 
 
-def _dequantized(b: Builder, codes: np.ndarray, scales: np.ndarray, dtype: np.dtype) -> Value:
+def dequantized(b: Builder, codes: np.ndarray, scales: np.ndarray, dtype: np.dtype) -> Value:
     return b.add(ops.Dequantize(), b.constant(codes, dtype), b.constant(scales), b.constant(0, dtype))

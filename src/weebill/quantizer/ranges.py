@@ -29,6 +29,7 @@ class Format(NamedTuple):
 
 
 PROBABILITIES = Format(np.float32(1 / 256), -128, INT8)  # as the integer softmax gives them
+DYNAMIC = Format(np.float32(np.inf), 0, UINT8)  # to the weights: the bias stays a float, and needs no room in the sums
 
 
 def constant_format(data: np.ndarray, is_wide: bool) -> Format:

@@ -1,7 +1,7 @@
 """What the quantizer found, for a person to read."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,8 @@ class Report:
     outputs: list[OutputError]
     layers: list[Layer]
     float_nodes: list[str]  # the source nodes, other than layers, that still compute in float
+    dynamic_layers: list[str] = field(default_factory=list)  # in int8, whose input's scales are found while running
+    tables: list[str] = field(default_factory=list)  # the lookups whose embedding tables are in int8
 
     @property
     def error(self) -> float:
@@ -53,6 +55,10 @@ class Report:
             if names := [layer.name for layer in self.layers if layer.precision == precision]:
                 which = "" if precision == "int8" else f": {', '.join(some(names))}"
                 lines.append(f"{len(names)} of {len(self.layers)} layers in {precision}{which}")
+        if self.dynamic_layers:
+            lines.append(f"{len(self.dynamic_layers)} of those in int8 find a scale for each row while they run")
+        if self.tables:
+            lines.append(f"Tables in int8: {', '.join(some(self.tables))}")
         if self.float_nodes:
             lines.append(f"Other nodes in float: {', '.join(some(self.float_nodes))}")
         return "\n".join(lines)

@@ -40,7 +40,7 @@ def _probe(plan: Plan, layers: Sequence[Node]) -> Graph:
     switches = Value("switches#", FLOAT32, (len(layers),))
 
     def switched(b: Rewriter, node: Node, op: Convolution, *inputs: Value) -> Value | None:
-        if node not in layers or not (read := plan.format_read(node, node.inputs[0])):
+        if node not in layers or not (read := plan.input_format(node)):
             return None
         exact = b.add(op, *inputs)
         twin = b.add(op, qdq.round_trip(b, inputs[0], read), *qdq.rounded_parameters(b, plan, node))

@@ -28,9 +28,12 @@ class Role(Enum):
 
 
 class ModelStructure:
-    """With `all_integer`, whatever can be in integers is, even where floats would be as fast and more exact."""
+    """With `all_integer`, whatever can be in integers is, even where floats would be as fast and more exact.
 
-    def __init__(self, graph: Graph, all_integer: bool = False) -> None:
+    With `is_dynamic`, each row of a dense layer's input in int8 gets its scale while running.
+    """
+
+    def __init__(self, graph: Graph, all_integer: bool = False, is_dynamic: bool = False) -> None:
         self.graph, self.readers, self.all_integer = graph, graph.readers(), all_integer
         self.roles: dict[Node | None, Role] = {None: Role.FLOAT}
         self.steps: dict[Value, list[Node]] = {}  # by root
@@ -44,6 +47,7 @@ class ModelStructure:
                 self._roots[node.output] = root = self._root(operands(node)[0])
                 self.steps.setdefault(root, []).append(node)
         self.layers = [node for node in graph.nodes if self.roles[node] == Role.LAYER]
+        self.dynamic_layers = set(filter(is_dense, self.layers)) if is_dynamic else set()
 
     def only_activated(self, value: Value) -> bool:
         """Whether nothing but the steps of an activation reads the value."""
@@ -130,6 +134,22 @@ def is_layer(node: Node) -> bool:
         return False
     x, weights, bias = node.inputs
     return x.data is None and weights.data is not None and bias.data is not None and weights.data.size > 0
+
+
+def is_dense(node: Node) -> bool:
+    return is_layer(node) and isinstance(node.op, ops.Conv) and node.op.groups == 1 and node.inputs[1].rank == 2
+
+
+def has_attention(graph: Graph) -> bool:
+    """Whether a softmax weighs a computed matrix."""
+    weighing: set[Value] = set()
+    for node in graph.nodes:
+        passes_on = node.op.moves_only or isinstance(node.op, ops.Elementwise)
+        if isinstance(node.op, ops.Softmax) or (passes_on and not weighing.isdisjoint(node.inputs)):
+            weighing.update(node.outputs)
+        elif isinstance(node.op, ops.MatMul) and not weighing.isdisjoint(node.inputs):
+            return True
+    return False
 
 
 def parameters(layer: Node) -> tuple[np.ndarray, np.ndarray]:

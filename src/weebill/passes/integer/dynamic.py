@@ -101,7 +101,7 @@ def _dense_sums(b: Rewriter, x: Value) -> Match[Conv] | None:
     if not layer or layer.x.dtype not in BYTES or not _is_plain_dense(layer.op):
         return None
     weights, bias = layer.inputs[1].data, layer.inputs[2].data
-    if weights is None or bias is None or not weights.size or bias.any():
+    if weights is None or bias is None or not weights.size or bias.any() or weights.shape[1] * 255**2 > MAX_SUM:
         return None
     return layer if byte_offsets(weights) is not None else None
 

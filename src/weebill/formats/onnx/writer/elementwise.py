@@ -9,7 +9,7 @@ from weebill.formats.onnx.writer.emitter import Emitter, Order, element_code, na
 from weebill.formats.terms import Term
 from weebill.ir import ops
 from weebill.ir.functions import FUNCTIONS
-from weebill.ir.graph import Node, Value
+from weebill.ir.graph import Node, Value, dims
 from weebill.ir.ops.dtypes import BOOL, BYTES, FLOAT32, INT16, INT32, INT64, UINT16, UINT32, limits
 
 _LOGIC = ("and", "or", "xor")
@@ -146,12 +146,23 @@ def _linear(e: Emitter, kind: str, node: Node) -> Callable[[Order], str] | None:
     return make
 
 
+def _as_matrix(e: Emitter, node: Node) -> Value | None:
+    """Numbers for each row of a tensor vary along several axes, but along only one of a matrix."""
+    x, scale, zero = node.inputs
+    if x.rank < 3 or not scale.shape == zero.shape == (*x.shape[:-1], 1):
+        return None
+    rows = dims.product(x.shape[:-1])
+    return e.b.reshape(e.b.add(node.op, *(e.b.reshape(y, (rows, y.shape[-1])) for y in node.inputs)), x.shape)
+
+
 @writes(ops.Quantize)
 def _quantize(e: Emitter, node: Node, op: ops.Quantize) -> Value | None:
     if op.ties == "even" and (make := _linear(e, "QuantizeLinear", node)):
         order = e.order(node.inputs[0])
         e.put(node.output, make(order), order)
         return None
+    if codes := _as_matrix(e, node):
+        return codes
     x, scale, zero = (Term(e.b, value) for value in node.inputs)
     steps = x / scale
     rounded = steps.map("round")
@@ -166,5 +177,7 @@ def _dequantize(e: Emitter, node: Node, op: ops.Dequantize) -> Value | None:
     if make := _linear(e, "DequantizeLinear", node):
         e.defer(node.output, e.order(node.inputs[0]), make)
         return None
+    if real := _as_matrix(e, node):
+        return real
     x, scale, zero = (Term(e.b, value) for value in node.inputs)
     return ((x.cast(FLOAT32) - zero.cast(FLOAT32)) * scale).value
