@@ -26,7 +26,7 @@ static wb_status lay_out_for(wb_session *session, int32_t index, int64_t value) 
   WB_TRY(wb_check_sizes(session, index + 1));
   WB_TRY(wb_lay_out(session));
   WB_TRY(wb_fit_arena(session, session->unmoved_bytes));
-  WB_TRY(wb_fit_state(session));
+  WB_TRY(wb_fit_state(session, true));
   wb_update_addresses(session);
   if (WB_VULKAN && session->device) wb_device_resume(session->device);
   return WB_OK;

@@ -177,6 +177,16 @@ wb_status wb_lay_out(wb_session *session) {
   return status;
 }
 
+static void take_offers(wb_session *session) {
+  for (int32_t i = 0; i < session->network->outputs.count; i++) {
+    const wb_memory offer = session->offers[i];
+    const int32_t index = session->network->tensors.at[session->network->outputs.at[i].tensor].buffer;
+    const bool fits = offer.bytes == (size_t)session->buffers[index].bytes && (uintptr_t)offer.data % WB_ALIGNMENT == 0;
+    if (offer.data && fits && session->network->buffers.at[index].place == WB_PLACE_ARENA)
+      session->buffers[index].data = offer.data;
+  }
+}
+
 void wb_update_addresses(wb_session *session) {
   const wb_network *network = session->network;
   for (int32_t i = 0; i < network->buffers.count; i++) {
@@ -187,6 +197,7 @@ void wb_update_addresses(wb_session *session) {
       case WB_PLACE_INPUT: buffer->data = session->inputs[buffer->offset].data; break;
     }
   }
+  if (session->offers && !session->device) take_offers(session);
   for (int32_t i = 0; i < network->tensors.count; i++) {
     char *data = session->buffers[network->tensors.at[i].buffer].data;
     session->tensors[i].data = data ? data + session->tensors[i].byte_offset : NULL;

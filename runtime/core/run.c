@@ -207,7 +207,10 @@ static wb_status run(wb_session *session, uint32_t wanted) {
   WB_TRY(check_ready(session));
   const bool starts = wanted && !session->computed;
   if (starts && session->has_outgrown_layout) WB_TRY(wb_renew_layout(session, NULL, NULL));
-  if (session->addresses_stale) wb_update_addresses(session);
+  if (session->addresses_stale) {
+    WB_TRY(wb_fit_state(session, true));
+    wb_update_addresses(session);
+  }
   WB_TRY(WB_ON_DEVICE(session, wb_device_begin_run(session->device, wanted)));
   for (int32_t i = 0; session->profiling && i < session->network->steps.count; i++) session->steps[i].info.seconds = 0;
   session->machine.draw.trips = 0;
@@ -234,6 +237,16 @@ static wb_status run(wb_session *session, uint32_t wanted) {
 wb_status wb_run(wb_session *session) {
   session->computed = 0;
   return wb_report(run(session, UINT32_MAX));
+}
+
+wb_status wb_run_into(wb_session *session, const wb_memory *outputs) {
+  session->offers = outputs;
+  session->addresses_stale = true;
+  const wb_status status = wb_run(session);
+  session->offers = NULL;
+  session->addresses_stale = true;
+  session->computed = 0;
+  return status;
 }
 
 wb_status wb_run_outputs(wb_session *session, const int *indices, int count) {

@@ -109,7 +109,7 @@ static wb_status apply_sizes(wb_session *session, const int64_t *const *shapes, 
   WB_TRY(wb_lay_out(session));
   if (arena_bytes) *arena_bytes = needed_bytes(session);
   WB_TRY(wb_fit_arena(session, 0));
-  return wb_fit_state(session);
+  return wb_fit_state(session, false);
 }
 
 wb_status wb_renew_layout(wb_session *session, const int64_t *const *shapes, size_t *arena_bytes) {
@@ -127,7 +127,7 @@ wb_status wb_renew_layout(wb_session *session, const int64_t *const *shapes, siz
     memcpy(cause, wb_error_message(), sizeof cause);
     memcpy(session->input_shapes, session->previous_shapes, shape_bytes);
     if (WB_KEEPS_SIZES) wb_take_kept_sizes(session, true);
-    session->sized = wb_lay_out(session) == WB_OK && wb_fit_state(session) == WB_OK;
+    session->sized = wb_lay_out(session) == WB_OK;
     wb_fail(status, "%s", cause);
   } else {
     describe_unsized_ports(session);
@@ -214,7 +214,8 @@ void wb_session_free(wb_session *session) {
     free(session->steps[i].state);
     free(session->steps[i].fused_run);
   }
-  for (int32_t i = 0; session->buffers && i < session->network->buffers.count; i++) free(session->buffers[i].held);
+  for (int32_t i = 0; session->buffers && i < session->network->buffers.count; i++)
+    wb_release_state(&session->buffers[i]);
   void *arrays[] = {session->dims,         session->buffers,         session->tensors,
                     session->steps,        session->inputs,          session->outputs,
                     session->input_shapes, session->previous_shapes, session->tensor_roots};

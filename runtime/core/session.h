@@ -25,6 +25,7 @@ typedef struct {
   ptrdiff_t offset, bytes;
   char *held; /* a state's memory */
   ptrdiff_t held_bytes;
+  int64_t held_origin;
 } wb_buffer;
 
 typedef struct {
@@ -64,6 +65,7 @@ struct wb_session {
   uint32_t *tensor_roots;
   wb_prepared_step *steps;
   wb_tensor_info *inputs, *outputs;
+  const wb_memory *offers; /* for each output, during wb_run_into */
   wb_shape *input_shapes, *previous_shapes;
 
   char *arena;
@@ -73,7 +75,7 @@ struct wb_session {
   ptrdiff_t unmoved_bytes;               /* where the buffers end that the last layout left in their places */
 
   bool sized, addresses_stale, profiling;
-  bool has_outgrown_layout; /* a kept size has changed, or the state's memory is gone */
+  bool has_outgrown_layout; /* a kept size has changed, or a run has failed in a layout */
   bool has_had_layout;
   bool is_planning; /* each COUNT stands at its capacity */
   uint64_t count_changes;
@@ -114,7 +116,8 @@ wb_status wb_set_count(wb_session *session, const wb_set_count_record *record);
 void wb_forget_growing_counts(wb_session *session, int32_t first_dim);
 
 /* state.c */
-wb_status wb_fit_state(wb_session *session);
+wb_status wb_fit_state(wb_session *session, bool is_running);
+void wb_release_state(wb_buffer *buffer);
 void wb_advance_kept_sizes(wb_session *session);           /* after a run */
 void wb_take_kept_sizes(wb_session *session, bool undoes); /* before a layout */
 

@@ -1,6 +1,4 @@
 /* What outlives a run: the state's memory, and the sizes that the session keeps, such as a cache's length. */
-#include <stdlib.h>
-
 #include "config.h"
 #include "core/session.h"
 
@@ -9,25 +7,40 @@ static const wb_buffer_record *state_record(const wb_session *session, int32_t i
   return record->place == WB_PLACE_STATE ? record : NULL;
 }
 
-/* State is kept apart from the arena, so that it outlives a resize and a shared arena. */
-wb_status wb_fit_state(wb_session *session) {
+/* Each row is a window on a longer one, which has moved on by `shift` bytes. What both windows show is kept. */
+static void keep_overlap(char *memory, const wb_buffer *buffer, int64_t rows, int64_t shift) {
+  if (rows <= 0 || shift <= -buffer->bytes || shift >= buffer->held_bytes) return;
+  const ptrdiff_t before = (ptrdiff_t)(buffer->held_bytes / rows), after = (ptrdiff_t)(buffer->bytes / rows);
+  const ptrdiff_t from = wb_max((ptrdiff_t)shift, 0), to = wb_max((ptrdiff_t)-shift, 0);
+  const ptrdiff_t bytes = wb_min(before - from, after - to);
+  for (ptrdiff_t row = 0; bytes > 0 && row < rows; row++)
+    memcpy(memory + row * after + to, buffer->held + row * before + from, (size_t)bytes);
+}
+
+void wb_release_state(wb_buffer *buffer) {
+  wb_unmap(buffer->held, (size_t)buffer->held_bytes + 1);
+  buffer->held = NULL;
+}
+
+/* State is kept apart from the arena, so that it outlives a resize and a shared arena. One that can grow moves only
+ * when a run needs that, and its pages cost nothing until they are written. */
+wb_status wb_fit_state(wb_session *session, bool is_running) {
   for (int32_t i = 0; i < session->network->buffers.count; i++) {
     const wb_buffer_record *record = state_record(session, i);
+    if (!record || (record->rows && !is_running)) continue;
     wb_buffer *buffer = &session->buffers[i];
-    if (!record || (buffer->held && buffer->held_bytes == buffer->bytes)) continue;
+    const int64_t origin = wb_dim_value(session, record->origin);
+    if (buffer->held && buffer->held_bytes == buffer->bytes && buffer->held_origin == origin) continue;
     WB_REQUIRE(record->rows || buffer->offset + buffer->bytes <= session->model->weight_bytes);
-    char *memory = calloc((size_t)buffer->bytes + 1, 1);
+    char *memory = wb_map_memory((size_t)buffer->bytes + 1, false);
     if (!memory) return wb_fail(WB_ERROR_MEMORY, "%zu bytes of state cannot be allocated", (size_t)buffer->bytes);
     if (!record->rows) memcpy(memory, session->model->weights + buffer->offset, (size_t)buffer->bytes);
-    const int64_t rows = buffer->held ? wb_dim_value(session, record->rows) : 0;
-    if (WB_KEEPS_SIZES && rows > 0) {
-      const ptrdiff_t before = (ptrdiff_t)(buffer->held_bytes / rows), after = (ptrdiff_t)(buffer->bytes / rows);
-      for (ptrdiff_t row = 0; before && after && row < rows; row++)
-        memcpy(memory + row * after, buffer->held + row * before, (size_t)wb_min(before, after));
-    }
-    free(buffer->held);
+    if (WB_KEEPS_SIZES && buffer->held)
+      keep_overlap(memory, buffer, wb_dim_value(session, record->rows), origin - buffer->held_origin);
+    wb_release_state(buffer);
     buffer->held = memory;
     buffer->held_bytes = buffer->bytes;
+    buffer->held_origin = origin;
   }
   return WB_OK;
 }
@@ -65,9 +78,8 @@ void wb_reset(wb_session *session) {
       memcpy(buffer->held, session->model->weights + buffer->offset, (size_t)buffer->held_bytes);
       continue;
     }
-    free(buffer->held);
-    buffer->held = NULL;
-    session->has_outgrown_layout = true;
+    wb_release_state(buffer);
+    session->addresses_stale = true;
   }
 }
 

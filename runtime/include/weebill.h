@@ -155,6 +155,15 @@ WB_API wb_status wb_set_input(wb_session *session, int index, const void *data, 
  */
 WB_API wb_status wb_run(wb_session *session);
 
+typedef struct {
+  void *data;
+  size_t bytes;
+} wb_memory;
+
+/* Like wb_run, with memory for each output, or NULL, to spare the caller a copy. An output is computed there if that is
+ * aligned to 64 bytes and has just its size, and the model and the backend allow it. Its `data` says where it is. */
+WB_API wb_status wb_run_into(wb_session *session, const wb_memory *outputs);
+
 /* Computes only what these outputs need and has not been computed since the last wb_set_input. */
 WB_API wb_status wb_run_outputs(wb_session *session, const int *indices, int count);
 

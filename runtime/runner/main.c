@@ -7,6 +7,7 @@
 static const char usage[] =
     "usage: wb-run MODEL.wb INPUT... [OPTION...]\n"
     "Runs a model on .npy files or binary PPM or PGM images, one for each input, in the model's order.\n"
+    "Further files are for further runs, which carry the state. The last run is the one that is timed and saved.\n"
     "  -o DIR           write the outputs as DIR/0.npy, DIR/1.npy, ...\n"
     "  --threads N      default: one for each big core, within the CPU quota\n"
     "  --affinity LIST  the processors to run on, as in 0,4-7, or all\n"
@@ -102,12 +103,17 @@ static command parse(int count, char **words) {
   return c;
 }
 
-static wb_tensor_info *read_inputs(const wb_session *session, char **paths, int count) {
-  int expected = 0;
-  while (wb_input(session, expected)) expected++;
-  if (count != expected) fail("the model needs a file for each input: it has %d, but %d are given", expected, count);
+static int count_inputs(const wb_session *session, int files) {
+  int count = 0;
+  while (wb_input(session, count)) count++;
+  if (files != count && (!files || !count || files % count))
+    fail("the model needs a file for each input: it has %d, but %d are given", count, files);
+  return count;
+}
+
+static wb_tensor_info *read_inputs(const wb_session *session, char **paths, int count, int inputs) {
   wb_tensor_info *arrays = reallocate(NULL, (size_t)count, sizeof *arrays);
-  for (int i = 0; i < count; i++) arrays[i] = read_array(paths[i], wb_input(session, i));
+  for (int i = 0; i < count; i++) arrays[i] = read_array(paths[i], wb_input(session, i % inputs));
   return arrays;
 }
 
@@ -148,10 +154,16 @@ int main(int count, char **words) {
   wb_set_seed(session, (uint64_t)c.seed);
 
   const double before_reading = milliseconds();
-  wb_tensor_info *inputs = read_inputs(session, c.files + 1, c.file_count - 1);
+  const int files = c.file_count - 1, input_count = count_inputs(session, files);
+  wb_tensor_info *inputs = read_inputs(session, c.files + 1, files, input_count);
   const double reading = milliseconds() - before_reading;
-  set_inputs(session, inputs, c.file_count - 1);
+  set_inputs(session, inputs, input_count);
   timing times = {.ready_ms = milliseconds() - start - reading, .warmup = c.warmup};
+
+  for (int next = input_count; next < files; next += input_count) {
+    check(wb_run(session));
+    set_inputs(session, inputs + next, input_count);
+  }
 
   folder outputs = {0}, dumps = {0};
   open_folders(&c, session, &outputs, &dumps);
@@ -163,7 +175,7 @@ int main(int count, char **words) {
   close_folder(&dumps);
   close_folder(&outputs);
 
-  for (int i = 0; i < c.file_count - 1; i++) free(inputs[i].data);
+  for (int i = 0; i < files; i++) free(inputs[i].data);
   free(inputs);
   free(times.samples);
   wb_session_free(session);

@@ -4,8 +4,17 @@
 /* Bounds the memory of the samples when a short model is given a long time. */
 enum { MAX_EXTRA_SAMPLES = 1 << 20 };
 
+/* Each run finds the cache as the first one did. */
+static void cut_back(wb_session *session, int64_t length) {
+  if (wb_cache_length(session) > length) check(wb_truncate_cache(session, length));
+}
+
 void measure(timing *times, wb_session *session, size_t repeat, double seconds, bool layers) {
-  for (int i = 0; i < times->warmup; i++) check(wb_run(session));
+  const int64_t length = wb_cache_length(session);
+  for (int i = 0; i < times->warmup; i++) {
+    cut_back(session, length);
+    check(wb_run(session));
+  }
   while (layers && wb_step(session, (int)times->steps)) times->steps++;
   wb_set_profiling(session, layers);
   const size_t columns = 1 + times->steps;
@@ -15,6 +24,7 @@ void measure(timing *times, wb_session *session, size_t repeat, double seconds, 
       times->samples = reallocate(times->samples, 2 * times->runs + 1, columns * sizeof(double));
     }
     double *row = times->samples + times->runs++ * columns;
+    cut_back(session, length);
     const double start = milliseconds();
     check(wb_run(session));
     row[0] = milliseconds() - start;

@@ -328,3 +328,34 @@ def test_bench_and_compare_start_from_an_empty_cache():
         assert weebill.bench(compiled(max_cache=70), feed, repeat=20, layers=layers).runs == 20
     for keywords in ({}, {"last": ["logits"]}):
         assert weebill.compare(decoder(), feed=feed, state="auto", **keywords).first_difference is None
+
+
+@pytest.mark.parametrize("length", [1400, "m"])
+def test_a_large_window_slides_in_place(length):
+    body = "all = Concat<axis=1>(past, x) y = ReduceSum(all, axis) present = Slice(all, start, end, axis)"
+    constants = {"axis": [1], "start": [-1400], "end": [2**62]}
+    model = parse(body, {"x": (2, "n", 6), "past": (2, length, 6)}, constants, ["y", "present"])
+    executor = LocalExecutor(model, state={"past": "present"})
+    feeds = [{"x": RNG.integers(-9, 9, (2, count, 6)).astype(np.float32)} for count in (1399, 255, 1, 1, 700, 0, 3, 3)]
+    first = {"past": np.zeros((2, 0 if length == "m" else length, 6), np.float32)}
+
+    for _ in range(2):
+        assert_carries(executor.run, model, {"past": "present"}, feeds, first)
+        sizes = []
+        executor._run_with_hook(feeds[-1], lambda *seen, sizes=sizes: sizes.append(seen[3].contents.bytes))
+        assert max(sizes) == feeds[-1]["x"].nbytes
+        executor.reset()
+
+
+def test_large_outputs_are_new_arrays_in_each_run():
+    body = "y = Neg(x) same = Identity(y) part = Slice(y, start, end) places = NonZero(x)"
+    model = parse(body, {"x": ("n",)}, {"start": [3], "end": [9]}, ["y", "same", "part", "places"])
+    session, feeds = (
+        weebill.Session(model),
+        [{"x": weights(size).clip(0) * sign} for size in (40000, 50000) for sign in (1, -2)],
+    )
+    runs = [session.run(feed) for feed in feeds] + [session.run(feeds[-1], ["part"])]
+    assert not np.shares_memory(runs[0]["y"], runs[0]["same"])
+    for feed, outputs in zip(feeds, runs, strict=False):
+        assert_close(outputs.values(), reference_session(model).run(None, feed))
+    assert_close([runs[-1]["part"]], [runs[-2]["part"]])

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support import deployment, vision_models
+from support.decoder_models import Peer, decoder, token_feed
 from support.graph_models import Net
 from support.onnx_models import parse
 
@@ -144,3 +145,13 @@ def test_a_signal_leaves_no_half_file():
 def test_a_mapped_model_gives_the_same():
     wb_run("m.wb", "x.npy", "--map", "-o", "out")
     np.testing.assert_allclose(np.load("out/0.npy"), Y, rtol=1e-5)
+
+
+def test_runs_in_a_row_carry_the_cache_and_repeats_start_where_the_last_did():
+    weebill.compile(decoder(), state="auto", last=["logits"], max_cache=6).save("m.wb")
+    feeds, peer = [token_feed([3, 1, 4, 1], 0), token_feed([5], 4), token_feed([9], 5)], Peer(decoder())
+    arrays = {f"{name}{run}.npy": array for run, feed in enumerate(feeds) for name, array in feed.items()}
+    for file, array in arrays.items():
+        np.save(file, array)
+    wb_run("m.wb", *arrays, "--repeat", 3, "--warmup", 2, "-o", ".")
+    np.testing.assert_allclose(np.load("0.npy"), [peer.logits(feed) for feed in feeds][-1], 0, 1e-3, False, strict=True)

@@ -5,6 +5,7 @@ import pytest
 from support.firmware import CLANG, GCC, check_together, emulated, make_case, on_this_machine, require_tools
 from support.firmware_models import integer_lstm, keyword_spotter, tall_network
 from support.graph_models import Net
+from support.onnx_models import Input, parse
 from support.tflite_models import feeds_for, pack, run_micro
 
 import weebill
@@ -79,6 +80,17 @@ def test_state_and_branches():
     feeds = np.array([[[-1, 2, 3]], [[2, 2, 2]], [[-4, 0, 1]]], np.float32)
     outputs = on_this_machine(exported(net.done(state.next)), feeds)
     np.testing.assert_array_equal(outputs, [[[0.5, 0, 6]], [[1, 0, 12]], [[-3, 0, 13]]])
+
+
+def test_state_that_is_tied_when_compiling():
+    body = "h_out = Add(h, x) cache_out = ScatterND(cache, at, h_out) y = ReduceSum(cache_out, zero)"
+    inputs = {"x": (1, 2), "at": Input((1, 1), np.int64), "h": (1, 2), "cache": (3, 2)}
+    model = weebill.compile(
+        parse(body, inputs, {"zero": [0]}, ["y", "h_out", "cache_out"]), state="auto", target="cortex-m4"
+    )
+    feeds = [[np.float32([[1, 10]]), np.array([[at]])] for at in (0, 2, 0)]
+    outputs = on_this_machine(export(reader.read(bytes(model)), ExportOptions("cortex-m4")), feeds)
+    np.testing.assert_array_equal(outputs, [[[[1, 10]]], [[[3, 30]]], [[[5, 50]]]])
 
 
 def test_an_index_out_of_range_ends_the_run():

@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from support import builds
-from support.graph_models import Net
+from support.graph_models import Net, cache
 from support.options import AVX2
 
 from weebill.backends.cpu import writer
@@ -30,10 +30,15 @@ def lookup():
     return net.done(net.add(ops.Gather(0), net.constant([10, 20, 30], np.float32), net.data(1, dtype=np.int32)))
 
 
+def caching():
+    net = Net()
+    return net.done(cache(net, net.data(1, 100)))
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    graphs = {"fixed": doubling(100000), "free": doubling(dims.symbol("n")), "lookup": lookup()}
-    path = tmp_path_factory.mktemp("api") / "three networks.wb"
+    graphs = {"fixed": doubling(100000), "free": doubling(dims.symbol("n")), "lookup": lookup(), "cache": caching()}
+    path = tmp_path_factory.mktemp("api") / "four networks.wb"
     path.write_bytes(writer.write({name: lower(graph, AVX2) for name, graph in graphs.items()}))
     return path
 

@@ -111,7 +111,7 @@ def encoder(bands):
     body = """pooled = AveragePool<kernel_shape=[100], strides=[100]>(input_features)
         frames = Transpose<perm=[0, 2, 1]>(pooled)
         last_hidden_state = MatMul(frames, w)"""
-    mixing = np.random.default_rng(0).uniform(-1, 1, (bands, WIDTH)).astype(np.float32)
+    mixing = np.random.default_rng(0).uniform(-0.2, 0.2, (bands, WIDTH)).astype(np.float32)
     return parse(body, {"input_features": ("batch", bands, 3000)}, {"w": mixing}, ["last_hidden_state"])
 
 

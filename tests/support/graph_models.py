@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from weebill.formats.importer import zeros_for
 from weebill.ir import ops
 from weebill.ir.graph import dims
 from weebill.ir.graph.evaluate import Evaluator
@@ -98,3 +99,15 @@ def checked(graph, run=optimize, steps=0):
             assert difference.max(initial=0) <= steps
             assert np.count_nonzero(difference) <= 1 + 0.05 * difference.size
     return result
+
+
+def cache(net, new, window=None):
+    """A state that each run extends by `new` along axis 1, and then cuts to its last `window` positions."""
+    past = dims.symbol(f"past{len(net.graph.states)}")
+    state = net.state(str(past), np.zeros((0,) * new.rank, new.dtype))
+    state.current.shape, state.axis, state.limit = (new.shape[0], past, *new.shape[2:]), 1, 1000
+    state.initial = zeros_for(state.current)
+    joined = net.concat([state.current, new], 1)
+    kept = joined.shape[1] if window is None else dims.minimum(joined.shape[1], window)
+    state.next = net.slice(joined, 1, joined.shape[1] - kept, kept)
+    return joined

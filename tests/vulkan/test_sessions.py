@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from support import vulkan
-from support.graph_models import Net
+from support.graph_models import Net, cache
 
 import weebill
 from weebill.ir import ops
@@ -91,6 +91,14 @@ def test_state_outlives_runs_and_resizes_until_a_reset(either):
     assert vulkan.reasons(session) == []
     session.reset()
     assert_close(session.run(feeds[0]), weebill.Session(graph).run(feeds[0]))
+
+
+def test_caches_grow_and_slide(either):
+    net = Net()
+    new = softmax(net, net.data(2, N, 8))
+    graph = net.done(*(softmax(net, cache(net, new, window)) for window in (None, 9)))
+    session = agree(graph, either, [{"x0": noise(2, rows, 8, seed=rows)} for rows in (3, 1, 70, 1, 200, 2)])
+    assert vulkan.reasons(session) == [] and session.cache_length == 277
 
 
 def test_loops_and_branches_replay_their_bodies(lavapipe):

@@ -12,6 +12,7 @@ import weebill
 from weebill.support.errors import Error
 
 MAX_RANK = 8
+ALIGNMENT = 64
 TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "bool")
 DTYPES = tuple(map(np.dtype, TYPES))
 
@@ -34,6 +35,10 @@ _TensorList = POINTER(POINTER(TensorInfo))
 CustomFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_char_p, _TensorList, c_int, _TensorList, c_int)
 StepHook = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_int, POINTER(TensorInfo), POINTER(c_int64))
 StopCheck = ctypes.CFUNCTYPE(c_int, c_void_p)
+
+
+class Memory(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("bytes", c_size_t))
 
 
 class CustomOperator(ctypes.Structure):
@@ -97,6 +102,7 @@ _SIGNATURES = {
     "wb_metadata_key": (c_char_p, c_void_p, c_int),
     "wb_set_input": (c_int, c_void_p, c_int, c_void_p, c_size_t),
     "wb_run": (c_int, c_void_p),
+    "wb_run_into": (c_int, c_void_p, POINTER(Memory)),
     "wb_run_outputs": (c_int, c_void_p, POINTER(c_int), c_int),
     "wb_set_stop_check": (None, c_void_p, StopCheck, c_void_p),
     "wb_reset": (None, c_void_p),
@@ -149,6 +155,18 @@ def copy_of(info: TensorInfo) -> np.ndarray:
     if size := info.bytes:
         ctypes.memmove(address_of(array), info.data, size)
     return array
+
+
+def offer_room(info: TensorInfo, offer: Memory) -> np.ndarray:
+    """New bytes that `wb_run_into` can compute the output in."""
+    room = np.empty(info.bytes + ALIGNMENT, np.uint8)
+    address = address_of(room)
+    offer.data, offer.bytes = address + -address % ALIGNMENT, info.bytes
+    return room[-address % ALIGNMENT :]
+
+
+def take_output(info: TensorInfo, offer: Memory, room: np.ndarray) -> np.ndarray:
+    return np.ndarray(info.shape[: info.rank], DTYPES[info.type], room) if info.data == offer.data else copy_of(info)
 
 
 def reader_of(info: TensorInfo, data_decides_sizes: bool) -> Callable[[], np.ndarray]:

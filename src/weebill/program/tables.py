@@ -59,12 +59,14 @@ class Dim(Record, code=2):
 
 @dataclass(kw_only=True)
 class Buffer(Record, code=3):
-    """A state with `rows` starts as zeros. When its size changes, each of those equal parts keeps its first bytes."""
+    """A state with `rows` starts as zeros, and has that many equal parts. Each is the bytes of a longer row from
+    `origin` on, and keeps those that it still has when the sizes change."""
 
     place: int = fields.choice(Place)
     offset: Any = fields.dim()
     bytes: Any = fields.dim()
     rows: Any = fields.dim()
+    origin: Any = fields.dim()
 
 
 @dataclass(kw_only=True)

@@ -55,7 +55,8 @@ class Buffer:
     size: Dim  # in bytes
     data: np.ndarray | None = None  # of weights, or a state's first contents
     offset: Dim = 0  # in its place, if it was read from a file
-    rows: Dim = 0  # of a state with free sizes: see `tables.Buffer`
+    rows: Dim = 0  # of a state that grows or slides: see `tables.Buffer`
+    origin: Dim = 0
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 /* The C API, used as a program would. `api CHECK FILE` runs one check on the file that test_api.py writes:
- * "fixed" and "free" give y0 = 2 * x0 and y1 = exp(x0); "lookup" gathers from three numbers. */
+ * "fixed" and "free" give y0 = 2 * x0 and y1 = exp(x0); "lookup" gathers from three numbers;
+ * "cache" gives all the rows of 100 that it was given, and holds up to 10. */
 #define _DEFAULT_SOURCE
 #include <fenv.h>
 #include <math.h>
@@ -63,7 +64,7 @@ static void expect_doubling(wb_session *session, float first) {
 
 static void describes(void) {
   EXPECT(!strcmp(wb_model_network(model, 0), "fixed") && !strcmp(wb_model_network(model, 2), "lookup"));
-  EXPECT(!wb_model_network(model, 3) && !wb_model_network(model, -1));
+  EXPECT(!wb_model_network(model, 4) && !wb_model_network(model, -1));
   wb_session *session;
   OK(wb_session_create(model, NULL, &session));
   const wb_tensor_info *x = wb_input(session, 0);
@@ -249,6 +250,42 @@ static void forks(void) {
   wb_session_free(alone), wb_session_free(shared);
 }
 
+static void keeps_a_cache_beside_a_shared_arena(void) {
+  static _Alignas(64) char arena[8000];
+  wb_session *session = open_session("cache", 1, 1), *other = open_session("lookup", 1, 0);
+  EXPECT(wb_cache_length(session) == 0 && wb_cache_length(other) == -1);
+  FAILS(wb_truncate_cache(other, 0), WB_ERROR_ARGUMENT, "no cache");
+  float x[100] = {0};
+  OK(wb_set_arena(session, arena, wb_arena_bytes(session)));
+  OK(wb_set_input(session, 0, x, sizeof x));
+  OK(wb_run(session));
+  FAILS(wb_run(session), WB_ERROR_MEMORY, "need an arena");
+  OK(wb_set_arena(session, arena, sizeof arena));
+  for (x[0] = 1; x[0] < 10; x[0]++) {
+    memset(arena, 0xFF, sizeof arena);
+    OK(wb_run(session));
+  }
+  FAILS(wb_run(session), WB_ERROR_SHAPE, "limit of 1000 positions");
+  OK(wb_truncate_cache(session, 300));
+  OK(wb_run_outputs(session, (int[]){0}, 1));
+  OK(wb_run_outputs(session, (int[]){0}, 1));
+  const float *y = wb_output(session, 0)->data;
+  EXPECT(wb_cache_length(session) == 400 && wb_output(session, 0)->shape[1] == 400 && y[200] == 2 && y[300] == 10);
+  wb_session_free(session), wb_session_free(other);
+}
+
+static void computes_in_the_callers_memory(void) {
+  static _Alignas(64) float x[COUNT] = {3}, y[2][COUNT];
+  wb_session *session = open_session("fixed", 2, 0);
+  OK(wb_set_input(session, 0, x, sizeof x));
+  OK(wb_run_into(session, (wb_memory[]){{y[0], sizeof x}, {y[1], sizeof x - 4}}));
+  EXPECT(wb_output(session, 0)->data == y[0] && y[0][0] == 6);
+  EXPECT(y[1][1] == 0 && ((const float *)wb_output(session, 1)->data)[1] == 1);
+  expect_doubling(session, 7);
+  EXPECT(y[0][0] == 6);
+  wb_session_free(session);
+}
+
 int main(int count, char **arguments) {
   EXPECT(count == 3);
   OK(wb_model_load(path = arguments[2], &model));
@@ -266,5 +303,7 @@ int main(int count, char **arguments) {
   CHECK(allocates_nothing_in_a_run);
   CHECK(keeps_the_callers_float_mode);
   CHECK(forks);
+  CHECK(keeps_a_cache_beside_a_shared_arena);
+  CHECK(computes_in_the_callers_memory);
   return 2;
 }

@@ -101,6 +101,7 @@ __attribute__((no_sanitize("coverage", "address"))) static char *filled(size_t b
 
 /* In one arena, or among the weights, an overrun would only reach the next buffer. */
 static void move_buffers_apart(wb_session *session) {
+  if (wb_fit_state(session, true) != WB_OK) return;
   wb_update_addresses(session);
   for (int32_t i = 0; i < session->network->buffers.count; i++) {
     wb_buffer *buffer = &session->buffers[i];
@@ -184,7 +185,8 @@ static void run(wb_session *session, const choices *chosen, int round) {
   for (int i = 0; wb_output(session, i) && !(round && i); i++) read_all(wb_output(session, i));
   for (int i = 0; wb_step(session, i); i++) sink = strlen(wb_step(session, i)->kernel);
   for (int i = 0; wb_metadata_key(session, i); i++) sink = strlen(wb_metadata(session, wb_metadata_key(session, i)));
-  wb_reset(session);
+  if (chosen->filling & 4) wb_reset(session);
+  if (chosen->filling & 8) wb_truncate_cache(session, wb_cache_length(session) / 2);
 }
 
 static void try_model(const wb_model *model, const choices *chosen) {

@@ -6,6 +6,7 @@ import numpy as np
 from support.block_cases import block_constants
 from support.compatibility import ROOT
 from support.fused_runs import inverted_residual
+from support.graph_models import cache
 
 from weebill.formats import text
 from weebill.formats.importer import ReadOptions
@@ -222,6 +223,14 @@ def block_lookup(s):
     return s.done(s.add(ops.BlockGather(4, 40, 16), *constants, s.constant([3, -1, 16], np.int32)))
 
 
+def growing_cache(s):
+    return s.done(cache(s, _floats(s, 2, 40, 3)))
+
+
+def sliding_cache(s):
+    return s.done(cache(s, _floats(s, 2, 300, 1), window=7))
+
+
 SOURCES = [
     elementwise,
     float32_convolutions,
@@ -242,4 +251,6 @@ SOURCES = [
     attention,
     dynamic_dense,
     block_lookup,
+    growing_cache,
+    sliding_cache,
 ]

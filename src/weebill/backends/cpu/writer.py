@@ -212,11 +212,12 @@ class _NetworkWriter:
 
     def _buffer(self, buffer: Buffer) -> int:
         if buffer not in self._buffers:
-            if buffer.data is not None:
-                offset: Dim = self.weights.add(buffer)
+            if buffer.rows != 0:
+                record = tables.Buffer(place=buffer.place, bytes=buffer.size, rows=buffer.rows, origin=buffer.origin)
             else:
-                offset = buffer.offset if buffer.place == Place.STATE else self._offsets[buffer]
-            self._record(tables.Buffer(place=buffer.place, offset=offset, bytes=_stored_size(buffer), rows=buffer.rows))
+                offset = self._offsets[buffer] if buffer.data is None else self.weights.add(buffer)
+                record = tables.Buffer(place=buffer.place, offset=offset, bytes=_stored_size(buffer))
+            self._record(record)
             self._buffers[buffer] = len(self._buffers)
         return self._buffers[buffer]
 

@@ -26,7 +26,7 @@ def lower(graph: Graph, options: CompileOptions) -> Program:
     program = Program(conditions=graph.conditions, metadata=graph.metadata)
     program.saves_memory, program.costs = options.saves_memory, options.target.costs
     program.inputs = [Port(x.name, View.new(x.dtype, x.shape, Place.INPUT), x.quantization) for x in graph.inputs]
-    states = StateViews(graph, program)
+    states = StateViews(graph, program, may_slide=not options.is_firmware and not options.saves_memory)
     lowering = Lowering(graph, options, program.operations, states.homes)
     lowering.views.update(zip(graph.inputs, (port.view for port in program.inputs), strict=True))
     lowering.views.update(states.currents)

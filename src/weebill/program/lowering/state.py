@@ -1,5 +1,7 @@
 """Gives each state its memory, and finds those whose next value can be computed where the present one lies."""
 
+from collections.abc import Sequence
+
 from weebill.ir import ops
 from weebill.ir.graph import Dim, Graph, Node, State, Value, dims
 from weebill.ir.ops.movement import with_size
@@ -7,31 +9,34 @@ from weebill.passes.match import MAX_DEPTH, made_by
 from weebill.program.lowering.placement import offers
 from weebill.program.program import Program
 from weebill.program.tables import Check, KeptSize, Place
-from weebill.program.views import View
+from weebill.program.views import View, typical
 
 FIRST_CAPACITY = 64
+MIN_SLIDING_BYTES = 1 << 16  # a smaller window is copied faster than the steps that read it are prepared again
+SLIDING_ROOM = 256  # positions that a window moves on by before it is copied back
 
 
 class StateViews:
     """Where each state is read and where its next value goes. It adds the sizes that the session keeps to `program`."""
 
-    def __init__(self, graph: Graph, program: Program) -> None:
+    def __init__(self, graph: Graph, program: Program, may_slide: bool) -> None:
         self.currents: dict[Value, View] = {}
         self.targets: list[View] = []
         self.homes: dict[Value, View] = {}
+        self._program = program
+        self._names: dict[Dim, str] = {}
         lengths = {s.current.shape[s.axis]: (s.next.shape[s.axis], s.limit) for s in graph.states if s.axis is not None}
         scattered, extended = _scattered_in_place(graph), []
         for state in graph.states:
-            current, target = _views(state)
+            current, target = (self._sliding_views(state) if may_slide else None) or self._views(state)
             self.currents[state.current] = current
             self.targets.append(target)
-            extended.append(_leaves_in_place(state.next, target, state.current, current, list(lengths), MAX_DEPTH))
+            extended.append(_leaves_in_place(state.next, target, state.current, current, list(lengths)))
             if extended[-1] or state in scattered:
                 self.homes.setdefault(state.next, target)
         for length, (after, limit) in lengths.items():
             can_be_cut = len(lengths) == 1 and all(extended)
             program.kept_sizes.append(KeptSize(size=length, next=after, is_length=True, can_be_cut=can_be_cut))
-            program.capacities[str(_capacity(length))] = _doubled_until(dims.maximum(length, after), limit)
             message = (
                 f"the cache would pass its limit of {limit} positions: "
                 "reset or truncate it, or compile with a larger --max-cache (max_cache=)"
@@ -39,9 +44,39 @@ class StateViews:
             program.state_checks.append(Check(left=limit, right=after, message=message))
         _hold_free_sizes(graph.states, program)
 
+    def _views(self, state: State) -> tuple[View, View]:
+        x, axis = state.current, state.axis
+        if axis is None:
+            view = View.of(state.initial, Place.STATE) if dims.is_static(x.shape) else _zeros(x, 0, x.shape[0])
+            return view, view
+        before, after = x.shape[axis], state.next.shape[axis]
+        whole = _zeros(x, axis, self._named(_doubled_until(dims.maximum(before, after), state.limit)))
+        return whole.sliced(axis, 0, before), whole.sliced(axis, 0, after)
 
-def _capacity(length: Dim) -> Dim:
-    return dims.symbol(f"capacity for {length}")
+    def _sliding_views(self, state: State) -> tuple[View, View] | None:
+        """A state that is extended and then loses its first positions is a window that moves on through its memory."""
+        x, cut = state.current, made_by(state.next, ops.Slice)
+        if not cut or cut.op.step != 1 or state.axis not in (None, cut.op.axis) or state.initial.any():
+            return None
+        axis, joined = cut.op.axis, cut.x.shape[cut.op.axis]
+        if state.axis is None and typical(dims.product(x.shape)) * x.dtype.itemsize < MIN_SLIDING_BYTES:
+            return None
+        dropped = dims.symbol(f"all dropped by {cut.op.start}")
+        whole = _zeros(x, axis, self._named(dims.ceil_divide(joined, SLIDING_ROOM) * SLIDING_ROOM + SLIDING_ROOM))
+        whole.buffer.origin = dropped // SLIDING_ROOM * SLIDING_ROOM * whole.strides[axis] * x.dtype.itemsize
+        current, home = (whole.sliced(axis, dropped % SLIDING_ROOM, size) for size in (x.shape[axis], joined))
+        if dims.counts([joined, cut.op.start]) or cut.x in self.homes or not _leaves_in_place(cut.x, home, x, current):
+            return None
+        self.homes[cut.x] = home
+        if all(kept.size != dropped for kept in self._program.kept_sizes):
+            self._program.kept_sizes.append(KeptSize(size=dropped, next=dropped + cut.op.start))
+        return current, home.sliced(axis, cut.op.start, cut.op.count)
+
+    def _named(self, capacity: Dim) -> Dim:
+        """A symbol for it, which keeps the formulas of strides short."""
+        name = self._names.setdefault(capacity, f"capacity {len(self._names)}")
+        self._program.capacities[name] = capacity
+        return dims.symbol(name)
 
 
 def _doubled_until(needed: Dim, limit: int) -> Dim:
@@ -54,16 +89,11 @@ def _doubled_until(needed: Dim, limit: int) -> Dim:
     return capacity
 
 
-def _views(state: State) -> tuple[View, View]:
-    x, axis = state.current, state.axis
-    if dims.is_static(x.shape):
-        view = View.of(state.initial, Place.STATE)
-        return view, view
-    whole = View.new(x.dtype, x.shape if axis is None else with_size(x.shape, axis, _capacity(x.shape[axis])))
-    whole.buffer.place, whole.buffer.rows = Place.STATE, dims.product(x.shape[: axis or 0])
-    if axis is None:
-        return whole, whole
-    return whole.sliced(axis, 0, x.shape[axis]), whole.sliced(axis, 0, state.next.shape[axis])
+def _zeros(x: Value, axis: int, capacity: Dim) -> View:
+    """Memory for a state, with room on one axis."""
+    view = View.new(x.dtype, with_size(x.shape, axis, capacity), Place.STATE)
+    view.buffer.rows = dims.maximum(dims.product(x.shape[:axis]), 1)
+    return view
 
 
 def _hold_free_sizes(states: list[State], program: Program) -> None:
@@ -80,7 +110,9 @@ def _hold_free_sizes(states: list[State], program: Program) -> None:
         program.state_checks.append(Check(left=before * (before - size), right=0, equal=True, message=message))
 
 
-def _leaves_in_place(y: Value, home: View, x: Value, held: View, lengths: list[Dim], depth: int) -> bool:
+def _leaves_in_place(
+    y: Value, home: View, x: Value, held: View, lengths: Sequence[Dim] = (), depth: int = MAX_DEPTH
+) -> bool:
     """Whether computing `y` in `home` puts `x` just where it is held. Then a run that fails has lost nothing."""
     node = y.producer
     if y is x or not node or not depth:
@@ -99,7 +131,7 @@ def _leaves_in_place(y: Value, home: View, x: Value, held: View, lengths: list[D
     return otherwise and (then or is_filled_once)
 
 
-def _is_first_run(condition: Value, lengths: list[Dim]) -> bool:
+def _is_first_run(condition: Value, lengths: Sequence[Dim]) -> bool:
     """Whether it holds only while a cache is empty."""
     known = None if condition.symbolic is None else condition.symbolic.item()
     return known is not None and any(dims.substitute(known, {str(length): length + 1}) == 0 for length in lengths)

@@ -1,0 +1,72 @@
+"""Turn up to 30 seconds of speech into text, with Whisper (Xenova/whisper-tiny on Hugging Face).
+
+    pip install 'weebill[examples]'
+    python examples/transcribe.py speech.wav
+
+A folder from `optimum-cli export onnx --model openai/whisper-base FOLDER` serves as well.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+from huggingface_hub import snapshot_download
+from tokenizers import Tokenizer
+from transformers import WhisperFeatureExtractor
+
+import weebill
+
+REPOSITORY = "Xenova/whisper-tiny"
+ENCODER, DECODER = "encoder_model.onnx", "decoder_model_merged.onnx"
+
+
+def transcribe(decoder: weebill.Session, heard: np.ndarray, prompt: list[int], settings: dict) -> list[int]:
+    """Takes the likeliest token each time. The first run also computes the keys and values of what was heard."""
+    tokens, new = [], prompt
+    while decoder.cache_length + len(new) <= settings["max_length"]:
+        logits = decoder.run({"input_ids": [new], "encoder_hidden_states": heard})["logits"][0, -1]
+        logits[settings["suppress_tokens"]] = -np.inf
+        new = [int(logits.argmax())]
+        if new == [settings["eos_token_id"]]:
+            break
+        tokens += new
+    return tokens
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("sound", type=Path, help="a .wav file, at any rate")
+    parser.add_argument("--language", default="en", help="its code, such as en, de or zh")
+    parser.add_argument("--folder", type=Path, help="has Optimum's export of the model, so nothing is downloaded")
+    parser.add_argument("--tokens", action="store_true", help="also print the tokens' numbers")
+    arguments = parser.parse_args()
+    files = ["*.json", f"onnx/{ENCODER}", f"onnx/{DECODER}"]
+    folder = arguments.folder or Path(snapshot_download(REPOSITORY, allow_patterns=files))
+    models = folder / "onnx" if (folder / "onnx").is_dir() else folder
+
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    words = "startoftranscript", arguments.language, "transcribe", "notimestamps"
+    prompt = [tokenizer.token_to_id(f"<|{word}|>") for word in words]
+    if None in prompt:
+        parser.error(f"the model knows no language {arguments.language!r}")
+
+    extractor = WhisperFeatureExtractor.from_pretrained(folder)
+    channels, rate = soundfile.read(arguments.sound, dtype="float32", always_2d=True)
+    samples = soxr.resample(channels.mean(1), rate, extractor.sampling_rate)
+    if len(samples) > extractor.n_samples:
+        parser.error(f"{arguments.sound} is longer than the {extractor.chunk_length} seconds that the model hears")
+    features = extractor(samples, sampling_rate=extractor.sampling_rate, return_tensors="np").input_features
+
+    heard = weebill.Session(models / ENCODER).run({"input_features": features})["last_hidden_state"]
+    decoder = weebill.Session(weebill.compile(models / DECODER, state="auto", last=["logits"]))
+    tokens = transcribe(decoder, heard, prompt, json.loads((folder / "generation_config.json").read_text()))
+    print(tokenizer.decode(tokens).strip())
+    if arguments.tokens:
+        print(tokens)
+
+
+if __name__ == "__main__":
+    main()
