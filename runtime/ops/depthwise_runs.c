@@ -1,11 +1,12 @@
 #include "ops/depthwise_runs.h"
 
+#include "config.h"
 #include "platform/platform.h"
 
 /* The inputs and weights of a run, and the sums that wait for the epilogue, should stay in the first-level cache. */
 enum { RUN_BYTES = 16384, STRIP_SUMS = 4096, CACHE_LINE = 64, TILE_ROWS = 16, TILE_COLUMNS = 4 * WB_DEPTHWISE_RUN };
 enum { MIN_BLOCK_LINES = 2, MAX_BLOCK_LINES = 8 }; /* of one pixel's sums */
-enum { MAX_WHOLE_CHANNELS = 1024 };
+enum { MAX_WHOLE_CHANNELS = 1024, SET_CONFLICT_BYTES = 2048 };
 
 static void choose_kernel(wb_depthwise_by_runs *d, wb_epilogue_plan *epilogue, wb_plan *plan) {
   const wb_convolution_record *r = epilogue->record;
@@ -35,6 +36,17 @@ static void choose_runs(wb_depthwise_by_runs *d) {
   if (along->advance > 2 || (along->interval > 1 && along->outputs < along->interval * WB_DEPTHWISE_RUN / 2))
     d->most_taps = 1;
   if (d->most_taps == 1 || along->taps < 3) along->interval = 1;
+}
+
+/* Sliding reads a line of one pixel after another. That is slow if they share the cache's sets, or if the blocks of a
+ * strip leave each pixel's other lines for much later. */
+static bool slides_well(const wb_depthwise_by_runs *d, const wb_tensor *input) {
+  const wb_depthwise_axis *x = &d->along, *y = &d->across;
+  const bool has_window = x->taps == WB_SLIDING_TAPS && y->taps == x->taps && x->stride <= 2 &&
+                          y->stride == x->stride && x->dilation == 1 && y->dilation == 1;
+  const bool has_middle_rows = y->before <= 1 && (y->outputs - 1) * y->stride + 1 - y->before < y->inputs;
+  return input->type == WB_FLOAT32 && input->shape[3] >= WB_SLIDING_CHANNELS && has_window && has_middle_rows &&
+         d->block == input->shape[3] && d->epilogue->sums_are_output && x->input_bytes % SET_CONFLICT_BYTES;
 }
 
 /* The sums of a tile wait in scratch for the epilogue. Its rows, or its columns, stay long enough for whole runs. */
@@ -72,6 +84,8 @@ void wb_prepare_depthwise_runs(wb_depthwise_by_runs *d, wb_epilogue_plan *epilog
   /* A small window gains more from reading whole pixels in order, as x86's prefetchers like it. */
   if (WB_X86 && epilogue->sums_are_output && w->height * w->width <= 9 && channels <= MAX_WHOLE_CHANNELS)
     d->block = channels;
+  if (WB_X86) d->slides = plan->machine->isa & WB_ISA_AVX512 && slides_well(d, r->input);
+  if (WB_X86 && d->slides) plan->kernel = "f32_depthwise_3x3_avx512";
   /* Runs go down a tile. On a wide image, many rows would be too many streams for the prefetcher. */
   d->tile_rows = w->output_width > TILE_COLUMNS ? TILE_ROWS / 4 : TILE_ROWS;
   if (d->is_transposed) d->tile_rows = WB_DEPTHWISE_RUN * wb_min(d->along.interval, TILE_ROWS);
@@ -127,6 +141,12 @@ static void sum_tile(const wb_depthwise_by_runs *d, wb_depthwise_runs *runs, cha
   runs->top = across.begin * d->across.stride - d->across.before;
   runs->output_bytes = along.end - along.begin > interval ? along.bytes * interval : 0;
   runs->output_row_bytes = across.bytes;
+  if (WB_X86 && WB_CONVOLVES(FLOAT32) && d->slides) {
+    const wb_depthwise_axis *x = &d->along;
+    runs->outputs = along.end - along.begin, runs->output = sums;
+    wb_slide_depthwise(runs, &(wb_sliding_columns){along.begin * x->stride - x->before, x->inputs, x->input_bytes});
+    return;
+  }
   for (ptrdiff_t start = along.begin, length = WB_DEPTHWISE_RUN; start < along.end; start += interval * length) {
     if (WB_X86 && interval == 1) length = even_length(along.end - start);
     for (ptrdiff_t first = start; first < wb_min(start + interval, along.end); first++) {

@@ -56,5 +56,16 @@ static inline const char *wb_pixel_or_padding(const wb_depthwise_runs *d, const 
   return d->input + (y * d->input_row_bytes + piece->input + (output - piece->first_inside) * piece->column_bytes);
 }
 
+/* The input's columns: the one at which the first window starts, how many there are, and from one to the next. */
+typedef struct {
+  ptrdiff_t first, count, bytes;
+} wb_sliding_columns;
+
+enum { WB_SLIDING_TAPS = 3, WB_SLIDING_CHANNELS = 16 };
+
+/* For float32 on AVX-512, any number of outputs and no pieces. The window has no dilation, and one stride of 1 or 2.
+ * Its middle row is never padding. */
+void wb_slide_depthwise(const wb_depthwise_runs *, const wb_sliding_columns *);
+
 /* These take pieces of one tap. */
 void wb_f32_depthwise_rvv(const wb_depthwise_runs *), wb_integer_depthwise_rvv(const wb_depthwise_runs *);

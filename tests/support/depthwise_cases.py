@@ -81,6 +81,18 @@ def depthwise_of_floats(s, *layer):
     return float_product(s, window, x_shape, shape, shape[0])
 
 
+@family(list(itertools.product((1, 2), (1, 2, 7, 9, 22))))
+def depthwise_that_slides(s, stride, height):
+    """Each height of a group of rows, with padding above it, below it or neither."""
+    results = []
+    for pads in ((1, 1), (0, 1), (0, 0))[: min(height, 3)]:
+        channels = s.pick(16, 17, 40)
+        window, x_shape, shape = shapes_of((height, s.pick(3, 6, 35)), channels, (3, 3), stride, 1, pads)
+        y = s.add(ops.Conv(*window, channels), s.tensor(x_shape), s.random(*shape), s.random(channels))
+        results.append(s.clip(y, -1, 1.5) if s.pick(False, True) else s.map("prelu", y, np.float32(0.1)))
+    return results
+
+
 @family(list(itertools.product((4, 9, 11), (1, 2))))
 def depthwise_in_pieces(s, taps, stride):
     """A wide window is cut into pieces, and many channels into blocks."""

@@ -72,6 +72,10 @@ EMULATED void emulated_mask_storeu_ps(float *p, __mmask16 mask, __m512 a) {
   }
 }
 
+EMULATED __m512 emulated_mask3_fmadd_ps(__m512 a, __m512 b, __m512 sum, __mmask16 mask) {
+  return _mm512_mask_blend_ps(mask, sum, _mm512_fmadd_ps(a, b, sum));
+}
+
 EMULATED __m512i emulated_mask_loadu_epi8(__m512i others, uint64_t mask, const void *p) {
   for (int i = 0; i < 64; i++) {
     if (mask >> i & 1) ((uint8_t *)&others)[i] = ((const uint8_t *)p)[i];
@@ -118,6 +122,7 @@ EMULATED __m512 emulated_cvtph_ps(__m256i a) {
 #define _mm512_srai_epi32(a, bits) emulated_srav_epi32(a, _mm512_set1_epi32(bits))
 #define _mm512_maskz_loadu_ps emulated_maskz_loadu_ps
 #define _mm512_mask_storeu_ps emulated_mask_storeu_ps
+#define _mm512_mask3_fmadd_ps emulated_mask3_fmadd_ps
 #define _mm512_mask_loadu_epi8 emulated_mask_loadu_epi8
 #define _mm512_mask_storeu_epi8 emulated_mask_storeu_epi8
 #define _mm256_mask_storeu_epi8(p, mask, a) emulated_mask_storeu_epi8(p, mask, _mm512_castsi256_si512(a))
