@@ -18,7 +18,7 @@ typedef struct {
   wb_gemm_function storing_bytes[2]; /* for a whole pass, and for a partial one */
   wb_gemm_function few_outputs;
   wb_indirection input;
-  bool has_long_sums, skips_padding, copies_residual, weights_stay_cached;
+  bool has_long_sums, skips_padding, copies_residual, skips_lanes, weights_stay_cached;
 
   ptrdiff_t group_inputs, group_outputs, segments, depth_bytes, panel_bytes, group_bytes;
   ptrdiff_t block, blocks, parts, group_passes; /* a pass is the kernel's width of channels */
@@ -204,7 +204,11 @@ static wb_status prepare(void *state, wb_plan *plan) {
 
   c->sums_at = wb_reserve(plan, wb_min(c->block, r->output->shape[1]) * c->strip_channels, sizeof(int32_t));
   const ptrdiff_t tail = c->group_outputs % c->gemm->channels;
-  c->copies_residual = r->epilogue.residual && tail && tail != c->gemm->narrow_channels;
+  if (WB_X86) {
+    const bool has_masks = c->gemm->isa == WB_ISA_AVX512 && c->record.layout == WB_LAYOUT_FLOAT32;
+    c->skips_lanes = has_masks && !c->has_long_sums && !c->skips_padding;
+  }
+  c->copies_residual = !(WB_X86 && c->skips_lanes) && r->epilogue.residual && tail && tail != c->gemm->narrow_channels;
   c->residual_at = wb_reserve(plan, c->copies_residual ? c->block * c->gemm->channels : 0, sizeof(int32_t));
   const bool has_two_words = c->record.wide_words || c->skips_padding;
   const ptrdiff_t wide_sum_bytes = c->has_long_sums ? WB_LONG_SUM_BYTES : has_two_words ? sizeof(int64_t) : 0;
@@ -247,7 +251,8 @@ static void multiply(const conv *c, wb_gemm *g, char *scratch) {
 /* The sums go to the output, or to the strip behind those of `waiting` channels. Returns how many wait now. */
 static ptrdiff_t multiply_to_sums(const conv *c, wb_gemm *g, ptrdiff_t waiting, char *scratch) {
   const ptrdiff_t channels = (ptrdiff_t)g->channels, size = wb_type_bytes(c->epilogue.sum_type);
-  const bool is_whole = c->few_outputs || channels == c->gemm->channels || channels == c->gemm->narrow_channels;
+  bool is_whole = c->few_outputs || channels == c->gemm->channels || channels == c->gemm->narrow_channels;
+  if (WB_X86 && c->skips_lanes) is_whole = true, g->skipped_lanes = -channels & (WB_PANEL - 1);
   const bool writes_output = c->epilogue.sums_are_output && is_whole && !c->record.wide_words;
   if (!writes_output) {
     g->output = scratch + c->sums_at + waiting * size;

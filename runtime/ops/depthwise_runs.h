@@ -9,7 +9,7 @@ typedef struct {
   const wb_epilogue_plan *epilogue;
   wb_depthwise_axis along, across;          /* the runs */
   bool is_transposed;                       /* so that the runs go down the image */
-  bool slides; /* the window along whole rows of a tile, in place of runs */
+  bool slides;                              /* the window along whole rows of a tile, in place of runs */
   int weight_offset, most_taps;             /* of a piece */
   ptrdiff_t block, tile_rows, tile_columns; /* the channels and the pixels whose sums are made together */
   ptrdiff_t pieces_at, padding_at, sums_at;

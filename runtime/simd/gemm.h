@@ -26,8 +26,9 @@ typedef struct {
   const void *residual;
   ptrdiff_t residual_stride;
   bool clamps;
-  bool is_only_row;     /* of its layer, so a kernel may add in another order than it does for many */
-  bool wants_low_tiles; /* of WB_LOW_TILE rows, which take no residual or slope. Only AVX2's float32 has them */
+  bool is_only_row;      /* of its layer, so a kernel may add in another order than it does for many */
+  bool wants_low_tiles;  /* of WB_LOW_TILE rows, which take no residual or slope. Only AVX2's float32 has them */
+  uint8_t skipped_lanes; /* at the end of its width, which are then not touched. Only AVX-512's float32 has that */
   float low, high, slope;
 
   /* Two streams to prefetch, which need not be valid. Each advances by its step for four words of a tile. */

@@ -31,6 +31,24 @@ TARGET WB_ALWAYS_INLINE void store_three(char *output, const bytes16 *planes, in
     _mm_storeu_si128((__m128i *)output + result, blended);
   }
 }
+
+WB_TARGET_AVX512 static void interleave_words(char *output, const char *input, ptrdiff_t plane_bytes, ptrdiff_t bytes) {
+  enum { LANES = 16 };
+  int32_t of_two[3][LANES], with_third[3][LANES];
+  FOR_UNROLLED(result, 3) FOR_UNROLLED(lane, LANES) {
+    const int pixel = (result * LANES + lane) / 3, plane = (result * LANES + lane) % 3;
+    of_two[result][lane] = plane * LANES + pixel, with_third[result][lane] = plane == 2 ? LANES + pixel : lane;
+  }
+  FOR_VECTORS(i, bytes, 4 * LANES) {
+    __m512i planes[3];
+    FOR_UNROLLED(plane, 3) planes[plane] = _mm512_loadu_si512(input + plane * plane_bytes + i);
+    FOR_UNROLLED(result, 3) {
+      const __m512i two = _mm512_permutex2var_epi32(planes[0], _mm512_loadu_si512(of_two[result]), planes[1]);
+      const __m512i three = _mm512_permutex2var_epi32(two, _mm512_loadu_si512(with_third[result]), planes[2]);
+      _mm512_storeu_si512(output + 3 * i + result * 4 * LANES, three);
+    }
+  }
+}
 #else
 #define TARGET
 #define ISA (WB_ISA_NEON | WB_ISA_NEON32)
@@ -84,6 +102,12 @@ TARGET static void flip_rows(char *output, wb_bytes input, ptrdiff_t rows, ptrdi
 bool wb_interleave_three(unsigned isa, char *output, const char *input, ptrdiff_t plane_bytes, ptrdiff_t pixels,
                          ptrdiff_t size, uint8_t flip) {
   if (!(isa & ISA) || pixels * size < 16) return false;
+#if WB_X86
+  if (isa & WB_ISA_AVX512 && size == 4 && pixels >= 16) {
+    interleave_words(output, input, plane_bytes, pixels * size);
+    return true;
+  }
+#endif
   interleave(output, input, plane_bytes, pixels * size, size, flip);
   return true;
 }

@@ -44,6 +44,7 @@ BUILT_BY_ZIG = [
 ]
 DEPTHWISE_KERNELS = {
     **{isa: {f"integer_depthwise_{isa}"} for isa in ("avx2", "avxvnni", "neon")},
+    "avx512": {"f32_depthwise_3x3_avx512"},
     "avx512vnni": {"integer_depthwise_avx512vnni", "integer_depthwise_3x3_avx512vnni"},
     "neondot": {"integer_depthwise_neondot"},
     "neon32": {"integer_depthwise_neon"},

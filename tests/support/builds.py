@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import platform
+import re
 import shutil
 import struct
 import subprocess
@@ -188,9 +189,11 @@ def emulated_driver():
     require(Path("/usr/include/simde/x86/avx512.h").exists(), "libsimde-dev")
     emulation = "-mavx2", "-mfma", "-mf16c", "-Wno-psabi", '-DWB_EMULATED_INTRINSICS="emulated_intrinsics.h"'
     compiler = [tool("gcc", "gcc"), "-Og", "-DWB_DEBUG", *emulation]
-    affected = {"avx512.c", "depthwise_avxvnni.c", "depthwise_avx512vnni.c", "gemm_kernels.c", "processor.c"}
-    affected |= {"depthwise_columns.c", "dot_kernels.c"}
-    objects = _objects("emulated", compiler, {"avx2", *EMULATED}, lambda source: source.name in affected)
+
+    def is_affected(source):
+        return source.name == "processor.c" or re.search("WB_TARGET_AVX(512|VNNI)", source.read_text())
+
+    objects = _objects("emulated", compiler, {"avx2", *EMULATED}, is_affected)
     return _linked("emulated", compiler, "driver", *objects, _installed_library())
 
 

@@ -50,6 +50,13 @@ class Family:
     def store(self, address: str, value: str) -> str:
         raise NotImplementedError
 
+    def load_residual(self, address: str, is_last: bool) -> str:
+        """`is_last` of a row's vectors."""
+        return self.load(address)
+
+    def store_result(self, address: str, value: str, is_last: bool) -> str:
+        return self.store(address, value)
+
     def step(self, tile: Tile, index: int) -> Iterator[str]:
         """Accumulate the word at `k + word_bytes * index`."""
         raise NotImplementedError
@@ -181,7 +188,8 @@ class Family:
         yield f"const ptrdiff_t stride = {self.word_bytes} * g->output_stride;"
         yield "char *out = (char *)g->output + (ptrdiff_t)row * stride;"
         for row, vector in tile.cells:
-            yield (self.store(f"out + {row} * stride + {vector * self.vector_bytes}", f"c{row}_{vector}") + ";")
+            address = f"out + {row} * stride + {vector * self.vector_bytes}"
+            yield self.store_result(address, f"c{row}_{vector}", vector == tile.vectors - 1) + ";"
 
     def _segment(self, tile: Tile) -> Iterator[str]:
         for row in range(tile.rows):
@@ -211,7 +219,8 @@ class Family:
         for row, vector in tile.cells:
             element = f"(ptrdiff_t)(row + {row}) * g->residual_stride + {vector * self.lanes}"
             address = f"(const char *)g->residual + {self.word_bytes} * ({element})"
-            yield f"c{row}_{vector} = {self.call('add', f'c{row}_{vector}', self.load(address))};"
+            residual = self.load_residual(address, vector == tile.vectors - 1)
+            yield f"c{row}_{vector} = {self.call('add', f'c{row}_{vector}', residual)};"
 
     def _leak(self, tile: Tile) -> Iterator[str]:
         yield f"const {self.accumulator} slope = {self.call('splat', 'g->slope')};"

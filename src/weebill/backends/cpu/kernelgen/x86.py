@@ -363,6 +363,17 @@ class _Avx512(_X86):
 class F32Avx512(_Avx512, _Float):
     isa, accumulator = "avx512", "__m512"
 
+    def _each_tile(self, tile: Tile, body: Iterator[str]) -> Iterator[str]:
+        yield "const __mmask16 last_lanes = UINT16_MAX >> g->skipped_lanes;"
+        yield from super()._each_tile(tile, body)
+
+    def load_residual(self, address: str, is_last: bool) -> str:
+        return f"_mm512_maskz_loadu_ps(last_lanes, (const float *)({address}))" if is_last else self.load(address)
+
+    def store_result(self, address: str, value: str, is_last: bool) -> str:
+        masked = f"_mm512_mask_storeu_ps((float *)({address}), last_lanes, {value})"
+        return masked if is_last else self.store(address, value)
+
 
 class _Vnni(_Integer):
     """One instruction multiplies and accumulates a word."""
