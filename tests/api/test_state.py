@@ -131,7 +131,7 @@ def test_the_last_position_alone_is_computed():
     for feed in turns([1, 20], batch=2):
         whole.run(feed)
     saved = sum(step.multiply_adds for step in whole.steps()) - sum(step.multiply_adds for step in last.steps())
-    assert saved == 2 * 19 * WIDTH * (VOCABULARY + WIDTH)
+    assert saved == 2 * 19 * WIDTH * (VOCABULARY + 2 * WIDTH + 2 * 21)  # the queries, and their 21 keys and values
 
 
 def test_the_last_position_is_found_in_merged_rows_and_after_a_mean_of_all():

@@ -30,6 +30,7 @@ from weebill.passes.integer.saturation import scale_to_int16_by_programs
 from weebill.passes.integer.signedness import convolve_bytes_as
 from weebill.passes.large_pools import separate_large_pools
 from weebill.passes.narrow_weights import narrow_exact_weights
+from weebill.passes.one_position import compute_sliced_position
 from weebill.passes.shape_inference import pin_at_hints
 from weebill.passes.siblings import merge_narrow_heads
 from weebill.passes.transformers import fuse_transformer_layers
@@ -196,10 +197,11 @@ def _runtime_passes(chosen: CompileOptions) -> list[pipeline.Pass]:
     if chosen.is_firmware:
         return []
     if chosen.saves_memory:
-        return [fuse_dynamic_dense, fuse_transformer_layers]
+        return [fuse_dynamic_dense, fuse_transformer_layers, compute_sliced_position]
     passes: list[pipeline.Pass] = [
         fuse_dynamic_dense,
         fuse_transformer_layers,
+        compute_sliced_position,
         separate_large_pools,
         merge_narrow_heads,
         scale_to_int16_by_programs,
