@@ -41,6 +41,7 @@ def _onnx_models():
         "ocr": _classifier((1, 3, 48, "columns")),
         "keywords": _classifier((1, 1, 49, 10)),
         "cascade": parse(stages, {"x": IMAGE}),
+        "any_rank": parse("y = Softmax(x)", {"x": Input(None)}),
         "bert": parse("y = Mul(input_ids, attention_mask)", {"input_ids": tokens, "attention_mask": tokens}),
         "mish": _with_custom_operator("ScaledMish<gain = 2.0>"),
         "sort": _with_custom_operator("Sort"),

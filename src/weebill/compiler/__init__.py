@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from weebill.backends.cpu import writer
+from weebill.compiler.ranks import alternatives_in, compile_alternatives
 from weebill.compiler.reading import checked_path, default_network, read, read_fixed, signatures_of
 from weebill.formats import DEFAULT_NETWORK, text
 from weebill.formats.custom import Decomposition
@@ -56,7 +57,7 @@ def compile(
     *,
     network: str | None = None,
     target: str = "host",
-    shapes: Mapping[str, Sequence[int | str]] | None = None,
+    shapes: Mapping[str, Sequence[int | str] | Sequence[Sequence[int | str]]] | None = None,
     constants: Mapping[str, Any] | None = None,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
@@ -79,7 +80,8 @@ def compile(
 
     network           the only network to compile: a signature, or a key of the dict
     target            the processor to pack the weights for; any file runs on any processor
-    shapes            by input name: an integer pins a dimension, and a string leaves it free
+    shapes            by input name: an integer pins a dimension, and a string leaves it free;
+                      of a list of such shapes, the rank of each feed picks one
     constants         by input name: the array to freeze it to
     inputs            inner tensors to start from, by their source names
     outputs           the tensors to compute, by their source names
@@ -134,17 +136,20 @@ def programs(model: Any, **given: Any) -> dict[str, Program]:
     if network is not None:
         check_network(network, model)
     chosen = model if network is None else [network]
-    return {name: _network(name, model[name], keywords | {"network": None}) for name in chosen}
+    compiled: dict[str, Program] = {}
+    for name in chosen:
+        compiled |= _network(name, model[name], keywords | {"network": None})
+    return compiled
 
 
 def _signatures(model: Any, keywords: dict[str, Any]) -> dict[str, Program]:
     signatures = signatures_of(model)
     first = keywords["network"] or next(iter(signatures), DEFAULT_NETWORK)
     if len(signatures) < 2 or any(keywords[keyword] is not None for keyword in _OF_ONE_NETWORK):
-        return {first: _program(model, **keywords)}
+        return _for_each_rank(first, model, **keywords)
     given = ReadOptions(shapes=keywords["shapes"] or {}, constants=keywords["constants"] or {})
     every_input = {name for inputs in signatures.values() for name in inputs}
-    compiled = {}
+    compiled: dict[str, Program] = {}
     for name, inputs in signatures.items():
         others = every_input - set(inputs)  # a name that no signature has stays, so that the reader refuses it
         own = {
@@ -154,7 +159,7 @@ def _signatures(model: Any, keywords: dict[str, Any]) -> dict[str, Program]:
             "dump": keywords["dump"] and keywords["dump"] / re.sub(r"\W", "_", name),
         }
         try:
-            compiled[name] = _program(model, **keywords | own)
+            compiled |= _for_each_rank(name, model, **keywords | own)
         except Error as error:
             if name == first or own["shapes"] or own["constants"]:
                 other = flag("--network", next(other for other in signatures if other != name))
@@ -164,7 +169,7 @@ def _signatures(model: Any, keywords: dict[str, Any]) -> dict[str, Program]:
     return compiled
 
 
-def _network(name: Any, entry: Any, shared: dict[str, Any]) -> Program:
+def _network(name: Any, entry: Any, shared: dict[str, Any]) -> dict[str, Program]:
     if not isinstance(name, str) or not _NETWORK_NAME.fullmatch(name):
         raise Error(f"a network's name must be letters, digits and _, with . and - after the first, not {name!r}")
     own = dict(entry) if isinstance(entry, Mapping) else {"model": entry}
@@ -172,9 +177,23 @@ def _network(name: Any, entry: Any, shared: dict[str, Any]) -> Program:
     if "model" not in own or not own.keys() <= {"model", *allowed}:
         raise Error(f"network {name!r} needs 'model', and may have {', '.join(allowed)}; it has {list(own)}")
     try:
-        return _program(**shared | own | {"dump": shared["dump"] and shared["dump"] / name})
+        return _for_each_rank(name, **shared | own | {"dump": shared["dump"] and shared["dump"] / name})
     except Error as error:
         raise type(error)(f"network {name!r}: {error}") from error
+
+
+def _for_each_rank(name: str, model: Any, shapes: Any, dump: Path | None, **keywords: Any) -> dict[str, Program]:
+    if not (alternatives := alternatives_in(shapes)):
+        return {name: _program(model, shapes=shapes, dump=dump, **keywords)}
+    for keyword in ("state", "samples"):
+        if keywords[keyword] is not None:
+            raise Error(f"{keyword} needs one shape for each input, but {next(iter(alternatives))!r} has several")
+
+    def compile_for(chosen: dict[str, Any]) -> Program:
+        folder = dump and dump / "_".join(["rank", *(str(len(shape)) for shape in chosen.values())])
+        return _program(model, shapes={**shapes, **chosen}, dump=folder, **keywords)
+
+    return compile_alternatives(name, alternatives, compile_for)
 
 
 def _program(

@@ -11,6 +11,7 @@ MAX_OPERATOR_NODES = 10_000  # that one operator is decomposed into
 MAX_SOURCE_NESTING = 16  # subgraphs and functions within each other, in ONNX and TFLite
 MAX_NESTING = 32  # of If and Loop in a graph; the runtime's WB_MAX_NESTING
 MAX_SIGNATURES = 256  # in a TFLite file
+MAX_RANK_COMBINATIONS = 16  # of the inputs that have several ranks
 MAX_UNROLLED_TRIPS = 256
 MAX_EVALUATED_TRIPS = 100_000  # of a loop that NumPy runs, as the quantizer and `compare` have it do
 OPEN_LOOP_CAPACITY = 1024  # the most trips whose outputs are kept, if only the data tells how many there are
