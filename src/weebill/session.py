@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import itertools
 import os
@@ -14,6 +15,7 @@ import numpy as np
 from numpy import ndarray
 
 from weebill.native import binding, gpus
+from weebill.native.alternatives import alternatives_of
 from weebill.native.binding import DTYPES, TensorInfo, address_of, check, copy_of, reader_of, text
 from weebill.native.custom_functions import CustomFunctions
 from weebill.native.interruptions import SessionLock, SignalWatch
@@ -72,22 +74,34 @@ class Session:
             raise Error(f"affinity must be 'all' or a list of processors such as '0,4-7', not {affinity!r}")
         self._custom = CustomFunctions({} if custom_operators is None else custom_operators)
         self._runtime = binding.runtime()
-        self._handle, loaded = ctypes.c_void_p(), ctypes.c_void_p()
+        loaded = ctypes.c_void_p()
         memory = _load(model, network, loaded, maps=map)
         self._model_handle = loaded
-        weakref.finalize(self, _free, self._runtime, self._handle, loaded, memory).atexit = False
-        options = binding.SessionOptions(
+        self._handles: list[ctypes.c_void_p] = []
+        weakref.finalize(self, _free, self._runtime, self._handles, loaded, memory).atexit = False
+        networks = {text(name): name for name in _up_to_null(self._runtime.wb_model_network, loaded)}
+        network = next(iter(networks)) if network is None else network
+        if not isinstance(network, str) or network not in networks:
+            raise Error(f"the file has no network named {network!r}; it has {_listed(networks)}")
+        self._options = binding.SessionOptions(
             ctypes.sizeof(binding.SessionOptions),
             threads=threads or 0,
-            network=None if network is None else _network_name(loaded, network),
             custom_operators=self._custom.table,
             custom_operator_count=len(self._custom.table),
             affinity=None if affinity is None else affinity.encode(),
             backend=backend.encode(),
             pipeline_cache=gpus.pipeline_cache(backend),
         )
-        check(self._runtime.wb_session_create(loaded, options, self._handle))
+        self._open(networks[network], seed)
+        self._alternatives = {ranks: networks[name] for ranks, name in alternatives_of(network, networks).items()}
 
+    def _open(self, network: bytes, seed: int) -> None:
+        self._handle, self._options.network = ctypes.c_void_p(), network
+        check(self._runtime.wb_session_create(self._model_handle, self._options, self._handle))
+        self._handles.append(self._handle)
+        self._alternatives = {}
+        self._siblings: dict[tuple[int, ...], Session] = {}
+        vars(self).pop("_steps", None)
         self._inputs = {text(info.name): info for info in self._all(self._runtime.wb_input)}
         self._outputs = {text(info.name): info for info in self._all(self._runtime.wb_output)}
         self._accepted = {name: _port(info) for name, info in self._inputs.items()}
@@ -136,6 +150,8 @@ class Session:
                 elif _refill(inputs, feed):
                     self._check_run(run())
                     return {name: read() for name, read in readers}
+            if self._alternatives and (sibling := self._sibling_for(feed)):
+                return sibling.run(feed, outputs)
             arrays = checked_inputs(feed, self._accepted)
             return self._run_all(arrays) if outputs is None else self._run_some(arrays, outputs)
 
@@ -143,14 +159,18 @@ class Session:
         """Clears the state that the model keeps from run to run, and empties its cache."""
         with self._guard.lock:
             self._runtime.wb_reset(self._handle)
+            for sibling in self._siblings.values():
+                sibling.reset()
 
     def set_seed(self, seed: int) -> None:
         """Starts the model's random numbers again. The runs that follow the same seed draw the same numbers."""
         if not isinstance(seed, int | np.integer) or not 0 <= int(seed) < 2**64:
             raise Error(f"seed must be a whole number from 0 to 2**64 - 1, not {seed!r}")
         with self._guard.lock:
-            self._remembered = None
-            self._runtime.wb_set_seed(self._handle, int(seed))
+            self._remembered, self._seed = None, int(seed)
+            self._runtime.wb_set_seed(self._handle, self._seed)
+            for sibling in self._siblings.values():
+                sibling.set_seed(seed)
 
     @property
     def cache_length(self) -> int | None:
@@ -165,6 +185,22 @@ class Session:
             raise Error(f"a cache's length must be a whole number from 0, not {length!r}")
         with self._guard.lock:
             check(self._runtime.wb_truncate_cache(self._handle, length))
+
+    def _sibling_for(self, feed: Mapping[str, Any]) -> Session | None:
+        """The session of the network that takes the feed's ranks, unless that is this one."""
+        _check_names(feed, self._accepted)
+        own = tuple(len(port.shape) for port in self._accepted.values())
+        ranks = tuple(_as_array(name, feed[name]).ndim for name in self._accepted)
+        if ranks == own:
+            return None
+        if ranks not in self._alternatives:
+            allowed = " or ".join(str(list(each)) for each in (own, *self._alternatives))
+            raise Error(f"the ranks of {_listed(self._accepted)} must be {allowed}, not {list(ranks)}")
+        if ranks not in self._siblings:
+            sibling = copy.copy(self)  # it shares the loaded file
+            sibling._open(self._alternatives[ranks], self._seed)
+            self._siblings[ranks] = sibling
+        return self._siblings[ranks]
 
     def _run_all(self, arrays: list[np.ndarray]) -> dict[str, np.ndarray]:
         is_small = not self._grows and sum(array.nbytes for array in arrays) <= _SMALL_FEED_BYTES
@@ -242,11 +278,15 @@ class Session:
 
 def checked_inputs(feed: Mapping[str, Any], ports: Mapping[str, Port]) -> list[np.ndarray]:
     """An array for each port, as the runtime needs it."""
+    _check_names(feed, ports)
+    return [_as_input(name, feed[name], port) for name, port in ports.items()]
+
+
+def _check_names(feed: Mapping[str, Any], ports: Mapping[str, Port]) -> None:
     if not hasattr(feed, "keys"):
         raise Error(f"expected a dict with an array for {_listed(ports)}, not a {type(feed).__name__}")
     if feed.keys() != ports.keys():
         raise Error(f"the model takes {_listed(ports)}, but was given {_listed(feed)}")
-    return [_as_input(name, feed[name], port) for name, port in ports.items()]
 
 
 def _refill(inputs: list[_OwnInput], feed: dict[str, Any]) -> bool:
@@ -262,13 +302,6 @@ def _up_to_null(getter: Callable[..., Any], handle: ctypes.c_void_p) -> list[Any
     """An empty text is not NULL."""
     items = (getter(handle, index) for index in itertools.count())
     return list(itertools.takewhile(lambda item: isinstance(item, bytes) or item, items))
-
-
-def _network_name(model: ctypes.c_void_p, network: Any) -> bytes:
-    names = {text(name): name for name in _up_to_null(binding.runtime().wb_model_network, model)}
-    if not isinstance(network, str) or network not in names:
-        raise Error(f"the file has no network named {network!r}; it has {_listed(names)}")
-    return names[network]
 
 
 def compiled_network(model: Any, network: str | None, keywords: Mapping[str, Any], target: str = "host") -> Any:
@@ -296,8 +329,11 @@ def _load(model: Any, network: str | None, handle: ctypes.c_void_p, maps: bool) 
     return memory
 
 
-def _free(runtime: ctypes.CDLL, session: ctypes.c_void_p, model: ctypes.c_void_p, memory: np.ndarray | None) -> None:
-    runtime.wb_session_free(session)
+def _free(
+    runtime: ctypes.CDLL, sessions: list[ctypes.c_void_p], model: ctypes.c_void_p, memory: np.ndarray | None
+) -> None:
+    for session in sessions:
+        runtime.wb_session_free(session)
     runtime.wb_model_free(model)
 
 
@@ -311,11 +347,15 @@ def _starting_port(info: TensorInfo) -> Port:
     return _port(info)._replace(shape=tuple(None if size < 0 else size for size in info.shape[: info.rank]))
 
 
-def _as_input(name: str, given: Any, port: Port) -> np.ndarray:
+def _as_array(name: str, given: Any) -> np.ndarray:
     try:
-        array = np.asarray(given)
+        return np.asarray(given)
     except (ValueError, TypeError) as error:
         raise Error(f"input {name!r} must be an array: {error}") from error
+
+
+def _as_input(name: str, given: Any, port: Port) -> np.ndarray:
+    array = _as_array(name, given)
     if array.shape != port.shape:
         sizes = zip(array.shape, port.shape, strict=False)
         if array.ndim != len(port.shape) or any(expected not in (None, size) for size, expected in sizes):
