@@ -63,14 +63,13 @@ static const char *value_of(const char *header, const char *key, const char *pat
 }
 
 static void parse_shape(const char *text, const char *path, wb_tensor_info *array) {
-  int rank = 0;
+  array->rank = 0;
   for (char *end; *(text += strspn(text, "(, ")) != ')'; text = end) {
     const long long size = strtoll(text, &end, 10);
     if (end == text || size < 0 || size > INT32_MAX) fail("%s: its shape is damaged or too large", path);
-    if (rank < WB_MAX_RANK) array->shape[rank] = size;
-    rank++;
+    if (array->rank == WB_MAX_RANK) fail("%s has over %d axes", path, WB_MAX_RANK);
+    array->shape[array->rank++] = size;
   }
-  if (rank != array->rank) fail("%s has %d axes, but input '%s' has %d", path, rank, array->name, array->rank);
 }
 
 /* Returns whether the elements are in column-major order. */

@@ -117,6 +117,32 @@ static wb_tensor_info *read_inputs(const wb_session *session, char **paths, int 
   return arrays;
 }
 
+/* A network that takes several ranks has one of its own for each, with the ranks in its name. */
+static void choose_by_ranks(const wb_model *model, wb_options options, const wb_tensor_info *arrays, int count,
+                            wb_session **session) {
+  char *wanted = formatted("%s", options.network ? options.network : wb_model_network(model, 0));
+  for (int i = 0; i < count; i++) {
+    char *longer = formatted("%s%c%d", wanted, i ? ',' : ':', arrays[i].rank);
+    free(wanted);
+    wanted = longer;
+  }
+  for (int i = 0; count && (options.network = wb_model_network(model, i)); i++) {
+    if (strcmp(options.network, wanted)) continue;
+    wb_session_free(*session);
+    check(wb_session_create(model, &options, session));
+    if (!wb_input(*session, count - 1) || wb_input(*session, count)) fail("network '%s' has other inputs", wanted);
+  }
+  free(wanted);
+}
+
+static void check_ranks(const wb_session *session, char **paths, const wb_tensor_info *arrays, int count, int inputs) {
+  for (int i = 0; i < count; i++) {
+    const wb_tensor_info *input = wb_input(session, i % inputs);
+    if (arrays[i].rank != input->rank)
+      fail("%s has %d axes, but input '%s' has %d", paths[i], arrays[i].rank, input->name, input->rank);
+  }
+}
+
 static void set_inputs(wb_session *session, const wb_tensor_info *arrays, int count) {
   const int64_t **shapes = reallocate(NULL, (size_t)count, sizeof *shapes);
   bool differs = false;
@@ -151,12 +177,14 @@ int main(int count, char **words) {
   wb_session *session;
   check((c.maps ? wb_model_map : wb_model_load)(c.files[0], &model));
   check(wb_session_create(model, &c.session, &session));
-  wb_set_seed(session, (uint64_t)c.seed);
 
   const double before_reading = milliseconds();
   const int files = c.file_count - 1, input_count = count_inputs(session, files);
   wb_tensor_info *inputs = read_inputs(session, c.files + 1, files, input_count);
   const double reading = milliseconds() - before_reading;
+  choose_by_ranks(model, c.session, inputs, input_count, &session);
+  check_ranks(session, c.files + 1, inputs, files, input_count);
+  wb_set_seed(session, (uint64_t)c.seed);
   set_inputs(session, inputs, input_count);
   timing times = {.ready_ms = milliseconds() - start - reading, .warmup = c.warmup};
 

@@ -12,7 +12,7 @@ from PIL import Image
 from support import deployment, vision_models
 from support.decoder_models import Peer, decoder, token_feed
 from support.graph_models import Net
-from support.onnx_models import parse
+from support.onnx_models import Input, parse
 
 import weebill
 from weebill.native import binding
@@ -34,6 +34,17 @@ def wb_run(*arguments, status=0, **keywords):
     done = subprocess.run([deployment.host_runner(), *map(str, arguments)], capture_output=True, text=True, **keywords)
     assert done.returncode == status, done.stderr
     return done.stderr if status else done.stdout
+
+
+def test_the_inputs_ranks_pick_the_network():
+    model = parse("y = Transpose(x)", {"x": Input(None)})
+    weebill.compile(model, shapes={"x": [("n",), ("h", "w")]}).save("ranks.wb")
+    for x in (X, X[0]):
+        np.save("x.npy", x)
+        wb_run("ranks.wb", "x.npy", "-o", "out")
+        np.testing.assert_array_equal(np.load("out/0.npy"), x.T)
+    np.save("x.npy", X[None])
+    assert "has 3 axes, but input 'x' has 1" in wb_run("ranks.wb", "x.npy", status=1)
 
 
 @pytest.mark.parametrize("order", "CF")
