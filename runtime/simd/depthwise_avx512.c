@@ -23,15 +23,13 @@ typedef struct {
   __m512 weights[TAPS][TAPS];
   __m512 sums[TAPS][MAX_ROWS]; /* the oldest first */
   __mmask16 inside[MAX_INPUT_ROWS];
+  ptrdiff_t offsets[MAX_INPUT_ROWS]; /* of the rows. Padding borrows one, as a masked load of no page is very slow */
 } window;
 
 /* `tap` is the column's place in the youngest window. */
-INLINE void add_column(window *w, uintptr_t input, ptrdiff_t row_bytes, shape s, int tap) {
+INLINE void add_column(window *w, uintptr_t input, shape s, int tap) {
   __m512 x[MAX_INPUT_ROWS];
-  FOR_UNROLLED(y, input_rows_of(s)) {
-    const float *pixel = (const float *)(input + (uintptr_t)(y * row_bytes));
-    x[y] = may_be_padding(s, y) ? _mm512_maskz_loadu_ps(w->inside[y], pixel) : _mm512_loadu_ps(pixel);
-  }
+  FOR_UNROLLED(y, input_rows_of(s)) x[y] = _mm512_loadu_ps((const float *)(input + (uintptr_t)w->offsets[y]));
   FOR_UNROLLED(i, ages_of(s)) {
     const int across = tap + (ages_of(s) - 1 - i) * s.stride;
     if (across >= TAPS) continue;
@@ -57,9 +55,13 @@ INLINE void slide(const wb_depthwise_runs *given, const wb_sliding_columns *give
   const wb_depthwise_runs d = *given; /* copies, which no store can alias */
   const wb_sliding_columns columns = *given_columns;
   const ptrdiff_t top = d.top + row * s.stride;
-  const uintptr_t corner = (uintptr_t)d.input + (uintptr_t)(top * d.input_row_bytes + columns.first * columns.bytes);
+  const uintptr_t corner =
+      (uintptr_t)d.input + (uintptr_t)((top + 1) * d.input_row_bytes + columns.first * columns.bytes);
   window w;
-  FOR_UNROLLED(y, input_rows_of(s)) w.inside[y] = (size_t)(top + y) < (size_t)d.input_rows ? UINT16_MAX : 0;
+  FOR_UNROLLED(y, input_rows_of(s)) {
+    const bool is_inside = !may_be_padding(s, y) || (size_t)(top + y) < (size_t)d.input_rows;
+    w.inside[y] = is_inside ? UINT16_MAX : 0, w.offsets[y] = is_inside ? (y - 1) * d.input_row_bytes : 0;
+  }
   FOR_VECTORS(at, d.channels * (ptrdiff_t)sizeof(float), (ptrdiff_t)sizeof(__m512)) {
     const __m512 bias = _mm512_loadu_ps((const float *)(d.bias + at));
     FOR_UNROLLED(down, TAPS) FOR_UNROLLED(across, TAPS) {
@@ -72,7 +74,7 @@ INLINE void slide(const wb_depthwise_runs *given, const wb_sliding_columns *give
     char *outputs = d.output + row * d.output_row_bytes + at;
     for (ptrdiff_t oldest = 1 - ages_of(s); oldest < d.outputs; oldest++) {
       FOR_UNROLLED(tap, s.stride) {
-        if (!WB_RARELY(x >= (size_t)columns.count)) add_column(&w, input, d.input_row_bytes, s, tap);
+        if (!WB_RARELY(x >= (size_t)columns.count)) add_column(&w, input, s, tap);
         x++, input += (uintptr_t)columns.bytes;
       }
       if (!WB_RARELY(oldest < 0)) store_oldest(&w, &d, outputs + oldest * d.output_bytes, s);
