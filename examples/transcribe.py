@@ -61,7 +61,7 @@ def main() -> None:
     features = extractor(samples, sampling_rate=extractor.sampling_rate, return_tensors="np").input_features
 
     heard = weebill.Session(models / ENCODER).run({"input_features": features})["last_hidden_state"]
-    decoder = weebill.Session(weebill.compile(models / DECODER, state="auto", last=["logits"]))
+    decoder = weebill.Session(weebill.compile(models / DECODER, state="auto", outputs=["logits"], last=["logits"]))
     tokens = transcribe(decoder, heard, prompt, json.loads((folder / "generation_config.json").read_text()))
     print(tokenizer.decode(tokens).strip())
     if arguments.tokens:

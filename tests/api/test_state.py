@@ -123,6 +123,7 @@ def test_cross_attention_is_computed_once(last):
         sizes = []
         executor._run_with_hook(feeds[1], lambda *seen, sizes=sizes: sizes.append(seen[3].contents.bytes))
         assert 0 < max(sizes) < 4 * 50 * WIDTH
+        assert executor.run(feeds[1])["a0_2"].shape == (1, 2, 1, 9)
 
 
 def test_the_last_position_alone_is_computed():

@@ -6,6 +6,8 @@ from unittest import mock
 import numpy as np
 import onnx
 import pytest
+from support import onnx_models
+from support.decoder_models import decoder, token_feed
 from support.onnx_models import load, reference
 from support.quantizer_models import Named, detector, error, images, layer_types, mobile, network, noise, outputs
 
@@ -231,3 +233,26 @@ def test_bad_models():
         weebill.quantize(network(lambda net, x: net.relu(x)), images())
     with pytest.raises(Error, match="computes NaN or infinity"):
         weebill.quantize(network(lambda net, x: net.conv(net.map("log", x), 4)), images())
+
+
+@pytest.mark.parametrize(("target", "dtype"), [(None, np.float32), ("cortex-m4", np.int8)])
+def test_tied_state_has_one_scale(target, dtype):
+    body = "a = MatMul(x, w) b = MatMul(h, r) s = Add(a, b) h_out = Sigmoid(s) y = MatMul(h_out, w)"
+    constants = {"w": onnx_models.weights(8, 8), "r": onnx_models.weights(8, 8).T}
+    source = onnx_models.parse(body, {"x": (1, 8), "h": (1, 8)}, constants, ["y", "h_out"])
+    graph = weebill.quantize(source, noise(64, 8), state="auto", target=target)
+    (state,) = graph.states
+    assert (state.current.dtype, graph.report.held_out) == (dtype, 16) and graph.report.error < 0.08
+    assert target is None or state.initial.tolist() == [[state.current.quantization.zero] * 8]
+    exact, rounded = (weebill.Session(model) for model in (weebill.compile(source, state="auto"), graph))
+    given, found = rounded.inputs["x"], rounded.outputs["y"]
+    for x in noise(64, 8)[:5, None] / 2:
+        codes = np.rint(x / given.scale + given.zero_point).astype(np.int8) if target else x
+        y = (rounded.run({"x": codes})["y"].astype(np.float32) - found.zero_point) * (found.scale or 1)
+        np.testing.assert_allclose(y, exact.run({"x": x})["y"], 0, 0.08, False)
+
+
+def test_a_decoder_is_calibrated_on_one_sequence():
+    feeds = [token_feed([token % 24, 5], 2 * token) for token in range(40)]
+    graph = weebill.quantize(decoder(), feeds, state="auto", max_error=0.3)
+    assert [state.axis for state in graph.states] == [2] * 4 and graph.report.error < 0.3

@@ -85,7 +85,8 @@ def _body(has_past, has_mask, crosses):
 
 
 def decoder(crosses=False, is_merged=False):
-    """With `crosses` it is Whisper's, which takes no mask. A merged one also holds the network for the first run."""
+    """With `crosses` it is Whisper's, which takes no mask, and also gives the weights of one attention.
+    A merged one also holds the network for the first run."""
     inputs = {"input_ids": Input(("batch", "sequence"), np.int64)}
     if crosses:
         inputs["encoder_hidden_states"] = ("batch", "frames", WIDTH)
@@ -95,7 +96,7 @@ def decoder(crosses=False, is_merged=False):
     kinds = {".decoder": "past", ".encoder": "frames_out"} if crosses else {"": "past"}
     caches = {f"{n}{kind}.{part}": size for n in LAYERS for kind, size in kinds.items() for part in PARTS}
     inputs |= {f"past_key_values.{name}": ("batch", HEADS, size, DEPTH) for name, size in caches.items()}
-    outputs = ["logits", *(f"present.{name}" for name in caches)]
+    outputs = ["logits", *(f"present.{name}" for name in caches), *["a0_2"] * crosses]
     nodes = _body(True, not crosses, crosses)
     if is_merged:
         results = [*map(helper.make_empty_tensor_value_info, outputs)]

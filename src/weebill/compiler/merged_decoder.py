@@ -4,12 +4,12 @@ With state, the cache's length chooses between them, in place of the input `use_
 computes, such as the keys and values of cross-attention, stays where it is in the others.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from weebill.formats.importer import ReadOptions
 from weebill.ir.graph import Dim, Graph, Value, dims
-from weebill.ir.ops import If
+from weebill.ir.ops import If, Pad
 from weebill.ir.ops.builder import Builder
 from weebill.passes.rewrite import Rewriter
 from weebill.passes.shape_inference import with_sizes
@@ -24,11 +24,14 @@ def is_merged(graph: Graph) -> bool:
     return any(x.name == SWITCH for x in graph.inputs)
 
 
-def reader(read: Reader, pairs: Mapping[str, str]) -> Reader:
-    """It gives the model without its switch, and with the state still among the inputs and outputs."""
+def reader(read: Reader, pairs: Mapping[str, str], outputs: Sequence[str]) -> Reader:
+    """It gives the model without its switch, with these outputs, and with the state still among its ends."""
 
     def read_joined(options: ReadOptions) -> Graph:
         first, later = (read(replace(options, constants={**options.constants, SWITCH: [on]})) for on in (False, True))
+        for graph in (first, later):
+            graph.outputs = {name: graph.outputs[name] for name in (*outputs, *pairs.values())}
+            graph.remove_dead_nodes()
         return _joined(first, later, pairs)
 
     return read_joined
@@ -52,6 +55,12 @@ def _joined(first: Graph, later: Graph, pairs: Mapping[str, str]) -> Graph:
     for x in (x for x in first.inputs if x.name in growing):  # the past is empty then, but has a place in the shape
         inner.source = pairs[x.name]
         first.outputs[pairs[x.name]] = inner.concat([x, first.outputs[pairs[x.name]]], growing[x.name])
+    for name in (name for name in first.outputs if name not in pairs.values()):  # such as attention's weights
+        y, inner.source = first.outputs[name], name
+        sizes = zip(y.shape, later.outputs[name].shape, strict=True)
+        pads = tuple((0, length if _counts_past(after, before, length) else 0) for before, after in sizes)
+        if any(after != 0 for _, after in pads):
+            first.outputs[name] = inner.add(Pad(pads), y, inner.constant(0, y.dtype))
     first.nodes += inner.graph.nodes
 
     b = Builder()
@@ -71,6 +80,12 @@ def _joined(first: Graph, later: Graph, pairs: Mapping[str, str]) -> Graph:
     branches = [replace(graph, metadata={}) for graph in (first, later)]
     results = b.add_many(If(*branches), b.map("equal", b.size(length), 0), *arguments)
     return replace(b.finish(dict(zip(later.outputs, results, strict=True))), metadata=later.metadata)
+
+
+def _counts_past(later: Dim, first: Dim, length: Dim) -> bool:
+    """By a trial, because the two networks may spell one size differently."""
+    ones = {atom.text: 1 for atom in dims.symbols(later) | dims.symbols(first) | dims.symbols(length)}
+    return dims.substitute(later - first, ones) == 1
 
 
 def _totals(first: Graph, pairs: Mapping[str, str]) -> set[str]:

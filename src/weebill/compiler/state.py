@@ -12,7 +12,7 @@ from weebill.ir.ops.dtypes import FLOAT16, FLOAT32
 from weebill.passes.match import made_by
 from weebill.passes.one_position import keep_last_position
 from weebill.passes.rewrite import Rewriter
-from weebill.support.errors import Error, shape_flags
+from weebill.support.errors import Error, names_flag, shape_flags
 from weebill.support.limits import DEFAULT_MAX_CACHE
 
 Reader = Callable[[ReadOptions], Graph]
@@ -44,8 +44,12 @@ def _read_tied(read: Reader, plain: ReadOptions, options: ReadOptions, aliases: 
         graph = read(plain)
     pairs = find_pairs(graph, aliases) if options.state == "auto" else dict(options.state)
     _check_names(graph, pairs)
+    wanted = options.outputs or [name for name in graph.outputs if name not in pairs.values()]
+    if not wanted:
+        again = names_flag("--outputs", list(pairs.values())[:1])
+        raise Error(f"every output is state, so none is left: to get one as well, add {again} (outputs=)")
     if merged_decoder.is_merged(graph):
-        read = merged_decoder.reader(read, pairs)
+        read = merged_decoder.reader(read, pairs, wanted)
         del graph  # its weights are as large as those of the two readings together
         graph = read(plain)
     for name, x, y in _ends(graph, pairs):
@@ -55,10 +59,6 @@ def _read_tied(read: Reader, plain: ReadOptions, options: ReadOptions, aliases: 
         shapes = {x.name: _renamed(x, sizes) for x in graph.inputs if all(map(_is_plain, x.shape))}
         del graph
         graph = read(replace(plain, shapes={**plain.shapes, **shapes}))
-    wanted = options.outputs or [name for name in graph.outputs if name not in pairs.values()]
-    if not wanted:
-        again = next(iter(pairs.values()))
-        raise Error(f"every output is state, so none is left: to get one as well, add --outputs {again} (outputs=)")
     return _tie(graph, pairs, list(wanted))
 
 

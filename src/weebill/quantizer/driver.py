@@ -106,7 +106,7 @@ def quantize(
     graph = _float_graph(read(model, options))
     samples = Samples(data, graph, preprocess)
     with _progress_bar(progress) as bar:
-        split = _Split(samples)
+        split = _Split(samples, graph)
         smooths = scales == "dynamic" or (not all_integer and has_attention(graph))
         is_dynamic = smooths and scales != "static" and activations == "int8"
         equalized = equalize(smooth(graph, split.kept, is_dynamic) if smooths else graph, split.kept, smooths)
@@ -206,7 +206,8 @@ def _float_graph(source: Graph) -> Graph:
 class _Split:
     """Reads the samples once. It holds some out, and keeps the first of the others for the steps that need reruns."""
 
-    def __init__(self, samples: Samples) -> None:
+    def __init__(self, samples: Samples, graph: Graph) -> None:
+        self._states = graph.states
         self.held_out: list[Feed] = []
         self.calibrated = 0
         self._rest = self._without_held_out(samples)
@@ -218,9 +219,15 @@ class _Split:
     def calibration(self) -> Iterator[Feed]:
         return itertools.chain(self.kept, self._rest)
 
+    def _may_hold_out(self, index: int) -> bool:
+        """State needs steps that follow each other, and a cache needs them from the start of the sequence."""
+        if not self._states:
+            return index % HOLD_OUT_EVERY == HOLD_OUT_EVERY // 2
+        return index >= 2 * KEPT_SAMPLES and all(state.axis is None for state in self._states)
+
     def _without_held_out(self, feeds: Iterable[Feed]) -> Iterator[Feed]:
         for index, feed in enumerate(feeds):
-            if index % HOLD_OUT_EVERY == HOLD_OUT_EVERY // 2 and len(self.held_out) < KEPT_SAMPLES:
+            if self._may_hold_out(index) and len(self.held_out) < KEPT_SAMPLES:
                 self.held_out.append(feed)
             else:
                 self.calibrated += 1

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from weebill.ir import ops
-from weebill.ir.graph import Graph, Node, Value
+from weebill.ir.graph import Graph, Node, State, Value
 from weebill.ir.ops.dtypes import BYTES, FLOAT32, INT8, INT16, INT32
 from weebill.ir.ops.requantization import fixed_point
 from weebill.ir.ops.window import on_every_axis
@@ -27,18 +27,18 @@ _Q10_COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymme
 
 
 def with_rounded_ends(graph: Graph) -> Graph:
-    """Each float input and output passes a node that only moves it, which the plan then gives a format."""
+    """Each float input, output and state passes a node that only moves it, which the plan then gives a format."""
     b = Rewriter(graph)
 
     def moved(x: Value) -> Value:
         b.source = x.producer.name if x.producer else x.name
         return b.add(ops.Reshape(x.shape), x) if x.dtype == FLOAT32 and x.data is None else x
 
-    new = {x: moved(x) for x in graph.inputs}
+    new = {x: moved(x) for x in (*graph.inputs, *(state.current for state in graph.states))}
     for node in graph.nodes:
         new.update(zip(node.outputs, b.keep(node, [new.get(x, x) for x in node.inputs]), strict=True))
     outputs = {name: moved(new.get(y, y)) for name, y in graph.outputs.items()}
-    states = [replace(state, next=new.get(state.next, state.next)) for state in graph.states]
+    states = [replace(state, next=moved(new.get(state.next, state.next))) for state in graph.states]
     return replace(graph, nodes=b.graph.nodes, outputs=outputs, states=states)
 
 
@@ -52,7 +52,7 @@ def in_integers(graph: Graph) -> Graph:
 
 
 def _without_float_ends(graph: Graph) -> Graph:
-    readers, inputs = graph.readers(), {x: x for x in graph.inputs}
+    readers, inputs = graph.readers(), {x: x for x in (*graph.inputs, *(state.current for state in graph.states))}
 
     def take_codes(b: Rewriter, node: Node, op: ops.Quantize, *_: Value) -> Value | None:
         if (x := node.inputs[0]) not in inputs or len(readers[x]) > 1:
@@ -62,7 +62,18 @@ def _without_float_ends(graph: Graph) -> Graph:
 
     graph = rewrite(graph, [take_codes])
     outputs = {name: codes.x if (codes := codes_behind(y)) else y for name, y in graph.outputs.items()}
-    return replace(graph, inputs=list(inputs.values()), outputs=outputs)
+    states = [_state_in_codes(state, inputs[state.current]) for state in graph.states]
+    return replace(graph, inputs=[inputs[x] for x in graph.inputs], outputs=outputs, states=states)
+
+
+def _state_in_codes(state: State, current: Value) -> State:
+    """The plan has given both of its ends one format."""
+    if current is state.current:
+        return state
+    codes, numbers = codes_behind(state.next), current.quantization
+    assert codes and numbers
+    initial = ops.Quantize().evaluate(state.initial, np.float32(numbers.scale), np.array(numbers.zero, current.dtype))
+    return replace(state, current=current, next=codes.x, initial=initial.astype(current.dtype))
 
 
 def _product(b: Rewriter, node: Node, op: ops.Conv | ops.MatMul, *inputs: Value) -> Value | None:

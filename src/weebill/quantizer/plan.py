@@ -117,11 +117,13 @@ class Plan:
     def _groups(self) -> list[list[Value]]:
         """The tensors that share a format, because one is only a rearrangement of the others."""
         groups = {value: [value] for value in self._stored}
+        nexts = {state.current: state.next for state in self._structure.graph.states if state.next in groups}
         for node in self._structure.graph.nodes:
             if self._structure.roles[node] != Role.MOVER or node.output not in groups:
                 continue
-            for x in operands(node):
-                if self._shares(node, x) and groups[x] is not groups[node.output]:
+            # A state in integers is read on the scale that the run before has written it on.
+            for x in (nexts.get(x, x) for x in operands(node) if x in nexts or self._shares(node, x)):
+                if groups[x] is not groups[node.output]:
                     kept, joining = sorted((groups[x], groups[node.output]), key=len, reverse=True)
                     kept += joining
                     groups.update(dict.fromkeys(joining, kept))

@@ -135,7 +135,7 @@ class Statistics:
 
 
 def _roundable(structure: ModelStructure) -> list[Value]:
-    found = dict.fromkeys(y for y in structure.graph.outputs.values() if structure.all_integer and y.dtype == FLOAT32)
+    found = dict.fromkeys(y for y in structure.graph.results if structure.all_integer and y.dtype == FLOAT32)
     for node in reversed(structure.graph.nodes):
         role = structure.roles[node]
         if role == Role.LAYER or (role != Role.FLOAT and node.output in found) or structure.all_integer:

@@ -115,6 +115,6 @@ class Lowering:
     def assign(self, targets: Sequence[View], sources: Sequence[View]) -> None:
         """All at once: a source may lie in any of the targets."""
         overwritten = {target.buffer for target in targets}
-        pairs = [(target, source) for target, source in zip(targets, sources, strict=True) if target != source]
+        pairs = [(t, s) for t, s in zip(targets, sources, strict=True) if s.broadcast(t.shape) != t]
         for target, source in [(t, self.copied(s) if s.buffer in overwritten else s) for t, s in pairs]:
             self.copy(target, source)
