@@ -63,7 +63,10 @@ def test_the_search_beats_rounding_by_the_largest_weight():
     blocks = table.reshape(-1, 16)
     scales = np.take_along_axis(blocks, abs(blocks).argmax(1)[:, None], 1) / -8
     assert error == pytest.approx(relative(real(matrix), table), rel=1e-3)
-    assert error < 0.95 * relative(np.clip(np.rint(blocks / scales), -8, 7) * scales, blocks)
+    importance = np.sqrt(blocks**2 + np.square(blocks).mean(1, keepdims=True))
+    forms = real(matrix).reshape(-1, 16), np.clip(np.rint(blocks / scales), -8, 7) * scales
+    searched, plain = (relative(form * importance, blocks * importance) for form in forms)
+    assert searched < 0.95 * plain
 
 
 @pytest.mark.parametrize("size", [1e-30, 1e-6, 1e30])

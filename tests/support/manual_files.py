@@ -43,6 +43,9 @@ def _onnx_models():
         "cascade": parse(stages, {"x": IMAGE}),
         "any_rank": parse("y = Softmax(x)", {"x": Input(None)}),
         "bert": parse("y = Mul(input_ids, attention_mask)", {"input_ids": tokens, "attention_mask": tokens}),
+        "llm": parse(
+            "e = Gather(t, x) y = Gemm<transB=1>(e, t)", {"x": Input(("n",), np.int64)}, {"t": weights(50, 32)}
+        ),
         "mish": _with_custom_operator("ScaledMish<gain = 2.0>"),
         "sort": _with_custom_operator("Sort"),
     }

@@ -56,7 +56,7 @@ def quantize(
       weebill quantize resnet18.onnx --data photos --preprocess imagenet --max-error 0.03 -o int8.onnx
       weebill quantize keywords.tflite --data clips.npy --activations int16 -o keywords.wb
       weebill quantize keywords.onnx --data clips.npy --target cortex-m4 -o keywords.wb
-      weebill quantize decoder.onnx --weights int4 -o decoder_int4.onnx
+      weebill quantize llm.onnx --weights int4 -o llm_int4.onnx
     """
     from weebill.quantizer.driver import needs_integers
 

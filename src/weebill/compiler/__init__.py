@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import os
 import re
@@ -29,11 +30,13 @@ from weebill.passes.half_precision import use_half_precision
 from weebill.passes.integer.dynamic import fuse_dynamic_dense
 from weebill.passes.integer.saturation import scale_to_int16_by_programs
 from weebill.passes.integer.signedness import convolve_bytes_as
+from weebill.passes.keep_blocks import keep_weights_in_blocks
 from weebill.passes.large_pools import separate_large_pools
 from weebill.passes.narrow_weights import narrow_exact_weights
 from weebill.passes.one_position import compute_sliced_position
 from weebill.passes.shape_inference import pin_at_hints
 from weebill.passes.siblings import merge_narrow_heads
+from weebill.passes.tied_weights import tie_weights
 from weebill.passes.transformers import fuse_transformer_layers
 from weebill.program.lowering import lower
 from weebill.program.memory import lower_for_firmware, lower_in_least_memory
@@ -46,6 +49,7 @@ from weebill.targets import LinuxTarget
 __all__ = ["build", "compile", "default_network", "programs", "read", "read_fixed", "refuse_unknown"]
 
 _OF_ONE_NETWORK = ("network", "inputs", "outputs", "samples", "preprocess", "postprocess", "labels", "state", "last")
+_LARGE_MODEL_BYTES = 1 << 24
 _NETWORK_NAME = re.compile(r"\w[\w.-]*")
 
 Observer = Callable[[str, Graph], None]
@@ -116,7 +120,14 @@ def compile(
         "network": network,
         "dump": dump,
     }
-    return Model(writer.write(programs(model, **keywords)))
+    return Model(writer.write(_without_graphs(programs(model, **keywords))))
+
+
+def _without_graphs(compiled: dict[str, Program]) -> dict[str, Program]:
+    """Nodes and values refer to each other, so only a collection frees the graphs, and the source's weights."""
+    if sum(program.weight_bytes() for program in compiled.values()) > _LARGE_MODEL_BYTES:
+        gc.collect()
+    return compiled
 
 
 def programs(model: Any, **given: Any) -> dict[str, Program]:
@@ -232,6 +243,7 @@ def _with_weights_for(graph: Graph, chosen: CompileOptions) -> Graph:
     """Firmware has no kernels for weights that stay small. With fp16, the convolution's are 16 bits anyway."""
     if not isinstance(chosen.target, LinuxTarget):
         return expand_block_weights(graph)
+    graph = keep_weights_in_blocks(tie_weights(graph))
     if chosen.uses_halves or not chosen.target.architecture.widens_halves:
         return graph
     costs = chosen.target.costs

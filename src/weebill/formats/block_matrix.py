@@ -12,7 +12,7 @@ from weebill.ir.ops.blocks import BLOCK_STEP, packed_nibbles
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import BYTES, FLOAT16, FLOAT32, UINT8
 
-MIN_WEIGHTS = 1 << 14  # a smaller matrix saves little, and is faster in floats
+MIN_WEIGHTS = 1 << 14  # a smaller matrix saves too little
 
 
 class BlockMatrix(NamedTuple):
@@ -75,7 +75,7 @@ class Blocked(NamedTuple):
             return None
         bits = self.bits
         offset = np.uint8(2 ** (bits - 1) if min(self.codes.min(), self.zeros.min()) < 0 else 0)
-        codes, zeros = (x.astype(UINT8, "C") + offset for x in (self.codes, self.zeros))  # both steps wrap
+        codes, zeros = (np.add(x.view(UINT8), offset, order="C") for x in (self.codes, self.zeros))  # it wraps
         scales, zeros = (x if len(x) == 1 else x.repeat(height, 0)[:rows] for x in (self.scales, zeros))
         return BlockMatrix(bits, depth, min(block, depth), packed_nibbles(codes) if bits == 4 else codes, scales, zeros)
 

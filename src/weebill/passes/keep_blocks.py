@@ -16,10 +16,36 @@ from weebill.passes.integer.match import codes_behind
 from weebill.passes.match import MAX_DEPTH, affine_behind, made_by
 from weebill.passes.rewrite import Rewriter, everywhere, rewrite
 
+SMALL_MODEL = 1 << 17  # weights; as floats they stay in the cache, where a few rows multiply them faster
+
 
 @everywhere
 def keep_weights_in_blocks(graph: Graph) -> Graph:
-    graph = rewrite(graph, [_dense, _matmul])
+    stored = [node.inputs[0].data for node in graph.nodes if isinstance(node.op, Dequantize)]
+    if not stored:
+        return graph
+    count = sum(codes.size for codes in stored if codes is not None)
+
+    def product(b: Rewriter, x: Value, weights: Blocked | None, bias: Value | None = None) -> Value | None:
+        """A quantized input and a scale for each output are left to the passes that multiply in integers."""
+        if not weights or (weights.scales.shape[1] == 1 and _is_quantized(x)):
+            return None
+        rows = dims.product(x.shape[:-1])
+        is_faster_in_floats = count < SMALL_MODEL and isinstance(rows, int) and rows > 1
+        return matrix.dense(b, x, bias) if not is_faster_in_floats and (matrix := weights.matrix()) else None
+
+    def dense(b: Rewriter, node: Node, op: Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+        return product(b, x, _large(weights), bias) if weights.rank == 2 and op.groups == 1 else None
+
+    def matmul(b: Rewriter, node: Node, op: MatMul, x: Value, weights: Value) -> Value | None:
+        columns = _large(weights) if dims.product(weights.shape[:-2]) == 1 else None
+        columns = columns and _reshaped(columns, weights.shape[-2:])
+        return product(b, x, columns and _transposed(columns, (1, 0)))
+
+    return _keep_tables(rewrite(graph, [dense, matmul]))
+
+
+def _keep_tables(graph: Graph) -> Graph:
     layers = (node for node in graph.nodes if isinstance(node.op, BlockDense))
     matrices = {(node.output.shape[-1], node.inputs[0].shape[-1]) for node in layers}
 
@@ -68,23 +94,6 @@ def _gather_codes(b: Rewriter, node: Node, op: Gather, table: Value, indices: Va
         return b.reshape(x, with_size(x.shape, op.axis, *[1] * indices.rank)) if x.rank else x
 
     return b.redo(real.node, real.op, *map(chosen, real.inputs))
-
-
-def _dense(b: Rewriter, node: Node, op: Conv, x: Value, weights: Value, bias: Value) -> Value | None:
-    return _product(b, x, _large(weights), bias) if weights.rank == 2 and op.groups == 1 else None
-
-
-def _matmul(b: Rewriter, node: Node, op: MatMul, x: Value, weights: Value) -> Value | None:
-    columns = _large(weights) if dims.product(weights.shape[:-2]) == 1 else None
-    columns = columns and _reshaped(columns, weights.shape[-2:])
-    return _product(b, x, columns and _transposed(columns, (1, 0)))
-
-
-def _product(b: Rewriter, x: Value, weights: Blocked | None, bias: Value | None = None) -> Value | None:
-    """A quantized input and a scale for each output are left to the passes that multiply in integers."""
-    if not weights or (weights.scales.shape[1] == 1 and _is_quantized(x)) or not (matrix := weights.matrix()):
-        return None
-    return matrix.dense(b, x, bias)
 
 
 def _is_quantized(x: Value) -> bool:

@@ -32,6 +32,10 @@ class Program:
     state_checks: list[Check] = field(default_factory=list)
     capacities: dict[str, Dim] = field(default_factory=dict)
 
+    def weight_bytes(self) -> int:
+        buffers = {view.buffer for op in self.operations for view, _ in op.tensors()}
+        return sum(buffer.data.nbytes for buffer in buffers if buffer.data is not None)
+
     def fused_runs(self) -> list[list[FusedLayer]]:
         layers = self.fused_layers or []
         return [layers[index : index + first.run.length] for index, first in enumerate(layers) if first.run.length]

@@ -46,16 +46,20 @@ def _nearest(steps: np.ndarray, zero: int) -> np.ndarray:
 def _best_scales(blocks: np.ndarray, bits: int) -> np.ndarray:
     """Each trial rounds the blocks, and fits their scales to those codes by least squares.
 
-    A scale's sign puts the largest weight on the negative side, which has one more code.
+    Large weights count for more: with the plain squared error the search clips them, and a language model gains
+    nothing from it. A scale's sign puts the largest weight on the negative side, which has one more code.
     """
     zero, low, high = 2 ** (bits - 1), blocks.min(0), blocks.max(0)
     unit = np.where(high > -low, -high, -low)
     unit_blocks = blocks / np.where(unit == 0, 1, unit)
+    importance = np.square(unit_blocks)
+    importance += importance.mean(0)
     best_scale, best_gain = np.zeros((2, blocks.shape[1]), FLOAT32)
     for overshoot in OVERSHOOTS[bits]:
         steps = _nearest(unit_blocks * (zero + overshoot), zero)
-        product = np.einsum("ij,ij->j", steps, unit_blocks)
-        scale = product / np.maximum(np.einsum("ij,ij->j", steps, steps), 1)
+        weighted = steps * importance
+        product, power = (np.einsum("ij,ij->j", weighted, other) for other in (unit_blocks, steps))
+        scale = product / np.maximum(power, 1)
         gain = scale * product  # what it takes off the squared error
         best_scale, best_gain = np.where(gain > best_gain, scale, best_scale), np.maximum(gain, best_gain)
     return best_scale * unit
