@@ -17,11 +17,13 @@ from weebill.formats.onnx.registry import CONVERTERS
 
 # They choose among answers that are all valid, or apply only to forms that are refused.
 WITHOUT_EFFECT = {
+    "k_norm_epsilon",
+    "kv_cache_bit_width",
     "mask_index_type",
-    "past_present_share_buffer",
-    "rotary_embedding_dim",
+    "q_norm_epsilon",
+    "qk_norm_epsilon",
     "round_mode",
-    "seed",
+    "softmax_precision",
     "spatial",
 }
 # Their names are put together by the converters.

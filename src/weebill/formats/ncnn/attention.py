@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from weebill.formats.attention import for_each_head
 from weebill.formats.ncnn.layer import NcnnLayer, operator, quotient
 from weebill.formats.ncnn.linear import Matrix, is_int8, matmul, transposed
 from weebill.formats.ncnn.quantization import rounded
@@ -81,19 +82,11 @@ def multi_head_attention(b: Builder, layer: NcnnLayer) -> Value:
 def scaled_dot_product_attention(b: Builder, layer: NcnnLayer) -> Value:
     _refuse_cache(layer)
     query, key, value = (at_rank(b, layer.input(index), 3) for index in range(3))
-    heads = query.shape[0]
-
-    def for_each_head(x: Value) -> Value:
-        if x.shape[0] == heads:
-            return x
-        groups, *rest = x.shape
-        repeats = dims.as_int(heads) // dims.as_int(groups)
-        return b.reshape(b.expand(b.reshape(x, (groups, 1, *rest)), (groups, repeats, *rest)), (heads, *rest))
-
+    key, value = (for_each_head(b, x, query.shape[0]) for x in (key, value))
     scale = layer.p.scale or Term(b, query).like(query.shape[2]).map("pow", -0.5).value
     mask = layer.input(3) if layer.p.attn_mask else None
     int8 = bool(layer.p.int8_scale_term)
-    return _attend(b, b.map("mul", query, scale), for_each_head(key), for_each_head(value), mask, int8)
+    return _attend(b, b.map("mul", query, scale), key, value, mask, int8)
 
 
 @operator("RotaryEmbed", interleaved=(0, 0))

@@ -12,6 +12,9 @@ NEWEST_OPSET = 29  # the converters follow every input and attribute of ONNX's o
 _WINDOW = "auto_pad kernel_shape pads strides"
 _RECURRENT = "activation_alpha activation_beta activations clip direction hidden_size input_forget"
 _ATTENTION = "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes rotary_embedding_dim"
+_GROUP_QUERY = """causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads local_window_size
+num_heads q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved scale sliding_window_cache smooth_softmax
+softcap v_quant_type"""
 
 # The most inputs, and the attributes, of onnxruntime's operators in version 1 of their domain.
 CONTRIBUTED = {
@@ -27,8 +30,10 @@ CONTRIBUTED = {
     "FusedMatMul": (2, "alpha transA transB transBatchA transBatchB"),
     "GatherBlockQuantized": (4, "bits block_size gather_axis quantize_axis"),
     "Gelu": (1, ""),
+    "GroupQueryAttention": (17, _GROUP_QUERY),
     "MatMulIntegerToFloat": (7, ""),
     "MatMulNBits": (6, "K N accuracy_level bits block_size weight_prepacked"),
+    "MultiHeadAttention": (10, "mask_filter_value num_heads scale unidirectional"),
     "QGemm": (9, "alpha transA transB"),
     "QLinearAdd": (8, ""),
     "QLinearAveragePool": (5, f"{_WINDOW} ceil_mode channels_last count_include_pad"),
@@ -41,6 +46,7 @@ CONTRIBUTED = {
     "QLinearWhere": (9, ""),
     "QuantizeLinear": (3, "axis"),
     "QuickGelu": (1, "alpha"),
+    "RotaryEmbedding": (4, "interleaved is_packed_batching num_heads rotary_embedding_dim scale"),
     "SimplifiedLayerNormalization": (2, "axis epsilon stash_type"),
     "SkipLayerNormalization": (5, "epsilon"),
     "SkipSimplifiedLayerNormalization": (4, "epsilon"),

@@ -11,7 +11,6 @@ from weebill.support.errors import Error, UnsupportedError
 
 # Operators that have no converter, and whose bodies are known to import. Any other body is tried too.
 INLINED = (
-    "Attention",
     "BlackmanWindow",
     "CausalConvWithState",
     "CenterCropPad",
@@ -23,7 +22,6 @@ INLINED = (
     "LogCumSumExp",
     "NegativeLogLikelihoodLoss",
     "Pack",
-    "RotaryEmbedding",
     "SoftmaxCrossEntropyLoss",
     "SwiGLU",
     "Unpack",

@@ -79,7 +79,7 @@ def _cumulative(b: Builder, n: OnnxNode) -> Value:
     return b.flip(x, axis) if n.get("reverse") else x
 
 
-def _softmax(x: Term, axis: int) -> Term:
+def softmax_along(x: Term, axis: int) -> Term:
     if x.value.dtype != FLOAT64:
         return x.like(x.b.add(Softmax(axis), x.value))
     powers = (x - x.reduce("max", [axis])).map("exp")
@@ -94,7 +94,7 @@ def _hardmax(x: Term, axis: int) -> Term:
 _NORMALIZERS: dict[str, Callable[[Term, int], Term]] = {
     "Hardmax": _hardmax,
     "LogSoftmax": log_softmax,
-    "Softmax": _softmax,
+    "Softmax": softmax_along,
 }
 
 
