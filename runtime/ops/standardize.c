@@ -1,4 +1,4 @@
-/* A layer normalization of each row, without its scale and bias. */
+/* LayerNorm or RMSNorm of each row. */
 #include "ops/planes.h"
 
 typedef struct {
@@ -9,7 +9,10 @@ typedef struct {
 static wb_status prepare(void *state, wb_plan *plan) {
   standardize *s = state;
   const wb_tensor *input = s->record.input;
+  const wb_tensor *scale = s->record.scale, *bias = s->record.bias;
   WB_REQUIRE(wb_same_shape(input, s->record.output));
+  WB_REQUIRE(!scale || scale->count == input->shape[1]);
+  WB_REQUIRE(!bias || (scale && bias->count == input->shape[1]));
   s->kernels = plan->machine->kernels;
   plan->kernel = s->kernels->name;
   plan->units = input->count ? input->shape[0] : 0;
@@ -20,10 +23,12 @@ static wb_status prepare(void *state, wb_plan *plan) {
 static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
   const standardize *s = state;
   const wb_piece rows = {.row = begin};
+  const wb_tensor *scale = s->record.scale, *bias = s->record.bias;
   (void)scratch;
   s->kernels->standardize(wb_plane_floats(wb_plane_of(s->record.output, &rows)),
                           wb_plane_floats(wb_plane_of(s->record.input, &rows)), end - begin, s->record.input->shape[1],
-                          s->record.epsilon);
+                          s->record.epsilon, s->record.is_rms, scale ? (const float *)scale->data : NULL,
+                          bias ? (const float *)bias->data : NULL);
   return WB_OK;
 }
 

@@ -137,7 +137,8 @@ typedef struct wb_kernels {
   void (*to_bytes)(uint8_t *output, const float *input, ptrdiff_t count);             /* wraps; lanes */
   void (*to_halves)(void *output, const float *input, ptrdiff_t count);               /* lanes */
   void (*softmax)(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns);
-  void (*standardize)(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns, float epsilon);
+  void (*standardize)(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns, float epsilon, bool is_rms,
+                      const float *scale, const float *bias); /* the bias, or both, may be NULL */
   float (*sum)(const float *input, ptrdiff_t count);
   float (*max)(const float *input, ptrdiff_t count); /* NaN if any element is, as are min and patch_max */
   float (*min)(const float *input, ptrdiff_t count);

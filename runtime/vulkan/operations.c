@@ -87,7 +87,9 @@ void wb_vk_plan_softmax(wb_vk_planner *planner, const wb_softmax_record *r) {
 }
 
 void wb_vk_plan_standardize(wb_vk_planner *planner, const wb_standardize_record *r) {
-  wb_vk_dispatch dispatch = start(planner, &wb_vk_standardize_shader, 0, r->input, r->output, 1);
+  wb_vk_dispatch dispatch = start(planner, &wb_vk_standardize_shader, r->is_rms, r->input, r->output, 1);
+  if (r->scale) wb_vk_bind(planner, &dispatch, WB_VK_WEIGHTS, wb_vk_view_of(planner, r->scale), 1);
+  if (r->bias) wb_vk_bind(planner, &dispatch, WB_VK_BIAS, wb_vk_view_of(planner, r->bias), 1);
   dispatch.parameters.low = r->epsilon;
   add_teams(planner, &dispatch, r->input->shape[0], r->input->shape[1]);
 }

@@ -19,7 +19,8 @@ def exported(graph, target, **options):
 
 
 def layer_normalization(s):
-    return [s.add(ops.Standardize(1, 0.01), s.tensor((3, columns))) for columns in (5, 300)]
+    plain = [s.add(ops.Standardize(1, 0.01), s.tensor((3, columns))) for columns in (5, 300)]
+    return [*plain, s.add(ops.Standardize(1, 0.01, is_rms=True), s.tensor((3, 7)), s.random(7), s.random(7))]
 
 
 def dynamic_range(s):

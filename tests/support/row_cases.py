@@ -13,7 +13,12 @@ def standardize(s, columns):
     s.relative, s.tolerance = 1e-5, 2e-5
     values = s.rng.normal(s.pick(0, 10), 1, (2, s.pick(1, 19), columns)).astype(np.float32)
     values[1, 0, -1] = s.pick(np.nan, np.inf, 0)
-    return [s.add(ops.Standardize(2, 0.01), s.viewed(values)), s.add(ops.Standardize(0, 0.5), s.tensor((columns, 5)))]
+    vectors = s.random(columns), s.tensor((columns,))
+    norms = [s.add(ops.Standardize(2, 0.01, s.pick(False, True)), s.viewed(values), *vectors[:n]) for n in range(3)]
+    return [
+        *norms,
+        s.add(ops.Standardize(0, 0.5, s.pick(False, True)), s.tensor((columns, 5)), *vectors[: s.pick(0, 2)]),
+    ]
 
 
 @family([1, 2, 5, 8, 13, 16, 17])

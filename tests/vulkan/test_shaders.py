@@ -249,7 +249,8 @@ def test_attention(lavapipe):
 def test_layer_normalization(lavapipe):
     def build(s):
         s.tolerance, columns = 1e-5, s.pick(1, 16, 33, 1000)
-        y = s.add(ops.Standardize(1, 0.01), in_rows(s, (s.pick(1, 3, 70), columns)))
+        vectors = [s.random(columns) for _ in range(s.pick(0, 1, 2))]
+        y = s.add(ops.Standardize(1, 0.01, s.pick(False, True)), in_rows(s, (s.pick(1, 3, 70), columns)), *vectors)
         return s.clip(s.map("add", s.map("mul", y, in_rows(s, (1, columns))), in_rows(s, (1, columns))), -1, 2)
 
     check(lavapipe, "standardize", build, 6)

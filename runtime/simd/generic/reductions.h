@@ -181,12 +181,26 @@ WB_INLINE float centre_row(float *y, const float *x, ptrdiff_t columns, vf mean)
   return vf_total(squares);
 }
 
-WB_KERNEL void standardize(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns, float epsilon) {
+WB_INLINE void scale_and_shift_row(float *y, ptrdiff_t columns, vf inverse, const float *scale, const float *bias) {
+  const vf none = vf_splat(-0.0f);
+  ptrdiff_t i = 0;
+  for (; i + LANES <= columns; i += LANES)
+    vf_store(y + i, vf_fma(vf_mul(vf_load(y + i), inverse), vf_load(scale + i), bias ? vf_load(bias + i) : none));
+  if (i < columns) {
+    const ptrdiff_t left = columns - i;
+    const vf standard = vf_mul(vf_load_some(y + i, left), inverse);
+    vf_store_some(y + i, vf_fma(standard, vf_load_some(scale + i, left), bias ? vf_load_some(bias + i, left) : none),
+                  left);
+  }
+}
+
+WB_KERNEL void standardize(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns, float epsilon,
+                           bool is_rms, const float *scale, const float *bias) {
   const vf size = vf_splat((float)columns);
   for (ptrdiff_t count; rows; rows -= count, output.data += count * output.stride, input.data += count * input.stride) {
     float by_row[ROW_BATCH] = {0};
     count = wb_min(batch_for(columns), rows);
-    for (ptrdiff_t r = 0; r < count; r++) by_row[r] = row_sum(input.data + r * input.stride, columns);
+    for (ptrdiff_t r = 0; r < count && !is_rms; r++) by_row[r] = row_sum(input.data + r * input.stride, columns);
     for (ptrdiff_t r = 0; r < count; r++) {
       const vf mean = vf_splat(by_row[r] / (float)columns);
       by_row[r] = centre_row(output.data + r * output.stride, input.data + r * input.stride, columns, mean);
@@ -195,6 +209,8 @@ WB_KERNEL void standardize(wb_floats output, wb_floats input, ptrdiff_t rows, pt
       const vf variance = vf_div(vf_load(by_row + r), size);
       vf_store(by_row + r, vf_div(vf_splat(1), vf_sqrt(vf_add(variance, vf_splat(epsilon)))));
     }
-    scale_rows(output, by_row, count, columns);
+    if (!scale) scale_rows(output, by_row, count, columns);
+    for (ptrdiff_t r = 0; r < count && scale; r++)
+      scale_and_shift_row(output.data + r * output.stride, columns, vf_splat(by_row[r]), scale, bias);
   }
 }

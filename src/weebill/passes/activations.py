@@ -4,10 +4,13 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+from numpy.polynomial.polynomial import polyadd, polymul
+
 from weebill.ir.graph import Graph, Node, Value
 from weebill.ir.ops import Map
 from weebill.ir.ops.dtypes import FLOAT32
-from weebill.passes.match import affine_behind, clamp_behind, mapped, with_constant
+from weebill.passes.match import MAX_DEPTH, affine_behind, clamp_behind, mapped, with_constant
 from weebill.passes.rewrite import Rewriter, rewrite
 
 TOLERANCE = 2e-5  # files hold constants such as 0.166667
@@ -38,7 +41,7 @@ def recognize_activations(graph: Graph) -> Graph:
 
 def shorten_activations(graph: Graph) -> Graph:
     """Gates that have no function of their own, in terms of cheaper ones."""
-    return rewrite(graph, [_mish_gate, _tanh_gate])
+    return rewrite(graph, [_mish_gate, _tanh_gate, _cubic_gate])
 
 
 def _mish_gate(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:
@@ -58,6 +61,35 @@ def _tanh_gate(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None
     if not tanh:
         return None
     return b.map("mul", b.redo(tanh.node, Map("sigmoid"), b.map("mul", tanh.x, 2)), 2)
+
+
+def _cubic_gate(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:
+    """The approximate GELU is then x * sigmoid(x * (a + c * x * x)), which takes five steps and not nine."""
+    if op.function != "mul" or node.output.dtype != FLOAT32:
+        return None
+    for one, other in (inputs, inputs[::-1]):
+        for gate in (gate for gate in _gates(other) if gate.function == "silu"):
+            for line in (line for line in _lines(one) if line.offset == 0):
+                terms = _polynomial(gate.x, line.x, MAX_DEPTH)
+                if terms is not None and len(terms) == 4 and not terms[::2].any():
+                    x, factor = line.x, gate.factor * line.slope
+                    slope = b.map("add", b.map("mul", b.map("mul", x, x), terms[3]), terms[1])
+                    sigmoid = b.redo(gate.nodes[-1], Map("sigmoid"), b.map("mul", x, slope))
+                    y = b.redo(node, op, x, sigmoid, absorbing=[*gate.nodes[:-1], *line.nodes])
+                    return y if _close(factor, 1) else b.map("mul", y, factor)
+    return None
+
+
+def _polynomial(value: Value, x: Value, depth: int) -> np.ndarray | None:
+    """The coefficients of the powers of x, from the constant up."""
+    if value is x or value.scalar is not None:
+        return np.array([0.0, 1.0] if value is x else [value.scalar])
+    step = mapped(value, "add", "mul") if depth else None
+    left = _polynomial(step.x, x, depth - 1) if step else None
+    right = _polynomial(step.inputs[1], x, depth - 1) if step and left is not None else None
+    if not step or left is None or right is None:
+        return None
+    return polyadd(left, right) if step.op.function == "add" else polymul(left, right)
 
 
 def _gated(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:

@@ -4,12 +4,16 @@ from weebill.ir.graph import Graph
 from weebill.passes.attention.fusion import fuse_attention
 from weebill.passes.normalization import fuse_layer_normalization
 from weebill.passes.rewrite import rewrite_subgraphs
+from weebill.passes.rotary import fuse_rotary_positions
+from weebill.passes.simplify import simplify
 
 
 def fuse_transformer_layers(graph: Graph) -> Graph:
     """Also in the bodies of If and Loop."""
     if any(node.op.subgraphs for node in graph.nodes):
         graph = rewrite_subgraphs(graph, fuse_transformer_layers)
-    for step in (fuse_layer_normalization, fuse_attention):
-        graph = step(graph)
-    return graph
+    fused = graph
+    for step in (fuse_layer_normalization, fuse_rotary_positions, fuse_attention):
+        fused = step(fused)
+    # Each layer has built its own masks and tables, which are now shared.
+    return graph if fused is graph else simplify(fused)

@@ -430,11 +430,14 @@ class MatrixProduct(Operation, code=55):
 
 @dataclass(kw_only=True)
 class Standardize(Operation, code=56):
-    """Each row less its mean, over the root of its variance plus `epsilon`."""
+    """Each row less its mean, over the root of its variance plus `epsilon`. With `is_rms` the mean is taken as 0."""
 
     input: View = fields.tensor(2, Type.FLOAT32, needs=_ROWS)
     output: View = fields.tensor(2, Type.FLOAT32, needs=_OUT | Needs.UNIT_STRIDE)
     epsilon: float = fields.real()
+    is_rms: int = fields.flag()
+    scale: View | None = fields.tensor(1, Type.FLOAT32, needs=Needs.DENSE)
+    bias: View | None = fields.tensor(1, Type.FLOAT32, needs=Needs.DENSE)  # only with a scale
 
 
 @dataclass(kw_only=True)

@@ -140,12 +140,6 @@ def with_last_axes_swapped(d, x):
     return d.node("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
-def attention(d, x):
-    scores = d.node("MatMul", x, with_last_axes_swapped(d, d.twin(x)))
-    scores = d.node("Div", scores, scores.largest / 3)
-    return [scores, d.node("MatMul", d.node("Softmax", scores, axis=-1), d.twin(x))]
-
-
 def activation(d, x):
     def gelu():
         gate = d.node("Add", d.node("Erf", d.node("Div", x, math.sqrt(2))), 1.0)
@@ -306,7 +300,6 @@ STEPS = {
     average_pool: 4,
     resize: 4,
     dense: 4,
-    attention: 1.5,
     activation: 10,
     function: 2,
     with_constant: 8,

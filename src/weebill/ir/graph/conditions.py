@@ -71,12 +71,15 @@ class Conditions:
         """Whether a free size can be 1 beside another size.
 
         Two formulas of the same sizes that differ only by rounding or clamping, as on a U-Net's skips, are meant to be
-        equal. Holding them to that lets their tensors fuse.
+        equal. So are a slice's length and the length that was asked for, as where attention cuts its mask to the keys.
+        Holding them to that lets their tensors fuse.
         """
         low, high = dims.bounds(a)
         if not isinstance(a, Expr) or not low <= 1 <= high or self.are_same(a, b):
             return False
         if len(str(a)) + len(str(b)) > _MAX_STRETCHED_TEXT:
+            return False
+        if _is_cut_to(a, b) or _is_cut_to(b, a):
             return False
         if dims.symbols(a) != dims.symbols(b):
             return True
@@ -108,6 +111,21 @@ class Conditions:
         result = functools.reduce(dims.maximum, parts) * functools.reduce(dims.minimum, [1, *parts])
         self._parts.setdefault(result, frozenset(parts))
         return result
+
+
+def _is_cut_to(length: Dim, wanted: Dim, clamps: int = 3) -> bool:
+    """Whether it is `wanted` wherever the sliced axis is long enough."""
+    if length == wanted or not isinstance(wanted, Expr) or not clamps:
+        return length == wanted
+    for monomial, coefficient in dims.terms_of(length):
+        if len(monomial) == 1 and (clamp := monomial[0]).kind in ("min", "max"):
+            rest = length - Expr(((monomial, coefficient),))
+            for kept, limit in (clamp.arguments, clamp.arguments[::-1]):
+                is_end = limit == 0 if clamp.kind == "max" else dims.bounds(limit)[1] > 1
+                if is_end and _is_cut_to(rest + coefficient * kept, wanted, clamps - 1):
+                    return True
+            return False
+    return False
 
 
 def _by_axis(shapes: tuple[Shape, ...], combine: Callable[[Dim, Dim], Dim]) -> Shape:

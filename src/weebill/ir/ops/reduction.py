@@ -62,19 +62,30 @@ class Softmax(AlongAxis):
 
 
 class Standardize(AlongAxis):
-    """A layer normalization without its scale and bias: `(x - mean) / sqrt(variance + epsilon)`."""
+    """A layer normalization: `(x - mean) / sqrt(variance + epsilon)`, and then times a scale and plus a bias.
+
+    The inputs are (x), (x, scale) or (x, scale, bias), with vectors along the axis. RMSNorm takes the mean to be 0.
+    """
 
     epsilon: float
+    is_rms: bool = False
 
-    def infer(self, check: Conditions, x: Value) -> TensorType:
+    def infer(self, check: Conditions, x: Value, *vectors: Value) -> TensorType:
         self.check_axis(check, x)
         check.require(x.dtype == FLOAT32, f"it cannot take {x.dtype}")
+        check.require(len(vectors) <= 2, "it takes at most a scale and a bias")
+        for vector in vectors:
+            check.require((vector.dtype, vector.rank) == (FLOAT32, 1), "the scale and the bias are float32 vectors")
+            check.same(vector.shape[0], x.shape[self.axis])
         return x.type
 
-    def evaluate(self, x: np.ndarray) -> np.ndarray:
+    def evaluate(self, x: np.ndarray, *vectors: np.ndarray) -> np.ndarray:
         count = x.shape[self.axis]
-        centred = x - x.sum(self.axis, FLOAT64, keepdims=True) / count
-        return centred / np.sqrt(np.square(centred).sum(self.axis, keepdims=True) / count + self.epsilon)
+        centred = x.astype(FLOAT64) - (0 if self.is_rms else x.sum(self.axis, FLOAT64, keepdims=True) / count)
+        y = centred / np.sqrt(np.square(centred).sum(self.axis, keepdims=True) / count + self.epsilon)
+        for combine, vector in zip((np.multiply, np.add), vectors, strict=False):
+            y = combine(y, vector.reshape(count, *[1] * (x.ndim - 1 - self.axis)))
+        return y
 
 
 class CumulativeSum(AlongAxis):

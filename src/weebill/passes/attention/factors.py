@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from weebill.ir.graph import Dim, Shape, Value, dims
-from weebill.ir.ops import Expand, Reshape, Slice, Transpose
-from weebill.ir.ops.movement import inverse, permute
+from weebill.ir.ops import Concat, Expand, Reshape, Slice, Transpose
+from weebill.ir.ops.movement import inverse, permute, with_size
 from weebill.passes.axes import reshape_groups
 from weebill.passes.rewrite import Rewriter
 from weebill.passes.views import transposed
@@ -49,7 +49,7 @@ def size_of(axis: Iterable[Factor]) -> Dim:
 
 @dataclass(frozen=True)
 class Labelled:
-    """A value of the old graph. It is broadcast along any factor that it lacks."""
+    """A value of the old graph. It is broadcast along any factor that it lacks, and any free axis that is 1."""
 
     value: Value
     axes: tuple[Axis, ...]
@@ -64,8 +64,12 @@ class Labelled:
         return Labelled(x, tuple(() if size == 1 else axis for size, axis in zip(x.shape, self.axes, strict=False)))
 
     def before_view(self) -> Labelled | None:
-        """The input of the Reshape, Transpose or Expand behind it."""
+        """The input of the Reshape, Transpose or Expand behind it, or of a Concat that only repeats."""
         node = self.value.producer
+        if node and isinstance(node.op, Concat) and len(set(node.inputs)) == 1:
+            x, axis = node.inputs[0], node.op.axis
+            split = _regrouped([self.axes[axis]], [len(node.inputs), x.shape[axis]])
+            return Labelled(x, (*self.axes[:axis], split[1], *self.axes[axis + 1 :])) if split else None
         if not node or not isinstance(node.op, Reshape | Transpose | Expand):
             return None
         (x,) = node.inputs
@@ -86,11 +90,18 @@ class Labelled:
         node = self.value.producer
         if not node or not isinstance(op := node.op, Slice) or op.step != 1:
             return None
-        whole = Factor(node.inputs[0].shape[op.axis], window=(self.axes[op.axis], op.start))
+        size = node.inputs[0].shape[op.axis]
+        whole = Factor(size, window=(self.axes[op.axis], _unclamped(op.start, size)))
         return Labelled(node.inputs[0], (*self.axes[: op.axis], (whole,), *self.axes[op.axis + 1 :]))
 
     def _stretches_only_ones(self, before: Shape) -> bool:
         return all(size in (1, full) for size, full in zip(before, self.value.shape, strict=True))
+
+
+def _unclamped(start: Dim, size: Dim) -> Dim:
+    """A slice that has any element starts before the end of its axis."""
+    arguments = (x for monomial, _ in dims.terms_of(start) for atom in monomial for x in atom.arguments)
+    return next((x for x in arguments if dims.minimum(x, size) == start), start)
 
 
 def _regrouped(axes: list[Axis], sizes: list[Dim]) -> list[Axis] | None:
@@ -131,6 +142,8 @@ def arranged(b: Rewriter, x: Labelled, groups: Sequence[Axis]) -> Value:
         factors, start = through_windows(axis)
         if factors != finest(axis):
             y = b.slice(y, index, start, size_of(factors))
+        elif b.check.may_stretch(y.shape[index], size_of(factors)):
+            y = b.expand(y, with_size(y.shape, index, size_of(factors)))
         # A whole axis keeps its own spelling of a size that the graph's conditions make equal.
         sizes |= {factor: y.shape[index] if len(factors) == 1 else factor.size for factor in factors}
     groups = [finest(group) if set(finest(group)) & set(present) else () for group in groups]

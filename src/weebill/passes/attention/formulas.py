@@ -30,8 +30,8 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Key:
-    """Each key's index, as int64. `indices` holds them."""
+class Position:
+    """The index along one axis, as int64. `indices` holds them."""
 
     indices: Labelled
 
@@ -40,11 +40,11 @@ class Key:
 class Before:
     """Whether the key's index is less than `bound`, which is the same for all keys."""
 
-    key: Key
+    key: Position
     bound: Formula
 
 
-Formula = Labelled | Number | Call | Key | Before
+Formula = Labelled | Number | Call | Position | Before
 
 TRUE, FALSE = Number(True, BOOL), Number(False, BOOL)
 
@@ -54,8 +54,8 @@ def index(size: Dim) -> Number:
 
 
 def dtype_of(formula: Formula) -> np.dtype:
-    if isinstance(formula, Key | Before):
-        return INT64 if isinstance(formula, Key) else BOOL
+    if isinstance(formula, Position | Before):
+        return INT64 if isinstance(formula, Position) else BOOL
     return formula.value.dtype if isinstance(formula, Labelled) else formula.dtype
 
 
@@ -81,7 +81,7 @@ def parts(formula: Formula) -> Iterator[Formula]:
 
 
 def factors_of(formula: Formula) -> set[Factor]:
-    tensors = (part.indices if isinstance(part, Key) else part for part in parts(formula))
+    tensors = (part.indices if isinstance(part, Position) else part for part in parts(formula))
     return {factor for x in tensors if isinstance(x, Labelled) for factor in x.factors}
 
 
@@ -99,7 +99,7 @@ def built(b: Rewriter, formula: Formula, groups: Sequence[Axis]) -> Value:
     match formula:
         case Number(value, dtype):
             return b.constant(value, dtype) if _is_fixed(formula) else b.size(value)
-        case Key(indices):
+        case Position(indices):
             return arranged(b, indices, groups)
         case Before(key, bound):
             return b.map("less", built(b, key, groups), built(b, bound, groups))
@@ -121,12 +121,12 @@ def _simplified(formula: Call) -> Formula:
         with np.errstate(all="ignore"):
             result = evaluate(*(np.array(x.value, x.dtype) for x in numbers))
             return Number(np.asarray(result).astype(dtype).item(), dtype)
-    if function in ("add", "sub") and len(numbers) == 2:
-        return index(numbers[0].value + (numbers[1].value if function == "add" else -numbers[1].value))
     if function == "where":
         condition, then, otherwise = operands
         if condition in (TRUE, FALSE) or then == otherwise:
             return then if condition == TRUE else otherwise
+        if dtype == BOOL and (then, otherwise) == (TRUE, FALSE):
+            return condition
     elif len(operands) == 2 and len(numbers) == 1:
         return _with_number(formula, numbers[0])
     return formula

@@ -4,8 +4,9 @@ import itertools
 from typing import NamedTuple
 
 from weebill.ir.graph import Graph, Node, Value
-from weebill.ir.ops import Attention, MatMul
+from weebill.ir.ops import Attention, MatMul, Softmax
 from weebill.ir.ops.dtypes import FLOAT32
+from weebill.passes.attention import indexing
 from weebill.passes.attention.factors import Axis, Factor, Labelled, arranged, can_arrange, finest, size_of, takes_copy
 from weebill.passes.attention.formulas import Formula, built, factors_of
 from weebill.passes.attention.matching import MAX_STEPS, Found, match_attention
@@ -13,7 +14,7 @@ from weebill.passes.attention.ranges import Ranged, as_ranges
 from weebill.passes.attention.scores import ZERO, read_scores
 from weebill.passes.attention.tracing import Tracer
 from weebill.passes.axes import typical
-from weebill.passes.match import with_constant
+from weebill.passes.match import mapped
 from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.passes.simplify import simplify
 
@@ -28,9 +29,10 @@ class Grouping(NamedTuple):
 
 
 def fuse_attention(graph: Graph) -> Graph:
-    """Each layer builds its own masks, and `simplify` then shares them."""
-    fused = rewrite(graph, [_attention])
-    return graph if fused is graph else simplify(fused)
+    if not any(isinstance(node.op, Softmax) for node in graph.nodes):
+        return graph
+    direct = rewrite(graph, indexing.RULES)
+    return rewrite(graph if direct is graph else simplify(direct), [_attention])
 
 
 def _attention(b: Rewriter, node: Node, op: MatMul, *inputs: Value) -> Value | None:
@@ -87,15 +89,23 @@ def _unscaled(x: Labelled, takes_scale: bool = True) -> tuple[Labelled, float]:
     """What lies behind the views and the scalar factors of an operand, and the product of those factors."""
     scale = 1.0
     for _ in range(MAX_STEPS):
-        node = x.value.producer
-        step = with_constant(node.op, node.inputs) if node and takes_scale else None
-        if step and step[0] == "mul" and step[2].size == 1 and 1e-8 < step[2].item() < 1e8:
-            x, scale = x.operand(step[1]), scale * step[2].item()
+        if (step := _times_number(x.value)) and (takes_scale or step[1] == 1):
+            x, scale = x.operand(step[0]), scale * step[1]
         elif source := x.before_view():
             x = source
         else:
             break
     return x, scale
+
+
+def _times_number(value: Value) -> tuple[Value, float] | None:
+    """The number may fill a whole constant, since TFLite's converter broadcasts by multiplying by ones."""
+    product = mapped(value, "mul")
+    for x, other in (product.inputs, product.inputs[::-1]) if product else ():
+        if other.data is not None and other.data.size and x.rank:
+            number = float(other.data.flat[0])
+            return (x, number) if 1e-8 < number < 1e8 and (other.data == number).all() else None
+    return None
 
 
 def _grouping(

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from weebill.ir.graph import Node, Value
-from weebill.ir.ops import Cast, Map, MatMul, Reduce, Softmax
+from weebill.ir.ops import Cast, Expand, Map, MatMul, Reduce, Softmax
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.attention.factors import Axis, Labelled, finest, new_axis
 from weebill.passes.match import made_by, mapped
@@ -94,7 +94,7 @@ def _path(x: Labelled, goal: type[Softmax | MatMul], depth: int) -> _Path | None
         return None
     if isinstance(node.op, goal):
         return _Path(x, [], [])
-    source = x.operand(node.inputs[0]) if isinstance(node.op, Cast) else x.before_view()
+    source = x.operand(node.inputs[0]) if isinstance(node.op, Cast | Expand) else x.before_view()
     if source and set(source.factors) == set(x.factors) and (path := _path(source, goal, depth - 1)):
         return path._replace(nodes=[*path.nodes, node])
     if not isinstance(node.op, Map):
@@ -109,10 +109,16 @@ def _path(x: Labelled, goal: type[Softmax | MatMul], depth: int) -> _Path | None
     return None
 
 
+def _is_zero(x: Value) -> bool:
+    expand = made_by(x, Expand)
+    data = (expand.x if expand else x).data
+    return data is not None and not data.any()
+
+
 def _nan_guard(step: Step, softmax: Node, later: list[Node]) -> list[Node]:
     """The nodes of a Where's condition, if it zeroes the weights that are NaN, or the rows with only minus infinity."""
     condition = step.operands[0]
-    if step.function != "where" or not condition or step.other.value.scalar != 0:
+    if step.function != "where" or not condition or not _is_zero(step.other.value):
         return []
     # Whether the weights are kept where `x` holds.
     x, keeps, is_reduced, nodes = condition.value, step.operands[1] is None, False, []

@@ -16,8 +16,8 @@ from weebill.passes.attention.formulas import (
     TRUE,
     Before,
     Formula,
-    Key,
     Number,
+    Position,
     call,
     cast,
     dtype_of,
@@ -42,7 +42,7 @@ class Ranged(NamedTuple):
     hidden: Formula
 
 
-def as_ranges(bias: Formula, key: Key, rows: Axis) -> Ranged | None:
+def as_ranges(bias: Formula, key: Position, rows: Axis) -> Ranged | None:
     keys = key.indices.factors
 
     def is_quadratic(formula: Formula) -> bool:
@@ -98,7 +98,7 @@ def _at_best(bias: Formula) -> float:
 
     def with_tensors_of(number: int) -> float:
         result = substituted(
-            bias, lambda x: cast(index(number), dtype_of(x)) if isinstance(x, Labelled | Key) else None
+            bias, lambda x: cast(index(number), dtype_of(x)) if isinstance(x, Labelled | Position) else None
         )
         return result.value if isinstance(result, Number) and isinstance(result.value, float) else 0.0
 

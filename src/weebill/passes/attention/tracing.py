@@ -4,17 +4,16 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from weebill.ir.graph import Dim
-from weebill.ir.ops import Cast, Expand, Iota, Map
+from weebill.ir.graph import Dim, dims
+from weebill.ir.ops import Cast, Expand, Gather, Iota, Map
 from weebill.ir.ops.dtypes import BOOL, INT32, INT64
-from weebill.passes.attention.factors import Axis, Labelled, finest, size_of, through_windows
+from weebill.passes.attention.factors import Axis, Labelled, finest, new_axis, size_of, through_windows
 from weebill.passes.attention.formulas import (
     TRUE,
     Before,
-    Call,
     Formula,
-    Key,
     Number,
+    Position,
     call,
     cast,
     dtype_of,
@@ -23,7 +22,9 @@ from weebill.passes.attention.formulas import (
     negated,
     parts,
 )
-from weebill.passes.match import made_by
+from weebill.passes.attention.lines import Line, as_line, is_index
+from weebill.passes.axes import long_axes
+from weebill.passes.match import Match, made_by
 from weebill.passes.rewrite import Rewriter
 
 MAX_DEPTH, MAX_PARTS = 48, 256  # they keep the pass linear; past them, a part of a mask is taken as it is
@@ -32,31 +33,46 @@ MAX_DEPTH, MAX_PARTS = 48, 256  # they keep the pass linear; past them, a part o
 class Tracer:
     """For the masks of one attention, whose keys lie along `keys`."""
 
-    def __init__(self, b: Rewriter, keys: Axis) -> None:
+    def __init__(self, b: Rewriter, keys: Axis = ()) -> None:
         self._b, self._keys = b, keys
-        self.key = Key(Labelled(b.add(Iota(size_of(keys))), (keys,)))
+        self._positions: dict[Axis, Position] = {}
         self._traced: dict[Labelled, Formula] = {}
         self._bounds: dict[Hashable, Labelled] = {}
+        self._comparisons: dict[Hashable, Before] = {}
+
+    @property
+    def key(self) -> Position:
+        return self.position(self._keys)
+
+    def position(self, axis: Axis) -> Position:
+        if (axis := finest(axis)) not in self._positions:
+            self._positions[axis] = Position(Labelled(self._b.add(Iota(size_of(axis))), (axis,)))
+        return self._positions[axis]
 
     def trace(self, x: Labelled, depth: int = MAX_DEPTH) -> Formula:
+        """It stays a tensor unless its formula says more about it."""
         if x not in self._traced:
             formula = self._opened(x, depth - 1) if depth else x
             every = list(parts(formula))
-            tells_more = isinstance(formula, Number) or self.key in every or factors_of(formula) < set(x.factors)
-            is_from_bool = any(dtype_of(part) == BOOL for part in every)
-            self._traced[x] = formula if (tells_more or is_from_bool) and len(every) <= MAX_PARTS else x
+            is_telling = any(isinstance(part, Position) or dtype_of(part) == BOOL for part in every)
+            is_smaller = isinstance(formula, Number) or factors_of(formula) < set(x.factors)
+            self._traced[x] = formula if (is_telling or is_smaller) and len(every) <= MAX_PARTS else x
         return self._traced[x]
 
     def _opened(self, x: Labelled, depth: int) -> Formula:
-        node = x.value.producer
-        if x.value.data is not None:
-            return self._by_values(x, x.value.data)
-        if not node or x.value.symbolic is not None:
+        value, node = x.value, x.value.producer
+        if value.data is not None:
+            return self._by_values(x, value.data)
+        if value.symbolic is not None:
+            return cast(index(value.symbolic.item()), value.dtype) if value.symbolic.size == 1 and is_index(x) else x
+        if not node:
             return x
         if source := x.before_view() or x.before_slice() or self._before_free_expansion(x):
             return self.trace(source, depth)
         if isinstance(node.op, Iota):
-            return self._key_plus(x, 0, 0)
+            return self._counting(x, 0, 0)
+        if gather := made_by(value, Gather):
+            return self._checked_position(x, gather, depth) or x
         if not isinstance(node.op, Map | Cast):
             return x
         operands = [self.trace(x.operand(operand), depth) for operand in node.inputs]
@@ -66,76 +82,68 @@ class Tracer:
 
     def _before_free_expansion(self, x: Labelled) -> Labelled | None:
         """A free size may be stretched too. Only that part of the Expand stays."""
-        if not (expand := made_by(x.value, Expand)) or 1 not in expand.x.shape:
+        if not (expand := made_by(x.value, Expand)):
             return None
         shape = [1 if size == 1 else full for size, full in zip(expand.x.shape, x.value.shape, strict=True)]
-        if tuple(shape) == x.value.shape:
+        return x.operand(self._b.expand(self._b.new(expand.x), shape)) if tuple(shape) != x.value.shape else None
+
+    def _checked_position(self, x: Labelled, gather: Match[Gather], depth: int) -> Formula | None:
+        """Readers check an index by looking it up in a list of all indices."""
+        table, indices = gather.inputs
+        if table.rank != 1 or table.dtype != INT64:
             return None
-        return x.operand(self._b.expand(self._b.new(expand.x), shape))
+        axis = new_axis(table.shape[0])
+        if self.trace(Labelled(table, (axis,)), depth) != (self.position(axis) if axis else index(0)):
+            return None
+        picked = cast(self.trace(Labelled(indices, x.axes), depth), INT64)
+        count = size_of(picked.indices.factors) if isinstance(picked, Position) else 1 if picked == index(0) else None
+        return picked if count is not None and dims.bounds(table.shape[0] - count)[0] >= 0 else None
 
-    def _key_axis(self, x: Labelled) -> int | None:
-        return next((i for i, axis in enumerate(x.axes) if through_windows(axis)[0] == finest(self._keys)), None)
-
-    def _key_plus(self, x: Labelled, axis: int, first: Dim) -> Formula:
+    def _counting(self, x: Labelled, axis: int, first: Dim) -> Formula:
         """For a tensor that counts up from `first` along this axis."""
-        if axis != self._key_axis(x):
-            return x
-        return cast(call("add", self.key, index(first + through_windows(x.axes[axis])[1])), x.value.dtype)
+        factors, start = through_windows(x.axes[axis])
+        return cast(Line({self.position(factors): 1} if factors else {}, first + start).formula, x.value.dtype)
 
     def _by_values(self, x: Labelled, data: np.ndarray) -> Formula:
-        """A constant may be one number, the keys' indices, or a band that has one number inside and one outside."""
+        """A constant may be one number, a run of indices, or a band with one number inside and one outside."""
         if not data.size:
             return x
         low, high = data.min(), data.max()
         if low == high:
             return Number(low.item(), data.dtype)
-        if (axis := self._key_axis(x)) is None:
-            return x
-        if data.size == data.shape[axis]:
+        if len(long := long_axes(data.shape)) == 1:
             counts_up = data.dtype in (INT32, INT64) and (np.diff(data.reshape(-1)) == 1).all()
-            return self._key_plus(x, axis, int(low)) if counts_up else x
-        if not ((data == low) | (data == high)).all():
+            return self._counting(x, long[0], int(low)) if counts_up else x
+        axis = next((i for i in long if through_windows(x.axes[i])[0] == finest(self._keys) != ()), None)
+        if axis is None or not ((data == low) | (data == high)).all():
             return x
         # Either number may be the band's. One that needs only an end comes first.
         bands = [(band, a, b) for a, b in ((high, low), (low, high)) if (band := _band(data == a, axis))]
         if not bands:
             return x
         (first, end), inside, outside = min(bands, key=lambda band: bool(band[0][0].any()))
-        holds: Formula = self._before(x, axis, end) if (end < data.shape[axis]).any() else TRUE
-        holds = call("and", holds, negated(self._before(x, axis, first))) if first.any() else holds
+        holds = self._before_constants(x, axis, end) if (end < data.shape[axis]).any() else TRUE
+        holds = call("and", holds, negated(self._before_constants(x, axis, first))) if first.any() else holds
         return call("where", holds, Number(inside.item(), data.dtype), Number(outside.item(), data.dtype))
 
-    def _before(self, x: Labelled, axis: int, bounds: np.ndarray) -> Before:
+    def _before_constants(self, x: Labelled, axis: int, bounds: np.ndarray) -> Formula:
         axes = tuple(() if other == axis else factors for other, factors in enumerate(x.axes))
         bound = self._bounds.setdefault((bounds.tobytes(), axes), Labelled(self._b.constant(bounds, INT64), axes))
-        return Before(self.key, call("sub", bound, index(through_windows(x.axes[axis])[1])))
+        return self._before(as_line(self.trace(bound)).plus(Line({}, through_windows(x.axes[axis])[1]), -1))
+
+    def _before(self, bound: Line) -> Before:
+        identity = frozenset(bound.slopes.items()), bound.offset
+        return self._comparisons.setdefault(identity, Before(self.key, bound.formula))
 
     def _comparison(self, function: str, operands: list[Formula]) -> Formula | None:
-        if function not in ("less", "less_equal") or dtype_of(operands[0]) not in (INT32, INT64):
+        if function not in ("less", "less_equal") or not is_index(operands[0]) or not self._keys:
             return None
-        left, right = map(self._line, operands)
-        if not left or not right or abs(left[0] - right[0]) != 1:
+        # It holds where this is positive.
+        margin = as_line(operands[1]).plus(as_line(operands[0]), -1).plus(Line({}, int(function == "less_equal")))
+        slope = margin.slopes.pop(self.key, 0)
+        if slope not in (1, -1) or any(not factors_of(term).isdisjoint(finest(self._keys)) for term in margin.slopes):
             return None
-        if left[0] > right[0]:
-            return Before(self.key, call("add", call("sub", right[1], left[1]), index(int(function == "less_equal"))))
-        return negated(Before(self.key, call("add", call("sub", left[1], right[1]), index(int(function == "less")))))
-
-    def _line(self, formula: Formula) -> tuple[int, Formula] | None:
-        """(slope, offset), if it is `slope * key + offset`."""
-        if formula == self.key:
-            return 1, index(0)
-        if factors_of(formula).isdisjoint(finest(self._keys)):
-            return 0, cast(formula, INT64)
-        if not isinstance(formula, Call) or formula.dtype not in (INT32, INT64):
-            return None
-        lines = [line for operand in formula.operands if (line := self._line(operand))]
-        if len(lines) < len(formula.operands) or formula.function not in ("cast", "neg", "add", "sub"):
-            return None
-        slopes, offsets = zip(*lines, strict=True)
-        if formula.function == "cast":
-            return lines[0]
-        slope = sum(slopes[:-1]) + (slopes[-1] if formula.function == "add" else -slopes[-1])
-        return slope, call(formula.function, *offsets)
+        return self._before(margin) if slope == -1 else negated(self._before(Line({}, 1).plus(margin, -1)))
 
 
 def _band(inside: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray] | None:

@@ -63,7 +63,13 @@ def _along_rows(lowering: Lowering, node: Node, op: ops.Softmax | ops.QuantizedS
     if isinstance(op, ops.Softmax):
         lowering.emit(operations.Softmax(input=source, output=output))
     elif isinstance(op, ops.Standardize):
-        lowering.emit(operations.Standardize(input=source, output=output, epsilon=op.epsilon))
+        vectors = [lowering.shaped(lowering.view(y), *y.shape, unit_stride=True) for y in node.inputs[1:]]
+        scale, bias, *_ = *vectors, None, None
+        lowering.emit(
+            operations.Standardize(
+                input=source, output=output, epsilon=op.epsilon, is_rms=int(op.is_rms), scale=scale, bias=bias
+            )
+        )
     else:
         lowering.emit(operations.QuantizedSoftmax(input=source, output=output, powers=View.of(op.powers)))
     return result

@@ -58,17 +58,19 @@ def _range(layer: LayerFunction, op: operations.Range) -> str:
 def _standardize(layer: LayerFunction, op: operations.Standardize) -> str:
     x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
     rows, count = x.shape
-    total, centred = Sum("float", count), f"({x['i', 'n']} - mean)"
+    total, centred = Sum("float", count), x["i", "n"] if op.is_rms else f"({x['i', 'n']} - mean)"
+    scale = f" * {layer.tensor('scale', op.scale)['n',]}" if op.scale else ""
+    bias = f" + {layer.tensor('bias', op.bias)['n',]}" if op.bias else ""
 
     def mean_of(name: str, term: str) -> str:
         steps = f"{total.start()}\n{loop('n', count, total.add(term))}\n{name} = total / {literal(float(count))};"
         return f"float {name};\n{{\n{steps}\n}}"
 
     row = f"""
-        {mean_of("mean", x["i", "n"])}
+        {"" if op.is_rms else mean_of("mean", x["i", "n"])}
         {mean_of("variance", f"{centred} * {centred}")}
         const float inverse = 1 / sqrtf(variance + {literal(float(op.epsilon))});
-        {loop("n", count, f"{y['i', 'n']} = {centred} * inverse;")}"""
+        {loop("n", count, f"{y['i', 'n']} = {centred} * inverse{scale}{bias};")}"""
     return loop("i", rows, row)
 
 

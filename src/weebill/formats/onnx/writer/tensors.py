@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from weebill.formats.layers import standardized
+from weebill.formats.layers import root_mean_square, standardized
 from weebill.formats.onnx.writer.elementwise import shared_order
 from weebill.formats.onnx.writer.emitter import Emitter, Order, element_code, writes
-from weebill.formats.terms import Term
+from weebill.formats.terms import Term, along
 from weebill.ir import ops
 from weebill.ir.graph import Dim, Node, Value, dims
 from weebill.ir.ops.dtypes import FLOAT32, FLOAT64, INT32, INT64
@@ -137,7 +137,11 @@ def _softmax(e: Emitter, node: Node, _: ops.Softmax) -> None:
 
 @writes(ops.Standardize)
 def _standardize(e: Emitter, node: Node, op: ops.Standardize) -> Value:
-    return standardized(Term(e.b, node.inputs[0]), [op.axis], op.epsilon).value
+    x, *vectors = (Term(e.b, value) for value in node.inputs)
+    y = x / root_mean_square(x, [op.axis], op.epsilon) if op.is_rms else standardized(x, [op.axis], op.epsilon)
+    for function, vector in zip(("mul", "add"), vectors, strict=False):
+        y = y.map(function, vector.reshape(along(op.axis, -1, x.value.rank)))
+    return y.value
 
 
 @writes(ops.CumulativeSum)
