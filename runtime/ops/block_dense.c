@@ -25,13 +25,13 @@ static bool is_quantized(const block_dense *d) { return WB_MAY_SET(block_dense, 
 
 static void choose_kernels(block_dense *d, wb_plan *plan) {
   const wb_block_panels *w = &d->weights;
-  const wb_tensor *scales = w->record->scales;
+  const wb_tensor *scales = w->record->scales, *zeros = w->record->zeros;
   d->kernels = plan->machine->kernels;
   d->gemm = wb_best_gemm(plan->machine->isa, WB_LAYOUT_FLOAT32);
   d->expands = d->record.input->shape[0] > FEW_ROWS && (!d->dot || d->dot->tiles);
-  const bool are_usable =
-      scales && scales->type == WB_FLOAT32 && scales->strides[1] == WB_PANEL && w->block_groups == 1;
-  d->decodes = scales && (d->expands || w->record->zeros || !are_usable);
+  const bool are_readable = scales && scales->strides[1] == WB_PANEL && w->block_groups == 1 &&
+                            (!zeros || (zeros->type == WB_UINT8 && zeros->strides[1] == WB_PANEL));
+  d->decodes = scales && (d->expands || !d->dot || !are_readable);
   d->pads = w->depth != w->record->depth && (d->dot || !d->expands);
   d->tile_height = d->expands ? WB_TILE_ROWS : 1;
   d->tile_bytes = w->groups * (wb_header_bytes(d->tile_height) + w->group * d->tile_height);
@@ -102,7 +102,7 @@ static void read_band(const block_dense *d, wb_region band, char *scratch) {
       const wb_tile_row to = {scratch + d->tiles_at + row / height * d->tile_bytes,
                               row % height,
                               height,
-                              w->record->zero - d->dot->code_offset,
+                              w->record->zeros && !d->decodes ? 1 : w->record->zero - d->dot->code_offset,
                               (float *)(scratch + d->totals_at) + row * w->groups,
                               (float *)(scratch + d->scales_at)};
       d->kernels->blocks->quantize(w, &to, input);
@@ -141,9 +141,14 @@ static wb_block_product panel_of(const block_dense *d, const wb_block_product *p
   wb_block_product p = *pass;
   p.codes += index * d->weights.panel_words;
   p.scales += parameters;
-  if (!d->decodes && d->record.weights.scales)
-    p.scales = (const float *)wb_at(d->record.weights.scales, first + index, 0, 0);
   if (p.zeros) p.zeros += parameters;
+  if (is_quantized(d) && !d->decodes) {
+    const wb_tensor *scales = d->record.weights.scales, *zeros = d->record.weights.zeros;
+    const void *stored = wb_at(scales, first + index, 0, 0);
+    p.scales = stored;
+    p.half_scales = scales->type == WB_FLOAT16 ? stored : NULL;
+    p.byte_zeros = zeros ? (const uint8_t *)wb_at(zeros, first + index, 0, 0) : NULL;
+  }
   p.initial += index * WB_PANEL;
   p.sums += index * WB_PANEL;
   return p;
@@ -169,7 +174,7 @@ static void run_pass(const block_dense *d, wb_block_product pass, ptrdiff_t firs
   char *expanded = scratch + d->expanded_at;
   pass.codes = (const int32_t *)w->record->codes->data + first_panel * w->panel_words;
   pass.scales = scales;
-  pass.zeros = w->record->zeros ? zeros : NULL;
+  pass.zeros = w->record->zeros && d->decodes ? zeros : NULL;
   pass.initial = (const float *)d->record.bias->data + first_panel * WB_PANEL;
   pass.ahead = (uintptr_t)pass.codes + (uintptr_t)pass_bytes + WB_CODES_AHEAD;
   for (ptrdiff_t i = 0; d->decodes && i < panels; i++) {

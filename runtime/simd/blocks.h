@@ -46,6 +46,10 @@ typedef struct {
   const int32_t *codes;
   const float *scales, *zeros; /* [group][16]. Only floats take zeros, and without them `zero` */
   float zero;
+  /* One row of int8 may instead get them as they are stored. With `byte_zeros`, it is made for a `zero` of 1. The low
+   * 16 bits of a start are then the negated sum of the group's input, which the kernel needs for the rest. */
+  const uint16_t *half_scales;
+  const uint8_t *byte_zeros;
   ptrdiff_t group, groups;
   ptrdiff_t rows, channels; /* for whole tiles and whole panels */
   const float *initial;

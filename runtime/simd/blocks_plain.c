@@ -1,6 +1,7 @@
 /* The plain C reference for int8 rows by quantized blocks, and the choice of a kernel. */
 #include "config.h"
 #include "simd/blocks.h"
+#include "simd/half.h"
 
 static void dot_row(const wb_block_product *p, ptrdiff_t bits) {
   for (ptrdiff_t channel = 0; channel < WB_PANEL; channel++) {
@@ -9,9 +10,12 @@ static void dot_row(const wb_block_product *p, ptrdiff_t bits) {
     for (ptrdiff_t group = 0; group < p->groups; group++) {
       const int8_t *input = (const int8_t *)header + wb_header_bytes(1);
       int32_t sum = ((const int32_t *)header)[WB_STARTS * WB_COPIES] - WB_MAGIC_BITS;
+      const ptrdiff_t index = group * WB_PANEL + channel;
+      if (p->byte_zeros) sum *= p->byte_zeros[index];
       for (ptrdiff_t k = 0; k < p->group; k++)
         sum += input[k] * wb_code_at(p->codes + channel, group * p->group + k, bits);
-      total += (float)sum * ((const float *)header)[WB_SCALES * WB_COPIES] * p->scales[group * WB_PANEL + channel];
+      const float scale = p->half_scales ? wb_from_half(p->half_scales[index]) : p->scales[index];
+      total += (float)sum * ((const float *)header)[WB_SCALES * WB_COPIES] * scale;
       header = (const char *)input + p->group;
     }
     p->sums[channel] = total;

@@ -34,6 +34,8 @@ WB_TARGET_AVX512 WB_ALWAYS_INLINE __m512i wb_permute_bytes(__m512i first, __m512
 #elif WB_ARM64 || WB_ARM32
 #include <arm_neon.h>
 
+#include "simd/half.h"
+
 #if WB_ARM64 && defined(__clang__)
 /* Under zig, these three intrinsics do not compile unless the whole file may use float16. */
 #define WB_HALF_INSTRUCTION(name, text, first)                                                             \
@@ -48,6 +50,14 @@ WB_HALF_INSTRUCTION(wb_fmax_f16, "fmax", "=w")
 #define vminq_f16(a, b) wb_fmin_f16(vdupq_n_f16(0), a, b)
 #define vmaxq_f16(a, b) wb_fmax_f16(vdupq_n_f16(0), a, b)
 #endif
+
+WB_ALWAYS_INLINE float32x4_t wb_load_halves(const uint16_t *p) {
+#if WB_ARM64
+  return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p)));
+#else /* the conversion is an extension of ARMv7 */
+  return (float32x4_t){wb_from_half(p[0]), wb_from_half(p[1]), wb_from_half(p[2]), wb_from_half(p[3])};
+#endif
+}
 
 /* A load that the compiler cannot replace by a copy of an earlier one. */
 WB_ALWAYS_INLINE int32x4_t wb_load_again(const void *address) { return *(const volatile int32x4_t *)address; }

@@ -18,6 +18,7 @@ typedef struct {
 } vb;
 
 #define vf_load vld1q_f32
+#define vf_load_halves wb_load_halves
 #define vf_store vst1q_f32
 #define vf_splat vdupq_n_f32
 #define vf_add vaddq_f32

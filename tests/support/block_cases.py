@@ -101,3 +101,13 @@ def block_lookups(s, bits, kind):
         indices = s.fed(s.rng.integers(-rows, rows, (2, 5), s.pick(np.int32, np.int64)))
         results.append(s.add(ops.BlockGather(bits, depth, block), *constants, indices))
     return results
+
+
+@family(list(itertools.product((4, 8), (np.float32, np.float16))))
+def lone_rows_by_stored_parameters(s, bits, scale_type):
+    """Where each block is one group, the kernel reads the scales and the zero points itself."""
+    results = []
+    for rows, zeros in ((1, "whole"), (2, "none"), (2, "whole")):
+        constants = block_constants(s, 37, 96, bits, 32, zeros, scale_type)
+        results.append(s.add(ops.BlockDense(bits, 96, 32, True), s.tensor((rows, 96)), *constants, s.random(37)))
+    return results

@@ -9,7 +9,6 @@
 #define vf_to_nearest vcvtnq_s32_f32
 #define vf_to_nearest_away vcvtaq_s32_f32
 
-WB_INLINE vf vf_load_halves(const uint16_t *p) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p))); }
 WB_INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 
 /* One table look-up widens four bytes. It runs on either pipe, and a widening shift on only one. */

@@ -1,10 +1,5 @@
 /* The part of the NEON vector header for which ARMv7 has no instructions. Division and roots go lane by lane through
  * the scalar unit, whose results are exact, as quantization needs them. */
-#include "simd/half.h"
-
-WB_INLINE vf vf_load_halves(const uint16_t *p) {
-  return (vf){wb_from_half(p[0]), wb_from_half(p[1]), wb_from_half(p[2]), wb_from_half(p[3])};
-}
 
 WB_INLINE vf vf_fma(vf a, vf b, vf c) { return vmlaq_f32(c, a, b); }
 WB_INLINE vf vf_div(vf a, vf b) { return (vf){a[0] / b[0], a[1] / b[1], a[2] / b[2], a[3] / b[3]}; }

@@ -125,7 +125,6 @@ WB_INLINE void row_by_codes(const wb_block_product *p, int bits) {
   const int32_t *codes = p->codes;
   memcpy(p->sums, p->initial, WB_PANEL * sizeof(float));
   for (ptrdiff_t index = 0; index < p->groups * WB_PANEL; index += WB_PANEL) {
-    WB_PREFETCH((uintptr_t)(p->scales + index) + WB_SCALES_AHEAD);
     FOR_PANEL(lane) {
       const vf zero = zeros_at(p, index + lane);
       const int32_t *word = codes + lane;

@@ -32,7 +32,7 @@ class DotFamily:
         self.encoding, self.bits = encoding, ENCODINGS[encoding].bits
 
     def call(self, operation: str, *arguments: str) -> str:
-        """The intrinsic for load_bytes, store_bytes, low_nibbles, high_nibbles, flip, load, store or fma."""
+        """For load_bytes, store_bytes, low_nibbles, high_nibbles, flip, load, load_halves, store or fma."""
         raise NotImplementedError
 
     def start(self, tile: Tile) -> Iterator[str]:
@@ -46,6 +46,10 @@ class DotFamily:
         """A group's sums as floats, times the row's scale."""
         raise NotImplementedError
 
+    def add_zero_shares(self, tile: Tile) -> Iterator[str]:
+        """To a lone row's starts: `zeros` less `code_offset` and 1, times the low 16 bits of the header's start."""
+        raise NotImplementedError
+
     def before_steps(self, tile: Tile) -> Iterator[str]:
         yield from ()
 
@@ -55,6 +59,10 @@ class DotFamily:
 
     def row_family(self) -> "DotFamily":
         return self
+
+    def started(self, vector: int) -> str:
+        """The variable that holds a lone row's start."""
+        return f"c0_{vector}"
 
     def word(self, tile: Tile, array: str, row: int) -> str:
         """The address of a row's first copy in an array of the header."""
@@ -69,8 +77,7 @@ class DotFamily:
                 yield f"{self.floats_type} t{row}_{vector} = {initial};"
 
     def add_group(self, tile: Tile) -> Iterator[str]:
-        for vector in range(tile.vectors):
-            yield f"const {self.floats_type} scale{vector} = {self.call('load', self.scales(vector))};"
+        yield from self._load_scales(tile)
         for row, vector in tile.cells:
             factors, place = (self.scaled(tile, row, vector), f"scale{vector}"), self.cell("sums", row, vector)
             if self._is_in_memory(tile):
@@ -94,6 +101,10 @@ class DotFamily:
         return f"q{self.bits}_dot_{self.isa}"
 
     @property
+    def code_offset(self) -> int:
+        return 128 if self.bits == 8 and self.reads_signed else 0
+
+    @property
     def max_group(self) -> int:
         return MAX_GROUP
 
@@ -109,6 +120,19 @@ class DotFamily:
 
     def _is_in_memory(self, tile: Tile) -> bool:
         return self.totals_in_memory and tile.rows > 1
+
+    def _load_scales(self, tile: Tile) -> Iterator[str]:
+        vectors = range(tile.vectors)
+        yield f"{self.floats_type} {', '.join(f'scale{vector}' for vector in vectors)};"
+        floats = [f"scale{vector} = {self.call('load', self.scales(vector))};" for vector in vectors]
+        if tile.rows > 1:
+            yield from floats
+            return
+        halves = [
+            f"scale{vector} = {self.call('load_halves', f'halves + {vector * self.lanes}')};" for vector in vectors
+        ]
+        yield from block("if (halves)", iter([*halves, *_advance("halves")]))
+        yield from block("else", iter([*floats, *_advance("scales")]))
 
     def _head(self, name: str, parameters: str = "const wb_block_product *p") -> str:
         return f"WB_TARGET_{self.isa.upper()} static void {name}({parameters})"
@@ -144,6 +168,8 @@ class DotFamily:
             "const ptrdiff_t group = p->group, groups = p->groups, initial_stride = 0, sums_stride = 0;",
             "const char *header = p->input, *w = (const char *)p->codes;",
             "const float *scales = p->scales, *initial = p->initial;",
+            "const uint16_t *halves = p->half_scales;",
+            "const uint8_t *zeros = p->byte_zeros;",
             "float *sums = p->sums;",
             *self._tile(Tile(1, PANEL // self.lanes)),
         ]
@@ -189,16 +215,16 @@ class DotFamily:
         yield from self.store_totals(tile)
 
     def _group(self, tile: Tile) -> Iterator[str]:
-        if tile.rows == 1:
-            yield "WB_PREFETCH((uintptr_t)scales + WB_SCALES_AHEAD);"
-        else:
+        if tile.rows > 1:
             yield "WB_PREFETCH(ahead), ahead += ahead_step;"
         yield f"const char *x = header + wb_header_bytes({tile.rows}), *end = x + {tile.rows} * group;"
         yield from self.start(tile)
+        if tile.rows == 1:
+            yield from block("if (zeros)", iter([*self.add_zero_shares(tile), *_advance("zeros")]))
         yield from block("do", self._steps(tile))
         yield "while (x < end);"
         yield from self.add_group(tile)
-        yield f"header = end, scales += {PANEL};"
+        yield "header = end;" if tile.rows == 1 else f"header = end, scales += {PANEL};"
 
     def _steps(self, tile: Tile) -> Iterator[str]:
         size = BLOCK_STEP * PANEL * (self.bits if tile.rows == 1 else 8) // 8
@@ -216,6 +242,10 @@ class DotFamily:
             for half, weights in enumerate(self._stored_weights(vector, step) if tile.rows == 1 else expanded):
                 yield f"const {self.bytes_type} w{vector}_{half} = {weights};"
         yield from self.multiply(tile, step)
+
+
+def _advance(parameters: str) -> Iterator[str]:
+    yield f"WB_PREFETCH((uintptr_t){parameters} + WB_SCALES_AHEAD), {parameters} += {PANEL};"
 
 
 def _prefetch_codes(size: int) -> Iterator[str]:
@@ -236,7 +266,7 @@ def source(kernels: Sequence[DotFamily]) -> str:
         written.update(functions)
         pointers = [f"WB_MAY_BE(block_weights, encoding, {encoding}) ? {name} : NULL" for name in functions]
         kept = ", ".join(pointers if kernel.has_tiles else [*pointers, "NULL", "NULL"])
-        offset = 128 if kernel.bits == 8 and kernel.reads_signed else 0
-        entry = f'"{kernel.name}", WB_ISA_{kernel.isa.upper()}, {encoding}, {kernel.max_group}, {offset}, {kept}'
+        sizes = f"{kernel.max_group}, {kernel.code_offset}"
+        entry = f'"{kernel.name}", WB_ISA_{kernel.isa.upper()}, {encoding}, {sizes}, {kept}'
         entries += [f"#if {kernel.guard}", f"  {{{entry}}},", "#endif"]
     return "\n".join([*lines, "const wb_dot_kernel wb_generated_dot_kernels[] = {", *entries, "  {0}};"])

@@ -12,6 +12,7 @@ _INTRINSICS = {
     "low_nibbles": "vandq_s8({0}, vdupq_n_s8(15))",
     "high_nibbles": "vreinterpretq_s8_u8(vshrq_n_u8(vreinterpretq_u8_s8({0}), 4))",
     "load": "vld1q_f32({0})",
+    "load_halves": "wb_load_halves({0})",
     "store": "vst1q_f32({0}, {1})",
     "fma": "vfmaq_f32({2}, {0}, {1})",
     # An instruction overwrites what it adds to. A load for each is free, where a copy would take a vector unit.
@@ -32,6 +33,13 @@ class NeonDot(DotFamily):
     def start(self, tile: Tile) -> Iterator[str]:
         for row, vector in tile.cells:
             yield f"int32x4_t c{row}_{vector} = {self.call('own_words', self.word(tile, 'STARTS', row))};"
+
+    def add_zero_shares(self, tile: Tile) -> Iterator[str]:
+        yield f"const int16x4_t start = vld1_s16((const int16_t *)({self.word(tile, 'STARTS', 0)}));"
+        for vector in range(tile.vectors):
+            factors = f"vsubl_u8(vld1_u8(zeros + {vector // 2 * 8}), vdup_n_u8({self.code_offset + 1}))"
+            four = f"vget_{'high' if vector % 2 else 'low'}_s16(vreinterpretq_s16_u16({factors}))"
+            yield f"{self.started(vector)} = vmlal_lane_s16({self.started(vector)}, {four}, start, 0);"
 
     def before_steps(self, tile: Tile) -> Iterator[str]:
         for index in range(len(STEPS) * tile.rows // 2):
@@ -105,6 +113,7 @@ class WideningDot(NeonDot):
         sums_type = "int16x8_t" if self.bits == 4 else "int32x4_t"
         for vector in range(tile.vectors):
             yield f"{sums_type} low{vector} = {{0}}, high{vector} = {{0}};"
+        yield from super().start(tile)
 
     def before_steps(self, tile: Tile) -> Iterator[str]:
         yield from ()
@@ -131,7 +140,7 @@ class WideningDot(NeonDot):
 
     def total(self, tile: Tile, row: int, vector: int) -> str:
         pairs = (f"vpaddlq_s16({side}{vector})" if self.bits == 4 else f"{side}{vector}" for side in ("low", "high"))
-        return f"vaddq_s32(vld1q_s32((const int32_t *)({self.word(tile, 'STARTS', row)})), {self.add_across(*pairs)})"
+        return f"vaddq_s32({self.started(vector)}, {self.add_across(*pairs)})"
 
 
 class WideningDot32(WideningDot):

@@ -12,6 +12,7 @@ _INTRINSICS = {
     "high_nibbles": "_mm{bits}_and_si{bits}(_mm{bits}_srli_epi32({0}, 4), _mm{bits}_set1_epi8(15))",
     "flip": "_mm{bits}_xor_si{bits}({0}, _mm{bits}_set1_epi8(-128))",
     "load": "_mm{bits}_loadu_ps({0})",
+    "load_halves": "_mm{bits}_cvtph_ps(*(const __m{half}i_u *)({0}))",
     "store": "_mm{bits}_storeu_ps({0}, {1})",
     "fma": "_mm{bits}_fmadd_ps({0}, {1}, {2})",
     "zero": "_mm{bits}_setzero_si{bits}()",
@@ -39,7 +40,16 @@ class X86Dot(DotFamily):
         return f"c{row}_{vector}"
 
     def call(self, operation: str, *arguments: str) -> str:
-        return _INTRINSICS[operation].format(*arguments, bits=32 * self.lanes)
+        return _INTRINSICS[operation].format(*arguments, bits=32 * self.lanes, half=16 * self.lanes)
+
+    def add_zero_shares(self, tile: Tile) -> Iterator[str]:
+        bits, start = 32 * self.lanes, self.call("word", self.word(tile, "STARTS", 0))
+        load = "_mm_loadu_si128" if self.lanes == 16 else "_mm_loadl_epi64"
+        for vector in range(tile.vectors):
+            zeros = f"_mm{bits}_cvtepu8_epi32({load}((const void *)(zeros + {vector * self.lanes})))"
+            factors = f"_mm{bits}_sub_epi16({zeros}, _mm{bits}_set1_epi32({self.code_offset + 1}))"
+            share, started = f"_mm{bits}_madd_epi16({factors}, {start})", self.started(vector)
+            yield f"{started} = {self.call('add', started, share)};"
 
     def start(self, tile: Tile) -> Iterator[str]:
         for row, vector in tile.cells:
@@ -112,13 +122,18 @@ class Avx2NibbleDot(Avx2Dot):
     def start(self, tile: Tile) -> Iterator[str]:
         for row, vector in tile.cells:
             yield f"__m256i c{row}_{vector} = {self.call('zero')};"
+        for vector in range(tile.vectors) if tile.rows == 1 else ():
+            yield f"__m256i start{vector} = {self.call('word', self.word(tile, 'STARTS', 0))};"
+
+    def started(self, vector: int) -> str:
+        return f"start{vector}"
 
     def add_products(self, sums: str, weights: str) -> Iterator[str]:
         yield f"{sums} = _mm256_add_epi16({sums}, _mm256_maddubs_epi16({weights}, input));"
         yield f'WB_PIN("x", {sums});'
 
     def total(self, tile: Tile, row: int, vector: int) -> str:
-        start = self.call("word", self.word(tile, "STARTS", row))
+        start = self.started(vector) if tile.rows == 1 else self.call("word", self.word(tile, "STARTS", row))
         return f"_mm256_add_epi32({start}, _mm256_madd_epi16(c{row}_{vector}, _mm256_set1_epi16(1)))"
 
 
