@@ -67,9 +67,18 @@ void wb_take_kept_sizes(wb_session *session, bool undoes) {
   }
 }
 
+static int32_t find_cache(const wb_session *session) {
+  for (int32_t i = 0; WB_KEEPS_SIZES && i < session->network->kept_sizes.count; i++) {
+    if (session->network->kept_sizes.at[i].is_length) return i;
+  }
+  return -1;
+}
+
 void wb_reset(wb_session *session) {
   session->computed = 0;
   for (int32_t i = 0; WB_KEEPS_SIZES && i < session->network->kept_sizes.count; i++) keep(session, i, 0);
+  const int32_t cache = find_cache(session);
+  if (cache >= 0 && session->network->kept_sizes.at[cache].can_be_cut) return; /* nothing reads what it held */
   for (int32_t i = 0; i < session->network->buffers.count; i++) {
     const wb_buffer_record *record = state_record(session, i);
     wb_buffer *buffer = &session->buffers[i];
@@ -83,15 +92,8 @@ void wb_reset(wb_session *session) {
   }
 }
 
-static int32_t find_cache(const wb_session *session) {
-  for (int32_t i = 0; i < session->network->kept_sizes.count; i++) {
-    if (session->network->kept_sizes.at[i].is_length) return i;
-  }
-  return -1;
-}
-
 int64_t wb_cache_length(const wb_session *session) {
-  const int32_t cache = WB_KEEPS_SIZES ? find_cache(session) : -1;
+  const int32_t cache = find_cache(session);
   return cache < 0 ? -1 : kept_dim(session, cache)->next;
 }
 

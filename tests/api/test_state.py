@@ -21,6 +21,11 @@ from weebill.ir.graph.evaluate import Evaluator
 RNG = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def small_capacities(monkeypatch):
+    monkeypatch.setattr("weebill.program.lowering.state.FIRST_BYTES", 0)
+
+
 @cache
 def compiled(crosses=False, is_merged=False, **keywords):
     return weebill.compile(decoder(crosses, is_merged), state="auto", **keywords)

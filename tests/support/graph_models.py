@@ -101,11 +101,11 @@ def checked(graph, run=optimize, steps=0):
     return result
 
 
-def cache(net, new, window=None):
+def cache(net, new, window=None, limit=1000):
     """A state that each run extends by `new` along axis 1, and then cuts to its last `window` positions."""
     past = dims.symbol(f"past{len(net.graph.states)}")
     state = net.state(str(past), np.zeros((0,) * new.rank, new.dtype))
-    state.current.shape, state.axis, state.limit = (new.shape[0], past, *new.shape[2:]), 1, 1000
+    state.current.shape, state.axis, state.limit = (new.shape[0], past, *new.shape[2:]), 1, limit
     state.initial = zeros_for(state.current)
     joined = net.concat([state.current, new], 1)
     kept = joined.shape[1] if window is None else dims.minimum(joined.shape[1], window)

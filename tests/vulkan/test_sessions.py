@@ -96,9 +96,9 @@ def test_state_outlives_runs_and_resizes_until_a_reset(either):
 def test_caches_grow_and_slide(either):
     net = Net()
     new = softmax(net, net.data(2, N, 8))
-    graph = net.done(*(softmax(net, cache(net, new, window)) for window in (None, 9)))
-    session = agree(graph, either, [{"x0": noise(2, rows, 8, seed=rows)} for rows in (3, 1, 70, 1, 200, 2)])
-    assert vulkan.reasons(session) == [] and session.cache_length == 277
+    graph = net.done(*(softmax(net, cache(net, new, window, 2000)) for window in (None, 9)))
+    session = agree(graph, either, [{"x0": noise(2, rows, 8, seed=rows)} for rows in (3, 1, 70, 1, 1000, 2)])
+    assert vulkan.reasons(session) == [] and session.cache_length == 1077
 
 
 def test_loops_and_branches_replay_their_bodies(lavapipe):

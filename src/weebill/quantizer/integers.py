@@ -72,7 +72,9 @@ def _state_in_codes(state: State, current: Value) -> State:
         return state
     codes, numbers = codes_behind(state.next), current.quantization
     assert codes and numbers
-    initial = ops.Quantize().evaluate(state.initial, np.float32(numbers.scale), np.array(numbers.zero, current.dtype))
+    initial = ops.Quantize().evaluate(
+        state.initial, np.array(numbers.scale, FLOAT32), np.array(numbers.zero, current.dtype)
+    )
     return replace(state, current=current, next=codes.x, initial=initial.astype(current.dtype))
 
 

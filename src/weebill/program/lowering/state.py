@@ -11,7 +11,8 @@ from weebill.program.program import Program
 from weebill.program.tables import Check, KeptSize, Place
 from weebill.program.views import View, typical
 
-FIRST_CAPACITY = 64
+FIRST_BYTES = 3 << 18  # of a cache. Pages are free until they are written, unless they fill a huge one
+FIRST_CAPACITIES = 64, 1024  # the least and the most
 MIN_SLIDING_BYTES = 1 << 16  # a smaller window is copied faster than the steps that read it are prepared again
 SLIDING_ROOM = 256  # positions that a window moves on by before it is copied back
 
@@ -50,7 +51,9 @@ class StateViews:
             view = View.of(state.initial, Place.STATE) if dims.is_static(x.shape) else _zeros(x, 0, x.shape[0])
             return view, view
         before, after = x.shape[axis], state.next.shape[axis]
-        whole = _zeros(x, axis, self._named(_doubled_until(dims.maximum(before, after), state.limit)))
+        position_bytes = typical(dims.product(with_size(x.shape, axis, x.dtype.itemsize)), 1)
+        first = min(max(FIRST_BYTES // max(position_bytes, 1), FIRST_CAPACITIES[0]), FIRST_CAPACITIES[1])
+        whole = _zeros(x, axis, self._named(_doubled(first, dims.maximum(before, after), state.limit)))
         return whole.sliced(axis, 0, before), whole.sliced(axis, 0, after)
 
     def _sliding_views(self, state: State) -> tuple[View, View] | None:
@@ -79,10 +82,10 @@ class StateViews:
         return dims.symbol(name)
 
 
-def _doubled_until(needed: Dim, limit: int) -> Dim:
+def _doubled(first: int, needed: Dim, limit: int) -> Dim:
     """A capacity that doubles, so that moving to more memory costs a constant time for each position."""
-    capacity: Dim = min(FIRST_CAPACITY, limit)
-    reached = FIRST_CAPACITY
+    capacity: Dim = min(first, limit)
+    reached = first
     while reached < limit:
         capacity += min(reached, limit - reached) * dims.minimum(dims.maximum(needed - 1, 0) // reached, 1)
         reached *= 2
