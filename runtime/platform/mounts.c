@@ -103,7 +103,7 @@ static int64_t read_number(const char *folder, const char *name, int field) {
   lines text = open_lines(folder, name);
   char *rest = next_line(&text);
   while (rest && field--) take_field(&rest, ' ');
-  const int64_t number = rest ? atoll(rest) : 0;
+  const int64_t number = rest ? strtoll(rest, NULL, 10) : 0;
   close_lines(&text);
   return number;
 }

@@ -93,7 +93,7 @@ static int read_number(const char *folder, int processor, const char *name) {
 static unsigned schedules_of(const char *folder, int processor) {
   const unsigned long maker_and_part = 0xFF00FFF0;
   const short_text identity = read_text(folder, processor, "regs/identification/midr_el1");
-  switch (strtoul(identity.letters, NULL, 16) & maker_and_part) {
+  switch (strtoll(identity.letters, NULL, 16) & maker_and_part) {
     case 0x4100D030: /* Cortex-A53 */
     case 0x51008010: /* Kryo 2xx Silver */ return WB_ISA_NEONA53;
     case 0x4100D050: /* Cortex-A55, which takes the A53's kernels where its own cannot run */

@@ -76,7 +76,8 @@ class CrossBuilder:
         return objects
 
     def _object(self, source: Path, compiler: tuple[str, ...]) -> Path:
-        command = [*compiler, *(self._tools.size_flags if self.sources.is_cold(source) else ["-O2"]), *self._flags]
+        level = "-Os" if self.sources.is_driver(source) else "-O2"
+        command = [*compiler, *(self._tools.size_flags if self.sources.is_cold(source) else [level]), *self._flags]
         command += self._tools.fallback_flags if source.stem.endswith("plain") else ()
         includes = [f"-I{folder}" for folder in self.sources.include_folders]
 

@@ -16,15 +16,11 @@ from weebill.support.runtime_sources import runtime_folder
 
 LIBRARY_FOLDERS = ("core", "ops", "simd", "platform")
 _COLD_FOLDERS = ("core", "platform", "runner", "vulkan")
-_SELDOM_RUN = (
-    "attention",
-    "block_dense",
-    "block_weights",
-    "custom",
-    "double_functions",
-    "half_plain",
-    "long_sums",
-    "outliers",
+_SELDOM_RUN = ("custom", "double_functions", "half_plain", "long_sums", "outliers")
+# Their time is spent in kernels, or in loops that gain little from vectors.
+_DRIVERS = (
+    *("attention", "attention_tiles", "block_dense", "block_weights", "conv", "depthwise_tiles", "dynamic_dense"),
+    *("scalar_functions", "selection", "softmax", "winograd"),
 )
 _INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 _INSTALL_VULKAN = "`sudo apt install glslang-tools libvulkan-dev`, or the Vulkan SDK with VULKAN_SDK set"
@@ -50,6 +46,10 @@ class Sources:
     def is_cold(self, source: Path) -> bool:
         """Whether its size matters more than its speed."""
         return source.parent.name in _COLD_FOLDERS or source.stem in _SELDOM_RUN
+
+    def is_driver(self, source: Path) -> bool:
+        """Whether unrolling its loops would only make it larger."""
+        return source.parent.name == "ops" and source.stem in _DRIVERS
 
     def contents(self, source: Path) -> list[bytes]:
         """Of the file, and of every header of ours that it may include."""
