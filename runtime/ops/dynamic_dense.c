@@ -56,8 +56,12 @@ static wb_status prepare(void *state, wb_plan *plan) {
   const ptrdiff_t blocks = wb_ceil_divide(rows, d->block);
   d->passes = wb_ceil_divide(channels, gemm->channels);
   d->parts = wb_channel_parts(plan, blocks, d->passes);
-  d->strip_rows = wb_min(rows, STRIP_SUMS / gemm->channels / gemm->rows * gemm->rows);
-  d->strip_channels = STRIP_SUMS / gemm->channels / d->strip_rows * gemm->channels;
+  /* AVX-512 multiplies so fast that its stores count, and those of one tile drain while the next is summed. The other
+   * kernels gain more from keeping a panel in the first-level cache. */
+  const bool takes_one_tile = gemm->channels > WB_PANEL;
+  const ptrdiff_t pass_rows = (takes_one_tile ? STRIP_SUMS / 2 : STRIP_SUMS) / gemm->channels;
+  d->strip_rows = wb_min(rows, takes_one_tile ? gemm->rows : pass_rows / gemm->rows * gemm->rows);
+  d->strip_channels = pass_rows / d->strip_rows * gemm->channels;
   plan->units = blocks * d->parts;
   plan->work = plan->multiply_adds = (double)r->output->count * (double)depth;
 
@@ -87,7 +91,7 @@ static void start_block(const dynamic_dense *d, wb_gemm *g, ptrdiff_t first, ptr
     ((float *)(scratch + d->scales_at))[i] = ((const float *)r->scales->data)[(first + i) * r->scales->strides[0]];
   }
   g->rows = pointers, g->row_count = (size_t)count;
-  /* Each pass fetches the next one's weights. */
+  /* Each pass over the block fetches a later one's weights. */
   g->weights_ahead_step = (size_t)(d->depth_bytes * d->gemm->channels) / wb_gemm_prefetches(d->gemm, g) + 1;
   g->input_ahead = (uintptr_t)pointers;
   if (WB_MAY_SET(dynamic_dense, weight_offsets) && r->weight_offsets)
@@ -149,6 +153,7 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
   for (ptrdiff_t unit = begin; unit < end; unit++) {
     const ptrdiff_t first = unit / d->parts * d->block, count = wb_min(d->block, r->input->shape[0] - first);
     const ptrdiff_t part = unit % d->parts, end_channel = first_channel(d, part + 1);
+    const ptrdiff_t ahead = count > d->strip_rows ? d->strip_channels : width; /* the first that are not being read */
     if (unit == begin || !part) start_block(d, &g, first, count, scratch);
     for (ptrdiff_t channel = first_channel(d, part); channel < end_channel; channel += d->strip_channels) {
       const ptrdiff_t channels = wb_min(d->strip_channels, end_channel - channel);
@@ -158,7 +163,7 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
         for (ptrdiff_t done = 0; done < channels; done += width) {
           g.channels = (size_t)wb_min(width, channels - done);
           g.weights = r->weights->data + (channel + done) * d->depth_bytes;
-          if (!row) g.weights_ahead = (uintptr_t)g.weights + (uintptr_t)(width * d->depth_bytes);
+          if (!row && !done) g.weights_ahead = (uintptr_t)g.weights + (uintptr_t)(ahead * d->depth_bytes);
           g.output = (int32_t *)(scratch + d->sums_at) + done;
           multiply(d, &g);
         }
