@@ -54,3 +54,12 @@ def quantizing_by_row(s, dtype, columns):
         return s.add(ops.Quantize(s.pick("even", "away")), s.tensor((9, columns)), scales, s.tensor(zero_shape, dtype))
 
     return [rounded((9, 1), (9, 1)), rounded((9, 1), ()), rounded((), (9, 1))]
+
+
+@family([1e-30, 3e-7, 0.0137, 1 - 2**-24, 3, 7e25])
+def quantizing_around_ties(s, scale):
+    """The kernels divide by way of the inverse."""
+    scales = (scale * np.append(1, s.rng.uniform(1, 2, 15)))[:, None].astype(np.float32)
+    ties = ((np.arange(-128, 128) + 0.5) * scales).astype(np.float32)
+    x = np.hstack([np.nextafter(ties, -np.inf), ties, np.nextafter(ties, np.inf)])
+    return s.add(ops.Quantize(), s.fed(x), s.fed(scales), s.constant(0, np.int8))

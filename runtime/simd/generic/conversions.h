@@ -29,10 +29,21 @@ WB_KERNEL void range(float ends[2], wb_floats input, ptrdiff_t rows, ptrdiff_t c
   }
 }
 
+/* With a fused multiply-add, one correction makes a product by the inverse the rounded quotient itself, short of
+ * overflow and underflow: Brisebarre, Muller and Raina, 2004. */
+enum { DIVIDES_BY_PRODUCTS = LANES > 1 && !WB_ARM32 };
+
+WB_INLINE vf vf_quotient(vf x, vf divisor, vf inverse) {
+  if (!DIVIDES_BY_PRODUCTS) return vf_div(x, divisor);
+  const vf estimate = vf_rounded_mul(x, inverse);
+  return vf_fma(vf_fma(estimate, vf_neg(divisor), x), inverse, estimate);
+}
+
 WB_KERNEL bool quantize(const wb_quantizer *q, wb_bytes output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns) {
   const narrowing limits = make_narrowing(&q->result);
-  const vf scale = vf_splat(q->scale);
+  const vf scale = vf_splat(q->scale), inverse = vf_splat(1 / q->scale);
   const bool divides = q->divides, ties_away = q->ties_away;
+  if (DIVIDES_BY_PRODUCTS && divides && !(q->scale > 0x1p-60f && q->scale < 0x1p60f)) return false;
   const ptrdiff_t last = columns - BYTE_LANES;
   vf squares[GROUP];
   FOR_UNROLLED(i, GROUP) squares[i] = vf_splat(0);
@@ -43,7 +54,7 @@ WB_KERNEL bool quantize(const wb_quantizer *q, wb_bytes output, wb_floats input,
       vi steps[2 * GROUP];
       FOR_UNROLLED(i, 2 * GROUP) x[i] = vf_load(input.data + at[i / GROUP] + i % GROUP * LANES);
       if (divides) {
-        FOR_UNROLLED(i, 2 * GROUP) x[i] = vf_div(x[i], scale);
+        FOR_UNROLLED(i, 2 * GROUP) x[i] = vf_quotient(x[i], scale, inverse);
       } else {
         FOR_UNROLLED(i, 2 * GROUP) x[i] = vf_rounded_mul(x[i], scale);
       }
