@@ -178,7 +178,7 @@ typedef struct wb_kernels {
   uint8_t (*max_bytes)(const uint8_t *input, ptrdiff_t count, uint8_t flip); /* 16 */
 
   void (*range)(float ends[2], wb_floats input, ptrdiff_t rows, ptrdiff_t columns); /* lanes */
-  /* False if it met a NaN, or a number near 2^30 or beyond. The bytes are then of no use. 16 */
+  /* False if it met a NaN, a number near 2^30 or beyond, or an extreme divisor. The bytes are then of no use. 16 */
   bool (*quantize)(const wb_quantizer *, wb_bytes output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns);
   void (*scale_sums)(wb_floats output, const int32_t *sums, ptrdiff_t stride, const wb_sum_scaling *, ptrdiff_t rows,
                      ptrdiff_t columns); /* lanes */

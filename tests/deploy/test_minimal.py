@@ -5,6 +5,7 @@ import pytest
 from support import deployment
 from support.block_cases import block_constants, half_constants
 from support.cases import Case, Sketch, packed
+from support.dynamic_cases import dynamic_dense
 from support.fused_runs import added, fused_throughout, layer
 
 import weebill
@@ -60,6 +61,7 @@ def padding_sums_and_rare_types(s):
         layer(s, image(s, np.int8), 32, 3),
         s.add(wide_layer, image(s, np.int16), large_weights, s.constant(np.zeros(20), np.int64)),
         s.pool(image(s, np.int16)),
+        dynamic_dense(s, (7,), 21, 20, "uint8"),
         with_small_weights(s, 1, ops.BlockDense(8, 64, 32), block_constants(s, 20, 64, 8, 32)),
         with_small_weights(s, 5, ops.BlockDense(16, 64, 64), half_constants(s, 4, 64, "float16")),
         s.pool(image(s, np.float32)),
