@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.instruction_sets import host_isas, session_of
 
 import weebill
 from weebill.backends.firmware import library
@@ -42,3 +43,17 @@ def test_gelu_of_infinity_is_infinity():
     model = weebill.compile(b.finish({"y": b.map("gelu", b.input("x", "float32", (3,)))}))
     x = np.array([np.inf, 3e38, 25], np.float32)
     np.testing.assert_array_equal(weebill.Session(model).run({"x": x})["y"], x)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_sines_are_close_at_every_size_of_angle(name):
+    sizes = np.concatenate(
+        [np.geomspace(1e-30, 1e30, 3001), np.arange(30_000) * np.pi / 2, np.linspace(0, 4e4, 50_001)]
+    )
+    x = np.random.default_rng(0).permutation(np.float32([*sizes, *-sizes, np.inf, -np.inf, np.nan]))
+    b = Builder()
+    model = bytes(weebill.compile(b.finish({"y": b.map(name, b.input("x", "float32", x.shape))})))
+    with np.errstate(invalid="ignore"):
+        expected = getattr(np, name)(x.astype(np.float64))
+    for isa in host_isas():
+        np.testing.assert_allclose(session_of(model, isa, 1).run({"x": x})["y"], expected, rtol=2.5e-7, atol=1e-11)

@@ -7,6 +7,7 @@
 
 #include "simd/generic/common.h"
 #include "simd/generic/math.h"
+#include "simd/generic/sine.h"
 #include "simd/generic/elementwise.h"
 #include "simd/generic/reductions.h"
 #include "simd/generic/attention.h"

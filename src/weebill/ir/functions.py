@@ -33,7 +33,7 @@ class Function:
     float64: str = ""  # C, if it is not `float32` with each suffix f dropped
     integer: str = ""  # C, on int64_t
     vector: str = ""  # C, over the functions of runtime/simd/generic/math.h
-    strip: str = ""  # in place of `vector`, a call of a kernel with its own loops in generic/elementwise.h
+    strip: str = ""  # in place of `vector`, a call of a kernel with its own loops in runtime/simd/generic
     half: str = ""  # C, over the float16 vectors of runtime/simd/half_neon.c. Without it, float32 is used
     shader: str = ""  # GLSL, on vec4. Without it, the function stays on the CPU
     onnx: str = ""  # the operator that the ONNX writer emits, if it is not the name with a capital
@@ -146,8 +146,8 @@ TABLE = (
              vector="vf_softplus(a)", shader="softplus(a)"),
 
     # Vulkan promises too little accuracy for a shader of these.
-    Function(34, "sin", "f", "sin", "sinf(a)"),
-    Function(35, "cos", "f", "cos", "cosf(a)"),
+    Function(34, "sin", "f", "sin", "sinf(a)", strip="sines(0, slots, rows, columns)"),
+    Function(35, "cos", "f", "cos", "cosf(a)", strip="sines(1, slots, rows, columns)"),
     Function(36, "tan", "f", "tan", "tanf(a)"),
     Function(37, "asin", "f", "arcsin", "asinf(a)"),
     Function(38, "acos", "f", "arccos", "acosf(a)"),
