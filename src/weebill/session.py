@@ -207,6 +207,7 @@ class Session:
         arrays = [array.copy() for array in arrays] if is_small else arrays
         self._bind(arrays)
         self._check_run(self._runtime.wb_run(self._handle))
+        self._check_placement(has_run=True)
         if is_small:
             self._last_run = self._small_run(arrays)
         return {name: copy_of(info) for name, info in self._outputs.items()}
@@ -259,8 +260,9 @@ class Session:
             self._shapes = shapes
             self._check_placement()
 
-    def _check_placement(self) -> None:
-        if self.device:
+    def _check_placement(self, has_run: bool = False) -> None:
+        """Where the data decides sizes, only a run tells what each step is and where it goes."""
+        if self.device and has_run == any(step.operation == b"set_count" for step in self._steps):
             reasons = {index: text(step.why_on_cpu) for index, step in enumerate(self._steps) if step.why_on_cpu}
             gpus.warn_if_idle([step.multiply_adds for step in self._steps], reasons)
 

@@ -48,6 +48,19 @@ def counted(net):
     return [net.conv(image, 2), net.add(ops.Softmax(0), x), net.add(ops.Iota(x.shape[0]))]
 
 
+def growing(net):
+    """Two sizes that the data decides, one of them in a loop, and random numbers."""
+    x = net.data(3, dtype=np.int64)
+    length = net.growing_size(net.select(net.map("and", x, 15), 0, 0))
+    noise = net.reshape(net.add(ops.Random(length * 2, 1)), (1, length, 2, 1))
+
+    def step(inner, trip, carried):
+        places = inner.add(ops.Iota(inner.growing_size(trip)))
+        return [inner.map("add", carried[0], inner.reduce("sum", places, [0]))]
+
+    return [net.conv(noise, 2), *subgraphs.scan(net, 3, [x], step), net.add(ops.Random(5, 0, 7))]
+
+
 def control(net):
     def step(inner, trip, carried):
         is_positive = inner.map("less", 0, inner.reduce("sum", carried[0], [0], keep=False))
@@ -116,7 +129,7 @@ def seeds():
         kinds = {(type(op), *traits(op)) for op in program.operations}
         if len(file) < 1 << 15 and not kinds <= seen:
             chosen[file], seen = program, seen | kinds
-    for build in (free_sizes, free_bytes, counted, control, scatter, top, suppression, custom):
+    for build in (free_sizes, free_bytes, counted, growing, control, scatter, top, suppression, custom):
         programs = {"main": program_of(build)} | ({"other": program_of(top)} if build is custom else {})
         chosen[writer.write(programs)] = programs["main"]
     for dtype, shape, tile in FUSED_INPUTS:

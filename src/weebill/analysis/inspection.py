@@ -95,7 +95,7 @@ def inspect(
 
 def _from_source(model: Any, keywords: dict[str, Any], open_executor: Callable[[Model], LocalExecutor]) -> Inspection:
     reading = {name: value for name, value in keywords.items() if value is not None}
-    defaults = {"target": "host", "optimize": "speed", "precision": "fp32"}
+    defaults = {"target": "host", "optimize": "speed", "precision": "fp32", "max_size": None}
     options = CompileOptions.parse(*(reading.pop(name, default) for name, default in defaults.items()))
     samples = reading.pop("samples", ())
     graph = read_graph(model, ReadOptions(**reading))

@@ -21,6 +21,7 @@ def run(
     folder: Annotated[Path | None, Option("-o", "--output", metavar="DIR", help="Save 0.npy, 1.npy, ...")] = None,
     draw: Annotated[Path | None, Option(metavar="FILE", help="Save the photo with its boxes drawn.")] = None,
     threads: options.Threads = None,
+    seed: Annotated[int, Option(min=0, metavar="N", help="The seed of the model's random numbers.")] = 0,
     *,
     image: options.ImageFlags,
     where: options.ExecutorFlags,
@@ -47,6 +48,8 @@ def run(
     paths = [folder / f"{index}.npy" for index in range(len(executor.ports.outputs))] if folder else []
     for path in paths:
         current_job().check_output(path, is_named=False)
+    if seed:
+        executor.set_seed(seed)
     results = executor.run(feed.arrays)
     answers = findings.findings(executor.ports, results)
     picture = {draw: findings.draw(feed.photo, answers.get("detections"), draw)} if draw else {}

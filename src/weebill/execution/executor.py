@@ -104,6 +104,10 @@ class Executor(Protocol):
     def run(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The outputs by name. `compare` asks for inner tensors as further outputs, which it may leave out."""
 
+    def set_seed(self, seed: int) -> None:
+        """Starts the model's random numbers again. One that draws none of weebill's has nothing to do."""
+        return
+
     def profile(self, feed: Mapping[str, Any], options: TimingOptions) -> Timing | InstructionCounts | NpuReport:
         """What a run costs, in the machine's own unit: seconds, instructions or cycles."""
         return measure(lambda: self.run(feed), options.seconds, options.repeat, options.warmup)

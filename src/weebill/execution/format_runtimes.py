@@ -16,15 +16,23 @@ from weebill.execution.executor import Arrays
 from weebill.execution.reference import GraphExecutor
 from weebill.formats.importer import ReadOptions
 from weebill.ir.graph import Graph, Value
-from weebill.ir.graph.evaluate import first_states
+from weebill.ir.graph.evaluate import Evaluator, first_states
+from weebill.ir.ops import Random
 from weebill.support.errors import Error
 
+_RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
 
-def _onnxruntime(source: Any, wanted: list[str], feed: Arrays) -> Arrays:
+
+def _onnxruntime(source: Any, wanted: list[str], feed: Arrays, drawn: Arrays | None = None) -> Arrays:
     import onnx
 
     onnxruntime = peers.imported("onnxruntime")
     model = onnx.load(source) if isinstance(source, Path) else onnx.load_from_string(source.SerializeToString())
+    for node in model.graph.node:
+        if drawn and node.op_type in _RANDOM and (name := node.output[0]) in drawn:
+            node.CopyFrom(
+                onnx.helper.make_node("Constant", [], [name], value=onnx.numpy_helper.from_array(drawn[name]))
+            )
     made = {name for node in model.graph.node for name in node.output}
     declared = {info.name for info in model.graph.output}
     names = [name for name in wanted if name in made | declared]
@@ -68,7 +76,7 @@ def _ncnn(source: Path, wanted: list[str], feed: Arrays) -> Arrays:
 
 class _Runtime(NamedTuple):
     name: str
-    run: Callable[[Any, list[str], Arrays], Arrays]
+    run: Callable[..., Arrays]
 
 
 _RUNTIMES = {
@@ -90,8 +98,25 @@ def has_runtime(source: Any) -> bool:
     return engine is not None and peers.ENGINES[engine].is_installed
 
 
+def shares_random_numbers(source: Any, graph: Graph) -> bool:
+    """Whether the format's runtime can be given all that the graph draws."""
+    replaceable = set(graph.nodes if suffix_of(source) == ".onnx" else ())
+    return all(node in replaceable for node in graph.walk() if isinstance(node.op, Random))
+
+
+def _drawn(graph: Graph, feed: Mapping[str, Any]) -> Arrays:
+    """The results of the source's random nodes in a first run, by name."""
+    sources = {node.name for node in graph.nodes if isinstance(node.op, Random)}
+    if not sources:
+        return {}
+    last = {node.name: node.output for node in graph.nodes if node.name in sources}
+    part = replace(graph, outputs={y.name: y for y in last.values()})
+    part.remove_dead_nodes()
+    return Evaluator(part).run(feed)
+
+
 class FormatRuntimeExecutor(GraphExecutor):
-    """It runs `source`, as `options` read it. `model` only says which tensors are wanted."""
+    """It runs `source`, as `options` read it, on weebill's random numbers. `model` says which tensors are wanted."""
 
     is_exact = False
 
@@ -108,14 +133,17 @@ class FormatRuntimeExecutor(GraphExecutor):
             package = peers.ENGINES[peers.OWN_RUNTIMES[suffix]].package
             raise Error(f"{self.name} is not installed: pip install {package}, or use --against numpy")
         super().__init__(model, **keywords)
+        if not shares_random_numbers(source, self.graph):
+            raise Error(f"{self.name} would draw other random numbers: use --against numpy")
         if suffix == ".tflite":
             run = partial(_litert, signature=options.network or compiler.default_network(source))
         self._run = partial(run, Path(source) if isinstance(source, str | os.PathLike) else source)
         self._constants, self._withheld = options.constants, _withheld_inputs(source, options, self.graph)
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        extra = {"drawn": drawn} if (drawn := _drawn(self.graph, feed)) else {}
         try:
-            arrays = self._run(list(self.ports.outputs), {**self._first_values(feed), **feed})
+            arrays = self._run(list(self.ports.outputs), {**self._first_values(feed), **feed}, **extra)
         except Exception as error:  # each has exceptions of its own
             raise Error(f"{self.name} cannot run the model ({error}): use --against numpy") from error
         types = {name: port.dtype for name, port in self.ports.outputs.items()}

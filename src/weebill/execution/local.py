@@ -149,18 +149,18 @@ class LocalExecutor(Session, Executor):
             info = tensor.contents
             copies[step, index] = StepOutput(step, text(info.name).splitlines(), _strided_copy(info, strides))
 
-        self.reset()
         self._run_with_hook(feed, copy)
         return list(copies.values())
 
     def step_counts(self, feed: Mapping[str, Any]) -> Counter[int]:
         """How often each step writes a tensor in one run, which in a loop is once for each iteration."""
         steps: list[int] = []
-        self.reset()
         self._run_with_hook(feed, lambda _, step, index, *__: steps.append(step) if index == 0 else None)
         return Counter(steps)
 
     def _run_with_hook(self, feed: Mapping[str, Any], function: Callable[..., None]) -> None:
+        self.reset()
+        self.set_seed(0)
         hook = binding.StepHook(function)
         self._runtime.wb_set_step_hook(self._handle, hook, None)
         try:

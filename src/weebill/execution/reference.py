@@ -11,13 +11,13 @@ from weebill.formats.importer import ReadOptions
 from weebill.formats.size_hints import at_hints
 from weebill.formats.unknown import refuse_unknown
 from weebill.ir.graph import Graph, Shape, Value
-from weebill.ir.graph.evaluate import Evaluator
+from weebill.ir.graph.evaluate import Draw, Evaluator
 from weebill.native.model import is_compiled, title_of
 from weebill.session import Port
 from weebill.support.errors import Error
 
 # The keywords of `weebill.compile` that act after the graph is read.
-LOWERING_KEYWORDS = ("target", "optimize", "precision", "samples")
+LOWERING_KEYWORDS = ("target", "optimize", "precision", "samples", "max_size")
 
 
 class GraphExecutor(Executor):
@@ -40,6 +40,9 @@ class NumpyExecutor(GraphExecutor):
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
         return self._evaluator.run(self.ports.checked(feed))
+
+    def set_seed(self, seed: int) -> None:
+        self._evaluator.draw = Draw(seed)
 
 
 def read_graph(model: Any, options: ReadOptions) -> Graph:

@@ -53,6 +53,9 @@ class RemoteExecutor(Executor):
         outputs, _ = self._execute(feed, [])
         return dict(zip(self.ports.outputs, outputs, strict=True))
 
+    def set_seed(self, seed: int) -> None:
+        self._flags += ["--seed", str(seed)]
+
     def profile(self, feed: Mapping[str, Any], options: TimingOptions) -> RuntimeProfile:
         flags = ["--repeat", str(options.repeat or MIN_RUNS), "--warmup", str(options.warmup)]
         flags += ["--seconds", f"{0 if options.repeat else options.seconds:f}"]

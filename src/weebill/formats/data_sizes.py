@@ -10,7 +10,6 @@ import numpy as np
 
 from weebill.formats.terms import Term, positions
 from weebill.ir.graph import Dim, Expr, Value, dims
-from weebill.ir.ops import Repeat
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import INT64
 from weebill.ir.ops.shape_arithmetic import MAX_ELEMENTS, is_small, symbolic_result
@@ -80,7 +79,7 @@ def as_size(b: Builder, element: Dim | Term) -> Dim:
     scalar = element.cast(INT64).reshape([]).value
     (formula,) = _formulas(b, scalar)
     if not _is_known(formula):
-        b.decided_sizes[formula] = b.add(Repeat(0, b.new_length()), b.constant([False]), scalar).shape[0]
+        b.decided_sizes[formula] = b.growing_size(scalar)
     return b.decided_sizes.get(formula, formula)
 
 
@@ -88,12 +87,11 @@ def sizes_in(b: Builder, vector: Value) -> list[Dim]:
     return [as_size(b, element) for element in elements(b, vector)]
 
 
-def signed_sizes_in(b: Builder, vector: Value) -> list[Dim]:
-    """Amounts that may be negative, each as the difference of two sizes."""
-    return [
-        as_size(b, amount.map("max", 0)) - as_size(b, (-amount).map("max", 0)) if isinstance(amount, Term) else amount
-        for amount in elements(b, vector)
-    ]
+def as_signed_size(b: Builder, amount: Dim | Term) -> Dim:
+    """It may be negative, so the data gives it as the difference of two sizes."""
+    if not isinstance(amount, Term):
+        return amount
+    return as_size(b, amount.map("max", 0)) - as_size(b, (-amount).map("max", 0))
 
 
 def new_shape(b: Builder, x: Value, sizes: list[Dim | Term]) -> list[Dim]:

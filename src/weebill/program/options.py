@@ -22,7 +22,7 @@ class CompileOptions:
 
     @classmethod
     def parse(
-        cls, target: str = "host", optimize: str = "speed", precision: str = "fp32", max_size: int = DEFAULT_MAX_SIZE
+        cls, target: str = "host", optimize: str = "speed", precision: str = "fp32", max_size: int | None = None
     ) -> Self:
         """From the keywords of `weebill.compile`."""
         if not isinstance(optimize, str) or optimize not in ("speed", "memory"):
@@ -35,6 +35,7 @@ class CompileOptions:
             raise Error(
                 f"{target} has no float16 arithmetic, and fp16 would be many times slower there: use fp32 or int8"
             )
+        max_size = DEFAULT_MAX_SIZE if max_size is None else max_size
         if not isinstance(max_size, Integral) or not 0 < max_size <= MAX_ELEMENTS:
             raise Error(f"max_size must be a whole number from 1 to {MAX_ELEMENTS}, not {max_size!r}")
         chosen = _host() if target == "host" else TARGETS[target]

@@ -13,6 +13,7 @@ from weebill.formats.onnx import OPERATORS
 from weebill.support.errors import Error
 
 CASES_PER_OPERATOR = 3
+RANDOM = {"Bernoulli"}  # its cases hold one draw of NumPy's generator
 
 
 def as_array(value):
@@ -35,6 +36,7 @@ def test_each_listed_operator_gives_the_expected_values():
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)
     cases = [case for case in cases if len(case.model.graph.node) == 1 and case.model.opset_import[0].version >= 7]
+    cases = [case for case in cases if case.model.graph.node[0].op_type not in RANDOM]
     tried, passed = set(), collections.Counter()
     for case in cases:
         graph, (inputs, outputs) = case.model.graph, case.data_sets[0]

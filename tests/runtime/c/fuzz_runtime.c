@@ -9,7 +9,14 @@
 #include "core/session.h"
 
 enum { VERSION_AT = 8, CHECKSUM_AT = 12, TABLE_BYTES_AT = 16, CHOICES_AT = 40, FREE_SIZES = 8 };
-enum { MAX_BYTES = 1 << 20, MAX_ELEMENTS = 1 << 15, MAX_WORK = 4 << 20, MAX_STEPS = 300, MAX_BLOCKS = 4096 };
+enum {
+  MAX_BYTES = 1 << 20,
+  MAX_ELEMENTS = 1 << 15,
+  MAX_WORK = 4 << 20,
+  MAX_ARENAS = 6,
+  MAX_STEPS = 300,
+  MAX_BLOCKS = 4096
+};
 
 typedef struct {
   uint8_t is_plain, has_real_arena, threads, network, filling;
@@ -168,20 +175,34 @@ static wb_status resize(wb_session *session, const uint8_t *sizes) {
   return wb_resize(session, pointers, NULL);
 }
 
+/* False if it would be too large. */
+static bool give_arena(wb_session *session) {
+  if (!session->sized || !is_small(session)) return false;
+  const size_t bytes = wb_arena_bytes(session);
+  wb_set_arena(session, memset(allocate(bytes), 0xFF, bytes), bytes);
+  return true;
+}
+
+/* A size that the data decides may ask for a larger arena. */
+static wb_status run_and_grow(wb_session *session, int round) {
+  for (int tries = 1;; tries++) {
+    steps_run = 0;
+    const wb_status status = round ? wb_run_outputs(session, (int[]){0}, 1) : wb_run(session);
+    if (status != WB_ERROR_MEMORY || tries == MAX_ARENAS || !give_arena(session)) return status;
+  }
+}
+
 static void run(wb_session *session, const choices *chosen, int round) {
   /* A caller's arena is never shrunk or touched by a resize, so this one only says that there is room. */
   wb_set_arena(session, allocate(0), SIZE_MAX);
   resize(session, chosen->sizes[round]); /* after a failure, the last sizes still hold */
-  if (!session->sized || !is_small(session)) return;
-  const size_t bytes = wb_arena_bytes(session);
-  wb_set_arena(session, memset(allocate(bytes), 0xFF, bytes), bytes);
+  if (!give_arena(session)) return;
   for (int i = 0; wb_input(session, i); i++) {
     const size_t input_bytes = wb_input(session, i)->bytes;
     wb_set_input(session, i, filled(input_bytes, (uint8_t)(chosen->filling + 2 * round)), input_bytes);
   }
   if (!(chosen->has_real_arena & 1)) move_buffers_apart(session);
-  steps_run = 0;
-  if ((round ? wb_run_outputs(session, (int[]){0}, 1) : wb_run(session)) != WB_OK) return;
+  if (run_and_grow(session, round) != WB_OK) return;
   for (int i = 0; wb_output(session, i) && !(round && i); i++) read_all(wb_output(session, i));
   for (int i = 0; wb_step(session, i); i++) sink = strlen(wb_step(session, i)->kernel);
   for (int i = 0; wb_metadata_key(session, i); i++) sink = strlen(wb_metadata(session, wb_metadata_key(session, i)));

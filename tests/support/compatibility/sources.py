@@ -231,6 +231,13 @@ def sliding_cache(s):
     return s.done(cache(s, _floats(s, 2, 300, 1), window=7))
 
 
+def growing_counts_and_random_numbers(s):
+    count = s.data(dtype=np.int64)
+    s.feed = {count.name: np.array(5)}
+    length = s.growing_size(count)
+    return s.done(s.add(ops.Random(2 * length + 1, 3)), s.add(ops.Random(length, 0, 2**32 - 7)))
+
+
 SOURCES = [
     elementwise,
     float32_convolutions,
@@ -253,4 +260,5 @@ SOURCES = [
     block_lookup,
     growing_cache,
     sliding_cache,
+    growing_counts_and_random_numbers,
 ]

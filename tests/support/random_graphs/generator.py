@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from support.random_graphs import attention, blocks, control, integers, layers, movement
+from support.random_graphs import attention, blocks, control, data_sizes, integers, layers, movement
 from support.random_graphs.draft import Draft, UnsuitableError
 
 MAX_TRIES = 200
 INTEGER_STEPS = integers.STEPS | {step: weight / 3 for step, weight in movement.STEPS.items()}
-FLOAT_STEPS = layers.STEPS | attention.STEPS | blocks.STEPS | movement.STEPS | control.STEPS
+FLOAT_STEPS = layers.STEPS | attention.STEPS | blocks.STEPS | movement.STEPS | control.STEPS | data_sizes.STEPS
 
 
 @dataclass

@@ -19,7 +19,7 @@ from weebill.analysis.comparison.suspects import bisect, edited_node
 from weebill.analysis.comparison.verdicts import MAX_TOTAL, Tolerance
 from weebill.execution.executor import Arrays, Executor, OpenExecutor
 from weebill.execution.feeds import sample_feed
-from weebill.execution.format_runtimes import FormatRuntimeExecutor, has_runtime
+from weebill.execution.format_runtimes import FormatRuntimeExecutor, has_runtime, shares_random_numbers
 from weebill.execution.local import LocalExecutor
 from weebill.execution.reference import LOWERING_KEYWORDS, NumpyExecutor
 from weebill.formats.importer import ReadOptions
@@ -89,6 +89,7 @@ class Comparer:
             if self.b is not a or has_own_subject:
                 return LocalExecutor
             can_follow = has_runtime(a.source) and not self._options.inputs and not self._options.last
+            can_follow = can_follow and a.graph is not None and shares_random_numbers(a.source, a.graph)
             against = "runtime" if can_follow else "numpy" if a.graph else "plain"
         match against:
             case "runtime":

@@ -11,9 +11,10 @@ from weebill.formats.onnx.registry import GraphAttribute, OnnxNode, converts
 from weebill.formats.onnx.sequences import is_sequence
 from weebill.formats.terms import Term
 from weebill.ir.graph import Dim, Value, dims
-from weebill.ir.ops import Repeat, Trim, subgraphs
+from weebill.ir.ops import subgraphs
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import INT64
+from weebill.ir.ops.subgraphs import has_inner_size, inner_counts
 from weebill.support.errors import Error, LimitError, UnsupportedError
 from weebill.support.limits import MAX_UNROLLED_TRIPS, OPEN_LOOP_CAPACITY
 
@@ -29,23 +30,6 @@ class Branch(NamedTuple):
         return self.results
 
 
-def _inner_counts(b: Builder) -> dict[str, Dim]:
-    """The capacity of each size that the data decides inside a subgraph. Outside, it has no meaning."""
-    capacities: dict[str, Dim] = {}
-    for node in b.graph.nodes:
-        if isinstance(node.op, Trim):
-            capacities[node.op.length] = dims.substitute(node.inputs[0].shape[node.op.axis], capacities)
-    return capacities
-
-
-def _has_inner_size(b: Builder, results: Sequence[Value]) -> bool:
-    """Whether they have a size that the data decides inside a subgraph, and that has no capacity."""
-    inner = {node.op.length for node in b.graph.nodes if isinstance(node.op, Repeat)}
-    capacities = _inner_counts(b)
-    sizes = (dims.substitute(size, capacities) for y in results for size in y.shape)
-    return any(atom.text in inner for atom in dims.counts(sizes))
-
-
 @converts("If")
 def _if(b: Builder, n: OnnxNode) -> list[Value]:
     graphs: list[GraphAttribute] = [n.get("then_branch"), n.get("else_branch")]
@@ -57,6 +41,9 @@ def _if(b: Builder, n: OnnxNode) -> list[Value]:
         # PyTorch's squeeze of a free axis. A rank cannot depend on a size, and the author expected that one to be 1.
         b.check.same(condition.symbolic.item(), 1, "its condition and 1")
         return sides[0].adopt(b)
+    if any(has_inner_size(*side) for side in sides):
+        then, otherwise = (functools.partial(graph.build, arguments=[]) for graph in graphs)
+        return subgraphs.branch(b, condition, then, otherwise)
     count, uneven = len(sides[0].results), _even_out(sides)
     results = list(subgraphs.branch(b, condition, sides[0].adopt, sides[1].adopt))
     lengths: dict[int, Dim] = {}
@@ -86,14 +73,12 @@ def _build_sides(b: Builder, graphs: list[GraphAttribute], condition: Value) -> 
                 raise
             b.check.undecided, b.source = conditions, source
             sides.append(None)
-    if any(side and _has_inner_size(*side) for side in sides):
-        raise UnsupportedError("a result whose size a branch takes from the data: freeze the inputs that decide either")
     valid = next(side for side in sides if side)
     return [side or _failing_side(b, condition, valid) for side in sides]
 
 
 def _failing_side(b: Builder, condition: Value, like: Branch) -> Branch:
-    inner, capacities = Builder(b), _inner_counts(like.b)
+    inner, capacities = Builder(b), inner_counts(like.b)
     out_of_range = Term(inner, condition).cast(INT64) + 1
     failure = out_of_range.like([0]).take(0, out_of_range)
     shapes = [[dims.substitute(size, capacities) for size in y.shape] for y in like.results]
@@ -108,7 +93,7 @@ def _even_out(sides: list[Branch]) -> list[tuple[int, int, int]]:
     """
     then, otherwise = sides
     then.b.check.require(len(then.results) == len(otherwise.results), "both branches must give as many outputs")
-    capacities = _inner_counts(then.b) | _inner_counts(otherwise.b)
+    capacities = inner_counts(then.b) | inner_counts(otherwise.b)
     slots: dict[tuple[Dim, Dim], int] = {}
     uneven = []
     for output, (first, second) in enumerate(zip(then.results, otherwise.results, strict=True)):
@@ -137,9 +122,9 @@ class _ChangingShapeError(UnsupportedError):
 def _check_steady(b: Builder, carried: Sequence[Value], results: Sequence[Value]) -> None:
     """A loop's buffers are planned once, so each trip must give the same shapes."""
     b.check.require(len(results) >= len(carried), f"its body must give the {len(carried)} values that it carries")
-    counts = _inner_counts(b)
+    counts = inner_counts(b)
     changes = any(is_sequence(y) or any(dims.substitute(size, counts) != size for size in y.shape) for y in results)
-    changes = changes or _has_inner_size(b, results)
+    changes = changes or has_inner_size(b, results)
     for x, y in zip(carried, results, strict=False):
         gaps = [dims.bounds_unless_empty(before - after) for before, after in zip(x.shape, y.shape, strict=False)]
         changes = changes or x.rank != y.rank or any(low > 0 or high < 0 for low, high in gaps)

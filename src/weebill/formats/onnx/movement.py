@@ -1,6 +1,8 @@
 """Operators that rearrange elements by a fixed pattern."""
 
-from weebill.formats.data_sizes import signed_sizes_in
+from __future__ import annotations
+
+from weebill.formats.data_sizes import as_signed_size, as_size
 from weebill.formats.movement import depth_to_space, extend, is_successor, pad_or_crop, space_to_depth, split, tile
 from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import Term, positions
@@ -95,15 +97,32 @@ def _tile(b: Builder, n: OnnxNode) -> Value:
 @converts("Pad")
 def _pad(b: Builder, n: OnnxNode) -> Value:
     x, mode = n[0], n.choice("mode", ("constant", "reflect", "edge", "wrap"))
-    axes = n.ints("axes", 3, range(x.rank))
-    amounts = n.sizes("pads", 1) if n.decided(1) else signed_sizes_in(b, n[1])
+    axes, amounts = n.ints("axes", 3, range(x.rank)), n.elements(b, "pads", 1)
     b.check.require(len(amounts) == 2 * len(axes), f"pads must have {2 * len(axes)} elements")
+    given = n.optional(2) if mode == "constant" else None
+    fill = b.reshape(given, ()) if given and 0 not in given.shape else b.constant(n.get("value", 0), x.dtype)
     pads: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
     for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
-        pads[b.axis(axis, x.rank)] = before, after
+        axis = b.axis(axis, x.rank)
+        if isinstance(before, Term) or isinstance(after, Term):
+            x = _pad_by_data(b, x, axis, before, after, mode, fill)
+        else:
+            pads[axis] = before, after
+    return _padded(b, x, pads, mode, fill)
+
+
+def _pad_by_data(
+    b: Builder, x: Value, axis: int, before: Dim | Term, after: Dim | Term, mode: str, fill: Value
+) -> Value:
+    """The axis gets a size of its own, because a product of several sums of amounts would be too long a formula."""
+    size = as_size(b, Term(b, b.size(x.shape[axis])) + before + after)
+    pads: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
+    pads[axis] = as_signed_size(b, before), as_signed_size(b, after)
+    return b.slice(_padded(b, x, pads, mode, fill), axis, 0, size)
+
+
+def _padded(b: Builder, x: Value, pads: list[tuple[Dim, Dim]], mode: str, fill: Value) -> Value:
     if mode == "constant":
-        given = n.optional(2)
-        fill = b.reshape(given, ()) if given and 0 not in given.shape else b.constant(n.get("value", 0), x.dtype)
         return pad_or_crop(b, x, pads, fill)
     x = pad_or_crop(b, x, [(dims.minimum(before, 0), dims.minimum(after, 0)) for before, after in pads])
     for axis, (before, after) in enumerate(pads):

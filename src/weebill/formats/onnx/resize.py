@@ -95,8 +95,8 @@ def _by_scales(b: Builder, n: OnnxNode, index: int) -> list[ResizedAxis]:
         return [_by_ratio(axis, n[0].shape[axis], *ratio) for axis, ratio in pairs]
     if not n.decided(index):
         given = elements(b, n[index])
-        pairs = zip(_axes(b, n, len(given)), given, strict=True)
-        return [_by_element(axis, n[0].shape[axis], scale) for axis, scale in pairs]
+        axes = _axes(b, n, len(given))
+        return [_by_element(axis, n[0].shape[axis], scale) for axis, scale in zip(axes, given, strict=True)]
     scales, targets = n.array("scales", index).astype(FLOAT32), []
     b.check.require((np.isfinite(scales) & (scales > 0)).all(), f"scales must be positive, but are {scales}")
     for axis, scale in zip(_axes(b, n, len(scales)), scales, strict=True):

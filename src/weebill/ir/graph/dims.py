@@ -89,6 +89,13 @@ class Expr:
             low, high = low + min(ends), high + max(ends)
         return low, high
 
+    @cached_property
+    def symbols(self) -> frozenset[Atom]:
+        found: set[Atom] = set()
+        for atom in {atom for monomial, _ in self.terms for atom in monomial}:
+            found.update(*([{atom}] if atom.kind in ("symbol", "count") else map(symbols, atom.arguments)))
+        return frozenset(found)
+
 
 def symbol(name: str) -> Expr:
     """A size that the inputs give. It may be 0."""
@@ -173,15 +180,12 @@ def as_int(dim: Dim) -> int:
 
 def symbols(dim: Dim) -> set[Atom]:
     """The symbols and counts that a dimension depends on."""
-    found: set[Atom] = set()
-    for atom in (atom for monomial, _ in terms_of(dim) for atom in monomial):
-        found |= {atom} if atom.kind in ("symbol", "count") else set().union(*map(symbols, atom.arguments))
-    return found
+    return set(dim.symbols) if isinstance(dim, Expr) else set()
 
 
 def counts(sizes: Iterable[Dim]) -> set[Atom]:
     """The lengths that the data decides, among all that these sizes depend on."""
-    return {atom for size in sizes if isinstance(size, Expr) for atom in symbols(size) if atom.kind == "count"}
+    return {atom for size in sizes if isinstance(size, Expr) for atom in size.symbols if atom.kind == "count"}
 
 
 def has_capacities(sizes: Iterable[Dim]) -> bool:

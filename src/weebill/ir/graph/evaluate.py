@@ -62,9 +62,9 @@ def first_states(graph: Graph, feed: Mapping[str, np.ndarray]) -> list[np.ndarra
 class Evaluator:
     """Keeps the graph's state from one run to the next."""
 
-    def __init__(self, graph: Graph, seed: int = 0) -> None:
+    def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.draw = Draw(seed)
+        self.draw = Draw()
         self.state: list[np.ndarray] = []
 
     def run(self, feed: Mapping[str, np.ndarray], observe: Observer | None = None) -> dict[str, np.ndarray]:

@@ -17,7 +17,7 @@ from weebill.ir.ops.elementwise import Cast, Elementwise, Map
 from weebill.ir.ops.folding import earn_for_constants, fold
 from weebill.ir.ops.movement import Concat, Dims, Expand, Reshape, Slice, Transpose, with_size
 from weebill.ir.ops.reduction import Reduce
-from weebill.ir.ops.selection import Trim
+from weebill.ir.ops.selection import Repeat, Trim
 from weebill.ir.ops.shape_arithmetic import symbolic_result
 from weebill.support.errors import Error
 from weebill.support.limits import MAX_ELEMENTS, MAX_RANK, Budget
@@ -184,11 +184,11 @@ class Builder:
         return self.reshape(self.sizes([size]), ())
 
     def trim(self, x: Value, axis: int, count: Value) -> Value:
-        return self.add(Trim(axis, self.new_length()), x, count)
+        return self.add(Trim(axis, f"count{next(self._serial)}"), x, count)
 
-    def new_length(self) -> str:
-        """A name for a size that the data decides."""
-        return f"count{next(self._serial)}"
+    def growing_size(self, count: Value) -> Dim:
+        """An int64 scalar as a dimension."""
+        return self.add(Repeat(0, f"count{next(self._serial)}"), self.constant([False]), count).shape[0]
 
     def axis(self, axis: int, rank: int) -> int:
         self.check.require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
