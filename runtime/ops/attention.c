@@ -7,7 +7,7 @@
 #include "config.h"
 #include "ops/attention_tiles.h"
 
-enum { MAX_BLOCK = 512, MIN_BLOCK = 32, MAX_TILE = 512, TILES_IN_STRIP = 3 };
+enum { MAX_BLOCK = 768, MIN_BLOCK = 32, MAX_TILE = 384, TILES_IN_STRIP = 4 };
 enum { FEW_QUERIES = 6 }; /* for which packing costs more than it saves */
 
 /* A score this far below its row's largest has a weight of exactly 0. */
@@ -126,6 +126,11 @@ static void run_block(const wb_query_block *b, ptrdiff_t count) {
   wb_write_results(b, count);
 }
 
+/* The groups count on through the batches. */
+static wb_floats rows_of_group(const wb_tensor *tensor, ptrdiff_t group) {
+  return (wb_floats){(float *)wb_at(tensor, group / tensor->shape[1], group % tensor->shape[1], 0), tensor->strides[2]};
+}
+
 static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *scratch) {
   const wb_attention_plan *a = state;
   const wb_attention_record *r = &a->record;
@@ -139,11 +144,11 @@ static wb_status run(const void *state, ptrdiff_t begin, ptrdiff_t end, char *sc
                       .packed_keys = (float *)(scratch + a->keys_at),
                       .packed_values = (float *)(scratch + a->values_at)};
   for (ptrdiff_t unit = begin; unit < end; unit++) {
-    const ptrdiff_t groups = r->keys->shape[1], batch = unit / a->blocks / groups, group = unit / a->blocks % groups;
+    const ptrdiff_t groups = r->keys->shape[1], group = unit / a->blocks, next = wb_min(unit + 1, end - 1) / a->blocks;
     const ptrdiff_t first = unit % a->blocks * a->block, count = wb_min(a->block, a->queries - first);
-    b.keys = (wb_floats){(float *)wb_at(r->keys, batch, group, 0), r->keys->strides[2]};
-    b.values = (wb_floats){(float *)wb_at(r->values, batch, group, 0), r->values->strides[2]};
-    wb_gather_queries(&b, batch, group, (wb_interval){first, first + count});
+    b.keys = rows_of_group(r->keys, group), b.values = rows_of_group(r->values, group);
+    b.next_keys = rows_of_group(r->keys, next);
+    wb_gather_queries(&b, group / groups, group % groups, (wb_interval){first, first + count});
     run_block(&b, count);
   }
   return WB_OK;

@@ -95,19 +95,19 @@ static void attend_strip(const wb_query_block *b, wb_interval strip, wb_interval
   const ptrdiff_t rows = strip.end - strip.first, count = keys.end - keys.first;
   const wb_floats queries = wb_from_row((wb_floats){b->queries, a->depth}, strip.first);
   const wb_floats sums = wb_from_row((wb_floats){b->sums, a->sum_stride}, strip.first);
-  const wb_floats scores = {b->scores, a->score_stride};
+  const wb_floats scores = {b->scores, a->score_stride}, values = wb_from_row(b->values, keys.first);
   if (a->gemm) {
     const wb_floats panels = {b->packed_keys + in_tile * a->depth, a->depth * WB_PANEL};
     multiply(a->gemm, scores, queries, panels, rows, count, a->depth, false);
   } else {
-    a->kernels->dot_rows(scores, queries, wb_from_row(b->keys, keys.first), rows, count, a->depth);
+    a->kernels->dot_rows(scores, queries, wb_from_row(b->keys, keys.first), values, rows, count, a->depth);
   }
 
   const bool changes_scores = a->record.mask || a->record.hidden || a->record.softcap > 0;
   for (ptrdiff_t i = 0; changes_scores && i < rows; i++)
     cap_and_mask(a, &b->rows[strip.first + i], wb_from_row(scores, i).data, keys);
   wb_running_softmax running = {b->largest + strip.first, b->totals + strip.first, {0}};
-  a->kernels->online_softmax(&running, scores, rows, count);
+  a->kernels->online_softmax(&running, scores, scores, rows, count);
   for (ptrdiff_t i = 0; i < rows; i++) {
     float *sum = wb_from_row(sums, i).data;
     if (a->record.zeroes_nan && isnan(running.totals[i])) {
@@ -122,7 +122,8 @@ static void attend_strip(const wb_query_block *b, wb_interval strip, wb_interval
     const wb_floats panels = {b->packed_values + in_tile * WB_PANEL, a->tile * WB_PANEL};
     multiply(a->gemm, sums, scores, panels, rows, a->width, count, keys.first > 0);
   } else {
-    a->kernels->add_weighted_rows(sums, scores, wb_from_row(b->values, keys.first), rows, a->width, count);
+    const wb_floats next = keys.end < a->keys ? wb_from_row(b->keys, keys.end) : b->next_keys;
+    a->kernels->add_weighted_rows(sums, scores, values, next, rows, a->width, count);
   }
 }
 

@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
   const wb_attention_plan *plan;
   wb_floats keys, values; /* of the group */
+  wb_floats next_keys;    /* of the next unit, to prefetch */
   wb_query_row *rows;
   float *queries, *sums, *largest, *totals, *scores, *packed_keys, *packed_values;
 } wb_query_block;

@@ -211,13 +211,14 @@ typedef struct wb_kernels {
   /* y = x * factor + addend, whose stride is 0 or 1. */
   void (*multiply_add_row)(float *y, const float *x, float factor, wb_floats addend, ptrdiff_t count);
   void (*soft_cap)(float *scores, float cap, ptrdiff_t count); /* cap * tanh(score), in whole vectors */
-  /* Takes in more scores of each row, and leaves e^(score - largest) in their place. */
-  void (*online_softmax)(wb_running_softmax *, wb_floats scores, ptrdiff_t rows, ptrdiff_t columns);
+  /* Takes in more scores of each row, and gives e^(score - largest). */
+  void (*online_softmax)(wb_running_softmax *, wb_floats output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns);
   /* For a few rows, with b read once, where it lies: output = a times b's transpose, and output += a times b. Both
-   * write the output's rows in whole 16s. */
-  void (*dot_rows)(wb_floats output, wb_floats a, wb_floats b, ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t depth);
-  void (*add_weighted_rows)(wb_floats output, wb_floats a, wb_floats b, ptrdiff_t rows, ptrdiff_t columns,
-                            ptrdiff_t depth);
+   * write the output's rows in whole 16s. Toward the end of b they prefetch `next`, which need not be valid. */
+  void (*dot_rows)(wb_floats output, wb_floats a, wb_floats b, wb_floats next, ptrdiff_t rows, ptrdiff_t columns,
+                   ptrdiff_t depth);
+  void (*add_weighted_rows)(wb_floats output, wb_floats a, wb_floats b, wb_floats next, ptrdiff_t rows,
+                            ptrdiff_t columns, ptrdiff_t depth);
 } wb_kernels;
 
 extern const wb_kernels wb_plain_kernels, wb_avx2_kernels, wb_avx512_kernels, wb_neon_kernels;

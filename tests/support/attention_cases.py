@@ -12,13 +12,13 @@ LOWEST = np.finfo(np.float32).min
 # heads, groups, rows, keys, depth, width
 SHAPES = [
     (1, 1, 1, 1, 1, 1),
-    (2, 2, 1, 301, 64, 64),
+    (2, 2, 1, 401, 64, 64),
     (6, 2, 2, 37, 19, 70),
     (4, 1, 1, 5, 3, 129),
     (2, 2, 7, 16, 8, 16),
     (4, 2, 29, 45, 33, 17),
     (1, 1, 50, 601, 5, 40),
-    (3, 1, 180, 70, 4, 3),
+    (3, 1, 260, 70, 4, 3),
     (2, 1, 9, 0, 4, 5),
     (2, 2, 1, 0, 4, 5),
     (2, 1, 0, 3, 4, 5),
@@ -64,7 +64,7 @@ def attention(s, heads, groups, rows, keys, depth, width):
 @family(list(itertools.product((2, 60), (LOWEST, -np.inf, -30.0))))
 def attention_with_rows_all_masked(s, rows, masked):
     """The first item is padded on the left, so its first queries see only padding."""
-    keys = 330
+    keys = 400
     inputs = [s.fed(x) for x in arrays(s, 2, 2, 1, rows, keys, 8, 8)]
     padding = np.zeros((2, 1, 1, keys), np.float32)
     padding[0, ..., : keys - rows // 2] = masked
@@ -75,7 +75,7 @@ def attention_with_rows_all_masked(s, rows, masked):
 @family(list(itertools.product((1, 40), (0, 1, 2), (np.nan, np.inf, 1e6))))
 def attention_with_an_outlier(s, rows, spoiled, outlier):
     """In a key or a value that a mask of -10,000 hides from every query, it still reaches them."""
-    keys = 300
+    keys = 390
     q, k, v = inputs = arrays(s, 1, 2, 2, rows, keys, 4, 4)
     inputs[spoiled][0, 0, s.pick(0, -1), 1] = outlier
     middle = [s.constant([[key]], np.int32) for key in (100, 140)]

@@ -23,40 +23,24 @@ WB_KERNEL void soft_cap(float *scores, float cap, ptrdiff_t count) {
   }
 }
 
-WB_KERNEL void online_softmax(wb_running_softmax *running, wb_floats scores, ptrdiff_t rows, ptrdiff_t columns) {
-  for (ptrdiff_t r = 0; r < rows; r++) {
-    const float before = running->largest[r],
-                found = largest_in_row(scores.data + r * scores.stride, columns, 1, false);
-    running->largest[r] = found > before ? found : before;
-    running->factors[r] = before - running->largest[r];
-  }
-  for (ptrdiff_t r = 0; r < rows; r += LANES) {
-    vf factors = vf_load(running->factors + r);
-    vf_exp_below(1, &factors, vf_splat(0));
-    vf_store(running->factors + r, factors);
-  }
-  for (ptrdiff_t r = 0; r < rows; r++, scores.data += scores.stride) {
-    const float sum = powers_of_row(scores.data, scores.data, columns, vf_splat(running->largest[r]));
-    running->totals[r] = running->totals[r] * running->factors[r] + sum;
-  }
-}
-
 /* Keys and values pass in runs that stay in the first-level cache for all the queries. */
-enum { KEYS_AT_ONCE = LANES > 1 ? 4 : 1, VALUES_AT_ONCE = 16, ROWS_AHEAD = 16 };
+enum { KEYS_AT_ONCE = LANES > 1 ? 4 : 1, VALUES_AT_ONCE = 16, ROWS_AHEAD = 48 };
 
-WB_INLINE void prefetch_row(const float *row, ptrdiff_t stride, ptrdiff_t columns) {
-  const uintptr_t ahead = (uintptr_t)row + (uintptr_t)stride * ROWS_AHEAD * sizeof *row;
-  for (size_t at = 0; at < (size_t)columns * sizeof *row; at += WB_ALIGNMENT) WB_PREFETCH(ahead + at);
+/* Where to prefetch while this row is read, of the `count` that come before `next`. */
+WB_INLINE uintptr_t ahead_of(wb_floats matrix, ptrdiff_t row, ptrdiff_t count, wb_floats next) {
+  row += wb_min(ROWS_AHEAD, count);
+  if (row >= count) matrix = next, row -= count;
+  return (uintptr_t)matrix.data + (uintptr_t)row * (uintptr_t)matrix.stride * sizeof(float);
 }
 
-WB_KERNEL void dot_rows(wb_floats output, wb_floats a, wb_floats b, ptrdiff_t rows, ptrdiff_t columns,
+WB_KERNEL void dot_rows(wb_floats output, wb_floats a, wb_floats b, wb_floats next, ptrdiff_t rows, ptrdiff_t columns,
                         ptrdiff_t depth) {
   for (ptrdiff_t column = 0; column < columns; column += KEYS_AT_ONCE) {
     const float *keys[KEYS_AT_ONCE];
-    FOR_UNROLLED(i, KEYS_AT_ONCE) {
-      keys[i] = b.data + wb_min(column + i, columns - 1) * b.stride;
-      if (LANES > 1) prefetch_row(keys[i], b.stride, depth);
-    }
+    FOR_UNROLLED(i, KEYS_AT_ONCE) keys[i] = b.data + wb_min(column + i, columns - 1) * b.stride;
+    const uintptr_t ahead = ahead_of(b, column, columns, next), row_bytes = (uintptr_t)b.stride * sizeof(float);
+    for (size_t at = 0; LANES > 1 && at < (size_t)depth * sizeof(float); at += WB_ALIGNMENT)
+      FOR_UNROLLED(i, KEYS_AT_ONCE) WB_PREFETCH(ahead + at + (uintptr_t)i * row_bytes);
     for (ptrdiff_t row = 0; row < rows; row++) {
       const float *query = a.data + row * a.stride;
       vf sums[KEYS_AT_ONCE];
@@ -78,11 +62,11 @@ WB_KERNEL void dot_rows(wb_floats output, wb_floats a, wb_floats b, ptrdiff_t ro
 /* Independent sums hide the latency of a multiply-add. */
 enum { SUMS_AT_ONCE = LANES == 8 ? 8 : 4 };
 
-WB_KERNEL void add_weighted_rows(wb_floats output, wb_floats a, wb_floats b, ptrdiff_t rows, ptrdiff_t columns,
-                                 ptrdiff_t depth) {
+WB_KERNEL void add_weighted_rows(wb_floats output, wb_floats a, wb_floats b, wb_floats next, ptrdiff_t rows,
+                                 ptrdiff_t columns, ptrdiff_t depth) {
   for (ptrdiff_t first = 0; first < depth; first += VALUES_AT_ONCE) {
     const ptrdiff_t end = wb_min(first + VALUES_AT_ONCE, depth);
-    for (ptrdiff_t k = first; LANES > 1 && k < end; k++) prefetch_row(b.data + k * b.stride, b.stride, columns);
+    const uintptr_t run_ahead = ahead_of(b, first, depth, next), row_bytes = (uintptr_t)b.stride * sizeof(float);
     for (ptrdiff_t row = 0; row < rows; row++) {
       const float *weights = a.data + row * a.stride;
       float *y = output.data + row * output.stride;
@@ -90,16 +74,21 @@ WB_KERNEL void add_weighted_rows(wb_floats output, wb_floats a, wb_floats b, ptr
       for (; LANES > 1 && column + SUMS_AT_ONCE * LANES <= columns; column += SUMS_AT_ONCE * LANES) {
         vf sums[SUMS_AT_ONCE];
         FOR_UNROLLED(i, SUMS_AT_ONCE) sums[i] = vf_load(y + column + i * LANES);
-        for (ptrdiff_t k = first; k < end; k++) {
+        uintptr_t ahead = run_ahead + (size_t)column * sizeof(float);
+        for (ptrdiff_t k = first; k < end; k++, ahead += row_bytes) {
           const float *values = b.data + k * b.stride + column;
+          if (!row) FOR_UNROLLED(line, SUMS_AT_ONCE * LANES / 16) WB_PREFETCH(ahead + (uintptr_t)line * WB_ALIGNMENT);
           FOR_UNROLLED(i, SUMS_AT_ONCE) sums[i] = vf_fma(vf_splat(weights[k]), vf_load(values + i * LANES), sums[i]);
         }
         FOR_UNROLLED(i, SUMS_AT_ONCE) vf_store(y + column + i * LANES, sums[i]);
       }
       for (; column < columns; column += LANES) {
         vf sum = vf_load(y + column);
-        for (ptrdiff_t k = first; k < end; k++)
+        uintptr_t ahead = run_ahead + (size_t)column * sizeof(float);
+        for (ptrdiff_t k = first; k < end; k++, ahead += row_bytes) {
+          if (LANES > 1) WB_PREFETCH(ahead);
           sum = vf_fma(vf_splat(weights[k]), vf_load_up_to(b.data + k * b.stride + column, columns - column), sum);
+        }
         vf_store(y + column, sum);
       }
     }

@@ -1,4 +1,5 @@
 /* Sums, maxima, softmax and standardization along a row. */
+#include <float.h>
 
 /* By pairwise summation. */
 WB_KERNEL float row_sum(const float *input, ptrdiff_t count) {
@@ -145,6 +146,24 @@ WB_INLINE float powers_of_row(float *y, const float *x, ptrdiff_t columns, vf la
   return columns > 4 * MAX_RUNNING_SUM * LANES ? row_sum(y, columns) : vf_total(total);
 }
 
+WB_KERNEL WB_NEVER_INLINE void online_softmax(wb_running_softmax *running, wb_floats output, wb_floats input,
+                                              ptrdiff_t rows, ptrdiff_t columns) {
+  for (ptrdiff_t r = 0; r < rows; r++) {
+    const float before = running->largest[r], found = largest_in_row(input.data + r * input.stride, columns, 1, false);
+    running->largest[r] = found > before ? found : before;
+    running->factors[r] = before - running->largest[r];
+  }
+  for (ptrdiff_t r = 0; r < rows; r += LANES) {
+    vf factors = vf_load(running->factors + r);
+    vf_exp_below(1, &factors, vf_splat(0));
+    vf_store(running->factors + r, factors);
+  }
+  for (ptrdiff_t r = 0; r < rows; r++, output.data += output.stride, input.data += input.stride) {
+    const float sum = powers_of_row(output.data, input.data, columns, vf_splat(running->largest[r]));
+    running->totals[r] = running->totals[r] * running->factors[r] + sum;
+  }
+}
+
 WB_KERNEL void softmax(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns) {
   for (ptrdiff_t count; rows; rows -= count, output.data += count * output.stride, input.data += count * input.stride) {
     if (LANES > 1 && columns <= SHORT_ROW) {
@@ -152,14 +171,13 @@ WB_KERNEL void softmax(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdif
       softmax_of_short_rows(output, input, count, columns);
       continue;
     }
-    float by_row[ROW_BATCH];
+    float largest[ROW_BATCH], totals[ROW_BATCH];
+    wb_running_softmax running = {largest, totals, {0}};
     count = wb_min(batch_for(columns), rows);
-    for (ptrdiff_t r = 0; r < count; r++) by_row[r] = largest_in_row(input.data + r * input.stride, columns, 1, false);
-    for (ptrdiff_t r = 0; r < count; r++) {
-      by_row[r] = 1 / powers_of_row(output.data + r * output.stride, input.data + r * input.stride, columns,
-                                    vf_splat(by_row[r]));
-    }
-    scale_rows(output, by_row, count, columns);
+    for (ptrdiff_t r = 0; r < count; r++) largest[r] = -FLT_MAX, totals[r] = 0;
+    online_softmax(&running, output, input, count, columns);
+    for (ptrdiff_t r = 0; r < count; r++) totals[r] = 1 / totals[r];
+    scale_rows(output, totals, count, columns);
   }
 }
 
