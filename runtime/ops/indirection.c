@@ -9,6 +9,10 @@ void wb_reserve_indirection(wb_indirection *in, ptrdiff_t segments, ptrdiff_t bl
   const wb_window *w = &in->record->base.window;
   in->segment_stride = block + POINTERS_AT_ONCE;
   in->pointers_at = wb_reserve(plan, wb_product(segments, in->segment_stride), sizeof(char *));
+  if (WB_X86) {
+    in->shares_pointers = in->record->joins_rows && w->stride_y == 1 && w->dilation_y == 1 && w->output_width <= block;
+    if (in->shares_pointers) in->segment_stride = w->output_width;
+  }
   in->padding_at = wb_reserve(plan, in->stages || in->is_pointwise ? 0 : in->pixel_bytes, 1);
   if (!in->stages) return;
   const ptrdiff_t spanned_rows = wb_min(w->output_height, (block + w->output_width - 2) / w->output_width + 1);
@@ -119,11 +123,13 @@ static void point_at_windows(const wb_indirection *in, wb_indirection_state *sta
     wb_fill_padding(padding, in->record->base.input->shape[3], in->staging.element_bytes, in->staged_zero);
   }
   const char **table = (const char **)(scratch + in->pointers_at);
-  for (ptrdiff_t tap_y = 0; tap_y < w.height; tap_y++) {
+  const ptrdiff_t shared_rows = WB_X86 && in->shares_pointers ? w.height - 1 : 0;
+  const ptrdiff_t pixels = block->pixels + shared_rows * w.output_width;
+  for (ptrdiff_t tap_y = 0; tap_y < w.height - shared_rows; tap_y++) {
     for (ptrdiff_t tap_x = 0; tap_x < taps; tap_x++, table += stride) {
       ptrdiff_t row = y * w.stride_y + tap_y * w.dilation_y, column = x * w.stride_x + tap_x * w.dilation_x;
-      for (ptrdiff_t done = 0, count = w.output_width - x; done < block->pixels; row += w.stride_y) {
-        count = wb_min(count, block->pixels - done);
+      for (ptrdiff_t done = 0, count = w.output_width - x; done < pixels; row += w.stride_y) {
+        count = wb_min(count, pixels - done);
         if (in->stages) {
           const char *first = staged + slot_of(in, state, row) * row_bytes + column * pixel_bytes;
           point_along(table + done, first, w.stride_x * pixel_bytes, count);

@@ -15,6 +15,7 @@ typedef struct {
   /* wb_reserve_indirection() sets the rest. */
   ptrdiff_t segment_stride; /* of the table */
   ptrdiff_t ring_rows, ring_width, pointers_at, padding_at, staged_at;
+  bool shares_pointers; /* so that a pixel's next segment is the first of the pixel below it */
 } wb_indirection;
 
 /* What one block leaves in the scratch for the next. */

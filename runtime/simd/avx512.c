@@ -65,6 +65,40 @@ WB_INLINE vb vb_narrow(const vi *first, const vi *second, vs zero) {
 #define WB_BITS 512
 #include "simd/x86_strips.h"
 
+/* A word holds a code of each input, and meets the factors' low and high halves. Packing undoes the order of unpacking.
+ */
+#define WIDE_SUM_BYTES 64
+WB_INLINE void wide_weighted_sum(const wb_arithmetic *op, const int32_t *terms, wb_bytes output, wb_bytes a, wb_bytes b,
+                                 ptrdiff_t rows, ptrdiff_t columns) {
+  const uint32_t factor_a = (uint32_t)terms[0], factor_b = (uint32_t)terms[1], carry = 0x8000;
+  const vi lows = vi_splat((int32_t)((factor_a & 0xFFFF) | factor_b << 16));
+  const vi highs = vi_splat((int32_t)((factor_a + carry) >> 16 | ((factor_b + carry) & 0xFFFF0000)));
+  const vi offset = vi_splat(terms[2]), shift = vi_splat(terms[3] & 31), nothing = vi_splat(0);
+  const vi flip_a = _mm512_set1_epi8((char)op->flips[0]), flip_b = _mm512_set1_epi8((char)op->flips[1]);
+  const wb_requantizer *q = &op->result;
+  const vi zero = _mm512_set1_epi16((int16_t)(q->zero - q->low)), low = _mm512_set1_epi8((char)q->low);
+  const vi range = _mm512_set1_epi8((char)(q->high - q->low));
+  for (ptrdiff_t row = 0; row < rows; row++) {
+    for (ptrdiff_t i = 0; i < columns; i += WIDE_SUM_BYTES) {
+      const uint64_t lanes = UINT64_MAX >> wb_max(i + WIDE_SUM_BYTES - columns, 0); /* no overlap: it may be in place */
+      const vi x = vi_xor(_mm512_mask_loadu_epi8(nothing, lanes, a.data + row * a.stride + i), flip_a);
+      const vi y = vi_xor(_mm512_mask_loadu_epi8(nothing, lanes, b.data + row * b.stride + i), flip_b);
+      const vi pairs[] = {_mm512_unpacklo_epi8(x, y), _mm512_unpackhi_epi8(x, y)};
+      vi shorts[2];
+      FOR_UNROLLED(half, 2) {
+        vi words[] = {_mm512_unpacklo_epi8(pairs[half], nothing), _mm512_unpackhi_epi8(pairs[half], nothing)};
+        FOR_UNROLLED(j, 2) {
+          const vi high = vi_shift_left(_mm512_madd_epi16(words[j], highs), 16);
+          words[j] = vi_shift_right_by(vi_add(vi_add(_mm512_madd_epi16(words[j], lows), offset), high), shift);
+        }
+        shorts[half] = _mm512_adds_epi16(_mm512_packs_epi32(words[0], words[1]), zero);
+      }
+      const vi above_low = _mm512_min_epu8(_mm512_packus_epi16(shorts[0], shorts[1]), range);
+      _mm512_mask_storeu_epi8(output.data + row * output.stride + i, lanes, _mm512_add_epi8(above_low, low));
+    }
+  }
+}
+
 #define KERNELS wb_avx512_kernels
 #define KERNELS_NAME "avx512"
 #define HALF_KERNELS wb_avx2_half_kernels

@@ -199,6 +199,12 @@ WB_KERNEL void arithmetic(const wb_arithmetic *op, wb_bytes output, wb_bytes a, 
 /* A sum with one rounding, where the compiler has proved that it gives the results of the rule. */
 WB_KERNEL void weighted_sum(const wb_arithmetic *op, const int32_t *terms, wb_bytes output, wb_bytes a, wb_bytes b,
                             ptrdiff_t rows, ptrdiff_t columns) {
+#ifdef WIDE_SUM_BYTES
+  if (columns >= WIDE_SUM_BYTES) {
+    wide_weighted_sum(op, terms, output, a, b, rows, columns);
+    return;
+  }
+#endif
   const narrowing limits = make_narrowing(&op->result);
   const vi factor_a = vi_splat(terms[0]), factor_b = vi_splat(terms[1]), offset = vi_splat(terms[2]);
   const vi shift = vi_splat(terms[3] & 31);
