@@ -116,9 +116,11 @@ static void cut_into_units(conv *c, wb_plan *plan) {
   const bool has_large_cache = WB_X86 && plan->machine->isa & WB_ISA_AVX512 && c->input.is_pointwise;
   const ptrdiff_t fitting =
       (BLOCK_INPUT_BYTES << has_large_cache) / wb_max(wb_product(c->input.pixel_bytes, inputs_a_pixel), 1);
+  /* Tiles that store bytes on AVX-512 are so quick that starting a block counts. */
+  const ptrdiff_t most_block = MAX_BLOCK << (WB_X86 && c->gemm->isa == WB_ISA_AVX512VNNI && c->storing_bytes[0]);
   /* Where the padding is skipped, only a few of a block's pixels meet each tap's weights. */
   ptrdiff_t blocks =
-      wb_ceil_divide(pixels, c->skips_padding ? MAX_SINGLE_BLOCK : wb_clamp(fitting, MIN_BLOCK, MAX_BLOCK));
+      wb_ceil_divide(pixels, c->skips_padding ? MAX_SINGLE_BLOCK : wb_clamp(fitting, MIN_BLOCK, most_block));
   /* Weights that outweigh the input are read only once, and threads share the channels. */
   const ptrdiff_t most_pixels = has_large_cache ? 2 * MAX_BLOCK : MAX_SINGLE_BLOCK;
   if (pixels <= most_pixels && c->group_outputs > pixels && fitting * 3 >= pixels) {
