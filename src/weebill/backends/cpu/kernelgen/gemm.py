@@ -205,6 +205,10 @@ class Family:
     def _unrolled(self, tile: Tile) -> Iterator[str]:
         # One index for all rows: left alone, compilers give each row a pointer to increment.
         yield "WB_OPAQUE(k);"
+        yield from self._prefetches(tile)
+        yield from self.unrolled_steps(tile)
+
+    def _prefetches(self, tile: Tile) -> Iterator[str]:
         for stream in self._streams(tile):
             yield f"WB_PREFETCH({stream}_ahead);"
             if stream == "weights" and tile.vectors * self.lanes > PANEL:  # on a 7x7 map it moves by over a line
@@ -213,7 +217,6 @@ class Family:
         if tile.rows == 1:  # one row uses up weights faster than either stream fetches them
             for index in range(UNROLL):
                 yield f"WB_PREFETCH((uintptr_t)w + {ROW_PREFETCH_BYTES + index * STEP_BYTES});"
-        yield from self.unrolled_steps(tile)
 
     def _residual(self, tile: Tile) -> Iterator[str]:
         for row, vector in tile.cells:

@@ -324,6 +324,13 @@ class _Avx512(_X86):
         yield '#include "simd/x86_gemm.h"'
         yield from super().source()
 
+    def _streams(self, tile: Tile) -> tuple[str, ...]:
+        return super()._streams(tile) if tile.rows > 1 else ()
+
+    def _prefetches(self, tile: Tile) -> Iterator[str]:
+        """One row reads its panels faster when the processor's own prefetcher is left alone."""
+        return super()._prefetches(tile) if tile.rows > 1 else iter(())
+
     def _tile(self, tile: Tile) -> Iterator[str]:
         yield f"if (g->results_ahead) wb_prefetch_results(g, row, {tile.rows}, {tile.vectors});"
         yield from super()._tile(tile)
