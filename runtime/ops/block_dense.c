@@ -26,7 +26,7 @@ static bool is_quantized(const block_dense *d) { return WB_MAY_SET(block_dense, 
 static void choose_kernels(block_dense *d, wb_plan *plan) {
   const wb_block_panels *w = &d->weights;
   const wb_tensor *scales = w->record->scales, *zeros = w->record->zeros;
-  d->kernels = plan->machine->kernels;
+  d->kernels = WB_ARM64 ? wb_best_kernels(WB_ISA_NEON) : plan->machine->kernels; /* there, none are plain */
   d->gemm = wb_best_gemm(plan->machine->isa, WB_LAYOUT_FLOAT32);
   d->expands = d->record.input->shape[0] > FEW_ROWS && (!d->dot || d->dot->tiles);
   const bool are_readable = scales && scales->strides[1] == WB_PANEL && w->block_groups == 1 &&
@@ -38,12 +38,20 @@ static void choose_kernels(block_dense *d, wb_plan *plan) {
   plan->kernel = d->dot ? d->dot->name : d->expands ? d->gemm->name : d->kernels->name;
 }
 
+static ptrdiff_t largest_band(const block_dense *d) {
+  const ptrdiff_t row_bytes = d->dot ? d->tile_bytes / d->tile_height : d->weights.depth * (ptrdiff_t)sizeof(float);
+  return wb_min(d->record.input->shape[0], wb_clamp(BAND_BYTES / row_bytes, MIN_BAND, MAX_BAND));
+}
+
+static ptrdiff_t in_whole_tiles(const block_dense *d, ptrdiff_t rows) {
+  return wb_round_up(rows, d->dot || !d->expands ? d->tile_height : d->gemm->rows);
+}
+
 static void cut_into_units(block_dense *d, wb_plan *plan) {
   const ptrdiff_t rows = d->record.input->shape[0], threads = plan->machine->threads, width = d->gemm->channels;
-  const ptrdiff_t row_bytes = d->dot ? d->tile_bytes / d->tile_height : d->weights.depth * (ptrdiff_t)sizeof(float);
-  ptrdiff_t bands = wb_ceil_divide(rows, wb_clamp(BAND_BYTES / row_bytes, MIN_BAND, MAX_BAND));
+  ptrdiff_t bands = wb_ceil_divide(rows, largest_band(d));
   if (rows >= threads * MIN_BAND / 2) bands = wb_round_up(bands, threads);
-  d->band = wb_round_up(wb_ceil_divide(rows, bands), d->dot || !d->expands ? d->tile_height : d->gemm->rows);
+  d->band = in_whole_tiles(d, wb_ceil_divide(rows, bands));
   bands = wb_ceil_divide(rows, d->band);
   d->passes = wb_ceil_divide(d->weights.panels * WB_PANEL, width);
   d->parts = rows > FEW_ROWS ? wb_channel_parts(plan, bands, d->passes) : d->passes;
@@ -51,17 +59,19 @@ static void cut_into_units(block_dense *d, wb_plan *plan) {
   plan->units = bands * d->parts;
 }
 
+/* Where the data decides the rows, the scratch is planned for the most. So fewer must never need more. */
 static void reserve_scratch(block_dense *d, wb_plan *plan) {
   const wb_block_panels *w = &d->weights;
-  const ptrdiff_t width = d->gemm->channels, quantized_rows = d->dot ? d->band : 0;
-  d->pointers_at = wb_reserve(plan, d->band, sizeof(char *));
-  d->padded_at = wb_reserve(plan, d->pads * FEW_ROWS * w->depth, sizeof(float));
+  const ptrdiff_t width = d->gemm->channels, rows = in_whole_tiles(d, largest_band(d));
+  const ptrdiff_t quantized_rows = d->dot ? rows : 0;
+  d->pointers_at = wb_reserve(plan, rows, sizeof(char *));
+  d->padded_at = wb_reserve(plan, w->depth == w->record->depth ? 0 : FEW_ROWS * w->depth, sizeof(float));
   d->tiles_at = wb_reserve(plan, quantized_rows / d->tile_height, d->tile_bytes);
   d->totals_at = wb_reserve(plan, quantized_rows * w->groups, sizeof(float));
   d->scales_at = wb_reserve(plan, w->groups * width, sizeof(float));
   d->zeros_at = wb_reserve(plan, w->groups * width, sizeof(float));
   d->expanded_at = wb_reserve(plan, d->expands * w->depth * width, d->dot ? 1 : sizeof(float));
-  d->sums_at = wb_reserve(plan, d->band * d->strip_channels, sizeof(float));
+  d->sums_at = wb_reserve(plan, wb_max(rows * width, STRIP_SUMS), sizeof(float));
 }
 
 static wb_status prepare(void *state, wb_plan *plan) {

@@ -49,6 +49,7 @@ def test_one_inexact_weight_keeps_float32(last):
 
 def test_layers_that_do_not_wait_for_memory_keep_float32():
     assert stored_type(narrow_exact_weights(scaled_layer("float16", rows=9), 8, 0)) == "float32"
+    assert stored_type(narrow_exact_weights(scaled_layer("float16", rows=9 * N), 8, 0)) == "float32"
     assert stored_type(narrow_exact_weights(scaled_layer("float16"), 8, 64 * 80 * 4)) == "float32"
     assert stored_type(narrow_exact_weights(scaled_layer("float16", outputs=4), 8, 0)) == "float32"
 

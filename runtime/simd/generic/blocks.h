@@ -4,13 +4,7 @@
 #include "simd/blocks.h"
 
 #define FOR_PANEL(lane) for (ptrdiff_t lane = 0; lane < WB_PANEL; lane += LANES)
-#if LANES > 1 || !WB_ARM64 /* where the plain kernels are only a reference, and should be small */
-#define UNROLL_FOR_SPEED WB_UNROLL
-#else
-#define UNROLL_FOR_SPEED
-#endif
-#define FOR_PANEL_UNROLLED(lane) UNROLL_FOR_SPEED FOR_PANEL(lane)
-#define FOR_SHORT(index, count) UNROLL_FOR_SPEED for (int index = 0; index < (count); index++)
+#define FOR_PANEL_UNROLLED(lane) WB_UNROLL FOR_PANEL(lane)
 
 WB_KERNEL WB_NEVER_INLINE void spread_over_groups(const wb_block_panels *w, const wb_tensor *tensor, ptrdiff_t panel,
                                                   float *output) {
@@ -68,9 +62,9 @@ WB_INLINE float round_group(uint8_t *codes, ptrdiff_t stride, const float *input
 
 WB_INLINE void write_header(char *header, ptrdiff_t height, int32_t start, float scale) {
   const ptrdiff_t array = WB_COPIES * height;
-  FOR_SHORT(copy, WB_COPIES)((int32_t *)header)[WB_STARTS * array + copy] = start;
-  FOR_SHORT(copy, WB_COPIES)((float *)header)[WB_SCALES * array + copy] = scale;
-  FOR_SHORT(copy, WB_COPIES)((float *)header)[WB_OFFSETS * array + copy] = scale * -WB_MAGIC;
+  FOR_UNROLLED(copy, WB_COPIES)((int32_t *)header)[WB_STARTS * array + copy] = start;
+  FOR_UNROLLED(copy, WB_COPIES)((float *)header)[WB_SCALES * array + copy] = scale;
+  FOR_UNROLLED(copy, WB_COPIES)((float *)header)[WB_OFFSETS * array + copy] = scale * -WB_MAGIC;
 }
 
 /* In three loops, because in one the processor would wait for each block's long chain of results. */
@@ -132,12 +126,12 @@ WB_INLINE void row_by_codes(const wb_block_product *p, int bits) {
       for (const float *x = input; x < input + group; x += 32 / bits, word += WB_PANEL) {
         WB_PREFETCH((uintptr_t)word + WB_CODES_AHEAD);
         const vi words = load_codes(word, bits);
-        FOR_SHORT(field, 32 / bits) {
+        FOR_UNROLLED(field, 32 / bits) {
           const vf weights = centred_code(words, field, bits, zero);
           sums[field % 4] = vf_fma(weights, vf_splat(x[wb_depth_of_field(field, bits)]), sums[field % 4]);
         }
       }
-      FOR_SHORT(i, 3) sums[0] = vf_fma(sums[i + 1], vf_splat(1.0f / (float)place_value(i + 1, bits)), sums[0]);
+      FOR_UNROLLED(i, 3) sums[0] = vf_fma(sums[i + 1], vf_splat(1.0f / (float)place_value(i + 1, bits)), sums[0]);
       vf_store(p->sums + lane, vf_fma(sums[0], vf_load(p->scales + index + lane), vf_load(p->sums + lane)));
     }
     input += group, codes += group * bits / 32 * WB_PANEL;
@@ -155,7 +149,7 @@ WB_INLINE void widen_codes(const wb_block_product *p, int bits) {
       for (ptrdiff_t word = lane; word < words; word += WB_PANEL, step += 32 / bits * WB_PANEL) {
         WB_PREFETCH((uintptr_t)(codes + word) + WB_CODES_AHEAD);
         const vi loaded = load_codes(codes + word, bits);
-        FOR_SHORT(field, 32 / bits) {
+        FOR_UNROLLED(field, 32 / bits) {
           const vf factor = vf_mul(scale, vf_splat(1.0f / (float)place_value(field, bits)));
           const vf weights = vf_mul(centred_code(loaded, field, bits, zero), factor);
           vf_store(step + wb_depth_of_field(field, bits) * WB_PANEL, weights);
@@ -179,19 +173,19 @@ WB_INLINE void row_by_halves(const wb_block_product *p, int encoding) {
   for (ptrdiff_t lane = 0; lane < WB_PANEL; lane += VECTORS * LANES) {
     const int32_t *line = p->codes;
     vf sums[CHAINS][VECTORS];
-    FOR_SHORT(k, CHAINS) FOR_SHORT(i, VECTORS) sums[k][i] = vf_splat(0);
+    FOR_UNROLLED(k, CHAINS) FOR_UNROLLED(i, VECTORS) sums[k][i] = vf_splat(0);
     for (const float *x = input; x < end; x += CHAINS, line += CHAINS / 2 * WB_PANEL) {
-      FOR_SHORT(k, CHAINS) {
+      FOR_UNROLLED(k, CHAINS) {
         if (k % 2 == 0) WB_PREFETCH((uintptr_t)(line + k / 2 * WB_PANEL) + WB_CODES_AHEAD);
-        FOR_SHORT(i, VECTORS) {
+        FOR_UNROLLED(i, VECTORS) {
           const vf weights = load_widened(line + k / 2 * WB_PANEL, lane + i * LANES, k % 2, encoding);
           sums[k][i] = vf_fma(weights, vf_splat(x[k]), sums[k][i]);
         }
       }
     }
-    FOR_SHORT(i, VECTORS) {
+    FOR_UNROLLED(i, VECTORS) {
       vf total = vf_load(p->initial + lane + i * LANES);
-      FOR_SHORT(k, CHAINS) total = vf_add(total, sums[k][i]);
+      FOR_UNROLLED(k, CHAINS) total = vf_add(total, sums[k][i]);
       vf_store(p->sums + lane + i * LANES, total);
     }
   }
@@ -202,7 +196,7 @@ WB_INLINE void widen_halves(const wb_block_product *p, int encoding) {
   for (float *y = p->sums, *end = y + p->groups * p->group * WB_PANEL; y < end; y += 2 * WB_PANEL, line += WB_PANEL) {
     WB_PREFETCH((uintptr_t)line + WB_CODES_AHEAD);
     FOR_PANEL_UNROLLED(lane)
-    FOR_SHORT(k, 2) vf_store(y + k * WB_PANEL + lane, load_widened(line, lane, k, encoding));
+    FOR_UNROLLED(k, 2) vf_store(y + k * WB_PANEL + lane, load_widened(line, lane, k, encoding));
   }
 }
 
@@ -215,17 +209,17 @@ WB_KERNEL void widen_uint8(const wb_block_product *p) { widen_codes(p, 8); }
 WB_KERNEL void widen_float16(const wb_block_product *p) { widen_halves(p, WB_ENCODING_FLOAT16); }
 WB_KERNEL void widen_bfloat16(const wb_block_product *p) { widen_halves(p, WB_ENCODING_BFLOAT16); }
 
-#define IN_FLOATS(name, kernel)                                                                                     \
-  [WB_ENCODING_##name] =                                                                                            \
-      WB_MAY_BE(block_dense, quantizes_input, 0) && WB_MAY_BE(block_weights, encoding, WB_ENCODING_##name) ? kernel \
-                                                                                                           : NULL
+/* AArch64 always has NEON, and saves the code of the plain ones. */
+#define FOR_BLOCKS(condition, kernel) (LANES > 1 || !WB_ARM64) && (condition) ? kernel : NULL
+#define HAS_FLOATS_BY(name) WB_MAY_BE(block_dense, quantizes_input, 0) && WB_MAY_BE(block_weights, encoding, name)
+#define IN_FLOATS(name, kernel) [WB_ENCODING_##name] = FOR_BLOCKS(HAS_FLOATS_BY(WB_ENCODING_##name), kernel)
 #define BY_ENCODING(prefix)                                                                               \
   {IN_FLOATS(UINT4, prefix##uint4), IN_FLOATS(UINT8, prefix##uint8), IN_FLOATS(FLOAT16, prefix##float16), \
    IN_FLOATS(BFLOAT16, prefix##bfloat16)}
 
 static const wb_block_kernels block_kernels = {
-    .decode = WB_MAY_BE_FLOATS(block_weights, scales) ? decode_blocks : NULL,
-    .quantize = WB_MAY_SET(block_dense, quantizes_input) ? quantize_blocks : NULL,
+    .decode = FOR_BLOCKS(WB_MAY_BE_FLOATS(block_weights, scales), decode_blocks),
+    .quantize = FOR_BLOCKS(WB_MAY_SET(block_dense, quantizes_input), quantize_blocks),
     .row = BY_ENCODING(row_by_),
     .widen = BY_ENCODING(widen_),
 };

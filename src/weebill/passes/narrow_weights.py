@@ -8,6 +8,7 @@ from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.ir.ops import BlockDense, BlockGather, Conv, Gather
 from weebill.ir.ops.blocks import row_chunks
 from weebill.ir.ops.dtypes import FLOAT16, FLOAT32, UINT8, UINT16
+from weebill.passes.axes import typical
 from weebill.passes.rewrite import Rewriter, everywhere, rewrite
 
 MIN_SIDE = 64  # a smaller matrix has much padding, and the convolution's kernels for few outputs are faster
@@ -16,7 +17,7 @@ MIN_TABLE = 1 << 18  # elements; a smaller one saves little, and its rows are co
 
 
 def narrow_exact_weights(graph: Graph, most_rows: int, cache_bytes: int) -> Graph:
-    """For dense layers that wait for memory: those of up to `most_rows` rows or of a free number, in a model whose
+    """For dense layers that wait for memory: those of up to `most_rows` rows if each free size is 1, in a model whose
     weights exceed the cache. It must come before any scale is folded into the weights, which would make them inexact.
     A large embedding table is narrowed in any model.
     """
@@ -28,7 +29,7 @@ def narrow_exact_weights(graph: Graph, most_rows: int, cache_bytes: int) -> Grap
         if weights.rank != 2 or weights.dtype != FLOAT32 or weights.data is None or bias.data is None or op.groups > 1:
             return None
         rows, depth = dims.product(x.shape[:-1]), weights.data.shape[1]
-        if dims.bounds(rows)[0] > most_rows or min(weights.data.shape) < MIN_SIDE or depth > MAX_DEPTH:
+        if typical(rows, 1) > most_rows or min(weights.data.shape) < MIN_SIDE or depth > MAX_DEPTH:
             return None
         if not (matrix := narrowed(weights)):
             return None
