@@ -42,6 +42,7 @@ def test_it_is_one_operation_on_bytes(form, dtype, by_channel):
     steps = reader.read_packed(file, None).operations
     (dense,) = (op for op in steps if isinstance(op, operations.DynamicDense | operations.Conv))
     assert isinstance(dense, operations.DynamicDense) and dense is steps[-1] and not dense.epilogue.program.code
+    assert len(steps) == 5  # after the range, the scale, the zero point and the bytes
     assert dense.weights.array().nbytes == DEPTH * OUTPUTS
     for shape in ((1, 1, DEPTH), (2, 15, DEPTH)):
         feed = {"x": weights(*shape, high=3)}

@@ -66,10 +66,9 @@ def round_trip(b: Builder, x: Value, chosen: Format) -> Value:
 
 
 def _round_trip_by_row(b: Builder, x: Value) -> Value:
-    rows = Term(b, x)
-    low, high = rows.reduce("min").map("min", 0), rows.reduce("max").map("max", 0)
-    scale = ((high - low) / 255).map("max", MIN_SCALE)
-    numbers = scale.value, (-low / scale).map("round").cast(UINT8).value
+    least, most = (Term(b, x).reduce(function) for function in ("min", "max"))
+    scale = ((most.map("max", 0) - least.map("min", 0)) / 255).map("max", MIN_SCALE)
+    numbers = scale.value, (-least / scale).map("max", 0).map("round").cast(UINT8).value
     return b.add(ops.Dequantize(), b.add(ops.Quantize(), x, *numbers), *numbers)
 
 

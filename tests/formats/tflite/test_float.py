@@ -25,6 +25,9 @@ from support.tflite_models import (
     weights,
 )
 
+from weebill import compiler
+from weebill.program import operations
+
 IMAGE = (2, 6, 8, 4)
 UNARY = [
     *("ABS", "CEIL", "COS", "ELU", "EXP", "FLOOR", "GELU", "HARD_SWISH", "L2_NORMALIZATION", "LOG_SOFTMAX", "LOGISTIC"),
@@ -236,6 +239,17 @@ def test_dynamic_range_after_padding(batch, tmp_path):
     margins = np.int32([[0, 0], [1, 2], [0, 1], [0, 0]])
     pad = Op("PAD", [Tensor((batch, 5, 6, 4), span=(-1, 3)), const(margins, "int32")], Tensor((batch, 8, 7, 4)))
     check(Subgraph(pad, Op("CONV_2D", [*pad.outputs, int8_weights((5, 3, 3, 4), 0), weights([5])], **STEP)), tmp_path)
+
+
+@pytest.mark.parametrize("asymmetric", [False, True])
+@pytest.mark.parametrize("keeps_axes", [False, True])
+def test_dynamic_range_of_tokens_is_one_operation(asymmetric, keeps_axes, tmp_path):
+    inputs = [Tensor((2, 3, 32), span=(1, 3)), int8_weights((16, 32), 0), weights([16])]
+    model = Op("FULLY_CONNECTED", inputs, asymmetricQuantizeInputs=asymmetric, keepNumDims=keeps_axes)
+    check(model, tmp_path)
+    steps = compiler.programs(read(model, tmp_path)).popitem()[1].operations
+    assert isinstance(steps[0], operations.Range) and isinstance(steps[-1], operations.DynamicDense)
+    assert not steps[-1].epilogue.program.code
 
 
 def test_dynamic_range_of_silence(tmp_path):

@@ -105,9 +105,10 @@ def _dynamic_quantize_linear(b: Builder, n: OnnxNode) -> list[Value]:
 def quantize_by_range(b: Builder, real: Value) -> list[Value]:
     """The bytes, the scale and the zero point that span the tensor's own values."""
     x, axes = Term(b, real), range(real.rank)
-    low, high = x.reduce("min", axes, keep=False).map("min", 0), x.reduce("max", axes, keep=False).map("max", 0)
+    least = x.reduce("min", axes, keep=False)
+    low, high = least.map("min", 0), x.reduce("max", axes, keep=False).map("max", 0)
     scale = ((high - low) / 255).where(high > low, 1)
-    zero = (-low / scale).clip(0, 255).map("round").cast(UINT8)
+    zero = (-least / scale).clip(0, 255).map("round").cast(UINT8)  # not `low`, which would then be a step of its own
     return [b.elementwise(Quantize(), real, scale.value, zero.value), scale.value, zero.value]
 
 

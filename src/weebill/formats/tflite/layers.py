@@ -151,10 +151,11 @@ def _dynamic_range(op: OperatorCall, geometry: Conv, source: Value, order: tuple
     no_bias, tiny = b.expand(b.constant(0, INT32), weights.shape[:1]), float(np.finfo(FLOAT32).tiny)
     is_dense = weights.rank == 2
     asymmetric = op.options["AsymmetricQuantizeInputs"] if is_dense else weight_scales.ndim or geometry.groups > 1
-    low, high = x.reduce("min", axes).map("min", 0), x.reduce("max", axes).map("max", 0)
+    least = x.reduce("min", axes)
+    low, high = least.map("min", 0), x.reduce("max", axes).map("max", 0)
     if asymmetric:
         scale = ((high - low) / 255).map("max", tiny)
-        zero = (-128 - low / scale).map("round").cast(INT8)
+        zero = (-128 - least / scale).map("max", -128).map("round").cast(INT8)
     else:
         scale, zero = (high.map("max", -low) / 127).map("max", tiny), Term(b, b.constant(0, INT8))
     # TFLite multiplies by the inverse too, and a division is slow on Arm.

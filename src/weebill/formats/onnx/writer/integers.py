@@ -70,6 +70,13 @@ def _matmul(e: Emitter, node: Node, op: ops.MatMul) -> Value:
     return _requantized(e.b, e.b.add(ops.MatMul(), *inputs), result, op.requantization)
 
 
+@writes(ops.DynamicDense)
+def _dynamic_dense(e: Emitter, node: Node, op: ops.DynamicDense) -> Value:
+    b, (x, scale, zero, weights, weight_scales, bias) = e.b, node.inputs
+    parts = weights, b.with_new_axis(weight_scales, -1), b.constant(0, weights.dtype)
+    return b.add(ops.Conv(), b.add(ops.Dequantize(), x, scale, zero), b.add(ops.Dequantize(), *parts), bias)
+
+
 @writes(ops.QuantizedArithmetic)
 def _arithmetic(e: Emitter, node: Node, op: ops.QuantizedArithmetic) -> Value:
     rule = op.requantization
