@@ -19,6 +19,14 @@ typedef float real;
 
 enum { GROUP = BYTE_LANES / LANES }; /* vectors of int32 in a group of bytes */
 
+WB_INLINE vf vf_load_up_to(const float *p, ptrdiff_t count) {
+  return count >= LANES ? vf_load(p) : vf_load_some(p, count);
+}
+
+WB_INLINE void vf_store_up_to(float *p, vf v, ptrdiff_t count) {
+  count >= LANES ? vf_store(p, v) : vf_store_some(p, v, count);
+}
+
 #ifndef HAS_LOAD_GROUP
 /* A group of bytes, XOR `flip`, as unsigned numbers. */
 WB_INLINE void vi_load_group(vi *group, const uint8_t *bytes, uint8_t flip) {

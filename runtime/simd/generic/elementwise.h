@@ -1,13 +1,5 @@
 /* One instruction of an elementwise program on a strip of floats, and the conversions at its ends. */
 
-WB_INLINE vf vf_load_up_to(const float *p, ptrdiff_t count) {
-  return count >= LANES ? vf_load(p) : vf_load_some(p, count);
-}
-
-WB_INLINE void vf_store_up_to(float *p, vf v, ptrdiff_t count) {
-  count >= LANES ? vf_store(p, v) : vf_store_some(p, v, count);
-}
-
 WB_INLINE vf apply(int opcode, vf a, vf b, vf c, vf first, vf second) {
   const vf zero = vf_splat(0), one = vf_splat(1);
 #define CASE(name, arity, expression) \

@@ -18,18 +18,21 @@ WB_INLINE vf vf_sine(vf x, int quarter_turns) {
   return vf_from_bits(vi_xor(vf_bits(vf_mul(x, series)), vi_shift_left(vf_bits(rounded), 31)));
 }
 
-WB_KERNEL void sines(int quarter_turns, const wb_floats *slots, ptrdiff_t rows, ptrdiff_t columns) {
+/* Larger angles go to the C library, and so does everything where there are no vectors. */
+WB_KERNEL WB_NEVER_INLINE void sines(int quarter_turns, const wb_floats *slots, ptrdiff_t rows, ptrdiff_t columns) {
   for (wb_floats y = slots[0], x = slots[1]; rows--; y.data += y.stride, x.data += x.stride) {
     for (ptrdiff_t done = 0; done < columns; done += LANES) {
       const ptrdiff_t count = wb_min(columns - done, LANES);
-      const vf angles = count == LANES ? vf_load(x.data + done) : vf_load_some(x.data + done, count);
-      const vf results = vf_sine(angles, quarter_turns);
-      count == LANES ? vf_store(y.data + done, results) : vf_store_some(y.data + done, results, count);
-      if (!vf_has_nan(vf_if_less(vf_splat(LARGEST_ANGLE), vf_abs(angles), vf_splat(NAN), vf_splat(0)))) continue;
+      const vf angles = vf_load_up_to(x.data + done, count);
+      if (LANES > 1) {
+        vf_store_up_to(y.data + done, vf_sine(angles, quarter_turns), count);
+        if (!vf_has_nan(vf_if_less(vf_splat(LARGEST_ANGLE), vf_abs(angles), vf_splat(NAN), vf_splat(0)))) continue;
+      }
       float lanes[LANES];
       vf_store(lanes, angles);
       for (ptrdiff_t i = 0; i < count; i++) {
-        if (fabsf(lanes[i]) > LARGEST_ANGLE) y.data[done + i] = quarter_turns ? cosf(lanes[i]) : sinf(lanes[i]);
+        if (LANES == 1 || fabsf(lanes[i]) > LARGEST_ANGLE)
+          y.data[done + i] = quarter_turns ? cosf(lanes[i]) : sinf(lanes[i]);
       }
     }
   }
