@@ -14,7 +14,7 @@ MIN_TIED = 1 << 12  # elements; a smaller matrix is better stored twice
 def tie_weights(graph: Graph) -> Graph:
     """Other passes then leave the layer's weights as they are, and the back end stores them once."""
     layers = [node.inputs[1] for node in graph.nodes if isinstance(node.op, Conv) and _is_matrix(node.inputs[1])]
-    lookups = {(node.inputs[0], node.op.axis) for node in graph.nodes if isinstance(node.op, Gather)}
+    lookups = dict.fromkeys((node.inputs[0], node.op.axis) for node in graph.nodes if isinstance(node.op, Gather))
     tied: dict[tuple[Value, int], Value] = {}
     for table, axis in (lookup for lookup in lookups if _is_matrix(lookup[0])):
         rows = np.moveaxis(np.asarray(table.data), axis, 0)

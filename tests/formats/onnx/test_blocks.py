@@ -54,6 +54,7 @@ CASES = [
     n_bits(weights(ROWS, BLOCKS, low=0, high=15), accuracy_level=4),
     n_bits(None, None, weights(ROWS)),
     n_bits(None, None, (ROWS,)),
+    case("com.microsoft.MatMulNBits", X, codes(0, BLOCKS, 8), scales(0), K=DEPTH, N=ROWS, bits=4, block_size=BLOCK),
     # With g_idx, onnxruntime's CPU kernel forgets packed zero points.
     n_bits(None, np.arange(DEPTH, dtype=np.int32) // BLOCK),
     n_bits(weights(ROWS, BLOCKS, low=0, high=15), SHUFFLED // BLOCK),

@@ -25,6 +25,8 @@ def _matmul_n_bits(b: Builder, n: OnnxNode) -> Value:
     grid = rows, -(-depth // block)
     stored = n.array("weights", 1)
     b.check.require(stored.dtype == UINT8, "its weights must be uint8")
+    if not stored.size:  # a projection that is left out, such as an adapter's
+        return b.expand(n.optional(5) or b.constant(0, FLOAT32), (*n[0].shape[:-1], rows))
     stored, scales = stored.reshape(rows, grid[1] * block * bits // 8), n.array("scales", 2).reshape(grid)
     matrix = _matrix(stored, bits, depth, block, scales, _zero_points(n, bits, grid))
     if n.optional(4):
