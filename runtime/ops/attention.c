@@ -8,7 +8,7 @@
 #include "ops/attention_tiles.h"
 
 enum { MAX_BLOCK = 768, MIN_BLOCK = 32, MAX_TILE = 384, TILES_IN_STRIP = 4 };
-enum { FEW_QUERIES = 6 }; /* for which packing costs more than it saves */
+enum { FEW_QUERIES = 12 }; /* for which packing costs more than it saves */
 
 /* A score this far below its row's largest has a weight of exactly 0. */
 #define NEGLIGIBLE 104

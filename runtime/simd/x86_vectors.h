@@ -125,6 +125,21 @@ WB_INLINE float total_of_eight(__m256 v) {
   return _mm_cvtss_f32(_mm256_castps256_ps128(v));
 }
 
+#if LANES == 16
+#define EIGHT_SUMS(v) _mm256_add_ps(low_floats(v), high_floats(v))
+#else
+#define EIGHT_SUMS(v) (v)
+#endif
+#define vf_store_totals(totals, v) \
+  store_totals_of_eights(totals, EIGHT_SUMS(v[0]), EIGHT_SUMS(v[1]), EIGHT_SUMS(v[2]), EIGHT_SUMS(v[3]))
+
+WB_INLINE void store_totals_of_eights(float *totals, __m256 a, __m256 b, __m256 c, __m256 d) {
+  const __m256 ab = _mm256_add_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+  const __m256 cd = _mm256_add_ps(_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+  const __m256 all = _mm256_add_ps(_mm256_shuffle_ps(ab, cd, 0x44), _mm256_shuffle_ps(ab, cd, 0xEE));
+  _mm_storeu_ps(totals, _mm256_castps256_ps128(_mm256_add_ps(all, _mm256_permute2f128_ps(all, all, 1))));
+}
+
 WB_INLINE float largest_of_eight(__m256 v) {
   FOLD_EIGHT(_mm256_max_ps, v);
   return _mm_cvtss_f32(_mm256_castps256_ps128(v));

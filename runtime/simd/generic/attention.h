@@ -23,14 +23,28 @@ WB_KERNEL void soft_cap(float *scores, float cap, ptrdiff_t count) {
   }
 }
 
-/* Keys and values pass in runs that stay in the first-level cache for all the queries. */
-enum { KEYS_AT_ONCE = LANES > 1 ? 4 : 1, VALUES_AT_ONCE = 16, ROWS_AHEAD = 48 };
+/* Keys and values pass in short runs, each for all the queries, so that the prefetches come at an even pace. */
+enum { KEYS_AT_ONCE = LANES > 1 ? 4 : 1, VALUES_AT_ONCE = 8, ROWS_AHEAD = 32 };
 
-/* Where to prefetch while this row is read, of the `count` that come before `next`. */
-WB_INLINE uintptr_t ahead_of(wb_floats matrix, ptrdiff_t row, ptrdiff_t count, wb_floats next) {
+#if LANES > 1
+#define PREFETCH_NEAR(address) __builtin_prefetch((const void *)(address)) /* into the first-level cache */
+#else
+#define PREFETCH_NEAR(address) ((void)0)
+#endif
+
+#ifndef vf_store_totals
+WB_INLINE void vf_store_totals(float *totals, const vf *v) { FOR_UNROLLED(i, KEYS_AT_ONCE) totals[i] = vf_total(v[i]); }
+#endif
+
+/* For a run that starts at `row`, of the `count` rows that come before `next`. */
+WB_INLINE void prefetch_run(wb_floats matrix, ptrdiff_t row, ptrdiff_t count, wb_floats next, int run,
+                            ptrdiff_t columns) {
   row += wb_min(ROWS_AHEAD, count);
   if (row >= count) matrix = next, row -= count;
-  return (uintptr_t)matrix.data + (uintptr_t)row * (uintptr_t)matrix.stride * sizeof(float);
+  const uintptr_t step = (uintptr_t)matrix.stride * sizeof(float);
+  for (uintptr_t ahead = (uintptr_t)matrix.data + (uintptr_t)row * step; run--; ahead += step) {
+    for (size_t at = 0; at < (size_t)columns * sizeof(float); at += WB_ALIGNMENT) PREFETCH_NEAR(ahead + at);
+  }
 }
 
 WB_KERNEL void dot_rows(wb_floats output, wb_floats a, wb_floats b, wb_floats next, ptrdiff_t rows, ptrdiff_t columns,
@@ -38,9 +52,7 @@ WB_KERNEL void dot_rows(wb_floats output, wb_floats a, wb_floats b, wb_floats ne
   for (ptrdiff_t column = 0; column < columns; column += KEYS_AT_ONCE) {
     const float *keys[KEYS_AT_ONCE];
     FOR_UNROLLED(i, KEYS_AT_ONCE) keys[i] = b.data + wb_min(column + i, columns - 1) * b.stride;
-    const uintptr_t ahead = ahead_of(b, column, columns, next), row_bytes = (uintptr_t)b.stride * sizeof(float);
-    for (size_t at = 0; LANES > 1 && at < (size_t)depth * sizeof(float); at += WB_ALIGNMENT)
-      FOR_UNROLLED(i, KEYS_AT_ONCE) WB_PREFETCH(ahead + at + (uintptr_t)i * row_bytes);
+    prefetch_run(b, column, columns, next, KEYS_AT_ONCE, depth);
     for (ptrdiff_t row = 0; row < rows; row++) {
       const float *query = a.data + row * a.stride;
       vf sums[KEYS_AT_ONCE];
@@ -54,7 +66,7 @@ WB_KERNEL void dot_rows(wb_floats output, wb_floats a, wb_floats b, wb_floats ne
         const vf x = vf_load_some(query + k, depth - k);
         FOR_UNROLLED(i, KEYS_AT_ONCE) sums[i] = vf_fma(x, vf_load_some(keys[i] + k, depth - k), sums[i]);
       }
-      FOR_UNROLLED(i, KEYS_AT_ONCE) output.data[row * output.stride + column + i] = vf_total(sums[i]);
+      vf_store_totals(output.data + row * output.stride + column, sums);
     }
   }
 }
@@ -66,7 +78,7 @@ WB_KERNEL void add_weighted_rows(wb_floats output, wb_floats a, wb_floats b, wb_
                                  ptrdiff_t columns, ptrdiff_t depth) {
   for (ptrdiff_t first = 0; first < depth; first += VALUES_AT_ONCE) {
     const ptrdiff_t end = wb_min(first + VALUES_AT_ONCE, depth);
-    const uintptr_t run_ahead = ahead_of(b, first, depth, next), row_bytes = (uintptr_t)b.stride * sizeof(float);
+    prefetch_run(b, first, depth, next, VALUES_AT_ONCE, columns);
     for (ptrdiff_t row = 0; row < rows; row++) {
       const float *weights = a.data + row * a.stride;
       float *y = output.data + row * output.stride;
@@ -74,19 +86,15 @@ WB_KERNEL void add_weighted_rows(wb_floats output, wb_floats a, wb_floats b, wb_
       for (; LANES > 1 && column + SUMS_AT_ONCE * LANES <= columns; column += SUMS_AT_ONCE * LANES) {
         vf sums[SUMS_AT_ONCE];
         FOR_UNROLLED(i, SUMS_AT_ONCE) sums[i] = vf_load(y + column + i * LANES);
-        uintptr_t ahead = run_ahead + (size_t)column * sizeof(float);
-        for (ptrdiff_t k = first; k < end; k++, ahead += row_bytes) {
+        for (ptrdiff_t k = first; k < end; k++) {
           const float *values = b.data + k * b.stride + column;
-          if (!row) FOR_UNROLLED(line, SUMS_AT_ONCE * LANES / 16) WB_PREFETCH(ahead + (uintptr_t)line * WB_ALIGNMENT);
           FOR_UNROLLED(i, SUMS_AT_ONCE) sums[i] = vf_fma(vf_splat(weights[k]), vf_load(values + i * LANES), sums[i]);
         }
         FOR_UNROLLED(i, SUMS_AT_ONCE) vf_store(y + column + i * LANES, sums[i]);
       }
       for (; column < columns; column += LANES) {
         vf sum = vf_load(y + column);
-        uintptr_t ahead = run_ahead + (size_t)column * sizeof(float);
-        for (ptrdiff_t k = first; k < end; k++, ahead += row_bytes) {
-          if (LANES > 1) WB_PREFETCH(ahead);
+        for (ptrdiff_t k = first; k < end; k++) {
           sum = vf_fma(vf_splat(weights[k]), vf_load_up_to(b.data + k * b.stride + column, columns - column), sum);
         }
         vf_store(y + column, sum);
