@@ -29,7 +29,7 @@ enum { KEYS_AT_ONCE = LANES > 1 ? 4 : 1, VALUES_AT_ONCE = 8, ROWS_AHEAD = 32 };
 #if LANES > 1
 #define PREFETCH_NEAR(address) __builtin_prefetch((const void *)(address)) /* into the first-level cache */
 #else
-#define PREFETCH_NEAR(address) ((void)0)
+#define PREFETCH_NEAR(address) ((void)(address))
 #endif
 
 #ifndef vf_store_totals
