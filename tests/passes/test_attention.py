@@ -148,6 +148,11 @@ def test_what_means_something_else_is_left_alone(name):
     assert compiled(UNFUSED[name]).kinds["Attention"] == 0
 
 
+def test_many_rows_with_a_few_fixed_keys_are_faster_apart():
+    inputs = {"q": ("n", 4, 64, 8), "k": ("n", 4, 8, 5), "v": ("n", 4, 5, 6)}
+    assert checked(parse(f"masked = MatMul(q, k) {WEIGH}", inputs), sampled(inputs)).kinds["Attention"] == 0
+
+
 def test_float16_casts_around_the_softmax_are_skipped():
     body = (
         "a = Cast<to=10>(scores) c = Cast<to=1>(a) w = Softmax(c) d = Cast<to=10>(w) e = Cast<to=1>(d) y = MatMul(e, v)"
@@ -195,6 +200,15 @@ def test_windows_with_a_bias_and_a_mask_for_each():
     shapes = {"four": np.int64([-1, 4, 9, 8]), "five": np.int64([-1, 2, 4, 9, 9]), "back": np.int64([-1, 4, 9, 9])}
     shift = np.where(weights(2, 1, 9, 9) > 0, floats(0), floats(-100))
     assert compiled(body, False, inputs, "", bias=weights(4, 9, 9), shift=shift, **shapes).kinds["Attention"] == 1
+
+
+def test_the_output_projection_of_a_sequence_first_layout_copies_nothing():
+    """As nn.MultiheadAttention has it."""
+    body = f"""{LINEAR["no mask"].replace("y =", "heads =")} first = Transpose<perm=[2, 0, 1, 3]>(heads)
+        rows = Reshape(first, matrix) mixed = Gemm(rows, projection) three = Concat<axis=0>(t, n, v8)
+        apart = Reshape(mixed, three) y = Transpose<perm=[1, 0, 2]>(apart)"""
+    result = compiled(body, matrix=np.int64([-1, 24]), projection=weights(24, 8))
+    assert result.operations["Copy"] == 2  # the cache's two parts
 
 
 def test_it_is_fused_in_a_branch():

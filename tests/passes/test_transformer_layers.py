@@ -32,7 +32,7 @@ NORMS = {
 
 
 def operations(body, inputs, pinned=False, **constants):
-    return checked(parse(body, inputs, CONSTANTS | constants), sampled(inputs), pinned).operations
+    return checked(parse(body, inputs, CONSTANTS | constants, opset=23), sampled(inputs), pinned).operations
 
 
 @pytest.mark.parametrize("name", NORMS)
@@ -62,10 +62,17 @@ def test_rotary_positions_are_one_step(name):
     assert operations(f"{TURNS[name]} {ROTATE}", HEADS, pinned=True, **tables) == {"Elementwise": 1}
 
 
-def test_computed_angles_need_no_product_and_no_copy():
+@pytest.mark.parametrize(
+    "rotation",
+    [
+        f"wide = Unsqueeze(both, v2) cos = Cos(wide) sin = Sin(wide) {TURNS['halves']} {ROTATE}",
+        """cos = Cos(angles) sin = Sin(angles) shape = Constant<value_ints=[0, 0, 24]>() flat = Reshape(x, shape)
+        y = RotaryEmbedding<num_heads=3>(flat, cos, sin)""",
+    ],
+)
+def test_computed_angles_need_no_product_and_no_copy(rotation):
     body = f"""places = Cast<to=1>(ids) products = MatMul(frequencies, places)
-        angles = Transpose<perm=[0, 2, 1]>(products) both = Concat<axis=-1>(angles, angles) wide = Unsqueeze(both, v2)
-        cos = Cos(wide) sin = Sin(wide) {TURNS["halves"]} {ROTATE}"""
+        angles = Transpose<perm=[0, 2, 1]>(products) both = Concat<axis=-1>(angles, angles) {rotation}"""
     inputs = HEADS | {"ids": Input(("n", 1, "t"), np.int64, 0, 50)}
     assert operations(body, inputs, frequencies=weights(1, 4, 1)).keys() == {"Elementwise"}
 

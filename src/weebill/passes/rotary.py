@@ -9,10 +9,10 @@ import numpy as np
 
 from weebill.formats.attention import rotated
 from weebill.ir.graph import Graph, Node, Value, dims
-from weebill.ir.ops import Concat, Map, MatMul, Reshape, Slice
+from weebill.ir.ops import Cast, Concat, Map, MatMul, Reshape, Slice
 from weebill.ir.ops.dtypes import FLOAT32
-from weebill.passes.attention.factors import Axis, Factor, Labelled, arranged, new_axis
-from weebill.passes.match import MAX_DEPTH, mapped
+from weebill.passes.attention.factors import Axis, Factor, Labelled, arranged, can_arrange, new_axis
+from weebill.passes.match import MAX_DEPTH, made_by, mapped
 from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.support.limits import MAX_RANK
 
@@ -42,9 +42,18 @@ def _rotation(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:
     for straight, crossed in (products, products[::-1]):
         for x, cos in (straight, straight[::-1]):
             for turned, sin in (crossed, crossed[::-1]):
+                if (flip := made_by(turned, Slice)) and (flip.x, flip.op.step, flip.op.count) == (x, -1, 2):
+                    return _with_new_tables(b, y, (x, cos), (turned, sin))
                 if x.shape == turned.shape == y.shape and (pairing := _pairing(x, turned)):
                     return _rebuilt(b, y, x, cos, sin, *pairing)
     return None
+
+
+def _with_new_tables(b: Rewriter, y: Value, *products: tuple[Value, Value]) -> Value:
+    """For a rotation that a reader has built from views already."""
+    whole = Labelled(y, tuple(map(new_axis, y.shape)))
+    terms = (b.map("mul", b.new(x), _table(b, whole.operand(table), whole.axes, MAX_DEPTH)) for x, table in products)
+    return b.map("add", *terms)
 
 
 def _pairing(x: Value, turned: Value) -> tuple[bool, np.ndarray] | None:
@@ -95,10 +104,10 @@ def _table(b: Rewriter, x: Labelled, axes: tuple[Axis, ...], depth: int) -> Valu
     node = x.value.producer
     if not node or not depth:
         return arranged(b, x, axes)
-    if source := x.before_view():
+    if (source := x.before_view()) and can_arrange(*axes):
         return _table(b, source, axes, depth - 1)
     is_outer_product = isinstance(node.op, MatMul) and node.inputs[0].shape[-1] == 1 and x.value.dtype == FLOAT32
-    if not is_outer_product and not mapped(x.value, "cos", "sin", "mul"):
+    if not is_outer_product and not mapped(x.value, "cos", "sin", "mul") and not isinstance(node.op, Cast):
         return arranged(b, x, axes)
     operands = (_table(b, x.operand(operand), axes, depth - 1) for operand in node.inputs)
     return b.redo(node, Map("mul") if is_outer_product else node.op, *operands)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from weebill.ir.graph import Node, Value
-from weebill.ir.ops import Expand, Map, Pad, Reshape, Transpose
+from weebill.ir.ops import Conv, Expand, Map, Pad, Reshape, Transpose
 from weebill.ir.ops.movement import permute
 from weebill.passes.axes import common_factors, keeps_element_order, long_axes, reshape_groups
 from weebill.passes.match import made_by
@@ -88,6 +88,18 @@ def _transposes_as_one(b: Rewriter, node: Node, op: Transpose, x: Value) -> Valu
     return b.reshape(transposed(b, cut, list(map(source.index, target))), node.output.shape)
 
 
+def _dense_layer_on_merged_rows(b: Rewriter, node: Node, op: Reshape, y: Value) -> Value | None:
+    """PyTorch merges transposed axes for a Gemm, which takes a copy. Kept apart, they can stay as they lie."""
+    dense = made_by(y, Conv)
+    merge = made_by(dense.x, Reshape) if dense and dense.inputs[1].rank == y.rank == 2 else None
+    if not dense or not merge or not made_by(merge.x, Transpose) or not b.sole(y) or not b.sole(dense.x):
+        return None
+    *rows, channels = node.output.shape
+    if len(rows) < 2 or channels != y.shape[-1] or merge.x.shape[: len(rows)] != tuple(rows):
+        return None
+    return b.redo(dense.node, dense.op, b.reshape(merge.x, (*rows, dense.x.shape[-1])), *dense.inputs[1:])
+
+
 RULES: list[Rule] = [
     _same_shape,
     _idle_expansion,
@@ -96,4 +108,5 @@ RULES: list[Rule] = [
     _transpose,
     _transposes_around_reshape,
     _transposes_as_one,
+    _dense_layer_on_merged_rows,
 ]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.onnx_models import Input, load, reference, refusals, single, weights
+from support.onnx_models import Input, load, parse, reference, refusals, single, weights
 from support.transformers import SIZES, checked, left_padding, sampled
 
 import weebill
@@ -105,6 +105,12 @@ def test_projected_attention_with_a_cache(pinned):
     ).is_linear
 
 
+def test_quantized_attention():
+    codes, matrix = Input(NEW, np.uint8, 0, 256), weights(32, 96, dtype=np.int8, low=-60, high=60)
+    operands = codes, matrix, weights(96), np.float32(0.01), weights(96, low=0.002, high=0.01), COUNTS, np.uint8(120)
+    fused("com.microsoft.QAttention", *operands, num_heads=2, given={"x5": np.int32([T, 1, 4])}, pinned=False)
+
+
 def test_projected_attention_between_a_start_and_an_end():
     operands = NEW, weights(32, 96) / 4, weights(96), np.int32([7, 5, 6, 0, 2, 5])
     model, inputs = single("com.microsoft.Attention", *operands, num_heads=2)
@@ -179,3 +185,21 @@ def test_group_query_attention_with_pinned_shapes():
 @pytest.mark.parametrize("attributes", [{"k_quant_type": "PER_TENSOR"}, {"sliding_window_cache": 1}, {"qk_output": 1}])
 def test_other_forms_of_group_query_attention_are_refused(attributes):
     assert len(refusals(load(group_query(**attributes)[0]))) == 1
+
+
+def test_a_decoder_of_group_query_attention_keeps_its_cache_as_state():
+    """With the lengths taken from the mask, as onnxruntime-genai's models do."""
+    body = """sums = ReduceSum<keepdims=1>(attention_mask, second) less = Sub(sums, second) counts = Cast<to=6>(less)
+        shape = Shape(attention_mask) length = Gather(shape, one) total = Cast<to=6>(length)
+        y, k_out, v_out = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2, do_rotary=1>(
+            x, , , k, v, counts, total, cos, sin)"""
+    inputs = {"x": ("n", "t", 128), "k": PAST, "v": PAST, "attention_mask": Input(("n", "s"), np.int64, 1, 2)}
+    constants = {"second": np.int64([1]), "one": np.int64(1), **dict(zip(("cos", "sin"), tables(8), strict=True))}
+    model = parse(body, inputs, constants, ["y", "k_out", "v_out"])
+    feed = sampled(inputs, {"n": 1, "t": 9, "p": 0, "s": 9})
+    session = weebill.Session(weebill.compile(load(model), state={"k": "k_out", "v": "v_out"}))
+    steps = [(0, 6), (6, 7), (7, 9)]
+    parts = [
+        session.run({"x": feed["x"][:, a:b], "attention_mask": feed["attention_mask"][:, :b]})["y"] for a, b in steps
+    ]
+    np.testing.assert_allclose(np.concatenate(parts, 1), reference(model, feed)[0], 1e-4, 2e-5)

@@ -169,6 +169,12 @@ def normalization(s):
     return s.done(s.clip(s.map("add", s.map("mul", standardized, _floats(s, 1, 10)), _floats(s, 1, 10)), -1, 2))
 
 
+def scaled_normalization(s):
+    x = _floats(s, 3, 10)
+    layer = s.add(ops.Standardize(1, 0.01), x, s.random(10), s.random(10))
+    return s.done(layer, s.add(ops.Standardize(1, 0.01, is_rms=True), x, s.random(10)))
+
+
 def offset_weights_and_wide_padding(s):
     weights = s.values((5, 3, 3, 6), np.uint8).astype(np.int16) - 90
     conv = ops.Conv(*UNEVEN, 1, 5, s.rule("double", 100_000, np.uint8))
@@ -252,6 +258,7 @@ SOURCES = [
     winograd_windows,
     depthwise_with_offset_weights,
     normalization,
+    scaled_normalization,
     weighted_sum,
     ranges,
     fused_layers,

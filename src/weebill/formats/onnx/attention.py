@@ -1,5 +1,6 @@
 """ONNX's Attention, and onnxruntime's Attention and MultiHeadAttention. A cache is a Concat of the past and the new."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -14,7 +15,7 @@ from weebill.formats.attention import (
 from weebill.formats.movement import pad, split
 from weebill.formats.onnx import linear
 from weebill.formats.onnx.reduction import softmax_along
-from weebill.formats.onnx.registry import OnnxNode, converts
+from weebill.formats.onnx.registry import CONVERTERS, OnnxNode, converts
 from weebill.formats.terms import Term
 from weebill.ir.graph import Dim, Value
 from weebill.ir.ops.builder import Builder
@@ -71,10 +72,26 @@ def _masked(scores: Term, mask: Value) -> Term:
 
 @converts("com.microsoft.Attention")
 def _projected_attention(b: Builder, n: OnnxNode) -> list[Value]:
-    """Its cache holds the keys and the values in one tensor."""
+    return _self_attention(b, n, linear.dense(b, n[0], b.transpose(n[1], (1, 0)), n.optional(2)))
+
+
+@converts("com.microsoft.QAttention")
+def _quantized_attention(b: Builder, n: OnnxNode) -> list[Value]:
+    """Only its projection is in integers."""
+
+    def call(*indices: int) -> OnnxNode:
+        inputs = [n.optional(index) for index in indices]
+        return dataclasses.replace(n, inputs=inputs, source_types=[None] * len(inputs))
+
+    projected = CONVERTERS["com.microsoft.MatMulIntegerToFloat"](b, call(0, 1, 3, 4, 6, 7, 2))
+    assert isinstance(projected, Value)
+    return _self_attention(b, call(0, 1, 2, 5, 8), projected)
+
+
+def _self_attention(b: Builder, n: OnnxNode, projected: Value) -> list[Value]:
+    """The cache holds the keys and the values in one tensor."""
     if n.get("do_rotary", 0) or n.get("past_present_share_buffer", 0):
         raise UnsupportedError("rotary positions, or a cache whose past and present share a buffer")
-    projected = linear.dense(b, n[0], b.transpose(n[1], (1, 0)), n.optional(2))
     parts = split(b, projected, -1, n.get("qkv_hidden_sizes", [n[1].shape[1] // 3] * 3))
     queries, keys, values = (split_heads(b, x, n.get("num_heads")) for x in parts)
     present = []

@@ -34,6 +34,7 @@ CONTRIBUTED = {
     "MatMulIntegerToFloat": (7, ""),
     "MatMulNBits": (6, "K N accuracy_level bits block_size weight_prepacked"),
     "MultiHeadAttention": (10, "mask_filter_value num_heads scale unidirectional"),
+    "QAttention": (9, "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional"),
     "QGemm": (9, "alpha transA transB"),
     "QLinearAdd": (8, ""),
     "QLinearAveragePool": (5, f"{_WINDOW} ceil_mode channels_last count_include_pad"),

@@ -5,6 +5,7 @@ Each axis is labelled with the factors that it is a product of, such as batch ti
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -130,8 +131,8 @@ def _regrouped(axes: list[Axis], sizes: list[Dim]) -> list[Axis] | None:
     return None if waiting else result
 
 
-def can_arrange(factors: Axis) -> bool:
-    return len(factors) <= MAX_RANK
+def can_arrange(*axes: Axis) -> bool:
+    return sum(len(finest(axis)) for axis in axes) <= MAX_RANK
 
 
 def arranged(b: Rewriter, x: Labelled, groups: Sequence[Axis]) -> Value:
@@ -147,21 +148,27 @@ def arranged(b: Rewriter, x: Labelled, groups: Sequence[Axis]) -> Value:
         # A whole axis keeps its own spelling of a size that the graph's conditions make equal.
         sizes |= {factor: y.shape[index] if len(factors) == 1 else factor.size for factor in factors}
     groups = [finest(group) if set(finest(group)) & set(present) else () for group in groups]
-    wanted = [factor for group in groups for factor in group]
-    order = [present.index(factor) for factor in wanted if factor in sizes]
-    if order != sorted(order):
-        y = transposed(b, b.reshape(y, list(sizes.values())), order)
-    if len(wanted) > len(present):
-        y = b.reshape(y, [sizes.get(factor, 1) for factor in wanted])
-        y = b.expand(y, [sizes.get(factor, factor.size) for factor in wanted])
+    runs = [run for group in groups for run in _runs(group, present)]
+    lengths = {run: dims.product(sizes.get(factor, factor.size) for factor in run) for run in runs}
+    wanted = [run for run in runs if run[0] in present]
+    held = sorted(wanted, key=lambda run: present.index(run[0]))
+    if held != wanted:
+        y = transposed(b, b.reshape(y, [lengths[run] for run in held]), list(map(held.index, wanted)))
+    if wanted != runs:
+        y = b.expand(b.reshape(y, [lengths[run] if run in held else 1 for run in runs]), list(lengths.values()))
     return b.reshape(y, [dims.product(sizes.get(factor, factor.size) for factor in group) for group in groups])
+
+
+def _runs(group: Axis, present: Axis) -> list[Axis]:
+    """The group, cut wherever a tensor with the `present` factors does not have the next one next."""
+    following = dict(itertools.pairwise(present))
+    runs: list[Axis] = []
+    for last, factor in zip((None, *group), group, strict=False):
+        joins = last and (following.get(last) is factor or (last not in present and factor not in present))
+        runs.append((*runs.pop(), factor) if joins else (factor,))
+    return runs
 
 
 def takes_copy(factors: Axis, groups: Sequence[Axis]) -> bool:
     """Whether a dense tensor has no view with an axis for each group."""
-    for group in groups:
-        if set(group) & set(factors):
-            start = factors.index(group[0]) if group[0] in factors else 0
-            if factors[start : start + len(group)] != group:
-                return True
-    return False
+    return any(len(_runs(group, factors)) > 1 for group in groups)

@@ -18,6 +18,9 @@ from weebill.passes.match import mapped
 from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.passes.simplify import simplify
 
+FEW_KEYS = 16  # they leave most of a tile's lanes idle, where a softmax by itself gives each row a lane
+MAX_DEPTH = 1024  # a tile of deeper keys falls out of the cache
+
 
 class Grouping(NamedTuple):
     """The factors of each of the operator's axes. `groups` are the first of `heads`."""
@@ -39,7 +42,7 @@ def _attention(b: Rewriter, node: Node, op: MatMul, *inputs: Value) -> Value | N
     if node.output.dtype != FLOAT32:
         return None
     found = match_attention(node, 0, b.readers) or match_attention(node, 1, b.readers)
-    if not found:
+    if not found or _is_slower(found):
         return None
     tracer = Tracer(b, found.along)
     scores = read_scores(found.before, tracer)
@@ -47,16 +50,14 @@ def _attention(b: Rewriter, node: Node, op: MatMul, *inputs: Value) -> Value | N
         return None
     (queries, query_scale), (keys, key_scale) = _unscaled(found.queries), _unscaled(found.keys)
     values, _ = _unscaled(found.values, takes_scale=False)
-    along = finest(found.along)
-    every = finest((*found.batch, *found.rows))
-    on_queries, on_keys = _by_side(scores.multipliers, along)
-    on_result, on_values = _by_side(scores.gates, along)
-    of_keys = {*keys.factors, *values.factors}.union(*map(factors_of, on_keys + on_values))
     ranged = as_ranges(scores.bias, tracer.key, finest(found.rows))
     masks: list[Formula] = list(ranged) if ranged else [] if scores.bias == ZERO else [scores.bias]
-    if not all(can_arrange((*every, *finest(a), *finest(c))) for a, c in ((found.depth, along), (found.width, along))):
-        return None
-    if not (grouping := _grouping(found, [queries, keys, values], of_keys, masks, ranged)):
+    along = finest(found.along)
+    (on_queries, on_keys), (on_result, on_values) = _by_side(scores.multipliers, along), _by_side(scores.gates, along)
+    of_keys = {*keys.factors, *values.factors}.union(*map(factors_of, on_keys + on_values))
+    grouping = _grouping(found, [queries, keys, values], of_keys, masks, ranged)
+    matrices = itertools.combinations((found.rows, along, found.depth, found.width), 2)
+    if not grouping or not all(can_arrange(found.batch, *matrix) for matrix in matrices):
         return None
     batch, heads, groups, rows = grouping
 
@@ -77,6 +78,12 @@ def _attention(b: Rewriter, node: Node, op: MatMul, *inputs: Value) -> Value | N
     result = batch, heads, rows, found.width
     y = operand(Labelled(y, result), on_result, *result)
     return b.reshape(arranged(b, Labelled(y, result), found.result), node.output.shape)
+
+
+def _is_slower(found: Found) -> bool:
+    """Than the separate products. With a fixed number of keys, their memory is linear in the length too."""
+    keys, rows, depth = (size_of(axis) for axis in (found.along, found.rows, found.depth))
+    return isinstance(keys, int) and (keys <= FEW_KEYS <= typical(rows) or typical(depth) > MAX_DEPTH)
 
 
 def _by_side(multipliers: list[Formula], along: Axis) -> tuple[list[Formula], list[Formula]]:
