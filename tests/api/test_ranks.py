@@ -87,3 +87,13 @@ def test_the_seed_reaches_every_rank():
 def test_bad_alternatives(keywords, message):
     with pytest.raises(weebill.Error, match=message):
         weebill.compile(layer(), **keywords)
+
+
+def test_the_commands(cli, save_model):
+    model = save_model("y = Transpose(x)", {"x": ANY})
+    cli.text("compile", model, "--shape", "x=n", "--shape", "x=h,w", "-o", "m.wb")
+    for shape in [(4,), (2, 3)]:
+        np.save("x.npy", weights(*shape))
+        assert cli.json("run", "m.wb", "x.npy")["outputs"][0]["shape"] == list(shape[::-1])
+    assert cli.json("bench", "m.wb", "x.npy", "--network", "main:2", "--repeat", 1)["runs"] == 1
+    assert "gives 'x' twice" in cli.error("run", model, "x.npy", "--shape", "x=n", "--shape", "x=h,w")

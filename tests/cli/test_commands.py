@@ -92,7 +92,7 @@ def test_an_unknown_operator_is_mended_in_text(cli, save_model):
         ("-o m.wb --shape 1,4,8,8", "needs the input's name"),
         ("-o m.wb --shape x=1,4,-1,8", "not '-1'"),
         ("-o m.wb --shape z=1,4,8,8", "'z'"),
-        ("-o m.wb --shape x=1 --shape x=2", "twice"),
+        ("-o m.wb --shape x=1 --shape x=2", "the same rank"),
         ("-o m.wb --constant x=three", "expected a number"),
         ('-o m.wb --constant x="three"', "'x'"),
         ("-o m.wb --target toaster", "no target named"),

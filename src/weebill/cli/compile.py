@@ -2,6 +2,7 @@
 
 import re
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,7 +38,8 @@ def compile(
       weebill compile ocr.onnx -o ocr.wb --shape x=1,3,48,w
       weebill compile model.tflite -o model.wbt
     """
-    keywords = compiling.keywords(target=target, network=network, dump=dump)
+    shapes = (options.parse_ranks if path.suffix.lower() == ".wb" else options.parse_shapes)(compiling.shape)
+    keywords = replace(compiling, shape=None).keywords(shapes=shapes, target=target, network=network, dump=dump)
     model = _models(sources, keywords)
     if path.suffix.lower() not in (".wb", ".wbt", ".onnx"):
         raise Error(f"the output must be a .wb or a .wbt file, or .onnx, not {path}")

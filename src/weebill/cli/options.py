@@ -168,6 +168,15 @@ def parse_shapes(given: list[str] | None) -> dict[str, list[int | str]]:
     return {name: [_size(name, size.strip()) for size in text.split(",")] if text else [] for name, text in pairs}
 
 
+def parse_ranks(given: list[str] | None) -> dict[str, Any]:
+    """As `parse_shapes`, but an input that is named again gets a list of alternatives."""
+    found: dict[str, list[Any]] = {}
+    for text in given or []:
+        ((name, shape),) = parse_shapes([text]).items()
+        found.setdefault(name, []).append(shape)
+    return {name: shapes if len(shapes) > 1 else shapes[0] for name, shapes in found.items()}
+
+
 def _size(name: str, text: str) -> int | str:
     if text.isdecimal():
         return int(text)
