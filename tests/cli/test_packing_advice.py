@@ -4,6 +4,8 @@ import re
 
 import pytest
 from support import deployment
+from support.cases import Sketch
+from support.dynamic_cases import dynamic_dense
 from support.graph_models import Net
 from support.npu_models import bottleneck
 from support.quantizer_models import network
@@ -106,3 +108,11 @@ def test_the_advice_is_about_the_processor_that_runs(cli, integers):
     command = "bench", "m.wbt", "--repeat", 1, "--warmup", 0, "--on", "qemu", "--cpu", "max"
     flags = flags_in(cli.json(*command)["advice"])
     assert flags == ["--target", "aarch64-i8mm-linux"] and cli.json(*command, *flags)["advice"] is None
+
+
+def test_dynamically_quantized_layers_count():
+    s = Sketch(0)
+    graph = s.done(dynamic_dense(s, (9,), 32, 32, "small"))
+    assert flags_in(advice(weebill.compile(graph, target="aarch64-i8mm-linux"), "neondot"))[1] == "aarch64-linux"
+    for instruction_set, target in OWN_TARGETS.items():
+        assert advice(weebill.compile(graph, target=target), instruction_set) is None

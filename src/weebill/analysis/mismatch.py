@@ -12,11 +12,12 @@ from weebill import targets
 from weebill.backends.cpu import reader
 from weebill.backends.cpu.choices import Choice, ConvProblem
 from weebill.backends.cpu.cost_model import product_rate
+from weebill.backends.cpu.dynamic_dense import any_bytes
 from weebill.backends.cpu.packing import problems, unpack
 from weebill.backends.cpu.winograd import Tiling
 from weebill.ir.graph import dims
 from weebill.ir.ops.dtypes import BYTES, FLOAT16
-from weebill.program.operations import Conv, Convolution, Depthwise
+from weebill.program.operations import Conv, Convolution, Depthwise, DynamicDense
 from weebill.program.program import Program
 from weebill.program.weight_formats import FORMATS, WORD_BYTES, Layout
 from weebill.targets import KernelCosts
@@ -49,6 +50,11 @@ def packing_advice(contents: bytes, network: str | None, instruction_set: str) -
     else:
         losses = [_loss(op, target.costs, program.saves_memory) for op in layers]
         times = [_least_time(op, target.costs) for op in layers]
+        for op in (op for op in program.operations if isinstance(op, DynamicDense)):
+            rows = op.input.shape[0] if isinstance(op.input.shape[0], int) else _TYPICAL_SIZE
+            times.append(rows * dims.as_int(op.weights.buffer.size) / target.costs.int8_rate)
+            best, stored = (product_rate(Layout(x), target.costs) for x in (any_bytes(target.costs), op.layout))
+            losses.append(_Loss(max(best / stored, 1)))
         if np.dot(times, [loss.slowdown for loss in losses]) <= NOTICEABLE * sum(times):
             return None
         may_be_meant = all(loss.saves_memory for loss in losses if loss.slowdown > 1)

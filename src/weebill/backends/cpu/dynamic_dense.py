@@ -17,13 +17,18 @@ from weebill.targets import KernelCosts
 ROUND_BYTES, SAMPLED_ROUNDS = 16 * PANEL, 256
 
 
+def any_bytes(costs: KernelCosts) -> Layout:
+    """The fastest layout that holds any weights."""
+    return Layout.INT8_K8 if costs.has_matrix_products else Layout.INT8
+
+
 def packed(op: DynamicDense, costs: KernelCosts) -> DynamicDense:
     if op.weights.rank == 1:
         return op
     weights = op.weights.array()[:, None, None]
     offsets = byte_offsets(op.weights.array())
     assert offsets is not None
-    layout = Layout.INT8_K8 if costs.has_matrix_products else Layout.INT8
+    layout = any_bytes(costs)
     if not costs.has_byte_products and not offsets.any():
         is_safe = panels.largest_pair_sum(weights, False) <= (FORMATS[Layout.NONSATURATING_INT8].max_pair_sum or 0)
         layout = Layout.NONSATURATING_INT8 if is_safe else layout
