@@ -16,11 +16,12 @@ from weebill.ir.functions import FUNCTIONS, Opcode
 from weebill.ir.ops import image, reduction, requantization, resize
 from weebill.program import operations, tables
 from weebill.program.fields import Kind, Record, Type
-from weebill.program.weight_formats import Layout
+from weebill.program.weight_formats import Encoding, Layout
 
 ADVICE = "no kept file has it: add a source to tests/support/compatibility/sources.py"
 FIELD_OF_ENUM = {
     Layout: (operations.Conv, "layout"),
+    Encoding: (operations.BlockWeights, "encoding"),
     operations.Rounding: (operations.Requantization, "rounding"),
     operations.Reduction: (operations.Reduce, "reduction"),
     operations.Sampling: (operations.Resize, "sampling"),

@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-from support.block_cases import block_constants
+from support.block_cases import block_constants, half_constants
 from support.compatibility import ROOT
 from support.fused_runs import inverted_residual
 from support.graph_models import cache
@@ -224,6 +224,16 @@ def dynamic_dense(s):
     return s.done(y)
 
 
+def small_weights(s):
+    x = _floats(s, 3, 40)
+    layers = [
+        (ops.BlockDense(4, 40, 16, True), block_constants(s, 18, 40, 4, 16, "whole", np.float16)),
+        (ops.BlockDense(8, 40, 32), block_constants(s, 5, 40, 8, 32)),
+        *((ops.BlockDense(16, 40, 40), half_constants(s, 5, 40, kind)) for kind in ("float16", "bfloat16")),
+    ]
+    return s.done(*(s.map("tanh", s.add(op, x, *matrix, s.random(matrix[0].shape[0]))) for op, matrix in layers))
+
+
 def block_lookup(s):
     constants = block_constants(s, 20, 40, 4, 16, "whole")
     return s.done(s.add(ops.BlockGather(4, 40, 16), *constants, s.constant([3, -1, 16], np.int32)))
@@ -265,6 +275,7 @@ SOURCES = [
     attention,
     dynamic_dense,
     block_lookup,
+    small_weights,
     growing_cache,
     sliding_cache,
     growing_counts_and_random_numbers,
