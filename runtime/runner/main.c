@@ -7,7 +7,6 @@
 static const char usage[] =
     "usage: wb-run MODEL.wb INPUT... [OPTION...]\n"
     "Runs a model on .npy files or binary PPM or PGM images, one for each input, in the model's order.\n"
-    "Further files are for further runs, which carry the state. The last run is the one that is timed and saved.\n"
     "  -o DIR           write the outputs as DIR/0.npy, DIR/1.npy, ...\n"
     "  --threads N      default: one for each big core, within the CPU quota\n"
     "  --affinity LIST  the processors to run on, as in 0,4-7, or all\n"
@@ -16,6 +15,7 @@ static const char usage[] =
     "  --pipeline-cache FILE  keep the Vulkan driver's compiled shaders there\n"
     "  --devices        list the Vulkan devices\n"
 #endif
+    "  --sequence       further files are for further runs, which carry the state; the last is timed and saved\n"
     "  --repeat N       timed runs; default 1\n"
     "  --warmup N       runs before those; default 0\n"
     "  --seconds N      go on with timed runs for this long\n"
@@ -33,7 +33,7 @@ typedef struct {
   wb_options session;
   int repeat, warmup, seed;
   double seconds;
-  bool layers, json, maps;
+  bool layers, json, maps, is_sequence;
 } command;
 
 /* Not by strtod, which would add a tenth to the program's size. */
@@ -90,6 +90,8 @@ static command parse(int count, char **words) {
       c.layers = true;
     } else if (!strcmp(word, "--map")) {
       c.maps = true;
+    } else if (!strcmp(word, "--sequence")) {
+      c.is_sequence = true;
     } else if (!strcmp(word, "--json")) {
       c.json = true;
     } else {
@@ -103,10 +105,10 @@ static command parse(int count, char **words) {
   return c;
 }
 
-static int count_inputs(const wb_session *session, int files) {
+static int count_inputs(const wb_session *session, int files, bool is_sequence) {
   int count = 0;
   while (wb_input(session, count)) count++;
-  if (files != count && (!files || !count || files % count))
+  if (files != count && (!is_sequence || !files || !count || files % count))
     fail("the model needs a file for each input: it has %d, but %d are given", count, files);
   return count;
 }
@@ -179,7 +181,7 @@ int main(int count, char **words) {
   check(wb_session_create(model, &c.session, &session));
 
   const double before_reading = milliseconds();
-  const int files = c.file_count - 1, input_count = count_inputs(session, files);
+  const int files = c.file_count - 1, input_count = count_inputs(session, files, c.is_sequence);
   wb_tensor_info *inputs = read_inputs(session, c.files + 1, files, input_count);
   const double reading = milliseconds() - before_reading;
   choose_by_ranks(model, c.session, inputs, input_count, &session);

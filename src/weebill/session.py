@@ -23,6 +23,7 @@ from weebill.native.model import is_compiled, memory_of, title_of
 from weebill.support.errors import Error
 
 _SMALL_FEED_BYTES = 1 << 15  # quicker to copy than to tell the runtime its addresses
+_SMALL_OUTPUT_BYTES = 1 << 17  # quicker to copy than to have computed in a new array
 _BRIEF_MULTIPLY_ADDS, _BRIEF_ARENA_BYTES = 1e6, 1 << 18  # some tens of microseconds
 
 _OwnInput = tuple[str, np.dtype, tuple[int, ...], memoryview]  # the last is the bytes that the runtime reads
@@ -130,6 +131,12 @@ class Session:
     def _steps(self) -> list[binding.StepInfo]:
         return self._all(self._runtime.wb_step)
 
+    @cached_property
+    def _size_table(self) -> tuple[list[Any], Any]:
+        """What `wb_resize` takes. It is made once, because a decoder has new sizes for each token."""
+        rows: list[Any] = [(ctypes.c_int64 * info.rank)() for info in self._inputs.values()]
+        return rows, (ctypes.POINTER(ctypes.c_int64) * len(rows))(*rows)
+
     def run(self, feed: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         """New arrays by name, in the model's order.
 
@@ -206,11 +213,19 @@ class Session:
         is_small = not self._grows and sum(array.nbytes for array in arrays) <= _SMALL_FEED_BYTES
         arrays = [array.copy() for array in arrays] if is_small else arrays
         self._bind(arrays)
+        if not is_small and not self.device and any(y.bytes > _SMALL_OUTPUT_BYTES for y in self._outputs.values()):
+            return self._run_into_new_arrays()
         self._check_run(self._runtime.wb_run(self._handle))
         self._check_placement(has_run=True)
         if is_small:
             self._last_run = self._small_run(arrays)
         return {name: copy_of(info) for name, info in self._outputs.items()}
+
+    def _run_into_new_arrays(self) -> dict[str, np.ndarray]:
+        offers = (binding.Memory * len(self._outputs))()
+        rooms = list(map(binding.offer_room, self._outputs.values(), offers))
+        self._check_run(self._runtime.wb_run_into(self._handle, offers))
+        return dict(zip(self._outputs, map(binding.take_output, self._outputs.values(), offers, rooms), strict=True))
 
     def _small_run(self, arrays: list[np.ndarray]) -> _SmallRun:
         """What it takes to repeat the run that has just ended."""
@@ -255,8 +270,10 @@ class Session:
     def _resize(self, shapes: list[Any]) -> None:
         self._last_run = None
         if shapes != self._shapes:
-            sizes: list[Any] = [(ctypes.c_int64 * len(shape))(*shape) for shape in shapes]
-            check(self._runtime.wb_resize(self._handle, (ctypes.POINTER(ctypes.c_int64) * len(sizes))(*sizes), None))
+            rows, table = self._size_table
+            for row, shape in zip(rows, shapes, strict=True):
+                row[:] = shape
+            check(self._runtime.wb_resize(self._handle, table, None))
             self._shapes = shapes
             self._check_placement()
 

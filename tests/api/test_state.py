@@ -42,6 +42,14 @@ def assert_follows(run, peer, feeds, rows=slice(None)):
         np.testing.assert_allclose(run(feed)["logits"], peer.logits(feed)[:, rows], 0, 2e-3, False, strict=True)
 
 
+def largest_write(executor, feed):
+    """In bytes, of the next run."""
+    sizes = []
+    with executor.hooked(lambda *seen: sizes.append(seen[3].contents.bytes)):
+        executor.run(feed)
+    return max(sizes)
+
+
 @pytest.mark.parametrize("keywords", [{}, {"is_merged": True}, {"optimize": "memory"}], ids=str)
 def test_a_cache_grows_past_its_capacities_and_starts_again(keywords):
     session = weebill.Session(compiled(**keywords), 2)
@@ -58,9 +66,8 @@ def test_a_step_writes_only_its_own_position(is_merged):
     executor = LocalExecutor(compiled(is_merged=is_merged))
     prompt, step = turns([40, 1])
     executor.run(prompt)
-    sizes = []
-    executor._run_with_hook(step, lambda *seen: sizes.append(seen[3].contents.bytes))
-    assert 0 < max(sizes) < 4 * 40 * WIDTH
+    largest = largest_write(executor, step)
+    assert largest < 4 * 40 * WIDTH
 
 
 def test_attention_that_is_not_fused_reads_the_cache_too(monkeypatch):
@@ -88,7 +95,7 @@ def test_a_failed_run_leaves_the_cache_as_it_was():
     for feed, message in (
         (token_feed([1] * 11, 60), "limit of 70 positions.*--max-cache"),
         (late | {"position_ids": late["position_ids"] + POSITIONS}, "out of range"),
-        (token_feed([1], 30), "the cache's length"),
+        (token_feed([1], 0), "axis 1 of input 'attention_mask' must equal .*the cache's length"),
         (token_feed([[1], [2]], 60), "axis 0 of state 'past_key_values.0.key': reset"),
     ):
         with pytest.raises(weebill.Error, match=message):
@@ -125,9 +132,8 @@ def test_cross_attention_is_computed_once(last):
         feeds = [{"input_ids": feed["input_ids"], **heard} for feed in turns([3, 1, 1, 2])]
         executor.reset()
         assert_follows(executor.run, Peer(decoder(True, True)), feeds, slice(-1 if last else 0, None))
-        sizes = []
-        executor._run_with_hook(feeds[1], lambda *seen, sizes=sizes: sizes.append(seen[3].contents.bytes))
-        assert 0 < max(sizes) < 4 * 50 * WIDTH
+        largest = largest_write(executor, feeds[1])
+        assert largest < 4 * 50 * WIDTH
         assert executor.run(feeds[1])["a0_2"].shape == (1, 2, 1, 9)
 
 
@@ -347,9 +353,8 @@ def test_a_large_window_slides_in_place(length):
 
     for _ in range(2):
         assert_carries(executor.run, model, {"past": "present"}, feeds, first)
-        sizes = []
-        executor._run_with_hook(feeds[-1], lambda *seen, sizes=sizes: sizes.append(seen[3].contents.bytes))
-        assert max(sizes) == feeds[-1]["x"].nbytes
+        largest = largest_write(executor, feeds[-1])
+        assert largest == feeds[-1]["x"].nbytes
         executor.reset()
 
 

@@ -7,10 +7,11 @@ from support.block_cases import block_constants, half_constants
 from support.cases import Case, Sketch, packed
 from support.dynamic_cases import dynamic_dense
 from support.fused_runs import added, fused_throughout, layer
+from support.graph_models import cache
 
 import weebill
 from weebill.backends.cpu import writer
-from weebill.backends.cpu.kernelgen import registry
+from weebill.backends.cpu.kernelgen import config, registry
 from weebill.deploy.needs import needs_of
 from weebill.execution.executor import ExecutorOptions
 from weebill.execution.remote import RemoteExecutor
@@ -91,6 +92,14 @@ def test_optional_parts_run_on_the_target_and_on_an_older_core(build):
     case = Case(build.__name__, {}, s.feed, Evaluator(graph).run(s.feed), s.tolerance, None)
     for cpu in ("cortex-a76", "cortex-a53"):
         case.check(RemoteExecutor(deployment.emulator("rpi5", cpu), options, weebill.Model(file)).run(s.feed), cpu)
+
+
+@pytest.mark.parametrize("keeps_cache", [False, True])
+def test_only_a_file_with_a_cache_needs_kept_sizes(keeps_cache):
+    s = Sketch(0)
+    x = s.tensor((1, 2))
+    file = bytes(weebill.compile(s.done(cache(s, x) if keeps_cache else s.map("neg", x))))
+    assert ("kept_size_is_length 0x0ull" in config.header(needs_of(file, linux_target("rpi5")))) != keeps_cache
 
 
 @pytest.mark.parametrize(

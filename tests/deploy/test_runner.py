@@ -108,6 +108,7 @@ def test_classes_are_named():
         ("none.wb", "none.wb: No such file"),
         ("x.npy x.npy", "not a .wb file"),
         ("m.wb", "it has 1, but 0 are given"),
+        ("m.wb x.npy x.npy", "it has 1, but 2 are given"),
         ("m.wb none.npy", "none.npy: No such file"),
         ("m.wb .", "Is a directory"),
         ("m.wb m.wb", "neither a .npy file nor"),
@@ -164,5 +165,5 @@ def test_runs_in_a_row_carry_the_cache_and_repeats_start_where_the_last_did():
     arrays = {f"{name}{run}.npy": array for run, feed in enumerate(feeds) for name, array in feed.items()}
     for file, array in arrays.items():
         np.save(file, array)
-    wb_run("m.wb", *arrays, "--repeat", 3, "--warmup", 2, "-o", ".")
+    wb_run("m.wb", *arrays, "--sequence", "--repeat", 3, "--warmup", 2, "-o", ".")
     np.testing.assert_allclose(np.load("0.npy"), [peer.logits(feed) for feed in feeds][-1], 0, 1e-3, False, strict=True)

@@ -4,7 +4,7 @@ import numpy as np
 from support.all_cases import all_cases
 from support.cases import Sketch, packed
 from support.fused_runs import fused_throughout, inverted_residual, layer
-from support.graph_models import Net
+from support.graph_models import Net, cache
 from support.options import AVX2
 
 from weebill import compiler
@@ -27,6 +27,11 @@ def free_sizes(net):
     total.next = net.map("add", total.current, net.reduce("mean", y, [1, 2]))
     net.graph.metadata["author"] = "a test"
     return [net.upsample(y), total.next, net.add(ops.CumulativeSum(2), y)]
+
+
+def caches(net):
+    new = net.data(dims.symbol("batch"), N, 3)
+    return [net.reduce("sum", cache(net, new, window), [1]) for window in (None, 5)]
 
 
 def free_bytes(net):
@@ -129,7 +134,7 @@ def seeds():
         kinds = {(type(op), *traits(op)) for op in program.operations}
         if len(file) < 1 << 15 and not kinds <= seen:
             chosen[file], seen = program, seen | kinds
-    for build in (free_sizes, free_bytes, counted, growing, control, scatter, top, suppression, custom):
+    for build in (free_sizes, caches, free_bytes, counted, growing, control, scatter, top, suppression, custom):
         programs = {"main": program_of(build)} | ({"other": program_of(top)} if build is custom else {})
         chosen[writer.write(programs)] = programs["main"]
     for dtype, shape, tile in FUSED_INPUTS:

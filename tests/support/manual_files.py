@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 from PIL import Image
 from support import firmware_models, tflite_models, vision_models
+from support.decoder_models import decoder
 from support.onnx_models import Input, parse, weights
 
 from weebill.formats.onnx import write
@@ -46,6 +47,7 @@ def _onnx_models():
         "llm": parse(
             "e = Gather(t, x) y = Gemm<transB=1>(e, t)", {"x": Input(("n",), np.int64)}, {"t": weights(50, 32)}
         ),
+        "decoder": decoder(),
         "mish": _with_custom_operator("ScaledMish<gain = 2.0>"),
         "sort": _with_custom_operator("Sort"),
     }

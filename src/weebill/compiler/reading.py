@@ -41,7 +41,7 @@ def read_fixed(model: Any, options: ReadOptions) -> Graph:
     """For a microcontroller. A .tflite file's free batch is 1, as it is for tflite-micro."""
     graph = pin_at_hints(read(model, options))
     for state in (state for state in graph.states if state.axis is not None):
-        raise Error(f"state {state.current} grows, and a microcontroller needs fixed sizes: export a fixed cache")
+        raise Error(f"state {state.current} grows, and a microcontroller needs fixed sizes: leave --state out")
     free = {x.name: x.shape for x in graph.inputs if not dims.is_static(x.shape)}
     if free and _is_tflite(model) and not any(name in options.shapes for name in free):
         pinned = {name: [1, *shape[1:]] for name, shape in free.items()}

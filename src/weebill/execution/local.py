@@ -161,10 +161,16 @@ class LocalExecutor(Session, Executor):
     def _run_with_hook(self, feed: Mapping[str, Any], function: Callable[..., None]) -> None:
         self.reset()
         self.set_seed(0)
+        with self.hooked(function):
+            self.run(feed)
+
+    @contextmanager
+    def hooked(self, function: Callable[..., None]) -> Iterator[None]:
+        """The runs meanwhile call it as a `wb_step_hook`."""
         hook = binding.StepHook(function)
         self._runtime.wb_set_step_hook(self._handle, hook, None)
         try:
-            self.run(feed)
+            yield
         finally:
             self._runtime.wb_set_step_hook(self._handle, binding.StepHook(), None)
 

@@ -93,8 +93,21 @@ def _pattern(rests: list[int], period: int) -> str | None:
     return f"{multiple}, or up to {spare} more" if rests == [*range(spare + 1)] else None
 
 
+def _solved(condition: Condition) -> tuple[Dim, Dim]:
+    """Its sides. A formula that broadcasting has made of one size is shown as that size, if trials agree."""
+    for formula, other in ((condition.left, condition.right), (condition.right, condition.left)):
+        own = list(dims.symbols(formula) - dims.symbols(other))
+        if condition.equal and len(own) == 1 and dims.symbols(other) and not dims.counts([formula, other]):
+            sizes: dict[str, Any] = {atom.text: np.array(_OTHER_SIZES) + 1 for atom in _atoms(condition)}
+            wanted = _evaluate(other, sizes)
+            exact, above = (_holds(condition, sizes | {own[0].text: wanted + extra}) for extra in (0, 1))
+            if exact.all() and not above.any():
+                return dims.symbol(own[0].text), other
+    return condition.left, condition.right
+
+
 def _formula(condition: Condition, names: Mapping[str, str]) -> str:
-    sides = condition.broadcasts or (condition.left, condition.right)
+    sides = condition.broadcasts or _solved(condition)
     left, right = (names.get(str(side), str(side)) for side in sides)
     spelled_out = set(map(str, sides)) & names.keys()
     legend = [

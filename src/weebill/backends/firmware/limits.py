@@ -45,6 +45,8 @@ def check_program(program: Program, target: str) -> None:
             f"input {next(iter(free))!r} has free sizes, and a microcontroller needs fixed ones: "
             f"export the source model with {shape_flags(free, 32)}"
         )
+    if program.kept_sizes:
+        raise Error(f"the file's state grows or slides, and {target} needs it fixed: export the source model")
     faults: dict[str, str] = {}
     for op in program.operations:
         if reason := _fault(op):

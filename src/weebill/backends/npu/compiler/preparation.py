@@ -5,10 +5,13 @@ from weebill.ir.ops import Elementwise, Transpose
 from weebill.passes import pipeline
 from weebill.passes.expand_blocks import expand_block_weights
 from weebill.passes.rewrite import Rewriter, rewrite
+from weebill.support.errors import Error
 
 
 def prepare(graph: Graph) -> Graph:
     """`graph` is as it was read, with inputs of fixed sizes."""
+    for state in (state for state in graph.states if state.axis is not None):
+        raise Error(f"state {state.current} grows, and the NPU needs fixed sizes: leave --state out")
     return rewrite(pipeline.optimize(expand_block_weights(graph)), [_transpose_on_the_way_in])
 
 
