@@ -27,12 +27,12 @@ def keep_weights_in_blocks(graph: Graph) -> Graph:
     count = sum(codes.size for codes in stored if codes is not None)
 
     def product(b: Rewriter, x: Value, weights: Blocked | None, bias: Value | None = None) -> Value | None:
-        """A quantized input and a scale for each output are left to the passes that multiply in integers."""
-        if not weights or (weights.scales.shape[1] == 1 and _is_quantized(x)):
-            return None
+        """With a scale for each output, a quantized input is left to the passes that multiply in integers."""
         rows = dims.product(x.shape[:-1])
         is_faster_in_floats = count < SMALL_MODEL and isinstance(rows, int) and rows > 1
-        return matrix.dense(b, x, bias) if not is_faster_in_floats and (matrix := weights.matrix()) else None
+        if not weights or (weights.scales.shape[1] == 1 and (is_faster_in_floats or _is_quantized(x))):
+            return None
+        return matrix.dense(b, x, bias) if (matrix := weights.matrix()) else None
 
     def dense(b: Rewriter, node: Node, op: Conv, x: Value, weights: Value, bias: Value) -> Value | None:
         return product(b, x, _large(weights), bias) if weights.rank == 2 and op.groups == 1 else None
@@ -65,15 +65,12 @@ def _keep_tables(graph: Graph) -> Graph:
 
     def gathered_first(b: Rewriter, node: Node, op: Dequantize, rows: Value, scale: Value, zero: Value) -> Value | None:
         gather = made_by(rows, Gather)
-        if (
-            not gather
-            or gather.x.data is None
-            or gather.x.data.size < MIN_WEIGHTS
-            or None in (scale.scalar, zero.scalar)
-        ):
+        if not gather or gather.x.data is None or gather.x.data.size < MIN_WEIGHTS:
+            return None
+        if scale.scalar is None or zero.scalar is None or rows.shape != node.output.shape:
             return None
         table = Blocked.of(gather.x.data, np.array(scale.scalar, FLOAT32), np.array(zero.scalar, zero.dtype))
-        return look_up(b, table, gather.op.axis, gather.inputs[1]) if rows.shape == node.output.shape else None
+        return look_up(b, table, gather.op.axis, gather.inputs[1])
 
     return rewrite(graph, [dequantized_first, gathered_first])
 

@@ -146,3 +146,10 @@ def test_expanded_and_written_forms_mean_the_same(model, inputs):
     assert not any(isinstance(node.op, ops.BlockWeights) for node in expanded.nodes)
     assert_close(Evaluator(expanded).run(feed).values(), expected)
     assert_close(reference(onnx.write(graph), feed), expected)
+
+
+def test_a_table_is_dequantized_after_the_lookup():
+    constants = {"codes": codes(200, 256, dtype=INT4).astype(np.int8), "s": np.float32(0.1)}
+    model = parse("rows = Gather(codes, x) y = DequantizeLinear(rows, s)", IDS, constants)
+    assert_matches(model, IDS)
+    assert len(bytes(weebill.compile(model))) < 0.55 * model.ByteSize()
