@@ -7,8 +7,9 @@
 #include "config.h"
 #include "ops/attention_tiles.h"
 
-enum { MAX_BLOCK = 768, MIN_BLOCK = 32, MAX_TILE = 384, TILES_IN_STRIP = 4 };
-enum { FEW_QUERIES = 12 }; /* for which packing costs more than it saves */
+enum { MAX_BLOCK = 768, MIN_BLOCK = 32, TILES_IN_STRIP = 4 };
+enum { MIN_TILE = 96, MAX_TILE = 384, PACKED_FLOATS = 64 << 10 }; /* a tile should stay in the second-level cache */
+enum { FEW_QUERIES = 12 };                                        /* for which packing costs more than it saves */
 
 /* A score this far below its row's largest has a weight of exactly 0. */
 #define NEGLIGIBLE 104
@@ -40,14 +41,16 @@ static void cut_into_units(wb_attention_plan *a, wb_plan *plan) {
   a->block = wb_ceil_divide(a->queries, blocks);
   a->blocks = wb_ceil_divide(a->queries, a->block);
   a->strip = a->gemm ? wb_min(TILES_IN_STRIP * a->gemm->rows, WB_MAX_STRIP) : FEW_QUERIES;
-  a->tile = a->keys ? wb_round_up(wb_ceil_divide(a->keys, wb_ceil_divide(a->keys, MAX_TILE)), WB_MAX_GEMM_CHANNELS) : 0;
+  const ptrdiff_t longest = wb_clamp(PACKED_FLOATS / 2 / wb_max(a->depth, a->width), MIN_TILE, MAX_TILE);
+  const ptrdiff_t tiles = wb_max(wb_ceil_divide(a->keys, longest), 1);
+  a->tile = wb_round_up(wb_ceil_divide(a->keys, tiles), WB_MAX_GEMM_CHANNELS);
   plan->units = groups * a->blocks;
 }
 
 /* No size here falls as the lengths grow, so scratch that was planned for a capacity holds any length below it. */
 static void reserve_scratch(wb_attention_plan *a, wb_plan *plan) {
-  const ptrdiff_t block = wb_min(a->queries, MAX_BLOCK),
-                  tile = wb_round_up(wb_min(a->keys, MAX_TILE), WB_MAX_GEMM_CHANNELS);
+  const ptrdiff_t block = wb_min(a->queries, MAX_BLOCK);
+  const ptrdiff_t tile = wb_round_up(wb_min(a->keys, MAX_TILE), WB_MAX_GEMM_CHANNELS);
   a->score_stride = tile + WB_PANEL; /* never a power of two, whose rows would crowd a few sets of the cache */
   a->sum_stride = wb_round_up(wb_product(a->width, 1), WB_MAX_GEMM_CHANNELS);
   a->rows_at = wb_reserve(plan, block, sizeof(wb_query_row));

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import deployment
+from support import attention_cases, deployment
 from support.block_cases import block_constants, half_constants
 from support.cases import Case, Sketch, packed
 from support.dynamic_cases import dynamic_dense
@@ -33,6 +33,12 @@ def scattered(s, combine):
 
 def with_small_weights(s, rows, op, constants):
     return s.add(op, s.fed(s.values((rows, op.depth), np.float32)), *constants, s.random(constants[0].shape[0]))
+
+
+def causal_attention(s, rows):
+    inputs = map(s.fed, attention_cases.arrays(s, 1, 2, 1, rows, 40, 8, 20))
+    none, hidden = (s.constant([[[[bias]]]], np.float32) for bias in (0, -np.inf))
+    return s.add(ops.Attention(0.3), *inputs, none, *attention_cases.causal(s, rows, 40, 9), hidden)
 
 
 def offsets_averages_and_blends(s):
@@ -68,6 +74,7 @@ def padding_sums_and_rare_types(s):
         s.pool(image(s, np.float32)),
         s.add(ops.Reduce("sum", (1,)), image(s, np.uint8)),
         *(s.add(ops.Reduce("mean", (axis,)), image(s, np.float32, 200)) for axis in (1, 3)),
+        *(causal_attention(s, rows) for rows in (1, 30)),
         s.add(product, image(s, np.int8), image(s, np.int8)),
         *(s.cast(image(s, dtype), np.float32) for dtype in (np.float16, np.float64, np.uint16, np.uint32)),
     ]
