@@ -95,13 +95,16 @@ def test_a_failed_run_leaves_the_cache_as_it_was():
     for feed, message in (
         (token_feed([1] * 11, 60), "limit of 70 positions.*--max-cache"),
         (late | {"position_ids": late["position_ids"] + POSITIONS}, "out of range"),
-        (token_feed([1], 0), "axis 1 of input 'attention_mask' must equal .*the cache's length"),
+        (token_feed([1], 30), "must equal axis 1 of input 'attention_mask'.*the cache's length"),
         (token_feed([[1], [2]], 60), "axis 0 of state 'past_key_values.0.key': reset"),
     ):
         with pytest.raises(weebill.Error, match=message):
             session.run(feed)
         assert session.cache_length == 60
     assert_follows(session.run, peer, turns([9, 1], past=60))
+    session.reset()
+    with pytest.raises(weebill.Error, match=r"axis 1 of input 'attention_mask' must equal past \+ sequence, where"):
+        session.run(token_feed([1], 40))
 
 
 def test_a_cache_can_be_cut_back():
