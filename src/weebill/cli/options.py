@@ -82,6 +82,7 @@ class Compiling:
     last: Annotated[
         list[str] | None, Option(metavar="A,B", help="Compute these outputs for the last position alone.")
     ] = None
+    max_size: Annotated[int | None, Option(metavar="N", help="The largest size that the data may decide.")] = None
     optimize: Optimize = None
     precision: Annotated[str | None, Option(metavar="fp32|fp16", help="fp16 runs the convolutions in float16.")] = None
     sample: Annotated[
@@ -112,6 +113,7 @@ class Compiling:
             "state": "auto" if self.state == ["auto"] else dict(_pairs("--state", self.state, "h=h_out")),
             "max_cache": self.max_cache,
             "last": _names(self.last),
+            "max_size": self.max_size,
             "optimize": self.optimize,
             "precision": self.precision or None,
             "samples": [_sample(path) for path in self.sample or []],
@@ -124,7 +126,7 @@ class Compiling:
 
 # The parts of it that some commands take.
 Reading = Annotated[Compiling, "shape", "constant", "inputs", "outputs", "state", "max_cache", "last"]
-Comparing = Annotated[Reading, "optimize", "precision", "sample", "preprocess"]
+Comparing = Annotated[Reading, "max_size", "optimize", "precision", "sample", "preprocess"]
 
 
 def refuse_for_compiled(path: Path, keywords: dict[str, Any], plans_memory: bool = False) -> None:

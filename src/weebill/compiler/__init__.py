@@ -68,6 +68,7 @@ def compile(
     state: str | Mapping[str, str] | None = None,
     max_cache: int | None = None,
     last: Sequence[str] | None = None,
+    max_size: int | None = None,
     optimize: str = "speed",
     precision: str = "fp32",
     samples: Iterable[Mapping[str, Any]] | None = None,
@@ -92,6 +93,7 @@ def compile(
     state             by input name: the output that is its next value, for the session to keep; or "auto"
     max_cache         the most positions that a state which grows may hold; 65,536 by default
     last              the outputs to compute for the last position alone, such as ["logits"]
+    max_size          the largest size that the data may decide; 1,048,576 by default
     optimize          "speed", or "memory" for the least RAM and the smallest file
     precision         "fp32", or "fp16" to run the convolutions in float16
     samples           for "fp16": feeds like real ones; the layers that overflow on them stay in float32
@@ -110,6 +112,7 @@ def compile(
         "state": state,
         "max_cache": max_cache,
         "last": last,
+        "max_size": max_size,
         "optimize": optimize,
         "precision": precision,
         "samples": samples,
@@ -208,10 +211,17 @@ def _for_each_rank(name: str, model: Any, shapes: Any, dump: Path | None, **keyw
 
 
 def _program(
-    model: Any, target: str, optimize: str, precision: str, samples: Any, dump: Path | None, **reading: Any
+    model: Any,
+    target: str,
+    optimize: str,
+    precision: str,
+    max_size: int | None,
+    samples: Any,
+    dump: Path | None,
+    **reading: Any,
 ) -> Program:
     options = ReadOptions(**{keyword: value for keyword, value in reading.items() if value is not None})
-    chosen = CompileOptions.parse(target, optimize, precision)
+    chosen = CompileOptions.parse(target, optimize, precision, max_size)
     if samples is not None and not chosen.uses_halves:
         raise Error('samples are for --precision fp16 (precision="fp16")')
     graph = (read_fixed if chosen.is_firmware else read)(model, options)
