@@ -221,7 +221,9 @@ def dynamic_dense(s):
     weights = s.values((5, 7), np.uint8).astype(np.int16) - 90
     x, zeros = _integers(s, 3, 7, dtype=np.uint8), _integers(s, 3, 1, dtype=np.uint8)
     y = s.add(ops.DynamicDense(), x, _floats(s, 3, 1), zeros, s.constant(weights), s.random(5), s.random(5))
-    return s.done(y)
+    small = s.constant(s.rng.integers(-9, 9, (9, 16), np.int8)), s.random(9), s.random(9)
+    inputs = _integers(s, 24, 16, dtype=np.int8), _floats(s, 1, 1), s.constant(0, np.int8)
+    return s.done(y, s.add(ops.DynamicDense(), *inputs, *small))
 
 
 def small_weights(s):
