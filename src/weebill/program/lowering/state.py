@@ -135,9 +135,11 @@ def _leaves_in_place(
 
 
 def _is_first_run(condition: Value, lengths: Sequence[Dim]) -> bool:
-    """Whether it holds only while a cache is empty."""
+    """Whether it holds just while a cache is empty."""
     known = None if condition.symbolic is None else condition.symbolic.item()
-    return known is not None and any(dims.substitute(known, {str(length): length + 1}) == 0 for length in lengths)
+    if known is None:
+        return False
+    return any([dims.substitute(known, {str(size): at}) for at in (0, size + 1)] == [1, 0] for size in lengths)
 
 
 def _scattered_in_place(graph: Graph) -> list[State]:
