@@ -94,3 +94,18 @@ def test_a_gated_mlp_is_its_three_products(name):
     body = f"g = MatMul(x, w1) {GATES[name]} up = MatMul(x, w2) h = Mul(gate, up) down = MatMul(h, w3) y = Add(x, down)"
     matrices = {"w1": weights(24, 32) / 4, "w2": weights(24, 32)[::-1] / 4, "w3": weights(32, 24) / 4}
     assert operations(body, {"x": ("n", "t", 24)}, **matrices) == {"Conv": 3}
+
+
+def test_projections_of_4_bit_weights_are_one_product():
+    """The last has zero points of its own, so it stays apart."""
+    widths = {"q": 24, "k": 8, "v": 5, "z": 16}
+    product = "com.microsoft.MatMulNBits<K=64, N={}, bits=4, block_size=32, accuracy_level=4>"
+    body, constants = "", {"zeros": weights(16, dtype=np.uint8, low=0, high=256)}
+    for name, width in widths.items():
+        body += f"""{name} = {product.format(width)}(x, {name}_codes, {name}_scales{", zeros" * (name == "z")})
+            {name}_turned = Transpose({name}) """
+        constants[f"{name}_codes"] = weights(width, 2, 16, dtype=np.uint8, low=0, high=256)
+        constants[f"{name}_scales"] = weights(2 * width, low=0.002, high=0.01)
+    inputs = {"x": ("t", 64)}
+    model = parse(body, inputs, constants, [f"{name}_turned" for name in widths])
+    assert checked(model, sampled(inputs), tolerance=1e-3).operations["BlockDense"] == 2

@@ -1,11 +1,11 @@
 """Horizontal fusion: convolutions of one input merge, where they can share work."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from weebill.ir.graph import Dim, Graph, Node, Shape, Value, dims
-from weebill.ir.ops import Concat, Conv, Elementwise
+from weebill.ir.ops import BlockDense, Concat, Conv, Elementwise
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.match import is_unary, op_of, signature
 from weebill.passes.rewrite import Rewriter, rewrite
@@ -23,6 +23,23 @@ def merge_narrow_heads(graph: Graph) -> Graph:
     return _merge(graph, _is_narrow)
 
 
+def merge_block_projections(graph: Graph) -> Graph:
+    """Those for the queries, keys and values then share the rounding of their input to int8."""
+    readers = graph.readers()
+    families: defaultdict[Hashable, list[list[Node]]] = defaultdict(list)
+    for node in graph.nodes:
+        if not isinstance(node.op, BlockDense) or not node.op.quantizes_input:
+            continue
+        if all(reader and not _wants_epilogue(reader, [node]) for reader in readers[node.output]):
+            constants = [x if _is_for_all_rows(x, node) else (x.dtype, x.shape[1:]) for x in node.inputs[1:]]
+            families[signature((node.op, node.inputs[0], constants))].append([node])
+    return _merge_families(graph, families.values())
+
+
+def _is_for_all_rows(constant: Value, node: Node) -> bool:
+    return constant.shape[0] != node.output.shape[-1]
+
+
 def _merge(graph: Graph, gains: Callable[[Conv, Shape], bool]) -> Graph:
     readers = graph.readers()
     families: defaultdict[Hashable, list[list[Node]]] = defaultdict(list)
@@ -33,10 +50,14 @@ def _merge(graph: Graph, gains: Callable[[Conv, Shape], bool]) -> Graph:
         # A slice could neither take a residual in its epilogue, nor be written in place.
         if all(reader and not _wants_epilogue(reader, chain) for reader in readers[chain[-1].output]):
             families[signature((node.inputs[0], list(map(_form, chain))))].append(chain)
-    family_of = {chain[-1]: family for family in families.values() if len(family) > 1 for chain in family}
+    return _merge_families(graph, families.values())
+
+
+def _merge_families(graph: Graph, families: Iterable[list[list[Node]]]) -> Graph:
+    family_of = {chain[-1]: family for family in families if len(family) > 1 for chain in family}
     slices: dict[Node, Value] = {}
 
-    def merge(b: Rewriter, node: Node, op: Conv | Elementwise, *inputs: Value) -> Value | None:
+    def merge(b: Rewriter, node: Node, op: Conv | BlockDense | Elementwise, *inputs: Value) -> Value | None:
         if node in family_of and node not in slices:
             slices.update(_merged(b, family_of[node]))
         return slices.get(node)
@@ -89,7 +110,8 @@ def _with_activation(conv: Node, readers: defaultdict[Value, list[Node | None]])
 
 
 def _joined_constants(b: Rewriter, convs: Sequence[Node]) -> list[Value]:
-    return [b.concat([conv.inputs[index] for conv in convs], 0) for index in (1, 2)]
+    by_input = zip(*(conv.inputs[1:] for conv in convs), strict=True)
+    return [parts[0] if _is_for_all_rows(parts[0], convs[0]) else b.concat(parts, 0) for parts in by_input]
 
 
 def _merged(b: Rewriter, family: list[list[Node]]) -> dict[Node, Value]:

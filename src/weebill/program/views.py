@@ -175,8 +175,7 @@ def with_large_planes(views: list[View]) -> list[View]:
     if len(sizes) < 3 or sizes[-1] * sizes[-2] >= SMALL_PLANE:
         return views
     short = min(axes[-2:], key=sizes.__getitem__)
-    enough = min(LONG_AXIS, 2 * SMALL_PLANE / max(sizes[-1], 1))
-    long = max((axis for axis in axes[:-2] if sizes[axis] >= enough), default=None)
+    long = max((axis for axis in axes[:-2] if sizes[axis] >= LONG_AXIS), default=None)
     if sizes[-3] >= SMALL_PLANE and sizes[short] <= SHORT_AXIS:
         order = (short, *(axis for axis in axes if axis != short))
     elif long is not None and sizes[-2] <= SHORT_AXIS:

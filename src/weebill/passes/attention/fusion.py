@@ -18,7 +18,7 @@ from weebill.passes.match import mapped
 from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.passes.simplify import simplify
 
-FEW_KEYS = 16  # they leave most of a tile's lanes idle, where a softmax by itself gives each row a lane
+FEW_KEYS, MANY_ROWS = 16, 64  # a tile's lanes would idle, where a softmax by itself gives each row a lane
 MAX_DEPTH = 1024  # a tile of deeper keys falls out of the cache
 
 
@@ -83,7 +83,7 @@ def _attention(b: Rewriter, node: Node, op: MatMul, *inputs: Value) -> Value | N
 def _is_slower(found: Found) -> bool:
     """Than the separate products. With a fixed number of keys, their memory is linear in the length too."""
     keys, rows, depth = (size_of(axis) for axis in (found.along, found.rows, found.depth))
-    return isinstance(keys, int) and (keys <= FEW_KEYS <= typical(rows) or typical(depth) > MAX_DEPTH)
+    return isinstance(keys, int) and ((keys <= FEW_KEYS and typical(rows) >= MANY_ROWS) or typical(depth) > MAX_DEPTH)
 
 
 def _by_side(multipliers: list[Formula], along: Axis) -> tuple[list[Formula], list[Formula]]:
