@@ -148,6 +148,15 @@ def test_what_means_something_else_is_left_alone(name):
     assert compiled(UNFUSED[name]).kinds["Attention"] == 0
 
 
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_the_largest_integer_as_a_bound_hides_nothing(is_constant):
+    body = f"on = LessOrEqual(key, limit) masked = Where(on, scores, lowest) {WEIGH}"
+    limit = {"limit": np.int64([2**63 - 1])}
+    inputs = INPUTS if is_constant else INPUTS | {"limit": Input((1,), np.int64)}
+    model = parse(SCORES + body, inputs, CONSTANTS | limit if is_constant else CONSTANTS)
+    assert checked(model, sampled(INPUTS, **{} if is_constant else limit)).kinds["Attention"] == 1
+
+
 def test_many_rows_with_a_few_fixed_keys_are_faster_apart():
     inputs = {"q": ("n", 4, 64, 8), "k": ("n", 4, 8, 5), "v": ("n", 4, 5, 6)}
     assert checked(parse(f"masked = MatMul(q, k) {WEIGH}", inputs), sampled(inputs)).kinds["Attention"] == 0

@@ -2,7 +2,11 @@ import itertools
 
 import numpy as np
 import pytest
-from support.ncnn_models import raw, scales, tagged
+from support.ncnn_models import raw, scales, tagged, write
+from support.transformers import compiled_to
+
+from weebill.formats.importer import ReadOptions
+from weebill.formats.ncnn import read
 
 M, N, K = 5, 6, 7
 
@@ -98,6 +102,20 @@ def test_scaled_dot_product_attention(check, groups):
     check("SDPA", *inputs, free=[1])
     check("SDPA 5=1 6=0.3", *inputs, (5, 3))
     check("SDPA 18=2", *inputs, tolerance=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("layer", "shapes"),
+    [
+        ("SDPA a 3 1 x0 x1 x2 y", [(4, "n", 6), (2, "m", 6), (2, "m", 7)]),
+        ("MultiHeadAttention a 1 1 x0 y 0=8 1=2 2=64", [("n", 8)]),
+    ],
+)
+def test_attention_is_fused_and_copies_nothing(tmp_path, layer, shapes):
+    weights = b"" if layer.startswith("SDPA") else (tagged(64) + raw(8)) * 4
+    path = write(tmp_path, [*(f"Input x{i} 0 1 x{i}" for i in range(len(shapes))), layer], weights)
+    compiled = compiled_to(read(path, ReadOptions(shapes={f"x{i}": shape for i, shape in enumerate(shapes)})))
+    assert (compiled.operations["Attention"], compiled.operations["Copy"]) == (1, 0)
 
 
 @pytest.mark.parametrize("interleaved", [0, 1])

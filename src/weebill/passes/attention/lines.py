@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from weebill.ir.graph import Dim
 from weebill.ir.ops.dtypes import INT32, INT64
-from weebill.passes.attention.formulas import Call, Formula, Number, call, cast, dtype_of, index
+from weebill.passes.attention.formulas import Call, Formula, Number, Position, call, cast, dtype_of, index
+
+MAX_TERM = 2**63 - 2**33  # so that adding an index to a limit of int64 does not overflow
 
 
 class Line(NamedTuple):
@@ -24,7 +26,10 @@ class Line(NamedTuple):
     def formula(self) -> Formula:
         total: Formula = index(self.offset)
         for term, slope in self.slopes.items():
-            total = call("add", call("mul", cast(term, INT64), index(slope)), total)
+            number = cast(term, INT64)
+            if not isinstance(term, Position):
+                number = call("min", call("max", number, index(-MAX_TERM)), index(MAX_TERM))
+            total = call("add", call("mul", number, index(slope)), total)
         return total
 
 

@@ -1,5 +1,6 @@
 """Walks back from a matrix product, through a softmax, to the product of queries and keys."""
 
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from weebill.ir.graph import Node, Value
 from weebill.ir.ops import Cast, Expand, Map, MatMul, Reduce, Softmax
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.attention.factors import Axis, Labelled, finest, new_axis
-from weebill.passes.match import made_by, mapped
+from weebill.passes.match import Match, made_by, mapped
 
 MAX_STEPS = 16  # on each side of the softmax
 
@@ -19,6 +20,7 @@ class Step(NamedTuple):
 
     function: str
     operands: tuple[Labelled | None, ...]
+    carrier: Value
 
     @property
     def other(self) -> Labelled:
@@ -58,6 +60,8 @@ def match_attention(product: Node, side: int, readers: Readers) -> Found | None:
     softmax = made_by(late.start.value, Softmax) if late else None
     if not late or not softmax or not along or finest(late.start.axes[softmax.op.axis]) != finest(along):
         return None
+    if any(isinstance(node.op, Expand) for node in late.nodes):  # one weight of 1 may stand for every key
+        return None
     early = _path(Labelled(softmax.x, late.start.axes), MatMul, MAX_STEPS)
     scores = made_by(early.start.value, MatMul) if early else None
     if not early or not scores or scores.x.dtype != FLOAT32 or 0 in scores.x.shape:
@@ -70,7 +74,7 @@ def match_attention(product: Node, side: int, readers: Readers) -> Found | None:
     keys = Labelled(scores.inputs[1], (*leading, depth, right)).operand(scores.inputs[1])
     if finest(along) == finest(left):
         queries, keys, left = keys, queries, right
-    guards = [_nan_guard(step, softmax.node, late.nodes) for step in late.steps]
+    guards = [_nan_guard(step, softmax) for step in late.steps]
     nodes = [scores.node, *early.nodes, softmax.node, *late.nodes, *(node for guard in guards for node in guard)]
     inside = {*nodes, product}
     if not all(inside.issuperset(readers[node.output]) for node in nodes):
@@ -104,7 +108,7 @@ def _path(x: Labelled, goal: type[Softmax | MatMul], depth: int) -> _Path | None
     for carrier in whole:
         # A fork costs more, so that the search stays short.
         if node.inputs.count(carrier) == 1 and (path := _path(x.operand(carrier), goal, max(depth - len(whole), 0))):
-            step = Step(node.op.function, tuple(None if y is carrier else x.operand(y) for y in node.inputs))
+            step = Step(node.op.function, tuple(None if y is carrier else x.operand(y) for y in node.inputs), carrier)
             return _Path(path.start, [*path.steps, step], [*path.nodes, node])
     return None
 
@@ -115,7 +119,7 @@ def _is_zero(x: Value) -> bool:
     return data is not None and not data.any()
 
 
-def _nan_guard(step: Step, softmax: Node, later: list[Node]) -> list[Node]:
+def _nan_guard(step: Step, softmax: Match[Softmax]) -> list[Node]:
     """The nodes of a Where's condition, if it zeroes the weights that are NaN, or the rows with only minus infinity."""
     condition = step.operands[0]
     if step.function != "where" or not condition or not _is_zero(step.other.value):
@@ -126,16 +130,13 @@ def _nan_guard(step: Step, softmax: Node, later: list[Node]) -> list[Node]:
         if not (node := x.producer):
             return []
         nodes.append(node)
-        if equal := mapped(x, "equal", "less"):
-            left, right = equal.inputs
-            if equal.op.function == "equal" and left is right and left.producer in (softmax, *later):
-                return nodes if keeps and not is_reduced else []
-            if is_reduced and equal.op.function == "equal" and left is softmax.inputs[0]:
-                return nodes if right.scalar == float("-inf") and not keeps else []
+        if equal := mapped(x, "equal"):
+            finds_nan = keeps and equal.inputs == [step.carrier] * 2
+            finds_hidden = not keeps and equal.x is softmax.x and equal.inputs[1].scalar == -math.inf
+            return nodes if (finds_hidden if is_reduced else finds_nan) else []
         if (flip := mapped(x, "xor")) and flip.inputs[1].scalar == 1:
             keeps = not keeps
-        elif isinstance(node.op, Reduce) and not is_reduced:
-            assert isinstance(softmax.op, Softmax)
+        elif isinstance(node.op, Reduce) and not is_reduced and step.carrier.producer is softmax.node:
             if node.op.function != ("max" if keeps else "min") or node.op.axes != (softmax.op.axis,):
                 return []
             is_reduced = True

@@ -22,7 +22,7 @@ from weebill.passes.attention.formulas import (
     negated,
     parts,
 )
-from weebill.passes.attention.lines import Line, as_line, is_index
+from weebill.passes.attention.lines import MAX_TERM, Line, as_line, is_index
 from weebill.passes.axes import long_axes
 from weebill.passes.match import Match, made_by
 from weebill.passes.rewrite import Rewriter
@@ -140,6 +140,8 @@ class Tracer:
             return None
         # It holds where this is positive.
         margin = as_line(operands[1]).plus(as_line(operands[0]), -1).plus(Line({}, int(function == "less_equal")))
+        if max(map(abs, dims.bounds(margin.offset))) > MAX_TERM:
+            return None
         slope = margin.slopes.pop(self.key, 0)
         if slope not in (1, -1) or any(not factors_of(term).isdisjoint(finest(self._keys)) for term in margin.slopes):
             return None
