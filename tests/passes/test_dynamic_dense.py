@@ -2,12 +2,16 @@
 
 import numpy as np
 import pytest
+from support.graph_models import Net
 from support.instruction_sets import host_isas, session_of
 from support.onnx_models import parse, reference, weights
 
 import weebill
 from weebill.backends.cpu import reader
+from weebill.ir.graph import dims
 from weebill.program import operations
+from weebill.quantizer.qdq import round_trip
+from weebill.quantizer.ranges import DYNAMIC
 
 DEPTH, OUTPUTS = 64, 48
 FORMS = {
@@ -65,3 +69,20 @@ def test_sums_past_the_digits_of_a_float_lose_their_zero_point_exactly():
     x[0, :2] = -254, 1
     y = weebill.Session(parse(FORMS["MatMulInteger"], {"x": x.shape}, constants)).run({"x": x})["y"]
     assert y.item() == -253 * 127
+
+
+@pytest.mark.parametrize("cut", ["last", "slice"])
+def test_large_layers_with_a_scale_for_each_row_stay_in_bytes_and_compute_one_position(cut):
+    def network(is_sliced):
+        net = Net()
+        x = net.data(2, dims.symbol("t"), 128)
+        for _ in range(2):
+            x = net.conv(round_trip(net, x, DYNAMIC), 128, (), weights=net.dequantize(net.codes(128, 128), 0.001))
+        return net.done(net.slice(x, 1, x.shape[1] - 1, 1) if is_sliced else x)
+
+    model = weebill.compile(network(cut == "slice"), last=["y0"] if cut == "last" else None)
+    steps = reader.read_packed(bytes(model), None, [(2, 5, 128)]).operations
+    assert [op.input.shape[0] for op in steps if isinstance(op, operations.DynamicDense)] == [2, 2]
+    feed = {"x0": weights(2, 5, 128)}
+    expected = weebill.Session(network(False)).run(feed)["y0"][:, -1:]
+    np.testing.assert_array_equal(weebill.Session(model).run(feed)["y0"], expected)

@@ -8,7 +8,7 @@ import numpy as np
 from weebill.formats.block_matrix import MIN_WEIGHTS, Blocked
 from weebill.ir.graph import Graph, Node, Shape, Value, dims
 from weebill.ir.ops import BlockDense, Conv, Dequantize, Gather, MatMul, Reshape, Slice, Transpose
-from weebill.ir.ops.dtypes import FLOAT32
+from weebill.ir.ops.dtypes import BYTES, FLOAT32
 from weebill.ir.ops.movement import permute, with_size
 from weebill.passes.axes import reshape_groups
 from weebill.passes.integer.boundaries import chooses
@@ -97,7 +97,11 @@ def _is_quantized(x: Value) -> bool:
     for _ in range(MAX_DEPTH):
         if chooses(node := x.producer):
             x = node.inputs[0]
-    return codes_behind(x) is not None
+    real = made_by(x, Dequantize)
+    is_dynamic = (
+        real and real.x.dtype in BYTES and real.inputs[1].data is None and real.inputs[1].shape[-1:] in ((), (1,))
+    )
+    return bool(is_dynamic or codes_behind(x))
 
 
 def _large(value: Value) -> Blocked | None:

@@ -11,7 +11,7 @@ from weebill.ir.ops.movement import AlongAxis, with_size
 from weebill.passes.rewrite import Rewriter
 from weebill.support.errors import Error
 
-_PRODUCTS = ops.Attention | ops.BlockDense | ops.Conv | ops.MatMul
+_PRODUCTS = ops.Attention | ops.BlockDense | ops.Conv | ops.DynamicDense | ops.MatMul
 
 
 class _Position(NamedTuple):
@@ -133,6 +133,9 @@ def _needs_of_inputs(node: Node, need: _Position, varying: set[Value]) -> list[N
         return first_only if axis not in ((op.axis,) if isinstance(op, AlongAxis) else op.axes) else None
     if isinstance(op, ops.Attention):
         return _needs_of_attention(node, need) if axis == 2 else None
+    if isinstance(op, ops.DynamicDense) and axis < rank - 1:
+        by_row = [need if x.rank and x.shape[axis] != 1 else None for x in node.inputs[:3]]
+        return [*by_row, None, None, None] if _is_alike(node, axis, 3) else None
     is_dense = isinstance(op, ops.BlockDense) or (isinstance(op, ops.Conv) and node.inputs[1].rank == 2)
     # A product of two computed matrices is attention's, which is left whole so that it can be fused.
     is_product = isinstance(op, ops.MatMul) and node.inputs[1] not in varying and axis == rank - 2
@@ -150,9 +153,9 @@ def _needs_of_attention(node: Node, need: _Position) -> list[Need] | None:
     return needs
 
 
-def _is_alike(node: Node, axis: int) -> bool:
-    """Whether each input has the result's size on the axis, or a fixed 1."""
-    return all(not x.rank or x.shape[axis] in (1, node.output.shape[axis]) for x in node.inputs)
+def _is_alike(node: Node, axis: int, count: int | None = None) -> bool:
+    """Whether each input, of the first `count`, has the result's size on the axis, or a fixed 1."""
+    return all(not x.rank or x.shape[axis] in (1, node.output.shape[axis]) for x in node.inputs[:count])
 
 
 def _before_reshape(before: Shape, after: Shape, need: _Position) -> _Position | None:

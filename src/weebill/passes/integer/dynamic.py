@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from weebill.ir.graph import Graph, Node, Value, dims
-from weebill.ir.ops import Cast, Conv, Dequantize, DynamicDense, Map, Reshape
+from weebill.ir.ops import Cast, Conv, Dequantize, DynamicDense, Map, Reshape, Slice
 from weebill.ir.ops.dtypes import BYTES, FLOAT32, INT16, INT32, holds_all, narrowed
 from weebill.ir.ops.dynamic_dense import byte_offsets
 from weebill.passes.integer.linear import MAX_SUM
@@ -19,7 +19,7 @@ from weebill.passes.rewrite import Rewriter, rewrite
 
 
 def subtract_zero_points_in_floats(graph: Graph) -> Graph:
-    return rewrite(graph, [_in_floats, _between_qdq])
+    return rewrite(graph, [_in_floats, _slice_codes, _between_qdq])
 
 
 def fuse_dynamic_dense(graph: Graph) -> Graph:
@@ -44,6 +44,15 @@ def _in_floats(b: Rewriter, node: Node, op: Cast, x: Value) -> Value | None:
 
 def _is_plain_dense(op: Conv) -> bool:
     return not op.strides and op.groups == 1 and not op.input_zero and not op.requantization
+
+
+def _slice_codes(b: Rewriter, node: Node, op: Slice, x: Value) -> Value | None:
+    """So that a layer of which only one position is needed still meets its Dequantize."""
+    real = made_by(x, Dequantize)
+    if not real or real.inputs[1].data is not None or real.x.shape != x.shape:
+        return None
+    parts = (b.redo(node, op, y) if y.rank and y.shape[op.axis] == x.shape[op.axis] else y for y in real.inputs)
+    return b.redo(real.node, real.op, *parts)
 
 
 def _between_qdq(b: Rewriter, node: Node, op: Conv, x: Value, weights: Value, bias: Value) -> Value | None:
