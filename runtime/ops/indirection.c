@@ -94,12 +94,18 @@ static void stage_rows(const wb_indirection *in, wb_indirection_state *ring, ptr
       wb_fill_padding(staged + slot * row_bytes - right * in->pixel_bytes, gap * channels, size, in->staged_zero);
     }
   }
+  /* The rows of a small image take less time than choosing how to stage each. */
+  const bool is_plain_copy = WB_X86 && !in->staging.flip && size == wb_type_bytes(input->type) &&
+                             input->strides[3] == 1 && input->strides[2] == channels;
   const bool continues = ring->batch == batch && first < ring->end_row;
   const ptrdiff_t first_new = continues ? ring->end_row : first, step = w->height == 1 ? w->stride_y : 1;
   *ring = (wb_indirection_state){batch, first, end, continues ? slot_of(in, ring, first) : 0, 0};
   for (ptrdiff_t row = end - 1; inside && row >= first_new; row -= step) {
     char *target = staged + slot_of(in, ring, row) * row_bytes + left * in->pixel_bytes;
-    if (row >= w->top && row - w->top < input->shape[1]) {
+    const bool is_inside = row >= w->top && row - w->top < input->shape[1];
+    if (is_inside && is_plain_copy) {
+      memcpy(target, wb_at(input, batch, row - w->top, 0), (size_t)(inside * in->pixel_bytes));
+    } else if (is_inside) {
       wb_stage(&in->staging, target, input_pixels(input, batch, row - w->top, 0), inside, channels);
     } else {
       wb_fill_padding(target, inside * channels, size, in->staged_zero);

@@ -1,6 +1,7 @@
 /* Quantized elementwise operations: a lookup table, and add, subtract and multiply. */
 #include "ops/planes.h"
 #include "ops/requantize.h"
+#include "simd/targets.h"
 
 typedef struct {
   wb_lookup_record record;
@@ -29,12 +30,14 @@ static wb_status run_lookup(const void *state, ptrdiff_t begin, ptrdiff_t end, c
 
 const wb_operation wb_lookup_operation = {sizeof(lookup), prepare_lookup, run_lookup};
 
+enum { MIN_ROW_BYTES = 16 }; /* of the vector kernels */
+
 typedef struct {
   wb_quantized_arithmetic_record record;
   const wb_kernels *kernels;
   wb_pieces pieces;
   bool on_bytes;
-  ptrdiff_t copies_at[2];
+  ptrdiff_t copies_at[2], results_at;
 } arithmetic;
 
 static wb_status prepare_arithmetic(void *state, wb_plan *plan) {
@@ -50,11 +53,17 @@ static wb_status prepare_arithmetic(void *state, wb_plan *plan) {
       r->requantization.has_headroom && wb_is_byte(r->a->type) && wb_is_byte(r->b->type) && wb_is_byte(r->output->type);
   for (int i = 0; i < 2; i++)
     op->copies_at[i] = wb_reserve(plan, WB_PIECE_ELEMENTS, op->on_bytes ? 1 : sizeof(int64_t));
+  if (WB_X86) op->results_at = wb_reserve(plan, op->on_bytes ? WB_PIECE_ELEMENTS : 0, 1);
   return wb_cut(&op->pieces, r->output, WB_PIECE_ELEMENTS, plan);
 }
 
+/* Rows that fill no vector, such as a detector's corners, are copied together into one. */
+static bool joins_rows(const wb_piece *piece) {
+  return WB_X86 && piece->columns < MIN_ROW_BYTES && piece->rows >= MIN_ROW_BYTES;
+}
+
 static wb_bytes contiguous_rows(const arithmetic *op, wb_plane plane, const wb_piece *piece, char *copy) {
-  if (plane.column_stride == 1) return wb_plane_bytes(plane);
+  if (plane.column_stride == 1 && !joins_rows(piece)) return wb_plane_bytes(plane);
   const wb_plane dense = {copy, plane.type, piece->columns, 1};
   wb_copy_plane(op->kernels, dense, plane, piece->rows, piece->columns);
   return wb_plane_bytes(dense);
@@ -71,13 +80,18 @@ static void combine_bytes(const arithmetic *op, const wb_piece *piece, char *scr
                                    wb_requantizer_of(&r->requantization, 0, r->output->type)};
   const wb_bytes a = contiguous_rows(op, wb_plane_of(r->a, piece), piece, scratch + op->copies_at[0]);
   const wb_bytes b = contiguous_rows(op, wb_plane_of(r->b, piece), piece, scratch + op->copies_at[1]);
-  const wb_bytes output = wb_plane_bytes(wb_plane_of(r->output, piece));
-  const wb_kernels *kernels = wb_for_16(op->kernels, piece->columns);
+  const wb_plane target = wb_plane_of(r->output, piece),
+                 joined = {scratch + op->results_at, target.type, piece->columns, 1};
+  const bool joins = joins_rows(piece);
+  const wb_bytes output = wb_plane_bytes(joins ? joined : target);
+  const ptrdiff_t rows = joins ? 1 : piece->rows, columns = joins ? piece->rows * piece->columns : piece->columns;
+  const wb_kernels *kernels = wb_for_16(op->kernels, columns);
   if (r->weighted_sum.count) {
-    kernels->weighted_sum(&arguments, r->weighted_sum.at, output, a, b, piece->rows, piece->columns);
+    kernels->weighted_sum(&arguments, r->weighted_sum.at, output, a, b, rows, columns);
   } else {
-    kernels->arithmetic(&arguments, output, a, b, piece->rows, piece->columns);
+    kernels->arithmetic(&arguments, output, a, b, rows, columns);
   }
+  if (joins) wb_copy_plane(op->kernels, target, joined, piece->rows, piece->columns);
 }
 
 /* Takes the zero point off input 0 or 1, and for a sum by the DOUBLE rule brings it to the common scale. */

@@ -88,6 +88,16 @@ def every_pair_of_codes(s, function, rounding, dtype):
     return s.add(op, s.fed(a.astype(dtype)), s.fed(b.astype(other)))
 
 
+@family(list(itertools.product(("add", "mul"), (1, 2, 15))))
+def arithmetic_on_narrow_rows(s, function, columns):
+    rule, shift = (
+        (s.rule("double", 255 << 19, np.int8), 20) if function == "add" else (s.rule("double", 5000, np.int8), 0)
+    )
+    x = s.fed(s.values((3000, 2 * columns), np.int8))
+    halves = [s.slice(x, 1, start, columns, 1) for start in (0, columns)]
+    return s.add(ops.QuantizedArithmetic(function, (3, -7), rule, (0.5, 0.3), shift), *halves)
+
+
 @family([0, 1, 5, 16, 45, 300])
 def ranges(s, columns):
     """Infinities of both signs must not be taken for a NaN."""
