@@ -39,13 +39,13 @@ static void choose_runs(wb_depthwise_by_runs *d) {
 }
 
 /* Sliding reads a line of one pixel after another. That is slow if they share the cache's sets, or if the blocks of a
- * strip leave each pixel's other lines for much later. */
+ * strip leave each pixel's other lines for much later. It adds in another order than runs do, so the rows and the
+ * padding, which differ in the strips of fused layers, must not decide. */
 static bool slides_well(const wb_depthwise_by_runs *d, const wb_tensor *input) {
   const wb_depthwise_axis *x = &d->along, *y = &d->across;
   const bool has_window = x->taps == WB_SLIDING_TAPS && y->taps == x->taps && x->stride <= 2 &&
                           y->stride == x->stride && x->dilation == 1 && y->dilation == 1;
-  const bool has_middle_rows = y->before <= 1 && (y->outputs - 1) * y->stride + 1 - y->before < y->inputs;
-  return input->type == WB_FLOAT32 && input->shape[3] >= WB_SLIDING_CHANNELS && has_window && has_middle_rows &&
+  return input->type == WB_FLOAT32 && input->shape[3] >= WB_SLIDING_CHANNELS && has_window &&
          d->block == input->shape[3] && d->epilogue->sums_are_output && x->input_bytes % SET_CONFLICT_BYTES;
 }
 
@@ -144,7 +144,8 @@ static void sum_tile(const wb_depthwise_by_runs *d, wb_depthwise_runs *runs, cha
   if (WB_X86 && WB_CONVOLVES(FLOAT32) && d->slides) {
     const wb_depthwise_axis *x = &d->along;
     runs->outputs = along.end - along.begin, runs->output = sums;
-    wb_slide_depthwise(runs, &(wb_sliding_columns){along.begin * x->stride - x->before, x->inputs, x->input_bytes});
+    const ptrdiff_t first = along.begin * x->stride - x->before;
+    wb_slide_depthwise(runs, &(wb_sliding_columns){first, d->across.inputs ? x->inputs : 0, x->input_bytes});
     return;
   }
   for (ptrdiff_t start = along.begin, length = WB_DEPTHWISE_RUN; start < along.end; start += interval * length) {

@@ -63,8 +63,7 @@ typedef struct {
 
 enum { WB_SLIDING_TAPS = 3, WB_SLIDING_CHANNELS = 16 };
 
-/* For float32 on AVX-512, any number of outputs and no pieces. The window has no dilation, and one stride of 1 or 2.
- * Its middle row is never padding. */
+/* For float32 on AVX-512, any number of outputs and no pieces. The window has no dilation, and one stride of 1 or 2. */
 void wb_slide_depthwise(const wb_depthwise_runs *, const wb_sliding_columns *);
 
 /* These take pieces of one tap. */

@@ -17,13 +17,14 @@ typedef struct {
 
 INLINE int input_rows_of(shape s) { return (s.rows - 1) * s.stride + TAPS; }
 INLINE int ages_of(shape s) { return (TAPS + s.stride - 1) / s.stride; }
-INLINE bool may_be_padding(shape s, int row) { return row == 0 || row == input_rows_of(s) - 1; }
+INLINE bool may_be_padding(shape s, int row) { return s.rows == 1 || row == 0 || row == input_rows_of(s) - 1; }
 
 typedef struct {
   __m512 weights[TAPS][TAPS];
   __m512 sums[TAPS][MAX_ROWS]; /* the oldest first */
   __mmask16 inside[MAX_INPUT_ROWS];
-  ptrdiff_t offsets[MAX_INPUT_ROWS]; /* of the rows. Padding borrows one, as a masked load of no page is very slow */
+  ptrdiff_t
+      offsets[MAX_INPUT_ROWS]; /* of the rows. Padding borrows the first, as a masked load of no page is very slow */
 } window;
 
 /* `tap` is the column's place in the youngest window. */
@@ -55,12 +56,11 @@ INLINE void slide(const wb_depthwise_runs *given, const wb_sliding_columns *give
   const wb_depthwise_runs d = *given; /* copies, which no store can alias */
   const wb_sliding_columns columns = *given_columns;
   const ptrdiff_t top = d.top + row * s.stride;
-  const uintptr_t corner =
-      (uintptr_t)d.input + (uintptr_t)((top + 1) * d.input_row_bytes + columns.first * columns.bytes);
+  const uintptr_t corner = (uintptr_t)d.input + (uintptr_t)(columns.first * columns.bytes);
   window w;
   FOR_UNROLLED(y, input_rows_of(s)) {
     const bool is_inside = !may_be_padding(s, y) || (size_t)(top + y) < (size_t)d.input_rows;
-    w.inside[y] = is_inside ? UINT16_MAX : 0, w.offsets[y] = is_inside ? (y - 1) * d.input_row_bytes : 0;
+    w.inside[y] = is_inside ? UINT16_MAX : 0, w.offsets[y] = is_inside ? (top + y) * d.input_row_bytes : 0;
   }
   FOR_VECTORS(at, d.channels * (ptrdiff_t)sizeof(float), (ptrdiff_t)sizeof(__m512)) {
     const __m512 bias = _mm512_loadu_ps((const float *)(d.bias + at));
@@ -96,7 +96,9 @@ void wb_slide_depthwise(const wb_depthwise_runs *d, const wb_sliding_columns *co
   typedef void (*function)(const wb_depthwise_runs *, const wb_sliding_columns *, ptrdiff_t);
   static const function functions[2][MAX_ROWS] = {SHAPES(LIST)};
   for (ptrdiff_t row = 0, rows; row < d->rows; row += rows) {
-    rows = wb_min(d->rows - row, MAX_ROWS / d->stride);
+    const ptrdiff_t middle = d->top + row * d->stride + 1; /* which must not be padding, unless the row is alone */
+    rows = middle < 0 ? 1 : wb_min(d->rows - row, MAX_ROWS / d->stride);
+    while (rows > 1 && middle + (rows - 1) * d->stride >= d->input_rows) rows--;
     functions[d->stride - 1][rows - 1](d, columns, row);
   }
 }

@@ -85,7 +85,7 @@ def depthwise_of_floats(s, *layer):
 def depthwise_that_slides(s, stride, height):
     """Each height of a group of rows, with padding above it, below it or neither."""
     results = []
-    for pads in ((1, 1), (0, 1), (0, 0))[: min(height, 3)]:
+    for pads in ((1, 1), (4, 3), (0, 1), (0, 0))[: height + 1]:
         channels = s.pick(16, 17, 40)
         window, x_shape, shape = shapes_of((height, s.pick(3, 6, 35)), channels, (3, 3), stride, 1, pads)
         y = s.add(ops.Conv(*window, channels), s.tensor(x_shape), s.random(*shape), s.random(channels))
