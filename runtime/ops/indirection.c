@@ -10,7 +10,9 @@ void wb_reserve_indirection(wb_indirection *in, ptrdiff_t segments, ptrdiff_t bl
   in->segment_stride = block + POINTERS_AT_ONCE;
   in->pointers_at = wb_reserve(plan, wb_product(segments, in->segment_stride), sizeof(char *));
   if (WB_X86) {
-    in->shares_pointers = in->record->joins_rows && w->stride_y == 1 && w->dilation_y == 1 && w->output_width <= block;
+    /* Not for floats, whose kernel for few outputs writes to each segment's end. */
+    in->shares_pointers = wb_is_byte(in->record->base.input->type) && in->record->joins_rows && w->stride_y == 1 &&
+                          w->dilation_y == 1 && w->output_width <= block;
     if (in->shares_pointers) in->segment_stride = w->output_width;
   }
   in->padding_at = wb_reserve(plan, in->stages || in->is_pointwise ? 0 : in->pixel_bytes, 1);

@@ -36,6 +36,11 @@ def few_outputs_and_few_rows(s, outputs, rows):
     return float_product(s, ((), (), ()), (rows, 21), (outputs, 21))
 
 
+@family([(1, 1), (1, 3), (3, 1)])
+def few_outputs_of_few_windows(s, *sizes):
+    return float_product(s, ((1, 1), (1, 1), ((1, 1), (1, 1))), (1, *sizes, 5), (3, 3, 3, 5))
+
+
 @family(list(itertools.product((np.float32, np.float16), (3, 8, 24, 28, 40, 50))))
 def residual_in_a_partial_panel(s, dtype, outputs):
     x, residual = (s.viewed(s.rng.uniform(-1, 1, (211, size)).astype(dtype)) for size in (12, outputs))
