@@ -22,6 +22,7 @@ static wb_status lay_out_for(wb_session *session, int32_t index, int64_t value) 
   dim->is_laid_out = true;
   dim->count = value;
   wb_trace_dims(session);
+  session->changed_roots |= dim->roots; /* also if it stays 0, which nothing had to be proved for until now */
   WB_TRY(wb_evaluate_dims(session, index));
   WB_TRY(wb_check_sizes(session, index + 1));
   WB_TRY(wb_lay_out(session));
@@ -44,10 +45,22 @@ static wb_status grow(wb_session *session, int32_t index, int64_t value, int32_t
   const wb_status status = lay_out_for(session, index, value);
   if (status == WB_OK) return wb_evaluate_dims(session, 0);
   session->has_outgrown_layout = true;
-  /* Only a caller whose arena is too small is to see what this layout needs. */
-  if (status != WB_ERROR_MEMORY || session->owns_arena) {
-    session->tensor_bytes = tensor_bytes;
-    session->scratch_bytes = scratch_bytes;
+  session->tensor_bytes = tensor_bytes;
+  session->scratch_bytes = scratch_bytes;
+  return status;
+}
+
+/* The scratch was planned for the capacities. But a convolution of fewer pixels may take fewer, larger blocks. */
+wb_status wb_grow_scratch(wb_session *session, ptrdiff_t bytes) {
+  const ptrdiff_t planned = session->scratch_bytes;
+  WB_REQUIRE(wb_product(bytes, session->machine.threads) <= WB_MAX_BYTES - session->tensor_bytes);
+  session->scratch_bytes = bytes;
+  const wb_status status = wb_fit_arena(session, session->tensor_bytes);
+  if (status == WB_OK) {
+    wb_update_addresses(session);
+  } else {
+    session->scratch_bytes = planned;
+    session->has_outgrown_layout = true;
   }
   return status;
 }

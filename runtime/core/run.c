@@ -79,8 +79,10 @@ static wb_status run_step(wb_session *session, wb_prepared_step *step) {
   if (WB_KEEPS_OPERATION(WB_RECORD_SET_COUNT) && operation == &wb_set_count_operation)
     return wb_set_count(session, step->state);
   if (!plan->units) return WB_OK;
-  if (plan->scratch_bytes > session->scratch_bytes)
-    return wb_fail(WB_ERROR_MEMORY, "it needs more scratch than planned");
+  if (plan->scratch_bytes > session->scratch_bytes) {
+    WB_REQUIRE(WB_KEEPS_OPERATION(WB_RECORD_SET_COUNT));
+    WB_TRY(wb_grow_scratch(session, plan->scratch_bytes));
+  }
   if (plan->work < WB_MIN_SHARED_WORK) return operation->run(step->state, 0, plan->units, scratch_of(session, 0));
   return run_in_slices(session, step, plan, session->trace ? run_traced_share : run_share);
 }

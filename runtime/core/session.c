@@ -78,6 +78,7 @@ wb_status wb_fit_arena(wb_session *session, ptrdiff_t kept_bytes) {
   const size_t bytes = needed_bytes(session);
   if (bytes <= session->arena_capacity || (!session->owns_arena && !session->arena)) return WB_OK;
   if (!session->owns_arena) {
+    session->refused_bytes = bytes;
     return wb_fail(WB_ERROR_MEMORY, "the sizes need an arena of %zu bytes, but it has %zu", bytes,
                    session->arena_capacity);
   }
@@ -116,6 +117,7 @@ wb_status wb_renew_layout(wb_session *session, const int64_t *const *shapes, siz
   const size_t shape_bytes = (size_t)session->network->inputs.count * sizeof(wb_shape);
   memcpy(session->previous_shapes, session->input_shapes, shape_bytes);
   session->computed = 0;
+  session->refused_bytes = 0;
   if (WB_KEEPS_SIZES) wb_take_kept_sizes(session, false);
   if (WB_HAS_GROWING_COUNTS) wb_forget_growing_counts(session, 0);
   const wb_status status = apply_sizes(session, shapes, arena_bytes);
@@ -137,6 +139,7 @@ wb_status wb_renew_layout(wb_session *session, const int64_t *const *shapes, siz
 
 wb_status wb_resize(wb_session *session, const int64_t *const *shapes, size_t *arena_bytes) {
   const wb_status status = wb_renew_layout(session, shapes, arena_bytes);
+  session->refused_bytes = 0; /* the present sizes still fit */
   for (int32_t i = 0; status == WB_OK && i < session->network->inputs.count; i++) session->inputs[i].data = NULL;
   return wb_report(status);
 }
@@ -228,7 +231,10 @@ void wb_set_seed(wb_session *session, uint64_t seed) {
   session->computed = 0;
 }
 
-size_t wb_arena_bytes(const wb_session *session) { return session->sized ? needed_bytes(session) : 0; }
+size_t wb_arena_bytes(const wb_session *session) {
+  if (session->refused_bytes) return session->refused_bytes;
+  return session->sized ? needed_bytes(session) : 0;
+}
 
 wb_status wb_set_arena(wb_session *session, void *arena, size_t bytes) {
   if (!arena || (uintptr_t)arena % WB_ALIGNMENT) {

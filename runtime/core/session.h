@@ -70,6 +70,7 @@ struct wb_session {
 
   char *arena;
   size_t arena_capacity;
+  size_t refused_bytes; /* what the last run needed, if the caller's arena was too small for it */
   bool owns_arena;
   ptrdiff_t tensor_bytes, scratch_bytes; /* the arena holds the tensors, then each thread's scratch */
   ptrdiff_t unmoved_bytes;               /* where the buffers end that the last layout left in their places */
@@ -113,6 +114,7 @@ wb_status wb_fit_arena(wb_session *session, ptrdiff_t kept_bytes);
 
 /* counts.c */
 wb_status wb_set_count(wb_session *session, const wb_set_count_record *record);
+wb_status wb_grow_scratch(wb_session *session, ptrdiff_t bytes);
 void wb_forget_growing_counts(wb_session *session, int32_t first_dim);
 
 /* state.c */

@@ -150,9 +150,8 @@ WB_API const char *wb_metadata_key(const wb_session *session, int index);
 WB_API wb_status wb_set_input(wb_session *session, int index, const void *data, size_t bytes);
 
 /* Computes every output. On the CPU, it allocates nothing, unless the state has free sizes and needs more room, or
- * the data decides a size that has no capacity. If the caller's arena is then too small, it fails with WB_ERROR_MEMORY,
- * and wb_arena_bytes says what it needs so far. A run that fails leaves the state and the random numbers as they were.
- */
+ * the data decides a size. If the caller's arena is then too small, it fails with WB_ERROR_MEMORY, and wb_arena_bytes
+ * says what it needs so far. A run that fails leaves the state and the random numbers as they were. */
 WB_API wb_status wb_run(wb_session *session);
 
 typedef struct {

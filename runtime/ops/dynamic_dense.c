@@ -65,11 +65,13 @@ static wb_status prepare(void *state, wb_plan *plan) {
   plan->units = blocks * d->parts;
   plan->work = plan->multiply_adds = (double)r->output->count * (double)depth;
 
-  d->staged_at = wb_reserve(plan, d->stages ? d->block : 0, d->depth_bytes);
-  d->pointers_at = wb_reserve(plan, d->block, sizeof(char *));
-  d->scales_at = wb_reserve(plan, d->block, sizeof(float));
-  d->zeros_at = wb_reserve(plan, d->block, sizeof(int32_t));
-  d->totals_at = wb_reserve(plan, d->block + 3, sizeof(int32_t));
+  /* Where the data decides the rows, the scratch is planned for the most. So fewer must never need more. */
+  const ptrdiff_t largest_block = wb_round_up(wb_min(rows, most_rows), gemm->rows);
+  d->staged_at = wb_reserve(plan, d->stages ? largest_block : 0, d->depth_bytes);
+  d->pointers_at = wb_reserve(plan, largest_block, sizeof(char *));
+  d->scales_at = wb_reserve(plan, largest_block, sizeof(float));
+  d->zeros_at = wb_reserve(plan, largest_block, sizeof(int32_t));
+  d->totals_at = wb_reserve(plan, largest_block + 3, sizeof(int32_t));
   d->sums_at = wb_reserve(plan, STRIP_SUMS, sizeof(int32_t));
   return WB_OK;
 }

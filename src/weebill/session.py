@@ -102,7 +102,8 @@ class Session:
         self._handles.append(self._handle)
         self._alternatives = {}
         self._siblings: dict[tuple[int, ...], Session] = {}
-        vars(self).pop("_steps", None)
+        for cached in ("_steps", "_size_table"):  # a sibling starts as a copy
+            vars(self).pop(cached, None)
         self._inputs = {text(info.name): info for info in self._all(self._runtime.wb_input)}
         self._outputs = {text(info.name): info for info in self._all(self._runtime.wb_output)}
         self._accepted = {name: _port(info) for name, info in self._inputs.items()}

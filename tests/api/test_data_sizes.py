@@ -1,10 +1,13 @@
 """A session of a model whose sizes the data decides: its results, its memory and its limits."""
 
 import ctypes
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
+from support.cases import Sketch
+from support.graph_models import Net
 from support.onnx_models import Input, assert_close, parse, reference, weights
 from support.speech_models import speech_feed, tiny_voice
 
@@ -15,6 +18,9 @@ from weebill.execution.local import LocalExecutor
 from weebill.formats import text
 from weebill.formats.importer import ReadOptions
 from weebill.formats.onnx import save as write_onnx
+from weebill.ir import ops
+from weebill.ir.graph import dims
+from weebill.ir.graph.evaluate import Evaluator
 from weebill.native import binding
 
 WB_ERROR_MEMORY = 6
@@ -172,3 +178,33 @@ def test_a_run_past_the_limit_leaves_the_state_as_it_was():
     with pytest.raises(weebill.Error, match="size of 9003"):
         session.run({"n": 9000})
     assert session.run({"n": 8000})["y"].tolist() == list(range(8003))
+
+
+def test_a_size_of_0_is_proved_like_any_other():
+    """It is also the value of a size that is not known yet. A damaged file need not have the compiler's conditions."""
+    net, batch = Net(), dims.symbol("batch")
+    x = net.expand(net.data(batch, 1), (batch, net.growing_size(net.data(dtype=np.int64))))
+    graph = net.done(net.reduce("sum", net.slice(net.map("exp", x), 1, 1, x.shape[1] - 2), [1]))
+    session = weebill.Session(weebill.compile(replace(graph, conditions=[])))
+    assert session.run({"x0": np.zeros((1, 1)), "x1": 9000})["y0"].item() == 8998
+    with pytest.raises(weebill.Error, match="negative size"):
+        session.run({"x0": np.zeros((2, 1)), "x1": 0})
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_fewer_rows_than_the_capacity_may_take_larger_blocks(is_dynamic):
+    s = Sketch(0)
+    x, keeps = s.data(257, 41, dtype=np.uint8 if is_dynamic else np.float32), s.data(257, dtype=np.bool_)
+    places, count = s.add_many(ops.NonZero(), keeps)
+    rows = s.add(ops.Gather(0), x, s.trim(places, 0, count))
+    if is_dynamic:
+        rounding = s.constant(1e-4, np.float32), s.constant(3, np.uint8)
+        graph = s.done(s.add(ops.DynamicDense(), rows, *rounding, s.codes(70, 41), s.random(70), s.random(70)))
+    else:
+        graph = s.done(s.conv(s.reshape(rows, (1, 1, *rows.shape)), 70, (1, 1)))
+    session = LocalExecutor(graph, 1)
+    planned = session.arena_bytes
+    for kept in (257, 256, 190, 3, 0):
+        feed = {"x0": s.values(x.shape, x.dtype), "x1": np.arange(257) < kept}
+        assert_close(session.run(feed).values(), Evaluator(graph).run(feed).values())
+    assert session.arena_bytes == planned or not is_dynamic

@@ -36,6 +36,12 @@ def test_the_feed_picks_the_rank(tmp_path):
     assert weebill.Session(tmp_path / "m.wb", network="main:3").inputs["x"].shape == (None, None, 64)
 
 
+def test_another_rank_follows_a_resize_of_the_first():
+    session = weebill.Session(weebill.compile(layer(), shapes={"x": SHAPES["x"][1:]}))
+    for shape in [(3, 64), (2, 5, 64)]:
+        assert_agrees(session, layer(), {"x": weights(*shape)})
+
+
 def test_the_ranks_share_their_weights():
     one, three = (len(bytes(weebill.compile(layer(), shapes=shapes))) for shapes in ({"x": (64,)}, SHAPES))
     assert three < 1.1 * one

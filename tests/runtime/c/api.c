@@ -260,8 +260,11 @@ static void keeps_a_cache_beside_a_shared_arena(void) {
   OK(wb_set_input(session, 0, x, sizeof x));
   OK(wb_run(session));
   FAILS(wb_run(session), WB_ERROR_MEMORY, "need an arena");
+  OK(wb_set_arena(session, arena, wb_arena_bytes(session)));
+  x[0] = 1;
+  OK(wb_run(session));
   OK(wb_set_arena(session, arena, sizeof arena));
-  for (x[0] = 1; x[0] < 10; x[0]++) {
+  for (x[0] = 2; x[0] < 10; x[0]++) {
     memset(arena, 0xFF, sizeof arena);
     OK(wb_run(session));
   }
