@@ -98,7 +98,7 @@ def _check_output(path: Path, compiling: dict[str, Any]) -> None:
     """Before the work, which can take minutes."""
     from weebill.program.options import CompileOptions
     from weebill.quantizer.result import checked_suffix
-    from weebill.vision.options import Postprocess
+    from weebill.vision.postprocess_options import Postprocess
 
     if checked_suffix(path) != ".wb" and compiling:
         raise Error(f"--{min(compiling)} applies to a .wb file, which {path} is not")

@@ -9,7 +9,8 @@ from weebill.ir.graph import Graph
 from weebill.vision.classes import add_classes
 from weebill.vision.detections import add_detections
 from weebill.vision.labels import Labels, class_names
-from weebill.vision.options import Options, Postprocess, Preprocess, Shapes
+from weebill.vision.options import Options, Preprocess, Shapes
+from weebill.vision.postprocess_options import Postprocess
 from weebill.vision.preprocess import add_preprocessing, pinned_shape, split_shapes
 
 

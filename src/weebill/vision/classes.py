@@ -5,7 +5,7 @@ from weebill.ir.graph import Graph, Value, dims
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.support.errors import Error
 from weebill.vision.extension import CONVERTS, Extension, chosen_output, gives_probabilities
-from weebill.vision.options import Postprocess
+from weebill.vision.postprocess_options import Postprocess
 
 
 def add_classes(graph: Graph, options: Postprocess, names: list[str]) -> Graph:

@@ -1,7 +1,6 @@
 """From the head of a YOLOv5, YOLOv8 or YOLO11 to boxes on the photo."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,33 +12,22 @@ from weebill.ir.graph import Dim, Graph, Shape, Value, dims
 from weebill.ir.ops import subgraphs
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT32, INT32
-from weebill.ir.ops.image import frame_size
 from weebill.passes import pipeline
 from weebill.passes.match import made_by
-from weebill.support.errors import Error
 from weebill.vision.anchors import AnchorRows, largest
 from weebill.vision.extension import Extension
 from weebill.vision.heads import Head, find_head
-from weebill.vision.options import Postprocess
-from weebill.vision.preprocess import ImageInput
+from weebill.vision.placement import Placement, find_placement
+from weebill.vision.postprocess_options import Postprocess
 
 ROWS_AT_ONCE = 64
 _LARGEST_NORMALIZED = 2  # boxes whose numbers average less are in parts of the canvas, as TFLite exports give them
 
 
-class Placement(NamedTuple):
-    """Where the photo lies on the canvas. Each is a height and a width."""
-
-    canvas: Shape
-    photo: Shape
-    scaled: Shape
-    corner: Shape
-
-
 def add_detections(graph: Graph, options: Postprocess, names: list[str]) -> Graph:
     """The output `detections` has a row for each, the best first: x1, y1, x2, y2, score, class."""
     name, y, head = find_head(graph, options, names)
-    placement = _placement(graph)
+    placement = find_placement(graph)
     # The passes turn the head channels-last, and leave it in integers for as long as they can.
     b = Extension(pipeline.optimize(graph), "postprocess")
     table = _anchor_table(b, b.old.outputs[name], y, head)
@@ -48,17 +36,6 @@ def add_detections(graph: Graph, options: Postprocess, names: list[str]) -> Grap
     kept = _suppress(b, boxes, scores, classes, head, options)
     labelled = [b.reshape(b.cast(b.take(x, kept), FLOAT32), (*kept.shape, 1)) for x in (scores, classes)]
     return b.extended("detections", b.concat([_on_photo(b, b.take(boxes, kept), placement), *labelled], 1))
-
-
-def _placement(graph: Graph) -> Placement:
-    """Without preprocessing, the network's input is the photo."""
-    for node in graph.nodes:
-        if isinstance(op := node.op, ops.FitImage):
-            return Placement(op.size, frame_size(op.frame, node.inputs[0]), op.scaled, op.corner)
-    if len(graph.inputs) != 1:
-        raise Error(f"postprocess yolo needs to know the image, but the model has {len(graph.inputs)} inputs")
-    size = ImageInput.of(graph.inputs[0]).size
-    return Placement(size, size, size, (0, 0))
 
 
 def _anchor_table(b: Extension, y: Value, declared: Value, head: Head) -> Value:

@@ -8,7 +8,7 @@ from weebill.passes.match import made_by
 from weebill.support.errors import Error
 from weebill.vision.anchors import MAX_DEPTH, pieces_of_range
 from weebill.vision.extension import CONVERTS, chosen_output, gives_probabilities
-from weebill.vision.options import Postprocess
+from weebill.vision.postprocess_options import Postprocess
 
 _BOX = 4
 _COCO_CLASSES = 80  # no stock head with keypoints, masks or an angle is as wide as COCO's
