@@ -198,6 +198,6 @@ def test_the_progress_bar(monkeypatch):
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
     monkeypatch.setenv("TERM", "xterm")
-    with output.progress_bar() as progress:
+    with output.progress_bar(interval=0) as progress:
         progress("Opening [red]{m}.onnx", 0.5)
     assert "Opening [red]{m}.onnx" in terminal.getvalue()

@@ -4,14 +4,16 @@ import dataclasses
 import itertools
 import json
 import math
+import os
 import sys
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, TextIO
+from typing import Any, Literal, NoReturn, TextIO
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -19,6 +21,8 @@ from weebill.support.files import current_job
 from weebill.support.pages import PageTable
 
 _UNLIMITED_WIDTH = 1 << 20
+_CLOSED_PIPE = 141  # the status that a shell gives for SIGPIPE
+_bars: list[Progress] = []  # those that are under way
 
 
 def line(text: str = "", style: str = "") -> None:
@@ -51,7 +55,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str =
     with console.capture() as captured:
         console.print(grid)
     for text in captured.get().splitlines():
-        print(text.rstrip())
+        _print(text.rstrip())
 
 
 def titled_table(section: PageTable | None) -> None:
@@ -73,11 +77,11 @@ def facts(*rows: tuple[str, object], title: str = "") -> None:
     table(["", ""], rows, title)
 
 
-def as_json(report: Any) -> None:
+def as_json(report: Any, on_one_line: bool = False) -> None:
     job = current_job()
     changes = {"written": job.written, "removed": [path for path in job.removed if path not in job.written]}
     listed = {key: list(map(str, paths)) for key, paths in changes.items() if paths}
-    print(json.dumps(_plain(report) | listed, indent=2))
+    _print(json.dumps(_plain(report) | listed, indent=None if on_one_line else 2))
 
 
 @contextmanager
@@ -91,17 +95,58 @@ def working(text: str = "Working", still: bool = False) -> Iterator[Callable[[st
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, float], None]]:
-    """On a terminal only. It is drawn when its function is given a text and a share, and so never during a timing."""
-    columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    console, is_off = _console(sys.stderr), not sys.stderr.isatty()
-    with Progress(*columns, console=console, auto_refresh=False, transient=True, disable=is_off) as bar:
-        task = bar.add_task("", total=1)
-        yield lambda text, share: bar.update(task, description=_text(text).plain, completed=share, refresh=True)
+def progress_bar(interval: float = 0.1) -> Iterator[Callable[[str, float], None]]:
+    """On a terminal only. Its function takes a text and a share, and draws it at most every `interval` seconds.
+
+    Nothing else draws it, so it takes no time from a timing. What is printed meanwhile appears above it.
+    """
+    if not sys.stderr.isatty():
+        yield lambda text, share: None
+        return
+    columns = BarColumn(), TimeElapsedColumn(), TimeRemainingColumn(), TextColumn("{task.description}", markup=False)
+    console = _console(sys.stderr)
+    bar = Progress(
+        *columns, console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+    )
+    task, due = bar.add_task("", total=1), 0.0
+
+    def show(text: str, share: float) -> None:
+        nonlocal due
+        if time.monotonic() >= due or not bar.live.is_started:
+            due = time.monotonic() + interval
+            bar.update(task, description=_text(text).plain, completed=share, refresh=bar.live.is_started)
+            bar.start()
+
+    _bars.append(bar)
+    try:
+        yield show
+    finally:
+        _bars.pop().live.stop()
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> NoReturn:
+        """The reader has had enough, as in `| head`. What is still buffered must not fail again at the exit."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+        raise SystemExit(_CLOSED_PIPE)
 
 
 def _console(stream: TextIO) -> Console:
-    return Console(file=stream, width=None if stream.isatty() else _UNLIMITED_WIDTH, highlight=False)
+    _make_room(stream)
+    return _Console(file=stream, width=None if stream.isatty() else _UNLIMITED_WIDTH, highlight=False)
+
+
+def _print(text: str) -> None:
+    _make_room(sys.stdout)
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        _Console(file=sys.stdout).on_broken_pipe()
+
+
+def _make_room(stream: TextIO) -> None:
+    for bar in _bars if stream.isatty() else ():
+        bar.live.stop()
 
 
 def _text(text: str, style: str = "", stream: TextIO | None = None) -> Text:

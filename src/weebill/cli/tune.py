@@ -72,7 +72,7 @@ def tune(
                 raise
             raise Error(f"{error}\nTo keep them free in the file, write --time-shape for --shape") from error
 
-    with output.progress_bar() as progress:
+    with output.progress_bar(interval=0) as progress:
         result = tuned(model, keywords, feed_for, where, threads, rounds, progress)
     result.save(path)
     report, file_bytes = result.report, len(bytes(result))

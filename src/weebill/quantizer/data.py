@@ -15,6 +15,7 @@ from weebill.ir.graph import Graph, Value
 from weebill.quantizer.images import Preprocessor
 from weebill.support.decompression import NUMPY_DAMAGE, check_archive
 from weebill.support.errors import Error
+from weebill.support.files import files_under
 from weebill.support.photos import PhotoError, read_photo
 
 Feed = dict[str, np.ndarray]
@@ -59,7 +60,7 @@ class Samples:
     def _path(self, path: Path) -> Iterator[Feed]:
         if not path.exists():
             raise Error(f"there is no file or folder {path}")
-        files = _files_under(path) if path.is_dir() else [path]
+        files = files_under(path, hidden=True) if path.is_dir() else [path]
         for index in self._order(len(files)) if path.is_dir() else [0]:
             yield from self._file(files[index])
 
@@ -131,19 +132,6 @@ class Samples:
         frames = array if array.ndim == 4 else array[None]
         for index in self._order(len(frames)):
             yield {self._inputs[0].name: preprocess.array(frames[index])}
-
-
-def _files_under(folder: Path) -> list[Path]:
-    """Links to folders are followed, each once."""
-    files, seen = [], set()
-    for parent, subfolders, names in os.walk(folder, followlinks=True):
-        subfolders.sort()
-        if (real := os.path.realpath(parent)) in seen:
-            subfolders.clear()
-            continue
-        seen.add(real)
-        files += [Path(parent, name) for name in sorted(names)]
-    return files
 
 
 def _numbers(item: Any, label: str) -> np.ndarray:

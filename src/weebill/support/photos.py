@@ -7,7 +7,14 @@ import numpy as np
 from PIL import Image, ImageOps, TiffImagePlugin
 
 from weebill.support.errors import Error
+from weebill.support.files import files_under
 from weebill.support.limits import MAX_PIXELS
+
+# HEIC is here so that a phone's photos are named as unreadable, and not passed over in silence.
+PICTURE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"}
+    | {".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".heic", ".heif"}
+)
 
 _SIGNED, _WHITE_IS_ZERO = 2, 0  # values of TIFF's tags
 _NATIVE_ORDER = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
@@ -19,6 +26,15 @@ class PhotoError(Error):
     def __init__(self, name: object, reason: str) -> None:
         super().__init__(f"cannot read {name}: {reason}")
         self.reason = reason
+
+
+def is_picture(path: Path) -> bool:
+    """By its name, so that a damaged one is reported when it is read."""
+    return path.suffix.lower() in PICTURE_SUFFIXES
+
+
+def pictures_under(folder: Path) -> list[Path]:
+    return list(filter(is_picture, files_under(folder)))
 
 
 def read_photo(source: Path | Image.Image, mode: str = "RGB") -> Image.Image:

@@ -11,5 +11,5 @@ from weebill.support.files.jobs import (
     remembers_inputs,
     with_inputs,
 )
-from weebill.support.files.reading import is_beside, read_file, read_text
+from weebill.support.files.reading import files_under, is_beside, read_file, read_text
 from weebill.support.files.writing import Contents, cache_folder, write_atomically

@@ -1,8 +1,9 @@
-"""Reads a model's files."""
+"""Reads files, and lists folders."""
 
 import io
 import os
 import stat
+import warnings
 from pathlib import Path
 
 from weebill.support.errors import Error
@@ -27,6 +28,24 @@ def read_text(path: Path, errors: str = "strict") -> str:
         return io.TextIOWrapper(io.BytesIO(read_file(path)), "utf-8-sig", errors).read()
     except UnicodeError as error:
         raise Error(f"cannot read {path}: expected UTF-8 text") from error
+
+
+def files_under(folder: Path, hidden: bool = False) -> list[Path]:
+    """By name, a folder's own before those of its subfolders. Links to folders are followed, each once."""
+    files, seen = [], set()
+    for parent, subfolders, names in os.walk(folder, onerror=_warn_of_unlisted, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        for listed in subfolders, names:
+            listed[:] = sorted(name for name in listed if hidden or not name.startswith("."))
+        files += [Path(parent, name) for name in names]
+    return files
+
+
+def _warn_of_unlisted(error: OSError) -> None:
+    warnings.warn(f"cannot list {error.filename}: {error.strerror}", stacklevel=2)
 
 
 def is_beside(model: Path, path: Path) -> bool:
