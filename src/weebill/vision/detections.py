@@ -105,6 +105,6 @@ def _suppress(b: Extension, boxes: Value, scores: Value, classes: Value, head: H
 
 
 def _on_photo(b: Extension, boxes: Value, placement: Placement) -> Value:
-    canvas, photo, scaled, corner = (_both_corners(b, pair) for pair in placement)
-    pixels = (Term(b, boxes) * canvas - corner) * (Term(b, photo) / scaled)
-    return pixels.clip(0, photo).value
+    canvas, _, scaled, corner, origin, extent = (_both_corners(b, pair) for pair in placement)
+    pixels = (Term(b, boxes) * canvas - corner) * (Term(b, extent) / scaled)
+    return (pixels.clip(0, extent) + origin).value

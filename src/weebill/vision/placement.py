@@ -10,20 +10,26 @@ from weebill.vision.preprocess import ImageInput
 
 
 class Placement(NamedTuple):
-    """Where the photo lies on the canvas. Each is a height and a width."""
+    """The photo's region of size `extent` at `origin` was resized to `scaled`, and put on the canvas at `corner`.
+
+    Each is a height and a width. If the region is an input, the data decides all but the first two.
+    """
 
     canvas: Shape
     photo: Shape
     scaled: Shape
     corner: Shape
+    origin: Shape
+    extent: Shape
 
 
 def find_placement(graph: Graph) -> Placement:
     """Without preprocessing, the network's input is the photo."""
     for node in graph.nodes:
         if isinstance(op := node.op, ops.FitImage):
-            return Placement(op.size, frame_size(op.frame, node.inputs[0]), op.scaled, op.corner)
+            photo = frame_size(op.frame, node.inputs[0])
+            return Placement(op.size, photo, op.scaled, op.corner, (0, 0), photo)
     if len(graph.inputs) != 1:
         raise Error(f"postprocess needs to know the image, but the model has {len(graph.inputs)} inputs")
     size = ImageInput.of(graph.inputs[0]).size
-    return Placement(size, size, size, (0, 0))
+    return Placement(size, size, size, (0, 0), (0, 0), size)
