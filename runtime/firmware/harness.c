@@ -1,7 +1,8 @@
 /* Runs an exported model, named net, on one of QEMU's boards, and counts each layer's ticks.
  *
- * It reads the inputs of RUNS runs from the file "inputs". To "results" it writes each run's status and outputs, and
- * then the counts. INPUT_BYTES and OUTPUT_BYTES are lists, each item with a comma after it.
+ * A request on QEMU's standard input is r, which resets the state, or x and the inputs of a run. It answers a run with
+ * its status and outputs, and the end of the requests with the counts. INPUT_BYTES and OUTPUT_BYTES are lists, each
+ * item with a comma after it.
  */
 #include <stdint.h>
 #include <string.h>
@@ -36,6 +37,16 @@ static int host(int request, uintptr_t a, uintptr_t b, uintptr_t c) {
 
 static void stop(int status) { host(EXIT, APPLICATION_EXIT, (uintptr_t)status, 0); }
 
+/* A pipe may move less than it is asked to. Returns whether all has been moved. */
+static int transfer(int request, int file, void *data, uint32_t bytes) {
+  for (char *const end = (char *)data + bytes; bytes;) {
+    const uint32_t left = (uint32_t)host(request, (uintptr_t)file, (uintptr_t)(end - bytes), bytes);
+    if (left >= bytes) return 0;
+    bytes = left;
+  }
+  return 1;
+}
+
 static void fault(void) { stop(FAULT); }
 
 static void count_wrap(void) { wraps++; }
@@ -68,18 +79,22 @@ static int counted_run(uint8_t *arena) {
 /* It may save floating-point registers, so it must not be inlined where they are still switched off. */
 __attribute__((noinline)) static void run_all(void) {
   static const uint32_t input_bytes[] = {INPUT_BYTES 0}, output_bytes[] = {OUTPUT_BYTES 0};
-  const int inputs = host(OPEN, (uintptr_t)"inputs", READ_BINARY, 6);
-  const int results = host(OPEN, (uintptr_t)"results", WRITE_BINARY, 7);
+  const int inputs = host(OPEN, (uintptr_t)"/dev/stdin", READ_BINARY, 10);
+  const int results = host(OPEN, (uintptr_t)"/dev/stdout", WRITE_BINARY, 11);
   uint8_t *const arena = memory + GUARD;
   memset(memory, PAINT, sizeof memory);
   net_reset(arena);
-  for (int run = 0; run < RUNS; run++) {
-    for (int i = 0; i < NET_INPUT_COUNT; i++) host(READ, inputs, (uintptr_t)net_input(arena, i), input_bytes[i]);
-    const int32_t status = counted_run(arena);
-    host(WRITE, results, (uintptr_t)&status, sizeof status);
-    for (int i = 0; i < NET_OUTPUT_COUNT; i++) host(WRITE, results, (uintptr_t)net_output(arena, i), output_bytes[i]);
+  for (char request; transfer(READ, inputs, &request, 1);) {
+    if (request == 'r') {
+      net_reset(arena);
+      continue;
+    }
+    for (int i = 0; i < NET_INPUT_COUNT; i++) transfer(READ, inputs, net_input(arena, i), input_bytes[i]);
+    int32_t status = counted_run(arena);
+    transfer(WRITE, results, &status, sizeof status);
+    for (int i = 0; i < NET_OUTPUT_COUNT; i++) transfer(WRITE, results, (void *)net_output(arena, i), output_bytes[i]);
   }
-  host(WRITE, results, (uintptr_t)&counts, sizeof counts);
+  transfer(WRITE, results, &counts, sizeof counts);
   for (int i = 0; i < GUARD; i++) {
     if (memory[i] != PAINT || arena[NET_ARENA_BYTES + i] != PAINT) stop(WROTE_OUTSIDE);
   }

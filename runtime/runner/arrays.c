@@ -105,9 +105,7 @@ static void make_row_major(wb_tensor_info *array) {
   array->data = ordered;
 }
 
-wb_tensor_info read_array(const char *path, const wb_tensor_info *input) {
-  FILE *file = fopen(path, "rb");
-  if (!file) fail("%s: %s", path, strerror(errno));
+wb_tensor_info read_array_from(FILE *file, const char *path, const wb_tensor_info *input) {
   wb_tensor_info array = {.name = input->name, .type = input->type, .rank = input->rank};
   bool column_major = false;
   char magic[2];
@@ -125,9 +123,33 @@ wb_tensor_info read_array(const char *path, const wb_tensor_info *input) {
   }
   array.data = reallocate(NULL, array.bytes, 1);
   read_exactly(file, path, array.data, array.bytes);
-  fclose(file);
   if (column_major && array.bytes) make_row_major(&array);
   return array;
+}
+
+wb_tensor_info read_array(const char *path, const wb_tensor_info *input) {
+  FILE *file = fopen(path, "rb");
+  if (!file) fail("%s: %s", path, strerror(errno));
+  const wb_tensor_info array = read_array_from(file, path, input);
+  fclose(file);
+  return array;
+}
+
+void check_rank(const char *path, const wb_tensor_info *array, const wb_tensor_info *input) {
+  if (array->rank != input->rank)
+    fail("%s has %d axes, but input '%s' has %d", path, array->rank, input->name, input->rank);
+}
+
+void set_inputs(wb_session *session, const wb_tensor_info *arrays, int count) {
+  const int64_t **shapes = reallocate(NULL, (size_t)count, sizeof *shapes);
+  bool differs = false;
+  for (int i = 0; i < count; i++) {
+    shapes[i] = arrays[i].shape;
+    differs |= memcmp(shapes[i], wb_input(session, i)->shape, (size_t)arrays[i].rank * sizeof **shapes) != 0;
+  }
+  if (differs) check(wb_resize(session, shapes, NULL));
+  free(shapes);
+  for (int i = 0; i < count; i++) check(wb_set_input(session, i, arrays[i].data, arrays[i].bytes));
 }
 
 static void write_npy_header(FILE *file, const wb_tensor_info *tensor) {
@@ -140,13 +162,17 @@ static void write_npy_header(FILE *file, const wb_tensor_info *tensor) {
   fprintf(file, "%s%c%c%c%c%-*s\n", npy_magic, 1, 0, padded, 0, padded - 1, text);
 }
 
-bool write_array(const char *path, const wb_tensor_info *tensor, const int64_t *strides) {
-  FILE *file = fopen(path, "wb");
-  if (!file) return false;
+void write_array_to(FILE *file, const wb_tensor_info *tensor, const int64_t *strides) {
   write_npy_header(file, tensor);
   const size_t size = element_bytes(tensor->type);
   if (!strides && tensor->bytes) fwrite(tensor->data, 1, tensor->bytes, file);
   for (size_t i = 0; strides && i < tensor->bytes / size; i++) fwrite(element_at(tensor, strides, i), size, 1, file);
+}
+
+bool write_array(const char *path, const wb_tensor_info *tensor, const int64_t *strides) {
+  FILE *file = fopen(path, "wb");
+  if (!file) return false;
+  write_array_to(file, tensor, strides);
   const bool failed = ferror(file);
   return !fclose(file) && !failed;
 }

@@ -16,6 +16,7 @@ static const char usage[] =
     "  --devices        list the Vulkan devices\n"
 #endif
     "  --sequence       further files are for further runs, which carry the state; the last is timed and saved\n"
+    "  --serve          answer the requests of `weebill run --on`, on standard input\n"
     "  --repeat N       timed runs; default 1\n"
     "  --warmup N       runs before those; default 0\n"
     "  --seconds N      go on with timed runs for this long\n"
@@ -33,7 +34,7 @@ typedef struct {
   wb_options session;
   int repeat, warmup, seed;
   double seconds;
-  bool layers, json, maps, is_sequence;
+  bool layers, json, maps, is_sequence, serves;
 } command;
 
 /* Not by strtod, which would add a tenth to the program's size. */
@@ -92,6 +93,8 @@ static command parse(int count, char **words) {
       c.maps = true;
     } else if (!strcmp(word, "--sequence")) {
       c.is_sequence = true;
+    } else if (!strcmp(word, "--serve")) {
+      c.serves = true;
     } else if (!strcmp(word, "--json")) {
       c.json = true;
     } else {
@@ -137,26 +140,6 @@ static void choose_by_ranks(const wb_model *model, wb_options options, const wb_
   free(wanted);
 }
 
-static void check_ranks(const wb_session *session, char **paths, const wb_tensor_info *arrays, int count, int inputs) {
-  for (int i = 0; i < count; i++) {
-    const wb_tensor_info *input = wb_input(session, i % inputs);
-    if (arrays[i].rank != input->rank)
-      fail("%s has %d axes, but input '%s' has %d", paths[i], arrays[i].rank, input->name, input->rank);
-  }
-}
-
-static void set_inputs(wb_session *session, const wb_tensor_info *arrays, int count) {
-  const int64_t **shapes = reallocate(NULL, (size_t)count, sizeof *shapes);
-  bool differs = false;
-  for (int i = 0; i < count; i++) {
-    shapes[i] = arrays[i].shape;
-    differs |= memcmp(shapes[i], wb_input(session, i)->shape, (size_t)arrays[i].rank * sizeof **shapes) != 0;
-  }
-  if (differs) check(wb_resize(session, shapes, NULL));
-  free(shapes);
-  for (int i = 0; i < count; i++) check(wb_set_input(session, i, arrays[i].data, arrays[i].bytes));
-}
-
 static void open_folders(const command *c, wb_session *session, folder *outputs, folder *dumps) {
   int output_count = 0, step_count = 0;
   while (wb_output(session, output_count)) output_count++;
@@ -179,13 +162,19 @@ int main(int count, char **words) {
   wb_session *session;
   check((c.maps ? wb_model_map : wb_model_load)(c.files[0], &model));
   check(wb_session_create(model, &c.session, &session));
+  if (c.serves) {
+    serve(session);
+    wb_session_free(session);
+    wb_model_free(model);
+    return 0;
+  }
 
   const double before_reading = milliseconds();
   const int files = c.file_count - 1, input_count = count_inputs(session, files, c.is_sequence);
   wb_tensor_info *inputs = read_inputs(session, c.files + 1, files, input_count);
   const double reading = milliseconds() - before_reading;
   choose_by_ranks(model, c.session, inputs, input_count, &session);
-  check_ranks(session, c.files + 1, inputs, files, input_count);
+  for (int i = 0; i < files; i++) check_rank(c.files[1 + i], &inputs[i], wb_input(session, i % input_count));
   wb_set_seed(session, (uint64_t)c.seed);
   set_inputs(session, inputs, input_count);
   timing times = {.ready_ms = milliseconds() - start - reading, .warmup = c.warmup};

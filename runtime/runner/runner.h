@@ -32,8 +32,13 @@ void print_text(const char *text, size_t length);
 
 /* A .npy, PPM or PGM file, as the data of `input`. The caller frees the data. */
 wb_tensor_info read_array(const char *path, const wb_tensor_info *input);
+wb_tensor_info read_array_from(FILE *file, const char *path, const wb_tensor_info *input);
+void check_rank(const char *path, const wb_tensor_info *array, const wb_tensor_info *input);
+/* Resizes the session if it must. The arrays are read in place. */
+void set_inputs(wb_session *session, const wb_tensor_info *arrays, int count);
 /* `strides` count elements, and are NULL for a dense tensor. After false, errno has the cause. */
 bool write_array(const char *path, const wb_tensor_info *tensor, const int64_t *strides);
+void write_array_to(FILE *file, const wb_tensor_info *tensor, const int64_t *strides);
 const char *type_name(wb_type type);
 
 /* ---- folders.c ---- */
@@ -58,6 +63,11 @@ void close_folder(folder *f);
 
 /* Detections, classes, or else each output's type and shape. */
 void print_results(const wb_session *session);
+
+/* ---- serve.c ---- */
+
+/* Answers each request on standard input, until that ends. */
+void serve(wb_session *session);
 
 /* ---- timing.c ---- */
 

@@ -19,6 +19,8 @@ from support import builds, deployment, vulkan
 import weebill
 from weebill.analysis.tuning import search
 from weebill.execution import ssh
+from weebill.execution.choice import executor_for
+from weebill.execution.executor import ExecutorOptions
 from weebill.native import binding
 
 
@@ -204,3 +206,13 @@ def test_a_wrong_address(url, monkeypatch):
     monkeypatch.setenv("WEEBILL_SSH", "false")
     with pytest.raises(weebill.Error, match=r"expected ssh://|must not hold a password"):
         ssh.Board(url)
+
+
+def test_many_runs_share_one_login(server, on_board):
+    server.at_login(f"echo >>{server.folder}/logins")
+    where = ExecutorOptions(server.url, runner=deployment.host_runner())
+    executor = executor_for(where)(on_board[0])
+    with executor.connected():
+        assert [executor.run({"x": np.float32([x, 2])})["z"][0] for x in range(5)] == [0, -1, -2, -3, -4]
+    assert (server.folder / "logins").read_text() == "\n\n"  # the first asks for the architecture
+    server.assert_left_clean()

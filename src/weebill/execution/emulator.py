@@ -1,10 +1,9 @@
 """Runs an exported model under qemu-system-arm, which counts instructions exactly and knows nothing of cycles."""
 
-import io
 import shutil
-import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,11 +14,12 @@ from weebill.backends.firmware.layers.indexing import BAD_INDEX
 from weebill.backends.firmware.memory.row_accesses import shape_of
 from weebill.deploy import footprint
 from weebill.deploy.toolchain import call
+from weebill.execution.processes import Child, started
 from weebill.ir.graph import dims
 from weebill.program.program import Port
 from weebill.support.errors import Error
 from weebill.support.runtime_sources import runtime_folder
-from weebill.targets import MEMORY_BYTES, QemuBoard
+from weebill.targets import MEMORY_BYTES
 
 QEMU = "qemu-system-arm"
 _SHIFT = 7  # an instruction takes 2**7 ns of the board's time, which is several ticks
@@ -50,19 +50,57 @@ def run(
     libraries: Sequence[Path] = (),
 ) -> EmulationResult:
     """The runs share the model's state. `compiler` is a command for the model's own file, in place of gcc -O2."""
+    with booted(firmware, compiler, libraries) as machine:
+        outputs = [machine.run(feed) for feed in feeds]
+        return EmulationResult(outputs, *machine.halt())
+
+
+class Machine:
+    """The emulated board, which waits for the requests that runtime/firmware/harness.c describes."""
+
+    def __init__(self, firmware: Firmware, qemu: Child) -> None:
+        self._firmware, self._qemu = firmware, qemu
+
+    def run(self, feed: Iterable[np.ndarray]) -> list[np.ndarray]:
+        self._qemu.send(b"".join([b"x", *(array.tobytes() for array in feed)]))
+        status, ports = int.from_bytes(self._qemu.read(4), "little"), self._firmware.program.outputs
+        outputs = [np.frombuffer(self._qemu.read(_bytes(y)), y.view.dtype).reshape(shape_of(y.view)) for y in ports]
+        if status:
+            raise Error(
+                "an index in the data is out of range" if status == BAD_INDEX else f"the run gave status {status}"
+            )
+        return outputs
+
+    def reset(self) -> None:
+        self._qemu.send(b"r")
+
+    def halt(self) -> tuple[list[int], int]:
+        """Returns the instructions of each layer in the last run, and the bytes of stack."""
+        rest = self._qemu.finish()
+        if self._qemu.status:
+            raise self._qemu.failure()
+        counts = np.frombuffer(rest, np.uint64).astype(np.float64)
+        ticks, calls = counts[:-1].reshape(2, -1)
+        ticks_an_instruction = self._firmware.target.board.ticks_a_second * 2**_SHIFT / 1e9
+        instructions = (ticks[:-1] - ticks[-1] * calls[:-1]) / ticks_an_instruction
+        return np.rint(instructions).clip(0).astype(int).tolist(), int(counts[-1])
+
+
+@contextmanager
+def booted(firmware: Firmware, compiler: Sequence[str] = (), libraries: Sequence[Path] = ()) -> Iterator[Machine]:
     _check(firmware)
     board = firmware.target.board
-    with tempfile.TemporaryDirectory(prefix="weebill-") as name:
-        folder = Path(name)
-        _build(firmware, folder, len(feeds), compiler, libraries)
-        (folder / "inputs").write_bytes(b"".join(array.tobytes() for feed in feeds for array in feed))
+
+    def explain(status: int, said: bytes) -> Error:
+        return Error(f"{QEMU} -M {board.name}: {_FAILURES.get(status) or said.decode(errors='replace').strip()}")
+
+    with tempfile.TemporaryDirectory(prefix="weebill-") as folder:
+        _build(firmware, Path(folder), compiler, libraries)
         quiet = ["-display", "none", "-monitor", "none", "-serial", "none", "-nic", "none"]
         hosting = ["-semihosting-config", "enable=on,target=native", "-icount", f"shift={_SHIFT}"]
         command = [QEMU, "-M", board.name, *board.options, *quiet, *hosting, "-kernel", "net.elf"]
-        done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        if done.returncode:
-            raise Error(f"{QEMU} -M {board.name}: {_FAILURES.get(done.returncode) or done.stderr.strip()}")
-        return _results(io.BytesIO((folder / "results").read_bytes()), firmware, len(feeds), board)
+        with started(command, explain, Path(folder)) as qemu:
+            yield Machine(firmware, qemu)
 
 
 def _check(firmware: Firmware) -> None:
@@ -80,7 +118,7 @@ def _bytes(port: Port) -> int:
     return dims.as_int(dims.product(port.view.shape)) * port.view.dtype.itemsize
 
 
-def _build(firmware: Firmware, folder: Path, runs: int, compiler: Sequence[str], libraries: Sequence[Path]) -> None:
+def _build(firmware: Firmware, folder: Path, compiler: Sequence[str], libraries: Sequence[Path]) -> None:
     board, program = firmware.target.board, firmware.program
     for name, text in firmware.files.items():
         (folder / name).write_text(text)
@@ -91,21 +129,6 @@ def _build(firmware: Firmware, folder: Path, runs: int, compiler: Sequence[str],
     call([*(compiler or gcc), *flags, "-c", folder / "net.c", "-o", folder / "net.o"])
     for kind, ports in (("INPUT", program.inputs), ("OUTPUT", program.outputs)):
         flags.append(f"-D{kind}_BYTES={''.join(f'{_bytes(port)},' for port in ports)}")
-    flags += [f"-DRUNS={runs}", f"-I{folder}", "-nostartfiles", f"-T{folder / 'net.ld'}", "-Wl,-e,start"]
+    flags += [f"-I{folder}", "-nostartfiles", f"-T{folder / 'net.ld'}", "-Wl,-e,start"]
     harness = runtime_folder() / "firmware/harness.c"
     call([*gcc, *flags, harness, folder / "net.o", *libraries, "-lm", "-o", folder / "net.elf"])
-
-
-def _results(file: io.BytesIO, firmware: Firmware, runs: int, board: QemuBoard) -> EmulationResult:
-    outputs = []
-    for _ in range(runs):
-        if status := int.from_bytes(file.read(4), "little"):
-            raise Error(
-                "an index in the data is out of range" if status == BAD_INDEX else f"the run gave status {status}"
-            )
-        ports = firmware.program.outputs
-        outputs.append([np.frombuffer(file.read(_bytes(y)), y.view.dtype).reshape(shape_of(y.view)) for y in ports])
-    counts = np.frombuffer(file.read(), np.uint64).astype(np.float64)
-    ticks, calls = counts[:-1].reshape(2, -1)
-    instructions = (ticks[:-1] - ticks[-1] * calls[:-1]) / (board.ticks_a_second * 2**_SHIFT / 1e9)
-    return EmulationResult(outputs, np.rint(instructions).clip(0).astype(int).tolist(), int(counts[-1]))

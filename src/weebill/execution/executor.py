@@ -104,6 +104,14 @@ class Executor(Protocol):
     def run(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The outputs by name. `compare` asks for inner tensors as further outputs, which it may leave out."""
 
+    def connected(self) -> AbstractContextManager[object]:
+        """Encloses many runs. They share one connection or one build, and hand the model's state on."""
+        return nullcontext()
+
+    def reset(self) -> None:
+        """Clears the state that the model keeps from run to run."""
+        return
+
     def set_seed(self, seed: int) -> None:
         """Starts the model's random numbers again. One that draws none of weebill's has nothing to do."""
         return

@@ -1,6 +1,7 @@
 """Runs a model as it would be exported for a microcontroller, under QEMU."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -39,6 +40,7 @@ class FirmwareExecutor(Executor):
         self.name, self.ports = f"weebill on {options.target}", self._local.ports
         self._options = replace(options, saves_memory=(optimize or self.ports.metadata.get("optimize")) == "memory")
         self._progress = progress
+        self._machine: emulator.Machine | None = None
 
     def firmware(self, test: SelfTest | None = None) -> Firmware:
         program = reader.read(self._local.contents, self._local.network)
@@ -50,8 +52,27 @@ class FirmwareExecutor(Executor):
         return lambda firmware: self_test.function(firmware, list(known.values()), list(expected.values()))
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        _, result = self._emulate(feed)
-        return dict(zip(self.ports.outputs, result.outputs[0], strict=True))
+        if self._machine:
+            outputs = self._machine.run(self.ports.checked(feed).values())
+        else:
+            (outputs,) = self._emulate(feed)[1].outputs
+        return dict(zip(self.ports.outputs, outputs, strict=True))
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            with self._progress() as show:
+                show(f"Building for {self._options.target}")
+                self._machine = stack.enter_context(emulator.booted(self.firmware()))
+            try:
+                yield
+                self._machine.halt()  # which checks the memory around the arena
+            finally:
+                self._machine = None
+
+    def reset(self) -> None:
+        if self._machine:
+            self._machine.reset()
 
     def profile(self, feed: Mapping[str, Any], options: TimingOptions) -> InstructionCounts:
         """One run tells all, since the counts are exact."""

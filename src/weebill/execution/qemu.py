@@ -6,9 +6,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+from weebill.execution.processes import Child, started
 from weebill.execution.remote import OUTPUT_FOLDER, failure
 from weebill.support.errors import Error
 from weebill.targets import linux_target
@@ -38,6 +40,25 @@ class Qemu:
         return [self._emulator, "-cpu", self.cpu, *debugging, str(program.absolute())]
 
     def execute(self, runner: Path, files: Mapping[str, bytes], arguments: Sequence[str]) -> tuple[bytes, list[bytes]]:
+        with self._folder(runner, files) as folder:
+            command = [*self.command(runner), *arguments]
+            done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
+            if done.returncode:
+                raise self._failure(done.returncode, done.stderr or done.stdout)
+            outputs = sorted((folder / OUTPUT_FOLDER).glob("*.npy"), key=lambda path: int(path.stem))
+            return done.stdout, [path.read_bytes() for path in outputs]
+
+    @contextmanager
+    def start(self, runner: Path, files: Mapping[str, bytes], arguments: Sequence[str]) -> Iterator[Child]:
+        command = [*self.command(runner), *arguments]
+        with self._folder(runner, files) as folder, started(command, self._failure, folder) as child:
+            yield child
+
+    def _failure(self, status: int, said: bytes) -> Error:
+        return failure(f"{self._emulator} -cpu {self.cpu}", status, said)
+
+    @contextmanager
+    def _folder(self, runner: Path, files: Mapping[str, bytes]) -> Iterator[Path]:
         if self.gdb_socket:
             debugger = ["gdb-multiarch", "-ex", f"target remote {self.gdb_socket}", str(runner.absolute())]
             print(f"Waiting for a debugger: {shlex.join(debugger)}", file=sys.stderr, flush=True)
@@ -45,12 +66,7 @@ class Qemu:
             for name, data in files.items():
                 Path(folder, name).write_bytes(data)
             try:
-                command = [*self.command(runner), *arguments]
-                done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
+                yield Path(folder)
             finally:
                 if self.gdb_socket and self.gdb_socket.is_socket():
                     self.gdb_socket.unlink()
-            if done.returncode:
-                raise failure(f"{self._emulator} -cpu {self.cpu}", done.returncode, done.stderr or done.stdout)
-            outputs = sorted(Path(folder, OUTPUT_FOLDER).glob("*.npy"), key=lambda path: int(path.stem))
-            return done.stdout, [path.read_bytes() for path in outputs]

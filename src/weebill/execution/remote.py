@@ -3,8 +3,10 @@
 import io
 import json
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,6 +14,7 @@ import numpy as np
 
 from weebill.execution.executor import Arrays, Executor, ExecutorOptions, ProgressDisplay, no_progress
 from weebill.execution.local import LocalExecutor
+from weebill.execution.processes import Child, KeptChild
 from weebill.execution.profiles import MIN_RUNS, CpuStep, RuntimeProfile, Step, Timing, TimingOptions
 from weebill.native import gpus
 from weebill.session import compiled_network
@@ -27,6 +30,11 @@ class RemoteTarget(Protocol):
 
     def execute(self, runner: Path, files: Mapping[str, bytes], arguments: Sequence[str]) -> tuple[bytes, list[bytes]]:
         """Runs it in a new folder that holds the files. Returns what it printed, and 0.npy, 1.npy, ..."""
+
+    def start(
+        self, runner: Path, files: Mapping[str, bytes], arguments: Sequence[str]
+    ) -> AbstractContextManager[Child]:
+        """The same, with its standard input and output left open to the caller."""
 
 
 class RemoteExecutor(Executor):
@@ -48,13 +56,52 @@ class RemoteExecutor(Executor):
         self._local = LocalExecutor(compiled_network(model, network, keywords, remote.target), network=network)
         self.name, self.ports = f"weebill on {remote.name}", self._local.ports
         self._flags = session_flags(options, threads, network)
+        self._server: KeptChild | None = None
+        self._seed = 0
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        outputs, _ = self._execute(feed, [])
+        outputs = self._request(self._server.get(), feed) if self._server else self._execute(feed, [])[0]
         return dict(zip(self.ports.outputs, outputs, strict=True))
 
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        runner = runner_for(self._remote, self._options, self._progress)
+        try:
+            with KeptChild(partial(self._serving, runner)) as self._server:
+                self._server.get()
+                yield
+        finally:
+            self._server = None
+
+    def reset(self) -> None:
+        if self._server:
+            self._server.get().send(b"r")
+
     def set_seed(self, seed: int) -> None:
-        self._flags += ["--seed", str(seed)]
+        self._local.set_seed(seed)  # which checks it
+        self._seed = seed
+        if self._server:
+            self._send_seed(self._server.get())
+
+    @contextmanager
+    def _serving(self, runner: Path) -> Iterator[Child]:
+        """runtime/runner/serve.c is the other end."""
+        arguments = ["model.wb", "--serve", *self._flags]
+        with self._remote.start(runner, {"model.wb": self._local.contents}, arguments) as server:
+            server.read(1)  # it is ready
+            self._send_seed(server)
+            yield server
+
+    def _send_seed(self, server: Child) -> None:
+        server.send(b"s" + self._seed.to_bytes(8, "little"))
+
+    def _request(self, server: Child, feed: Mapping[str, Any]) -> list[np.ndarray]:
+        server.send(b"".join([b"x", *map(npy_bytes, self.ports.checked(feed).values())]))
+        try:
+            return [np.lib.format.read_array(server) for _ in self.ports.outputs]
+        except ValueError as error:
+            server.finish()
+            raise Error(f"the results of wb-run cannot be read: {error}") from error
 
     def profile(self, feed: Mapping[str, Any], options: TimingOptions) -> RuntimeProfile:
         flags = ["--repeat", str(options.repeat or MIN_RUNS), "--warmup", str(options.warmup)]
@@ -78,7 +125,7 @@ class RemoteExecutor(Executor):
         arrays = self.ports.checked(feed)
         files = {"model.wb": self._local.contents, **input_files(arrays)}
         runner = runner_for(self._remote, self._options, self._progress)
-        arguments = [*files, "-o", OUTPUT_FOLDER, "--json", *self._flags, *flags]
+        arguments = [*files, "-o", OUTPUT_FOLDER, "--json", "--seed", str(self._seed), *self._flags, *flags]
         outputs, report = results_of(*self._remote.execute(runner, files, arguments))
         if reasons := {row["step"]: row["reason"] for row in report.get("on_cpu", [])}:
             self._local.bound(arrays)  # the work of a step depends on the sizes

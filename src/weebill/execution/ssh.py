@@ -8,13 +8,12 @@ import os
 import secrets
 import shlex
 import shutil
-import subprocess
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 from urllib.parse import unquote, urlsplit
 
+from weebill.execution.processes import Child, started
 from weebill.execution.remote import OUTPUT_FOLDER, failure
 from weebill.support.errors import Error
 from weebill.targets import architecture_by_uname, linux_target
@@ -71,7 +70,7 @@ class Board:
     def __init__(self, url: str, target: str | None = None) -> None:
         self.name, self._command = url, [*_ssh(), *_OPTIONS, *_destination(url)]
         with _shell(self._command, f"echo {_MARK}; uname -sm", [], url, f"{url} cannot be reached") as shell:
-            shell.await_mark()
+            _await_mark(shell)
             system, _, machine = shell.answers.readline().decode(errors="replace").strip().partition(" ")
         found = architecture_by_uname(system, machine)
         self.target = target or found.name
@@ -83,16 +82,21 @@ class Board:
             return connection.run(files, arguments)
 
     @contextlib.contextmanager
+    def start(self, runner: Path, files: Mapping[str, bytes], arguments: Sequence[str]) -> Iterator[Child]:
+        with self.connected(runner) as connection:
+            yield connection.hand_over(files, arguments)
+
+    @contextlib.contextmanager
     def connected(self, runner: Path) -> Iterator["Connection"]:
         """For many runs in one folder, which the board removes however the connection ends."""
         folder, if_lost = f"weebill.{secrets.token_hex(8)}", f"the connection to {self.name} was lost"
         with _shell(self._command, _SCRIPT, [folder], self.name, if_lost) as shell:
-            yield Connection(shell, runner.read_bytes())
+            yield Connection(self.name, shell, runner.read_bytes())
 
 
 class Connection:
-    def __init__(self, shell: "_Shell", runner: bytes) -> None:
-        self._shell, self._unsent = shell, {"wb-run": runner}
+    def __init__(self, name: str, shell: Child, runner: bytes) -> None:
+        self._name, self._shell, self._unsent = name, shell, {"wb-run": runner}
         self._stale: set[str] = set()
 
     def run(
@@ -100,63 +104,46 @@ class Connection:
     ) -> tuple[bytes, list[bytes]]:
         """Adds the files, and runs the shell command `preparation` and then wb-run. It returns what `execute` does."""
         removal = shlex.join(["rm", "-f", "report", *self._stale.difference(files)])
-        request = f"{removal} && {preparation} && {shlex.join(['set', '--', *arguments])}\n"
-        self._shell.send(_packed({**self._unsent, **files, "request": os.fsencode(request)}))
-        self._unsent, self._stale = {}, set()
-        self._shell.await_mark()
+        self._request(files, f"{removal} && {preparation} && {shlex.join(['set', '--', *arguments])}")
         try:
             received = _unpacked(self._shell.answers)
             return received["report"], [received[f"{OUTPUT_FOLDER}/{i}.npy"] for i in range(len(received) - 1)]
         except EOFError as error:
             raise self._shell.failure() from error
         except (ValueError, KeyError) as error:
-            raise Error(f"the results from {self._shell.name} are damaged: {error}") from error
+            raise Error(f"the results from {self._name} are damaged: {error}") from error
 
     def remove(self, names: Iterable[str]) -> None:
         """With the next run."""
         self._stale.update(names)
 
+    def hand_over(self, files: Mapping[str, bytes], arguments: Sequence[str]) -> Child:
+        """Adds the files, and leaves the rest of the connection to wb-run."""
+        self._request(files, f"echo {_MARK}; {shlex.join(['./wb-run', *arguments])}; exit")
+        return self._shell
 
-class _Shell:
+    def _request(self, files: Mapping[str, bytes], code: str) -> None:
+        self._shell.send(_packed({**self._unsent, **files, "request": os.fsencode(f"{code}\n")}))
+        self._unsent, self._stale = {}, set()
+        _await_mark(self._shell)
+
+
+def _shell(
+    ssh: list[str], script: str, arguments: list[str], name: str, if_ssh_fails: str
+) -> contextlib.AbstractContextManager[Child]:
     """A script that runs on the board."""
 
-    def __init__(self, process: subprocess.Popen[bytes], errors: IO[bytes], name: str, if_ssh_fails: str) -> None:
-        assert process.stdin and process.stdout
-        self.name, self.answers = name, process.stdout
-        self._process, self._requests, self._errors, self._if_ssh_fails = process, process.stdin, errors, if_ssh_fails
-
-    def send(self, data: bytes) -> None:
-        with contextlib.suppress(BrokenPipeError):  # the status and the message tell why
-            rest = memoryview(data)
-            while rest:
-                rest = rest[os.write(self._requests.fileno(), rest) :]
-
-    def await_mark(self) -> None:
-        if not any(line.endswith(f"{_MARK}\n".encode()) for line in self.answers):
-            raise self.failure()
-
-    def failure(self) -> Error:
-        """Once its output has ended."""
-        status = self._process.wait()
-        self._errors.seek(0)
-        said = self._errors.read()
+    def explain(status: int, said: bytes) -> Error:
         if status == _SSH_FAILED or status <= 0:
-            return Error(f"{self._if_ssh_fails}: {said.decode(errors='replace').strip() or 'ssh gives no cause'}")
-        return failure(self.name, status, said)
+            return Error(f"{if_ssh_fails}: {said.decode(errors='replace').strip() or 'ssh gives no cause'}")
+        return failure(name, status, said)
+
+    return started([*ssh, shlex.join(["sh", "-c", script, "sh", *arguments])], explain)
 
 
-@contextlib.contextmanager
-def _shell(ssh: list[str], script: str, arguments: list[str], name: str, if_ssh_fails: str) -> Iterator[_Shell]:
-    command, pipe = [*ssh, shlex.join(["sh", "-c", script, "sh", *arguments])], subprocess.PIPE
-    with (
-        tempfile.TemporaryFile() as errors,
-        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors) as process,
-    ):
-        try:
-            yield _Shell(process, errors, name, if_ssh_fails)
-            process.communicate()  # ends its input, and waits for it to clean up
-        finally:
-            process.terminate()
+def _await_mark(shell: Child) -> None:
+    if not any(line.endswith(f"{_MARK}\n".encode()) for line in shell.answers):
+        raise shell.failure()
 
 
 def _ssh() -> list[str]:

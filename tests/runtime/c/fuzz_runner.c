@@ -36,6 +36,7 @@ static int close_file(void) {
 #include "runner/folders.c"
 #include "runner/main.c"
 #include "runner/results.c"
+#include "runner/serve.c"
 #include "runner/support.c"
 #include "runner/timing.c"
 #undef free
