@@ -1,5 +1,6 @@
 """Builds small ONNX models, and compares weebill's answers with onnxruntime's."""
 
+import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -90,7 +91,24 @@ def reference_session(model, log_level=3):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, log_level
     options.add_session_config_entry("session.x64quantprecision", "1")  # or 8-bit products saturate on AVX2
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return onnxruntime.InferenceSession(_with_unsigned_weights(model).SerializeToString(), options)
+
+
+def _with_unsigned_weights(model):
+    """That setting does not reach these operators, whose products of uint8 with uint8 are exact."""
+    zero_points = {"MatMulInteger": 3, "MatMulIntegerToFloat": 5, "DynamicQuantizeMatMul": 3, "QAttention": 7}
+    model = copy.deepcopy(model)
+    signed = {x.name: numpy_helper.to_array(x) for x in model.graph.initializer if x.data_type == x.INT8}
+    signed[""] = np.array(0, np.int8)
+    for number, node in enumerate(model.graph.node):
+        if (at := zero_points.get(node.op_type)) and node.input[1] in signed:
+            names = [*node.input, *[""] * (at + 1 - len(node.input))]
+            for index in (1, at) if names[at] in signed else ():
+                shifted = np.asarray(signed[names[index]].view(np.uint8) ^ 128)
+                names[index] = f"unsigned_{number}_{index}"
+                model.graph.initializer.append(numpy_helper.from_array(shifted, names[index]))
+            node.input[:] = names
+    return model
 
 
 def reference(model, feed):
