@@ -20,6 +20,7 @@ CONSTANTS = {
     "middle": np.int64([1, 2]),
     "band": np.tril(np.ones((1, 1, 32, 32), bool)),
     "by_head": weights(4, 1, 1, low=0.5),
+    "slopes": weights(T, S),
 }
 
 # What the cases may use. `place` is the position of each row's token.
@@ -117,6 +118,7 @@ UNFUSED = {
     "weights that are read again": "w = Softmax(scores) a = MatMul(w, v) c = ReduceMax(w, minus) y = Add(a, c)",
     "a softmax over the rows": "w = Softmax<axis=2>(scores) y = MatMul(w, v)",
     "a fill that competes": f"half = Where(causal, scores, low) mask = Mul(pads, low) masked = Add(half, mask) {WEIGH}",
+    "a bias on a fill": f"half = Where(seen, scores, low) masked = Add(half, slopes) {WEIGH}",
     "a small fill": f"masked = Where(seen, scores, zero) {WEIGH}",
     "a cap after the mask": f"mask = Where(seen, zero, low) sum = Add(scores, mask) masked = Tanh(sum) {WEIGH}",
     "weights that are zeroed by another mask": "w = Softmax(scores) z = Where(causal, w, zero) y = MatMul(z, v)",

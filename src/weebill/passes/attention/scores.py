@@ -39,6 +39,7 @@ class Scores:
     zeroes_nan: bool = False
     _fills: set[float] = field(default_factory=set)  # what Where nodes put in a score's place
     _adds_mask: bool = False
+    _biases_fill: bool = False  # which then sets the weights of a row that is all masked
     _gate: Formula | None = None  # the score is 0 where it does not hold, and waits for the bias that hides it
 
     def multiply(self, number: float) -> bool:
@@ -60,6 +61,7 @@ class Scores:
         term = bias if gate is None else substituted(bias, {gate: TRUE}.get)
         self.bias = call("add", self.bias, term)
         self._adds_mask |= not _is_small(term)
+        self._biases_fill |= self._has_lowered_fill and not isinstance(term, Number)
         return gate is None or self.select(gate, substituted(bias, {gate: FALSE}.get))
 
     def apply(self, step: Step, tracer: Tracer) -> bool:
@@ -105,14 +107,14 @@ class Scores:
         return _is_small(visible)
 
     @property
+    def _has_lowered_fill(self) -> bool:
+        return any(fill > ABSORBS for fill in self._fills)
+
+    @property
     def is_exact(self) -> bool:
-        """A fill that would not absorb a score was made lower. That holds only if no other mask competes with it."""
-        lowered = any(fill > ABSORBS for fill in self._fills)
-        return (
-            self._gate is None
-            and math.isfinite(self.scale)
-            and not (lowered and (self._adds_mask or len(self._fills) > 1))
-        )
+        """A fill that would not absorb a score was made lower. That holds only if nothing competes with it."""
+        competes = self._adds_mask or self._biases_fill or len(self._fills) > 1
+        return self._gate is None and math.isfinite(self.scale) and not (self._has_lowered_fill and competes)
 
 
 def read_scores(steps: list[Step], tracer: Tracer) -> Scores | None:
