@@ -251,6 +251,7 @@ GROWS = parse("z = Concat<axis=0>(h, x) y = ReduceSum(z)", {"x": (2,), "h": (3,)
         (TWO, {"max_cache": 0}, "whole number from 1"),
         (TWO, {"last": ["y"]}, r"'y' is \[2\]"),
         (TWO, {"last": ["logits"]}, "no output named 'logits'"),
+        (decoder(), {"state": "auto", "last": ["present.0.key"]}, "'present.0.key' is state"),
         (decoder(), {"state": "auto", "target": "cortex-m4"}, "grows, and a microcontroller needs fixed sizes"),
     ],
 )

@@ -44,6 +44,8 @@ def _read_tied(read: Reader, plain: ReadOptions, options: ReadOptions, aliases: 
         graph = read(plain)
     pairs = find_pairs(graph, aliases) if options.state == "auto" else dict(options.state)
     _check_names(graph, pairs)
+    for name in (name for name in options.last if name in pairs.values()):
+        raise Error(f"output {name!r} is state, which must stay whole: leave it out of --last (last=)")
     wanted = options.outputs or [name for name in graph.outputs if name not in pairs.values()]
     if not wanted:
         again = names_flag("--outputs", list(pairs.values())[:1])
