@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from onnx import helper, numpy_helper
 from support.graph_models import Net
 from support.instruction_sets import host_isas, session_of
-from support.onnx_models import parse, reference, weights
+from support.onnx_models import Input, build, parse, reference, weights
 
 import weebill
 from weebill.backends.cpu import reader
@@ -52,6 +53,18 @@ def test_it_is_one_operation_on_bytes(form, dtype, by_channel):
         feed = {"x": weights(*shape, high=3)}
         for isa in host_isas():
             np.testing.assert_allclose(session_of(file, isa, 1).run(feed)["y"], *reference(model, feed), 1e-5, 1e-5)
+
+
+def test_it_is_fused_in_a_branch_as_in_a_merged_decoder():
+    model = layer("MatMulInteger", np.int8, True, ("n", DEPTH))
+    then = helper.make_graph(model.graph.node, "then", [], model.graph.output)
+    choice = helper.make_node("If", ["flag"], ["result"], then_branch=then, else_branch=then)
+    constants = {x.name: numpy_helper.to_array(x) for x in model.graph.initializer}
+    merged = build([choice], {"x": ("n", DEPTH), "flag": Input((), bool)}, constants, ["result"])
+    file, feed = weebill.compile(merged), {"x": weights(3, DEPTH)}
+    assert sum(isinstance(op, operations.DynamicDense) for op in reader.read_packed(bytes(file)).operations) == 2
+    found = weebill.Session(file).run(feed | {"flag": np.array(True)})["result"]
+    np.testing.assert_allclose(found, *reference(model, feed), 1e-5, 1e-5)
 
 
 @pytest.mark.parametrize("shape", [(DEPTH,), (1, 1, DEPTH), (0, DEPTH)])

@@ -1,6 +1,8 @@
 """The pass that finds the codes behind a dequantized matrix, whatever has been done to it since."""
 
 import numpy as np
+import pytest
+from support.onnx_models import assert_matches, floats, parse, weights
 from support.running import run
 
 from weebill.formats.block_matrix import Blocked
@@ -9,6 +11,7 @@ from weebill.ir.graph import dims
 from weebill.ir.graph.evaluate import Evaluator
 from weebill.ir.ops import subgraphs
 from weebill.ir.ops.builder import Builder
+from weebill.passes.fold_weights import fold_into_weights
 from weebill.passes.keep_blocks import keep_weights_in_blocks
 
 
@@ -52,3 +55,29 @@ def test_inside_a_branch():
     assert [node.op.bits for node in graph.walk() if isinstance(node.op, ops.BlockDense)] == [4]
     found = run(graph, {"x": np.eye(128, dtype=np.float32), "flag": np.array(True)})["y"]
     np.testing.assert_allclose(found, matrix.codes * 0.1, 1e-6)
+
+
+@pytest.mark.parametrize(("shape", "nodes"), [((128,), 1), ((), 1), ((2, 128), 2)])
+def test_a_bias_joins_the_layer(shape, nodes):
+    b, bias = Builder(), weights(*shape)
+    matrix = Blocked.of(weights(128, 128, dtype=np.int8, low=-8, high=8), np.float32(0.1), np.int8(0))
+    y = b.map("add", matrix.matrix().dense(b, b.input("x", np.float32, (2, 128))), bias)
+    graph, x = fold_into_weights(b.finish({"y": y})), weights(2, 128)
+    assert len(graph.nodes) == nodes
+    np.testing.assert_allclose(run(graph, {"x": x})["y"], x @ matrix.codes.T * 0.1 + bias, 0, 1e-5)
+
+
+@pytest.mark.parametrize("depth", [8, 4096])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = MatMul(x, m)",
+        "q = QuantizeLinear(x, step) r = DequantizeLinear(q, step) p = MatMul(r, m) y = QuantizeLinear(p, step)",
+        "q, s, z = DynamicQuantizeLinear(x) r = DequantizeLinear(q, s, z) y = MatMul(r, m)",
+    ],
+)
+def test_a_channel_of_weights_may_have_a_scale_of_zero_or_less(body, depth):
+    codes = weights(depth, 4, dtype=np.int8, low=-100, high=100)
+    constants = {"w": codes, "scales": floats(1, 0, -1, 2) / 20 / depth, "step": np.float32(0.01)}
+    inputs = {"x": ("n", depth)}
+    assert_matches(parse(f"m = DequantizeLinear(w, scales) {body}", inputs, constants), inputs, "y = Q" in body)

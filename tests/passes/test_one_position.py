@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from support.graph_models import Net, checked
+from support.onnx_models import weights
 
 from weebill.ir import ops
 from weebill.ir.graph import dims
+from weebill.ir.ops import subgraphs
 from weebill.passes.one_position import compute_sliced_position
 
 WIDTH = 8
@@ -48,3 +50,15 @@ def test_an_activation_stays_beside_a_convolution_that_cannot_be_cut():
     net = Net()
     graph = net.done(net.slice(net.map("tanh", net.conv(net.data(1, 6, 6, 3), 4)), 1, 2, 1))
     assert compute_sliced_position(graph) is graph
+
+
+def test_inside_a_branch():
+    net = Net()
+    x, flag = net.data(2, 7, WIDTH), net.map("less", 0, net.data())
+
+    def first_token(inner):
+        return [inner.slice(inner.add(ops.Conv(), x, net.constant(weights(WIDTH, WIDTH)), zeros), 1, 0, 1)]
+
+    zeros = net.constant(np.zeros(WIDTH, np.float32))
+    graph = checked(net.done(*subgraphs.branch(net, flag, first_token, first_token)), compute_sliced_position)
+    assert [node.output.shape for node in graph.walk() if isinstance(node.op, ops.Conv)] == [(2, 1, WIDTH)] * 2

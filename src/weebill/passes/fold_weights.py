@@ -3,17 +3,17 @@
 import numpy as np
 
 from weebill.ir.graph import Graph, Node, Value, dims
-from weebill.ir.ops import Conv, Convolution, Map, Reshape, Transpose
+from weebill.ir.ops import BlockDense, Conv, Convolution, DynamicDense, Map, Reshape, Transpose
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.axes import long_axes, reshape_groups
-from weebill.passes.match import affine, affine_behind, made_by, per_channel
+from weebill.passes.match import affine, affine_behind, made_by, per_channel, with_constant
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite
 from weebill.passes.tied_weights import is_tied
 
 
 def fold_into_weights(graph: Graph) -> Graph:
     """What lies between two convolutions goes into the first if it can."""
-    return rewrite(graph, [_after, _before, _shuffle_before], MAX_ROUNDS)
+    return rewrite(graph, [_after, bias_after_dense, _before, _shuffle_before], MAX_ROUNDS)
 
 
 def _after(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:
@@ -30,6 +30,17 @@ def _after(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:
             return None
         weights = b.constant(weights.data * factor.astype(FLOAT32).reshape(-1, *[1] * (weights.rank - 1)))
     return b.redo(conv.node, conv.op, x, weights, b.constant(bias.data * factor + offset, FLOAT32), absorbing=[node])
+
+
+def bias_after_dense(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:
+    """For the layers whose weights stay small, and so can take no factor."""
+    added = with_constant(op, inputs) if op.function == "add" else None
+    layer = (made_by(added[1], BlockDense) or made_by(added[1], DynamicDense)) if added and b.sole(added[1]) else None
+    if not added or not layer or (own := layer.inputs[-1].data) is None or own.any():
+        return None
+    if (bias := per_channel(added[2], len(own))) is None:
+        return None
+    return b.redo(layer.node, layer.op, *layer.inputs[:-1], b.constant(bias), absorbing=[node])
 
 
 def _before(b: Rewriter, node: Node, op: Convolution, x: Value, weights: Value, bias: Value) -> Value | None:

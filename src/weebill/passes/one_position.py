@@ -8,7 +8,7 @@ from typing import NamedTuple
 from weebill.ir import ops
 from weebill.ir.graph import Dim, Graph, Node, Op, Shape, Value, dims
 from weebill.ir.ops.movement import AlongAxis, with_size
-from weebill.passes.rewrite import Rewriter
+from weebill.passes.rewrite import Rewriter, everywhere
 from weebill.support.errors import Error
 
 _PRODUCTS = ops.Attention | ops.BlockDense | ops.Conv | ops.DynamicDense | ops.MatMul
@@ -36,6 +36,7 @@ def keep_last_position(graph: Graph, outputs: Sequence[str]) -> Graph:
     return _narrow(graph, cuts, _plan(graph, cuts)) if cuts else graph
 
 
+@everywhere
 def compute_sliced_position(graph: Graph) -> Graph:
     """A classifier reads one token, so most of its last layer need not be computed for the others."""
     plan = _plan(graph, {})

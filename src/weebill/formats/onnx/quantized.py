@@ -40,7 +40,9 @@ def _spread(b: Builder, parameter: Value, x: Value, axis: int, block: int) -> Va
 
 
 def _parameters(b: Builder, x: Value, scale: Value, zero: Value, axis: int, block: int) -> tuple[Value, Value]:
-    if scale.data is not None and (bad := scale.data[~(np.isfinite(scale.data) & (scale.data > 0))]).size:
+    # A weight's channel of zeros has a scale of 0, and some quantizers give a channel the sign of its largest weight.
+    is_signed = x.data is not None and x.dtype != FLOAT32 and scale.scalar is None
+    if scale.data is not None and (bad := scale.data[~(np.isfinite(scale.data) & ((scale.data > 0) | is_signed))]).size:
         raise Error(f"scale {scale.name!r} holds {bad[0]}; expected positive, finite numbers")
     return _spread(b, scale, x, axis, block), _spread(b, zero, x, axis, block)
 

@@ -12,18 +12,20 @@ from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.ir.ops import Cast, Conv, Dequantize, DynamicDense, Map, Reshape, Slice
 from weebill.ir.ops.dtypes import BYTES, FLOAT32, INT16, INT32, holds_all, narrowed
 from weebill.ir.ops.dynamic_dense import byte_offsets
+from weebill.passes.fold_weights import bias_after_dense
 from weebill.passes.integer.linear import MAX_SUM
 from weebill.passes.integer.match import constant_codes
-from weebill.passes.match import Match, made_by, mapped, per_channel, with_constant
-from weebill.passes.rewrite import Rewriter, rewrite
+from weebill.passes.match import Match, made_by, mapped, per_channel
+from weebill.passes.rewrite import Rewriter, everywhere, rewrite
 
 
 def subtract_zero_points_in_floats(graph: Graph) -> Graph:
     return rewrite(graph, [_in_floats, _slice_codes, _between_qdq])
 
 
+@everywhere
 def fuse_dynamic_dense(graph: Graph) -> Graph:
-    return rewrite(graph, [_scaled_sums, _bias])
+    return rewrite(graph, [_scaled_sums, bias_after_dense])
 
 
 def _in_floats(b: Rewriter, node: Node, op: Cast, x: Value) -> Value | None:
@@ -142,14 +144,3 @@ def _scaled_sums(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | No
             absorbed = [centred.node, node] if centred else [node]
             return b.redo(layer.node, DynamicDense(), x, scales.rows, zero, weights, *vectors, absorbing=absorbed)
     return None
-
-
-def _bias(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:
-    added = with_constant(op, inputs) if op.function == "add" else None
-    layer = made_by(added[1], DynamicDense) if added and b.sole(added[1]) else None
-    if not added or not layer or (own := layer.inputs[-1].data) is None or own.any():
-        return None
-    bias = per_channel(added[2], len(own))
-    return (
-        None if bias is None else b.redo(layer.node, layer.op, *layer.inputs[:-1], b.constant(bias), absorbing=[node])
-    )
