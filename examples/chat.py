@@ -1,6 +1,6 @@
 """Chat with SmolLM2 (HuggingFaceTB/SmolLM2-135M-Instruct on Hugging Face). Each line that you type is a message.
 
-    pip install 'weebill[examples]'
+    pip install '.[examples]'
     python examples/chat.py
 
 A folder from `optimum-cli export onnx --model HuggingFaceTB/SmolLM2-360M-Instruct FOLDER` serves as well.

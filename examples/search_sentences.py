@@ -1,6 +1,6 @@
 """Find the lines of a text file that are nearest in meaning to a query, with MiniLM (Xenova/all-MiniLM-L6-v2).
 
-pip install 'weebill[examples]'
+pip install '.[examples]'
 python examples/search_sentences.py notes.txt "when is the dentist?"
 """
 

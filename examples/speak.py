@@ -1,6 +1,6 @@
 """Turn text into a WAV file with a Piper voice (rhasspy/piper-voices on Hugging Face).
 
-    pip install "weebill[examples]"    # and espeak-ng, which knows the phonemes
+    pip install '.[examples]'    # and espeak-ng, which knows the phonemes
     python examples/speak.py "The weebill is a small bird." -o bird.wav
 
 The voice decides how long each sound lasts, so the output's length comes from the data.

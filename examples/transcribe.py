@@ -1,6 +1,6 @@
 """Turn up to 30 seconds of speech into text, with Whisper (Xenova/whisper-tiny on Hugging Face).
 
-    pip install 'weebill[examples]'
+    pip install '.[examples]'
     python examples/transcribe.py speech.wav
 
 A folder from `optimum-cli export onnx --model openai/whisper-base FOLDER` serves as well.
