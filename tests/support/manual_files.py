@@ -6,6 +6,7 @@ from PIL import Image
 from support import firmware_models, tflite_models, vision_models
 from support.decoder_models import decoder
 from support.onnx_models import Input, parse, weights
+from support.video_files import write_video
 
 from weebill.formats.onnx import write
 
@@ -71,6 +72,7 @@ def write_all(folder):
     for seed in range(18):
         Image.fromarray(vision_models.photo(48, 64, seed)).save(folder / f"photos/{seed}.jpg")
     Image.fromarray(vision_models.photo(48, 64, seed=99)).save(folder / "photo.jpg")
+    write_video(folder / "clip.mp4", [vision_models.photo(48, 64, seed) for seed in range(3)])
 
     x = weights(*IMAGE)
     (clip,) = tflite_models.feeds_for(spotter)[0].values()

@@ -1,9 +1,7 @@
 """What a run gave: a summary of each output, and what the postprocessing found, as rows and as boxes on the photo."""
 
 import colorsys
-import io
 import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,10 +59,13 @@ def findings(ports: Ports, results: dict[str, np.ndarray]) -> dict[str, list[Fin
     }
 
 
-def draw(photo: Image.Image | None, detections: list[Finding] | None, path: Path) -> bytes:
-    """The contents for the file at `path`."""
-    if photo is None or detections is None:
+def check_drawable(ports: Ports) -> None:
+    if ports.metadata.get("postprocess") != "detections" or "preprocess" not in ports.metadata:
         raise Error("--draw needs a photo, and a model with --preprocess and --postprocess yolo")
+
+
+def draw(photo: Image.Image, ports: Ports, results: dict[str, np.ndarray]) -> Image.Image:
+    detections = findings(ports, results).get("detections", [])
     canvas = photo.convert("RGB")
     pen, stroke = ImageDraw.Draw(canvas), max(round(max(canvas.size) / 320), 1)
     font = ImageFont.load_default(max(6 * stroke, 11))
@@ -79,9 +80,4 @@ def draw(photo: Image.Image | None, detections: list[Finding] | None, path: Path
         x, y = max(min(left, canvas.width - width), 0), max(top - height - stroke, 0)
         pen.rectangle((x, y, x + width, y + height + stroke), fill=colour)
         pen.text((x, y), caption, "black", font)
-    contents = io.BytesIO()
-    try:
-        canvas.save(contents, Image.registered_extensions()[path.suffix.lower()])
-    except (KeyError, OSError, ValueError) as error:
-        raise Error(f"--draw cannot write {path}: give it an image's ending, such as .png or .jpg") from error
-    return contents.getvalue()
+    return canvas

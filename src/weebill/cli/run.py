@@ -1,25 +1,39 @@
 """weebill run"""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+import numpy as np
+from PIL.Image import Image
+from typer import Argument, Exit, Option
 
 from weebill.analysis import findings
+from weebill.analysis.batch_files import SavedArrays, SavedDrawings
 from weebill.cli import options, output
-from weebill.execution.feeds import load_feed
+from weebill.cli.findings import print_findings
+from weebill.execution.batches import Batch, batch_of, expanded, runs_of
+from weebill.execution.executor import Executor, Ports
+from weebill.execution.feeds import Feed, FeedReader
 from weebill.support.arrays import NUMBERED, numbered_files, warn_of_strays
+from weebill.support.errors import Error
 from weebill.support.files import Folder, current_job, note_inputs, plan_outputs, write_atomically
 from weebill.support.formatting import shape_text
+from weebill.support.photos import encode_photo
+
+Report = dict[str, Any]
 
 
 def run(
     model: options.ModelPath,
     files: Annotated[
-        list[str] | None, Argument(metavar="INPUT", help="Images, .npy or .npz files, in order or as NAME=FILE.")
+        list[str] | None,
+        Argument(metavar="INPUT", help="Images, videos, folders, .npy or .npz files, in order or as NAME=FILE."),
     ] = None,
     folder: Annotated[Path | None, Option("-o", "--output", metavar="DIR", help="Save 0.npy, 1.npy, ...")] = None,
-    draw: Annotated[Path | None, Option(metavar="FILE", help="Save the photo with its boxes drawn.")] = None,
+    draw: Annotated[
+        Path | None, Option(metavar="FILE|DIR", help="Save each photo or video with its answers drawn.")
+    ] = None,
     threads: options.Threads = None,
     seed: Annotated[int, Option(min=0, metavar="N", help="The seed of the model's random numbers.")] = 0,
     *,
@@ -27,9 +41,12 @@ def run(
     where: options.ExecutorFlags,
     network: options.Network = None,
     compiling: options.Compiling,
-    as_json: options.Json = False,
+    as_json: Annotated[
+        bool, Option("--json", help="Print one JSON object, or a line of JSON for each of many.")
+    ] = False,
+    as_lines: Annotated[bool, Option("--jsonl", help="Work as for many inputs, in JSON lines, even for one.")] = False,
 ) -> None:
-    """Run a model once, and summarize or save its outputs.
+    """Run a model once, or on many files, a folder or a video, and summarize or save its outputs.
 
     Without --preprocess, an image is stretched to the input's size, and its pixels become (pixel - mean) * scale.
 
@@ -37,55 +54,125 @@ def run(
     Examples:
       weebill run model.wb x.npy -o results
       weebill run yolov8n.onnx photo.jpg --preprocess yolo --postprocess yolo --draw boxes.png
+      weebill run detector.wb photos clip.mp4 --draw drawn --json
       weebill run yolov8n.onnx photo.jpg --scale 1/255
       weebill run bert.onnx input_ids=ids.npy attention_mask=mask.npy
     """
     note_inputs(model)
-    plan_outputs(draw)
     keywords = compiling.keywords()
     executor = options.open_executor(where, model, keywords, threads, network)
-    feed = load_feed(executor.ports, files or [], keywords.get("shapes", {}), image)
+    if draw:
+        findings.check_drawable(executor.ports)
+    reader = FeedReader(executor.ports, keywords.get("shapes", {}), image)
+    arguments = expanded(reader, files or [])
+    draws_in_folder = draw is not None and (draw.is_dir() or not draw.suffix)
+    if batch := batch_of(reader, arguments, list(filter(None, [folder, draw])), always=as_lines or draws_in_folder):
+        _BatchRun(executor, batch, folder, draw, as_json or as_lines).run(seed)
+        return
+    plan_outputs(draw)
+    _run_once(executor, reader.read(arguments), seed, folder, draw, as_json)
+
+
+def _run_once(executor: Executor, feed: Feed, seed: int, folder: Path | None, draw: Path | None, as_json: bool) -> None:
     paths = [folder / f"{index}.npy" for index in range(len(executor.ports.outputs))] if folder else []
     for path in paths:
         current_job().check_output(path, is_named=False)
-    if seed:
-        executor.set_seed(seed)
+    executor.set_seed(seed)
     results = executor.run(feed.arrays)
-    answers = findings.findings(executor.ports, results)
-    picture = {draw: findings.draw(feed.photo, answers.get("detections"), draw)} if draw else {}
+    picture = {draw: encode_photo(_drawing(executor.ports, feed, results), draw)} if draw else {}
     if folder:
         saved = numbered_files(results.values())
         Folder(folder).write(saved, supersedes=NUMBERED, named=picture)
         warn_of_strays(Folder(folder), saved)
     elif draw:
         write_atomically(draw, picture[draw])
-    given, found = findings.input_rows(executor.ports, feed), findings.output_rows(executor.ports, results)
-    for row, path in zip(found, paths, strict=False):
-        row["file"] = str(path)
+    report, answers = _report(executor.ports, feed, results, paths), findings.findings(executor.ports, results)
     if as_json:
-        output.as_json({"inputs": given, "outputs": found, **answers})
+        output.as_json(report | answers)
         return
-    for row in given:
+    for row in report["inputs"]:
         output.line(f"input {_title(row)}", "bold")
         output.facts(("from", row["from"]))
-    for row in found:
-        if row["name"] in answers:
-            _print_findings(row["name"], answers[row["name"]])
-            continue
-        output.line(f"output {_title(row)}", "bold")
-        output.facts(*_facts(row))
+    _print_outputs(report, answers)
     output.changed_files(but=[path for path, name in zip(paths, results, strict=False) if name not in answers])
 
 
-def _print_findings(kind: str, rows: list[findings.Finding]) -> None:
-    output.line(f"{kind}: {len(rows) or 'none'}", "bold")
-    corners = [">x1", ">y1", ">x2", ">y2"] if kind == "detections" else []
-    cells = [
-        [f"{row['score']:.3f}", row["class"], row["label"] or "", *(f"{x:.1f}" for x in row.get("box", ()))]
-        for row in rows
-    ]
-    if cells:
-        output.table([">score", ">class", "label", *corners], cells)
+class _BatchRun:
+    """A file that cannot be read or run is named and passed over. One that cannot be written ends it all."""
+
+    def __init__(self, executor: Executor, batch: Batch, folder: Path | None, draw: Path | None, as_json: bool) -> None:
+        self._executor, self._batch, self._as_json = executor, batch, as_json
+        self._arrays = SavedArrays(batch, folder) if folder else None
+        self._drawings = SavedDrawings(batch, draw) if draw else None
+        self._places = " and ".join(map(str, dict.fromkeys(filter(None, [folder, draw]))))
+        self._written = self._removed = 0
+
+    def run(self, seed: int) -> None:
+        count, failed = len(self._batch.files), 0
+        with self._executor.connected(), output.progress_bar() as self._show:
+            for index in range(count):
+                if error := self._run_file(index, seed):
+                    output.complain("error", str(error))
+                    failed += 1
+                self._count_changes()
+        if self._written and not self._as_json:
+            stale = f", and removed {self._removed} of an earlier run" if self._removed else ""
+            output.heading(f"Wrote {self._written} file{'s' * (self._written > 1)} to {self._places}{stale}")
+        if failed:
+            raise Error(f"{failed} of {count} files failed") if count > 1 else Exit(1)
+
+    def _run_file(self, index: int, seed: int) -> Error | None:
+        file, count, ports = self._batch.files[index], len(self._batch.files), self._executor.ports
+        with self._drawings.of(file) if self._drawings else nullcontext() as add_drawing:
+            for outcome in runs_of(self._executor, self._batch, file, seed):
+                if isinstance(outcome, Error):
+                    return outcome
+                sample, results = outcome
+                paths = self._arrays.save(file, sample.number, results.values()) if self._arrays else []
+                if add_drawing:
+                    add_drawing(sample, _drawing(ports, sample.feed, results))
+                report, answers = _report(ports, sample.feed, results, paths), findings.findings(ports, results)
+                title = ", ".join([str(file), *(f"{key} {value}" for key, value in sample.position.items())])
+                if self._as_json:
+                    output.as_json({"file": str(file), **sample.position, **answers, **report}, on_one_line=True)
+                else:
+                    output.heading(title)
+                    _print_outputs(report, answers)
+                self._count_changes()
+                self._show(f"{index + 1} of {count}: {title}", (index + sample.share) / count)
+        if self._arrays:
+            self._arrays.finish(file)
+        return None
+
+    def _count_changes(self) -> None:
+        """Their names are forgotten, so that a line of JSON lists only its own, and a long video needs no memory."""
+        job = current_job()
+        self._written += len(job.written)
+        self._removed += len(job.removed)
+        job.written.clear()
+        job.removed.clear()
+
+
+def _drawing(ports: Ports, feed: Feed, results: dict[str, np.ndarray]) -> Image:
+    if feed.photo is None:
+        raise Error("--draw needs a photo, and the model was given an array")
+    return findings.draw(feed.photo, ports, results)
+
+
+def _report(ports: Ports, feed: Feed, results: dict[str, np.ndarray], paths: list[Path]) -> Report:
+    found = findings.output_rows(ports, results)
+    for row, path in zip(found, paths, strict=False):
+        row["file"] = str(path)
+    return {"inputs": findings.input_rows(ports, feed), "outputs": found}
+
+
+def _print_outputs(report: Report, answers: dict[str, list[findings.Finding]]) -> None:
+    for row in report["outputs"]:
+        if row["name"] in answers:
+            print_findings(row["name"], answers[row["name"]])
+            continue
+        output.line(f"output {_title(row)}", "bold")
+        output.facts(*_facts(row))
 
 
 def _title(row: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """A model's inputs: from the user's files, or made up."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,10 @@ class Feed:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)  # each array's file, and what was done to it
     photo: Image.Image | None = None  # the one that went to the model's own preprocessing
+    has_image: bool = False  # one that the image options have prepared
+
+    def copy(self) -> "Feed":
+        return replace(self, arrays=dict(self.arrays), origins=dict(self.origins))
 
     def add(self, name: str, array: np.ndarray, origin: str) -> None:
         if name in self.arrays:
@@ -42,53 +47,89 @@ def shapes_of(feed: Arrays) -> dict[str, tuple[int, ...]]:
 
 
 def load_feed(ports: Ports, arguments: list[str], shapes: Shapes, options: ImageOptions) -> Feed:
+    return FeedReader(ports, shapes, options).read(arguments)
+
+
+def is_archive(path: Path) -> bool:
+    return path.suffix.lower() == ".npz"
+
+
+def is_array(path: Path) -> bool:
+    return path.suffix.lower() in (".npy", ".npz")
+
+
+class FeedReader:
     """NAME=FILE, and the arrays of a .npz file, go by name. The other files fill the other inputs in order."""
-    inputs = {name: ports.inputs[name]._replace(shape=shape) for name, shape in ports.input_shapes(shapes).items()}
-    takes = f"the model takes {', '.join(map(repr, inputs)) or 'no input'}"
-    feed, named, unnamed = Feed(), [], []
-    for argument in arguments:
-        if name := max((name for name in inputs if argument.startswith(f"{name}=")), key=len, default=None):
-            named.append((name, Path(argument.removeprefix(f"{name}="))))
-        elif "=" in argument and not Path(argument).exists():
-            raise Error(f"{argument} is no file, and does not start with an input's name; {takes}")
-        elif Path(argument).suffix.lower() == ".npz":
-            _add_archive(feed, Path(argument), list(inputs))
-        else:
-            unnamed.append(Path(argument))
-    taken = {*feed.arrays, *dict(named)}
-    left = [name for name in inputs if name not in taken]
-    if len(unnamed) > len(left):
-        raise Error(f"no input is left for {unnamed[len(left)]}: {takes}")
-    if len(unnamed) < len(left):
-        raise Error(f"no file gives input {left[len(unnamed)]!r}: {takes}")
-    has_image = False
-    for name, path in [*named, *zip(left, unnamed, strict=True)]:
+
+    def __init__(self, ports: Ports, shapes: Shapes, options: ImageOptions) -> None:
+        self._ports, self._options = ports, options
+        sizes = ports.input_shapes(shapes)
+        self.inputs = {name: port._replace(shape=sizes[name]) for name, port in ports.inputs.items()}
+        self._takes = f"the model takes {', '.join(map(repr, self.inputs)) or 'no input'}"
+
+    def read(self, arguments: Sequence[str]) -> Feed:
+        feed, pairs = self.assign(arguments)
+        for name, path in pairs:
+            self.add(feed, name, path)
+        self.check_options(feed)
+        return feed
+
+    def name_in(self, argument: str) -> str | None:
+        """The input that NAME=FILE names."""
+        return max((name for name in self.inputs if argument.startswith(f"{name}=")), key=len, default=None)
+
+    def check_unnamed(self, argument: str) -> None:
+        if "=" in argument and not Path(argument).exists():
+            raise Error(f"{argument} is no file, and does not start with an input's name; {self._takes}")
+
+    def assign(self, arguments: Sequence[str], is_whole: bool = True) -> tuple[Feed, list[tuple[str, Path]]]:
+        """The arrays of the archives, and each other file with its input."""
+        feed, named, unnamed = Feed(), [], []
+        for argument in arguments:
+            if name := self.name_in(argument):
+                named.append((name, Path(argument.removeprefix(f"{name}="))))
+                continue
+            self.check_unnamed(argument)
+            if is_archive(Path(argument)):
+                self.add_archive(feed, Path(argument), list(self.inputs))
+            else:
+                unnamed.append(Path(argument))
+        taken = {*feed.arrays, *dict(named)}
+        left = [name for name in self.inputs if name not in taken]
+        if len(unnamed) > len(left):
+            raise Error(f"no input is left for {unnamed[len(left)]}: {self._takes}")
+        if len(unnamed) < len(left) and is_whole:
+            raise Error(f"no file gives input {left[len(unnamed)]!r}: {self._takes}")
+        return feed, [*named, *zip(left, unnamed, strict=False)]
+
+    def add(self, feed: Feed, name: str, path: Path, photo: Image.Image | None = None) -> None:
+        """`photo` is a picture that has been taken from the file already."""
         note_inputs(path)
-        if path.suffix.lower() == ".npy":
+        if is_archive(path):
+            self.add_archive(feed, path, [name])
+        elif is_array(path):
             feed.add(name, load_array(path), str(path))
-        elif path.suffix.lower() == ".npz":
-            _add_archive(feed, path, [name])
-        elif frame := ports.frame_format(name):
-            feed.photo, array = load_frame(path, frame, options)
+        elif frame := self._ports.frame_format(name):
+            feed.photo, array = load_frame(photo or path, frame, self._options)
             feed.add(name, array, f"{path}: {feed.photo.width}x{feed.photo.height} image, as a frame in {frame}")
         else:
-            array, said = load_image(path, name, inputs[name], options)
+            array, said = load_image(photo or path, name, self.inputs[name], self._options)
             feed.add(name, array, f"{path}: {said}")
-            has_image = True
-    if not has_image and options.is_given:
-        raise Error("--mean, --scale, --bgr and --layout apply to images, and no input is one")
-    return feed
+            feed.has_image = True
 
+    def add_archive(self, feed: Feed, path: Path, names: list[str]) -> None:
+        arrays = load_archive(path)
+        keys = {name: name for name in names if name in arrays}
+        if len(arrays) == len(names) == 1:
+            keys = {names[0]: next(iter(arrays))}
+        if not keys:
+            raise Error(f"{path} holds {list(arrays)}, but expected an array named as an input: {names}")
+        for name, key in keys.items():
+            feed.add(name, arrays[key], f"{path}[{key}]")
 
-def _add_archive(feed: Feed, path: Path, names: list[str]) -> None:
-    arrays = load_archive(path)
-    keys = {name: name for name in names if name in arrays}
-    if len(arrays) == len(names) == 1:
-        keys = {names[0]: next(iter(arrays))}
-    if not keys:
-        raise Error(f"{path} holds {list(arrays)}, but expected an array named as an input: {names}")
-    for name, key in keys.items():
-        feed.add(name, arrays[key], f"{path}[{key}]")
+    def check_options(self, feed: Feed) -> None:
+        if not feed.has_image and self._options.is_given:
+            raise Error("--mean, --scale, --bgr and --layout apply to images, and no input is one")
 
 
 def sample_feed(ports: Ports, shapes: Shapes) -> dict[str, np.ndarray]:

@@ -26,7 +26,7 @@ class Child:
             while rest:
                 rest = rest[os.write(self._requests.fileno(), rest) :]
 
-    def read(self, size: int) -> bytes:
+    def read(self, size: int = 1) -> bytes:
         """Exactly so many bytes of its answer."""
         data = self.answers.read(size)
         if len(data) < size:

@@ -1,5 +1,6 @@
 """Reads a photo, however it is stored, as the upright 8-bit picture that it shows."""
 
+import io
 import warnings
 from pathlib import Path
 
@@ -59,6 +60,16 @@ def read_photo(source: Path | Image.Image, mode: str = "RGB") -> Image.Image:
         raise PhotoError(name, "it is not an image") from error
     except (OSError, ValueError, SyntaxError) as error:
         raise PhotoError(name, getattr(error, "strerror", None) or str(error)) from error
+
+
+def encode_photo(photo: Image.Image, path: Path) -> bytes:
+    """The contents for a file of that name."""
+    contents = io.BytesIO()
+    try:
+        photo.save(contents, Image.registered_extensions()[path.suffix.lower()])
+    except (KeyError, OSError, ValueError) as error:
+        raise Error(f"cannot write {path}: give it an image's ending, such as .png or .jpg") from error
+    return contents.getvalue()
 
 
 def _converted(image: Image.Image, mode: str) -> Image.Image:

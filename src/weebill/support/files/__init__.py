@@ -1,7 +1,7 @@
 """Reads and writes files. An input is never replaced, nor a file of the user's whose name weebill would choose."""
 
 # ruff: noqa: F401
-from weebill.support.files.folders import Folder
+from weebill.support.files.folders import Folder, GrowingFolder
 from weebill.support.files.jobs import (
     current_job,
     is_same_file,
@@ -12,4 +12,4 @@ from weebill.support.files.jobs import (
     with_inputs,
 )
 from weebill.support.files.reading import files_under, is_beside, read_file, read_text
-from weebill.support.files.writing import Contents, cache_folder, write_atomically
+from weebill.support.files.writing import Contents, cache_folder, new_file, write_atomically

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from weebill.support.errors import Error
 from weebill.support.files.jobs import current_job
-from weebill.support.files.writing import Contents, write_together
+from weebill.support.files.writing import Contents, staged, write_together, writing
 
 # A line for each file that weebill wrote in the folder: its CRC-32, size and name. wb-run keeps the same record.
 RECORD = ".weebill-written"
@@ -58,7 +58,7 @@ class Folder:
         job, named = current_job(), named or {}
         for path in named:
             job.check_output(path, is_named=True)
-        with self._opened(files):
+        with self._made(files), self._locked():
             record = self._record()
             for name, data in files.items():
                 self._check(name, record, data)
@@ -120,8 +120,8 @@ class Folder:
         return record
 
     @contextmanager
-    def _opened(self, names: Iterable[str]) -> Iterator[None]:
-        """Makes the folders, which a failure removes again, and keeps other writers out."""
+    def _made(self, names: Iterable[str]) -> Iterator[None]:
+        """Makes the folders, which a failure removes again."""
         folders = {self.path, *((self.path / name).parent for name in names)}
         missing = {above for folder in folders for above in (folder, *folder.parents) if not os.path.lexists(above)}
         try:
@@ -129,12 +129,55 @@ class Folder:
                 for folder in sorted(missing):
                     folder.mkdir(exist_ok=True)
                     undo.callback(_remove_if_empty, folder)
-                undo.callback(os.close, lock := os.open(self.path, os.O_RDONLY | os.O_DIRECTORY))
-                with suppress(OSError):  # some network file systems have no locks
-                    fcntl.flock(lock, fcntl.LOCK_EX)
                 yield
         except OSError as error:
             raise Error(f"cannot make the folder {self.path}, or write in it: {error.strerror}") from error
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Keeps other writers out."""
+        lock = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            with suppress(OSError):  # some network file systems have no locks
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(lock)
+
+
+class GrowingFolder(Folder):
+    """For files that come one at a time, each name once. The record is read once, and then only added to."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        if os.path.lexists(path) and not os.path.isdir(path):
+            raise Error(f"cannot make the folder {path}: a file has that name")
+        self._earlier = self._record()
+
+    def add(self, name: str, data: Contents) -> Path:
+        with self.new_file(name) as partial:
+            partial.write_bytes(data)
+        return self.path / name
+
+    @contextmanager
+    def new_file(self, name: str) -> Iterator[Path]:
+        """Gives the place to write it to."""
+        path = self.path / name
+        self._check(name, self._earlier)
+        with self._made([name]), staged([path]) as partials, writing(path):
+            yield partials[path]
+            self._check(name, self._earlier)  # writing may have taken hours
+            if (stamp := _stamp_of_file(partials[path])) and stamp not in self._earlier.pop(name, ()):
+                with self._locked(), (self.path / RECORD).open("ab") as record:
+                    record.write(_text({name: {stamp}}))
+        current_job().written.append(path)
+
+    def remove_stale(self, names: Iterable[str]) -> None:
+        """Those of them that are weebill's, and have not been written again."""
+        for name in names:
+            if self._is_own(name, self._earlier):
+                (self.path / name).unlink()
+                current_job().removed.append(self.path / name)
 
 
 def _remove_if_empty(folder: Path) -> None:

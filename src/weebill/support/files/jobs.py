@@ -25,11 +25,17 @@ class Job:
     planned: list[Path] = field(default_factory=list)  # the outputs that the user has named
     written: list[Path] = field(default_factory=list)
     removed: list[Path] = field(default_factory=list)
+    _by_identity: dict[object, Path] = field(default_factory=dict)  # so that many inputs need no search
+
+    def add_input(self, path: Path) -> None:
+        self.inputs.add(path)
+        self._by_identity.update(dict.fromkeys(_identities(path), path))
 
     def input_at(self, path: Path) -> Path | None:
         if not os.path.exists(path):
             return None
-        return next((given for given in self.inputs if is_same_file(path, given)), None)
+        candidates = filter(None, map(self._by_identity.get, _identities(path)))
+        return next((given for given in candidates if is_same_file(path, given)), None)
 
     def check_output(self, path: Path, is_named: bool) -> None:
         if given := self.input_at(path):
@@ -84,7 +90,7 @@ def note_inputs(*paths: AnyPath | None) -> None:
         for planned in joined.planned:
             if is_same_file(planned, path):
                 raise _over_an_input(planned, path)
-        joined.inputs.add(path)
+        joined.add_input(path)
 
 
 def plan_outputs(*paths: Path | None) -> None:
@@ -106,6 +112,12 @@ def is_same_file(first: Path, second: Path) -> bool:
         return stat.S_ISREG(status.st_mode) and os.path.samestat(status, second.stat())
     except OSError:
         return os.path.realpath(first) == os.path.realpath(second)
+
+
+def _identities(path: Path) -> tuple[object, ...]:
+    """The inode finds a hard link, and the real path a file that has been replaced meanwhile."""
+    status = path.stat()
+    return (status.st_dev, status.st_ino), os.path.realpath(path)
 
 
 def _over_an_input(output: Path, given: Path) -> Error:
