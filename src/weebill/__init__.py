@@ -8,6 +8,7 @@ from weebill.support.errors import Error
 if TYPE_CHECKING:
     from weebill.analysis.benchmark import bench
     from weebill.analysis.comparison.driver import compare
+    from weebill.analysis.evaluation.driver import evaluate
     from weebill.analysis.inspection import inspect
     from weebill.analysis.tuning.driver import tune
     from weebill.compiler import compile
@@ -26,6 +27,7 @@ __all__ = [
     "compare",
     "compile",
     "devices",
+    "evaluate",
     "inspect",
     "quantize",
     "tune",
@@ -41,6 +43,7 @@ _MODULES = {
     "quantize": "quantizer",
     "bench": "analysis.benchmark",
     "compare": "analysis.comparison.driver",
+    "evaluate": "analysis.evaluation.driver",
     "inspect": "analysis.inspection",
     "tune": "analysis.tuning.driver",
 }

@@ -11,9 +11,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from weebill import Error
-from weebill.evaluation.answers import IGNORED, Answer, Objects, Task, encoded
+from weebill.evaluation.answers import IGNORED, Answer, Objects, Task
 from weebill.evaluation.metrics import score
 from weebill.evaluation.overlaps import corner_and_size, gaussian_iou, polygon_iou
+from weebill.evaluation.run_lengths import encoded
 
 SIDE = 64
 

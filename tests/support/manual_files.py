@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 from PIL import Image
-from support import firmware_models, tflite_models, vision_models
+from support import firmware_models, labelled_sets, tflite_models, vision_models
 from support.decoder_models import decoder
 from support.onnx_models import Input, parse, weights
 from support.video_files import write_video
@@ -60,6 +60,13 @@ def _with_custom_operator(call):
     return model
 
 
+def _write_labelled_sets(folder):
+    picture, names = vision_models.photo(48, 64), [f"thing {index}" for index in range(vision_models.CLASSES)]
+    files = {"dataset/images/val/a.jpg": picture, "dataset/labels/val/a.txt": "3 0.5 0.5 0.4 0.4\n"}
+    files |= {"dataset/data.yaml": f"val: images/val\nnames: {names}\n", "imagenet/val/3/a.jpg": picture}
+    labelled_sets.write(files, folder)
+
+
 def write_all(folder):
     for name, model in _onnx_models().items():
         onnx.save(model, folder / f"{name}.onnx")
@@ -73,6 +80,8 @@ def write_all(folder):
         Image.fromarray(vision_models.photo(48, 64, seed)).save(folder / f"photos/{seed}.jpg")
     Image.fromarray(vision_models.photo(48, 64, seed=99)).save(folder / "photo.jpg")
     write_video(folder / "clip.mp4", [vision_models.photo(48, 64, seed) for seed in range(3)])
+
+    _write_labelled_sets(folder)
 
     x = weights(*IMAGE)
     (clip,) = tflite_models.feeds_for(spotter)[0].values()

@@ -19,6 +19,7 @@ from weebill.cli import (
     compile,
     demo,
     devices,
+    eval,
     export,
     inspect,
     npu,
@@ -31,7 +32,7 @@ from weebill.cli import (
 from weebill.support.errors import Error
 from weebill.support.files import job
 
-_COMMANDS = demo, compile, run, bench, tune, race, build, export, quantize, inspect, compare, devices, npu
+_COMMANDS = demo, compile, run, bench, tune, race, build, export, quantize, eval, inspect, compare, devices, npu
 
 
 def _with_groups(command: Callable[..., None]) -> Callable[..., None]:

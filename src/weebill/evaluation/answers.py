@@ -1,17 +1,17 @@
 """What a model found in one sample, or what its labels say is there."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from typing import Any, Self
 
 import numpy as np
-from pycocotools import mask as rle
 
-IGNORED = -1  # in a labelled class map
+from weebill.evaluation.run_lengths import encoded
+
+IGNORED = -1  # in a class map: a pixel that has no label, or no answer
 CONFIDENT = 0.25  # the score from which a detection is shown to users
-
-RunLengths = dict[str, Any]  # a mask, as COCO encodes it
+_FIRST_MADE_UP = 0x10000  # no character from here on is a space
 
 
 class Task(StrEnum):
@@ -33,7 +33,7 @@ class Objects:
     classes: np.ndarray
     boxes: np.ndarray | None = None  # x1, y1, x2, y2
     scores: np.ndarray | None = None  # labels have none
-    masks: np.ndarray | None = None  # of RunLengths
+    masks: np.ndarray | None = None  # of COCO's run lengths
     keypoints: np.ndarray | None = None  # [n, k, 3]: x, y, and a model's confidence or a label's visibility
     corners: np.ndarray | None = None  # [n, 4, 2], of rotated boxes
     crowds: np.ndarray | None = None  # regions where finding something is neither right nor wrong
@@ -52,8 +52,11 @@ class Answer:
     text: str | None = None
 
     @classmethod
-    def of_outputs(cls, outputs: Mapping[str, np.ndarray]) -> Self:
-        """From the outputs of a model's postprocessing."""
+    def of_outputs(cls, outputs: Mapping[str, np.ndarray], characters: Sequence[str] = ()) -> Self:
+        """From the outputs of a model's postprocessing. Text with no `characters` has a made-up one for each class."""
+        if (rows := outputs.get("text")) is not None:
+            spell = characters.__getitem__ if characters else lambda index: chr(_FIRST_MADE_UP + index)
+            return cls(text="".join(spell(int(index)) for index in rows[:, 1]).strip())
         if (rows := outputs.get("classes")) is not None:
             return cls(classes=rows[~np.isnan(rows[:, 0]), 1].astype(np.int64))
         if (rows := outputs.get("rotated_boxes")) is not None:
@@ -81,9 +84,12 @@ class Answer:
             objects = replace(objects, keypoints=np.concatenate([points[..., :2], points[..., 2:] >= 0.5], 2))
         return replace(self, classes=None if self.classes is None else self.classes[:1], objects=objects)
 
-
-def encoded(mask: np.ndarray) -> RunLengths:
-    return rle.encode(np.asfortranarray(mask, np.uint8))
+    def missed(self) -> Self:
+        """The answer that finds nothing of this truth."""
+        nothing = np.zeros(0, np.int64)
+        objects = self.objects and replace(self.objects.rows(nothing), scores=np.zeros(0))
+        class_map = None if self.class_map is None else np.full(self.class_map.shape, IGNORED)
+        return type(self)(nothing, objects, class_map, "")
 
 
 def _masks(outputs: Mapping[str, np.ndarray], count: int) -> np.ndarray | None:

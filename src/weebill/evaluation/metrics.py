@@ -104,7 +104,8 @@ class _MeanIoU:
         labelled, found = truth.class_map[counted].astype(np.intp), answer.class_map[counted].astype(np.intp)
         size = max(self._pixels.shape[1], labelled.max(initial=0) + 1, found.max(initial=0) + 1)
         self._pixels = np.pad(self._pixels, [(0, 0), (0, size - self._pixels.shape[1])])
-        self._pixels += [np.bincount(x, minlength=size) for x in (labelled, found, found[labelled == found])]
+        shared = found[labelled == found]
+        self._pixels += [np.bincount(x, minlength=size) for x in (labelled, found[found != IGNORED], shared)]
 
     def score(self) -> Score:
         labelled, found, both = self._pixels.tolist()

@@ -2,6 +2,8 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -40,11 +42,31 @@ def pictures_under(folder: Path) -> list[Path]:
 
 def read_photo(source: Path | Image.Image, mode: str = "RGB") -> Image.Image:
     """`mode` is L, RGB or RGBA."""
+    with _opened(source) as image:
+        return _converted(image, mode)
+
+
+def read_levels(path: Path) -> np.ndarray:
+    """The upright numbers of a map of classes: its greys, or its palette's indices."""
+    with _opened(path) as image:
+        levels = np.atleast_3d(np.asarray(ImageOps.exif_transpose(image)))
+        if (
+            image.mode == "F"
+            or levels.min() < 0
+            or (levels.shape[2] > 2 and (levels[..., 1:3] != levels[..., :1]).any())
+        ):
+            raise ValueError("its pixels must be the numbers of classes, so save it in grey or with a palette")
+        return levels[..., 0].astype(np.uint16)
+
+
+@contextmanager
+def _opened(source: Path | Image.Image) -> Iterator[Image.Image]:
     name = source if isinstance(source, Path) else "the image"
     too_large = f"it is over the limit of {MAX_PIXELS} pixels"
     try:
         if isinstance(source, Image.Image):
-            return _converted(source, mode)
+            yield source
+            return
         # Given a path, Pillow maps the file, and then scrambles a TIFF that lies on its side.
         with (
             source.open("rb") as file,
@@ -53,7 +75,7 @@ def read_photo(source: Path | Image.Image, mode: str = "RGB") -> Image.Image:
             image = Image.open(file)
             if image.width * image.height > MAX_PIXELS:
                 raise PhotoError(name, too_large)
-            return _converted(image, mode)
+            yield image
     except Image.DecompressionBombError as error:
         raise PhotoError(name, too_large) from error
     except Image.UnidentifiedImageError as error:

@@ -1,0 +1,1 @@
+"""`weebill eval`: runs models over a labelled set, and reports the figures of their task."""
