@@ -35,12 +35,12 @@ def _after(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:
 def bias_after_dense(b: Rewriter, node: Node, op: Map, *inputs: Value) -> Value | None:
     """For the layers whose weights stay small, and so can take no factor."""
     added = with_constant(op, inputs) if op.function == "add" else None
-    layer = (made_by(added[1], BlockDense) or made_by(added[1], DynamicDense)) if added and b.sole(added[1]) else None
-    if not added or not layer or (own := layer.inputs[-1].data) is None or own.any():
+    layer = added[1].producer if added and b.sole(added[1]) else None
+    if not added or not layer or not isinstance(layer.op, BlockDense | DynamicDense):
         return None
-    if (bias := per_channel(added[2], len(own))) is None:
+    if (own := layer.inputs[-1].data) is None or own.any() or (bias := per_channel(added[2], len(own))) is None:
         return None
-    return b.redo(layer.node, layer.op, *layer.inputs[:-1], b.constant(bias), absorbing=[node])
+    return b.redo(layer, layer.op, *layer.inputs[:-1], b.constant(bias), absorbing=[node])
 
 
 def _before(b: Rewriter, node: Node, op: Convolution, x: Value, weights: Value, bias: Value) -> Value | None:
