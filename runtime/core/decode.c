@@ -43,6 +43,7 @@ static wb_status decode_tensor(wb_decoder *decoder, const wb_field *field, int32
   WB_REQUIRE(field->low < 0 || record->shape.count == field->low);
   WB_REQUIRE(field->high >> record->type & 1);
   WB_REQUIRE(!(field->needs & WB_NEEDS_WRITABLE) || place == WB_PLACE_ARENA || place == WB_PLACE_STATE);
+  decoder->watched_uses += record->buffer == decoder->watched_buffer;
   if (!decoder->session) return WB_OK;
 
   const wb_tensor *tensor = *result = &decoder->session->tensors[word - 1];

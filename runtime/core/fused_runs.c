@@ -180,6 +180,7 @@ static bool plan_run(wb_session *session, int32_t first_record, wb_fused_run *ru
 void wb_prepare_fused_runs(wb_session *session) {
   session->one_thread = session->machine;
   session->one_thread.threads = 1;
+  session->one_thread.frame = NULL;
   for (int32_t i = 0; i < session->network->steps.count; i++) {
     free(session->steps[i].fused_run);
     session->steps[i].fused_run = NULL;

@@ -11,11 +11,6 @@
   [code - WB_FIRST_OPERATION] = {#name, IF_KEPT(code, wb_##name##_fields), IF_KEPT(code, &wb_##name##_operation)},
 static const wb_operation_kind operation_kinds[] = {WB_OPERATIONS(KIND)};
 
-#define MEMBER(code, name) wb_##name##_record name;
-typedef union {
-  WB_OPERATIONS(MEMBER)
-} any_operation;
-
 /* A table's capacity is the power of two at or above its count. */
 static void *grown(void *entries, int32_t count, size_t entry_bytes) {
   return count & (count - 1) ? entries : realloc(entries, (count ? 2 * (size_t)count : 1) * entry_bytes);
@@ -35,7 +30,7 @@ static wb_status read_step(wb_decoder *decoder, wb_network *network, uint32_t co
     return wb_fail(WB_ERROR_VERSION, "it has a record of code %u, which needs a newer runtime", (unsigned)code);
   }
   const wb_stored_step step = {&operation_kinds[index], words};
-  any_operation checked;
+  wb_any_record checked;
   WB_TRY(wb_decode(decoder, step.kind->fields, words, &checked));
   APPEND(network->steps, step);
   return WB_OK;

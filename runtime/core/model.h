@@ -51,6 +51,12 @@ typedef struct {
   uint32_t roots;             /* of the sizes that the record depends on */
   const wb_tensors *replaced; /* if any, the record gets `replacements` in their place */
   const wb_tensor *replacements;
+  int32_t watched_buffer, watched_uses; /* it counts the record's tensors that lie in that buffer */
 } wb_decoder;
+
+#define WB_RECORD_MEMBER(code, name) wb_##name##_record name;
+typedef union {
+  WB_OPERATIONS(WB_RECORD_MEMBER)
+} wb_any_record;
 
 wb_status wb_decode(wb_decoder *decoder, const wb_field *fields, wb_words words, void *record);

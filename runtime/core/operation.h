@@ -11,6 +11,12 @@ typedef struct {
   uint32_t trips; /* of all loops in this run, so that nesting cannot multiply their limit */
 } wb_draw;
 
+/* The planes that wb_set_frame was given. */
+typedef struct {
+  wb_frame_plane planes[WB_MAX_PLANES];
+  int count;
+} wb_frame;
+
 /* What a session offers to its operations. */
 typedef struct {
   unsigned isa; /* WB_ISA_ flags */
@@ -19,6 +25,7 @@ typedef struct {
   const wb_custom_operator *custom_operators;
   size_t custom_operator_count;
   wb_draw draw;
+  const wb_frame *frame; /* an input with this address lies in its planes. NULL for a strip of a fused run */
 } wb_machine;
 
 /* The kernels that compute on elements of this type. */

@@ -174,6 +174,7 @@ static wb_status set_up(wb_session *session, const wb_options *options) {
   if (!options->threads && machine->threads > 1) machine->threads = (int)wb_min(machine->threads, wb_cpu_quota());
   machine->custom_operators = options->custom_operators;
   machine->custom_operator_count = options->custom_operators ? options->custom_operator_count : 0;
+  machine->frame = &session->frame;
   session->owns_arena = !options->callers_arena;
 
   WB_TRY(allocate_tables(session));

@@ -35,6 +35,7 @@ typedef struct {
   wb_plan plan;
   wb_fused_run *fused_run; /* that starts with it */
   uint32_t needed_by, roots;
+  bool reads_frame;
   bool uses_counts;       /* so it is prepared again when a count has changed */
   uint64_t count_changes; /* the session's, when it last was */
 } wb_prepared_step;
@@ -67,6 +68,8 @@ struct wb_session {
   wb_tensor_info *inputs, *outputs;
   const wb_memory *offers; /* for each output, during wb_run_into */
   wb_shape *input_shapes, *previous_shapes;
+  wb_frame frame;
+  bool takes_planes; /* it has been proved that only FitImage reads the frame */
 
   char *arena;
   size_t arena_capacity;

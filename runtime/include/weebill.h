@@ -149,6 +149,22 @@ WB_API const char *wb_metadata_key(const wb_session *session, int index);
 /* The session reads the input in place at each run, and never writes to it. Align it to its element size. */
 WB_API wb_status wb_set_input(wb_session *session, int index, const void *data, size_t bytes);
 
+/* Some memory of a frame. A stride of 0 means that there is no padding. */
+typedef struct {
+  const void *data;
+  size_t bytes;        /* that may be read from `data` on */
+  size_t row_stride;   /* in bytes */
+  size_t pixel_stride; /* 0, or up to 2 for the U and V planes of i420, which Android may interleave */
+} wb_frame_plane;
+
+#define WB_MAX_PLANES 3
+
+/* Sets the input of a model that has its own preprocessing, and resizes the session if the frame's size is new. The
+ * session reads the planes in place at each run. NV12 and NV21 have two planes, and I420 has three. They may also come
+ * as one, with the chroma after the last row of luma. I420's chroma rows then have half the stride. */
+WB_API wb_status wb_set_frame(wb_session *session, int width, int height, const wb_frame_plane *planes,
+                              int plane_count);
+
 /* Computes every output. On the CPU, it allocates nothing, unless the state has free sizes and needs more room, or
  * the data decides a size. If the caller's arena is then too small, it fails with WB_ERROR_MEMORY, and wb_arena_bytes
  * says what it needs so far. A run that fails leaves the state and the random numbers as they were. */

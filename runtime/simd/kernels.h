@@ -115,6 +115,16 @@ typedef struct {
   const int32_t *weights;
 } wb_taps;
 
+/* A shuffle: `count` bytes at `to` are taken from the WB_PICK_BYTES at `from`, by their indices there. */
+enum { WB_PICK_BYTES = 16 };
+typedef struct {
+  uint8_t indices[WB_PICK_BYTES];
+  int32_t from, to, count;
+} wb_pick;
+
+/* The weights of a pair of taps add up to 2^WB_PAIR_BITS. The terms of YUV are FitImage's `to_rgb`. */
+enum { WB_PAIR_BITS = 11, WB_YUV_BITS = 20, WB_YUV_TERMS = 6 };
+
 /* Kernels marked "lanes" need at least `lanes` channels or columns, and those marked "16" need 16, except the plain
  * ones. */
 typedef struct wb_kernels {
@@ -175,7 +185,17 @@ typedef struct wb_kernels {
                         const wb_taps *each_pixel, ptrdiff_t pixels);
   void (*mix_colours)(float *output, ptrdiff_t output_stride, const int32_t *input, const int32_t *factors,
                       ptrdiff_t channels, ptrdiff_t pixels);
-  uint8_t (*max_bytes)(const uint8_t *input, ptrdiff_t count, uint8_t flip); /* 16 */
+  /* In the order of the output, past whose end it may write WB_PICK_BYTES. Plain reads only the bytes that it takes. */
+  void (*pick_bytes)(uint8_t *output, const uint8_t *input, const wb_pick *picks, ptrdiff_t count);
+  /* The next three read and write in whole 32s. This one works in place, on three rows. */
+  void (*yuv_to_rgb)(wb_bytes planes, const int32_t *terms, ptrdiff_t count);
+  /* Blends each pair of bytes, and then the rows, of which the bottom one has the weight `part`. A pair's weight is
+   * that of its second byte, times -2^(16 - WB_PAIR_BITS), so it is at most a half. */
+  void (*blend_pairs)(uint8_t *output, const uint8_t *top, const uint8_t *bottom, const int16_t *weights, int32_t part,
+                      ptrdiff_t count);
+  void (*interleave_three)(uint8_t *output, const uint8_t *const *planes, ptrdiff_t count);
+  void (*scale_bytes)(float *output, const uint8_t *input, float factor, ptrdiff_t count); /* lanes */
+  uint8_t (*max_bytes)(const uint8_t *input, ptrdiff_t count, uint8_t flip);               /* 16 */
 
   void (*range)(float ends[2], wb_floats input, ptrdiff_t rows, ptrdiff_t columns); /* lanes */
   /* False if it met a NaN, a number near 2^30 or beyond, or an extreme divisor. The bytes are then of no use. 16 */

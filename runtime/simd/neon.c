@@ -101,6 +101,12 @@ WB_INLINE void vi_store_low_bytes(uint8_t *p, vi v) {
 #define vs_add vaddq_s16
 #define vs_sub vsubq_s16
 #define vs_shift_left vshlq_n_s16
+#define vs_shift_right vshrq_n_s16
+#define vs_and vandq_s16
+
+WB_INLINE vs vs_load(const void *p) { return vreinterpretq_s16_u8(vld1q_u8(p)); }
+WB_INLINE void vs_store_bytes(uint8_t *p, vs v) { vst1_u8(p, vqmovun_s16(v)); }
+WB_INLINE vs vs_multiply_high(vs a, vs b) { return vshrq_n_s16(vqdmulhq_s16(a, b), 1); }
 
 WB_INLINE vs vs_load_bytes(const void *p, uint8_t flip) {
   return vreinterpretq_s16_u16(vmovl_u8(veor_u8(vld1_u8(p), vdup_n_u8(flip))));
@@ -142,6 +148,10 @@ WB_INLINE vb vb_swap_inner_halves(vb a) {
 #endif
 
 WB_INLINE bool vf_has_nan(vf a) { return __builtin_isnan(vf_largest(a)); }
+
+WB_INLINE vb vb_shuffle(vb a, vb indices) {
+  return (vb){shuffle_group(a.first, indices.first), shuffle_group(a.second, indices.second)};
+}
 
 WB_INLINE vb vb_narrow(const vi *first, const vi *second, vs zero) {
   return (vb){narrow_group(first, zero), narrow_group(second, zero)};

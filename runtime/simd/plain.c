@@ -87,10 +87,16 @@ WB_INLINE vi vi_if_negative(vi a, vi yes, vi no) { return a < 0 ? yes : no; }
 
 WB_INLINE vs vs_load_bytes(const void *p, uint8_t flip) { return *(const uint8_t *)p ^ flip; }
 WB_INLINE void vs_store(int16_t *p, vs v) { *p = v; }
+WB_INLINE vs vs_load(const void *p) { return (vs)(((const uint8_t *)p)[0] | ((const uint8_t *)p)[1] << 8); }
+WB_INLINE void vs_store_bytes(uint8_t *p, vs v) { *p = (uint8_t)v; } /* of lanes from 0 to 255 */
 WB_INLINE vs vs_splat(int16_t x) { return x; }
 WB_INLINE vs vs_add(vs a, vs b) { return (vs)(a + b); }
 WB_INLINE vs vs_sub(vs a, vs b) { return (vs)(a - b); }
 WB_INLINE vs vs_shift_left(vs a, int bits) { return (vs)(a * (1 << bits)); }
+WB_INLINE vs vs_shift_right(vs a, int bits) { return (vs)(a >> bits); }
+WB_INLINE vs vs_and(vs a, vs b) { return a & b; }
+/* a * b / 2^16, rounded down. They are not both INT16_MIN. */
+WB_INLINE vs vs_multiply_high(vs a, vs b) { return (vs)(a * b >> 16); }
 
 WB_INLINE vb vb_load(const uint8_t *first, const uint8_t *second) { return (vb){*first, *second}; }
 WB_INLINE void vb_store(uint8_t *first, uint8_t *second, vb v) { *second = v.second, *first = v.first; }
@@ -104,6 +110,7 @@ WB_INLINE vb vb_if_equal(vb a, vb b, vb yes, vb no) {
 }
 /* In each group: a's and b's bytes by turns, which make two vectors. */
 WB_INLINE void vb_zip(vb a, vb b, vb *zipped) { zipped[0] = a, zipped[1] = b; }
+/* With 16 lanes there is also vb_shuffle(a, indices): in each group, a's byte at each index, or 0 for 0x80. */
 /* The upper half of the first group changes places with the lower half of the second. */
 WB_INLINE vb vb_swap_inner_halves(vb a) { return a; }
 

@@ -42,6 +42,14 @@ WB_INLINE void vs_store(int16_t *p, vs v) { _mm256_storeu_si256((__m256i *)p, v)
 #define vs_add _mm256_add_epi16
 #define vs_sub _mm256_sub_epi16
 #define vs_shift_left _mm256_slli_epi16
+#define vs_shift_right _mm256_srai_epi16
+#define vs_and _mm256_and_si256
+#define vs_multiply_high _mm256_mulhi_epi16
+
+WB_INLINE vs vs_load(const void *p) { return _mm256_loadu_si256((const __m256i *)p); }
+WB_INLINE void vs_store_bytes(uint8_t *p, vs v) {
+  _mm_storeu_si128((__m128i *)p, _mm_packus_epi16(_mm256_castsi256_si128(v), _mm256_extracti128_si256(v, 1)));
+}
 
 WB_INLINE vb vb_load(const uint8_t *first, const uint8_t *second) {
   return _mm256_inserti128_si256(_mm256_castsi128_si256(load_16_bytes(first)), load_16_bytes(second), 1);
@@ -55,6 +63,7 @@ WB_INLINE vb vb_splat(uint8_t x) { return _mm256_set1_epi8((char)x); }
 #define vb_min _mm256_min_epu8
 #define vb_max _mm256_max_epu8
 #define vb_sub _mm256_sub_epi8
+#define vb_shuffle _mm256_shuffle_epi8
 
 WB_INLINE vb vb_if_equal(vb a, vb b, vb yes, vb no) { return _mm256_blendv_epi8(no, yes, _mm256_cmpeq_epi8(a, b)); }
 WB_INLINE vb vb_swap_inner_halves(vb a) { return _mm256_permute4x64_epi64(a, 0xD8); }

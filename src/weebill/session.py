@@ -18,9 +18,11 @@ from weebill.native import binding, gpus
 from weebill.native.alternatives import alternatives_of
 from weebill.native.binding import DTYPES, TensorInfo, address_of, check, copy_of, reader_of, text
 from weebill.native.custom_functions import CustomFunctions
+from weebill.native.frames import Input, StridedFrame, dense, in_place
 from weebill.native.interruptions import SessionLock, SignalWatch
 from weebill.native.model import is_compiled, memory_of, title_of
 from weebill.support.errors import Error
+from weebill.support.frames import FrameFormat
 
 _SMALL_FEED_BYTES = 1 << 15  # quicker to copy than to tell the runtime its addresses
 _SMALL_OUTPUT_BYTES = 1 << 17  # quicker to copy than to have computed in a new array
@@ -110,6 +112,7 @@ class Session:
         self.inputs = {name: _starting_port(info) for name, info in self._inputs.items()}
         self.outputs = {name: _port(info) for name, info in self._outputs.items()}
         self._shapes = [port.shape for port in self.inputs.values()]
+        self._frame_notes = self.metadata if self._runtime.wb_metadata(self._handle, b"preprocess") else {}
         self._remembered: list[np.ndarray] | None = None
         self._asked: set[str] = set()
         self._last_run: _SmallRun | None = None
@@ -142,7 +145,7 @@ class Session:
         """New arrays by name, in the model's order.
 
         With `outputs`, only what those need is computed, and a later call for other outputs of an equal feed
-        goes on from there.
+        goes on from there. A frame for the model's preprocessing may be a view with padded rows, or a tuple of planes.
         """
         with self._guard.lock:
             if outputs is None and self._last_run and type(feed) is dict:
@@ -160,8 +163,8 @@ class Session:
                     return {name: read() for name, read in readers}
             if self._alternatives and (sibling := self._sibling_for(feed)):
                 return sibling.run(feed, outputs)
-            arrays = checked_inputs(feed, self._accepted)
-            return self._run_all(arrays) if outputs is None else self._run_some(arrays, outputs)
+            arrays = checked_inputs(feed, self._accepted, self._frame_notes)
+            return self._run_all(arrays) if outputs is None else self._run_some(list(map(dense, arrays)), outputs)
 
     def reset(self) -> None:
         """Clears the state that the model keeps from run to run, and empties its cache."""
@@ -210,7 +213,7 @@ class Session:
             self._siblings[ranks] = sibling
         return self._siblings[ranks]
 
-    def _run_all(self, arrays: list[np.ndarray]) -> dict[str, np.ndarray]:
+    def _run_all(self, arrays: list[Input]) -> dict[str, np.ndarray]:
         is_small = not self._grows and sum(array.nbytes for array in arrays) <= _SMALL_FEED_BYTES
         arrays = [array.copy() for array in arrays] if is_small else arrays
         self._bind(arrays)
@@ -219,7 +222,7 @@ class Session:
         self._check_run(self._runtime.wb_run(self._handle))
         self._check_placement(has_run=True)
         if is_small:
-            self._last_run = self._small_run(arrays)
+            self._last_run = self._small_run(list(map(dense, arrays)))
         return {name: copy_of(info) for name, info in self._outputs.items()}
 
     def _run_into_new_arrays(self) -> dict[str, np.ndarray]:
@@ -261,11 +264,15 @@ class Session:
         self._check_run(self._runtime.wb_run_outputs(self._handle, indices, len(wanted)))
         return {name: copy_of(info) for name, info in self._outputs.items() if name in wanted}
 
-    def _bind(self, arrays: list[np.ndarray]) -> None:
+    def _bind(self, arrays: Sequence[Input]) -> None:
         """The runtime reads the arrays in place, so the caller keeps them until the run is over."""
         self._remembered = None
         self._resize([array.shape for array in arrays])
         for index, array in enumerate(arrays):
+            if isinstance(array, StridedFrame):
+                if not self._runtime.wb_set_frame(self._handle, *array.arguments()):
+                    continue
+                array = self._dense_frame = array.copy()  # more than the preprocessing reads it
             check(self._runtime.wb_set_input(self._handle, index, address_of(array), array.nbytes))
 
     def _resize(self, shapes: list[Any]) -> None:
@@ -296,10 +303,13 @@ class Session:
             raise
 
 
-def checked_inputs(feed: Mapping[str, Any], ports: Mapping[str, Port]) -> list[np.ndarray]:
-    """An array for each port, as the runtime needs it."""
+def checked_inputs(feed: Mapping[str, Any], ports: Mapping[str, Port], metadata: Mapping[str, str]) -> list[Input]:
+    """An array for each port, as the runtime needs it. The metadata says which of them is a frame."""
     _check_names(feed, ports)
-    return [_as_input(name, feed[name], port) for name, port in ports.items()]
+    return [
+        _as_input(name, feed[name], port, FrameFormat.of(metadata, name) if metadata else None)
+        for name, port in ports.items()
+    ]
 
 
 def _check_names(feed: Mapping[str, Any], ports: Mapping[str, Port]) -> None:
@@ -374,13 +384,16 @@ def _as_array(name: str, given: Any) -> np.ndarray:
         raise Error(f"input {name!r} must be an array: {error}") from error
 
 
-def _as_input(name: str, given: Any, port: Port) -> np.ndarray:
-    array = _as_array(name, given)
+def _as_input(name: str, given: Any, port: Port, frame: FrameFormat | None) -> Input:
+    given = in_place(frame, given) if frame and port.dtype == np.uint8 else given
+    array = given if isinstance(given, StridedFrame) else _as_array(name, given)
     if array.shape != port.shape:
         sizes = zip(array.shape, port.shape, strict=False)
-        if array.ndim != len(port.shape) or any(expected not in (None, size) for size, expected in sizes):
+        if len(array.shape) != len(port.shape) or any(expected not in (None, size) for size, expected in sizes):
             expected = ", ".join("any" if size is None else str(size) for size in port.shape)
             raise Error(f"input {name!r} must have shape [{expected}], not {list(array.shape)}")
+    if isinstance(array, StridedFrame):
+        return array
     if array.dtype != port.dtype:
         array = _converted(name, array, port)
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()

@@ -72,7 +72,7 @@ def test_classes(cli):
         ("yolo,imagenet", "imagenet or yolo"),
         ("yolo,fill=1/0", "from 0 to 255"),
         ("fit=crop,fit=stretch", "twice"),
-        ("frame=nv12", ".npy"),
+        ("frame=yuv", "nv12 or nv21"),
     ],
 )
 def test_bad_options(cli, options, message):

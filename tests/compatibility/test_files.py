@@ -13,13 +13,15 @@ from weebill.formats import text
 from weebill.formats.importer import ReadOptions
 from weebill.ir import ops
 from weebill.ir.functions import FUNCTIONS, Opcode
-from weebill.ir.ops import image, reduction, requantization, resize
+from weebill.ir.ops import reduction, requantization, resize
 from weebill.program import operations, tables
 from weebill.program.fields import Kind, Record, Type
 from weebill.program.weight_formats import Encoding, Layout
+from weebill.support import frames
 
 ADVICE = "no kept file has it: add a source to tests/support/compatibility/sources.py"
 FIELD_OF_ENUM = {
+    operations.Yuv: (operations.FitImage, "yuv"),
     Layout: (operations.Conv, "layout"),
     Encoding: (operations.BlockWeights, "encoding"),
     operations.Rounding: (operations.Requantization, "rounding"),
@@ -130,5 +132,5 @@ def test_every_word_of_the_text_form_is_kept():
     assert words(ops.Reduce, "function") == {*reduction.REDUCTIONS}, ADVICE
     assert words(ops.Resize, "mode") == {*resize.MODES}, ADVICE
     assert words(ops.Resize, "coordinates") == {*resize.COORDINATES}, ADVICE
-    assert words(ops.FitImage, "frame") == {*image.CHANNELS}, ADVICE
+    assert words(ops.FitImage, "frame") == {*frames.CHANNELS}, ADVICE
     assert {rule.rounding for rule in words(ops.Conv, "requantization") if rule} == {*requantization.ROUNDINGS}, ADVICE

@@ -131,6 +131,8 @@ def test_the_text_form_holds_it(tmp_path):
         ((1, 3, 8, 8), {"scale": float("nan")}, "scale must be a number"),
         ((1, 3, 8, 8), {"fill": 256}, "from 0 to 255"),
         ((1, 3, 8, 8), {"size": 9}, "network's input"),
+        ((1, 3, 8, 8), {"region": (4, 0, 4, 9)}, "x1 < x2"),
+        ((1, 3, 8, 8), {"region": "box"}, "region must be input"),
         ((1, 3, 8, 8), {"input": "other"}, "x0"),
         ((1, 3, 8, 3), {}, "first or last"),
         ((1, 5, 8, 8), {}, "1 or 3 channels"),

@@ -8,6 +8,7 @@
 #define vf_largest vmaxvq_f32
 #define vf_to_nearest vcvtnq_s32_f32
 #define vf_to_nearest_away vcvtaq_s32_f32
+#define shuffle_group vqtbl1q_u8
 
 WB_INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 

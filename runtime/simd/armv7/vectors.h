@@ -41,6 +41,11 @@ WB_INLINE uint8x16_t narrow_group(const vi *group, vs zero) {
   return vcombine_u8(vqmovun_s16(low), vqmovun_s16(high));
 }
 
+WB_INLINE uint8x16_t shuffle_group(uint8x16_t group, uint8x16_t indices) {
+  const uint8x8x2_t halves = {{vget_low_u8(group), vget_high_u8(group)}};
+  return vcombine_u8(vtbl2_u8(halves, vget_low_u8(indices)), vtbl2_u8(halves, vget_high_u8(indices)));
+}
+
 /* A table would fill every register, so it comes in eighths. */
 typedef struct {
   const uint8_t *entries;

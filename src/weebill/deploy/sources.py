@@ -16,11 +16,11 @@ from weebill.support.runtime_sources import runtime_folder
 
 LIBRARY_FOLDERS = ("core", "ops", "simd", "platform")
 _COLD_FOLDERS = ("core", "platform", "runner", "vulkan")
-_SELDOM_RUN = ("custom", "double_functions", "half_plain", "long_sums", "outliers")
+_SELDOM_RUN = ("custom", "double_functions", "frame_planes", "half_plain", "long_sums", "outliers")
 # Their time is spent in kernels, or in loops that gain little from vectors.
 _DRIVERS = (
     *("attention", "attention_tiles", "block_dense", "block_weights", "conv", "depthwise_tiles", "dynamic_dense"),
-    *("random", "scalar_functions", "selection", "softmax", "winograd"),
+    *("image_filter", "image_sampler", "random", "scalar_functions", "selection", "softmax", "winograd"),
 )
 _INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 _INSTALL_VULKAN = "`sudo apt install glslang-tools libvulkan-dev`, or the Vulkan SDK with VULKAN_SDK set"

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from weebill.execution.profiles import InstructionCounts, Timing, TimingOptions, measure
+from weebill.native.frames import dense
 from weebill.session import Port, checked_inputs
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs
 from weebill.support.formatting import shape_text
+from weebill.support.frames import FrameFormat
 from weebill.support.limits import MAX_ELEMENTS
 from weebill.targets import MICROCONTROLLERS
 
@@ -33,13 +35,14 @@ class Ports:
     outputs: dict[str, Port]
     metadata: dict[str, str] = field(default_factory=dict)
 
-    def frame_format(self, name: str) -> str | None:
-        """If the model preprocesses this input: rgb, bgr, grey or nv12."""
-        return self.metadata.get("frame_format") if self.metadata.get("preprocess") == name else None
+    def frame_format(self, name: str) -> FrameFormat | None:
+        """If the model preprocesses this input."""
+        return FrameFormat.of(self.metadata, name)
 
     def checked(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The feed as the runtime would get it, in the inputs' order."""
-        return dict(zip(self.inputs, checked_inputs(feed, self.accepted), strict=True))
+        arrays = checked_inputs(feed, self.accepted, self.metadata)
+        return dict(zip(self.inputs, map(dense, arrays), strict=True))
 
     def accepts(self, feed: Mapping[str, Any]) -> bool:
         try:

@@ -13,6 +13,8 @@ from weebill.support.arrays import load_archive, load_array
 from weebill.support.errors import Error, shape_flags
 from weebill.support.files import note_inputs
 from weebill.support.formatting import shape_text
+from weebill.support.frames import REGION
+from weebill.support.limits import MAX_ELEMENTS
 
 
 @dataclass
@@ -140,14 +142,16 @@ def sample_feed(ports: Ports, shapes: Shapes) -> dict[str, np.ndarray]:
     sizes = ports.input_shapes(shapes)
     for name, shape in sizes.items():
         if frame := ports.frame_format(name):
-            rows = 720 if frame == "nv12" else 480
-            sizes[name] = (shape[0] or rows, shape[1] or 640, *shape[2:])
+            sizes[name] = tuple(size or usual for size, usual in zip(shape, frame.shape(480, 640), strict=False))
     free = {name: shape for name, shape in sizes.items() if None in shape[1:]}
     for name, shape in free.items():
         raise Error(f"input {name!r} has free sizes, {shape_text(shape)}: give them, as in {shape_flags(free)}")
     fixed = {name: tuple(1 if size is None else size for size in shape) for name, shape in sizes.items()}
     rng = np.random.default_rng(0)
-    return {name: _noise(rng, port.dtype, fixed[name]) for name, port in ports.inputs.items()}
+    feed = {name: _noise(rng, port.dtype, fixed[name]) for name, port in ports.inputs.items()}
+    if "preprocess" in ports.metadata and fixed.get(REGION) == (4,):
+        feed[REGION] = np.array([0, 0, MAX_ELEMENTS, MAX_ELEMENTS], np.float32)  # all of the frame
+    return feed
 
 
 def _noise(rng: np.random.Generator, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:

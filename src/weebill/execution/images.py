@@ -9,6 +9,7 @@ from PIL import Image
 from weebill.session import Port
 from weebill.support.errors import Error
 from weebill.support.formatting import shape_text
+from weebill.support.frames import FrameFormat
 from weebill.support.photos import read_photo
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -33,12 +34,12 @@ class ImageOptions:
             raise Error(f"--mean, --scale, --bgr and --layout apply to images: {way_out}")
 
 
-def load_image(path: Path, name: str, port: Port, options: ImageOptions) -> tuple[np.ndarray, str]:
+def load_image(source: Path | Image.Image, name: str, port: Port, options: ImageOptions) -> tuple[np.ndarray, str]:
     """The array for the input `name`, and what was done to the image. A free height or width is the image's own."""
     layout = _layout(name, port, options.layout)
     sizes = list(port.shape[-3:])
     channels = sizes.pop(_CHANNEL_AXES[layout]) or 3
-    image = read_photo(path, _MODES[channels])
+    image = read_photo(source, _MODES[channels])
     size = sizes[1] or image.width, sizes[0] or image.height
     resizing = "not resized" if size == image.size else "stretched to {}x{} (bilinear)".format(*size)
     pixels = np.atleast_3d(np.asarray(image.resize(size, Image.Resampling.BILINEAR)))
@@ -51,15 +52,17 @@ def load_image(path: Path, name: str, port: Port, options: ImageOptions) -> tupl
     return array[None] if len(port.shape) == 4 else array, said
 
 
-def load_frame(path: Path, frame: str, options: ImageOptions) -> tuple[Image.Image, np.ndarray]:
-    """The upright photo, and its array for a model that preprocesses it."""
+def load_frame(source: Path | Image.Image, frame: FrameFormat, options: ImageOptions) -> tuple[Image.Image, np.ndarray]:
+    """The upright photo, and its array for a model that preprocesses it. YUV loses an odd last row or column."""
     if options.is_given:
         raise Error("the model has its own preprocessing, so --mean, --scale, --bgr and --layout cannot apply")
-    if frame == "nv12":
-        raise Error(f"the model takes NV12 frames: give it a .npy file of [height * 3 / 2, width, 1], not {path}")
-    photo = read_photo(path, "RGB")
-    pixels = np.atleast_3d(np.asarray(photo.convert("L") if frame == "grey" else photo))
-    return photo, pixels[..., ::-1] if frame == "bgr" else pixels
+    photo = read_photo(source, "RGB")
+    if frame.name == "grey":
+        return photo, np.asarray(photo.convert("L"))[..., None]
+    if frame.is_yuv:
+        width, height = (max(side // 2 * 2, 2) for side in photo.size)
+        photo = photo.crop((0, 0, width, height if frame.is_420 else photo.height))
+    return photo, frame.from_rgb(np.asarray(photo))
 
 
 def _layout(name: str, port: Port, chosen: str | None) -> str:

@@ -96,7 +96,7 @@ class LocalExecutor(Session, Executor):
 
     def bound(self, feed: Mapping[str, Any]) -> Callable[[], None]:
         """A function that runs the model on this feed, with no checks and no copies, from an empty cache."""
-        arrays = checked_inputs(feed, self._accepted)
+        arrays = checked_inputs(feed, self._accepted, self._frame_notes)
         self._bind(arrays)
 
         def run(_kept_alive: object = arrays) -> None:
@@ -110,7 +110,7 @@ class LocalExecutor(Session, Executor):
     @contextmanager
     def profiling(self, feed: Mapping[str, Any]) -> Iterator[Callable[[], list[float]]]:
         """Gives a function that runs the model, and returns the seconds of the whole and of each step."""
-        kept_alive, steps = checked_inputs(feed, self._accepted), self._steps
+        kept_alive, steps = checked_inputs(feed, self._accepted, self._frame_notes), self._steps
         self._bind(kept_alive)
         clock, run, idle, handle = time.perf_counter, self._runtime.wb_run, self._runtime.wb_arena_bytes, self._handle
 

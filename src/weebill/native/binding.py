@@ -41,6 +41,10 @@ class Memory(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("bytes", c_size_t))
 
 
+class Plane(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("bytes", c_size_t), ("row_stride", c_size_t), ("pixel_stride", c_size_t))
+
+
 class CustomOperator(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("function", c_void_p), ("user", c_void_p))
 
@@ -101,6 +105,7 @@ _SIGNATURES = {
     "wb_metadata": (c_char_p, c_void_p, c_char_p),
     "wb_metadata_key": (c_char_p, c_void_p, c_int),
     "wb_set_input": (c_int, c_void_p, c_int, c_void_p, c_size_t),
+    "wb_set_frame": (c_int, c_void_p, c_int, c_int, POINTER(Plane), c_int),
     "wb_run": (c_int, c_void_p),
     "wb_run_into": (c_int, c_void_p, POINTER(Memory)),
     "wb_run_outputs": (c_int, c_void_p, POINTER(c_int), c_int),

@@ -399,12 +399,26 @@ class Custom(Operation, code=53):
     outputs: tuple[View, ...] = fields.tensor(None, needs=_OUT | Needs.DENSE, many=True)
 
 
+class Yuv(enum.IntEnum):
+    """How a frame holds its Y, U and V. The last three have planes, which lie one after the other."""
+
+    NONE = 0
+    YUYV = 1
+    UYVY = 2
+    NV12 = 3
+    NV21 = 4
+    I420 = 5
+
+
 @dataclass(kw_only=True)
 class FitImage(Operation, code=54):
     """Resamples a frame, mixes its colours and puts it on a canvas. Both are [rows, pixels * channels].
 
     `mix` has a row for each of the canvas's channels: a Q14 factor for each of the frame's, and then a constant.
     `table` is [256, 1] or [256, channels], and applies to the fill too.
+
+    A `yuv` frame is first converted by `to_rgb`, which has the terms of `FrameFormat.yuv_terms`. With `is_nv12`, the
+    planes are instead resampled as they are. A region's height or width of 0 is the frame's.
     """
 
     input: View = fields.tensor(2, Type.UINT8, needs=_ROWS)
@@ -417,6 +431,13 @@ class FitImage(Operation, code=54):
     left: Dim = fields.size(-fields.INT_MAX)
     fill: int = fields.integer(0, 255)
     table: View | None = fields.tensor(2, needs=Needs.DENSE)
+    skips_antialiasing: int = fields.flag()
+    yuv: int = fields.choice(Yuv)
+    to_rgb: tuple[int, ...] = fields.words()
+    region_top: Dim = fields.size()
+    region_left: Dim = fields.size()
+    region_height: Dim = fields.size()
+    region_width: Dim = fields.size()
 
 
 @dataclass(kw_only=True)
@@ -539,4 +560,4 @@ class DynamicDense(Operation, code=65):
     has_small_weights: int = fields.tuned(1)  # for the most part, which suits a kernel of AVX2's
 
 
-ENUMS = (Opcode, Layout, Encoding, Rounding, Reduction, Sampling, Coordinates, Combination)
+ENUMS = (Opcode, Layout, Encoding, Rounding, Reduction, Sampling, Coordinates, Combination, Yuv)

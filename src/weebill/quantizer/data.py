@@ -126,7 +126,9 @@ class Samples:
             yield feed
 
     def _frames(self, preprocess: Preprocessor, array: np.ndarray, label: str) -> Iterator[Feed]:
-        if array.dtype != np.uint8 or array.ndim not in (3, 4) or array.shape[-1] not in (1, 3, 4) or not array.size:
+        array = array[..., None] if array.ndim == 2 else array
+        is_image = array.ndim in (3, 4) and array.shape[-1] in preprocess.channels
+        if array.dtype != np.uint8 or not is_image or not array.size:
             found = f"{array.dtype}{list(array.shape)}"
             raise Error(f"{label} is {found}; preprocessing takes uint8 images of height x width x channels")
         frames = array if array.ndim == 4 else array[None]

@@ -9,18 +9,17 @@ from weebill.ir.graph import Graph
 from weebill.vision.classes import add_classes
 from weebill.vision.detections import add_detections
 from weebill.vision.labels import Labels, class_names
-from weebill.vision.options import Options, Preprocess, Shapes
+from weebill.vision.options import Options, Shapes
 from weebill.vision.postprocess_options import Postprocess
-from weebill.vision.preprocess import add_preprocessing, pinned_shape, split_shapes
+from weebill.vision.preprocess import load_with_preprocessing
 
 
 def surround(
     load: Callable[[Shapes], Graph], shapes: Shapes, preprocess: Options, postprocess: Options, labels: Labels
 ) -> Graph:
     """The graph that `load` gives for some shapes, with the processing that `weebill.compile` was asked for."""
-    before = None if preprocess is None else Preprocess.parse(preprocess)
     after = None if postprocess is None else Postprocess.parse(postprocess)
-    graph = _with_preprocessing(load, shapes, before) if before else load(shapes)
+    graph = load(shapes) if preprocess is None else load_with_preprocessing(load, shapes, preprocess)
     if not after and labels is None:
         return graph
     names = class_names(labels, graph.metadata)
@@ -29,11 +28,3 @@ def surround(
         graph = (add_detections if after.preset == "yolo" else add_classes)(graph, after, names)
         notes["postprocess"] = next(iter(graph.outputs))
     return replace(graph, metadata=graph.metadata | notes)
-
-
-def _with_preprocessing(load: Callable[[Shapes], Graph], shapes: Shapes, options: Preprocess) -> Graph:
-    frames, shapes = split_shapes(shapes, options)
-    graph = load(shapes)
-    if pinned := pinned_shape(graph, options):
-        graph = load({**shapes, **pinned})
-    return add_preprocessing(graph, options, frames)

@@ -7,13 +7,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from weebill.ir.ops.image import CHANNELS
 from weebill.support.errors import Error
+from weebill.support.frames import CHANNELS, LUMA, RANGES, FrameFormat
 
 Options = str | Mapping[str, Any] | None
 Shapes = Mapping[str, Sequence[int | str]]
 
 MAX_CANVAS_SIDE = 1 << 14
+MAX_FRAME_SIDE = 1 << 20
 
 
 def _option(default: Any, expected: str, holds: Callable[[Any], Any]) -> Any:
@@ -51,6 +52,13 @@ def _is_size(value: Any) -> bool:
     return len(sides) in (1, 2) and all(_is_within(side, Integral, 1, MAX_CANVAS_SIDE) for side in sides)
 
 
+def _is_region(value: Any) -> bool:
+    corners = _items(value)
+    if len(corners) != 4 or not all(_is_within(corner, Integral, 0, MAX_FRAME_SIDE) for corner in corners):
+        return isinstance(value, str) and value == "input"
+    return bool(corners[0] < corners[2] and corners[1] < corners[3])
+
+
 def _name() -> Any:
     return _option(None, "a name", lambda value: isinstance(value, str))
 
@@ -77,7 +85,7 @@ class _Options:
 
 @dataclass(frozen=True)
 class Preprocess(_Options):
-    presets: ClassVar = {"imagenet": {"fit": "crop", "crop": 0.875}, "yolo": {"fit": "letterbox"}}
+    presets: ClassVar = {"imagenet": {"fit": "crop", "crop": 0.875}, "yolo": {"fit": "letterbox", "filter": "opencv"}}
     normalizations: ClassVar[dict[str | None, tuple[Any, Any]]] = {
         None: (0, 1),
         "imagenet": ((123.675, 116.28, 103.53), (1 / 58.395, 1 / 57.12, 1 / 57.375)),
@@ -95,3 +103,15 @@ class Preprocess(_Options):
     size: Any = _option(None, f"a side, or a height and a width, from 1 to {MAX_CANVAS_SIDE}", _is_size)
     layout: str | None = _one_of(None, "chw", "hwc")
     input: str | None = _name()
+    filter: str = _one_of("pillow", "pillow", "opencv")
+    matrix: str = _one_of("bt601", *LUMA)
+    range: str = _one_of("limited", *RANGES)
+    region: Any = _option(None, "input, or whole pixels x1, y1, x2, y2 with x1 < x2 and y1 < y2", _is_region)
+
+    @property
+    def format(self) -> FrameFormat:
+        return FrameFormat(self.frame, self.matrix, self.range)
+
+    @property
+    def takes_region(self) -> bool:
+        return isinstance(self.region, str)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from weebill.ir import ops
 from weebill.ir.graph import Graph, Shape
-from weebill.ir.ops.image import frame_size
 from weebill.support.errors import Error
 from weebill.vision.preprocess import ImageInput
 
@@ -27,8 +26,8 @@ def find_placement(graph: Graph) -> Placement:
     """Without preprocessing, the network's input is the photo."""
     for node in graph.nodes:
         if isinstance(op := node.op, ops.FitImage):
-            photo = frame_size(op.frame, node.inputs[0])
-            return Placement(op.size, photo, op.scaled, op.corner, (0, 0), photo)
+            photo = op.format.size(node.inputs[0].shape)
+            return Placement(op.size, photo, op.scaled, op.corner, op.region[:2] or (0, 0), op.region[2:] or photo)
     if len(graph.inputs) != 1:
         raise Error(f"postprocess needs to know the image, but the model has {len(graph.inputs)} inputs")
     size = ImageInput.of(graph.inputs[0]).size

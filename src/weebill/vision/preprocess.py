@@ -1,5 +1,6 @@
 """Puts before a network the nodes that make its input from a frame."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,13 +8,15 @@ import numpy as np
 
 from weebill.formats.size_hints import at_hints
 from weebill.ir import ops
-from weebill.ir.graph import Dim, Graph, Value, dims
+from weebill.ir.graph import Dim, Graph, Shape, Value, dims
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import BYTES, FLOAT32, UINT8, limits
-from weebill.ir.ops.image import CHANNELS, frame_size
 from weebill.support.errors import Error
+from weebill.support.frames import CHANNELS, REGION
+from weebill.vision import ultralytics
 from weebill.vision.extension import Extension, chosen_input
-from weebill.vision.options import Preprocess, Shapes
+from weebill.vision.fitting import centred, fixed_region, region_in, scaled_size
+from weebill.vision.options import Options, Preprocess, Shapes
 
 _SLACK = 0.1  # the part of a preset's range that calibration may have cut off at each end
 
@@ -41,47 +44,98 @@ class ImageInput:
         return fitting[0]
 
 
-def split_shapes(shapes: Shapes, options: Preprocess) -> tuple[Shapes, Shapes]:
+def load_with_preprocessing(load: Callable[[Shapes], Graph], shapes: Shapes, given: Options) -> Graph:
+    """The graph that `load` gives, with a frame for its input. `shapes` may pin the frame's sizes."""
+    frames, shapes = _split_shapes(shapes, Preprocess.parse(given))
+    graph = load(shapes)
+    options = options_for(graph, given)
+    x = chosen_input(graph, options.input)
+    if others := frames.keys() - {x.name}:
+        raise Error(f"shapes names {min(others)!r}, but the frame is the input {x.name!r}")
+    frame = _frame_shape(options, frames.get(x.name))
+    if (shape := _canvas_shape(graph, options, frame)) != x.shape:
+        graph = load({**shapes, x.name: shape})
+    return _add_preprocessing(graph, options, frame)
+
+
+def options_for(graph: Graph, given: Options) -> Preprocess:
+    """What the user leaves open, the `yolo` preset settles as the model's own predictor does."""
+    options = Preprocess.parse(given)
+    if options.preset != "yolo":
+        return options
+    defaults = ultralytics.predictor_options(graph.metadata)
+    if _is_dynamic(ImageInput.of(chosen_input(graph, options.input), options.layout)):
+        defaults["size"] = ultralytics.exported_size(graph.metadata)
+    chosen = {key for key, value in given.items() if value is not None} if isinstance(given, Mapping) else set()
+    return replace(options, **{key: value for key, value in defaults.items() if key not in chosen})
+
+
+def preprocessing_alone(graph: Graph, options: Preprocess) -> Graph:
+    """From `frame` to `input`, which is what the graph takes."""
+    b, shape = Builder(), _frame_shape(options, None)
+    x = replace(chosen_input(graph, options.input), shape=_canvas_shape(graph, options, shape))
+    return b.finish({"input": _network_input(b, b.input("frame", UINT8, shape), fixed_region(options), x, options)})
+
+
+def _split_shapes(shapes: Shapes, options: Preprocess) -> tuple[Shapes, Shapes]:
     """Those that are of a frame, and those that are of the network's own inputs."""
     frames = {
         name: shape
         for name, shape in shapes.items()
-        if options.input in (None, name) and np.shape(shape) == (3,) and shape[2] in (1, 3)
+        if options.input in (None, name) and np.shape(shape) == (3,) and shape[2] in CHANNELS.values()
     }
     return frames, {name: shape for name, shape in shapes.items() if name not in frames}
 
 
-def canvas_shape(graph: Graph, options: Preprocess) -> tuple[int, ...]:
+def _frame_shape(options: Preprocess, pinned: Sequence[int | str] | None) -> Shape:
+    channels = options.format.channels
+    *sides, given = shape = ("frame_height", "frame_width", channels) if pinned is None else pinned
+    holds = all(isinstance(side, str) or (isinstance(side, int | np.integer) and side > 0) for side in sides)
+    if given != channels or not holds:
+        rows = "height * 3 / 2" if options.format.is_420 else "height"
+        raise Error(f"a frame in {options.frame} has the shape [{rows}, width, {channels}], not {list(shape)}")
+    return (*(dims.symbol(side) if isinstance(side, str) else int(side) for side in sides), channels)
+
+
+def _is_dynamic(image: ImageInput) -> bool:
+    return not dims.is_static(map(at_hints, image.size))
+
+
+def _target(options: Preprocess, otherwise: Any) -> Any:
+    """The height and the width into which a frame is fitted."""
+    return otherwise if options.size is None else tuple(np.broadcast_to(options.size, 2).tolist())
+
+
+def _canvas_shape(graph: Graph, options: Preprocess, frame: Shape) -> tuple[int, ...]:
     """The shape that the network's input takes, with its free sizes settled."""
     x = chosen_input(graph, options.input)
     image = ImageInput.of(x, options.layout)
-    size: Any = tuple(map(at_hints, image.size))
-    if options.size is not None:
-        size = tuple(np.broadcast_to(options.size, 2).tolist())
+    size = _target(options, tuple(map(at_hints, image.size)))
     if not dims.is_static(size):
         raise Error(f"input {x} has free sizes, so preprocess needs the option size, as in size=640")
     if any(own != side and dims.is_static([own]) for own, side in zip(image.size, size, strict=True)):
         raise Error(f"preprocess: size is {list(size)}, but the network's input is {x}")
+    picture: Any = fixed_region(options)[2:] or options.format.size(frame)
+    is_free = all(isinstance(at_hints(side), dims.Expr) for side in image.size) and not options.takes_region
+    if (options.preset, options.fit) == ("yolo", "letterbox") and is_free and dims.is_static(picture):
+        scaled = tuple(map(dims.as_int, scaled_size(picture, size, options)))
+        size = ultralytics.least_rectangle(scaled, size, graph.metadata)
     channels = image.channels if isinstance(image.channels, int) else 3
     return (1,) * (x.rank - 3) + ((channels, *size) if image.channels_first else (*size, channels))
 
 
-def pinned_shape(graph: Graph, options: Preprocess) -> Shapes:
-    """What to read the model with once more, if its input has free sizes."""
-    x, shape = chosen_input(graph, options.input), canvas_shape(graph, options)
-    return {} if shape == x.shape else {x.name: shape}
-
-
-def add_preprocessing(graph: Graph, options: Preprocess, frames: Shapes) -> Graph:
-    """The input keeps its name, and becomes a frame. `frames` may pin its sizes."""
+def _add_preprocessing(graph: Graph, options: Preprocess, shape: Shape) -> Graph:
+    """The input keeps its name, and becomes a frame."""
     x = chosen_input(graph, options.input)
     if not dims.is_static(x.shape):
         raise Error(f"preprocess needs fixed sizes, but the graph's input is {x}")
-    if others := frames.keys() - {x.name}:
-        raise Error(f"shapes names {min(others)!r}, but the frame is the input {x.name!r}")
+    if options.takes_region and any(value.name == REGION for value in graph.inputs):
+        raise Error(f"region=input adds an input named {REGION!r}, but the model has one")
     b = Extension(graph, "preprocess")
-    frame = _frame(b, x.name, options, frames)
-    prepared = _network_input(b, frame, x, options)
+    frame = b.input(x.name, UINT8, shape)
+    boxes = [b.input(REGION, FLOAT32, [4])] if options.takes_region else []
+    region = region_in(b, boxes[0], options.format.size(shape)) if boxes else fixed_region(options)
+    prepared = _network_input(b, frame, region, x, options)
 
     def new(value: Value) -> Value:
         return prepared if value is x else b.new(value)
@@ -90,53 +144,33 @@ def add_preprocessing(graph: Graph, options: Preprocess, frames: Shapes) -> Grap
         b.replace(node, b.keep(node, [new(value) for value in node.inputs]), [])
     return replace(
         b.result(new),
-        inputs=[frame if value is x else value for value in graph.inputs],
+        inputs=[*(frame if value is x else value for value in graph.inputs), *boxes],
         conditions=[*graph.conditions, *b.check.undecided.values()],
-        metadata=graph.metadata | {"preprocess": x.name, "frame_format": options.frame},
+        metadata=graph.metadata | {"preprocess": x.name} | options.format.metadata,
     )
 
 
-def preprocessing_alone(graph: Graph, options: Preprocess) -> Graph:
-    """From `frame` to `input`, which is what the graph takes."""
-    b, x = Builder(), replace(chosen_input(graph, options.input), shape=canvas_shape(graph, options))
-    return b.finish({"input": _network_input(b, _frame(b, "frame", options, {}), x, options)})
-
-
-def _frame(b: Builder, name: str, options: Preprocess, frames: Shapes) -> Value:
-    channels = CHANNELS[options.frame]
-    *sides, given = frames.get(name, ("frame_height", "frame_width", channels))
-    holds = all(isinstance(side, str) or (isinstance(side, int | np.integer) and side > 0) for side in sides)
-    if given != channels or not holds:
-        raise Error(f"a frame in {options.frame} has the shape [height, width, {channels}], not {list(frames[name])}")
-    return b.input(name, UINT8, [*(dims.symbol(side) if isinstance(side, str) else side for side in sides), channels])
-
-
-def _network_input(b: Builder, frame: Value, x: Value, options: Preprocess) -> Value:
+def _network_input(b: Builder, frame: Value, region: Shape, x: Value, options: Preprocess) -> Value:
     """A value that can stand for `x`, whose sizes are fixed."""
     image = ImageInput.of(x, options.layout)
     height, width = map(dims.as_int, image.size)
-    scaled = _scaled(frame_size(options.frame, frame), (height, width), options)
-    corner = (height - scaled[0]) // 2, (width - scaled[1]) // 2
-    colours = "grey" if image.channels == 1 else options.order
-    canvas = b.add(ops.FitImage(options.frame, colours, (height, width), scaled, corner, int(options.fill)), frame)
+    picture: Any = region[2:] or options.format.size(frame.shape)
+    scaled = scaled_size(picture, _target(options, (height, width)), options)
+    op = ops.FitImage(
+        frame=options.frame,
+        colours="grey" if image.channels == 1 else options.order,
+        size=(height, width),
+        scaled=scaled,
+        corner=centred(scaled, (height, width), options),
+        fill=int(options.fill),
+        antialias=options.filter == "pillow",
+        region=region,
+    )
+    canvas = b.add(replace(op, matrix=options.matrix, range=options.range) if options.format.is_yuv else op, frame)
     elements = _elements(b, canvas, x, options)
     result = b.reshape(b.move_axis(elements, 3, 1) if image.channels_first else elements, x.shape)
     elements.quantization = result.quantization = x.quantization
     return result
-
-
-def _scaled(frame: tuple[Dim, Dim], canvas: tuple[int, int], options: Preprocess) -> tuple[Dim, Dim]:
-    if options.fit == "stretch":
-        return canvas
-    pick, part = (dims.maximum, options.crop) if options.fit == "crop" else (dims.minimum, 1)
-    target = [round(side / part) for side in canvas]
-
-    def side(own: int, other: int) -> Dim:
-        # What it comes to, rounded, if the other side meets its target.
-        following = (2 * frame[own] * target[other] + frame[other]) // dims.maximum(2 * frame[other], 1)
-        return dims.maximum(pick(following, target[own]), 1)
-
-    return side(0, 1), side(1, 0)
 
 
 def _elements(b: Builder, canvas: Value, x: Value, options: Preprocess) -> Value:

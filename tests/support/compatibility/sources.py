@@ -14,9 +14,9 @@ from weebill.ir import ops
 from weebill.ir.functions import FUNCTIONS
 from weebill.ir.graph import Condition, dims
 from weebill.ir.ops.dtypes import SUPPORTED
-from weebill.ir.ops.image import CHANNELS
 from weebill.ir.ops.reduction import REDUCTIONS
 from weebill.ir.ops.resize import COORDINATES, MODES
+from weebill.support.frames import CHANNELS, FrameFormat
 
 SAME = ((1, 1), (1, 1), ((1, 1), (1, 1)))  # the strides, dilations and pads of a 3x3 window
 UNEVEN = ((2, 1), (1, 2), ((1, 0), (2, 1)))
@@ -126,7 +126,7 @@ def integer_operations(s):
         results.append(s.add(ops.QuantizedArithmetic(function, (3, -7), rule, scales, shift), x, y))
     powers = np.minimum(np.exp(-0.03 * np.arange(256)) * 2**31, 2**31 - 1).astype(np.int32)
     results.append(s.add(ops.QuantizedSoftmax(3, powers, np.dtype(np.int8)), x))
-    for frame, colours in zip(CHANNELS, itertools.cycle(("rgb", "bgr", "grey"))):
+    for frame, colours in zip(("rgb", "bgr", "grey", "nv12"), itertools.cycle(("rgb", "bgr", "grey"))):
         pixels = _integers(s, 6 if frame == "nv12" else 4, 6, CHANNELS[frame], dtype=np.uint8)
         table = s.values((256, 1), np.int8) if colours == "bgr" else None
         results.append(s.add(ops.FitImage(frame, colours, (5, 5), (3, 5), (1, 0), 114, table), pixels))
@@ -256,6 +256,16 @@ def growing_counts_and_random_numbers(s):
     return s.done(s.add(ops.Random(2 * length + 1, 3)), s.add(ops.Random(length, 0, 2**32 - 7)))
 
 
+def camera_frames(s):
+    results = []
+    for frame, antialias in itertools.product(map(FrameFormat, CHANNELS), (False, True)):
+        pixels = _integers(s, *frame.shape(4, 8), dtype=np.uint8)
+        colours = {"matrix": "bt709", "range": "full"} if antialias else {"matrix": "bt601"}
+        options = {"antialias": antialias, "region": (1, 1, 3, 7)} | (colours if frame.is_yuv else {})
+        results.append(s.add(ops.FitImage(frame.name, "rgb", (3, 5), (2, 5), (1, 0), 114, **options), pixels))
+    return _joined(s, results)
+
+
 SOURCES = [
     elementwise,
     float32_convolutions,
@@ -281,4 +291,5 @@ SOURCES = [
     growing_cache,
     sliding_cache,
     growing_counts_and_random_numbers,
+    camera_frames,
 ]

@@ -48,7 +48,7 @@ class ComparedModel:
         assert self.graph
         inputs = self.graph.inputs
         passing = Graph(inputs, [], {f"network input {index}": x for index, x in enumerate(inputs)})
-        return LocalExecutor(passing, preprocess=preprocess)
+        return LocalExecutor(replace(passing, metadata=self.graph.metadata), preprocess=preprocess)
 
     @property
     def is_quantized(self) -> bool:

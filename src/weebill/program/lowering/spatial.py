@@ -73,11 +73,14 @@ def _resize(lowering: Lowering, node: Node, op: ops.Resize) -> View:
 def _fit_image(lowering: Lowering, node: Node, op: ops.FitImage) -> View:
     x, (_, height, width, channels) = lowering.view(node.inputs[0]), node.output.shape
     result, output = lowering.result(node.output, height, width * channels)
+    if op.frame == "i420":  # the rows of its chroma planes are not those of the array
+        x = lowering.shaped(x, x.shape[0] * x.shape[1], unit_stride=True).as_shape(*x.shape)
+    region = op.region or (0, 0, 0, 0)
     lowering.emit(
         operations.FitImage(
             input=lowering.shaped(x, x.shape[0], x.shape[1] * x.shape[2], unit_stride=True),
             output=output,
-            is_nv12=op.frame == "nv12",
+            is_nv12=op.resamples_planes,
             mix=View.of(op.mix),
             scaled_height=op.scaled[0],
             scaled_width=op.scaled[1],
@@ -85,6 +88,13 @@ def _fit_image(lowering: Lowering, node: Node, op: ops.FitImage) -> View:
             left=op.corner[1],
             fill=op.fill,
             table=None if op.table is None else View.of(op.table),
+            skips_antialiasing=not op.antialias,
+            yuv=operations.Yuv[op.frame.upper()] if op.matrix else operations.Yuv.NONE,
+            to_rgb=op.format.yuv_terms if op.matrix else (),
+            region_top=region[0],
+            region_left=region[1],
+            region_height=region[2],
+            region_width=region[3],
         )
     )
     return result
