@@ -17,7 +17,7 @@ from weebill.program import fields, operations, tables
 from weebill.program.weight_formats import PANEL
 from weebill.quantizer import accuracy, report
 from weebill.targets import TARGETS
-from weebill.vision import options
+from weebill.vision import options, postprocess_options
 
 
 def listed():
@@ -38,7 +38,7 @@ def _python():
             (returned,) = typing.get_args(returned) or [returned]  # of a list, its items
             yield from _members(returned, inspect.get_annotations(returned))
     yield from (f"compile: target {name}" for name in TARGETS)
-    for kind in (options.Preprocess, options.Postprocess):
+    for kind in (options.Preprocess, postprocess_options.Postprocess):
         title = f"compile: {kind.__name__.lower()}"
         yield from (f"{title} preset {name}" for name in kind.presets)
         yield from (f"{title} option {item.name}={item.default!r}" for item in dataclasses.fields(kind))
