@@ -12,6 +12,7 @@ from typing import Any
 from weebill import vision
 from weebill.compiler.state import read_with_state
 from weebill.formats import DEFAULT_NETWORK
+from weebill.formats.frameworks import refuse_unexported
 from weebill.formats.importer import ReadOptions, check_network
 from weebill.formats.unknown import refuse_unknown
 from weebill.ir.graph import Graph, dims
@@ -103,6 +104,7 @@ def _read_source(model: Any, options: ReadOptions) -> Graph:
     if suffix == ".wb":
         raise Error(f"{path} is compiled already: run it as it is, or compile its source")
     if suffix not in FORMATS:
+        refuse_unexported(path)
         raise Error(f"{path} is not a model that can be compiled: expected {', '.join(FORMATS)}")
     if suffix == ".wbt":
         _refuse_decompositions(options)

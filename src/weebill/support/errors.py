@@ -18,12 +18,16 @@ class LimitError(Error):
     """A model or a file asks for more than the stated limits allow. No reader works around it."""
 
 
+def quoted(word: str) -> str:
+    """To be pasted into a shell."""
+    if word.isprintable():
+        return shlex.quote(word)
+    escaped = "".join(chr(byte) if bytes([byte]).isalnum() else f"\\{byte:03o}" for byte in os.fsencode(word))
+    return f"$'{escaped}'"
+
+
 def flag(option: str, value: str) -> str:
-    """An option with its value, to be pasted into a shell."""
-    if value.isprintable():
-        return f"{option} {shlex.quote(value)}"
-    escaped = "".join(chr(byte) if bytes([byte]).isalnum() else f"\\{byte:03o}" for byte in os.fsencode(value))
-    return f"{option} $'{escaped}'"
+    return f"{option} {quoted(value)}"
 
 
 def names_flag(option: str, names: Sequence[str]) -> str:

@@ -22,6 +22,7 @@ from weebill.execution.feeds import sample_feed, saved_feed, shapes_of
 from weebill.execution.local import LocalExecutor
 from weebill.execution.peers import ENGINES, OWN_RUNTIMES
 from weebill.execution.racers import Entry, Racer, RacerError, racer
+from weebill.formats.frameworks import refuse_unexported
 from weebill.program.options import CompileOptions
 from weebill.session import compiled_network
 from weebill.support.errors import Error
@@ -56,6 +57,7 @@ class RaceOptions:
     def readers(self, model: Path) -> list[str]:
         """Whether they are installed or not."""
         if model.suffix.lower() not in OWN_RUNTIMES:
+            refuse_unexported(model)
             raise Error(f"no other engine reads {model.name}: give a model as {', '.join(OWN_RUNTIMES)}")
         return [name for name in self.engines if model.suffix.lower() in ENGINES[name].formats]
 
