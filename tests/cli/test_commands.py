@@ -1,6 +1,7 @@
 """demo, compile, bench and inspect, and what all commands share."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -103,6 +104,30 @@ def test_an_unknown_operator_is_mended_in_text(cli, save_model):
 def test_bad_compile_options(cli, save_model, arguments, message):
     assert message in cli.error("compile", save_model(*CONVOLUTION), *arguments.split())
     assert not list(Path().glob("m.*"))
+
+
+def test_bench_ranks_the_layers_and_totals_them(cli, save_model):
+    body = "a = Softmax(x)\n b = Conv(a, w)\n y = Softmax(b)"
+    model = save_model(body, {"x": (1, 64, 16, 16)}, {"w": np.ones((64, 64, 7, 7), np.float32)})
+    report = cli.json("bench", model, "--layers", "--repeat", 3, "--html", "b.html")
+    layers, totals = report["layers"], report["by_operation"]
+    seconds = [layer["seconds"] for layer in layers]
+    assert [seconds[index] for index in report["slowest"]] == sorted(seconds, reverse=True)
+    assert [total["seconds"] for total in totals] == sorted((total["seconds"] for total in totals), reverse=True)
+    for total in totals:
+        own = [layer["seconds"] for layer in layers if layer["operation"] == total["operation"]]
+        assert (total["count"], total["seconds"]) == (len(own), pytest.approx(sum(own)))
+    assert sum(total["count"] for total in totals) == len(layers) > len(totals)
+    assert "Time by kind of operation" in Path("b.html").read_text()
+
+    def rows(flag):
+        text = cli.text("bench", model, flag, "--repeat", 3)
+        assert "Time by kind of operation" in text
+        return [re.match(r" *(\d+) .*? (\d+\.\d{3}) ", row).groups() for row in text.splitlines()[1 : 1 + len(layers)]]
+
+    times = [float(ms) for _, ms in rows("--layers")]
+    assert times == sorted(times, reverse=True)
+    assert [int(index) for index, _ in rows("--in-order")] == list(range(len(layers)))
 
 
 def test_bench(cli, save_model):

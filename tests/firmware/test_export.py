@@ -128,6 +128,8 @@ def test_the_report_agrees_with_the_linker_and_the_emulator(cli, spotter):
     assert 0 < timed["stack_bytes"] <= report["stack_bytes"] < 2000 and timed["arena_bytes"] == report["arena_bytes"]
     first = timed["layers"][0]["instructions"] / (24 * 5 * 16 * 20)
     assert 2 < first < 20 and timed["instructions"] == sum(row["instructions"] for row in timed["layers"])
+    assert timed["instructions"] == sum(total["instructions"] for total in timed["by_operation"])
+    assert timed["layers"][timed["slowest"][0]]["instructions"] == max(row["instructions"] for row in timed["layers"])
 
 
 def test_run_and_bench_under_qemu(cli, spotter):

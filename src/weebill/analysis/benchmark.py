@@ -31,6 +31,16 @@ class LayerTime(Step):
 
 
 @dataclass
+class OperationTime:
+    """Of all the layers that are one kind of operation."""
+
+    operation: str
+    count: int
+    seconds: float
+    multiply_adds: int
+
+
+@dataclass
 class Benchmark(Timing):
     """The times are those of the runtime's `wb_run`."""
 
@@ -43,8 +53,10 @@ class Benchmark(Timing):
     device: str | None = None  # the Vulkan device's name
     on_cpu: list[CpuStep] = field(default_factory=list)
     advice: str | None = None  # if the file is packed for another processor
-    layers: list[LayerTime] | None = None
+    layers: list[LayerTime] | None = None  # in the order of the run
     roofline: Roofline | None = None
+    slowest: list[int] | None = None  # the layers' indices, by their time
+    by_operation: list[OperationTime] | None = None  # the slowest first
     _structure: Structure | None = field(default=None, repr=False)
     _spans: list[pages.Span] = field(default_factory=list, repr=False)  # of one run, in microseconds
 
@@ -116,6 +128,12 @@ def benchmark_of(
     for step, traffic in zip(profile.steps, report._structure.steps, strict=True):
         intensity = step.multiply_adds * traffic.executed / max(traffic.bytes, 1)
         report.layers.append(LayerTime(**vars(step), bytes=traffic.bytes, intensity=intensity))
+    layers, seconds = report.layers, [layer.seconds for layer in report.layers]
+    report.slowest = costliest_first(seconds)
+    report.by_operation = [
+        OperationTime(kind, len(own), sum(seconds[i] for i in own), sum(layers[i].multiply_adds for i in own))
+        for kind, own in by_kind([layer.operation for layer in layers], seconds).items()
+    ]
     if profile.device:
         _add_device_spans(report)
     elif profile.trace is not None:
@@ -124,6 +142,18 @@ def benchmark_of(
             report._spans += [_span(layer, lane, start, end) for lane, (start, end) in lanes if end > 0]
         _add_roofline(report, affinity)
     return report
+
+
+def costliest_first(costs: Sequence[float]) -> list[int]:
+    return sorted(range(len(costs)), key=lambda index: -costs[index])
+
+
+def by_kind(kinds: Sequence[str], costs: Sequence[float]) -> dict[str, list[int]]:
+    """The indices of each kind, the costliest kind first."""
+    groups: dict[str, list[int]] = {}
+    for index, kind in enumerate(kinds):
+        groups.setdefault(kind, []).append(index)
+    return dict(sorted(groups.items(), key=lambda group: -sum(costs[index] for index in group[1])))
 
 
 def _add_roofline(report: Benchmark, affinity: str | None) -> None:
@@ -159,7 +189,20 @@ def _span(layer: LayerTime, lane: str, start: float, end: float) -> pages.Span:
     return pages.Span(lane, name, start, end, layer.operation, details)
 
 
-def layers_table(layers: Sequence[LayerTime]) -> pages.PageTable:
+def totals_table(totals: Sequence[OperationTime]) -> pages.PageTable:
+    whole = sum(total.seconds for total in totals)
+    rows = [
+        (x.operation, x.count, f"{1e3 * x.seconds:.3f}", _share(x.seconds, whole), count_text(x.multiply_adds))
+        for x in totals
+    ]
+    return pages.PageTable("Time by kind of operation", ["operation", ">count", ">ms", ">share", ">MACs"], rows)
+
+
+def _share(part: float, whole: float) -> str:
+    return f"{part / whole:.1%}" if whole else ""
+
+
+def layers_table(layers: Sequence[LayerTime], in_order: bool = False) -> pages.PageTable:
     total = sum(layer.seconds for layer in layers)
     rows: list[tuple[object, ...]] = [
         (
@@ -167,7 +210,7 @@ def layers_table(layers: Sequence[LayerTime]) -> pages.PageTable:
             layer.operation,
             layer.kernel,
             f"{1e3 * layer.seconds:.3f}",
-            f"{layer.seconds / total:.1%}" if total else "",
+            _share(layer.seconds, total),
             count_text(layer.multiply_adds),
             size_text(layer.bytes),
             f"{layer.intensity:.1f}" if layer.intensity else "",
@@ -177,6 +220,7 @@ def layers_table(layers: Sequence[LayerTime]) -> pages.PageTable:
         )
         for index, layer in enumerate(layers)
     ]
+    rows = rows if in_order else [rows[index] for index in costliest_first([layer.seconds for layer in layers])]
     work = count_text(sum(layer.multiply_adds for layer in layers))
     rows.append(("", "in all", "", f"{1e3 * total:.3f}", "", work, size_text(sum(x.bytes for x in layers)), *[""] * 4))
     headers = [">#", "operation", "kernel", ">ms", ">share", ">MACs", ">bytes", ">MAC/byte", ">GMAC/s", ">roofline"]
@@ -205,7 +249,7 @@ def _page(report: Benchmark) -> pages.Page:
         "arena": size_text(report.arena_bytes),
     }
     times = step_charts.bars("Time by layer", layers, [1e3 * layer.seconds for layer in layers], "ms")
-    sections = [pages.Figures(figures), times]
+    sections = [pages.Figures(figures), totals_table(report.by_operation or []), times]
     if report.roofline and report.roofline.multiply_adds_per_second:
         sections.append(_roofline(report.roofline, layers, structure))
     if report.threads > 1 and report._spans:

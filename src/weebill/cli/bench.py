@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -18,7 +18,8 @@ from weebill.support.formatting import names_text, shape_text, size_text
 def bench(
     model: options.ModelPath,
     files: Annotated[list[str] | None, Argument(metavar="INPUT", help="As for `run`; else noise.")] = None,
-    layers: Annotated[bool, Option("--layers", help="Also time each operation, against the roofline.")] = False,
+    layers: Annotated[bool, Option("--layers", help="Also time each operation, and list the slowest first.")] = False,
+    in_order: Annotated[bool, Option("--in-order", help="As --layers, but list them in the order of the run.")] = False,
     trace: Annotated[Path | None, Option(metavar="FILE", help="Write one run for Perfetto, by thread.")] = None,
     html: options.Html = None,
     threads: options.Threads = 1,
@@ -42,6 +43,7 @@ def bench(
     """
     from weebill.analysis import benchmark, step_charts
 
+    layers = layers or in_order
     timing = TimingOptions(threads or 1, seconds, repeat, warmup, layers or bool(trace or html))
     if trace and where.on:
         raise Error("--trace needs a run on this machine, so it cannot go with --on")
@@ -57,7 +59,7 @@ def bench(
     with nullcontext() if where.on else working():  # the others show their own progress
         profile = executor.profile(feed, timing)
     if isinstance(profile, InstructionCounts):
-        _print_instructions(model.name, profile, layers, as_json)
+        _print_instructions(model.name, profile, layers, in_order, as_json)
         return
     assert isinstance(profile, RuntimeProfile)
     with working():
@@ -70,8 +72,9 @@ def bench(
         output.as_json(report)
         return
     if layers:
-        table = benchmark.layers_table(report.layers or [])
+        table = benchmark.layers_table(report.layers or [], in_order)
         output.table(table.headers, table.rows)
+        output.titled_table(benchmark.totals_table(report.by_operation or []))
         output.line()
     if on_cpu := step_charts.cpu_steps_table(report.on_cpu):
         output.titled_table(on_cpu)
@@ -94,17 +97,27 @@ def bench(
     output.changed_files()
 
 
-def _print_instructions(title: str, counts: InstructionCounts, by_layer: bool, as_json: bool) -> None:
+def _print_instructions(title: str, counts: InstructionCounts, by_layer: bool, in_order: bool, as_json: bool) -> None:
+    from weebill.analysis.benchmark import by_kind, costliest_first
+
+    layers, costs = counts.layers, [layer.instructions or 0 for layer in counts.layers]
+    totals: list[dict[str, Any]] = [
+        {"operation": kind, "count": len(own), "instructions": sum(costs[index] for index in own)}
+        for kind, own in by_kind([layer.operation for layer in layers], costs).items()
+    ]
     if as_json:
-        output.as_json(counts)
+        output.as_json(vars(counts) | {"slowest": costliest_first(costs), "by_operation": totals})
         return
+
+    def cells(instructions: int) -> tuple[str, str]:
+        return f"{instructions:,}", f"{instructions / max(counts.instructions, 1):.1%}"
+
     if by_layer:
-        rows = []
-        for layer in counts.layers:
-            own = layer.instructions or 0
-            share = f"{own / max(counts.instructions, 1):.1%}"
-            rows.append((layer.index, layer.operation, layer.kernel, f"{own:,}", share, names_text(layer.sources, 1)))
+        listed = layers if in_order else [layers[index] for index in costliest_first(costs)]
+        rows = [(x.index, x.operation, x.kernel, *cells(x.instructions or 0), names_text(x.sources, 1)) for x in listed]
         output.table([">#", "operation", "kernel", ">instructions", ">share", "source nodes"], rows)
+        sums = [(total["operation"], total["count"], *cells(total["instructions"])) for total in totals]
+        output.table(["operation", ">count", ">instructions", ">share"], sums, "Instructions by kind of operation")
         output.line()
     output.line(f"{title}, on an emulated {counts.target}", "bold")
     output.facts(
