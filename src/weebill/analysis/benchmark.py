@@ -249,7 +249,7 @@ def _page(report: Benchmark) -> pages.Page:
         "arena": size_text(report.arena_bytes),
     }
     times = step_charts.bars("Time by layer", layers, [1e3 * layer.seconds for layer in layers], "ms")
-    sections = [pages.Figures(figures), totals_table(report.by_operation or []), times]
+    sections: list[pages.Section] = [pages.Figures(figures), totals_table(report.by_operation or []), times]
     if report.roofline and report.roofline.multiply_adds_per_second:
         sections.append(_roofline(report.roofline, layers, structure))
     if report.threads > 1 and report._spans:
