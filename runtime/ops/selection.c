@@ -1,6 +1,7 @@
 /* TopK, NonZero and non-maximum suppression. A heap gives the best k of n in n + k log n steps, in place. */
 #include <math.h>
 
+#include "config.h"
 #include "ops/planes.h"
 
 typedef struct {
@@ -122,6 +123,11 @@ typedef struct {
   float low[2][SIDE_BY_SIDE], high[2][SIDE_BY_SIDE], area[SIDE_BY_SIDE];
 } box_block;
 
+/* A rotated box as its centre, 12 times its covariance, and its area. */
+typedef struct {
+  float x, y, xx, yy, xy, area;
+} gaussian;
+
 typedef struct {
   wb_non_max_suppression_record record;
   ptrdiff_t limit, kept_offset;
@@ -132,8 +138,10 @@ static wb_status prepare_suppression(void *state, wb_plan *plan) {
   const wb_tensor *boxes = s->record.boxes, *scores = s->record.scores, *output = s->record.output;
   s->limit = wb_min(s->record.limit, boxes->shape[1]);
   wb_reserve(plan, boxes->shape[1], sizeof(candidate));
-  s->kept_offset = wb_reserve(plan, wb_ceil_divide(s->limit, SIDE_BY_SIDE), sizeof(box_block));
-  WB_REQUIRE(boxes->shape[0] == scores->shape[0] && boxes->shape[1] == scores->shape[2] && boxes->shape[2] == 4);
+  s->kept_offset = s->record.rotated ? wb_reserve(plan, boxes->shape[1], sizeof(gaussian))
+                                     : wb_reserve(plan, wb_ceil_divide(s->limit, SIDE_BY_SIDE), sizeof(box_block));
+  WB_REQUIRE(boxes->shape[0] == scores->shape[0] && boxes->shape[1] == scores->shape[2] &&
+             boxes->shape[2] == 4 + s->record.rotated);
   WB_REQUIRE(output->shape[0] == scores->shape[0] * scores->shape[1] * s->limit && output->shape[1] == 3);
   plan->units = 1;
   return WB_OK;
@@ -184,11 +192,31 @@ static void keep(box a, box_block *kept, ptrdiff_t index) {
   block->area[place] = a.area;
 }
 
+static gaussian gaussian_at(const wb_tensor *boxes, ptrdiff_t batch, ptrdiff_t index) {
+  float v[5];
+  for (int i = 0; i < 5; i++) v[i] = *(const float *)wb_at(boxes, batch, index, i);
+  const float cosine = cosf(v[4]), sine = sinf(v[4]), excess = v[2] * v[2] - v[3] * v[3], turned = excess * sine * sine;
+  return (gaussian){v[0], v[1], v[2] * v[2] - turned, v[3] * v[3] + turned, excess * cosine * sine, fabsf(v[2] * v[3])};
+}
+
+/* Whether `a` overlaps any from `b` up to itself. ProbIoU is 1 - sqrt(1 - the Bhattacharyya coefficient). */
+static bool overlaps_better(const gaussian *a, const gaussian *b, float max_overlap) {
+  const float most = max_overlap * (2 - max_overlap);
+  for (; b < a; b++) {
+    const float xx = a->xx + b->xx, yy = a->yy + b->yy, xy = a->xy + b->xy, dx = a->x - b->x, dy = a->y - b->y;
+    const float determinant = xx * yy - xy * xy, apart = 3 * (yy * dx * dx + xx * dy * dy - 2 * xy * dx * dy);
+    if (most * (determinant + apart) >= determinant) continue; /* most pairs end here, as e^-t <= 1 / (1 + t) */
+    if (expf(-apart / determinant) * sqrtf(4 * a->area * b->area / determinant) > most) return true;
+  }
+  return false;
+}
+
 /* Writes a row for each box that it keeps, and returns their number. */
 static ptrdiff_t suppress(const suppression *s, ptrdiff_t batch, ptrdiff_t label, int64_t *rows, char *scratch) {
   const wb_non_max_suppression_record *r = &s->record;
   candidate *heap = (candidate *)scratch;
   box_block *kept = (box_block *)(scratch + s->kept_offset);
+  gaussian *const best = (gaussian *)(scratch + s->kept_offset), *latest = best;
   ptrdiff_t left = 0, count = 0;
   for (ptrdiff_t i = 0; i < r->scores->shape[2]; i++) {
     char *score = wb_at(r->scores, batch, label, i);
@@ -197,9 +225,14 @@ static ptrdiff_t suppress(const suppression *s, ptrdiff_t batch, ptrdiff_t label
   make_heap(heap, left);
   while (left && count < s->limit) {
     const ptrdiff_t index = take_first(heap, left--);
-    const box next = box_at(r->boxes, batch, index);
-    if (overlaps_any(next, kept, count, r->max_overlap)) continue;
-    keep(next, kept, count);
+    if (WB_MAY_SET(non_max_suppression, rotated) && r->rotated) {
+      *latest = gaussian_at(r->boxes, batch, index);
+      if (overlaps_better(latest++, best, r->max_overlap)) continue;
+    } else {
+      const box next = box_at(r->boxes, batch, index);
+      if (overlaps_any(next, kept, count, r->max_overlap)) continue;
+      keep(next, kept, count);
+    }
     *rows++ = batch;
     *rows++ = label;
     *rows++ = index;

@@ -213,6 +213,18 @@ DAMAGED = {
     "few_rows": operations.NonMaxSuppression(
         boxes=tensor(F, 1, 5, 4), scores=tensor(F, 1, 2, 5), output=tensor(L, 9, 3), count=tensor(L), limit=5
     ),
+    "few_angles": operations.NonMaxSuppression(
+        boxes=tensor(F, 1, 5, 4), scores=tensor(F, 1, 1, 5), output=tensor(L, 5, 3), count=tensor(L), limit=5, rotated=1
+    ),
+    "small_masks": operations.Masks(
+        prototypes=tensor(F, 2, 2, 3),
+        weights=tensor(F, 2, 3),
+        boxes=tensor(F, 2, 4),
+        grid=tensor(F, 4),
+        output=tensor("uint8", 1, 4, 4),
+        height=4,
+        width=4,
+    ),
     "long_block": operations.Block(condition=View.of(np.array(True)), length=99),
     "no_count": operations.SetCount(value=View.of(np.array(1)), count=3),
 }

@@ -87,6 +87,12 @@ def suppression(net):
     return [net.trim(rows, 0, count)]
 
 
+def rotated_masks(net):
+    rows, count = net.add_many(ops.NonMaxSuppression(3, 0.3, 0.1, True), net.data(1, N, 5), net.data(1, 1, N))
+    inputs = net.data(3, 4, 2), net.data(N, 2), net.map("mul", net.data(N, 4), 9), net.data(4)
+    return [net.trim(rows, 0, count), *(net.add(ops.Masks((5, 7), form), *inputs) for form in ("each", "map", "any"))]
+
+
 def custom(net):
     return [net.add(ops.Custom("custom", (TensorType(np.dtype(np.float32), (N,)),), "options"), net.data(N))]
 
@@ -134,7 +140,8 @@ def seeds():
         kinds = {(type(op), *traits(op)) for op in program.operations}
         if len(file) < 1 << 15 and not kinds <= seen:
             chosen[file], seen = program, seen | kinds
-    for build in (free_sizes, caches, free_bytes, counted, growing, control, scatter, top, suppression, custom):
+    selections = top, suppression, rotated_masks
+    for build in (free_sizes, caches, free_bytes, counted, growing, control, scatter, *selections, custom):
         programs = {"main": program_of(build)} | ({"other": program_of(top)} if build is custom else {})
         chosen[writer.write(programs)] = programs["main"]
     for dtype, shape, tile in FUSED_INPUTS:

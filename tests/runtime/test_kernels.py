@@ -16,9 +16,9 @@ from weebill.program import operations
 from weebill.program.fields import Record
 from weebill.program.weight_formats import Layout
 
-# The tests of control flow, selection, custom operators and random numbers run these.
+# The tests of control flow, selection, custom operators, random numbers and masks run these.
 TESTED_ELSEWHERE = {"Block", "SetCount", "Scatter", "NonZero", "TopK", "NonMaxSuppression", "CumulativeSum", "Custom"}
-TESTED_ELSEWHERE |= {"Random"}
+TESTED_ELSEWHERE |= {"Random", "Masks"}
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -58,24 +58,6 @@ def check_detections(graph, anchors_first=False, **keywords):
     np.testing.assert_allclose(got[:, 4:], expected[:, 4:], atol=1e-5, equal_nan=False)
 
 
-@pytest.mark.parametrize("task", EXTRAS)
-@pytest.mark.parametrize(
-    "form", [{}, {"anchors_first": True}, {"scores": logistic_in_bytes}], ids=["float", "anchors first", "bytes"]
-)
-def test_other_tasks_are_refused_with_no_metadata(task, form):
-    graph = network(EXTRAS[task], **form)
-    for keywords in ({}, {"labels": list("abc")}, {"postprocess": {"preset": "yolo", "task": "detect"}}):
-        with pytest.raises(weebill.Error, match="keypoints, masks or an angle does: leave out --postprocess"):
-            weebill.compile(graph, **{"postprocess": "yolo"} | keywords)
-
-
-def test_a_segmenter_is_not_asked_to_name_an_output():
-    graph = network(EXTRAS["segment"])
-    graph.outputs["prototypes"] = graph.inputs[0]
-    with pytest.raises(weebill.Error, match="masks"):
-        weebill.compile(graph, postprocess="yolo")
-
-
 @pytest.mark.parametrize(
     "form", [{}, {"anchors_first": True}, {"scores": logistic_in_bytes}], ids=["float", "anchors first", "bytes"]
 )

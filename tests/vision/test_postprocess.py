@@ -120,7 +120,7 @@ def test_labels(tmp_path):
     [
         ({"postprocess": "imagenet"}, "one score for each class"),
         ({"postprocess": {"top": 3}}, "needs a preset"),
-        ({"postprocess": {"preset": "yolo", "top": 3}}, "option of imagenet"),
+        ({"postprocess": {"preset": "yolo", "top": 3}}, "option of imagenet, not of the task detect"),
         ({"postprocess": {"preset": "yolo", "min_score": 25}}, "from 0 to 1"),
         ({"postprocess": {"preset": "yolo", "output": "boxes"}}, "y0"),
         ({"postprocess": "yolo", "labels": ["a", "b"]}, f"{CLASSES} classes"),
@@ -137,6 +137,6 @@ def test_the_best_score_is_taken_before_a_table_only_if_that_never_falls(directi
     entries = direction * (every_code(codes.dtype) // 2)
     scores = b.add(ops.Table(entries), b.data(6, 5, dtype=np.int8))
     extension = Extension(b.done(scores), "postprocess")
-    graph = extension.extended("best", largest(extension, scores, 0, 5))
+    graph = extension.extended(best=largest(extension, scores, 0, 5))
     assert names(graph) == operators
     np.testing.assert_array_equal(Evaluator(graph).run({"x0": codes})["best"], entries[codes].max(1, keepdims=True))

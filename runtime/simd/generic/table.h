@@ -25,6 +25,7 @@
 
 #define IF_KEPT(condition, kernel) ((condition) ? kernel : NULL)
 #define REDUCES(name) WB_MAY_BE(reduce, reduction, WB_REDUCTION_##name)
+#define PAINTS_MASKS WB_KEEPS_OPERATION(WB_RECORD_MASKS)
 #define FOR_BILINEAR(kernel) IF_KEPT(WB_MAY_REACH(resize, sampling, WB_SAMPLING_LINEAR), kernel)
 
 const wb_kernels KERNELS = {
@@ -74,12 +75,12 @@ const wb_kernels KERNELS = {
     .transpose_bytes = transpose_bytes,
     .column_maxima = IF_KEPT(WB_MAY_BE_BYTES(reduce, input), column_maxima),
     .column_softmax = LANES > 1 ? WB_FOR_OPERATION(QUANTIZED_SOFTMAX, column_softmax) : NULL,
-    .between_rows = FOR_BILINEAR(between_rows),
+    .between_rows = PAINTS_MASKS ? between_rows : FOR_BILINEAR(between_rows),
     .between_pixels = FOR_BILINEAR(between_pixels),
     .between_rows_q10 = FOR_BILINEAR(between_rows_q10),
     .multiply_add_row = WB_FOR_OPERATION(ATTENTION, multiply_add_row),
     .soft_cap = WB_FOR_OPERATION(ATTENTION, soft_cap),
     .online_softmax = WB_FOR_OPERATION(ATTENTION, online_softmax),
-    .dot_rows = WB_FOR_OPERATION(ATTENTION, dot_rows),
+    .dot_rows = IF_KEPT(WB_KEEPS_OPERATION(WB_RECORD_ATTENTION) || PAINTS_MASKS, dot_rows),
     .add_weighted_rows = WB_FOR_OPERATION(ATTENTION, add_weighted_rows),
 };

@@ -378,7 +378,10 @@ class TopK(Operation, code=51):
 
 @dataclass(kw_only=True)
 class NonMaxSuppression(Operation, code=52):
-    """Boxes [batch, n, 4] and scores [batch, classes, n] to rows of batch, class and box, and then zeros."""
+    """Boxes [batch, n, 4] and scores [batch, classes, n] to rows of batch, class and box, and then zeros.
+
+    `rotated` boxes have five numbers, as the graph's operator says.
+    """
 
     boxes: View = fields.tensor(3, Type.FLOAT32)
     scores: View = fields.tensor(3, Type.FLOAT32)
@@ -387,6 +390,20 @@ class NonMaxSuppression(Operation, code=52):
     limit: Dim = fields.size()  # for each class
     max_overlap: float = fields.real()
     min_score: float = fields.real()
+    rotated: int = fields.flag()
+
+
+@dataclass(kw_only=True)
+class Masks(Operation, code=70):
+    """The graph's operator of that name. The output's type tells its form."""
+
+    prototypes: View = fields.tensor(3, Type.FLOAT32, needs=_ROWS)
+    weights: View = fields.tensor(2, Type.FLOAT32, needs=_ROWS)
+    boxes: View = fields.tensor(2, Type.FLOAT32, needs=_ROWS)
+    grid: View = fields.tensor(1, Type.FLOAT32, needs=_DENSE)
+    output: View = fields.tensor(None, Type.UINT8, Type.UINT16, Type.BOOL, needs=_OUT | Needs.DENSE)
+    height: Dim = fields.size(1)
+    width: Dim = fields.size(1)
 
 
 @dataclass(kw_only=True)

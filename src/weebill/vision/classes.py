@@ -4,27 +4,31 @@ from weebill.ir import ops
 from weebill.ir.graph import Graph, Value, dims
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.support.errors import Error
-from weebill.vision.extension import CONVERTS, Extension, chosen_output, gives_probabilities
+from weebill.vision.extension import Extension, chosen_output, with_settings
+from weebill.vision.origins import origin, squashes
 from weebill.vision.postprocess_options import Postprocess
 
 
 def add_classes(graph: Graph, options: Postprocess, names: list[str]) -> Graph:
     """The output `classes` has a row for each, the best first: score, class."""
     name, y = chosen_output(graph, options.output)
-    count = dims.product(y.shape)
+    count = dims.product(y.shape[y.rank > 1 and not dims.is_static(y.shape[:1]) :])
     if not isinstance(count, int) or count not in y.shape or not count:
         raise Error(f"output {name!r} has shape {list(y.shape)}, but top classes need one score for each class")
     if names and len(names) != count:
         raise Error(f"there are {len(names)} labels, but output {name!r} has {count} classes")
     b = Extension(graph, "postprocess")
-    scores = b.reshape(b.real(y, y.quantization), (count,))
-    if not _is_probability(y) if options.softmax is None else options.softmax:
-        scores = b.add(ops.Softmax(0), scores)
-    best, classes = b.add_many(ops.TopK(0, min(int(options.top), count)), scores)
-    return b.extended("classes", b.concat([b.reshape(x, (-1, 1)) for x in (best, b.cast(classes, FLOAT32))], 1))
+    scores = probabilities(b, b.reshape(b.real(y, y.quantization), (count,)), y, options)
+    best = scored_classes(b, *b.add_many(ops.TopK(0, min(int(options.top), count)), scores))
+    return with_settings(b.extended(classes=best), classes=count)
 
 
-def _is_probability(y: Value) -> bool:
-    while y.producer and (y.producer.op.moves_only or isinstance(y.producer.op, CONVERTS)):
-        y = y.producer.inputs[0]
-    return gives_probabilities(y)
+def probabilities(b: Extension, scores: Value, output: Value, options: Postprocess) -> Value:
+    """Along the last axis of `scores`, which come from `output`."""
+    are_logits = not squashes(origin(output)) if options.softmax is None else options.softmax
+    return b.add(ops.Softmax(scores.rank - 1), scores) if are_logits else scores
+
+
+def scored_classes(b: Extension, scores: Value, classes: Value) -> Value:
+    """[n, 2] in float32."""
+    return b.concat([b.reshape(b.cast(x, FLOAT32), (x.shape[0], 1)) for x in (scores, classes)], 1)

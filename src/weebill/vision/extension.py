@@ -1,15 +1,15 @@
 """Adds nodes to a finished graph."""
 
+import json
 from dataclasses import replace
 from typing import Any
 
+from weebill.formats.terms import Term
 from weebill.ir import ops
-from weebill.ir.graph import Graph, Quantization, Value
+from weebill.ir.graph import Graph, Quantization, Shape, Value, dims
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.rewrite import Rewriter
 from weebill.support.errors import Error
-
-CONVERTS = ops.Cast | ops.Quantize | ops.Dequantize | ops.Table
 
 
 class Extension(Rewriter):
@@ -30,21 +30,33 @@ class Extension(Rewriter):
         """The first rows, as many as the data decides."""
         return self.add(ops.Trim(0, f"{self.source}_count{next(self._serial)}"), x, count)
 
+    def where(self, holds: Term) -> Value:
+        """The indices of a vector's true elements."""
+        return self.first(*self.add_many(ops.NonZero(), holds.value))
+
     def take(self, x: Value, rows: Value) -> Value:
         return self.add(ops.Gather(0), x, rows)
 
-    def extended(self, name: str, result: Value) -> Graph:
-        """The whole graph, with this one output."""
+    def extended(self, **outputs: Value) -> Graph:
+        """The whole graph, with these outputs in place of its own."""
         conditions = [*self.old.conditions, *self.check.undecided.values()]
         nodes = self.old.nodes + self.graph.nodes
-        graph = replace(self.old, nodes=nodes, outputs={name: result}, conditions=conditions)
+        graph = replace(self.old, nodes=nodes, outputs=outputs, conditions=conditions)
         graph.remove_dead_nodes()
         return graph
 
 
-def gives_probabilities(y: Value) -> bool:
-    op = y.producer.op if y.producer else None
-    return isinstance(op, ops.Softmax | ops.QuantizedSoftmax) or (isinstance(op, ops.Map) and op.function == "sigmoid")
+def with_settings(graph: Graph, **settings: float | None) -> Graph:
+    """Notes what an evaluation must know of the postprocessing."""
+    return replace(graph, metadata=graph.metadata | {"postprocess_options": json.dumps(settings)})
+
+
+def without_batch(name: str, y: Value, rank: int) -> Shape:
+    """An output's last `rank` sizes. Empty if it has more than a batch before those."""
+    batch = y.shape[:-rank]
+    if len(batch) == 1 and dims.is_static(batch) and batch != (1,):
+        raise Error(f"output {name!r} has shape {list(y.shape)}, but postprocess takes one image, with a batch of 1")
+    return y.shape[-rank:] if len(batch) <= 1 or dims.product(batch) == 1 else ()
 
 
 def chosen_output(graph: Graph, name: str | None) -> tuple[str, Value]:

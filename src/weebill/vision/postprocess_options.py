@@ -1,30 +1,85 @@
 """The options of postprocessing."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, fields
+from numbers import Integral
+from typing import Any, ClassVar
 
 from weebill.support.errors import Error
-from weebill.vision.options import _name, _number, _one_of, _option, _Options
+from weebill.vision.options import _is_within, _items, _name, _number, _one_of, _option, _Options
+
+BOX_TASKS = "detect", "segment", "pose", "obb"
+YOLO_TASKS = *BOX_TASKS, "classify", "semantic", "depth"
+WITHOUT = "leave out --postprocess (postprocess=) to get the network's own output"
+
+_OF_BOXES = "min_score", "max_overlap", "max_boxes", "agnostic", "multi_label", "masks", "keypoints"
+_OF_MAPS = "threshold", "logits", "layout"
+
+
+def _switch(default: bool | None) -> Any:
+    return _option(default, "true or false", lambda value: isinstance(value, bool))
+
+
+def _keypoint_shape() -> Any:
+    def holds(value: Any) -> bool:
+        sizes = _items(value)
+        return len(sizes) == 2 and _is_within(sizes[0], Integral, 1, 1 << 16) and _is_within(sizes[1], Integral, 2, 3)
+
+    return _option(None, "their count and then 2 or 3, as in 17,3", holds)
+
+
+def _is_blank(value: Any) -> bool:
+    return value in ("first", "last") if isinstance(value, str) else _is_within(value, Integral, 0, 1 << 24)
 
 
 @dataclass(frozen=True)
 class Postprocess(_Options):
-    presets: ClassVar = {"imagenet": {}, "yolo": {}}
-    applies: ClassVar = {"imagenet": ("top", "softmax"), "yolo": ("min_score", "max_overlap", "max_boxes", "task")}
+    presets: ClassVar = {"imagenet": {}, "yolo": {}, "segmentation": {}, "ctc": {}}
+    applies: ClassVar = {
+        "imagenet": ("top", "softmax"),
+        "yolo": ("task", "top", "softmax", *_OF_BOXES, *_OF_MAPS),
+        "segmentation": _OF_MAPS,
+        "ctc": ("blank", "softmax"),
+    }
 
     preset: str = _one_of(None, *presets)
     top: int = _number(5, 1, 1 << 24)
-    softmax: bool | None = _option(None, "true or false", lambda value: isinstance(value, bool))
+    softmax: bool | None = _switch(None)
     min_score: float = _number(0.25, 0, 1)
     max_overlap: float = _number(0.7, 0, 1)
     max_boxes: int = _number(300, 1, 1 << 20)
-    task: str | None = _one_of(None, "detect")
+    task: str | None = _one_of(None, *YOLO_TASKS)
     output: str | None = _name()
+    agnostic: bool = _switch(False)
+    multi_label: bool = _switch(False)
+    masks: str = _one_of("map", "map", "each")
+    keypoints: tuple[int, int] | None = _keypoint_shape()
+    threshold: float = _number(0.5, 0, 1)
+    logits: bool | None = _switch(None)
+    layout: str | None = _one_of(None, "chw", "hwc")
+    blank: int | str = _option("first", "first, last or a class's number", _is_blank)
 
     def __post_init__(self) -> None:
         if self.preset is None:
-            raise Error(f"postprocess needs a preset: {' or '.join(self.presets)}")
-        for preset, keys in self.applies.items():
-            for key in keys:
-                if preset != self.preset and getattr(self, key) != getattr(Postprocess, key):
-                    raise Error(f"postprocess: {key} is an option of {preset}, not of {self.preset}")
+            raise Error(f"postprocess needs a preset: {', '.join(self.presets)}")
+        self._refuse_others(self.applies[self.preset], self.preset)
+
+    def check_for(self, task: str) -> None:
+        """Options of boxes suit any YOLO, so that one setting serves all its tasks. The others would mislead."""
+        own = {"classify": ("top", "softmax"), "semantic": _OF_MAPS}.get(task, ("layout",))
+        if self.preset == "yolo":
+            self._refuse_others(("task", *_OF_BOXES, *own), f"the task {task}")
+
+    def _refuse_others(self, keys: tuple[str, ...], user: str) -> None:
+        for option in fields(self):
+            value = getattr(self, option.name)
+            is_given = value is not None if option.default is None else value != option.default
+            if is_given and option.name not in (*keys, "preset", "output"):
+                owners = [preset for preset, own in self.applies.items() if option.name in own]
+                owner = next((preset for preset in owners if preset != "yolo"), "yolo")
+                raise Error(f"postprocess: {option.name} is an option of {owner}, not of {user}")
+
+
+def setting(preset: str, **options: Any) -> str:
+    """As a user would write these options, for a message."""
+    words = ",".join(f"{key}={','.join(map(str, _items(value))).lower()}" for key, value in options.items())
+    return f"--postprocess {preset},{words} (postprocess={ {'preset': preset, **options}!r})"

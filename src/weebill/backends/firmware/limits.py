@@ -25,6 +25,7 @@ _REASONS: dict[type[Operation], str] = {
     operations.FitImage: "preprocessing: leave --preprocess out, and scale the image in the firmware",
     operations.Custom: "a custom function",
     operations.Random: "random numbers",
+    operations.Masks: "the decoding of masks: leave --postprocess out",
     operations.TopK: "TopK",
     operations.NonZero: "NonZero, whose length the data decides",
     operations.NonMaxSuppression: "NonMaxSuppression, whose length the data decides",

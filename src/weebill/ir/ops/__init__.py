@@ -9,6 +9,7 @@ from weebill.ir.ops.elementwise import Cast, Elementwise, Map, Table
 from weebill.ir.ops.image import FitImage
 from weebill.ir.ops.indexing import Gather, Scatter
 from weebill.ir.ops.linear import Conv, Convolution, ConvTranspose, MatMul
+from weebill.ir.ops.masks import Masks
 from weebill.ir.ops.movement import Concat, Dims, Expand, Iota, Pad, Reshape, Slice, Squeeze, Transpose
 from weebill.ir.ops.pooling import AveragePool, MaxPool, Pool
 from weebill.ir.ops.quantized import Dequantize, Quantize, QuantizedArithmetic

@@ -9,6 +9,7 @@ import numpy as np
 from weebill.ir.graph import Graph, Op, Value, dims
 from weebill.ir.graph.evaluate import Evaluator, apply
 from weebill.ir.ops.linear import MatMul
+from weebill.ir.ops.masks import Masks
 from weebill.ir.ops.pooling import Pool
 from weebill.ir.ops.selection import NonMaxSuppression
 from weebill.ir.ops.window import Window, on_every_axis
@@ -68,6 +69,9 @@ def _extra_effort(op: Op, inputs: Sequence[Value], results: Sequence[Value]) -> 
         return _elements(results[0]) * dims.as_int(inputs[0].shape[-1]) // PRODUCTS_PER_ELEMENT
     if isinstance(op, NonMaxSuppression):
         return _elements(inputs[1]) * (dims.as_int(inputs[0].shape[1]) + PYTHON_STEP)
+    if isinstance(op, Masks):
+        pixels = dims.as_int(dims.product(op.size))
+        return dims.as_int(inputs[2].shape[0]) * (pixels + _elements(inputs[0]) + PYTHON_STEP)
     if not isinstance(op, Window):
         return 0
     x, y = inputs[0], results[0]

@@ -4,6 +4,7 @@ A result whose length depends on the data comes as a tensor of full capacity, pa
 Trim turns the two into a tensor with a dimension of its own. Repeat makes a dimension that has no capacity.
 """
 
+import itertools
 from typing import Self
 
 import numpy as np
@@ -97,15 +98,20 @@ class NonMaxSuppression(Op):
 
     A box is two opposite corners. For each batch and class, in order of falling score above `min_score`, a box is
     kept unless its intersection over union with a kept one is above `max_overlap`, until `limit` are kept.
+
+    A `rotated` box is a centre, two sides and an angle. Its overlap is ProbIoU (Llerena et al., 2021), and any better
+    box drops it, kept or not, as in Fast NMS (Bolya et al., 2019).
     """
 
     limit: Dim
     max_overlap: float
     min_score: float
+    rotated: bool = False
 
     def infer(self, check: Conditions, boxes: Value, scores: Value) -> list[TensorType]:
-        holds = boxes.dtype == scores.dtype == FLOAT32 and boxes.rank == scores.rank == 3 and boxes.shape[2] == 4
-        check.require(holds, "it takes float32 boxes [batch, n, 4] and scores [batch, classes, n]")
+        width = 4 + self.rotated
+        holds = boxes.dtype == scores.dtype == FLOAT32 and boxes.rank == scores.rank == 3 and boxes.shape[2] == width
+        check.require(holds, f"it takes float32 boxes [batch, n, {width}] and scores [batch, classes, n]")
         check.at_least(self.limit, 0, "the limit")
         batch, count = check.same(boxes.shape[0], scores.shape[0]), check.same(boxes.shape[1], scores.shape[2])
         capacity = batch * scores.shape[1] * dims.minimum(self.limit, count)
@@ -119,9 +125,13 @@ class NonMaxSuppression(Op):
         return _padded(np.array(rows, np.int64).reshape(-1, 3), scores.shape[0] * scores.shape[1] * limit)
 
     def _keep(self, boxes: np.ndarray, scores: np.ndarray, limit: int) -> list[int]:
+        order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > np.float32(self.min_score))]
+        if self.rotated:
+            overlaps = (probiou(boxes[box], boxes[order[:rank]]) for rank, box in enumerate(order))
+            clear = (box for box, row in zip(order, overlaps, strict=True) if not (row > self.max_overlap).any())
+            return list(itertools.islice(clear, limit))
         low, high = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])
         areas = (high - low).prod(1)
-        order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > np.float32(self.min_score))]
         kept: list[int] = []
         while order.size and len(kept) < limit:
             best, order = order[0], order[1:]
@@ -129,3 +139,19 @@ class NonMaxSuppression(Op):
             shared = (np.minimum(high[best], high[order]) - np.maximum(low[best], low[order])).clip(0).prod(1)
             order = order[~(shared / (areas[best] + areas[order] - shared) > np.float32(self.max_overlap))]
         return kept
+
+
+def probiou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Of rotated boxes [..., 5]: 1 less the Hellinger distance of the Gaussians that have their moments."""
+    a, b = np.broadcast_arrays(a.astype(np.float64), b)
+    (xx, yy, xy), dx, dy = _covariance(a) + _covariance(b), a[..., 0] - b[..., 0], a[..., 1] - b[..., 1]
+    determinant = xx * yy - xy**2
+    apart = (yy * dx**2 + xx * dy**2 - 2 * xy * dx * dy) / (4 * determinant)
+    areas = abs(a[..., 2:4].prod(-1) * b[..., 2:4].prod(-1))
+    return 1 - np.sqrt((1 - np.exp(-apart) * np.sqrt(areas / (36 * determinant))).clip(0))
+
+
+def _covariance(boxes: np.ndarray) -> np.ndarray:
+    along, across = boxes[..., 2] ** 2 / 12, boxes[..., 3] ** 2 / 12
+    cos, sin = np.cos(boxes[..., 4]), np.sin(boxes[..., 4])
+    return np.array([along * cos**2 + across * sin**2, along * sin**2 + across * cos**2, (along - across) * cos * sin])

@@ -99,6 +99,20 @@ def _top_k(lowering: Lowering, node: Node, op: ops.TopK) -> list[View]:
     return list(results)
 
 
+@lowers(ops.Masks)
+def _masks(lowering: Lowering, node: Node, op: ops.Masks) -> View:
+    prototypes, weights, boxes, grid = (
+        lowering.shaped(lowering.view(x), *x.shape, unit_stride=True) for x in node.inputs
+    )
+    output, (height, width) = View.new(*node.output.type), op.size
+    lowering.emit(
+        operations.Masks(
+            prototypes=prototypes, weights=weights, boxes=boxes, grid=grid, output=output, height=height, width=width
+        )
+    )
+    return output
+
+
 @lowers(ops.NonZero)
 def _non_zero(lowering: Lowering, node: Node, op: ops.NonZero) -> list[View]:
     output, count = (View.new(*y.type) for y in node.outputs)
@@ -119,6 +133,7 @@ def _non_max_suppression(lowering: Lowering, node: Node, op: ops.NonMaxSuppressi
             limit=dims.minimum(op.limit, boxes.shape[1]),
             max_overlap=op.max_overlap,
             min_score=op.min_score,
+            rotated=op.rotated,
         )
     )
     return [output, count]

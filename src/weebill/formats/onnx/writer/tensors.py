@@ -12,6 +12,7 @@ from weebill.ir import ops
 from weebill.ir.graph import Dim, Node, Value, dims
 from weebill.ir.ops.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from weebill.ir.ops.movement import permute
+from weebill.support.errors import UnsupportedError
 
 
 def _arranged(e: Emitter, node: Node) -> tuple[Any, list[str], Order]:
@@ -194,5 +195,7 @@ def _non_zero(e: Emitter, node: Node, _: ops.NonZero) -> None:
 
 @writes(ops.NonMaxSuppression)
 def _non_max_suppression(e: Emitter, node: Node, op: ops.NonMaxSuppression) -> None:
+    if op.rotated:
+        raise UnsupportedError("ONNX has no suppression of rotated boxes")
     thresholds = (e.constant([number], FLOAT32) for number in (op.max_overlap, op.min_score))
     _put_with_count(e, node, e.emit("NonMaxSuppression", *map(e.get, node.inputs), e.sizes([op.limit]), *thresholds))
