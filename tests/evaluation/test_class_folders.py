@@ -23,6 +23,7 @@ def classes_of(files, names=(), count=None, data="set", split=None):
     ("files", "names", "count", "expected"),
     [
         (["Sea_Lion/a.png", "cat/deep/b.PNG"], ["dog", "cat", "sea lion"], None, [2, 1]),
+        (["cafe\u0301/a.png"], ["bar", "caf\u00e9"], None, [1]),
         (["cat/a.png", "dog/a.png"], ["0 dog", "1 cat"], None, [1, 0]),
         (["Tinca tinca/a.png", "n00000002/a.png"], ["n00000002 hen", "n00000001 tench, Tinca tinca"], None, [1, 0]),
         (["Zebra/a.png", "ant/a.png", ".cache/a.png"], [], 2, [0, 1]),
@@ -85,6 +86,8 @@ def test_classes_that_cannot_be_matched(files, names, count, message):
 def test_a_list_of_files_with_classes_or_text():
     write({"val.txt": "\ufeffpics\\a b.png 2\r\n\r\npics/c.png,0\r\n", "text.txt": "pics/c.png\tNo. 1, a.png\n"}, "set")
     assert classes_of(["pics/a b.png", "pics/c.png"], count=3, data="set/val.txt") == [2, 0]
+    write({"set/val.csv": 'file,label\n"pics/a b.png","hen"\npics/c.png,"cat, wild"\n'})
+    assert classes_of([], ["cat, wild", "hen"], data="set/val.csv") == [1, 0]
     (sample,) = read_set("set/text.txt", ModelFacts({Task.TEXT})).samples
     assert sample.truth(None).text == "No. 1, a.png"
     write({"val.txt": "pics/c.png 1\ngone.png 2\n", "bad.txt": "pics/c.png 1\npics/c.png\n"}, "set")

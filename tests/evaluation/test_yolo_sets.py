@@ -141,6 +141,7 @@ def test_classes_go_by_name_from_wherever_the_set_is_entered(splits):
     ("text", "message"),
     [
         ("val: test/images", "val is 'test/images', which is not in set"),
+        ("", "describes no set"),
         ("val: {a: b}", "val must be a path"),
         ("val: [valid\n", "cannot read set/data.yaml"),
         ("val: valid\nnames: {1: cat, 2: dog}", "names must be"),

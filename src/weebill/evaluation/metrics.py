@@ -1,5 +1,6 @@
 """Each task's figures, from the truth and a model's answers."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -149,9 +150,10 @@ class _CharacterErrors:
 
     def add(self, truth: Answer, answer: Answer) -> None:
         assert truth.text is not None and answer.text is not None
-        self._edits += _edit_distance(truth.text, answer.text)
-        self._characters += len(truth.text)
-        self._right += truth.text == answer.text
+        expected, found = (unicodedata.normalize("NFC", text) for text in (truth.text, answer.text))
+        self._edits += _edit_distance(expected, found)
+        self._characters += len(expected)
+        self._right += expected == found
         self._samples += 1
 
     def score(self) -> Score:

@@ -15,7 +15,7 @@ from weebill.support.files import files_under
 from weebill.support.formatting import names_text
 
 _IMAGENET = 1000
-_ROW = re.compile(r"(.+?\.\w+)(?:\t|[ ,;] *)(.*)")  # a file's name, and its label
+_ROW = re.compile(r'(.+?\.\w+"?)(?:\t|[ ,;] *)(.*)')  # a file's name, and its label
 
 
 def read(found: LabelledSet, split: str | None) -> None:
@@ -44,10 +44,14 @@ def _listed(found: LabelledSet, split: str | None) -> list[tuple[Path, str]]:
     folder = found.path.parent
     roots = [folder, folder / found.path.stem, folder / "images"]
     labels, missing = [], []
-    for where, line in layout.lines_of(found.path):
+    for index, (where, line) in enumerate(layout.lines_of(found.path)):
         name, tab, label = line.partition("\t")
         if not tab and (row := _ROW.fullmatch(line)):
             name, label = row.groups()
+        if name.startswith('"') or found.path.suffix.lower() == ".csv":
+            name, label = _unquoted(name), _unquoted(label)
+        if index == 0 and "." not in line:  # the columns' titles
+            continue
         if not (found.model.takes(Path(name.strip())) and (label.strip() or Task.TEXT in found.model.tasks)):
             raise Error(f"{where}: expected a sample's file, a tab and its label, not {line[:60]!r}")
         if path := layout.located(name, roots):
@@ -58,6 +62,10 @@ def _listed(found: LabelledSet, split: str | None) -> list[tuple[Path, str]]:
         raise Error(f"{found.path} lists no file that is there")
     found.warn_of_left_out(missing, "of the listed files, which are not there")
     return labels
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
 
 
 def _in_folders(found: LabelledSet, split: str | None) -> tuple[list[tuple[Path, str]], list[str]]:

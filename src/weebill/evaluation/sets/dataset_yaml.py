@@ -47,6 +47,8 @@ def describe(found: LabelledSet, split: str | None) -> Description:
         raise Error(f"cannot read {path} as this model's labelled set: expected a folder, or a file such as data.yaml")
     file = path if path.is_file() and path.suffix.lower() != ".txt" else find(path)
     settings = _load(file) if file else {}
+    if file and not settings:
+        raise Error(f"{file} describes no set: expected keys such as val and names")
     if file and (sources := _named_sources(file, settings, split)):
         found.notes.append(f"the split is {names_text(list(map(str, sources)))}")
     elif not file and (listed := _voc_list(path, split)):
@@ -71,6 +73,8 @@ def describe(found: LabelledSet, split: str | None) -> Description:
         _add_settings(found, description, file, settings)
     elif listed := next(_name_files(path, sources[0]), None):
         description.names = [line.strip() for line in read_text(listed).rstrip().splitlines()]
+        if not description.names:
+            raise Error(f"{listed} is empty: expected a class's name on each line")
     return description
 
 

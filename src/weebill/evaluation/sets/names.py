@@ -1,6 +1,7 @@
 """Matches a set's classes with a model's: by name where both have names, and else by number."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
@@ -78,7 +79,8 @@ def _quoted(names: Sequence[str], limit: int = 3) -> str:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name.casefold())
+    """macOS stores the accents of a folder's name apart from their letters."""
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _synonyms(name: str) -> list[str]:
