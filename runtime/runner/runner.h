@@ -61,7 +61,7 @@ void close_folder(folder *f);
 
 /* ---- results.c ---- */
 
-/* Detections, classes, or else each output's type and shape. */
+/* Each output's type and shape, and what the postprocessing found. */
 void print_results(const wb_session *session);
 
 /* ---- serve.c ---- */

@@ -1,21 +1,19 @@
-"""What a run gave: a summary of each output, and what the postprocessing found, as rows and as boxes on the photo."""
+"""What a run gave: a summary of each output, and what the postprocessing found, as rows."""
 
-import colorsys
-import json
+import math
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
 
 from weebill.execution.executor import Ports
 from weebill.execution.feeds import Feed
-from weebill.support.errors import Error
+from weebill.vision.labels import class_names
 
 Finding = dict[str, Any]
 
 LARGEST_SHOWN = 5
-_COLUMNS = {"detections": 6, "classes": 2}
-_HUE_STEP = 0.618  # neighbouring classes get colours far apart
+_COLUMNS = {"detections": 6, "rotated_boxes": 7, "classes": 2, "text": 2}
+_BOX_KEYS = {"detections": "box", "rotated_boxes": "rotated_box"}
 
 
 def input_rows(ports: Ports, feed: Feed) -> list[dict[str, Any]]:
@@ -35,49 +33,58 @@ def _identity(name: str, array: np.ndarray) -> dict[str, Any]:
 
 def _summary(array: np.ndarray) -> dict[str, Any]:
     """The statistics leave out what is not finite. Only a vector, such as a classifier's, gets its largest elements."""
-    values = array.ravel().astype(np.float64)
-    finite = values[np.isfinite(values)]
-    summary: dict[str, Any] = {"not_finite": values.size - finite.size}
-    summary |= {name: float(getattr(np, name)(finite)) if finite.size else None for name in ("min", "max", "mean")}
+    finite = array[np.isfinite(array)] if array.dtype.kind == "f" else array  # masks are too large to copy as floats
+    summary: dict[str, Any] = {"not_finite": array.size - finite.size} | dict.fromkeys(("min", "max", "mean"))
+    if finite.size:
+        summary |= {"min": float(finite.min()), "max": float(finite.max()), "mean": float(finite.mean(dtype=float))}
     if array.size and array.size == max(array.shape, default=1):
-        order = np.argsort(-values, kind="stable")[:LARGEST_SHOWN].tolist()
+        order = np.argsort(-array.ravel().astype(np.float64), kind="stable")[:LARGEST_SHOWN].tolist()
         summary["largest"] = [{"index": index, "value": array.flat[index].item()} for index in order]
     return summary
 
 
-def findings(ports: Ports, results: dict[str, np.ndarray]) -> dict[str, list[Finding]]:
-    """The rows under the name of their kind, `detections` or `classes`. Empty for a model with no postprocessing."""
+def findings(ports: Ports, results: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Rows under the name of the output that they come from. Empty for a model with no postprocessing.
+
+    A recognizer's are under `characters`, and its `text` is a string. A file can say anything, so shapes are checked.
+    """
     kind = ports.metadata.get("postprocess") or ""
-    if kind not in results or results[kind].shape[1:] != (_COLUMNS.get(kind),):
+    if kind not in results or results[kind].ndim != 2:
         return {}
-    names = dict(enumerate(json.loads(ports.metadata.get("classes") or "[]")))
-    return {
-        kind: [
-            {"class": int(index), "label": names.get(int(index)), "score": score} | ({"box": box} if box else {})
-            for *box, score, index in results[kind].tolist()
-        ]
-    }
+    table, names = results[kind], dict(enumerate(class_names(None, ports.metadata)))
+    if kind == "class_map" and table.dtype == np.uint16:
+        return {kind: _shares(table, names)}
+    if table.shape[1] != _COLUMNS.get(kind):
+        return {}
+    rows = [
+        _named(index, names) | {"score": score} | ({_BOX_KEYS[kind]: box} if box else {})
+        for *box, score, index in table.tolist()
+    ]
+    if kind == "text":
+        return {"text": "".join(row["label"] or "" for row in rows), "characters": rows}
+    for key, column in _beside_boxes(results, len(rows)).items() if kind == "detections" else ():
+        for row, value in zip(rows, column, strict=True):
+            row[key] = value
+    return {kind: rows}
 
 
-def check_drawable(ports: Ports) -> None:
-    if ports.metadata.get("postprocess") != "detections" or "preprocess" not in ports.metadata:
-        raise Error("--draw needs a photo, and a model with --preprocess and --postprocess yolo")
+def _named(index: float, names: dict[int, str]) -> Finding:
+    whole = int(index) if math.isfinite(index) else -1
+    return {"class": whole, "label": names.get(whole)}
 
 
-def draw(photo: Image.Image, ports: Ports, results: dict[str, np.ndarray]) -> Image.Image:
-    detections = findings(ports, results).get("detections", [])
-    canvas = photo.convert("RGB")
-    pen, stroke = ImageDraw.Draw(canvas), max(round(max(canvas.size) / 320), 1)
-    font = ImageFont.load_default(max(6 * stroke, 11))
-    for row in reversed(detections):
-        colour = tuple(round(255 * part) for part in colorsys.hsv_to_rgb(row["class"] * _HUE_STEP % 1, 0.6, 1))
-        if not np.isfinite(row["box"]).all():
-            continue
-        (left, right), (top, bottom) = sorted(row["box"][::2]), sorted(row["box"][1::2])
-        pen.rectangle((left, top, right, bottom), outline=colour, width=stroke)
-        caption = f" {row['label'] or row['class']} {row['score']:.2f} "
-        _, _, width, height = pen.textbbox((0, 0), caption, font)
-        x, y = max(min(left, canvas.width - width), 0), max(top - height - stroke, 0)
-        pen.rectangle((x, y, x + width, y + height + stroke), fill=colour)
-        pen.text((x, y), caption, "black", font)
-    return canvas
+def _shares(class_map: np.ndarray, names: dict[int, str]) -> list[Finding]:
+    """The classes that occur, the largest first."""
+    counts = np.bincount(class_map.ravel())
+    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist()
+    return [_named(i, names) | {"pixels": int(counts[i]), "share": int(counts[i]) / class_map.size} for i in order]
+
+
+def _beside_boxes(results: dict[str, np.ndarray], count: int) -> dict[str, list[Any]]:
+    """What each of `count` detections has besides its box."""
+    columns = {}
+    if (points := results.get("keypoints")) is not None and points.ndim == 3 and points.shape[::2] == (count, 3):
+        columns["keypoints"] = points.tolist()
+    if (instances := results.get("instances")) is not None and instances.dtype == np.uint16:
+        columns["pixels"] = np.bincount(instances.ravel(), minlength=count + 1)[1 : count + 1].tolist()
+    return columns

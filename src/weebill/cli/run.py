@@ -8,7 +8,7 @@ import numpy as np
 from PIL.Image import Image
 from typer import Argument, Exit, Option
 
-from weebill.analysis import findings
+from weebill.analysis import drawing, findings
 from weebill.analysis.batch_files import SavedArrays, SavedDrawings
 from weebill.cli import options, output
 from weebill.cli.findings import print_findings
@@ -62,7 +62,7 @@ def run(
     keywords = compiling.keywords()
     executor = options.open_executor(where, model, keywords, threads, network)
     if draw:
-        findings.check_drawable(executor.ports)
+        drawing.check_drawable(executor.ports)
     reader = FeedReader(executor.ports, keywords.get("shapes", {}), image)
     arguments = expanded(reader, files or [])
     draws_in_folder = draw is not None and (draw.is_dir() or not draw.suffix)
@@ -156,7 +156,7 @@ class _BatchRun:
 def _drawing(ports: Ports, feed: Feed, results: dict[str, np.ndarray]) -> Image:
     if feed.photo is None:
         raise Error("--draw needs a photo, and the model was given an array")
-    return findings.draw(feed.photo, ports, results)
+    return drawing.draw(feed.photo, ports, results)
 
 
 def _report(ports: Ports, feed: Feed, results: dict[str, np.ndarray], paths: list[Path]) -> Report:
@@ -166,10 +166,10 @@ def _report(ports: Ports, feed: Feed, results: dict[str, np.ndarray], paths: lis
     return {"inputs": findings.input_rows(ports, feed), "outputs": found}
 
 
-def _print_outputs(report: Report, answers: dict[str, list[findings.Finding]]) -> None:
+def _print_outputs(report: Report, answers: dict[str, Any]) -> None:
     for row in report["outputs"]:
         if row["name"] in answers:
-            print_findings(row["name"], answers[row["name"]])
+            print_findings(row["name"], answers)
             continue
         output.line(f"output {_title(row)}", "bold")
         output.facts(*_facts(row))
