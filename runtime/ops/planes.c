@@ -282,7 +282,8 @@ void wb_copy_plane(const wb_kernels *kernels, wb_plane to, wb_plane from, ptrdif
     copy_even_bytes(to, from, rows, columns);
   } else if (columns == 2 && is_dense(to, rows, 2) && from.row_stride == 1 && wb_can_interleave(to.type, rows)) {
     wb_interleave(to, from, from.column_stride, 1, rows);
-  } else if (to.column_stride == 1 && from.row_stride == 1 && size == 4 && rows >= 8 && columns >= 8) {
+  } else if (to.column_stride == 1 && from.row_stride == 1 && size == 4 && columns >= 8 &&
+             (rows >= 8 || from.column_stride == rows)) {
     kernels->transpose(wb_plane_floats(to), wb_plane_floats(wb_transposed(from)), rows, columns);
   } else if (to.column_stride == 1 && from.row_stride == 1 && size == 1 && rows >= 16 && columns >= 16) {
     kernels->transpose_bytes(wb_plane_bytes(to), wb_plane_bytes(wb_transposed(from)), rows, columns);

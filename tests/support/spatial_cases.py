@@ -97,6 +97,7 @@ def copy(s, dtype):
         x,
         transposed,
         s.reshape(transposed, [-1]),
+        s.transpose(s.tensor((s.between(8, 40), s.between(2, 7)), dtype), [1, 0]),
         s.pad(x, [(s.between(0, 2), s.pick(0, 1, 9)) for _ in shape[:-1]] + [(s.pick(0, 1, 9), 2)], 3),
         s.expand(s.tensor([s.pick(1, size) for size in shape], dtype), shape),
         s.concat([x, s.tensor(shape, dtype), x], s.between(0, x.rank - 1)),

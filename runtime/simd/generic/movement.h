@@ -27,6 +27,13 @@ WB_KERNEL void widen_rows(int16_t *output, wb_bytes input, ptrdiff_t rows, ptrdi
 
 WB_KERNEL void transpose(wb_floats output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns) {
   if (rows < TRANSPOSED || columns < TRANSPOSED) {
+    /* Packed pixels of a few channels. A square reads on into the next pixels, and only its first rows are kept. */
+    for (; input.stride == rows && rows * (columns - TRANSPOSED + 1) >= TRANSPOSED; columns -= TRANSPOSED) {
+      float square[TRANSPOSED][TRANSPOSED];
+      vf_transpose(square[0], TRANSPOSED, input.data, rows);
+      for (ptrdiff_t row = 0; row < rows; row++) memcpy(output.data + row * output.stride, square[row], sizeof *square);
+      output.data += TRANSPOSED, input.data += TRANSPOSED * rows;
+    }
     for (ptrdiff_t row = 0; row < rows; row++) {
       for (ptrdiff_t column = 0; column < columns; column++) {
         memcpy(output.data + row * output.stride + column, input.data + column * input.stride + row, sizeof(float));
