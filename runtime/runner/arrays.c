@@ -105,32 +105,53 @@ static void make_row_major(wb_tensor_info *array) {
   array->data = ordered;
 }
 
-wb_tensor_info read_array_from(FILE *file, const char *path, const wb_tensor_info *input) {
+const char *frame_format(const wb_session *session, int index) {
+  const char *name = wb_metadata(session, "preprocess");
+  return name && !strcmp(name, wb_input(session, index)->name) ? wb_metadata(session, "frame_format") : NULL;
+}
+
+void count_bytes(const char *path, wb_tensor_info *array) {
+  array->bytes = element_bytes(array->type);
+  for (int axis = 0; axis < array->rank; axis++) {
+    if (__builtin_mul_overflow(array->bytes, (size_t)array->shape[axis], &array->bytes)) fail("%s is too large", path);
+  }
+}
+
+static void swap_red_and_blue(wb_tensor_info *image) {
+  for (char *pixel = image->data, *end = pixel + image->bytes; pixel < end; pixel += 3) {
+    const char red = pixel[0];
+    pixel[0] = pixel[2], pixel[2] = red;
+  }
+}
+
+wb_tensor_info read_array_from(FILE *file, const char *path, const wb_tensor_info *input, const char *format) {
   wb_tensor_info array = {.name = input->name, .type = input->type, .rank = input->rank};
-  bool column_major = false;
+  bool column_major = false, is_bgr = false;
   char magic[2];
   read_exactly(file, path, magic, sizeof magic);
   if (!memcmp(magic, npy_magic, sizeof magic)) {
     column_major = read_npy_header(file, path, &array);
+    if (format && array.rank == 2 && input->shape[2] == 1) array.shape[array.rank++] = 1; /* as OpenCV shapes it */
   } else if (magic[0] == 'P' && (magic[1] == '5' || magic[1] == '6')) {
     read_image_header(file, path, magic[1] == '6' ? 3 : 1, &array);
+    is_bgr = format && magic[1] == '6' && !strcmp(format, "bgr");
+    if (format && !is_bgr && strcmp(format, magic[1] == '6' ? "rgb" : "grey"))
+      fail("%s is no frame in %s: give a .npy file, or - for raw frames on standard input", path, format);
   } else {
     fail("%s is neither a .npy file nor a binary PPM or PGM image", path);
   }
-  array.bytes = element_bytes(array.type);
-  for (int axis = 0; axis < array.rank; axis++) {
-    if (__builtin_mul_overflow(array.bytes, (size_t)array.shape[axis], &array.bytes)) fail("%s is too large", path);
-  }
+  count_bytes(path, &array);
   array.data = reallocate(NULL, array.bytes, 1);
   read_exactly(file, path, array.data, array.bytes);
   if (column_major && array.bytes) make_row_major(&array);
+  if (is_bgr) swap_red_and_blue(&array);
   return array;
 }
 
-wb_tensor_info read_array(const char *path, const wb_tensor_info *input) {
+wb_tensor_info read_array(const char *path, const wb_tensor_info *input, const char *format) {
   FILE *file = fopen(path, "rb");
   if (!file) fail("%s: %s", path, strerror(errno));
-  const wb_tensor_info array = read_array_from(file, path, input);
+  const wb_tensor_info array = read_array_from(file, path, input, format);
   fclose(file);
   return array;
 }

@@ -7,6 +7,10 @@
 static const char usage[] =
     "usage: wb-run MODEL.wb INPUT... [OPTION...]\n"
     "Runs a model on .npy files or binary PPM or PGM images, one for each input, in the model's order.\n"
+    "An INPUT of - takes raw frames, or else raw elements, from standard input, and prints a line of JSON for each.\n"
+    "  --size WxH       of the raw frames; for another input, its free sizes\n"
+    "  --stride N       bytes from one row of a raw frame to the next\n"
+    "  --align N        each row of each plane is padded to a multiple of N bytes\n"
     "  -o DIR           write the outputs as DIR/0.npy, DIR/1.npy, ...\n"
     "  --threads N      default: one for each big core, within the CPU quota\n"
     "  --affinity LIST  the processors to run on, as in 0,4-7, or all\n"
@@ -28,8 +32,9 @@ static const char usage[] =
     "  --json           print the times alone, as JSON\n";
 
 typedef struct {
-  char **files; /* the model, then the inputs, then NULL */
-  int file_count;
+  char **files;             /* the model, then the inputs, then NULL */
+  int file_count, streamed; /* the latter is the index of the file that is -, or 0 */
+  stream_options stream;
   const char *output_folder, *dump_folder;
   wb_options session;
   int repeat, warmup, seed;
@@ -52,6 +57,17 @@ static double parse_number(const char *option, const char *text, bool is_whole) 
   return number;
 }
 
+static void parse_sizes(stream_options *stream, const char *text) {
+  char *copy = formatted("%s", text), *next = copy;
+  for (stream->size_count = 0; next && stream->size_count < WB_MAX_RANK;) {
+    const char *size = next;
+    if ((next = strpbrk(next, "xX"))) *next++ = '\0';
+    stream->sizes[stream->size_count++] = (int)parse_number("each part of --size", size, true);
+  }
+  if (next) fail("--size has over %d sizes", WB_MAX_RANK);
+  free(copy);
+}
+
 static void set_option(command *c, const char *name, const char *value) {
   // clang-format off
   if (!strcmp(name, "-o")) c->output_folder = value;
@@ -65,6 +81,9 @@ static void set_option(command *c, const char *name, const char *value) {
   else if (!strcmp(name, "--warmup")) c->warmup = (int)parse_number(name, value, true);
   else if (!strcmp(name, "--seed")) c->seed = (int)parse_number(name, value, true);
   else if (!strcmp(name, "--seconds")) c->seconds = parse_number(name, value, false);
+  else if (!strcmp(name, "--size")) parse_sizes(&c->stream, value);
+  else if (!strcmp(name, "--stride")) c->stream.stride = (int)parse_number(name, value, true);
+  else if (!strcmp(name, "--align")) c->stream.align = (int)parse_number(name, value, true);
   else fail("there is no option %s (see --help)", name);
   // clang-format on
   if (!*value) fail("%s needs a value", name);
@@ -79,7 +98,11 @@ static command parse(int count, char **words) {
   command c = {.files = words, .session = WB_OPTIONS_INIT, .repeat = 1};
   for (int i = 1; i < count; i++) {
     const char *word = words[i], *value = i + 1 < count ? words[i + 1] : "";
-    if (word[0] != '-') {
+    if (!strcmp(word, "-") && c.file_count) {
+      if (c.streamed) fail("only one input can be -");
+      c.streamed = c.file_count;
+      c.files[c.file_count++] = words[i];
+    } else if (word[0] != '-') {
       c.files[c.file_count++] = words[i];
     } else if (!strcmp(word, "-h") || !strcmp(word, "--help")) {
       fputs(usage, stdout);
@@ -105,6 +128,11 @@ static command parse(int count, char **words) {
   c.files[c.file_count] = NULL;
   if (!c.file_count) fail("no model is given\n%s", usage);
   if (!c.repeat && (c.output_folder || c.layers)) fail("-o and --layers need a --repeat of 1 or more");
+  const bool times = c.repeat != 1 || c.warmup || c.seconds > 0 || c.layers;
+  if (c.streamed && (times || c.output_folder || c.dump_folder || c.is_sequence || c.serves))
+    fail("an input of - prints lines of JSON, so it takes no option that times runs, writes files or reads more");
+  if (!c.streamed && (c.stream.size_count || c.stream.stride || c.stream.align))
+    fail("--size, --stride and --align need an input of -");
   return c;
 }
 
@@ -118,7 +146,10 @@ static int count_inputs(const wb_session *session, int files, bool is_sequence) 
 
 static wb_tensor_info *read_inputs(const wb_session *session, char **paths, int count, int inputs) {
   wb_tensor_info *arrays = reallocate(NULL, (size_t)count, sizeof *arrays);
-  for (int i = 0; i < count; i++) arrays[i] = read_array(paths[i], wb_input(session, i % inputs));
+  for (int i = 0; i < count; i++) {
+    const wb_tensor_info *input = wb_input(session, i % inputs);
+    arrays[i] = strcmp(paths[i], "-") ? read_array(paths[i], input, frame_format(session, i % inputs)) : *input;
+  }
   return arrays;
 }
 
@@ -153,6 +184,28 @@ static void open_folders(const command *c, wb_session *session, folder *outputs,
   wb_set_step_hook(session, save_array, dumps);
 }
 
+static void run_files(const command *c, wb_session *session, const wb_tensor_info *inputs, int input_count,
+                      double start) {
+  set_inputs(session, inputs, input_count);
+  timing times = {.ready_ms = milliseconds() - start, .warmup = c->warmup};
+
+  for (int next = input_count; next < c->file_count - 1; next += input_count) {
+    check(wb_run(session));
+    set_inputs(session, inputs + next, input_count);
+  }
+
+  folder outputs = {0}, dumps = {0};
+  open_folders(c, session, &outputs, &dumps);
+  measure(&times, session, (size_t)c->repeat, c->seconds, c->layers);
+  for (int i = 0; outputs.path && wb_output(session, i); i++) save_array(&outputs, i, 0, wb_output(session, i), NULL);
+  if (times.runs && !c->json) print_results(session);
+  (c->json ? print_timing_as_json : print_timing)(&times, session);
+  if (fflush(stdout)) fail("cannot print: %s", strerror(errno));
+  close_folder(&dumps);
+  close_folder(&outputs);
+  free(times.samples);
+}
+
 int main(int count, char **words) {
   const double start = milliseconds();
   const command c = parse(count, words);
@@ -176,27 +229,14 @@ int main(int count, char **words) {
   choose_by_ranks(model, c.session, inputs, input_count, &session);
   for (int i = 0; i < files; i++) check_rank(c.files[1 + i], &inputs[i], wb_input(session, i % input_count));
   wb_set_seed(session, (uint64_t)c.seed);
-  set_inputs(session, inputs, input_count);
-  timing times = {.ready_ms = milliseconds() - start - reading, .warmup = c.warmup};
-
-  for (int next = input_count; next < files; next += input_count) {
-    check(wb_run(session));
-    set_inputs(session, inputs + next, input_count);
+  if (c.streamed) {
+    run_stream(session, inputs, input_count, c.streamed - 1, &c.stream);
+  } else {
+    run_files(&c, session, inputs, input_count, start + reading);
   }
-
-  folder outputs = {0}, dumps = {0};
-  open_folders(&c, session, &outputs, &dumps);
-  measure(&times, session, (size_t)c.repeat, c.seconds, c.layers);
-  for (int i = 0; outputs.path && wb_output(session, i); i++) save_array(&outputs, i, 0, wb_output(session, i), NULL);
-  if (times.runs && !c.json) print_results(session);
-  (c.json ? print_timing_as_json : print_timing)(&times, session);
-  if (fflush(stdout)) fail("cannot print: %s", strerror(errno));
-  close_folder(&dumps);
-  close_folder(&outputs);
 
   for (int i = 0; i < files; i++) free(inputs[i].data);
   free(inputs);
-  free(times.samples);
   wb_session_free(session);
   wb_model_free(model);
   return 0;

@@ -27,12 +27,22 @@ double milliseconds(void);
 void make_folder(const char *path);
 /* Text from a model, without its control characters. */
 void print_text(const char *text, size_t length);
+void print_json_text(const char *text);
+
+/* ---- answers.c ---- */
+
+/* The outputs, as further members of a JSON object. */
+void print_answers(const wb_session *session);
 
 /* ---- arrays.c ---- */
 
-/* A .npy, PPM or PGM file, as the data of `input`. The caller frees the data. */
-wb_tensor_info read_array(const char *path, const wb_tensor_info *input);
-wb_tensor_info read_array_from(FILE *file, const char *path, const wb_tensor_info *input);
+/* NULL unless the model preprocesses this input. */
+const char *frame_format(const wb_session *session, int index);
+/* A .npy, PPM or PGM file, as the data of `input`, which may be a frame in `format`. The caller frees the data. */
+wb_tensor_info read_array(const char *path, const wb_tensor_info *input, const char *format);
+wb_tensor_info read_array_from(FILE *file, const char *path, const wb_tensor_info *input, const char *format);
+/* Sets `bytes` from the shape. */
+void count_bytes(const char *path, wb_tensor_info *array);
 void check_rank(const char *path, const wb_tensor_info *array, const wb_tensor_info *input);
 /* Resizes the session if it must. The arrays are read in place. */
 void set_inputs(wb_session *session, const wb_tensor_info *arrays, int count);
@@ -68,6 +78,16 @@ void print_results(const wb_session *session);
 
 /* Answers each request on standard input, until that ends. */
 void serve(wb_session *session);
+
+/* ---- stream.c ---- */
+
+/* As the options of these names give them, or 0. */
+typedef struct {
+  int sizes[WB_MAX_RANK], size_count, stride, align;
+} stream_options;
+
+/* Prints a line of JSON for each block of standard input, which is input `index`. Its array gets a shape and data. */
+void run_stream(wb_session *session, wb_tensor_info *arrays, int count, int index, const stream_options *options);
 
 /* ---- timing.c ---- */
 

@@ -21,7 +21,7 @@ void serve(wb_session *session) {
       wb_set_seed(session, seed);
     } else if (request == RUN) {
       for (int i = 0; i < count; i++) {
-        arrays[i] = read_array_from(stdin, "the request", wb_input(session, i));
+        arrays[i] = read_array_from(stdin, "the request", wb_input(session, i), NULL);
         check_rank("the request", &arrays[i], wb_input(session, i));
       }
       set_inputs(session, arrays, count);

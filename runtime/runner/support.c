@@ -56,3 +56,9 @@ void make_folder(const char *path) {
 void print_text(const char *text, size_t length) {
   for (size_t i = 0; i < length; i++) putchar((unsigned char)text[i] < ' ' ? ' ' : text[i]);
 }
+
+void print_json_text(const char *text) {
+  putchar('"');
+  for (; *text; text++) printf((unsigned char)*text < ' ' || *text == '"' || *text == '\\' ? "\\u%04x" : "%c", *text);
+  putchar('"');
+}

@@ -82,12 +82,6 @@ void print_timing(const timing *times, const wb_session *session) {
          quantile(times, 0, 0), quantile(times, 0, 1), times->runs, times->warmup);
 }
 
-static void print_json_text(const char *text) {
-  putchar('"');
-  for (; *text; text++) printf((unsigned char)*text < ' ' || *text == '"' || *text == '\\' ? "\\u%04x" : "%c", *text);
-  putchar('"');
-}
-
 static void print_placement_as_json(const wb_session *session) {
   printf(", \"device\": ");
   print_json_text(wb_session_device(session)->name);

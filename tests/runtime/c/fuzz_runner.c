@@ -9,7 +9,7 @@
 
 #include "platform/platform.h"
 
-enum { MAX_BLOCKS = 16, MAX_BYTES = 1 << 20, MAX_WORDS = 64 };
+enum { MAX_BLOCKS = 64, MAX_BYTES = 1 << 20, MAX_WORDS = 64 };
 
 static jmp_buf exited;
 static FILE *open_file;
@@ -32,11 +32,13 @@ static int close_file(void) {
 #define free(memory) (void)(memory)
 #define fopen(path, mode) ((void)(path), (void)(mode), open_file = fmemopen((void *)contents, content_bytes, "rb"))
 #define fclose(file) close_file()
+#include "runner/answers.c"
 #include "runner/arrays.c"
 #include "runner/folders.c"
 #include "runner/main.c"
 #include "runner/results.c"
 #include "runner/serve.c"
+#include "runner/stream.c"
 #include "runner/support.c"
 #include "runner/timing.c"
 #undef free
@@ -45,7 +47,7 @@ static void try_array(const uint8_t *data, size_t bytes) {
   if (bytes < 3) return;
   const wb_tensor_info input = {.name = "x", .type = data[0] % (WB_BOOL + 1), .rank = data[1] % (WB_MAX_RANK + 1)};
   contents = data + 2, content_bytes = bytes - 2;
-  const wb_tensor_info array = read_array("x.npy", &input);
+  const wb_tensor_info array = read_array("x.npy", &input, data[1] & 128 ? "bgr" : NULL);
   if (array.bytes >= bytes) abort();
   write_npy_header(stdout, &array);
 }
@@ -63,7 +65,9 @@ static void try_parser(const uint8_t *data, size_t bytes) {
   text[bytes - 1] = '\0';
   switch (data[0] % 4) {
     case 0: try_array(data + 1, bytes - 1); break;
-    case 1: print_class(text, 1, (float)(bytes % 4)), print_json_text(text); break;
+    case 1:
+      print_class(text, 1, (float)(bytes % 4)), print_label(text, (float)(bytes % 4)), print_json_text(text);
+      break;
     case 2: try_command(text); break;
     case 3: wb_parse_processors(text, &(wb_processors){0}); break;
   }
