@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from support import builds, deployment
 from support.graph_models import Net
+from support.vision_models import mirror
 
 import weebill
 from weebill.deploy import toolchain
@@ -66,6 +67,13 @@ def test_whole_models(target, cpu):
     (found,) = RemoteExecutor(emulator, options, integer_network()).run({"x0": x}).values()
     assert expected.dtype == np.int8 and len(np.unique(expected)) > 50
     np.testing.assert_array_equal(found, expected, strict=True)
+
+    planes = tuple(np.random.default_rng(0).integers(0, 256, shape, np.uint8) for shape in ((90, 150), (45, 150)))
+    preprocess = {"preset": "yolo", "frame": "nv21", "region": "input"}
+    model = weebill.compile(mirror(1, 3, 40, 70), preprocess=preprocess)
+    feed = {"x0": planes, "region": np.float32([3, 5, 140, 88])}
+    found = RemoteExecutor(emulator, options, model).run(feed)["y0"]
+    np.testing.assert_array_equal(found, weebill.Session(model).run(feed)["y0"])
 
 
 def test_build_gives_a_small_static_program_and_a_cmake_package(cli, tiny):

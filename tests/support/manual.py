@@ -51,7 +51,7 @@ def blocks_of(page):
 
 
 def check_flags(words):
-    program, *arguments = words
+    program, *arguments = words[words.index("./wb-run") :] if "./wb-run" in words else words
     if program == "weebill":
         name, *rest = arguments
         typer.main.get_command(app).commands[name].make_context(name, rest)
@@ -90,6 +90,7 @@ def _run_command(line, words):
     elif program not in PROJECT_TOOLS:
         if program in PACKAGES:
             builds.tool(program, PACKAGES[program])
+        line = line.replace("| ./wb-run", f"| {deployment.host_runner()}") if "./wb-run" in words else line
         _call(["sh", "-c", f'PATH="{Path(sys.executable).parent}:$PATH"; {line}'])
 
 

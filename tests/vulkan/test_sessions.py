@@ -12,6 +12,7 @@ import weebill
 from weebill.ir import ops
 from weebill.ir.graph import dims
 from weebill.ir.ops import subgraphs
+from weebill.support.frames import CHANNELS, FrameFormat
 
 N = dims.symbol("n")
 
@@ -45,6 +46,16 @@ def assert_close(outputs, expected):
     assert list(outputs) == list(expected)
     for name, y in outputs.items():
         np.testing.assert_allclose(y, expected[name], 1e-4, 1e-6, equal_nan=False, strict=True)
+
+
+@pytest.mark.parametrize("frame", list(map(FrameFormat, CHANNELS)), ids=str)
+def test_frames_with_padded_rows_and_a_region(either, frame):
+    b = Net()
+    graph = b.done(b.nchw_conv(b.data(1, 3, 8, 8), 4, (3, 3), 1, 1))
+    pixels = np.random.default_rng(0).integers(0, 256, frame.shape(120, 320), np.uint8)[:, :300]
+    feeds = [{"x0": pixels, "region": np.float32(box)} for box in ((0, 0, 300, 120), (11, 5, 40, 90))]
+    session = agree(graph, either, feeds, preprocess={"preset": "yolo", "frame": frame.name, "region": "input"})
+    assert any(step.operation == b"conv" and not step.why_on_cpu for step in session._steps)
 
 
 def test_free_sizes_are_recorded_once_each_and_need_no_new_pipeline(lavapipe, loader):
