@@ -117,6 +117,13 @@ def test_a_refusal_comes_once_and_changes_nothing(cli, clip, arguments, message)
     assert message in error and error.count("\n") == 1 and everything() == before
 
 
+def test_without_the_extra_the_pictures_still_run(cli, clip, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    assert cli.error("run", "m.wb", clip, clip).count("pip install av") == 1
+    status, out, err = cli._run(["run", "m.wb", clip, "photos", "--json"])
+    assert (status, len(parsed(out))) == (1, 5) and f"{clip}: video needs PyAV" in err
+
+
 def test_saved_files_take_their_inputs_names(cli):
     Image.fromarray(photo(30, 30)).save("photos/b.jpg")
     arguments = "m.wb", "photos", "--draw", "photos/out", "-o", "photos/out"

@@ -45,7 +45,7 @@ class Batch:
         self.is_one_video = self.files == list(paths[:1]) and is_video(self.files[0])
         note_inputs(*self.files)
         # What is wrong for every file is said once.
-        if any(map(is_video, self.files)):
+        if all(map(is_video, self.files)):
             video_library()
         if name is not None and (first := next((file for file in self.files if not is_array(file)), None)):
             reader.check_options(self._feed(first, Image.new("RGB", (2, 2))))

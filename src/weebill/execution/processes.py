@@ -23,7 +23,7 @@ class Child:
     def send(self, data: bytes | memoryview) -> None:
         with contextlib.suppress(BrokenPipeError):  # the status and the message tell why
             rest = memoryview(data)
-            while rest:
+            while rest and not self._requests.closed:
                 rest = rest[os.write(self._requests.fileno(), rest) :]
 
     def read(self, size: int = 1) -> bytes:
