@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from weebill.formats.onnx.phase import as_phase
 from weebill.formats.onnx.registry import OnnxNode, converts
 from weebill.formats.terms import Term, float_type
 from weebill.ir.graph import Value
@@ -21,7 +22,6 @@ _FUNCTIONS = {kind: kind.lower() for kind in _SAME_NAME.split()} | {
     "BitwiseXor": "xor",
     "HardSwish": "hard_swish",
     "LessOrEqual": "less_equal",
-    "Where": "where",
 }
 
 
@@ -110,12 +110,17 @@ FORMULAS: dict[str, Callable[[Term, OnnxNode], Term]] = {
 }
 
 
-ELEMENTWISE = {*_FUNCTIONS, *FORMULAS, "Cast", "CastLike", "Dropout", "Identity"}
+ELEMENTWISE = {*_FUNCTIONS, *FORMULAS, "Cast", "CastLike", "Dropout", "Identity", "Where"}
 
 
 @converts(*_FUNCTIONS)
 def _function(b: Builder, n: OnnxNode) -> Value:
     return b.map(_FUNCTIONS[n.kind], *n.all)
+
+
+@converts("Where")
+def _where(b: Builder, n: OnnxNode) -> Value:
+    return as_phase(b, *n.all) or b.map("where", *n.all)
 
 
 @converts(*FORMULAS)
