@@ -1,6 +1,8 @@
 /* Image preprocessing: from a frame to a canvas, in bands of rows. */
 #include "ops/image.h"
 
+#include "simd/targets.h"
+
 enum { MAX_SIDE = 1 << 20, MAX_CHANNELS = 3 };
 
 /* An extent of 0 takes the whole side. */
@@ -138,8 +140,8 @@ static void draw_band(wb_sampler *s, const wb_fit *f, const wb_image_plane *plan
 }
 
 /* Inlined with constant `columns` and `size`. */
-static inline void look_up_row(char *output, const uint8_t *input, ptrdiff_t count, const char *table, size_t columns,
-                               size_t size) {
+WB_ALWAYS_INLINE void look_up_row(char *output, const uint8_t *input, ptrdiff_t count, const char *table,
+                                  size_t columns, size_t size) {
   for (ptrdiff_t i = 0; i < count; i += (ptrdiff_t)columns, input += columns) {
     for (size_t c = 0; c < columns; c++, output += size) memcpy(output, table + (input[c] * columns + c) * size, size);
   }

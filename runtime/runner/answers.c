@@ -79,7 +79,7 @@ static void print_label(const char *names, float class) {
 }
 
 /* Each row has a box, or none, and then a score and a class. */
-static void print_findings(const wb_tensor_info *rows, const char *names) {
+static void print_objects(const wb_tensor_info *rows, const char *names) {
   const int64_t box = rows->shape[1] - 2;
   putchar('[');
   for (size_t row = 0, next = 0; row < (size_t)rows->shape[0]; row++, next += 2) {
@@ -90,7 +90,7 @@ static void print_findings(const wb_tensor_info *rows, const char *names) {
     print_label(names, ((const float *)rows->data)[score + 1]);
     fputs(", \"score\": ", stdout);
     print_number(rows, score);
-    if (box) fputs(", \"box\": ", stdout), print_lists(rows, &box, 1, &next);
+    if (box) printf(", \"%sbox\": ", box == 5 ? "rotated_" : ""), print_lists(rows, &box, 1, &next);
     putchar('}');
   }
   putchar(']');
@@ -108,7 +108,7 @@ void print_answers(const wb_session *session) {
     if (postprocessed && output->rank >= 2 && output->type > WB_FLOAT64) {
       print_runs(output);
     } else if (is_table && output->type == WB_FLOAT32 && output->shape[1] >= 2 && strcmp(output->name, "depth")) {
-      print_findings(output, wb_metadata(session, "classes"));
+      print_objects(output, wb_metadata(session, "classes"));
     } else {
       print_lists(output, output->shape, output->rank, &(size_t){0});
     }
