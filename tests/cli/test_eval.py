@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.firmware import require_tools
 from support.labelled_sets import write
-from support.vision_models import photo, run, yolov8
+from support.vision_models import CLASSES, photo, run, yolov8
 
 import weebill
 from weebill.cli.main import main
@@ -93,9 +93,14 @@ def detector(cli):
 @pytest.mark.filterwarnings("ignore:.*gave no score under")
 def test_a_detector_is_judged_at_the_threshold_of_validation(cli, detector):
     report = weebill.evaluate(detector, "set", **KEYWORDS)
+    assert (report.metric, report.task, report.models[0].min_score) == ("mAP50-95", "boxes", 0.001)
     strict = {"preprocess": "yolo", "postprocess": {"preset": "yolo", "min_score": 0.6}}
     chosen = weebill.evaluate(detector, "set", **strict)
-    assert 0 < chosen.value < report.value - 0.1 and report.value > 0.7
+    assert 0 < chosen.value < report.value - 0.1 and report.value > 0.7 and not chosen.notes
+
+    with pytest.warns(UserWarning, match=r"drops the scores under 0\.6.*min_score=0\.001"):
+        both = weebill.evaluate([detector, weebill.compile(detector, **strict)], "set", **KEYWORDS)
+    assert [model.value for model in both.models] == [chosen.value] * 2
 
     write({"set/images/0.png": b""})
     with pytest.warns(UserWarning, match="counts as missed"):
@@ -109,5 +114,7 @@ def test_what_cannot_be_judged_is_refused(cli, detector, save_model):
     assert "--preprocess" in cli.error("eval", detector, "--data", "set", *YOLO[2:])
     assert "no such file" in cli.error("eval", detector, "--data", "gone", *YOLO)
     assert "--constant" in cli.error("eval", save_model("y = Add(a, b)", {"a": (2,), "b": (2,)}), "--data", "set")
+    write({"set/labels/1.txt": f"{CLASSES} 0.5 0.5 0.1 0.1"})
+    assert "1.txt, line 1: the class is 19" in cli.error("eval", detector, "--data", "set", *YOLO)
     write({"set/labels/0.txt": "", "set/labels/1.txt": ""})
     assert "no labelled boxes" in cli.error("eval", detector, "--data", "set", *YOLO)

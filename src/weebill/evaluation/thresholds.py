@@ -11,4 +11,4 @@ def for_validation(postprocess: Any, min_score: float = MIN_SCORE) -> Any:
     given = {"preset": postprocess} if isinstance(postprocess, str) else postprocess
     if not isinstance(given, Mapping) or given.get("preset") != "yolo":
         return postprocess
-    return {"min_score": min_score} | {key: value for key, value in given.items() if value is not None}
+    return {"min_score": min_score, "masks": "each"} | {key: value for key, value in given.items() if value is not None}
