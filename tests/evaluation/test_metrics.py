@@ -87,8 +87,8 @@ def test_the_overlap_of_rotated_boxes_is_that_of_their_pixels():
     for picture, corners in zip(pictures, boxes.corners, strict=True):
         ImageDraw.Draw(picture).polygon(corners.ravel().tolist(), 1)
     masks = list(map(np.asarray, pictures))
-    expected = [[(a & b).sum() / (a | b).sum() for b in masks] for a in masks]
-    crossed = replace(boxes, corners=boxes.corners[:, [0, 2, 1, 3]])
+    expected = [[(a & b).sum() / (a | b).sum() for b in masks[:5]] for a in masks]
+    crossed = replace(boxes, corners=boxes.corners[:, [0, 2, 1, 3]]).rows(np.arange(5))
     assert polygon_iou(boxes, crossed) == pytest.approx(np.array(expected), abs=0.01)
 
 

@@ -18,7 +18,7 @@ def mask_iou(found: Objects, truth: Objects) -> np.ndarray:
 def polygon_iou(found: Objects, truth: Objects) -> np.ndarray:
     """Exact, as DOTA judges rotated boxes."""
     ours, theirs = _anticlockwise(found.corners), _anticlockwise(truth.corners)
-    bounds = [Objects(found.classes, np.concatenate([x.min(1), x.max(1)], 1)) for x in (ours, theirs)]
+    bounds = [Objects(np.zeros(len(x)), np.concatenate([x.min(1), x.max(1)], 1)) for x in (ours, theirs)]
     result = box_iou(*bounds)
     windows, subjects = ((x[..., 0] + 1j * x[..., 1]).tolist() for x in (ours, theirs))
     for row, column in np.argwhere(result > 0).tolist():
