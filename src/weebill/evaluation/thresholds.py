@@ -6,9 +6,9 @@ from typing import Any
 MIN_SCORE = 0.001
 
 
-def for_validation(postprocess: Any, min_score: float = MIN_SCORE) -> Any:
+def for_validation(postprocess: Any, min_score: float = MIN_SCORE, masks: str = "each") -> Any:
     """The options of postprocessing, with those of validation for any that are not given."""
     given = {"preset": postprocess} if isinstance(postprocess, str) else postprocess
     if not isinstance(given, Mapping) or given.get("preset") != "yolo":
         return postprocess
-    return {"min_score": min_score, "masks": "each"} | {key: value for key, value in given.items() if value is not None}
+    return {"min_score": min_score, "masks": masks} | {key: value for key, value in given.items() if value is not None}

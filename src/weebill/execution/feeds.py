@@ -148,10 +148,13 @@ def sample_feed(ports: Ports, shapes: Shapes) -> dict[str, np.ndarray]:
         raise Error(f"input {name!r} has free sizes, {shape_text(shape)}: give them, as in {shape_flags(free)}")
     fixed = {name: tuple(1 if size is None else size for size in shape) for name, shape in sizes.items()}
     rng = np.random.default_rng(0)
-    feed = {name: _noise(rng, port.dtype, fixed[name]) for name, port in ports.inputs.items()}
-    if "preprocess" in ports.metadata and fixed.get(REGION) == (4,):
-        feed[REGION] = np.array([0, 0, MAX_ELEMENTS, MAX_ELEMENTS], np.float32)  # all of the frame
-    return feed
+    return {name: _noise(rng, port.dtype, fixed[name]) for name, port in ports.inputs.items()} | whole_frame(ports)
+
+
+def whole_frame(ports: Ports) -> dict[str, np.ndarray]:
+    """The region that is all of the frame, if the model takes one at each run."""
+    takes_one = "preprocess" in ports.metadata and REGION in ports.inputs and ports.inputs[REGION].shape == (4,)
+    return {REGION: np.array([0, 0, MAX_ELEMENTS, MAX_ELEMENTS], np.float32)} if takes_one else {}
 
 
 def _noise(rng: np.random.Generator, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:

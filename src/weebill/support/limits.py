@@ -30,6 +30,7 @@ FREE_ELEMENTS = 1 << 26
 MAX_EXPANSION = 32
 
 MAX_PIXELS = 1 << 26  # in an image file
+MAX_MASK_PIXELS = 1 << 21  # of a photo on which each detection's mask is judged; a larger one is shrunk
 MAX_METADATA_BYTES = 1 << 20  # in the notes that an exporter puts in or beside a model
 
 

@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from weebill.evaluation.answers import Answer, Task
+from weebill.evaluation.judging import shrunk_for_masks
 from weebill.evaluation.sets import ModelFacts
 from weebill.evaluation.sets.labelled import Size
 from weebill.execution.executor import Executor, Shapes
-from weebill.execution.feeds import load_feed
+from weebill.execution.feeds import Feed, FeedReader, whole_frame
 from weebill.execution.images import ImageOptions
 from weebill.support.errors import Error
+from weebill.support.photos import read_photo
 
 TOP = 5
 
@@ -19,13 +21,14 @@ TOP = 5
 class Candidate:
     """A classifier needs no processing of its own. The answers of other tasks must be in the picture's pixels."""
 
-    def __init__(self, title: str, executor: Executor, names: Sequence[str], shapes: Shapes) -> None:
+    def __init__(
+        self, title: str, executor: Executor, names: Sequence[str], shapes: Shapes, image: ImageOptions
+    ) -> None:
         ports = executor.ports
-        if len(ports.inputs) != 1:
-            raise Error(
-                f"{title} takes {list(ports.inputs)}, but a sample fills one input: freeze others by --constant"
-            )
-        self.title, self.executor, self._shapes, (self._input,) = title, executor, shapes, ports.inputs
+        self._others = whole_frame(ports)
+        if len(inputs := [name for name in ports.inputs if name not in self._others]) != 1:
+            raise Error(f"{title} takes {inputs}, but a sample fills one input: freeze the others with --constant")
+        self.title, self.executor, (self._input,) = title, executor, inputs
         self.takes_frames = bool(ports.frame_format(self._input))
         self._is_raw = "postprocess" not in ports.metadata
         self.facts = ModelFacts.of({name: y.shape for name, y in ports.outputs.items()}, ports.metadata, names, title)
@@ -33,24 +36,32 @@ class Candidate:
             raise Error(
                 f"{title} must take the whole picture to be judged: give --preprocess (preprocess=) for its source"
             )
-        self.input_note = ""  # what was done to the pictures, if the model does not prepare them
+        self._reader = FeedReader(ports, shapes, ImageOptions() if self.takes_frames else image)
+        self._may_shrink = "masks" in ports.outputs and None in self._reader.inputs[self._input].shape
+        self.shares_pixels = "instances" in ports.outputs and "masks" not in ports.outputs  # among its masks
+        self.input_note = ""  # what was done to the pictures, beyond the model's own preprocessing
 
     @property
     def gives_top_five(self) -> bool:
         rows = TOP if self._is_raw else self.executor.ports.outputs["classes"].shape[0] or TOP
         return rows >= min(TOP, self.facts.class_count or TOP)
 
-    def answer(self, path: Path, image: ImageOptions) -> tuple[Answer, Size | None]:
+    def answer(self, path: Path) -> tuple[Answer, Size | None]:
         """And the size of the upright picture."""
-        feed = load_feed(self.executor.ports, [f"{self._input}={path}"], self._shapes, image)
-        if not feed.photo:
-            self.input_note = feed.origins[self._input].rpartition(" image, ")[2].partition(", ")[2]
+        feed, photo = Feed(dict(self._others)), read_photo(path) if self.takes_frames else None
+        shown = shrunk_for_masks(photo) if photo and self._may_shrink else photo
+        self._reader.add(feed, self._input, path, shown)
+        if shown is not photo:
+            self.input_note = "has its masks judged on large photos after they are shrunk to 2 megapixels"
+        elif not photo:
+            done = feed.origins[self._input].rpartition(" image, ")[2].partition(", ")[2]
+            self.input_note = f"has no preprocessing, so it gets each picture stretched, as {done}"
         self.executor.reset()
         try:
             outputs = self.executor.run(feed.arrays)
         except Error as error:
             raise Error(f"{self.title} fails on {path}: {error}") from error
-        size = (feed.photo.height, feed.photo.width) if feed.photo else None
+        size = (photo.height, photo.width) if photo else None
         return _ranked(*outputs.values()) if self._is_raw else Answer.of_outputs(outputs, self.facts.names), size
 
 

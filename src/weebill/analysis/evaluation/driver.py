@@ -12,7 +12,7 @@ from typing import Any
 from weebill.analysis.evaluation.candidate import Candidate
 from weebill.analysis.evaluation.report import ClassResult, Evaluation, ModelResult
 from weebill.evaluation import thresholds
-from weebill.evaluation.answers import Answer
+from weebill.evaluation.answers import Answer, Task
 from weebill.evaluation.judging import Judgement, judge
 from weebill.evaluation.metrics import main_task
 from weebill.evaluation.sets import LabelledSet, read_set
@@ -67,11 +67,10 @@ class Evaluator:
         if not models or (limit is not None and limit < 1):
             raise Error("evaluate needs at least one model and one sample")
         note_inputs(*(model for model in models if isinstance(model, str | os.PathLike)))
-        given = keywords.get("postprocess")
-        self._chosen_score = given.get("min_score") if isinstance(given, Mapping) else None
-        self._image = image or ImageOptions()
-        self._candidates = _opened(models, open_model, keywords)
-        if self._image.is_given and all(candidate.takes_frames for candidate in self._candidates):
+        given, image = keywords.get("postprocess"), image or ImageOptions()
+        self._chosen = given if isinstance(given, Mapping) else {}
+        self._candidates = _opened(models, open_model, keywords, image)
+        if image.is_given and all(candidate.takes_frames for candidate in self._candidates):
             raise Error("the model has its own preprocessing, so --mean, --scale, --bgr and --layout cannot apply")
         self._sets = [_spread(read_set(data, candidate.facts, split), limit) for candidate in self._candidates]
         for candidate, found in zip(self._candidates, self._sets, strict=True):
@@ -85,7 +84,7 @@ class Evaluator:
 
         def answer_to(candidate: Candidate, path: Path) -> tuple[Answer, Size | None]:
             progress(f"{candidate.title} on {path.name}", next(done) / total)
-            return candidate.answer(path, ImageOptions() if candidate.takes_frames else self._image)
+            return candidate.answer(path)
 
         for candidate, found in zip(self._candidates, self._sets, strict=True):
             with candidate.executor.connected():
@@ -95,11 +94,16 @@ class Evaluator:
         return Evaluation(str(main_task(first.tasks)), str(first.path), len(first.samples), results, notes)
 
     def _warn_of_settings(self, candidate: Candidate, found: LabelledSet) -> None:
-        min_score = candidate.facts.min_score or 0
-        if min_score > thresholds.MIN_SCORE and min_score != self._chosen_score:
+        min_score, faults = candidate.facts.min_score or 0, []
+        if min_score > thresholds.MIN_SCORE and min_score != self._chosen.get("min_score"):
+            faults.append(f"drops the scores under {min_score:g}")
+        if Task.MASKS in found.tasks and candidate.shares_pixels and self._chosen.get("masks") != "map":
+            faults.append("gives each pixel to only one mask")
+        if faults:
+            masks = ",masks=each" if Task.MASKS in found.tasks else ""
             found.warn(
-                f"{candidate.title} drops the scores under {min_score:g}, which lowers mAP. For the usual figure, "
-                f"compile with --postprocess yolo,min_score={thresholds.MIN_SCORE}, or evaluate only source models"
+                f"{candidate.title} {' and '.join(faults)}, which lowers mAP. For the usual figure, compile with "
+                f"--postprocess yolo,min_score={thresholds.MIN_SCORE}{masks}, or evaluate only source models"
             )
 
 
@@ -112,14 +116,16 @@ def _result(candidate: Candidate, found: LabelledSet, judgement: Judgement) -> M
             f"threshold, that lowers mAP: the usual one is {thresholds.MIN_SCORE}"
         )
     if candidate.input_note:
-        found.notes.append(f"{candidate.title} has no preprocessing, so it gets {candidate.input_note}")
+        found.notes.append(f"{candidate.title} {candidate.input_note}")
     figures = {name: value for name, value in score.figures.items() if name != "top-5" or candidate.gives_top_five}
     classes = [ClassResult(index, found.names.get(index), *row) for index, row in score.classes.items()]
     return ModelResult(candidate.title, score.value, figures, min_score, classes, unreadable)
 
 
-def _opened(models: Sequence[Any], open_model: OpenExecutor, keywords: Mapping[str, Any]) -> list[Candidate]:
-    """The compiled ones come first, so that a source beside one can take its threshold."""
+def _opened(
+    models: Sequence[Any], open_model: OpenExecutor, keywords: Mapping[str, Any], image: ImageOptions
+) -> list[Candidate]:
+    """The compiled ones come first, so that a source beside one can take its settings."""
     titles = list(map(title_of, models))
     if len(set(titles)) < len(titles):
         titles = [str(x) if isinstance(x, str | os.PathLike) else f"model {n}" for n, x in enumerate(models, 1)]
@@ -130,12 +136,14 @@ def _opened(models: Sequence[Any], open_model: OpenExecutor, keywords: Mapping[s
         if is_compiled(model):
             own = {key: own[key] for key in own if key in ("shapes", "network") or not (has_source or key == "labels")}
         elif "postprocess" in own:
-            stored = (candidate.facts.min_score or 0 for candidate in candidates.values())
-            own["postprocess"] = thresholds.for_validation(own["postprocess"], max([thresholds.MIN_SCORE, *stored]))
+            beside = [other for place, other in candidates.items() if is_compiled(models[place])]
+            min_score = max([thresholds.MIN_SCORE, *(other.facts.min_score or 0 for other in beside)])
+            masks = "map" if any(other.shares_pixels for other in beside) else "each"
+            own["postprocess"] = thresholds.for_validation(own["postprocess"], min_score, masks)
         executor = open_model(model, **own)
         are_stored = "labels" in own or "text" in executor.ports.outputs
         names = class_names(None if are_stored else keywords.get("labels"), executor.ports.metadata)
-        candidates[index] = Candidate(titles[index], executor, names, own.get("shapes", {}))
+        candidates[index] = Candidate(titles[index], executor, names, own.get("shapes", {}), image)
     return [candidates[index] for index in range(len(models))]
 
 
