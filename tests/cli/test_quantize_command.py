@@ -42,6 +42,17 @@ def test_photos_and_json(cli):
     assert 0 < error(weebill.Session("m.wb").run(frame)["y0"], expected) < 0.05
 
 
+def test_the_report_has_the_task_the_speed_and_the_size(cli):
+    arguments = "quantize", "float.onnx", "--data", "data.npy", "-o", "m.onnx"
+    report = cli.json(*arguments, "--html", "m.html")
+    assert (report["task"]["name"], report["task"]["budget"], report["labelled"]) == ("signal", 0.85, None)
+    assert report["task"]["expected"] == pytest.approx(1 - report["error"])
+    speed, size = report["speed"], report["size"]
+    assert not speed["is_modelled"] and speed["speedup"] == pytest.approx(speed["float_ms"] / speed["quantized_ms"])
+    assert size["quantized_bytes"] < 0.5 * size["float_bytes"] and "Task: signal" in Path("m.html").read_text()
+    assert "modelled, for one thread of riscv64-linux" in cli.text(*arguments, "--target", "riscv64-linux")
+
+
 def test_compile_writes_onnx(cli):
     cli.text("compile", "float.onnx", "-o", "m.onnx")
     assert error(outputs("m.onnx", images(2)), outputs(GRAPH, images(2))) < 1e-6
@@ -52,7 +63,7 @@ def test_compile_writes_onnx(cli):
     [
         ("-o m.bin", "must be a .wb, a .onnx or a .wbt"),
         ("-o missing/m.wb", "no folder missing"),
-        ("-o m.onnx --target rpi4", "applies to a .wb file"),
+        ("-o m.onnx --max-loss 3", "between 0 and 1"),
         ("-o m.wb --target toaster", "no target named"),
         ("-o m.wb --max-error -1", "positive number"),
         ("-o m.wb --postprocess boxes", "'boxes'"),

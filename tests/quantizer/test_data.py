@@ -11,7 +11,7 @@ from support.quantizer_models import SIDE, images, network
 import weebill
 from weebill import Error
 from weebill.quantizer.data import Samples
-from weebill.quantizer.driver import KEPT_SAMPLES
+from weebill.quantizer.splitting import KEPT_SAMPLES, MAX_FIRST_SAMPLES
 
 GRAPH = network(lambda net, x: net.conv(net.relu(net.conv(x, 4)), 4))
 
@@ -68,7 +68,7 @@ def test_samples_are_not_kept():
     with mock.patch.object(Samples, "__iter__", watched):
         report = weebill.quantize(GRAPH, (images(1, seed)[0] for seed in range(300))).report
     assert (report.calibrated, report.held_out) == (300 - KEPT_SAMPLES, KEPT_SAMPLES)
-    assert 2 * KEPT_SAMPLES <= most <= 2 * KEPT_SAMPLES + 2
+    assert 0 <= most - KEPT_SAMPLES - MAX_FIRST_SAMPLES <= 2
 
 
 def test_bad_data(tmp_path):

@@ -28,7 +28,7 @@ def classifier(net, x):
 @pytest.mark.parametrize(("build", "activations"), [(mobile, "int8"), (varied, "int8"), (classifier, "int16")])
 def test_no_float_is_left(build, activations):
     source = network(build)
-    graph = weebill.quantize(source, images(), target="cortex-m4", activations=activations)
+    graph = weebill.quantize(source, images(), target="cortex-m4", activations=activations, max_error=0.35)
     assert [x.dtype for x in (*graph.inputs, *graph.outputs.values())] == [activations] * 2
     assert not graph.report.float_nodes and all(node.output.dtype.kind != "f" for node in graph.nodes)
     rules = [node.op.requantization for node in graph.nodes if getattr(node.op, "requantization", None)]
@@ -66,4 +66,5 @@ def test_the_command_leads_to_an_export(cli, tmp_path, monkeypatch, file):
     cli.text("quantize", *options)
     assert cli.json("export", file, "--target", "cortex-m4", "-o", "out")["float_sources"] == []
     assert "#define NET_OUTPUT0_SCALE 0.00390625f" in (tmp_path / "out/net.h").read_text()
-    assert "compute in floats" in cli.error("quantize", *options, "--postprocess", "imagenet")
+    assert cli.json("quantize", *options, "--postprocess", "imagenet")["task"]["name"] == "classes"
+    assert cli.json("export", file, "--target", "cortex-m4", "-o", "out")["float_sources"] == []

@@ -1,5 +1,6 @@
 """The quantized graph is integer where it should be, and close to the float one on data that it never saw."""
 
+from dataclasses import replace
 from functools import cache
 from unittest import mock
 
@@ -17,9 +18,9 @@ from weebill.backends.cpu import panels
 from weebill.formats.onnx import write
 from weebill.ir import ops
 from weebill.ir.graph import dims
-from weebill.passes.pipeline import optimize
+from weebill.passes.pipeline import optimize, tidy
 from weebill.quantizer import driver, weights
-from weebill.quantizer.promotion import _fewest
+from weebill.quantizer.equalization import equalize
 
 UNSEEN = images(8, seed=1)
 
@@ -140,14 +141,39 @@ def test_uneven_channels_are_equalised(activation):
         return net.uneven(net.conv(x, 8, groups=8), 1 / 100)
 
     graph = quantized(build, max_error=np.inf)
-    with mock.patch.object(driver, "equalize", lambda graph, feeds: graph):
+    with mock.patch.object(driver, "equalize", lambda graph, *_: graph):
         plain = weebill.quantize(network(build), images(), max_error=np.inf)
     assert layer_types(graph) == ["uint8"] * 2
     assert unseen_error(build, graph) < 0.3 * unseen_error(build, plain)
 
 
+def test_equalization_follows_a_residual_stream_and_changes_nothing():
+    sizes = np.geomspace(1, 100, 8)
+
+    def build(net, x):
+        def reading(x, outputs, sizes=sizes):
+            weights = net.constant(net.rng.normal(size=(outputs, 1, 1, len(sizes))) / sizes / 3, np.float32)
+            return net.conv(x, outputs, (1, 1), weights=weights)
+
+        x = net.relu(net.uneven(net.conv(x, 8), 100))
+        x = net.pool(net.relu(net.map("add", x, net.uneven(net.conv(net.relu(reading(x, 8)), 8), 100))))
+        x = net.map("mul", x, net.map("sigmoid", reading(net.reduce("mean", x, (1, 2)), 8)))
+        joined = net.concat([net.slice(x, -1, 1, 7), net.silu(net.slice(x, -1, 7, 1)), x], -1)
+        return reading(joined, 4, np.r_[sizes[1:], 100, sizes])
+
+    source = tidy(network(build))
+    equalized = equalize(source, [{"x0": x[None]} for x in images()])
+    assert error(outputs(equalized, UNSEEN), outputs(source, UNSEEN)) < 1e-5
+
+    def spread(graph):
+        stream = next(node.output for node in graph.nodes if isinstance(node.op, ops.MaxPool))
+        return np.log(outputs(replace(graph, outputs={"y0": stream}), UNSEEN).max((0, 1, 2))[1:]).std()
+
+    assert spread(equalized) < 0.8 * spread(source)
+
+
 def uneven_input(ratio):
-    """No earlier layer can even out the channels that the first one reads."""
+    """Equalization cannot even out the channels that the first layer reads."""
     sizes = np.float32([1, 1, ratio])
 
     def build(net, x):
@@ -165,7 +191,7 @@ def test_only_the_layer_that_one_scale_cannot_serve_is_promoted():
 
 
 def test_int16_is_preferred_to_float():
-    graph = weebill.quantize(*uneven_input(300), max_error=0.03)
+    graph = weebill.quantize(*uneven_input(1000), max_error=0.03)
     assert layer_types(graph) == ["int16", "uint8", "uint8"]
 
 
@@ -174,12 +200,8 @@ def test_a_budget_is_met_or_refused():
     graph = quantized(detector, max_error=budget)
     assert graph.report.error <= budget
     assert {"uint8"} < set(layer_types(graph))
-    with pytest.raises(Error, match="no layer can be quantized within an error of 1e-09"):
+    with pytest.raises(Error, match=r"no layer can be quantized .* the limit is 1e-09: try a larger --max-error"):
         quantized(detector, max_error=1e-9)
-
-
-def test_the_search_finds_the_fewest():
-    assert [_fewest(20, lambda count, least=least: count >= least) for least in range(23)] == [*range(21), 20, 20]
 
 
 def test_dead_channels_are_an_error():
@@ -217,6 +239,10 @@ def test_dense_layers_with_two_inputs_and_state():
         ({"max_error": 0}, "positive number"),
         ({"max_error": np.nan}, "positive number"),
         ({"max_error": "5%"}, "positive number"),
+        ({"max_loss": 1}, "between 0 and 1"),
+        ({"max_loss": 0.1, "block_size": 32}, "for calibrated models"),
+        ({"optimize": "size"}, "optimize must be"),
+        ({"postprocess": "yolo"}, "YOLO gives"),
         ({"activations": "int4"}, "activations must be int8 or int16"),
         ({"weights": "int2"}, "weights must be int8 or int4"),
     ],

@@ -97,7 +97,8 @@ def test_every_layer_is_in_bytes_and_attention_stays_fused(scales, kind):
 
 def test_without_smoothing_the_outliers_ruin_it():
     with mock.patch.object(driver, "smooth", lambda graph, *_: graph):
-        assert unseen_error(weebill.quantize(encoder(), CALIBRATION)) > 4 * unseen_error(quantized(scales="auto"))
+        plain = weebill.quantize(encoder(), CALIBRATION, max_error=np.inf)
+    assert unseen_error(plain) > 4 * unseen_error(quantized(scales="auto"))
 
 
 def test_smoothing_keeps_the_floats_and_folds_into_a_normalization():

@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 import weebill
 from weebill.cli import options, output
-from weebill.support.errors import Error
 from weebill.support.files import note_inputs, plan_outputs
 from weebill.support.formatting import size_text
 
@@ -26,8 +25,14 @@ def quantize(
     ] = None,
     before: Annotated[options.Compiling, "preprocess"],
     after: Annotated[options.Compiling, "postprocess", "labels"],
+    eval_data: Annotated[
+        Path | None, Option(metavar="DIR|FILE", help="A labelled set to judge by, as for eval. Or --data may be one.")
+    ] = None,
+    max_loss: Annotated[
+        float | None, Option(metavar="FRACTION", help="The most that the task's figure may fall, such as 0.01.")
+    ] = None,
     max_error: Annotated[
-        float | None, Option(metavar="FRACTION", help="The most that an output may err, such as 0.05.")
+        float | None, Option(metavar="FRACTION", help="Instead, the most that an output may err, such as 0.05.")
     ] = None,
     activations: Annotated[str, Option(metavar="int8|int16|float", help="int16 suits audio.")] = "int8",
     weights: Annotated[str, Option(metavar="int8|int4", help="int4 suits a language model, or an NPU.")] = "int8",
@@ -44,16 +49,18 @@ def quantize(
     html: options.Html = None,
     as_json: options.Json = False,
 ) -> None:
-    """Quantize a float model, and report its error on samples that calibration did not see.
+    """Quantize a float model so that it keeps its answers, and report the task's figure, the speed and the size.
 
-    A .wb file also holds the preprocessing. The other kinds keep the source's inputs and outputs.
+    The task is recognized from the model, or from --postprocess. Layers that int8 would slow on --target stay in
+    float, unless --optimize is memory.
+    A .wb file also holds the pre- and postprocessing. The other kinds keep the source's inputs and outputs.
     With --target cortex-m4 or another Cortex-M, or npu, all is in integers, the inputs and the outputs too.
     Without --data, only the weights of dense layers and embedding tables are quantized, in blocks of 32.
 
     \b
     Examples:
       weebill quantize yolov8n.onnx --data photos --preprocess yolo -o yolov8n.wb
-      weebill quantize resnet18.onnx --data photos --preprocess imagenet --max-error 0.03 -o int8.onnx
+      weebill quantize resnet18.onnx --data photos --preprocess imagenet --max-loss 0.01 -o int8.onnx
       weebill quantize keywords.tflite --data clips.npy --activations int16 -o keywords.wb
       weebill quantize keywords.onnx --data clips.npy --target cortex-m4 -o keywords.wb
       weebill quantize llm.onnx --weights int4 -o llm_int4.onnx
@@ -61,26 +68,25 @@ def quantize(
     from weebill.quantizer.driver import needs_integers
 
     all_integer, is_compiled = needs_integers(target), path.suffix.lower() == ".wb"
-    if all_integer and (after.postprocess or after.labels):
-        raise Error(f"--postprocess and --labels compute in floats, which a model for {target} does without")
-    packs_for = target if not all_integer or (is_compiled and target != "npu") else None
-    compiling = after.keywords(target=packs_for, optimize=optimize)
-    calibrating = before.keywords()
-    _check_output(path, compiling)
+    calibrating, judging = before.keywords(), after.keywords(optimize=optimize)
+    _check_output(path, judging)
     note_inputs(model)
     plan_outputs(html)
     options.plan_model_file(path)
     reading = part.keywords(target=target, network=network)
     precision: dict[str, Any] = {
+        "eval_data": eval_data,
+        "max_loss": max_loss,
         "max_error": max_error,
         "activations": activations,
         "weights": weights,
         "block_size": block_size,
         "scales": scales,
     }
-    graph = weebill.quantize(model, data, **precision, **reading, **calibrating)
-    if is_compiled:
-        weebill.compile(graph, **compiling, **({} if all_integer else calibrating)).save(path)
+    graph = weebill.quantize(model, data, **precision, **reading, **calibrating, **judging)
+    if is_compiled:  # the processing computes in floats, which an integer-only model does without
+        processing = {"optimize": optimize or "speed"} if all_integer else calibrating | judging
+        weebill.compile(graph, target=target if target not in (None, "npu") else "host", **processing).save(path)
     else:
         graph.save(path)
     if html:
@@ -96,13 +102,10 @@ def quantize(
 
 def _check_output(path: Path, compiling: dict[str, Any]) -> None:
     """Before the work, which can take minutes."""
-    from weebill.program.options import CompileOptions
     from weebill.quantizer.result import checked_suffix
     from weebill.vision.postprocess_options import Postprocess
 
-    if checked_suffix(path) != ".wb" and compiling:
-        raise Error(f"--{min(compiling)} applies to a .wb file, which {path} is not")
-    CompileOptions.parse(compiling.get("target", "host"), compiling.get("optimize", "speed"))
+    checked_suffix(path)
     if "postprocess" in compiling:
         Postprocess.parse(compiling["postprocess"])
 
@@ -118,4 +121,5 @@ def _fields(report: "Report | WeightReport") -> dict[str, Any]:
         for y in report.outputs
     ]
     fields = {field.name: getattr(report, field.name) for field in dataclasses.fields(report)}
+    fields |= {name: value._asdict() for name, value in fields.items() if hasattr(value, "_asdict")}
     return fields | {"error": report.error, "outputs": outputs, "layers": [x._asdict() for x in report.layers]}

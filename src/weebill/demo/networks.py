@@ -86,6 +86,6 @@ def save_all(folder: Path) -> list[Path]:
         floats, integers = (folder / f"random_{build.__name__}{ending}.onnx" for ending in ("", "_int8"))
         onnx.save(build(), floats)
         with warnings.catch_warnings(action="ignore"):  # of too few samples, which changes no time
-            quantize(floats, [{"image": image} for image in images]).save(integers)
+            quantize(floats, [{"image": x} for x in images], max_error=np.inf, optimize="memory").save(integers)
         paths += [floats, integers]
     return paths

@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from weebill.ir import ops
 from weebill.ir.graph import Graph, Value, dims
 from weebill.passes.match import made_by
-from weebill.quantizer.data import Feed
-from weebill.quantizer.running import Runner
+from weebill.quantizer.running import Outputs
 from weebill.support.errors import Error
 
 MIN_OBSERVATIONS = 8  # fewer equal values prove nothing
@@ -31,21 +31,16 @@ class OutputError:
         return max(self.parts.values())
 
 
-class Reference:
-    """The float model's outputs on some samples."""
+class Comparison:
+    """A graph's float outputs on some samples, beside another model's."""
 
-    def __init__(self, graph: Graph, feeds: Sequence[Feed]) -> None:
-        self.feeds, self._outputs = feeds, graph.outputs
-        self._expected = list(Runner(graph)(feeds))
+    def __init__(self, graph: Graph, expected: Iterable[Outputs], found: Iterable[Outputs]) -> None:
+        self._outputs, self.pairs = graph.outputs, list(zip(expected, found, strict=True))
 
-    def compare(self, results: Iterable[list[np.ndarray]]) -> list[OutputError]:
-        by_output = zip(zip(*self._expected, strict=True), zip(*results, strict=True), strict=True)
-        return [_compare(*output, *arrays) for output, arrays in zip(self._outputs.items(), by_output, strict=True)]
-
-
-def worst(outputs: list[OutputError]) -> float:
-    """An output with dead channels is as bad as can be."""
-    return max(np.inf if output.dead else output.error for output in outputs)
+    @cached_property
+    def errors(self) -> list[OutputError]:
+        expected, found = (zip(*side, strict=True) for side in zip(*self.pairs, strict=True))
+        return [_compare(*y, *arrays) for y, *arrays in zip(self._outputs.items(), expected, found, strict=True)]
 
 
 def _channels(y: Value) -> tuple[int | None, list[int]]:

@@ -1,113 +1,153 @@
 """Cross-layer equalization: narrow channels are stretched to fill their tensor's range, and the layers that read them
 shrink their weights to match. The graph computes the same as before."""
 
+import itertools
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from weebill.ir import ops
-from weebill.ir.graph import Graph, Node, Value, dims
+from weebill.ir.graph import Graph, Node, Op, Value
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.match import op_of
 from weebill.passes.rewrite import Rewriter, rewrite
+from weebill.quantizer.channel_groups import ChannelGroup, channel_groups
 from weebill.quantizer.data import Feed
 from weebill.quantizer.running import Runner
-from weebill.quantizer.structure import ModelStructure, is_dense, is_layer, operands, parameters
+from weebill.quantizer.structure import ModelStructure, is_dense, is_layer, parameters
 
 MAX_STRETCH = 64
-# Less than all the way, since a channel may be wider on other data, and the weights must share a range too.
-STRENGTH = 0.75
-# By how much the noise must fall: to be worth coarser weights, and to be worth a float step where the factors cannot go
-# into an earlier layer.
-MIN_GAIN, MIN_PAID_GAIN = 3, 8
+# Never all the way, since a channel may be wider on other data, and the weights must share a range too.
+STRENGTHS = (0.3, 0.5, 0.7, 0.85)
+# By how much the noise's power must fall: to be believed, and to be worth a float step where the factors cannot go into
+# an earlier layer.
+MIN_GAIN, MIN_PAID_GAIN = 1.05, 2
+WEIGHT_STEPS = 140  # of a row's largest weight: about 100, and error compensation is worth the rest
 
 
-def equalize(graph: Graph, feeds: Sequence[Feed], skips_dense: bool = False) -> Graph:
+class Spread(NamedTuple):
+    """Of each channel of a tensor. The extremes are [2, channels], each of every other sample."""
+
+    lows: np.ndarray
+    highs: np.ndarray
+    variances: np.ndarray
+
+
+def equalize(graph: Graph, feeds: Sequence[Feed], skips_dense: bool = False, all_integer: bool = False) -> Graph:
     structure = ModelStructure(graph)
-    inputs = dict.fromkeys(layer.inputs[0] for layer in structure.layers if not (skips_dense and is_dense(layer)))
-    tensors = [x for x in inputs if x.producer and all(reader and is_layer(reader) for reader in structure.readers[x])]
-    if not tensors or len(feeds) < 2:
+    groups = channel_groups(graph, dict.fromkeys(x for x in structure.layers if not (skips_dense and is_dense(x))))
+    if not groups or len(feeds) < 2:
         return graph
-    halves = [np.zeros((2, dims.as_int(x.shape[-1]))) for x in tensors]  # each channel's reach, in every other sample
-    for index, arrays in enumerate(Runner(graph, tensors)(feeds)):
-        for reaches, array in zip(halves, arrays, strict=True):
-            reaches[index % 2] = np.maximum(reaches[index % 2], _magnitudes(array))
-
-    stretched: dict[Value, np.ndarray] = {}  # by the tensor that the layers read
-    sources: dict[Node, np.ndarray] = {}
-    for x, reaches in zip(tensors, halves, strict=True):
-        if not all(0 < reach.max() < np.inf for reach in reaches):
-            continue
-        factors, source = _factors(reaches.max(0)), _linear_source(structure, x)
-        gain = max(_gain(layer, factors) for layer in structure.readers[x] if layer) / _overshoot(reaches) ** 2
-        if gain >= (MIN_GAIN if source else MIN_PAID_GAIN):
-            stretched[x] = factors
-            if source:
-                sources[source] = factors
-    return _apply(structure, stretched, sources)
+    spreads = _spreads(graph, [x for group in groups for x in group.indices if not structure.only_activated(x)], feeds)
+    given: dict[Value, np.ndarray] = {}
+    taken: dict[Node, np.ndarray] = {}
+    for group in groups:
+        if (factors := _best_factors(group, spreads, may_pay=not all_integer)) is not None:
+            given |= {y: factors[group.indices[y]] for y in group.sources}
+            taken |= {layer: factors[group.indices[layer.inputs[0]]] for layer in group.readers}
+    return _apply(graph, given, taken)
 
 
-def _factors(reach: np.ndarray) -> np.ndarray:
-    return ((reach.max() / np.maximum(reach, reach.max() / MAX_STRETCH)) ** STRENGTH).astype(FLOAT32)
+def _spreads(graph: Graph, tensors: list[Value], feeds: Sequence[Feed]) -> dict[Value, Spread]:
+    b, tables = Rewriter(graph), []
+    for x in tensors:
+        rows = b.reshape(x, (-1, x.shape[-1]))
+        parts = [b.reduce(function, rows, [0]) for function in ("min", "max", "mean")]
+        tables.append(b.concat([*parts, b.reduce("mean", b.map("mul", rows, rows), [0])], 0))
+    runs = Runner(replace(graph, nodes=graph.nodes + b.graph.nodes), tables)(feeds)
+    spreads = {}
+    for x, arrays in zip(tensors, zip(*runs, strict=True), strict=True):
+        lows, highs, means, squares = np.nan_to_num(np.array(arrays, np.float64), posinf=0, neginf=0).swapaxes(0, 1)
+        spreads[x] = Spread(
+            np.array([lows[half::2].min(0, initial=0) for half in (0, 1)]),
+            np.array([highs[half::2].max(0, initial=0) for half in (0, 1)]),
+            np.maximum(squares.mean(0) - means.mean(0) ** 2, 0),
+        )
+    return spreads
 
 
-def _overshoot(halves: np.ndarray) -> float:
-    """How far the factors of one half of the samples widen the other's range. A rare feature only looks narrow."""
-    return max(1, *((_factors(one) * other).max() / halves.max() for one, other in (halves, halves[::-1])))
+def _best_factors(group: ChannelGroup, spreads: dict[Value, Spread], may_pay: bool) -> np.ndarray | None:
+    """A strength is judged on the samples that did not give its factors, since a rare feature only looks narrow."""
+    shares = _shares(group, spreads)
+    layers = [_LayerNoise(layer, spreads[layer.inputs[0]], group.indices[layer.inputs[0]]) for layer in group.readers]
+    free = shares.copy()
+    for y in group.sources:
+        if not (y.producer and is_layer(y.producer)):
+            free[:, group.indices[y]] = 1
+    options = [(free, MIN_GAIN)] * bool((free < 1).any()) + [(shares, MIN_PAID_GAIN)] * (
+        may_pay and bool((free > shares).any())
+    )
+    least, best = 1.0, None
+    for (own, min_gain), strength in itertools.product(options, STRENGTHS):
+        noise = min_gain * float(np.mean([layer.beside_unscaled(own**-strength) for layer in layers]))
+        if noise < least:
+            least, best = noise, (own.max(0) ** -strength).astype(FLOAT32)
+    return best
 
 
-def _magnitudes(array: np.ndarray) -> np.ndarray:
-    return np.abs(array).reshape(-1, array.shape[-1]).max(0, initial=0)
+def _shares(group: ChannelGroup, spreads: dict[Value, Spread]) -> np.ndarray:
+    """[2, factors]: the largest share of a tensor's range that each channel takes, in each half of the samples."""
+    reaches = {x: np.maximum(-spreads[x].lows, spreads[x].highs) for x in group.indices if x in spreads}
+    read = {layer.inputs[0] for layer in group.readers}
+    widest = max(reaches[x].max() for x in read)
+    shares = np.tile(np.where(group.is_fixed, 1, 1 / MAX_STRETCH), (2, 1))
+    for x, reach in reaches.items():
+        whole = reach.max() if x in read else max(reach.max(), widest)  # a small term of a sum has steps to spare
+        np.maximum.at(shares.T, group.indices[x], reach.T / (whole or 1))
+    return shares
 
 
-def _linear_source(structure: ModelStructure, x: Value) -> Node | None:
-    """The layer behind `x`, if scaling one of its channels scales that channel of `x` alike and nothing else."""
-    while (node := x.producer) and not is_layer(node):
-        if not _is_homogeneous(node):
+class _LayerNoise:
+    """The power of the error that rounding a layer's input and weights leaves in its outputs, over that of those."""
+
+    def __init__(self, layer: Node, spread: Spread, indices: np.ndarray) -> None:
+        weights, groups = parameters(layer)[0], op_of(layer, ops.Convolution).groups
+        by_tap = weights.reshape(groups, len(weights) // groups, -1, weights.shape[-1])
+        self._spread, self._indices, self._taps = spread, indices, by_tap.shape[2]
+        self._largest, powers = np.abs(by_tap).max(2), np.square(by_tap, dtype=np.float64).sum(2)
+        floor = spread.variances.max() / MAX_STRETCH**2 + 1e-30
+        self._variances = np.maximum(spread.variances, floor).reshape(groups, 1, -1)
+        signals = (powers * self._variances).sum(2)
+        self._importance = 1 / np.where(signals > 0, signals, np.inf)  # [groups, outputs]
+        self._input_importance = (powers * self._importance[..., None]).sum(1).reshape(-1)
+        self._unscaled = self._noise(np.ones((2, len(indices))))
+
+    def beside_unscaled(self, factors: np.ndarray) -> float:
+        return self._noise(factors[:, self._indices]) / self._unscaled if self._unscaled > 0 else 1
+
+    def _noise(self, halves: np.ndarray) -> float:
+        lows, highs, _ = self._spread
+        span = (highs[::-1] * halves).max() - (lows[::-1] * halves).min()
+        factors = halves.min(0)
+        of_inputs = (span / 255) ** 2 * (self._input_importance / factors**2).sum()
+        by_group = factors.astype(FLOAT32).reshape(self._variances.shape)
+        steps = (self._largest / by_group).max(2) / WEIGHT_STEPS
+        of_weights = self._taps * (steps**2 * self._importance * (self._variances * by_group**2).sum(2)).sum()
+        return float(of_inputs + of_weights)
+
+
+def _apply(graph: Graph, given: dict[Value, np.ndarray], taken: dict[Node, np.ndarray]) -> Graph:
+    given = {y: factors for y, factors in given.items() if (factors != 1).any()}
+
+    def rescale(b: Rewriter, node: Node, op: Op, *inputs: Value) -> list[Value] | None:
+        if node not in taken and given.keys().isdisjoint(node.outputs):
             return None
-        (x,) = operands(node)
-        if len(structure.readers[x]) > 1:
-            return None
-    return node
-
-
-def _is_homogeneous(node: Node) -> bool:
-    op = node.op
-    if len(operands(node)) != 1:
-        return False
-    if isinstance(op, ops.Map):
-        is_relu = op.function == "max" and any(x.scalar == 0 for x in node.inputs)
-        return is_relu or (op.function == "prelu" and node.inputs[0].shape == node.output.shape)
-    return isinstance(op, ops.MaxPool | ops.AveragePool | ops.Resize)
-
-
-def _by_input_channel(layer: Node) -> np.ndarray:
-    """The weights as [groups, outputs and taps, inputs of a group]."""
-    weights, _ = parameters(layer)
-    return weights.reshape(op_of(layer, ops.Convolution).groups, -1, weights.shape[-1])
-
-
-def _gain(layer: Node, factors: np.ndarray) -> float:
-    """By how much the stretch divides the power of the rounding noise that the layer passes on."""
-    power = np.square(_by_input_channel(layer), dtype=np.float64).sum(1).reshape(-1)
-    return power.sum() / (power / factors**2).sum() if power.any() else 1
-
-
-def _apply(structure: ModelStructure, stretched: dict[Value, np.ndarray], sources: dict[Node, np.ndarray]) -> Graph:
-    multiplied: dict[Value, Value] = {}
-
-    def rescale(b: Rewriter, node: Node, op: ops.Convolution, *inputs: Value) -> Value | None:
-        old, x = node.inputs[0], inputs[0]
-        if old not in stretched and node not in sources:
-            return None
+        if not is_layer(node):
+            pairs = zip(node.outputs, b.keep(node, inputs), strict=True)
+            return [b.map("mul", _renamed(y), given[old]) if old in given else y for old, y in pairs]
         weights, bias = parameters(node)
-        if old in stretched:
-            grouped = _by_input_channel(node)
-            weights = (grouped / stretched[old].reshape(len(grouped), 1, -1)).reshape(weights.shape)
-            if not _linear_source(structure, old):
-                x = multiplied[old] = multiplied.get(old) or b.map("mul", x, stretched[old])
-        if node in sources:
-            weights, bias = (weights.T * sources[node]).T, bias * sources[node]
-        return b.redo(node, op, x, b.constant(weights), b.constant(bias))
+        if node in taken:
+            grouped = weights.reshape(op_of(node, ops.Convolution).groups, -1, weights.shape[-1])
+            weights = (grouped / taken[node].reshape(len(grouped), 1, -1)).reshape(weights.shape)
+        if node.output in given:
+            weights, bias = (weights.T * given[node.output]).T, bias * given[node.output]
+        return [b.redo(node, op, inputs[0], b.constant(weights), b.constant(bias))]
 
-    return rewrite(structure.graph, [rescale])
+    return rewrite(graph, [rescale])
+
+
+def _renamed(y: Value) -> Value:
+    y.name += "_unscaled"
+    return y

@@ -33,6 +33,9 @@ class Precision(IntEnum):
     FLOAT = 2
 
 
+Precisions = Mapping[Node, Precision]
+
+
 class Calibration:
     """Turns statistics into formats and weights, and remembers them from one plan to the next."""
 
@@ -60,33 +63,51 @@ class Calibration:
         has_softmax = self.structure.all_integer and any(made_by(value, ops.Softmax) for value in values)
         if has_softmax and all(histogram.low >= 0 and histogram.high <= 1 for histogram in histograms):
             return ranges.PROBABILITIES
-        if len(values) > 1:
+        if len(values) > 1 or values[0] not in self.structure.steps:
             return ranges.byte_format(histograms)
         return ranges.byte_format(histograms, functools.partial(self.structure.activate, values[0]))
 
 
 class Plan:
-    def __init__(self, calibration: Calibration, layers: Mapping[Node, Precision]) -> None:
-        self.calibration, self._structure, self.layers = calibration, calibration.structure, layers
-        others = max(layers.values()) if self._structure.all_integer else Precision.FLOAT
-        # To their neighbours these are float layers.
-        self.dynamic_layers = {x for x in self._structure.dynamic_layers if layers[x] == Precision.INT8}
-        self._nodes: dict[Node | None, Precision] = defaultdict(lambda: others, layers.items())
-        self._nodes.update(dict.fromkeys(self.dynamic_layers, Precision.FLOAT))
+    """`chosen` has every layer. A sum, a product or an average that it lacks is as precise as its readers."""
+
+    def __init__(self, calibration: Calibration, chosen: Precisions) -> None:
+        self.calibration, self._structure = calibration, calibration.structure
+        self.layers = {layer: chosen[layer] for layer in self._structure.layers}
+        others = max(chosen.values()) if self._structure.all_integer else Precision.FLOAT
+        self.dynamic_layers = {x for x in self._structure.dynamic_layers if chosen[x] == Precision.INT8}
+        # To their neighbours these are float layers. Arithmetic between int16 and bytes has no fast kernels.
+        narrow = others if self._structure.all_integer else min(chosen.values())
+        apart = [layer for layer, own in self.layers.items() if own > narrow or layer in self.dynamic_layers]
+        self._nodes: dict[Node | None, Precision] = defaultdict(lambda: others, chosen.items())
+        self._nodes.update(dict.fromkeys(apart, Precision.FLOAT))
         self._stored: dict[Value, Precision] = {}
         for node in reversed(self._structure.graph.nodes):
-            if self._structure.roles[node] != Role.FLOAT:
+            if self._structure.is_channel_scaling(node):
+                self._nodes[node] = Precision.FLOAT
+                self._place(node)
+            elif self._structure.roles[node] != Role.FLOAT:
                 self._place(node)
         # The tensors that are rounded as soon as they are computed.
         self.formats = {x: calibration.format(self._stored[x], *group) for group in self._groups() for x in group}
+
+    def choices(self) -> dict[Node, list[Precision]]:
+        """The nodes that have a precision of their own, each with that and the wider ones that it can take."""
+        found = {}
+        for node in self._structure.graph.nodes:
+            if node in self.layers:
+                found[node] = [precision for precision in Precision if precision >= self.layers[node]]
+            elif self._structure.roles[node] == Role.MIXER and self._nodes[node] != Precision.FLOAT:
+                found[node] = [self._nodes[node], Precision.FLOAT]
+        return found
 
     def input_format(self, layer: Node) -> Format | None:
         return ranges.DYNAMIC if layer in self.dynamic_layers else self.format_read(layer, layer.inputs[0])
 
     def format_read(self, node: Node, x: Value) -> Format | None:
         """The format in which the node needs one of its inputs, or None if it takes it as it is."""
-        precision, role = self._nodes[node], self._structure.roles[node]
-        if precision == Precision.FLOAT or role in (Role.STEP, Role.FLOAT):
+        precision, role = self.layers.get(node, self._nodes[node]), self._structure.roles[node]
+        if precision == Precision.FLOAT or node in self.dynamic_layers or role in (Role.STEP, Role.FLOAT):
             return None
         if x not in operands(node):
             is_term = role == Role.MIXER and self._structure.all_integer and x.data is not None and x.dtype == FLOAT32
@@ -105,11 +126,11 @@ class Plan:
         if needed == Precision.FLOAT or structure.is_inside_activation(y):
             return
         # Before an activation, rounding is only worth it to turn that into a table of bytes.
-        makes_table = own == needed == Precision.INT8 and self._suits_table(y)
+        makes_table = own == needed == Precision.INT8 and self.suits_table(y)
         if makes_table or not structure.only_activated(y) or structure.roles[node] == Role.MOVER:
             self._stored[y] = needed
 
-    def _suits_table(self, root: Value) -> bool:
+    def suits_table(self, root: Value) -> bool:
         if self._structure.is_curved(root) and not self._structure.all_integer:
             return bool(self.calibration.format(Precision.INT8, root).scale <= MAX_TABLE_STEP)
         return not self._structure.is_only_clamped(root)

@@ -1,63 +1,63 @@
-"""Mixed-precision search: meets an error budget by giving the most sensitive layers more precision."""
+"""Mixed-precision search: the cheapest choice of precisions that meets the budget.
 
-import bisect
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+The powers of the nodes' errors add up, roughly. With a price on that power, the cheapest choice is a minimum cut. The
+price rises until the sum is low enough, and trials of whole models say how low that is.
+"""
 
-from weebill.ir.graph import Graph, Node
-from weebill.quantizer import integers, qdq
-from weebill.quantizer.accuracy import OutputError, Reference
-from weebill.quantizer.bias_correction import mean_input_errors
-from weebill.quantizer.data import Feed
-from weebill.quantizer.plan import Calibration, Plan, Precision
-from weebill.quantizer.running import Runner
+import math
+from collections.abc import Callable, Mapping
 
-Precisions = Mapping[Node, Precision]
+from weebill.ir.graph import Node
+from weebill.quantizer.costs import Costs
+from weebill.quantizer.min_cut import cheapest_set
+from weebill.quantizer.plan import Precision, Precisions
 
+Powers = Mapping[Node, Mapping[Precision, float]]  # of each node's error alone; the whole budget's is 1
 
-class Trial(NamedTuple):
-    graph: Graph
-    errors: list[OutputError]
-
-
-class Trials:
-    """Builds and runs each choice of precisions, once. `feeds` correct the biases, and `reference` judges."""
-
-    def __init__(self, calibration: Calibration, feeds: Sequence[Feed], reference: Reference) -> None:
-        self._calibration, self._feeds, self._reference = calibration, feeds, reference
-        self._made: dict[frozenset, Trial] = {}
-
-    def __call__(self, layers: Precisions) -> Trial:
-        key = frozenset(layers.items())
-        if key not in self._made:
-            plan = Plan(self._calibration, layers)
-            graph = qdq.build(plan, mean_input_errors(plan, self._feeds))
-            if self._calibration.structure.all_integer:
-                graph = integers.in_integers(graph)
-                results = integers.run_on_floats(graph, self._calibration.structure.graph, self._reference.feeds)
-            else:
-                results = Runner(graph)(self._reference.feeds)
-            self._made[key] = Trial(graph, self._reference.compare(results))
-        return self._made[key]
+AIM = 0.9  # of the budget's power
+CLOSE_ENOUGH = 0.85  # of the budget
+REFINING_TRIALS = 4  # after these, the best that has passed will do
+PRICE_OCTAVES, PRICE_STEPS = 40, 12
 
 
-def promote(start: Precisions, ranked: Sequence[Node], suffices: Callable[[Precisions], bool]) -> Precisions:
-    """The fewest of the `ranked` layers that must change, and of those the fewest that need float and not int16."""
+def cheapest_at(price: float, costs: Costs, powers: Powers) -> Precisions:
+    def priced(node: Node, precision: Precision) -> float:
+        return costs.own[node][precision] + price * powers[node][precision]
 
-    def promoted(count: int, floats: int) -> Precisions:
-        wide = dict.fromkeys(ranked[:count], Precision.INT16)
-        return {**start, **wide, **dict.fromkeys(ranked[:floats], Precision.FLOAT)}
-
-    def passes(count: int, floats: int) -> bool:
-        return suffices(promoted(count, floats))
-
-    count = _fewest(len(ranked), lambda count: passes(count, count))
-    return promoted(count, _fewest(count, lambda floats: passes(count, floats)))
+    wide = {
+        node: min(sorted(own.keys() - {costs.narrow}), key=lambda precision: priced(node, precision))
+        for node, own in costs.own.items()
+    }
+    extra = {x: priced(x, costs.narrow) - priced(x, wide[x]) for x in wide if costs.narrow in costs.own[x]}
+    return wide | dict.fromkeys(cheapest_set(extra, costs.if_any, costs.if_all), costs.narrow)
 
 
-def _fewest(most: int, passes: Callable[[int], bool]) -> int:
-    """A number that passes while the one below does not, or `most`. Small answers take few trials."""
-    low, high = 0, 0
-    while high < most and not passes(high):
-        low, high = high + 1, min(2 * high + 1, most)
-    return bisect.bisect_left(range(high), True, lo=low, key=passes) if low < high else high
+def promote(costs: Costs, powers: Powers, least_price: float, excess: Callable[[Precisions], float]) -> Precisions:
+    """`excess` tries a choice, and gives its error over the budget's. At worst, all is in float."""
+
+    def power_of(chosen: Precisions) -> float:
+        return sum(powers[node][precision] for node, precision in chosen.items())
+
+    def within(wanted: float) -> Precisions:
+        low, high = -PRICE_OCTAVES / 2, PRICE_OCTAVES / 2
+        found: Precisions = floats
+        for _ in range(PRICE_STEPS):
+            middle = (low + high) / 2
+            chosen = cheapest_at(max(least_price, 2**middle * costs.in_floats), costs, powers)
+            low, high, found = (low, middle, chosen) if power_of(chosen) <= wanted else (middle, high, found)
+        return found
+
+    floats = dict.fromkeys(costs.own, Precision.FLOAT)
+    best: Precisions = floats
+    chosen, passed, failed, trials = cheapest_at(least_price, costs, powers), -1.0, math.inf, 0
+    while passed < (power := power_of(chosen)) < failed and chosen != floats:
+        ratio, trials = excess(chosen), trials + 1
+        if ratio <= 1:
+            best, passed = chosen, power
+        else:
+            failed = power
+        if best is not floats and (failed == math.inf or CLOSE_ENOUGH <= ratio <= 1 or trials >= REFINING_TRIALS):
+            break
+        change = min(max(AIM / max(ratio, 0.5) ** 2, 1 / 64), AIM ** (trials - 1) if ratio > 1 else math.inf)
+        chosen = within(min(power * (change if ratio < math.inf else 1 / 4), failed * AIM))
+    return best

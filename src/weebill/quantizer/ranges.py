@@ -43,8 +43,15 @@ def wide_format(histograms: Sequence[Histogram]) -> Format:
     return Format(np.float32(max(HEADROOM * reach / limits(INT16)[1], MIN_SCALE)), 0, INT16)
 
 
-def byte_format(histograms: Sequence[Histogram], activation: Activation = lambda x: [x]) -> Format:
-    """The error is measured after `activation`, so no codes are spent where that is flat."""
+def byte_format(histograms: Sequence[Histogram], activation: Activation | None = None) -> Format:
+    """The error is measured after `activation`, so no codes are spent where that is flat.
+
+    Only outliers are clipped. To clip most of a channel, though in one sample alone, is an error that no later layer
+    averages out.
+    """
+    inner_low = 0 if activation else min(h.bulk[0] for h in histograms)
+    inner_high = 0 if activation else max(h.bulk[1] for h in histograms)
+    activation = activation or (lambda x: [x])
     numbers, counts = _pooled(histograms)
     expected = activation(numbers)
 
@@ -57,8 +64,8 @@ def byte_format(histograms: Sequence[Histogram], activation: Activation = lambda
     lowest, highest = min(h.low for h in histograms), max(h.high for h in histograms)
     ends = lowest, highest
     for factors in (_COARSE, _FINE):
-        ends = min(((low, ends[1]) for low in np.unique(np.maximum(ends[0] * factors, lowest))), key=loss)
-        ends = min(((ends[0], high) for high in np.unique(np.minimum(ends[1] * factors, highest))), key=loss)
+        ends = min(((low, ends[1]) for low in np.unique(np.clip(ends[0] * factors, lowest, inner_low))), key=loss)
+        ends = min(((ends[0], high) for high in np.unique(np.clip(ends[1] * factors, inner_high, highest))), key=loss)
     return _covering(*ends)
 
 

@@ -5,9 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from weebill import compiler
 from weebill.ir.graph import Graph, Value
 from weebill.quantizer.data import Feed
 from weebill.session import Session
+
+Outputs = list[np.ndarray]
 
 
 class Runner:
@@ -16,9 +19,10 @@ class Runner:
     def __init__(self, graph: Graph, values: Sequence[Value] | None = None) -> None:
         if values is not None:
             graph = dataclasses.replace(graph, outputs={f"tensor{index}": x for index, x in enumerate(values)})
-        self._session = Session(graph)
+        self.model = compiler.compile(graph)
+        self._session = Session(self.model)
 
-    def __call__(self, feeds: Iterable[Feed]) -> Iterator[list[np.ndarray]]:
+    def __call__(self, feeds: Iterable[Feed]) -> Iterator[Outputs]:
         """A model's state starts afresh, and carries over from each feed to the next."""
         self._session.reset()
         for feed in feeds:

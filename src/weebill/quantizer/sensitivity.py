@@ -1,52 +1,76 @@
-"""Sensitivity analysis: finds how much of the outputs' error each layer causes, by rounding one layer at a time."""
+"""Sensitivity analysis: finds how much of the outputs' error each node causes, by rounding one node at a time."""
 
-import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from weebill.ir.graph import Graph, Node, Value
-from weebill.ir.ops import Convolution
+from weebill.ir.graph import Graph, Node, Op, Value, dims
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.quantizer import qdq
-from weebill.quantizer.accuracy import Reference, worst
 from weebill.quantizer.data import Feed
 from weebill.quantizer.plan import Plan
-from weebill.quantizer.running import Runner
-from weebill.quantizer.structure import products
+from weebill.quantizer.running import Outputs, Runner
 
-LAYERS_PER_PROBE = 12  # each probe is compiled once, and computes this many layers twice in every run
-WORK = 6e11  # multiplications in all, which decides how many samples are used
+NODES_PER_PROBE = 12  # each probe is compiled once, and computes this many nodes twice in every run
+WORK = 5e11  # multiplications in all, which decides how many samples are used
 MIN_SAMPLES = 2
 
 
-def sensitivities(plan: Plan, layers: Sequence[Node], feeds: Sequence[Feed]) -> Iterator[float]:
-    """For each layer, the error when only its input, weights and output are rounded."""
-    affordable = int(WORK / max(len(layers) * sum(map(products, plan.layers)), 1))
-    reference = Reference(plan.calibration.structure.graph, feeds[: max(affordable, MIN_SAMPLES)])
-    for start in range(0, len(layers), LAYERS_PER_PROBE):
-        probed = layers[start : start + LAYERS_PER_PROBE]
-        graph = _probe(plan, probed)
-        runner = Runner(graph)
-        for switches in np.eye(len(probed), dtype=FLOAT32):
-            results = runner(feed | {graph.inputs[-1].name: switches} for feed in reference.feeds)
-            yield worst(reference.compare(results))
+def affordable_samples(plan: Plan, nodes: int) -> int:
+    return max(int(WORK / max(nodes * sum(map(plan.calibration.structure.products, plan.layers)), 1)), MIN_SAMPLES)
 
 
-def _probe(plan: Plan, layers: Sequence[Node]) -> Graph:
-    """The float graph, with one more input that switches each of these layers to its rounded twin."""
+def rounded_alone(
+    plan: Plan, nodes: Sequence[Node], feeds: Sequence[Feed], input_errors: Mapping[Node, np.ndarray]
+) -> Iterator[list[Outputs]]:
+    """For each node, the outputs when only its inputs and weights are rounded, and the input of its table."""
     graph = plan.calibration.structure.graph
-    switches = Value("switches#", FLOAT32, (len(layers),))
+    parts = [nodes[start : start + NODES_PER_PROBE] for start in range(0, len(nodes), NODES_PER_PROBE)]
+    tails = [_from_node_on(graph, part[0]) for part in parts]
+    inner = list(dict.fromkeys(x for tail in tails for x in tail.inputs if x not in graph.inputs))
+    known = [{x: feed[x.name] for x in graph.inputs} for feed in feeds]
+    for arrays, results in zip(known, Runner(graph, inner)(feeds) if inner else (), strict=False):
+        arrays.update(zip(inner, results, strict=True))
+    for part, tail in zip(parts, tails, strict=True):
+        probe = _probe(plan, tail, part, input_errors)
+        runner, names = Runner(probe), [x.name for x in probe.inputs]
+        for switches in np.eye(len(part), dtype=FLOAT32):
+            given = ([*(arrays[x] for x in tail.inputs), switches] for arrays in known)
+            yield list(runner(dict(zip(names, arrays, strict=True)) for arrays in given))
 
-    def switched(b: Rewriter, node: Node, op: Convolution, *inputs: Value) -> Value | None:
-        if node not in layers or not (read := plan.input_format(node)):
-            return None
-        exact = b.add(op, *inputs)
-        twin = b.add(op, qdq.round_trip(b, inputs[0], read), *qdq.rounded_parameters(b, plan, node))
-        if node.output in plan.formats:
+
+def _from_node_on(graph: Graph, first: Node) -> Graph:
+    """What comes before needs to run only once. State and free sizes need the whole graph."""
+    nodes = graph.nodes[graph.nodes.index(first) :]
+    made = {y for node in nodes for y in node.outputs}
+    read = (*(x for node in nodes for x in node.inputs), *graph.outputs.values())
+    inputs = list(dict.fromkeys(x for x in read if x.data is None and x not in made))
+    if graph.states or not all(dims.is_static(x.shape) for x in (*graph.inputs, *inputs)):
+        return graph
+    return replace(graph, inputs=inputs, nodes=nodes)
+
+
+def _probe(plan: Plan, graph: Graph, nodes: Sequence[Node], input_errors: Mapping[Node, np.ndarray]) -> Graph:
+    """The float graph, with one more input that switches each of these nodes to its rounded twin."""
+    switches, structure = Value("switches#", FLOAT32, (len(nodes),)), plan.calibration.structure
+    cut = {x: Value(f"cut#{index}", x.dtype, x.shape) for index, x in enumerate(graph.inputs) if x.producer}
+
+    def switched(b: Rewriter, node: Node, op: Op, *given: Value) -> list[Value]:
+        inputs = [cut.get(x, x) for x in given]
+        if node not in nodes:
+            return b.keep(node, inputs)
+        is_layer = node in plan.layers
+        formats = [plan.input_format(node)] if is_layer else [plan.format_read(node, x) for x in node.inputs]
+        rounded = [qdq.round_trip(b, x, read) if read else x for x, read in zip(inputs, formats, strict=False)]
+        rounded += qdq.rounded_parameters(b, plan, node, input_errors.get(node)) if is_layer else []
+        exact, twin = b.add(op, *inputs), b.add(op, *rounded)
+        if node.output in plan.formats and structure.only_activated(node.output):
             twin = qdq.round_trip(b, twin, plan.formats[node.output])
-        change = b.map("mul", b.map("sub", twin, exact), b.select(switches, 0, layers.index(node)))
-        return b.map("add", exact, change)
+        change = b.map("mul", b.map("sub", twin, exact), b.select(switches, 0, nodes.index(node)))
+        return [b.map("add", exact, change)]
 
-    return rewrite(dataclasses.replace(graph, inputs=[*graph.inputs, switches]), [switched])
+    probe = rewrite(graph, [switched])
+    outputs = {name: cut.get(y, y) for name, y in probe.outputs.items()}
+    return replace(probe, inputs=[*(cut.get(x, x) for x in graph.inputs), switches], outputs=outputs)

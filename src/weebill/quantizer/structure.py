@@ -1,11 +1,12 @@
 """What each node of a float graph can become in integers."""
 
+from collections.abc import Mapping
 from enum import Enum, auto
 
 import numpy as np
 
 from weebill.ir import ops
-from weebill.ir.graph import Graph, Node, Value, dims
+from weebill.ir.graph import Graph, Node, Shape, Value, dims
 from weebill.ir.graph.evaluate import apply
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.axes import typical_count
@@ -31,9 +32,19 @@ class ModelStructure:
     """With `all_integer`, whatever can be in integers is, even where floats would be as fast and more exact.
 
     With `is_dynamic`, each row of a dense layer's input in int8 gets its scale while running.
+    A `sample` gives the free sizes, for comparing costs.
     """
 
-    def __init__(self, graph: Graph, all_integer: bool = False, is_dynamic: bool = False) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        all_integer: bool = False,
+        is_dynamic: bool = False,
+        sample: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        shapes = [(x.shape, sample[x.name].shape) for x in graph.inputs] if sample else []
+        pairs = (pair for own in shapes for pair in zip(*own, strict=True))
+        self._sizes = {str(free): size for free, size in pairs if not isinstance(free, int)}
         self.graph, self.readers, self.all_integer = graph, graph.readers(), all_integer
         self.roles: dict[Node | None, Role] = {None: Role.FLOAT}
         self.steps: dict[Value, list[Node]] = {}  # by root
@@ -48,6 +59,14 @@ class ModelStructure:
                 self.steps.setdefault(root, []).append(node)
         self.layers = [node for node in graph.nodes if self.roles[node] == Role.LAYER]
         self.dynamic_layers = set(filter(is_dense, self.layers)) if is_dynamic else set()
+
+    def count(self, shape: Shape) -> int:
+        return typical_count(tuple(dims.substitute(size, self._sizes) for size in shape))
+
+    def products(self, layer: Node) -> int:
+        """The multiplications of one run."""
+        positions = layer.inputs[0] if isinstance(layer.op, ops.ConvTranspose) else layer.output
+        return self.count(positions.shape[:-1]) * self.count(layer.inputs[1].shape)
 
     def only_activated(self, value: Value) -> bool:
         """Whether nothing but the steps of an activation reads the value."""
@@ -73,10 +92,15 @@ class ModelStructure:
             (arrays[step.output],) = apply(step.op, inputs, [FLOAT32])
         return [array for value, array in arrays.items() if not self.only_activated(value)] or [numbers]
 
+    def is_channel_scaling(self, node: Node) -> bool:
+        """Such as equalization leaves after an activation. It is computed in floats, and its result can be rounded."""
+        is_product = isinstance(node.op, ops.Map) and node.op.function == "mul" and len(operands(node)) == 1
+        return is_product and self.roles[node] == Role.FLOAT and node.output in self._from_layers
+
     def is_not_worth_it(self, layer: Node) -> bool:
         """With one product for each float that it would have to round, such as a box decoder's weighted sum."""
         x = layer.inputs[0]
-        return x.producer is not None and x not in self._from_layers and products(layer) <= typical_count(x.shape)
+        return x.producer is not None and x not in self._from_layers and self.products(layer) <= self.count(x.shape)
 
     def is_classifier(self, layer: Node) -> bool:
         """The last layer, on a global average. A byte is too coarse there: close classes would change places."""
@@ -156,9 +180,3 @@ def parameters(layer: Node) -> tuple[np.ndarray, np.ndarray]:
     _, weights, bias = layer.inputs
     assert weights.data is not None and bias.data is not None
     return weights.data, bias.data
-
-
-def products(layer: Node) -> int:
-    """The multiplications of one run."""
-    positions = layer.inputs[0] if isinstance(layer.op, ops.ConvTranspose) else layer.output
-    return typical_count(positions.shape[:-1]) * dims.as_int(dims.product(layer.inputs[1].shape))

@@ -15,7 +15,7 @@ from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.rewrite import Rewriter, everywhere, rewrite
 from weebill.passes.simplify import simplify
 from weebill.passes.tied_weights import tie_weights
-from weebill.quantizer.accuracy import OutputError, Reference
+from weebill.quantizer.accuracy import Comparison, OutputError
 from weebill.quantizer.block_rounding import round_in_blocks
 from weebill.quantizer.data import Feed, Samples
 from weebill.quantizer.running import Runner
@@ -74,7 +74,7 @@ def quantize_weights(
         return rounded[table][0].rows(b, indices) if table in rounded and op.axis == 0 else None
 
     result = everywhere(lambda part: rewrite(part, [dense, lookup]))(graph)
-    outputs = Reference(source, feeds).compare(Runner(result)(feeds)) if feeds else []
+    outputs = Comparison(source, Runner(source)(feeds), Runner(result)(feeds)).errors if feeds else []
     _check_budget(outputs, options)
     layers = [
         RoundedMatrix(

@@ -6,7 +6,7 @@ import numpy as np
 
 from weebill.ir.graph import Node
 from weebill.ir.ops import Convolution
-from weebill.ir.ops.dtypes import FLOAT32, INT8, reach
+from weebill.ir.ops.dtypes import FLOAT32, INT8, UINT8, reach
 from weebill.passes.integer.linear import MAX_SUM
 from weebill.passes.match import op_of
 from weebill.quantizer.ranges import MIN_SCALE, Format
@@ -28,7 +28,7 @@ def round_weights(layer: Node, moments: Moments, x: Format, bits: int) -> Rounde
     weights, bias = parameters(layer)
     rows, limit = weights.reshape(len(weights), -1), 2 ** (bits - 1) - 1
     partners = _partners(rows.shape[1], weights.shape[-1], op_of(layer, Convolution).groups)
-    if x.dtype == INT8:  # for a microcontroller, where no pair can overflow
+    if x.dtype != UINT8:  # for a microcontroller, or in int16, where no pair can overflow
         partners = np.full((1, rows.shape[1]), rows.shape[1])
     scales = _best_scales(rows, limit, partners)
     # Tiny weights get a coarser scale, or the bias and the sum would not fit 32 bits.
@@ -70,7 +70,7 @@ def _error_feedback(covariance: np.ndarray, count: int) -> tuple[np.ndarray, np.
     """The order of the columns, the liveliest first; and [group, i, j]: how much of i's error j should make up for."""
     variances = np.maximum(np.einsum("gii->gi", covariance), 0)
     rising = np.argsort(variances.sum(0), kind="stable")
-    matrix, variances = covariance[:, rising[:, None], rising], variances[:, rising]
+    matrix, variances = covariance.take(rising, 1).take(rising, 2), variances[:, rising]
     typical = variances.mean(1, keepdims=True)
     # The fewer the patches, the less their correlations are trusted.
     damping = (0.002 + 0.3 * len(rising) / max(count, 1)) * variances + 0.005 * np.where(typical > 0, typical, 1)

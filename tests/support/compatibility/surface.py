@@ -50,7 +50,8 @@ def _python():
         yield from _members(type(instance), vars(instance))
     for kind in (weebill.Model, weebill.Session):
         yield from _parameters(kind.__name__, kind)
-    for kind in (report.Report, report.Layer, accuracy.OutputError, session.Port):
+    figures = report.TaskFigure, report.LabelledFigure, report.Speed, report.Sizes
+    for kind in (report.Report, report.Layer, *figures, accuracy.OutputError, session.Port):
         yield from _members(kind, inspect.get_annotations(kind))
 
 

@@ -4,7 +4,6 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -72,7 +71,7 @@ class Evaluator:
         self._candidates = _opened(models, open_model, keywords, image)
         if image.is_given and all(candidate.takes_frames for candidate in self._candidates):
             raise Error("the model has its own preprocessing, so --mean, --scale, --bgr and --layout cannot apply")
-        self._sets = [_spread(read_set(data, candidate.facts, split), limit) for candidate in self._candidates]
+        self._sets = [read_set(data, candidate.facts, split).spread(limit) for candidate in self._candidates]
         for candidate, found in zip(self._candidates, self._sets, strict=True):
             ours, firsts = (main_task(x.tasks) for x in (found, self._sets[0]))
             if ours != firsts:
@@ -145,11 +144,3 @@ def _opened(
         names = class_names(None if are_stored else keywords.get("labels"), executor.ports.metadata)
         candidates[index] = Candidate(titles[index], executor, names, own.get("shapes", {}), image)
     return [candidates[index] for index in range(len(models))]
-
-
-def _spread(found: LabelledSet, limit: int | None) -> LabelledSet:
-    total = len(found.samples)
-    if limit is None or limit >= total:
-        return found
-    chosen = [found.samples[index * total // limit] for index in range(limit)]
-    return replace(found, samples=chosen, notes=[*found.notes, f"{limit} of the {total} samples were used"])

@@ -149,6 +149,11 @@ class ConvProblem:
             return []
         return winograd.tilings_for(self.weights.array(), self.input_type, self.strides)
 
+    def estimated_time(self, costs: KernelCosts) -> float:
+        """Of the default choice, for a layer that is not depthwise."""
+        times = self.estimated_times(costs).values()
+        return min(times) if times else self._cost.direct_time(self.direct(costs, False).layout, costs)
+
     def estimated_times(self, costs: KernelCosts) -> dict[Tiling | None, float]:
         """Of a direct convolution and of each tiling. It is empty where Winograd is out of the question."""
         outputs, inputs = self._cost.outputs, self._cost.inputs

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from weebill.evaluation.answers import Answer, Task
@@ -28,6 +28,14 @@ class LabelledSet:
     names: dict[int, str] = field(default_factory=dict)  # by the numbers that the truth uses
     sigmas: list[float] | None = None  # of the keypoints
     notes: list[str] = field(default_factory=list)  # how it was read, with all the warnings
+
+    def spread(self, limit: int | None) -> "LabelledSet":
+        """With at most so many samples, from all over the set."""
+        total = len(self.samples)
+        if limit is None or limit >= total:
+            return self
+        chosen = [self.samples[index * total // limit] for index in range(limit)]
+        return replace(self, samples=chosen, notes=[*self.notes, f"{limit} of the {total} samples were used"])
 
     def warn(self, text: str) -> None:
         self.notes.append(text)

@@ -1,0 +1,169 @@
+"""What each node costs in each precision: in time on the target, or in bytes. Nothing here is measured, so the same
+model and data always give the same file."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from weebill.backends.cpu.choices import ConvProblem
+from weebill.ir import ops
+from weebill.ir.graph import Node, Value
+from weebill.ir.ops.dtypes import FLOAT32, INT8, INT16, UINT8
+from weebill.passes.match import op_of
+from weebill.program.memory.fusing.costs import round_trip_time
+from weebill.program.views import View
+from weebill.quantizer.plan import Plan, Precision, Precisions
+from weebill.quantizer.structure import ModelStructure, Role, operands, parameters
+from weebill.targets import KernelCosts
+
+# In the time of one float32 multiply-add, as in the compiler's cost model. From profiles on AVX2.
+OPERATION = 3000
+# For each element.
+FLOAT_STEP, CURVE, SOFTMAX = 3, 10, 30
+QUANTIZE, REQUANTIZE, TO_FLOATS, BYTE_ARITHMETIC = 5, 3, 5, 6
+TO_INT16, TO_DYNAMIC_BYTES = 20, 8
+SHUFFLED_TABLE, TABLE = 10, 4  # by 16 entries at a time, and with wider lookups
+# For each product of a depthwise layer.
+FLOAT_DEPTHWISE, WIDENED_DEPTHWISE, BYTE_DEPTHWISE, INT16_DEPTHWISE = 1.8, 1.9, 1.2, 6
+
+
+@dataclass
+class Costs:
+    """Of the nodes whose precision can be chosen. `narrow` is the precision that was asked for."""
+
+    narrow: Precision
+    own: dict[Node, dict[Precision, float]]
+    if_any: list[tuple[float, Collection[Node]]] = field(default_factory=list)  # of these nodes is narrow
+    if_all: list[tuple[float, Collection[Node]]] = field(default_factory=list)  # is saved
+    fixed: float = 0
+
+    def total(self, chosen: Precisions) -> float:
+        narrow = {node for node in self.own if chosen[node] == self.narrow}
+        shared = sum(cost for cost, nodes in self.if_any if not narrow.isdisjoint(nodes))
+        saved = sum(saving for saving, nodes in self.if_all if narrow.issuperset(nodes))
+        return self.fixed + sum(costs[chosen[node]] for node, costs in self.own.items()) + shared - saved
+
+    @property
+    def in_floats(self) -> float:
+        return self.total(dict.fromkeys(self.own, Precision.FLOAT))
+
+
+def sizes(start: Plan, narrow: Precision) -> Costs:
+    """The bytes of each node's weights and inputs."""
+    structure = start.calibration.structure
+
+    def size(node: Node, precision: Precision) -> float:
+        weights = parameters(node)[0].size if node in start.layers else 0
+        inputs = sum(structure.count(x.shape) for x in operands(node))
+        return weights * (4 if precision == Precision.FLOAT else 1) + inputs * 2**precision
+
+    return Costs(narrow, {node: {p: size(node, p) for p in own} for node, own in start.choices().items()})
+
+
+def times(start: Plan, target: KernelCosts) -> Costs:
+    """For int8. A tensor is in bytes if all that read it are, and else those that are need a pass that rounds it."""
+    structure, choices = start.calibration.structure, start.choices()
+    costs = Costs(
+        Precision.INT8, {node: {p: _time(node, p, start, target) for p in own} for node, own in choices.items()}
+    )
+    in_bytes = {node for node, own in choices.items() if Precision.INT8 in own} - start.dynamic_layers
+    takers: dict[Node | None, list[Node | None]] = {}  # the nodes that decide for a reader; None needs floats
+
+    def takers_of(x: Value) -> list[Node | None]:
+        return list(dict.fromkeys(taker for reader in structure.readers[x] for taker in takers.get(reader, [None])))
+
+    for node in reversed(structure.graph.nodes):
+        if node in in_bytes:
+            takers[node] = [node]
+        elif structure.roles[node] in (Role.MOVER, Role.STEP):
+            takers[node] = takers_of(node.output)
+        if node not in choices:
+            costs.fixed += _float_time(node, structure)
+    for x in (*structure.graph.inputs, *(y for node in structure.graph.nodes for y in node.outputs)):
+        role, every = structure.roles[x.producer], takers_of(x)
+        readers = [node for node in every if node]
+        if role == Role.STEP or not readers:
+            continue
+        count = structure.count(x.shape)
+        if role != Role.MOVER:
+            costs.if_any.append((QUANTIZE * count + OPERATION, readers))
+        if None in every or not x.producer:
+            continue
+        saved = count + round_trip_time(4 * count, target) - round_trip_time(count, target)
+        costs.if_all.append((saved * (role != Role.MOVER or _copies(x.producer)), readers))
+        if x.producer in in_bytes:
+            costs.if_all.append((_fusing_saves(x, start, target) * count + OPERATION, [x.producer, *readers]))
+    return costs
+
+
+def _fusing_saves(root: Value, start: Plan, target: KernelCosts) -> float:
+    """For each element, where a node in bytes gives bytes, and not floats that are then rounded."""
+    structure = start.calibration.structure
+    if structure.is_only_clamped(root):
+        return TO_FLOATS + QUANTIZE - REQUANTIZE
+    if not start.suits_table(root):
+        return 0
+    activation = CURVE if structure.is_curved(root) else FLOAT_STEP
+    return max(
+        TO_FLOATS + activation + QUANTIZE - REQUANTIZE - (TABLE if target.has_byte_products else SHUFFLED_TABLE), 0
+    )
+
+
+def _copies(mover: Node) -> bool:
+    is_blended = isinstance(mover.op, ops.Resize) and not mover.op.mode.startswith("nearest")
+    return not (is_blended or isinstance(mover.op, ops.Reshape | ops.Slice | ops.Concat | ops.Expand))
+
+
+def _time(node: Node, precision: Precision, start: Plan, target: KernelCosts) -> float:
+    """With a result in floats."""
+    structure = start.calibration.structure
+    inputs, outputs = structure.count(operands(node)[0].shape), structure.count(node.output.shape)
+    if node not in start.layers:
+        is_average = not isinstance(node.op, ops.Map)
+        in_bytes = _float_time(node, structure) if is_average else (BYTE_ARITHMETIC - REQUANTIZE + TO_FLOATS) * outputs
+        return _float_time(node, structure) if precision == Precision.FLOAT else in_bytes
+    time = _product_time(node, precision, structure, target)
+    if precision == Precision.INT16 or (precision == Precision.INT8 and node in start.dynamic_layers):
+        time += (TO_INT16 if precision == Precision.INT16 else TO_DYNAMIC_BYTES) * inputs + OPERATION
+    return time + TO_FLOATS * outputs * (precision != Precision.FLOAT)
+
+
+def _float_time(node: Node, structure: ModelStructure) -> float:
+    op, count = node.op, max((structure.count(x.shape) for x in (*operands(node), *node.outputs)), default=0)
+    if isinstance(op, ops.Convolution):
+        return structure.products(node)
+    if isinstance(op, ops.MatMul):
+        return structure.count((*node.output.shape, node.inputs[0].shape[-1]))
+    if isinstance(op, ops.Map):
+        return count * (0 if op.function in ("min", "max") else FLOAT_STEP if len(node.inputs) > 1 else CURVE)
+    if isinstance(op, ops.Softmax):
+        return SOFTMAX * count
+    return 0 if op.moves_only and not _copies(node) else FLOAT_STEP * count
+
+
+_INPUT_TYPES: Mapping[Precision, np.dtype] = {Precision.INT8: UINT8, Precision.INT16: INT16, Precision.FLOAT: FLOAT32}
+
+
+def _product_time(layer: Node, precision: Precision, structure: ModelStructure, target: KernelCosts) -> float:
+    op, (outputs, *kernel, depth) = op_of(layer, ops.Convolution), parameters(layer)[0].shape
+    if depth == 1 and op.groups > 1:
+        in_bytes = BYTE_DEPTHWISE if target.has_byte_products else WIDENED_DEPTHWISE
+        return structure.products(layer) * (in_bytes, INT16_DEPTHWISE, FLOAT_DEPTHWISE)[precision]
+    positions, strides = layer.output.shape[:-1], (1, 1, *op.strides)[-2:]
+    if isinstance(op, ops.ConvTranspose):  # each tap is as a layer of its own on the input
+        positions, strides, outputs, kernel = layer.inputs[0].shape[:-1], (1, 1), outputs * math.prod(kernel), []
+    shape = outputs, math.prod(kernel[:-1]), math.prod(kernel[-1:]), depth
+    problem = ConvProblem(
+        View.of(np.zeros(shape, FLOAT32 if precision == Precision.FLOAT else INT8)),
+        _INPUT_TYPES[precision],
+        (1, structure.count(positions[:-1]), structure.count(positions[-1:])),
+        is_depthwise=False,
+        groups=op.groups,
+        has_wide_sums=False,
+        can_join_rows=False,
+        strides=(strides[0], strides[1]),
+        is_dilated=max(op.dilations, default=1) > 1,
+    )
+    return problem.estimated_time(target)
