@@ -25,6 +25,7 @@ BEYOND_ONNX = (
     "float64_",
     "winograd_outliers",
     "nan_in_maxima",
+    "blocks_of_odd_numbers",
     "ranges",
     "float_function",
     "integer_function",
