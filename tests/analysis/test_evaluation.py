@@ -19,8 +19,8 @@ BEST = {"preset": "yolo", "max_boxes": 6}
 pytestmark = [pytest.mark.usefixtures("cli"), pytest.mark.filterwarnings("ignore:.*gave no score under")]
 
 
-def outputs_of(graph, postprocess, preprocess="yolo"):
-    return weebill.Session(weebill.compile(graph, preprocess=preprocess, postprocess=postprocess)).run({"x0": FRAME})
+def outputs_of(graph, postprocess):
+    return weebill.Session(weebill.compile(graph, preprocess="yolo", postprocess=postprocess)).run({"x0": FRAME})
 
 
 def write_rows(*columns):
@@ -72,18 +72,22 @@ def test_masks_that_overlap_and_a_photo_that_is_too_large_for_them(monkeypatch):
     assert report.value < 0.99 and report.difference == 0
 
 
-@pytest.mark.parametrize("frame", ["rgb", "nv12"])
-def test_class_maps(frame):
-    graph, preprocess = yolo_models.segmenter(3), {"preset": "yolo", "frame": frame}
+def test_class_maps():
+    graph, keywords = yolo_models.segmenter(3), {"preprocess": "yolo", "postprocess": "segmentation"}
     classes = outputs_of(graph, "segmentation")["class_map"].astype(np.uint8)
     classes[:10] = 255
-    write({"images/a.png": FRAME[:95], "masks/a.png": classes[:95]})
-    whole = weebill.evaluate(graph, ".", preprocess=preprocess, postprocess="segmentation")
-    assert whole.metric == "mIoU" and whole.figures["pixel accuracy"] > 0.6
-    write({"images/b.png": b"", "masks/b.png": classes[:95]})
+    write({"images/a.png": FRAME, "masks/a.png": classes})
+    assert weebill.evaluate(graph, ".", **keywords).figures == {"mIoU": 1, "pixel accuracy": 1}
+    write({"images/b.png": b"", "masks/b.png": classes})
     with pytest.warns(UserWarning, match="counts as missed"):
-        half = weebill.evaluate(graph, ".", preprocess=preprocess, postprocess="segmentation")
-    assert half.figures["pixel accuracy"] == whole.figures["pixel accuracy"] / 2
+        assert weebill.evaluate(graph, ".", **keywords).figures == {"mIoU": 0.5, "pixel accuracy": 0.5}
+
+
+def test_a_yuv_frame_loses_an_odd_row_of_its_labels_too():
+    graph, keywords = yolo_models.segmenter(3), {"preprocess": {"frame": "nv12"}, "postprocess": "segmentation"}
+    for rows in 94, 95:
+        write({"images/a.png": FRAME[:rows], "masks/a.png": FRAME[:rows, :, 0] % 3}, str(rows))
+    assert weebill.evaluate(graph, "94", **keywords).value == weebill.evaluate(graph, "95", **keywords).value > 0
 
 
 def test_text():

@@ -48,6 +48,17 @@ def test_the_file_and_its_pictures_are_found(file, picture, written):
         assert sample.truth(SIZE).objects.boxes.tolist() == [[10, 5, 30, 15]]
 
 
+def test_pictures_of_the_same_names_in_other_folders_are_not_taken():
+    write({"annotations/val_boxes.json": coco({}, pictures=["1.png", "2.png"]), "valid/1.png": None})
+    write({"train/1.png": None, "train/2.png": None})
+    write({"all.json": coco({}, pictures=["left/1.png", "right/1.png", "top/1.png"])}, "cameras")
+    write({"left/1.png": None, "right/1.png": None}, "cameras")
+    for data, expected in (".", ["valid"]), ("cameras", ["left", "right"]):
+        with pytest.warns(UserWarning, match="left out 1 of"):
+            samples = read_set(data, ModelFacts({Task.BOXES}, NAMES)).samples
+        assert [sample.path.parent.name for sample in samples] == expected
+
+
 @pytest.mark.parametrize(("names", "count", "expected"), [(NAMES, 3, [0, 2]), ([], 2, [1, 0]), ([], 19, [18, 3])])
 def test_sparse_ids_go_by_name_by_order_or_as_they_are(names, count, expected):
     objects = objects_of(coco({}, {"category_id": "3"}), ModelFacts({Task.BOXES}, names, count))
@@ -104,6 +115,7 @@ def test_pictures_that_are_not_there_are_named():
         ({"images": []}, "it has no 'categories'"),
         (coco({}, pictures=["gone.png"]), "found none of the pictures"),
         (coco({}, {"bbox": [1, 2, 3]}), "annotation 2 as COCO's format: bbox"),
+        (coco(*[{"bbox": [0.1, 0.1, 0.5, 0.5]}] * 2), "in pixels"),
         (coco({"category_id": 4}), "is not listed"),
         (coco({"segmentation": {"size": SIZE, "counts": [5, 1 << 31]}}), "run lengths"),
         (coco({"segmentation": {"size": SIZE, "counts": "o" * 20}}), "run lengths"),

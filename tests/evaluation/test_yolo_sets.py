@@ -91,7 +91,7 @@ def test_utf16_is_named():
     ],
 )
 def test_layouts_with_no_yaml(picture, labels):
-    write({picture: None, labels: ROWS}, "images/set")
+    write({picture: None, labels: ROWS} | ({"a.json": "{}"} if picture == "a.png" else {}), "images/set")
     assert tables("images/set") == [EXPECTED]
 
 
@@ -116,6 +116,7 @@ def splits():
         "\ufeffpath: ../set\r\nval: valid\\images\r\nnames:\r\n  1: dog\r\n  0: cat\r\n",
         "path: C:\\Users\\me\\pets\nvalidation: [valid/images]\nnc: 2",
         "val: /content/pets-1/valid/images\nnames: [cat, dog]\ndownload: exit 1",
+        "val: /home/me/test/pets/valid/images/\nnc: 2",
         "path: valid\nval: images\nnames: [Cat, Dog]",
         "val: val.txt\nnames: [cat, dog]",
         "val: valid/images\nnames: [cat, dog]".encode("utf-16"),
@@ -142,6 +143,7 @@ def test_classes_go_by_name_from_wherever_the_set_is_entered(splits):
     [
         ("val: test/images", "val is 'test/images', which is not in set"),
         ("", "describes no set"),
+        ("val: gone/", "val is 'gone/'"),
         ("val: {a: b}", "val must be a path"),
         ("val: [valid\n", "cannot read set/data.yaml"),
         ("val: valid\nnames: {1: cat, 2: dog}", "names must be"),

@@ -115,8 +115,10 @@ def _numbers(found: LabelledSet, used: set[str], folders: Sequence[str]) -> dict
         numbers = _by_number(found, {place: known[place] for place in places}, labels)
     elif are_numbers and not (len(folders) == count and max(map(int, labels)) >= len(folders)):
         if len(folders) == count and list(map(int, labels)) != sorted(map(int, labels)):
-            found.warn(f"a folder's name is taken for its class's number, but torchvision puts 10 before 2. If the "
-                       f"model was trained so: {names.GIVE_LABELS}")  # fmt: skip
+            found.warn(
+                f"a folder's name is taken for its class's number, but torchvision puts 10 before 2. If the "
+                f"model was trained so: {names.GIVE_LABELS}"
+            )
         numbers = _by_number(found, {place: int(labels[place]) for place in places}, labels)
     elif names.are_real(found.model.names) and not (are_numbers or are_wordnet):
         numbers = names.matched(found, labels, places)

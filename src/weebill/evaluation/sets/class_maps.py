@@ -50,8 +50,10 @@ def _meanings(found: LabelledSet, description: Description, holders: dict[int, P
     given: dict[int, int | None] = {_VOID: None} | description.mask_values
     if holders.keys() == {0, _VOID} and not description.mask_values:
         if count and count > 2:
-            raise Error(f"the masks of {found.path} are black and white, so nothing tells which of {count} classes "
-                        "white is: write its number in them, or give label_mapping in a data.yaml")  # fmt: skip
+            raise Error(
+                f"the masks of {found.path} are black and white, so nothing tells which of {count} classes "
+                "white is: write its number in them, or give label_mapping in a data.yaml"
+            )
         found.notes.append("the masks are black and white, so white is class 1")
         given[_VOID] = 1
     if len(description.names) == 1:  # a set of one class names only its foreground

@@ -1,6 +1,7 @@
 """COCO's JSON annotations: boxes, polygons, run lengths and keypoints."""
 
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,13 +21,14 @@ from weebill.support.errors import Error
 from weebill.support.files import read_file
 from weebill.support.formatting import names_text
 from weebill.support.limits import MAX_PIXELS
+from weebill.support.photos import is_picture
 
 _OTHER_TASKS = "captions", "panoptic", "stuff", "image_info", "notes"  # the starts of their files' names
 
 
 class _Label(NamedTuple):
     where: str
-    category: Any
+    category: int  # its place, in the order of the ids
     box: np.ndarray  # x, y, width, height
     area: float | None
     is_crowd: bool
@@ -42,12 +44,12 @@ def annotation_file(found: LabelledSet, split: str | None) -> Path | None:
             raise layout.no_such_split(path, split)
         return path if path.suffix.lower() == ".json" else None
     chosen = layout.split_folder(path, split)
-    if "labels" in layout.entries(path) or (chosen and "labels" in layout.entries(chosen)) or dataset_yaml.find(path):
+    if _has_label_files(path) or (chosen and _has_label_files(chosen)) or dataset_yaml.find(path):
         return None
     files = _json_files(chosen) if chosen else []
     if not files:
         files = _json_files(path)
-        splits = {file: next(filter(layout.split_of, re.split(r"[\W_]", file.stem)), file.stem) for file in files}
+        splits = {file: _split_in(file) or file.stem for file in files}
         name = layout.chosen_split(splits.values(), split)
         files = [file for file in files if splits[file] == name] if name or split else files
     is_pose = Task.KEYPOINTS in found.model.tasks
@@ -56,6 +58,11 @@ def annotation_file(found: LabelledSet, split: str | None) -> Path | None:
         raise Error(f"{path} has {names_text([file.name for file in files])}: give one COCO file as the data")
     found.notes += [f"the labels are {file}" for file in files]
     return files[0] if files else None
+
+
+def _has_label_files(folder: Path) -> bool:
+    held = layout.entries(folder)
+    return "labels" in held or any(f"{path.stem.lower()}.txt" in held for path in held.values() if is_picture(path))
 
 
 def _json_files(folder: Path) -> list[Path]:
@@ -71,7 +78,7 @@ def read(found: LabelledSet, file: Path) -> None:
         categories = sorted(contents["categories"], key=lambda category: int(category["id"]))
         if len(images) < len(contents["images"]):
             raise ValueError("two images have the same id")
-        paths = _picture_paths(file, [image["file_name"] for image in images.values()])
+        paths = _picture_paths(found, file, [image["file_name"] for image in images.values()])
         sizes = list(map(_size, images.values()))
         places = {str(category["id"]): place for place, category in enumerate(categories)}
         labels: dict[str, list[_Label]] = defaultdict(list)
@@ -85,6 +92,8 @@ def read(found: LabelledSet, file: Path) -> None:
         pictures = [(path, size, labels[key]) for path, size, key in zip(paths, sizes, images, strict=True) if path]
         every = [label for _, _, own in pictures for label in own]
         classes = _classes(found, categories, {label.category for label in every})
+    if len(every) > 1 and all(label.box.max() <= 1 for label in every):
+        raise Error(f"every bbox of {file} is within 0 to 1, but COCO's are in pixels")
     found.tasks = _tasks(found, every)
     truth = partial(_truth, file, classes, found.tasks & found.model.tasks, _keypoint_count(every))
     found.samples = [Sample(path, partial(truth, path, size, own)) for path, size, own in pictures]
@@ -100,24 +109,33 @@ def _reading(where: object) -> Iterator[None]:
         raise Error(f"cannot read {where} as COCO's format: {error}") from error
 
 
-def _picture_paths(file: Path, written: list[str]) -> list[Path | None]:
+def _split_in(file: Path) -> str | None:
+    """As in instances_val2017.json, or valid/_annotations.coco.json."""
+    return next(filter(layout.split_of, [*re.split(r"[\W_]", file.stem), file.resolve().parent.name]), None)
+
+
+def _picture_folders(file: Path) -> list[Path]:
+    """Those of the file's own split come first. Another split's may have the same names, so they are left out."""
+    here, split = file.resolve().parent, _split_in(file)
+    top = Path(os.path.relpath(here.parent)) if here.name.lower() == "annotations" else file.parent
+    near = [file.parent, top, *layout.subfolders(top)]
+    near += [below for x in near if x.name.lower() in layout.PICTURE_FOLDERS for below in layout.subfolders(x)]
+    own = [folder for folder in near if split and layout.is_same_split(folder.name, split)]
+    return list(dict.fromkeys(own + [x for x in near if x == file.parent or not (split and layout.split_of(x.name))]))
+
+
+def _picture_paths(found: LabelledSet, file: Path, written: list[str]) -> list[Path | None]:
     """From the one folder that has the most of them."""
-    here, split = file.parent, re.split(r"[_.]", file.stem)[-1]
-    tops = [here, here / ".."] if here.name in ("", "..") else [here, here.parent]
-    roots = [top / below for top in tops for below in (split, f"images/{split}", "", "images", "data")]
-    roots += [
-        folder
-        for top in tops[:1] + tops[1:] * ("annotations" in here.name.lower())
-        for folder in layout.subfolders(top)
-    ]
     best: list[Path | None] = []
-    for root in filter(Path.is_dir, roots):
-        paths = [path if (path := layout.located(name, [root])) and path.is_file() else None for name in written]
-        best = max(best, paths, key=lambda found: sum(map(bool, found)))
-        if best and all(best):
+    for folder in _picture_folders(file):
+        paths = [path if (path := layout.located(name, [folder])) and path.is_file() else None for name in written]
+        if len(set(paths) - {None}) > len(set(best) - {None}):
+            best, chosen = paths, folder
+        if len(set(best) - {None}) == len(set(written)):
             break
-    if not any(best):
+    if not best:
         raise Error(f"found none of the pictures of {file} near it, such as {names_text(written, 1) or 'any'}")
+    found.notes.append(f"the pictures are in {chosen}")
     return best
 
 

@@ -33,8 +33,9 @@ def read(found: LabelledSet, description: Description) -> None:
         first = description.pictures[0]
         raise Error(f"{found.path} has no labels: expected a COCO .json file, or labels/{first.stem}.txt for {first}")
     if unlabelled := [picture.name for picture, file in files.items() if not file]:
-        found.notes.append(f"{len(unlabelled)} of the pictures have no label file, and count as background: "
-                           f"{names_text(unlabelled)}")  # fmt: skip
+        found.notes.append(
+            f"{len(unlabelled)} of the pictures have no label file, and count as background: {names_text(unlabelled)}"
+        )
     if description.is_whole_folder:
         unused = [path for path in companions.unused() if path.name.lower() not in NAME_FILES]
         found.warn_of_left_out(unused, "of the label files, which have no picture")

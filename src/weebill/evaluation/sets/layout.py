@@ -30,6 +30,11 @@ def split_of(name: str) -> str | None:
     return word if word in USUAL_SPLITS else None
 
 
+def is_same_split(first: str, second: str) -> bool:
+    splits = {split_of(first), split_of(second)}
+    return len(splits) == 1 or splits <= set(VALIDATION)
+
+
 def chosen_split(names: Iterable[str], split: str | None) -> str | None:
     """The name that is `split`, or else that of the best split to judge a model by."""
     names = list(names)
@@ -48,15 +53,11 @@ def no_such_split(path: Path, split: str) -> Error:
 
 
 def located(written: str, roots: Sequence[Path]) -> Path | None:
-    """A path as some tool wrote it. If it leads nowhere, its ever shorter ends are tried, which keep any split."""
-    parts = written.strip().replace("\\", "/").split("/")
-    for start in range(len(parts)):
-        for root in roots:
-            if os.path.exists(path := root / "/".join(parts[start:])):
-                return path
-        if split_of(parts[start]):
-            break
-    return None
+    """A path as some tool wrote it. If it leads nowhere, its ever shorter ends are tried, which keep its split."""
+    parts = written.strip().replace("\\", "/").rstrip("/").split("/")
+    last = max((place for place, part in enumerate(parts) if split_of(part)), default=len(parts) - 1)
+    paths = (root / "/".join(parts[start:]) for start in range(last + 1) for root in roots)
+    return next(filter(os.path.exists, paths), None)
 
 
 def lines_of(path: Path) -> Iterator[tuple[str, str]]:
