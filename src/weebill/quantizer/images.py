@@ -8,9 +8,9 @@ from PIL import Image
 from weebill.ir.graph import Graph
 from weebill.session import Session
 from weebill.support.frames import FrameFormat
+from weebill.support.options import Options
 from weebill.support.photos import read_photo
 from weebill.vision.fitting import fixed_region
-from weebill.vision.options import Options
 from weebill.vision.preprocess import options_for, preprocessing_alone
 
 

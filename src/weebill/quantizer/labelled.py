@@ -22,9 +22,9 @@ from weebill.quantizer.report import LabelledFigure
 from weebill.session import Session
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs
+from weebill.support.options import Options
 from weebill.support.photos import read_photo
 from weebill.vision.labels import Labels, class_names
-from weebill.vision.options import Options
 
 MAX_SAMPLES = 1000  # each trial runs them all
 MAX_DROP, MAX_MAP_DROP = 0.01, 0.005  # by default

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from weebill.ir.graph import Graph
+from weebill.support.options import Options
 from weebill.vision.labels import Labels, class_names, with_names
-from weebill.vision.options import Options, Shapes
+from weebill.vision.options import Shapes
 from weebill.vision.postprocess_options import Postprocess
 from weebill.vision.preprocess import load_with_preprocessing
 from weebill.vision.tasks import add_postprocessing

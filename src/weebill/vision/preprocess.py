@@ -13,10 +13,11 @@ from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import BYTES, FLOAT32, UINT8, limits
 from weebill.support.errors import Error
 from weebill.support.frames import CHANNELS, REGION
+from weebill.support.options import Options
 from weebill.vision import ultralytics
 from weebill.vision.extension import Extension, chosen_input
 from weebill.vision.fitting import centred, fixed_region, region_in, scaled_size
-from weebill.vision.options import Options, Preprocess, Shapes
+from weebill.vision.options import Preprocess, Shapes
 
 _SLACK = 0.1  # the part of a preset's range that calibration may have cut off at each end
 

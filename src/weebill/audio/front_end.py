@@ -1,0 +1,126 @@
+"""What a front end tells of itself, and how a clip becomes its features."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from weebill.ir import ops
+from weebill.ir.graph import Dim, Graph, Value, dims
+from weebill.ir.ops.builder import Builder
+from weebill.ir.ops.dtypes import FLOAT32, INT16
+from weebill.support.errors import Error
+from weebill.support.options import OptionSet, number, one_of, tensor_name
+
+
+@dataclass(frozen=True)
+class Framing:
+    """In samples. A clip is padded at its edges, as by `numpy.pad`, and then gives every window that fits whole."""
+
+    window: int
+    hop: int
+    before: int = 0
+    after: int = 0
+    edges: Literal["constant", "reflect", "symmetric"] = "constant"
+
+    def frames(self, samples: Dim) -> Dim:
+        return (samples + self.before + self.after - self.window) // self.hop + 1
+
+    def samples(self, frames: int) -> int:
+        """The fewest that give so many frames."""
+        return (frames - 1) * self.hop + self.window - self.before - self.after
+
+
+@dataclass(frozen=True)
+class FrontEnd(OptionSet):
+    """A subclass adds its options as fields, and names its presets in `presets`."""
+
+    preset: str = tensor_name()
+    sample_rate: int = number(16000, 1000, 384000)
+    input: str | None = tensor_name()
+    layout: str | None = one_of(None, "tf", "ft")  # time, then features, or the reverse
+
+    @property
+    def framing(self) -> Framing:
+        raise NotImplementedError
+
+    @property
+    def width(self) -> int:
+        """The features of one window."""
+        raise NotImplementedError
+
+    def with_width(self, width: int) -> Self | None:
+        """For a network that takes another `width`: the front end that gives it, unless an option has fixed it."""
+        return None
+
+    def initial_state(self) -> list[np.ndarray]:
+        """What one window leaves for the next, such as an estimate of the noise, as it is before the first."""
+        return []
+
+    def features(self, b: Builder, windows: Value, state: list[Value]) -> tuple[Value, list[Value]]:
+        """From int16 [frames, window] to [frames, width], with the state after the last of them.
+
+        `frames` is any number from 1, or a free size. A stream calls this with a few windows at a time.
+        """
+        raise NotImplementedError
+
+    @property
+    def needs_whole_clip(self) -> bool:
+        """Whether `over_clip` does anything. A stream then calls it at each hop, on the features of its last clip."""
+        return False
+
+    def over_clip(self, b: Builder, features: Value) -> Value:
+        """The steps that look at all of [frames, width], such as a clamp below the maximum."""
+        return features
+
+    def elements(self, b: Builder, features: Value, x: Value) -> Value:
+        """The features in the type of `x`, the network's input, as its training made them. This is elementwise."""
+        if x.dtype.kind == "f":
+            return b.cast(features, x.dtype)
+        if not x.quantization:
+            raise Error(f"input {x} has no scale of its own, so it cannot take the features of {self.preset}")
+        step, zero = b.constant(x.quantization.scale, FLOAT32), b.constant(x.quantization.zero, x.dtype)
+        return b.add(ops.Quantize(), b.cast(features, FLOAT32), step, zero)
+
+
+def padded(b: Builder, samples: Value, framing: Framing) -> Value:
+    before, after, length = framing.before, framing.after, samples.shape[0]
+    if not before and not after:
+        return samples
+    if framing.edges == "constant":
+        return b.add(ops.Pad(((before, after),)), samples, b.constant(0, INT16))
+    skip = int(framing.edges == "reflect")
+    head = [b.slice(samples, 0, before - 1 + skip, before, -1)] if before else []
+    tail = [b.slice(samples, 0, length - 1 - skip, after, -1)] if after else []
+    return b.concat([*head, samples, *tail], 0)
+
+
+def windows_of(b: Builder, samples: Value, framing: Framing, frames: Dim) -> Value:
+    """[frames, window], from samples that are padded already."""
+    window, hop = framing.window, framing.hop
+    if frames == 1:
+        return b.reshape(b.slice(samples, 0, 0, window), (1, window))
+    parts = -(-window // hop)
+    rows, used = frames - 1 + parts, (frames - 1) * hop + window
+    samples = b.slice(samples, 0, 0, used)
+    if spare := parts * hop - window:
+        samples = b.add(ops.Pad(((0, spare),)), samples, b.constant(0, samples.dtype))
+    hops = b.reshape(samples, (rows, hop))
+    columns = [b.slice(b.slice(hops, 0, i, frames), 1, 0, min(hop, window - i * hop)) for i in range(parts)]
+    return b.concat(columns, 1)
+
+
+def clip_features(b: Builder, samples: Value, front_end: FrontEnd) -> Value:
+    """[frames, width], from the int16 samples of a whole clip."""
+    framing = front_end.framing
+    windows = windows_of(b, padded(b, samples, framing), framing, framing.frames(samples.shape[0]))
+    features, _ = front_end.features(b, windows, [b.constant(array) for array in front_end.initial_state()])
+    return front_end.over_clip(b, features)
+
+
+def features_alone(front_end: FrontEnd, length: int | None = None) -> Graph:
+    """From `samples` to `features`. Without a length, the clip may have any."""
+    b = Builder()
+    b.source = "preprocess"
+    samples = b.input("samples", INT16, [dims.symbol("samples") if length is None else length])
+    return b.finish({"features": clip_features(b, samples, front_end)})
