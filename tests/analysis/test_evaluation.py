@@ -16,7 +16,7 @@ FRAME = photo(96, 144)
 SCALE = np.array([144, 96])
 BEST = {"preset": "yolo", "max_boxes": 6}
 
-pytestmark = [pytest.mark.usefixtures("cli"), pytest.mark.filterwarnings("ignore:.*gave no score under")]
+pytestmark = pytest.mark.usefixtures("cli")
 
 
 def outputs_of(graph, postprocess):
@@ -44,6 +44,14 @@ def test_rotated_boxes_in_a_region_that_is_chosen_at_each_run():
     write_rows(found.classes, (found.corners / SCALE).reshape(6, 8))
     report = weebill.evaluate(graph, ".", preprocess={"preset": "yolo", "region": "input"}, postprocess=BEST)
     assert (report.task, report.value, report.figures["ProbIoU mAP50-95"]) == pytest.approx(("rotated boxes", 1, 1))
+
+
+def test_a_threshold_within_the_model_is_noticed_unless_the_rows_are_full():
+    graph = yolo_models.yolo("detect", "ranked", metadata=True)
+    write_rows([0], [[0.5] * 4])
+    with pytest.warns(UserWarning, match="gave no score under"):
+        weebill.evaluate(graph, ".", preprocess="yolo", postprocess="yolo")
+    assert not weebill.evaluate(graph, ".", preprocess="yolo", postprocess=BEST).notes
 
 
 def write_masks(rows, masks, zoom):

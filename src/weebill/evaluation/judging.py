@@ -21,7 +21,7 @@ from weebill.support.photos import PhotoError
 class Judgement(NamedTuple):
     score: Score
     unreadable: dict[str, str]  # why, by the file
-    lowest_score: float  # of all the detections
+    lowest_score: float  # of the detections, in the pictures that had room for more
 
 
 def judge(found: LabelledSet, answer_to: Callable[[Path], tuple[Answer, Size | None]]) -> Judgement:
@@ -36,7 +36,7 @@ def judge(found: LabelledSet, answer_to: Callable[[Path], tuple[Answer, Size | N
             counted.add(truth, truth.missed())
             continue
         counted.add(_at_size_of(answer, sample.truth(size), size), answer)
-        if answer.objects and answer.objects.scores is not None:
+        if answer.objects and answer.objects.scores is not None and len(answer.objects.scores) != found.model.max_boxes:
             lowest = answer.objects.scores.min(initial=lowest)
     if unreadable.keys() == {str(sample.path) for sample in found.samples}:
         raise Error(f"none of the samples of {found.path} can be read")

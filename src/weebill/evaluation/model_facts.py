@@ -34,6 +34,7 @@ class ModelFacts:
     classes: int | None = None
     keypoints: int | None = None
     min_score: float | None = None  # of a detector
+    max_boxes: int | None = None
     takes: Callable[[Path], bool] = is_picture  # the files that are samples
 
     @classmethod
@@ -47,7 +48,9 @@ class ModelFacts:
             tasks = {task for name, task in _TASKS.items() if name in outputs}
             stored: dict[str, Any] = json.loads(metadata.get("postprocess_options", "{}"))
             keypoints = outputs["keypoints"][1] if Task.KEYPOINTS in tasks else None
-            facts = cls(tasks, names, stored.get("classes"), keypoints, stored.get("min_score"))
+            facts = cls(
+                tasks, names, stored.get("classes"), keypoints, stored.get("min_score"), stored.get("max_boxes")
+            )
         if not facts.tasks:
             raise Error(f"{title} gives {' and '.join(outputs)}, for which there is no figure")
         if Task.TEXT in facts.tasks and not names:

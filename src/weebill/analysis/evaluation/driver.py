@@ -1,7 +1,6 @@
 """Opens the models, reads the set for each, and scores their answers."""
 
 import itertools
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -109,7 +108,7 @@ class Evaluator:
 def _result(candidate: Candidate, found: LabelledSet, judgement: Judgement) -> ModelResult:
     score, unreadable, lowest = judgement
     min_score = candidate.facts.min_score
-    if max(_SUSPICIOUS_SCORE, 2 * (min_score or 0)) < lowest < math.inf:
+    if max(_SUSPICIOUS_SCORE, 2 * (min_score or 0)) < lowest <= 1:
         found.warn(
             f"{candidate.title} gave no score under {lowest:.2f}. If it was exported or compiled with such a "
             f"threshold, that lowers mAP: the usual one is {thresholds.MIN_SCORE}"
