@@ -65,17 +65,25 @@ static void print_runs(const wb_tensor_info *map) {
   fputs("]}", stdout);
 }
 
-/* `names` is a JSON list, or NULL. */
-static void print_label(const char *names, float class) {
+/* `names` is a JSON list, or NULL. A `bare` label is a part of a longer string. */
+static void print_label(const char *names, float class, bool bare) {
   for (int index = 0; names && (names = strchr(names, '"')); index++) {
     const char *start = names++;
     while (*names && *names != '"') names += 1 + (*names == '\\' && names[1]);
     if (!*names++) break;
     if ((float)index != class) continue;
-    print_text(start, (size_t)(names - start));
+    print_text(start + bare, (size_t)(names - start - 2 * bare));
     return;
   }
-  fputs("null", stdout);
+  if (!bare) fputs("null", stdout);
+}
+
+/* A recognizer's string, and the name under which its rows follow. */
+static void print_string(const wb_tensor_info *rows, const char *names) {
+  fputs(names ? "\"" : "null", stdout);
+  for (int64_t row = 1; row <= rows->shape[0]; row++)
+    print_label(names, ((const float *)rows->data)[row * rows->shape[1] - 1], true);
+  printf("%s, \"characters\": ", names ? "\"" : "");
 }
 
 /* Each row has a box, or none, and then a score and a class. */
@@ -87,7 +95,7 @@ static void print_objects(const wb_tensor_info *rows, const char *names) {
     const size_t score = next + (size_t)box;
     print_number(rows, score + 1);
     fputs(", \"label\": ", stdout);
-    print_label(names, ((const float *)rows->data)[score + 1]);
+    print_label(names, ((const float *)rows->data)[score + 1], false);
     fputs(", \"score\": ", stdout);
     print_number(rows, score);
     if (box) printf(", \"%sbox\": ", box == 5 ? "rotated_" : ""), print_lists(rows, &box, 1, &next);
@@ -108,6 +116,7 @@ void print_answers(const wb_session *session) {
     if (postprocessed && output->rank >= 2 && output->type > WB_FLOAT64) {
       print_runs(output);
     } else if (is_table && output->type == WB_FLOAT32 && output->shape[1] >= 2 && strcmp(output->name, "depth")) {
+      if (!strcmp(output->name, "text")) print_string(output, wb_metadata(session, "classes"));
       print_objects(output, wb_metadata(session, "classes"));
     } else {
       print_lists(output, output->shape, output->rank, &(size_t){0});

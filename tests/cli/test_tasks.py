@@ -1,5 +1,6 @@
 """What `run` and wb-run print, and what `--draw` shows, for each task."""
 
+import json
 import re
 import subprocess
 
@@ -28,6 +29,11 @@ def ran(cli):
         return outputs, cli.json("run", "m.wb", "photo.ppm"), printed, on_device, changed
 
     return run
+
+
+def streamed():
+    command = deployment.host_runner(), "m.wb", "-", "--size", "360x240"
+    return json.loads(subprocess.check_output(command, input=FRAME.tobytes()))
 
 
 FEW = {"preset": "yolo", "max_boxes": 2}
@@ -82,6 +88,7 @@ def test_text(ran):
     outputs, report, printed, on_device, _ = ran(recognizer("aé鳥"), "ctc")
     text = "".join("-aé鳥 "[int(index)] for index in outputs["text"][:, 1])
     assert len(text) > 1 and report["text"] == text and f"text: {text}" in printed and f"\n{text}\n" in on_device
+    assert streamed()["text"] == text and len(streamed()["characters"]) == len(text)
     drawn = np.asarray(Image.open("drawn.png"))
     assert drawn[len(FRAME) :].min() < 100 < drawn[len(FRAME) :].mean()
 
@@ -89,7 +96,8 @@ def test_text(ran):
 def test_text_without_a_list(ran):
     graph = recognizer()
     graph.metadata.clear()
-    outputs, _, printed, on_device, _ = ran(graph, "ctc")
+    outputs, report, printed, on_device, _ = ran(graph, "ctc")
+    assert report["text"] is None and streamed()["text"] is None
     score, index = outputs["text"][0]
     assert re.search(rf"{score:.3f} +{index:.0f}\n", printed) and f"{score:.3f}  class {index:.0f}" in on_device
 

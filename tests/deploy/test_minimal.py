@@ -5,6 +5,7 @@ import pytest
 from support import attention_cases, deployment
 from support.block_cases import block_constants, half_constants
 from support.cases import Case, Sketch, packed
+from support.compatibility.sources import masks_and_rotated_boxes
 from support.dynamic_cases import dynamic_dense
 from support.fused_runs import added, fused_throughout, layer
 from support.graph_models import cache
@@ -100,6 +101,15 @@ def test_optional_parts_run_on_the_target_and_on_an_older_core(build):
     case = Case(build.__name__, {}, s.feed, Evaluator(graph).run(s.feed), s.tolerance, None)
     for cpu in ("cortex-a76", "cortex-a53"):
         case.check(RemoteExecutor(deployment.emulator("rpi5", cpu), options, weebill.Model(file)).run(s.feed), cpu)
+
+
+def test_masks_keep_the_kernels_that_they_share():
+    s = Sketch(0)
+    graph = masks_and_rotated_boxes(s)
+    model = weebill.compile(graph, target="rpi5")
+    options = ExecutorOptions("qemu", runner=deployment.builder("rpi5", only_for=bytes(model)).runner())
+    outputs = RemoteExecutor(deployment.emulator("rpi5", "cortex-a76"), options, model).run(s.feed)
+    np.testing.assert_equal(outputs, Evaluator(graph).run(s.feed))
 
 
 @pytest.mark.parametrize("keeps_cache", [False, True])

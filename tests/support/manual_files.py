@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 from PIL import Image
-from support import firmware_models, labelled_sets, tflite_models, vision_models
+from support import firmware_models, labelled_sets, tflite_models, vision_models, yolo_models
 from support.decoder_models import decoder
 from support.onnx_models import Input, parse, weights
 from support.video_files import write_video
@@ -24,14 +24,24 @@ def _classifier(shape):
     return parse(CONVOLUTIONS, {"x": shape}, {"w1": weights(8, shape[1], 3, 3), "w2": weights(8, 12)})
 
 
-def _write_detector(path):
-    model = write(vision_models.yolov8())
+def _write_for_images(graph, path):
+    model = write(graph)
     old_name, model.graph.input[0].name = model.graph.input[0].name, "images"
     for node in model.graph.node:
         node.input[:] = ["images" if name == old_name else name for name in node.input]
-    names = {index: f"thing {index}" for index in range(vision_models.CLASSES)}
-    onnx.helper.set_model_props(model, {"task": "detect", "names": str(names)})
+    onnx.helper.set_model_props(model, graph.metadata)
     onnx.save(model, path)
+
+
+def _image_models():
+    detector, names = vision_models.yolov8(), {index: f"thing {index}" for index in range(vision_models.CLASSES)}
+    detector.metadata |= {"task": "detect", "names": str(names)}
+    return {
+        "yolov8n": detector,
+        "yolo11n-seg": yolo_models.yolo("segment", metadata=True),
+        "deeplab": yolo_models.segmenter(3, 8),
+        "recognizer": yolo_models.recognizer(),
+    }
 
 
 def _onnx_models():
@@ -70,7 +80,8 @@ def _write_labelled_sets(folder):
 def write_all(folder):
     for name, model in _onnx_models().items():
         onnx.save(model, folder / f"{name}.onnx")
-    _write_detector(folder / "yolov8n.onnx")
+    for name, graph in _image_models().items():
+        _write_for_images(graph, folder / f"{name}.onnx")
     spotter = firmware_models.keyword_spotter()
     (folder / "keywords.tflite").write_bytes(tflite_models.pack(spotter))
     (folder / "names.txt").write_text("".join(f"class {index}\n" for index in range(12)))

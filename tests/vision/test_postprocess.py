@@ -69,6 +69,14 @@ def test_every_anchor_above_the_threshold_counts(objects):
     np.testing.assert_allclose(got, decoded(head[:, :4], head[:, 4:], 0.25, 0.7, 300), atol=1e-4, equal_nan=False)
 
 
+def test_boxes_are_compared_whole_however_far_they_pass_the_canvas():
+    head = np.zeros((50, 5), np.float32)
+    head[:2] = [[40, 30, 900, 900, 0.9], [40, 30, 500, 500, 0.8]]
+    b = Net()
+    graph = b.done(b.map("add", b.reduce("max", b.reshape(b.data(1, 3, *CANVAS), (1, 1, -1)), [2]), head.T[None]))
+    assert len(run(graph, np.zeros((1, 3, *CANVAS), np.float32), postprocess="yolo")) == 2
+
+
 def test_few_boxes_none_and_the_text_form(tmp_path):
     frame = photo(50, 50)
     every = run(yolov8(), frame, preprocess="yolo", postprocess="yolo")

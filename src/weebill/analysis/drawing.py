@@ -16,7 +16,7 @@ Point = tuple[float, float]
 _HUE_STEP = 0.618  # neighbouring classes get colours far apart
 _MIN_CONFIDENCE = 0.5  # of a keypoint that is drawn
 _FAR = 1e7  # pixels; Pillow draws in 32-bit integers
-# Paths through COCO's keypoints: the nose, and then left and right of eye, ear, shoulder, elbow, wrist, hip, knee, ankle.
+# COCO's keypoints are the nose, and then the left and the right eye, ear, shoulder, elbow, wrist, hip, knee and ankle.
 _COCO_KEYPOINTS = 17
 _COCO_SKELETON = (5, 3, 1, 0, 2, 4, 6), (1, 2), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12)
 
@@ -37,7 +37,7 @@ def draw(photo: Image.Image, ports: Ports, results: dict[str, np.ndarray]) -> Im
     sketch.legend([(_caption(row), _colour(row["class"])) for row in found.get("classes", ())])
     sketch.legend([(_name(row), _colour(row["class"])) for row in found.get("class_map", ()) if row["class"]])
     if "text" in found:
-        sketch.subtitle(found["text"] or " ".join(_name(row) for row in found["characters"]))
+        sketch.subtitle(found["text"] or " ".join(map(_name, found["characters"])))
     return sketch.canvas
 
 
@@ -87,7 +87,7 @@ class _Sketch:
             self.canvas.paste(Image.fromarray(colours), mask=Image.fromarray((indices > 0) * np.uint8(128)))
 
     def shade(self, depth: np.ndarray) -> None:
-        """From yellow for the nearest to blue for the farthest. It goes by the inverse, which shows near things best."""
+        """From yellow for the nearest to blue for the farthest. It goes by the inverse, which spreads near things."""
         if depth.shape == self.canvas.size[::-1] and (known := np.isfinite(depth) & (depth > 0)).any():
             nearness = 1 / depth[known].astype(np.float64)
             levels = np.zeros(depth.shape, np.uint8)

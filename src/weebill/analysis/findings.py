@@ -46,7 +46,8 @@ def _summary(array: np.ndarray) -> dict[str, Any]:
 def findings(ports: Ports, results: dict[str, np.ndarray]) -> dict[str, Any]:
     """Rows under the name of the output that they come from. Empty for a model with no postprocessing.
 
-    A recognizer's are under `characters`, and its `text` is a string. A file can say anything, so shapes are checked.
+    A recognizer's are under `characters`, and its `text` is a string if they have names.
+    A file can say anything, so the shapes are checked.
     """
     kind = ports.metadata.get("postprocess") or ""
     if kind not in results or results[kind].ndim != 2:
@@ -61,7 +62,7 @@ def findings(ports: Ports, results: dict[str, np.ndarray]) -> dict[str, Any]:
         for *box, score, index in table.tolist()
     ]
     if kind == "text":
-        return {"text": "".join(row["label"] or "" for row in rows), "characters": rows}
+        return {"text": "".join(row["label"] or "" for row in rows) if names else None, "characters": rows}
     for key, column in _beside_boxes(results, len(rows)).items() if kind == "detections" else ():
         for row, value in zip(rows, column, strict=True):
             row[key] = value

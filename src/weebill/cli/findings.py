@@ -22,7 +22,7 @@ _COLUMNS: dict[str, tuple[list[str], Callable[[Any], list[object]]]] = {
 
 
 def print_findings(kind: str, found: dict[str, Any]) -> None:
-    if kind == "text" and (found["text"] or not found["characters"]):
+    if kind == "text" and found["text"] is not None:
         output.line(f"text: {found['text']}", "bold")
         return
     kind = "characters" if kind == "text" else kind

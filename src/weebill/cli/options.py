@@ -96,7 +96,7 @@ class Compiling:
     postprocess: Annotated[
         str | None,
         Option(
-            metavar="PRESET[,KEY=VALUE]", help="Give boxes or classes: yolo, imagenet, or as in yolo,min_score=0.5."
+            metavar="PRESET[,KEY=VALUE]", help="Decode: yolo, imagenet, segmentation, ctc, or as in yolo,min_score=0.5."
         ),
     ] = None
     labels: Annotated[Path | None, Option(metavar="FILE", help="The classes' names, a line each, or as JSON.")] = None

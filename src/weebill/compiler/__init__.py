@@ -98,7 +98,7 @@ def compile(
     precision         "fp32", or "fp16" to run the convolutions in float16
     samples           for "fp16": feeds like real ones; the layers that overflow on them stay in float32
     preprocess        "imagenet", "yolo" or a dict of options: the input becomes a uint8 frame of any size
-    postprocess       "imagenet", "yolo" or a dict of options: the output becomes `classes` or `detections`
+    postprocess       "imagenet", "yolo", "segmentation", "ctc" or a dict of options: the outputs become answers
     labels            the classes' names, or a file of them; by default those in the model's metadata
     custom_operators  by the source operator's name: a function that builds it from others
     dump              a folder for the graph as .wbt: as it was read, even with unknown operators, and after each pass

@@ -27,6 +27,7 @@ from weebill.vision.postprocess_options import Postprocess
 
 ROWS_AT_ONCE = 64
 MAX_PAIRS = 30_000  # of an anchor and a class, that go on to NMS with `multi_label`
+_MAX_OVERHANG = 1024  # pixels by which a box may pass the canvas: 16 bins at a stride of 64
 _LARGEST_NORMALIZED = 2  # boxes whose numbers average less are in parts of the canvas, as TFLite exports give them
 
 
@@ -152,12 +153,12 @@ def _best(b: Extension, found: _Found, geometry: Geometry, head: Head, options: 
 def _apart(b: Extension, found: _Found, geometry: Geometry, head: Head) -> Value:
     """Each class's boxes move to a cell of their own, so that one pass of NMS serves all."""
     cells = np.stack(np.divmod(np.arange(head.classes), math.isqrt(head.classes)), 1)
-    boxes, side = Term(b, found.boxes), geometry.canvas.reduce("max")
+    boxes, reach = Term(b, found.boxes), geometry.canvas.reduce("max") + _MAX_OVERHANG
     if head.task == "obb":  # a Gaussian reaches far beyond its box
-        shifts = np.pad(16 * cells, ((0, 0), (0, 3)))
+        shifts = np.pad(8 * cells, ((0, 0), (0, 3)))
     else:
-        boxes, shifts = boxes.clip(-side, 2 * side), np.tile(3 * cells, 2)
-    return (boxes + Term(b, found.classes).look_up(shifts.astype(np.float32)) * side).value
+        boxes, shifts = boxes.clip(-reach, reach), np.tile(2 * cells, 2)
+    return (boxes + Term(b, found.classes).look_up(shifts.astype(np.float32)) * reach).value
 
 
 def _keypoints(extras: Term, shape: tuple[int, int], unit: Term, geometry: Geometry) -> Value:
