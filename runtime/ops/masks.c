@@ -9,12 +9,12 @@ enum { BAND_ROWS = 16, SPARE_FLOATS = 16 };
 typedef struct {
   wb_masks_record record;
   const wb_kernels *kernels;
-  ptrdiff_t line_floats, ink_at;
+  ptrdiff_t line_floats, edges_at, ink_at;
 } masks;
 
 typedef struct {
-  ptrdiff_t begin, end; /* the pixels within the box */
-  float gain, offset;   /* from a pixel to its place among the prototypes' */
+  ptrdiff_t begin, end;                 /* the pixels within the box */
+  float gain, offset, low, high, bevel; /* as in the grid */
 } extent;
 
 static wb_status prepare(void *state, wb_plan *plan) {
@@ -22,12 +22,13 @@ static wb_status prepare(void *state, wb_plan *plan) {
   const wb_masks_record *r = &m->record;
   const ptrdiff_t count = r->boxes->shape[0], pixels = wb_product(r->height, r->width);
   const wb_type type = r->output->type;
-  WB_REQUIRE(r->prototypes->count && r->boxes->shape[1] == 4 && r->grid->count == 4 && pixels <= INT32_MAX);
+  WB_REQUIRE(r->prototypes->count && r->boxes->shape[1] == 4 && r->grid->count == 10 && pixels <= INT32_MAX);
   WB_REQUIRE(r->weights->shape[0] == count && r->weights->shape[1] == r->prototypes->shape[2]);
   WB_REQUIRE(r->output->count == (type == WB_UINT16 ? pixels : type == WB_UINT8 ? wb_product(count, pixels) : count));
   m->kernels = plan->machine->kernels;
   m->line_floats = wb_round_up(r->prototypes->shape[1], SPARE_FLOATS) + SPARE_FLOATS;
-  wb_reserve(plan, m->line_floats, 3 * sizeof(float));
+  wb_reserve(plan, m->line_floats, 6 * sizeof(float));
+  m->edges_at = wb_reserve(plan, m->line_floats, 2 * sizeof(int32_t));
   m->ink_at = wb_reserve(plan, r->width, sizeof(uint16_t));
   plan->units = type == WB_UINT16 ? wb_ceil_divide(r->height, BAND_ROWS) : count;
   plan->work = type == WB_BOOL ? 0 : (double)r->output->count + (double)count * (double)r->prototypes->count;
@@ -41,11 +42,48 @@ static ptrdiff_t within(float whole, ptrdiff_t low, ptrdiff_t high) {
 }
 
 static extent extent_of(const wb_masks_record *r, ptrdiff_t object, int axis, ptrdiff_t begin, ptrdiff_t end) {
-  const float *box = (const float *)wb_at(r->boxes, object, axis, 0), *grid = (const float *)r->grid->data + axis;
-  return (extent){within(ceilf(box[0]), begin, end), within(ceilf(box[2]), begin, end), grid[0], grid[2]};
+  const float *box = (const float *)wb_at(r->boxes, object, axis, 0), *g = (const float *)r->grid->data + axis;
+  return (extent){within(ceilf(box[0]), begin, end), within(ceilf(box[2]), begin, end), g[0], g[2], g[4], g[6], g[8]};
 }
 
-static float place_of(extent e, ptrdiff_t pixel) { return (float)pixel * e.gain + e.offset; }
+static float place_of(const extent *e, ptrdiff_t pixel) {
+  const float place = (float)pixel * e->gain + e->offset;
+  return place < e->low ? e->low : place > e->high ? e->high : place;
+}
+
+/* The first pixel from `x` on that is on the other side of a zero crossing. One right on it is outside the mask. */
+static ptrdiff_t pixel_after(const extent *e, float zero, bool was_inside, ptrdiff_t x) {
+  if (was_inside ? zero <= e->low : zero < e->low) return x;
+  if (was_inside ? zero > e->high : zero >= e->high) return e->end;
+  const float pixel = (zero - e->offset) / e->gain;
+  const ptrdiff_t below = within(pixel, x, e->end);
+  return below + (below < e->end && (was_inside ? pixel > (float)below : pixel >= (float)below));
+}
+
+/* Writes where the row's runs inside the mask begin and end, and returns how many numbers that is. `line` has the
+ * logits of `count` columns from `first` on, and repeats each end once. */
+static ptrdiff_t find_edges(int32_t *edges, const extent *e, const float *line, ptrdiff_t first, ptrdiff_t count) {
+  bool is_inside = line[0] > 0;
+  ptrdiff_t found = is_inside, x = edges[0] = (int32_t)e->begin;
+  for (ptrdiff_t i = 0; i < count; i++) {
+    if ((line[i] > 0) == is_inside) {
+      while (i < count && (line[i + 1] > 0) == is_inside) i++;
+      if (i == count) break;
+    }
+    /* A bevel joins the two points beside a column, and a straight line goes on to the next column's. */
+    const float bevel = e->bevel, rise = (line[i + 1] - line[i]) * bevel;
+    const float logits[] = {line[i] + (line[i - 1] - line[i]) * bevel, line[i] + rise, line[i + 1] - rise};
+    for (int k = 0; k < 2; k++) {
+      if ((logits[k + 1] > 0) == is_inside) continue;
+      const float start = (float)(first + i) + (k ? bevel : -bevel), length = k ? 1 - 2 * bevel : 2 * bevel;
+      x = pixel_after(e, start + length * logits[k] / (logits[k] - logits[k + 1]), is_inside, x);
+      edges[found++] = (int32_t)x;
+      is_inside = !is_inside;
+    }
+  }
+  edges[found] = (int32_t)e->end;
+  return found + is_inside;
+}
 
 /* Paints the rows from `begin` to `end` of a plane. With no plane, it only tells whether there is a pixel to paint. */
 static bool paint(const masks *m, ptrdiff_t object, ptrdiff_t begin, ptrdiff_t end, char *plane, char *scratch) {
@@ -54,42 +92,42 @@ static bool paint(const masks *m, ptrdiff_t object, ptrdiff_t begin, ptrdiff_t e
   const extent across = extent_of(r, object, 0, 0, r->width), down = extent_of(r, object, 1, begin, end);
   if (across.begin >= across.end || down.begin >= down.end) return false;
   const ptrdiff_t last_row = prototypes->shape[0] - 1, last_column = prototypes->shape[1] - 1;
-  const ptrdiff_t first = within(place_of(across, across.begin), 0, last_column);
-  const ptrdiff_t count = within(place_of(across, across.end - 1) + 1, first, last_column) - first + 1;
-  const ptrdiff_t bytes = wb_type_bytes(r->output->type);
+  const ptrdiff_t first = within(place_of(&across, across.begin) - 0.5f, 0, last_column);
+  const ptrdiff_t count = within(place_of(&across, across.end - 1) + 1.5f, first, last_column) - first + 1;
+  const ptrdiff_t bytes = wb_type_bytes(r->output->type), stride = m->line_floats;
   const wb_floats weights = {(float *)wb_at(r->weights, object, 0, 0), 0};
+  const wb_kernels *kernels = wb_for_lanes(m->kernels, count);
   uint16_t *ink = (uint16_t *)(scratch + m->ink_at);
   for (ptrdiff_t x = across.end - across.begin; plane && x--;) ink[x] = (uint16_t)(bytes == 1 ? 0x0101 : object + 1);
-  float *line = (float *)scratch;
-  ptrdiff_t cached_rows[2] = {-1, -1};
-  for (ptrdiff_t y = down.begin; y < down.end; y++) {
-    const float place = place_of(down, y);
-    const ptrdiff_t top = within(place, 0, last_row);
-    float *logits[2];
-    for (int i = 0; i < 2; i++) {
-      const ptrdiff_t row = wb_min(top + i, last_row);
-      const wb_floats pixels = {(float *)wb_at(prototypes, row, first, 0), prototypes->strides[1]};
-      logits[i] = line + (1 + row % 2) * m->line_floats;
-      if (cached_rows[row % 2] == row) continue;
-      cached_rows[row % 2] = row;
-      m->kernels->dot_rows((wb_floats){logits[i], 0}, weights, pixels, pixels, 1, count, prototypes->shape[2]);
+  int32_t *edges = (int32_t *)(scratch + m->edges_at);
+  float *cache = (float *)scratch, *sides[] = {cache + 3 * stride, cache + 4 * stride}, *line = cache + 5 * stride + 1;
+  float *logits[3] = {0}; /* of the nearest row, between its neighbours' */
+  for (ptrdiff_t y = down.begin, nearest = -1, cached_rows[] = {-1, -1, -1}; y < down.end; y++) {
+    const float place = place_of(&down, y), bevel = down.bevel;
+    if (nearest != within(place + 0.5f, 0, last_row)) {
+      nearest = within(place + 0.5f, 0, last_row);
+      for (int i = 0; i < 3; i++) {
+        const ptrdiff_t row = wb_clamp(nearest + i - 1, 0, last_row);
+        const wb_floats pixels = {(float *)wb_at(prototypes, row, first, 0), prototypes->strides[1]};
+        logits[i] = cache + row % 3 * stride;
+        if (cached_rows[row % 3] == row) continue;
+        cached_rows[row % 3] = row;
+        m->kernels->dot_rows((wb_floats){logits[i], 0}, weights, pixels, pixels, 1, count, prototypes->shape[2]);
+      }
+      for (int i = 0; i < 2; i++) kernels->between_rows(sides[i], logits[1], logits[2 * i], bevel, count);
     }
-    wb_for_lanes(m->kernels, count)
-        ->between_rows(line, logits[0], logits[1], place > 0 ? place - (float)top : 0, count);
-    for (ptrdiff_t i = 0, x = across.begin; i < count;) {
-      const bool is_inside = line[i] > 0;
-      while (++i < count && (line[i] > 0) == is_inside) continue;
-      ptrdiff_t next = across.end;
-      if (i < count) {
-        const float zero =
-            ((float)(first + i - 1) + line[i - 1] / (line[i - 1] - line[i]) - across.offset) / across.gain;
-        next = within(is_inside ? ceilf(zero) : floorf(zero) + 1, x, across.end);
-      }
-      if (is_inside && next > x) {
-        if (!plane) return true;
-        memcpy(plane + (y * r->width + x) * bytes, ink, (size_t)((next - x) * bytes));
-      }
-      x = next;
+    const float past = place - (float)nearest;
+    if (fabsf(past) < bevel) {
+      kernels->between_rows(line, sides[0], sides[1], (past + bevel) / (2 * bevel), count);
+    } else {
+      kernels->between_rows(line, logits[1], logits[past > 0 ? 2 : 0], fabsf(past), count);
+    }
+    line[-1] = line[0], line[count] = line[count - 1];
+    const ptrdiff_t found = find_edges(edges, &across, line, first, count);
+    for (const int32_t *run = edges; run < edges + found; run += 2) {
+      if (run[0] == run[1]) continue;
+      if (!plane) return true;
+      memcpy(plane + (y * r->width + run[0]) * bytes, ink, (size_t)((run[1] - run[0]) * bytes));
     }
   }
   return false;

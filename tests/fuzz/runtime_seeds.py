@@ -89,7 +89,7 @@ def suppression(net):
 
 def rotated_masks(net):
     rows, count = net.add_many(ops.NonMaxSuppression(3, 0.3, 0.1, True), net.data(1, N, 5), net.data(1, 1, N))
-    inputs = net.data(3, 4, 2), net.data(N, 2), net.map("mul", net.data(N, 4), 9), net.data(4)
+    inputs = net.data(3, 4, 2), net.data(N, 2), net.map("mul", net.data(N, 4), 9), net.data(5, 2)
     return [net.trim(rows, 0, count), *(net.add(ops.Masks((5, 7), form), *inputs) for form in ("each", "map", "any"))]
 
 

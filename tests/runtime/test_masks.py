@@ -18,7 +18,7 @@ COUNT, ROWS, COLUMNS, DEPTH, HEIGHT, WIDTH = map(dims.symbol, ("n", "rows", "col
 
 def masks_graph():
     b = Net()
-    inputs = b.data(ROWS, COLUMNS, DEPTH), b.data(COUNT, DEPTH), b.data(COUNT, 4), b.data(4)
+    inputs = b.data(ROWS, COLUMNS, DEPTH), b.data(COUNT, DEPTH), b.data(COUNT, 4), b.data(5, 2)
     b.data(HEIGHT, WIDTH, dtype=np.uint8)
     return b.done(*(b.add(ops.Masks((HEIGHT, WIDTH), form), *inputs) for form in ("each", "map", "any")))
 
@@ -31,7 +31,8 @@ def masks_feed(seed):
     width, height = np.maximum([columns, rows] / gains + rng.integers(-3, 9, 2), 1).astype(int)
     boxes = np.sort(rng.uniform(-0.3, 1.3, (count, 2, 2)), 1) * [width, height]
     arrays = rng.integers(-2, 3, (rows, columns, depth)), rng.integers(-1, 2, (count, depth)), boxes.reshape(-1, 4)
-    arrays += (np.r_[gains, rng.integers(-8, 4, 2) / 8],)
+    low, high = rng.integers(-8, 9, 2) / 8, np.array([columns, rows]) + rng.integers(-8, 8, 2) / 8
+    arrays += ([gains, rng.integers(-8, 4, 2) / 8, low, np.maximum(low, high), rng.choice([0, 1 / 8, 1 / 4], 2)],)
     return {f"x{i}": np.float32(x) for i, x in enumerate(arrays)} | {"x4": np.zeros((height, width), np.uint8)}
 
 

@@ -39,10 +39,12 @@ def overlap(a, b):
     return shared.prod() / (a[2:].prod() + b[2:].prod() - shared.prod())
 
 
-def own_mask(prototypes, weights, box, size, region):
+def own_mask(prototypes, weights, box, size, region, upsampling=1):
     """The part `region` of the canvas, at `size`."""
     logits = Image.fromarray(np.tensordot(weights, prototypes, 1).astype(np.float32))
-    logits = np.asarray(logits.resize(size, Image.Resampling.BILINEAR, tuple(np.divide(region, 4))))
+    logits = logits.resize((logits.width * upsampling, logits.height * upsampling), Image.Resampling.BILINEAR)
+    logits = logits.crop([side * upsampling // 4 for side in region])
+    logits = np.asarray(logits.resize(size, Image.Resampling.BILINEAR))
     y, x = np.indices(logits.shape)
     return (logits > 0) & (box[0] <= x) & (x < box[2]) & (box[1] <= y) & (y < box[3])
 
@@ -149,6 +151,18 @@ def test_each_mask_in_the_runtime_in_numpy_and_from_the_text_form(tmp_path):
         got = session.run({"x0": FRAME})
         assert "masks" in got and got["masks"].sum(0).max() > 1
         check(got, expected("segment"))
+
+
+@pytest.mark.parametrize(("rows", "upsampling"), [(48, 1), (44, 2), (42, 4), (47, 4)])
+def test_prototypes_are_upsampled_until_the_padding_can_be_cut_off(rows, upsampling):
+    frame, top = photo(3 * rows, 3 * 96), (64 - rows) // 2
+    table, prototypes = weebill.Session(weebill.compile(yolo("segment"), preprocess="yolo")).run({"x0": frame}).values()
+    got = run(yolo("segment"), frame, masks="each")
+    assert got["masks"].any()
+    for row, mask in zip(got["detections"], got["masks"], strict=True):
+        weights = table[0, 4 + CLASSES :, abs(table[0, 4 + int(row[5])] - row[4]).argmin()]
+        wanted = own_mask(prototypes[0], weights, row, mask.shape[::-1], (0, top, 96, top + rows), upsampling)
+        assert np.count_nonzero(mask != wanted) <= 1
 
 
 @pytest.mark.parametrize("task", TASKS[1:])

@@ -182,7 +182,7 @@ def _with_masks(
     size = prototypes.shape[:2]
     has_pixels = ops.Masks(geometry.canvas_size, "any")
     rows = b.where(Term(b, b.add(has_pixels, prototypes, weights, found.boxes, geometry.grid(size, of_canvas=True))))
-    found, weights, grid = found.taken(b, rows), b.take(weights, rows), geometry.grid(size)
+    found, weights, grid = found.taken(b, rows), b.take(weights, rows), geometry.cropped_grid(size)
     boxes = geometry.boxes_within_frame(found.boxes, only_seen=True)
     outputs = {"instances": b.add(ops.Masks(geometry.frame_size, "map"), prototypes, weights, boxes, grid)}
     if options.masks == "each":

@@ -38,12 +38,31 @@ class Geometry:
 
     def grid(self, picture: Shape, of_canvas: bool = False) -> Value:
         """As `Masks` takes it: from a pixel of the frame, or of the canvas, to a picture that covers the canvas."""
+        size = self.pair(picture)
+        gain = size / self.canvas
+        first = (gain, gain * 0.5 - 0.5) if of_canvas else self._frame_to(gain)
+        return self._stacked(*first, size * 0 - 1, size, size * 0)
+
+    def cropped_grid(self, picture: Shape) -> Value:
+        """The same for a picture that is cut to the frame's part of it before it is resized, as Ultralytics' masks are.
+
+        Where that would split its pixels, it is first upsampled by 2, or else by 4.
+        """
         gain = self.pair(picture) / self.canvas
-        offset = gain * 0.5
-        if not of_canvas:
-            offset = gain * (self._corner + (0.5 - self._origin) * (self._scaled / self._extent))
-            gain *= self._scaled / self._extent
-        return self.b.concat([gain.value, (offset - 0.5).value], 0)
+        start, end = self._corner * gain, (self._corner + self._scaled) * gain
+        edges = Term(self.b, self.b.concat([start.value, end.value], 0))
+        splits_pixels, splits_halves = ((edges % step).reduce("max") > 0 for step in (1, 0.5))
+        half_step = splits_pixels.choose(splits_halves.choose(edges.like(1 / 8), 1 / 4), 1 / 2)
+        bevel = half_step.where(splits_pixels, 0) + gain * 0
+        return self._stacked(*self._frame_to(gain), start + half_step - 0.5, end - half_step - 0.5, bevel)
+
+    def _frame_to(self, gain: Term) -> tuple[Term, Term]:
+        """The gain and the offset from the frame's pixels to those of the canvas scaled by `gain`."""
+        ratio = self._scaled / self._extent
+        return gain * ratio, gain * (self._corner + (0.5 - self._origin) * ratio) - 0.5
+
+    def _stacked(self, *pairs: Term) -> Value:
+        return self.b.reshape(self.b.concat([pair.value for pair in pairs], 0), (len(pairs), 2))
 
     def places(self, axis: int, size: Dim, aligns_corners: bool = False) -> tuple[Term, Term]:
         """For each row (axis 0) or column of the frame: its place among the `size` pixels of a picture that covers

@@ -160,8 +160,9 @@ def float64_and_squeezing(s):
 
 
 def masks_and_rotated_boxes(s):
-    boxes, grid = s.fed(np.float32([[0, 1, 5, 4], [2.5, 0, 9, 6], [3, 3, 3, 3]])), s.constant([0.5, 0.5, -0.25, -0.25])
-    inputs = _floats(s, 3, 4, 2), _floats(s, 3, 2), boxes, s.cast(grid, np.float32)
+    boxes = s.fed(np.float32([[0, 1, 5, 4], [2.5, 0, 9, 6], [3, 3, 3, 3]]))
+    grid = s.constant([[0.5, 0.375], [-0.25, -0.25], [0, -1], [3, 1.25], [0, 0.25]], np.float32)
+    inputs = _floats(s, 3, 4, 2), _floats(s, 3, 2), boxes, grid
     rotated = s.fed(np.float32([[[5, 5, 8, 2, 0.5], [5, 5, 8, 2, 0.6], [5, 5, 8, 2, 2]]]))
     kept = s.add_many(ops.NonMaxSuppression(3, 0.5, 0.1, True), rotated, s.fed(np.float32([[[0.5, 0.9, 0.7]]])))
     return s.done(*(s.add(ops.Masks((6, 8), form), *inputs) for form in ("each", "map", "any")), *kept)

@@ -101,9 +101,9 @@ def _top_k(lowering: Lowering, node: Node, op: ops.TopK) -> list[View]:
 
 @lowers(ops.Masks)
 def _masks(lowering: Lowering, node: Node, op: ops.Masks) -> View:
-    prototypes, weights, boxes, grid = (
-        lowering.shaped(lowering.view(x), *x.shape, unit_stride=True) for x in node.inputs
-    )
+    *matrices, grid = map(lowering.view, node.inputs)
+    prototypes, weights, boxes = (lowering.shaped(x, *x.shape, unit_stride=True) for x in matrices)
+    grid = lowering.shaped(grid, 10, unit_stride=True)
     output, (height, width) = View.new(*node.output.type), op.size
     lowering.emit(
         operations.Masks(
