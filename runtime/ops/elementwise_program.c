@@ -2,6 +2,7 @@
 
 #include "config.h"
 #include "ops/word_programs.h"
+#include "simd/targets.h"
 
 enum { STRIP_BYTES = 4096, SLOTS = WB_MAX_LIST + WB_MAX_TEMPORARIES };
 
@@ -88,7 +89,7 @@ static void load_operands(const wb_program *program, const wb_plane *operands, u
 
 /* Rows that fill no vector are worth copying together. */
 static bool is_used_in_place(wb_type type, const wb_plane *plane, ptrdiff_t rows, ptrdiff_t columns) {
-  return is_usable_as(type, *plane) && (columns >= 4 || rows < 8 || plane->row_stride == columns);
+  return is_usable_as(type, *plane) && (columns >= (WB_X86 ? 8 : 4) || rows < 8 || plane->row_stride == columns);
 }
 
 static void run_float_strip(const wb_program *program, const wb_plane *operands, const wb_plane *output, ptrdiff_t rows,

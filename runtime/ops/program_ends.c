@@ -62,8 +62,8 @@ static void extend(wb_program_tail *tail, wb_instruction before) {
 }
 
 static bool read_code(int32_t word, wb_type type, int32_t *code) {
-  const float number = wb_word_as_float(word), lowest = type == WB_INT8 ? -128 : 0;
-  if (!(number >= lowest && number <= lowest + 255)) return false;
+  const float number = wb_word_as_float(word), lowest = type == WB_INT16 ? INT16_MIN : type == WB_INT8 ? INT8_MIN : 0;
+  if (!(number >= lowest && number <= lowest + (type == WB_INT16 ? UINT16_MAX : UINT8_MAX))) return false;
   *code = (int32_t)number;
   return (float)*code == number;
 }
@@ -94,7 +94,7 @@ wb_program_tail wb_find_tail(wb_words code, wb_type output) {
   wb_program_tail tail = {code.count, 0, -1, -1, {.scale = 1, .result = {.is_unsigned = output == WB_UINT8}}};
   wb_requantizer *result = &tail.quantizer.result;
   wb_instruction now = wb_decode_instruction(code.at + code.count - WB_INSTRUCTION_WORDS);
-  if (!wb_is_byte(output) || now.opcode != WB_OPCODE_CLAMP) return none;
+  if (!(wb_is_byte(output) || output == WB_INT16) || now.opcode != WB_OPCODE_CLAMP) return none;
   if (!read_code(now.constants[0], output, &result->low) || !read_code(now.constants[1], output, &result->high))
     return none;
   extend(&tail, now);
@@ -121,6 +121,8 @@ bool wb_run_tail(const wb_program_tail *tail, const wb_kernels *kernels, wb_plan
   const wb_plane scales = tail->scale >= 0 ? operands[tail->scale] : (wb_plane){NULL, WB_FLOAT32, 0, 0};
   const wb_plane zeros = tail->zero >= 0 ? operands[tail->zero] : (wb_plane){NULL, output.type, 0, 0};
   if (!is_by_row(scales, WB_FLOAT32) || !is_by_row(zeros, output.type) || output.column_stride != 1) return false;
+  const bool is_wide = output.type == WB_INT16;
+  if (is_wide && (zeros.data || !kernels->quantize_to_shorts)) return false;
   /* Each row may have a scale and a zero point of its own. */
   const ptrdiff_t calls = scales.row_stride || zeros.row_stride ? rows : 1;
   if (calls > 1) rows = 1;
@@ -132,9 +134,9 @@ bool wb_run_tail(const wb_program_tail *tail, const wb_kernels *kernels, wb_plan
       const char zero = zeros.data[i * zeros.row_stride];
       quantizer.result.zero = output.type == WB_INT8 ? (int8_t)zero : (uint8_t)zero;
     }
-    const wb_bytes codes = {(uint8_t *)output.data + i * output.row_stride, output.row_stride};
-    is_done =
-        kernels->quantize(&quantizer, codes, (wb_floats){input.data + i * input.stride, input.stride}, rows, columns);
+    const wb_bytes codes = wb_plane_bytes(wb_plane_from(output, i, 0));
+    const wb_floats floats = {input.data + i * input.stride, input.stride};
+    is_done = (is_wide ? kernels->quantize_to_shorts : kernels->quantize)(&quantizer, codes, floats, rows, columns);
   }
   return is_done;
 }

@@ -200,6 +200,8 @@ typedef struct wb_kernels {
   void (*range)(float ends[2], wb_floats input, ptrdiff_t rows, ptrdiff_t columns); /* lanes */
   /* False if it met a NaN, a number near 2^30 or beyond, or an extreme divisor. The bytes are then of no use. 16 */
   bool (*quantize)(const wb_quantizer *, wb_bytes output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns);
+  /* The same for int16, whose stride is in bytes too. It is false also for ties that round away. NULL in plain; 16 */
+  bool (*quantize_to_shorts)(const wb_quantizer *, wb_bytes output, wb_floats input, ptrdiff_t rows, ptrdiff_t columns);
   void (*scale_sums)(wb_floats output, const int32_t *sums, ptrdiff_t stride, const wb_sum_scaling *, ptrdiff_t rows,
                      ptrdiff_t columns); /* lanes */
   /* It reads and writes the columns in whole 16s, and may work in place. */

@@ -44,10 +44,11 @@ def resize_in_bands(s, mode, dtype):
     return [s.add(ops.Resize(sizes, mode, "half_pixel"), s.tensor(shape, dtype)) for shape, sizes in shapes]
 
 
-@family(list(itertools.product(BYTES, ("even", "away"))))
+@family(list(itertools.product((*BYTES, np.int16), ("even", "away"))))
 def quantize_in_one_pass(s, dtype, ties):
     """With constants, and with numbers that come while running. The last strip has values that no int32 holds."""
     values = np.concatenate([np.arange(-1500, 1500) / 8, np.nextafter(np.float32([0.25, -0.25]), np.float32(0))])
+    values = np.concatenate([values * 101, values])
     x = s.fed(np.append(values, [np.inf, -np.inf, 3e9, -3e9, 1e38]).astype(np.float32))
     one, op = s.constant(1, np.float32), ops.Quantize(ties)
     scales = s.constant(0.5, np.float32), s.constant(0.3, np.float32), s.fed(np.array(0.5, np.float32))

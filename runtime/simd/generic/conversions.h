@@ -72,6 +72,32 @@ WB_KERNEL bool quantize(const wb_quantizer *q, wb_bytes output, wb_floats input,
   return vf_total(squares[0]) < 0x1p60f;
 }
 
+WB_KERNEL bool quantize_to_shorts(const wb_quantizer *q, wb_bytes output, wb_floats input, ptrdiff_t rows,
+                                  ptrdiff_t columns) {
+  const vf scale = vf_splat(q->scale), inverse = vf_splat(1 / q->scale);
+  const vf low = vf_splat((float)(q->result.low - q->result.zero));
+  const vf high = vf_splat((float)(q->result.high - q->result.zero));
+  const vi zero = vi_splat(q->result.zero);
+  const bool divides = q->divides;
+  if (q->ties_away || (DIVIDES_BY_PRODUCTS && divides && !(q->scale > 0x1p-60f && q->scale < 0x1p60f))) return false;
+  vf squares[GROUP];
+  FOR_UNROLLED(i, GROUP) squares[i] = vf_splat(0);
+  for (; rows--; output.data += output.stride, input.data += input.stride) {
+    FOR_VECTORS(column, columns, BYTE_LANES) {
+      int32_t words[BYTE_LANES];
+      FOR_UNROLLED(i, GROUP) {
+        vf x = vf_load(input.data + column + i * LANES);
+        x = divides ? vf_quotient(x, scale, inverse) : vf_rounded_mul(x, scale);
+        squares[i] = vf_fma(x, x, squares[i]);
+        vi_store(words + i * LANES, vi_add(vf_to_nearest(vf_clamp(x, low, high)), zero));
+      }
+      for (int i = 0; i < BYTE_LANES; i++) ((int16_t *)output.data)[column + i] = (int16_t)words[i];
+    }
+  }
+  FOR_UNROLLED(i, GROUP - 1) squares[0] = vf_add(squares[0], squares[i + 1]);
+  return vf_total(squares[0]) < 0x1p60f;
+}
+
 WB_KERNEL void scale_sums(wb_floats output, const int32_t *sums, ptrdiff_t stride, const wb_sum_scaling *s,
                           ptrdiff_t rows, ptrdiff_t columns) {
   enum { WIDTH = LANES == 4 ? 4 : 2 }; /* vectors at once, which overlap if the row is short */

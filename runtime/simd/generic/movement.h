@@ -11,6 +11,8 @@ WB_KERNEL void copy_rows(wb_bytes output, wb_bytes input, ptrdiff_t rows, ptrdif
     COPY_BY(32)
   } else if (bytes >= 16) {
     COPY_BY(16)
+  } else if (bytes == 8) {
+    for (; rows--; output.data += output.stride, input.data += input.stride) memcpy(output.data, input.data, 8);
   } else if (bytes >= 4) {
     COPY_BY(4)
   } else {

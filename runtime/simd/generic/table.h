@@ -69,6 +69,7 @@ const wb_kernels KERNELS = {
     .max_bytes = max_bytes,
     .range = IF_KEPT(WB_KEEPS_OPERATION(WB_RECORD_RANGE) || WB_MAY_SET(attention, first), range),
     .quantize = quantize,
+    .quantize_to_shorts = IF_KEPT(LANES > 1 && WB_KEEPS_TYPE(INT16), quantize_to_shorts),
     .scale_sums = scale_sums,
     .dequantize_sums = WB_FOR_OPERATION(DYNAMIC_DENSE, dequantize_sums),
     .weighted_sum = IF_KEPT(WB_MAY_SET(quantized_arithmetic, weighted_sum), weighted_sum),
