@@ -11,22 +11,22 @@ from weebill.backends.cpu.choices import ConvProblem
 from weebill.ir import ops
 from weebill.ir.graph import Node, Value
 from weebill.ir.ops.dtypes import FLOAT32, INT8, INT16, UINT8
-from weebill.passes.match import op_of
+from weebill.passes.match import mapped, op_of
 from weebill.program.memory.fusing.costs import round_trip_time
 from weebill.program.views import View
 from weebill.quantizer.plan import Plan, Precision, Precisions
 from weebill.quantizer.structure import ModelStructure, Role, operands, parameters
-from weebill.targets import KernelCosts
+from weebill.targets import AVX2, KernelCosts
 
 # In the time of one float32 multiply-add, as in the compiler's cost model. From profiles on AVX2.
 OPERATION = 3000
 # For each element.
 FLOAT_STEP, CURVE, SOFTMAX = 3, 10, 30
 QUANTIZE, REQUANTIZE, TO_FLOATS, BYTE_ARITHMETIC = 5, 3, 5, 6
-TO_INT16, TO_DYNAMIC_BYTES = 20, 8
+TO_INT16, TO_DYNAMIC_BYTES = 6, 8
 SHUFFLED_TABLE, TABLE = 10, 4  # by 16 entries at a time, and with wider lookups
 # For each product of a depthwise layer.
-FLOAT_DEPTHWISE, WIDENED_DEPTHWISE, BYTE_DEPTHWISE, INT16_DEPTHWISE = 1.8, 1.9, 1.2, 6
+FLOAT_DEPTHWISE, WIDENED_DEPTHWISE, BYTE_DEPTHWISE, INT16_DEPTHWISE = 1.8, 2.1, 1.2, 6
 
 
 @dataclass
@@ -79,7 +79,7 @@ def times(start: Plan, target: KernelCosts) -> Costs:
             takers[node] = [node]
         elif structure.roles[node] in (Role.MOVER, Role.STEP):
             takers[node] = takers_of(node.output)
-        if node not in choices:
+        if node not in choices and not structure.is_channel_scaling(node):
             costs.fixed += _float_time(node, structure)
     for x in (*structure.graph.inputs, *(y for node in structure.graph.nodes for y in node.outputs)):
         role, every = structure.roles[x.producer], takers_of(x)
@@ -121,13 +121,25 @@ def _time(node: Node, precision: Precision, start: Plan, target: KernelCosts) ->
     structure = start.calibration.structure
     inputs, outputs = structure.count(operands(node)[0].shape), structure.count(node.output.shape)
     if node not in start.layers:
+        if precision == Precision.FLOAT and _folds_into_weights(node, structure):
+            return 0
         is_average = not isinstance(node.op, ops.Map)
         in_bytes = _float_time(node, structure) if is_average else (BYTE_ARITHMETIC - REQUANTIZE + TO_FLOATS) * outputs
         return _float_time(node, structure) if precision == Precision.FLOAT else in_bytes
     time = _product_time(node, precision, structure, target)
     if precision == Precision.INT16 or (precision == Precision.INT8 and node in start.dynamic_layers):
         time += (TO_INT16 if precision == Precision.INT16 else TO_DYNAMIC_BYTES) * inputs + OPERATION
-    return time + TO_FLOATS * outputs * (precision != Precision.FLOAT)
+    if precision == Precision.FLOAT:
+        return time
+    source = node.inputs[0].producer
+    return time + TO_FLOATS * outputs + FLOAT_STEP * inputs * bool(source and _folds_into_weights(source, structure))
+
+
+def _folds_into_weights(node: Node, structure: ModelStructure) -> bool:
+    """A product with a factor for each channel, as in squeeze-and-excitation, costs a float layer nothing."""
+    readers, sizes = structure.readers[node.output], sorted(structure.count(x.shape) for x in node.inputs)
+    is_by_channel = mapped(node.output, "mul") and 1 < sizes[0] == node.output.shape[-1] < sizes[1]
+    return bool(is_by_channel) and len(readers) == 1 and structure.roles[readers[0]] == Role.LAYER
 
 
 def _float_time(node: Node, structure: ModelStructure) -> float:
@@ -166,4 +178,5 @@ def _product_time(layer: Node, precision: Precision, structure: ModelStructure, 
         strides=(strides[0], strides[1]),
         is_dilated=max(op.dilations, default=1) > 1,
     )
-    return problem.estimated_time(target)
+    # Wider vectors speed up products more than all else, as the time of Winograd's transforms shows.
+    return problem.estimated_time(target) * AVX2.transform_time / target.transform_time
