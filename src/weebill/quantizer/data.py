@@ -13,30 +13,35 @@ from PIL import Image
 
 from weebill.ir.graph import Graph, Value
 from weebill.quantizer.images import Preprocessor
+from weebill.quantizer.sequences import Feed as Feed
+from weebill.quantizer.sequences import sequence, with_time_axis
 from weebill.support.decompression import NUMPY_DAMAGE, check_archive
 from weebill.support.errors import Error
 from weebill.support.files import files_under
 from weebill.support.photos import PhotoError, read_photo
 
-Feed = dict[str, np.ndarray]
+_ITEMS = str, os.PathLike, np.ndarray, Mapping, Image.Image
 
 
 class Samples:
-    """Folders and arrays are read in a fixed shuffled order, so that the first samples are like the rest."""
+    """Folders and arrays are read in a fixed shuffled order, so that the first samples are like the rest.
+
+    For a model with state they keep their order, and each array, file or inner list of several steps is a sequence.
+    """
 
     def __init__(self, data: Any, graph: Graph, preprocess: Any) -> None:
         if not graph.inputs:
             raise Error("the model has no input to calibrate with")
         if preprocess is not None and len(graph.inputs) > 1:
             raise Error(f"preprocessing needs a model with one input, but this one has {len(graph.inputs)}")
-        self._data, self._inputs, self._shuffles = data, graph.inputs, not graph.states
+        self._data, self._inputs, self._has_state = data, graph.inputs, bool(graph.states)
         self._preprocess = None if preprocess is None else Preprocessor(preprocess, graph)
         self.skipped: list[str] = []
         self.expected: int | None = None  # a guess at the count, once reading has begun
 
     def __iter__(self) -> Iterator[Feed]:
         data = self._data
-        if isinstance(data, str | os.PathLike | np.ndarray | Mapping | Image.Image):
+        if isinstance(data, _ITEMS):
             yield from self._item(data, os.fspath(data) if isinstance(data, str | os.PathLike) else "the data")
         elif isinstance(data, Iterable):
             self.expected = len(data) if isinstance(data, list | tuple) else 0
@@ -50,12 +55,14 @@ class Samples:
             yield from self._path(Path(item))
         elif isinstance(item, Image.Image):
             yield self._photo(item, label)
+        elif self._has_state and isinstance(item, list | tuple) and all(isinstance(step, _ITEMS) for step in item):
+            yield from sequence(feed for step in item for feed in self._item(step, label))
         else:
             yield from self._arrays(item if isinstance(item, Mapping) else {self._inputs[0].name: item}, label)
 
     def _order(self, count: int) -> Iterable[int]:
         self.expected = count if self.expected is None else self.expected
-        return np.random.default_rng(0).permutation(count).tolist() if self._shuffles else range(count)
+        return range(count) if self._has_state else np.random.default_rng(0).permutation(count).tolist()
 
     def _path(self, path: Path) -> Iterator[Feed]:
         if not path.exists():
@@ -112,9 +119,21 @@ class Samples:
     def _arrays(self, items: Mapping[str, Any], label: str) -> Iterator[Feed]:
         arrays = [_numbers(item, label) for item in self._by_input(items, label).values()]
         if self._preprocess:
-            yield from self._frames(self._preprocess, arrays[0], label)
+            frames = self._frames(self._preprocess, arrays[0], label)
+            yield from sequence(frames) if self._has_state and arrays[0].ndim == 4 and len(arrays[0]) > 1 else frames
             return
-        stacks = {x.name: _stacked(array, x, label) for x, array in zip(self._inputs, arrays, strict=True)}
+        pairs = zip(self._inputs, arrays, strict=True)
+        stacks = {x.name: _stacked(array, x, label, self._has_state) for x, array in pairs}
+        if len(lengths := {len(stack) for stack in stacks.values()}) > 1:
+            raise Error(f"{label} must have as many sequences for each input, but has {sorted(lengths)}")
+        for index in range(count := lengths.pop()):
+            steps = {name: stack[index] for name, stack in stacks.items()}
+            is_sequence = self._has_state and count * max(map(len, steps.values())) > 1
+            if self.expected is None:
+                self.expected = count * max(map(len, steps.values()))
+            yield from sequence(self._samples(steps, label)) if is_sequence else self._samples(steps, label)
+
+    def _samples(self, stacks: Mapping[str, np.ndarray], label: str) -> Iterator[Feed]:
         counts = {name: len(stack) for name, stack in stacks.items()}
         if len(set(counts.values())) > 1:
             raise Error(f"{label} must have as many samples for each input, but has {counts}")
@@ -146,11 +165,13 @@ def _numbers(item: Any, label: str) -> np.ndarray:
     return array
 
 
-def _stacked(array: np.ndarray, x: Value, label: str) -> np.ndarray:
-    """[samples, *the input's shape], from samples along a new axis or along the batch, or from a single one."""
+def _stacked(array: np.ndarray, x: Value, label: str, has_state: bool) -> np.ndarray:
+    """[sequences, samples, *the input's shape], from samples along a new axis or the batch, or from a single one."""
     layouts = [array, array[:, None], array[None], array[None, None]] if array.ndim else [array[None]]
     for stack in layouts:
         sizes = zip(stack.shape[1:], x.shape, strict=False)
         if stack.ndim == x.rank + 1 and all(size == wanted or not isinstance(wanted, int) for size, wanted in sizes):
-            return stack
+            return stack[None]
+    if has_state and (sequences := with_time_axis(array, x.shape)) is not None:
+        return sequences
     raise Error(f"{label} has shape {list(array.shape)}, which is neither one sample of input {x} nor a stack of them")

@@ -22,6 +22,7 @@ from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.quantizer.data import Feed
 from weebill.quantizer.ranges import PROBABILITIES
 from weebill.quantizer.running import Runner
+from weebill.quantizer.sequences import in_place_of
 
 _Q10_COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
 
@@ -162,5 +163,6 @@ def run_on_floats(graph: Graph, source: Graph, feeds: Sequence[Feed]) -> Iterato
         q = y.quantization if original.dtype == FLOAT32 else None
         return (array.astype(FLOAT32) - q.zero) * np.float32(q.scale) if q else array
 
-    for results in Runner(graph)({x.name: codes(x, feed[x.name]) for x in graph.inputs} for feed in feeds):
+    rounded = (in_place_of(feed, {x.name: codes(x, feed[x.name]) for x in graph.inputs}) for feed in feeds)
+    for results in Runner(graph)(rounded):
         yield list(map(reals, graph.outputs.values(), source.outputs.values(), results))

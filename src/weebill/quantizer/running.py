@@ -8,6 +8,7 @@ import numpy as np
 from weebill import compiler
 from weebill.ir.graph import Graph, Value
 from weebill.quantizer.data import Feed
+from weebill.quantizer.sequences import FirstStep
 from weebill.session import Session
 
 Outputs = list[np.ndarray]
@@ -23,7 +24,9 @@ class Runner:
         self._session = Session(self.model)
 
     def __call__(self, feeds: Iterable[Feed]) -> Iterator[Outputs]:
-        """A model's state starts afresh, and carries over from each feed to the next."""
+        """A model's state starts afresh, and carries over from each feed to the next in its sequence."""
         self._session.reset()
         for feed in feeds:
+            if isinstance(feed, FirstStep):
+                self._session.reset()
             yield list(self._session.run(feed).values())

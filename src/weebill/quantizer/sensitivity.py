@@ -12,6 +12,7 @@ from weebill.quantizer import qdq
 from weebill.quantizer.data import Feed
 from weebill.quantizer.plan import Plan
 from weebill.quantizer.running import Outputs, Runner
+from weebill.quantizer.sequences import in_place_of
 
 NODES_PER_PROBE = 12  # each probe is compiled once, and computes this many nodes twice in every run
 WORK = 5e11  # multiplications in all, which decides how many samples are used
@@ -37,8 +38,10 @@ def rounded_alone(
         probe = _probe(plan, tail, part, input_errors)
         runner, names = Runner(probe), [x.name for x in probe.inputs]
         for switches in np.eye(len(part), dtype=FLOAT32):
-            given = ([*(arrays[x] for x in tail.inputs), switches] for arrays in known)
-            yield list(runner(dict(zip(names, arrays, strict=True)) for arrays in given))
+            given = (
+                dict(zip(names, [*map(arrays.__getitem__, tail.inputs), switches], strict=True)) for arrays in known
+            )
+            yield list(runner(map(in_place_of, feeds, given)))
 
 
 def _from_node_on(graph: Graph, first: Node) -> Graph:
