@@ -5,18 +5,11 @@
  * item with a comma after it.
  */
 #include <stdint.h>
-#include <string.h>
 
 #include "net.h"
 
-#define REGISTER(address) (*(volatile uint32_t *)(address))
-#define TIMER_CONTROL REGISTER(0xE000E010)
-#define TIMER_RELOAD REGISTER(0xE000E014)
-#define TIMER_VALUE REGISTER(0xE000E018)
-#define COPROCESSOR_ACCESS REGISTER(0xE000ED88)
-
 enum { OPEN = 1, WRITE = 5, READ = 6, EXIT = 0x20, READ_BINARY = 1, WRITE_BINARY = 5, APPLICATION_EXIT = 0x20026 };
-enum { FAULT = 70, WROTE_OUTSIDE = 71, TIMER_TOP = 0xFFFFFF, PAINT = 0xA5, STACK_PAINTED = 1 << 16 };
+enum { FAULT = 70, WROTE_OUTSIDE = 71, PAINT = 0xA5, STACK_PAINTED = 1 << 16 };
 enum { GUARD = 64 + NET_ARENA_ALIGNMENT }; /* so the arena is no better aligned than it asks to be */
 
 extern char data_image[], data_start[], data_end[], zeros_end[], stack_top[];
@@ -24,15 +17,21 @@ extern char data_image[], data_start[], data_end[], zeros_end[], stack_top[];
 static struct {
   uint64_t ticks[NET_LAYER_COUNT + 1], calls[NET_LAYER_COUNT + 1], stack_bytes; /* the last is of an empty layer */
 } counts;
-static volatile uint32_t wraps;
 static _Alignas(8) uint8_t memory[GUARD + NET_ARENA_BYTES + GUARD];
+
+/* Each processor's header defines `start`, which calls the first, and has its traps call the second. */
+void boot(void);
+static void fault(void);
+
+#ifdef __riscv
+#include "harness_riscv.h"
+#else
+#include "harness_cortex_m.h"
+#endif
 
 static int host(int request, uintptr_t a, uintptr_t b, uintptr_t c) {
   const uintptr_t arguments[] = {a, b, c};
-  register int r0 __asm__("r0") = request;
-  register const uintptr_t *r1 __asm__("r1") = arguments;
-  __asm__ volatile("bkpt 0xab" : "+r"(r0) : "r"(r1) : "memory");
-  return r0;
+  return semihosting_call(request, arguments);
 }
 
 static void stop(int status) { host(EXIT, APPLICATION_EXIT, (uintptr_t)status, 0); }
@@ -49,25 +48,20 @@ static int transfer(int request, int file, void *data, uint32_t bytes) {
 
 static void fault(void) { stop(FAULT); }
 
-static void count_wrap(void) { wraps++; }
-
-__attribute__((noipa)) void net_trace(int layer) {
-  const uint32_t value = TIMER_VALUE;
-  counts.ticks[layer] += (uint64_t)wraps * (TIMER_TOP + 1) + TIMER_TOP - value;
+OPAQUE void net_trace(int layer) {
+  counts.ticks[layer] += elapsed_ticks();
   counts.calls[layer]++;
-  wraps = 0;
-  TIMER_VALUE = 0;
+  restart_timer();
 }
 
 /* The stack is painted first, which shows how deep the run went. */
 static int counted_run(uint8_t *arena) {
-  volatile uint8_t *top;
-  __asm__ volatile("mov %0, sp" : "=r"(top));
+  volatile uint8_t *const top = stack_pointer();
   for (int depth = 1; depth <= STACK_PAINTED; depth++) top[-depth] = PAINT;
   for (int i = 0; i < NET_LAYER_COUNT; i++) counts.ticks[i] = counts.calls[i] = 0;
   net_trace(NET_LAYER_COUNT);
   counts.ticks[NET_LAYER_COUNT] = 0;
-  TIMER_VALUE = 0;
+  restart_timer();
   net_trace(NET_LAYER_COUNT);
   const int status = net_run(arena);
   uint32_t depth = STACK_PAINTED;
@@ -82,7 +76,7 @@ __attribute__((noinline)) static void run_all(void) {
   const int inputs = host(OPEN, (uintptr_t)"/dev/stdin", READ_BINARY, 10);
   const int results = host(OPEN, (uintptr_t)"/dev/stdout", WRITE_BINARY, 11);
   uint8_t *const arena = memory + GUARD;
-  memset(memory, PAINT, sizeof memory);
+  __builtin_memset(memory, PAINT, sizeof memory);
   net_reset(arena);
   for (char request; transfer(READ, inputs, &request, 1);) {
     if (request == 'r') {
@@ -100,19 +94,10 @@ __attribute__((noinline)) static void run_all(void) {
   }
 }
 
-void start(void) {
-#ifdef __ARM_FP
-  COPROCESSOR_ACCESS |= 15 << 20;
-  __asm__ volatile("dsb\n isb");
-#endif
-  memcpy(data_start, data_image, (size_t)(data_end - data_start));
-  memset(data_end, 0, (size_t)(zeros_end - data_end));
-  TIMER_RELOAD = TIMER_TOP;
-  TIMER_VALUE = 0;
-  TIMER_CONTROL = 7;
+void boot(void) {
+  start_processor();
+  __builtin_memcpy(data_start, data_image, (uintptr_t)(data_end - data_start));
+  __builtin_memset(data_end, 0, (uintptr_t)(zeros_end - data_end));
   run_all();
   stop(0);
 }
-
-__attribute__((section(".vectors"), used)) static void (*const vectors[16])(void) = {
-    (void (*)(void))stack_top, start, fault, fault, fault, fault, fault, [15] = count_wrap};

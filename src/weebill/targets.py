@@ -1,7 +1,10 @@
-"""Every fact about the machines that a model can be compiled for. A new target is one row of `TARGETS`."""
+"""Every fact about the machines that a model can be compiled for. A new target is one row of a table."""
 
+import difflib
 import math
+import re
 import struct
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -65,6 +68,21 @@ class QemuBoard:
     constants_at: int = 0  # 0 puts them after the code
     ram_at: int = 0x20000000
     options: tuple[str, ...] = ()
+    code_at: int = 0
+    icount_shift: int = 7  # an instruction takes 2**7 ns of the board's time, which is several ticks
+    qemu: str = "qemu-system-arm"
+    debian_package: str = "qemu-system-arm"
+
+
+@dataclass(frozen=True)
+class Chip:
+    """The memory that a program can use, in bytes."""
+
+    family: str
+    core: str
+    ram: int  # the largest range without a gap, since the arena is one array
+    flash: int
+    has_external_flash: bool = False  # so another board may have more
 
 
 @dataclass(frozen=True)
@@ -74,9 +92,15 @@ class Microcontroller:
     name: str
     costs: KernelCosts
     kernels: str  # the family: "plain", or a key of NEEDED_MACROS
-    flags: tuple[str, ...]  # for GCC
-    board: QemuBoard
+    flags: tuple[str, ...]  # for the compiler
+    board: QemuBoard | None
+    compiler: str | None = "gcc"  # that builds it here: "gcc" is Arm's, and the other is "zig"
+    chip: Chip | None = None
     allows_fp16: bool = False
+
+    @property
+    def core(self) -> str:
+        return self.chip.core if self.chip else self.name
 
 
 Target = LinuxTarget | Microcontroller
@@ -103,7 +127,7 @@ NEON = KernelCosts(
 )
 NEON_DOT = replace(NEON, int8_rate=3.8, int16_rate=0.5)
 NEON_I8MM = replace(NEON_DOT, int8_rate=6.5, has_matrix_products=True)
-CORTEX_M = replace(NEON, weight_byte_time=math.inf)  # flash is scarce, so the weights stay as small as they came
+FIRMWARE = replace(NEON, weight_byte_time=math.inf)  # flash is scarce, so the weights stay as small as they came
 
 FP16_INSTRUCTION_SETS = ("neonhalf", "neondot", "neoni8mm")
 
@@ -138,9 +162,21 @@ NEEDED_MACROS = {"dsp": _DSP, "helium": (*_DSP, "__ARM_FEATURE_MVE")}
 MEMORY_BYTES = 4 << 20  # of flash, and of RAM, on each QemuBoard
 _LARGER_NRF51 = "-global", f"nrf51-soc.flash-size={MEMORY_BYTES}", "-global", f"nrf51-soc.sram-size={MEMORY_BYTES}"
 _MICROBIT = QemuBoard("microbit", 16_000_000, options=_LARGER_NRF51)
+_AN385 = QemuBoard("mps2-an385", 25_000_000)
 _AN386 = QemuBoard("mps2-an386", 25_000_000)
 _AN500 = QemuBoard("mps2-an500", 25_000_000)
+_AN505 = QemuBoard("mps2-an505", 20_000_000, code_at=0x10000000, ram_at=0x38000000)  # the secure addresses
 _AN547 = QemuBoard("mps3-an547", 32_000_000, constants_at=0x60000000, ram_at=0x21000000)
+_VIRT = QemuBoard(
+    "virt",
+    1_000_000_000,  # its counter is of instructions
+    code_at=0x80000000,
+    ram_at=0x84000000,
+    options=("-bios", "none", "-cpu", "sifive-e31"),  # an RV32IMAC
+    icount_shift=0,
+    qemu="qemu-system-riscv32",
+    debian_package="qemu-system-misc",
+)
 _HARD_FLOATS = "-mthumb", "-mfloat-abi=hard"
 
 _A72 = ("neon",)
@@ -157,29 +193,163 @@ _ROWS: tuple[Target, ...] = (
     LinuxTarget("rk3588", AARCH64, NEON_DOT, "cortex-a76", cores=(_A76,)),
     LinuxTarget("rpi4", AARCH64, NEON, "cortex-a72", ("neon", "neonhalf"), allows_fp16=False, cores=(_A72,)),
     LinuxTarget("rpi5", AARCH64, NEON_DOT, "cortex-a76", cores=(_A76,)),
-    Microcontroller("cortex-m0", CORTEX_M, "plain", ("-mcpu=cortex-m0", "-mthumb"), _MICROBIT),
-    Microcontroller("cortex-m4", CORTEX_M, "dsp", ("-mcpu=cortex-m4", *_HARD_FLOATS, "-mfpu=fpv4-sp-d16"), _AN386),
-    Microcontroller("cortex-m7", CORTEX_M, "dsp", ("-mcpu=cortex-m7", *_HARD_FLOATS, "-mfpu=fpv5-d16"), _AN500),
-    Microcontroller("cortex-m55", CORTEX_M, "helium", ("-mcpu=cortex-m55", *_HARD_FLOATS), _AN547),
+    Microcontroller("cortex-m0", FIRMWARE, "plain", ("-mcpu=cortex-m0", "-mthumb"), _MICROBIT),
+    Microcontroller("cortex-m0plus", FIRMWARE, "plain", ("-mcpu=cortex-m0plus", "-mthumb"), _MICROBIT),
+    Microcontroller("cortex-m3", FIRMWARE, "plain", ("-mcpu=cortex-m3", "-mthumb"), _AN385),
+    Microcontroller("cortex-m4", FIRMWARE, "dsp", ("-mcpu=cortex-m4", *_HARD_FLOATS, "-mfpu=fpv4-sp-d16"), _AN386),
+    Microcontroller("cortex-m7", FIRMWARE, "dsp", ("-mcpu=cortex-m7", *_HARD_FLOATS, "-mfpu=fpv5-d16"), _AN500),
+    Microcontroller("cortex-m33", FIRMWARE, "dsp", ("-mcpu=cortex-m33", *_HARD_FLOATS, "-mfpu=fpv5-sp-d16"), _AN505),
+    Microcontroller("cortex-m55", FIRMWARE, "helium", ("-mcpu=cortex-m55", *_HARD_FLOATS), _AN547),
+    # QEMU has no M85, and older compilers do not know its name. It has all of the M55's instructions.
+    Microcontroller("cortex-m85", FIRMWARE, "helium", ("-mcpu=cortex-m55", *_HARD_FLOATS), _AN547),
+    Microcontroller("riscv32", FIRMWARE, "plain", ("-mcpu=generic_rv32+m+a+c",), _VIRT, "zig"),
+    Microcontroller("generic", FIRMWARE, "plain", (), None, None),
 )
 TARGETS = {row.name: row for row in _ROWS}
 LINUX_TARGETS = {row.name: row for row in _ROWS if isinstance(row, LinuxTarget)}
-MICROCONTROLLERS = {row.name: row for row in _ROWS if isinstance(row, Microcontroller)}
+CORES = {row.name: row for row in _ROWS if isinstance(row, Microcontroller)}
 ARCHITECTURES = {row.architecture.name: row.architecture for row in LINUX_TARGETS.values()}
+
+# Each family's chips: the name, the core, the KiB of RAM and of flash, and then other names and boards.
+# docs/firmware.md gives the sources. The x in an STM32's name stands for the letter of any package.
+_CHIP_ROWS: dict[str, tuple[tuple[str, str, int, int, str], ...]] = {
+    "Raspberry Pi": (
+        ("rp2040", "cortex-m0plus", 256, 2048, "pico pico-w rpi-pico raspberry-pi-pico"),
+        ("rp2350", "cortex-m33", 512, 4096, "rp2350a rp2350b pico2 pico2-w rpi-pico2 raspberry-pi-pico2"),
+        ("rp2350-riscv", "riscv32", 512, 4096, "pico2-riscv"),
+    ),
+    "STM32": (
+        ("stm32f030x8", "cortex-m0", 8, 64, ""),
+        ("stm32f072xb", "cortex-m0", 16, 128, ""),
+        ("stm32f091xc", "cortex-m0", 32, 256, ""),
+        ("stm32f103x8", "cortex-m3", 20, 64, "bluepill"),
+        ("stm32f103xb", "cortex-m3", 20, 128, ""),
+        ("stm32f207xg", "cortex-m3", 128, 1024, ""),
+        ("stm32f303xc", "cortex-m4", 40, 256, "stm32f3-discovery"),
+        ("stm32f303xe", "cortex-m4", 64, 512, ""),
+        ("stm32f401xc", "cortex-m4", 64, 256, ""),
+        ("stm32f401xe", "cortex-m4", 96, 512, ""),
+        ("stm32f405xg", "cortex-m4", 128, 1024, ""),
+        ("stm32f407xe", "cortex-m4", 128, 512, ""),
+        ("stm32f407xg", "cortex-m4", 128, 1024, "stm32f4-discovery stm32f407g-disc1"),
+        ("stm32f411xe", "cortex-m4", 128, 512, "stm32f411e-disco"),
+        ("stm32f412xg", "cortex-m4", 256, 1024, "stm32f412g-disco"),
+        ("stm32f413xh", "cortex-m4", 320, 1536, "stm32f413h-disco"),
+        ("stm32f429xi", "cortex-m4", 192, 2048, "stm32f429i-disc1"),
+        ("stm32f446xe", "cortex-m4", 128, 512, ""),
+        ("stm32f469xi", "cortex-m4", 320, 2048, "stm32f469i-disco"),
+        ("stm32f722xe", "cortex-m7", 256, 512, ""),
+        ("stm32f746xg", "cortex-m7", 320, 1024, "stm32f746g-disco"),
+        ("stm32f767xi", "cortex-m7", 512, 2048, ""),
+        ("stm32f769xi", "cortex-m7", 512, 2048, "stm32f769i-disco"),
+        ("stm32g031x8", "cortex-m0plus", 8, 64, ""),
+        ("stm32g071xb", "cortex-m0plus", 36, 128, ""),
+        ("stm32g0b1xe", "cortex-m0plus", 144, 512, ""),
+        ("stm32g431xb", "cortex-m4", 32, 128, ""),
+        ("stm32g474xe", "cortex-m4", 128, 512, ""),
+        ("stm32h503xb", "cortex-m33", 32, 128, ""),
+        ("stm32h563xi", "cortex-m33", 640, 2048, ""),
+        ("stm32h573xi", "cortex-m33", 640, 2048, "stm32h573i-dk"),
+        ("stm32h723xg", "cortex-m7", 320, 1024, ""),
+        ("stm32h735xg", "cortex-m7", 320, 1024, "stm32h735g-dk"),
+        ("stm32h743xi", "cortex-m7", 512, 2048, ""),
+        ("stm32h747xi", "cortex-m7", 512, 2048, "stm32h747i-disco"),
+        ("stm32h750xb", "cortex-m7", 512, 128, ""),
+        ("stm32h753xi", "cortex-m7", 512, 2048, ""),
+        ("stm32h7a3xi", "cortex-m7", 1024, 2048, ""),
+        ("stm32l053x8", "cortex-m0plus", 8, 64, ""),
+        ("stm32l073xz", "cortex-m0plus", 20, 192, ""),
+        ("stm32l432xc", "cortex-m4", 64, 256, ""),
+        ("stm32l452xe", "cortex-m4", 160, 512, ""),
+        ("stm32l475xg", "cortex-m4", 96, 1024, "b-l475e-iot01a"),
+        ("stm32l476xg", "cortex-m4", 96, 1024, "stm32l476g-disco"),
+        ("stm32l496xg", "cortex-m4", 320, 1024, "stm32l496g-disco"),
+        ("stm32l4r5xi", "cortex-m4", 640, 2048, ""),
+        ("stm32l4s5xi", "cortex-m4", 640, 2048, "b-l4s5i-iot01a"),
+        ("stm32l552xe", "cortex-m33", 256, 512, ""),
+        ("stm32u575xi", "cortex-m33", 768, 2048, ""),
+        ("stm32u585xi", "cortex-m33", 768, 2048, "b-u585i-iot02a"),
+        ("stm32u5a5xj", "cortex-m33", 2496, 4096, ""),
+        ("stm32wb55xg", "cortex-m4", 192, 1024, ""),  # the rest of its RAM is shared with the radio's core
+        ("stm32wl55xc", "cortex-m4", 64, 256, ""),
+    ),
+    "nRF": (
+        ("nrf52832", "cortex-m4", 64, 512, "nrf52-dk"),
+        ("nrf52833", "cortex-m4", 128, 512, "microbit-v2"),
+        ("nrf52840", "cortex-m4", 256, 1024, "nrf52840-dk"),
+        ("arduino-nano-33-ble", "cortex-m4", 256, 960, "arduino-nano-33-ble-sense nano-33-ble nano-33-ble-sense"),
+        ("nrf5340", "cortex-m33", 512, 1024, "nrf5340-dk"),
+    ),
+    "ESP32": (  # the RAM is what ESP-IDF's linker scripts give to static data
+        ("esp32", "generic", 176, 4096, "esp32dev"),
+        ("esp32-s3", "generic", 333, 8192, "esp32-s3-devkitc-1"),
+        ("esp32-c3", "riscv32", 313, 4096, "esp32-c3-devkitm-1"),
+        ("esp32-c6", "riscv32", 441, 8192, "esp32-c6-devkitc-1"),
+    ),
+}
+_EXTERNAL_FLASH = "Raspberry Pi", "ESP32"  # their rows have that of the maker's own board
+CHIPS = {
+    name: replace(CORES[core], name=name, chip=Chip(family, core, ram << 10, flash << 10, family in _EXTERNAL_FLASH))
+    for family, rows in _CHIP_ROWS.items()
+    for name, core, ram, flash, _ in rows
+}
+MICROCONTROLLERS = CORES | CHIPS
+SOME_CHIPS = "a chip or board, such as rp2040, pico2, stm32f411re, nucleo-h743zi, nrf52840 or esp32-c3"
+# An order code or a board's name holds the line, the package's letter and the flash's letter.
+_STM32 = re.compile(r"(?:stm32|nucleo|disco|blackpill|bluepill)([fghluw]\w{3})[a-z](\w)\w{0,4}")
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name.lower()).replace("+", "plus").replace("discovery", "disco")
+
+
+def _spellings() -> Iterator[tuple[str, Target]]:
+    yield from (TARGETS | CHIPS).items()
+    for name, *_, others in (row for rows in _CHIP_ROWS.values() for row in reversed(rows)):
+        line = [name[:-2]] if _STM32.fullmatch(name) else []  # it stands for its smallest part, which comes last
+        yield from ((other, CHIPS[name]) for other in (*others.split(), *line))
+
+
+_SPELLINGS = dict(_spellings())
+_BY_KEY = {_key(name): target for name, target in _SPELLINGS.items()}
+
+
+def find(name: str) -> Target | None:
+    """Letter case, hyphens, underscores and spaces do not matter."""
+    key = _key(name)
+    if key not in _BY_KEY and (part := _STM32.fullmatch(key)):
+        key = f"stm32{part[1]}x{part[2]}"
+    return _BY_KEY.get(key)
+
+
+def is_microcontroller(name: str | None) -> bool:
+    return name is not None and isinstance(find(name), Microcontroller)
+
+
+def advice(name: str, rows: Mapping[str, Target], others: Iterable[str] = ()) -> str:
+    """For a name that is not among these rows: the nearest ones, or else what is expected."""
+    known = {_key(spelling): spelling for spelling, row in _SPELLINGS.items() if row.name in rows}
+    key = _STM32.sub(r"stm32\1x\2", _key(name)[:64])
+    holders = [row for row in rows if len(key) > 1 and key in _key(row)]
+    near = holders or [known[spelling] for spelling in difflib.get_close_matches(key, known, 3, 0.7)]
+    listed = [*others, *(row for row in rows if row in TARGETS)]
+    expected = f"expected {', '.join(listed)}{f', or {SOME_CHIPS}' * any(row in CHIPS for row in rows)}"
+    return f"did you mean {'one of ' * (len(near) > 1)}{', '.join(near)}?" if near else expected
 
 
 def linux_target(name: str) -> LinuxTarget:
-    if name in MICROCONTROLLERS:
+    found = find(name)
+    if isinstance(found, Microcontroller):
         raise Error(f"{name} has no operating system to run wb-run on: use `weebill export`")
-    if name not in LINUX_TARGETS:
-        raise Error(f"wb-run cannot be built for {name!r}; expected {', '.join(LINUX_TARGETS)}")
-    return LINUX_TARGETS[name]
+    if found is None:
+        raise Error(f"wb-run cannot be built for {name!r}; {advice(name, LINUX_TARGETS)}")
+    return found
 
 
 def microcontroller(name: str) -> Microcontroller:
-    if name not in MICROCONTROLLERS:
-        raise Error(f"a model cannot be exported for {name!r}; expected {', '.join(MICROCONTROLLERS)}")
-    return MICROCONTROLLERS[name]
+    if not isinstance(found := find(name), Microcontroller):
+        raise Error(f"a model cannot be exported for {name!r}; {advice(name, MICROCONTROLLERS)}")
+    return found
 
 
 def target_for(instruction_set: str) -> LinuxTarget | None:

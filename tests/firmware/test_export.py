@@ -10,9 +10,8 @@ from support.builds import tool
 from support.firmware import WARNINGS, require_tools
 from support.firmware_models import keyword_spotter
 from support.graph_models import Net
-from support.tflite_models import feeds_for, pack, run_micro
+from support.tflite_models import feeds_for, run_micro
 
-from weebill.deploy import footprint
 from weebill.formats import text
 from weebill.ir import ops
 from weebill.ir.graph import dims
@@ -34,18 +33,6 @@ add_subdirectory("my models")
 add_executable(application main.cpp)
 target_link_libraries(application first second)
 """
-
-
-@pytest.fixture
-def spotter(tmp_path):
-    (tmp_path / "spotter.tflite").write_bytes(pack(keyword_spotter()))
-    return "spotter.tflite"
-
-
-@pytest.fixture
-def no_gcc(monkeypatch):
-    """Measuring is most of an export's time."""
-    monkeypatch.setattr(footprint, "GCC", "no-such-gcc")
 
 
 def output_of(*command):
@@ -214,7 +201,7 @@ def test_inspect_layout(cli, spotter):
     assert rows["layer1_weights"]["order"] == "1HWC [1, 3, 3, 16]"
     assert rows["layer1_weights"]["first_values"] == depthwise.ravel()[:8].tolist()
     assert "[4 outputs][16 inputs]" in cli.text("inspect", spotter, "--layout", "--target", "cortex-m55")
-    assert "must be a Cortex-M" in cli.error("inspect", spotter, "--layout", "--target", "rpi5")
+    assert "must be a microcontroller" in cli.error("inspect", spotter, "--layout", "--target", "rpi5")
 
 
 @pytest.mark.parametrize(
@@ -225,12 +212,12 @@ def test_inspect_layout(cli, spotter):
         (("--name", "net\n"), "must be a C identifier"),
         (("--name", "int"), "must be a C identifier"),
         (("--name", "Math"), "would hide the C library's own math.h"),
-        (("--target", "cortex-m3"), "expected cortex-m0, cortex-m4"),
+        (("--target", "toaster"), "expected cortex-m0, cortex-m0plus"),
         (("--kernels", "fast"), "--kernels must be one of"),
         (("--package", "make"), "--package must be one of"),
         (("--optimize", "size"), "optimize must be"),
         (("--max-ram", "-4"), "must be a number of bytes"),
-        (("--max-flash", "9K"), "needs no-such-gcc"),
+        (("--max-flash", "1K"), "needs an estimated"),
         (("--max-flash", "9K", "--kernels", "cmsis-nn"), "cannot count CMSIS-NN's own code"),
         (("--sample", "x.npy"), "the input of --self-test"),
     ],

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from support.builds import tool
 from support.cases import Case, Sketch
+from support.deployment import require_zig
 from support.options import CORTEX_M
 
 from weebill.backends.firmware import export
@@ -27,6 +28,11 @@ GUARD = 64
 def require_tools():
     tool("arm-none-eabi-gcc", "gcc-arm-none-eabi libnewlib-arm-none-eabi")
     tool("qemu-system-arm", "qemu-system-arm")
+
+
+def require_riscv_tools():
+    require_zig()
+    tool("qemu-system-riscv32", "qemu-system-misc")
 
 
 def make_case(name, build, *variant):

@@ -17,6 +17,7 @@ from support import builds, deployment, firmware
 
 import weebill
 from weebill.cli.main import app, main
+from weebill.targets import is_microcontroller
 
 NOT_RUN = "# Not run by the tests: "
 # These install the project, test it or measure it, and are no use of the product.
@@ -95,8 +96,9 @@ def _run_command(line, words):
 
 
 def _require_tools_for(arguments):
-    is_firmware = any(word.startswith("cortex-m") for word in arguments)
-    if "qemu" in arguments and is_firmware:
+    if "qemu" in arguments and "riscv32" in arguments:
+        firmware.require_riscv_tools()
+    elif "qemu" in arguments and any(map(is_microcontroller, arguments)):
         firmware.require_tools()
     elif "qemu" in arguments or arguments[0] == "build":
         deployment.require_zig()

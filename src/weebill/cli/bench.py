@@ -48,7 +48,7 @@ def bench(
     if trace and where.on:
         raise Error("--trace needs a run on this machine, so it cannot go with --on")
     if html and where.is_firmware:
-        raise Error("--html draws times, and an emulated Cortex-M gives only instructions: use --layers")
+        raise Error("--html draws times, and an emulated microcontroller gives only instructions: use --layers")
     note_inputs(model)
     plan_outputs(trace, html)
     image.check_used(files, "give one after the model")

@@ -2,23 +2,28 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from weebill.cli import options, output
 from weebill.execution.feeds import given_or_noise
-from weebill.support.errors import Error
+from weebill.support.errors import Error, quoted
 from weebill.support.files import note_inputs
-from weebill.targets import MICROCONTROLLERS
+from weebill.targets import CORES, SOME_CHIPS
 
+if TYPE_CHECKING:
+    from weebill.analysis.chip_fit import Remedy
+
+_OF_THE_SOURCE = "network", "shape", "constant", "outputs", "state", "max_cache", "last", "preprocess"
 _UNITS = {"": 1, "b": 1, "k": 1 << 10, "kib": 1 << 10, "kb": 10**3, "m": 1 << 20, "mib": 1 << 20, "mb": 10**6}
 
 
 def export(
+    context: Context,
     model: options.ModelPath,
     folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder to write.")],
-    target: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(MICROCONTROLLERS)}.")],
+    target: Annotated[str, Option(metavar="NAME", help=f"{', '.join(CORES)}, or {SOME_CHIPS}.")],
     name: Annotated[str, Option(metavar="IDENTIFIER", help="Of the two files, and the prefix of their names.")] = "net",
     optimize: options.Optimize = None,
     max_ram: Annotated[
@@ -26,7 +31,9 @@ def export(
     ] = None,
     max_flash: Annotated[str | None, Option(metavar="BYTES", help="The fastest whose code and weights fit.")] = None,
     kernels: options.Kernels = None,
-    package: Annotated[str, Option(metavar="cmake|zephyr|arduino", help="The files around the two.")] = "cmake",
+    package: Annotated[
+        str, Option(metavar="NAME", help="The build files: cmake, zephyr, arduino, pico-sdk, platformio or esp-idf.")
+    ] = "cmake",
     self_test: Annotated[bool, Option("--self-test", help="Add a function that checks a known input.")] = False,
     sample: Annotated[
         list[str] | None, Option(metavar="FILE", help="The self-test's input, as for `run`; else noise. Repeatable.")
@@ -39,18 +46,22 @@ def export(
 ) -> None:
     """Export a model as one .c and one .h file for a microcontroller, and report its RAM and flash.
 
+    With a chip or a board as the target, it checks that the model fits, or says what would make it fit.
+
     \b
     Examples:
       weebill export keywords.tflite --target cortex-m4 --name keywords -o firmware
       weebill export person.tflite --target cortex-m55 --max-ram 40K --self-test -o firmware
+      weebill export keywords.tflite --target pico2 --package pico-sdk -o firmware
     """
+    from weebill.analysis import chip_fit
     from weebill.backends.firmware import export, packaging, report
     from weebill.deploy import footprint
-    from weebill.execution.firmware import FirmwareExecutor
 
     chosen = export.ExportOptions(
         target, name, kernels or "weebill", _bytes("--max-ram", max_ram), _bytes("--max-flash", max_flash)
     )
+    target = chosen.target
     if sample and not self_test:
         raise Error("--sample is the input of --self-test, which is not given")
     image.check_used(sample, "give one with --sample")
@@ -59,10 +70,18 @@ def export(
     keywords = reading.keywords(optimize=optimize)
     options.refuse_for_compiled(model, keywords, plans_memory=True)
     with output.working(f"Exporting {model.name}"):
-        executor, test = FirmwareExecutor(chosen, model, network=network, **keywords), None
+        subject = chip_fit.Subject(chosen, model, network, keywords)
+        executor = subject.executor()
         if self_test:
-            test = executor.self_test(given_or_noise(executor.ports, sample, {}, image), is_noise=not sample)
-        firmware = executor.firmware(test)
+            feed = given_or_noise(executor.ports, sample, {}, image)
+            subject.self_test = executor.self_test(feed, is_noise=not sample)
+        try:
+            firmware = executor.firmware(subject.self_test)
+        except export.DoesNotFitError as error:
+            if not error.smallest.target.chip:
+                raise
+            ways = [_advice(context, remedy) for remedy in chip_fit.remedies(subject, error.smallest)]
+            raise Error("\n".join([f"{error}.", *ways])) from error
         found = report.report(firmware, footprint.measure(firmware))
     files = packaging.files(package, name, target, *firmware.files.values())
     files = {file: text for file, text in files.items() if file not in kept}
@@ -70,13 +89,42 @@ def export(
     if as_json:
         output.as_json({"folder": str(folder), "files": list(files), **vars(found)})
         return
-    output.line(f"Wrote {folder}, for {target}: {', '.join(files)}", "bold")
+    output.line(
+        f"Wrote {folder}, for {target}{f' ({found.core})' * (found.core != target)}: {', '.join(files)}", "bold"
+    )
     output.changed_files(but=[folder / file for file in files])
     for file in kept:
         output.line(f"Left your own {folder / file} as it is")
     output.facts(*footprint.facts(found, firmware))
     if chosen.kernels == "weebill" and firmware.planner.kernels != firmware.target.kernels:
         output.line("The generated kernels do not fit the limits, so this is plain C, which is several times slower.")
+
+
+def _advice(context: Context, remedy: "Remedy") -> str:
+    """Its text, and then the user's own command with its changes."""
+    if not remedy.flags and not remedy.quantizes:
+        return f"{remedy.text}."
+    given, commands = context.params | remedy.flags, []
+    if remedy.quantizes:
+        file = f"{Path(given['model']).stem}_int8.wb"
+        reading = {name: given[name] for name in _OF_THE_SOURCE if name in given}
+        words = _words(context, reading | {name: given[name] for name in ("model", "target", "optimize")})
+        commands.append(f"weebill quantize {words} --data samples -o {quoted(file)}")
+        # The samples of a self-test are floats, and the inputs no longer are.
+        given = {name: value for name, value in given.items() if name not in (*reading, "sample")} | {"model": file}
+    commands.append(f"weebill export {_words(context, given)}")
+    return f"{remedy.text}:\n  {' && '.join(commands)}"
+
+
+def _words(context: Context, given: dict[str, Any]) -> str:
+    words = []
+    for parameter in context.command.params:
+        if (value := given.get(parameter.name or "")) in (None, False, parameter.default):
+            continue
+        option = [] if parameter.name == "model" else parameter.opts[:1]
+        for item in value if isinstance(value, list | tuple) else [value]:
+            words += option if item is True else [*option, quoted(str(item))]
+    return " ".join(words)
 
 
 def _bytes(option: str, text: str | None) -> int | None:

@@ -15,7 +15,7 @@ from weebill.native.model import is_compiled
 from weebill.support.arrays import load_archive, load_array
 from weebill.support.errors import Error, split_names
 from weebill.support.files import note_inputs, plan_outputs
-from weebill.targets import TARGETS
+from weebill.targets import LINUX_TARGETS
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .wb, .onnx, .tflite, .param or .wbt file.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
@@ -25,11 +25,14 @@ Backend = Annotated[str, Option(metavar="cpu|vulkan[:DEVICE]", help="What runs i
 Network = Annotated[str | None, Option(metavar="NAME", help="A network of a .wb file, or a signature of a .tflite.")]
 Target = Annotated[
     str | None,
-    Option(metavar="NAME", help=f"The processor to pack for: host (the default), {', '.join(TARGETS)}."),
+    Option(
+        metavar="NAME",
+        help=f"The processor to pack for: host (the default), {', '.join(LINUX_TARGETS)}, or one of `export`.",
+    ),
 ]
 Optimize = Annotated[str | None, Option(metavar="speed|memory", help="What to favour; speed is the default.")]
 Kernels = Annotated[
-    str | None, Option(metavar="weebill|plain|cmsis-nn", help="For Cortex-M: generated ones, plain C, or CMSIS-NN.")
+    str | None, Option(metavar="weebill|plain|cmsis-nn", help="For firmware: generated ones, plain C, or CMSIS-NN.")
 ]
 
 

@@ -54,7 +54,7 @@ def quantize(
     The task is recognized from the model, or from --postprocess. Layers that int8 would slow on --target stay in
     float, unless --optimize is memory.
     A .wb file also holds the pre- and postprocessing. The other kinds keep the source's inputs and outputs.
-    With --target cortex-m4 or another Cortex-M, or npu, all is in integers, the inputs and the outputs too.
+    With --target cortex-m4 or another microcontroller, or npu, all is in integers, the inputs and the outputs too.
     Without --data, only the weights of dense layers and embedding tables are quantized, in blocks of 32.
 
     \b

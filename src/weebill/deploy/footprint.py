@@ -1,51 +1,95 @@
-"""What an exported model costs: its arena, and its flash and stack as arm-none-eabi-gcc builds it."""
+"""What an exported model costs: its arena, and its flash and stack as a cross compiler builds it."""
 
+import importlib.util
 import re
 import shutil
+import struct
 import tempfile
 from functools import cache, lru_cache
 from pathlib import Path
 
-from weebill.backends.firmware.export import Firmware
+from weebill.backends.firmware.export import STACK_BYTES, Firmware
 from weebill.backends.firmware.kernels.cortex_m import MAX_STACK_BYTES
-from weebill.backends.firmware.report import FirmwareReport, Footprint
-from weebill.deploy.toolchain import call
+from weebill.backends.firmware.report import FirmwareReport, Footprint, estimated_flash
+from weebill.deploy.toolchain import call, zig
 from weebill.support.errors import Error
 from weebill.support.formatting import names_text
+from weebill.targets import Microcontroller
 
 GCC = "arm-none-eabi-gcc"
-INSTALL_GCC = "`sudo apt install gcc-arm-none-eabi libnewlib-arm-none-eabi`"
 # The compiler cannot see into the C library. The sine's reduction of its argument takes the most.
 _MATH_STACK_BYTES = 640
+_QUICKLY_BUILT_BYTES = 1 << 18  # of weights
 _NODE = re.compile(r'node: \{ title: "([^"]+)" label: "[^"]*?(?:(\d+) bytes[^"]*)?"')
 _EDGE = re.compile(r'edge: \{ sourcename: "([^"]+)" targetname: "([^"]+)"')
+_WRITABLE, _ALLOCATED, _NO_BITS = 1, 2, 8  # two flags and a type of ELF's sections
 
 
 def has_gcc() -> bool:
     return shutil.which(GCC) is not None
 
 
-def flash_bytes(firmware: Firmware) -> int:
-    if (found := measure(firmware)) is None:
-        raise Error(f"--max-flash needs {GCC} to measure the code: run {INSTALL_GCC}")
-    return found.flash
+def has_compiler(target: Microcontroller) -> bool:
+    return has_gcc() if target.compiler == "gcc" else bool(target.compiler and importlib.util.find_spec("ziglang"))
 
 
-@lru_cache(maxsize=1)  # the report asks again for the one that has met --max-flash
+def compiler(firmware: Firmware) -> list[str]:
+    """The command, which the target's flags must follow."""
+    if firmware.target.compiler == "zig":
+        # zig takes most of a minute to build a C library, and has all but libm without one.
+        system = ["riscv32-linux-musl", "-static"] if _needs_libm(firmware) else ["riscv32-freestanding", "-fhosted"]
+        return [zig(), "cc", "-target", *system, "-O2", "-g0", "-fomit-frame-pointer", "-fno-unwind-tables"]
+    if not has_gcc():
+        raise Error(f"{GCC} is missing: run `sudo apt install gcc-arm-none-eabi libnewlib-arm-none-eabi`")
+    return [GCC, "-O2"]
+
+
+def libraries(firmware: Firmware) -> list[str]:
+    return ["-lm"] * _needs_libm(firmware)
+
+
+def _needs_libm(firmware: Firmware) -> bool:
+    return "#include <math.h>" in firmware.files[f"{firmware.name}.c"]
+
+
+def flash_bytes(firmware: Firmware, limit: int) -> tuple[int, bool]:
+    """And whether it is an estimate. Nobody should wait for a long build of weights that cannot fit."""
+    found = None if firmware.weight_bytes > max(limit, _QUICKLY_BUILT_BYTES) else measure(firmware)
+    return (found.flash, False) if found else (estimated_flash(firmware), True)
+
+
+@lru_cache(maxsize=1)  # the report asks again for the one that has met the limit
 def measure(firmware: Firmware) -> Footprint | None:
-    """Linked alone at -O2, with whatever it takes from the C library. None without GCC, or with CMSIS-NN."""
-    if not has_gcc() or firmware.planner.kernels == "cmsis-nn":
+    """Linked alone at -O2, with whatever it takes from the C library. None without a compiler, or with CMSIS-NN."""
+    if not has_compiler(firmware.target) or firmware.planner.kernels == "cmsis-nn":
         return None
-    name = firmware.name
+    name, is_gcc = firmware.name, firmware.target.compiler == "gcc"
     with tempfile.TemporaryDirectory(prefix="weebill-") as folder:
         for file, text in firmware.files.items():
             Path(folder, file).write_text(text)
-        base, flags = Path(folder, name), [*firmware.target.flags, "-O2"]
-        call([GCC, *flags, "-fcallgraph-info=su", "-c", f"{base}.c", "-o", f"{base}.o"])
+        base, command = Path(folder, name), [*compiler(firmware), *firmware.target.flags]
+        frames = ["-fcallgraph-info=su"] if is_gcc else ["-Xclang", "-stack-usage-file", "-Xclang", f"{base}.ci"]
+        call([*command, *frames, "-c", f"{base}.c", "-o", f"{base}.o"])
         linking = ["-nostartfiles", f"-Wl,-e,{name}_run,--gc-sections"]
-        call([GCC, *flags, *linking, f"{base}.o", "-lm", "-o", f"{base}.elf"])
-        code, data, zeroed = map(int, call(["arm-none-eabi-size", f"{base}.elf"]).splitlines()[1].split()[:3])
-        return Footprint(code + data, data + zeroed, _deepest_stack(Path(f"{base}.ci").read_text()))
+        call([*command, *linking, f"{base}.o", *libraries(firmware), "-o", f"{base}.elf"])
+        usage = Path(f"{base}.ci").read_text()
+        stack = _deepest_stack(usage) if is_gcc else _stack_bound(usage, _needs_libm(firmware))
+        return Footprint(*_flash_and_ram(Path(f"{base}.elf").read_bytes()), stack)
+
+
+def _flash_and_ram(elf: bytes) -> tuple[int, int]:
+    start, step, count = struct.unpack_from("<32xI10xHH", elf)
+    sections = [struct.unpack_from("<4xII8xI", elf, start + index * step) for index in range(count)]
+    flash = sum(size for kind, flags, size in sections if flags & _ALLOCATED and kind != _NO_BITS)
+    return flash, sum(size for _, flags, size in sections if flags & _ALLOCATED and flags & _WRITABLE)
+
+
+def _stack_bound(usage: str, needs_libm: bool) -> int:
+    """Clang gives no call graph. No layer calls another, and no function calls itself."""
+    frames = [(bool(re.match(r"layer\d", name)), int(size)) for name, size in re.findall(r":([^:\s]+)\t(\d+)", usage)]
+    layer = max((size for is_layer, size in frames if is_layer), default=0)
+    library = _MATH_STACK_BYTES if needs_libm else MAX_STACK_BYTES
+    return layer + sum(size for is_layer, size in frames if not is_layer) + library
 
 
 def _deepest_stack(graph: str) -> int:
@@ -68,16 +112,29 @@ def facts(found: FirmwareReport, firmware: Firmware) -> list[tuple[str, str]]:
         rows.append(("peak", f"layer {found.peak.index}, {found.peak.operation}: {names_text(found.peak.sources, 1)}"))
     if rolling := [row for row in found.layers if row.rolls]:
         rows.append(("rolling rows", f"{len(rolling)} of {len(found.layers)} layers"))
+    tool = {"gcc": GCC, "zig": "zig"}.get(firmware.target.compiler or "")
+    weights = f"of which {found.weight_bytes:,} are weights"
     if found.flash_bytes is None:
-        uses_cmsis = firmware.planner.kernels == "cmsis-nn"
-        missing = "CMSIS-NN's are not known" if uses_cmsis else f"install {GCC} to measure them"
-        rows += [("weights", f"{found.weight_bytes:,} bytes"), ("code, stack", missing)]
+        missing = f"install {tool} to measure them" if tool else "only your own compiler can measure them"
+        missing = "CMSIS-NN's are not known" if firmware.planner.kernels == "cmsis-nn" else missing
+        rows.append(("flash", f"about {found.estimated_flash_bytes:,} bytes, {weights}; the code is estimated"))
+        rows.append(("code, stack", missing))
     else:
         rows.append(("stack", f"at most {found.stack_bytes:,} bytes"))
         static = found.static_ram_bytes
         rows.append(("static RAM", f"{static:,} bytes, the C library's" if static else "none"))
-        rows.append(("flash", f"{found.flash_bytes:,} bytes, of which {found.weight_bytes:,} are weights ({GCC} -O2)"))
+        rows.append(("flash", f"{found.flash_bytes:,} bytes, {weights} ({tool} -O2)"))
+    if chip := firmware.target.chip:
+        ram = found.arena_bytes + (found.stack_bytes or STACK_BYTES) + (found.static_ram_bytes or 0)
+        flash, about = found.flash_bytes or found.estimated_flash_bytes or 0, "about " * (found.flash_bytes is None)
+        rows += [("chip's RAM", _share(ram, chip.ram, about)), ("chip's flash", _share(flash, chip.flash, about))]
     rows.append(("floating point", names_text(found.float_sources) or "none"))
     if firmware.rounds_otherwise:
         rows.append(("note", "CMSIS-NN rounds otherwise than ONNX, so a layer's result may differ by a step"))
     return rows
+
+
+def _share(used: int, size: int, about: str) -> str:
+    if used > size:
+        return f"{size:,} bytes, which is {about}{used - size:,} too few: the board must have more"
+    return f"{size:,} bytes, of which {about}{size - used:,} are left for the rest of your program"

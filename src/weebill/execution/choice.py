@@ -32,7 +32,8 @@ def executor_for(
 
         if options.on != "qemu" or options.cpu or options.gdb or options.runner or options.affinity:
             raise Error(f"{options.target} runs only under QEMU, and takes no --cpu, --gdb, --runner or --affinity")
-        return partial(FirmwareExecutor, ExportOptions(options.target), progress=progress)
+        core = targets.microcontroller(options.target).core  # a comparison needs more memory than a chip may have
+        return partial(FirmwareExecutor, ExportOptions(core), progress=progress)
     return partial(RemoteExecutor, remote_target(options.on, options), options, threads=threads, progress=progress)
 
 

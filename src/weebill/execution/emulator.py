@@ -1,4 +1,4 @@
-"""Runs an exported model under qemu-system-arm, which counts instructions exactly and knows nothing of cycles."""
+"""Runs an exported model under QEMU, which counts instructions exactly and knows nothing of cycles."""
 
 import shutil
 import tempfile
@@ -19,19 +19,17 @@ from weebill.ir.graph import dims
 from weebill.program.program import Port
 from weebill.support.errors import Error
 from weebill.support.runtime_sources import runtime_folder
-from weebill.targets import MEMORY_BYTES
+from weebill.targets import MEMORY_BYTES, QemuBoard
 
-QEMU = "qemu-system-arm"
-_SHIFT = 7  # an instruction takes 2**7 ns of the board's time, which is several ticks
 _STACK_BYTES = 1 << 17
 _FAILURES = {70: "the processor faulted", 71: "the model wrote outside its arena"}
 _SCRIPT = """\
 SECTIONS {{
-  .text 0 : {{ KEEP(*(.vectors)) *(.text*) }}
+  .text {code_at} : {{ KEEP(*(.vectors)) *(.text*) }}
   .ARM.exidx : {{ __exidx_start = .; *(.ARM.exidx*) __exidx_end = .; }}
-  .rodata {constants_at} : {{ *(.rodata*) . = ALIGN(8); data_image = .; }}
-  .data {ram_at} : AT(data_image) {{ data_start = .; *(.data*) data_end = .; }}
-  .bss (NOLOAD) : {{ *(.bss*) *(COMMON) zeros_end = .; }}
+  .rodata {constants_at} : {{ *(.rodata*) *(.srodata*) . = ALIGN(8); data_image = .; }}
+  .data {ram_at} : AT(data_image) {{ data_start = .; *(.data*) *(.sdata*) *(.got*) data_end = .; }}
+  .bss (NOLOAD) : {{ *(.bss*) *(.sbss*) *(COMMON) zeros_end = .; }}
   stack_top = {ram_end};
 }}
 """
@@ -49,7 +47,7 @@ def run(
     compiler: Sequence[str] = (),
     libraries: Sequence[Path] = (),
 ) -> EmulationResult:
-    """The runs share the model's state. `compiler` is a command for the model's own file, in place of gcc -O2."""
+    """The runs share the model's state. `compiler` is a command for the model's own file, in place of the usual one."""
     with booted(firmware, compiler, libraries) as machine:
         outputs = [machine.run(feed) for feed in feeds]
         return EmulationResult(outputs, *machine.halt())
@@ -81,7 +79,8 @@ class Machine:
             raise self._qemu.failure()
         counts = np.frombuffer(rest, np.uint64).astype(np.float64)
         ticks, calls = counts[:-1].reshape(2, -1)
-        ticks_an_instruction = self._firmware.target.board.ticks_a_second * 2**_SHIFT / 1e9
+        board = _board(self._firmware)
+        ticks_an_instruction = board.ticks_a_second * 2**board.icount_shift / 1e9
         instructions = (ticks[:-1] - ticks[-1] * calls[:-1]) / ticks_an_instruction
         return np.rint(instructions).clip(0).astype(int).tolist(), int(counts[-1])
 
@@ -89,25 +88,29 @@ class Machine:
 @contextmanager
 def booted(firmware: Firmware, compiler: Sequence[str] = (), libraries: Sequence[Path] = ()) -> Iterator[Machine]:
     _check(firmware)
-    board = firmware.target.board
+    board = _board(firmware)
 
     def explain(status: int, said: bytes) -> Error:
-        return Error(f"{QEMU} -M {board.name}: {_FAILURES.get(status) or said.decode(errors='replace').strip()}")
+        return Error(f"{board.qemu} -M {board.name}: {_FAILURES.get(status) or said.decode(errors='replace').strip()}")
 
     with tempfile.TemporaryDirectory(prefix="weebill-") as folder:
         _build(firmware, Path(folder), compiler, libraries)
         quiet = ["-display", "none", "-monitor", "none", "-serial", "none", "-nic", "none"]
-        hosting = ["-semihosting-config", "enable=on,target=native", "-icount", f"shift={_SHIFT}"]
-        command = [QEMU, "-M", board.name, *board.options, *quiet, *hosting, "-kernel", "net.elf"]
+        hosting = ["-semihosting-config", "enable=on,target=native", "-icount", f"shift={board.icount_shift}"]
+        command = [board.qemu, "-M", board.name, *board.options, *quiet, *hosting, "-kernel", "net.elf"]
         with started(command, explain, Path(folder)) as qemu:
             yield Machine(firmware, qemu)
 
 
+def _board(firmware: Firmware) -> QemuBoard:
+    if firmware.target.board is None:
+        raise Error("QEMU has no board for generic C or an Xtensa core: --target riscv32 gives the same results")
+    return firmware.target.board
+
+
 def _check(firmware: Firmware) -> None:
-    if not footprint.has_gcc():
-        raise Error(f"{footprint.GCC} is missing: run {footprint.INSTALL_GCC}")
-    if not shutil.which(QEMU):
-        raise Error(f"{QEMU} is missing: run `sudo apt install {QEMU}`")
+    if not shutil.which((board := _board(firmware)).qemu):
+        raise Error(f"{board.qemu} is missing: run `sudo apt install {board.debian_package}`")
     room = MEMORY_BYTES - _STACK_BYTES
     for what, size in (("an arena", firmware.layout.size), ("weights", firmware.weight_bytes)):
         if size > room:
@@ -119,16 +122,17 @@ def _bytes(port: Port) -> int:
 
 
 def _build(firmware: Firmware, folder: Path, compiler: Sequence[str], libraries: Sequence[Path]) -> None:
-    board, program = firmware.target.board, firmware.program
+    board, program = _board(firmware), firmware.program
     for name, text in firmware.files.items():
         (folder / name).write_text(text)
     places = {"constants_at": board.constants_at or "", "ram_at": board.ram_at, "ram_end": board.ram_at + MEMORY_BYTES}
-    (folder / "net.ld").write_text(_SCRIPT.format(**places))
-    gcc = [footprint.GCC, "-O2"]
+    (folder / "net.ld").write_text(_SCRIPT.format(code_at=board.code_at, **places))
+    usual = footprint.compiler(firmware)
     flags = [*firmware.target.flags, "-DNET_TRACE"]
-    call([*(compiler or gcc), *flags, "-c", folder / "net.c", "-o", folder / "net.o"])
+    call([*(compiler or usual), *flags, "-c", folder / "net.c", "-o", folder / "net.o"])
     for kind, ports in (("INPUT", program.inputs), ("OUTPUT", program.outputs)):
         flags.append(f"-D{kind}_BYTES={''.join(f'{_bytes(port)},' for port in ports)}")
-    flags += [f"-I{folder}", "-nostartfiles", f"-T{folder / 'net.ld'}", "-Wl,-e,start"]
+    flags += [f"-I{folder}", "-nostartfiles", "-T", str(folder / "net.ld"), "-Wl,-e,start"]
     harness = runtime_folder() / "firmware/harness.c"
-    call([*gcc, *flags, harness, folder / "net.o", *libraries, "-lm", "-o", folder / "net.elf"])
+    parts: list[str | Path] = [harness, folder / "net.o", *libraries, *footprint.libraries(firmware)]
+    call([*usual, *flags, *parts, "-o", folder / "net.elf"])

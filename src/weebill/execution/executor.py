@@ -18,7 +18,7 @@ from weebill.support.files import note_inputs
 from weebill.support.formatting import shape_text
 from weebill.support.frames import FrameFormat
 from weebill.support.limits import MAX_ELEMENTS
-from weebill.targets import MICROCONTROLLERS
+from weebill.targets import is_microcontroller
 
 if TYPE_CHECKING:
     from weebill.backends.npu.report import NpuReport
@@ -90,7 +90,7 @@ class ExecutorOptions:
 
     @property
     def is_firmware(self) -> bool:
-        return self.target in MICROCONTROLLERS
+        return is_microcontroller(self.target)
 
 
 class Executor(Protocol):

@@ -7,7 +7,7 @@ from typing import Self
 from weebill.native import binding
 from weebill.support.errors import Error
 from weebill.support.limits import DEFAULT_MAX_SIZE, MAX_ELEMENTS
-from weebill.targets import TARGETS, Microcontroller, Target, target_for
+from weebill.targets import CHIPS, TARGETS, Microcontroller, Target, advice, find, target_for
 
 
 @dataclass(frozen=True)
@@ -27,18 +27,17 @@ class CompileOptions:
         """From the keywords of `weebill.compile`."""
         if not isinstance(optimize, str) or optimize not in ("speed", "memory"):
             raise Error(f"optimize must be 'speed' or 'memory', not {optimize!r}")
-        if not isinstance(target, str) or target not in ("host", *TARGETS):
-            raise Error(f"there is no target named {target!r}; expected host, {', '.join(TARGETS)}")
+        if not isinstance(target, str) or not (chosen := _host() if target == "host" else find(target)):
+            raise Error(f"there is no target named {target!r}; {advice(str(target), TARGETS | CHIPS, ['host'])}")
         if not isinstance(precision, str) or precision not in ("fp32", "fp16"):
             raise Error(f"precision must be 'fp32' or 'fp16', not {precision!r}")
-        if precision == "fp16" and target != "host" and not TARGETS[target].allows_fp16:
+        if precision == "fp16" and target != "host" and not chosen.allows_fp16:
             raise Error(
                 f"{target} has no float16 arithmetic, and fp16 would be many times slower there: use fp32 or int8"
             )
         max_size = DEFAULT_MAX_SIZE if max_size is None else max_size
         if not isinstance(max_size, Integral) or not 0 < max_size <= MAX_ELEMENTS:
             raise Error(f"max_size must be a whole number from 1 to {MAX_ELEMENTS}, not {max_size!r}")
-        chosen = _host() if target == "host" else TARGETS[target]
         return cls(chosen, saves_memory=optimize == "memory", uses_halves=precision == "fp16", max_size=int(max_size))
 
     @property

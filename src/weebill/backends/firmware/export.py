@@ -23,6 +23,8 @@ from weebill.support.errors import Error
 from weebill.targets import microcontroller
 
 KERNELS = ("weebill", "plain", "cmsis-nn")
+STACK_BYTES = 1024  # of a chip's RAM, which the arena leaves for a run's stack
+ARENA_SHARE = 0.75  # of a chip's RAM. A slower plan is worth it if it leaves the rest to the user's program
 
 
 @dataclass
@@ -35,12 +37,29 @@ class ExportOptions:
     saves_memory: bool = False
 
     def __post_init__(self) -> None:
-        microcontroller(self.target)
+        self.target = microcontroller(self.target).name
         limits.check_name(self.name)
         if self.kernels not in KERNELS:
             raise Error(f"--kernels must be one of {', '.join(KERNELS)}, not {self.kernels!r}")
         if self.max_flash is not None and self.kernels == "cmsis-nn":
             raise Error("--max-flash cannot count CMSIS-NN's own code: leave out one of the two options")
+
+    @property
+    def ram_limit(self) -> int | None:
+        """Of the arena. An option overrules the chip's figure, since a board may have more memory."""
+        chip = microcontroller(self.target).chip
+        return chip.ram - STACK_BYTES if chip and self.max_ram is None else self.max_ram
+
+    @property
+    def flash_limit(self) -> int | None:
+        chip = microcontroller(self.target).chip
+        return chip.flash if chip and self.max_flash is None else self.max_flash
+
+
+class DoesNotFitError(Error):
+    def __init__(self, message: str, smallest: Firmware) -> None:
+        super().__init__(message)
+        self.smallest = smallest
 
 
 SelfTest = Callable[["Firmware"], str]
@@ -80,6 +99,12 @@ class Firmware:
         return source.used_constants(self._versions[0])
 
     @property
+    def code(self) -> tuple[list[str], list[str]]:
+        """The C of each layer, and the lines of all the assembly, as the target compiles them."""
+        version = self._versions[0]
+        return [text for _, text in version.layers.values()], [x for lines in version.unit.assembly for x in lines]
+
+    @cached_property
     def weight_bytes(self) -> int:
         return sum(constant.data.nbytes for constant in self.constants)
 
@@ -96,40 +121,47 @@ def export(
     program: Program,
     options: ExportOptions,
     self_test: SelfTest | None = None,
-    flash_bytes: Callable[[Firmware], int] | None = None,
+    flash_bytes: Callable[[Firmware, int], tuple[int, bool]] | None = None,
 ) -> Firmware:
     """The fastest that fits. Plain C is the last resort: it has less code, and less scratch.
 
-    `flash_bytes` builds a candidate and measures it, which only `max_flash` needs.
+    `flash_bytes(candidate, limit)` gives its size, and whether that is an estimate. Only a limit of flash needs it.
     """
     limits.check_program(program, options.target)
     program = replace(program, operations=list(map(_with_separate_groups, program.operations)))
     own = microcontroller(options.target).kernels
     families = dict.fromkeys([own, "plain"] if options.kernels == "weebill" else [options.kernels])
+    max_ram, max_flash = options.ram_limit, options.flash_limit
     too_large, least_ram = [], []
     for planner in (Planner(program, kernels) for kernels in families):
         layout = _layout(planner, options)
-        if options.max_ram is not None and layout.size > options.max_ram:
-            least_ram.append((layout.size, planner.stages[layout.peak_stage].operation))
+        if max_ram is not None and layout.size > max_ram:
+            least_ram.append((planner, layout))
             continue
         firmware = Firmware(planner, layout, options, self_test)
         _check_use_of_library(firmware)
-        if options.max_flash is None:
+        if max_flash is None:
             return firmware
         assert flash_bytes
-        if (flash := flash_bytes(firmware)) <= options.max_flash:
+        flash, is_estimate = flash_bytes(firmware, max_flash)
+        if flash <= max_flash:
             return firmware
-        too_large.append((flash, firmware))
+        too_large.append((flash, is_estimate, firmware))
     if too_large:
-        flash, least = min(too_large, key=lambda pair: pair[0])
-        raise Error(
-            f"the model needs {flash} bytes of flash, {least.weight_bytes} of them for weights, "
-            f"and --max-flash allows {options.max_flash}"
+        flash, is_estimate, least = min(too_large, key=lambda found: found[0])
+        limit = f"{options.target} has" if options.max_flash is None else "--max-flash allows"
+        raise DoesNotFitError(
+            f"the model needs {'an estimated ' * is_estimate}{flash} bytes of flash, "
+            f"{least.weight_bytes} of them for weights, and {limit} {max_flash}",
+            least,
         )
-    size, peak = min(least_ram, key=lambda pair: pair[0])
-    raise Error(
-        f"the model needs an arena of {size} bytes, and --max-ram allows {options.max_ram}. "
-        f"The peak is at {peak.origin.source.partition(chr(10))[0]!r} ({source.title(peak)})"
+    planner, layout = min(least_ram, key=lambda pair: pair[1].size)
+    peak = planner.stages[layout.peak_stage].operation
+    limit = f"{options.target} has RAM for" if options.max_ram is None else "--max-ram allows"
+    raise DoesNotFitError(
+        f"the model needs an arena of {layout.size} bytes, and {limit} {max_ram}. "
+        f"The peak is at {peak.origin.source.partition(chr(10))[0]!r} ({source.title(peak)})",
+        Firmware(planner, layout, options, self_test),
     )
 
 
@@ -143,10 +175,13 @@ def _with_separate_groups(op: Operation) -> Operation:
 
 def _layout(planner: Planner, options: ExportOptions) -> ArenaLayout:
     """If none fits, the smallest."""
+    chip, wanted = microcontroller(options.target).chip, options.ram_limit
+    if chip and options.max_ram is None:
+        wanted = min(chip.ram - STACK_BYTES, int(chip.ram * ARENA_SHARE))
     smallest = planner.smallest() if options.saves_memory else None
-    if smallest and (options.max_ram is None or smallest.size <= options.max_ram):
+    if smallest and (wanted is None or smallest.size <= wanted):
         return smallest
-    return planner.fastest(options.max_ram) or planner.smallest(slack=1)
+    return planner.fastest(wanted) or planner.smallest(slack=1)
 
 
 def _check_use_of_library(firmware: Firmware) -> None:

@@ -1,4 +1,4 @@
-"""The files around the two C files: for CMake, as a Zephyr module, or as an Arduino library."""
+"""The files around the two C files: for CMake, Zephyr, Arduino, the Pico SDK, PlatformIO or ESP-IDF."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ from weebill.support.errors import Error
 from weebill.support.files import Folder
 from weebill.targets import MICROCONTROLLERS
 
-PACKAGES = ("cmake", "zephyr", "arduino")
+PACKAGES = ("cmake", "zephyr", "arduino", "pico-sdk", "platformio", "esp-idf")
 _FOLDER_LIST = "CMakeLists.txt"
 _LIBM, _CMSIS = "#include <math.h>", '#include "arm_nnfunctions.h"'
 _BANNER = re.compile(rb"/\* A neural network for [\w-]+, exported by weebill\.")
@@ -79,6 +79,64 @@ void loop() {{
   Serial.println(micros() - start);
 }}
 """
+_PICO_PLATFORMS = {"cortex-m33": "rp2350-arm-s", "riscv32": "rp2350-riscv"}  # by the core; the rest is an RP2040
+_PICO_PROJECT = """\
+# Build it with: cmake -S . -B build -DPICO_SDK_PATH=path/to/pico-sdk && cmake --build build
+cmake_minimum_required(VERSION 3.16)
+set(PICO_PLATFORM {platform} CACHE STRING "The chip and its cores")
+set(PICO_SDK_PATH "$ENV{{PICO_SDK_PATH}}" CACHE PATH "The Pico SDK")
+include("${{PICO_SDK_PATH}}/external/pico_sdk_import.cmake")
+project(run_{name} C CXX ASM)
+pico_sdk_init()
+
+include("${{CMAKE_CURRENT_LIST_DIR}}/../../{name}.cmake")
+add_executable(run_{name} main.c)
+target_link_libraries(run_{name} pico_stdlib {name})
+pico_enable_stdio_usb(run_{name} 1)
+pico_add_extra_outputs(run_{name})
+"""
+_PICO_MAIN = """\
+#include <stdio.h>
+
+#include "{name}.h"
+#include "pico/stdlib.h"
+
+static _Alignas({macro}_ARENA_ALIGNMENT) unsigned char arena[{macro}_ARENA_BYTES];
+
+int main(void) {{
+  stdio_init_all();
+  {name}_reset(arena);
+  for (;;) {{
+    /* Write {name}_input(arena, 0) here, and read {name}_output(arena, 0) after the run. */
+    const uint32_t start = time_us_32();
+    const int status = {name}_run(arena);
+    printf("status %d after %lu microseconds\\n", status, (unsigned long)(time_us_32() - start));
+    sleep_ms(1000);
+  }}
+}}
+"""
+# PlatformIO and ESP-IDF would compile for size and for debugging, which makes the layers in C slower.
+_PLATFORMIO_MANIFEST = """\
+{{
+  "name": "{name}",
+  "version": "1.0.0",
+  "description": "A neural network for {target}. It needs one arena of RAM, and no heap.",
+  "keywords": "neural network",
+  "frameworks": "*",
+  "platforms": "*",
+  "headers": "{name}.h",
+  "build": {{"flags": "-O2", "unflags": "-Os"}}
+}}
+"""
+_IDF_CMAKE = """\
+# An ESP-IDF component with every model in this folder.
+idf_component_register(SRC_DIRS . INCLUDE_DIRS .)
+target_compile_options(${COMPONENT_LIB} PRIVATE -O2)
+"""
+_IDF_MANIFEST = """\
+version: "1.0.0"
+description: Neural networks, exported by weebill. Each needs one arena of RAM, and no heap.
+"""
 
 
 def open_folder(path: Path, package: str, name: str) -> tuple[Folder, list[str]]:
@@ -95,13 +153,17 @@ def open_folder(path: Path, package: str, name: str) -> tuple[Folder, list[str]]
         return any(contents == form[file].encode() for form in forms)
 
     folder = Folder(path, looks_own)
-    taken = [file for file in forms[0] if (file == _FOLDER_LIST or file.endswith(".ino")) and folder.is_users(file)]
+    taken = [
+        file for file in forms[0] if (file == _FOLDER_LIST or file.startswith("examples/")) and folder.is_users(file)
+    ]
     folder.check(file for file in forms[0] if file not in taken)
     return folder, taken
 
 
 def files(package: str, name: str, target: str, source: str, header: str) -> dict[str, str]:
     names = {"name": name, "macro": name.upper(), "target": target}
+    if package == "platformio":
+        return {f"src/{name}.c": source, f"src/{name}.h": header, "library.json": _PLATFORMIO_MANIFEST.format(**names)}
     if package == "arduino":
         return {
             f"src/{name}.c": source,
@@ -111,6 +173,14 @@ def files(package: str, name: str, target: str, source: str, header: str) -> dic
         }
     needs_libm, needs_cmsis = _LIBM in source, _CMSIS in source
     found = {f"{name}.c": source, f"{name}.h": header}
+    if package == "esp-idf":
+        return found | {_FOLDER_LIST: _IDF_CMAKE, "idf_component.yml": _IDF_MANIFEST}
+    if package == "pico-sdk":
+        platform = _PICO_PLATFORMS.get(MICROCONTROLLERS[target].core, "rp2040")
+        return files("cmake", name, target, source, header) | {
+            f"examples/run_{name}/CMakeLists.txt": _PICO_PROJECT.format(**names, platform=platform),
+            f"examples/run_{name}/main.c": _PICO_MAIN.format(**names),
+        }
     if package == "cmake":
         libraries = f"target_link_libraries({name} PUBLIC {'m ' * needs_libm}{'cmsis-nn' * needs_cmsis})\n"
         cmake = _CMAKE.format(**names) + libraries.replace(" )", ")") * (needs_libm or needs_cmsis)

@@ -1,5 +1,6 @@
 """What an export costs, and how its constants lie."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ from weebill.backends.firmware.export import Firmware
 from weebill.backends.firmware.source import title
 
 FIRST_VALUES = 8
+_TOKEN_BYTES, _INSTRUCTION_BYTES = 4, 4
+_LIBRARY_BYTES, _FLOAT_LIBRARY_BYTES = 2 << 10, 8 << 10
 
 
 class Footprint(NamedTuple):
@@ -27,7 +30,7 @@ class LayerRow:
 
 @dataclass
 class FirmwareReport:
-    """Flash, stack and static RAM are None where no compiler has measured them."""
+    """Flash, stack and static RAM are None where no compiler has measured them, and then the flash is estimated."""
 
     target: str
     arena_bytes: int
@@ -38,6 +41,10 @@ class FirmwareReport:
     peak: LayerRow | None
     layers: list[LayerRow]
     float_sources: list[str]
+    estimated_flash_bytes: int | None
+    core: str
+    chip_ram_bytes: int | None
+    chip_flash_bytes: int | None
 
 
 @dataclass
@@ -67,6 +74,7 @@ def layer_rows(firmware: Firmware, instructions: list[int] | None = None) -> lis
 def report(firmware: Firmware, footprint: Footprint | None) -> FirmwareReport:
     rows, floats = layer_rows(firmware), firmware.float_layers
     flash, static_ram, stack = footprint or (None, None, None)
+    chip = firmware.target.chip
     return FirmwareReport(
         firmware.target.name,
         firmware.layout.size,
@@ -77,7 +85,19 @@ def report(firmware: Firmware, footprint: Footprint | None) -> FirmwareReport:
         next((row for row in rows if row.index >= firmware.layout.peak_stage), None),
         rows,
         list(dict.fromkeys(source for row in rows if row.index in floats for source in row.sources)),
+        None if footprint else estimated_flash(firmware),
+        firmware.target.core,
+        chip.ram if chip else None,
+        chip.flash if chip else None,
     )
+
+
+def estimated_flash(firmware: Firmware) -> int:
+    """The weights are exact. The rates for code are fitted to GCC's builds, and err on the large side."""
+    layers, assembly = firmware.code
+    tokens = sum(len(re.findall(r"\w+", text)) for text in layers)
+    library = _FLOAT_LIBRARY_BYTES if firmware.float_layers else _LIBRARY_BYTES
+    return firmware.weight_bytes + _TOKEN_BYTES * tokens + _INSTRUCTION_BYTES * len(assembly) + library
 
 
 def constant_rows(firmware: Firmware) -> list[ConstantRow]:
