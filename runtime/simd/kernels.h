@@ -241,6 +241,9 @@ typedef struct wb_kernels {
                    ptrdiff_t depth);
   void (*add_weighted_rows)(wb_floats output, wb_floats a, wb_floats b, wb_floats next, ptrdiff_t rows,
                             ptrdiff_t columns, ptrdiff_t depth);
+
+  /* From the samples in x to the results, in x or in y. A vector holds one number of each of `lanes` rows. */
+  float *(*fourier)(const wb_fourier_record *, float *x, float *y);
 } wb_kernels;
 
 extern const wb_kernels wb_plain_kernels, wb_avx2_kernels, wb_avx512_kernels, wb_neon_kernels;

@@ -225,6 +225,22 @@ DAMAGED = {
         height=4,
         width=4,
     ),
+    "long_frames": operations.Fourier(input=tensor(F, 1, 2, 9), output=tensor(F, 1, 2, 10), twiddles=tensor(F, 8, 2)),
+    "few_bins": operations.Fourier(input=tensor(F, 1, 2, 8), output=tensor(F, 1, 2, 8), twiddles=tensor(F, 8, 2)),
+    "wide_band": operations.Fourier(
+        input=tensor(F, 1, 2, 8),
+        output=tensor(F, 1, 2, 1),
+        twiddles=tensor(F, 8, 2),
+        spans=(8, 3),
+        weights=tensor(F, 3),
+    ),
+    "few_weights": operations.Fourier(
+        input=tensor(F, 1, 2, 8),
+        output=tensor(F, 1, 2, 1),
+        twiddles=tensor(F, 8, 2),
+        spans=(0, 4),
+        weights=tensor(F, 3),
+    ),
     "long_block": operations.Block(condition=View.of(np.array(True)), length=99),
     "no_count": operations.SetCount(value=View.of(np.array(1)), count=3),
 }

@@ -27,6 +27,8 @@ STEPS = {
     "softmax": 10,
     "quantized_softmax": 5,
     "gather": 4,
+    "fourier": 4,
+    "frames": 4,
     "sequence": 1,
     "empty": 1,
 }

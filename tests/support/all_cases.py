@@ -7,6 +7,7 @@ from support import (  # noqa: F401
     depthwise_cases,
     dynamic_cases,
     elementwise_cases,
+    fourier_cases,
     half_cases,
     image_cases,
     lookup_cases,

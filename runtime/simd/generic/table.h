@@ -22,6 +22,7 @@
 #include "simd/generic/movement.h"
 #include "simd/generic/image.h"
 #include "simd/generic/blocks.h"
+#include "simd/generic/fourier.h"
 
 #define IF_KEPT(condition, kernel) ((condition) ? kernel : NULL)
 #define REDUCES(name) WB_MAY_BE(reduce, reduction, WB_REDUCTION_##name)
@@ -84,4 +85,5 @@ const wb_kernels KERNELS = {
     .online_softmax = WB_FOR_OPERATION(ATTENTION, online_softmax),
     .dot_rows = IF_KEPT(WB_KEEPS_OPERATION(WB_RECORD_ATTENTION) || PAINTS_MASKS, dot_rows),
     .add_weighted_rows = WB_FOR_OPERATION(ATTENTION, add_weighted_rows),
+    .fourier = WB_FOR_OPERATION(FOURIER, fourier),
 };

@@ -1,32 +1,99 @@
-"""The discrete Fourier transform as a real matrix, to serve as the weights of a dense layer or a convolution."""
+"""The discrete Fourier transform in all its forms, as the graph's FFT, or as a matrix where that is faster.
+
+A signal or a spectrum is [..., length, 1 or 2], where 2 is a real and an imaginary part.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
+from weebill.formats.terms import Term
+from weebill.ir.graph import Value, dims
+from weebill.ir.ops import Conv, Fourier, MatMul, Reshape
+from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT32
+from weebill.ir.ops.spectra import MAX_FOURIER_LENGTH
 from weebill.support.errors import UnsupportedError
 
-MAX_LENGTH = 4096  # the matrix grows with its square
+MIN_FFT_LENGTH = 48  # below it, a matrix is faster
+MAX_RADIX = 31  # and so it is with a larger prime factor, each of whose outputs is a sum of that many products
+MAX_MATRIX_LENGTH = 4096  # the matrix grows with its square
 
 
-def check_length(length: int) -> None:
-    if not 0 < length <= MAX_LENGTH:
-        raise UnsupportedError(f"a transform of {length} points (supported: up to {MAX_LENGTH})")
+def takes_fft(length: int, dtype: np.dtype = FLOAT32) -> bool:
+    """Else it takes a matrix. A length that suits neither is refused."""
+    if MIN_FFT_LENGTH <= length <= MAX_FOURIER_LENGTH and dtype == FLOAT32:
+        rest = length
+        for factor in range(2, MAX_RADIX + 1):
+            while rest % factor == 0:
+                rest //= factor
+        if rest == 1:
+            return True
+    if not 0 < length <= MAX_MATRIX_LENGTH:
+        raise UnsupportedError(
+            f"a transform of {length} points (supported: up to {MAX_MATRIX_LENGTH}, and in float32 up to "
+            f"{MAX_FOURIER_LENGTH} with no prime factor over {MAX_RADIX})"
+        )
+    return False
 
 
-def fourier_matrix(length: int, inverse: bool, one_sided: bool, dtype: np.dtype = FLOAT32) -> np.ndarray:
-    """[outputs, 2, inputs, 2], where each 2 is a real and an imaginary part.
+def transform(
+    b: Builder, x: Value, length: int, inverse: bool = False, one_sided: bool = False, window: np.ndarray | None = None
+) -> Value:
+    """Of x times the window, cut or padded to the length.
 
-    A one-sided spectrum, which is the inverse's input, has only the first `length // 2 + 1` bins.
+    A one-sided spectrum has only the first `length // 2 + 1` bins. Its inverse is real.
     """
-    check_length(length)
-    angles = 2 * np.pi * np.arange(length) / length
-    cosines, sines = (wave(angles).round(15) / (length if inverse else 1) for wave in (np.cos, np.sin))
-    sines = sines if inverse else -sines
-    rotations = np.array([[cosines, -sines], [sines, cosines]], dtype)
-    bins, samples = np.arange(length // 2 + 1 if one_sided else length), np.arange(length)
-    matrix = rotations[:, :, (np.outer(samples, bins) if inverse else np.outer(bins, samples)) % length]
+    b.check.require(x.rank > 1 and x.shape[-1] in (1, 2), "the last axis must hold a real number or a complex pair")
+    by_fft, half = takes_fft(length, x.dtype), length // 2 + 1
+    samples = min(dims.as_int(x.shape[-2]), half if inverse and one_sided else length)
+    x, parts = b.slice(x, -2, 0, samples), dims.as_int(x.shape[-1])
+    factors = np.ones((samples, parts)) * (1 if window is None else window[:samples, None])
+    if inverse:  # the conjugate of the transform of the conjugate
+        factors *= np.array([1, -1][:parts]) / length
     if inverse and one_sided:
-        mirrored = slice(1, (length + 1) // 2)  # these bins stand for their conjugates too
-        matrix[0, :, :, mirrored] *= 2
-        matrix[1, :, :, mirrored] = 0
-    return matrix.transpose(2, 0, 3, 1)
+        factors[1 : (length + 1) // 2] *= 2  # these bins stand for their conjugates too
+    bins, signs = half if one_sided and not inverse else length, [1] if inverse and one_sided else [1, -1]
+    if not by_fft or not samples:
+        return _by_matrix(b, x, length, factors, bins, signs if inverse else [1, 1])
+    y = _by_fft(b, x, length, factors, bins)
+    if not inverse:
+        return y
+    return b.slice(y, -1, 0, 1) if one_sided else b.map("mul", y, np.array(signs))
+
+
+def _by_fft(b: Builder, x: Value, length: int, factors: np.ndarray, bins: int) -> Value:
+    if x.shape[-1] == 1 and (length % 2 or bins == length):
+        x, factors = b.concat([x, b.expand(b.constant(0, FLOAT32), x.shape)], -1), factors.repeat(2, 1)
+    window = None if np.all(factors == 1) else factors.astype(FLOAT32).ravel()
+    op = Fourier(length, x.shape[-1] == 2, window=window)
+    y = b.add(op, b.reshape(x, (*x.shape[:-2], factors.size)))
+    return b.slice(b.reshape(y, (*x.shape[:-2], op.bins, 2)), -2, 0, bins)
+
+
+def _by_matrix(b: Builder, x: Value, length: int, factors: np.ndarray, bins: int, signs: list[int]) -> Value:
+    """`signs` has a factor for each part of the result."""
+    angles = 2 * np.pi * np.arange(length) / length
+    cosines, sines = np.cos(angles).round(15), np.sin(angles).round(15)
+    rotations = np.array([[cosines, sines], [-sines, cosines]])[: len(signs), : factors.shape[1]]
+    rotations = (rotations * np.array(signs)[:, None, None]).astype(x.dtype)
+    turns = np.outer(np.arange(bins), np.arange(len(factors))) % length
+    matrix = rotations[:, :, turns].transpose(2, 0, 3, 1) * factors.astype(x.dtype)
+    matrix, rows = matrix.reshape(bins * len(signs), factors.size), b.reshape(x, (*x.shape[:-2], factors.size))
+    if x.dtype == FLOAT32 and 0 not in x.shape:
+        y = b.add(Conv(), rows, b.constant(matrix), b.constant(np.zeros(len(matrix), FLOAT32)))
+    else:
+        y = b.add(MatMul(), b.reshape(rows, (dims.product(x.shape[:-2]), factors.size)), b.constant(matrix.T))
+    return b.reshape(y, (*x.shape[:-2], bins, len(signs)))
+
+
+def magnitudes(b: Builder, pairs: Value, power: int = 1) -> Value:
+    """Of [..., 2], or with a `power` of 2 their squares. An FFT gives them by itself."""
+    node = pairs.producer
+    while node and isinstance(node.op, Reshape):
+        node = node.inputs[0].producer
+    if node and isinstance(node.op, Fourier) and not node.op.power and node.op.filters is None:
+        return b.reshape(b.add(replace(node.op, power=power), *node.inputs), pairs.shape[:-1])
+    real, imaginary = (Term(b, pairs).select(-1, part) for part in (0, 1))
+    energy = real * real + imaginary * imaginary
+    return (energy.map("sqrt") if power == 1 else energy).value

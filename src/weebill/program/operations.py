@@ -577,4 +577,21 @@ class DynamicDense(Operation, code=65):
     has_small_weights: int = fields.tuned(1)  # for the most part, which suits a kernel of AVX2's
 
 
+@dataclass(kw_only=True)
+class Fourier(Operation, code=80):
+    """The graph's operator of that name, on [items, rows, numbers]. `twiddles` is e^(-2 pi i k / length) for each k.
+
+    With `weights`, the results are bands. `spans` has each one's first number of the spectrum, and its count of them.
+    """
+
+    input: View = fields.tensor(3, Type.FLOAT32, Type.INT16, needs=_ROWS)
+    output: View = fields.tensor(3, Type.FLOAT32, needs=_OUT | Needs.UNIT_STRIDE)
+    twiddles: View = fields.tensor(2, Type.FLOAT32, needs=_DENSE)
+    is_complex: int = fields.flag()
+    power: int = fields.integer(0, 2)
+    window: View | None = fields.tensor(1, Type.FLOAT32, needs=Needs.DENSE)
+    spans: tuple[int, ...] = fields.words()
+    weights: View | None = fields.tensor(1, Type.FLOAT32, needs=Needs.DENSE)
+
+
 ENUMS = (Opcode, Layout, Encoding, Rounding, Reduction, Sampling, Coordinates, Combination, Yuv)

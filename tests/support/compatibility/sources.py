@@ -275,6 +275,12 @@ def camera_frames(s):
     return _joined(s, results)
 
 
+def spectra(s):
+    window, filters = s.rng.random(10, np.float32), np.triu(s.rng.random((3, 7), np.float32))
+    bands = s.add(ops.Fourier(12, False, 2, window, filters), s.add(ops.Frames(0, 10, 4), _floats(s, 22)))
+    return s.done(bands, s.add(ops.Fourier(20, True), _floats(s, 2, 40)))
+
+
 SOURCES = [
     elementwise,
     float32_convolutions,
@@ -302,4 +308,5 @@ SOURCES = [
     growing_counts_and_random_numbers,
     camera_frames,
     masks_and_rotated_boxes,
+    spectra,
 ]

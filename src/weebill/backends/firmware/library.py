@@ -11,6 +11,8 @@ _FILES = {
     "shared/integer_functions.h": "wb_quotient wb_remainder wb_mod wb_power wb_multiply_q31",
     "shared/float_functions.h": "wb_float_max wb_float_min wb_float_clamp",
     "shared/float_mod.h": "wb_float_mod",
+    "firmware/one_lane.h": "vf_load",
+    "shared/fourier.h": "wb_spectrum wb_filter_bank",
     "firmware/clamp.h": "clamp clamp_wide",
     "firmware/copy_{copy}.h": "copy_segment",
     "firmware/product_{product}.h": "small_q31_product",

@@ -7,7 +7,7 @@ Our sums do reach exact zeros, so they need the function that the model was trai
 import math
 
 from weebill.ir.graph import Value
-from weebill.ir.ops import Conv, Map
+from weebill.ir.ops import Conv, Fourier, Map
 from weebill.ir.ops.builder import Builder
 
 
@@ -21,7 +21,7 @@ def as_phase(b: Builder, is_left: Value, turned: Value, angle: Value) -> Value |
     has_sides = _operands(is_left, "less", 1, 0) == [x] and _operands(is_up, "less", 0, 0) == [y]
     has_turns = _operands(upper, "add", 1, math.pi) == _operands(lower, "sub", 1, math.pi) == [angle]
     layer = _source(x).producer
-    is_spectrum = layer and isinstance(layer.op, Conv) and _source(x) is _source(y)
+    is_spectrum = layer and isinstance(layer.op, Conv | Fourier) and _source(x) is _source(y)
     return b.map("atan2", y, x) if has_sides and has_turns and is_spectrum else None
 
 

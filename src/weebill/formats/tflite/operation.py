@@ -1,5 +1,6 @@
 """One source operator as its converter sees it, and the registry of converters."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -43,6 +44,15 @@ class OperatorCall:
         self.outputs = operator.outputs
         self._tensors = operator.inputs
         self._values = inputs
+
+    def with_inputs(self, values: Sequence[Value]) -> "OperatorCall":
+        other = copy.copy(self)
+        other._values = list(values)
+        return other
+
+    def results(self, converter: Converter) -> list[Value]:
+        built = converter(self)
+        return [y.value if isinstance(y, Term) else y for y in (built if isinstance(built, Sequence) else [built])]
 
     def __getitem__(self, index: int) -> Value:
         return self.input(index)[1]

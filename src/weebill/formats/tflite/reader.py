@@ -18,7 +18,8 @@ from weebill.formats.tflite.metadata import read_metadata
 from weebill.formats.tflite.operation import OPERATORS, OperatorCall
 from weebill.formats.tflite.scope import TfliteModel, TfliteScope
 from weebill.formats.tflite.signatures import choose_signature
-from weebill.formats.tflite.tensors import DTYPES, PACKED_BITS, TfliteTensor
+from weebill.formats.tflite.spectra import on_complex_tensors
+from weebill.formats.tflite.tensors import COMPLEX, DTYPES, PACKED_BITS, TfliteTensor
 from weebill.ir.graph import Graph, Value
 from weebill.ir.ops.builder import Builder
 from weebill.support.errors import Error, UnsupportedError
@@ -50,7 +51,7 @@ def read(path: Path, options: ReadOptions) -> Graph:
         scope.add_state(tensor, tensor.name, tensor.zero_filled())
     for tensor in main.inputs:
         tensor.check()
-        shape = [None if size == -1 else size for size in tensor.signature]
+        shape = [None if size == -1 else size for size in tensor.held(tensor.signature)]
         scope.bind(tensor, importer.declare_input(tensor.name, tensor.dtype, shape))
     # Extreme scales overflow float32, as they do in C; the multipliers that they give are checked.
     with np.errstate(all="ignore"):
@@ -125,9 +126,9 @@ def _convert(scope: TfliteScope, operator: Operator, inputs: list[Value | None])
         attributes = {**operator.options, "custom_options": operator.custom_options}
         results = decompose(custom, SourceNode(scope.b, inputs, attributes))
     else:
-        built = OPERATORS[operator.kind](OperatorCall(scope, operator, inputs))
-        built = built if isinstance(built, Sequence) else [built]
-        results = [y.value if isinstance(y, Term) else y for y in built]
+        is_complex = any(tensor and tensor.kind == COMPLEX for tensor in (*operator.inputs, *operator.outputs))
+        converter = on_complex_tensors(operator.kind) if is_complex else OPERATORS[operator.kind]
+        results = OperatorCall(scope, operator, inputs).results(converter)
     if len(results) != len(operator.outputs):
         raise Error(f"it gives {len(results)} outputs, but the file lists {len(operator.outputs)}")
     for tensor, value in zip(operator.outputs, results, strict=True):

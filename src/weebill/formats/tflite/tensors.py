@@ -14,7 +14,8 @@ from weebill.support.errors import Error, UnsupportedError
 
 # A resource variable's handle is a number that the reader hands out.
 DTYPES: dict[str, np.dtype] = {dtype.name: dtype for dtype in SUPPORTED}
-DTYPES.update(int2=INT8, int4=INT8, uint4=UINT8, bfloat16=FLOAT32, resource=INT32)
+DTYPES.update(int2=INT8, int4=INT8, uint4=UINT8, bfloat16=FLOAT32, resource=INT32, complex64=FLOAT32)
+COMPLEX = "complex64"
 PACKED_BITS = {"int2": 2, "int4": 4, "uint4": 4}
 
 
@@ -67,7 +68,12 @@ class TfliteTensor:
     @property
     def declared(self) -> TensorType | None:
         """Its type, if the file fixes it."""
-        return TensorType(self.dtype, self.shape) if self.kind in DTYPES and -1 not in self.signature else None
+        is_fixed = self.kind in DTYPES and -1 not in self.signature
+        return TensorType(self.dtype, self.held(self.shape)) if is_fixed else None
+
+    def held(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape in the graph, where a complex number is an axis of two floats."""
+        return (*shape, 2) if self.kind == COMPLEX else shape
 
     @property
     def has_scale(self) -> bool:
@@ -153,12 +159,12 @@ class TfliteTensor:
         """A constant's elements."""
         if self.sparsity:
             return self._densified(self.sparsity)
-        count = math.prod(self.shape)
-        return self._elements(count).reshape(self.shape) if self.stored.size or count == 0 else None
+        count = math.prod(shape := self.held(self.shape))
+        return self._elements(count).reshape(shape) if self.stored.size or count == 0 else None
 
     def zero_filled(self) -> np.ndarray:
         """Real zeros: what a variable starts from."""
-        return np.full(self.shape, self.broadcast(self.zeros) if self.has_scale else 0, self.dtype)
+        return np.full(self.held(self.shape), self.broadcast(self.zeros) if self.has_scale else 0, self.dtype)
 
     def _elements(self, count: int) -> np.ndarray:
         bits = (PACKED_BITS | {"bfloat16": 16}).get(self.kind, 8 * self.dtype.itemsize)

@@ -19,4 +19,5 @@ from weebill.ir.ops.reduction import CumulativeSum, Reduce, Softmax, Standardize
 from weebill.ir.ops.requantization import Requantization
 from weebill.ir.ops.resize import Resize
 from weebill.ir.ops.selection import NonMaxSuppression, NonZero, Repeat, TopK, Trim, WithLength
+from weebill.ir.ops.spectra import Fourier, Frames
 from weebill.ir.ops.window import Window

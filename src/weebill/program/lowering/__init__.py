@@ -13,6 +13,7 @@ from weebill.program.lowering import (  # noqa: F401
     reduction,
     selection,
     spatial,
+    spectra,
 )
 from weebill.program.lowering.context import Lowering
 from weebill.program.lowering.state import StateViews
