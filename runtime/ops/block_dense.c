@@ -26,7 +26,7 @@ static bool is_quantized(const block_dense *d) { return WB_MAY_SET(block_dense, 
 static void choose_kernels(block_dense *d, wb_plan *plan) {
   const wb_block_panels *w = &d->weights;
   const wb_tensor *scales = w->record->scales, *zeros = w->record->zeros;
-  d->kernels = WB_ARM64 ? wb_best_kernels(WB_ISA_NEON) : plan->machine->kernels; /* there, none are plain */
+  d->kernels = plan->machine->kernels;
   d->gemm = wb_best_gemm(plan->machine->isa, WB_LAYOUT_FLOAT32);
   d->expands = d->record.input->shape[0] > FEW_ROWS && (!d->dot || d->dot->tiles);
   const bool are_readable = scales && scales->strides[1] == WB_PANEL && w->block_groups == 1 &&

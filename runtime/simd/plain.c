@@ -137,7 +137,7 @@ const wb_kernels *wb_best_kernels(unsigned isa) {
   if (isa & WB_ISA_AVX512) return &wb_avx512_kernels;
   if (isa & WB_ISA_AVX2) return &wb_avx2_kernels;
 #elif WB_ARM64 || WB_ARM32
-  if (isa & (WB_ISA_NEON | WB_ISA_NEON32)) return &wb_neon_kernels;
+  if (WB_ARM64 || isa & WB_ISA_NEON32) return &wb_neon_kernels;
 #endif
   (void)isa;
   return &wb_plain_kernels;

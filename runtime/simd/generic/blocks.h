@@ -209,17 +209,15 @@ WB_KERNEL void widen_uint8(const wb_block_product *p) { widen_codes(p, 8); }
 WB_KERNEL void widen_float16(const wb_block_product *p) { widen_halves(p, WB_ENCODING_FLOAT16); }
 WB_KERNEL void widen_bfloat16(const wb_block_product *p) { widen_halves(p, WB_ENCODING_BFLOAT16); }
 
-/* AArch64 always has NEON, and saves the code of the plain ones. */
-#define FOR_BLOCKS(condition, kernel) (LANES > 1 || !WB_ARM64) && (condition) ? kernel : NULL
 #define HAS_FLOATS_BY(name) WB_MAY_BE(block_dense, quantizes_input, 0) && WB_MAY_BE(block_weights, encoding, name)
-#define IN_FLOATS(name, kernel) [WB_ENCODING_##name] = FOR_BLOCKS(HAS_FLOATS_BY(WB_ENCODING_##name), kernel)
+#define IN_FLOATS(name, kernel) [WB_ENCODING_##name] = IF_KEPT(HAS_FLOATS_BY(WB_ENCODING_##name), kernel)
 #define BY_ENCODING(prefix)                                                                               \
   {IN_FLOATS(UINT4, prefix##uint4), IN_FLOATS(UINT8, prefix##uint8), IN_FLOATS(FLOAT16, prefix##float16), \
    IN_FLOATS(BFLOAT16, prefix##bfloat16)}
 
 static const wb_block_kernels block_kernels = {
-    .decode = FOR_BLOCKS(WB_MAY_BE_FLOATS(block_weights, scales), decode_blocks),
-    .quantize = FOR_BLOCKS(WB_MAY_SET(block_dense, quantizes_input), quantize_blocks),
+    .decode = IF_KEPT(WB_MAY_BE_FLOATS(block_weights, scales), decode_blocks),
+    .quantize = IF_KEPT(WB_MAY_SET(block_dense, quantizes_input), quantize_blocks),
     .row = BY_ENCODING(row_by_),
     .widen = BY_ENCODING(widen_),
 };

@@ -78,7 +78,7 @@ class CrossBuilder:
     def _object(self, source: Path, compiler: tuple[str, ...]) -> Path:
         level = "-Os" if self.sources.is_driver(source) else "-O2"
         command = [*compiler, *(self._tools.size_flags if self.sources.is_cold(source) else [level]), *self._flags]
-        command += self._tools.fallback_flags if source.stem.endswith("plain") else ()
+        command += self._tools.fallback_flags if self.sources.is_plain(source) else ()
         includes = [f"-I{folder}" for folder in self.sources.include_folders]
 
         def compile_to(path: Path) -> None:

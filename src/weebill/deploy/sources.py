@@ -61,6 +61,10 @@ class Sources:
         """Whether unrolling its loops would only make it larger."""
         return source.parent.name == "ops" and source.stem in _DRIVERS
 
+    def is_plain(self, source: Path) -> bool:
+        """Whether it holds the kernels that vector ones stand in for."""
+        return source.stem.endswith("plain") or source.stem == "gemm"
+
     def contents(self, source: Path) -> list[bytes]:
         """Of the file, and of every header of ours that it may include."""
         paths, contents = [source], []
