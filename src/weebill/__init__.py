@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from weebill.native.model import Model
     from weebill.quantizer import quantize
     from weebill.session import Session
+    from weebill.stream import Stream
 
 __all__ = [
     "Error",
     "Graph",
     "Model",
     "Session",
+    "Stream",
     "bench",
     "compare",
     "compile",
@@ -38,6 +40,7 @@ _MODULES = {
     "Graph": "ir.graph",
     "Model": "native.model",
     "Session": "session",
+    "Stream": "stream",
     "compile": "compiler",
     "devices": "native.gpus",
     "quantize": "quantizer",

@@ -1,7 +1,7 @@
 """What a front end tells of itself, and how a clip becomes its features."""
 
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from weebill.ir.graph import Dim, Graph, Value, dims
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.dtypes import FLOAT32, INT16
 from weebill.support.errors import Error
+from weebill.support.limits import MAX_FRAMES, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from weebill.support.options import OptionSet, number, one_of, tensor_name
 
 
@@ -35,10 +36,16 @@ class Framing:
 class FrontEnd(OptionSet):
     """A subclass adds its options as fields, and names its presets in `presets`."""
 
+    usual_layout: ClassVar[str | None] = "tf"  # for a shape that would suit both. None asks the user
+    takes_samples: ClassVar[bool] = False  # its features are the samples themselves
+
     preset: str = tensor_name()
-    sample_rate: int = number(16000, 1000, 384000)
+    sample_rate: int = number(16000, MIN_SAMPLE_RATE, MAX_SAMPLE_RATE)
     input: str | None = tensor_name()
     layout: str | None = one_of(None, "tf", "ft")  # time, then features, or the reverse
+    lengths: str | None = tensor_name()  # the input that counts the frames
+    frames: int | None = number(None, 1, MAX_FRAMES)  # that the network takes at once, if it leaves that free
+    stride: int | None = number(None, 1, MAX_FRAMES)  # the frames from one answer of a stream to the next
 
     @property
     def framing(self) -> Framing:
@@ -52,6 +59,10 @@ class FrontEnd(OptionSet):
     def with_width(self, width: int) -> Self | None:
         """For a network that takes another `width`: the front end that gives it, unless an option has fixed it."""
         return None
+
+    def with_frames(self, frames: int) -> Self:
+        """For a network that takes so many at once, which may settle an option that the user has left open."""
+        return self
 
     def initial_state(self) -> list[np.ndarray]:
         """What one window leaves for the next, such as an estimate of the noise, as it is before the first."""
@@ -110,10 +121,10 @@ def windows_of(b: Builder, samples: Value, framing: Framing, frames: Dim) -> Val
     return b.concat(columns, 1)
 
 
-def clip_features(b: Builder, samples: Value, front_end: FrontEnd) -> Value:
-    """[frames, width], from the int16 samples of a whole clip."""
+def clip_features(b: Builder, samples: Value, front_end: FrontEnd, frames: Dim = 0) -> Value:
+    """[frames, width], from the int16 samples of a whole clip. `frames` is a simpler formula for their count."""
     framing = front_end.framing
-    windows = windows_of(b, padded(b, samples, framing), framing, framing.frames(samples.shape[0]))
+    windows = windows_of(b, padded(b, samples, framing), framing, frames or framing.frames(samples.shape[0]))
     features, _ = front_end.features(b, windows, [b.constant(array) for array in front_end.initial_state()])
     return front_end.over_clip(b, features)
 

@@ -44,6 +44,7 @@ from weebill.program.options import CompileOptions
 from weebill.program.program import Program
 from weebill.support.errors import Error, flag
 from weebill.support.files import remembers_inputs
+from weebill.support.sound_notes import STREAM, STREAM_NOTE
 from weebill.targets import LinuxTarget
 
 __all__ = ["build", "compile", "default_network", "programs", "read", "read_fixed", "refuse_unknown"]
@@ -97,7 +98,8 @@ def compile(
     optimize          "speed", or "memory" for the least RAM and the smallest file
     precision         "fp32", or "fp16" to run the convolutions in float16
     samples           for "fp16": feeds like real ones; the layers that overflow on them stay in float32
-    preprocess        "imagenet", "yolo" or a dict of options: the input becomes a uint8 frame of any size
+    preprocess        "imagenet", "yolo" or a dict of options: the input becomes a uint8 frame of any size.
+                      With "micro_speech", "whisper" or another preset of sound, it becomes int16 samples
     postprocess       "imagenet", "yolo", "segmentation", "ctc" or a dict of options: the outputs become answers
     labels            the classes' names, or a file of them; by default those in the model's metadata
     custom_operators  by the source operator's name: a function that builds it from others
@@ -198,7 +200,7 @@ def _network(name: Any, entry: Any, shared: dict[str, Any]) -> dict[str, Program
 
 def _for_each_rank(name: str, model: Any, shapes: Any, dump: Path | None, **keywords: Any) -> dict[str, Program]:
     if not (alternatives := alternatives_in(shapes)):
-        return {name: _program(model, shapes=shapes, dump=dump, **keywords)}
+        return _with_stream(name, model, shapes=shapes, dump=dump, **keywords)
     for keyword in ("state", "samples"):
         if keywords[keyword] is not None:
             raise Error(f"{keyword} needs one shape for each input, but {next(iter(alternatives))!r} has several")
@@ -208,6 +210,18 @@ def _for_each_rank(name: str, model: Any, shapes: Any, dump: Path | None, **keyw
         return _program(model, shapes={**shapes, **chosen}, dump=folder, **keywords)
 
     return compile_alternatives(name, alternatives, compile_for)
+
+
+def _with_stream(name: str, model: Any, dump: Path | None, **keywords: Any) -> dict[str, Program]:
+    """A network that takes a clip of sound is followed by the one that takes a stream. They share their weights."""
+    programs = {name: (clip := _program(model, dump=dump, **keywords))}
+    clip.metadata = dict(clip.metadata)
+    if clip.metadata.pop(STREAM_NOTE, None) and keywords["preprocess"] is not None:
+        is_default = name == (default_network(model) or DEFAULT_NETWORK)
+        own = clip.metadata[STREAM_NOTE] = STREAM if is_default else f"{name}.{STREAM}"
+        keywords["network"] = f"{keywords['network'] or ''}.{STREAM}"
+        programs[own] = _program(model, dump=dump and dump / STREAM, **keywords)
+    return programs
 
 
 def _program(

@@ -9,8 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from weebill import vision
+from weebill import audio, vision
+from weebill.audio.front_end import FrontEnd
+from weebill.audio.front_ends import front_end_for
+from weebill.audio.hearing import Hearing, plan_hearing
 from weebill.compiler.state import read_with_state
+from weebill.compiler.state_pairs import find_pairs
 from weebill.formats import DEFAULT_NETWORK
 from weebill.formats.frameworks import refuse_unexported
 from weebill.formats.importer import ReadOptions, check_network
@@ -19,6 +23,7 @@ from weebill.ir.graph import Graph, dims
 from weebill.native.model import Model, title_of
 from weebill.passes.shape_inference import infer_shapes, pin_at_hints
 from weebill.support.errors import Error, shape_flags
+from weebill.support.sound_notes import STREAM, STREAM_NOTE
 
 FORMATS = {".onnx": "onnx", ".tflite": "tflite", ".param": "ncnn", ".wbt": "text"}
 _MODEL_RULE = "the model must be a path, an onnx.ModelProto or a weebill.Graph"
@@ -28,6 +33,11 @@ def read(model: Any, options: ReadOptions) -> Graph:
     steps = options.preprocess, options.postprocess, options.labels
     if all(step is None for step in steps):
         return _read_network(model, options)
+    if front_end := front_end_for(options.preprocess):
+        network, streams = source_of_stream(options.network)
+        return audio.with_front_end(
+            *read_hearing(model, dataclasses.replace(options, network=network), front_end), streams
+        )
     plain = dataclasses.replace(options, preprocess=None, postprocess=None, labels=None)
 
     def load(shapes: vision.Shapes) -> Graph:
@@ -38,9 +48,36 @@ def read(model: Any, options: ReadOptions) -> Graph:
     return vision.surround(load, options.shapes, *steps)
 
 
+def read_hearing(model: Any, options: ReadOptions, front_end: FrontEnd) -> tuple[Hearing, int | None]:
+    """The network, with the sizes that the front end gives it, and the clip's length if `shapes` pins that."""
+
+    def load(**changes: Any) -> Graph:
+        graph = read(model, dataclasses.replace(options, preprocess=None, **changes))
+        refuse_unknown(graph, title_of(model))
+        return graph
+
+    # State is tied, and the outputs are processed, only once the sizes are settled.
+    shapes = {name: shape for name, shape in options.shapes.items() if len(shape) != 1}
+    plain = load(
+        shapes=shapes, state=None, max_cache=None, postprocess=None, outputs=() if options.state else options.outputs
+    )
+    tied = find_pairs(plain, _aliases(model)) if options.state == "auto" else options.state or {}
+    plan = plan_hearing(plain, front_end, options.shapes, list(tied))
+    del plain
+    return plan.hearing(load(shapes=plan.shapes, constants={**plan.constants, **options.constants})), plan.length
+
+
+def source_of_stream(network: str | None) -> tuple[str | None, bool]:
+    """The source's own network that a name stands for, and whether it is the name of that one's stream."""
+    source, _, last = (network or "").rpartition(".")
+    return (source or None, True) if last == STREAM else (network, False)
+
+
 def read_fixed(model: Any, options: ReadOptions) -> Graph:
     """For a microcontroller. A .tflite file's free batch is 1, as it is for tflite-micro."""
     graph = pin_at_hints(read(model, options))
+    if STREAM_NOTE in graph.metadata and options.preprocess and not dims.is_static(graph.inputs[0].shape):
+        return read_fixed(model, dataclasses.replace(options, network=f"{options.network or ''}.{STREAM}"))
     for state in (state for state in graph.states if state.axis is not None):
         raise Error(f"state {state.current} grows, and a microcontroller needs fixed sizes: leave --state out")
     free = {x.name: x.shape for x in graph.inputs if not dims.is_static(x.shape)}
@@ -81,10 +118,14 @@ def _is_tflite(model: Any) -> bool:
     return str(title_of(model)).lower().endswith(".tflite")
 
 
+def _aliases(model: Any) -> dict[str, str]:
+    if not _is_tflite(model):
+        return {}
+    return importlib.import_module("weebill.formats.tflite").aliases(checked_path(model, _MODEL_RULE))
+
+
 def _read_network(model: Any, options: ReadOptions) -> Graph:
-    aliases = {}
-    if options.state == "auto" and _is_tflite(model):
-        aliases = importlib.import_module("weebill.formats.tflite").aliases(checked_path(model, _MODEL_RULE))
+    aliases = _aliases(model) if options.state == "auto" else {}
     return read_with_state(partial(_read_source, model), options, aliases)
 
 

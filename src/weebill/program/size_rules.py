@@ -8,6 +8,7 @@ import numpy as np
 from weebill.ir.graph import Condition, Dim, dims
 from weebill.program.operations import Convolution, Pool
 from weebill.program.program import Program
+from weebill.support.sound_notes import CLIP_LIMIT, SoundNotes
 
 _SIZES = np.arange(1.0, 1 << 14)  # floats, because a model may write "to the end" as a number beyond int64
 _OTHER_SIZES = (1, 37, 96, 224)
@@ -26,8 +27,11 @@ def explain(conditions: Sequence[Condition], program: Program) -> list[str]:
         if symbol:
             allowed[symbol] = allowed.get(symbol, holds) & holds
     rules = {symbol: f"{names[symbol]} must be {_describe(holds)}" for symbol, holds in allowed.items() if holds.any()}
+    sound = SoundNotes.of(program.metadata)
     return [
-        f"node '{condition.node}' cannot take these sizes: {rules.get(symbol or '') or _formula(condition, names)}"
+        sound.too_long()
+        if sound and condition.node == CLIP_LIMIT
+        else f"node '{condition.node}' cannot take these sizes: {rules.get(symbol or '') or _formula(condition, names)}"
         for condition, symbol in zip(conditions, subjects, strict=True)
     ]
 

@@ -30,9 +30,10 @@ def _is_blank(value: Any) -> bool:
 @dataclass(frozen=True)
 class Postprocess(OptionSet):
     step: ClassVar = "postprocess"
-    presets: ClassVar = {"imagenet": {}, "yolo": {}, "segmentation": {}, "ctc": {}}
+    presets: ClassVar = {"imagenet": {}, "classes": {}, "yolo": {}, "segmentation": {}, "ctc": {}}
     applies: ClassVar = {
         "imagenet": ("top", "softmax"),
+        "classes": ("top", "softmax"),
         "yolo": ("task", "top", "softmax", *_OF_BOXES, *_OF_MAPS),
         "segmentation": _OF_MAPS,
         "ctc": ("blank", "softmax"),

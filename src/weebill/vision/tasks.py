@@ -14,7 +14,7 @@ from weebill.vision.placement import find_placement
 from weebill.vision.postprocess_options import WITHOUT, YOLO_TASKS, Postprocess
 from weebill.vision.text import add_text
 
-_TASK_OF_PRESET = {"imagenet": "classify", "segmentation": "semantic", "ctc": "text"}
+_TASK_OF_PRESET = {"imagenet": "classify", "classes": "classify", "segmentation": "semantic", "ctc": "text"}
 _WITHOUT_BOXES = {"classify": add_classes, "semantic": add_class_map, "depth": add_depth, "text": add_text}
 
 

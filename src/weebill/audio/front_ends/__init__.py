@@ -2,7 +2,9 @@
 
 from weebill.audio.front_end import FrontEnd
 from weebill.audio.front_ends.waveform import Waveform
+from weebill.support.errors import Error
 from weebill.support.options import Options, preset_of
+from weebill.vision.options import Preprocess
 
 _CLASSES: list[type[FrontEnd]] = [
     Waveform,
@@ -13,4 +15,9 @@ FRONT_ENDS = {preset: kind for kind in _CLASSES for preset in kind.presets}
 def front_end_for(options: Options) -> FrontEnd | None:
     """None if the options are not those of sound."""
     preset = preset_of(options)
-    return FRONT_ENDS[preset].parse(options) if isinstance(preset, str) and preset in FRONT_ENDS else None
+    if not isinstance(preset, str) or preset in Preprocess.presets:
+        return None
+    if preset not in FRONT_ENDS:
+        images, sounds = " or ".join(Preprocess.presets), ", ".join(FRONT_ENDS)
+        raise Error(f"preprocess: preset must be {images}, not {preset!r}. For sound, there are {sounds}")
+    return FRONT_ENDS[preset].parse(options)

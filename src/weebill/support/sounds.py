@@ -1,0 +1,77 @@
+"""Reads a sound file, at any rate, depth and channel count, as int16 mono samples at a model's rate."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from weebill.support.errors import Error
+from weebill.support.files import note_inputs
+from weebill.support.limits import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
+
+# M4A and AAC are here so that a phone's recordings are named as unreadable, and not passed over in silence.
+SOUND_SUFFIXES = frozenset({".wav", ".wave", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".caf", ".m4a", ".aac"})
+
+_PIECE = 1 << 16  # samples of each channel
+
+
+class SoundError(Error):
+    def __init__(self, name: object, reason: str) -> None:
+        super().__init__(f"cannot read {name}: {reason}")
+        self.reason = reason
+
+
+def is_sound(path: Path) -> bool:
+    """By its name, so that a damaged one is reported when it is read."""
+    return path.suffix.lower() in SOUND_SUFFIXES
+
+
+def read_sound(path: Path, rate: int) -> np.ndarray:
+    return np.concatenate(list(sound_pieces(path, rate)))
+
+
+def sound_pieces(path: Path, rate: int) -> Iterator[np.ndarray]:
+    """So that a long recording needs no more memory than a short one. The channels are averaged."""
+    import soxr
+
+    with _opened(path) as file:
+        resampler = soxr.ResampleStream(file.samplerate, rate, 1) if file.samplerate != rate else None
+        count, is_last = 0, False
+        while not is_last:
+            channels = file.read(_PIECE, "float32", always_2d=True)
+            if not np.isfinite(channels).all():
+                raise SoundError(path, "it holds NaN or infinity")
+            mono, is_last = channels.clip(-1, 1).mean(1), not len(channels)
+            mono = resampler.resample_chunk(mono, last=is_last) if resampler else mono
+            count += len(mono)
+            yield np.rint(mono * 32768).clip(-32768, 32767).astype(np.int16)
+        if not count:
+            raise SoundError(path, "it has no samples")
+
+
+def sound_length(path: Path, rate: int) -> int:
+    """In samples at this rate, by the file's header."""
+    with _opened(path) as file:
+        return int(file.frames * rate / file.samplerate + 0.5)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import soundfile
+
+    note_inputs(path)
+    if not os.path.isfile(path):  # a pipe may never end
+        raise SoundError(path, "it is not a regular file" if os.path.exists(path) else "there is no such file")
+    try:
+        with open(path, "rb") as source, soundfile.SoundFile(source.fileno(), closefd=False) as file:
+            if not MIN_SAMPLE_RATE <= file.samplerate <= MAX_SAMPLE_RATE:
+                limits = f"from {MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE}"
+                raise SoundError(path, f"its sample rate must be {limits} Hz, not {file.samplerate}")
+            yield file
+    except OSError as error:
+        raise SoundError(path, error.strerror or str(error)) from error
+    except soundfile.LibsndfileError as error:
+        raise SoundError(path, f"it is damaged, or not WAV, FLAC, Ogg or MP3 ({error.error_string})") from error
