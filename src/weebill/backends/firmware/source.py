@@ -12,7 +12,7 @@ from weebill.backends.firmware.memory.placement import ArenaLayout
 from weebill.backends.firmware.planning import Planner, WrittenLayers
 from weebill.backends.firmware.unit import Constant, Unit
 from weebill.ir.graph import dims
-from weebill.program.operations import Block, Operation
+from weebill.program.operations import Block, Convolution, Operation, Pool
 from weebill.program.program import Port
 from weebill.program.tables import Place
 from weebill.program.views import View
@@ -140,7 +140,7 @@ def used_constants(written: WrittenLayers) -> list[Constant]:
 def title(op: Operation) -> str:
     """What it is, and its shapes."""
     views = [view for view, written in op.tensors() if written]
-    window = f" {op.window.height}x{op.window.width}" if hasattr(op, "window") else ""
+    window = f" {op.window.height}x{op.window.width}" if isinstance(op, Convolution | Pool) else ""
     return f"{type(op).__name__}{window} to {views[0].dtype} {list(views[0].shape)}" if views else type(op).__name__
 
 
