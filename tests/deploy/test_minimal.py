@@ -5,7 +5,6 @@ import pytest
 from support import attention_cases, deployment
 from support.block_cases import block_constants, half_constants
 from support.cases import Case, Sketch, packed
-from support.compatibility.sources import masks_and_rotated_boxes
 from support.dynamic_cases import dynamic_dense
 from support.fused_runs import added, fused_throughout, layer
 from support.graph_models import cache
@@ -42,6 +41,13 @@ def causal_attention(s, rows):
     return s.add(ops.Attention(0.3), *inputs, none, *attention_cases.causal(s, rows, 40, 9), hidden)
 
 
+def masks(s):
+    """They share one kernel with attention, and one with bilinear resizing."""
+    prototypes, weights = (s.fed(s.values(shape, np.float32)) for shape in ((6, 9, 4), (1, 4)))
+    grid = s.constant([[0.3, 0.3], [0, 0], [0, 0], [9, 9], [0, 0]], np.float32)
+    return s.add(ops.Masks((20, 30), "map"), prototypes, weights, s.constant([[0, 0, 30, 20]], np.float32), grid)
+
+
 def offsets_averages_and_blends(s):
     uint8_weights = s.constant(s.rng.integers(0, 256, (8, 16)) - 3, np.int16)
     return [
@@ -52,6 +58,7 @@ def offsets_averages_and_blends(s):
         s.upsample(image(s, np.float32), "linear"),
         s.upsample(image(s, np.uint8), "linear"),
         scattered(s, "add"),
+        masks(s),
         s.add(ops.Random(s.growing_size(s.fed(np.array(9000))), 0)),
         with_small_weights(s, 5, ops.BlockDense(4, 64, 32, True), block_constants(s, 20, 64, 4, 32, "whole")),
         *(s.add(ops.Reduce(function, (3,)), image(s, np.float32, 200)) for function in ("min", "argmax")),
@@ -70,6 +77,7 @@ def padding_sums_and_rare_types(s):
         layer(s, image(s, np.int8), 32, 3),
         s.add(wide_layer, image(s, np.int16), large_weights, s.constant(np.zeros(20), np.int64)),
         s.pool(image(s, np.int16)),
+        masks(s),
         dynamic_dense(s, (7,), 21, 20, "uint8"),
         with_small_weights(s, 1, ops.BlockDense(8, 64, 32), block_constants(s, 20, 64, 8, 32)),
         with_small_weights(s, 5, ops.BlockDense(16, 64, 64), half_constants(s, 4, 64, "float16")),
@@ -101,15 +109,6 @@ def test_optional_parts_run_on_the_target_and_on_an_older_core(build):
     case = Case(build.__name__, {}, s.feed, Evaluator(graph).run(s.feed), s.tolerance, None)
     for cpu in ("cortex-a76", "cortex-a53"):
         case.check(RemoteExecutor(deployment.emulator("rpi5", cpu), options, weebill.Model(file)).run(s.feed), cpu)
-
-
-def test_masks_keep_the_kernels_that_they_share():
-    s = Sketch(0)
-    graph = masks_and_rotated_boxes(s)
-    model = weebill.compile(graph, target="rpi5")
-    options = ExecutorOptions("qemu", runner=deployment.builder("rpi5", only_for=bytes(model)).runner())
-    outputs = RemoteExecutor(deployment.emulator("rpi5", "cortex-a76"), options, model).run(s.feed)
-    np.testing.assert_equal(outputs, Evaluator(graph).run(s.feed))
 
 
 @pytest.mark.parametrize("keeps_cache", [False, True])

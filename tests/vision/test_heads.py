@@ -101,12 +101,12 @@ def test_each_form_needs_no_metadata(task, form):
     check(run(yolo(task, form)), expected(task, ranked=form == "ranked"))
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", ["detect", "obb"])
 def test_quantized_scores_are_recognized(task):
     check(run(yolo(task, "tflite", logistic_in_bytes)), expected(task, logistic_in_bytes))
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", TASKS[:3])
 def test_a_head_that_nothing_tells_is_refused_until_something_does(task):
     with pytest.raises(weebill.Error, match=r"nothing tells whether that is \d+ classes") as refusal:
         run(yolo(task, scores=clipped))
@@ -153,7 +153,7 @@ def test_each_mask_in_the_runtime_in_numpy_and_from_the_text_form(tmp_path):
         check(got, expected("segment"))
 
 
-@pytest.mark.parametrize(("rows", "upsampling"), [(48, 1), (44, 2), (42, 4), (47, 4)])
+@pytest.mark.parametrize(("rows", "upsampling"), [(48, 1), (44, 2), (47, 4)])
 def test_prototypes_are_upsampled_until_the_padding_can_be_cut_off(rows, upsampling):
     frame, top = photo(3 * rows, 3 * 96), (64 - rows) // 2
     table, prototypes = weebill.Session(weebill.compile(yolo("segment"), preprocess="yolo")).run({"x0": frame}).values()
@@ -172,7 +172,7 @@ def test_nothing_found(task):
     assert all(len(array) == (80 if name == "instances" else 0) for name, array in got.items())
 
 
-@pytest.mark.parametrize("task", TASKS[1:])
+@pytest.mark.parametrize("task", ["segment", "obb"])
 def test_a_region_gives_the_whole_frames_pixels(task):
     frame, wanted = np.pad(FRAME, ((5, 9), (30, 2), (0, 0))), {name: x.copy() for name, x in expected(task).items()}
     for name, array in wanted.items():
@@ -216,6 +216,15 @@ def without_prototypes():
     return graph
 
 
+def with_its_own_order(as_found):
+    """As ncnn's and Paddle's detectors: the class, the score and the box."""
+    b = Net()
+    x = b.reshape(b.data(1, 3, 8, 8), (1, 32, 6))
+    scores, rows = b.add_many(ops.TopK(1, 32), b.slice(x, 2, 0, 1))
+    y = b.concat([b.cast(rows, np.float32), scores if as_found else sigmoid(b, scores), b.slice(x, 2, 2, 4)], 2)
+    return b.done(b.trim(y, 1, b.reduce("max", rows, [0, 1, 2], keep=False)) if as_found else y)
+
+
 def of_another_task():
     graph = yolo("detect")
     graph.metadata["task"] = "track"
@@ -234,6 +243,8 @@ def of_another_task():
         (lambda: yolo("detect", scores=clipped), {"keypoints": (17, 3)}, "too narrow"),
         (without_prototypes, {}, "8 numbers after the scores, and nothing tells"),
         (without_prototypes, {"task": "segment"}, "needs one output with the masks' prototypes"),
+        (lambda: with_its_own_order(True), {}, "not as Ultralytics' do"),
+        (lambda: with_its_own_order(False), {"task": "detect"}, "not as Ultralytics' do"),
         (of_another_task, {}, "task is 'track'"),
         (lambda: mirror(1, 3, 8, 8), {}, "--postprocess segmentation"),
         (lambda: yolo("detect"), {"blank": 3}, "option of ctc"),

@@ -75,6 +75,9 @@ def find_head(graph: Graph, options: Postprocess, task: str | None, names: list[
     has_queries = _is_detr(graph.metadata) or output.are_scores(0, BOX)
     if has_queries and (width != RANKED or output.are_scores(BOX, width - BOX)):
         return replace(output.with_scores(axis, trusts_task=True, may_have_objectness=False), needs_suppression=False)
+    # Other exporters give as many rows as were found, or the class and the score first.
+    if y.rank != 3 or dims.counts(shape) or (not has_queries and output.are_scores(1, 1)):
+        raise Error(f"{output}, and the model chooses its boxes by itself, but not as Ultralytics' do: {WITHOUT}")
     head = output.head(width - RANKED, "a box, a score and a class")
     return replace(head, is_ranked=True, needs_suppression=False, has_corners=head.task != "obb" and not has_queries)
 

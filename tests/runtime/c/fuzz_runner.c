@@ -65,7 +65,9 @@ static void try_parser(const uint8_t *data, size_t bytes) {
   text[bytes - 1] = '\0';
   switch (data[0] % 4) {
     case 0: try_array(data + 1, bytes - 1); break;
-    case 1: print_name(text, (float)(bytes % 4)), print_label(text, (float)(bytes % 4)), print_json_text(text); break;
+    case 1:
+      print_name(text, (float)(bytes % 4)), print_label(text, (float)(bytes % 4), bytes & 4), print_json_text(text);
+      break;
     case 2: try_command(text); break;
     case 3: wb_parse_processors(text, &(wb_processors){0}); break;
   }
