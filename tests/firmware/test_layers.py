@@ -30,6 +30,8 @@ STEPS = {
     "fourier": 4,
     "frames": 4,
     "sequence": 1,
+    "integer_spectrum": 1,
+    "integer_features": 1,
     "empty": 1,
 }
 # Later versions know that they cannot see into a naked function. Without the attribute they see what GCC 7 sees: a

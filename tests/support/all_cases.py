@@ -10,6 +10,7 @@ from support import (  # noqa: F401
     fourier_cases,
     half_cases,
     image_cases,
+    integer_sound_cases,
     lookup_cases,
     narrow_cases,
     product_cases,

@@ -24,6 +24,7 @@ _DRIVERS = (
         "image",
         "image_filter",
         "image_sampler",
+        "integer_sound",
         "masks",
         "random",
         "scalar_functions",

@@ -578,6 +578,42 @@ class DynamicDense(Operation, code=65):
 
 
 @dataclass(kw_only=True)
+class IntegerSpectrum(Operation, code=76):
+    """On each row: the graph's IntegerFft if there are `places`, then its FilterBank if there are `weights`.
+
+    With both and a `taper` it is BandEnergies, and with neither it is AutoScale. `places` says where the FFT takes
+    each pair of samples. `twiddles` are complex: three for each butterfly of each stage but the first, and then one
+    for each bin of the split.
+    """
+
+    input: View = fields.tensor(2, Type.INT16, Type.UINT32, needs=_ROWS)
+    output: View = fields.tensor(2, Type.INT16, Type.INT64, needs=_OUT | Needs.UNIT_STRIDE)
+    shifts: View | None = fields.tensor(1, Type.INT32, needs=Needs.WRITABLE | Needs.DENSE)
+    taper: View | None = fields.tensor(1, Type.INT16, needs=Needs.DENSE)
+    places: View | None = fields.tensor(1, Type.UINT16, needs=Needs.DENSE)
+    twiddles: View | None = fields.tensor(1, Type.INT16, needs=Needs.DENSE)
+    slopes: tuple[int, ...] = fields.words()
+    weights: View | None = fields.tensor(1, Type.UINT16, needs=Needs.DENSE)
+
+
+@dataclass(kw_only=True)
+class IntegerFeatures(Operation, code=77):
+    """The graph's operator of that name. It subtracts if there is a `next_noise`, and takes logarithms with `logs`."""
+
+    input: View = fields.tensor(2, Type.UINT32, Type.INT64, needs=_ROWS)
+    output: View = fields.tensor(2, Type.UINT32, needs=_OUT | Needs.UNIT_STRIDE)
+    shifts: View | None = fields.tensor(1, Type.INT32, needs=Needs.DENSE)
+    noise: View | None = fields.tensor(1, Type.UINT32, needs=Needs.DENSE)
+    next_noise: View | None = fields.tensor(1, Type.UINT32, needs=Needs.WRITABLE | Needs.DENSE)
+    subtraction: tuple[int, ...] = fields.words()
+    gains: View | None = fields.tensor(1, Type.INT16, needs=Needs.DENSE)
+    gain_shift: int = fields.integer(0, 63)
+    logs: View | None = fields.tensor(1, Type.UINT16, needs=Needs.DENSE)
+    log_scale: int = fields.integer()
+    log_shift: int = fields.integer(0, 31)
+
+
+@dataclass(kw_only=True)
 class Fourier(Operation, code=80):
     """The graph's operator of that name, on [items, rows, numbers]. `twiddles` is e^(-2 pi i k / length) for each k.
 

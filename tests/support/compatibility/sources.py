@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from support import integer_sound_cases
 from support.block_cases import block_constants, half_constants
 from support.compatibility import ROOT
 from support.fused_runs import inverted_residual
@@ -168,6 +169,10 @@ def masks_and_rotated_boxes(s):
     return s.done(*(s.add(ops.Masks((6, 8), form), *inputs) for form in ("each", "map", "any")), *kept)
 
 
+def integer_sound(s):
+    return s.done(*integer_sound_cases.integer_spectrum(s, 16, 11), *integer_sound_cases.integer_features(s, 2, 3))
+
+
 def tuned_sizes(s):
     s.tuned_sizes = {"block": 12, "strip_sums": 64}
     return s.done(*_float_convolutions(s, np.float32))
@@ -309,4 +314,5 @@ SOURCES = [
     camera_frames,
     masks_and_rotated_boxes,
     spectra,
+    integer_sound,
 ]

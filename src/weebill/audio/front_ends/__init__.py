@@ -1,12 +1,14 @@
 """The presets of `preprocess` that take sound, one module each."""
 
 from weebill.audio.front_end import FrontEnd
+from weebill.audio.front_ends.micro_speech import MicroSpeech
 from weebill.audio.front_ends.waveform import Waveform
 from weebill.support.errors import Error
 from weebill.support.options import Options, preset_of
 from weebill.vision.options import Preprocess
 
 _CLASSES: list[type[FrontEnd]] = [
+    MicroSpeech,
     Waveform,
 ]
 FRONT_ENDS = {preset: kind for kind in _CLASSES for preset in kind.presets}

@@ -13,6 +13,10 @@ _FILES = {
     "shared/float_mod.h": "wb_float_mod",
     "firmware/one_lane.h": "vf_load",
     "shared/fourier.h": "wb_spectrum wb_filter_bank",
+    "shared/bit_length.h": "wb_bit_length",
+    "{pairs}.h": "wb_pair_load",
+    "shared/integer_spectrum.h": "wb_auto_scale wb_fft_gather wb_band_sums",
+    "shared/integer_features.h": "wb_rounded_root wb_without_noise wb_normalized wb_scaled_logarithm",
     "firmware/clamp.h": "clamp clamp_wide",
     "firmware/copy_{copy}.h": "copy_segment",
     "firmware/product_{product}.h": "small_q31_product",
@@ -21,8 +25,9 @@ _FILES = {
     "firmware/compensated_sum.h": "compensated_sum",
     "firmware/float_to_int.h": "float_to_int32 float_to_int64",
 }
-_PLAIN = {"copy": "plain", "product": "plain"}
-_VARIANTS = {"dsp": {"copy": "dsp", "product": "dsp"}, "helium": {"copy": "helium", "product": "dsp"}}
+_PLAIN = {"copy": "plain", "product": "plain", "pairs": "shared/pairs_plain"}
+_DSP = {"copy": "dsp", "product": "dsp", "pairs": "firmware/pairs_dsp"}
+_VARIANTS = {"dsp": _DSP, "helium": _DSP | {"copy": "helium"}}
 
 
 def needed_by(code: str, kernels: str) -> list[str]:

@@ -8,6 +8,8 @@ from weebill.ir.ops.dynamic_dense import DynamicDense
 from weebill.ir.ops.elementwise import Cast, Elementwise, Map, Table
 from weebill.ir.ops.image import FitImage
 from weebill.ir.ops.indexing import Gather, Scatter
+from weebill.ir.ops.integer_features import IntegerFeatures
+from weebill.ir.ops.integer_spectrum import AutoScale, BandEnergies, FilterBank, IntegerFft
 from weebill.ir.ops.linear import Conv, Convolution, ConvTranspose, MatMul
 from weebill.ir.ops.masks import Masks
 from weebill.ir.ops.movement import Concat, Dims, Expand, Iota, Pad, Reshape, Slice, Squeeze, Transpose

@@ -8,6 +8,7 @@ from weebill.program.lowering import (  # noqa: F401
     convolution,
     dynamic_dense,
     elementwise,
+    integer_sound,
     matmul,
     movement,
     reduction,

@@ -5,6 +5,7 @@ from weebill.backends.firmware.layers import (  # noqa: F401
     dynamic_dense,
     elementwise,
     indexing,
+    integer_sound,
     pooling,
     reduction,
     spectra,
