@@ -224,6 +224,7 @@ void wb_session_free(wb_session *session) {
                     session->steps,        session->inputs,          session->outputs,
                     session->input_shapes, session->previous_shapes, session->tensor_roots};
   for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
+  free(session->stream);
   free(session);
 }
 

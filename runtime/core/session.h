@@ -44,6 +44,15 @@ typedef struct {
   int64_t sizes[WB_MAX_RANK];
 } wb_shape;
 
+/* All count samples, but for `warmup`. support/sound_notes.py describes the notes that they come from. */
+typedef struct {
+  int64_t size, filled; /* of the block */
+  int64_t heard, end;   /* since the start: now, and once the block is full */
+  int32_t step, warmup, slack;
+  bool has_answered;
+  int16_t block[];
+} wb_sample_stream;
+
 struct wb_session {
   const wb_model *model;
   const wb_network *network;
@@ -69,7 +78,8 @@ struct wb_session {
   const wb_memory *offers; /* for each output, during wb_run_into */
   wb_shape *input_shapes, *previous_shapes;
   wb_frame frame;
-  bool takes_planes; /* it has been proved that only FitImage reads the frame */
+  bool takes_planes;        /* it has been proved that only FitImage reads the frame */
+  wb_sample_stream *stream; /* from the first samples until a reset */
 
   char *arena;
   size_t arena_capacity;

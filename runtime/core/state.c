@@ -1,4 +1,6 @@
 /* What outlives a run: the state's memory, and the sizes that the session keeps, such as a cache's length. */
+#include <stdlib.h>
+
 #include "config.h"
 #include "core/session.h"
 
@@ -75,6 +77,9 @@ static int32_t find_cache(const wb_session *session) {
 }
 
 void wb_reset(wb_session *session) {
+  if (session->stream && session->inputs->data == session->stream->block) session->inputs->data = NULL;
+  free(session->stream);
+  session->stream = NULL;
   session->computed = 0;
   for (int32_t i = 0; WB_KEEPS_SIZES && i < session->network->kept_sizes.count; i++) keep(session, i, 0);
   const int32_t cache = find_cache(session);

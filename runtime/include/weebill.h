@@ -210,6 +210,20 @@ WB_API size_t wb_arena_bytes(const wb_session *session);
 /* Uses the caller's memory, aligned to 64 bytes, as the arena. Sessions that never run at once can share it. */
 WB_API wb_status wb_set_arena(wb_session *session, void *arena, size_t bytes);
 
+/* ---- Sound ---- */
+
+/* Read the outputs here, and call nothing that changes the session. `samples` counts those of the stream so far. */
+typedef void (*wb_answer_function)(void *user, const wb_session *session, int64_t samples);
+
+/* Takes any number of mono samples, at the rate of the metadata's "sound_rate", and calls `answer` for each hop that
+ * they complete. The session must be of the network "stream", which a sound preset adds to a file. The first call
+ * allocates one block of samples, and wb_reset starts a new stream. */
+WB_API wb_status wb_push_samples(wb_session *session, const int16_t *samples, size_t count, wb_answer_function answer,
+                                 void *user);
+
+/* Adds silence until the end of the stream has been part of an answer, and resets the session. */
+WB_API wb_status wb_finish_samples(wb_session *session, wb_answer_function answer, void *user);
+
 /* ---- Vulkan devices ---- */
 
 /* The runtime owns these structs, and may add fields at the end. */

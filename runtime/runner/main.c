@@ -7,7 +7,7 @@
 static const char usage[] =
     "usage: wb-run MODEL.wb INPUT... [OPTION...]\n"
     "Runs a model on .npy files or binary PPM or PGM images, one for each input, in the model's order.\n"
-    "An INPUT of - takes raw frames, or else raw elements, from standard input, and prints a line of JSON for each.\n"
+    "An INPUT of - takes raw frames, int16 sound or raw elements from standard input, and prints lines of JSON.\n"
     "  --size WxH       of the raw frames; for another input, its free sizes\n"
     "  --stride N       bytes from one row of a raw frame to the next\n"
     "  --align N        each row of each plane is padded to a multiple of N bytes\n"
@@ -43,7 +43,7 @@ typedef struct {
 } command;
 
 /* Not by strtod, which would add a tenth to the program's size. */
-static double parse_number(const char *option, const char *text, bool is_whole) {
+double parse_number(const char *option, const char *text, bool is_whole) {
   double number = 0, divisor = 0;
   const char *next = text;
   for (; (*next >= '0' && *next <= '9') || (*next == '.' && !is_whole && !divisor); next++) {
@@ -206,6 +206,18 @@ static void run_files(const command *c, wb_session *session, const wb_tensor_inf
   free(times.samples);
 }
 
+/* The network that takes a clip names the one that takes a stream. */
+static void run_on_sound(const wb_model *model, command c, wb_session **session) {
+  if (c.stream.stride || c.stream.align) fail("--stride and --align apply to frames, and the model takes sound");
+  if ((c.session.network = wb_metadata(*session, "sound_stream"))) {
+    wb_session_free(*session);
+    check(wb_session_create(model, &c.session, session));
+    wb_set_seed(*session, (uint64_t)c.seed);
+  }
+  if (!wb_metadata(*session, "stream_step")) fail("the model has no stream: give the samples of a run with --size");
+  run_sound(*session);
+}
+
 int main(int count, char **words) {
   const double start = milliseconds();
   const command c = parse(count, words);
@@ -229,7 +241,9 @@ int main(int count, char **words) {
   choose_by_ranks(model, c.session, inputs, input_count, &session);
   for (int i = 0; i < files; i++) check_rank(c.files[1 + i], &inputs[i], wb_input(session, i % input_count));
   wb_set_seed(session, (uint64_t)c.seed);
-  if (c.streamed) {
+  if (c.streamed && !c.stream.size_count && wb_metadata(session, "sound_input")) {
+    run_on_sound(model, c, &session);
+  } else if (c.streamed) {
     run_stream(session, inputs, input_count, c.streamed - 1, &c.stream);
   } else {
     run_files(&c, session, inputs, input_count, start + reading);

@@ -69,6 +69,10 @@ void save_array(void *user, int number, int index, const wb_tensor_info *tensor,
 /* Says what was written, and removes the arrays of earlier runs. */
 void close_folder(folder *f);
 
+/* ---- main.c ---- */
+
+double parse_number(const char *option, const char *text, bool is_whole);
+
 /* ---- results.c ---- */
 
 /* Each output's type and shape, and what the postprocessing found. */
@@ -88,6 +92,9 @@ typedef struct {
 
 /* Prints a line of JSON for each block of standard input, which is input `index`. Its array gets a shape and data. */
 void run_stream(wb_session *session, wb_tensor_info *arrays, int count, int index, const stream_options *options);
+
+/* Prints a line of JSON for each answer to the int16 samples of standard input. */
+void run_sound(wb_session *session);
 
 /* ---- timing.c ---- */
 

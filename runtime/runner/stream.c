@@ -1,6 +1,7 @@
-/* Runs the model on each block of raw data from standard input: a camera's frame, or else an input's elements. */
+/* Runs the model on each block of raw data from standard input: a camera's frame, sound, or an input's elements. */
 #define _POSIX_C_SOURCE 200809L
 #include <signal.h>
+#include <unistd.h>
 
 #include "runner.h"
 
@@ -47,6 +48,44 @@ static void set_frame(wb_session *session, block *b, const char *data) {
   check(wb_set_frame(session, b->width, b->height, b->planes, b->plane_count));
 }
 
+/* False if the reader has seen enough. */
+static bool end_line(const wb_session *session) {
+  print_answers(session);
+  puts("}");
+  if (!fflush(stdout) && !ferror(stdout)) return true;
+  if (errno != EPIPE) fail("cannot print: %s", strerror(errno));
+  return false;
+}
+
+static void print_heard(void *rate, const wb_session *session, int64_t samples) {
+  printf("{\"time\": %.6f", (double)samples / *(double *)rate);
+  if (!end_line(session)) exit(0);
+}
+
+/* A read gives what has come so far, so that an answer never waits for a buffer to fill. */
+void run_sound(wb_session *session) {
+  const char *note = wb_metadata(session, "sound_rate");
+  double rate = parse_number("the model's sample rate", note ? note : "", true);
+  int16_t samples[1024];
+  size_t held = 0;
+  signal(SIGPIPE, SIG_IGN);
+  for (bool is_first = true;;) {
+    const ssize_t got = read(STDIN_FILENO, (char *)samples + held, sizeof samples - held);
+    if (got < 0) fail("cannot read standard input: %s", strerror(errno));
+    held += (size_t)got;
+    if (is_first && got && held < 4) continue;
+    if (is_first && held >= 4 && (!memcmp(samples, "RIFF", 4) || !memcmp(samples, "fLaC", 4)))
+      fail("standard input must be raw samples, as from arecord -t raw -f S16_LE -c 1 -r %.0f", rate);
+    is_first = false;
+    check(wb_push_samples(session, samples, held / 2, print_heard, &rate));
+    if (held % 2) memmove(samples, samples + held / 2, 1);
+    held %= 2;
+    if (!got) break;
+  }
+  if (held) fail("standard input ended inside a sample: each must have 16 bits");
+  check(wb_finish_samples(session, print_heard, &rate));
+}
+
 void run_stream(wb_session *session, wb_tensor_info *arrays, int count, int index, const stream_options *options) {
   wb_tensor_info *array = &arrays[index];
   const char *format = frame_format(session, index);
@@ -76,10 +115,6 @@ void run_stream(wb_session *session, wb_tensor_info *arrays, int count, int inde
     }
     check(wb_run(session));
     printf("{\"%s\": %lld", unit, number);
-    print_answers(session);
-    puts("}");
-    if (!fflush(stdout) && !ferror(stdout)) continue;
-    if (errno == EPIPE) return; /* the reader has seen enough */
-    fail("cannot print: %s", strerror(errno));
+    if (!end_line(session)) return;
   }
 }

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from weebill.quantizer import quantize
     from weebill.session import Session
     from weebill.stream import Stream
+    from weebill.support.sounds import read_sound
 
 __all__ = [
     "Error",
@@ -32,6 +33,7 @@ __all__ = [
     "evaluate",
     "inspect",
     "quantize",
+    "read_sound",
     "tune",
 ]
 
@@ -44,6 +46,7 @@ _MODULES = {
     "compile": "compiler",
     "devices": "native.gpus",
     "quantize": "quantizer",
+    "read_sound": "support.sounds",
     "bench": "analysis.benchmark",
     "compare": "analysis.comparison.driver",
     "evaluate": "analysis.evaluation.driver",

@@ -41,9 +41,7 @@ class Stream:
 
     def push(self, samples: Any) -> list[Answer]:
         """Takes int16 mono samples at `sample_rate`, and gives the answers that they complete."""
-        any_length = {self._name: Port(np.dtype(np.int16), (None,), None, 0)}
-        (array,) = checked_inputs({self._name: samples}, any_length, {})
-        return self._answers(self._blocks.push(np.asarray(array)))
+        return self._answers(self._blocks.push(checked_samples(self._name, samples)))
 
     def finish(self) -> list[Answer]:
         """Gives the answers that the end of a clip still needs, and starts a new stream."""
@@ -59,6 +57,11 @@ class Stream:
     def _answers(self, blocks: Iterable[Block]) -> list[Answer]:
         runs = ((end, self._runner.run({self._name: samples})) for samples, end in blocks)
         return [Answer(end / self.sample_rate, outputs) for end, outputs in runs if end is not None]
+
+
+def checked_samples(name: str, samples: Any) -> np.ndarray:
+    (array,) = checked_inputs({name: samples}, {name: Port(np.dtype(np.int16), (None,), None, 0)}, {})
+    return np.asarray(array)
 
 
 def blocks_for(inputs: Mapping[str, Port], metadata: Mapping[str, str]) -> SampleBlocks | None:

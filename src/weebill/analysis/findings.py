@@ -21,10 +21,15 @@ def input_rows(ports: Ports, feed: Feed) -> list[dict[str, Any]]:
 
 
 def output_rows(ports: Ports, results: dict[str, np.ndarray]) -> list[dict[str, Any]]:
-    return [
+    rows: list[dict[str, Any]] = [
         _identity(name, results[name]) | _summary(results[name]) | {"scale": port.scale, "zero_point": port.zero_point}
         for name, port in ports.outputs.items()
     ]
+    names = class_names(None, ports.metadata)
+    for row in (row for row in rows if math.prod(row["shape"]) == len(names)):
+        for entry in row.get("largest", []):
+            entry["label"] = names[entry["index"]]
+    return rows
 
 
 def _identity(name: str, array: np.ndarray) -> dict[str, Any]:

@@ -40,7 +40,7 @@ def export(
     ] = None,
     network: options.Network = None,
     *,
-    reading: options.Reading,
+    reading: Annotated[options.Reading, "preprocess"],
     image: options.ImageFlags,
     as_json: options.Json = False,
 ) -> None:
@@ -52,6 +52,7 @@ def export(
     Examples:
       weebill export keywords.tflite --target cortex-m4 --name keywords -o firmware
       weebill export person.tflite --target cortex-m55 --max-ram 40K --self-test -o firmware
+      weebill export wake_word.tflite --preprocess micro_speech --target cortex-m4 -o firmware
       weebill export keywords.tflite --target pico2 --package pico-sdk -o firmware
     """
     from weebill.analysis import chip_fit

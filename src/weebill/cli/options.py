@@ -94,7 +94,9 @@ class Compiling:
     ] = None
     preprocess: Annotated[
         str | None,
-        Option(metavar="PRESET[,KEY=VALUE]", help="Take any photo: yolo, imagenet, or as in fit=crop,scale=1/255."),
+        Option(
+            metavar="PRESET[,KEY=VALUE]", help="Take photos or sound: yolo, imagenet, micro_speech, whisper, mfcc, ..."
+        ),
     ] = None
     postprocess: Annotated[
         str | None,
@@ -152,7 +154,7 @@ def _settings(option: str, text: str) -> dict[str, Any]:
         if equals and name in values:
             raise Error(f"--{option} gives {name!r} twice")
         key = name if equals else key
-        values.setdefault(key, []).append(value if key in ("input", "output") else _setting(value))
+        values.setdefault(key, []).append(value if key in ("input", "output", "lengths") else _setting(value))
     return {key: items[0] if len(items) == 1 else items for key, items in values.items()}
 
 

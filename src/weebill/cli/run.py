@@ -11,7 +11,8 @@ from typer import Argument, Exit, Option
 from weebill.analysis import drawing, findings
 from weebill.analysis.batch_files import SavedArrays, SavedDrawings
 from weebill.cli import options, output
-from weebill.cli.findings import print_findings
+from weebill.cli.findings import in_one_line, place_of, print_findings
+from weebill.execution import sounds
 from weebill.execution.batches import Batch, batch_of, expanded, runs_of
 from weebill.execution.executor import Executor, Ports
 from weebill.execution.feeds import Feed, FeedReader
@@ -20,6 +21,7 @@ from weebill.support.errors import Error
 from weebill.support.files import Folder, current_job, note_inputs, plan_outputs, write_atomically
 from weebill.support.formatting import shape_text
 from weebill.support.photos import encode_photo
+from weebill.support.sound_notes import STREAM_NOTE
 
 Report = dict[str, Any]
 
@@ -28,7 +30,7 @@ def run(
     model: options.ModelPath,
     files: Annotated[
         list[str] | None,
-        Argument(metavar="INPUT", help="Images, videos, folders, .npy or .npz files, in order or as NAME=FILE."),
+        Argument(metavar="INPUT", help="Images, videos, sound, folders, .npy or .npz files, in order or as NAME=FILE."),
     ] = None,
     folder: Annotated[Path | None, Option("-o", "--output", metavar="DIR", help="Save 0.npy, 1.npy, ...")] = None,
     draw: Annotated[
@@ -49,6 +51,7 @@ def run(
     """Run a model once, or on many files, a folder or a video, and summarize or save its outputs.
 
     Without --preprocess, an image is stretched to the input's size, and its pixels become (pixel - mean) * scale.
+    Sound that is longer than the network hears at once is streamed, and each answer is printed with its time.
 
     \b
     Examples:
@@ -56,6 +59,7 @@ def run(
       weebill run yolov8n.onnx photo.jpg --preprocess yolo --postprocess yolo --draw boxes.png
       weebill run detector.wb photos clip.mp4 --draw drawn --json
       weebill run yolov8n.onnx photo.jpg --scale 1/255
+      weebill run keywords.tflite clip.wav --preprocess micro_speech --labels words.txt
       weebill run bert.onnx input_ids=ids.npy attention_mask=mask.npy
     """
     note_inputs(model)
@@ -66,19 +70,40 @@ def run(
     reader = FeedReader(executor.ports, keywords.get("shapes", {}), image)
     arguments = expanded(reader, files or [])
     draws_in_folder = draw is not None and (draw.is_dir() or not draw.suffix)
-    if batch := batch_of(reader, arguments, list(filter(None, [folder, draw])), always=as_lines or draws_in_folder):
+    outputs = list(filter(None, [folder, draw]))
+    batch = batch_of(reader, arguments, outputs, always=as_lines or draws_in_folder)
+    clips = batch_of(reader, arguments, outputs, always=True) if reader.sound and not batch else batch
+    if clips and sounds.needs_stream(executor.ports, clips.files):
+        if STREAM_NOTE in executor.ports.metadata:
+            executor = options.open_executor(where, model, keywords, threads, executor.ports.metadata[STREAM_NOTE])
+        batch = batch_of(FeedReader(executor.ports, {}, image), arguments, outputs, always=True)
+    if batch:
         _BatchRun(executor, batch, folder, draw, as_json or as_lines).run(seed)
         return
     plan_outputs(draw)
-    _run_once(executor, reader.read(arguments), seed, folder, draw, as_json)
+    given = clips if clips and sounds.takes_stream(executor.ports) else reader.read(arguments)
+    _run_once(executor, given, seed, folder, draw, as_json)
 
 
-def _run_once(executor: Executor, feed: Feed, seed: int, folder: Path | None, draw: Path | None, as_json: bool) -> None:
+def _only_answer(executor: Executor, given: Feed | Batch, seed: int) -> tuple[Feed, dict[str, np.ndarray]]:
+    """Of a feed, or of one short clip for a network that takes a stream."""
+    if isinstance(given, Feed):
+        executor.set_seed(seed)
+        return given, executor.run(given.arrays)
+    with executor.connected():
+        *_, outcome = runs_of(executor, given, given.files[0], seed)
+    if isinstance(outcome, Error):
+        raise outcome
+    return outcome[0].feed, outcome[1]
+
+
+def _run_once(
+    executor: Executor, given: Feed | Batch, seed: int, folder: Path | None, draw: Path | None, as_json: bool
+) -> None:
     paths = [folder / f"{index}.npy" for index in range(len(executor.ports.outputs))] if folder else []
     for path in paths:
         current_job().check_output(path, is_named=False)
-    executor.set_seed(seed)
-    results = executor.run(feed.arrays)
+    feed, results = _only_answer(executor, given, seed)
     picture = {draw: encode_photo(_drawing(executor.ports, feed, results), draw)} if draw else {}
     if folder:
         saved = numbered_files(results.values())
@@ -94,6 +119,8 @@ def _run_once(executor: Executor, feed: Feed, seed: int, folder: Path | None, dr
         output.line(f"input {_title(row)}", "bold")
         output.facts(("from", row["from"]))
     _print_outputs(report, answers)
+    if executor.ports.sound and not answers:
+        output.line(f"heard: {in_one_line(report['outputs'], answers)}", "bold")
     output.changed_files(but=[path for path, name in zip(paths, results, strict=False) if name not in answers])
 
 
@@ -135,6 +162,11 @@ class _BatchRun:
                 title = ", ".join([str(file), *(f"{key} {value}" for key, value in sample.position.items())])
                 if self._as_json:
                     output.as_json({"file": str(file), **sample.position, **answers, **report}, on_one_line=True)
+                elif ports.sound:
+                    if sample.number == 0:
+                        output.heading(str(file))
+                    place = f"{sample.position['time']:9.3f} s" if sample.position else f"{file}:"
+                    output.line(f"{place}  {in_one_line(report['outputs'], answers)}")
                 else:
                     output.heading(title)
                     _print_outputs(report, answers)
@@ -186,7 +218,7 @@ def _facts(row: dict[str, Any]) -> list[tuple[str, str]]:
     if row["not_finite"]:
         facts.append(("NaN or infinite", f"{row['not_finite']} elements"))
     if "largest" in row:
-        facts.append(("largest", ", ".join("[{index}] {value:.6g}".format(**entry) for entry in row["largest"])))
+        facts.append(("largest", ", ".join(f"{place_of(entry)} {entry['value']:.6g}" for entry in row["largest"])))
     if row["scale"]:
         facts.append(("quantized", "scale {scale:g}, zero point {zero_point}".format(**row)))
     if "file" in row:

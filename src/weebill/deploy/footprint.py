@@ -8,6 +8,7 @@ import tempfile
 from functools import cache, lru_cache
 from pathlib import Path
 
+from weebill.backends.firmware import sound
 from weebill.backends.firmware.export import STACK_BYTES, Firmware
 from weebill.backends.firmware.kernels.cortex_m import MAX_STACK_BYTES
 from weebill.backends.firmware.report import FirmwareReport, Footprint, estimated_flash
@@ -70,7 +71,10 @@ def measure(firmware: Firmware) -> Footprint | None:
         base, command = Path(folder, name), [*compiler(firmware), *firmware.target.flags]
         frames = ["-fcallgraph-info=su"] if is_gcc else ["-Xclang", "-stack-usage-file", "-Xclang", f"{base}.ci"]
         call([*command, *frames, "-c", f"{base}.c", "-o", f"{base}.o"])
-        linking = ["-nostartfiles", f"-Wl,-e,{name}_run,--gc-sections"]
+        linking = [
+            "-nostartfiles",
+            f"-Wl,-e,{name}_{'push' if sound.stream_of(firmware.program) else 'run'},--gc-sections",
+        ]
         call([*command, *linking, f"{base}.o", *libraries(firmware), "-o", f"{base}.elf"])
         usage = Path(f"{base}.ci").read_text()
         stack = _deepest_stack(usage) if is_gcc else _stack_bound(usage, _needs_libm(firmware))

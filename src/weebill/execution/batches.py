@@ -12,10 +12,12 @@ from PIL import Image
 
 from weebill.execution.executor import Executor
 from weebill.execution.feeds import Feed, FeedReader, is_archive, is_array
+from weebill.execution.sounds import blocks_of_file, clip_length, clip_text, takes_stream
 from weebill.support.arrays import load_archive
 from weebill.support.errors import Error
 from weebill.support.files import files_under, note_inputs
 from weebill.support.photos import is_picture
+from weebill.support.sounds import is_sound
 from weebill.support.videos import VideoFrame, is_video, read_video, video_library
 
 
@@ -28,6 +30,7 @@ class Sample:
     position: dict[str, float] = field(default_factory=dict)  # where in that file, as its answers say it
     share: float = 1.0  # of the file that has been read
     frame: VideoFrame | None = None
+    warms_up: bool = False  # its run only fills a stream's window, and gives no answer
 
 
 class Batch:
@@ -40,14 +43,19 @@ class Batch:
         self, reader: FeedReader, shared: Feed, name: str | None, paths: Sequence[Path], outputs: Collection[Path]
     ) -> None:
         self._reader, self._shared, self._name = reader, shared, name
+        self._hears = reader.sound is not None and name == reader.sound.input
         self.files = [file for path in paths for file in (self._listed(path, outputs) if path.is_dir() else [path])]
         self.root = Path(os.path.commonpath([os.path.abspath(p if p.is_dir() else p.parent) for p in paths]))
         self.is_one_video = self.files == list(paths[:1]) and is_video(self.files[0])
         note_inputs(*self.files)
         # What is wrong for every file is said once.
-        if all(map(is_video, self.files)):
+        if all(map(is_video, self.files)) and not self._hears:
             video_library()
-        if name is not None and (first := next((file for file in self.files if not is_array(file)), None)):
+        if (
+            name is not None
+            and not self._hears
+            and (first := next((file for file in self.files if not is_array(file)), None))
+        ):
             reader.check_options(self._feed(first, Image.new("RGB", (2, 2))))
         else:
             reader.check_options(shared)
@@ -55,12 +63,29 @@ class Batch:
     def samples(self, path: Path) -> Iterator[Sample]:
         if os.path.exists(path) and not os.path.isfile(path):  # a pipe may never end
             raise Error(f"cannot read {path}: it is not a regular file")
-        if not is_video(path):
+        if self._hears and not is_archive(path) and takes_stream(self._reader.ports):
+            yield from self._hops(path)
+            return
+        if self._hears or not is_video(path):
             yield Sample(self._feed(path))
             return
         for number, frame in enumerate(read_video(path)):
             position = {"frame": number, "time": round(frame.time, 6)}
             yield Sample(self._feed(path, frame.photo), number, position, frame.share, frame)
+
+    def _hops(self, path: Path) -> Iterator[Sample]:
+        sound, number = self._reader.sound, 0
+        assert sound
+        length = clip_length(path, sound)
+        for block in blocks_of_file(path, self._reader.ports):
+            feed = Feed({sound.input: block.samples}, {sound.input: f"{path}: {clip_text(length, sound)}, as a stream"})
+            if block.end is None:
+                yield Sample(feed, warms_up=True)
+            else:
+                yield Sample(
+                    feed, number, {"time": round(block.end / sound.rate, 6)}, block.end / max(length, block.end)
+                )
+                number += 1
 
     def _feed(self, path: Path, photo: Image.Image | None = None) -> Feed:
         feed = self._shared.copy()
@@ -75,13 +100,14 @@ class Batch:
         files, inner = files_under(folder), {path.resolve() for path in outputs} - {folder.resolve()}
         if inner := {path for path in inner if path.is_relative_to(folder.resolve())}:
             files = [file for file in files if not any(map(Path(os.path.realpath(file)).is_relative_to, inner))]
-        kinds = [is_archive] if self._name is None else [lambda file: is_picture(file) or is_video(file), is_array]
+        is_media = is_sound if self._hears else lambda file: is_picture(file) or is_video(file)
+        kinds = [is_archive] if self._name is None else [is_media, is_array]
         for is_wanted in kinds:
             if wanted := list(filter(is_wanted, files)):
                 return wanted
         if self._name is None:
             raise Error(f"{folder} has no .npz files, and the model has several inputs: give the others as NAME=FILE")
-        raise Error(f"{folder} has no pictures, videos or arrays")
+        raise Error(f"{folder} has no {'sound files' if self._hears else 'pictures, videos'} or arrays")
 
 
 def runs_of(
@@ -92,7 +118,9 @@ def runs_of(
     executor.set_seed(seed)
     try:
         for sample in batch.samples(file):
-            yield sample, executor.run(sample.feed.arrays)
+            results = executor.run(sample.feed.arrays)
+            if not sample.warms_up:
+                yield sample, results
     except Error as error:
         names_file = str(error).startswith((f"cannot read {file}:", f"{file} "))
         yield error if names_file else Error(f"{file}: {error}")

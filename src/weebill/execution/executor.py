@@ -18,6 +18,7 @@ from weebill.support.files import note_inputs
 from weebill.support.formatting import shape_text
 from weebill.support.frames import FrameFormat
 from weebill.support.limits import MAX_ELEMENTS
+from weebill.support.sound_notes import SoundNotes
 from weebill.targets import is_microcontroller
 
 if TYPE_CHECKING:
@@ -39,6 +40,11 @@ class Ports:
         """If the model preprocesses this input."""
         return FrameFormat.of(self.metadata, name)
 
+    @property
+    def sound(self) -> SoundNotes | None:
+        """If the model has a front end for sound."""
+        return SoundNotes.of(self.metadata)
+
     def checked(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The feed as the runtime would get it, in the inputs' order."""
         arrays = checked_inputs(feed, self.accepted, self.metadata)
@@ -57,6 +63,8 @@ class Ports:
         for name, sizes in given.items():
             if name not in shapes:
                 raise Error(f"the model has no input named {name!r}; it has {', '.join(map(repr, shapes))}")
+            if self.sound and name == self.sound.input and len(sizes) != 1:  # it was for the network's own input
+                continue
             own = self.accepted[name].shape
             pinned = tuple(size if isinstance(size, int) else None for size in sizes)
             if len(own) != len(pinned) or any(a not in (None, b) for a, b in zip(own, pinned, strict=True)):

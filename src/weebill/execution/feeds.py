@@ -9,12 +9,16 @@ from PIL import Image
 
 from weebill.execution.executor import Arrays, Ports, Shapes
 from weebill.execution.images import ImageOptions, load_frame, load_image
+from weebill.execution.sounds import load_clip
 from weebill.support.arrays import load_archive, load_array
 from weebill.support.errors import Error, shape_flags
 from weebill.support.files import note_inputs
 from weebill.support.formatting import shape_text
 from weebill.support.frames import REGION
 from weebill.support.limits import MAX_ELEMENTS
+from weebill.support.sounds import is_sound
+
+_A_FRONT_END = "--preprocess micro_speech, whisper or waveform"
 
 
 @dataclass
@@ -64,7 +68,7 @@ class FeedReader:
     """NAME=FILE, and the arrays of a .npz file, go by name. The other files fill the other inputs in order."""
 
     def __init__(self, ports: Ports, shapes: Shapes, options: ImageOptions) -> None:
-        self._ports, self._options = ports, options
+        self.ports, self._options, self.sound = ports, options, ports.sound
         sizes = ports.input_shapes(shapes)
         self.inputs = {name: port._replace(shape=sizes[name]) for name, port in ports.inputs.items()}
         self._takes = f"the model takes {', '.join(map(repr, self.inputs)) or 'no input'}"
@@ -111,7 +115,11 @@ class FeedReader:
             self.add_archive(feed, path, [name])
         elif is_array(path):
             feed.add(name, load_array(path), str(path))
-        elif frame := self._ports.frame_format(name):
+        elif self.sound and name == self.sound.input:
+            feed.add(name, *load_clip(path, self.ports))
+        elif is_sound(path) and not photo:
+            raise Error(f"{path} is sound, which input {name!r} does not take: name a front end, as in {_A_FRONT_END}")
+        elif frame := self.ports.frame_format(name):
             feed.photo, array = load_frame(photo or path, frame, self._options)
             feed.add(name, array, f"{path}: {feed.photo.width}x{feed.photo.height} image, as a frame in {frame}")
         else:
@@ -135,7 +143,8 @@ class FeedReader:
 
 
 def sample_feed(ports: Ports, shapes: Shapes) -> dict[str, np.ndarray]:
-    """Seeded noise. A free first axis is taken for the batch and gets 1, and a free frame is 640x480.
+    """Seeded noise. A free first axis is taken for the batch and gets 1, a free frame is 640x480, and a
+    free clip is a second.
 
     `shapes` must give other free sizes.
     """
@@ -143,6 +152,8 @@ def sample_feed(ports: Ports, shapes: Shapes) -> dict[str, np.ndarray]:
     for name, shape in sizes.items():
         if frame := ports.frame_format(name):
             sizes[name] = tuple(size or usual for size, usual in zip(shape, frame.shape(480, 640), strict=False))
+    if ports.sound and sizes.get(ports.sound.input) == (None,):
+        sizes[ports.sound.input] = (ports.sound.rate,)
     free = {name: shape for name, shape in sizes.items() if None in shape[1:]}
     for name, shape in free.items():
         raise Error(f"input {name!r} has free sizes, {shape_text(shape)}: give them, as in {shape_flags(free)}")

@@ -19,6 +19,7 @@ from weebill.execution.profiles import InstructionCounts, TimingOptions
 from weebill.native.model import is_compiled
 from weebill.program.options import CompileOptions
 from weebill.session import compiled_network
+from weebill.support.sound_notes import STREAM_NOTE
 
 
 class FirmwareExecutor(Executor):
@@ -36,7 +37,10 @@ class FirmwareExecutor(Executor):
         if is_compiled(model):  # the memory is planned now, so the choice is still open
             keywords.pop("optimize", None)
         # It verifies the file and describes it, and gives a self-test its expected outputs.
-        self._local = LocalExecutor(compiled_network(model, network, keywords, options.target), network=network)
+        model = compiled_network(model, network, keywords, options.target)
+        self._local = LocalExecutor(model, network=network)
+        if network is None and (stream := self._local.metadata.get(STREAM_NOTE)):  # a device hears a stream
+            self._local = LocalExecutor(model, network=stream)
         self.name, self.ports = f"weebill on {options.target}", self._local.ports
         self._options = replace(options, saves_memory=(optimize or self.ports.metadata.get("optimize")) == "memory")
         self._progress = progress

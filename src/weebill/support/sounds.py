@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs
 from weebill.support.limits import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
+from weebill.support.options import is_within
 
 # M4A and AAC are here so that a phone's recordings are named as unreadable, and not passed over in silence.
 SOUND_SUFFIXES = frozenset({".wav", ".wave", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".caf", ".m4a", ".aac"})
@@ -29,8 +31,21 @@ def is_sound(path: Path) -> bool:
     return path.suffix.lower() in SOUND_SUFFIXES
 
 
-def read_sound(path: Path, rate: int) -> np.ndarray:
-    return np.concatenate(list(sound_pieces(path, rate)))
+def read_sound(path: str | os.PathLike[str], rate: int = 16000) -> np.ndarray:
+    """A WAV, FLAC, Ogg or MP3 file, at any rate, depth and channel count, as int16 mono samples at this rate."""
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"expected the path of a sound file, not {type(path).__name__}")
+    if not is_within(rate, Integral, MIN_SAMPLE_RATE, MAX_SAMPLE_RATE):
+        raise Error(f"rate must be a whole number from {MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE}, not {rate!r}")
+    return np.concatenate(list(sound_pieces(Path(path), rate)))
+
+
+def padded_clip(path: Path, rate: int, length: int | None) -> np.ndarray:
+    """With zeros after it, for a model whose clips must have this length."""
+    clip = read_sound(path, rate)
+    if length is not None and len(clip) > length:
+        raise SoundError(path, f"it has {len(clip)} samples at {rate} Hz, but the model was compiled for {length}")
+    return np.pad(clip, (0, (length or len(clip)) - len(clip)))
 
 
 def sound_pieces(path: Path, rate: int) -> Iterator[np.ndarray]:

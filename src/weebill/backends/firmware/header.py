@@ -1,5 +1,6 @@
 """The header of an exported model."""
 
+from weebill.backends.firmware import sound
 from weebill.backends.firmware.c_text import TYPES, comment, literal
 from weebill.ir.graph import dims
 from weebill.program.program import Port, Program
@@ -40,7 +41,7 @@ void *{name}_output(void *arena, int index);
 
 /* 0 on success, 1 if the arena is NULL or misaligned, 2 if an index in the data is out of range{refusal}. */
 int {name}_run(void *arena);
-{self_test}
+{push}{self_test}
 #ifdef {macro}_TRACE
 /* Yours to define, such as to read a cycle counter. It is called after each layer, or each row of one that rolls. */
 void {name}_trace(int layer);
@@ -73,7 +74,8 @@ def header(program: Program, name: str, target: str, arena: int, alignment: int,
         layers=len(program.operations),
         inputs=len(program.inputs),
         outputs=len(program.outputs),
-        ports="\n\n".join(ports),
+        ports="\n\n".join([*ports, *sound.macros(program, name)]),
+        push=sound.declaration(program, name),
         refusal=", 3 if CMSIS-NN refuses" * (kernels == "cmsis-nn"),
         self_test=_SELF_TEST.format(name=name) * self_test,
     )

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from weebill.backends.firmware import cmsis_nn
+from weebill.backends.firmware import cmsis_nn, sound
 from weebill.backends.firmware.layers.convolution import SPARE_BYTES
 from weebill.backends.firmware.memory.line_buffers import Segment, Timetable
 from weebill.backends.firmware.memory.placement import ArenaLayout, place
@@ -74,7 +74,8 @@ class Planner:
 
     def _placed(self, plan: list[Segment]) -> ArenaLayout:
         layout = place(plan, self._sizes, OFFSET_STEP)
-        return replace(layout, size=max(layout.size, OFFSET_STEP) + SPARE_BYTES * (len(self.families) > 1))
+        size = max(layout.size, OFFSET_STEP) + SPARE_BYTES * (len(self.families) > 1)
+        return replace(layout, size=size + sound.arena_bytes(self.program))
 
     def _scratch_bytes(self, stage: Stage) -> int:
         """Found by writing the layer. It needs no more when it rolls."""

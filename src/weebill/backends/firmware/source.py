@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from weebill.backends.firmware import c_text, library
+from weebill.backends.firmware import c_text, library, sound
 from weebill.backends.firmware.c_text import comment, indented, mentions
 from weebill.backends.firmware.memory.line_buffers import Segment
 from weebill.backends.firmware.memory.placement import ArenaLayout
@@ -161,7 +161,8 @@ def _kernels(unit: Unit) -> Iterator[str]:
 
 
 def _interface(planner: Planner, layout: ArenaLayout, written: WrittenLayers, name: str) -> Iterator[str]:
-    lines = [] if planner.states else ["(void)arena;"]
+    resets, push = sound.functions(planner.program, name, layout.size)
+    lines = resets if planner.states or resets else ["(void)arena;"]
     for index, state in enumerate(planner.states):
         assert state.data is not None
         first, place = state.data.reshape(-1).view(np.uint8), f"(uint8_t *)arena + {layout.offsets[state]}"
@@ -180,6 +181,7 @@ def _interface(planner: Planner, layout: ArenaLayout, written: WrittenLayers, na
     calls = "\n".join(_calls(planner, layout, written))
     status = "int status;" if mentions(calls, "status") else ""
     yield indented("\n".join([start, status, calls, "return 0;\n}"]))
+    yield from push
 
 
 def _address(view: View, layout: ArenaLayout) -> int:
