@@ -91,7 +91,7 @@ class Microcontroller:
 
     name: str
     costs: KernelCosts
-    kernels: str  # the family: "plain", or a key of NEEDED_MACROS
+    kernels: str  # the family: "paired", which is C, or a key of NEEDED_MACROS
     flags: tuple[str, ...]  # for the compiler
     board: QemuBoard | None
     compiler: str | None = "gcc"  # that builds it here: "gcc" is Arm's, and the other is "zig"
@@ -193,17 +193,17 @@ _ROWS: tuple[Target, ...] = (
     LinuxTarget("rk3588", AARCH64, NEON_DOT, "cortex-a76", cores=(_A76,)),
     LinuxTarget("rpi4", AARCH64, NEON, "cortex-a72", ("neon", "neonhalf"), allows_fp16=False, cores=(_A72,)),
     LinuxTarget("rpi5", AARCH64, NEON_DOT, "cortex-a76", cores=(_A76,)),
-    Microcontroller("cortex-m0", FIRMWARE, "plain", ("-mcpu=cortex-m0", "-mthumb"), _MICROBIT),
-    Microcontroller("cortex-m0plus", FIRMWARE, "plain", ("-mcpu=cortex-m0plus", "-mthumb"), _MICROBIT),
-    Microcontroller("cortex-m3", FIRMWARE, "plain", ("-mcpu=cortex-m3", "-mthumb"), _AN385),
+    Microcontroller("cortex-m0", FIRMWARE, "paired", ("-mcpu=cortex-m0", "-mthumb"), _MICROBIT),
+    Microcontroller("cortex-m0plus", FIRMWARE, "paired", ("-mcpu=cortex-m0plus", "-mthumb"), _MICROBIT),
+    Microcontroller("cortex-m3", FIRMWARE, "paired", ("-mcpu=cortex-m3", "-mthumb"), _AN385),
     Microcontroller("cortex-m4", FIRMWARE, "dsp", ("-mcpu=cortex-m4", *_HARD_FLOATS, "-mfpu=fpv4-sp-d16"), _AN386),
     Microcontroller("cortex-m7", FIRMWARE, "dsp", ("-mcpu=cortex-m7", *_HARD_FLOATS, "-mfpu=fpv5-d16"), _AN500),
     Microcontroller("cortex-m33", FIRMWARE, "dsp", ("-mcpu=cortex-m33", *_HARD_FLOATS, "-mfpu=fpv5-sp-d16"), _AN505),
     Microcontroller("cortex-m55", FIRMWARE, "helium", ("-mcpu=cortex-m55", *_HARD_FLOATS), _AN547),
     # QEMU has no M85, and older compilers do not know its name. It has all of the M55's instructions.
     Microcontroller("cortex-m85", FIRMWARE, "helium", ("-mcpu=cortex-m55", *_HARD_FLOATS), _AN547),
-    Microcontroller("riscv32", FIRMWARE, "plain", ("-mcpu=generic_rv32+m+a+c",), _VIRT, "zig"),
-    Microcontroller("generic", FIRMWARE, "plain", (), None, None),
+    Microcontroller("riscv32", FIRMWARE, "paired", ("-mcpu=generic_rv32+m+a+c",), _VIRT, "zig"),
+    Microcontroller("generic", FIRMWARE, "paired", (), None, None),
 )
 TARGETS = {row.name: row for row in _ROWS}
 LINUX_TARGETS = {row.name: row for row in _ROWS if isinstance(row, LinuxTarget)}

@@ -1,5 +1,7 @@
 """Each operation's C, against its NumPy meaning: plain on this machine, and the generated kernels under QEMU."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from support.all_cases import FAMILIES
@@ -100,7 +102,7 @@ def own_cases():
 @pytest.mark.parametrize("cases", [shared_cases, own_cases])
 def test_plain_c(cases):
     exportable = [case for case in cases() if not {"float16", "float64"} & {x.dtype.name for x in case.feed.values()}]
-    check_together(exportable, on_this_machine, target="cortex-m0")
+    check_together(exportable, on_this_machine, target="cortex-m0", kernels="plain")
 
 
 def long_sums(s):
@@ -156,6 +158,20 @@ def kernel_cases():
 def test_generated_kernels(target, compiler, kernels):
     firmware = check_together(kernel_cases(), emulated(compiler), target=target)
     assert sum(step.kernel_name == kernels for step in firmware.layers.values()) >= 15
+
+
+@pytest.mark.parametrize("lanes", ["-U__riscv", "-D__riscv"])
+def test_paired_kernels(lanes):
+    families = {name: FAMILIES[name] for name in ("byte_convolution", "depthwise")}
+    cases = [
+        make_case(f"{name}[{n}]", build, *variant)
+        for name, (build, variants) in families.items()
+        for n, variant in list(enumerate(variants))["D" in lanes :: STEPS[name]]
+    ]
+    cases = [case for case in cases if all(x.dtype.itemsize == 1 for x in case.feed.values())]
+    run = partial(on_this_machine, flags=("-O0", lanes))
+    firmware = check_together([*cases, *kernel_cases()], run, target="generic")
+    assert sum(step.kernel_name == "paired" for step in firmware.layers.values()) >= 10
 
 
 def test_a_strided_loop_is_not_dropped():

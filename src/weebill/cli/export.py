@@ -98,7 +98,7 @@ def export(
         output.line(f"Left your own {folder / file} as it is")
     output.facts(*footprint.facts(found, firmware))
     if chosen.kernels == "weebill" and firmware.planner.kernels != firmware.target.kernels:
-        output.line("The generated kernels do not fit the limits, so this is plain C, which is several times slower.")
+        output.line("The target's own kernels do not fit the limits, so this is plain C, which is slower.")
 
 
 def _advice(context: Context, remedy: "Remedy") -> str:

@@ -21,6 +21,7 @@ _FILES = {
     "firmware/copy_{copy}.h": "copy_segment",
     "firmware/product_{product}.h": "small_q31_product",
     "firmware/scale_small.h": "scale_small",
+    "firmware/paired_sums.h": "paired_sums",
     "firmware/soft_float.h": "real_of real_product real_sum real_quotient real_rounded scale_as_float",
     "firmware/compensated_sum.h": "compensated_sum",
     "firmware/float_to_int.h": "float_to_int32 float_to_int64",

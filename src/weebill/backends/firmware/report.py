@@ -9,7 +9,7 @@ from weebill.backends.firmware.source import title
 
 FIRST_VALUES = 8
 _TOKEN_BYTES, _INSTRUCTION_BYTES = 4, 4
-_LIBRARY_BYTES, _FLOAT_LIBRARY_BYTES = 2 << 10, 8 << 10
+_LIBRARY_BYTES, _FLOAT_LIBRARY_BYTES = 3 << 10, 8 << 10
 
 
 class Footprint(NamedTuple):
@@ -93,7 +93,7 @@ def report(firmware: Firmware, footprint: Footprint | None) -> FirmwareReport:
 
 
 def estimated_flash(firmware: Firmware) -> int:
-    """The weights are exact. The rates for code are fitted to GCC's builds, and err on the large side."""
+    """The weights are exact. The rates for code come from builds for Cortex-M and RV32, and err on the high side."""
     layers, assembly = firmware.code
     tokens = sum(len(re.findall(r"\w+", text)) for text in layers)
     library = _FLOAT_LIBRARY_BYTES if firmware.float_layers else _LIBRARY_BYTES

@@ -1,11 +1,12 @@
 """Convolutions. A dense one gathers tiles of pixels for a matrix product; a grouped one reads through pointers."""
 
 from collections.abc import Callable
+from types import ModuleType
 
 import numpy as np
 
 from weebill.backends.firmware.c_text import loop, plus, type_of
-from weebill.backends.firmware.layers import fast_convolution
+from weebill.backends.firmware.layers import fast_convolution, paired_convolution
 from weebill.backends.firmware.layers.epilogue import EpilogueWriter
 from weebill.backends.firmware.layers.parameters import weights_of
 from weebill.backends.firmware.layers.windows import MAX_UNROLLED, SlidingWindow
@@ -27,13 +28,17 @@ def _convolution(layer: LayerFunction, op: Convolution) -> str:
     return loop("b", slide.input.shape[0], image)
 
 
+def _family(layer: LayerFunction) -> ModuleType:
+    return paired_convolution if layer.unit.kernels == "paired" else fast_convolution
+
+
 def _dense(layer: LayerFunction, op: Convolution, slide: SlidingWindow, epilogue: EpilogueWriter) -> str:
     x, weights = slide.input, weights_of(op)
     _, height, width, channels = x.shape
     depth, count = slide.taps * channels, slide.width * (1 if layer.rolls else slide.height)
     is_direct = is_pointwise(op) and op.input.has_unit_stride and op.input.reshaped((x.shape[0], height * width, depth))
     step = x.strides[2 if width > 1 else 1] if is_direct else -(-depth // 4) * 4
-    tile, product = fast_convolution.product(layer, op, epilogue, weights, step, count) or (1, None)
+    tile, product = _family(layer).product(layer, op, epilogue, weights, step, count) or (1, None)
 
     def compute(source: str, pixels: int) -> str:
         return product(source, pixels) if product else _plain_product(layer, op, epilogue, weights, depth, source)
@@ -121,7 +126,7 @@ def _plain_product(
         {before}
         for (int c = 0; c < {channels}; c += {lanes}) {{
             {kind} {", ".join(f"{total} = {start}" for total in sums)};
-            {"PARTLY_UNROLLED " * epilogue.is_float}{loop("k", depth, step)}
+            {"PARTLY_UNROLLED " * (epilogue.is_float or layer.unit.kernels == "paired")}{loop("k", depth, step)}
             const {kind} sums[] = {{{", ".join(sums)}}};
             {loop("lane", f"{lanes} && c + lane < {channels}" if channels % lanes else lanes, store)}
         }}"""
@@ -136,7 +141,7 @@ def _offset_share(kind: str, weight_offset: int, depth: int, source: str) -> str
 def _grouped(layer: LayerFunction, op: Convolution, slide: SlidingWindow, epilogue: EpilogueWriter) -> str:
     x, weights = slide.input, weights_of(op)
     assert weights is not None
-    if call := fast_convolution.depthwise(layer, op, epilogue, weights, slide):
+    if call := _family(layer).depthwise(layer, op, epilogue, weights, slide):
         return _runs_of_pixels(layer, op, slide, epilogue, call)
     (outputs, taps, inputs), kind = weights.shape, epilogue.sum_type
     name = layer.constant("weights", weights, f"[{outputs} outputs][{taps} taps][{inputs} inputs]")

@@ -66,6 +66,8 @@ class EpilogueWriter:
         lines = [f"{kind} total = ({kind})({total});"]
         if (rule := steps.requantization).rounding:
             code = rounding.requantized(self.layer, rule, "total", channel, bool(rule.has_headroom))
+            if self.layer.unit.kernels == "paired" and rounding.clamps_negatives(rule):  # it spares half of the scaling
+                code = f"(total > 0 ? {code} : {rule.low})"
             return "\n".join([*lines, f"{target} = {self.looked_up(code)};"])
         for comparison, limit in (("<", steps.low), (">", steps.high)):
             if math.isfinite(limit):

@@ -16,6 +16,11 @@ def scales_of(rule: Requantization) -> np.ndarray:
     return rule.scales.array()[:, : 1 - PANEL]
 
 
+def clamps_negatives(rule: Requantization) -> bool:
+    """As a ReLU does: no sum up to 0 gives more than the lowest result."""
+    return rule.low >= rule.zero and bool(rule.has_headroom) and bool((scales_of(rule)[0] >= 0).all())
+
+
 def requantized(
     layer: LayerFunction, rule: Requantization, total: str, channel: str = "0", is_small: bool = False
 ) -> str:
