@@ -26,6 +26,7 @@ from weebill.native.model import Model, title_of
 from weebill.passes import pipeline
 from weebill.passes.channel_gates import gate_weights
 from weebill.passes.expand_blocks import expand_block_weights
+from weebill.passes.fourier_bases import recognize_fourier_bases
 from weebill.passes.half_precision import use_half_precision
 from weebill.passes.integer.dynamic import fuse_dynamic_dense
 from weebill.passes.integer.saturation import scale_to_int16_by_programs
@@ -264,9 +265,12 @@ def _runtime_passes(chosen: CompileOptions) -> list[pipeline.Pass]:
 
 
 def _with_weights_for(graph: Graph, chosen: CompileOptions) -> Graph:
-    """Firmware has no kernels for weights that stay small. With fp16, the convolution's are 16 bits anyway."""
+    """Firmware has no kernels for weights that stay small, and no room for a Fourier basis.
+
+    With fp16, the convolution's weights are 16 bits anyway.
+    """
     if not isinstance(chosen.target, LinuxTarget):
-        return expand_block_weights(graph)
+        return recognize_fourier_bases(expand_block_weights(graph))
     graph = keep_weights_in_blocks(tie_weights(graph))
     if chosen.uses_halves or not chosen.target.architecture.widens_halves:
         return graph

@@ -20,21 +20,21 @@ MAX_RADIX = 31  # and so it is with a larger prime factor, each of whose outputs
 MAX_MATRIX_LENGTH = 4096  # the matrix grows with its square
 
 
-def takes_fft(length: int, dtype: np.dtype = FLOAT32) -> bool:
-    """Else it takes a matrix. A length that suits neither is refused."""
-    if MIN_FFT_LENGTH <= length <= MAX_FOURIER_LENGTH and dtype == FLOAT32:
-        rest = length
-        for factor in range(2, MAX_RADIX + 1):
-            while rest % factor == 0:
-                rest //= factor
-        if rest == 1:
-            return True
-    if not 0 < length <= MAX_MATRIX_LENGTH:
+def suits_fft(length: int, dtype: np.dtype = FLOAT32) -> bool:
+    if not MIN_FFT_LENGTH <= length <= MAX_FOURIER_LENGTH or dtype != FLOAT32:
+        return False
+    for factor in range(2, MAX_RADIX + 1):
+        while length % factor == 0:
+            length //= factor
+    return length == 1
+
+
+def check_length(length: int, dtype: np.dtype = FLOAT32) -> None:
+    if not 0 < length <= MAX_MATRIX_LENGTH and not suits_fft(length, dtype):
         raise UnsupportedError(
             f"a transform of {length} points (supported: up to {MAX_MATRIX_LENGTH}, and in float32 up to "
             f"{MAX_FOURIER_LENGTH} with no prime factor over {MAX_RADIX})"
         )
-    return False
 
 
 def transform(
@@ -45,7 +45,8 @@ def transform(
     A one-sided spectrum has only the first `length // 2 + 1` bins. Its inverse is real.
     """
     b.check.require(x.rank > 1 and x.shape[-1] in (1, 2), "the last axis must hold a real number or a complex pair")
-    by_fft, half = takes_fft(length, x.dtype), length // 2 + 1
+    check_length(length, x.dtype)
+    half = length // 2 + 1
     samples = min(dims.as_int(x.shape[-2]), half if inverse and one_sided else length)
     x, parts = b.slice(x, -2, 0, samples), dims.as_int(x.shape[-1])
     factors = np.ones((samples, parts)) * (1 if window is None else window[:samples, None])
@@ -54,7 +55,7 @@ def transform(
     if inverse and one_sided:
         factors[1 : (length + 1) // 2] *= 2  # these bins stand for their conjugates too
     bins, signs = half if one_sided and not inverse else length, [1] if inverse and one_sided else [1, -1]
-    if not by_fft or not samples:
+    if not suits_fft(length, x.dtype) or not samples:
         return _by_matrix(b, x, length, factors, bins, signs if inverse else [1, 1])
     y = _by_fft(b, x, length, factors, bins)
     if not inverse:

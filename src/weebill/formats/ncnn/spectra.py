@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from weebill.formats.fourier import magnitudes, takes_fft, transform
+from weebill.formats.fourier import check_length, magnitudes, transform
 from weebill.formats.movement import pad
 from weebill.formats.ncnn.layer import NcnnLayer, operator
 from weebill.formats.ncnn.slicing import BORDERS, bordered
@@ -28,7 +28,7 @@ def _window(b: Builder, layer: NcnnLayer) -> tuple[np.ndarray, float]:
     """The window, and the divisor that normalizes the spectrum."""
     p = layer.p
     b.check.require(0 < p.winlen <= p.n_fft, "expected a window of 1 to n_fft samples")
-    takes_fft(p.n_fft)  # refuses a length before its window takes memory
+    check_length(p.n_fft)
     level = layer.choice("window_type", (1.0, 0.5, 0.54))  # none, Hann, Hamming
     window = level - (1 - level) * np.cos(2 * np.pi * np.arange(p.winlen) / p.winlen)
     spare = p.n_fft - p.winlen

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from weebill.ir import ops
-from weebill.ir.graph import Node, dims
+from weebill.ir.graph import Node, Shape, dims
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.ir.ops.movement import with_size
 from weebill.program import operations
@@ -36,7 +36,7 @@ def _bands(filters: np.ndarray) -> tuple[tuple[int, ...], View]:
 @lowers(ops.Fourier)
 def _fourier(lowering: Lowering, node: Node, op: ops.Fourier) -> View:
     x = lowering.view(node.inputs[0])
-    shape = 1, dims.product(x.shape[:-1]), x.shape[-1]
+    shape: Shape = 1, dims.product(x.shape[:-1]), x.shape[-1]
     if x.rank > 2 and x.reshaped(shape) is None:  # the frames of several signals
         shape = dims.product(x.shape[:-2]), *x.shape[-2:]
     source = lowering.shaped(x, *shape, unit_stride=True)
