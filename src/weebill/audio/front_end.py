@@ -5,6 +5,8 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
+from weebill.formats.movement import extend
+from weebill.formats.terms import Term, positions
 from weebill.ir import ops
 from weebill.ir.graph import Dim, Graph, Value, dims
 from weebill.ir.ops.builder import Builder
@@ -100,25 +102,23 @@ def padded(b: Builder, samples: Value, framing: Framing) -> Value:
         return samples
     if framing.edges == "constant":
         return b.add(ops.Pad(((before, after),)), samples, b.constant(0, INT16))
+    if dims.bounds(length)[0] > max(before, after):
+        return extend(b, samples, 0, before, after, framing.edges)
+    # A clip that is shorter than its padding is mirrored again and again.
+    b.check.at_least(length, 1, "the count of samples")
     skip = int(framing.edges == "reflect")
-    head = [b.slice(samples, 0, before - 1 + skip, before, -1)] if before else []
-    tail = [b.slice(samples, 0, length - 1 - skip, after, -1)] if after else []
-    return b.concat([*head, samples, *tail], 0)
+    period = dims.maximum(2 * (length - skip), 1)
+
+    def border(start: Dim, count: int) -> list[Value]:
+        place = (positions(b, count) + start) % period
+        return [Term(b, samples).take(0, place.map("min", -place + (period - 1 + skip))).value] if count else []
+
+    return b.concat([*border(-before, before), samples, *border(length, after)], 0)
 
 
 def windows_of(b: Builder, samples: Value, framing: Framing, frames: Dim) -> Value:
     """[frames, window], from samples that are padded already."""
-    window, hop = framing.window, framing.hop
-    if frames == 1:
-        return b.reshape(b.slice(samples, 0, 0, window), (1, window))
-    parts = -(-window // hop)
-    rows, used = frames - 1 + parts, (frames - 1) * hop + window
-    samples = b.slice(samples, 0, 0, used)
-    if spare := parts * hop - window:
-        samples = b.add(ops.Pad(((0, spare),)), samples, b.constant(0, samples.dtype))
-    hops = b.reshape(samples, (rows, hop))
-    columns = [b.slice(b.slice(hops, 0, i, frames), 1, 0, min(hop, window - i * hop)) for i in range(parts)]
-    return b.concat(columns, 1)
+    return b.slice(b.add(ops.Frames(0, framing.window, framing.hop), samples), 0, 0, frames)
 
 
 def clip_features(b: Builder, samples: Value, front_end: FrontEnd, frames: Dim = 0) -> Value:
