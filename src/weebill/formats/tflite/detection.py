@@ -3,18 +3,16 @@
 from typing import Any
 
 import numpy as np
-from flatbuffers import flexbuffers
 
 from weebill.formats.layers import corners
 from weebill.formats.movement import pad
 from weebill.formats.terms import Term, positions
-from weebill.formats.tflite.flatbuffer import DAMAGE
 from weebill.formats.tflite.operation import OperatorCall, converts
 from weebill.formats.tflite.quantization import dequantized, real
 from weebill.ir.graph import Dim, dims
 from weebill.ir.ops import NonMaxSuppression, TopK
 from weebill.ir.ops.dtypes import FLOAT32, INT32
-from weebill.support.errors import Error, UnsupportedError
+from weebill.support.errors import UnsupportedError
 
 _REQUIRED = ("max_detections", "num_classes", "nms_iou_threshold", "y_scale", "x_scale", "h_scale", "w_scale")
 _DEFAULTS = {"detections_per_class": 100, "max_classes_per_detection": 1, "nms_score_threshold": 0.0}
@@ -38,10 +36,7 @@ def _extended(rows: Term, length: Dim) -> Term:
 
 
 def _settings(op: OperatorCall) -> dict[str, Any]:
-    try:
-        settings = _DEFAULTS | flexbuffers.Loads(op.custom_options)
-    except (*DAMAGE, RecursionError, AssertionError) as error:
-        raise Error("its options are damaged") from error
+    settings = _DEFAULTS | op.named_options()
     for name in _REQUIRED:
         op.b.check.require(settings.get(name, 0) > 0, f"its option {name} must be positive")
     return settings

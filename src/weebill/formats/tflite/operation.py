@@ -2,11 +2,14 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from flatbuffers import flexbuffers
 
 from weebill.formats.data_sizes import sizes_in
 from weebill.formats.terms import Term
 from weebill.formats.tflite.file import Operator
+from weebill.formats.tflite.flatbuffer import DAMAGE
 from weebill.formats.tflite.scope import TfliteScope
 from weebill.formats.tflite.tensors import TfliteTensor
 from weebill.ir.graph import Dim, Value, dims
@@ -77,6 +80,13 @@ class OperatorCall:
     @property
     def output(self) -> TfliteTensor:
         return self.outputs[0]
+
+    def named_options(self) -> dict[str, Any]:
+        """Those of a custom operator, which are a FlexBuffer."""
+        try:
+            return {**flexbuffers.Loads(self.custom_options)}
+        except (*DAMAGE, RecursionError, AssertionError) as error:
+            raise Error("its options are damaged") from error
 
     def term(self, index: int) -> Term:
         return Term(self.b, self[index])

@@ -28,6 +28,8 @@ from weebill.support.limits import Budget, check_nodes, check_source_nesting
 
 # With float outputs, these take uint8 weights for int8, which is how the first converters stored those.
 _HYBRID = re.compile(r"FULLY_CONNECTED|CONV_2D|EMBEDDING_LOOKUP|SVDF|.*(LSTM|RNN)")
+# The graph holds its bits in int64, which others would take for signed.
+_TAKE_UINT64 = "SignalFilterBank", "SignalFilterBankSquareRoot"
 
 
 def networks(path: Path) -> dict[str, list[str]]:
@@ -119,7 +121,7 @@ def _convert(scope: TfliteScope, operator: Operator, inputs: list[Value | None])
     if operator.unsupported:
         raise UnsupportedError(f"it has {operator.unsupported}")
     for tensor in filter(None, [*operator.inputs, *operator.outputs]):
-        if tensor.kind not in DTYPES:
+        if tensor.kind not in DTYPES or (tensor.kind == "uint64" and operator.kind not in _TAKE_UINT64):
             raise UnsupportedError(f"tensor {tensor.name!r} has the type {tensor.kind}")
         tensor.check()
     if custom:

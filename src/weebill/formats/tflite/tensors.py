@@ -9,12 +9,12 @@ import numpy as np
 
 from weebill.formats.block_matrix import Blocked
 from weebill.ir.graph import Quantization, TensorType
-from weebill.ir.ops.dtypes import FLOAT32, INT8, INT32, QUANTIZED, SUPPORTED, UINT8, limits
+from weebill.ir.ops.dtypes import FLOAT32, INT8, INT32, INT64, QUANTIZED, SUPPORTED, UINT8, limits
 from weebill.support.errors import Error, UnsupportedError
 
 # A resource variable's handle is a number that the reader hands out.
 DTYPES: dict[str, np.dtype] = {dtype.name: dtype for dtype in SUPPORTED}
-DTYPES.update(int2=INT8, int4=INT8, uint4=UINT8, bfloat16=FLOAT32, resource=INT32, complex64=FLOAT32)
+DTYPES.update(int2=INT8, int4=INT8, uint4=UINT8, bfloat16=FLOAT32, resource=INT32, complex64=FLOAT32, uint64=INT64)
 COMPLEX = "complex64"
 PACKED_BITS = {"int2": 2, "int4": 4, "uint4": 4}
 
