@@ -27,6 +27,8 @@ from weebill.quantizer.equalization import equalize
 from weebill.quantizer.integers import with_rounded_ends
 from weebill.quantizer.labelled import Labelled, Processing
 from weebill.quantizer.plan import Calibration, Precision
+from weebill.quantizer.recurrent.search import FixedPointSearch
+from weebill.quantizer.recurrent.structure import needs_fixed_point
 from weebill.quantizer.report import Layer, Report, Sizes
 from weebill.quantizer.result import Quantized
 from weebill.quantizer.running import Runner
@@ -116,8 +118,8 @@ def quantize(
         rounding = WeightOptions.parse(_WEIGHT_BITS[weights], block_size, activations, max_error, data, all_integer)
         graph = read(model, options)
         with _progress_bar(progress) as bar:
-            checks = None if data is None else Samples(data, graph, preprocess)
-            graph, weight_report = quantize_weights(graph, rounding, checks, bar)
+            given = None if data is None else Samples(data, graph, preprocess)
+            graph, weight_report = quantize_weights(graph, rounding, given, bar)
         return Quantized(**vars(graph), report=with_inputs(weight_report))
     # Those who ask for int4 have hardware that needs it, so only an explicit budget overrules them.
     limits = Limits(None, math.inf) if weights == "int4" and limits == (None, None) else limits
@@ -134,28 +136,35 @@ def quantize(
     samples = Samples(data, graph, preprocess)
     with _progress_bar(progress) as bar:
         split = Split(samples, graph)
-        smooths = scales == "dynamic" or (not all_integer and has_attention(graph))
-        is_dynamic = smooths and scales != "static" and activations == "int8"
-        smoothed = smooth(graph, split.kept, is_dynamic) if smooths else graph
-        equalized = equalize(smoothed, split.first, smooths, all_integer)
-        ended = with_rounded_ends(equalized) if all_integer else equalized
-        structure = ModelStructure(ended, all_integer, is_dynamic, split.kept[0])
         floats = Runner(graph)
         answers = list(floats(split.kept))
         tasks = recognizer.tasks(graph, answers, has_coarse_outputs=all_integer)
-        feeds = bar.track(split.calibration(), samples.expected or None, description="Calibrating")
-        statistics = Statistics(structure, feeds, samples.expected or 0, [task.observe for task in tasks])
-        if (count := split.calibrated + len(split.held_out)) < FEW_SAMPLES:
-            warnings.warn(f"{count} samples are too few to calibrate well: give 100 or more", stacklevel=2)
-
         budget = Budget(graph, len(source.outputs), tasks, limits, labelled.default_drop if labelled else None)
-        calibration = Calibration(structure, statistics, _WEIGHT_BITS[weights])
-        search = Search(calibration, _ACTIVATIONS[activations], split, floats, answers, budget, labelled, bar)
-        is_for_speed = (activations, weights, optimize) == ("int8", "int8", "speed")
-        outcome = search.run(compiling.target.costs, is_for_speed, with_tables=smooths)
-    result, chosen = recognizer.restored(outcome.graph), outcome.chosen
-    layers = [Layer(x.name, chosen[x].name.lower(), *search.alone.get(x, (None, None))) for x in structure.layers]
-    dynamic = [x.name for x in structure.layers if x in structure.dynamic_layers and chosen[x] == Precision.INT8]
+        feeds = bar.track(split.calibration(), samples.expected or None, description="Calibrating")
+        observers, narrow, bits = [task.observe for task in tasks], _ACTIVATIONS[activations], _WEIGHT_BITS[weights]
+        if compiling.is_firmware and needs_fixed_point(graph, narrow == Precision.INT16):
+            fixed_point, checks = FixedPointSearch(graph, feeds, observers, bits), split.held_out or split.kept
+            _warn_of_few(split)
+            outcome = fixed_point.run(narrow, checks, list(floats(checks)), budget, labelled)
+            layers, dynamic = [Layer(x.name, own.name.lower(), None) for x, own in outcome.chosen.items()], []
+        else:
+            smooths = scales == "dynamic" or (not all_integer and has_attention(graph))
+            is_dynamic = smooths and scales != "static" and activations == "int8"
+            smoothed = smooth(graph, split.kept, is_dynamic) if smooths else graph
+            equalized = equalize(smoothed, split.first, smooths, all_integer)
+            ended = with_rounded_ends(equalized) if all_integer else equalized
+            structure = ModelStructure(ended, all_integer, is_dynamic, split.kept[0])
+            calibration = Calibration(structure, Statistics(structure, feeds, samples.expected or 0, observers), bits)
+            _warn_of_few(split)
+            search = Search(calibration, narrow, split, floats, answers, budget, labelled, bar)
+            is_for_speed = (activations, weights, optimize) == ("int8", "int8", "speed")
+            outcome = search.run(compiling.target.costs, is_for_speed, with_tables=smooths)
+            chosen, alone = outcome.chosen, search.alone
+            layers = [Layer(x.name, chosen[x].name.lower(), *alone.get(x, (None, None))) for x in structure.layers]
+            dynamic = [
+                x.name for x in structure.layers if x in structure.dynamic_layers and chosen[x] == Precision.INT8
+            ]
+    result = recognizer.restored(outcome.graph)
     report = Report(
         split.calibrated,
         len(split.held_out),
@@ -173,6 +182,11 @@ def quantize(
     if all_integer and (left := _float_nodes(result, [])):
         warnings.warn(f"{len(left)} nodes have no integer form and stay in float, such as {left[0]!r}", stacklevel=2)
     return Quantized(**vars(result), report=with_inputs(report))
+
+
+def _warn_of_few(split: Split) -> None:
+    if (count := split.calibrated + len(split.held_out)) < FEW_SAMPLES:
+        warnings.warn(f"{count} samples are too few to calibrate well: give 100 or more", stacklevel=3)
 
 
 def _progress_bar(is_wanted: bool) -> Progress:

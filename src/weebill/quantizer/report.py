@@ -96,7 +96,8 @@ class Report:
         lines += ["", f"Error on {where}:", *(line for output in self.outputs for line in _output_lines(output))]
         rounded = [layer for layer in self.layers if layer.sensitivity is not None]
         ranked = sorted(rounded, key=lambda x: (x.budget_share or 0, x.sensitivity), reverse=True)[:LISTED]
-        lines += ["", "Most sensitive layers, by the error and the share of the budget if each alone is rounded:"]
+        if ranked:
+            lines += ["", "Most sensitive layers, by the error and the share of the budget if each alone is rounded:"]
         lines += [f"  {x.sensitivity:7.2%}  {percent(x.budget_share):>7}  {x.precision:5}  {x.name}" for x in ranked]
         lines.append("")
         for precision in ("int8", "int16", "float"):

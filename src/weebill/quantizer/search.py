@@ -75,7 +75,8 @@ class Search:
     def run(self, target: KernelCosts, is_for_speed: bool, with_tables: bool) -> Outcome:
         narrowest = {node: own[0] for node, own in self._choices.items()}
         if self._structure.all_integer:
-            return self._within_budget(self._try(narrowest))
+            ways = ["--activations int16"] * (self._narrow == Precision.INT8)
+            return within_budget(self._try(narrowest), self._budget, ways)
         times, powers = costs.times(self._start, target), self._powers()
         cost, price = costs.sizes(self._start, self._narrow), 0.0
         if is_for_speed and times.in_floats >= SMALL_MODEL:
@@ -94,7 +95,7 @@ class Search:
         else:
             self._refuse_dead(first)
             ways = ["--optimize memory"] * (cost is times)
-            self._refuse("no layer can be quantized within the budget. In the cheapest model", first, ways)
+            _refuse("no layer can be quantized within the budget. In the cheapest model", first, self._budget, ways)
         outcome = self._try(chosen)
         smaller, tables = with_byte_tables(outcome.graph) if with_tables else (outcome.graph, [])
         if tables and self._excess(with_bytes := self._outcome(chosen, smaller, tables), is_cautious) <= 1:
@@ -168,21 +169,7 @@ class Search:
         if self._budget.dead_output(outcome.comparison):
             return math.inf
         excess = self._budget.excess(outcome.comparison, is_cautious)
-        return excess if excess > 1 else max(excess, min(self._labelled_excess(outcome), MAX_LABELLED_EXCESS))
-
-    def _labelled_excess(self, outcome: Outcome) -> float:
-        figure = outcome.labelled() if self._budget.max_drop else None
-        return round(figure.drop / figure.max_drop, 9) if figure and figure.max_drop else 0
-
-    def _within_budget(self, outcome: Outcome) -> Outcome:
-        """No layer can be given more precision. A channel may well be constant: the probability of a rare class is."""
-        has_labels = self._budget.max_drop and outcome.labelled()
-        if (self._labelled_excess(outcome) if has_labels else self._budget.excess(outcome.comparison, False)) > 1:
-            is_joined = any(len(output.parts) > 1 for output in self._budget.errors(outcome.comparison))
-            ways = ["--activations int16"] * (self._narrow == Precision.INT8)
-            ways += ["--outputs, to stop before parts of different sizes are joined"] * is_joined
-            self._refuse("in integers alone", outcome, ways)
-        return outcome
+        return excess if excess > 1 else max(excess, min(_labelled_excess(outcome, self._budget), MAX_LABELLED_EXCESS))
 
     def _refuse_dead(self, outcome: Outcome) -> None:
         if output := self._budget.dead_output(outcome.comparison):
@@ -193,7 +180,23 @@ class Search:
                 + (way if self._budget.is_unlimited else "Check the data, or keep the model in float")
             )
 
-    def _refuse(self, when: str, outcome: Outcome, ways: list[str]) -> NoReturn:
-        labelled = outcome.labelled() if self._labelled_excess(outcome) > 1 else None
-        fault, way = self._budget.shortfall(outcome.comparison, labelled)
-        raise Error(f"{when}, {fault}: try {', or '.join([*ways, way])}")
+
+def within_budget(outcome: Outcome, budget: Budget, ways: list[str]) -> Outcome:
+    """For integers alone, with no more precision to give. A channel may be constant, as a rare class's score is."""
+    has_labels = budget.max_drop and outcome.labelled()
+    if (_labelled_excess(outcome, budget) if has_labels else budget.excess(outcome.comparison, False)) > 1:
+        is_joined = any(len(output.parts) > 1 for output in budget.errors(outcome.comparison))
+        ways = ways + ["--outputs, to stop before parts of different sizes are joined"] * is_joined
+        _refuse("in integers alone", outcome, budget, ways)
+    return outcome
+
+
+def _labelled_excess(outcome: Outcome, budget: Budget) -> float:
+    figure = outcome.labelled() if budget.max_drop else None
+    return round(figure.drop / figure.max_drop, 9) if figure and figure.max_drop else 0
+
+
+def _refuse(when: str, outcome: Outcome, budget: Budget, ways: list[str]) -> NoReturn:
+    labelled = outcome.labelled() if _labelled_excess(outcome, budget) > 1 else None
+    fault, way = budget.shortfall(outcome.comparison, labelled)
+    raise Error(f"{when}, {fault}: try {', or '.join([*ways, way])}")

@@ -1,0 +1,172 @@
+"""Recurrent models become integers alone, stay near the float model as they run on, and give one result everywhere."""
+
+import numpy as np
+import pytest
+from support import firmware
+from support.onnx_models import floats, parse, weights
+
+import weebill
+from weebill import compiler
+from weebill.backends.firmware.export import ExportOptions
+from weebill.execution.firmware import FirmwareExecutor
+from weebill.formats.importer import ReadOptions
+from weebill.ir import ops
+from weebill.quantizer.integers import run_on_floats
+from weebill.quantizer.running import Runner
+from weebill.support.errors import Error
+
+UNITS, DEPTH, STEPS = 8, 6, 5
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def cell(gates, directions=1, depth=DEPTH, name=""):
+    shapes = {"w": (gates * UNITS, depth), "r": (gates * UNITS, UNITS), "b": (2 * gates * UNITS,)}
+    return {key + name: weights(directions, *shape) / 2 for key, shape in shapes.items()}
+
+
+def quantized(model, data, **options):
+    graph = weebill.quantize(model, data, **{"target": "cortex-m4", "activations": "int16"} | options)
+    assert not graph.report.float_nodes
+    assert all(x.dtype.kind != "f" for node in graph.walk() for x in (*node.inputs, *node.outputs))
+    return graph
+
+
+def differences(graph, model, steps, **options):
+    """Of the first output, in its standard deviations."""
+    source = compiler.read(model, ReadOptions(**options))
+    feeds = [{"x": x.reshape(source.inputs[0].shape)} for x in steps]
+    wanted, got = (
+        np.array([y[0] for y in run]) for run in (Runner(source)(feeds), run_on_floats(graph, source, feeds))
+    )
+    return (got - wanted) / wanted.std()
+
+
+def rms(x):
+    return np.sqrt(np.mean(np.square(x)))
+
+
+def packed_lstm(constants=None):
+    """One step, with both states in one tensor."""
+    body = """h, c = Split<num_outputs=2>(state)
+              all, y, cn = LSTM<hidden_size=8>(x, w, r, b, "", h, c)
+              state_out = Concat<axis=0>(y, cn)"""
+    return parse(body, {"x": (1, 1, DEPTH), "state": (2, 1, UNITS)}, constants or cell(4), ["y", "state_out"])
+
+
+STACKED = """a = LSTM<hidden_size=8, direction="bidirectional">(x, w, r, b)
+             t = Transpose<perm=[0, 2, 1, 3]>(a)
+             joined = Reshape(t, shape)
+             y = GRU<hidden_size=8, direction="reverse", linear_before_reset=1>(joined, w2, r2, b2)"""
+OVER_A_SEQUENCE = {
+    "gru": ("y = GRU<hidden_size=8>(x, w, r, b)", cell(3)),
+    "rnn": ('y = RNN<hidden_size=8, activations=["Relu"]>(x, w, r, b)', cell(1)),
+    "hard": ('y = LSTM<hidden_size=8, activations=["HardSigmoid", "Tanh", "Tanh"]>(x, w, r, b)', cell(4)),
+    "stacked": (STACKED, cell(4, 2) | cell(3, 1, 2 * UNITS, "2") | {"shape": [STEPS, 1, -1]}),
+}
+
+
+@pytest.mark.parametrize("name", OVER_A_SEQUENCE)
+def test_layers_over_a_sequence(name):
+    body, constants = OVER_A_SEQUENCE[name]
+    model = parse(body, {"x": (STEPS, 1, DEPTH)}, constants)
+    graph = quantized(model, noise(40, STEPS, 1, DEPTH))
+    assert any(isinstance(node.op, ops.Loop) for node in graph.nodes)
+    assert rms(differences(graph, model, noise(10, STEPS, DEPTH, seed=1))) < 0.015
+
+
+def test_a_cell_that_counts_far_beyond_its_calibration_does_not_drift():
+    constants = cell(4)
+    constants["b"][0, 2 * UNITS : 3 * UNITS] = 14  # nothing is forgotten
+    constants["b"][0, 3 * UNITS : 4 * UNITS] = constants["r"][0, 3 * UNITS :] = 0
+    constants["b"][0, 7 * UNITS :] = 0
+    constants["w"][0, 3 * UNITS :] = np.eye(DEPTH)[0]
+    constants["w"][0, :UNITS] = constants["r"][0, :UNITS] = 0
+    model, steps = packed_lstm(constants), noise(420, DEPTH, seed=1)
+    steps[:, 0] = np.repeat([2, -2], [200, 220])  # up for 200 steps, and down through 0
+    graph = quantized(model, noise(8, 10, DEPTH), state="auto")
+    (state,) = graph.states
+    assert state.current.dtype == np.int32 and state.current.quantization == state.next.quantization
+    assert np.abs(differences(graph, model, steps, state="auto")).max() < 0.3
+
+
+def test_a_stream_gives_the_same_bytes_on_a_cortex_m4():
+    firmware.require_tools()
+    graph = quantized(packed_lstm(), noise(8, 20, DEPTH), state={"state": "state_out"}, activations="int8")
+    errors = differences(graph, packed_lstm(), noise(400, DEPTH, seed=1), state="auto")
+    assert rms(errors) < 0.03 and rms(errors[-100:]) < 1.5 * rms(errors[:100])
+    session, board = weebill.Session(graph), FirmwareExecutor(ExportOptions("cortex-m4"), graph)
+    assert not board.firmware().float_layers
+    limits = np.iinfo(session.inputs["x"].dtype)
+    with board.connected():
+        for x in np.random.default_rng(0).integers(limits.min, limits.max + 1, (50, 1, 1, DEPTH), limits.dtype):
+            np.testing.assert_array_equal(board.run({"x": x})["y"], session.run({"x": x})["y"])
+
+
+def test_state_at_the_boundary_goes_out_on_the_scale_that_it_comes_in_on():
+    data = {"x": noise(40, 1, 1, DEPTH), "state": noise(40, 2, 1, UNITS) / 50}
+    session = weebill.Session(quantized(packed_lstm(), data, activations="int8"))
+    assert session.inputs["state"] == session.outputs["state_out"]
+
+
+def test_an_unrolled_cell_stores_its_weights_once():
+    step = """x{t} = Gather(x, at{t}) a{t} = MatMul(x{t}, w) b{t} = MatMul(h{t}, r) s{t} = Add(a{t}, b{t})
+              z{t} = Sigmoid(s{t}) n{t} = Tanh(b{t}) d{t} = Sub(a{t}, n{t})
+              m{t} = Mul(z{t}, d{t}) h{u} = Add(n{t}, m{t})"""
+    constants = {"w": weights(20, 24) / 4, "r": weights(24, 24) / 4, "h0": np.zeros((1, 24), np.float32)}
+    body = " ".join(step.format(t=t, u=t + 1) for t in range(4))
+    model = parse(body, {"x": (4, 1, 20)}, constants | {f"at{t}": t for t in range(4)}, ["h4"])
+    graph = quantized(model, noise(40, 4, 1, 20))
+    assert len({node.inputs[1].data.tobytes() for node in graph.nodes if isinstance(node.op, ops.Conv)}) == 2
+    assert rms(differences(graph, model, noise(10, 4, 20, seed=1))) < 0.015
+
+
+def test_convolutions_before_a_cell_keep_their_bytes():
+    body = """c = Conv<pads=[1, 1]>(x, k, bias) a = Relu(c) p = AveragePool<kernel_shape=[2], strides=[2]>(a)
+              t = Transpose<perm=[2, 0, 1]>(p) all, h = GRU<hidden_size=8>(t, w, r, b) y = Softmax(h)"""
+    model = parse(body, {"x": (1, 3, 10)}, cell(3) | {"k": weights(DEPTH, 3, 3) / 2, "bias": weights(DEPTH)})
+    graph = quantized(model, noise(64, 3, 10), activations="int8", max_error=0.3)
+    assert [layer.precision for layer in graph.report.layers] == ["int8", "int8", "int16", "int16"]
+    assert graph.nodes[[isinstance(node.op, ops.Conv) for node in graph.nodes].index(True)].op.requantization
+    assert rms(differences(graph, model, noise(10, 3, 10, seed=1))) < 0.06
+
+
+SQUARES = "p = Mul(x, x) mel = MatMul(p, filters) e = Add(mel, tiny)"
+AROUND = {
+    "log mel": f"{SQUARES} f = Log(e)",
+    "magnitude": f"{SQUARES} q = Sqrt(e) f = Div(x, q)",
+    "compressed": f"{SQUARES} f = Pow(e, third)",
+    "layer norm": "n = LayerNormalization(x, slopes, slopes) f = PRelu(n, slopes)",
+    "activations": "a = Gelu(x) c = HardSwish(x) d = Softplus(x) e = Elu(x) s = Mish(x) f = Sum(a, c, d, e, s)",
+    "log softmax": "a = Neg(x) s = Sin(a) f = LogSoftmax(s)",
+    "attention": "t = Transpose<perm=[0, 2, 1]>(x) a = MatMul(t, x) s = Softmax(a) f = MatMul(x, s)",
+    "choices": "n = Less(x, third) k = Cast<to=1>(n) a = Abs(x) m = Mul(a, k) f = Where(n, m, slopes)",
+}
+
+
+@pytest.mark.parametrize("name", AROUND)
+def test_what_surrounds_a_cell(name):
+    """Loud frames and quiet ones, whose features are the output."""
+    body = f"""{AROUND[name]} all, h_out = GRU<hidden_size=8>(f, w, r, b, "", h) y = Identity(f)"""
+    constants = {"filters": weights(DEPTH, DEPTH, low=0.2), "tiny": floats(1e-6), "third": floats(0.3)}
+    inputs = {"x": (1, 1, DEPTH), "h": (1, 1, UNITS)}
+    model = parse(body, inputs, cell(3) | constants | {"slopes": weights(DEPTH)}, ["y", "h_out"])
+    data = noise(5, 40, DEPTH) * np.geomspace(0.03, 2, 40, dtype=np.float32)[:, None]
+    graph = quantized(model, data[1:], state="auto")
+    assert rms(differences(graph, model, data[0], state="auto")) < 0.01
+
+
+def test_a_node_with_no_integer_form_stays_in_float():
+    model = parse("a = CumSum(x, axis) y = GRU<hidden_size=8>(a, w, r, b)", {"x": (3, 1, DEPTH)}, cell(3) | {"axis": 0})
+    with pytest.warns(UserWarning, match="1 nodes have no integer form"):
+        graph = weebill.quantize(model, noise(40, 3, 1, DEPTH), target="cortex-m4")
+    assert rms(differences(graph, model, noise(10, 3, DEPTH, seed=1))) < 0.04
+
+
+def test_a_tight_budget_gives_the_weights_more_bits_or_fails():
+    graph = quantized(packed_lstm(), noise(8, 20, DEPTH), state="auto", max_error=0.0015)
+    assert {node.inputs[1].dtype.name for node in graph.nodes if isinstance(node.op, ops.Conv)} == {"int16"}
+    with pytest.raises(Error, match="in integers alone, output 'y' errs by"):
+        quantized(packed_lstm(), noise(8, 20, DEPTH), state="auto", max_error=1e-6)
