@@ -58,6 +58,7 @@ def offsets_averages_and_blends(s):
         s.upsample(image(s, np.float32), "linear"),
         s.upsample(image(s, np.uint8), "linear"),
         scattered(s, "add"),
+        s.add(ops.Fourier(24, power=2), image(s, np.float32)),
         masks(s),
         s.add(ops.Random(s.growing_size(s.fed(np.array(9000))), 0)),
         with_small_weights(s, 5, ops.BlockDense(4, 64, 32, True), block_constants(s, 20, 64, 4, 32, "whole")),

@@ -15,25 +15,28 @@ from weebill.ir.ops.dtypes import FLOAT32
 from weebill.ir.ops.spectra import MAX_FOURIER_LENGTH
 from weebill.support.errors import UnsupportedError
 
-MIN_FFT_LENGTH = 48  # below it, a matrix is faster
-MAX_RADIX = 31  # and so it is with a larger prime factor, each of whose outputs is a sum of that many products
+FFT_TERM_COST = 8  # a term of a butterfly takes about as long as this many of a matrix's weights
 MAX_MATRIX_LENGTH = 4096  # the matrix grows with its square
 
 
 def suits_fft(length: int, dtype: np.dtype = FLOAT32) -> bool:
-    if not MIN_FFT_LENGTH <= length <= MAX_FOURIER_LENGTH or dtype != FLOAT32:
+    """A matrix is faster for a short length, or one with a large prime factor."""
+    if not 1 < length <= MAX_FOURIER_LENGTH or dtype != FLOAT32:
         return False
-    for factor in range(2, MAX_RADIX + 1):
-        while length % factor == 0:
-            length //= factor
-    return length == 1
+    rest = points = length if length % 2 else length // 2
+    terms, factor = 0, 2
+    while rest > 1:
+        while rest % factor:
+            factor += 1
+        terms, rest = terms + factor, rest // factor
+    return FFT_TERM_COST * points * max(terms, 1) <= length**2
 
 
 def check_length(length: int, dtype: np.dtype = FLOAT32) -> None:
     if not 0 < length <= MAX_MATRIX_LENGTH and not suits_fft(length, dtype):
         raise UnsupportedError(
             f"a transform of {length} points (supported: up to {MAX_MATRIX_LENGTH}, and in float32 up to "
-            f"{MAX_FOURIER_LENGTH} with no prime factor over {MAX_RADIX})"
+            f"{MAX_FOURIER_LENGTH} unless it is nearly a prime)"
         )
 
 

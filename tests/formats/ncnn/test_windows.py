@@ -148,12 +148,12 @@ def test_deformable_convolution(check, masked):
 
 
 @pytest.mark.parametrize("options", ["", "1=1 2=3 3=10 4=1 7=1", "1=2 4=2 5=0 7=2 8=0", "6=0 8=0", "6=1"])
-@pytest.mark.parametrize("points", [16, 60])
+@pytest.mark.parametrize("points", [16, 64])
 def test_spectrogram(check, options, points):
     check(f"Spectrogram 0={points} {options}", (3 * points + 2,), free=[0], tolerance=1e-4)
 
 
-@pytest.mark.parametrize("points", [15, 16, 60])
+@pytest.mark.parametrize("points", [15, 16, 64])
 @pytest.mark.parametrize("options", ["", "1=1 2=3 3=10 4=1 7=1", "1=2 4=2 5=0 7=2"])
 def test_inverse_spectrogram(check, options, points):
     for frequencies in (points, points // 2 + 1):
