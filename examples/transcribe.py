@@ -11,11 +11,8 @@ import json
 from pathlib import Path
 
 import numpy as np
-import soundfile
-import soxr
 from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
-from transformers import WhisperFeatureExtractor
 
 import weebill
 
@@ -38,7 +35,7 @@ def transcribe(decoder: weebill.Session, heard: np.ndarray, prompt: list[int], s
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sound", type=Path, help="a .wav file, at any rate")
+    parser.add_argument("sound", type=Path, help="a .wav or .flac file, at any rate")
     parser.add_argument("--language", default="en", help="its code, such as en, de or zh")
     parser.add_argument("--folder", type=Path, help="has Optimum's export of the model, so nothing is downloaded")
     parser.add_argument("--tokens", action="store_true", help="also print the tokens' numbers")
@@ -53,14 +50,13 @@ def main() -> None:
     if None in prompt:
         parser.error(f"the model knows no language {arguments.language!r}")
 
-    extractor = WhisperFeatureExtractor.from_pretrained(folder)
-    channels, rate = soundfile.read(arguments.sound, dtype="float32", always_2d=True)
-    samples = soxr.resample(channels.mean(1), rate, extractor.sampling_rate)
-    if len(samples) > extractor.n_samples:
-        parser.error(f"{arguments.sound} is longer than the {extractor.chunk_length} seconds that the model hears")
-    features = extractor(samples, sampling_rate=extractor.sampling_rate, return_tensors="np").input_features
-
-    heard = weebill.Session(models / ENCODER).run({"input_features": features})["last_hidden_state"]
+    preprocess = {"preset": "whisper", "mels": json.loads((folder / "config.json").read_text())["num_mel_bins"]}
+    try:
+        samples = weebill.read_sound(arguments.sound)
+        encoder = weebill.Session(weebill.compile(models / ENCODER, preprocess=preprocess))
+        heard = encoder.run({"input_features": samples})["last_hidden_state"]
+    except weebill.Error as error:
+        parser.error(str(error))
     decoder = weebill.Session(weebill.compile(models / DECODER, state="auto", outputs=["logits"], last=["logits"]))
     tokens = transcribe(decoder, heard, prompt, json.loads((folder / "generation_config.json").read_text()))
     print(tokenizer.decode(tokens).strip())

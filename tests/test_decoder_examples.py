@@ -42,13 +42,15 @@ def test_transcribe(tmp_path):
     onnx.save(encoder(80), tmp_path / "encoder_model.onnx")
     onnx.save(merged := decoder(crosses=True, is_merged=True), tmp_path / "decoder_model_merged.onnx")
     extractor = WhisperFeatureExtractor()
-    extractor.save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps({"num_mel_bins": 80}))
     settings = {"max_length": 12, "eos_token_id": 0, "suppress_tokens": []}
     (tmp_path / "generation_config.json").write_text(json.dumps(settings))
     sound = np.sin(np.arange(22050) ** 1.5 / 2000, dtype=np.float32) / 2
     soundfile.write(tmp_path / "sound.wav", np.stack([sound, sound], 1), 22050, "FLOAT")
 
-    features = extractor(soxr.resample(sound, 22050, 16000), sampling_rate=16000, return_tensors="np")
+    features = extractor(
+        np.rint(soxr.resample(sound, 22050, 16000) * 32768) / 32768, sampling_rate=16000, return_tensors="np"
+    )
     (heard,) = reference(encoder(80), dict(features))
     given = {"encoder_hidden_states": heard}
     expected = continued(lambda tokens: Peer(merged).logits(token_feed(tokens, 0) | given), [1, 2, 3, 4], 9)

@@ -92,6 +92,12 @@ def test_kaldi_fbank_hears_a_constant_as_silence(window_ms):
     np.testing.assert_array_equal(features(np.full(16000, 30001, np.int16)), features(CLIPS["silence"]))
 
 
+def test_whisper_hears_thirty_seconds_where_the_network_leaves_its_sizes_free():
+    model = weebill.compile(echo("batch", "mels", "frames", dtype=np.float32), preprocess="whisper")
+    wanted = features_of("whisper")(np.pad(CLIPS["voice"], (0, 29 * 16000))).T
+    np.testing.assert_array_equal(weebill.Session(model).run({"x": CLIPS["voice"]})["y"], wanted[None])
+
+
 def test_kaldi_fbank_can_subtract_each_bands_mean():
     plain, centred = (
         features_of({"preset": "kaldi_fbank", "subtract_mean": on})(CLIPS["voice"]) for on in (False, True)

@@ -39,6 +39,7 @@ class FrontEnd(OptionSet):
     """A subclass adds its options as fields, and names its presets in `presets`."""
 
     usual_layout: ClassVar[str | None] = "tf"  # for a shape that would suit both. None asks the user
+    usual_frames: ClassVar[int | None] = None  # for a network that leaves them free. None follows the clip
     takes_samples: ClassVar[bool] = False  # its features are the samples themselves
 
     preset: str = tensor_name()

@@ -96,4 +96,4 @@ def _settled(x: Value, sizes: list[Dim], front_end: FrontEnd) -> tuple[int | str
     frames = front_end.frames
     if frames and dims.is_static(sizes) and dims.product(sizes) != frames * front_end.width:
         raise Error(f"preprocess: frames is {frames}, but the network's input is {x}")
-    return tuple(size if isinstance(size, int) else frames or _FREE_FRAMES for size in sizes)
+    return tuple(size if isinstance(size, int) else frames or front_end.usual_frames or _FREE_FRAMES for size in sizes)

@@ -21,6 +21,7 @@ FLOOR, DECADES = 1e-10, 8  # of energy: the least, and how far below its clip's 
 class Whisper(FrontEnd):
     presets: ClassVar = {"whisper": {}}
     usual_layout: ClassVar = "ft"
+    usual_frames: ClassVar = 3000  # exports leave the length free, but their position embeddings fix it
 
     mels: int | None = number(None, 1, spectra.MAX_MELS)
 
