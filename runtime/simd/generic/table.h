@@ -88,5 +88,5 @@ const wb_kernels KERNELS = {
     .online_softmax = IF_WIDEST(WB_FOR_OPERATION(ATTENTION, online_softmax)),
     .dot_rows = IF_WIDEST(IF_KEPT(WB_KEEPS_OPERATION(WB_RECORD_ATTENTION) || PAINTS_MASKS, dot_rows)),
     .add_weighted_rows = IF_WIDEST(WB_FOR_OPERATION(ATTENTION, add_weighted_rows)),
-    .fourier = WB_FOR_OPERATION(FOURIER, fourier),
+    .fourier = IF_WIDEST(WB_FOR_OPERATION(FOURIER, fourier)),
 };

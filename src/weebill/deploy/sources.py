@@ -21,6 +21,7 @@ _SELDOM_RUN = ("custom", "double_functions", "frame_planes", "half_plain", "long
 _DRIVERS = (
     *("attention", "attention_tiles", "block_dense", "block_weights", "conv", "depthwise_tiles", "dynamic_dense"),
     *(
+        "fourier",
         "image",
         "image_filter",
         "image_sampler",
