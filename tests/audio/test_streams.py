@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.graph_models import Net
-from support.sound_models import Toy, echo, in_pieces, noise
+from support.sound_models import Toy, echo, in_pieces, noise, random_options
 
 import weebill
 from weebill.audio.front_ends import FRONT_ENDS
@@ -96,14 +96,6 @@ def test_a_free_count_of_frames_follows_the_clip():
         assert np.array_equal(outputs["mask_out"], np.ones((1, frames)))
     with pytest.raises(weebill.Error, match=r"has no stream.*option frames"):
         weebill.Stream(model)
-
-
-def random_options(rng):
-    window, frames = int(rng.integers(4, 14)), int(rng.integers(2, 8))
-    before, after = rng.integers(0, window // 2 + 1, 2).tolist() if rng.random() < 0.7 else (0, 0)
-    options = {"window": window, "hop": int(rng.integers(1, window + 3)), "before": before, "after": after}
-    options |= {"edges": str(rng.choice(["constant", "reflect", "symmetric"])), "layout": "tf"}
-    return frames, options | {"stride": int(rng.integers(1, frames + 1)), "remembers": bool(rng.integers(2))}
 
 
 @pytest.mark.parametrize("seed", range(24))

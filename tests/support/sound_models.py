@@ -101,3 +101,11 @@ def tone(hertz, seconds=1.0, rate=16000):
 def in_pieces(clip, rng):
     """Some are empty, and some are long."""
     return np.split(clip, np.sort(rng.integers(0, len(clip) + 1, rng.integers(1, 12))))
+
+
+def random_options(rng):
+    window, frames = int(rng.integers(4, 14)), int(rng.integers(2, 8))
+    before, after = rng.integers(0, window // 2 + 1, 2).tolist() if rng.random() < 0.7 else (0, 0)
+    options = {"window": window, "hop": int(rng.integers(1, window + 3)), "before": before, "after": after}
+    options |= {"edges": str(rng.choice(["constant", "reflect", "symmetric"])), "layout": "tf"}
+    return frames, options | {"stride": int(rng.integers(1, frames + 1)), "remembers": bool(rng.integers(2))}

@@ -57,17 +57,18 @@ class Hearing:
     @property
     def notes(self) -> SoundNotes:
         frames, framing = self.frames, self.front_end.framing
-        longest = framing.samples(frames + 1) - 1 if isinstance(frames, int) else None
-        return SoundNotes(self.x.name, self.front_end.sample_rate, longest)
+        if not isinstance(frames, int):
+            return SoundNotes(self.x.name, self.front_end.sample_rate)
+        step = self.stride * framing.hop if self.has_state else None
+        return SoundNotes(self.x.name, self.front_end.sample_rate, framing.samples(frames + 1) - 1, step)
+
+    @property
+    def other_inputs(self) -> list[Value]:
+        return [x for x in self.network.inputs if x is not self.x and x not in self.companions]
 
     @property
     def can_stream(self) -> bool:
-        return isinstance(self.frames, int) and len(self.network.inputs) == 1 + len(self.companions)
-
-    def passing(self) -> "Hearing":
-        """The same, with a network that only gives the inputs that the front end fills."""
-        filled = [self.x, *self.companions]
-        return replace(self, network=Graph(filled, [], {x.name: x for x in filled}))
+        return isinstance(self.frames, int) and not self.other_inputs
 
     def call(self, b: Builder, elements: Value, heard: Dim, states: Mapping[Value, Value]) -> list[Value]:
         """The network's results for [frames, width], of which `heard` are not padding. `states` replace its own."""

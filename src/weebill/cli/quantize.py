@@ -21,7 +21,7 @@ def quantize(
     path: Annotated[Path, Option("-o", "--output", metavar="FILE", help="A .wb, a .onnx or a .wbt file.")],
     *,
     data: Annotated[
-        Path | None, Option(metavar="PATH", help="A folder of images or arrays, or a .npy or .npz file.")
+        Path | None, Option(metavar="PATH", help="A folder of images, sound or arrays, or a .npy or .npz file.")
     ] = None,
     before: Annotated[options.Compiling, "preprocess"],
     after: Annotated[options.Compiling, "postprocess", "labels"],
@@ -62,9 +62,10 @@ def quantize(
       weebill quantize yolov8n.onnx --data photos --preprocess yolo -o yolov8n.wb
       weebill quantize resnet18.onnx --data photos --preprocess imagenet --max-loss 0.01 -o int8.onnx
       weebill quantize keywords.tflite --data clips.npy --activations int16 -o keywords.wb
-      weebill quantize keywords.onnx --data clips.npy --target cortex-m4 -o keywords.wb
+      weebill quantize keywords.onnx --data clips --preprocess micro_speech --target cortex-m4 -o keywords.wb
       weebill quantize llm.onnx --weights int4 -o llm_int4.onnx
     """
+    from weebill.audio.front_ends import front_end_for
     from weebill.quantizer.driver import needs_integers
 
     all_integer, is_compiled = needs_integers(target), path.suffix.lower() == ".wb"
@@ -86,6 +87,8 @@ def quantize(
     graph = weebill.quantize(model, data, **precision, **reading, **calibrating, **judging)
     if is_compiled:  # the processing computes in floats, which an integer-only model does without
         processing = {"optimize": optimize or "speed"} if all_integer else calibrating | judging
+        if all_integer and front_end_for(calibrating.get("preprocess")):  # which firmware can hold
+            processing |= calibrating | {"labels": after.labels}
         weebill.compile(graph, target=target if target not in (None, "npu") else "host", **processing).save(path)
     else:
         graph.save(path)

@@ -13,9 +13,8 @@ from weebill.evaluation.answers import IGNORED, Answer
 from weebill.evaluation.metrics import Score, scorer
 from weebill.evaluation.run_lengths import decoded, encoded
 from weebill.evaluation.sets.labelled import LabelledSet, Size
-from weebill.support.errors import Error
+from weebill.support.errors import Error, SampleError
 from weebill.support.limits import MAX_MASK_PIXELS
-from weebill.support.photos import PhotoError
 
 
 class Judgement(NamedTuple):
@@ -30,7 +29,7 @@ def judge(found: LabelledSet, answer_to: Callable[[Path], tuple[Answer, Size | N
     for sample in found.samples:
         try:
             answer, size = answer_to(sample.path)
-        except PhotoError as error:
+        except SampleError as error:
             found.warn(f"{error}. All that it holds counts as missed")
             unreadable[str(sample.path)], truth = error.reason, sample.truth(None)
             counted.add(truth, truth.missed())

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +10,8 @@ from weebill.evaluation.answers import Task
 from weebill.support.errors import Error
 from weebill.support.formatting import shape_text
 from weebill.support.photos import is_picture
+from weebill.support.sound_notes import SoundNotes
+from weebill.support.sounds import is_sound
 
 _TASKS = {
     "classes": Task.CLASSES,
@@ -57,7 +59,7 @@ class ModelFacts:
             raise Error(f"{title} does not know its characters: give --labels FILE (labels=) for its source")
         if names and facts.classes not in (None, len(names)):
             raise Error(f"there are {len(names)} labels, but {title} has {facts.classes} classes")
-        return facts
+        return replace(facts, takes=is_sound) if SoundNotes.of(metadata) else facts
 
     @property
     def class_count(self) -> int | None:

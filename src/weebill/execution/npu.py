@@ -39,6 +39,10 @@ class NpuExecutor(GraphExecutor):
         feed = self.ports.checked(feed)
         return self._simulator_for(feed).run(feed).outputs
 
+    def reset(self) -> None:
+        if self._simulator:
+            self._simulator.reset()
+
     def profile(self, feed: Mapping[str, Any], options: TimingOptions) -> NpuReport:
         """No cycle depends on the feed's values."""
         simulator = self._simulator_for(self.ports.checked(feed))

@@ -41,6 +41,9 @@ class NumpyExecutor(GraphExecutor):
     def run(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
         return self._evaluator.run(self.ports.checked(feed))
 
+    def reset(self) -> None:
+        self._evaluator.state = []
+
     def set_seed(self, seed: int) -> None:
         self._evaluator.draw = Draw(seed)
 

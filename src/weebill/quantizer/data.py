@@ -11,14 +11,17 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from weebill.audio.front_ends import front_end_for
 from weebill.ir.graph import Graph, Value
 from weebill.quantizer.images import Preprocessor
 from weebill.quantizer.sequences import Feed as Feed
 from weebill.quantizer.sequences import sequence, with_time_axis
+from weebill.quantizer.sounds import Listener
 from weebill.support.decompression import NUMPY_DAMAGE, check_archive
-from weebill.support.errors import Error
+from weebill.support.errors import Error, SampleError
 from weebill.support.files import files_under
-from weebill.support.photos import PhotoError, read_photo
+from weebill.support.photos import read_photo
+from weebill.support.sounds import is_sound, sound_pieces
 
 _ITEMS = str, os.PathLike, np.ndarray, Mapping, Image.Image
 
@@ -32,6 +35,9 @@ class Samples:
     def __init__(self, data: Any, graph: Graph, preprocess: Any) -> None:
         if not graph.inputs:
             raise Error("the model has no input to calibrate with")
+        front_end = front_end_for(preprocess)
+        self._listener, preprocess = (Listener(front_end, graph), None) if front_end else (None, preprocess)
+        self._media = "sound" if front_end else "an image"
         if preprocess is not None and len(graph.inputs) > 1:
             raise Error(f"preprocessing needs a model with one input, but this one has {len(graph.inputs)}")
         self._data, self._inputs, self._has_state = data, graph.inputs, bool(graph.states)
@@ -73,14 +79,23 @@ class Samples:
 
     def _file(self, path: Path) -> Iterator[Feed]:
         if path.name.startswith("._") or not path.is_file():
-            self.skipped.append(f"{path}: not an image")
+            self.skipped.append(f"{path}: not {self._media}")
         elif path.suffix.lower() in (".npy", ".npz"):
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
                 yield from self._item(self._mapped(path, Path(folder)), str(path))
+        elif self._listener and not is_sound(path):
+            self.skipped.append(f"{path}: not sound")
+        elif self._listener:
+            try:
+                yield from self._listener.feeds(sound_pieces(path, self._listener.rate))
+            except SampleError as error:
+                self.skipped.append(f"{path}: {error.reason.removeprefix('it is ')}")
+        elif is_sound(path) and not self._preprocess:
+            raise Error(f"{path} is sound: name its front end, as in --preprocess micro_speech (preprocess=)")
         else:
             try:
                 photo = read_photo(path)
-            except PhotoError as error:
+            except SampleError as error:
                 self.skipped.append(f"{path}: {error.reason.removeprefix('it is ')}")
             else:
                 yield self._photo(photo, str(path))
@@ -117,6 +132,13 @@ class Samples:
         return {self._inputs[0].name: self._preprocess.photo(photo)}
 
     def _arrays(self, items: Mapping[str, Any], label: str) -> Iterator[Feed]:
+        clips = _numbers(next(iter(items.values())), label) if len(items) == 1 else None
+        if self._listener and clips is not None and clips.dtype == np.int16:
+            if clips.ndim not in (1, 2) or not clips.size:
+                raise Error(f"{label} has shape {list(clips.shape)}, but sound is one clip or a stack of them, in mono")
+            for index in self._order(len(clips := np.atleast_2d(clips))):
+                yield from self._listener.feeds([clips[index]])
+            return
         arrays = [_numbers(item, label) for item in self._by_input(items, label).values()]
         if self._preprocess:
             frames = self._frames(self._preprocess, arrays[0], label)

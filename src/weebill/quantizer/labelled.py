@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weebill import compiler
+from weebill.audio.front_ends import front_end_for
 from weebill.evaluation.answers import Answer, Task
+from weebill.evaluation.clips import answer_to_clip
 from weebill.evaluation.judging import judge, shrunk_for_masks
 from weebill.evaluation.metrics import Score
 from weebill.evaluation.model_facts import ModelFacts
@@ -24,6 +26,7 @@ from weebill.support.errors import Error
 from weebill.support.files import note_inputs
 from weebill.support.options import Options
 from weebill.support.photos import read_photo
+from weebill.support.sound_notes import SoundNotes
 from weebill.vision.labels import Labels, class_names
 
 MAX_SAMPLES = 1000  # each trial runs them all
@@ -47,7 +50,8 @@ class Labelled:
             raise Error(f"to judge the model on the labelled set {path}, give {missing}")
         given = preprocess if isinstance(preprocess, Mapping) else {"preset": preprocess}
         whole_photos = {**given, "frame": "rgb", "region": None}
-        self._keywords = {"preprocess": whole_photos, "postprocess": for_validation(postprocess), "labels": labels}
+        preprocess = preprocess if front_end_for(preprocess) else whole_photos
+        self._keywords = {"preprocess": preprocess, "postprocess": for_validation(postprocess), "labels": labels}
         self._outputs = list(source.outputs)
         self._floats = floats = self._session(source)
         self._names = class_names(None, floats.metadata)
@@ -95,7 +99,12 @@ class Labelled:
         return Session(compiler.compile(graph, **self._keywords))
 
     def _score(self, session: Session) -> Score:
+        metadata = session.metadata
+
         def answer_to(path: Path) -> tuple[Answer, Size | None]:
+            if SoundNotes.of(metadata):
+                ports = {name: port._replace(shape=(None,)) for name, port in session.inputs.items()}
+                return Answer.of_outputs(answer_to_clip(session, ports, metadata, path), self._names), None
             photo = read_photo(path, "RGB")
             shown = shrunk_for_masks(photo) if "masks" in session.outputs else photo
             session.reset()

@@ -18,6 +18,14 @@ class LimitError(Error):
     """A model or a file asks for more than the stated limits allow. No reader works around it."""
 
 
+class SampleError(Error):
+    """A photo or a sound file cannot be read, which need not end the work on the others."""
+
+    def __init__(self, name: object, reason: str) -> None:
+        super().__init__(f"cannot read {name}: {reason}")
+        self.reason = reason
+
+
 def quoted(word: str) -> str:
     """To be pasted into a shell."""
     if word.isprintable():

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, TiffImagePlugin
 
-from weebill.support.errors import Error
+from weebill.support.errors import Error, SampleError
 from weebill.support.files import files_under
 from weebill.support.limits import MAX_PIXELS
 
@@ -23,12 +23,6 @@ _SIGNED, _WHITE_IS_ZERO = 2, 0  # values of TIFF's tags
 _NATIVE_ORDER = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 _FLOAT_WHITES = 1, 255, 65535
 _OVERSHOOT = 0.5  # the part of their range by which filtering may have pushed floats past black or white
-
-
-class PhotoError(Error):
-    def __init__(self, name: object, reason: str) -> None:
-        super().__init__(f"cannot read {name}: {reason}")
-        self.reason = reason
 
 
 def is_picture(path: Path) -> bool:
@@ -74,14 +68,14 @@ def _opened(source: Path | Image.Image) -> Iterator[Image.Image]:
         ):
             image = Image.open(file)
             if image.width * image.height > MAX_PIXELS:
-                raise PhotoError(name, too_large)
+                raise SampleError(name, too_large)
             yield image
     except Image.DecompressionBombError as error:
-        raise PhotoError(name, too_large) from error
+        raise SampleError(name, too_large) from error
     except Image.UnidentifiedImageError as error:
-        raise PhotoError(name, "it is not an image") from error
+        raise SampleError(name, "it is not an image") from error
     except (OSError, ValueError, SyntaxError) as error:
-        raise PhotoError(name, getattr(error, "strerror", None) or str(error)) from error
+        raise SampleError(name, getattr(error, "strerror", None) or str(error)) from error
 
 
 def encode_photo(photo: Image.Image, path: Path) -> bytes:

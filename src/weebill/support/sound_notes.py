@@ -28,13 +28,14 @@ class SoundNotes:
     input: str
     rate: int
     longest: int | None = None  # the most samples that give one answer, if the network's own input is fixed
+    step: int | None = None  # if the network has state: each so many more give another answer
 
     @classmethod
     def of(cls, metadata: Mapping[str, str]) -> Self | None:
         if "sound_input" not in metadata:
             return None
-        longest = _whole(metadata, "sound_longest") if "sound_longest" in metadata else None
-        return cls(metadata["sound_input"], _whole(metadata, "sound_rate", 1), longest)
+        longest, step = (_whole(metadata, key) if key in metadata else None for key in ("sound_longest", "sound_step"))
+        return cls(metadata["sound_input"], _whole(metadata, "sound_rate", 1), longest, step)
 
     @property
     def metadata(self) -> dict[str, str]:

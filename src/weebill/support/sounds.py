@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from weebill.support.errors import Error
+from weebill.support.errors import Error, SampleError
 from weebill.support.files import note_inputs
 from weebill.support.limits import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from weebill.support.options import is_within
@@ -18,12 +18,6 @@ from weebill.support.options import is_within
 SOUND_SUFFIXES = frozenset({".wav", ".wave", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".caf", ".m4a", ".aac"})
 
 _PIECE = 1 << 16  # samples of each channel
-
-
-class SoundError(Error):
-    def __init__(self, name: object, reason: str) -> None:
-        super().__init__(f"cannot read {name}: {reason}")
-        self.reason = reason
 
 
 def is_sound(path: Path) -> bool:
@@ -44,7 +38,7 @@ def padded_clip(path: Path, rate: int, length: int | None) -> np.ndarray:
     """With zeros after it, for a model whose clips must have this length."""
     clip = read_sound(path, rate)
     if length is not None and len(clip) > length:
-        raise SoundError(path, f"it has {len(clip)} samples at {rate} Hz, but the model was compiled for {length}")
+        raise SampleError(path, f"it has {len(clip)} samples at {rate} Hz, but the model was compiled for {length}")
     return np.pad(clip, (0, (length or len(clip)) - len(clip)))
 
 
@@ -58,13 +52,13 @@ def sound_pieces(path: Path, rate: int) -> Iterator[np.ndarray]:
         while not is_last:
             channels = file.read(_PIECE, "float32", always_2d=True)
             if not np.isfinite(channels).all():
-                raise SoundError(path, "it holds NaN or infinity")
+                raise SampleError(path, "it holds NaN or infinity")
             mono, is_last = channels.clip(-1, 1).mean(1), not len(channels)
             mono = resampler.resample_chunk(mono, last=is_last) if resampler else mono
             count += len(mono)
             yield np.rint(mono * 32768).clip(-32768, 32767).astype(np.int16)
         if not count:
-            raise SoundError(path, "it has no samples")
+            raise SampleError(path, "it has no samples")
 
 
 def sound_length(path: Path, rate: int) -> int:
@@ -79,14 +73,14 @@ def _opened(path: Path) -> Iterator[Any]:
 
     note_inputs(path)
     if not os.path.isfile(path):  # a pipe may never end
-        raise SoundError(path, "it is not a regular file" if os.path.exists(path) else "there is no such file")
+        raise SampleError(path, "it is not a regular file" if os.path.exists(path) else "there is no such file")
     try:
         with open(path, "rb") as source, soundfile.SoundFile(source.fileno(), closefd=False) as file:
             if not MIN_SAMPLE_RATE <= file.samplerate <= MAX_SAMPLE_RATE:
                 limits = f"from {MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE}"
-                raise SoundError(path, f"its sample rate must be {limits} Hz, not {file.samplerate}")
+                raise SampleError(path, f"its sample rate must be {limits} Hz, not {file.samplerate}")
             yield file
     except OSError as error:
-        raise SoundError(path, error.strerror or str(error)) from error
+        raise SampleError(path, error.strerror or str(error)) from error
     except soundfile.LibsndfileError as error:
-        raise SoundError(path, f"it is damaged, or not WAV, FLAC, Ogg or MP3 ({error.error_string})") from error
+        raise SampleError(path, f"it is damaged, or not WAV, FLAC, Ogg or MP3 ({error.error_string})") from error

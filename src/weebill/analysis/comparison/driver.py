@@ -1,6 +1,7 @@
 """Chooses the two executors, runs them, and names the first node at fault."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -156,11 +157,16 @@ class Comparer:
 
     def _feeds(self, given: Mapping[str, Any]) -> tuple[Arrays, Arrays]:
         a, b, preprocessor = self.a.ports, self.b.ports, self._preprocessor
-        takes_frames = any(map(b.frame_format, b.inputs)) and self.a.graph
+        takes_frames = (any(map(b.frame_format, b.inputs)) or b.sound) and self.a.graph
         if takes_frames and not preprocessor:
-            raise Error(f"{self.b.title} takes photos: give the same --preprocess for {self.a.title}")
+            media = "sound" if b.sound else "photos"
+            raise Error(f"{self.b.title} takes {media}: give the same --preprocess for {self.a.title}")
         is_for_b = not preprocessor and not a.accepts(given) and b.accepts(given)
         given = (b if is_for_b else self.ports).checked(given)
+        if (sound := self.ports.sound) and sound.longest and preprocessor and len(given[sound.input]) > sound.longest:
+            seconds = sound.longest / sound.rate
+            warnings.warn(f"one run is compared, which hears only the clip's first {seconds:.3g} s", stacklevel=2)
+            given = {**given, sound.input: given[sound.input][: sound.longest]}
         first = dict(zip(a.inputs, preprocessor.run(given).values(), strict=True)) if preprocessor else given
         try:
             if is_for_b:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from weebill.evaluation.answers import Answer, Task
+from weebill.evaluation.clips import answer_to_clip
 from weebill.evaluation.judging import shrunk_for_masks
 from weebill.evaluation.sets import ModelFacts
 from weebill.evaluation.sets.labelled import Size
@@ -48,6 +49,9 @@ class Candidate:
 
     def answer(self, path: Path) -> tuple[Answer, Size | None]:
         """And the size of the upright picture."""
+        ports = self.executor.ports
+        if ports.sound:
+            return self._answer_in(answer_to_clip(self.executor, ports.accepted, ports.metadata, path)), None
         feed, photo = Feed(dict(self._others)), read_photo(path) if self.takes_frames else None
         shown = shrunk_for_masks(photo) if photo and self._may_shrink else photo
         self._reader.add(feed, self._input, path, shown)
@@ -61,8 +65,10 @@ class Candidate:
             outputs = self.executor.run(feed.arrays)
         except Error as error:
             raise Error(f"{self.title} fails on {path}: {error}") from error
-        size = (photo.height, photo.width) if photo else None
-        return _ranked(*outputs.values()) if self._is_raw else Answer.of_outputs(outputs, self.facts.names), size
+        return self._answer_in(outputs), (photo.height, photo.width) if photo else None
+
+    def _answer_in(self, outputs: dict[str, np.ndarray]) -> Answer:
+        return _ranked(*outputs.values()) if self._is_raw else Answer.of_outputs(outputs, self.facts.names)
 
 
 def _ranked(scores: np.ndarray) -> Answer:

@@ -68,7 +68,7 @@ class Evaluator:
         given, image = keywords.get("postprocess"), image or ImageOptions()
         self._chosen = given if isinstance(given, Mapping) else {}
         self._candidates = _opened(models, open_model, keywords, image)
-        if image.is_given and all(candidate.takes_frames for candidate in self._candidates):
+        if image.is_given and all(x.takes_frames or x.executor.ports.sound for x in self._candidates):
             raise Error("the model has its own preprocessing, so --mean, --scale, --bgr and --layout cannot apply")
         self._sets = [read_set(data, candidate.facts, split).spread(limit) for candidate in self._candidates]
         for candidate, found in zip(self._candidates, self._sets, strict=True):

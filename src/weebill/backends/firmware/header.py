@@ -84,6 +84,7 @@ def header(program: Program, name: str, target: str, arena: int, alignment: int,
 def _port(macro: str, port: Port) -> str:
     view, count = port.view, dims.as_int(dims.product(port.view.shape))
     numbers = {"ELEMENTS": str(count), "BYTES": str(count * view.dtype.itemsize)}
+    numbers["TYPE"] = TYPES[view.dtype.name][1]
     title = f"{comment(port.name)}: {TYPES[view.dtype.name][1]} {list(view.shape)}"
     if port.quantization:
         title += ", where q stands for SCALE * (q - ZERO_POINT)"

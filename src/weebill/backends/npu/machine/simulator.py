@@ -56,6 +56,9 @@ class Simulator:
         for key, view in self._places.items():
             checks.check_view(view, stream, ["dram"], key in given)
 
+    def reset(self) -> None:
+        self._state = {}
+
     def run(
         self,
         feed: Mapping[str, np.ndarray],
