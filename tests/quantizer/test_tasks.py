@@ -59,7 +59,8 @@ ENDS = {
     "argmax": (lambda net, x: net.reduce("argmax", net.conv(x, 5), [3]), ["masks"]),
     "picture": (lambda net, x: dense(net, x, 3, 8), ["signal"]),
     "ctc": (lambda net, x: steps(net, x, 6), ["text"]),
-    "tokens": (lambda net, x: steps(net, x, -9), ["classes"]),
+    "tokens": (lambda net, x: steps(net, x, -9), ["classes", "signal"]),
+    "joined": (lambda net, x: net.concat([flat(net, x, 40), flat(net, x, 40, 0.1)], 1), ["signal"]),
     "chosen rows": (best_rows, ["embedding"]),
 }
 

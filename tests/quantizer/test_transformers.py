@@ -121,6 +121,14 @@ def test_a_budget_takes_layers_out_of_int8():
     assert report.error <= budget and len({layer.precision for layer in report.layers}) > 1 and not report.tables
 
 
+def test_a_convolutional_network_with_a_little_attention_gets_static_scales():
+    net = Net()
+    x = net.reshape(net.conv(net.conv(net.data(1, 4, 4, 64), 64), WIDTH), (1, 16, WIDTH))
+    data = np.random.default_rng(0).normal(size=(16, 4, 4, 64)).astype(np.float32)
+    source = net.done(block(net, x, net.constant(0, np.float32)))
+    assert not weebill.quantize(source, data, max_error=np.inf).report.dynamic_layers
+
+
 def test_a_microcontroller_gets_static_scales():
     with pytest.warns(UserWarning, match="no integer form"):
         graph = weebill.quantize(encoder(1, 8), sentences([8] * 20), target="cortex-m4")

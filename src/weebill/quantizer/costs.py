@@ -138,7 +138,7 @@ def _time(node: Node, precision: Precision, start: Plan, target: KernelCosts) ->
 def _folds_into_weights(node: Node, structure: ModelStructure) -> bool:
     """A product with a factor for each channel, as in squeeze-and-excitation, costs a float layer nothing."""
     readers, sizes = structure.readers[node.output], sorted(structure.count(x.shape) for x in node.inputs)
-    is_by_channel = mapped(node.output, "mul") and 1 < sizes[0] == node.output.shape[-1] < sizes[1]
+    is_by_channel = mapped(node.output, "mul") and 1 < sizes[0] == structure.count(node.output.shape[-1:]) < sizes[1]
     return bool(is_by_channel) and len(readers) == 1 and structure.roles[readers[0]] == Role.LAYER
 
 

@@ -37,7 +37,7 @@ from weebill.quantizer.smoothing import smooth
 from weebill.quantizer.speed import speed_of
 from weebill.quantizer.splitting import Split
 from weebill.quantizer.statistics import Statistics
-from weebill.quantizer.structure import ModelStructure, has_attention, is_layer, parameters
+from weebill.quantizer.structure import ModelStructure, is_layer, is_transformer, parameters
 from weebill.quantizer.tasks.recognition import Recognizer
 from weebill.quantizer.weight_only import WeightOptions, quantize_weights
 from weebill.support.errors import Error
@@ -93,7 +93,7 @@ def quantize(
     weights      "int8" or "int4"
     block_size   how many weights of a row share a scale: a multiple of 16, and 32 by default
     scales       of dense layers' int8 inputs: "static", "dynamic" (found for each row while running), or "auto",
-                 which is dynamic for a model with attention
+                 which is dynamic for a transformer
     target       the processor to be fast on. For a Cortex-M or "npu", the model gets fixed sizes, integer inputs and
                  outputs, and no floating point
     optimize     "speed" leaves in float what int8 would slow; "memory" quantizes all that the budget allows
@@ -148,7 +148,7 @@ def quantize(
             outcome = fixed_point.run(narrow, checks, list(floats(checks)), budget, labelled)
             layers, dynamic = [Layer(x.name, own.name.lower(), None) for x, own in outcome.chosen.items()], []
         else:
-            smooths = scales == "dynamic" or (not all_integer and has_attention(graph))
+            smooths = scales == "dynamic" or (not all_integer and is_transformer(graph))
             is_dynamic = smooths and scales != "static" and activations == "int8"
             smoothed = smooth(graph, split.kept, is_dynamic) if smooths else graph
             equalized = equalize(smoothed, split.first, smooths, all_integer)

@@ -164,7 +164,14 @@ def is_dense(node: Node) -> bool:
     return is_layer(node) and isinstance(node.op, ops.Conv) and node.op.groups == 1 and node.inputs[1].rank == 2
 
 
-def has_attention(graph: Graph) -> bool:
+def is_transformer(graph: Graph) -> bool:
+    """A convolutional network with a little attention, such as YOLO11, is not: it gains from bytes between layers."""
+    structure = ModelStructure(graph)
+    dense = sum(map(structure.products, filter(is_dense, structure.layers)))
+    return _has_attention(graph) and 2 * dense > sum(map(structure.products, structure.layers))
+
+
+def _has_attention(graph: Graph) -> bool:
     """Whether a softmax weighs a computed matrix."""
     weighing: set[Value] = set()
     for node in graph.nodes:

@@ -50,6 +50,8 @@ class Recognizer:
             self._canvas = find_placement(source).canvas
             if self.stated in (*BOX_TASKS, None):
                 self._head = find_head(source, self._options, self.stated, class_names(None, metadata), self._canvas)
+        if self._head and not self.stated and _is_no_head(source.outputs[self._head.output]):
+            self._head = None
         self.postprocess = postprocess or self._likely_preset(source)
         self._class_axes: dict[str, int] = {}
         self._stood_in_for: set[str] = set()
@@ -106,8 +108,7 @@ class Recognizer:
         names = list(graph.outputs)
         prototypes = names.index(head.prototypes.output) if head.prototypes else None
         boxes = Boxes(names.index(head.output), head, prototypes, self._options.min_score or CONFIDENT)
-        is_softmax = made_by(origin(graph.outputs[head.output]), ops.Softmax)
-        return boxes if self.stated or (not is_softmax and all(map(boxes.is_plausible, samples))) else None
+        return boxes if self.stated or all(map(boxes.is_plausible, samples)) else None
 
     def _of_output(self, graph: Graph, name: str, output: "_Output", is_meant: bool) -> list[Task]:
         y, index, axes = output.value, output.index, output.axes
@@ -134,14 +135,15 @@ class Recognizer:
             is_summary = (
                 len(axes) in (1, 2) and not is_sigmoid and typical_count(y.shape[axis : axis + 1]) >= MIN_EMBEDDING
             )
-            is_embedding = is_summary and not output.mirrors_an_input(graph) and not made_by(origin(y), ops.Concat)
+            is_embedding = is_summary and not output.mirrors_an_input(graph) and not _is_joined(y)
             return [Embedding(index) if is_embedding else Signal(index)]
         task: Task = Classes(index, scores)
         if stated is Masks or (is_map and len(axes) >= 3):
             task = Masks(index, scores)
         elif len(axes) == 2 and (blank := self._blank(output, scores, stated is Text)) is not None:
             task = Text(index, scores, blank)
-        return [task] if is_certain else [task, Signal(index)]
+        is_of_anchors = is_map and isinstance(task, Classes)  # nearly all of which are plainly background
+        return [task] if is_certain and not is_of_anchors else [task, Signal(index)]
 
     def _blank(self, output: "_Output", scores: Scores, is_stated: bool) -> int | None:
         """CTC's blank is the first class or the last, and wins at many steps."""
@@ -192,6 +194,19 @@ class _Output:
         is_copy = classes == 3 if is_picture else len(self.axes) == 1 and self.mirrors_an_input(graph)
         is_confident = confidence > max(MIN_CONFIDENCE, 1 / classes + 0.25 * (classes < 100))
         return bool(is_confident and is_varied and not is_copy and logits.std() < 30)
+
+
+def _is_no_head(y: Value) -> bool:
+    """Though its shape could be that of a YOLO's."""
+    return (y.rank < 3 and not isinstance(y.shape[0], int)) or (
+        made_by(origin(y), ops.Softmax) is not None and not _is_joined(y)
+    )
+
+
+def _is_joined(y: Value) -> bool:
+    while y.producer and y.producer.op.moves_only and not isinstance(y.producer.op, ops.Concat):
+        y = y.producer.inputs[0]
+    return made_by(y, ops.Concat) is not None
 
 
 def _is_linear(y: Value) -> bool:
