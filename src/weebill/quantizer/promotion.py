@@ -16,7 +16,7 @@ Powers = Mapping[Node, Mapping[Precision, float]]  # of each node's error alone;
 
 AIM = 0.9  # of the budget's power
 CLOSE_ENOUGH = 0.85  # of the budget
-REFINING_TRIALS = 4  # after these, the best that has passed will do
+REFINING_TRIALS = 5  # after these, the best that has passed will do
 PRICE_OCTAVES, PRICE_STEPS = 40, 12
 
 
@@ -59,5 +59,8 @@ def promote(costs: Costs, powers: Powers, least_price: float, excess: Callable[[
         if best is not floats and (failed == math.inf or CLOSE_ENOUGH <= ratio <= 1 or trials >= REFINING_TRIALS):
             break
         change = min(max(AIM / max(ratio, 0.5) ** 2, 1 / 64), AIM ** (trials - 1) if ratio > 1 else math.inf)
-        chosen = within(min(power * (change if ratio < math.inf else 1 / 4), failed * AIM))
+        wanted = power * (change if ratio < math.inf else 1 / 4)
+        if best is not floats:  # the errors did not add up as predicted, so the answer may be anywhere between
+            wanted = min(max(wanted, 0.7 * passed + 0.3 * failed), 0.3 * passed + 0.7 * failed)
+        chosen = within(min(wanted, failed * AIM))
     return best

@@ -66,10 +66,15 @@ class Decisions(Task):
             first, second = np.triu_indices(best.shape[1], 1)
             closeness.append((best[:, first] + best[:, second] - 2 * best[:, :1]).ravel())
             errors.append(np.abs(changes[:, first] - changes[:, second]).ravel())
-        if not (near := np.concatenate(closeness)).size:
+        nearest = max((own.max() for own in closeness if own.size), default=None)
+        if nearest is None:
             return 0
-        error = np.average(np.concatenate(errors), weights=np.exp((near - near.max()) / self.nearness))
-        return self.exposure * float(error) / 2
+        weights = [np.exp((own - nearest) / self.nearness, dtype=np.float64) for own in closeness]
+        masses = np.array([own.sum() for own in weights])
+        # One doubtful sample has many near ties, and must not speak for all.
+        damping = 1 / (masses + masses.mean())
+        sums = np.array([own @ error for own, error in zip(weights, errors, strict=True)])
+        return self.exposure * float(sums @ damping / (masses @ damping)) / 2
 
     def interest(self, outputs: Outputs) -> float:
         return float(np.logaddexp.reduce(-self._margins(outputs)[1] / self.nearness))
