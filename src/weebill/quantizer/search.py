@@ -26,7 +26,7 @@ from weebill.support.errors import Error
 from weebill.targets import KernelCosts
 
 SMALL_MODEL = 5e6  # multiply-adds. With fewer, the time is mostly overhead that no precision changes
-TIME_FOR_BUDGET = 0.03  # the share of the float model's time that is worth the whole budget, even when that is met
+GAIN_FOR_BUDGET = 0.3  # the share of the time that int8 saves which is worth the whole budget, even when that is met
 MAX_LABELLED_EXCESS = 1.5  # a figure from labels is too noisy to say by how much the error must fall
 MEASURED_SHARE = 0.5  # of the budget's power
 INT16_SHARE = 0.25  # of a layer's error power in int8, where it is not measured
@@ -80,8 +80,8 @@ class Search:
         times, powers = costs.times(self._start, target), self._powers()
         cost, price = costs.sizes(self._start, self._narrow), 0.0
         if is_for_speed and times.in_floats >= SMALL_MODEL:
-            if self._has_integers(cheapest_at(0, times, powers)):
-                cost, price = times, TIME_FOR_BUDGET * times.in_floats
+            if self._has_integers(fastest := cheapest_at(0, times, powers)):
+                cost, price = times, GAIN_FOR_BUDGET * (times.in_floats - times.total(fastest))
             else:
                 warnings.warn("int8 makes no layer of this model faster on this target, only smaller", stacklevel=3)
         price = price if self._has_integers(cheapest_at(price, cost, powers)) else 0
