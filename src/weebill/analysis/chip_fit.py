@@ -118,10 +118,10 @@ def _on_another_chip(subject: Subject, smallest: Firmware, chip: Chip) -> Remedy
 
 
 def _in_int8(subject: Subject, chip: Chip, looks_elsewhere: bool) -> Iterator[Remedy]:
-    if (quantized := _quantized(subject)) is None:
+    if (result := _quantized(subject)) is None:
         yield Remedy("Its layers are in floats: `weebill quantize` can make a source's layers int8")
         return
-    trial = quantized.tried()
+    quantized, trial = result
     how = "With every layer in int8, calibrated on typical inputs that you put in the folder samples, it"
     if trial.fits:
         yield Remedy(f"{how} fits, with {trial.needs}", quantizes=True)
@@ -131,15 +131,18 @@ def _in_int8(subject: Subject, chip: Chip, looks_elsewhere: bool) -> Iterator[Re
         yield Remedy(f"int8 is not enough: it needs {trial.needs}")
 
 
-def _quantized(subject: Subject) -> Subject | None:
+def _quantized(subject: Subject) -> tuple[Subject, _Trial] | None:
     """On noise, since the sizes do not depend on the data. None if the quantizer cannot take it."""
     if is_compiled(subject.model) or subject.keywords.keys() - inspect.signature(weebill.quantize).parameters.keys():
         return None
-    target, noise = subject.options.target, sample_feed(subject.executor().ports, {})
-    settings = {**subject.keywords, "target": target, "network": subject.network, "max_error": math.inf}
+    target, bare = subject.options.target, {k: v for k, v in subject.keywords.items() if k != "preprocess"}
+    settings = {**bare, "target": target, "network": subject.network, "max_error": math.inf}
     try:
+        noise = sample_feed(replace(subject, keywords=bare).executor().ports, {})
         with warnings.catch_warnings(action="ignore"):
             graph = weebill.quantize(Path(subject.model), [noise] * 2, progress=False, **settings)
+        kept = {key: value for key, value in subject.keywords.items() if key in ("optimize", "preprocess")}
+        quantized = Subject(subject.options, graph, None, kept)
+        return quantized, quantized.tried()
     except Error:
         return None
-    return Subject(subject.options, graph, None, {k: v for k, v in subject.keywords.items() if k == "optimize"})

@@ -12,7 +12,7 @@ from weebill.backends.firmware.c_text import mentions
 from weebill.backends.firmware.header import header
 from weebill.backends.firmware.layers import elementwise_program
 from weebill.backends.firmware.memory.placement import ArenaLayout
-from weebill.backends.firmware.planning import Planner
+from weebill.backends.firmware.planning import Planner, WrittenLayers
 from weebill.backends.firmware.unit import Constant
 from weebill.ir.ops.dtypes import INT64, UINT8
 from weebill.program.lowering.groups import separated_groups
@@ -74,7 +74,7 @@ class Firmware:
         self.planner, self.layout, self.name, self.program = planner, layout, options.name, planner.program
         self.target = microcontroller(options.target)
         self._versions = [planner.write(layout, kernels) for kernels in planner.families]
-        self.layers = {index: layer for index, (layer, _) in self._versions[0].layers.items()}
+        self.layers = {index: layer for index, (layer, _) in self.written.layers.items()}
         self._self_test = self_test
 
     @cached_property
@@ -96,13 +96,12 @@ class Firmware:
 
     @property
     def constants(self) -> list[Constant]:
-        return source.used_constants(self._versions[0])
+        return source.used_constants(self.written)
 
     @property
-    def code(self) -> tuple[list[str], list[str]]:
-        """The C of each layer, and the lines of all the assembly, as the target compiles them."""
-        version = self._versions[0]
-        return [text for _, text in version.layers.values()], [x for lines in version.unit.assembly for x in lines]
+    def written(self) -> WrittenLayers:
+        """The version of the layers that the target compiles."""
+        return self._versions[0]
 
     @cached_property
     def weight_bytes(self) -> int:

@@ -4,6 +4,7 @@ from weebill.backends.firmware import sound
 from weebill.backends.firmware.c_text import TYPES, comment, literal
 from weebill.ir.graph import dims
 from weebill.program.program import Port, Program
+from weebill.targets import microcontroller
 
 _HEADER = """\
 /* A neural network for {target}, exported by weebill.
@@ -11,12 +12,8 @@ _HEADER = """\
  * The arena holds everything: inputs, outputs, scratch and state. Inputs and outputs may share their bytes, so read
  * the outputs before you write the next inputs, and write every input before each run.
  *
- * Align the arena to {macro}_ARENA_ALIGNMENT, and put it in RAM that is mapped as Normal memory. The kernels make
- * unaligned accesses to it, and so to the inputs and outputs, and to the weights, which are const arrays. Those fault
- * in Device or Strongly-ordered memory, and anywhere while CCR.UNALIGN_TRP is set. By default, external memory from
- * 0xA0000000 up, such as SDRAM at 0xC0000000, is Device memory: map it as Normal with the MPU. For DMA, use Normal
- * memory that is not cached, or clean and invalidate the cache yourself.
- */
+ * Align the arena to {macro}_ARENA_ALIGNMENT.
+{unaligned} */
 #ifndef WEEBILL_{macro}_H
 #define WEEBILL_{macro}_H
 
@@ -53,6 +50,14 @@ void {name}_trace(int layer);
 
 #endif
 """
+_UNALIGNED = """\
+ *
+ * Put it in RAM that is mapped as Normal memory. The kernels make unaligned accesses to it, and so to the inputs and
+ * outputs, and to the weights, which are const arrays. Those fault in Device or Strongly-ordered memory, and anywhere
+ * while CCR.UNALIGN_TRP is set. By default, external memory from 0xA0000000 up, such as SDRAM at 0xC0000000, is Device
+ * memory: map it as Normal with the MPU. For DMA, use Normal memory that is not cached, or clean and invalidate the
+ * cache yourself.
+"""
 _SELF_TEST = """
 /* Runs a known input, and resets the arena. 0 if the outputs are right, -1 if not, or else the status of the run. */
 int {name}_self_test(void *arena);
@@ -76,6 +81,7 @@ def header(program: Program, name: str, target: str, arena: int, alignment: int,
         outputs=len(program.outputs),
         ports="\n\n".join([*ports, *sound.macros(program, name)]),
         push=sound.declaration(program, name),
+        unaligned=_UNALIGNED * microcontroller(target).core.startswith("cortex"),
         refusal=", 3 if CMSIS-NN refuses" * (kernels == "cmsis-nn"),
         self_test=_SELF_TEST.format(name=name) * self_test,
     )

@@ -4,12 +4,14 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from weebill.backends.firmware import library
 from weebill.backends.firmware.export import Firmware
 from weebill.backends.firmware.source import title
 
 FIRST_VALUES = 8
-_TOKEN_BYTES, _INSTRUCTION_BYTES = 4, 4
-_LIBRARY_BYTES, _FLOAT_LIBRARY_BYTES = 3 << 10, 8 << 10
+_WORD = re.compile(r"\w+")
+_LAYER_WORD_BYTES, _HELPER_WORD_BYTES, _INSTRUCTION_BYTES = 4, 2, 4
+_LIBRARY_BYTES, _FLOAT_LIBRARY_BYTES = 2 << 10, 8 << 10
 
 
 class Footprint(NamedTuple):
@@ -94,10 +96,11 @@ def report(firmware: Firmware, footprint: Footprint | None) -> FirmwareReport:
 
 def estimated_flash(firmware: Firmware) -> int:
     """The weights are exact. The rates for code come from builds for Cortex-M and RV32, and err on the high side."""
-    layers, assembly = firmware.code
-    tokens = sum(len(re.findall(r"\w+", text)) for text in layers)
-    library = _FLOAT_LIBRARY_BYTES if firmware.float_layers else _LIBRARY_BYTES
-    return firmware.weight_bytes + _TOKEN_BYTES * tokens + _INSTRUCTION_BYTES * len(assembly) + library
+    unit, layers = firmware.written.unit, "\n".join(text for _, text in firmware.written.layers.values())
+    helpers = re.sub(r"(?s)/\*.*?\*/", "", "\n".join(library.needed_by(layers, unit.kernels)))
+    code = _LAYER_WORD_BYTES * len(_WORD.findall(layers)) + _HELPER_WORD_BYTES * len(_WORD.findall(helpers))
+    code += _INSTRUCTION_BYTES * sum(map(len, unit.assembly))
+    return firmware.weight_bytes + code + (_FLOAT_LIBRARY_BYTES if firmware.float_layers else _LIBRARY_BYTES)
 
 
 def constant_rows(firmware: Firmware) -> list[ConstantRow]:
