@@ -52,12 +52,14 @@ static float place_of(const extent *e, ptrdiff_t pixel) {
 }
 
 /* The first pixel from `x` on that is on the other side of a zero crossing. One right on it is outside the mask. */
-static ptrdiff_t pixel_after(const extent *e, float zero, bool was_inside, ptrdiff_t x) {
+static inline ptrdiff_t pixel_after(const extent *e, float zero, bool was_inside, ptrdiff_t x) {
   if (was_inside ? zero <= e->low : zero < e->low) return x;
   if (was_inside ? zero > e->high : zero >= e->high) return e->end;
   const float pixel = (zero - e->offset) / e->gain;
-  const ptrdiff_t below = within(pixel, x, e->end);
-  return below + (below < e->end && (was_inside ? pixel > (float)below : pixel >= (float)below));
+  if (!(pixel >= 0)) return x;
+  if (pixel >= 0x1p31f) return e->end;
+  const int32_t below = (int32_t)pixel;
+  return wb_clamp(below + (!was_inside | (pixel > (float)below)), x, e->end);
 }
 
 /* Writes where the row's runs inside the mask begin and end, and returns how many numbers that is. `line` has the
@@ -72,13 +74,15 @@ static ptrdiff_t find_edges(int32_t *edges, const extent *e, const float *line, 
     }
     /* A bevel joins the two points beside a column, and a straight line goes on to the next column's. */
     const float bevel = e->bevel, rise = (line[i + 1] - line[i]) * bevel;
-    const float logits[] = {line[i] + (line[i - 1] - line[i]) * bevel, line[i] + rise, line[i + 1] - rise};
-    for (int k = 0; k < 2; k++) {
-      if ((logits[k + 1] > 0) == is_inside) continue;
-      const float start = (float)(first + i) + (k ? bevel : -bevel), length = k ? 1 - 2 * bevel : 2 * bevel;
-      x = pixel_after(e, start + length * logits[k] / (logits[k] - logits[k + 1]), is_inside, x);
-      edges[found++] = (int32_t)x;
-      is_inside = !is_inside;
+    const float left = line[i] + (line[i - 1] - line[i]) * bevel, right = line[i] + rise, next = line[i + 1] - rise;
+    const float column = (float)(first + i);
+    if ((right > 0) != is_inside) {
+      x = pixel_after(e, column - bevel + 2 * bevel * left / (left - right), is_inside, x);
+      edges[found++] = (int32_t)x, is_inside = !is_inside;
+    }
+    if ((next > 0) != is_inside) {
+      x = pixel_after(e, column + bevel + (1 - 2 * bevel) * right / (right - next), is_inside, x);
+      edges[found++] = (int32_t)x, is_inside = !is_inside;
     }
   }
   edges[found] = (int32_t)e->end;

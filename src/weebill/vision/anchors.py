@@ -11,8 +11,9 @@ from functools import reduce
 
 import numpy as np
 
+from weebill.formats.terms import positions
 from weebill.ir import ops
-from weebill.ir.graph import Dim, Node, Value, dims
+from weebill.ir.graph import Node, Value, dims
 from weebill.ir.ops.builder import Builder
 from weebill.ir.ops.movement import with_size
 from weebill.vision.extension import Extension
@@ -72,7 +73,7 @@ class AnchorRows:
     def __init__(self, outer: Builder, b: Builder, index: Value) -> None:
         self.outer, self.b, self.index = outer, b, index
         self._taken: dict[tuple[Value, int], Value] = {}
-        self._parts: dict[tuple[Dim, Dim], AnchorRows] = {}
+        self._levels: dict[tuple[int, ...], tuple[list[AnchorRows], Value]] = {}
 
     def of(self, x: Value, lead: int, depth: int = MAX_DEPTH) -> Value:
         """[rows, the axes after the first `lead`]"""
@@ -119,21 +120,30 @@ class AnchorRows:
         return self.of(self.outer.expand(x, (*y.shape[:lead], *x.shape[lead:])), lead, depth)
 
     def _from_levels(self, levels: list[Value], lead: int, depth: int) -> Value | None:
-        """Each level gives a row for every index, and the level that holds the index wins."""
-        b, result = self.b, None
-        counts = [dims.product(level.shape[:lead]) for level in levels]
-        if not dims.is_static(counts) or 0 in counts:
+        """Each level gives a row for every index, and those of the level that holds the index are taken."""
+        sizes = [dims.product(level.shape[:lead]) for level in levels]
+        if not dims.is_static(sizes) or 0 in sizes:
             return None
-        start = 0
-        for level, count in zip(levels, map(dims.as_int, counts), strict=True):
-            if (start, count) not in self._parts:
-                within = b.clip(b.map("sub", self.index, start), 0, count - 1)
-                self._parts[start, count] = AnchorRows(self.outer, b, within)
-            rows = self._parts[start, count].of(level, lead, depth)
-            is_earlier = b.reshape(b.map("less", self.index, start), (*self.index.shape, *[1] * (rows.rank - 1)))
-            result = b.map("where", is_earlier, result, rows) if result else rows
+        counts = tuple(map(dims.as_int, sizes))
+        if counts not in self._levels:
+            self._levels[counts] = self._split(counts)
+        parts, chosen = self._levels[counts]
+        rows = [part.of(level, lead, depth) for part, level in zip(parts, levels, strict=True)]
+        return self.b.add(ops.Gather(0), self.b.concat(rows, 0), chosen)
+
+    def _split(self, counts: tuple[int, ...]) -> tuple[list["AnchorRows"], Value]:
+        """A reader for each level, and each index's place among all the rows that they give."""
+        b, index, parts, start = self.b, self.index, [], 0
+        chosen, step = (
+            positions(b, index.shape[0], dtype=index.dtype).value,
+            b.cast(b.size(index.shape[0]), index.dtype),
+        )
+        for count in counts:
+            parts.append(AnchorRows(self.outer, b, b.clip(b.map("sub", index, start), 0, count - 1)))
+            if start:
+                chosen = b.map("where", b.map("less", index, start), chosen, b.map("add", chosen, step))
             start += count
-        return result
+        return parts, chosen
 
     def _before_transpose(self, x: Value, order: tuple[int, ...]) -> Value:
         b, terms, step = self.b, [], 1
