@@ -18,7 +18,8 @@ MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225
 
 def pillow_canvas(frame, size, scaled):
     canvas = Image.new("RGB", size[::-1], (114,) * 3)
-    corner = tuple((np.array(size) - scaled)[::-1] // 2)
+    margins = zip(size[::-1], scaled[::-1], strict=True)
+    corner = tuple((side - own) // 2 if own <= side else -round((own - side) / 2) for side, own in margins)
     canvas.paste(Image.fromarray(frame).resize(scaled[::-1], Image.Resampling.BILINEAR), corner)
     return np.asarray(canvas).astype(int)
 
@@ -31,7 +32,7 @@ def test_one_model_fits_frames_of_any_size(fit):
     for sides in [(48, 64), (30, 64), (481, 333), (7, 11), (1, 1), (2, 900), (1000, 3)]:
         ratios = size / sides
         ratio = {"stretch": ratios, "letterbox": ratios.min(), "crop": ratios.max()}[fit]
-        scaled = tuple(np.maximum(np.floor(ratio * np.array(sides) + 0.5), 1).astype(int))
+        scaled = tuple(np.maximum(np.floor(ratio * np.array(sides) + (1e-9 if fit == "crop" else 0.5)), 1).astype(int))
         frame = photo(*sides)
         canvas = session.run({"x0": frame})["y0"][0]
         np.testing.assert_allclose(canvas, pillow_canvas(frame, tuple(size), scaled), rtol=0, atol=1)
@@ -47,6 +48,15 @@ def test_imagenet_in_every_layout(shape, dtype):
     assert (got.dtype, got.shape[-3:]) == (dtype, shape[-3:])
     got = got.squeeze() if shape[-1] == 3 else got.squeeze().transpose(1, 2, 0)
     np.testing.assert_allclose((got * DEVIATION + MEAN) * 255, pillow_canvas(frame, (28, 28), (32, 48)), 0, 1.2)
+
+
+@pytest.mark.parametrize(("width", "resized", "left"), [(99, 49, 10), (95, 47, 10), (91, 45, 8)])
+def test_imagenet_crops_where_torchvision_does(width, resized, left):
+    """Resize(32) rounds the longer side down, and CenterCrop(28) rounds half a pixel of margin to even."""
+    frame = photo(64, width)
+    wanted = Image.fromarray(frame).resize((resized, 32), Image.Resampling.BILINEAR).crop((left, 2, left + 28, 30))
+    got = run(mirror(28, 28, 3), frame, preprocess="imagenet")
+    np.testing.assert_allclose((got * DEVIATION + MEAN) * 255, wanted, 0, 1.2)
 
 
 def test_colour_orders_and_grey():

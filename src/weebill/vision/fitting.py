@@ -49,17 +49,18 @@ def scaled_size(picture: Sides, target: tuple[int, int], options: Preprocess) ->
 def centred(scaled: Sides, canvas: tuple[int, int], options: Preprocess) -> Sides:
     """The top left corner on the canvas."""
     top, left = (
-        -_to_even(own - side, 2) if (options.preset, options.fit) == ("yolo", "crop") else (side - own) // 2
+        -_to_even(own - side, 2) if options.fit == "crop" else (side - own) // 2
         for side, own in zip(canvas, scaled, strict=True)
     )
     return top, left
 
 
 def _quotient(a: Dim, b: Dim, options: Preprocess) -> Dim:
-    """Ultralytics rounds a letterbox's side as Python does, and a crop's down, as torchvision does."""
-    if options.preset != "yolo":
-        return (2 * a + b) // dims.maximum(2 * b, 1)
-    return a // dims.maximum(b, 1) if options.fit == "crop" else _to_even(a, dims.maximum(b, 1))
+    """torchvision rounds a crop's side down, and Ultralytics rounds a letterbox's as Python does."""
+    b = dims.maximum(b, 1)
+    if options.fit == "crop":
+        return a // b
+    return _to_even(a, b) if options.preset == "yolo" else (2 * a + b) // (2 * b)
 
 
 def _to_even(a: Dim, b: Dim) -> Dim:
