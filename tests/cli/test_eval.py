@@ -1,5 +1,6 @@
 """weebill eval and weebill.evaluate, from the files to the figures."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,10 @@ def test_an_unreadable_picture_is_named_and_counts_as_missed(cli, colours, capsy
     assert (report.value, report.samples, list(report.models[0].unreadable)) == (0.5, 4, ["set/blue/d.png"])
     assert main(["eval", str(colours), "--data", "set", "--labels", "names.txt", "--limit", "1"]) == 1
     assert "none of the samples" in capsys.readouterr().err
+    assert main(["eval", str(colours), "--data", "set", "--labels", "names.txt", "--json", "--html", "page.html"]) == 1
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["value"] == 0.5 and "error: 1 of 4 samples" in printed.err
+    assert Path("page.html").exists()
 
 
 def test_a_limit_spreads_over_the_set(colours):

@@ -8,6 +8,7 @@ from typer import Argument, Option
 from weebill.cli import options, output
 from weebill.execution.choice import executor_for
 from weebill.native.model import is_compiled
+from weebill.support.errors import Error
 from weebill.support.files import plan_outputs
 
 
@@ -59,11 +60,13 @@ def eval(
         report.save_html(html)
     if as_json:
         output.as_json(report)
-        return
-    output.line(headline(report), "bold")
-    for note in report.notes:
-        output.line(f"  {note}", "dim")
-    output.titled_table(classes_table(report, classes))
-    output.line()
-    output.titled_table(figures_table(report))
-    output.changed_files()
+    else:
+        output.line(headline(report), "bold")
+        for note in report.notes:
+            output.line(f"  {note}", "dim")
+        output.titled_table(classes_table(report, classes))
+        output.line()
+        output.titled_table(figures_table(report))
+        output.changed_files()
+    if unreadable := len(report.models[0].unreadable):
+        raise Error(f"{unreadable} of {report.samples} samples cannot be read, so the figures count them as missed")
