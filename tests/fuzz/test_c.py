@@ -11,8 +11,11 @@ from pathlib import Path
 
 import numpy as np
 from support import builds
+from support.graph_models import Net
 
+import weebill
 from fuzz import rounds, runtime_seeds
+from weebill.ir.graph import dims
 from weebill.program import operations
 from weebill.program.fields import Record
 from weebill.program.weight_formats import Layout
@@ -60,8 +63,12 @@ def npy(array, version=None):
     return file.getvalue()
 
 
-def test_runner(tmp_path):
+def test_runner(tmp_path, monkeypatch):
     """The first byte picks a parser. For an array, the next two are the type and the rank of the model's input."""
+    b, rows = Net(), dims.symbol("rows")
+    weebill.compile(b.done(b.map("add", b.data(rows, 3), b.data(rows, 1)))).save(tmp_path / "served.wb")
+    monkeypatch.setenv("SERVED_MODEL", str(tmp_path / "served.wb"))
+    requests = [b"x" + npy(np.ones((n, 3), np.float32)) + npy(np.ones((n, 1), np.float32)) for n in (2, 0, 5)]
     seeds = [
         b"\0\0\2" + npy(np.ones((2, 3), np.float32)),
         b"\0\5\3" + npy(np.ones((2, 3, 2), np.int16, order="F"), (2, 0)),
@@ -71,5 +78,6 @@ def test_runner(tmp_path):
         b'\1["cat", "a \\"b\\"\\n", "\\u00e9\\ud83d\\ude00"]',
         b"\2m.wb x.npy -o out --threads 2 --seconds 1.5 --repeat 3 --warmup 1 --layers --json --dump d --network n",
         b"\3" + b"0,4-7,1023\n",
+        b"\4" + b"rs12345678".join(requests),
     ]
     fuzz("runner", seeds, 30000, tmp_path, "-max_len=6000")

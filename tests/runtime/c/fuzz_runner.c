@@ -1,4 +1,5 @@
-/* libFuzzer's target for the parsers of wb-run: arrays and images, class names, the command line, lists of processors.
+/* libFuzzer's target for the parsers of wb-run: arrays and images, class names, the command line, lists of processors,
+ * and the requests of --serve, which go to the model that SERVED_MODEL names.
  *
  * The runner's sources are included, with their files in memory, and with `exit` as a jump that frees what they held.
  */
@@ -18,7 +19,9 @@ static size_t block_count;
 static const uint8_t *contents;
 static size_t content_bytes;
 
-static void *allocate(size_t bytes) { return bytes > MAX_BYTES ? NULL : (blocks[block_count++] = malloc(bytes)); }
+static void *allocate(size_t bytes) {
+  return bytes > MAX_BYTES || block_count == MAX_BLOCKS ? NULL : (blocks[block_count++] = malloc(bytes));
+}
 
 static int close_file(void) {
   if (open_file) fclose(open_file);
@@ -32,6 +35,9 @@ static int close_file(void) {
 #define free(memory) (void)(memory)
 #define fopen(path, mode) ((void)(path), (void)(mode), open_file = fmemopen((void *)contents, content_bytes, "rb"))
 #define fclose(file) close_file()
+#undef stdin
+#define stdin open_file
+#define getchar() getc(open_file)
 #include "runner/answers.c"
 #include "runner/arrays.c"
 #include "runner/folders.c"
@@ -60,16 +66,25 @@ static void try_command(char *text) {
   if (c.repeat < 0 || c.warmup < 0 || c.session.threads < 0 || !(c.seconds >= 0)) abort();
 }
 
+/* One session serves all inputs, so each also meets the sizes that a failed request has left. */
+static void try_requests(const uint8_t *data, size_t bytes) {
+  static wb_model *model;
+  static wb_session *session;
+  if (!session && (wb_model_load(getenv("SERVED_MODEL"), &model) || wb_session_create(model, NULL, &session))) abort();
+  if (bytes && (open_file = fmemopen((void *)data, bytes, "rb"))) serve(session);
+}
+
 static void try_parser(const uint8_t *data, size_t bytes) {
   char *text = memcpy(allocate(bytes), data + 1, bytes - 1);
   text[bytes - 1] = '\0';
-  switch (data[0] % 4) {
+  switch (data[0] % 5) {
     case 0: try_array(data + 1, bytes - 1); break;
     case 1:
       print_name(text, (float)(bytes % 4)), print_label(text, (float)(bytes % 4), bytes & 4), print_json_text(text);
       break;
     case 2: try_command(text); break;
     case 3: wb_parse_processors(text, &(wb_processors){0}); break;
+    case 4: try_requests(data + 1, bytes - 1); break;
   }
 }
 
