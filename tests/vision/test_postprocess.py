@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from support.graph_models import Net, names
+from support.tflite_models import Op, Subgraph, Tensor, read
 from support.vision_models import CANVAS, CLASSES, decoded, mirror, photo, run, yolov5, yolov8
 
 import weebill
@@ -103,6 +104,15 @@ def test_top_classes(ends_in_softmax):
     got = run(graph, logits, postprocess={"preset": "imagenet", "top": 3})
     np.testing.assert_allclose(got, [[0.4, 1], [0.25, 3], [0.15, 4]], 1e-5)
     assert run(graph, logits, postprocess={"preset": "imagenet", "top": 9}).shape == (6, 2)
+
+
+@pytest.mark.parametrize("ends_in_float", [False, True])
+def test_a_quantized_tflite_sigmoid_gets_no_softmax(ends_in_float, tmp_path):
+    steps = [Op("LOGISTIC", [Tensor((1, 3), "int8", 1 / 16, 0)], Tensor(None, "int8", 1 / 256, -128))]
+    steps += [Op("DEQUANTIZE", steps[0].outputs, Tensor(None))] * ends_in_float
+    session = weebill.Session(weebill.compile(read(Subgraph(*steps), tmp_path), postprocess="imagenet"))
+    got = session.run({"t0": np.int8([[0, 32, 16]])})["classes"]
+    np.testing.assert_allclose(got, [[0.881, 1], [0.731, 2], [0.5, 0]], 0, 1 / 256)
 
 
 def test_labels(tmp_path):
