@@ -60,7 +60,8 @@ def print_findings(kind: str, found: dict[str, Any]) -> None:
         return
     kind = "characters" if kind == "text" else kind
     rows: list[Finding] = found[kind]
-    output.line(f"{kind}: {len(rows) or 'none'}{' classes' * (kind == 'class_map')}", "bold")
+    unit = " class" if len(rows) == 1 else " classes"
+    output.line(f"{kind}: {len(rows) or 'none'}{unit if kind == 'class_map' else ''}", "bold")
     if not rows:
         return
     keys = [key for key in _COLUMNS if key in rows[0]]
