@@ -5,7 +5,7 @@
 #define PARTLY_UNROLLED
 
 // clang-format off
-#include "shared/bit_length.h"
+#include "shared/word_arithmetic.h"
 #include "shared/pairs_plain.h"
 #include "shared/integer_spectrum.h"
 #include "shared/integer_features.h"
@@ -34,7 +34,8 @@ static wb_status prepare_spectrum(void *state, wb_plan *plan) {
   if (has_bank) {
     int64_t weights = 0;
     columns = r->slopes.count / 2 - 1;
-    for (const int32_t *slope = r->slopes.at; slope < r->slopes.at + 2 * columns + 2; slope += 2) {
+    for (ptrdiff_t i = 0; i <= columns; i++) {
+      const int32_t *slope = r->slopes.at + 2 * i;
       WB_REQUIRE((slope[0] | slope[1]) >= 0 && slope[1] <= bins - slope[0]);
       weights += slope[1];
     }

@@ -11,7 +11,7 @@ WB_ALWAYS_INLINE uint32_t wb_rounded_root(uint64_t x) {
   if (root > 0xFFFF || root * root > top) root--;
   const uint32_t lower = ((top - root * root) << 15 | (uint32_t)full >> 17) / root;
   root = (root << 16 | (lower - (lower >> 16))) >> spare;
-  const int64_t rest = (int64_t)(x - (uint64_t)root * root);
+  const int64_t rest = (int64_t)(x - wb_wide_product(root, root));
   if (rest <= -(int64_t)root) return root - 1;
   return root + (rest > root && root != 0xFFFF && root != UINT32_MAX);
 }
@@ -19,9 +19,9 @@ WB_ALWAYS_INLINE uint32_t wb_rounded_root(uint64_t x) {
 /* Updates the noise. `rule` is the operator's `subtraction`. */
 WB_ALWAYS_INLINE uint32_t wb_without_noise(uint32_t x, uint32_t *noise, int is_odd, const int32_t *rule) {
   const int share_bits = rule[5] & 31, noise_bits = rule[6] & 31;
-  const uint32_t signal = x << noise_bits, least = (uint32_t)((uint64_t)x * (uint32_t)rule[4] >> share_bits);
+  const uint32_t signal = x << noise_bits, least = (uint32_t)(wb_wide_product(x, (uint32_t)rule[4]) >> share_bits);
   const uint64_t mixed =
-      (uint64_t)signal * (uint32_t)rule[2 * is_odd] + (uint64_t)*noise * (uint32_t)rule[2 * is_odd + 1];
+      wb_wide_product(signal, (uint32_t)rule[2 * is_odd]) + wb_wide_product(*noise, (uint32_t)rule[2 * is_odd + 1]);
   const uint32_t estimate = (uint32_t)(mixed >> share_bits), held = estimate < signal ? estimate : signal;
   const uint32_t rest = (signal - held) >> noise_bits;
   *noise = rule[7] ? held : estimate;
@@ -39,7 +39,7 @@ WB_ALWAYS_INLINE uint32_t wb_normalized(uint32_t x, uint32_t noise, const int16_
   } else {
     gain = gains[noise];
   }
-  const uint32_t ratio = (uint32_t)((uint64_t)x * (uint32_t)gain >> shift);
+  const uint32_t ratio = (uint32_t)(wb_wide_product(x, (uint32_t)gain) >> shift);
   return ratio < 2 << 12 ? ratio * ratio >> 20 : (ratio >> 6) - 64;
 }
 
@@ -49,6 +49,6 @@ WB_ALWAYS_INLINE uint32_t wb_scaled_logarithm(uint32_t x, const uint16_t *correc
   const int32_t part = (int32_t)(x << (32 - whole) >> 16);
   const uint16_t *ends = corrections + (part >> 9);
   const int32_t binary = (whole << 16) + part + ends[0] + ((ends[1] - ends[0]) * (part & 511) >> 16);
-  const uint32_t natural = (uint32_t)(((uint64_t)(uint32_t)binary * 45426 + (1 << 15)) >> 16); /* ln 2 in Q16 */
+  const uint32_t natural = (uint32_t)((wb_wide_product((uint32_t)binary, 45426) + (1 << 15)) >> 16); /* ln 2 in Q16 */
   return (natural * scale + (1 << 15)) >> 16;
 }

@@ -91,8 +91,8 @@ WB_ALWAYS_INLINE void wb_band_sums(int64_t *sums, int channels, const void *bins
     for (const char *bin = (const char *)bins + 4 * slopes[0]; weights != end; weights += 2, bin += 4) {
       const void *at = bin;
       const uint32_t energy = are_complex ? wb_pair_energy(wb_pair_load((const int16_t *)at)) : *(const uint32_t *)at;
-      falling += (uint64_t)energy * weights[0];
-      rising += (uint64_t)energy * weights[1];
+      falling += wb_wide_product(energy, weights[0]);
+      rising += wb_wide_product(energy, weights[1]);
     }
     if (channel >= 0) sums[channel] = (int64_t)falling;
   }

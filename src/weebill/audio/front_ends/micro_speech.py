@@ -29,6 +29,9 @@ _SHARE_BITS = 14
 _MIN_LENGTH = 64  # of the FFT: the one whose division by its length the roots of the weights make up for
 _EXAMPLE_FACTOR = 256 / 666  # takes 0 to 26, in trained units, to the codes of int8
 _FACTOR_BITS = 32
+_ROOT_HALF = np.float32(0.707107)
+_LN_2 = np.array([0.69313812256, 9.0580006145e-06], FLOAT32)  # its first bits, and the rest
+_LOG_SERIES = np.array([0.1479819864, 0.15313838422, 0.1818357259, 0.22222198546, 2 / 7, 2 / 5, 2 / 3], FLOAT32)
 
 
 @dataclass(frozen=True)
@@ -176,7 +179,20 @@ def _in_float32(function: Callable[[np.ndarray], np.ndarray], x: Any) -> Any:
 
 
 def _mels(hz: Any) -> Any:
-    return 1127 * _in_float32(np.log1p, np.asarray(hz, FLOAT32) / 700)
+    return 1127 * _log1p(np.asarray(hz, FLOAT32) / 700)
+
+
+def _log1p(x: np.ndarray) -> np.ndarray:
+    """Of x >= 0, with the roundings of fdlibm's method. Correct rounding would move a weight in many filter banks."""
+    total = 1 + x
+    lost = np.where(total < 2, x - (total - 1), 1 - (total - x)) / total
+    half, exponent = np.frexp(total)
+    is_low = half < _ROOT_HALF
+    octaves = np.where(x < 0.41422, 0, exponent - is_low).astype(FLOAT32)
+    f = np.where(octaves == 0, x, np.where(is_low, 2 * half, half) - 1)
+    s, half_square = f / (2 + f), 0.5 * f * f
+    tail = s * (half_square + np.polyval(_LOG_SERIES, s * s) * (s * s))
+    return octaves * _LN_2[0] - (half_square - (tail + (octaves * _LN_2[1] + lost * (octaves > 0))) - f)
 
 
 def _fixed(x: np.ndarray, bits: int) -> np.ndarray:

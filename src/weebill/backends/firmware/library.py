@@ -13,7 +13,7 @@ _FILES = {
     "shared/float_mod.h": "wb_float_mod",
     "firmware/one_lane.h": "vf_load",
     "shared/fourier.h": "wb_spectrum wb_filter_bank",
-    "shared/bit_length.h": "wb_bit_length",
+    "shared/word_arithmetic.h": "wb_bit_length wb_wide_product",
     "{pairs}.h": "wb_pair_load",
     "shared/integer_spectrum.h": "wb_auto_scale wb_fft_gather wb_band_sums",
     "shared/integer_features.h": "wb_rounded_root wb_without_noise wb_normalized wb_scaled_logarithm",
