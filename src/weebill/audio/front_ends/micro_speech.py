@@ -117,7 +117,7 @@ class MicroSpeech(FrontEnd):
         return b.cast(b.clip(b.map("shift_right", scaled, _FACTOR_BITS), *limits(x.dtype)), x.dtype)
 
     def _factor_and_zero(self, x: Value) -> tuple[float, int]:
-        """The example's firmware and ESPHome's use one factor, though their networks' scales differ from it a little."""
+        """The example's firmware and ESPHome's share a factor, which is only near their networks' own."""
         own = (UNIT / x.quantization.scale, x.quantization.zero) if x.quantization else None
         is_like_example = x.dtype == INT8 and (not own or (abs(own[0] / _EXAMPLE_FACTOR - 1) < 0.01 and own[1] == -128))
         if self.scaling == "example" and x.dtype != INT8:
@@ -188,8 +188,8 @@ def _log1p(x: np.ndarray) -> np.ndarray:
     lost = np.where(total < 2, x - (total - 1), 1 - (total - x)) / total
     half, exponent = np.frexp(total)
     is_low = half < _ROOT_HALF
-    octaves = np.where(x < 0.41422, 0, exponent - is_low).astype(FLOAT32)
-    f = np.where(octaves == 0, x, np.where(is_low, 2 * half, half) - 1)
+    octaves = (exponent - is_low).astype(FLOAT32)
+    f = np.where(x < 0.41421387, x, np.where(is_low, 2 * half, half) - 1)
     s, half_square = f / (2 + f), 0.5 * f * f
     tail = s * (half_square + np.polyval(_LOG_SERIES, s * s) * (s * s))
     return octaves * _LN_2[0] - (half_square - (tail + (octaves * _LN_2[1] + lost * (octaves > 0))) - f)

@@ -160,7 +160,7 @@ def filter_bank(op: OperatorCall) -> Value:
     table, slopes, weights = np.stack([falling, rising], 1), [], []
     for first_bin, start, count in zip(*(column[: channels + 1].tolist() for column in columns), strict=True):
         op.b.check.require(start + count <= len(table), "a channel reaches past its weights")
-        (used,) = table[start : start + count].any(1).nonzero()
+        used = np.flatnonzero(table[start : start + count].any(1))
         first, end = (used[0], used[-1] + 1) if used.size else (0, 0)
         slopes.append((first_bin + first, end - first))
         weights.append(table[start + first : start + end])
