@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from support import firmware
+from support import firmware, ncnn_models, tflite_models
 from support.onnx_models import floats, parse, weights
+from support.tflite_models import Op, Subgraph, Tensor
 
 import weebill
 from weebill import compiler
@@ -11,6 +12,7 @@ from weebill.backends.firmware.export import ExportOptions
 from weebill.execution.firmware import FirmwareExecutor
 from weebill.formats.importer import ReadOptions
 from weebill.ir import ops
+from weebill.passes.pipeline import optimize
 from weebill.quantizer.integers import run_on_floats
 from weebill.quantizer.running import Runner
 from weebill.support.errors import Error
@@ -37,7 +39,7 @@ def quantized(model, data, **options):
 def differences(graph, model, steps, **options):
     """Of the first output, in its standard deviations."""
     source = compiler.read(model, ReadOptions(**options))
-    feeds = [{"x": x.reshape(source.inputs[0].shape)} for x in steps]
+    feeds = [{source.inputs[0].name: x.reshape(source.inputs[0].shape)} for x in steps]
     wanted, got = (
         np.array([y[0] for y in run]) for run in (Runner(source)(feeds), run_on_floats(graph, source, feeds))
     )
@@ -111,16 +113,18 @@ def test_state_at_the_boundary_goes_out_on_the_scale_that_it_comes_in_on():
     assert session.inputs["state"] == session.outputs["state_out"]
 
 
-def test_an_unrolled_cell_stores_its_weights_once():
+@pytest.mark.parametrize("target", ["cortex-m4", None])
+def test_an_unrolled_cell_stores_its_weights_once(target):
     step = """x{t} = Gather(x, at{t}) a{t} = MatMul(x{t}, w) b{t} = MatMul(h{t}, r) s{t} = Add(a{t}, b{t})
               z{t} = Sigmoid(s{t}) n{t} = Tanh(b{t}) d{t} = Sub(a{t}, n{t})
               m{t} = Mul(z{t}, d{t}) h{u} = Add(n{t}, m{t})"""
     constants = {"w": weights(20, 24) / 4, "r": weights(24, 24) / 4, "h0": np.zeros((1, 24), np.float32)}
     body = " ".join(step.format(t=t, u=t + 1) for t in range(4))
     model = parse(body, {"x": (4, 1, 20)}, constants | {f"at{t}": t for t in range(4)}, ["h4"])
-    graph = quantized(model, noise(40, 4, 1, 20))
-    assert len({node.inputs[1].data.tobytes() for node in graph.nodes if isinstance(node.op, ops.Conv)}) == 2
-    assert rms(differences(graph, model, noise(10, 4, 20, seed=1))) < 0.015
+    graph = weebill.quantize(model, noise(40, 4, 1, 20), target=target)
+    layers = [node for node in optimize(graph).nodes if isinstance(node.op, ops.Conv)]
+    assert len({node.inputs[1].data.tobytes() for node in layers}) == 2 and len(layers) == 7
+    assert rms(differences(graph, model, noise(10, 4, 20, seed=1))) < 0.03
 
 
 def test_convolutions_before_a_cell_keep_their_bytes():
@@ -170,3 +174,50 @@ def test_a_tight_budget_gives_the_weights_more_bits_or_fails():
     assert {node.inputs[1].dtype.name for node in graph.nodes if isinstance(node.op, ops.Conv)} == {"int16"}
     with pytest.raises(Error, match="in integers alone, output 'y' errs by"):
         quantized(packed_lstm(), noise(8, 20, DEPTH), state="auto", max_error=1e-6)
+
+
+def test_a_cell_in_a_while_loop_as_keras_writes_it(tmp_path):
+    def carried():
+        return [Tensor((), "int32"), Tensor((1, UNITS)), Tensor((STEPS, 1, DEPTH))]
+
+    def add(kind, *inputs, depth=UNITS):
+        steps.append(Op(kind, list(inputs), Tensor((1, depth))))
+        return steps[-1].outputs[0]
+
+    def dense(x, seed):
+        return add("FULLY_CONNECTED", x, tflite_models.weights((UNITS, x.shape[1]), span=(-0.5, 0.5), seed=seed), None)
+
+    index, *_ = arguments = carried()
+    condition = Subgraph(Op("LESS", [index, STEPS], Tensor((), "bool")), inputs=arguments)
+    index, h, rows = arguments = carried()
+    steps = [following := Op("ADD", [index, 1], Tensor((), "int32"))]
+    x = add("GATHER", rows, index, depth=DEPTH)
+    update, candidate = add("LOGISTIC", dense(x, 0)), add("TANH", add("ADD", dense(x, 1), dense(h, 2)))
+    after = add("ADD", candidate, add("MUL", update, add("SUB", h, candidate)))
+    body = Subgraph(*steps, inputs=arguments, outputs=[*following.outputs, after, rows])
+    start = [tflite_models.const(0), tflite_models.const(np.zeros((1, UNITS), np.float32)), carried()[2]]
+    loop = Op("WHILE", start, carried(), condSubgraphIndex=1, bodySubgraphIndex=2)
+    model = tflite_models.read([Subgraph(loop, outputs=loop.outputs[1:2]), condition, body], tmp_path)
+    graph = quantized(model, noise(40, STEPS, 1, DEPTH))
+    assert rms(differences(graph, model, noise(10, STEPS, DEPTH, seed=1))) < 0.015
+    with pytest.raises(Error, match=r"inside an If or a Loop.*only the weights"):
+        weebill.quantize(model, noise(40, STEPS, 1, DEPTH))
+
+
+def test_a_bidirectional_lstm_of_ncnn(tmp_path):
+    lines = ["Input x 0 1 x 0=3 1=7", "LSTM cell 1 1 x y 0=4 1=96 2=2"]
+    model = ncnn_models.write(tmp_path, lines, b"".join(map(ncnn_models.tagged, (96, 32, 128))))
+    graph = quantized(model, noise(40, 7, 3), shapes={"x": (7, 3)})
+    assert rms(differences(graph, model, noise(10, 7, 3, seed=1), shapes={"x": (7, 3)})) < 0.015
+
+
+@pytest.mark.parametrize(("units", "options", "rounded"), [(96, {}, 1), (8, {}, 0), (8, {"optimize": "memory"}, 1)])
+def test_with_floats_the_matrix_in_a_loop_gets_bytes_where_that_pays(units, options, rounded):
+    constants = {"w": weights(1, 4 * units, DEPTH) / 2, "r": weights(1, 4 * units, units) / units**0.5}
+    model = parse(f"y = LSTM<hidden_size={units}>(x, w, r)", {"x": ("steps", 1, DEPTH)}, constants)
+    graph = weebill.quantize(model, list(noise(24, STEPS, 1, DEPTH)), target="rpi5", **options)
+    (loop,) = (node for node in optimize(graph).nodes if isinstance(node.op, ops.Loop))
+    (layer,) = (node for node in loop.op.body.nodes if isinstance(node.op, ops.Conv))
+    assert (layer.inputs[1].dtype == np.int8) == len(graph.report.dynamic_layers) == rounded
+    got, wanted = (weebill.Session(each).run({"x": noise(60, 1, DEPTH, seed=1)})["y"] for each in (graph, model))
+    assert rms(got - wanted) < 0.03 * wanted.std()

@@ -135,6 +135,13 @@ def _time(node: Node, precision: Precision, start: Plan, target: KernelCosts) ->
     return time + TO_FLOATS * outputs + FLOAT_STEP * inputs * bool(source and _folds_into_weights(source, structure))
 
 
+def step_times(layer: Node, body: ModelStructure, target: KernelCosts) -> tuple[float, float]:
+    """Of a dense layer in a loop: in float, and in int8 with dynamic scales."""
+    floats, products = (_product_time(layer, own, body, target) for own in (Precision.FLOAT, Precision.INT8))
+    inputs, outputs = body.count(layer.inputs[0].shape), body.count(layer.output.shape)
+    return floats, products + TO_DYNAMIC_BYTES * inputs + TO_FLOATS * outputs + 2 * OPERATION
+
+
 def _folds_into_weights(node: Node, structure: ModelStructure) -> bool:
     """A product with a factor for each channel, as in squeeze-and-excitation, costs a float layer nothing."""
     readers, sizes = structure.readers[node.output], sorted(structure.count(x.shape) for x in node.inputs)

@@ -19,6 +19,8 @@ from weebill.formats.unknown import refuse_unknown
 from weebill.ir import ops
 from weebill.ir.graph import Graph
 from weebill.passes import pipeline
+from weebill.passes.rewrite import everywhere
+from weebill.passes.simplify import simplify
 from weebill.passes.upsampling import mix_before_upsampling
 from weebill.program.options import CompileOptions
 from weebill.quantizer.budget import Budget, Limits
@@ -27,6 +29,7 @@ from weebill.quantizer.equalization import equalize
 from weebill.quantizer.integers import with_rounded_ends
 from weebill.quantizer.labelled import Labelled, Processing
 from weebill.quantizer.plan import Calibration, Precision
+from weebill.quantizer.recurrent.loops import graphs_within, with_tidy_loops
 from weebill.quantizer.recurrent.search import FixedPointSearch
 from weebill.quantizer.recurrent.structure import needs_fixed_point
 from weebill.quantizer.report import Layer, Report, Sizes
@@ -37,7 +40,7 @@ from weebill.quantizer.smoothing import smooth
 from weebill.quantizer.speed import speed_of
 from weebill.quantizer.splitting import Split
 from weebill.quantizer.statistics import Statistics
-from weebill.quantizer.structure import ModelStructure, is_layer, is_transformer, parameters
+from weebill.quantizer.structure import ModelStructure, content_of, is_layer, is_transformer, parameters
 from weebill.quantizer.tasks.recognition import Recognizer
 from weebill.quantizer.weight_only import WeightOptions, quantize_weights
 from weebill.support.errors import Error
@@ -124,7 +127,7 @@ def quantize(
     # Those who ask for int4 have hardware that needs it, so only an explicit budget overrules them.
     limits = Limits(None, math.inf) if weights == "int4" and limits == (None, None) else limits
     source = read(model, options)
-    graph = _float_graph(source, all_integer)
+    graph = _float_graph(source, all_integer, compiling.is_firmware)
     recognizer = Recognizer(source, postprocess, labels)
     graph = recognizer.exposed(graph)
     processing = Processing(preprocess, recognizer.postprocess, labels)
@@ -164,6 +167,8 @@ def quantize(
             dynamic = [
                 x.name for x in structure.layers if x in structure.dynamic_layers and chosen[x] == Precision.INT8
             ]
+            layers += [Layer(x.name, "int8", None) for x in outcome.loop_layers]
+            dynamic += [x.name for x in outcome.loop_layers]
     result = recognizer.restored(outcome.graph)
     report = Report(
         split.calibrated,
@@ -221,26 +226,32 @@ def _check_scales(scales: str, activations: str, all_integer: bool) -> None:
         raise Error("dynamic scales are for int8 activations, and for a target with floats: use --scales static")
 
 
-def _float_graph(source: Graph, all_integer: bool) -> Graph:
+def _float_graph(source: Graph, all_integer: bool, is_firmware: bool) -> Graph:
     refuse_unknown(source, "the model")
     for node in source.nodes:
         is_integer_layer = isinstance(node.op, ops.Convolution) and node.inputs[0].dtype.kind != "f"
         if is_integer_layer or (isinstance(node.op, ops.Quantize) and node.output not in source.results):
             raise Error(f"the model is already quantized, at node {node.name!r}: give the float model")
-    graph = pipeline.tidy(source)
+    graph = with_tidy_loops(pipeline.tidy(source))
     if not all_integer and (cheaper := mix_before_upsampling(graph)) is not graph:  # no pass could do it in integers
         graph = pipeline.tidy(cheaper)
-    layers = list(filter(is_layer, graph.nodes))
-    if not layers:
+    if not any(is_layer(node) for own in (graphs_within(graph) if is_firmware else [graph]) for node in own.nodes):
+        if any(map(is_layer, everywhere(simplify)(graph).walk())):
+            raise Error(
+                "all of the model's layers are inside an If or a Loop: freeze the inputs that steer it with --constant "
+                "(constants=)" + ", or leave out --data to round only the weights" * (not all_integer)
+            )
         raise Error("the model has no convolution or dense layer with constant weights to quantize")
-    for layer in layers:
+    for layer in filter(is_layer, graph.walk()):
         if not all(np.isfinite(array).all() for array in parameters(layer)):
             raise Error(f"the weights or the bias of {layer.name!r} hold NaN or infinity")
     return Graph(graph.inputs, graph.nodes, graph.outputs, graph.states, graph.conditions, graph.metadata)
 
 
 def _weight_bytes(graph: Graph) -> int:
-    return sum(x.data.nbytes for x in {x for node in graph.walk() for x in node.inputs} if x.data is not None)
+    """Equal constants are stored once."""
+    constants = {x for node in graph.walk() for x in node.inputs}
+    return sum({content_of(x.data): x.data.nbytes for x in constants if x.data is not None}.values())
 
 
 def _float_nodes(graph: Graph, layers: list[Layer]) -> list[str]:

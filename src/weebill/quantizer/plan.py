@@ -6,7 +6,7 @@ last layers, stay in float: boxes and scores never have to share a scale. An all
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from enum import IntEnum
 
 import numpy as np
@@ -18,7 +18,7 @@ from weebill.passes.match import made_by
 from weebill.quantizer import ranges
 from weebill.quantizer.ranges import Format
 from weebill.quantizer.statistics import Statistics
-from weebill.quantizer.structure import ModelStructure, Role, operands
+from weebill.quantizer.structure import ModelStructure, Role, operands, parameters
 from weebill.quantizer.weights import Rounded, round_weights
 
 # A Concat's input is written in place if it has the Concat's scale. It keeps its own if that is this much finer.
@@ -42,7 +42,7 @@ class Calibration:
     def __init__(self, structure: ModelStructure, statistics: Statistics, weight_bits: int) -> None:
         self.structure, self._statistics, self._weight_bits = structure, statistics, weight_bits
         self._formats: dict[tuple[tuple[Value, ...], Precision], Format] = {}
-        self._weights: dict[tuple[Node, object], Rounded] = {}
+        self._weights: dict[Hashable, Rounded] = {}
 
     def format(self, precision: Precision, *values: Value) -> Format:
         """One format for all the values."""
@@ -52,9 +52,11 @@ class Calibration:
         return self._formats[values, precision]
 
     def weights(self, layer: Node, x: Format) -> Rounded:
-        if (layer, x.dtype) not in self._weights:
-            self._weights[layer, x.dtype] = round_weights(layer, self._statistics.moments[layer], x, self._weight_bits)
-        return self._weights[layer, x.dtype]
+        """The steps of an unrolled cell, which have the same weights and bias, get the same codes."""
+        moments = self._statistics.moments[layer]
+        if (key := (moments, parameters(layer)[1].tobytes(), x.dtype)) not in self._weights:
+            self._weights[key] = round_weights(layer, moments, x, self._weight_bits)
+        return self._weights[key]
 
     def _choose(self, precision: Precision, values: tuple[Value, ...]) -> Format:
         histograms = [self._statistics.histograms[value] for value in values]

@@ -17,6 +17,7 @@ from weebill.quantizer.budget import Budget
 from weebill.quantizer.labelled import Labelled
 from weebill.quantizer.plan import Calibration, Plan, Precision, Precisions
 from weebill.quantizer.promotion import Powers, cheapest_at, promote
+from weebill.quantizer.recurrent.loop_matrices import LoopMatrices, with_byte_matrices
 from weebill.quantizer.report import LabelledFigure
 from weebill.quantizer.running import Outputs, Runner
 from weebill.quantizer.sensitivity import NODES_PER_PROBE, affordable_samples, rounded_alone
@@ -30,6 +31,7 @@ GAIN_FOR_BUDGET = 0.3  # the share of the time that int8 saves which is worth th
 MAX_LABELLED_EXCESS = 1.5  # a figure from labels is too noisy to say by how much the error must fall
 MEASURED_SHARE = 0.5  # of the budget's power
 INT16_SHARE = 0.25  # of a layer's error power in int8, where it is not measured
+LOOP_EXCESS = 0.7  # the most of the budget that the matrices in loops take, before any other layer
 MAX_POWER = 1e6  # of one node's error, in budgets
 
 
@@ -41,6 +43,7 @@ class Outcome(NamedTuple):
     labelled: Callable[[], LabelledFigure | None]  # it takes long, so it is found only for a trial that may be the one
     tables: list[str]
     modelled_speedup: float = 1
+    loop_layers: Sequence[Node] = ()  # in int8
 
 
 class Search:
@@ -62,6 +65,7 @@ class Search:
         self._checks = split.held_out or split.kept
         self._expected = list(floats(split.held_out)) if split.held_out else answers
         self._labelled = labelled
+        self._loop_layers: list[Node] = []
         self._tried: dict[frozenset, Outcome] = {}
         self._start = Plan(calibration, {layer: self._first_precision(layer) for layer in self._structure.layers})
         self._choices = self._start.choices()
@@ -78,10 +82,15 @@ class Search:
             ways = ["--activations int16"] * (self._narrow == Precision.INT8)
             return within_budget(self._try(narrowest), self._budget, ways)
         times, powers = costs.times(self._start, target), self._powers()
+        loops = LoopMatrices(self._structure.graph, target)
+        times.fixed += loops.in_floats
+        self._loop_layers = next(filter(self._suit_bytes, loops.candidates(is_for_speed)), [])
         cost, price = costs.sizes(self._start, self._narrow), 0.0
         if is_for_speed and times.in_floats >= SMALL_MODEL:
             if self._has_integers(fastest := cheapest_at(0, times, powers)):
                 cost, price = times, GAIN_FOR_BUDGET * (times.in_floats - times.total(fastest))
+            elif self._loop_layers:
+                cost = times
             else:
                 warnings.warn("int8 makes no layer of this model faster on this target, only smaller", stacklevel=3)
         price = price if self._has_integers(cheapest_at(price, cost, powers)) else 0
@@ -90,7 +99,7 @@ class Search:
             self._refuse_dead(first)
         for is_cautious in (True, False):
             chosen = promote(cost, powers, price, partial(self._excess_of, is_cautious))
-            if self._has_integers(chosen):
+            if self._has_integers(chosen) or self._loop_layers:
                 break
         else:
             self._refuse_dead(first)
@@ -100,7 +109,12 @@ class Search:
         smaller, tables = with_byte_tables(outcome.graph) if with_tables else (outcome.graph, [])
         if tables and self._excess(with_bytes := self._outcome(chosen, smaller, tables), is_cautious) <= 1:
             outcome = with_bytes
-        return outcome._replace(modelled_speedup=times.in_floats / times.total(chosen))
+        time = times.total(chosen) - sum(map(loops.savings.__getitem__, self._loop_layers))
+        return outcome._replace(modelled_speedup=times.in_floats / time, loop_layers=self._loop_layers)
+
+    def _suit_bytes(self, loop_layers: Sequence[Node]) -> bool:
+        trial = self._outcome({}, with_byte_matrices(self._structure.graph, loop_layers), [])
+        return self._budget.excess(trial.comparison) <= LOOP_EXCESS
 
     def _first_precision(self, layer: Node) -> Precision:
         structure = self._structure
@@ -149,6 +163,7 @@ class Search:
             plan = Plan(self._calibration, chosen)
             is_start = all(chosen[node] == own[0] for node, own in self._choices.items())
             graph = qdq.build(plan, self._input_errors if is_start else mean_input_errors(plan, self._kept))
+            graph = with_byte_matrices(graph, self._loop_layers) if self._loop_layers else graph
             self._tried[key] = self._outcome(chosen, graph, [])
         return self._tried[key]
 

@@ -1,7 +1,7 @@
 """What calibration remembers of the data. Its size does not depend on the number of samples."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.match import op_of
 from weebill.quantizer.data import Feed
 from weebill.quantizer.running import Outputs, Runner
-from weebill.quantizer.structure import ModelStructure, Role, operands, parameters
+from weebill.quantizer.structure import ModelStructure, Role, matrix_of, operands, parameters
 from weebill.support.errors import Error
 
 BINS = 1 << 16  # by the upper half of a float32's bits, so that no range need be known beforehand
@@ -130,6 +130,12 @@ class Moments:
         return by_group.reshape(count, op.groups, -1)
 
 
+def shared_moments(layers: Iterable[Node]) -> dict[Node, Moments]:
+    """Layers with the same weights have the same object."""
+    matrices: dict[Hashable, Moments] = {}
+    return {layer: matrices.setdefault(matrix_of(layer), Moments(layer)) for layer in layers}
+
+
 class Statistics:
     """A histogram of each tensor that may come to be rounded, and the moments of each layer's input.
 
@@ -140,7 +146,7 @@ class Statistics:
         self, structure: ModelStructure, feeds: Iterable[Feed], expected: int, observers: Sequence[Observer]
     ) -> None:
         self.histograms = {value: Histogram() for value in _roundable(structure)}
-        self.moments = {layer: Moments(layer) for layer in structure.layers}
+        self.moments = shared_moments(structure.layers)
         rng = np.random.default_rng(0)
         share, outputs = AMPLE_SAMPLES / max(expected, AMPLE_SAMPLES), structure.graph.outputs.values()
         values = list(dict.fromkeys([*self.histograms, *outputs]))

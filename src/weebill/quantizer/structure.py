@@ -1,6 +1,7 @@
 """What each node of a float graph can become in integers."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Hashable, Mapping
 from enum import Enum, auto
 
 import numpy as np
@@ -11,7 +12,7 @@ from weebill.ir.graph.evaluate import apply
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.axes import typical_count
 from weebill.passes.integer.boundaries import chooses
-from weebill.passes.match import op_of
+from weebill.passes.match import op_of, signature
 
 _CLAMPS = {"min", "max"}
 _ARITHMETIC = {"add", "sub", "mul"}
@@ -181,6 +182,15 @@ def _has_attention(graph: Graph) -> bool:
         elif isinstance(node.op, ops.MatMul) and not weighing.isdisjoint(node.inputs):
             return True
     return False
+
+
+def content_of(array: np.ndarray) -> Hashable:
+    return array.dtype, array.shape, hashlib.sha256(np.ascontiguousarray(array).data).digest()
+
+
+def matrix_of(layer: Node) -> Hashable:
+    """Equal for the steps of an unrolled cell, whose weights must be rounded alike to be stored once."""
+    return signature(layer.op), content_of(parameters(layer)[0])
 
 
 def parameters(layer: Node) -> tuple[np.ndarray, np.ndarray]:

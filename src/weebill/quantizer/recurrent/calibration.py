@@ -2,29 +2,24 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from weebill.ir.graph import Graph, Node, Value
+from weebill.ir.graph import Graph, Value
 from weebill.ir.ops import Loop
 from weebill.ir.ops.dtypes import FLOAT32
-from weebill.passes.match import op_of, signature
+from weebill.passes.match import op_of
 from weebill.passes.rewrite import Rewriter
-from weebill.quantizer.recurrent.structure import graphs_within, trips_of
+from weebill.quantizer.recurrent.loops import graphs_within, trips_of
 from weebill.quantizer.running import Runner
 from weebill.quantizer.sequences import Feed
-from weebill.quantizer.statistics import Histogram, Moments, Observer
-from weebill.quantizer.structure import is_layer, parameters
+from weebill.quantizer.statistics import Histogram, Observer, shared_moments
+from weebill.quantizer.structure import is_layer
 from weebill.support.errors import Error
 
 BATCH_STEPS, BATCH_BYTES = 64, 1 << 25
-
-
-def matrix_of(layer: Node) -> Hashable:
-    """Equal for the steps of an unrolled cell, whose weights must be rounded alike to be stored once."""
-    return signature([layer.op, parameters(layer)[0]])
 
 
 class Observations:
@@ -34,8 +29,7 @@ class Observations:
         self, graph: Graph, feeds: Iterable[Feed], detailed: Collection[Value], observers: Sequence[Observer]
     ) -> None:
         self.layers = [node for own in graphs_within(graph) for node in own.nodes if is_layer(node)]
-        matrices: dict[Hashable, Moments] = {}
-        self.moments = {layer: matrices.setdefault(matrix_of(layer), Moments(layer)) for layer in self.layers}
+        self.moments = shared_moments(self.layers)
         self.histograms = {x: Histogram() for x in detailed}
         self.ends: dict[Value, tuple[float, float]] = {}  # the lowest and the highest
         self._log_sizes: dict[Value, np.ndarray] = defaultdict(lambda: np.zeros(2))  # their sum and their count
@@ -47,7 +41,7 @@ class Observations:
             for results, observe in itertools.product(batch, observers):
                 observe(results[len(shown) :])
             self._add({x: np.stack(steps) for x, steps in zip(shown, zip(*batch, strict=True), strict=False)}, rng)
-        for moments in matrices.values():
+        for moments in self.moments.values():
             moments.flush()
 
     def reach(self, *values: Value) -> float:

@@ -19,7 +19,8 @@ from weebill.quantizer.recurrent import curves
 from weebill.quantizer.recurrent.fixed_point import NARROW, WIDE, Fixed, exponent_for
 from weebill.quantizer.recurrent.formats import Formats
 from weebill.quantizer.recurrent.layers import Matrices, Sums
-from weebill.quantizer.recurrent.structure import function_of, moved_inputs, trips_of
+from weebill.quantizer.recurrent.loops import trips_of
+from weebill.quantizer.recurrent.structure import function_of, moved_inputs
 from weebill.quantizer.structure import is_layer
 
 _GUARDED = 4 * NARROW  # terms keep two bits more than their narrow sum

@@ -15,7 +15,8 @@ from weebill.quantizer.ranges import Format
 from weebill.quantizer.recurrent.calibration import Observations
 from weebill.quantizer.recurrent.curves import SATURATING
 from weebill.quantizer.recurrent.fixed_point import NARROW, WIDE, exponent_for
-from weebill.quantizer.recurrent.structure import LINEAR, function_of, graphs_within, is_square, moved_inputs, trips_of
+from weebill.quantizer.recurrent.loops import graphs_within, trips_of
+from weebill.quantizer.recurrent.structure import LINEAR, function_of, is_square, moved_inputs
 from weebill.quantizer.structure import is_layer, operands
 
 # How many times its calibrated range a tensor can hold. An LSTM's cell may count on for as long as a stream lasts.

@@ -15,10 +15,10 @@ from weebill.ir.ops.linear import extreme_sums
 from weebill.passes.integer.linear import MAX_SUM
 from weebill.passes.match import Clamp, op_of
 from weebill.quantizer.ranges import MIN_SCALE, Format
-from weebill.quantizer.recurrent.calibration import Observations, matrix_of
+from weebill.quantizer.recurrent.calibration import Observations
 from weebill.quantizer.recurrent.fixed_point import NARROW, WIDE, Fixed
 from weebill.quantizer.recurrent.structure import is_square
-from weebill.quantizer.structure import parameters
+from weebill.quantizer.structure import matrix_of, parameters
 from weebill.quantizer.weights import round_weights
 
 _SUM_SHARE = 0.8  # of int32, for the products. The rest is for the bias
@@ -38,7 +38,7 @@ class Matrices:
         self._rounded: dict[Hashable, Matrix] = {}
 
     def rounded(self, layer: Node, x: Format, is_fine: bool) -> Matrix:
-        if (key := (matrix_of(layer), x.dtype, is_fine)) not in self._rounded:
+        if (key := (self._moments[layer], x.dtype, is_fine)) not in self._rounded:
             self._rounded[key] = (is_fine and _fine(layer, x)) or self._coarse(layer, x)
         return self._rounded[key]
 

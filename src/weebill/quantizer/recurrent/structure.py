@@ -1,6 +1,5 @@
 """Which models need fixed point, and the few kinds of node that it then has to know."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,13 +10,12 @@ from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.ir.ops.window import on_every_axis
-from weebill.passes import pipeline
 from weebill.passes.integer.boundaries import chooses
 from weebill.passes.match import mapped
-from weebill.passes.rewrite import Rewriter, everywhere, rewrite, rewrite_subgraphs
+from weebill.passes.rewrite import Rewriter, everywhere, rewrite
+from weebill.quantizer.recurrent.loops import graphs_within
 from weebill.quantizer.structure import is_layer, operands
 
-MAX_TRIPS = 1 << 16
 MAX_PRODUCTS = 1 << 16  # of two computed matrices, which are all held at once
 LINEAR = {"add", "sub", "mul", "min", "max", "where", "neg"}
 
@@ -28,9 +26,8 @@ def function_of(node: Node | None) -> str | None:
 
 def needs_fixed_point(graph: Graph, is_int16: bool) -> bool:
     """A recurrent model does. So does one with other state, unless it is a plain network of bytes over delay lines."""
-    if any(is_layer(inner) for node in graph.nodes if trips_of(node) for inner in Graph(nodes=[node]).walk()):
-        return True
-    if _has_gated_cell(graph):
+    _, *bodies = graphs_within(graph)
+    if any(is_layer(node) for body in bodies for node in body.nodes) or _has_gated_cell(graph):
         return True
     return bool(graph.states) and (is_int16 or not all(map(_suits_bytes, graph.nodes)) or _accumulates(graph))
 
@@ -66,22 +63,6 @@ def _accumulates(graph: Graph) -> bool:
     return any(state.next in changed for state in graph.states)
 
 
-def trips_of(node: Node) -> int:
-    """The most that a Loop makes, or 0 for any other node, and where that is not known."""
-    if not isinstance(op := node.op, ops.Loop):
-        return 0
-    has_stacks = len(op.body.results) > 1 + op.carried
-    trips = op.capacity if has_stacks else node.inputs[0].scalar
-    return trips if isinstance(trips, int) and 0 < trips <= MAX_TRIPS else 0
-
-
-def graphs_within(graph: Graph) -> Iterator[Graph]:
-    """It, and the bodies of the loops that can be calibrated."""
-    yield graph
-    for node in filter(trips_of, graph.nodes):
-        yield from graphs_within(node.op.subgraphs[0])
-
-
 def moved_inputs(node: Node) -> list[Value]:
     """The float inputs whose format the node's result has, if it only moves, picks or averages their elements."""
     op = node.op
@@ -104,7 +85,6 @@ def is_square(x: Value) -> bool:
 
 def decomposed(graph: Graph) -> Graph:
     """The same floats, from operators whose every intermediate result can be calibrated."""
-    graph = rewrite_subgraphs(graph, everywhere(pipeline.tidy))
     return everywhere(lambda own: rewrite(own, [_softmax, _standardize, _activation, _matmul, _padded_average]))(graph)
 
 
