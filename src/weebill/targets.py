@@ -326,7 +326,7 @@ def is_microcontroller(name: str | None) -> bool:
     return name is not None and isinstance(find(name), Microcontroller)
 
 
-def advice(name: str, rows: Mapping[str, Target], others: Iterable[str] = ()) -> str:
+def _advice(name: str, rows: Mapping[str, Target], others: Iterable[str] = ()) -> str:
     """For a name that is not among these rows: the nearest ones, or else what is expected."""
     known = {_key(spelling): spelling for spelling, row in _SPELLINGS.items() if row.name in rows}
     key = _STM32.sub(r"stm32\1x\2", _key(name)[:64])
@@ -337,18 +337,22 @@ def advice(name: str, rows: Mapping[str, Target], others: Iterable[str] = ()) ->
     return f"did you mean {'one of ' * (len(near) > 1)}{', '.join(near)}?" if near else expected
 
 
+def unknown_target(name: object, *also_known: str) -> Error:
+    return Error(f"there is no target named {name!r}; {_advice(str(name), TARGETS | CHIPS, also_known)}")
+
+
 def linux_target(name: str) -> LinuxTarget:
     found = find(name)
     if isinstance(found, Microcontroller):
         raise Error(f"{name} has no operating system to run wb-run on: use `weebill export`")
     if found is None:
-        raise Error(f"wb-run cannot be built for {name!r}; {advice(name, LINUX_TARGETS)}")
+        raise Error(f"wb-run cannot be built for {name!r}; {_advice(name, LINUX_TARGETS)}")
     return found
 
 
 def microcontroller(name: str) -> Microcontroller:
     if not isinstance(found := find(name), Microcontroller):
-        raise Error(f"a model cannot be exported for {name!r}; {advice(name, MICROCONTROLLERS)}")
+        raise Error(f"a model cannot be exported for {name!r}; {_advice(name, MICROCONTROLLERS)}")
     return found
 
 

@@ -91,10 +91,8 @@ def test_each_row_is_found_by_its_own_name():
     [("rp2400", "rp2040"), ("m33", "cortex-m33"), ("nrf5280", "nrf52840"), ("STM32F411RCT6", "stm32f411xe")],
 )
 def test_a_near_miss_gets_a_suggestion(cli, spotter, given, meant):
-    for command in ("export", "compile"):
-        assert re.search(
-            f"did you mean (one of )?{meant}", cli.error(command, spotter, "--target", given, "-o", "m.wb")
-        )
+    for command in ("export -o out", "compile -o m.wb", "bench --on qemu"):
+        assert re.search(f"did you mean (one of )?{meant}", cli.error(*command.split(), spotter, "--target", given))
 
 
 @pytest.mark.parametrize("target", ["Pico", "bluepill", "nrf5340", "cortex-m85", "riscv32"])

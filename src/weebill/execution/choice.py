@@ -26,6 +26,8 @@ def executor_for(
         return partial(NpuExecutor, load(hardware), name=f"the NPU {hardware}")
     if options.on is None:
         return partial(LocalExecutor, threads=threads, backend=options.backend, affinity=options.affinity)
+    if options.on == "qemu" and options.target and not targets.find(options.target):
+        raise targets.unknown_target(options.target)
     if options.target and options.is_firmware:
         from weebill.backends.firmware.export import ExportOptions
         from weebill.execution.firmware import FirmwareExecutor

@@ -7,7 +7,7 @@ from typing import Self
 from weebill.native import binding
 from weebill.support.errors import Error
 from weebill.support.limits import DEFAULT_MAX_SIZE, MAX_ELEMENTS
-from weebill.targets import CHIPS, TARGETS, Microcontroller, Target, advice, find, target_for
+from weebill.targets import TARGETS, Microcontroller, Target, find, target_for, unknown_target
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class CompileOptions:
         if not isinstance(optimize, str) or optimize not in ("speed", "memory"):
             raise Error(f"optimize must be 'speed' or 'memory', not {optimize!r}")
         if not isinstance(target, str) or not (chosen := _host() if target == "host" else find(target)):
-            raise Error(f"there is no target named {target!r}; {advice(str(target), TARGETS | CHIPS, ['host'])}")
+            raise unknown_target(target, "host")
         if not isinstance(precision, str) or precision not in ("fp32", "fp16"):
             raise Error(f"precision must be 'fp32' or 'fp16', not {precision!r}")
         if precision == "fp16" and target != "host" and not chosen.allows_fp16:
