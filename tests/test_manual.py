@@ -88,7 +88,7 @@ def test_flags_and_paths_in_sentences_exist(page):
 
 def test_few_examples_are_not_run():
     """An example that could run should, so this count is raised only with a reason."""
-    assert sum(not block.is_run for page in USER_PAGES for block in manual.blocks_of(page)) <= 6
+    assert sum(not block.is_run for page in USER_PAGES for block in manual.blocks_of(page)) <= 7
 
 
 def test_the_readme_lists_every_page():

@@ -1,6 +1,10 @@
 """Sound files, in the commands."""
 
 import json
+import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -127,8 +131,21 @@ def test_quantize_eval_compare_bench_and_export(shell):
     assert "NET_INPUT0_ELEMENTS 16000" in (text := Path("clip/net.h").read_text()) and "net_push" not in text
     assert "first 1.01 s" in shell("compare m.wbt --input long.flac --preprocess micro_speech").err
     shell("compare m.wbt int8.wb --input clips/low/0.wav --preprocess micro_speech --tolerance 0.2")
+    assert "No difference" in shell("compare int8.wb --input long.flac --on qemu --target cortex-m4").out
     for more in "", "--network stream", "long.flac --network stream":
         assert shell(f"bench int8.wb --repeat 1 --json {more}").json["runs"] == 1
+
+
+def test_the_wake_word_example(shell):
+    firmware.require_tools()
+    shell("quantize m.wbt --data clips --preprocess micro_speech --target cortex-m4 -o int8.wb")
+    soundfile.write("talk.wav", np.concatenate([tone(500, 1.5), tone(0), tone(4000, 0.25), tone(0, 0.5)]), 16000)
+    script = Path(__file__).parents[2] / "examples/wake_word/run.sh"
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run([script, "int8.wb", "talk.wav", "2"], capture_output=True, text=True, env=os.environ | path)
+    assert done.returncode == 0 and not done.stderr and "floating point  none" in done.stdout
+    (time,) = re.findall(r"awake at (\d+) ms", done.stdout)
+    assert 2500 < int(time) < 3000
 
 
 def test_a_labelled_set_with_a_long_clip_and_a_model_with_state():

@@ -2,10 +2,12 @@
 
 import numpy as np
 import onnx
+import soundfile
 from PIL import Image
 from support import firmware_models, labelled_sets, tflite_models, vision_models, yolo_models
 from support.decoder_models import decoder
 from support.onnx_models import Input, parse, weights
+from support.sound_models import tone
 from support.video_files import write_video
 
 from weebill.formats.onnx import write
@@ -77,6 +79,14 @@ def _write_labelled_sets(folder):
     labelled_sets.write(files, folder)
 
 
+def _write_sounds(folder):
+    soundfile.write(folder / "word.wav", tone(500, 0.4), 16000)
+    soundfile.write(folder / "talk.wav", tone(500, 0.6), 16000)
+    for index in range(24):
+        (folder / f"clips/{index % 12}").mkdir(parents=True, exist_ok=True)
+        soundfile.write(folder / f"clips/{index % 12}/{index}.wav", tone(300 + 200 * index), 16000)
+
+
 def write_all(folder):
     for name, model in _onnx_models().items():
         onnx.save(model, folder / f"{name}.onnx")
@@ -93,6 +103,7 @@ def write_all(folder):
     write_video(folder / "clip.mp4", [vision_models.photo(48, 64, seed) for seed in range(3)])
 
     _write_labelled_sets(folder)
+    _write_sounds(folder)
 
     x = weights(*IMAGE)
     (clip,) = tflite_models.feeds_for(spotter)[0].values()

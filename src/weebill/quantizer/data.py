@@ -36,7 +36,8 @@ class Samples:
         if not graph.inputs:
             raise Error("the model has no input to calibrate with")
         front_end = front_end_for(preprocess)
-        self._listener, preprocess = (Listener(front_end, graph), None) if front_end else (None, preprocess)
+        self._listener = Listener(front_end, graph) if front_end else None
+        preprocess = None if front_end else preprocess
         self._media = "sound" if front_end else "an image"
         if preprocess is not None and len(graph.inputs) > 1:
             raise Error(f"preprocessing needs a model with one input, but this one has {len(graph.inputs)}")

@@ -27,6 +27,7 @@ from weebill.formats.importer import ReadOptions
 from weebill.ir.graph import Graph, Shape
 from weebill.support.errors import Error
 from weebill.support.files import remembers_inputs
+from weebill.support.sound_notes import STREAM_NOTE
 
 _READING = ("shapes", "constants", "inputs", "outputs", "custom_operators", "network", "state", "max_cache", "last")
 
@@ -70,6 +71,9 @@ class Comparer:
         self._options = ReadOptions(**{name: keywords[name] for name in _READING if name in keywords})
         lowering = {name: keywords[name] for name in LOWERING_KEYWORDS if name in keywords}
         self.a = ComparedModel(a, self._options)
+        stream = None if self.a.graph or self._options.network else self.a.ports.metadata.get(STREAM_NOTE)
+        if stream and fixes_sizes and b is None:  # firmware holds the stream
+            self.a = ComparedModel(a, replace(self._options, network=stream))
         self.b = self.a if b is None else ComparedModel(b, self._options)
         if self.b.graph and (not self.a.graph or (self.a.is_quantized and not self.b.is_quantized)):
             self.a, self.b = self.b, self.a
