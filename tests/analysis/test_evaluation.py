@@ -80,6 +80,15 @@ def test_masks_that_overlap_and_a_photo_that_is_too_large_for_them(monkeypatch):
     assert report.value < 0.99 and report.difference == 0
 
 
+def test_a_fixed_region_is_in_the_pixels_of_even_a_large_photo(monkeypatch):
+    graph = yolo_models.yolo("segment", metadata=True)
+    outputs = outputs_of(graph, BEST | {"masks": "each"})
+    monkeypatch.setattr(judging, "MAX_MASK_PIXELS", 48 * 72)
+    write_masks(outputs["detections"], outputs["masks"], 1)
+    report = weebill.evaluate(graph, ".", preprocess={"preset": "yolo", "region": (0, 0, 144, 96)}, postprocess=BEST)
+    assert report.value == pytest.approx(1)
+
+
 def test_class_maps():
     graph, keywords = yolo_models.segmenter(3), {"preprocess": "yolo", "postprocess": "segmentation"}
     classes = outputs_of(graph, "segmentation")["class_map"].astype(np.uint8)

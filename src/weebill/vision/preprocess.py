@@ -137,6 +137,7 @@ def _add_preprocessing(graph: Graph, options: Preprocess, shape: Shape) -> Graph
     boxes = [b.input(REGION, FLOAT32, [4])] if options.takes_region else []
     region = region_in(b, boxes[0], options.format.size(shape)) if boxes else fixed_region(options)
     prepared = _network_input(b, frame, region, x, options)
+    region_note = {"frame_region": ",".join(map(str, options.region))} if fixed_region(options) else {}
 
     def new(value: Value) -> Value:
         return prepared if value is x else b.new(value)
@@ -147,7 +148,7 @@ def _add_preprocessing(graph: Graph, options: Preprocess, shape: Shape) -> Graph
         b.result(new),
         inputs=[*(frame if value is x else value for value in graph.inputs), *boxes],
         conditions=[*graph.conditions, *b.check.undecided.values()],
-        metadata=graph.metadata | {"preprocess": x.name} | options.format.metadata,
+        metadata=graph.metadata | {"preprocess": x.name} | options.format.metadata | region_note,
     )
 
 

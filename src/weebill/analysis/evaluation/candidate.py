@@ -38,7 +38,8 @@ class Candidate:
                 f"{title} must take the whole picture to be judged: give --preprocess (preprocess=) for its source"
             )
         self._reader = FeedReader(ports, shapes, ImageOptions() if self.takes_frames else image)
-        self._may_shrink = "masks" in ports.outputs and None in self._reader.inputs[self._input].shape
+        takes_any_size = None in self._reader.inputs[self._input].shape and "frame_region" not in ports.metadata
+        self._may_shrink = "masks" in ports.outputs and takes_any_size
         self.shares_pixels = "instances" in ports.outputs and "masks" not in ports.outputs  # among its masks
         self.input_note = ""  # what was done to the pictures, beyond the model's own preprocessing
 
