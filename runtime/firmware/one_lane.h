@@ -8,5 +8,5 @@
 #define vf_sub(a, b) ((a) - (b))
 #define vf_mul(a, b) ((a) * (b))
 #define vf_fma(a, b, c) ((a) * (b) + (c))
-#define vf_sqrt sqrtf
+#define vf_sqrt(a) sqrtf(a)
 typedef float vf;

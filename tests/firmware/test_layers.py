@@ -105,6 +105,11 @@ def test_plain_c(cases):
     check_together(exportable, on_this_machine, target="cortex-m0", kernels="plain")
 
 
+def test_an_fft_alone_brings_the_headers_that_it_needs():
+    case = make_case("fft", lambda s: s.add(ops.Fourier(8), s.tensor((8,))))
+    check_together([case], on_this_machine, target="cortex-m0")
+
+
 def long_sums(s):
     """Added one by one in float32, so many equal terms drift by a part in a thousand."""
     s.tolerance, s.relative, s.placed = 0, 1e-5, lambda y: y
