@@ -8,6 +8,8 @@ import numpy as np
 
 from weebill.ir.graph import Graph, Op, Value, dims
 from weebill.ir.graph.evaluate import Evaluator, apply
+from weebill.ir.ops.integer_features import IntegerFeatures
+from weebill.ir.ops.integer_spectrum import AutoScale, BandEnergies, FilterBank
 from weebill.ir.ops.linear import MatMul
 from weebill.ir.ops.masks import Masks
 from weebill.ir.ops.pooling import Pool
@@ -72,6 +74,10 @@ def _extra_effort(op: Op, inputs: Sequence[Value], results: Sequence[Value]) -> 
     if isinstance(op, Masks):
         pixels = dims.as_int(dims.product(op.size))
         return dims.as_int(inputs[2].shape[0]) * (pixels + _elements(inputs[0]) + PYTHON_STEP)
+    if isinstance(op, AutoScale | IntegerFeatures):
+        return dims.as_int(inputs[0].shape[isinstance(op, AutoScale)]) * PYTHON_STEP
+    if isinstance(op, FilterBank | BandEnergies):
+        return dims.as_int(inputs[0].shape[0]) * (len(op.weights) + (op.length if isinstance(op, BandEnergies) else 0))
     if not isinstance(op, Window):
         return 0
     x, y = inputs[0], results[0]
