@@ -11,20 +11,24 @@ from weebill.backends.cpu.choices import ConvProblem
 from weebill.ir import ops
 from weebill.ir.graph import Node, Value
 from weebill.ir.ops.dtypes import FLOAT32, INT8, INT16, UINT8
-from weebill.passes.match import mapped, op_of
+from weebill.passes.match import made_by, mapped, op_of
 from weebill.program.memory.fusing.costs import round_trip_time
 from weebill.program.views import View
 from weebill.quantizer.plan import Plan, Precision, Precisions
 from weebill.quantizer.structure import ModelStructure, Role, operands, parameters
 from weebill.targets import AVX2, KernelCosts
 
-# In the time of one float32 multiply-add, as in the compiler's cost model. From profiles on AVX2.
+# In the time of one float32 multiply-add, as in the compiler's cost model. From profiles on AVX2, and from the
+# modelled cycles of a Cortex-A76.
 OPERATION = 3000
 # For each element.
 FLOAT_STEP, CURVE, SOFTMAX = 3, 10, 30
-QUANTIZE, REQUANTIZE, TO_FLOATS, BYTE_ARITHMETIC = 5, 3, 5, 6
-TO_INT16, TO_DYNAMIC_BYTES = 6, 8
+QUANTIZE, QUANTIZE_CURVE = 9, 5  # after an approximated curve, a product stands for the division
+REQUANTIZE, TO_FLOATS, TO_INT16, TO_DYNAMIC_BYTES = 3, 5, 9, 8
+BYTE_SUM, BYTE_PRODUCT, FROM_BYTES = 8, 12, 22  # the last is either of them with a result in floats
+BLENDING_BYTES = 6  # beyond floats, in a bilinear resize
 SHUFFLED_TABLE, TABLE = 10, 4  # by 16 entries at a time, and with wider lookups
+UNFUSED_SHARE = 1 / 3  # of the tensors' traffic, which the compiler's strips do not keep in the cache
 # For each product of a depthwise layer.
 FLOAT_DEPTHWISE, WIDENED_DEPTHWISE, BYTE_DEPTHWISE, INT16_DEPTHWISE = 1.8, 2.1, 1.2, 6
 
@@ -84,36 +88,49 @@ def times(start: Plan, target: KernelCosts) -> Costs:
     for x in (*structure.graph.inputs, *(y for node in structure.graph.nodes for y in node.outputs)):
         role, every = structure.roles[x.producer], takers_of(x)
         readers = [node for node in every if node]
-        if role == Role.STEP or not readers:
+        if role == Role.STEP or x.dtype != FLOAT32:
             continue
         count = structure.count(x.shape)
+        is_written = x.producer is not None and (role != Role.MOVER or _copies(x.producer))
+        in_floats, in_fewer = (is_written * UNFUSED_SHARE * round_trip_time(size * count, target) for size in (4, 1))
+        costs.fixed += in_floats
+        if not readers:
+            continue
         if role != Role.MOVER:
-            costs.if_any.append((QUANTIZE * count + OPERATION, readers))
+            costs.if_any.append((_rounding(x, structure) * count + OPERATION, readers))
+        elif _blends(x.producer):
+            costs.if_any.append((BLENDING_BYTES * count, readers))
         if None in every or not x.producer:
             continue
-        saved = count + round_trip_time(4 * count, target) - round_trip_time(count, target)
-        costs.if_all.append((saved * (role != Role.MOVER or _copies(x.producer)), readers))
+        costs.if_all.append((is_written * count + in_floats - in_fewer, readers))
         if x.producer in in_bytes:
             costs.if_all.append((_fusing_saves(x, start, target) * count + OPERATION, [x.producer, *readers]))
     return costs
 
 
+def _rounding(root: Value, structure: ModelStructure) -> float:
+    return QUANTIZE_CURVE if structure.is_curved(root) else QUANTIZE
+
+
 def _fusing_saves(root: Value, start: Plan, target: KernelCosts) -> float:
     """For each element, where a node in bytes gives bytes, and not floats that are then rounded."""
     structure = start.calibration.structure
+    saved = _rounding(root, structure) + TO_FLOATS - REQUANTIZE
+    if found := made_by(root, ops.Map):
+        saved = _rounding(root, structure) + FROM_BYTES - (BYTE_PRODUCT if found.op.function == "mul" else BYTE_SUM)
     if structure.is_only_clamped(root):
-        return TO_FLOATS + QUANTIZE - REQUANTIZE
-    if not start.suits_table(root):
-        return 0
+        return saved
     activation = CURVE if structure.is_curved(root) else FLOAT_STEP
-    return max(
-        TO_FLOATS + activation + QUANTIZE - REQUANTIZE - (TABLE if target.has_byte_products else SHUFFLED_TABLE), 0
-    )
+    table = TABLE if target.has_byte_products else SHUFFLED_TABLE
+    return max(saved + activation - table, 0) if start.suits_table(root) else 0
+
+
+def _blends(mover: Node | None) -> bool:
+    return mover is not None and isinstance(mover.op, ops.Resize) and not mover.op.mode.startswith("nearest")
 
 
 def _copies(mover: Node) -> bool:
-    is_blended = isinstance(mover.op, ops.Resize) and not mover.op.mode.startswith("nearest")
-    return not (is_blended or isinstance(mover.op, ops.Reshape | ops.Slice | ops.Concat | ops.Expand))
+    return not isinstance(mover.op, ops.Reshape | ops.Slice | ops.Concat | ops.Expand)
 
 
 def _time(node: Node, precision: Precision, start: Plan, target: KernelCosts) -> float:
@@ -124,7 +141,7 @@ def _time(node: Node, precision: Precision, start: Plan, target: KernelCosts) ->
         if precision == Precision.FLOAT and _folds_into_weights(node, structure):
             return 0
         is_average = not isinstance(node.op, ops.Map)
-        in_bytes = _float_time(node, structure) if is_average else (BYTE_ARITHMETIC - REQUANTIZE + TO_FLOATS) * outputs
+        in_bytes = _float_time(node, structure) if is_average else FROM_BYTES * outputs
         return _float_time(node, structure) if precision == Precision.FLOAT else in_bytes
     time = _product_time(node, precision, structure, target)
     if precision == Precision.INT16 or (precision == Precision.INT8 and node in start.dynamic_layers):
@@ -157,6 +174,8 @@ def _float_time(node: Node, structure: ModelStructure) -> float:
         return structure.count((*node.output.shape, node.inputs[0].shape[-1]))
     if isinstance(op, ops.Map):
         return count * (0 if op.function in ("min", "max") else FLOAT_STEP if len(node.inputs) > 1 else CURVE)
+    if _blends(node):
+        return CURVE * count
     if isinstance(op, ops.Softmax):
         return SOFTMAX * count
     return 0 if op.moves_only and not _copies(node) else FLOAT_STEP * count
