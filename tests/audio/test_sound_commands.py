@@ -19,6 +19,7 @@ import weebill
 from weebill.cli.main import main
 from weebill.compiler.converting import save_graph
 from weebill.ir import ops
+from weebill.ir.graph import dims
 
 PITCHES = {"quiet": 0, "low": 500, "high": 4000}
 HEARING = "--preprocess micro_speech --labels words.txt"
@@ -101,6 +102,20 @@ def test_run_streams_a_long_clip_and_goes_on_after_a_bad_one(shell):
     assert [row["classes"][0]["label"] for row in rows[50:]] == ["high", *["quiet"] * 6, "low"]
     assert rows[0]["classes"] == rows[-1]["classes"] and rows[0]["time"] == 0.99
     assert shell("run m.wb clips").out.count(".wav:  low (") == 6
+
+
+def test_a_network_with_tied_state(shell):
+    b, batch = Net(), dims.symbol("batch")
+    x, before = b.input("x", np.float32, [batch, dims.symbol("n")]), b.input("h", np.float32, [dims.symbol("k"), 1])
+    after = b.map("add", before, b.add(ops.Conv(), b.slice(x, 1, 0, 576), b.random(1, 576), b.random(1)))
+    save_graph(b.finish({"y": b.map("sigmoid", after), "h_out": after}), Path("vad.wbt"))
+    flags = "vad.wbt --preprocess silero_vad --state auto"
+    shaped = shell(f"run {flags} long.flac --shape x=1,576 --shape h=1,1").out
+    assert shaped == shell(f"run {flags} long.flac").out and shaped.count(" s  ") == 63
+    shell(f"quantize {flags} --data clips/low/0.wav --max-error 9 -o vad.wb")
+    assert shell("run vad.wb long.flac").out.count(" s  ") == 63
+    shell(f"tune {flags} --network main -o tuned.wb")
+    assert "sound_stream" not in weebill.Session("tuned.wb").metadata
 
 
 def test_answers_that_are_no_classes(shell):

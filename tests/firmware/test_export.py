@@ -238,8 +238,8 @@ def test_what_a_microcontroller_cannot_run(cli, save_model):
     assert "input 'x' has free sizes" in refusal("free.wb")
     net = Net()
     net.source = "/head/Best"
-    message = refusal(save(net, net.add_many(ops.TopK(0, 2, True), net.data(9))[0]))
-    assert "/head/Best   TopK" in message and "--outputs" in message
+    message = refusal(save(net, net.add_many(ops.NonZero(), net.data(9, dtype=bool))[0]))
+    assert "/head/Best   NonZero" in message and "--outputs" in message
     net = Net()
     assert "float64" in refusal(save(net, net.cast(net.data(2), np.float64)))
     net = Net()

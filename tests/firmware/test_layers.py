@@ -227,3 +227,17 @@ def test_the_arithmetic_is_the_runtimes_own():
     files = [(shared / name).read_text().rstrip() for name in ("fixed_point.h", "reciprocal.h")]
     assert library.needed_by("wb_reciprocal(total, &top)", "plain") == files
     assert all(name in files[0] for name in ("wb_q31_product", "wb_rounding_shift", "wb_scale_double"))
+
+
+def _best(sketch, dtype, largest, shape, count):
+    choices = np.array([np.nan, -np.inf, -0.0, 0, 1, 2] if dtype == np.float32 else [0, 1, 2, 127], dtype)
+    x = sketch.fed(np.random.default_rng(count).choice(choices, shape))
+    return sketch.add_many(ops.TopK(1, count, largest), x)
+
+
+def test_top_k_with_ties_and_nan():
+    sizes = ((1, 9, 1), 9), ((2, 7, 3), 3), ((1, 5, 1), 1), ((2, 1, 1), 1)
+    variants = [
+        (dtype, largest, *size) for dtype in (np.float32, np.int8) for largest in (True, False) for size in sizes
+    ]
+    check_together([make_case(str(each), _best, *each) for each in variants], on_this_machine, target="generic")

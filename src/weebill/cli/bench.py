@@ -54,7 +54,7 @@ def bench(
     image.check_used(files, "give one after the model")
     keywords = compiling.keywords()
     executor = options.open_executor(where, model, keywords, threads, network)
-    feed = given_or_noise(executor.ports, files, keywords.get("shapes", {}), image)
+    feed = given_or_noise(executor.ports, files, options.shapes_to_feed(executor, keywords), image)
     working = partial(output.working, f"Timing {model.name}", still=True)
     with nullcontext() if where.on else working():  # the others show their own progress
         profile = executor.profile(feed, timing)

@@ -226,6 +226,12 @@ def open_executor(
         return open_model(path, network=network, **keywords)
 
 
+def shapes_to_feed(executor: Executor, keywords: dict[str, Any]) -> dict[str, Any]:
+    """Without those of the inputs that have become state, or that a front end fills."""
+    has_others = "state" in keywords or "preprocess" in keywords
+    return {x: shape for x, shape in keywords.get("shapes", {}).items() if x in executor.ports.inputs or not has_others}
+
+
 def plan_model_file(path: Path) -> None:
     """Before long work, for a model that is to be written, and for the weights beside a text."""
     plan_outputs(path)

@@ -67,7 +67,7 @@ def run(
     executor = options.open_executor(where, model, keywords, threads, network)
     if draw:
         drawing.check_drawable(executor.ports)
-    reader = FeedReader(executor.ports, keywords.get("shapes", {}), image)
+    reader = FeedReader(executor.ports, options.shapes_to_feed(executor, keywords), image)
     arguments = expanded(reader, files or [])
     draws_in_folder = draw is not None and (draw.is_dir() or not draw.suffix)
     outputs = list(filter(None, [folder, draw]))

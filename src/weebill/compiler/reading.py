@@ -12,7 +12,7 @@ from typing import Any
 from weebill import audio, vision
 from weebill.audio.front_end import FrontEnd
 from weebill.audio.front_ends import front_end_for
-from weebill.audio.hearing import Hearing, plan_hearing
+from weebill.audio.hearing import HearingPlan, plan_hearing
 from weebill.compiler.state import read_with_state
 from weebill.compiler.state_pairs import find_pairs
 from weebill.formats import DEFAULT_NETWORK
@@ -35,36 +35,32 @@ def read(model: Any, options: ReadOptions) -> Graph:
         return _read_network(model, options)
     if front_end := front_end_for(options.preprocess):
         network, streams = source_of_stream(options.network)
-        return audio.with_front_end(
-            *read_hearing(model, dataclasses.replace(options, network=network), front_end), streams
-        )
+        options, plan = settled_for_sound(model, dataclasses.replace(options, network=network), front_end)
+        return audio.with_front_end(plan.hearing(_read_known(model, options)), plan.length, streams)
     plain = dataclasses.replace(options, preprocess=None, postprocess=None, labels=None)
 
     def load(shapes: vision.Shapes) -> Graph:
-        graph = _read_network(model, dataclasses.replace(plain, shapes=shapes))
-        refuse_unknown(graph, title_of(model))
-        return graph
+        return _read_known(model, dataclasses.replace(plain, shapes=shapes))
 
     return vision.surround(load, options.shapes, *steps)
 
 
-def read_hearing(model: Any, options: ReadOptions, front_end: FrontEnd) -> tuple[Hearing, int | None]:
-    """The network, with the sizes that the front end gives it, and the clip's length if `shapes` pins that."""
-
-    def load(**changes: Any) -> Graph:
-        graph = read(model, dataclasses.replace(options, preprocess=None, **changes))
-        refuse_unknown(graph, title_of(model))
-        return graph
-
+def settled_for_sound(model: Any, options: ReadOptions, front_end: FrontEnd) -> tuple[ReadOptions, HearingPlan]:
+    """The options that read the network alone, with the sizes and the constants that the front end gives it."""
+    options = dataclasses.replace(options, preprocess=None)
     # State is tied, and the outputs are processed, only once the sizes are settled.
     shapes = {name: shape for name, shape in options.shapes.items() if len(shape) != 1}
-    plain = load(
-        shapes=shapes, state=None, max_cache=None, postprocess=None, outputs=() if options.state else options.outputs
-    )
+    untied = dataclasses.replace(options, shapes=shapes, state=None, max_cache=None, postprocess=None)
+    plain = _read_known(model, dataclasses.replace(untied, outputs=()) if options.state else untied)
     tied = find_pairs(plain, _aliases(model)) if options.state == "auto" else options.state or {}
     plan = plan_hearing(plain, front_end, options.shapes, list(tied))
-    del plain
-    return plan.hearing(load(shapes=plan.shapes, constants={**plan.constants, **options.constants})), plan.length
+    return dataclasses.replace(options, shapes=plan.shapes, constants={**plan.constants, **options.constants}), plan
+
+
+def _read_known(model: Any, options: ReadOptions) -> Graph:
+    graph = read(model, options)
+    refuse_unknown(graph, title_of(model))
+    return graph
 
 
 def source_of_stream(network: str | None) -> tuple[str | None, bool]:

@@ -14,6 +14,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from weebill import compiler
+from weebill.audio.front_ends import front_end_for
+from weebill.compiler.reading import settled_for_sound
 from weebill.formats.importer import ReadOptions
 from weebill.formats.unknown import refuse_unknown
 from weebill.ir import ops
@@ -87,7 +89,7 @@ def quantize(
     and embedding tables. Any data then serves only to measure the error.
 
     data         a folder, a .npy or .npz file, an array, or an iterable of arrays, dicts of arrays, images or paths
-    preprocess   for images: "yolo", "imagenet", or a dict of options
+    preprocess   for images or sound, as for `compile`
     postprocess  as for `compile`, and so are `labels`. They only tell the task, where the model itself does not
     eval_data    a labelled set to judge by, as for `evaluate`. By default it is `data`, if that has labels
     max_loss     the most that the task's figure may fall, such as 0.01 for one point; each task has a default
@@ -113,6 +115,8 @@ def quantize(
     read = compiler.read_fixed if all_integer else compiler.read
     options = ReadOptions(shapes=shapes or {}, constants=constants or {}, outputs=outputs or (), network=network)
     options = dataclasses.replace(options, state=state, max_cache=max_cache, last=last or ())
+    if (state or all_integer) and (front_end := front_end_for(preprocess)):  # else the inputs stay as they are
+        options, _ = settled_for_sound(model, options, front_end)
     if data is None or block_size is not None or activations == "float":
         if scales == "static":
             raise Error("static scales need calibration: give --data, and neither --block-size nor --activations float")

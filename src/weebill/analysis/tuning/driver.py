@@ -25,6 +25,7 @@ from weebill.program.program import Program
 from weebill.session import compiled_network
 from weebill.support.errors import Error, flag
 from weebill.support.files import remembers_inputs
+from weebill.support.sound_notes import STREAM_NOTE
 
 ROUNDS = 12
 MIN_ROUNDS = 4  # with fewer, nothing can beat chance
@@ -90,6 +91,8 @@ def _opened(model: Any, keywords: dict[str, Any], device: Device) -> tuple[str, 
     if not is_compiled(model):
         keywords["target"] = _target(keywords.get("target"), keywords.get("precision") == "fp16", device)
         programs = compiler.programs(model, network=network, **keywords)
+        if network is not None:  # of a clip and its stream, only the one that is named
+            programs.pop(next(iter(programs.values())).metadata.pop(STREAM_NOTE, ""), None)
         _require_one(list(programs))
         ((name, program),) = programs.items()
         return name, program, {}, writer.write(programs)

@@ -26,7 +26,6 @@ _REASONS: dict[type[Operation], str] = {
     operations.Custom: "a custom function",
     operations.Random: "random numbers",
     operations.Masks: "the decoding of masks: leave --postprocess out",
-    operations.TopK: "TopK",
     operations.NonZero: "NonZero, whose length the data decides",
     operations.NonMaxSuppression: "NonMaxSuppression, whose length the data decides",
     operations.SetCount: "a length that the data decides",

@@ -47,6 +47,30 @@ def _scatter(layer: LayerFunction, op: operations.Scatter) -> str:
     return loop("n", x.shape[0], f"{_checked_index(indices, y.shape[0])}\n{row}")
 
 
+@writes(operations.TopK)
+def _top_k(layer: LayerFunction, op: operations.TopK) -> str:
+    """Each place takes the first of those that come after the place before, so it needs no scratch."""
+    x, values = layer.tensor("input", op.input), layer.tensor("values", op.values, written=True)
+    indices = layer.tensor("indices", op.indices, written=True)
+
+    def precedes(a: str, b: str) -> str:
+        first, second = x["i", a, "c"], x["i", b, "c"]
+        rule = f"{first} != {second} ? {first} {'>' if op.largest else '<'} {second} : {a} < {b}"
+        if x.dtype.kind == "f":
+            rule = f"isnan({first}) ? isnan({second}) && {a} < {b} : isnan({second}) || ({rule})"
+        return f"({rule})"
+
+    choose = f"if ((last < 0 || {precedes('last', 'n')}) && (best < 0 || {precedes('n', 'best')})) best = n;"
+    place = f"""
+        int best = -1;
+        {loop("n", x.shape[1], choose)}
+        {values["i", "k", "c"]} = {x["i", "best", "c"]};
+        {indices["i", "k", "c"]} = last = best;"""
+    return loop(
+        "i", x.shape[0], loop("c", x.shape[2], f"int last = -1;\n{loop('k', values.shape[1], place)}\n(void)last;")
+    )
+
+
 @writes(operations.Resize)
 def _resize(layer: LayerFunction, op: operations.Resize) -> str:
     x, y = layer.tensor("input", op.input), layer.tensor("output", op.output, written=True)
