@@ -143,6 +143,8 @@ def test_a_file_holds_both_networks_and_one_copy_of_the_weights(tmp_path):
     weebill.compile({"a": echo(1, 9, 4), "b": echo(1, 3, 4)}, preprocess="toy").save(tmp_path / "m.wb")
     assert weebill.Stream(tmp_path / "m.wb", network="b").outputs["y"].shape == (1, 3, 4)
     assert weebill.Session(tmp_path / "m.wb", network="a.stream").inputs["x"].shape == (12,)
+    with pytest.raises(weebill.Error, match="and so is the stream of another"):
+        weebill.compile({"main": graph, "stream": graph}, preprocess="toy")
     pinned = weebill.compile(graph, preprocess="toy", shapes={"x": [80]})
     with pytest.raises(weebill.Error, match="has no stream"):
         weebill.Stream(pinned)

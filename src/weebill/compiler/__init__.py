@@ -155,7 +155,10 @@ def programs(model: Any, **given: Any) -> dict[str, Program]:
     chosen = model if network is None else [network]
     compiled: dict[str, Program] = {}
     for name in chosen:
-        compiled |= _network(name, model[name], keywords | {"network": None})
+        own = _network(name, model[name], keywords | {"network": None})
+        for taken in own.keys() & compiled.keys():
+            raise Error(f"a network is named {taken!r}, and so is the stream of another: rename it")
+        compiled |= own
     return compiled
 
 

@@ -33,6 +33,7 @@ MAX_PIXELS = 1 << 26  # in an image file
 MAX_MASK_PIXELS = 1 << 21  # of a photo on which each detection's mask is judged; a larger one is shrunk
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1000, 768_000  # in hertz, of a sound file and of a front end
 MAX_FRAMES = 1 << 24  # of sound, that a network takes at once
+MAX_WARMUP_SAMPLES = 1 << 28  # that a stream hears before its first answer
 MAX_METADATA_BYTES = 1 << 20  # in the notes that an exporter puts in or beside a model
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 from weebill.support.errors import Error
+from weebill.support.limits import MAX_WARMUP_SAMPLES
 
 STREAM = "stream"  # the name of the network that takes a stream, or the end of that name
 STREAM_NOTE = "sound_stream"  # by which the network that takes a clip names it
@@ -68,7 +69,8 @@ class StreamNotes:
         if "stream_step" not in metadata:
             return None
         notes = cls(*(_whole(metadata, f"stream_{x.name}", -block * (x.name == "slack")) for x in fields(cls)))
-        if not (0 < notes.step <= block > max(notes.lead, notes.after, notes.spare) and notes.edges < len(EDGES)):
+        fits = 0 < notes.step <= block > max(notes.lead, notes.after, notes.spare)
+        if not fits or notes.edges >= len(EDGES) or notes.warmup * notes.step > MAX_WARMUP_SAMPLES:
             raise Error(f"the model's notes on its stream do not suit a block of {block} samples")
         return notes
 
