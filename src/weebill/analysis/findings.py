@@ -7,7 +7,7 @@ import numpy as np
 
 from weebill.execution.executor import Ports
 from weebill.execution.feeds import Feed
-from weebill.vision.labels import class_names
+from weebill.support.labels import class_names
 
 Finding = dict[str, Any]
 

@@ -47,7 +47,7 @@ from weebill.quantizer.tasks.recognition import Recognizer
 from weebill.quantizer.weight_only import WeightOptions, quantize_weights
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs, remembers_inputs, with_inputs
-from weebill.vision.labels import Labels
+from weebill.support.labels import Labels
 
 FEW_SAMPLES = 16
 

@@ -24,10 +24,10 @@ from weebill.quantizer.report import LabelledFigure
 from weebill.session import Session
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs
+from weebill.support.labels import Labels, class_names
 from weebill.support.options import Options
 from weebill.support.photos import read_photo
 from weebill.support.sound_notes import SoundNotes
-from weebill.vision.labels import Labels, class_names
 
 MAX_SAMPLES = 1000  # each trial runs them all
 MAX_DROP, MAX_MAP_DROP = 0.01, 0.005  # by default

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from weebill.ir.graph import Graph
+from weebill.support.labels import Labels, class_names
 from weebill.support.options import Options
-from weebill.vision.labels import Labels, class_names, with_names
+from weebill.vision.extension import with_names
 from weebill.vision.options import Shapes
 from weebill.vision.postprocess_options import Postprocess
 from weebill.vision.preprocess import load_with_preprocessing

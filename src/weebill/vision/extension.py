@@ -46,6 +46,10 @@ class Extension(Rewriter):
         return graph
 
 
+def with_names(graph: Graph, names: list[str]) -> Graph:
+    return replace(graph, metadata=graph.metadata | {"classes": json.dumps(names)}) if names else graph
+
+
 def with_settings(graph: Graph, **settings: float | None) -> Graph:
     """Notes what an evaluation must know of the postprocessing."""
     return replace(graph, metadata=graph.metadata | {"postprocess_options": json.dumps(settings)})

@@ -11,9 +11,8 @@ from weebill.ir.graph import Graph, Value, dims
 from weebill.ir.ops.dtypes import BOOL, FLOAT32, INT32, limits
 from weebill.passes.match import clamp_behind, made_by, mapped
 from weebill.support.errors import Error
-from weebill.vision.extension import Extension, chosen_output, with_settings, without_batch
+from weebill.vision.extension import Extension, chosen_output, with_names, with_settings, without_batch
 from weebill.vision.geometry import Geometry
-from weebill.vision.labels import with_names
 from weebill.vision.origins import origin, squashes
 from weebill.vision.pictures import channels_last, is_channels_first
 from weebill.vision.placement import find_placement

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from weebill.ir.graph import Graph
 from weebill.support.errors import Error
+from weebill.support.labels import Labels, characters, class_names
 from weebill.vision.classes import add_classes
 from weebill.vision.detections import add_detections
-from weebill.vision.extension import with_settings
+from weebill.vision.extension import with_names, with_settings
 from weebill.vision.heads import find_head
-from weebill.vision.labels import Labels, characters, class_names, with_names
 from weebill.vision.maps import add_class_map, add_depth
 from weebill.vision.placement import find_placement
 from weebill.vision.postprocess_options import WITHOUT, YOLO_TASKS, Postprocess

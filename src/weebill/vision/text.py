@@ -5,8 +5,7 @@ from weebill.formats.terms import Term
 from weebill.ir.graph import Graph, Shape, dims
 from weebill.support.errors import Error
 from weebill.vision.classes import probabilities, scored_classes
-from weebill.vision.extension import Extension, chosen_output
-from weebill.vision.labels import with_names
+from weebill.vision.extension import Extension, chosen_output, with_names
 from weebill.vision.postprocess_options import Postprocess
 
 _ADDED = 2  # classes that a list may leave out: the blank, and PP-OCR's last one, which is a space

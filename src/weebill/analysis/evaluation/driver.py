@@ -21,7 +21,7 @@ from weebill.execution.images import ImageOptions
 from weebill.native.model import is_compiled, title_of
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs, remembers_inputs
-from weebill.vision.labels import class_names
+from weebill.support.labels import class_names
 
 Progress = Callable[[str, float], None]
 

@@ -18,10 +18,10 @@ from weebill.quantizer.tasks.boxes import Boxes
 from weebill.quantizer.tasks.decisions import Classes, Masks, Scores, Text
 from weebill.quantizer.tasks.task import Embedding, Signal, Task
 from weebill.support.errors import Error
+from weebill.support.labels import Labels, class_names
 from weebill.support.options import Options
 from weebill.vision import surround
 from weebill.vision.heads import Head, find_head
-from weebill.vision.labels import Labels, class_names
 from weebill.vision.origins import origin
 from weebill.vision.pictures import is_channels_first
 from weebill.vision.placement import find_placement

@@ -5,13 +5,11 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from weebill.ir.graph import Graph
 from weebill.support.errors import Error
 from weebill.support.files import read_text
 
@@ -30,10 +28,6 @@ def characters(labels: Labels, metadata: Mapping[str, str]) -> list[str]:
     if labels is None:
         return _stored(metadata) or _characters_in(metadata.get("character", ""))
     return _given(labels, _characters_in)
-
-
-def with_names(graph: Graph, names: list[str]) -> Graph:
-    return replace(graph, metadata=graph.metadata | {"classes": json.dumps(names)}) if names else graph
 
 
 def _characters_in(text: str) -> list[str]:
