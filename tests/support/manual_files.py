@@ -61,6 +61,12 @@ def _onnx_models():
             "e = Gather(t, x) y = Gemm<transB=1>(e, t)", {"x": Input(("n",), np.int64)}, {"t": weights(50, 32)}
         ),
         "decoder": decoder(),
+        "denoiser": parse(
+            'all, h_out = GRU<hidden_size=8>(x, w, r, "", "", h) y = Sigmoid(h_out)',
+            {"x": (1, 1, 8), "h": (1, 1, 8)},
+            {"w": weights(1, 24, 8), "r": weights(1, 24, 8) / 4},
+            ["y", "h_out"],
+        ),
         "mish": _with_custom_operator("ScaledMish<gain = 2.0>"),
         "sort": _with_custom_operator("Sort"),
     }
@@ -110,5 +116,6 @@ def write_all(folder):
     tokens = np.ones((1, 4), np.int64)
     arrays = {"x": x, "typical": x, "extreme": 4 * x, "ids": tokens, "mask": tokens}
     arrays |= {"clip": clip, "clips": weights(18, 1, 49, 10), "line": weights(1, 3, 48, 20)}
+    arrays |= {"spectra": weights(4, 10, 8)}
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array)

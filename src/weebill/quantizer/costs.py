@@ -31,6 +31,7 @@ SHUFFLED_TABLE, TABLE = 10, 4  # by 16 entries at a time, and with wider lookups
 UNFUSED_SHARE = 1 / 3  # of the tensors' traffic, which the compiler's strips do not keep in the cache
 # For each product of a depthwise layer.
 FLOAT_DEPTHWISE, WIDENED_DEPTHWISE, BYTE_DEPTHWISE, INT16_DEPTHWISE = 1.8, 2.1, 1.2, 6
+LOOP_STEPS = 96  # that share one reading of the weights
 
 
 @dataclass
@@ -153,10 +154,11 @@ def _time(node: Node, precision: Precision, start: Plan, target: KernelCosts) ->
 
 
 def step_times(layer: Node, body: ModelStructure, target: KernelCosts) -> tuple[float, float]:
-    """Of a dense layer in a loop: in float, and in int8 with dynamic scales."""
-    floats, products = (_product_time(layer, own, body, target) for own in (Precision.FLOAT, Precision.INT8))
+    """Of a dense layer in a loop: in float, and in int8 with dynamic scales. Its weights stay in the cache."""
+    precisions = Precision.FLOAT, Precision.INT8
+    floats, products = (_product_time(layer, own, body, target, LOOP_STEPS) / LOOP_STEPS for own in precisions)
     inputs, outputs = body.count(layer.inputs[0].shape), body.count(layer.output.shape)
-    return floats, products + TO_DYNAMIC_BYTES * inputs + TO_FLOATS * outputs + 2 * OPERATION
+    return floats, products + TO_DYNAMIC_BYTES * inputs + TO_FLOATS * outputs + 1.5 * OPERATION
 
 
 def _folds_into_weights(node: Node, structure: ModelStructure) -> bool:
@@ -184,11 +186,13 @@ def _float_time(node: Node, structure: ModelStructure) -> float:
 _INPUT_TYPES: Mapping[Precision, np.dtype] = {Precision.INT8: UINT8, Precision.INT16: INT16, Precision.FLOAT: FLOAT32}
 
 
-def _product_time(layer: Node, precision: Precision, structure: ModelStructure, target: KernelCosts) -> float:
+def _product_time(
+    layer: Node, precision: Precision, structure: ModelStructure, target: KernelCosts, runs: int = 1
+) -> float:
     op, (outputs, *kernel, depth) = op_of(layer, ops.Convolution), parameters(layer)[0].shape
     if depth == 1 and op.groups > 1:
         in_bytes = BYTE_DEPTHWISE if target.has_byte_products else WIDENED_DEPTHWISE
-        return structure.products(layer) * (in_bytes, INT16_DEPTHWISE, FLOAT_DEPTHWISE)[precision]
+        return runs * structure.products(layer) * (in_bytes, INT16_DEPTHWISE, FLOAT_DEPTHWISE)[precision]
     positions, strides = layer.output.shape[:-1], (1, 1, *op.strides)[-2:]
     if isinstance(op, ops.ConvTranspose):  # each tap is as a layer of its own on the input
         positions, strides, outputs, kernel = layer.inputs[0].shape[:-1], (1, 1), outputs * math.prod(kernel), []
@@ -196,7 +200,7 @@ def _product_time(layer: Node, precision: Precision, structure: ModelStructure, 
     problem = ConvProblem(
         View.of(np.zeros(shape, FLOAT32 if precision == Precision.FLOAT else INT8)),
         _INPUT_TYPES[precision],
-        (1, structure.count(positions[:-1]), structure.count(positions[-1:])),
+        (1, runs * structure.count(positions[:-1]), structure.count(positions[-1:])),
         is_depthwise=False,
         groups=op.groups,
         has_wide_sums=False,
