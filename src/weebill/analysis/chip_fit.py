@@ -20,6 +20,7 @@ from weebill.program.operations import Convolution
 from weebill.support.errors import Error
 from weebill.targets import CHIPS, Chip
 
+_ROOMY = 0.9  # a chip that the model fills further has too little left for a program
 _SERIES_LETTERS = len("stm32f4")
 
 
@@ -93,6 +94,7 @@ def _has_float_layers(firmware: Firmware) -> bool:
 def _on_another_chip(subject: Subject, smallest: Firmware, chip: Chip) -> Remedy | None:
     """The smallest that will do, among those most like this one."""
     arena, series = smallest.layout.size + STACK_BYTES, smallest.target.name[:_SERIES_LETTERS]
+    flash = estimated_flash(smallest)
     larger = {
         name: other
         for name, row in CHIPS.items()
@@ -102,7 +104,8 @@ def _on_another_chip(subject: Subject, smallest: Firmware, chip: Chip) -> Remedy
 
     def rank(name: str) -> tuple[int, ...]:
         other = larger[name]
-        return other.family != chip.family, not name.startswith(series), other.ram + other.flash
+        is_tight = arena > _ROOMY * other.ram or flash > _ROOMY * other.flash
+        return other.family != chip.family, is_tight, not name.startswith(series), other.ram + other.flash
 
     failed: list[Chip] = []
     for name in sorted(larger, key=rank):
