@@ -3,6 +3,7 @@
 
 #include "schema.h"
 #include "simd/kernels.h"
+#include "simd/targets.h"
 
 /* What makes random numbers differ from those that were drawn before. */
 typedef struct {

@@ -22,7 +22,7 @@ static bool stretches_to(const wb_tensor *tensor, const ptrdiff_t *sizes) {
   return true;
 }
 
-static wb_status check_shapes(const wb_attention_record *r) {
+WB_SMALL static wb_status check_shapes(const wb_attention_record *r) {
   const ptrdiff_t *q = r->queries->shape, *k = r->keys->shape, *v = r->values->shape, *y = r->output->shape;
   WB_REQUIRE(!memcmp(q, y, 3 * sizeof *q) && !memcmp(k, v, 3 * sizeof *k));
   WB_REQUIRE(q[0] == k[0] && q[3] == k[3] && v[3] == y[3] && (k[1] ? q[1] % k[1] == 0 : !q[1]));
@@ -33,7 +33,7 @@ static wb_status check_shapes(const wb_attention_record *r) {
   return WB_OK;
 }
 
-static void cut_into_units(wb_attention_plan *a, wb_plan *plan) {
+WB_SMALL static void cut_into_units(wb_attention_plan *a, wb_plan *plan) {
   const ptrdiff_t groups = a->record.keys->shape[0] * a->record.keys->shape[1], threads = plan->machine->threads;
   ptrdiff_t blocks = a->gemm ? wb_ceil_divide(a->queries, MAX_BLOCK) : wb_max(threads / groups, 1);
   while (a->gemm && groups * blocks % threads && groups * blocks < 4 * threads && a->queries > blocks * MIN_BLOCK)
@@ -48,7 +48,7 @@ static void cut_into_units(wb_attention_plan *a, wb_plan *plan) {
 }
 
 /* No size here falls as the lengths grow, so scratch that was planned for a capacity holds any length below it. */
-static void reserve_scratch(wb_attention_plan *a, wb_plan *plan) {
+WB_SMALL static void reserve_scratch(wb_attention_plan *a, wb_plan *plan) {
   const ptrdiff_t block = wb_min(a->queries, MAX_BLOCK);
   const ptrdiff_t tile = wb_round_up(wb_min(a->keys, MAX_TILE), WB_MAX_GEMM_CHANNELS);
   a->score_stride = tile + WB_PANEL; /* never a power of two, whose rows would crowd a few sets of the cache */
@@ -64,7 +64,7 @@ static void reserve_scratch(wb_attention_plan *a, wb_plan *plan) {
   a->values_at = wb_reserve(plan, wb_product(tile, a->sum_stride), sizeof(float));
 }
 
-static wb_status prepare(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare(void *state, wb_plan *plan) {
   wb_attention_plan *a = state;
   const wb_attention_record *r = &a->record;
   WB_TRY(check_shapes(r));

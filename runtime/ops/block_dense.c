@@ -23,7 +23,7 @@ typedef struct {
 
 static bool is_quantized(const block_dense *d) { return WB_MAY_SET(block_dense, quantizes_input) && d->dot; }
 
-static void choose_kernels(block_dense *d, wb_plan *plan) {
+WB_SMALL static void choose_kernels(block_dense *d, wb_plan *plan) {
   const wb_block_panels *w = &d->weights;
   const wb_tensor *scales = w->record->scales, *zeros = w->record->zeros;
   d->kernels = plan->machine->kernels;
@@ -47,7 +47,7 @@ static ptrdiff_t in_whole_tiles(const block_dense *d, ptrdiff_t rows) {
   return wb_round_up(rows, d->dot || !d->expands ? d->tile_height : d->gemm->rows);
 }
 
-static void cut_into_units(block_dense *d, wb_plan *plan) {
+WB_SMALL static void cut_into_units(block_dense *d, wb_plan *plan) {
   const ptrdiff_t rows = d->record.input->shape[0], threads = plan->machine->threads, width = d->gemm->channels;
   ptrdiff_t bands = wb_ceil_divide(rows, largest_band(d));
   if (rows >= threads * MIN_BAND / 2) bands = wb_round_up(bands, threads);
@@ -60,7 +60,7 @@ static void cut_into_units(block_dense *d, wb_plan *plan) {
 }
 
 /* Where the data decides the rows, the scratch is planned for the most. So fewer must never need more. */
-static void reserve_scratch(block_dense *d, wb_plan *plan) {
+WB_SMALL static void reserve_scratch(block_dense *d, wb_plan *plan) {
   const wb_block_panels *w = &d->weights;
   const ptrdiff_t width = d->gemm->channels, rows = in_whole_tiles(d, largest_band(d));
   const ptrdiff_t quantized_rows = d->dot ? rows : 0;
@@ -74,7 +74,7 @@ static void reserve_scratch(block_dense *d, wb_plan *plan) {
   d->sums_at = wb_reserve(plan, wb_max(rows * width, STRIP_SUMS), sizeof(float));
 }
 
-static wb_status prepare(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare(void *state, wb_plan *plan) {
   static const wb_type sum_type = WB_FLOAT32;
   block_dense *d = state;
   const wb_block_dense_record *r = &d->record;

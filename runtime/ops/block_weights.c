@@ -6,7 +6,7 @@ static bool has_one_for_each_block(const wb_tensor *tensor, ptrdiff_t panels, pt
   return tensor->shape[0] == panels && tensor->shape[1] == blocks && tensor->shape[2] == WB_PANEL;
 }
 
-wb_status wb_prepare_block_weights(wb_block_panels *w, const wb_block_weights *r, ptrdiff_t max_group) {
+WB_SMALL wb_status wb_prepare_block_weights(wb_block_panels *w, const wb_block_weights *r, ptrdiff_t max_group) {
   static const uint8_t bits[] = {WB_ENCODING_BITS};
   const ptrdiff_t depth = wb_round_up(r->depth, WB_BLOCK_STEP), block = r->block < r->depth ? r->block : depth;
   WB_REQUIRE(block % WB_BLOCK_STEP == 0);

@@ -30,7 +30,7 @@ typedef struct {
   wb_range fetched; /* for a later layer */
 } conv;
 
-static wb_status choose_operands(conv *c, const wb_plan *plan) {
+WB_SMALL static wb_status choose_operands(conv *c, const wb_plan *plan) {
   const wb_convolution_record *r = &c->record.base;
   const wb_weight_format *format = &wb_weight_formats[c->record.layout];
   const wb_type type = r->input->type;
@@ -72,7 +72,7 @@ static wb_status measure_depth(conv *c) {
   return WB_OK;
 }
 
-static void choose_byte_stores(conv *c) {
+WB_SMALL static void choose_byte_stores(conv *c) {
   if (!c->epilogue.requantizes_by_vectors || !c->gemm->storing_bytes || c->skips_padding) return;
   /* With under a tile of pixels, the constants of each pass cost more than the strip, which gathers the channels. */
   if (WB_X86 && c->record.base.output->shape[1] < c->gemm->rows) return;
@@ -84,7 +84,7 @@ static void choose_byte_stores(conv *c) {
     c->storing_bytes[1] = c->gemm->storing_bytes(traits, last);
 }
 
-static void choose_few_outputs(conv *c, wb_plan *plan) {
+WB_SMALL static void choose_few_outputs(conv *c, wb_plan *plan) {
   const ptrdiff_t depth = c->depth_bytes / (ptrdiff_t)sizeof(float);
   const ptrdiff_t padded_depth = wb_product(c->segments, wb_round_up(depth, WB_FEW_OUTPUTS_STEP));
   if (c->record.layout != WB_LAYOUT_FLOAT32 || c->record.groups > 1 || c->skips_padding) return;
@@ -108,7 +108,7 @@ static bool wants_low_tiles(const conv *c, unsigned isa) {
   return has_them && isa & WB_ISA_ZEN3 && is_shallow && only_clamps && c->group_outputs > c->gemm->narrow_channels;
 }
 
-static void cut_into_units(conv *c, wb_plan *plan) {
+WB_SMALL static void cut_into_units(conv *c, wb_plan *plan) {
   const wb_convolution_record *r = &c->record.base;
   const wb_window *w = &r->window;
   const ptrdiff_t pixels = r->output->shape[1], batches = r->output->shape[0], threads = plan->machine->threads;
@@ -141,7 +141,7 @@ static void cut_into_units(conv *c, wb_plan *plan) {
   plan->units = batches * c->blocks * c->parts;
 }
 
-static void plan_arguments(conv *c, unsigned isa) {
+WB_SMALL static void plan_arguments(conv *c, unsigned isa) {
   const wb_convolution_record *r = &c->record.base;
   const wb_epilogue *epilogue = &r->epilogue;
   const ptrdiff_t pixels = wb_min(c->block, r->output->shape[1]);
@@ -183,7 +183,7 @@ static void offer_fetching(conv *c, wb_plan *plan) {
   plan->fetched = &c->fetched;
 }
 
-static wb_status prepare(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare(void *state, wb_plan *plan) {
   conv *c = state;
   const wb_convolution_record *r = &c->record.base;
   const wb_window *w = &r->window;

@@ -3,7 +3,7 @@
 #include "ops/requantize.h"
 #include "platform/platform.h"
 
-wb_status wb_check_window(const wb_window *w) {
+WB_SMALL wb_status wb_check_window(const wb_window *w) {
   const int64_t limit = 1 << 29;
   const int64_t height = ((int64_t)w->output_height + 8) * w->stride_y + (int64_t)w->height * w->dilation_y + w->top;
   const int64_t width = ((int64_t)w->output_width + 8) * w->stride_x + (int64_t)w->width * w->dilation_x + w->left;
@@ -72,8 +72,8 @@ static void narrow_to_table(wb_epilogue_plan *prepared, const char *table) {
   prepared->high = (int32_t)wb_min(prepared->high, high | 15);
 }
 
-wb_status wb_prepare_epilogue(wb_epilogue_plan *prepared, const wb_convolution_record *record, wb_type sum_type,
-                              wb_plan *plan) {
+WB_SMALL wb_status wb_prepare_epilogue(wb_epilogue_plan *prepared, const wb_convolution_record *record,
+                                       wb_type sum_type, wb_plan *plan) {
   const wb_epilogue *epilogue = &record->epilogue;
   const wb_tensor *input = record->input, *output = record->output, *bias = epilogue->bias;
   const ptrdiff_t channels = output->shape[2];

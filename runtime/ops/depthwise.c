@@ -58,7 +58,7 @@ static void run_columns(const depthwise *d, ptrdiff_t batch, ptrdiff_t top, ptrd
   wb_run_depthwise_columns(&columns, top, bottom);
 }
 
-static wb_status prepare(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare(void *state, wb_plan *plan) {
   depthwise *d = state;
   const wb_convolution_record *r = &d->record.base;
   const wb_window *w = &r->window;

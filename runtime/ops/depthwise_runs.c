@@ -8,7 +8,7 @@ enum { RUN_BYTES = 16384, STRIP_SUMS = 4096, CACHE_LINE = 64, TILE_ROWS = 16, TI
 enum { MIN_BLOCK_LINES = 2, MAX_BLOCK_LINES = 8 }; /* of one pixel's sums */
 enum { MAX_WHOLE_CHANNELS = 1024, SET_CONFLICT_BYTES = 2048 };
 
-static void choose_kernel(wb_depthwise_by_runs *d, wb_epilogue_plan *epilogue, wb_plan *plan) {
+WB_SMALL static void choose_kernel(wb_depthwise_by_runs *d, wb_epilogue_plan *epilogue, wb_plan *plan) {
   const wb_convolution_record *r = epilogue->record;
   const wb_type type = r->input->type;
   const ptrdiff_t channels = r->input->shape[3];
@@ -31,7 +31,7 @@ static void choose_kernel(wb_depthwise_by_runs *d, wb_epilogue_plan *epilogue, w
 }
 
 /* A run takes the outputs that share inputs, if there are enough of them. */
-static void choose_runs(wb_depthwise_by_runs *d) {
+WB_SMALL static void choose_runs(wb_depthwise_by_runs *d) {
   wb_depthwise_axis *along = &d->along;
   if (along->advance > 2 || (along->interval > 1 && along->outputs < along->interval * WB_DEPTHWISE_RUN / 2))
     d->most_taps = 1;
@@ -63,8 +63,8 @@ static void fit_tiles_to_strip(wb_depthwise_by_runs *d, const wb_window *w, ptrd
   d->sums_at = wb_reserve(plan, wb_product(strip, d->block) + WB_PANEL, sizeof(int32_t));
 }
 
-void wb_prepare_depthwise_runs(wb_depthwise_by_runs *d, wb_epilogue_plan *epilogue, const wb_depthwise_record *record,
-                               wb_plan *plan) {
+WB_SMALL void wb_prepare_depthwise_runs(wb_depthwise_by_runs *d, wb_epilogue_plan *epilogue,
+                                        const wb_depthwise_record *record, wb_plan *plan) {
   const wb_convolution_record *r = &record->base;
   const wb_window *w = &r->window;
   const ptrdiff_t channels = r->input->shape[3], element_bytes = wb_type_bytes(r->input->type);

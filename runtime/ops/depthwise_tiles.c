@@ -68,8 +68,8 @@ static bool find_offset(const wb_tensor *weights, int *offset) {
   return *offset >= -INT8_MAX && *offset <= INT8_MAX && low >= INT8_MIN + *offset;
 }
 
-void wb_prepare_depthwise_tiles(wb_depthwise_tiles *t, const wb_epilogue_plan *epilogue, int weight_offset,
-                                wb_plan *plan) {
+WB_SMALL void wb_prepare_depthwise_tiles(wb_depthwise_tiles *t, const wb_epilogue_plan *epilogue, int weight_offset,
+                                         wb_plan *plan) {
   const wb_convolution_record *r = epilogue->record;
   const wb_window *w = &r->window;
   const ptrdiff_t channels = r->input->shape[3];

@@ -23,7 +23,7 @@ static bool is_by_channel(const wb_tensor *vector, wb_type type, ptrdiff_t chann
   return vector && vector->type == type && vector->shape[0] == 1 && vector->shape[1] - (WB_PANEL - 1) >= channels;
 }
 
-static wb_status prepare(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare(void *state, wb_plan *plan) {
   dynamic_dense *d = state;
   const wb_dynamic_dense_record *r = &d->record;
   const wb_epilogue *epilogue = &r->epilogue;

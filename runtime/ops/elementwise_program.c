@@ -11,7 +11,7 @@ static bool has_form(const wb_elementwise_program *record, int opcode) {
   return record->doubles ? WB_IS_AMONG(WB_DOUBLE_FUNCTIONS) : WB_IS_AMONG(WB_FLOAT_FUNCTIONS);
 }
 
-static wb_status check_code(const wb_elementwise_program *record, int operand_count) {
+WB_SMALL static wb_status check_code(const wb_elementwise_program *record, int operand_count) {
   WB_REQUIRE(record->code.count > 0 && record->code.count % WB_INSTRUCTION_WORDS == 0);
   uint32_t defined = (1u << operand_count) - 1;
   for (int32_t word = 0; word < record->code.count; word += WB_INSTRUCTION_WORDS) {
@@ -40,8 +40,8 @@ static bool can_run(const wb_kernels *kernels, wb_words code) {
   return true;
 }
 
-wb_status wb_prepare_program(wb_program *program, const wb_elementwise_program *record, const wb_type *accumulator,
-                             const wb_tensor *output, wb_plan *plan) {
+WB_SMALL wb_status wb_prepare_program(wb_program *program, const wb_elementwise_program *record,
+                                      const wb_type *accumulator, const wb_tensor *output, wb_plan *plan) {
   *program = (wb_program){.record = record,
                           .kernels = plan->machine->kernels,
                           .operand_count = record->operands.count + (accumulator != NULL),

@@ -9,7 +9,7 @@ typedef struct {
   ptrdiff_t groups, room; /* units for each item; floats in each half of the scratch */
 } fourier;
 
-static wb_status prepare(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare(void *state, wb_plan *plan) {
   fourier *f = state;
   const wb_fourier_record *r = &f->record;
   const ptrdiff_t *shape = r->input->shape, length = r->twiddles->shape[0];

@@ -63,7 +63,7 @@ static float factor_of(const wb_tensor *table) {
   return entries[1] > 1e-30f ? entries[1] : 0;
 }
 
-static wb_status prepare(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare(void *state, wb_plan *plan) {
   wb_fit *f = state;
   const wb_fit_image_record *r = &f->record;
   f->kernels = plan->machine->kernels;

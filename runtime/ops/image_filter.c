@@ -11,7 +11,7 @@ static ptrdiff_t channels_in(const wb_fit *f, int plane) { return f->record.is_n
 
 static ptrdiff_t most_taps(const wb_fit_axis *a) { return 2 * wb_ceil_divide(a->extent, a->scaled) + 1; }
 
-void wb_reserve_filter(wb_fit *f, wb_plan *plan) {
+WB_SMALL void wb_reserve_filter(wb_fit *f, wb_plan *plan) {
   const ptrdiff_t pixels = f->columns.end - f->columns.begin, width = f->columns.extent;
   for (int i = 0; i <= f->record.is_nv12; i++) {
     f->filter.taps_at[i] = wb_reserve(plan, pixels, sizeof(wb_taps));

@@ -41,7 +41,7 @@ static uint8_t *row_of(const wb_sampler *s, int row) {
   return s->rows + row * WB_MAX_FRAME_CHANNELS * s->fit->sampler.pitch;
 }
 
-void wb_reserve_sampler(wb_fit *f, ptrdiff_t pixels, wb_plan *plan) {
+WB_SMALL void wb_reserve_sampler(wb_fit *f, ptrdiff_t pixels, wb_plan *plan) {
   f->sampler.pitch = wb_round_up(2 * pixels + WB_PICK_BYTES, WB_ALIGNMENT);
   f->sampler.rows_at = wb_reserve(plan, f->sampler.pitch, ROW_COUNT * WB_MAX_FRAME_CHANNELS);
   f->sampler.picks_at = wb_reserve(plan, 3 * pixels, sizeof(wb_pick));

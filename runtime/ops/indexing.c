@@ -39,7 +39,7 @@ static bool is_table_of_words(const wb_gather_record *r) {
   return is_one_row && is_dense && wb_type_bytes(table->type) == 4 && r->indices->type == WB_INT32;
 }
 
-static wb_status prepare_gather(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare_gather(void *state, wb_plan *plan) {
   gather *g = state;
   const wb_tensor *input = g->record.input, *output = g->record.output;
   WB_REQUIRE(input->type == output->type && input->shape[0] == output->shape[0] && input->shape[2] == output->shape[2]);
@@ -101,7 +101,7 @@ typedef struct {
   wb_block_panels panels;
 } block_gather;
 
-static wb_status prepare_block_gather(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare_block_gather(void *state, wb_plan *plan) {
   block_gather *g = state;
   const wb_block_gather_record *r = &g->record;
   WB_REQUIRE(r->output->shape[0] == r->indices->count && r->output->shape[1] == r->weights.depth);
@@ -126,7 +126,7 @@ typedef struct {
   const wb_kernels *kernels;
 } scatter;
 
-static wb_status prepare_scatter(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare_scatter(void *state, wb_plan *plan) {
   scatter *s = state;
   const wb_tensor *updates = s->record.updates, *output = s->record.output;
   WB_REQUIRE(updates->type == output->type && updates->shape[1] == output->shape[1]);
@@ -207,7 +207,7 @@ static wb_status run_scatter(const void *state, ptrdiff_t begin, ptrdiff_t end, 
 
 const wb_operation wb_scatter_operation = {sizeof(scatter), prepare_scatter, run_scatter};
 
-static wb_status prepare_sequence(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare_sequence(void *state, wb_plan *plan) {
   plan->units = ((const wb_sequence_record *)state)->output->count;
   return WB_OK;
 }

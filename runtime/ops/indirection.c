@@ -4,8 +4,8 @@
 
 enum { POINTERS_AT_ONCE = 8, MAX_IMAGE_CHANNELS = 4 };
 
-void wb_reserve_indirection(wb_indirection *in, ptrdiff_t segments, ptrdiff_t block, ptrdiff_t overhang,
-                            wb_plan *plan) {
+WB_SMALL void wb_reserve_indirection(wb_indirection *in, ptrdiff_t segments, ptrdiff_t block, ptrdiff_t overhang,
+                                     wb_plan *plan) {
   const wb_window *w = &in->record->base.window;
   in->segment_stride = block + POINTERS_AT_ONCE;
   in->pointers_at = wb_reserve(plan, wb_product(segments, in->segment_stride), sizeof(char *));

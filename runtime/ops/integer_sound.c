@@ -20,7 +20,7 @@ static void *row_of(const wb_tensor *tensor, ptrdiff_t row) { return wb_at(tenso
 /* Of the FFT's second stage. */
 static int first_span(int points) { return points & 0x55555555 ? 4 : 2; }
 
-static wb_status prepare_spectrum(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare_spectrum(void *state, wb_plan *plan) {
   const wb_integer_spectrum_record *r = state;
   const ptrdiff_t rows = r->input->shape[0], count = r->input->shape[1], points = count_of(r->places);
   const bool has_bank = r->weights;
@@ -77,7 +77,7 @@ static wb_status run_spectrum(const void *state, ptrdiff_t begin, ptrdiff_t end,
   return WB_OK;
 }
 
-static wb_status prepare_features(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare_features(void *state, wb_plan *plan) {
   const wb_integer_features_record *r = state;
   const ptrdiff_t channels = r->input->shape[1];
   WB_REQUIRE(wb_same_shape(r->input, r->output) &&

@@ -17,7 +17,7 @@ typedef struct {
   float gain, offset, low, high, bevel; /* as in the grid */
 } extent;
 
-static wb_status prepare(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare(void *state, wb_plan *plan) {
   masks *m = state;
   const wb_masks_record *r = &m->record;
   const ptrdiff_t count = r->boxes->shape[0], pixels = wb_product(r->height, r->width);

@@ -1,7 +1,7 @@
 /* The product of float64 matrices. A unit is one row of the result. */
 #include "core/operation.h"
 
-static wb_status prepare(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare(void *state, wb_plan *plan) {
   const wb_matrix_product_record *r = state;
   const ptrdiff_t *shape = r->output->shape, depth = r->a->shape[2];
   WB_REQUIRE(r->a->shape[0] == shape[0] && r->a->shape[1] == shape[1]);

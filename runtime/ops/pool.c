@@ -40,7 +40,7 @@ static bool averages_bytes_in_floats(const wb_pool_record *r) {
          r->window.height * r->window.width < MAX_AVERAGED_WINDOW && (r->requantization.rounding || !r->input_zero);
 }
 
-static wb_status prepare(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare(void *state, wb_plan *plan) {
   pool *p = state;
   const wb_pool_record *r = &p->record;
   const wb_tensor *input = r->input, *output = r->output;

@@ -9,7 +9,7 @@ typedef struct {
   wb_pieces pieces;
 } lookup;
 
-static wb_status prepare_lookup(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare_lookup(void *state, wb_plan *plan) {
   lookup *l = state;
   WB_REQUIRE(wb_same_shape(l->record.input, l->record.output) && l->record.table->count == 256);
   l->kernels = plan->machine->kernels;
@@ -40,7 +40,7 @@ typedef struct {
   ptrdiff_t copies_at[2], results_at;
 } arithmetic;
 
-static wb_status prepare_arithmetic(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare_arithmetic(void *state, wb_plan *plan) {
   arithmetic *op = state;
   const wb_quantized_arithmetic_record *r = &op->record;
   WB_REQUIRE(wb_same_shape(r->a, r->output) && wb_same_shape(r->b, r->output));

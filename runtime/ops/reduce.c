@@ -40,7 +40,7 @@ static uint8_t flip_for(const wb_reduce_record *r) {
   return wb_flip_of(r->input->type) ^ (seeks_min ? 255 : 0);
 }
 
-static wb_status prepare(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare(void *state, wb_plan *plan) {
   reduce *r = state;
   const wb_tensor *input = r->record.input, *output = r->record.output;
   WB_REQUIRE(output->shape[0] == input->shape[0] && output->shape[1] == input->shape[2]);

@@ -24,7 +24,7 @@ typedef struct {
   ptrdiff_t cached_rows[2];
 } band;
 
-static wb_status prepare(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare(void *state, wb_plan *plan) {
   resize *r = state;
   const wb_tensor *input = r->record.input, *output = r->record.output;
   const bool is_quantized = wb_is_byte(input->type) || input->type == WB_INT16;

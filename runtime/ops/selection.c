@@ -52,7 +52,7 @@ static int64_t key_of(char *element, wb_type type, bool largest) {
   return largest ? ~key : key;
 }
 
-static wb_status prepare_top_k(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare_top_k(void *state, wb_plan *plan) {
   const wb_top_k_record *r = state;
   const wb_tensor *input = r->input, *values = r->values;
   WB_REQUIRE(input->type == values->type && input->type != WB_FLOAT16);
@@ -92,7 +92,7 @@ static void pad_with_zeros(const wb_tensor *output, ptrdiff_t used) {
   for (ptrdiff_t i = used; i < output->count; i++) ((int64_t *)output->data)[i] = 0;
 }
 
-static wb_status prepare_non_zero(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare_non_zero(void *state, wb_plan *plan) {
   const wb_non_zero_record *r = state;
   WB_REQUIRE(wb_same_shape(r->input, r->output));
   plan->units = 1;
@@ -133,7 +133,7 @@ typedef struct {
   ptrdiff_t limit, kept_offset;
 } suppression;
 
-static wb_status prepare_suppression(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare_suppression(void *state, wb_plan *plan) {
   suppression *s = state;
   const wb_tensor *boxes = s->record.boxes, *scores = s->record.scores, *output = s->record.output;
   s->limit = wb_min(s->record.limit, boxes->shape[1]);
@@ -192,10 +192,12 @@ static void keep(box a, box_block *kept, ptrdiff_t index) {
   block->area[place] = a.area;
 }
 
+/* The C library's functions of float64 are linked anyway, and those of float32 would add 2 kB. */
 static gaussian gaussian_at(const wb_tensor *boxes, ptrdiff_t batch, ptrdiff_t index) {
   float v[5];
   for (int i = 0; i < 5; i++) v[i] = *(const float *)wb_at(boxes, batch, index, i);
-  const float cosine = cosf(v[4]), sine = sinf(v[4]), excess = v[2] * v[2] - v[3] * v[3], turned = excess * sine * sine;
+  const float cosine = (float)cos(v[4]), sine = (float)sin(v[4]), excess = v[2] * v[2] - v[3] * v[3],
+              turned = excess * sine * sine;
   return (gaussian){v[0], v[1], v[2] * v[2] - turned, v[3] * v[3] + turned, excess * cosine * sine, fabsf(v[2] * v[3])};
 }
 
@@ -206,7 +208,7 @@ static bool overlaps_better(const gaussian *a, const gaussian *b, float max_over
     const float xx = a->xx + b->xx, yy = a->yy + b->yy, xy = a->xy + b->xy, dx = a->x - b->x, dy = a->y - b->y;
     const float determinant = xx * yy - xy * xy, apart = 3 * (yy * dx * dx + xx * dy * dy - 2 * xy * dx * dy);
     if (most * (determinant + apart) >= determinant) continue; /* most pairs end here, as e^-t <= 1 / (1 + t) */
-    if (expf(-apart / determinant) * sqrtf(4 * a->area * b->area / determinant) > most) return true;
+    if ((float)exp(-apart / determinant) * sqrtf(4 * a->area * b->area / determinant) > most) return true;
   }
   return false;
 }

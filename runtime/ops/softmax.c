@@ -15,7 +15,7 @@ static wb_status plan_rows(const wb_tensor *input, const wb_tensor *output, wb_p
   return WB_OK;
 }
 
-static wb_status prepare(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare(void *state, wb_plan *plan) {
   softmax *s = state;
   s->kernels = plan->machine->kernels;
   plan->kernel = s->kernels->name;
@@ -45,7 +45,7 @@ typedef struct {
   ptrdiff_t tile_at, powers_at;
 } quantized_softmax;
 
-static wb_status prepare_quantized(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare_quantized(void *state, wb_plan *plan) {
   quantized_softmax *s = state;
   const wb_quantized_softmax_record *r = &s->record;
   const ptrdiff_t columns = r->input->shape[1];

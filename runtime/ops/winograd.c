@@ -48,7 +48,7 @@ bool wb_find_winograd_axes(const wb_winograd_record *record, wb_winograd_axes *a
 /* With an odd count of cache lines between them, the positions do not all fall in the same sets. */
 static ptrdiff_t spread(ptrdiff_t bytes) { return (wb_ceil_divide(bytes, WB_ALIGNMENT) | 1) * WB_ALIGNMENT; }
 
-static void cut_into_units(winograd *w, wb_plan *plan) {
+WB_SMALL static void cut_into_units(winograd *w, wb_plan *plan) {
   const ptrdiff_t batches = w->record.base.output->shape[0], threads = plan->machine->threads;
   const ptrdiff_t target = wb_clamp(BLOCK_INPUT_BYTES / (w->positions * w->depth_bytes), MIN_BLOCK, MAX_BLOCK);
   ptrdiff_t blocks = wb_max((w->tiles + target / 2) / target, 1);
@@ -62,7 +62,7 @@ static void cut_into_units(winograd *w, wb_plan *plan) {
 }
 
 /* An integer sum comes out times the divisors, modulo 2^32. Their odd part has an inverse, and the rest is a shift. */
-static void plan_finishing(winograd *w) {
+WB_SMALL static void plan_finishing(winograd *w) {
   const wb_epilogue *epilogue = &w->record.base.epilogue;
   uint32_t odd = (uint32_t)(w->axes.down.divisor * w->axes.across.divisor);
   int32_t shift = 0;
@@ -84,7 +84,7 @@ static ptrdiff_t columns_of(const winograd *w, ptrdiff_t tiles) {
   return wb_reach(tiles * w->axes.across.tile, w->axes.across.taps, w->axes.across.stride, 1);
 }
 
-static wb_status prepare(void *state, wb_plan *plan) {
+WB_SMALL static wb_status prepare(void *state, wb_plan *plan) {
   winograd *w = state;
   const wb_convolution_record *r = &w->record.base;
   const wb_window *window = &r->window;

@@ -43,6 +43,13 @@
 #define WB_TARGET_NEONDOT __attribute__((target("arch=armv8.2-a+dotprod")))
 #define WB_TARGET_NEONI8MM __attribute__((target("arch=armv8.2-a+i8mm")))
 
+/* For what takes much code and little time, such as an operation's planning. */
+#if defined(__clang__)
+#define WB_SMALL __attribute__((minsize))
+#else
+#define WB_SMALL
+#endif
+
 #if defined(__GNUC__)
 #define WB_ALWAYS_INLINE static inline __attribute__((always_inline))
 #define WB_NEVER_INLINE __attribute__((noinline))

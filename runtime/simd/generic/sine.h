@@ -31,8 +31,11 @@ WB_KERNEL WB_NEVER_INLINE void sines(int quarter_turns, const wb_floats *slots, 
       float lanes[LANES];
       vf_store(lanes, angles);
       for (ptrdiff_t i = 0; i < count; i++) {
-        if (LANES == 1 || fabsf(lanes[i]) > LARGEST_ANGLE)
+        if (LANES == 1) {
           y.data[done + i] = quarter_turns ? cosf(lanes[i]) : sinf(lanes[i]);
+        } else if (fabsf(lanes[i]) > LARGEST_ANGLE) { /* rare, so it shares float64's code */
+          y.data[done + i] = (float)(quarter_turns ? cos(lanes[i]) : sin(lanes[i]));
+        }
       }
     }
   }

@@ -17,7 +17,9 @@ enum { CHUNK_BYTES = 128 };
 #if LANES == 1 && defined(__clang__) && (WB_ARM64 || defined(HALVES))
 #define WITH_ALGORITHM(index, function, ...) function(index, __VA_ARGS__);
 #define FOR_POSITIONS(index, count) for (int index = 0; index < (count); index++)
+#define SMALL_IF_SCALAR WB_SMALL
 #else
+#define SMALL_IF_SCALAR
 #define WITH_ALGORITHM WB_WITH_ALGORITHM
 #define FOR_POSITIONS FOR_UNROLLED
 #endif
@@ -175,7 +177,7 @@ DEFINE_OUTPUT_TRANSFORM(vi, int32_t)
 DEFINE_INPUT_TRANSFORM(vs, int16_t, SHORT_LANES, vs_load_bytes(pixel[column] + channel, w->flip))
 #endif
 
-WB_KERNEL bool winograd_input(const wb_winograd_input *w, bool bytes) {
+SMALL_IF_SCALAR WB_KERNEL bool winograd_input(const wb_winograd_input *w, bool bytes) {
   vf probe = vf_splat(0);
   if (WB_MAY_BE_FLOATS(winograd, input) && !bytes) vf_input_tiles(w, &probe);
 #ifndef HALVES

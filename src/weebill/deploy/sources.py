@@ -20,19 +20,8 @@ _SELDOM_RUN = ("custom", "double_functions", "frame_planes", "half_plain", "long
 # Their time is spent in kernels, or in loops that gain little from vectors.
 _DRIVERS = (
     *("attention", "attention_tiles", "block_dense", "block_weights", "conv", "depthwise_tiles", "dynamic_dense"),
-    *(
-        "fourier",
-        "image",
-        "image_filter",
-        "image_sampler",
-        "integer_sound",
-        "masks",
-        "random",
-        "scalar_functions",
-        "selection",
-        "softmax",
-        "winograd",
-    ),
+    *("fourier", "image", "image_filter", "image_sampler", "integer_sound", "masks", "pool", "quantized", "random"),
+    *("scalar_functions", "selection", "softmax", "winograd", "word_programs"),
 )
 _INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 _INSTALL_VULKAN = "`sudo apt install glslang-tools libvulkan-dev`, or the Vulkan SDK with VULKAN_SDK set"

@@ -7,7 +7,7 @@ from weebill.ir.functions import TABLE, Function
 
 _FLOAT_SUFFIX = re.compile(r"(?<=\w)f(?=\()|(?<=\d)f\b")  # as in expf() and 0.5f
 # The other scalar functions are rare, and share float64's code: the C library's for float32 would add 7 kB.
-_KEPT_IN_FLOAT32 = ("sin", "cos", "pow", "mod", "fmod")
+_KEPT_IN_FLOAT32 = ("pow", "mod", "fmod")
 _MEMBERSHIP = """\
 #define WB_OR_IS_OPCODE(name, arity, expression) || opcode == WB_OPCODE_##name
 #define WB_IS_AMONG(functions) (0 functions(WB_OR_IS_OPCODE)) /* of the variable `opcode` */"""
