@@ -6,7 +6,9 @@ from support.graph_models import Net
 from support.sound_models import Toy, echo, in_pieces, noise, random_options
 
 import weebill
+from weebill import compiler
 from weebill.audio.front_ends import FRONT_ENDS
+from weebill.formats.importer import ReadOptions
 from weebill.ir.graph import Quantization, dims
 
 
@@ -160,6 +162,8 @@ def test_networks_that_take_samples():
     coded = echo(50, dtype=np.int8)
     coded.inputs[0].quantization = Quantization(2**-10, 3)
     assert np.array_equal(run(coded, clip, "waveform")["y"], np.rint(clip / 32) + 3)
+    heard = compiler.read(coded, ReadOptions(preprocess="waveform"))
+    assert all(y.dtype.kind != "f" for node in heard.walk() for y in node.outputs)
 
 
 def test_a_voice_detector_gets_its_context_its_rate_and_its_state():

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from weebill.audio.front_end import Framing, FrontEnd
+from weebill.formats.terms import Term
 from weebill.ir import ops
 from weebill.ir.graph import Value
 from weebill.ir.ops.builder import Builder
-from weebill.ir.ops.dtypes import FLOAT32, INT16
+from weebill.ir.ops.dtypes import FLOAT32, INT16, INT64, QUANTIZED, limits
 from weebill.support.options import number, switch
 
 _EPSILON = 1e-7  # as in Hugging Face's Wav2Vec2FeatureExtractor
@@ -48,6 +49,11 @@ class Waveform(FrontEnd):
             return super().elements(b, features, x)
         if x.dtype.kind == "i" and x.dtype.itemsize >= INT16.itemsize and not x.quantization:
             return b.cast(features, x.dtype)
+        if x.dtype in QUANTIZED and x.quantization:  # with no floats, so that an integer-only model has none
+            factor = min(self.scale / x.quantization.scale, 1 << 15)
+            steps = Term(b, features).cast(INT64) * round(factor * 2**32)
+            rounded = (steps + ((steps >> 32) & 1) + (2**31 - 1)) >> 32  # ties go to even
+            return (rounded + x.quantization.zero).clip(*limits(x.dtype)).cast(x.dtype).value
         return super().elements(b, self._real(b, features), x)
 
     def _real(self, b: Builder, samples: Value) -> Value:
