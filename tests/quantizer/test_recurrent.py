@@ -221,3 +221,23 @@ def test_with_floats_the_matrix_in_a_loop_gets_bytes_where_that_pays(units, opti
     assert (layer.inputs[1].dtype == np.int8) == len(graph.report.dynamic_layers) == rounded
     got, wanted = (weebill.Session(each).run({"x": noise(60, 1, DEPTH, seed=1)})["y"] for each in (graph, model))
     assert rms(got - wanted) < 0.03 * wanted.std()
+
+
+@pytest.mark.parametrize(
+    ("update", "dtype"),
+    [("old = Mul(h, keep) new = Mul(a, rest) h_out = Add(old, new)", np.int32), ("h_out = Relu(a)", np.int8)],
+)
+def test_a_running_average_gets_32_bits_and_a_delay_line_keeps_its_bytes(update, dtype):
+    constants = {"w": weights(DEPTH, DEPTH), "keep": floats(0.99), "rest": floats(0.01)}
+    model = parse(
+        f"a = MatMul(x, w) {update} y = MatMul(h, w)", {"x": (1, DEPTH), "h": (1, DEPTH)}, constants, ["y", "h_out"]
+    )
+    graph = quantized(model, noise(4, 150, DEPTH), state="auto", activations="int8")
+    assert graph.states[0].current.dtype == dtype
+    assert rms(differences(graph, model, noise(300, DEPTH, seed=1), state="auto")) < 0.04
+
+
+def test_int4_weights():
+    graph = quantized(packed_lstm(), noise(8, 20, DEPTH), state="auto", weights="int4")
+    assert max(np.abs(node.inputs[1].data).max() for node in graph.nodes if isinstance(node.op, ops.Conv)) == 7
+    assert rms(differences(graph, packed_lstm(), noise(50, DEPTH, seed=1), state="auto")) < 0.2

@@ -17,7 +17,7 @@ from weebill.passes.match import clamp_behind, op_of
 from weebill.quantizer.ranges import Format
 from weebill.quantizer.recurrent import curves
 from weebill.quantizer.recurrent.fixed_point import NARROW, WIDE, Fixed, exponent_for
-from weebill.quantizer.recurrent.formats import Formats
+from weebill.quantizer.recurrent.formats import Formats, power_of_two_format
 from weebill.quantizer.recurrent.layers import Matrices, Sums
 from weebill.quantizer.recurrent.loops import trips_of
 from weebill.quantizer.recurrent.structure import function_of, moved_inputs
@@ -137,7 +137,7 @@ class Conversion:
         sources = moved_inputs(node)
         own = self._formats.of(node.output)
         if isinstance(node.op, ops.MaxPool | ops.AveragePool) and own.dtype == INT32:
-            own = _narrow_format(self._formats.narrow_reach(sources[0]))
+            own = power_of_two_format(self._formats.narrow_reach(sources[0]))
         y = self._number(self._b.add(node.op, *(self._stored(x, own) for x in node.inputs)), own)
         before = self._numbers.get(sources[0])
         if len(sources) == 1 and isinstance(y, Fixed) and isinstance(before, Fixed) and before.exponent == y.exponent:
@@ -237,7 +237,7 @@ class Conversion:
             whole = Term(self._b, self._stored(x, None)).cast(INT32)
             bound = 1 if x.dtype == BOOL else min(reach(x.dtype, 0), WIDE)
             return Fixed(whole.clip(-WIDE, WIDE) if bound == WIDE else whole, 0, bound)
-        if isinstance(op, ops.Reduce) and op.function in ("sum", "mean"):
+        if isinstance(op, ops.Reduce) and op.function in ("sum", "mean") and dims.is_static(x.shape):
             count = dims.as_int(dims.product(x.shape[axis] for axis in op.axes))
             total = self._fixed(x).summed(op.axes, count)
             return total if op.function == "sum" else total.fitted(2**45) * Fixed.constant(self._b, 1 / count, 2**16)
@@ -322,10 +322,6 @@ def _exponent(given: Format) -> int:
 
 def _limit(given: Format) -> int:
     return WIDE if given.dtype == INT32 else NARROW
-
-
-def _narrow_format(largest: float) -> Format:
-    return Format(np.float32(2.0 ** exponent_for(largest, NARROW)), 0, INT16)
 
 
 def _format_of(number: Number) -> Format:

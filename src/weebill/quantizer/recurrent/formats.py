@@ -157,12 +157,12 @@ class Formats:
     def _is_coarse(self, group: Group) -> bool:
         members = self.groups.members[group]
         reach = self._reach(members, group, is_wide=False)
-        is_coarse_sum = group in self.groups.gate_sums and float(_power_of_two(reach).scale) > MAX_GATE_STEP
+        is_coarse_sum = group in self.groups.gate_sums and float(power_of_two_format(reach).scale) > MAX_GATE_STEP
         return is_coarse_sum or self._hides_usual_values(members, reach)
 
     def _hides_usual_values(self, values: Sequence[Value], reach: float) -> bool:
         usual = min(map(self.observations.usual_size, values))
-        return self._width == Width.WORDS and bool(_power_of_two(reach).scale > MAX_RELATIVE_STEP * usual)
+        return self._width == Width.WORDS and bool(power_of_two_format(reach).scale > MAX_RELATIVE_STEP * usual)
 
     def is_wide(self, x: Value) -> bool:
         return self.groups.of(x) in self.wide
@@ -182,7 +182,7 @@ class Formats:
             if group in self._bytes:
                 self._formats[group] = self._byte_format(members)
             else:
-                self._formats[group] = _power_of_two(self._reach(members, group, is_wide), is_wide)
+                self._formats[group] = power_of_two_format(self._reach(members, group, is_wide), is_wide)
         return self._formats[group]
 
     def of_end(self, x: Value) -> Format:
@@ -190,7 +190,9 @@ class Formats:
         if not self.is_wide(x):
             return self.of(x)
         group = self.groups.of(x)
-        return _power_of_two(self._reach(self.groups.members[group] if x in self.groups.paired else [x], group, False))
+        return power_of_two_format(
+            self._reach(self.groups.members[group] if x in self.groups.paired else [x], group, False)
+        )
 
     def _reach(self, values: Sequence[Value], group: Group, is_wide: bool) -> float:
         if self._fractions.issuperset(values):
@@ -211,5 +213,5 @@ class Formats:
         return ranges.byte_format(histograms).signed
 
 
-def _power_of_two(reach: float, is_wide: bool = False) -> Format:
+def power_of_two_format(reach: float, is_wide: bool = False) -> Format:
     return Format(np.float32(2.0 ** exponent_for(reach, WIDE if is_wide else NARROW)), 0, INT32 if is_wide else INT16)
