@@ -8,7 +8,7 @@ import numpy as np
 
 from weebill.evaluation.answers import CONFIDENT
 from weebill.ir import ops
-from weebill.ir.graph import Graph, Node, Value
+from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.axes import long_axes, typical_count
 from weebill.passes.match import made_by, mapped
@@ -62,9 +62,9 @@ class Recognizer:
             return "yolo"
         (y, *others) = source.outputs.values()
         sizes = [size for axis, size in enumerate(y.shape) if size != 1 and (axis or isinstance(size, int))]
-        return (
-            None if others or not sizes else "imagenet" if len(sizes) == 1 else "segmentation" if y.rank > 3 else None
-        )
+        if others or not sizes:
+            return None
+        return "imagenet" if len(sizes) == 1 else "segmentation" if y.rank > 3 else None
 
     def exposed(self, graph: Graph) -> Graph:
         added: dict[str, Value] = {}
@@ -162,8 +162,8 @@ class _Output:
 
     def __init__(self, index: int, value: Value, arrays: list[np.ndarray], least: float) -> None:
         self.index, self.value, self.arrays, self.least = index, value, arrays, least
-        self.is_judgeable = value.dtype == FLOAT32 and all(x.size and x.ndim == value.rank for x in arrays)
-        self.is_judgeable = self.is_judgeable and not any(np.isnan(x).any() for x in arrays)
+        has_numbers = all(x.size and x.ndim == value.rank and not np.isnan(x).any() for x in arrays)
+        self.is_judgeable = value.dtype == FLOAT32 and has_numbers and not dims.counts(value.shape)
         has_batch = value.rank > 1 and not isinstance(value.shape[0], int)
         self.axes = [axis for axis in long_axes(value.shape) if axis or not has_batch or self._varies_in_batch()]
 
