@@ -49,7 +49,7 @@ class Labelled:
             missing = "--preprocess (preprocess=)" if preprocess is None else "--postprocess (postprocess=)"
             raise Error(f"to judge the model on the labelled set {path}, give {missing}")
         given = preprocess if isinstance(preprocess, Mapping) else {"preset": preprocess}
-        whole_photos = {**given, "frame": "rgb", "region": None}
+        whole_photos = {**given, "frame": "rgb", "region": None, "matrix": None, "range": None}
         preprocess = preprocess if front_end_for(preprocess) else whole_photos
         self._keywords = {"preprocess": preprocess, "postprocess": for_validation(postprocess), "labels": labels}
         self._outputs = list(source.outputs)
