@@ -210,6 +210,11 @@ class Formats:
             return ranges.PROBABILITIES
         if self._fractions.issuperset(members) and all(histogram.low >= 0 for histogram in histograms):
             return ranges.PROBABILITIES
+        graph = self.groups.graph
+        if graph.states and any(y in members for y in graph.outputs.values()):
+            # State changes slowly, so even many steps show only a few of its values.
+            ends = np.array([(histogram.low, histogram.high) for histogram in histograms])
+            return ranges.constant_format(ranges.HEADROOM * ends, is_wide=False)
         return ranges.byte_format(histograms).signed
 
 
