@@ -51,6 +51,27 @@ def test_the_layout_is_found_from_the_input(shape, options, taken, is_time_last)
 
 
 @pytest.mark.parametrize(
+    ("preset", "given", "inner", "plain"),
+    [
+        ("mfcc", (1, 1960), (1, 49, 40, 1), (1, 49, 40)),
+        ("kaldi_fbank", (1, 2254), (1, 1, 23, 98), (1, 23, 98)),
+        ("micro_speech", (1, 1960), (1, 7, 280), (1, 49, 40)),
+    ],
+)
+def test_a_vector_has_the_layout_that_the_network_gives_it(preset, given, inner, plain):
+    b, clip = Net(), noise(16000)
+    graph = b.finish({"y": b.reshape(b.input("x", np.float32, given), inner)})
+    wanted = run(echo(*plain, dtype=np.float32), clip, preset)["y"]
+    assert np.array_equal(run(graph, clip, preset)["y"].ravel(), wanted.ravel())
+
+
+def test_a_usual_count_of_bands_is_not_taken_for_time():
+    shapes, clip = ((1, 80, 98), (1, 98, 80)), noise(16000)
+    last, first = (run(echo(*shape, dtype=np.float32), clip, "kaldi_fbank")["y"] for shape in shapes)
+    assert np.array_equal(last[0], first[0].T)
+
+
+@pytest.mark.parametrize(
     ("graph", "options", "message"),
     [
         (echo(1, 5, 6), toy(), "time could be either axis"),

@@ -92,7 +92,7 @@ class FrontEnd(OptionSet):
         if x.dtype.kind == "f":
             return b.cast(features, x.dtype)
         if not x.quantization:
-            raise Error(f"input {x} has no scale of its own, so it cannot take the features of {self.preset}")
+            raise Error(f"input {x.name!r} has no scale of its own, so as {x.dtype} it cannot take {self.preset}")
         step, zero = b.constant(x.quantization.scale, FLOAT32), b.constant(x.quantization.zero, x.dtype)
         return b.add(ops.Quantize(), b.cast(features, FLOAT32), step, zero)
 

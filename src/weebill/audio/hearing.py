@@ -113,7 +113,7 @@ def plan_hearing(network: Graph, front_end: FrontEnd, shapes: Shapes, tied: Coll
     (length,) = shapes[x.name] if len(shapes.get(x.name, ())) == 1 else ("free",)
     if not isinstance(length, str) and not (isinstance(length, int | np.integer) and length > 0):
         raise Error(f"a clip must have at least one sample, not {length!r}")
-    layout = find_layout(x, front_end, bool(network.states or tied))
+    layout = find_layout(network, x, front_end, bool(network.states or tied))
     companions = [other for other in inputs if other is not x and _tells_length(other, front_end)]
     if front_end.lengths not in (None, *(other.name for other in companions)):
         raise Error(f"preprocess: lengths must name another input of int32 or int64, not {front_end.lengths!r}")

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from weebill.audio.front_end import FrontEnd
 from weebill.formats.size_hints import at_hints
-from weebill.ir.graph import Dim, Value, dims
+from weebill.ir import ops
+from weebill.ir.graph import Dim, Graph, Value, dims
 from weebill.support.errors import Error
 
 _FREE_FRAMES = "frames"
 _MAX_WIDTH = 256  # a longer vector is several frames, one after the other
+_USUAL_WIDTHS = 40, 64, 80, 128
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Layout:
         return math.prod(fixed) // self.front_end.width if len(fixed) == len(self.shape) else _FREE_FRAMES
 
 
-def find_layout(x: Value, front_end: FrontEnd, has_state: bool) -> Layout:
+def find_layout(network: Graph, x: Value, front_end: FrontEnd, has_state: bool) -> Layout:
     sizes: list[Dim] = [at_hints(size) for size in x.shape]
     if _has_free_batch(sizes, front_end, has_state):
         sizes[0] = 1
@@ -39,7 +41,8 @@ def find_layout(x: Value, front_end: FrontEnd, has_state: bool) -> Layout:
     if 0 in sizes or len(axes) not in (1, 2) or (len(axes) == 1 and free):
         raise Error(f"input {x} is not frames of features: if it has free sizes, give them with --shape (shapes=)")
     if len(axes) == 1:
-        return _of_vector(x, sizes, axes[0], front_end)
+        size = dims.as_int(sizes[axes[0]])
+        return _as_reshaped(x, sizes, _matrix_of(network, x, size), front_end) or _of_vector(x, sizes, size, front_end)
     first, second = axes
     places = {"tf": second, "ft": first}
     layout, fitted = _chosen(x, {name: sizes[axis] for name, axis in places.items()}, front_end)
@@ -63,8 +66,30 @@ def _fitted(front_end: FrontEnd, width: Dim) -> FrontEnd | None:
     return front_end.with_width(width) if width <= _MAX_WIDTH else None
 
 
-def _of_vector(x: Value, sizes: list[Dim], axis: int, front_end: FrontEnd) -> Layout:
-    size = dims.as_int(sizes[axis])
+def _matrix_of(network: Graph, x: Value, size: int) -> list[int]:
+    """The two sizes that the network gives a vector before it computes anything, if it does."""
+    for node in network.nodes:
+        if isinstance(node.op, ops.Reshape | ops.Cast | ops.Quantize | ops.Dequantize) and node.inputs[0] is x:
+            x = node.outputs[0]
+    sides = [side for side in x.shape if isinstance(side, int) and side != 1]
+    return sides if len(sides) == 2 and math.prod(sides) == size else []
+
+
+def _as_reshaped(x: Value, sizes: list[Dim], matrix: list[int], front_end: FrontEnd) -> Layout | None:
+    """Its length alone would not tell 49 frames of 40 from 196 of 10."""
+    wanted = front_end.layout or front_end.usual_layout
+    widths: dict[str, Dim] = {
+        name: width
+        for name, width in zip(("ft", "tf"), matrix, strict=False)
+        if _fitted(front_end, width) and (wanted in (name, None) or (width == front_end.width and not front_end.layout))
+    }
+    if not widths:
+        return None
+    layout, fitted = _chosen(x, widths, front_end)
+    return Layout(fitted, _settled(x, sizes, fitted), layout == "ft")
+
+
+def _of_vector(x: Value, sizes: list[Dim], size: int, front_end: FrontEnd) -> Layout:
     one_frame, several = _fitted(front_end, size), front_end if size % front_end.width == 0 else None
     fitted = (one_frame or several) if x.rank > 2 else (several or one_frame)
     if not fitted:
@@ -80,9 +105,16 @@ def _chosen(x: Value, widths: dict[str, Dim], front_end: FrontEnd) -> tuple[str,
     best = exact or [name for name in fitting if isinstance(widths[name], int)] or list(fitting)
     if not best:
         raise _other_width(x, front_end)
+    if len(best) == 2 and front_end.usual_layout and _is_time_last(widths["ft"], widths["tf"]):
+        best = ["ft"]
     if (layout := best[0] if len(best) == 1 else front_end.usual_layout) is None:
         raise Error(f"time could be either axis of input {x}: set the option layout to tf if it is first, or else ft")
     return layout, fitting[layout]
+
+
+def _is_time_last(first: Dim, second: Dim) -> bool:
+    """[80, 98] is 80 bands, since hardly any network has 98."""
+    return first in _USUAL_WIDTHS and isinstance(second, int) and second > 64 and second % 16 != 0
 
 
 def _other_width(x: Value, front_end: FrontEnd) -> Error:
