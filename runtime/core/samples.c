@@ -3,6 +3,12 @@
 
 #include "core/session.h"
 
+enum { REFLECT = 1 }; /* of the note stream_edges. The one above it also mirrors, but repeats the last sample */
+
+/* A stream outlasts a ptrdiff_t of 32 bits. */
+static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+static int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
+
 /* INT32_MIN unless the note is a number of up to nine digits. */
 static int32_t note(const wb_session *session, const char *key) {
   const char *text = wb_metadata(session, key);
@@ -43,6 +49,7 @@ static wb_status run_block(wb_session *session, wb_answer_function answer, void 
   s->warmup -= s->warmup > 0;
   s->end += s->step;
   s->filled = s->size - s->step;
+  s->earlier = s->block[s->step - 1];
   memmove(s->block, s->block + s->step, (size_t)s->filled * sizeof *s->block);
   return status;
 }
@@ -65,9 +72,22 @@ wb_status wb_push_samples(wb_session *session, const int16_t *samples, size_t co
 wb_status wb_finish_samples(wb_session *session, wb_answer_function answer, void *user) {
   wb_status status = wb_push_samples(session, NULL, 0, answer, user);
   wb_sample_stream *s = session->stream;
-  while (status == WB_OK && s->heard && (!s->has_answered || s->heard >= s->end - s->step + s->slack)) {
-    memset(s->block + s->filled, 0, (size_t)(s->size - s->filled) * sizeof *s->block);
-    status = run_block(session, answer, user);
+  if (status == WB_OK && s->heard) {
+    int64_t last = s->end + ((int64_t)s->warmup - s->has_answered) * s->step; /* where the last answer's block ends */
+    while (s->heard >= last + s->slack) last += s->step;
+    /* Zeros fill the clip up to `length`, and the samples after that may be its mirror image. */
+    const int64_t edges = note(session, "stream_edges"), after = note(session, "stream_after"), skip = edges == REFLECT;
+    const int64_t length =
+        most(most(s->heard, least(note(session, "stream_length"), last)), last - after - note(session, "stream_spare"));
+    const int64_t period = most(2 * (length - skip), 1);
+    while (status == WB_OK && s->end <= last) {
+      for (int64_t i = s->filled, start = s->end - s->size; i < s->size; i++) {
+        const int64_t place = start + i, source = least(place % period, period - 1 + skip - place % period) - start;
+        const bool is_mirrored = edges >= REFLECT && place >= length && place < length + after;
+        s->block[i] = !is_mirrored ? 0 : source < 0 ? s->earlier : s->block[source];
+      }
+      status = run_block(session, answer, user);
+    }
   }
   wb_reset(session);
   return status;

@@ -50,6 +50,7 @@ typedef struct {
   int64_t heard, end;   /* since the start: now, and once the block is full */
   int32_t step, warmup, slack;
   bool has_answered;
+  int16_t earlier; /* the sample before the block, which a mirrored end may need */
   int16_t block[];
 } wb_sample_stream;
 

@@ -221,7 +221,7 @@ typedef void (*wb_answer_function)(void *user, const wb_session *session, int64_
 WB_API wb_status wb_push_samples(wb_session *session, const int16_t *samples, size_t count, wb_answer_function answer,
                                  void *user);
 
-/* Adds silence until the end of the stream has been part of an answer, and resets the session. */
+/* Pads the stream as a clip is padded, until its end has been part of an answer, and resets the session. */
 WB_API wb_status wb_finish_samples(wb_session *session, wb_answer_function answer, void *user);
 
 /* ---- Vulkan devices ---- */

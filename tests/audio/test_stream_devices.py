@@ -46,10 +46,12 @@ def heard(stream, clip):
     return [(round(time * stream.sample_rate), outputs["y"].tobytes()) for time, outputs in stream.push(clip)]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(14))
 def test_pieces_in_c(seed):
     graph, options, length = random_model(seed)
-    options |= {"edges": "constant"} if seed % 4 == 1 else {}
+    if seed >= 10:  # the last window mirrors a sample from before its block, or a clip that is shorter than its padding
+        graph, edges = echo(1, 1 + seed % 2, 4), ("reflect", "symmetric")[seed // 12]
+        options, length = {"preset": "toy", "hop": 1, "before": seed % 2 * 6, "after": 6, "edges": edges}, 12
     model, rng = weebill.compile(graph, preprocess=options), np.random.default_rng(seed)
     stream, session, got = weebill.Stream(model), weebill.Session(model, network="stream"), []
     answer = Answer(lambda _, __, samples: got.append((samples, binding.copy_of(session._outputs["y"]).tobytes())))
@@ -60,7 +62,7 @@ def test_pieces_in_c(seed):
         got.clear()
         assert binding.runtime().wb_finish_samples(session._handle, answer, None) == 0
         last = [(len(clip), outputs["y"].tobytes()) for _, outputs in stream.finish()]
-        assert len(got) == len(last) and (got == last or options.get("edges", "constant") != "constant")
+        assert got == last
         got.clear()
 
 
