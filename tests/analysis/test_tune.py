@@ -201,3 +201,22 @@ def test_the_progress_bar(monkeypatch):
     with output.progress_bar(interval=0) as progress:
         progress("Opening [red]{m}.onnx", 0.5)
     assert "Opening [red]{m}.onnx" in terminal.getvalue()
+
+
+@pytest.mark.parametrize("timed", [None, "stream"])
+@pytest.mark.parametrize("wins", [False, True])
+def test_a_clip_and_its_stream_are_both_kept_and_share_their_weights(pretend, timed, wins):
+    pretend(
+        winograd_on_4 if wins else lambda channels, choice: 1,
+        whole=lambda file: 1 - bool(choices_of(file)[4].tiling) / 2,
+    )
+    b, sound = Builder(), {"preprocess": {"preset": "waveform", "stride": 96}}
+    x = b.reshape(b.input("x", "float32", (576,)), (1, 12, 12, 4))
+    weights, bias = b.constant(np.random.default_rng(0).random((4, 3, 3, 4)), "float32"), b.constant([0] * 4, "float32")
+    graph = b.finish({"y": b.add(ops.Conv((1, 1), (1, 1), ((1, 1), (1, 1))), x, weights, bias)})
+    tuned = tune(graph, network=timed, **sound)
+    assert (bytes(tuned) != bytes(weebill.compile(graph, **sound))) == wins == bool(tuned.report.layers)
+    clip = np.arange(576, dtype=np.int16)
+    assert np.array_equal(
+        weebill.Stream(tuned).push(clip)[0].outputs["y"], weebill.Session(tuned).run({"x": clip})["y"]
+    )

@@ -10,9 +10,11 @@ from weebill import compiler, targets
 from weebill.analysis.tuning.report import TunedModel
 from weebill.analysis.tuning.search import Choices, Progress, problem_of
 from weebill.analysis.tuning.tuner import Tuner
+from weebill.audio.front_ends import front_end_for
 from weebill.backends.cpu import reader, writer
 from weebill.backends.cpu.choices import Choice, ConvProblem
 from weebill.backends.cpu.packing import pack, unpack
+from weebill.compiler.reading import source_of_stream
 from weebill.execution.devices import Device, TrialFile, connected_device
 from weebill.execution.executor import Arrays, ExecutorOptions, Ports
 from weebill.execution.feeds import sample_feed
@@ -25,7 +27,7 @@ from weebill.program.program import Program
 from weebill.session import compiled_network
 from weebill.support.errors import Error, flag
 from weebill.support.files import remembers_inputs
-from weebill.support.sound_notes import STREAM_NOTE
+from weebill.support.sound_notes import NO_STREAM, STREAM_NOTE
 
 ROUNDS = 12
 MIN_ROUNDS = 4  # with fewer, nothing can beat chance
@@ -78,24 +80,26 @@ def tuned(
     CompileOptions.parse(**{name: keywords[name] for name in ("target", "optimize", "precision") if name in keywords})
     with connected_device(where, threads, lambda text: progress(text, 0)) as device:
         progress(f"Opening {title_of(model)}", 0)
-        name, program, stored, contents = _opened(model, dict(keywords), device)
+        name, programs, stored, contents = _opened(model, dict(keywords), device)
         executor = LocalExecutor(Model(contents), threads, affinity=None if where.on else where.affinity)
         device.feed = feed_for(executor.ports)
         del executor
-        return Tuner(name, program, TrialFile(contents), device, progress).run(stored, threads, rounds)
+        return Tuner(name, programs, TrialFile(contents), device, progress).run(stored, threads, rounds)
 
 
-def _opened(model: Any, keywords: dict[str, Any], device: Device) -> tuple[str, Program, Choices, bytes]:
-    """The network's name, its program with logical weights, the choices that its file has, and that file."""
+def _opened(model: Any, keywords: dict[str, Any], device: Device) -> tuple[str, dict[str, Program], Choices, bytes]:
+    """The network to time, the programs with logical weights, the stored choices, and a file of that network alone."""
     network = keywords.pop("network", None)
     if not is_compiled(model):
         keywords["target"] = _target(keywords.get("target"), keywords.get("precision") == "fp16", device)
-        programs = compiler.programs(model, network=network, **keywords)
-        if network is not None:  # of a clip and its stream, only the one that is named
-            programs.pop(next(iter(programs.values())).metadata.pop(STREAM_NOTE, ""), None)
-        _require_one(list(programs))
-        ((name, program),) = programs.items()
-        return name, program, {}, writer.write(programs)
+        hears = front_end_for(keywords.get("preprocess")) and isinstance(network, str)
+        source, streams = source_of_stream(network) if hears else (network, False)
+        programs = compiler.programs(model, network=source, **keywords)
+        of_streams = [program.metadata.get(STREAM_NOTE) for program in programs.values()]
+        _require_one([name for name in programs if name not in of_streams])
+        if not (name := of_streams[0] if streams else next(iter(programs))):
+            raise Error(NO_STREAM)
+        return name, programs, {}, writer.write({name: programs[name]})
     contents = LocalExecutor(compiled_network(model, network, keywords), network=network).contents
     names = reader.networks(contents)
     if len(names) > 1 or any(isinstance(record, tables.Dim) for record in reader.records(contents)):
@@ -110,7 +114,7 @@ def _opened(model: Any, keywords: dict[str, Any], device: Device) -> tuple[str, 
     }
     known = {problem: choice for problem, choice in stored.items() if _is_candidate(problem, choice)}
     program.costs = (targets.target_for(device.instruction_set) or targets.linux_target(device.architecture)).costs
-    return names[0], program, known, contents
+    return names[0], {names[0]: program}, known, contents
 
 
 def _is_candidate(problem: ConvProblem, choice: Choice) -> bool:

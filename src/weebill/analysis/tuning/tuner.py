@@ -1,5 +1,6 @@
 """Keeps those of the search's winners that leave the results alone and make the whole model faster."""
 
+import hashlib
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from weebill.analysis.tuning.report import TunedLayer, TunedModel, Tuning, choic
 from weebill.analysis.tuning.search import Choices, Progress, Search, beats, in_turn, problem_of
 from weebill.backends.cpu import writer
 from weebill.backends.cpu.choices import Choice, ConvProblem
-from weebill.backends.cpu.packing import pack
+from weebill.backends.cpu.packing import pack, problems
 from weebill.execution.devices import Device, Sample, TrialFile
 from weebill.ir.graph import dims
 from weebill.program.operations import Convolution
@@ -23,8 +24,13 @@ TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-4}
 
 
 class Tuner:
-    def __init__(self, name: str, program: Program, original: TrialFile, device: Device, progress: Progress) -> None:
-        self._name, self._program, self._original = name, program, original
+    """It times the network `name`. Any other of `programs` has the same layers, and gets the same choices."""
+
+    def __init__(
+        self, name: str, programs: dict[str, Program], original: TrialFile, device: Device, progress: Progress
+    ) -> None:
+        program = programs[name]
+        self._name, self._program, self._programs, self._original = name, program, programs, original
         self._device, self._progress = device, progress
         self._layers = {problem: op for op in reversed(program.operations) if (problem := problem_of(op))}
         self._expected = device.sample(original, outputs=True)
@@ -42,18 +48,22 @@ class Tuner:
         title, files = "Comparing the whole with the default", [self._original, file]
         old, new = self._whole_times(title, files, search.repeat, 2 * rounds if has_changed else 1)
         inputs = {name: array.shape for name, array in self._device.feed.items()}
-        ms, size = 1e3 * float(np.median(old)), len(bytes(self._original))
+        is_alone = len(self._programs) == 1
+        ms, default = 1e3 * float(np.median(old)), bytes(self._original) if is_alone else writer.write(self._programs)
         report = Tuning(
-            self._device.instruction_set, threads, inputs, ms, ms, size, refused=len(by_gain) - len(winners)
+            self._device.instruction_set, threads, inputs, ms, ms, len(default), refused=len(by_gain) - len(winners)
         )
         if not has_changed or not beats(new, old, MODEL_MARGIN):
-            return TunedModel(bytes(self._original), report)
+            return TunedModel(default, report)
         report.after_ms, report.fusion = ms * float(np.median(new / old)), fusion
         for problem, choice in winners.items():
             names = choice_text(self._defaults[problem]), choice_text(choice)
             times = (1e3 * seconds for seconds in search.times[problem])
             report.layers.append(TunedLayer(self._layers[problem].origin.source.splitlines(), *names, *times))
-        return TunedModel(bytes(file), report)
+        if is_alone:
+            return TunedModel(bytes(file), report)
+        packed = {name: _packed_alike(program, self._defaults | winners) for name, program in self._programs.items()}
+        return TunedModel(writer.write({name: _fusions(each)[fusion] for name, each in packed.items()}), report)
 
     def _packings(self, problem: ConvProblem, current: Choice) -> list[Choice]:
         if not self._program.saves_memory:
@@ -88,11 +98,8 @@ class Tuner:
         if self._program.saves_memory:
             return None, file
         self._progress("Packing fusions", 0)
-        packed = pack(self._program, self._defaults | winners)
-        variants = {"none": replace(packed, fused_layers=[])}
-        for size in FUSION_CACHE_BYTES:
-            costs = replace(packed.costs, own_cache_bytes=size, shared_byte_time=EAGER_BYTE_TIME)
-            variants[f"for a cache of {size >> 10} KiB"] = replace(packed, costs=costs)
+        variants = _fusions(pack(self._program, self._defaults | winners))
+        del variants[None]
         files: dict[str | None, TrialFile] = {None: file}
         for name, program in variants.items():
             trial = TrialFile(writer.write({self._name: program}), like=file)
@@ -116,6 +123,26 @@ class Tuner:
             for index in in_turn(len(files), round):
                 times[index, round] = self._device.sample(files[index], repeat, warmup=1).seconds
         return times
+
+
+def _packed_alike(program: Program, choices: Choices) -> Program:
+    """Each program has its own buffers, so a layer is known by the values of its weights."""
+
+    def key(problem: ConvProblem) -> tuple[object, ...]:
+        weights = problem.weights.array()
+        return *(vars(problem) | {"weights": hashlib.sha256(weights.tobytes()).digest()}).values(), weights.shape
+
+    known = {key(problem): choice for problem, choice in choices.items()}
+    return pack(program, {problem: choice for problem in problems(program) if (choice := known.get(key(problem)))})
+
+
+def _fusions(packed: Program) -> dict[str | None, Program]:
+    """By their names in the report. None is the cost model's."""
+    variants: dict[str | None, Program] = {None: packed, "none": replace(packed, fused_layers=[])}
+    for size in FUSION_CACHE_BYTES:
+        costs = replace(packed.costs, own_cache_bytes=size, shared_byte_time=EAGER_BYTE_TIME)
+        variants[f"for a cache of {size >> 10} KiB"] = replace(packed, costs=costs)
+    return variants
 
 
 def _agree(expected: Sample, found: Sample, changes: Choices) -> bool:
