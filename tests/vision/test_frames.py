@@ -2,6 +2,7 @@
 
 import ctypes
 import tracemalloc
+import warnings
 from dataclasses import replace
 
 import cv2
@@ -246,7 +247,8 @@ def test_a_dynamic_export_gets_the_least_rectangle_of_a_pinned_frame():
 @pytest.mark.parametrize("name", TO_RGB)
 def test_photos_become_frames_for_the_commands_and_for_calibration(name):
     smooth = Image.fromarray(photo(4, 4)).resize((131, 97), Image.Resampling.BILINEAR)
-    options = {"frame": name, "matrix": "bt709", "range": "full", "region": (2, 2, 120, 90)}
+    options = {"frame": name, "region": (2, 2, 120, 90)}
+    options |= {"matrix": "bt709", "range": "full"} if FrameFormat(name).is_yuv else {}
     executor = LocalExecutor(bytes_mirror(), preprocess=options)
     shown, frame = load_frame(smooth, executor.ports.frame_format("x0"), ImageOptions())
     assert FrameFormat(name).size(frame.shape) == shown.size[::-1]
@@ -254,3 +256,12 @@ def test_photos_become_frames_for_the_commands_and_for_calibration(name):
     np.testing.assert_array_equal(calibration.array(frame), got)
     np.testing.assert_allclose(calibration.photo(smooth).astype(int), got, 0, 3)
     assert calibration.photo(smooth.resize((9, 9))).shape == got.shape
+
+
+@pytest.mark.parametrize("option", [{"matrix": "bt709"}, {"range": "full"}, {"crop": 0.5}])
+def test_an_option_that_has_no_effect_is_named(option):
+    with pytest.warns(UserWarning, match=f"{next(iter(option))} has no effect without"):
+        weebill.compile(bytes_mirror(), preprocess=option)
+    with warnings.catch_warnings(action="error"):
+        weebill.compile(bytes_mirror(), preprocess={"frame": "nv12", "fit": "crop", **option})
+        weebill.compile(bytes_mirror(), preprocess={"preset": "imagenet", "fit": "stretch"})

@@ -1,5 +1,6 @@
 """Puts before a network the nodes that make its input from a frame."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -50,6 +51,7 @@ def load_with_preprocessing(load: Callable[[Shapes], Graph], shapes: Shapes, giv
     frames, shapes = _split_shapes(shapes, Preprocess.parse(given))
     graph = load(shapes)
     options = options_for(graph, given)
+    _warn_of_unused(given, options)
     x = chosen_input(graph, options.input)
     if others := frames.keys() - {x.name}:
         raise Error(f"shapes names {min(others)!r}, but the frame is the input {x.name!r}")
@@ -57,6 +59,14 @@ def load_with_preprocessing(load: Callable[[Shapes], Graph], shapes: Shapes, giv
     if (shape := _canvas_shape(graph, options, frame)) != x.shape:
         graph = load({**shapes, x.name: shape})
     return _add_preprocessing(graph, options, frame)
+
+
+def _warn_of_unused(given: Options, options: Preprocess) -> None:
+    needs = {} if options.fit == "crop" else {"crop": "fit=crop"}
+    needs |= {} if options.format.is_yuv else dict.fromkeys(("matrix", "range"), "a YUV frame, such as frame=nv12")
+    for key, need in needs.items():
+        if isinstance(given, Mapping) and given.get(key) is not None:
+            warnings.warn(f"preprocess: {key} has no effect without {need}", stacklevel=1)
 
 
 def options_for(graph: Graph, given: Options) -> Preprocess:
