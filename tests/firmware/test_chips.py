@@ -165,6 +165,24 @@ def test_int8_and_a_larger_chip_are_offered_for_ram(cli, no_gcc):
         assert f"an arena of {pasted(cli, message, word)['arena_bytes']:,} bytes" in message
 
 
+def test_memory_optimization_is_offered_where_it_is_enough(cli, no_gcc):
+    """For speed, a depthwise layer takes a sequence as one row, which cannot roll."""
+    net = Net()
+    wide = net.conv(net.data(1, 128, 1, 1), 16, (1, 1))
+    model = save(net, net.conv(net.conv(wide, 16, (3, 1), groups=16), 1, (1, 1)))
+    message = cli.error("export", model, "--target", "stm32f030r8", "-o", "out")
+    assert "Optimized for memory, it fits" in message
+    assert f"an arena of {pasted(cli, message, '--optimize memory')['arena_bytes']:,} bytes" in message
+
+
+def test_a_float_wb_file_is_sent_back_to_its_source(cli, no_gcc):
+    net = Net()
+    cli.text("compile", save(net, net.conv(net.data(1, 24, 24, 4), 4)), "-o", "floats.wb")
+    message = cli.error("export", "floats.wb", "--target", "stm32f030r8", "-o", "out")
+    assert "can make a source's layers int8" in message and "--optimize memory" not in message
+    assert f"an arena of {pasted(cli, message, 'stm32f072xb')['arena_bytes']:,} bytes" in message
+
+
 def test_a_model_that_fits_nothing(cli, no_gcc):
     net = Net()
     message = cli.error("export", save(net, net.map("abs", net.data(1 << 20))), "--target", "pico", "-o", "out")
