@@ -46,7 +46,7 @@ class SoundNotes:
         most = self.longest or 0
         return (
             f"the clip is longer than the {most} samples ({most / self.rate:.3g} s) that the network hears at once: "
-            "stream it, with weebill.Stream, wb_push_samples or `weebill run`"
+            "stream it, with weebill.Stream, wb_push_samples or `weebill run`, from a .wb file that has a stream"
         )
 
 

@@ -18,6 +18,9 @@ from weebill.support.options import is_within
 SOUND_SUFFIXES = frozenset({".wav", ".wave", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".caf", ".m4a", ".aac"})
 
 _PIECE = 1 << 16  # samples of each channel
+_UNKNOWN_LENGTHS = 0, 2**63 - 1  # as libsndfile reports them for WAV and for FLAC
+_MAX_HEADER_BYTES = 4096
+_MAX_FLOAT = 100  # 40 dB over full scale. Beyond that, the floats are the values of integers
 
 
 def is_sound(path: Path) -> bool:
@@ -53,6 +56,8 @@ def sound_pieces(path: Path, rate: int) -> Iterator[np.ndarray]:
             channels = file.read(_PIECE, "float32", always_2d=True)
             if not np.isfinite(channels).all():
                 raise SampleError(path, "it holds NaN or infinity")
+            if (peak := np.abs(channels).max(initial=0)) > _MAX_FLOAT:
+                raise SampleError(path, f"its floats reach {peak:g}, but their full scale is 1: save integers as int16")
             mono, is_last = channels.clip(-1, 1).mean(1), not len(channels)
             mono = resampler.resample_chunk(mono, last=is_last) if resampler else mono
             count += len(mono)
@@ -79,6 +84,9 @@ def _opened(path: Path) -> Iterator[Any]:
             if not MIN_SAMPLE_RATE <= file.samplerate <= MAX_SAMPLE_RATE:
                 limits = f"from {MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE}"
                 raise SampleError(path, f"its sample rate must be {limits} Hz, not {file.samplerate}")
+            if file.frames in _UNKNOWN_LENGTHS and os.path.getsize(path) > _MAX_HEADER_BYTES:
+                cause = "its header gives no length, as when it is written to a pipe"
+                raise SampleError(path, f"{cause}: copy it with ffmpeg, or with sox --ignore-length")
             yield file
     except OSError as error:
         raise SampleError(path, error.strerror or str(error)) from error
