@@ -71,6 +71,11 @@ def test_what_cannot_be_read():
     soundfile.write("nan.wav", [np.nan], 16000, "FLOAT")
     Path("cut.flac").write_bytes(Path("long.flac").read_bytes()[:3000])
     causes = {"text.wav": "damaged", "empty.wav": "no samples", "slow.wav": "not 1$", "nan.wav": "NaN"}
+    soundfile.write("loud.wav", tone(500).astype(float), 16000, "FLOAT")
+    wav, flac = Path("clips/low/0.wav").read_bytes(), Path("long.flac").read_bytes()
+    Path("piped.wav").write_bytes(wav[:40] + bytes(4) + wav[44:])
+    Path("piped.flac").write_bytes(flac[:22] + bytes(4) + flac[26:])
+    causes |= {"loud.wav": "full scale is 1", "piped.wav": "no length", "piped.flac": "no length"}
     for name, cause in (causes | {"cut.flac": "damaged", "none.wav": "no such file", "clips": "regular"}).items():
         with pytest.raises(weebill.Error, match=f"cannot read {name}: .*{cause}"):
             weebill.read_sound(name)
@@ -114,8 +119,8 @@ def test_a_network_with_tied_state(shell):
     assert shaped == shell(f"run {flags} long.flac").out and shaped.count(" s  ") == 63
     shell(f"quantize {flags} --data clips/low/0.wav --max-error 9 -o vad.wb")
     assert shell("run vad.wb long.flac").out.count(" s  ") == 63
-    shell(f"tune {flags} --network main -o tuned.wb")
-    assert "sound_stream" not in weebill.Session("tuned.wb").metadata
+    shell(f"tune {flags} -o tuned.wb")
+    assert shell("run tuned.wb long.flac").out == shaped
 
 
 def test_answers_that_are_no_classes(shell):
@@ -179,6 +184,28 @@ def test_a_labelled_set_with_a_long_clip_and_a_model_with_state():
     assert weebill.evaluate(graph, "clips", postprocess="classes", **keywords).models[0].value == 1
     quantized = weebill.quantize(graph, "clips", postprocess="classes", **keywords)
     assert quantized.report.labelled.before == 1
+
+
+def test_a_wake_word_with_one_score():
+    def wake_word(squashes=True):
+        """It hears two frames at a time, and has forgotten the word by the clip's end."""
+        b, bands = Net(), np.zeros((1, 2, 40), np.float32)
+        bands[..., 20:], bands[..., :20] = 0.1, -0.1
+        x, last = b.input("x", np.float32, [1, 2, 40]), b.state("last", np.zeros((1, 1), np.float32))
+        last.next = b.add(ops.Conv(), b.reshape(x, (1, 80)), b.constant(bands.reshape(1, 80)), b.constant([-5], "f4"))
+        return b.finish({"y": b.map("sigmoid", last.next) if squashes else last.next})
+
+    keywords = {"preprocess": "micro_speech", "labels": ["High"]}
+    for network in None, "stream":
+        (result,) = weebill.evaluate(wake_word(), "clips", network=network, **keywords).models
+        assert result.figures == {"top-1": 1}
+        assert [(row.label, row.labelled) for row in result.classes] == [("(other)", 12), ("High", 6)]
+    with pytest.raises(weebill.Error, match="a single score must be from 0 to 1"):
+        weebill.evaluate(wake_word(squashes=False), "clips", **keywords)
+    with pytest.raises(weebill.Error, match="no class of clips"):
+        weebill.evaluate(wake_word(), "clips", **keywords | {"labels": ["alexa"]})
+    stream = weebill.Stream(weebill.compile(wake_word(squashes=False), postprocess="classes", **keywords))
+    assert stream.push(tone(0))[0].outputs["classes"][0, 0] == pytest.approx(1 / (1 + np.exp(5)))
 
 
 def test_calibration_takes_arrays_of_samples():

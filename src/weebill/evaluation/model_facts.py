@@ -24,6 +24,8 @@ _TASKS = {
     "class_map": Task.CLASS_MAP,
 }
 
+OTHER = "(other)"  # class 0 of a model with one score and one label
+
 Shape = Sequence[int | None]
 
 
@@ -38,13 +40,16 @@ class ModelFacts:
     min_score: float | None = None  # of a detector
     max_boxes: int | None = None
     takes: Callable[[Path], bool] = is_picture  # the files that are samples
+    is_binary: bool = False  # its one score is that of class 1
 
     @classmethod
     def of(
         cls, outputs: Mapping[str, Shape], metadata: Mapping[str, str], names: Sequence[str], title: str = "the model"
     ) -> Self:
         """From the shapes of its outputs. With no postprocessing, it must be a classifier."""
-        if "postprocess" not in metadata:
+        if "postprocess" not in metadata and [set(shape) - {1, None} for shape in outputs.values()] == [set()]:
+            facts = cls({Task.CLASSES}, names := [OTHER, *names] if len(names) == 1 else names, 2, is_binary=True)
+        elif "postprocess" not in metadata:
             facts = cls({Task.CLASSES}, names, _raw_classes(list(outputs.values()), title))
         else:
             tasks = {task for name, task in _TASKS.items() if name in outputs}

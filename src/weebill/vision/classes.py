@@ -26,6 +26,8 @@ def add_classes(graph: Graph, options: Postprocess, names: list[str]) -> Graph:
 def probabilities(b: Extension, scores: Value, output: Value, options: Postprocess) -> Value:
     """Along the last axis of `scores`, which come from `output`."""
     are_logits = not squashes(origin(output)) if options.softmax is None else options.softmax
+    if are_logits and scores.shape[-1] == 1:  # its softmax would always be 1
+        return b.map("sigmoid", scores)
     return b.add(ops.Softmax(scores.rank - 1), scores) if are_logits else scores
 
 

@@ -46,13 +46,14 @@ class Candidate:
     @property
     def gives_top_five(self) -> bool:
         rows = TOP if self._is_raw else self.executor.ports.outputs["classes"].shape[0] or TOP
-        return rows >= min(TOP, self.facts.class_count or TOP)
+        return not self.facts.is_binary and rows >= min(TOP, self.facts.class_count or TOP)
 
     def answer(self, path: Path) -> tuple[Answer, Size | None]:
         """And the size of the upright picture."""
         ports = self.executor.ports
         if ports.sound:
-            return self._answer_in(answer_to_clip(self.executor, ports.accepted, ports.metadata, path)), None
+            outputs = answer_to_clip(self.executor, ports.accepted, ports.metadata, path, self.facts.is_binary)
+            return self._answer_in(outputs), None
         feed, photo = Feed(dict(self._others)), read_photo(path) if self.takes_frames else None
         shown = shrunk_for_masks(photo) if photo and self._may_shrink else photo
         self._reader.add(feed, self._input, path, shown)
@@ -69,7 +70,17 @@ class Candidate:
         return self._answer_in(outputs), (photo.height, photo.width) if photo else None
 
     def _answer_in(self, outputs: dict[str, np.ndarray]) -> Answer:
+        if self.facts.is_binary:
+            return _ranked(self._both_scores(*outputs.values()))
         return _ranked(*outputs.values()) if self._is_raw else Answer.of_outputs(outputs, self.facts.names)
+
+    def _both_scores(self, y: np.ndarray) -> np.ndarray:
+        (port,) = self.executor.ports.outputs.values()
+        score = (float(y.ravel()[0]) - port.zero_point) * (port.scale or 1) if y.size == 1 else -1
+        if abs(score - 0.5) > 0.5 + (port.scale or 0):
+            given = f"{score:.3g}" if y.size == 1 else f"{y.size} numbers"
+            raise Error(f"{self.title} gives {given}, but a single score must be from 0 to 1: end it with a sigmoid")
+        return np.array([1 - score, score])
 
 
 def _ranked(scores: np.ndarray) -> Answer:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from weebill.evaluation.answers import Answer, Task
+from weebill.evaluation.model_facts import OTHER
 from weebill.evaluation.sets import layout, names
 from weebill.evaluation.sets.labelled import LabelledSet, Sample, Size
 from weebill.support.errors import Error
@@ -109,6 +110,8 @@ def _numbers(found: LabelledSet, used: set[str], folders: Sequence[str]) -> dict
     are_wordnet = all(names.WORDNET_ID.match(label) for label in labels)
     matches = names.by_name(labels, found.model.names)
     are_numbered_twice = are_numbers and list(found.model.names) == list(map(str, range(len(found.model.names))))
+    if OTHER in found.model.names[:1] and 1 in matches.values():
+        matches = {place: matches.get(place, 0) for place in range(len(labels))}
     if len(matches) == len(labels) and not are_numbered_twice:
         numbers = names.numbered(found, {place: matches[place] for place in places}, dict(enumerate(labels)))
     elif are_wordnet and count in (_IMAGENET, _IMAGENET + 1) and (known := _imagenet_numbers(labels)):
