@@ -176,3 +176,10 @@ def test_angles_keypoints_and_masks_count(parts, prototypes):
     wanted, got = (np.pad(ROWS, [(0, 0), (0, head.extras)], constant_values=value) for value in (1, 1.5))
     assert box_losses(head, wanted, wanted, prototypes) == pytest.approx((0, 0))
     assert all(0.01 < loss < 0.6 for loss in box_losses(head, wanted, got, prototypes))
+
+
+def test_an_output_is_judged_itself_if_every_layer_follows_its_choice():
+    net = Net()
+    graph = net.done(dense(net, net.add_many(ops.TopK(1, 32), net.data(1, 64))[0], 20))
+    samples = np.random.default_rng(0).normal(size=(32, 64)).astype(np.float32)
+    assert weebill.quantize(graph, samples).report.task.name in ("signal", "embedding")

@@ -73,8 +73,8 @@ class Recognizer:
             best = made_by(origin(y, ops.Resize), ops.Reduce)
             if best and best.op.function == "argmax" and best.x.dtype == FLOAT32 and best.x.shape[best.op.axes[0]] != 1:
                 added[f"{name}#scores"], self._class_axes[f"{name}#scores"] = best.x, best.op.axes[0]
-            elif y in chosen and not self._head:
-                added |= {f"{layer.output.name}#chosen": layer.output for layer in _last_layers(graph)}
+            elif y in chosen and not self._head and (layers := _last_layers(graph)):
+                added |= {f"{layer.output.name}#chosen": layer.output for layer in layers}
             else:
                 continue
             self._stood_in_for.add(name)
