@@ -80,7 +80,7 @@ def test_several_networks_share_a_file_and_their_equal_weights(tmp_path):
         ("a\0.onnx", "must be a path"),
         ("model.WB", "compiled already"),
         (weebill.Model(b""), "compiled already"),
-        ("model.pt", "expected .onnx, .tflite"),
+        ("model.caffemodel", "expected .onnx, .tflite"),
         *((f"absent{suffix}", f"absent{suffix}") for suffix in (".onnx", ".tflite", ".param", ".wbt")),
         ({}, "empty"),
         ({"../up": "a.onnx"}, "a network's name"),

@@ -32,7 +32,7 @@ BEYOND_ONNX = (
     "reduce",
     "resize",
 )
-REFUSED = ("half_", "fit_image")  # float16 arithmetic and stored preprocessing
+REFUSED = ("half_", "fit_image", "integer_spectrum", "integer_features")  # float16 arithmetic and stored preprocessing
 PARTLY_HALVES = ("planar_image", "residual_in_a_partial_panel")
 
 
