@@ -4,7 +4,7 @@
     python benchmarks/sound_features.py
 
 librosa gets its mel filters ready-made, and both peers get floats, while weebill starts from int16. They take turns,
-and each time is the median of the runs. The error is the largest difference from weebill, over the range of the features.
+and each time is the median of the runs. The error is the largest difference from weebill, over the features' range.
 """
 
 import argparse

@@ -14,7 +14,7 @@ def banded(s, bands, numbers):
     return (s.rng.random((bands, numbers)) * (ends[0] <= columns) * (columns < ends[1])).astype(np.float32)
 
 
-@family(list(itertools.product((2, 6, 14, 16, 90, 400, 512, 960), (False, True))) + [(1, True), (77, True)])
+@family([*itertools.product((2, 6, 14, 16, 90, 400, 512, 960), (False, True)), (1, True), (77, True)])
 def fourier(s, length, is_complex):
     s.tolerance, results = 2e-6, []
     for power in range(3):

@@ -86,8 +86,8 @@ class Mfcc(FrontEnd):
 
     def _cepstrum(self, bands: Term) -> Value:
         logs = (bands.map("max", AUDIO_OPS_FLOOR) if self.preset == AUDIO_OPS else bands + OFFSET).map("log")
-        # The DCT-II is the real part of a padded FFT, turned by half a sample. A dense layer's last bits would depend on
-        # the count of frames.
+        # The DCT-II is the real part of a padded FFT, turned by half a sample. A dense layer's last bits would depend
+        # on the count of frames.
         orders, turns = np.arange(self.width), np.zeros((self.width, self.mels + 1), complex)
         turns[orders, orders] = np.sqrt(2 / self.mels) * np.exp(0.5j * np.pi * orders / self.mels)
         return bands.b.add(ops.Fourier(2 * self.mels, filters=turns.view(float).astype(FLOAT32)), logs.value)

@@ -102,7 +102,7 @@ class _Nodes(integer_fft.Arrays):
 def _integer_fft(op: OperatorCall, length: int) -> integer_fft.FixedPointFft:
     if not 6 <= length <= integer_fft.MAX_LENGTH or not integer_fft.radices(length // 2):
         raise UnsupportedError(
-            f"an integer transform of {length} points (supported: 6 to {integer_fft.MAX_LENGTH}, with no factor above 5)"
+            f"an integer transform of {length} points (supported: 6 to {integer_fft.MAX_LENGTH}, no factor above 5)"
         )
     return integer_fft.FixedPointFft(length, op[0].dtype, _Nodes(op.b))
 
