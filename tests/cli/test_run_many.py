@@ -196,8 +196,8 @@ def test_no_frame_outlives_its_turn(cli):
     tracemalloc.start()
     try:
         cli.text("run", "m.wb", "long.mp4", "--draw", "boxes.mp4", "--json")
-        kept = sum(type(item).__name__ == "VideoFrame" for item in gc.get_objects())
-        assert tracemalloc.get_traced_memory()[1] < 15 * picture.nbytes and kept < 10
+        assert tracemalloc.get_traced_memory()[1] < 15 * picture.nbytes
+        assert sum(type(item).__name__ == "VideoFrame" for item in gc.get_objects()) < 10
     finally:
         tracemalloc.stop()
         gc.enable()
@@ -207,7 +207,13 @@ def test_no_frame_outlives_its_turn(cli):
 def test_a_closed_pipe_and_ctrl_c_leave_nothing(status):
     write_video("long.mp4", [photo(32, 48)] * 400)
     before, command = everything(), [sys.executable, "-m", "weebill", "run", "m.wb", "long.mp4", "--json"]
-    with subprocess.Popen([*command, "--draw", "boxes.mp4"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [*command, "--draw", "boxes.mp4"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        pipesize=4096,  # so that it cannot finish first
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits SIG_IGN
+    ) as process:
         assert json.loads(process.stdout.readline())["frame"] == 0
         if status == 130:
             process.send_signal(signal.SIGINT)
