@@ -38,7 +38,7 @@ test: lint runtime
 	WEEBILL_LIBRARY="$(abspath build/coverage/libweebill.so)" \
 	  $(PYTHON) -m slipcover --source src/weebill --json --out build/coverage/run.json $(PYTEST)
 	$(PYTHON) -m slipcover --merge build/coverage/run.json --out build/coverage/python.json --skip-covered --fail-under 90
-	$(BIN)/gcovr build/coverage --filter runtime/ --merge-lines --fail-under-line 90 \
+	$(BIN)/gcovr build/coverage --filter runtime/ --merge-lines --merge-mode-functions separate --fail-under-line 90 \
 	  $(if $(shell grep -m1 avx512f /proc/cpuinfo),,--exclude runtime/simd/avx512.c)
 endif
 
