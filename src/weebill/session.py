@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from weebill.native import binding, gpus
-from weebill.native.alternatives import alternatives_of
-from weebill.native.binding import DTYPES, TensorInfo, address_of, check, copy_of, reader_of, text
-from weebill.native.custom_functions import CustomFunctions
-from weebill.native.frames import Input, StridedFrame, dense, in_place
-from weebill.native.interruptions import SessionLock, SignalWatch
-from weebill.native.model import is_compiled, memory_of, title_of
-from weebill.support.errors import Error
-from weebill.support.frames import FrameFormat
+from .native import binding, gpus
+from .native.alternatives import alternatives_of
+from .native.binding import DTYPES, TensorInfo, address_of, check, copy_of, reader_of, text
+from .native.custom_functions import CustomFunctions
+from .native.frames import Input, StridedFrame, dense, in_place
+from .native.interruptions import SessionLock, SignalWatch
+from .native.model import is_compiled, memory_of, title_of
+from .support.errors import Error
+from .support.frames import FrameFormat
 
 _SMALL_FEED_BYTES = 1 << 15  # quicker to copy than to tell the runtime its addresses
 _SMALL_OUTPUT_BYTES = 1 << 17  # quicker to copy than to have computed in a new array
@@ -340,6 +340,11 @@ def compiled_network(model: Any, network: str | None, keywords: Mapping[str, Any
         for name in keywords.keys() - {"shapes"}:
             raise Error(f"{title_of(model)} is compiled already, so {name} cannot apply to it")
         return model
+    if binding.PACKAGE != "weebill":
+        raise Error(
+            f"{title_of(model)} is not a .wb file, and weebill-runtime runs nothing else. "
+            "The full package, weebill, compiles one on any machine: weebill compile MODEL -o model.wb"
+        )
     from weebill import compiler  # a .wb file should not wait for its imports
 
     network = compiler.default_network(model) if network is None else network

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weebill.session import Port, Session, checked_inputs, compiled_network
-from weebill.support.errors import Error
-from weebill.support.sample_blocks import Block, SampleBlocks
-from weebill.support.sound_notes import NO_STREAM, STREAM_NOTE, SoundNotes, StreamNotes
+from .session import Port, Session, checked_inputs, compiled_network
+from .support.errors import Error
+from .support.sample_blocks import Block, SampleBlocks
+from .support.sound_notes import NO_STREAM, STREAM_NOTE, SoundNotes, StreamNotes
 
 
 class Answer(NamedTuple):

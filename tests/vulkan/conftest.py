@@ -1,8 +1,6 @@
 import pytest
 from support import vulkan
 
-from weebill.native import gpus
-
 # Sessions share a device, and so its pipelines, for as long as one of them lives.
 _KEPT = {}
 
@@ -10,7 +8,7 @@ _KEPT = {}
 @pytest.fixture(autouse=True)
 def loader(tmp_path, capfd, monkeypatch):
     """Any message of the validation layers fails the test."""
-    monkeypatch.setattr(gpus, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setenv("WEEBILL_CACHE", str(tmp_path / "cache"))
     with vulkan.validated() as loader:
         yield loader
     assert vulkan.messages(capfd) == ""

@@ -8,7 +8,6 @@ from support.vulkan import DEVICE_LOST, INCOMPATIBLE_DRIVER, OUT_OF_DEVICE_MEMOR
 
 import weebill
 from weebill.ir.graph import dims
-from weebill.native import gpus
 
 FEED = {"x0": np.arange(8, dtype=np.float32)}
 
@@ -110,5 +109,5 @@ def test_the_pipeline_cache_is_kept_unless_it_is_damaged(loader, tmp_path, monke
     assert given_to_the_driver() == file.stat().st_size - 16 > 0
     file.write_bytes(file.read_bytes()[:-1] + b"?")
     assert given_to_the_driver() == 0
-    monkeypatch.setattr(gpus, "cache_folder", lambda: file / "not a folder")
+    monkeypatch.setenv("WEEBILL_CACHE", str(file / "not a folder"))
     assert given_to_the_driver() == 0

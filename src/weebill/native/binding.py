@@ -2,19 +2,21 @@
 
 import ctypes
 import os
+import sys
 from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_double, c_float, c_int, c_int32, c_int64, c_size_t, c_uint32, c_void_p
 from functools import cache, partial
 
 import numpy as np
 
-import weebill
-from weebill.support.errors import Error
+from ..support.errors import Error
 
 MAX_RANK = 8
 ALIGNMENT = 64
 TYPES = ("float32", "float16", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "bool")
 DTYPES = tuple(map(np.dtype, TYPES))
+PACKAGE = __name__.partition(".")[0]  # weebill, or weebill_runtime, as which the light package installs this code
+_LIBRARY = {"win32": "weebill.dll", "darwin": "libweebill.dylib"}.get(sys.platform, "libweebill.so")
 
 
 class TensorInfo(ctypes.Structure):
@@ -129,9 +131,7 @@ _SIGNATURES = {
 def runtime() -> ctypes.CDLL:
     """WEEBILL_LIBRARY names another build, such as one with sanitizers."""
     # An editable install has two folders, of which one holds the library.
-    built = (
-        os.path.join(folder, "lib", f"libweebill.{kind}") for folder in weebill.__path__ for kind in ("so", "dylib")
-    )
+    built = (os.path.join(folder, "lib", _LIBRARY) for folder in sys.modules[PACKAGE].__path__)
     path = os.environ.get("WEEBILL_LIBRARY") or next(filter(os.path.exists, built), None)
     if not path:
         raise Error("the runtime is not built: install weebill with pip, or run `make runtime` in its checkout")

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from weebill.native import binding
-from weebill.support.errors import Error
+from ..support.errors import Error
+from . import binding
 
 
 class CustomFunctions:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from weebill.native.binding import Plane
-from weebill.support.frames import FrameFormat
+from ..support.frames import FrameFormat
+from .binding import Plane
 
 
 @dataclass(frozen=True)

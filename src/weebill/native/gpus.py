@@ -7,9 +7,8 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from weebill.native import binding
-from weebill.native.binding import DeviceInfo, check, text
-from weebill.support.files import cache_folder
+from . import binding
+from .binding import DeviceInfo, check, text
 
 
 class Device(NamedTuple):
@@ -39,6 +38,8 @@ def described(info: DeviceInfo) -> Device:
 def pipeline_cache(backend: str) -> bytes | None:
     """The file for the driver's compiled shaders. It saves only time, so a session can do without."""
     if backend.startswith("vulkan"):
+        from ..support.files import cache_folder  # its imports take longer than all that a session needs
+
         with contextlib.suppress(OSError, RuntimeError):  # the second, if there is no home folder
             cache_folder().mkdir(parents=True, exist_ok=True)
             return os.fsencode(cache_folder() / f"pipelines-{zlib.crc32(backend.encode()):08x}")

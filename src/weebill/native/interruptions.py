@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Generator
 
-from weebill.native import binding
-from weebill.support.errors import Error
+from ..support.errors import Error
+from . import binding
 
 
 class SignalWatch:
@@ -60,4 +61,5 @@ def _after_fork() -> None:
 
 
 _all_locks: weakref.WeakSet[SessionLock] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_after_fork)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)

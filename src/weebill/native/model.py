@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from weebill.support.errors import Error
-from weebill.support.files import job, write_atomically
+from ..support.errors import Error
 
 _ALIGNMENT = 64
 
@@ -23,6 +22,8 @@ class Model:
         return self._memory.tobytes()
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        from ..support.files import job, write_atomically  # their imports take longer than all that a session needs
+
         if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
             raise Error(f"expected a path to save the model to, not {path!r}")
         with job(self):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from weebill.support.errors import Error
+from .errors import Error
 
 # Of each format's array. A 4:2:0 frame has its chroma planes below its luma, in half as many rows again.
 CHANNELS = {"rgb": 3, "bgr": 3, "grey": 1, "nv12": 1, "nv21": 1, "i420": 1, "yuyv": 2, "uyvy": 2, "rgbx": 4, "bgrx": 4}

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from weebill.support.errors import LimitError
+from .errors import LimitError
 
 MAX_RANK = 8
 MAX_ELEMENTS = 2**31 - 1  # in a tensor

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weebill.support.sound_notes import EDGES, StreamNotes
+from .sound_notes import EDGES, StreamNotes
 
 
 class Block(NamedTuple):

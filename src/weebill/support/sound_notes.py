@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Self
 
-from weebill.support.errors import Error
-from weebill.support.limits import MAX_WARMUP_SAMPLES
+from .errors import Error
+from .limits import MAX_WARMUP_SAMPLES
 
 STREAM = "stream"  # the name of the network that takes a stream, or the end of that name
 STREAM_NOTE = "sound_stream"  # by which the network that takes a clip names it

@@ -1,8 +1,8 @@
 """Reads and writes files. An input is never replaced, nor a file of the user's whose name weebill would choose."""
 
 # ruff: noqa: F401
-from weebill.support.files.folders import Folder, GrowingFolder
-from weebill.support.files.jobs import (
+from .folders import Folder, GrowingFolder
+from .jobs import (
     current_job,
     is_same_file,
     job,
@@ -11,5 +11,5 @@ from weebill.support.files.jobs import (
     remembers_inputs,
     with_inputs,
 )
-from weebill.support.files.reading import files_under, is_beside, read_file, read_text
-from weebill.support.files.writing import Contents, cache_folder, new_file, write_atomically
+from .reading import files_under, is_beside, read_file, read_text
+from .writing import Contents, cache_folder, new_file, write_atomically

@@ -1,6 +1,5 @@
 """Writes the files whose names weebill chooses, and replaces only those that it wrote itself."""
 
-import fcntl
 import os
 import re
 import zlib
@@ -8,9 +7,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from weebill.support.errors import Error
-from weebill.support.files.jobs import current_job
-from weebill.support.files.writing import Contents, staged, write_together, writing
+from ..errors import Error
+from .jobs import current_job
+from .locks import folder_lock
+from .writing import Contents, staged, write_together, writing
 
 # A line for each file that weebill wrote in the folder: its CRC-32, size and name. wb-run keeps the same record.
 RECORD = ".weebill-written"
@@ -58,7 +58,7 @@ class Folder:
         job, named = current_job(), named or {}
         for path in named:
             job.check_output(path, is_named=True)
-        with self._made(files), self._locked():
+        with self._made(files), folder_lock(self.path):
             record = self._record()
             for name, data in files.items():
                 self._check(name, record, data)
@@ -133,17 +133,6 @@ class Folder:
         except OSError as error:
             raise Error(f"cannot make the folder {self.path}, or write in it: {error.strerror}") from error
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        """Keeps other writers out."""
-        lock = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            with suppress(OSError):  # some network file systems have no locks
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(lock)
-
 
 class GrowingFolder(Folder):
     """For files that come one at a time, each name once. The record is read once, and then only added to."""
@@ -168,7 +157,7 @@ class GrowingFolder(Folder):
             yield partials[path]
             self._check(name, self._earlier)  # writing may have taken hours
             if (stamp := _stamp_of_file(partials[path])) and stamp not in self._earlier.pop(name, ()):
-                with self._locked(), (self.path / RECORD).open("ab") as record:
+                with folder_lock(self.path), (self.path / RECORD).open("ab") as record:
                     record.write(_text({name: {stamp}}))
         current_job().written.append(path)
 

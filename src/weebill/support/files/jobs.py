@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from weebill.support.errors import Error
+from ..errors import Error
 
 Arguments = ParamSpec("Arguments")
 Made = TypeVar("Made")

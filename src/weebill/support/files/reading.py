@@ -6,8 +6,8 @@ import stat
 import warnings
 from pathlib import Path
 
-from weebill.support.errors import Error
-from weebill.support.files.jobs import note_inputs
+from ..errors import Error
+from .jobs import note_inputs
 
 
 def read_file(path: Path, offset: int = 0, length: int = -1) -> bytes:

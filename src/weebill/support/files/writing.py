@@ -5,8 +5,8 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from weebill.support.errors import Error
-from weebill.support.files.jobs import current_job
+from ..errors import Error
+from .jobs import current_job
 
 Contents = bytes | bytearray | memoryview
 
