@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import platform
 import re
 import struct
 from collections.abc import Iterable, Iterator, Mapping
@@ -31,32 +32,60 @@ class KernelCosts:
 @dataclass(frozen=True)
 class Architecture:
     name: str
-    zig_musl: str
-    zig_glibc: str  # without a release
-    elf_machine: int
-    unames: tuple[str, ...]  # what `uname -m` prints there
-    qemu: str
+    zig_name: str
+    elf_machine: int = 0
+    unames: tuple[str, ...] = ()  # what `uname -m` prints there, or Windows says, in lower case
+    qemu: str = ""
+    zig_abi: str = ""  # what follows the C library's name
     always_has_vectors: bool = False  # so the plain kernels get only rows that are shorter than a vector
     also_runs: tuple[str, ...] = ()  # the architectures whose programs its Linux kernel runs too
     byte_input: str = "int8"  # what its byte products take; the other type needs a pass that flips each sign
     widens_halves: bool = False  # by vectors, so 16-bit weights cost a float32 product nothing
 
-    def __str__(self) -> str:
-        return self.name
+    @property
+    def linux(self) -> str:
+        """The name of its target for any Linux machine."""
+        return f"{self.name}-linux"
 
 
 @dataclass(frozen=True)
-class LinuxTarget:
+class System:
+    """An operating system, or what stands in its place."""
+
+    name: str
+    title: str
+    package: str  # the module of `deploy` that makes what `weebill build` writes
+    shared_library: str = ""
+    runner: str = "wb-run"
+
+
+LINUX = System("linux", "Linux", "native_package", "libweebill.so")
+WINDOWS = System("windows", "Windows", "native_package", "weebill.dll", "wb-run.exe")
+MACOS = System("macos", "macOS", "native_package", "libweebill.dylib")
+ANDROID = System("android", "Android", "android_package")
+IOS = System("ios", "iOS", "ios_package")
+WASI = System("wasi", "WebAssembly", "web_package")
+ANY_SYSTEM = System("any", "any system", "source_package")
+
+
+@dataclass(frozen=True)
+class RuntimeTarget:
     """A machine that runs .wb files with the runtime."""
 
     name: str
     architecture: Architecture
     costs: KernelCosts
-    qemu_cpu: str
+    qemu_cpu: str = ""
     instruction_sets: tuple[str, ...] = ()  # a machine on which the runtime picks one of these is taken for this target
     allows_fp16: bool = True
     # The instruction sets of each kind of core whose matrix kernels a minimal build has. With no kind it has them all.
     cores: tuple[tuple[str, ...], ...] = ()
+    system: System = LINUX
+
+    @property
+    def platform(self) -> str:
+        """What a binary is built for."""
+        return f"{self.architecture.name}-{self.system.name}"
 
 
 @dataclass(frozen=True)
@@ -103,7 +132,7 @@ class Microcontroller:
         return self.chip.core if self.chip else self.name
 
 
-Target = LinuxTarget | Microcontroller
+Target = RuntimeTarget | Microcontroller
 
 AVX2 = KernelCosts(has_byte_products=False, int8_rate=1.75, int16_rate=1.5)
 # Fitted to each tiling's time in ResNet-18 and YOLOv8n on a Zen 5.
@@ -132,28 +161,29 @@ FIRMWARE = replace(NEON, weight_byte_time=math.inf)  # flash is scarce, so the w
 FP16_INSTRUCTION_SETS = ("neonhalf", "neondot", "neoni8mm")
 
 AARCH64 = Architecture(
-    "aarch64-linux",
-    "aarch64-linux-musl",
-    "aarch64-linux-gnu",
+    "aarch64",
+    "aarch64",
     183,
     ("aarch64", "arm64"),
     "qemu-aarch64",
     always_has_vectors=True,
-    also_runs=("armv7-linux",),
+    also_runs=("armv7",),
     widens_halves=True,
 )
-ARMV7 = Architecture("armv7-linux", "arm-linux-musleabihf", "arm-linux-gnueabihf", 40, ("armv7l", "armv8l"), "qemu-arm")
-RISCV64 = Architecture("riscv64-linux", "riscv64-linux-musl", "riscv64-linux-gnu", 243, ("riscv64",), "qemu-riscv64")
+ARMV7 = Architecture("armv7", "arm", 40, ("armv7l", "armv8l"), "qemu-arm", zig_abi="eabihf")
+RISCV64 = Architecture("riscv64", "riscv64", 243, ("riscv64",), "qemu-riscv64")
 X86_64 = Architecture(
-    "x86_64-linux",
-    "x86_64-linux-musl",
-    "x86_64-linux-gnu",
-    62,
-    ("x86_64",),
-    "qemu-x86_64",
-    byte_input="uint8",
-    widens_halves=True,
+    "x86_64", "x86_64", 62, ("x86_64", "amd64"), "qemu-x86_64", byte_input="uint8", widens_halves=True
 )
+WASM32 = Architecture("wasm32", "wasm32")
+
+# How the binaries begin that are not ELF files.
+_SIGNATURES = {
+    "x86_64-windows": (b"\x64\x86", b"MZ"),
+    "aarch64-macos": (b"\xcf\xfa\xed\xfe\x0c\0\0\1",),
+    "x86_64-macos": (b"\xcf\xfa\xed\xfe\x07\0\0\1",),
+    "wasm32-wasi": (b"\0asm",),
+}
 
 # What each family of firmware kernels needs of the compiler. Without it, the file's plain C is compiled instead.
 _DSP = "__GNUC__", "__thumb2__", "__ARMEL__", "__ARM_FEATURE_DSP", "__ARM_FEATURE_UNALIGNED"
@@ -184,15 +214,22 @@ _A76 = *_A72, "neonhalf", "neondot"
 _A710 = *_A76, "neoni8mm"
 
 _ROWS: tuple[Target, ...] = (
-    LinuxTarget("x86_64-linux", X86_64, AVX2, "max", ("avx2", "avx512")),
-    LinuxTarget("x86_64-vnni-linux", X86_64, VNNI, "max", ("avxvnni", "avx512vnni")),
-    LinuxTarget("aarch64-linux", AARCH64, NEON_DOT, "cortex-a76", ("neondot",), cores=(_A72, _A76)),
-    LinuxTarget("aarch64-i8mm-linux", AARCH64, NEON_I8MM, "max", ("neoni8mm",), cores=(_A710,)),
-    LinuxTarget("armv7-linux", ARMV7, NEON, "cortex-a7", ("neon32",), allows_fp16=False),
-    LinuxTarget("riscv64-linux", RISCV64, NEON, "rv64,v=true,vlen=128,vext_spec=v1.0", ("rvv",), allows_fp16=False),
-    LinuxTarget("rk3588", AARCH64, NEON_DOT, "cortex-a76", cores=(_A76,)),
-    LinuxTarget("rpi4", AARCH64, NEON, "cortex-a72", ("neon", "neonhalf"), allows_fp16=False, cores=(_A72,)),
-    LinuxTarget("rpi5", AARCH64, NEON_DOT, "cortex-a76", cores=(_A76,)),
+    RuntimeTarget("x86_64-linux", X86_64, AVX2, "max", ("avx2", "avx512")),
+    RuntimeTarget("x86_64-vnni-linux", X86_64, VNNI, "max", ("avxvnni", "avx512vnni")),
+    RuntimeTarget("aarch64-linux", AARCH64, NEON_DOT, "cortex-a76", ("neondot",), cores=(_A72, _A76)),
+    RuntimeTarget("aarch64-i8mm-linux", AARCH64, NEON_I8MM, "max", ("neoni8mm",), cores=(_A710,)),
+    RuntimeTarget("armv7-linux", ARMV7, NEON, "cortex-a7", ("neon32",), allows_fp16=False),
+    RuntimeTarget("riscv64-linux", RISCV64, NEON, "rv64,v=true,vlen=128,vext_spec=v1.0", ("rvv",), allows_fp16=False),
+    RuntimeTarget("rk3588", AARCH64, NEON_DOT, "cortex-a76", cores=(_A76,)),
+    RuntimeTarget("rpi4", AARCH64, NEON, "cortex-a72", ("neon", "neonhalf"), allows_fp16=False, cores=(_A72,)),
+    RuntimeTarget("rpi5", AARCH64, NEON_DOT, "cortex-a76", cores=(_A76,)),
+    RuntimeTarget("x86_64-windows", X86_64, AVX2, system=WINDOWS),
+    RuntimeTarget("aarch64-macos", AARCH64, NEON_DOT, system=MACOS),
+    RuntimeTarget("x86_64-macos", X86_64, AVX2, system=MACOS),
+    RuntimeTarget("android", AARCH64, NEON_DOT, system=ANDROID),
+    RuntimeTarget("ios", AARCH64, NEON_DOT, system=IOS),
+    RuntimeTarget("wasm", WASM32, AVX2, allows_fp16=False, system=WASI),
+    RuntimeTarget("source", X86_64, AVX2, system=ANY_SYSTEM),  # its weights are packed as for the host
     Microcontroller("cortex-m0", FIRMWARE, "paired", ("-mcpu=cortex-m0", "-mthumb"), _MICROBIT),
     Microcontroller("cortex-m0plus", FIRMWARE, "paired", ("-mcpu=cortex-m0plus", "-mthumb"), _MICROBIT),
     Microcontroller("cortex-m3", FIRMWARE, "paired", ("-mcpu=cortex-m3", "-mthumb"), _AN385),
@@ -206,9 +243,10 @@ _ROWS: tuple[Target, ...] = (
     Microcontroller("generic", FIRMWARE, "paired", (), None, None),
 )
 TARGETS = {row.name: row for row in _ROWS}
-LINUX_TARGETS = {row.name: row for row in _ROWS if isinstance(row, LinuxTarget)}
+RUNTIME_TARGETS = {row.name: row for row in _ROWS if isinstance(row, RuntimeTarget)}
+LINUX_TARGETS = {name: row for name, row in RUNTIME_TARGETS.items() if row.system is LINUX}
 CORES = {row.name: row for row in _ROWS if isinstance(row, Microcontroller)}
-ARCHITECTURES = {row.architecture.name: row.architecture for row in LINUX_TARGETS.values()}
+_LINUX_ARCHITECTURES = {row.platform: row.architecture for row in LINUX_TARGETS.values()}
 
 # Each family's chips: the name, the core, the KiB of RAM and of flash, and then other names and boards.
 # docs/firmware.md gives the sources. The x in an STM32's name stands for the letter of any package.
@@ -341,13 +379,32 @@ def unknown_target(name: object, *also_known: str) -> Error:
     return Error(f"there is no target named {name!r}; {_advice(str(name), TARGETS | CHIPS, also_known)}")
 
 
-def linux_target(name: str) -> LinuxTarget:
-    found = find(name)
+def runtime_target(name: str) -> RuntimeTarget:
+    found = host() if name == "host" else find(name)
     if isinstance(found, Microcontroller):
         raise Error(f"{name} has no operating system to run wb-run on: use `weebill export`")
     if found is None:
-        raise Error(f"wb-run cannot be built for {name!r}; {_advice(name, LINUX_TARGETS)}")
+        raise Error(f"the runtime cannot be built for {name!r}; {_advice(name, RUNTIME_TARGETS, ['host'])}")
     return found
+
+
+def linux_target(name: str) -> RuntimeTarget:
+    """For what runs under QEMU or over ssh."""
+    if (found := runtime_target(name)).system is not LINUX:
+        raise Error(
+            f"--on runs only Linux programs, and {name} is for {found.system.title}: "
+            f"use `weebill build --target {found.name}`, and run what it writes there"
+        )
+    return found
+
+
+def host() -> RuntimeTarget:
+    """The target of this machine's system and architecture, for any processor of it."""
+    system, machine = platform.system().lower().replace("darwin", "macos"), platform.machine().lower()
+    for row in RUNTIME_TARGETS.values():
+        if row.system.name == system and machine in row.architecture.unames:
+            return row
+    raise Error(f"there is no target for {platform.system()} on {machine}: `source` builds with any C compiler")
 
 
 def microcontroller(name: str) -> Microcontroller:
@@ -356,23 +413,27 @@ def microcontroller(name: str) -> Microcontroller:
     return found
 
 
-def target_for(instruction_set: str) -> LinuxTarget | None:
+def target_for(instruction_set: str) -> RuntimeTarget | None:
     """The target that suits the kernels which a runtime has picked. Plain C has none."""
     return next((row for row in LINUX_TARGETS.values() if instruction_set in row.instruction_sets), None)
 
 
 def architecture_by_uname(system: str, machine: str) -> Architecture:
-    for architecture in ARCHITECTURES.values():
+    """Of a board."""
+    for architecture in _LINUX_ARCHITECTURES.values():
         if system == "Linux" and machine in architecture.unames:
             return architecture
-    raise Error(f"wb-run cannot be built for {system} on {machine}; expected {', '.join(ARCHITECTURES)}")
+    raise Error(f"--on cannot run wb-run on {system} on {machine}; expected {', '.join(_LINUX_ARCHITECTURES)}")
 
 
-def architecture_of_binary(path: Path) -> Architecture:
+def platform_of_binary(path: Path) -> str:
     """Of a program or an object file."""
     with path.open("rb") as file:
-        magic, machine = struct.unpack("<4s14xH", file.read(20).ljust(20))
-    for architecture in ARCHITECTURES.values():
-        if (magic, machine) == (b"\x7fELF", architecture.elf_machine):
-            return architecture
-    raise Error(f"{path} is not a binary for any of {', '.join(ARCHITECTURES)}")
+        start = file.read(20).ljust(20)
+    for name, architecture in _LINUX_ARCHITECTURES.items():
+        if struct.unpack("<4s14xH", start) == (b"\x7fELF", architecture.elf_machine):
+            return name
+    for name, signatures in _SIGNATURES.items():
+        if start.startswith(signatures):
+            return name
+    raise Error(f"{path} is not a binary for any of {', '.join([*_LINUX_ARCHITECTURES, *_SIGNATURES])}")

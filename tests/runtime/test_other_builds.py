@@ -106,7 +106,7 @@ def test_aarch64_builds_without_optimization():
 @pytest.mark.parametrize(("isa", "target", "cpu"), BUILT_BY_ZIG)
 def test_armv7_and_riscv(isa, target, cpu):
     builder = deployment.builder(target)
-    emulator = builds.tool(builder.architecture.qemu, "qemu-user")
+    emulator = builds.tool(builder.target.architecture.qemu, "qemu-user")
     run_cases([emulator, "-cpu", cpu, builder.program("driver", [builds.PROGRAMS / "driver.c"])], isa, threads=[1])
 
 

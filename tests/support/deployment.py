@@ -1,7 +1,6 @@
 """wb-run for this machine and for others, and the models that it is tried on."""
 
 import importlib.util
-import platform
 from functools import cache
 
 import numpy as np
@@ -13,7 +12,7 @@ from weebill.deploy.cross import CrossBuilder
 from weebill.deploy.sources import Sources
 from weebill.execution import qemu
 
-HOST = targets.architecture_by_uname(platform.system(), platform.machine()).name if platform.system() == "Linux" else ""
+HOST = targets.host().name
 
 
 def require_zig():

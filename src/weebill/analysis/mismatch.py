@@ -44,7 +44,7 @@ def packing_advice(contents: bytes, network: str | None, instruction_set: str) -
     has_halves = any(op.input.dtype == FLOAT16 for op in layers)
     computes_halves = instruction_set in targets.FP16_INSTRUCTION_SETS
     if has_halves and computes_halves and not target.allows_fp16:
-        target = targets.linux_target(target.architecture.name)
+        target = targets.linux_target(target.architecture.linux)
     if has_halves and not computes_halves:
         cause, flags = "it computes in float16, for which this processor has no arithmetic", " --precision fp32"
     else:

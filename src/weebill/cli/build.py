@@ -1,66 +1,87 @@
 """weebill build"""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 import weebill
 from weebill import targets
 from weebill.cli import options, output
 from weebill.execution.local import LocalExecutor
 from weebill.native.model import is_compiled
-from weebill.support.files import is_same_file, note_inputs
+from weebill.support.errors import Error
+from weebill.support.files import Folder, is_same_file, note_inputs
 from weebill.support.formatting import size_text
 
 
 def build(
-    model: options.ModelPath,
+    model: Annotated[
+        Path | None, Argument(metavar="MODEL", help="A model of any format. Without one, the whole runtime is built.")
+    ] = None,
+    *,
     folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder to write.")],
-    target: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(targets.LINUX_TARGETS)}.")],
-    minimal: Annotated[bool, Option("--minimal", help="Link only what this model needs, and run no other.")] = False,
+    target: Annotated[str, Option(metavar="NAME", help=f"One of host, {', '.join(targets.RUNTIME_TARGETS)}.")],
+    minimal: Annotated[
+        bool | None,
+        Option(
+            "--minimal/--no-minimal",
+            help="Hold only what this model needs, and run no other. By default the libraries do, but not wb-run.",
+        ),
+    ] = None,
     cc: Annotated[str | None, Option(metavar="COMMAND", help="Your own C compiler, in place of zig.")] = None,
     backend: Annotated[
         Literal["cpu", "vulkan"], Option(help="vulkan adds the GPU back end, and links wb-run to glibc.")
     ] = "cpu",
     network: options.Network = None,
-    *,
     compiling: options.Compiling,
     as_json: options.Json = False,
 ) -> None:
-    """Build a static wb-run, the model and the C library for a board.
+    """Build the runtime, and a model with it, for a board, a PC, a phone or the browser.
 
     \b
     Examples:
       weebill build yolov8n.onnx --target rpi5 -o board
       weebill build yolov8n.onnx --target rk3588 --backend vulkan -o board
+      weebill build --target x86_64-windows -o windows
       weebill build model.wb --target aarch64-linux --cc aarch64-linux-gnu-gcc --minimal -o board
     """
-    from weebill.deploy import package
-    from weebill.deploy.cross import CrossBuilder
+    from weebill.deploy import libraries, package
 
-    targets.linux_target(target)
+    chosen = targets.runtime_target(target)
     keywords = compiling.keywords(network=network)
-    note_inputs(model)
-    has_model = is_compiled(model) and is_same_file(model, folder / package.MODEL)
-    place = package.open_folder(folder, has_model)
-    options.refuse_for_compiled(model, keywords)
-    with output.working(f"Compiling {model.name}") as show:
-        if is_compiled(model):
-            compiled = LocalExecutor(model).contents  # the very bytes that were verified
-        else:
-            compiled = bytes(weebill.compile(model, **keywords, target=target))
-        builder = CrossBuilder(
-            target, cc=cc, only_for=compiled if minimal else None, vulkan=backend == "vulkan", progress=show
-        )
-        files = package.contents(builder, compiled)
-    if has_model:
-        del files[package.MODEL]
-    place.write(files, programs=[package.RUNNER])
+    if model:
+        note_inputs(model)
+        options.refuse_for_compiled(model, keywords)
+    elif minimal or keywords:
+        raise Error(f"{'--minimal needs' if minimal else 'the options for the compiler need'} a model")
+    # The input may be the folder's own model, which then stays as it is.
+    kept = {package.MODEL} if model and is_compiled(model) and is_same_file(model, folder / package.MODEL) else set()
+    # Every package of Linux has had these, and the first ones came without a record.
+    usual = package.MODEL, "wb-run", libraries.HEADER, libraries.STATIC, libraries.CMAKE_CONFIG, libraries.CMAKE_VERSION
+    is_a_package = Folder(folder).holds_unrecorded(usual)
+    place = Folder(folder, lambda name: is_a_package and name in usual)
+
+    def reserve(names: Iterable[str]) -> None:
+        place.check(name for name in names if name not in kept)
+
+    with output.working(f"Compiling {model.name if model else 'the runtime'}") as show:
+        compiled = _compiled(model, keywords, target) if model else None
+        built = package.build(package.Request(chosen, compiled, minimal, cc, backend == "vulkan", show, reserve))
+    files = {name: data for name, data in built.files.items() if name not in kept}
+    place.write(files, programs=built.programs)
     if as_json:
         output.as_json({"folder": str(folder), "file_bytes": {name: len(data) for name, data in files.items()}})
         return
-    output.line(f"Wrote {folder}, for {target}", "bold")
+    output.line(f"Wrote {folder}, for {chosen.name}", "bold")
     output.facts(*((name, size_text(len(data))) for name, data in files.items()))
     output.changed_files(but=[folder / name for name in files])
-    output.line(f"On the board: ./wb-run model.wb INPUT... -o results{' --backend vulkan' * builder.vulkan}")
+    for line in built.advice.splitlines():
+        output.line(line)
+
+
+def _compiled(model: Path, keywords: dict[str, Any], target: str) -> bytes:
+    if is_compiled(model):
+        return LocalExecutor(model).contents  # the very bytes that were verified
+    return bytes(weebill.compile(model, **keywords, target=target))

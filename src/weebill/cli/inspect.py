@@ -8,7 +8,7 @@ from typer import Option
 from weebill.cli import options, output
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs, plan_outputs
-from weebill.targets import LINUX_TARGETS
+from weebill.targets import RUNTIME_TARGETS
 
 
 def inspect(
@@ -80,7 +80,7 @@ def _print_layout(
     from weebill.backends.firmware.report import constant_rows
     from weebill.execution.firmware import FirmwareExecutor
 
-    if target in ("host", *LINUX_TARGETS):
+    if target in ("host", *RUNTIME_TARGETS):
         raise Error(f"--layout shows the weights of an export, so --target must be a microcontroller, not {target!r}")
     options.refuse_for_compiled(path, keywords, plans_memory=True)
     chosen = ExportOptions(target, kernels=kernels or "weebill")

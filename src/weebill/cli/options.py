@@ -15,7 +15,7 @@ from weebill.native.model import is_compiled
 from weebill.support.arrays import load_archive, load_array
 from weebill.support.errors import Error, split_names
 from weebill.support.files import note_inputs, plan_outputs
-from weebill.targets import LINUX_TARGETS
+from weebill.targets import RUNTIME_TARGETS
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .wb, .onnx, .tflite, .param or .wbt file.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
@@ -27,7 +27,7 @@ Target = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help=f"The processor to pack for: host (the default), {', '.join(LINUX_TARGETS)}, or one of `export`.",
+        help=f"The processor to pack for: host (the default), {', '.join(RUNTIME_TARGETS)}, or one of `export`.",
     ),
 ]
 Optimize = Annotated[str | None, Option(metavar="speed|memory", help="What to favour; speed is the default.")]

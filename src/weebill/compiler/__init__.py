@@ -46,7 +46,7 @@ from weebill.program.program import Program
 from weebill.support.errors import Error, flag
 from weebill.support.files import remembers_inputs
 from weebill.support.sound_notes import STREAM, STREAM_NOTE
-from weebill.targets import LinuxTarget
+from weebill.targets import RuntimeTarget
 
 __all__ = ["build", "compile", "default_network", "programs", "read", "read_fixed", "refuse_unknown"]
 
@@ -272,7 +272,7 @@ def _with_weights_for(graph: Graph, chosen: CompileOptions) -> Graph:
 
     With fp16, the convolution's weights are 16 bits anyway.
     """
-    if not isinstance(chosen.target, LinuxTarget):
+    if not isinstance(chosen.target, RuntimeTarget):
         return recognize_fourier_bases(expand_block_weights(graph))
     graph = keep_weights_in_blocks(tie_weights(graph))
     if chosen.uses_halves or not chosen.target.architecture.widens_halves:
@@ -292,7 +292,7 @@ def build(graph: Graph, chosen: CompileOptions, observe: Observer | None = None,
         graph = use_half_precision(graph, samples)
         if observe:
             observe("use_half_precision", graph)
-    if not isinstance(chosen.target, LinuxTarget):
+    if not isinstance(chosen.target, RuntimeTarget):
         return lower_for_firmware(graph, chosen)
     graph = convolve_bytes_as(graph, np.dtype(chosen.target.architecture.byte_input))
     return (lower_in_least_memory if chosen.saves_memory else lower)(graph, chosen)

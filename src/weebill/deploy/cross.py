@@ -1,7 +1,9 @@
 """Compiles the runtime for a target. Every product is a path in the cache."""
 
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from weebill.deploy import store, toolchain
@@ -9,21 +11,31 @@ from weebill.deploy.needs import needs_of
 from weebill.deploy.sources import Sources
 from weebill.native import binding
 from weebill.support.errors import Error
-from weebill.targets import architecture_of_binary, linux_target
+from weebill.targets import LINUX, MACOS, WASI, WINDOWS, platform_of_binary, runtime_target
+
+IMPORT_LIBRARY = "weebill.lib"  # beside the DLL
 
 _FLAGS = (
     *("-std=c11", "-Wall", "-Wextra", "-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"),
     "-ffp-contract=off",  # a fused multiply-add that nobody asked for would change how an integer rounds
 )
-_RELEASE_FLAGS = ("-g0", "-fomit-frame-pointer", "-fno-unwind-tables", "-fno-asynchronous-unwind-tables")
-# zig builds its C library again for each level of optimization, so every link has the same.
-_LINK_FLAGS = ("-O2", "-Wl,--gc-sections", "-lm", "-pthread")
+# Windows and macOS ask every function for its unwind table or its frame pointer.
+_NO_FRAMES = ("-fomit-frame-pointer", "-fno-unwind-tables", "-fno-asynchronous-unwind-tables")
+_LINK_FLAGS = {
+    LINUX: ("-Wl,--gc-sections", "-lm", "-pthread"),
+    WINDOWS: ("-Wl,--gc-sections",),
+    MACOS: ("-Wl,-dead_strip",),
+    WASI: ("-Wl,--gc-sections",),
+}
+_EXPORTED = re.compile(r"^WB_API [^(;]*?(\w+)\(", re.MULTILINE)
+
+Command = tuple[str, ...]
 
 
 class CrossBuilder:
     """`cc` is a compiler's command, in place of zig. `debug` keeps symbols. `only_for` is a .wb file: the
-    runtime then has only what that needs. With `vulkan` it is linked to glibc, because a static program cannot open
-    libvulkan."""
+    runtime then has only what that needs. With `vulkan` a Linux program is linked to `libc`, because a static one
+    cannot open libvulkan."""
 
     def __init__(
         self,
@@ -34,62 +46,89 @@ class CrossBuilder:
         flags: Sequence[str] = (),
         only_for: bytes | None = None,
         vulkan: bool = False,
+        libc: str = "glibc",
         progress: Callable[[str], object] = lambda text: None,
     ) -> None:
-        self.architecture = linux_target(target).architecture
-        self.sources = Sources(needs_of(only_for, linux_target(target)) if only_for else None, vulkan)
-        self._tools = toolchain.choose(self.architecture, cc, is_dynamic=vulkan)
-        self._flags = (*_FLAGS, *(("-g",) if debug else _RELEASE_FLAGS), f"-DWB_VULKAN={int(vulkan)}", *flags)
-        self.vulkan = vulkan
-        linking = (*_LINK_FLAGS, "-ldl" if vulkan else "-static")
-        self._link_flags = linking if debug else (*linking, "-s", *self._tools.link_flags)
-        self._progress = progress
+        self.target, self.vulkan = runtime_target(target), vulkan
+        system = self.target.system
+        if system not in _LINK_FLAGS:
+            raise Error(f"the runtime for {target} is compiled by that platform's own tools")
+        self.sources = Sources(needs_of(only_for, self.target) if only_for else None, vulkan)
+        self._tools = toolchain.choose(self.target, cc, libc)
+        release = ("-g0", *(_NO_FRAMES if system in (LINUX, WASI) else ()))
+        self._flags = (*_FLAGS, *(("-g",) if debug else release), *flags)
+        # zig builds its C library again for each level of optimization, so every link has the same.
+        self._link_flags = ("-O2", *_LINK_FLAGS[system], *(() if debug else ("-s",)))
+        self._debug, self._progress = debug, progress
         self.warnings: set[str] = set()  # the first line of each file's
 
     def runner(self) -> Path:
-        return self.program("wb-run", self.sources.runner)
+        return self.program(self.target.system.runner, self.sources.runner)
 
-    def program(self, name: str, sources: Sequence[Path]) -> Path:
+    def program(self, name: str, sources: Sequence[Path], link_flags: Sequence[str] = ()) -> Path:
         """A program of these files and the runtime."""
-        objects = self._objects([(source, self._tools.compiler) for source in (*sources, *self.sources.library)])
-        self._progress(f"Linking {name} (the first time for a target takes a minute)")
-        command: list[str | Path] = [*self._tools.compiler, *objects, *self._link_flags]
-        return store.made(name, command, lambda path: toolchain.call([*command, "-o", path]))
+        tools = self._tools
+        if self.vulkan:
+            return self._linked(name, sources, tools.dynamic_compiler, [*self._loader(), *link_flags])
+        static = ["-static", *(() if self._debug else tools.link_flags)] if self.target.system is LINUX else []
+        return self._linked(name, sources, tools.compiler, [*static, *link_flags])
 
     def library(self) -> Path:
-        """Only the platform layer depends on the C library's structs, so the other objects are the program's."""
-        tools = self._tools
-        compilers = {"platform": tools.library_compiler}
-        objects = self._objects([(s, compilers.get(s.parent.name, tools.compiler)) for s in self.sources.library])
+        objects = self._objects((), self._tools.library_compiler)
         return store.made(
-            "libweebill.a", objects, lambda path: toolchain.call([*tools.archiver, "qcs", path, *objects])
+            "libweebill.a", objects, lambda path: toolchain.call([*self._tools.archiver, "qcs", path, *objects])
         )
 
-    def _objects(self, jobs: list[tuple[Path, tuple[str, ...]]]) -> list[Path]:
+    def shared_library(self) -> Path:
+        system = self.target.system
+        name = system.shared_library
+        if system is WINDOWS:  # a list of exports, so that the objects are those of the static library
+            text = "\n".join([f"LIBRARY {name}", "EXPORTS", *_EXPORTED.findall(self.sources.header.read_text()), ""])
+            naming = [str(store.made("weebill.def", [text], lambda path: path.write_text(text)))]
+            naming.append(f"-Wl,--out-implib,{IMPORT_LIBRARY}")
+        elif system is MACOS:
+            naming = [f"-Wl,-install_name,@rpath/{name}", "-Wl,-headerpad_max_install_names"]
+        else:
+            naming = [f"-Wl,-soname,{name}", "-Wl,-z,defs", *self._loader()]
+        return self._linked(name, (), self._tools.dynamic_compiler, ["-shared", *naming])
+
+    def _loader(self) -> list[str]:
+        return ["-ldl"] if self.vulkan and self.target.system is LINUX else []
+
+    def _linked(self, name: str, sources: Sequence[Path], compiler: Command, flags: Sequence[str]) -> Path:
+        command: list[str | Path] = [*compiler, *self._objects(sources, compiler), *self._link_flags, *flags]
+        self._progress(f"Linking {name} (the first time for a target takes a minute)")
+        return store.made(name, command, lambda path: toolchain.call([*command, "-o", name], folder=path.parent))
+
+    def _objects(self, others: Sequence[Path], compiler: Command) -> list[Path]:
+        """Of these files and the runtime, for the C library that `compiler` has."""
+        sources = [*others, *self.sources.library]
         pool, objects = ThreadPoolExecutor(binding.runtime().wb_processor_count()), []
         try:
-            for compiled in pool.map(self._object, *zip(*jobs, strict=True)):
+            for compiled in pool.map(partial(self._object, compiler), sources):
                 objects.append(compiled)
-                self._progress(f"Compiling the runtime for {self.architecture.name}: {len(objects)} of {len(jobs)}")
+                self._progress(f"Compiling the runtime for {self.target.platform}: {len(objects)} of {len(sources)}")
         finally:
             pool.shutdown(cancel_futures=True)
         return objects
 
-    def _object(self, source: Path, compiler: tuple[str, ...]) -> Path:
+    def _object(self, compiler: Command, source: Path) -> Path:
+        """The kernels take the time, so each is compiled once for every C library, with Vulkan and without."""
+        contents = self.sources.contents(source)
         level = "-Os" if self.sources.is_driver(source) else "-O2"
-        command = [*compiler, *(self._tools.size_flags if self.sources.is_cold(source) else [level]), *self._flags]
+        command = [*(self._tools.compiler if self.sources.suits_any_libc(source) else compiler)]
+        command += [*(self._tools.size_flags if self.sources.is_cold(source) else [level]), *self._flags]
         command += self._tools.fallback_flags if self.sources.is_plain(source) else ()
+        command += [f"-DWB_VULKAN={int(self.vulkan)}"] if any(b"WB_VULKAN" in text for text in contents) else []
         includes = [f"-I{folder}" for folder in self.sources.include_folders]
 
         def compile_to(path: Path) -> None:
-            path.with_suffix(".log").write_text(toolchain.call([*command, *includes, "-c", source, "-o", path]))
+            said = toolchain.call([*command, *includes, "-c", source, "-o", path])
+            path.with_suffix(".log").write_text(said, "utf-8")
 
-        compiled = store.made(
-            f"{source.parent.name}_{source.stem}.o",
-            [command, self._tools.version, *self.sources.contents(source)],
-            compile_to,
-        )
-        self.warnings.update(compiled.with_suffix(".log").read_text().splitlines()[:1])
-        if (found := architecture_of_binary(compiled)) != self.architecture:
-            raise Error(f"{compiler[0]} compiles for {found.name}, the wrong processor for {self.architecture.name}")
+        name = f"{source.parent.name}_{source.stem}.o"
+        compiled = store.made(name, [command, self._tools.version, *contents], compile_to)
+        self.warnings.update(compiled.with_suffix(".log").read_text("utf-8").splitlines()[:1])
+        if (found := platform_of_binary(compiled)) != self.target.platform:
+            raise Error(f"{compiler[0]} compiles for {found}, the wrong processor or system for {self.target.platform}")
         return compiled

@@ -10,13 +10,13 @@ from weebill.program import operations
 from weebill.program.fields import Group, Kind, Type
 from weebill.program.views import View
 from weebill.program.weight_formats import PANEL, Layout
-from weebill.targets import LinuxTarget
+from weebill.targets import RuntimeTarget
 
 _INSTRUCTION_WORDS = 4
 _RUNTIMES_OWN_OPCODES = {Opcode.FILL, Opcode.COPY, Opcode.ROUND}
 
 
-def needs_of(model: bytes, target: LinuxTarget) -> RuntimeParts:
+def needs_of(model: bytes, target: RuntimeTarget) -> RuntimeParts:
     """The runtime must have accepted the file."""
     needs = RuntimeParts(reader.checksum(model), target.cores, opcodes=set(_RUNTIMES_OWN_OPCODES))
     for network in reader.networks(model):

@@ -1,55 +1,47 @@
-"""The folder that goes to a board: wb-run, the model, and the library with its header and CMake package."""
+"""What `weebill build` writes. Each system names a module beside this one, with a function `build(request)`."""
 
+import importlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from importlib import metadata
-from pathlib import Path
 
 from weebill.deploy.cross import CrossBuilder
-from weebill.support.files import Folder
+from weebill.targets import RuntimeTarget
 
-MODEL, RUNNER = "model.wb", "wb-run"
-_NAMES = (
-    MODEL,
-    RUNNER,
-    "include/weebill.h",
-    "lib/libweebill.a",
-    "lib/cmake/weebill/weebill-config.cmake",
-    "lib/cmake/weebill/weebill-config-version.cmake",
-)
-_CMAKE_CONFIG = """\
-if(NOT TARGET weebill::weebill)
-  add_library(weebill::weebill STATIC IMPORTED)
-  set_target_properties(weebill::weebill PROPERTIES
-    IMPORTED_LOCATION "${CMAKE_CURRENT_LIST_DIR}/../../libweebill.a"
-    INTERFACE_INCLUDE_DIRECTORIES "${CMAKE_CURRENT_LIST_DIR}/../../../include"
-    INTERFACE_LINK_LIBRARIES "m;-pthread")
-endif()
-"""
-_CMAKE_VERSION = """\
-set(PACKAGE_VERSION "{}")
-if(NOT PACKAGE_VERSION VERSION_LESS PACKAGE_FIND_VERSION)
-  set(PACKAGE_VERSION_COMPATIBLE TRUE)
-endif()
-if(PACKAGE_VERSION VERSION_EQUAL PACKAGE_FIND_VERSION)
-  set(PACKAGE_VERSION_EXACT TRUE)
-endif()
-"""
+MODEL = "model.wb"
 
 
-def contents(builder: CrossBuilder, model: bytes) -> dict[str, bytes]:
-    config = _CMAKE_CONFIG.replace("m;", "m;dl;" if builder.vulkan else "m;")
-    built = [path.read_bytes() for path in (builder.runner(), builder.sources.header, builder.library())]
-    return dict(zip(_NAMES, [model, *built, config.encode(), _CMAKE_VERSION.format(_version()).encode()], strict=True))
+@dataclass(frozen=True)
+class Request:
+    target: RuntimeTarget
+    model: bytes | None = None  # a .wb file that the runtime has accepted
+    minimal: bool | None = None  # None leaves it to each part of the package
+    cc: str | None = None
+    vulkan: bool = False
+    progress: Callable[[str], object] = lambda text: None
+    reserve: Callable[[Iterable[str]], object] = lambda names: None  # fails if a file of the user's has such a name
+
+    def only_for(self, by_default: bool) -> bytes | None:
+        """The model, if the runtime is to hold only what that needs."""
+        return self.model if (by_default if self.minimal is None else self.minimal) else None
+
+    def builder(self, minimal_by_default: bool) -> CrossBuilder:
+        only_for = self.only_for(minimal_by_default)
+        return CrossBuilder(self.target.name, cc=self.cc, only_for=only_for, vulkan=self.vulkan, progress=self.progress)
 
 
-def open_folder(path: Path, has_model: bool) -> Folder:
-    """It fails if a file of the user's is in the way. With `has_model`, the input is the folder's own model."""
-    is_a_package = Folder(path).holds_unrecorded(_NAMES)
-    folder = Folder(path, lambda _: is_a_package)
-    folder.check(name for name in _NAMES if not (has_model and name == MODEL))
-    return folder
+@dataclass(frozen=True)
+class Package:
+    files: dict[str, bytes]  # the model too
+    advice: str  # what to do next
+    programs: tuple[str, ...] = ()
 
 
-def _version() -> str:
+def build(request: Request) -> Package:
+    return importlib.import_module(f"weebill.deploy.{request.target.system.package}").build(request)
+
+
+def version() -> str:
     try:
         return metadata.version("weebill")
     except metadata.PackageNotFoundError:  # a checkout that is not installed

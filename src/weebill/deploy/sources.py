@@ -44,6 +44,10 @@ class Sources:
             self.include_folders.append(folders[-1])
         self.library = [path for folder in folders for path in sorted(folder.glob("*.c"))]
 
+    def suits_any_libc(self, source: Path) -> bool:
+        """Whether it is a part of the library that depends on none of the C library's structs."""
+        return source in self.library and source.parent.name not in ("platform", "vulkan")
+
     def is_cold(self, source: Path) -> bool:
         """Whether its size matters more than its speed."""
         return source.parent.name in _COLD_FOLDERS or source.stem in _SELDOM_RUN

@@ -1,6 +1,7 @@
 """The C compilers: zig, or the user's own."""
 
 import importlib.util
+import os
 import shlex
 import shutil
 import subprocess
@@ -10,7 +11,11 @@ from pathlib import Path
 
 from weebill.deploy import store
 from weebill.support.errors import Error
-from weebill.targets import Architecture
+from weebill.targets import LINUX, MACOS, WASI, WINDOWS, RuntimeTarget
+
+# A binary runs on the release that it is built for, and on later ones.
+OLDEST_GLIBC = "2.17"
+OLDEST_MACOS = "11.0"
 
 _SHOWN_LINES = 20
 # Linux maps code 64 kB at a time, so the kernels that a run leaves alone take no memory only if they lie together.
@@ -29,11 +34,12 @@ _INSTALL_ZIG = "`pip install ziglang==0.17.1` (weebill's `cross` extra)"
 @dataclass(frozen=True)
 class Toolchain:
     version: str
-    compiler: tuple[str, ...]
+    compiler: tuple[str, ...]  # for a static program, and for the files that suit any C library
     library_compiler: tuple[str, ...]  # for the C library of the user's own programs
+    dynamic_compiler: tuple[str, ...]  # for a shared library, or a program that opens one
     archiver: tuple[str, ...]
     fallback_flags: tuple[str, ...] = ()  # for the plain kernels
-    link_flags: tuple[str, ...] = ()  # for a program without symbols
+    link_flags: tuple[str, ...] = ()  # for a static program without symbols
     size_flags: tuple[str, ...] = ("-Os",)
 
 
@@ -45,17 +51,34 @@ def zig() -> str:
     return found
 
 
-def choose(architecture: Architecture, cc: str | None, is_dynamic: bool = False) -> Toolchain:
-    if cc is None:
-        # A dynamic program runs on the release of glibc that it is built for, and on later ones.
-        program = zig(), "cc", "-target", f"{architecture.zig_glibc}.2.28" if is_dynamic else architecture.zig_musl
-        # A library that is compiled against glibc 2.34 calls only names that both older and newer releases have.
-        library = zig(), "cc", "-target", f"{architecture.zig_glibc}.2.34"
-        scalar = ("-fno-vectorize", "-fno-unroll-loops") if architecture.always_has_vectors else ()
-        script = store.made("small.ld", [_LINKER_SCRIPT], lambda path: path.write_text(_LINKER_SCRIPT))
-        linking = () if is_dynamic else ("-T", str(script))
-        smallest = "-Os", "-Xclang", "-Oz"  # zig turns its own -Oz into -Os
-        return Toolchain(call([zig(), "version"]), program, library, (zig(), "ar"), scalar, linking, smallest)
+def choose(target: RuntimeTarget, cc: str | None, libc: str = "glibc") -> Toolchain:
+    """`libc` is that of Linux's libraries and dynamic programs: glibc or musl."""
+    return _zig_toolchain(target, libc) if cc is None else _users_toolchain(cc)
+
+
+def _zig_toolchain(target: RuntimeTarget, libc: str) -> Toolchain:
+    architecture, abi = target.architecture, target.architecture.zig_abi
+
+    def compiler(system: str, *flags: str) -> tuple[str, ...]:
+        return zig(), "cc", "-target", f"{architecture.zig_name}-{system}", *flags
+
+    linking: tuple[str, ...] = ()
+    if target.system is LINUX:
+        program = library = dynamic = compiler(f"linux-musl{abi}")
+        if libc == "glibc":
+            # A library that is compiled against glibc 2.34 calls only names that both older and newer releases have.
+            library = compiler(f"linux-gnu{abi}.2.34")
+            dynamic = compiler(f"linux-gnu{abi}.{'2.27' if architecture.name == 'riscv64' else OLDEST_GLIBC}")
+        linking = "-T", str(store.made("small.ld", [_LINKER_SCRIPT], lambda path: path.write_text(_LINKER_SCRIPT)))
+    else:
+        systems = {WINDOWS: ("windows-gnu",), MACOS: (f"macos.{OLDEST_MACOS}",), WASI: ("wasi", "-msimd128")}
+        program = library = dynamic = compiler(*systems[target.system])
+    scalar = ("-fno-vectorize", "-fno-unroll-loops") if architecture.always_has_vectors else ()
+    smallest = "-Os", "-Xclang", "-Oz"  # zig turns its own -Oz into -Os
+    return Toolchain(call([zig(), "version"]), program, library, dynamic, (zig(), "ar"), scalar, linking, smallest)
+
+
+def _users_toolchain(cc: str) -> Toolchain:
     try:
         command = (cc,) if shutil.which(cc) else tuple(shlex.split(cc))
     except ValueError as error:
@@ -65,14 +88,17 @@ def choose(architecture: Architecture, cc: str | None, is_dynamic: bool = False)
             f"there is no compiler named {cc!r}: install it, as in `sudo apt install gcc-aarch64-linux-gnu`, "
             f"or leave --cc out and run {_INSTALL_ZIG}"
         )
+    command = (os.path.abspath(command[0]) if os.path.dirname(command[0]) else command[0], *command[1:])
     archiver = call([*command, "-print-prog-name=ar"]).partition("\n")[0]
-    return Toolchain(call([*command, "--version"]), command, command, (archiver,))
+    return Toolchain(call([*command, "--version"]), command, command, command, (archiver,))
 
 
-def call(command: Sequence[str | Path]) -> str:
+def call(command: Sequence[str | Path], folder: Path | None = None) -> str:
     """What it printed, warnings included."""
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        done = subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
     except OSError as error:
         raise Error(f"{command[0]} cannot run: {error.strerror}") from error
     if done.returncode:

@@ -40,9 +40,9 @@ def executor_for(
 
 
 def remote_target(on: str, options: ExecutorOptions) -> RemoteTarget:
-    built_for = targets.architecture_of_binary(options.runner) if options.runner else None
-    target = options.target or (built_for.name if built_for else None)
-    wanted = targets.linux_target(target).architecture if target else None
+    built_for = targets.platform_of_binary(options.runner) if options.runner else None
+    target = options.target or built_for
+    wanted = targets.linux_target(target).platform if target else None
     if built_for and built_for != wanted:
         raise Error(f"{options.runner} is for the wrong processor: it is built for {built_for}, not for {target}")
     if on == "qemu":

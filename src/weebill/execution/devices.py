@@ -4,7 +4,6 @@ Each sample has a new session, so that where its memory happens to lie is noise 
 """
 
 import hashlib
-import platform
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -51,7 +50,7 @@ class Sample:
 
 class Device(Protocol):
     name: str
-    architecture: str
+    architecture: targets.Architecture
     instruction_set: str
     feed: Arrays  # in the inputs' order; set it once, before the first sample
 
@@ -71,8 +70,7 @@ class LocalDevice(Device):
         self._threads, self._affinity = threads, affinity
         self.instruction_set, self.feed = binding.instruction_set(), {}
         found = targets.target_for(self.instruction_set)
-        architecture = found.architecture if found else targets.architecture_by_uname("Linux", platform.machine())
-        self.architecture = architecture.name
+        self.architecture = (found or targets.host()).architecture
 
     def sample(
         self, file: TrialFile, repeat: int = 1, warmup: int = 0, layers: bool = False, outputs: bool = False
@@ -97,7 +95,7 @@ class BoardDevice(Device):
     """The inputs, and each part of a file, cross the wire once."""
 
     def __init__(self, board: ssh.Board, connection: ssh.Connection, flags: list[str]) -> None:
-        self.name, self.architecture = board.name, targets.linux_target(board.target).architecture.name
+        self.name, self.architecture = board.name, targets.linux_target(board.target).architecture
         self._connection, self._flags = connection, flags
         self._held: set[str] = set()
         self._inputs: list[str] = []

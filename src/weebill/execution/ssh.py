@@ -68,14 +68,16 @@ class Board:
     """Without a `target`, the board's own architecture is taken. WEEBILL_SSH replaces the command `ssh`."""
 
     def __init__(self, url: str, target: str | None = None) -> None:
+        if target:
+            linux_target(target)  # before the wait for a connection
         self.name, self._command = url, [*_ssh(), *_OPTIONS, *_destination(url)]
         with _shell(self._command, f"echo {_MARK}; uname -sm", [], url, f"{url} cannot be reached") as shell:
             _await_mark(shell)
             system, _, machine = shell.answers.readline().decode(errors="replace").strip().partition(" ")
         found = architecture_by_uname(system, machine)
-        self.target = target or found.name
+        self.target = target or found.linux
         if linux_target(self.target).architecture.name not in (found.name, *found.also_runs):
-            raise Error(f"{url} is {found.name}, so a binary for {self.target} is for the wrong processor")
+            raise Error(f"{url} is {found.linux}, so a binary for {self.target} is for the wrong processor")
 
     def execute(self, runner: Path, files: Mapping[str, bytes], arguments: Sequence[str]) -> tuple[bytes, list[bytes]]:
         with self.connected(runner) as connection:

@@ -27,11 +27,11 @@ class CompileOptions:
         """From the keywords of `weebill.compile`."""
         if not isinstance(optimize, str) or optimize not in ("speed", "memory"):
             raise Error(f"optimize must be 'speed' or 'memory', not {optimize!r}")
-        if not isinstance(target, str) or not (chosen := _host() if target == "host" else find(target)):
+        if not isinstance(target, str) or not (chosen := _host() if _is_host(target) else find(target)):
             raise unknown_target(target, "host")
         if not isinstance(precision, str) or precision not in ("fp32", "fp16"):
             raise Error(f"precision must be 'fp32' or 'fp16', not {precision!r}")
-        if precision == "fp16" and target != "host" and not chosen.allows_fp16:
+        if precision == "fp16" and not _is_host(target) and not chosen.allows_fp16:
             raise Error(
                 f"{target} has no float16 arithmetic, and fp16 would be many times slower there: use fp32 or int8"
             )
@@ -43,6 +43,11 @@ class CompileOptions:
     @property
     def is_firmware(self) -> bool:
         return isinstance(self.target, Microcontroller)
+
+
+def _is_host(target: str) -> bool:
+    """The one C file is for no processor in particular, so it gets the default."""
+    return target == "host" or find(target) is TARGETS["source"]
 
 
 def _host() -> Target:

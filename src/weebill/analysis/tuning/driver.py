@@ -113,7 +113,9 @@ def _opened(model: Any, keywords: dict[str, Any], device: Device) -> tuple[str, 
         if isinstance(op, Convolution) and (problem := problem_of(logical))
     }
     known = {problem: choice for problem, choice in stored.items() if _is_candidate(problem, choice)}
-    program.costs = (targets.target_for(device.instruction_set) or targets.linux_target(device.architecture)).costs
+    program.costs = (
+        targets.target_for(device.instruction_set) or targets.linux_target(device.architecture.linux)
+    ).costs
     return names[0], {names[0]: program}, known, contents
 
 
@@ -135,13 +137,13 @@ def _target(given: str | None, uses_halves: bool, device: Device) -> str:
     """By default, the one that suits the device's kernels."""
     found = targets.target_for(device.instruction_set)
     if given in (None, "host"):
-        return found.name if found and (found.allows_fp16 or not uses_halves) else device.architecture
+        return found.name if found and (found.allows_fp16 or not uses_halves) else device.architecture.linux
     assert given is not None
-    target = targets.linux_target(given)
-    suits = target.instruction_sets or targets.linux_target(target.architecture.name).instruction_sets
-    if target.architecture.name != device.architecture:
+    target = targets.runtime_target(given)
+    if target.architecture != device.architecture:
         advice = "add --on ssh://BOARD for a board that is, or leave out --target"
-        raise Error(f"{device.name} is not {target.architecture}, so its times say nothing of {given}: {advice}")
+        raise Error(f"{device.name} is not {target.platform}, so its times say nothing of {given}: {advice}")
+    suits = target.instruction_sets or targets.linux_target(target.architecture.linux).instruction_sets
     if device.instruction_set not in suits:
         cause = f"{device.name} runs {device.instruction_set} kernels, and {given} others"
         warnings.warn(f"{cause}: the file is tuned for {device.name}, and may be slow on {given}", stacklevel=1)

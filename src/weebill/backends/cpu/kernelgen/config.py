@@ -41,7 +41,7 @@ class RuntimeParts:
     """What one .wb file uses. A runtime that is built for it knows it by its checksum, and refuses every other."""
 
     checksum: int
-    cores: tuple[tuple[str, ...], ...] = ()  # as in a LinuxTarget
+    cores: tuple[tuple[str, ...], ...] = ()  # as in a RuntimeTarget
     operations: set[int] = field(default_factory=set)
     types: set[int] = field(default_factory=set)
     wide_layouts: set[int] = field(default_factory=set)  # in which a panel has over half of its channels
