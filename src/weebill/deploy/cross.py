@@ -114,12 +114,11 @@ class CrossBuilder:
 
     def _object(self, compiler: Command, source: Path) -> Path:
         """The kernels take the time, so each is compiled once for every C library, with Vulkan and without."""
-        contents = self.sources.contents(source)
         level = "-Os" if self.sources.is_driver(source) else "-O2"
         command = [*(self._tools.compiler if self.sources.suits_any_libc(source) else compiler)]
         command += [*(self._tools.size_flags if self.sources.is_cold(source) else [level]), *self._flags]
         command += self._tools.fallback_flags if self.sources.is_plain(source) else ()
-        command += [f"-DWB_VULKAN={int(self.vulkan)}"] if any(b"WB_VULKAN" in text for text in contents) else []
+        command += [] if self.sources.is_kernel(source) else [f"-DWB_VULKAN={int(self.vulkan)}"]
         includes = [f"-I{folder}" for folder in self.sources.include_folders]
 
         def compile_to(path: Path) -> None:
@@ -127,7 +126,7 @@ class CrossBuilder:
             path.with_suffix(".log").write_text(said, "utf-8")
 
         name = f"{source.parent.name}_{source.stem}.o"
-        compiled = store.made(name, [command, self._tools.version, *contents], compile_to)
+        compiled = store.made(name, [command, self._tools.version, *self.sources.contents(source)], compile_to)
         self.warnings.update(compiled.with_suffix(".log").read_text("utf-8").splitlines()[:1])
         if (found := platform_of_binary(compiled)) != self.target.platform:
             raise Error(f"{compiler[0]} compiles for {found}, the wrong processor or system for {self.target.platform}")

@@ -48,6 +48,10 @@ class Sources:
         """Whether it is a part of the library that depends on none of the C library's structs."""
         return source in self.library and source.parent.name not in ("platform", "vulkan")
 
+    def is_kernel(self, source: Path) -> bool:
+        """Whether it computes on the CPU, and so is the same with Vulkan and without."""
+        return source.parent.name in ("ops", "simd", "generated")
+
     def is_cold(self, source: Path) -> bool:
         """Whether its size matters more than its speed."""
         return source.parent.name in _COLD_FOLDERS or source.stem in _SELDOM_RUN
