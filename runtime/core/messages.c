@@ -3,8 +3,9 @@
 #include <stdio.h>
 
 #include "core/types.h"
+#include "platform/system.h"
 
-static _Thread_local char last_error[WB_MESSAGE_BYTES];
+static WB_THREAD_LOCAL char last_error[WB_MESSAGE_BYTES];
 
 static struct {
   wb_log_function function;

@@ -56,7 +56,9 @@ typedef struct wb_field {
   uint8_t kind, needs;
 } wb_field;
 
-#if defined(__GNUC__)
+#if defined(__MINGW32__) && !defined(__clang__) /* its plain `printf` means an old one of Microsoft's, without %zu */
+#define WB_PRINTF(index) __attribute__((format(gnu_printf, index, index + 1)))
+#elif defined(__GNUC__) || defined(__clang__)
 #define WB_PRINTF(index) __attribute__((format(printf, index, index + 1)))
 #else
 #define WB_PRINTF(index)

@@ -12,7 +12,10 @@
 extern "C" {
 #endif
 
-#if defined(__GNUC__)
+/* Define WB_EXPORTS to compile the runtime into a DLL. A program that uses the DLL defines nothing. */
+#if defined(_WIN32) && defined(WB_EXPORTS)
+#define WB_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define WB_API __attribute__((visibility("default")))
 #else
 #define WB_API

@@ -1,9 +1,11 @@
 /* What Linux's table of mounts leads to: whether a file system can change, and the CPU quota of control groups. */
-#define _POSIX_C_SOURCE 200809L
-#include <stdio.h>
-#include <stdlib.h>
+#include "platform/extensions.h"
 
 #include "platform/platform.h"
+
+#if WB_LINUX
+#include <stdio.h>
+#include <stdlib.h>
 
 enum { PATH_BYTES = 1024 };
 
@@ -156,3 +158,6 @@ int wb_cpu_quota(void) {
   close_lines(&groups);
   return quota;
 }
+#else
+int wb_cpu_quota(void) { return WB_MAX_PROCESSORS; }
+#endif

@@ -2,15 +2,14 @@
 #pragma once
 
 #include "core/types.h"
+#include "platform/system.h"
 
-/* ---- system.c ---- */
+/* ---- posix.c, win32.c or none.c ---- */
 
-/* Zeros. `is_all_used` says that the caller is about to write every page. */
+/* Zeros, aligned to WB_ALIGNMENT. `is_all_used` says that the caller is about to write every page. */
 void *wb_map_memory(size_t bytes, bool is_all_used);
 void wb_unmap(void *mapping, size_t bytes);
 double wb_seconds(void);
-
-/* ---- files.c ---- */
 
 typedef struct {
   char *data; /* read-only, and NULL if there are no bytes */
@@ -20,6 +19,17 @@ typedef struct {
 /* The file's first `limit` bytes. Unless `maps`, later changes to the file do not reach them. */
 wb_status wb_load_file(const char *path, int64_t limit, bool maps, wb_contents *contents);
 void wb_free_contents(wb_contents *contents);
+
+/* Writes under another name first, so that no reader sees a part of it. none.c lacks it. */
+bool wb_replace_file(const char *path, const char *data, size_t bytes);
+
+/* ---- contents.c ---- */
+
+/* Sets `bytes`, for a file of this size. */
+wb_status wb_size_contents(bool is_regular, int64_t size, int64_t limit, wb_contents *contents);
+wb_status wb_allocate_contents(wb_contents *contents);
+/* With errno's cause, or else because the file ended early. */
+wb_status wb_fail_to_read(bool has_errno);
 
 /* ---- mounts.c ---- */
 
@@ -35,7 +45,7 @@ int wb_cpu_quota(void);
 #define WB_PROCESSORS_FOLDER "/sys/devices/system/cpu"
 
 typedef struct {
-  unsigned long words[WB_MAX_PROCESSORS / (8 * sizeof(unsigned long))];
+  uintptr_t words[WB_MAX_PROCESSORS / (8 * sizeof(uintptr_t))];
 } wb_processors;
 
 typedef struct {
@@ -45,17 +55,30 @@ typedef struct {
 } wb_placement;
 
 bool wb_has_processor(const wb_processors *set, int index);
+void wb_add_processor(wb_processors *set, int index);
+wb_processors wb_first_processors(ptrdiff_t count); /* at least one */
 bool wb_parse_processors(const char *list, wb_processors *set);
 
-/* Of the calling thread. The threads that it starts inherit them. */
-wb_processors wb_allowed_processors(void);
-void wb_bind_thread(const wb_processors *set);
+/* -1 if the text starts with no digit. It stops before the number can overflow. */
+int wb_take_number(const char **text);
 
 /* `folder` describes the processors as Linux does. `affinity` and `threads` are those of wb_options. */
 wb_status wb_place_threads(const char *folder, const wb_processors *allowed, const char *affinity, int threads,
                            wb_placement *placement);
 
-/* The flags of the in-order schedules that suit every processor of the set. */
+/* ---- What each system tells of its processors ---- */
+
+/* Of the calling thread. The threads that it starts inherit them. */
+wb_processors wb_allowed_processors(void);
+void wb_bind_thread(const wb_processors *set);
+
+/* False if the allowed processors are of one kind, or if their kinds are not known. */
+bool wb_find_big_processors(const char *folder, const wb_processors *allowed, wb_processors *big);
+
+/* The flags of what an AArch64 processor has beyond NEON. */
+unsigned wb_arm_extensions(void);
+
+/* The flags of the in-order schedules that suit every processor of the set. Only Linux has it. */
 unsigned wb_in_order_isa(const char *folder, const wb_processors *set);
 
 /* ---- processor.c ---- */

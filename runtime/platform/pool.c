@@ -3,21 +3,18 @@
  * Each thread owns a contiguous share of a job, so that from layer to layer it meets the rows that are in its cache.
  * A thread that is done takes from the far end of another's share, so a slow or sleeping worker holds up nobody.
  * Each takes half of what is left at a time: a call has a set-up to pay for, and only the last ones need be short. */
-#define _POSIX_C_SOURCE 200809L
-#include <pthread.h>
-#include <sched.h>
-#include <stdatomic.h>
-#include <stdlib.h>
-#include <unistd.h>
-
 #include "platform/platform.h"
+#include "platform/threads.h"
+
+#if WB_HAS_THREADS
+#include <stdatomic.h>
 
 enum { CHUNKS_PER_THREAD = 16, SPINS_BEFORE_YIELD = 2000 };
 
 typedef struct {
-  _Alignas(WB_ALIGNMENT) atomic_uint share; /* the next chunk, and in the high half the end */
+  _Alignas(WB_ALIGNMENT) wb_thread thread;
   wb_thread_pool *pool;
-  pthread_t thread;
+  atomic_uint share; /* the next chunk, and in the high half the end */
 } worker;
 
 struct wb_thread_pool {
@@ -27,9 +24,9 @@ struct wb_thread_pool {
   int64_t units, chunks;
 
   int threads, started;
-  pid_t process;
-  pthread_mutex_t lock;
-  pthread_cond_t wake;
+  long process;
+  wb_mutex lock;
+  wb_condition wake;
   bool stopping;
   _Alignas(WB_ALIGNMENT) atomic_bool awake;
   _Alignas(WB_ALIGNMENT) atomic_uint unfinished;
@@ -65,20 +62,20 @@ static void wait_a_little(int *spins) {
     ++*spins;
     wb_spin_hint();
   } else {
-    sched_yield();
+    wb_yield();
   }
 }
 
-static void *work(void *argument) {
-  worker *self = argument;
+static void work(wb_thread *thread) {
+  const worker *self = (const worker *)thread;
   wb_thread_pool *pool = self->pool;
   wb_flush_denormals();
   for (;;) {
-    pthread_mutex_lock(&pool->lock);
-    while (!atomic_load(&pool->awake) && !pool->stopping) pthread_cond_wait(&pool->wake, &pool->lock);
+    wb_lock(&pool->lock);
+    while (!atomic_load(&pool->awake) && !pool->stopping) wb_wait(&pool->wake, &pool->lock);
     const bool stopping = pool->stopping;
-    pthread_mutex_unlock(&pool->lock);
-    if (stopping) return NULL;
+    wb_unlock(&pool->lock);
+    if (stopping) return;
     for (int spins = 0; atomic_load_explicit(&pool->awake, memory_order_relaxed); wait_a_little(&spins)) {
       if (help(pool, (int)(self - pool->workers))) spins = 0;
     }
@@ -96,10 +93,10 @@ void wb_pool_run(wb_thread_pool *pool, ptrdiff_t units, wb_job job, void *contex
     atomic_store(&pool->workers[i].share, chunks * i / threads | chunks * (i + 1) / threads << 16);
   }
   if (!atomic_load_explicit(&pool->awake, memory_order_relaxed)) {
-    pthread_mutex_lock(&pool->lock);
+    wb_lock(&pool->lock);
     atomic_store(&pool->awake, true);
-    pthread_mutex_unlock(&pool->lock);
-    pthread_cond_broadcast(&pool->wake);
+    wb_unlock(&pool->lock);
+    wb_wake_all(&pool->wake);
   }
   help(pool, 0);
   for (int spins = 0; atomic_load(&pool->unfinished);) wait_a_little(&spins);
@@ -108,37 +105,40 @@ void wb_pool_run(wb_thread_pool *pool, ptrdiff_t units, wb_job job, void *contex
 void wb_pool_rest(wb_thread_pool *pool) { atomic_store(&pool->awake, false); }
 
 wb_status wb_pool_check(const wb_thread_pool *pool) {
-  if (pool->process == getpid()) return WB_OK;
+  if (pool->process == wb_process_id()) return WB_OK;
   return wb_fail(WB_ERROR_ARGUMENT, "a session with several threads does not survive a fork: create a new one");
 }
 
+static size_t pool_bytes(int threads) { return sizeof(wb_thread_pool) + (size_t)threads * sizeof(worker); }
+
 wb_status wb_pool_create(int threads, wb_thread_pool **result) {
-  const size_t bytes = sizeof(wb_thread_pool) + (size_t)threads * sizeof(worker);
-  wb_thread_pool *pool = *result = aligned_alloc(WB_ALIGNMENT, bytes);
+  wb_thread_pool *pool = *result = wb_map_memory(pool_bytes(threads), true);
   if (!pool) return wb_fail(WB_ERROR_MEMORY, "no memory for the threads");
-  memset(pool, 0, bytes);
   pool->threads = threads;
-  pool->process = getpid();
-  pthread_mutex_init(&pool->lock, NULL);
-  pthread_cond_init(&pool->wake, NULL);
+  pool->process = wb_process_id();
+  wb_create_mutex(&pool->lock);
+  wb_create_condition(&pool->wake);
   for (pool->started = 1; pool->started < threads; pool->started++) {
     worker *next = &pool->workers[pool->started];
     next->pool = pool;
-    const int error = pthread_create(&next->thread, NULL, work, next);
+    next->thread.work = work;
+    const int error = wb_start_thread(&next->thread);
     if (error) return wb_fail(WB_ERROR_MEMORY, "thread %d cannot start: %s", pool->started, strerror(error));
   }
   return WB_OK;
 }
 
 void wb_pool_free(wb_thread_pool *pool) {
-  if (pool && pool->process == getpid()) {
-    pthread_mutex_lock(&pool->lock);
+  if (!pool) return;
+  if (pool->process == wb_process_id()) {
+    wb_lock(&pool->lock);
     pool->stopping = true;
-    pthread_mutex_unlock(&pool->lock);
-    pthread_cond_broadcast(&pool->wake);
-    for (int i = 1; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
-    pthread_cond_destroy(&pool->wake);
-    pthread_mutex_destroy(&pool->lock);
+    wb_unlock(&pool->lock);
+    wb_wake_all(&pool->wake);
+    for (int i = 1; i < pool->started; i++) wb_join_thread(&pool->workers[i].thread);
+    wb_destroy_condition(&pool->wake);
+    wb_destroy_mutex(&pool->lock);
   }
-  free(pool);
+  wb_unmap(pool, pool_bytes(pool->threads));
 }
+#endif

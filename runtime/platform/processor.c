@@ -1,5 +1,6 @@
 /* The processor's instruction sets and its floating-point mode. */
-#define _GNU_SOURCE
+#include "platform/extensions.h"
+
 #include <stdlib.h>
 
 #include "platform/platform.h"
@@ -42,22 +43,25 @@ void wb_restore_float_mode(wb_float_mode mode) {
 void wb_spin_hint(void) { __asm__ volatile("pause"); }
 
 #elif WB_ARM64 || WB_ARM32
-#if defined(__linux__)
-#include <sys/auxv.h>
+#if WB_ARM64
 static unsigned detect(void) {
-  const unsigned long features = getauxval(AT_HWCAP);
-  if (WB_ARM32) return features >> 12 & 1 ? WB_ISA_NEON32 : 0;
   unsigned isa = WB_ISA_NEON | WB_ISA_NEONA53;
-  if (features >> 10 & 1) isa |= WB_ISA_NEONHALF;
-  if (features >> 20 & 1) isa |= WB_ISA_NEONDOT;
-  if (getauxval(AT_HWCAP2) >> 13 & 1) isa |= WB_ISA_NEONI8MM;
-  if (isa & WB_ISA_NEONHALF && isa & WB_ISA_NEONDOT) isa |= WB_ISA_NEONA55;
-  return isa;
+#if WB_LINUX || WB_APPLE || WB_WIN32
+  isa |= wb_arm_extensions();
+#endif
+#ifdef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC /* what the whole build takes for granted */
+  isa |= WB_ISA_NEONHALF;
+#endif
+#ifdef __ARM_FEATURE_DOTPROD
+  isa |= WB_ISA_NEONDOT;
+#endif
+  return isa & WB_ISA_NEONHALF && isa & WB_ISA_NEONDOT ? isa | WB_ISA_NEONA55 : isa;
 }
-#elif WB_ARM64 && defined(__ARM_FEATURE_DOTPROD)
-static unsigned detect(void) { return WB_ISA_NEON | WB_ISA_NEONHALF | WB_ISA_NEONDOT; }
+#elif WB_LINUX
+#include <sys/auxv.h>
+static unsigned detect(void) { return getauxval(AT_HWCAP) >> 12 & 1 ? WB_ISA_NEON32 : 0; }
 #else
-static unsigned detect(void) { return WB_ARM64 ? WB_ISA_NEON : WB_ISA_NEON32; }
+static unsigned detect(void) { return WB_ISA_NEON32; }
 #endif
 
 #if WB_ARM64
@@ -143,7 +147,7 @@ static const char *asked_isa(void) {
 }
 
 unsigned wb_schedule_isa(const wb_processors *set) {
-  return WB_ARM64 && !asked_isa() ? detect() & wb_in_order_isa(WB_PROCESSORS_FOLDER, set) : 0;
+  return WB_ARM64 && WB_LINUX && !asked_isa() ? detect() & wb_in_order_isa(WB_PROCESSORS_FOLDER, set) : 0;
 }
 
 wb_status wb_allowed_isa(unsigned *isa) {

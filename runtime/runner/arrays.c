@@ -149,7 +149,7 @@ wb_tensor_info read_array_from(FILE *file, const char *path, const wb_tensor_inf
 }
 
 wb_tensor_info read_array(const char *path, const wb_tensor_info *input, const char *format) {
-  FILE *file = fopen(path, "rb");
+  FILE *file = open_file(path, "rb");
   if (!file) fail("%s: %s", path, strerror(errno));
   const wb_tensor_info array = read_array_from(file, path, input, format);
   fclose(file);
@@ -191,7 +191,7 @@ void write_array_to(FILE *file, const wb_tensor_info *tensor, const int64_t *str
 }
 
 bool write_array(const char *path, const wb_tensor_info *tensor, const int64_t *strides) {
-  FILE *file = fopen(path, "wb");
+  FILE *file = open_file(path, "wb");
   if (!file) return false;
   write_array_to(file, tensor, strides);
   const bool failed = ferror(file);

@@ -1,21 +1,12 @@
 /* Saves arrays under their numbers, by the rule of support/files/folders.py and with the same record: an input is never
  * replaced, and another file only if weebill wrote it. */
-#define _POSIX_C_SOURCE 200809L
-#include <dirent.h>
 #include <signal.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "runner.h"
 
 enum { CHUNK_BYTES = 4096 };
 
 static const char record_name[] = ".weebill-written", digits[] = "0123456789";
-
-bool is_same_file(const char *first, const char *second) {
-  struct stat a, b;
-  return !stat(first, &a) && !stat(second, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
 
 static bool is_input(const char *path, char *const *inputs) {
   while (*inputs && !is_same_file(path, *inputs)) inputs++;
@@ -43,10 +34,7 @@ static bool is_numbered(const char *name) {
 }
 
 /* NULL unless it is a plain file: weebill makes no links. */
-static FILE *open_plain(const char *path) {
-  struct stat status;
-  return !lstat(path, &status) && S_ISREG(status.st_mode) ? fopen(path, "rb") : NULL;
-}
+static FILE *open_plain(const char *path) { return kind_of_file(path) == PLAIN_FILE ? open_file(path, "rb") : NULL; }
 
 /* The line that the record would have for the file at `path`, or NULL. The caller frees it. */
 static char *line_of(const char *path, const char *name) {
@@ -68,9 +56,9 @@ static char *line_of(const char *path, const char *name) {
 
 /* Gives the lines of the numbered files in `numbered`, and the rest in `others`. */
 static void read_record(const char *path, char **numbered, char **others) {
-  struct stat status;
   FILE *file = open_plain(path);
-  if (!file && !lstat(path, &status)) fail("%s must be the record of the files that weebill wrote: move it", path);
+  if (!file && kind_of_file(path) != MISSING_FILE)
+    fail("%s must be the record of the files that weebill wrote: move it", path);
   for (char line[CHUNK_BYTES]; file && fgets(line, sizeof line, file);) {
     const char *size = strchr(line, ' '), *name = size ? strchr(size + 1, ' ') : NULL;
     if (name && strchr(name, '\n')) append(is_numbered(name + 1) ? numbered : others, line);
@@ -79,28 +67,28 @@ static void read_record(const char *path, char **numbered, char **others) {
 }
 
 static bool put_text(const char *path, const char *mode, const char *text) {
-  FILE *file = fopen(path, mode);
+  FILE *file = open_file(path, mode);
   const bool failed = file && fputs(text, file) < 0;
   return file && !fclose(file) && !failed;
 }
 
 static void finish_partial(const folder *f, bool is_whole, const char *path) {
-  if (is_whole && !rename(f->partial, path)) return;
+  if (is_whole && move_file(f->partial, path)) return;
   const int cause = errno;
-  remove(f->partial);
+  remove_file(f->partial);
   fail("cannot write %s: %s", path, strerror(cause));
 }
 
-static const char *next_numbered(DIR *listing) {
-  const struct dirent *entry;
-  while ((entry = readdir(listing)) && !is_numbered(entry->d_name)) continue;
-  return entry ? entry->d_name : NULL;
+static const char *next_numbered(listing *names) {
+  const char *name;
+  while ((name = next_name(names)) && !is_numbered(name)) continue;
+  return name;
 }
 
-static DIR *list(const folder *f) {
-  DIR *listing = opendir(f->path);
-  if (!listing) fail("cannot write %s/0.npy: %s", f->path, strerror(errno));
-  return listing;
+static listing *list(const folder *f) {
+  listing *names = open_listing(f->path);
+  if (!names) fail("cannot write %s/0.npy: %s", f->path, strerror(errno));
+  return names;
 }
 
 folder open_folder(const char *path, int count, bool has_indices, char *const *inputs) {
@@ -108,13 +96,13 @@ folder open_folder(const char *path, int count, bool has_indices, char *const *i
   folder f = {.path = path,
               .inputs = inputs,
               .record = formatted("%s/%s", path, record_name),
-              .partial = formatted("%s/.weebill-%d.partial", path, (int)getpid()),
+              .partial = formatted("%s/.weebill-%d.partial", path, process_number()),
               .own = formatted("/"),
               .written = formatted("/")};
   char *recorded = formatted("\n"), *kept = formatted("%s", "");
   read_record(f.record, &recorded, &kept);
-  DIR *listing = list(&f);
-  for (const char *name; (name = next_numbered(listing));) {
+  listing *names = list(&f);
+  for (const char *name; (name = next_numbered(names));) {
     char *file = formatted("%s/%s", path, name), *line = recorded[1] ? line_of(file, name) : NULL, *end;
     const bool is_wanted = strtoll(name, &end, 10) < count && (has_indices || !strcmp(end, ".npy"));
     if (is_wanted) refuse_input(file, inputs);
@@ -131,7 +119,7 @@ folder open_folder(const char *path, int count, bool has_indices, char *const *i
     free(line);
     free(file);
   }
-  closedir(listing);
+  close_listing(names);
   /* Each array adds a line, so the outdated ones are dropped here. */
   if (recorded[1]) finish_partial(&f, put_text(f.partial, "wb", kept), f.record);
   free(recorded);
@@ -179,18 +167,18 @@ void close_folder(folder *f) {
   for (const char *name = f->written + 1; *name; name = strchr(name, '/') + 1) {
     fprintf(stderr, "wrote %s/%.*s\n", f->path, (int)strcspn(name, "/"), name);
   }
-  DIR *listing = list(f);
-  for (const char *name; (name = next_numbered(listing));) {
+  listing *names = list(f);
+  for (const char *name; (name = next_numbered(names));) {
     char *path = formatted("%s/%s", f->path, name);
     if (!has_name(f->written, name) && !is_input(path, f->inputs)) {
-      const bool is_removed = has_name(f->own, name) && !remove(path);
+      const bool is_removed = has_name(f->own, name) && remove_file(path);
       fprintf(stderr,
               is_removed ? "removed %s, which was from an earlier run\n" : "warning: %s is not an output of this run\n",
               path);
     }
     free(path);
   }
-  closedir(listing);
+  close_listing(names);
   free(f->record);
   free(f->partial);
   free(f->own);

@@ -1,7 +1,4 @@
 /* The command line, and the order of things. */
-#define _POSIX_C_SOURCE 200809L
-#include <signal.h>
-
 #include "runner.h"
 
 static const char usage[] =
@@ -220,8 +217,8 @@ static void run_on_sound(const wb_model *model, command c, wb_session **session)
 
 int main(int count, char **words) {
   const double start = milliseconds();
+  start_program(&count, &words);
   const command c = parse(count, words);
-  signal(SIGXFSZ, SIG_IGN); /* so that a limit on the size of files is an error of the write */
   if (c.session.pipeline_cache) refuse_input(c.session.pipeline_cache, c.files);
   wb_model *model;
   wb_session *session;

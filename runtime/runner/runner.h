@@ -14,17 +14,49 @@
 #define WB_VULKAN 1
 #endif
 
+#if defined(__MINGW32__) && !defined(__clang__)
+#define TAKES_FORMAT __attribute__((format(gnu_printf, 1, 2)))
+#else
+#define TAKES_FORMAT __attribute__((format(printf, 1, 2)))
+#endif
+
+/* ---- posix.c or win32.c. Paths and words are UTF-8, and a failure sets errno ---- */
+
+/* Makes the standard streams carry bytes as they are, and a write past a limit an error. It may replace the words. */
+void start_program(int *count, char ***words);
+double milliseconds(void);
+int process_number(void);
+
+/* What has come on standard input so far: 0 at its end, and -1 for a failure. */
+ptrdiff_t read_available(void *data, size_t capacity);
+/* From now on a write to a closed pipe fails, and `reader_has_left` says whether that was the last failure's cause. */
+void outlive_reader(void);
+bool reader_has_left(void);
+
+typedef enum { MISSING_FILE, PLAIN_FILE, OTHER_FILE } file_kind; /* a link is of the other kind */
+
+file_kind kind_of_file(const char *path);
+bool is_same_file(const char *first, const char *second);
+FILE *open_file(const char *path, const char *mode);
+bool move_file(const char *from, const char *to); /* in one step, over any file that is there */
+bool remove_file(const char *path);
+/* With its parents. It ends the program if it cannot. */
+void make_folder(const char *path);
+
+typedef struct listing listing;
+
+listing *open_listing(const char *path);
+const char *next_name(listing *names); /* NULL after the last */
+void close_listing(listing *names);
+
 /* ---- support.c ---- */
 
 /* Prints the message, and ends the program. */
-_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+_Noreturn void fail(const char *format, ...) TAKES_FORMAT;
 void check(wb_status status);
 void *reallocate(void *memory, size_t count, size_t element_bytes);
 /* A new string, which the caller frees. */
-char *formatted(const char *format, ...) __attribute__((format(printf, 1, 2)));
-double milliseconds(void);
-/* With its parents. */
-void make_folder(const char *path);
+char *formatted(const char *format, ...) TAKES_FORMAT;
 /* Text from a model, without its control characters. */
 void print_text(const char *text, size_t length);
 void print_json_text(const char *text);
@@ -60,7 +92,6 @@ typedef struct {
   char *own, *written;    /* the names of weebill's files from before this run, and of this run's */
 } folder;
 
-bool is_same_file(const char *first, const char *second);
 void refuse_input(const char *path, char *const *inputs);
 /* For arrays with numbers below `count`. It fails if one of those would replace an input or a file of the user's. */
 folder open_folder(const char *path, int count, bool has_indices, char *const *inputs);

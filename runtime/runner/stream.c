@@ -1,8 +1,4 @@
 /* Runs the model on each block of raw data from standard input: a camera's frame, sound, or an input's elements. */
-#define _POSIX_C_SOURCE 200809L
-#include <signal.h>
-#include <unistd.h>
-
 #include "runner.h"
 
 /* How the bytes for one run lie in the stream. A frame has planes, and another input has none. */
@@ -53,7 +49,7 @@ static bool end_line(const wb_session *session) {
   print_answers(session);
   puts("}");
   if (!fflush(stdout) && !ferror(stdout)) return true;
-  if (errno != EPIPE) fail("cannot print: %s", strerror(errno));
+  if (!reader_has_left()) fail("cannot print: %s", strerror(errno));
   return false;
 }
 
@@ -68,9 +64,9 @@ void run_sound(wb_session *session) {
   double rate = parse_number("the model's sample rate", note ? note : "", true);
   int16_t samples[1024];
   size_t held = 0;
-  signal(SIGPIPE, SIG_IGN);
+  outlive_reader();
   for (bool is_first = true;;) {
-    const ssize_t got = read(STDIN_FILENO, (char *)samples + held, sizeof samples - held);
+    const ptrdiff_t got = read_available((char *)samples + held, sizeof samples - held);
     if (got < 0) fail("cannot read standard input: %s", strerror(errno));
     held += (size_t)got;
     if (is_first && got && held < 4) continue;
@@ -103,7 +99,7 @@ void run_stream(wb_session *session, wb_tensor_info *arrays, int count, int inde
   set_inputs(session, arrays, count);
   if (b.bytes != array->bytes) set_frame(session, &b, array->data);
 
-  signal(SIGPIPE, SIG_IGN);
+  outlive_reader();
   const char *unit = format ? "frame" : "block";
   for (long long number = 0;; number++) {
     const size_t got = fread(array->data, 1, b.bytes, stdin);

@@ -1,8 +1,5 @@
-/* Failures, memory, time and folders. */
-#define _POSIX_C_SOURCE 200809L
+/* Failures, memory and text. */
 #include <stdarg.h>
-#include <sys/stat.h>
-#include <time.h>
 
 #include "runner.h"
 
@@ -36,21 +33,6 @@ char *formatted(const char *format, ...) {
   vsnprintf(text, bytes, format, arguments);
   va_end(arguments);
   return text;
-}
-
-double milliseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
-}
-
-void make_folder(const char *path) {
-  char *partial = formatted("%s/", path);
-  for (char *end = partial; (end = strchr(end + 1, '/')); *end = '/') {
-    *end = '\0';
-    if (mkdir(partial, 0777) && errno != EEXIST) fail("cannot make the folder %s: %s", partial, strerror(errno));
-  }
-  free(partial);
 }
 
 void print_text(const char *text, size_t length) {

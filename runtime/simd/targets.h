@@ -1,19 +1,32 @@
 /* Instruction sets are chosen function by function, so that no file needs a compiler flag. */
 #pragma once
 
-#if defined(__GNUC__) && defined(__x86_64__)
+/* The vector kernels need GNU C's attributes, vectors and assembly. clang-cl has those without saying so. */
+#if defined(__GNUC__) || defined(__clang__)
+#define WB_GNU_C 1
+#else
+#define WB_GNU_C 0
+#endif
+
+#if defined(_MSC_VER) && !defined(__clang__)
+#error "MSVC cannot compile weebill's vector kernels. Use clang-cl (cmake -T ClangCL), or link the prebuilt weebill.dll"
+#elif defined(_MSC_VER) && defined(__x86_64__) && __clang_major__ < 19
+#error "weebill's vector kernels need clang-cl 19 or later, since older ones hide AVX2 from a single function"
+#endif
+
+#if WB_GNU_C && defined(__x86_64__)
 #define WB_X86 1
 #else
 #define WB_X86 0
 #endif
 
-#if defined(__GNUC__) && defined(__aarch64__)
+#if WB_GNU_C && defined(__aarch64__)
 #define WB_ARM64 1
 #else
 #define WB_ARM64 0
 #endif
 
-#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_NEON)
+#if WB_GNU_C && defined(__arm__) && defined(__ARM_NEON)
 #define WB_ARM32 1
 #else
 #define WB_ARM32 0
@@ -24,6 +37,13 @@
 #define WB_RISCV 1
 #else
 #define WB_RISCV 0
+#endif
+
+/* GCC for Windows spills wide vectors with aligned moves, to a stack that it does not align (its bug 54412). */
+#if WB_X86 && (defined(_WIN32) || defined(__CYGWIN__)) && !defined(__clang__)
+#define WB_UNALIGN(from, to) ".macro " #from " operands:vararg\n" #to " \\operands\n.endm\n"
+__asm__(".ifndef .Lwb_unaligned\n.set .Lwb_unaligned, 1\n" WB_UNALIGN(vmovaps, vmovups) WB_UNALIGN(vmovapd, vmovupd)
+            WB_UNALIGN(vmovdqa, vmovdqu) WB_UNALIGN(vmovdqa32, vmovdqu32) WB_UNALIGN(vmovdqa64, vmovdqu64) ".endif");
 #endif
 
 #define WB_TARGET_AVX2 __attribute__((target("avx2,fma,f16c")))
@@ -50,7 +70,7 @@
 #define WB_SMALL
 #endif
 
-#if defined(__GNUC__)
+#if WB_GNU_C
 #define WB_ALWAYS_INLINE static inline __attribute__((always_inline))
 #define WB_NEVER_INLINE __attribute__((noinline))
 #define WB_RARELY(condition) __builtin_expect(!!(condition), 0)

@@ -1,5 +1,4 @@
 /* The life of a session on the device: opening, planning for new sizes, running. */
-#define _POSIX_C_SOURCE 200809L
 #include "vulkan/backend.h"
 
 #include <stdlib.h>
@@ -12,7 +11,8 @@ wb_status wb_device_open(wb_session *session, const char *choice, const char *pi
   device->steps = calloc((size_t)session->network->steps.count + 1, sizeof *device->steps);
   device->queued = calloc((size_t)session->network->steps.count + 1, sizeof *device->queued);
   device->buffer_starts = calloc((size_t)session->network->buffers.count + 1, sizeof *device->buffer_starts);
-  device->cache_path = pipeline_cache ? strdup(pipeline_cache) : NULL;
+  device->cache_path = pipeline_cache ? malloc(strlen(pipeline_cache) + 1) : NULL;
+  if (device->cache_path) strcpy(device->cache_path, pipeline_cache);
   if (!device->steps || !device->queued || !device->buffer_starts) return wb_vk_no_memory();
   WB_TRY(wb_vk_acquire_gpu(choice, &device->gpu));
   const wb_device_info *info = wb_device_describe(device);

@@ -1,9 +1,6 @@
 /* The pipeline cache's file: a checksum, and the driver's own bytes. It saves only time, so no fault of it is an error.
  * A driver ignores the bytes of another device or release, but may crash on damaged ones. */
-#define _POSIX_C_SOURCE 200809L
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "core/file.h"
 #include "platform/platform.h"
@@ -43,26 +40,16 @@ wb_status wb_vk_open_cache(const wb_vk_gpu *gpu, wb_vk_cache *cache) {
   return status;
 }
 
-/* Under another name first, so that no reader sees a part of it. */
-static bool write_whole(const char *path, const char *data, size_t bytes) {
-  char partial[4096];
-  if (snprintf(partial, sizeof partial, "%s.XXXXXX", path) >= (int)sizeof partial) return false;
-  const int file = mkstemp(partial);
-  if (file < 0) return false;
-  const header start = header_of(data, bytes);
-  const bool written = write(file, &start, sizeof start) == sizeof start && write(file, data, bytes) == (ssize_t)bytes;
-  if (!close(file) && written && !rename(partial, path)) return true;
-  unlink(partial);
-  return false;
-}
-
 static bool save(const wb_vk_gpu *gpu, const wb_vk_cache *cache) {
   size_t bytes;
   if (gpu->vk.GetPipelineCacheData(gpu->device, cache->handle, &bytes, NULL) != VK_SUCCESS) return false;
-  char *data = malloc(bytes);
-  const bool saved = data && gpu->vk.GetPipelineCacheData(gpu->device, cache->handle, &bytes, data) == VK_SUCCESS &&
-                     write_whole(cache->path, data, bytes);
-  free(data);
+  header *file = malloc(sizeof *file + bytes);
+  bool saved = file && gpu->vk.GetPipelineCacheData(gpu->device, cache->handle, &bytes, file + 1) == VK_SUCCESS;
+  if (saved) {
+    *file = header_of((const char *)(file + 1), bytes);
+    saved = wb_replace_file(cache->path, (const char *)file, sizeof *file + bytes);
+  }
+  free(file);
   return saved;
 }
 

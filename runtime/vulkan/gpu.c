@@ -1,10 +1,8 @@
-#define _POSIX_C_SOURCE 200809L
 #include "vulkan/gpu.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
-static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static wb_mutex list_lock = WB_MUTEX_INIT;
 static wb_vk_gpu *open_gpus;
 
 static wb_status create_device(wb_vk_gpu *gpu) {
@@ -19,13 +17,16 @@ static wb_status create_device(wb_vk_gpu *gpu) {
                                          .queueFamilyIndex = gpu->hardware.queue_family,
                                          .queueCount = 1,
                                          .pQueuePriorities = &(float){1}};
-  const VkDeviceCreateInfo info = {
-      .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-      .pNext = &storage,
-      .queueCreateInfoCount = 1,
-      .pQueueCreateInfos = &queue,
-      .enabledExtensionCount = half_level == WB_VK_HALF_ARITHMETIC,
-      .ppEnabledExtensionNames = &(const char *){VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME}};
+  const char *extensions[2];
+  uint32_t extension_count = 0;
+  if (half_level == WB_VK_HALF_ARITHMETIC) extensions[extension_count++] = VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME;
+  if (gpu->hardware.is_subset) extensions[extension_count++] = WB_VK_PORTABILITY_SUBSET;
+  const VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                                   .pNext = &storage,
+                                   .queueCreateInfoCount = 1,
+                                   .pQueueCreateInfos = &queue,
+                                   .enabledExtensionCount = extension_count,
+                                   .ppEnabledExtensionNames = extensions};
   VkDevice device;
   WB_TRY(wb_vk_check(gpu->vk.CreateDevice(gpu->hardware.handle, &info, NULL, &device), "open the device"));
   gpu->device = device;
@@ -46,8 +47,8 @@ static void destroy(wb_vk_gpu *gpu) {
     gpu->vk.DestroyDevice(gpu->device, NULL);
   }
   wb_vk_destroy_instance(&gpu->vk);
-  pthread_mutex_destroy(&gpu->queue_lock);
-  pthread_mutex_destroy(&gpu->pipelines_lock);
+  wb_destroy_mutex(&gpu->queue_lock);
+  wb_destroy_mutex(&gpu->pipelines_lock);
   free(gpu);
 }
 
@@ -61,9 +62,9 @@ static wb_status find_or_open(void *library, const char *choice, wb_vk_gpu **res
   if (!gpu) return wb_vk_no_memory();
   strcpy(gpu->choice, choice);
   gpu->library = library;
-  gpu->process = getpid();
-  pthread_mutex_init(&gpu->queue_lock, NULL);
-  pthread_mutex_init(&gpu->pipelines_lock, NULL);
+  gpu->process = wb_process_id();
+  wb_create_mutex(&gpu->queue_lock);
+  wb_create_mutex(&gpu->pipelines_lock);
   const wb_status status = set_up(gpu);
   if (status != WB_OK) {
     destroy(gpu);
@@ -77,25 +78,25 @@ static wb_status find_or_open(void *library, const char *choice, wb_vk_gpu **res
 wb_status wb_vk_acquire_gpu(const char *choice, wb_vk_gpu **gpu) {
   void *library;
   WB_TRY(wb_vk_open_library(&library));
-  pthread_mutex_lock(&list_lock);
+  wb_lock(&list_lock);
   const wb_status status = find_or_open(library, choice, gpu);
   if (status == WB_OK) (*gpu)->users++;
-  pthread_mutex_unlock(&list_lock);
+  wb_unlock(&list_lock);
   return status;
 }
 
 void wb_vk_release_gpu(wb_vk_gpu *gpu) {
-  pthread_mutex_lock(&list_lock);
+  wb_lock(&list_lock);
   if (!--gpu->users) {
     wb_vk_gpu **link = &open_gpus;
     while (*link != gpu) link = &(*link)->next;
     *link = gpu->next;
     destroy(gpu);
   }
-  pthread_mutex_unlock(&list_lock);
+  wb_unlock(&list_lock);
 }
 
-bool wb_vk_is_inherited(const wb_vk_gpu *gpu) { return gpu->process != getpid(); }
+bool wb_vk_is_inherited(const wb_vk_gpu *gpu) { return gpu->process != wb_process_id(); }
 
 wb_status wb_vk_check_usable(const wb_vk_gpu *gpu) {
   if (wb_vk_is_inherited(gpu)) {
@@ -107,9 +108,9 @@ wb_status wb_vk_check_usable(const wb_vk_gpu *gpu) {
 wb_status wb_vk_execute(wb_vk_gpu *gpu, VkCommandBuffer commands, VkFence fence) {
   const VkSubmitInfo info = {
       .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands};
-  pthread_mutex_lock(&gpu->queue_lock);
+  wb_lock(&gpu->queue_lock);
   VkResult result = gpu->vk.QueueSubmit(gpu->queue, 1, &info, fence);
-  pthread_mutex_unlock(&gpu->queue_lock);
+  wb_unlock(&gpu->queue_lock);
   if (result == VK_SUCCESS) {
     result = gpu->vk.WaitForFences(gpu->device, 1, &fence, VK_TRUE, UINT64_MAX);
     if (result == VK_SUCCESS) result = gpu->vk.ResetFences(gpu->device, 1, &fence);

@@ -1,8 +1,7 @@
 /* An open device. The sessions that make the same choice share one, and with it their pipelines. */
 #pragma once
 
-#include <pthread.h>
-
+#include "platform/threads.h"
 #include "vulkan/loader.h"
 #include "vulkan/shaders.h"
 
@@ -31,7 +30,7 @@ typedef struct wb_vk_gpu {
   VkDescriptorSetLayout set_layout;
   VkPipelineLayout pipeline_layout;
   wb_vk_pipeline *pipelines;
-  pthread_mutex_t queue_lock, pipelines_lock;
+  wb_mutex queue_lock, pipelines_lock;
   char choice[];
 } wb_vk_gpu;
 

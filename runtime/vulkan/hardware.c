@@ -59,6 +59,7 @@ static void examine(const wb_vk_api *vk, int index, wb_vk_hardware *hardware) {
   vk->GetPhysicalDeviceProperties2(hardware->handle, &more);
   hardware->largest_allocation = sizes.maxMemoryAllocationSize;
   hardware->half_level = half_level_of(vk, hardware->handle);
+  hardware->is_subset = has_extension(vk, hardware->handle, WB_VK_PORTABILITY_SUBSET);
   hardware->info = (wb_device_info){.index = index,
                                     .name = hardware->properties.deviceName,
                                     .kind = kind_of(hardware->properties.deviceType),
@@ -84,9 +85,7 @@ static wb_status visit_hardware(const wb_vk_api *vk, visitor visit, void *user) 
     visit(user, &hardware);
   }
   if (usable) return WB_OK;
-  return wb_fail(WB_ERROR_DEVICE,
-                 "there is no device with Vulkan 1.1 and compute shaders. Install the GPU's driver, such as Debian's "
-                 "mesa-vulkan-drivers");
+  return wb_fail(WB_ERROR_DEVICE, "there is no device with Vulkan 1.1 and compute shaders. Install " WB_VK_DRIVER);
 }
 
 /* ---- Choosing ---- */

@@ -1,8 +1,5 @@
 #include "vulkan/loader.h"
 
-#include <dlfcn.h>
-#include <stdlib.h>
-
 wb_status wb_vk_check(VkResult result, const char *doing) {
   switch (result) {
     case VK_SUCCESS:
@@ -16,42 +13,32 @@ wb_status wb_vk_check(VkResult result, const char *doing) {
       return wb_fail(WB_ERROR_DEVICE, "Vulkan cannot %s: the device is lost. A new session may get it back", doing);
     case VK_ERROR_INCOMPATIBLE_DRIVER:
     case VK_ERROR_INITIALIZATION_FAILED:
-      return wb_fail(WB_ERROR_DEVICE,
-                     "Vulkan cannot %s: no driver has a working device. Install the GPU's driver, such as Debian's "
-                     "mesa-vulkan-drivers",
-                     doing);
+      return wb_fail(WB_ERROR_DEVICE, "Vulkan cannot %s: no driver has a working device. Install " WB_VK_DRIVER, doing);
     default: return wb_fail(WB_ERROR_DEVICE, "Vulkan cannot %s: the driver reports VkResult %d", doing, (int)result);
   }
 }
 
-/* It is never closed, because some drivers leave threads and handlers behind. */
-wb_status wb_vk_open_library(void **library) {
-  const char *named = getenv("WEEBILL_VULKAN_LIBRARY");
-  if (named && *named) {
-    *library = dlopen(named, RTLD_NOW | RTLD_LOCAL);
-  } else {
-    *library = dlopen("libvulkan.so", RTLD_NOW | RTLD_LOCAL); /* Android has only this name */
-    if (!*library) *library = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
-  }
-  if (*library) return WB_OK;
-  return wb_fail(WB_ERROR_DEVICE,
-                 "the Vulkan loader cannot be opened (%s). Install it, as Debian's libvulkan1, or give its path in "
-                 "WEEBILL_VULKAN_LIBRARY",
-                 dlerror());
-}
-
 wb_status wb_vk_create_instance(void *library, wb_vk_api *vk) {
-  PFN_vkGetInstanceProcAddr find;
-  void *symbol = dlsym(library, "vkGetInstanceProcAddr");
-  memcpy(&find, &symbol, sizeof find);
+  const PFN_vkGetInstanceProcAddr find = wb_vk_entry_point(library);
   if (!find || !find(NULL, "vkEnumerateInstanceVersion")) {
     return wb_fail(WB_ERROR_DEVICE, "the library is not a loader for Vulkan 1.1 or later");
   }
   const VkApplicationInfo application = {
       .sType = VK_STRUCTURE_TYPE_APPLICATION_INFO, .pEngineName = "weebill", .apiVersion = VK_API_VERSION_1_1};
-  const VkInstanceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO, .pApplicationInfo = &application};
+  /* The loader hides a subset of Vulkan, such as MoltenVK, unless it is asked. An older one does not know the request.
+   */
+  enum { ENUMERATE_PORTABILITY = 1 };
+  const VkInstanceCreateInfo plain = {.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                                      .pApplicationInfo = &application};
+  VkInstanceCreateInfo portable = plain;
+  portable.flags = ENUMERATE_PORTABILITY;
+  portable.enabledExtensionCount = 1;
+  portable.ppEnabledExtensionNames = &(const char *){"VK_KHR_portability_enumeration"};
+  const PFN_vkCreateInstance create = (PFN_vkCreateInstance)find(NULL, "vkCreateInstance");
   VkInstance instance;
-  WB_TRY(wb_vk_check(((PFN_vkCreateInstance)find(NULL, "vkCreateInstance"))(&info, NULL, &instance), "start"));
+  VkResult result = WB_APPLE ? create(&portable, NULL, &instance) : VK_ERROR_EXTENSION_NOT_PRESENT;
+  if (result == VK_ERROR_EXTENSION_NOT_PRESENT) result = create(&plain, NULL, &instance);
+  WB_TRY(wb_vk_check(result, "start"));
   vk->instance = instance;
 #define FIND(name) {"vk" #name, offsetof(wb_vk_api, name)},
   static const struct {

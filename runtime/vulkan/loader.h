@@ -5,6 +5,15 @@
 #include <vulkan/vulkan_core.h>
 
 #include "core/types.h"
+#include "platform/system.h"
+
+#if WB_APPLE
+#define WB_VK_DRIVER "MoltenVK"
+#elif WB_LINUX && !defined(__ANDROID__)
+#define WB_VK_DRIVER "the GPU's driver, such as Debian's mesa-vulkan-drivers"
+#else
+#define WB_VK_DRIVER "the GPU's driver"
+#endif
 
 /* clang-format off */
 #define WB_VK_FUNCTIONS(X) \
@@ -24,6 +33,8 @@
   X(CreateFence) X(DestroyFence) X(WaitForFences) X(ResetFences)
 /* clang-format on */
 
+#define WB_VK_PORTABILITY_SUBSET "VK_KHR_portability_subset"
+
 #define WB_VK_MEMBER(name) PFN_vk##name name;
 
 typedef struct {
@@ -39,13 +50,16 @@ typedef struct {
   VkDeviceSize largest_allocation;
   uint32_t queue_family, timestamp_bits;
   int half_level;
+  bool is_subset; /* of Vulkan, as MoltenVK is. Whoever opens it must ask for WB_VK_PORTABILITY_SUBSET */
   wb_device_info info;
 } wb_vk_hardware;
 
 /* `doing` completes "Vulkan cannot ...". */
 wb_status wb_vk_check(VkResult result, const char *doing);
 
+/* It is never closed, because some drivers leave threads and handlers behind. */
 wb_status wb_vk_open_library(void **library);
+PFN_vkGetInstanceProcAddr wb_vk_entry_point(void *library);
 wb_status wb_vk_create_instance(void *library, wb_vk_api *vk);
 void wb_vk_destroy_instance(wb_vk_api *vk);
 

@@ -79,8 +79,8 @@ static wb_status find_or_compile(wb_vk_gpu *gpu, wb_vk_cache *cache, const wb_vk
 }
 
 wb_status wb_vk_get_pipeline(wb_vk_gpu *gpu, wb_vk_cache *cache, const wb_vk_recipe *recipe, VkPipeline *pipeline) {
-  pthread_mutex_lock(&gpu->pipelines_lock);
+  wb_lock(&gpu->pipelines_lock);
   const wb_status status = find_or_compile(gpu, cache, recipe, pipeline);
-  pthread_mutex_unlock(&gpu->pipelines_lock);
+  wb_unlock(&gpu->pipelines_lock);
   return status;
 }

@@ -3,7 +3,8 @@
  *
  * The runner's sources are included, with their files in memory, and with `exit` as a jump that frees what they held.
  */
-#define _POSIX_C_SOURCE 200809L
+#include "platform/extensions.h"
+
 #include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,7 +14,7 @@
 enum { MAX_BLOCKS = 64, MAX_BYTES = 1 << 20, MAX_WORDS = 64 };
 
 static jmp_buf exited;
-static FILE *open_file;
+static FILE *opened_file;
 static void *blocks[MAX_BLOCKS];
 static size_t block_count;
 static const uint8_t *contents;
@@ -24,8 +25,8 @@ static void *allocate(size_t bytes) {
 }
 
 static int close_file(void) {
-  if (open_file) fclose(open_file);
-  open_file = NULL;
+  if (opened_file) fclose(opened_file);
+  opened_file = NULL;
   return 0;
 }
 
@@ -33,15 +34,16 @@ static int close_file(void) {
 #define exit(status) longjmp(exited, 1)
 #define realloc(memory, bytes) allocate(bytes) /* no parser grows a block */
 #define free(memory) (void)(memory)
-#define fopen(path, mode) ((void)(path), (void)(mode), open_file = fmemopen((void *)contents, content_bytes, "rb"))
+#define fopen(path, mode) ((void)(path), (void)(mode), opened_file = fmemopen((void *)contents, content_bytes, "rb"))
 #define fclose(file) close_file()
 #undef stdin
-#define stdin open_file
-#define getchar() getc(open_file)
+#define stdin opened_file
+#define getchar() getc(opened_file)
 #include "runner/answers.c"
 #include "runner/arrays.c"
 #include "runner/folders.c"
 #include "runner/main.c"
+#include "runner/posix.c"
 #include "runner/results.c"
 #include "runner/serve.c"
 #include "runner/stream.c"
@@ -71,7 +73,7 @@ static void try_requests(const uint8_t *data, size_t bytes) {
   static wb_model *model;
   static wb_session *session;
   if (!session && (wb_model_load(getenv("SERVED_MODEL"), &model) || wb_session_create(model, NULL, &session))) abort();
-  if (bytes && (open_file = fmemopen((void *)data, bytes, "rb"))) serve(session);
+  if (bytes && (opened_file = fmemopen((void *)data, bytes, "rb"))) serve(session);
 }
 
 static void try_parser(const uint8_t *data, size_t bytes) {
