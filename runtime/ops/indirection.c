@@ -26,7 +26,7 @@ WB_SMALL void wb_reserve_indirection(wb_indirection *in, ptrdiff_t segments, ptr
 
 /* It writes whole eights, by vectors, so the table has room after each segment. */
 static inline void point_along(const char **pointers, const char *first, ptrdiff_t step, ptrdiff_t count) {
-#if defined(__GNUC__)
+#if WB_GNU_C
   typedef uintptr_t pair __attribute__((vector_size(2 * sizeof(uintptr_t))));
   pair low = {(uintptr_t)first, (uintptr_t)first + (uintptr_t)step}, high = low + 2 * (uintptr_t)step;
   for (; count > 0; count -= POINTERS_AT_ONCE) {

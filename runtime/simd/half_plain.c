@@ -12,7 +12,7 @@ typedef uint16_t real;
 typedef float vf;
 
 /* Out of line: inlined into each unrolled loop, these two are most of the file's size. */
-#if defined(__GNUC__)
+#if WB_GNU_C
 #define OUT_OF_LINE static __attribute__((noinline))
 #else
 #define OUT_OF_LINE static

@@ -7,7 +7,7 @@ enum { SIDE = WB_WINOGRAD_MAX_POSITIONS, MAX_TILE = WB_WINOGRAD_MAX_TILE };
 enum { CHUNK_BYTES = 128 };
 
 /* The loops around the transforms are short, and there is one for each algorithm. */
-#ifdef __GNUC__
+#if WB_GNU_C
 #define NOT_UNROLLED _Pragma("GCC unroll 1")
 #else
 #define NOT_UNROLLED
