@@ -8,9 +8,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "weebill.h"
+
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#include <windows.h>
+#else
+#include <sys/mman.h>
+#endif
 
 enum { MAX_INPUTS = 256, MAX_ARENA_BYTES = 64 << 20, DRIVER_REFUSED = 100 };
 
@@ -42,14 +49,23 @@ static size_t usable_bytes(size_t bytes) { return (bytes / GUARD_BYTES + 1) * GU
 /* The memory is aligned to any power of two that divides `bytes`. */
 static blob allocate(size_t bytes) {
   const size_t usable = usable_bytes(bytes);
+#ifdef _WIN32
+  char *start = VirtualAlloc(NULL, usable + GUARD_BYTES, MEM_RESERVE, PAGE_NOACCESS);
+  if (!start || !VirtualAlloc(start, usable, MEM_COMMIT, PAGE_READWRITE)) abort();
+#else
   char *start = mmap(NULL, usable + GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED || mprotect(start, usable, PROT_READ | PROT_WRITE)) abort();
+#endif
   return (blob){start + usable - bytes, bytes};
 }
 
 static void release(blob memory) {
   const size_t usable = usable_bytes(memory.bytes);
+#ifdef _WIN32
+  if (memory.data) VirtualFree((char *)memory.data + memory.bytes - usable, 0, MEM_RELEASE);
+#else
   if (memory.data) munmap((char *)memory.data + memory.bytes - usable, usable + GUARD_BYTES);
+#endif
 }
 #endif
 
@@ -118,6 +134,10 @@ static void write_results(const wb_session *session) {
 }
 
 int main(void) {
+#ifdef _WIN32
+  _setmode(_fileno(stdin), _O_BINARY);
+  _setmode(_fileno(stdout), _O_BINARY);
+#endif
   write_text(wb_instruction_set());
   for (job j; (j = (job){.threads = read_number()}).threads > 0;) {
     j.file = read_blob();
