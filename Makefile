@@ -16,7 +16,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # Python compiles only the modules that are used, and the tests start it many times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format runtime clean
+.PHONY: demo test lint format runtime wheels clean
 .NOTPARALLEL:
 
 demo: $(VENV)/.installed runtime
@@ -64,8 +64,12 @@ ifdef COVERAGE
 	$(CMAKE) --build build/coverage --parallel 2
 endif
 
+# Into dist/, for every platform or for some: make wheels PLATFORMS="manylinux-aarch64 windows-x86_64"
+wheels: $(VENV)/.installed-dev runtime
+	$(PYTHON) scripts/wheels.py $(PLATFORMS)
+
 # A newer compiler's new warning should not stop a first look.
-demo: WERROR ?= OFF
+demo wheels: WERROR ?= OFF
 
 clean:
 	rm -rf build dist src/weebill/lib src/weebill/include
