@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import weebill
 from weebill.cli import options, output
+from weebill.support.errors import Error
 from weebill.support.files import note_inputs, plan_outputs
 from weebill.support.formatting import size_text
 
@@ -43,6 +44,10 @@ def quantize(
         str, Option(metavar="auto|static|dynamic", help="Of dense layers' inputs. auto is dynamic for a transformer.")
     ] = "auto",
     target: options.Target = None,
+    decoder: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="For an NPU: stop at a detector's last layers, and write the rest here."),
+    ] = None,
     network: options.Network = None,
     part: Annotated[options.Compiling, "shape", "constant", "outputs", "state", "max_cache", "last"],
     optimize: options.Optimize = None,
@@ -55,6 +60,7 @@ def quantize(
     float, unless --optimize is memory.
     A .wb file also holds the pre- and postprocessing. The other kinds keep the source's inputs and outputs.
     With --target cortex-m4 or another microcontroller, or npu, all is in integers, the inputs and the outputs too.
+    --target rknn writes the ONNX that Rockchip's toolkit takes, and a YOLO's decoder beside it.
     Without --data, only the weights of dense layers and embedding tables are quantized, in blocks of 32.
 
     \b
@@ -63,10 +69,11 @@ def quantize(
       weebill quantize resnet18.onnx --data photos --preprocess imagenet --max-loss 0.01 -o int8.onnx
       weebill quantize keywords.tflite --data clips.npy --activations int16 -o keywords.wb
       weebill quantize keywords.onnx --data clips --preprocess micro_speech --target cortex-m4 -o keywords.wb
+      weebill quantize yolov8n.onnx --data photos --preprocess yolo --postprocess yolo --target rknn -o npu.onnx
       weebill quantize llm.onnx --weights int4 -o llm_int4.onnx
     """
     from weebill.audio.front_ends import front_end_for
-    from weebill.quantizer.driver import needs_integers
+    from weebill.quantizer.driver import needs_integers, processor_of
 
     all_integer, is_compiled = needs_integers(target), path.suffix.lower() == ".wb"
     calibrating, judging = before.keywords(), after.keywords(optimize=optimize)
@@ -74,6 +81,10 @@ def quantize(
     note_inputs(model)
     plan_outputs(html)
     options.plan_model_file(path)
+    decoder_path = decoder or path.with_name(f"{path.stem}_decoder.wb")
+    if decoder_path.suffix.lower() != ".wb" or decoder_path.resolve() == path.resolve():
+        raise Error(f"--decoder must be a .wb file of its own, not {decoder_path}")
+    plan_outputs(decoder)
     reading = part.keywords(target=target, network=network)
     precision: dict[str, Any] = {
         "eval_data": eval_data,
@@ -83,24 +94,31 @@ def quantize(
         "weights": weights,
         "block_size": block_size,
         "scales": scales,
+        "cut_decoder": True if decoder else None,
     }
     graph = weebill.quantize(model, data, **precision, **reading, **calibrating, **judging)
+    written = [path]
+    if graph.decoder and (decoder or target == "rknn"):
+        weebill.compile(graph.decoder, target=processor_of(target), **judging).save(decoder_path)
+        written.append(decoder_path)
     if is_compiled:  # the processing computes in floats, which an integer-only model does without
         processing = {"optimize": optimize or "speed"} if all_integer else calibrating | judging
         if all_integer and front_end_for(calibrating.get("preprocess")):  # which firmware can hold
             processing |= calibrating | {"labels": after.labels}
-        weebill.compile(graph, target=target if target not in (None, "npu") else "host", **processing).save(path)
+        weebill.compile(graph, target=processor_of(target), **processing).save(path)
     else:
         graph.save(path)
     if html:
         graph.report.save_html(html, path.name)
     if as_json:
-        output.as_json({"file": str(path), "file_bytes": path.stat().st_size, **_fields(graph.report)})
+        files = {"file": str(path), "file_bytes": path.stat().st_size, "decoder": next(map(str, written[1:]), None)}
+        output.as_json(files | _fields(graph.report))
         return
     for line in str(graph.report).split("\n"):
         output.line(line)
-    output.line(f"Wrote {path}, {size_text(path.stat().st_size)}")
-    output.changed_files(but=[path])
+    for file in written:
+        output.line(f"Wrote {file}, {size_text(file.stat().st_size)}")
+    output.changed_files(but=written)
 
 
 def _check_output(path: Path, compiling: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from weebill.ir.graph import Graph
 from weebill.quantizer.accuracy import Comparison, OutputError
 from weebill.quantizer.report import LabelledFigure, TaskFigure
-from weebill.quantizer.running import Outputs
+from weebill.quantizer.running import Decode, Outputs
 from weebill.quantizer.tasks.boxes import Boxes
 from weebill.quantizer.tasks.task import Signal, Task
 from weebill.support.errors import Error
@@ -30,15 +30,22 @@ class Limits(NamedTuple):
 
 
 class Budget:
-    """The first `shown` outputs of the graph are the model's own.
+    """The first `shown` outputs of the graph are the model's own. A trial's outputs are judged as `decode` makes them.
 
     With labels there is a `default_drop` of their figure. `max_loss` then limits that drop, and the loss against the
     float model in proportion, which still guides the search because it is far less noisy.
     """
 
     def __init__(
-        self, graph: Graph, shown: int, tasks: Sequence[Task], limits: Limits, default_drop: float | None
+        self,
+        graph: Graph,
+        shown: int,
+        tasks: Sequence[Task],
+        limits: Limits,
+        default_drop: float | None,
+        decode: Decode = list,
     ) -> None:
+        self._decode = decode
         self._graph, self._names, self._shown, self._max_error = graph, list(graph.outputs), shown, limits.max_error
         self.tasks = [task for task in tasks if not isinstance(task, Signal)] or list(tasks)
         self._max_losses = {} if limits.max_error else {task: task.max_loss for task in tasks}
@@ -55,7 +62,7 @@ class Budget:
         return not self._max_losses and self._max_error == math.inf
 
     def compare(self, expected: Iterable[Outputs], found: Iterable[Outputs]) -> Comparison:
-        return Comparison(self._graph, expected, found)
+        return Comparison(self._graph, expected, map(self._decode, found))
 
     def errors(self, comparison: Comparison) -> list[OutputError]:
         return comparison.errors[: self._shown]

@@ -6,6 +6,7 @@ import os
 import random
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +26,12 @@ from weebill.passes.rewrite import everywhere
 from weebill.passes.simplify import simplify
 from weebill.passes.upsampling import mix_before_upsampling
 from weebill.program.options import CompileOptions
+from weebill.quantizer import rockchip
 from weebill.quantizer.budget import Budget, Limits
 from weebill.quantizer.data import Samples
+from weebill.quantizer.decoder import choose_cut, decoding
 from weebill.quantizer.equalization import equalize
-from weebill.quantizer.integers import with_rounded_ends
+from weebill.quantizer.integers import in_integers, with_rounded_ends
 from weebill.quantizer.labelled import Labelled, Processing
 from weebill.quantizer.plan import Calibration, Precision
 from weebill.quantizer.recurrent.loops import graphs_within, with_tidy_loops
@@ -36,7 +39,7 @@ from weebill.quantizer.recurrent.search import FixedPointSearch
 from weebill.quantizer.recurrent.structure import needs_fixed_point
 from weebill.quantizer.report import Layer, Report, Sizes
 from weebill.quantizer.result import Quantized
-from weebill.quantizer.running import Runner
+from weebill.quantizer.running import Decode, Outputs, Runner
 from weebill.quantizer.search import Search
 from weebill.quantizer.smoothing import smooth
 from weebill.quantizer.speed import speed_of
@@ -44,6 +47,7 @@ from weebill.quantizer.splitting import Split
 from weebill.quantizer.statistics import Statistics
 from weebill.quantizer.structure import ModelStructure, content_of, is_layer, is_transformer, parameters
 from weebill.quantizer.tasks.recognition import Recognizer
+from weebill.quantizer.tasks.task import Task
 from weebill.quantizer.weight_only import WeightOptions, quantize_weights
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs, remembers_inputs, with_inputs
@@ -53,6 +57,7 @@ FEW_SAMPLES = 16
 
 _RESULTS = (".wb", ".onnx", ".wbt", ".safetensors", ".html", ".htm")
 _ACTIVATIONS = {"int8": Precision.INT8, "int16": Precision.INT16}
+_NPUS = {"npu": "host", rockchip.TARGET: rockchip.PROCESSOR}
 _SCALES = ("auto", "static", "dynamic")
 _WEIGHT_BITS = {"int8": 8, "int4": 4}
 
@@ -81,6 +86,7 @@ def quantize(
     state: str | Mapping[str, str] | None = None,
     max_cache: int | None = None,
     last: Sequence[str] | None = None,
+    cut_decoder: bool | None = None,
     progress: bool = True,
 ) -> Quantized:
     """Quantizes a float model, which may be anything that `compile` takes. The result has a `report`.
@@ -100,7 +106,9 @@ def quantize(
     scales       of dense layers' int8 inputs: "static", "dynamic" (found for each row while running), or "auto",
                  which is dynamic for a transformer
     target       the processor to be fast on. For a Cortex-M or "npu", the model gets fixed sizes, integer inputs and
-                 outputs, and no floating point
+                 outputs, and no floating point. "rknn" gives the QDQ form that Rockchip's toolkit takes
+    cut_decoder  for such a target, whether to stop at a detector's last layers, or at `outputs`. The rest is then the
+                 result's `decoder`. By default only a YOLO for "rknn" is cut
     optimize     "speed" leaves in float what int8 would slow; "memory" quantizes all that the budget allows
     shapes       as for `compile`, and so are `network`, `constants`, `outputs`, `state`, `max_cache` and `last`
     progress     whether to show a progress bar, if there is a terminal
@@ -110,7 +118,11 @@ def quantize(
     _note_data(data)
     _note_data(eval_data)
     all_integer = needs_integers(target)
-    compiling = CompileOptions.parse("host" if target in (None, "npu") else target, optimize)
+    compiling = CompileOptions.parse(processor_of(target), optimize)
+    if target == rockchip.TARGET:
+        rockchip.check(activations, bool(state))
+    if cut_decoder and not all_integer:
+        raise Error("only an integer-only model is cut before its decoder: give --target rknn or npu")
     _check_scales(scales, activations, all_integer)
     read = compiler.read_fixed if all_integer else compiler.read
     options = ReadOptions(shapes=shapes or {}, constants=constants or {}, outputs=outputs or (), network=network)
@@ -130,25 +142,37 @@ def quantize(
         return Quantized(**vars(graph), report=with_inputs(weight_report))
     # Those who ask for int4 have hardware that needs it, so only an explicit budget overrules them.
     limits = Limits(None, math.inf) if weights == "int4" and limits == (None, None) else limits
-    source = read(model, options)
-    graph = _float_graph(source, all_integer, compiling.is_firmware)
+    cut = None
+    if all_integer:
+        cut = choose_cut(
+            lambda names: read(model, dataclasses.replace(options, outputs=names)),
+            options.outputs,
+            cut_decoder if target == rockchip.TARGET else bool(cut_decoder),
+            lambda whole: Recognizer(whole, postprocess, labels).is_yolo,
+        )
+    source = cut.whole if cut else read(model, options)
+    graph = _float_graph(cut.network if cut else source, all_integer, compiling.is_firmware)
     recognizer = Recognizer(source, postprocess, labels)
-    graph = recognizer.exposed(graph)
+    judged = recognizer.exposed(cut.decoder(graph) if cut else graph)
+    graph, decode = (graph, decoding(judged)) if cut else (judged, list)
     processing = Processing(preprocess, recognizer.postprocess, labels)
     if eval_data is not None:
         labelled: Labelled | None = Labelled(source, eval_data, processing)
     elif labelled := Labelled.within(source, data, processing):
         data = [sample.path for sample in labelled.set.samples]
         random.Random(0).shuffle(data)
+    if labelled and cut:
+        labelled.completed = cut.joined
     samples = Samples(data, graph, preprocess)
     with _progress_bar(progress) as bar:
         split = Split(samples, graph)
-        floats = Runner(graph)
+        floats = Runner(graph, decode=decode)
         answers = list(floats(split.kept))
-        tasks = recognizer.tasks(graph, answers, has_coarse_outputs=all_integer)
-        budget = Budget(graph, len(source.outputs), tasks, limits, labelled.default_drop if labelled else None)
+        tasks = recognizer.tasks(judged, answers, has_coarse_outputs=all_integer and not cut)
+        budget = Budget(judged, len(source.outputs), tasks, limits, labelled.default_drop if labelled else None, decode)
         feeds = bar.track(split.calibration(), samples.expected or None, description="Calibrating")
-        observers, narrow, bits = [task.observe for task in tasks], _ACTIVATIONS[activations], _WEIGHT_BITS[weights]
+        observers = [partial(_observe, tasks, decode)]
+        narrow, bits = _ACTIVATIONS[activations], _WEIGHT_BITS[weights]
         if compiling.is_firmware and needs_fixed_point(graph, narrow == Precision.INT16):
             fixed_point, checks = FixedPointSearch(graph, feeds, observers, bits), split.held_out or split.kept
             _warn_of_few(split)
@@ -161,9 +185,12 @@ def quantize(
             equalized = equalize(smoothed, split.first, smooths, all_integer)
             ended = with_rounded_ends(equalized) if all_integer else equalized
             structure = ModelStructure(ended, all_integer, is_dynamic, split.kept[0])
-            calibration = Calibration(structure, Statistics(structure, feeds, samples.expected or 0, observers), bits)
+            statistics = Statistics(structure, feeds, samples.expected or 0, observers)
+            calibration = Calibration(structure, statistics, bits, cut.logits() if cut else {})
             _warn_of_few(split)
-            search = Search(calibration, narrow, split, floats, answers, budget, labelled, bar)
+            search = Search(
+                calibration, narrow, split, floats, answers, budget, labelled, bar, keeps_qdq=target == rockchip.TARGET
+            )
             is_for_speed = (activations, weights, optimize) == ("int8", "int8", "speed")
             outcome = search.run(compiling.target.costs, is_for_speed, with_tables=smooths)
             chosen, alone = outcome.chosen, search.alone
@@ -173,14 +200,15 @@ def quantize(
             ]
             layers += [Layer(x.name, "int8", None) for x in outcome.loop_layers]
             dynamic += [x.name for x in outcome.loop_layers]
-    result = recognizer.restored(outcome.graph)
+    result = outcome.graph if cut else recognizer.restored(outcome.graph)
+    computed = in_integers(result) if target == rockchip.TARGET else result  # what its toolkit can do in integers
     report = Report(
         split.calibrated,
         len(split.held_out),
         samples.skipped,
         budget.errors(outcome.comparison),
         layers,
-        _float_nodes(result, layers),
+        _float_nodes(computed, layers),
         budget.figure(outcome.comparison),
         outcome.labelled(),
         None if all_integer else speed_of(floats, outcome, split.kept[0], compiling.target),
@@ -188,9 +216,15 @@ def quantize(
         dynamic,
         outcome.tables,
     )
-    if all_integer and (left := _float_nodes(result, [])):
+    if all_integer and (left := _float_nodes(computed, [])):
         warnings.warn(f"{len(left)} nodes have no integer form and stay in float, such as {left[0]!r}", stacklevel=2)
-    return Quantized(**vars(result), report=with_inputs(report))
+    return Quantized(**vars(result), report=with_inputs(report), decoder=cut.decoder(result) if cut else None)
+
+
+def _observe(tasks: Sequence[Task], decode: Decode, outputs: Outputs) -> None:
+    decoded = decode(outputs)
+    for task in tasks:
+        task.observe(decoded)
 
 
 def _warn_of_few(split: Split) -> None:
@@ -213,7 +247,12 @@ def _note_data(data: Any) -> None:
 
 def needs_integers(target: str | None) -> bool:
     """Any other target of the compiler has floats to fall back on."""
-    return target == "npu" or (target is not None and CompileOptions.parse(target).is_firmware)
+    return target in _NPUS or CompileOptions.parse(processor_of(target)).is_firmware
+
+
+def processor_of(target: str | None) -> str:
+    """The compiler's target, for what runs on a processor."""
+    return _NPUS.get(target or "", target or "host")
 
 
 def _check_options(activations: str, weights: str) -> None:

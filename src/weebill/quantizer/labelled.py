@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -59,6 +59,7 @@ class Labelled:
         self.set = read_set(path, facts).spread(MAX_SAMPLES)
         note_inputs(*(sample.path for sample in self.set.samples))
         self._before: Score | None = None
+        self.completed: Callable[[Graph], Graph] = lambda graph: graph  # of a trial that lacks the source's decoder
 
     @staticmethod
     def within(source: Graph, data: Any, processing: Processing) -> "Labelled | None":
@@ -90,7 +91,7 @@ class Labelled:
 
     def figure(self, graph: Graph, max_drop: float | None) -> LabelledFigure:
         with warnings.catch_warnings(action="ignore"):  # the float model's run has told of the unreadable photos
-            after = self._score(self._session(graph))
+            after = self._score(self._session(self.completed(graph)))
         drop = _goodness(self.before) - _goodness(after)
         return LabelledFigure(after.metric, len(self.set.samples), self.before.value, after.value, drop, max_drop)
 

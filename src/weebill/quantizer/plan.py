@@ -37,9 +37,15 @@ Precisions = Mapping[Node, Precision]
 
 
 class Calibration:
-    """Turns statistics into formats and weights, and remembers them from one plan to the next."""
+    """Turns statistics into formats and weights, and remembers them from one plan to the next.
 
-    def __init__(self, structure: ModelStructure, statistics: Statistics, weight_bits: int) -> None:
+    `decoded` names the outputs that a decoder reads, and says of each whether it holds logits.
+    """
+
+    def __init__(
+        self, structure: ModelStructure, statistics: Statistics, weight_bits: int, decoded: Mapping[str, bool] = {}
+    ) -> None:
+        self._decoded = {structure.graph.outputs[name]: has_logits for name, has_logits in decoded.items()}
         self.structure, self._statistics, self._weight_bits = structure, statistics, weight_bits
         self._formats: dict[tuple[tuple[Value, ...], Precision], Format] = {}
         self._weights: dict[Hashable, Rounded] = {}
@@ -62,6 +68,8 @@ class Calibration:
         histograms = [self._statistics.histograms[value] for value in values]
         if precision == Precision.INT16:
             return ranges.wide_format(histograms)
+        if ends := [self._decoded[value] for value in values if value in self._decoded]:
+            return ranges.LOGITS if all(ends) else ranges.unclipped_format(histograms)
         has_softmax = self.structure.all_integer and any(made_by(value, ops.Softmax) for value in values)
         if has_softmax and all(histogram.low >= 0 and histogram.high <= 1 for histogram in histograms):
             return ranges.PROBABILITIES

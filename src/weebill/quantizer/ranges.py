@@ -29,6 +29,8 @@ class Format(NamedTuple):
 
 
 PROBABILITIES = Format(np.float32(1 / 256), -128, INT8)  # as the integer softmax gives them
+# For scores from 1 in 8,000 to 99.9%. Calibration would clip the rare high logits, which are the objects.
+LOGITS = Format(np.float32(1 / 16), 16, INT8)
 DYNAMIC = Format(np.float32(np.inf), 0, UINT8)  # to the weights: the bias stays a float, and needs no room in the sums
 
 
@@ -41,6 +43,11 @@ def constant_format(data: np.ndarray, is_wide: bool) -> Format:
 def wide_format(histograms: Sequence[Histogram]) -> Format:
     reach = max(max(-histogram.low, histogram.high) for histogram in histograms)
     return Format(np.float32(max(HEADROOM * reach / limits(INT16)[1], MIN_SCALE)), 0, INT16)
+
+
+def unclipped_format(histograms: Sequence[Histogram]) -> Format:
+    """For a decoder's input, where a rare extreme is a large object."""
+    return _covering(min(h.low for h in histograms), max(h.high for h in histograms))
 
 
 def byte_format(histograms: Sequence[Histogram], activation: Activation | None = None) -> Format:

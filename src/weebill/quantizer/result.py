@@ -18,6 +18,7 @@ class Quantized(Graph):
     """A graph in QDQ form or with weights in blocks, and the report on it."""
 
     report: Report | WeightReport
+    decoder: Graph | None = None  # the rest of a detector that was cut, in floats
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """By the name's ending: compiled (.wb), as ONNX (.onnx), or as text (.wbt)."""

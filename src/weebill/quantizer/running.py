@@ -1,7 +1,7 @@
 """Runs a graph, and any tensors inside it, on the compiled runtime."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,12 +12,14 @@ from weebill.quantizer.sequences import FirstStep
 from weebill.session import Session
 
 Outputs = list[np.ndarray]
+Decode = Callable[[Outputs], Outputs]
 
 
 class Runner:
-    """It gives the arrays of `values`, or else of the graph's outputs."""
+    """It gives the arrays of `values`, or else of the graph's outputs, as `decode` makes them."""
 
-    def __init__(self, graph: Graph, values: Sequence[Value] | None = None) -> None:
+    def __init__(self, graph: Graph, values: Sequence[Value] | None = None, decode: Decode = list) -> None:
+        self._decode = decode
         if values is not None:
             graph = dataclasses.replace(graph, outputs={f"tensor{index}": x for index, x in enumerate(values)})
         self.model = compiler.compile(graph)
@@ -29,4 +31,4 @@ class Runner:
         for feed in feeds:
             if isinstance(feed, FirstStep):
                 self._session.reset()
-            yield list(self._session.run(feed).values())
+            yield self._decode(list(self._session.run(feed).values()))

@@ -10,7 +10,7 @@ import numpy as np
 from rich.progress import Progress
 
 from weebill.ir.graph import Graph, Node
-from weebill.quantizer import costs, integers, qdq
+from weebill.quantizer import costs, integers, qdq, rockchip
 from weebill.quantizer.accuracy import Comparison
 from weebill.quantizer.bias_correction import mean_input_errors
 from weebill.quantizer.budget import Budget
@@ -47,7 +47,10 @@ class Outcome(NamedTuple):
 
 
 class Search:
-    """`answers` are the float model's outputs for the samples that the split has kept."""
+    """`answers` are the float model's outputs for the samples that the split has kept.
+
+    With `keeps_qdq`, an all-integer model stays in QDQ form, for another compiler.
+    """
 
     def __init__(
         self,
@@ -59,7 +62,9 @@ class Search:
         budget: Budget,
         labelled: Labelled | None,
         bar: Progress,
+        keeps_qdq: bool = False,
     ) -> None:
+        self._keeps_qdq = keeps_qdq
         self._calibration, self._structure, self._narrow = calibration, calibration.structure, narrow
         self._kept, self._answers, self._budget, self._bar = split.kept, answers, budget, bar
         self._checks = split.held_out or split.kept
@@ -79,7 +84,7 @@ class Search:
     def run(self, target: KernelCosts, is_for_speed: bool, with_tables: bool) -> Outcome:
         narrowest = {node: own[0] for node, own in self._choices.items()}
         if self._structure.all_integer:
-            ways = ["--activations int16"] * (self._narrow == Precision.INT8)
+            ways = ["--activations int16"] * (self._narrow == Precision.INT8 and not self._keeps_qdq)
             return within_budget(self._try(narrowest), self._budget, ways)
         times, powers = costs.times(self._start, target), self._powers()
         loops = LoopMatrices(self._structure.graph, target)
@@ -169,7 +174,9 @@ class Search:
 
     def _outcome(self, chosen: Precisions, graph: Graph, tables: list[str]) -> Outcome:
         source, runner = self._structure.graph, None
-        if self._structure.all_integer:
+        if self._keeps_qdq:
+            results = Runner(graph := rockchip.toolkit_form(graph))(self._checks)
+        elif self._structure.all_integer:
             graph = integers.in_integers(graph)
             results = integers.run_on_floats(graph, source, self._checks)
         else:
@@ -201,7 +208,7 @@ def within_budget(outcome: Outcome, budget: Budget, ways: list[str]) -> Outcome:
     has_labels = budget.max_drop and outcome.labelled()
     if (_labelled_excess(outcome, budget) if has_labels else budget.excess(outcome.comparison, False)) > 1:
         is_joined = any(len(output.parts) > 1 for output in budget.errors(outcome.comparison))
-        ways = ways + ["--outputs, to stop before parts of different sizes are joined"] * is_joined
+        ways = ways + ["--decoder or --outputs, to stop before parts of different sizes are joined"] * is_joined
         _refuse("in integers alone", outcome, budget, ways)
     return outcome
 

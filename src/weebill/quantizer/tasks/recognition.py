@@ -1,7 +1,7 @@
 """Tells each output's task: from the postprocessing, the metadata, the last nodes, and the float model's numbers."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +24,7 @@ from weebill.vision import surround
 from weebill.vision.heads import Head, find_head
 from weebill.vision.origins import origin
 from weebill.vision.pictures import is_channels_first
-from weebill.vision.placement import find_placement
+from weebill.vision.placement import CANVAS_NOTE, find_placement
 from weebill.vision.postprocess_options import BOX_TASKS, YOLO_TASKS, Postprocess
 
 MIN_EMBEDDING = 32  # numbers
@@ -56,6 +56,10 @@ class Recognizer:
         self._class_axes: dict[str, int] = {}
         self._stood_in_for: set[str] = set()
 
+    @property
+    def is_yolo(self) -> bool:
+        return self._head is not None
+
     def _likely_preset(self, source: Graph) -> str | None:
         """To judge the model by labels."""
         if self._head or self.stated in YOLO_TASKS:
@@ -73,8 +77,8 @@ class Recognizer:
             best = made_by(origin(y, ops.Resize), ops.Reduce)
             if best and best.op.function == "argmax" and best.x.dtype == FLOAT32 and best.x.shape[best.op.axes[0]] != 1:
                 added[f"{name}#scores"], self._class_axes[f"{name}#scores"] = best.x, best.op.axes[0]
-            elif y in chosen and not self._head and (layers := _last_layers(graph)):
-                added |= {f"{layer.output.name}#chosen": layer.output for layer in layers}
+            elif y in chosen and not self._head and (before := _before_choices(graph)):
+                added |= {f"{x.name}#chosen": x for x in before}
             else:
                 continue
             self._stood_in_for.add(name)
@@ -229,7 +233,11 @@ def _chosen(graph: Graph) -> set[Value]:
     return found
 
 
-def _last_layers(graph: Graph) -> list[Node]:
+def _before_choices(graph: Graph) -> list[Value]:
+    return graph.inputs if CANVAS_NOTE in graph.metadata else [layer.output for layer in last_layers(graph)]
+
+
+def last_layers(graph: Graph, is_layer: Callable[[Node], bool] = is_layer) -> list[Node]:
     """Those that no other layer follows, and that no choice comes before."""
     chosen, feeding, last = _chosen(graph), set[Value](), []
     for node in reversed(graph.nodes):

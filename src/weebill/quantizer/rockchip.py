@@ -1,0 +1,48 @@
+"""The QDQ form that rknn-toolkit2 takes as quantized already: float ends, and each tensor rounded exactly once."""
+
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node, Value
+from weebill.passes.integer.match import codes_behind, one_scale
+from weebill.passes.match import made_by
+from weebill.passes.rewrite import Rewriter, rewrite
+from weebill.support.errors import Error
+
+TARGET = "rknn"
+PROCESSOR = "aarch64-linux"  # beside Rockchip's NPUs
+
+
+def check(activations: str, has_state: bool) -> None:
+    if activations != "int8":
+        raise Error(f"--target {TARGET} takes int8 activations, not {activations}")
+    if has_state:
+        raise Error(f"--target {TARGET} writes ONNX, which keeps no state between runs: leave --state out")
+
+
+def toolkit_form(graph: Graph) -> Graph:
+    """From QDQ form, with rounded ends."""
+    return rewrite(graph, [_idle_reshape, _rounded_again, _joined_as_they_are])
+
+
+def _idle_reshape(b: Rewriter, node: Node, op: ops.Reshape, x: Value) -> Value | None:
+    return x if x.shape == node.output.shape else None
+
+
+def _rounded_again(b: Rewriter, node: Node, op: ops.Dequantize, *inputs: Value) -> Value | None:
+    """A Transpose in between is as none, since the ONNX writer cancels those around convolutions."""
+    if not (rounding := made_by(inputs[0], ops.Quantize)):
+        return None
+    x = rounding.x
+    while moved := made_by(x, ops.Transpose):
+        x = moved.x
+    codes = codes_behind(x)
+    return rounding.x if codes and (codes.scale, codes.zero) == one_scale(inputs) else None
+
+
+def _joined_as_they_are(b: Rewriter, node: Node, op: ops.Concat, *inputs: Value) -> Value:
+    """Rounding the whole does to each part what rounding that part to the whole's scale did."""
+
+    def own(x: Value) -> Value:
+        rounding = made_by(codes.x, ops.Quantize) if (codes := codes_behind(x)) else None
+        return rounding.x if rounding and codes_behind(rounding.x) else x
+
+    return b.redo(node, op, *map(own, inputs))

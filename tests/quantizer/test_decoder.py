@@ -1,0 +1,113 @@
+"""Detectors that are cut before their decoders, and the form for Rockchip's toolkit."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from support.quantizer_models import detector, error, images, mobile, network
+from support.vision_models import CANVAS
+from support.yolo_models import yolo
+
+import weebill
+from weebill.formats import onnx as onnx_format
+from weebill.ir import ops
+
+PHOTOS = np.random.default_rng(0).random((25, 3, *CANVAS), np.float32)
+UNLIMITED = {"max_error": np.inf}
+
+
+def run(graph, feed, **keywords):
+    return weebill.Session(weebill.compile(graph, **keywords)).run(feed)
+
+
+def in_two_steps(graph, photo, **keywords):
+    (x,) = graph.inputs
+    if q := x.quantization:
+        photo = (np.rint(photo / q.scale) + q.zero).clip(-128, 127).astype(np.int8)
+    return run(graph.decoder, run(graph, {x.name: photo}), **keywords)
+
+
+@pytest.mark.parametrize("target", ["npu", "rknn"])
+@pytest.mark.parametrize(("task", "form"), [("detect", "onnx"), ("segment", "tflite"), ("pose", "anchors first")])
+def test_the_two_parts_give_the_whole_models_answer(task, form, target):
+    source = yolo(task, form)
+    graph = weebill.quantize(source, PHOTOS[1:], target=target, cut_decoder=True, **UNLIMITED)
+    assert graph.report.task.name == "boxes"
+    assert not graph.report.float_nodes
+    assert not any(isinstance(node.op, ops.Conv) for node in graph.decoder.nodes)
+    wanted, got = run(source, {source.inputs[0].name: PHOTOS[:1]}), in_two_steps(graph, PHOTOS[:1])
+    assert list(got) == list(wanted)
+    assert all(error(got[name], wanted[name]) < 0.03 for name in wanted)
+
+
+def test_scores_are_not_clipped_to_what_calibration_saw():
+    source, faint = yolo("detect"), 0.5 + (PHOTOS[1:] - 0.5) / 20
+    faint[:, 0, 0, :2] = 0, 1  # so the input's own range is whole
+    (wanted,) = run(source, {source.inputs[0].name: PHOTOS[:1]}).values()
+    (got,) = in_two_steps(
+        weebill.quantize(source, faint, target="npu", cut_decoder=True, **UNLIMITED), PHOTOS[:1]
+    ).values()
+    assert got[0, 4:].max() > wanted[0, 4:].max() - 0.1
+
+
+def test_a_weighted_sum_of_a_softmax_belongs_to_the_decoder():
+    def distances(net, x):
+        return net.conv(net.add(ops.Softmax(3), net.conv(net.relu(net.conv(x, 8)), 16)), 1, (1, 1))
+
+    graph = weebill.quantize(network(distances), images(), target="npu", cut_decoder=True)
+    assert [layer.name for layer in graph.report.layers] == ["conv0", "conv1"]
+
+
+def test_outputs_that_cut_a_yolo_are_judged_by_its_boxes():
+    source = yolo("detect")
+    names = list(weebill.quantize(source, PHOTOS, target="rknn", **UNLIMITED).outputs)[::-1]
+    graph = weebill.quantize(source, PHOTOS, target="npu", outputs=names, **UNLIMITED)
+    assert (list(graph.outputs), graph.report.task.name) == (names, "boxes")
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"cut_decoder": True}, "only an integer-only model is cut"),
+        ({"target": "rknn", "activations": "int16"}, "takes int8 activations"),
+        ({"target": "rknn", "state": "auto"}, "keeps no state"),
+        ({"target": "npu", "cut_decoder": True, "outputs": ["nothing"]}, "no tensor named 'nothing'"),
+    ],
+)
+def test_refusals(keywords, message):
+    with pytest.raises(weebill.Error, match=message):
+        weebill.quantize(network(detector), images(), **keywords)
+
+
+def test_a_model_that_ends_in_a_layer_has_no_decoder():
+    with pytest.raises(weebill.Error, match="no decoder: it ends with its last layers"):
+        weebill.quantize(network(lambda net, x: net.conv(x, 4)), images(), target="npu", cut_decoder=True)
+
+
+@pytest.mark.parametrize("build", [detector, mobile])
+def test_rockchips_form_rounds_each_tensor_once(build):
+    graph = weebill.quantize(network(build), images(), target="rknn", cut_decoder=build is detector, **UNLIMITED)
+    model = onnx_format.write(graph)
+    makers = {name: node for node in model.graph.node for name in node.output}
+    types = {tensor.name: tensor.data_type for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        before = [makers[name].op_type for name in node.input if name in makers]
+        if node.op_type == "QuantizeLinear":
+            assert before != ["DequantizeLinear"] and types[node.input[2]] == onnx.TensorProto.INT8
+        elif node.op_type in ("Conv", "Gemm", "Concat", "MaxPool", "Resize"):
+            assert set(before) == {"DequantizeLinear"}
+    assert all(makers[y.name].op_type == "DequantizeLinear" for y in model.graph.output)
+    feed = {graph.inputs[0].name: images(1, seed=1)}
+    theirs = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
+    assert all(error(*pair) < 0.03 for pair in zip(theirs, run(graph, feed).values(), strict=True))
+
+
+def test_the_command_writes_a_decoder_with_the_postprocessing(cli, tmp_path):
+    onnx_format.save(source := yolo("detect", metadata=True), tmp_path / "yolo.onnx")
+    np.save("photos.npy", PHOTOS[1:])
+    flags = "--data", "photos.npy", "--postprocess", "yolo", "--target", "rknn", "--max-loss", "0.5"
+    assert cli.json("quantize", "yolo.onnx", *flags, "-o", "npu.onnx")["decoder"] == "npu_decoder.wb"
+    feed = {source.inputs[0].name: PHOTOS[:1]}
+    got = weebill.Session("npu_decoder.wb").run(weebill.Session("npu.onnx").run(feed))["detections"]
+    wanted = run(source, feed, postprocess="yolo")["detections"][0]
+    assert np.abs(got[:5] - wanted).max(1).min() < 2
