@@ -22,7 +22,8 @@ from weebill.targets import is_microcontroller
 NOT_RUN = "# Not run by the tests: "
 # These install the project, test it or measure it, and are no use of the product.
 PROJECT_TOOLS = {"make", "pip", "sudo", ".", "python"}
-PACKAGES = {"cmake": "cmake", "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu", "qemu-aarch64": "qemu-user"}
+PACKAGES = {"node": "nodejs"}
+PACKAGES |= {"cmake": "cmake", "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu", "qemu-aarch64": "qemu-user"}
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Block:
 
     @property
     def file_name(self):
-        comment = re.match(r"(?:#|/\*) (\w+\.\w+)(?: \*/)?\n", self.text)
+        comment = re.match(r"(?:#|//|/\*) (\w+\.\w+)(?: \*/)?\n", self.text)
         return comment and comment[1]
 
     def commands(self):
