@@ -2,6 +2,7 @@
 #pragma once
 
 #include "simd/kernels.h"
+#include "simd/targets.h"
 
 enum { WB_DEPTHWISE_RUN = 8, WB_MAX_PIECE_TAPS = 7 };
 
@@ -64,7 +65,11 @@ typedef struct {
 enum { WB_SLIDING_TAPS = 3, WB_SLIDING_CHANNELS = 16 };
 
 /* For float32 on AVX-512, any number of outputs and no pieces. The window has no dilation, and one stride of 1 or 2. */
+#if WB_X86
 void wb_slide_depthwise(const wb_depthwise_runs *, const wb_sliding_columns *);
+#else
+#define wb_slide_depthwise(runs, ...) ((void)(runs), (void)(__VA_ARGS__))
+#endif
 
 /* These take pieces of one tap. */
 void wb_f32_depthwise_rvv(const wb_depthwise_runs *), wb_integer_depthwise_rvv(const wb_depthwise_runs *);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "simd/kernels.h"
+#include "simd/targets.h"
 
 enum { WB_COLUMN_BYTES = 64, WB_COLUMN_TAPS = 3 };
 
@@ -30,4 +31,8 @@ static inline bool wb_fits_columns(const wb_depthwise_columns *d) {
 }
 
 /* The output rows from `begin` to `end`, of which there is at least one. */
+#if WB_X86
 void wb_run_depthwise_columns(const wb_depthwise_columns *, ptrdiff_t begin, ptrdiff_t end);
+#else
+#define wb_run_depthwise_columns(columns, begin, end) ((void)(columns), (void)(begin), (void)(end))
+#endif

@@ -70,8 +70,14 @@ __asm__(".ifndef .Lwb_unaligned\n.set .Lwb_unaligned, 1\n" WB_UNALIGN(vmovaps, v
 #define WB_SMALL
 #endif
 
-#if WB_GNU_C
+/* Unoptimized, clang gives each inlined variable a place of its own, and a kernel then takes 6 MB of stack. */
+#if WB_GNU_C && (defined(__OPTIMIZE__) || !defined(__clang__))
 #define WB_ALWAYS_INLINE static inline __attribute__((always_inline))
+#else
+#define WB_ALWAYS_INLINE static inline
+#endif
+
+#if WB_GNU_C
 #define WB_NEVER_INLINE __attribute__((noinline))
 #define WB_RARELY(condition) __builtin_expect(!!(condition), 0)
 #define WB_UNROLL _Pragma("GCC unroll 32")
@@ -80,7 +86,6 @@ __asm__(".ifndef .Lwb_unaligned\n.set .Lwb_unaligned, 1\n" WB_UNALIGN(vmovaps, v
 #define WB_OPAQUE(variable) __asm__("" : "+r"(variable))
 #define WB_KEEP_ORDER() __asm__ volatile("" ::: "memory")
 #else
-#define WB_ALWAYS_INLINE static inline
 #define WB_NEVER_INLINE
 #define WB_RARELY(condition) (condition)
 #define WB_UNROLL

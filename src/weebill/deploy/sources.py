@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from weebill.backends.cpu.kernelgen import config, registry, shaders
+from weebill.backends.cpu.kernelgen import config, dots, registry, shaders
 from weebill.backends.cpu.kernelgen.__main__ import generate
 from weebill.deploy import store
+from weebill.program.operations import BlockDense
 from weebill.support.errors import Error
 from weebill.support.runtime_sources import runtime_folder
 
@@ -30,9 +31,7 @@ _generate = cache(generate)
 
 class Sources:
     def __init__(self, needs: config.RuntimeParts | None = None, with_vulkan: bool = False) -> None:
-        files = {**_generate(), **({"config.h": config.header(needs)} if needs else {})}
-        if needs and needs.cores:
-            files["gemm_kernels.c"] = registry.source(registry.chosen_by(needs.cores))
+        files = _generate() | (_generated_for(needs) if needs else {})
         runtime = runtime_folder()
         self._generated = store.made("generated", [repr(files)], lambda folder: _write(folder, files))
         self.include_folders = [runtime / "include", runtime, self._generated]
@@ -75,6 +74,17 @@ class Sources:
                 if header and header not in paths:
                     paths.append(header)
         return contents
+
+
+def _generated_for(needs: config.RuntimeParts) -> dict[str, str]:
+    """config.h lets the compiler drop code. The matrix kernels are most of the text, so it is spared those."""
+    kernels = registry.chosen_by(needs.cores) if needs.cores else registry.KERNELS
+    layouts = needs.wide_layouts | needs.narrow_layouts
+    return {
+        "config.h": config.header(needs),
+        "gemm_kernels.c": registry.source([kernel for kernel in kernels if layouts.intersection(kernel.layouts)]),
+        "dot_kernels.c": dots.source(registry.DOT_KERNELS if BlockDense.code in needs.operations else ()),
+    }
 
 
 def _write(folder: Path, files: Mapping[str, str]) -> None:
