@@ -19,6 +19,13 @@ void refuse_input(const char *path, char *const *inputs) {
   }
 }
 
+static void refuse_foreign(const char *path) {
+  fail(
+      "cannot write %s: weebill did not write it, or it has changed since. Move or delete that file, or choose "
+      "another folder",
+      path);
+}
+
 static void append(char **text, const char *more) {
   const size_t length = strlen(*text), added = strlen(more) + 1;
   *text = reallocate(*text, length + added, 1);
@@ -111,10 +118,7 @@ folder open_folder(const char *path, int count, bool has_indices, char *const *i
       append(&f.own, name);
       append(&f.own, "/");
     } else if (is_wanted) {
-      fail(
-          "cannot write %s: weebill did not write it, or it has changed since. Move or delete that file, or choose "
-          "another folder",
-          file);
+      refuse_foreign(file);
     }
     free(line);
     free(file);
@@ -137,6 +141,9 @@ static bool has_name(const char *names, const char *name) {
 
 static void write_and_record(const folder *f, const char *name, const wb_tensor_info *tensor, const int64_t *strides) {
   char *path = formatted("%s/%s", f->path, name);
+  /* Where letter case does not count, the name may lead to a file that is listed as 0.NPY. */
+  if (!has_name(f->written, name) && !has_name(f->own, name) && kind_of_file(path) != MISSING_FILE)
+    refuse_foreign(path);
   char *line = write_array(f->partial, tensor, strides) ? line_of(f->partial, name) : NULL;
   finish_partial(f, line && put_text(f->record, "ab", line), path);
   free(line);

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import builds, deployment
-from support.graph_models import Net
 from support.vision_models import mirror
 
 import weebill
@@ -37,20 +36,6 @@ def tiny(cli, save_model):
     return save_model("y = Relu(x)", {"x": (2,)})
 
 
-def integer_network():
-    b = Net()
-    x = b.qdq(b.data(1, 3, 20, 24), 0.02, -3)
-
-    def conv(x, depth, size, stride=1):
-        weights = b.dequantize(b.codes(depth, size, size, x.shape[1]), 0.02 / size / x.shape[1] ** 0.5)
-        return b.qdq(b.nchw_conv(x, depth, (size, size), stride, size // 2, weights=weights), 0.03, 5)
-
-    x = conv(x, 32, 3, 2)
-    x = b.qdq(b.map("mul", x, b.qdq(b.map("sigmoid", x), 1 / 256, -128)), 0.02, -100)
-    x = b.qdq(b.map("add", x, conv(x, 32, 3)), 0.05, 1)
-    return b.done(b.quantize(conv(x, 21, 1), 0.03, 5))
-
-
 @pytest.mark.parametrize(("target", "cpu"), PROCESSORS)
 def test_whole_models(target, cpu):
     emulator, builder = deployment.emulator(target, cpu), deployment.builder(target)
@@ -63,8 +48,8 @@ def test_whole_models(target, cpu):
         np.testing.assert_allclose(found, boxes, rtol=1e-4, atol=1e-3)
 
     x = np.random.default_rng(0).uniform(-2, 2, (1, 3, 20, 24)).astype(np.float32)
-    (expected,) = weebill.Session(integer_network()).run({"x0": x}).values()
-    (found,) = RemoteExecutor(emulator, options, integer_network()).run({"x0": x}).values()
+    (expected,) = weebill.Session(deployment.integer_network()).run({"x0": x}).values()
+    (found,) = RemoteExecutor(emulator, options, deployment.integer_network()).run({"x0": x}).values()
     assert expected.dtype == np.int8 and len(np.unique(expected)) > 50
     np.testing.assert_array_equal(found, expected, strict=True)
 

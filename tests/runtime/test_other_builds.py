@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from support import builds, deployment
+from support import builds, deployment, wine
 from support.all_cases import all_cases
 
 from weebill.backends.cpu.kernelgen.registry import DOT_KERNELS, KERNELS
@@ -52,13 +52,13 @@ DEPTHWISE_KERNELS = {
 }
 
 
-def run_cases(command, isa, cap="", threads=(1, 3)):
+def run_cases(command, isa, cap="", threads=(1, 3), **keywords):
     files = [(case, file, program) for case in all_cases() for file, program in case.programs.items()]
     files = [(case, file) for case, file, program in files if any(map(EXTENSIONS.get(isa, bool), program.operations))]
     runs = [(case, file, count) for case, file in files for count in threads]
     # Without a sanitizer, the driver's memory is only as aligned as its size.
     jobs = [builds.Job(case.name, file + bytes(-len(file) % 8), case.feed, count) for case, file, count in runs]
-    chosen, answers = builds.drive(command, jobs, cap)
+    chosen, answers = builds.drive(command, jobs, cap, **keywords)
     assert chosen == SCHEDULES.get(isa, isa)
     for (case, _, count), answer in zip(runs, answers, strict=True):
         assert answer.status == 0, f"{case.name}: {answer.message}"
@@ -118,6 +118,12 @@ def test_riscv_vectors_must_be_version_1(vectors, hwprobe, expected):
     program = deployment.builder("riscv64-linux").program("hwprobe", [builds.PROGRAMS / "hwprobe.c"])
     command = [builds.tool("qemu-riscv64", "qemu-user"), "-cpu", f"rv64,v={vectors},vext_spec=v1.0", program, hwprobe]
     assert subprocess.check_output(command, text=True).strip() == expected
+
+
+def test_windows():
+    """Its calls keep other registers, and its `long` has 32 bits."""
+    driver = deployment.builder("x86_64-windows").program("driver.exe", [builds.PROGRAMS / "driver.c"])
+    run_cases(["wine", driver], binding.instruction_set(), threads=[2], environment=wine.environment())
 
 
 def test_the_release_build():

@@ -136,6 +136,14 @@ def linked_with_installed_library(name, sources):
     return _made(f"host/{name}", [*compiler, *FLAGS, *sources, library, "-lm", "-pthread"], [*sources, library])
 
 
+def without_a_system(program):
+    """With none.c in place of the platform layer of the installed library."""
+    library, compiler = _host_library(f"no_os_{program}")
+    platform_layer = sorted((RUNTIME / "platform").glob("*.c"))
+    first_wins = "-Wl,--allow-multiple-definition"  # its Vulkan part, which is not called, brings posix.c along
+    return _linked("no_os", [*compiler, "-DWB_NO_OS", first_wins], program, *platform_layer, library)
+
+
 def _sanitizing_compiler():
     return [tool("clang-19", "clang-19 libclang-rt-19-dev"), "-O1", "-gline-tables-only", *SANITIZERS]
 
@@ -232,10 +240,10 @@ class Answer(NamedTuple):
     outputs: dict
 
 
-def drive(command, jobs, isa=""):
+def drive(command, jobs, isa="", environment=os.environ):
     """The instruction set that the driver chose, and an answer for each job. A crash names its job."""
     stream = b"".join(part for job in jobs for part in _encoded(job))
-    environment = os.environ | {"WEEBILL_ISA": isa, "ASAN_OPTIONS": "allocator_may_return_null=1"}
+    environment = environment | {"WEEBILL_ISA": isa, "ASAN_OPTIONS": "allocator_may_return_null=1"}
     done = subprocess.run(command, input=stream, capture_output=True, env=environment, timeout=TIME_LIMIT)
     reader, answers = _Reader(done.stdout), []
     chosen = reader.text() if done.stdout else None

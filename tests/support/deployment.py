@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 from support import builds, vision_models
+from support.graph_models import Net
 
 import weebill
 from weebill import targets
@@ -45,3 +46,17 @@ def detector(target, quantized):
     (boxes,) = weebill.Session(model).run({"x0": photo}).values()
     assert len(boxes) and np.isfinite(boxes).all()
     return model, photo, boxes
+
+
+def integer_network():
+    b = Net()
+    x = b.qdq(b.data(1, 3, 20, 24), 0.02, -3)
+
+    def conv(x, depth, size, stride=1):
+        weights = b.dequantize(b.codes(depth, size, size, x.shape[1]), 0.02 / size / x.shape[1] ** 0.5)
+        return b.qdq(b.nchw_conv(x, depth, (size, size), stride, size // 2, weights=weights), 0.03, 5)
+
+    x = conv(x, 32, 3, 2)
+    x = b.qdq(b.map("mul", x, b.qdq(b.map("sigmoid", x), 1 / 256, -128)), 0.02, -100)
+    x = b.qdq(b.map("add", x, conv(x, 32, 3)), 0.05, 1)
+    return b.done(b.quantize(conv(x, 21, 1), 0.03, 5))
