@@ -98,7 +98,8 @@ class CrossBuilder:
     def _linked(self, name: str, sources: Sequence[Path], compiler: Command, flags: Sequence[str]) -> Path:
         command: list[str | Path] = [*compiler, *self._objects(sources, compiler), *self._link_flags, *flags]
         self._progress(f"Linking {name} (the first time for a target takes a minute)")
-        return store.made(name, command, lambda path: toolchain.call([*command, "-o", name], folder=path.parent))
+        environment = self._tools.link_environment
+        return store.made(name, command, lambda path: toolchain.call([*command, "-o", name], path.parent, environment))
 
     def _objects(self, others: Sequence[Path], compiler: Command) -> list[Path]:
         """Of these files and the runtime, for the C library that `compiler` has."""

@@ -5,7 +5,7 @@ import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +28,9 @@ _LINKER_SCRIPT = """SECTIONS {
   }
   /DISCARD/ : { *(.eh_frame) }
 } INSERT AFTER .text;"""
+# zig's first link for Windows compiles MinGW, and spends half of that time on headers that it makes no use of.
+# This leaves those out. The program is the same, byte for byte.
+_QUICKER_MINGW = {"CCC_OVERRIDE_OPTIONS": "#+-D__X86INTRIN_H +-DWIN32_LEAN_AND_MEAN"}
 _INSTALL_ZIG = "`pip install ziglang==0.17.1` (weebill's `cross` extra)"
 
 
@@ -41,6 +44,7 @@ class Toolchain:
     fallback_flags: tuple[str, ...] = ()  # for the plain kernels
     link_flags: tuple[str, ...] = ()  # for a static program without symbols
     size_flags: tuple[str, ...] = ("-Os",)
+    link_environment: Mapping[str, str] | None = None
 
 
 def zig() -> str:
@@ -75,7 +79,8 @@ def _zig_toolchain(target: RuntimeTarget, libc: str) -> Toolchain:
         program = library = dynamic = compiler(*systems[target.system])
     scalar = ("-fno-vectorize", "-fno-unroll-loops") if architecture.always_has_vectors else ()
     smallest = "-Os", "-Xclang", "-Oz"  # zig turns its own -Oz into -Os
-    return Toolchain(call([zig(), "version"]), program, library, dynamic, (zig(), "ar"), scalar, linking, smallest)
+    version, environment = call([zig(), "version"]), _QUICKER_MINGW if target.system is WINDOWS else None
+    return Toolchain(version, program, library, dynamic, (zig(), "ar"), scalar, linking, smallest, environment)
 
 
 def _users_toolchain(cc: str) -> Toolchain:
@@ -93,11 +98,20 @@ def _users_toolchain(cc: str) -> Toolchain:
     return Toolchain(call([*command, "--version"]), command, command, command, (archiver,))
 
 
-def call(command: Sequence[str | Path], folder: Path | None = None) -> str:
-    """What it printed, warnings included."""
+def call(
+    command: Sequence[str | Path], folder: Path | None = None, environment: Mapping[str, str] | None = None
+) -> str:
+    """What it printed, warnings included. `environment` adds to this process's."""
+    variables = {**os.environ, **(environment or {})}
     try:
         done = subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+            command,
+            cwd=folder,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
         )
     except OSError as error:
         raise Error(f"{command[0]} cannot run: {error.strerror}") from error
