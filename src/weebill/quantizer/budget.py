@@ -13,6 +13,9 @@ from weebill.quantizer.tasks.boxes import Boxes
 from weebill.quantizer.tasks.task import Signal, Task
 from weebill.support.errors import Error
 
+# On the default budget. With no layer left to widen, YOLOv8n keeps 89% of its objects, and loses 0.6 points of mAP.
+INTEGER_DETECTOR_SLACK = 2
+
 
 class Limits(NamedTuple):
     """As the user gave them."""
@@ -44,12 +47,15 @@ class Budget:
         limits: Limits,
         default_drop: float | None,
         decode: Decode = list,
+        all_integer: bool = False,
     ) -> None:
         self._decode = decode
         self._graph, self._names, self._shown, self._max_error = graph, list(graph.outputs), shown, limits.max_error
         self.tasks = [task for task in tasks if not isinstance(task, Signal)] or list(tasks)
-        self._max_losses = {} if limits.max_error else {task: task.max_loss for task in tasks}
-        self.max_drop = limits.max_loss or (None if limits.max_error else default_drop)
+        slack = INTEGER_DETECTOR_SLACK if all_integer and isinstance(self.tasks[0], Boxes) else 1
+        defaults = {task: task.max_loss * (slack if isinstance(task, Boxes) else 1) for task in tasks}
+        self._max_losses = {} if limits.max_error else defaults
+        self.max_drop = limits.max_loss or (default_drop * slack if default_drop and not limits.max_error else None)
         for task in self.tasks if limits.max_loss else ():
             self._max_losses[task] = min(
                 (self.max_drop or 0) * (task.max_loss / default_drop if default_drop else 1), 1

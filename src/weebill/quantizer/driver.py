@@ -169,7 +169,8 @@ def quantize(
         floats = Runner(graph, decode=decode)
         answers = list(floats(split.kept))
         tasks = recognizer.tasks(judged, answers, has_coarse_outputs=all_integer and not cut)
-        budget = Budget(judged, len(source.outputs), tasks, limits, labelled.default_drop if labelled else None, decode)
+        default_drop = labelled.default_drop if labelled else None
+        budget = Budget(judged, len(source.outputs), tasks, limits, default_drop, decode, all_integer)
         feeds = bar.track(split.calibration(), samples.expected or None, description="Calibrating")
         observers = [partial(_observe, tasks, decode)]
         narrow, bits = _ACTIVATIONS[activations], _WEIGHT_BITS[weights]
