@@ -63,6 +63,13 @@ __asm__(".ifndef .Lwb_unaligned\n.set .Lwb_unaligned, 1\n" WB_UNALIGN(vmovaps, v
 #define WB_TARGET_NEONDOT __attribute__((target("arch=armv8.2-a+dotprod")))
 #define WB_TARGET_NEONI8MM __attribute__((target("arch=armv8.2-a+i8mm")))
 
+/* A directive that aligns code. On ARM64 Windows, Clang must know a function's length before any padding is settled. */
+#if WB_ARM64 && defined(_WIN32)
+#define WB_CODE_PADDING(directive)
+#else
+#define WB_CODE_PADDING(directive) directive
+#endif
+
 /* For what takes much code and little time, such as an operation's planning. */
 #if defined(__clang__)
 #define WB_SMALL __attribute__((minsize))

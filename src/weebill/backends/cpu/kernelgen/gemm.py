@@ -114,7 +114,8 @@ class Family:
     def statement(self, lines: Iterator[str], outputs: list[str], inputs: list[str], used: list[str]) -> Iterator[str]:
         """Of assembly, which may touch memory, the flags and the `used` registers."""
         yield "__asm__ volatile("
-        yield from (f'  "{line}\\n"' for line in lines)
+        for line in lines:
+            yield f'  WB_CODE_PADDING("{line}\\n")' if line.startswith(".p2align") else f'  "{line}\\n"'
         clobbered = ", ".join(f'"{name}"' for name in ("cc", "memory", *used))
         yield f"  : {', '.join(outputs)} : {', '.join(inputs)} : {clobbered});"
 
