@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from weebill.analysis.inspection import inspect
     from weebill.analysis.tuning.driver import tune
     from weebill.compiler import compile
+    from weebill.compiler.converting import convert
     from weebill.ir.graph import Graph
     from weebill.native.gpus import devices
     from weebill.native.model import Model
@@ -29,6 +30,7 @@ __all__ = [
     "bench",
     "compare",
     "compile",
+    "convert",
     "devices",
     "evaluate",
     "inspect",
@@ -44,6 +46,7 @@ _MODULES = {
     "Session": "session",
     "Stream": "stream",
     "compile": "compiler",
+    "convert": "compiler.converting",
     "devices": "native.gpus",
     "quantize": "quantizer",
     "read_sound": "support.sounds",

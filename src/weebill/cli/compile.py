@@ -20,15 +20,16 @@ def compile(
         list[str],
         Argument(metavar="MODEL", help="A .onnx, .tflite, .param or .wbt file. Several, as [NAME=]FILE, share a file."),
     ],
-    path: Annotated[Path, Option("-o", "--output", metavar="FILE", help="A .wb file; or .wbt (text) or .onnx.")],
+    path: Annotated[Path, Option("-o", "--output", metavar="FILE", help="A .wb file; or .tflite, .onnx or .wbt.")],
     target: options.Target = None,
     network: options.Network = None,
     *,
     compiling: options.Compiling,
+    channels_last: options.ChannelsLast = False,
     dump: Annotated[Path | None, Option(metavar="DIR", help="Write the graph as text after each pass.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compile a model to a .wb file, or convert it to text or to ONNX.
+    """Compile a model to a .wb file, or convert it to TFLite, to ONNX or to text.
 
     The text form can be edited and compiled, and it can hold operators that weebill cannot run.
 
@@ -36,19 +37,23 @@ def compile(
     Examples:
       weebill compile yolov8n.onnx -o yolov8n.wb --target rpi5
       weebill compile ocr.onnx -o ocr.wb --shape x=1,3,48,w
+      weebill compile model.onnx -o model.tflite --channels-last
       weebill compile model.tflite -o model.wbt
     """
+    from weebill.compiler.converting import SUFFIXES, check_channels_last
+
     shapes = (options.parse_ranks if path.suffix.lower() == ".wb" else options.parse_shapes)(compiling.shape)
     keywords = replace(compiling, shape=None).keywords(shapes=shapes, target=target, network=network, dump=dump)
     model = _models(sources, keywords)
-    if path.suffix.lower() not in (".wb", ".wbt", ".onnx"):
-        raise Error(f"the output must be a .wb or a .wbt file, or .onnx, not {path}")
+    if path.suffix.lower() not in (".wb", *SUFFIXES):
+        raise Error(f"the output must be a .wb or a .wbt file, or .onnx or .tflite, not {path}")
+    check_channels_last(path, channels_last)
     note_inputs(*(model.values() if isinstance(model, dict) else [model]))
     options.plan_model_file(path)
     start, unknown = time.perf_counter(), []
     with output.working(f"Compiling {path.name}"):
         if path.suffix.lower() != ".wb":
-            unknown = _convert(model, path, keywords)
+            unknown = _convert(model, path, channels_last, keywords)
         else:
             _compile(model, keywords).save(path)
     seconds, file_bytes = time.perf_counter() - start, path.stat().st_size
@@ -90,14 +95,10 @@ def _compile(model: Path | dict[str, Path], keywords: dict[str, Any]) -> weebill
         raise
 
 
-def _convert(model: Path | dict[str, Path], path: Path, keywords: dict[str, Any]) -> list[dict[str, str]]:
+def _convert(model: Any, path: Path, channels_last: bool, keywords: dict[str, Any]) -> list[dict[str, str]]:
     """Returns the operators in it that cannot run."""
-    from weebill.compiler.converting import convert
-
-    if isinstance(model, dict):
-        raise Error(f"a {path.suffix} file holds one model, with no name")
-    for name in keywords.keys() & {"target", "optimize", "precision", "samples", "dump"}:
+    for name in keywords.keys() & {"target", "optimize", "precision", "samples", "max_size", "dump"}:
         raise Error(
             f"{options.flag_of(name)} applies to a .wb file: a {path.suffix} file holds the graph as it was read"
         )
-    return convert(model, path, **keywords)
+    return weebill.convert(model, path, channels_last=channels_last, **keywords)

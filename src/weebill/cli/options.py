@@ -18,6 +18,9 @@ from weebill.support.files import note_inputs, plan_outputs
 from weebill.targets import RUNTIME_TARGETS
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .wb, .onnx, .tflite, .param or .wbt file.")]
+ChannelsLast = Annotated[
+    bool, Option("--channels-last", help="For a .tflite file: inputs and outputs get their channels last (NHWC).")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a page with pictures, which works offline.")]
 Threads = Annotated[int | None, Option(min=1, metavar="N", help="The number of threads.")]

@@ -69,13 +69,13 @@ def source_of_stream(network: str | None) -> tuple[str | None, bool]:
     return (source or None, True) if last == STREAM else (network, False)
 
 
-def read_fixed(model: Any, options: ReadOptions) -> Graph:
-    """For a microcontroller. A .tflite file's free batch is 1, as it is for tflite-micro."""
+def read_fixed(model: Any, options: ReadOptions, purpose: str = "a microcontroller") -> Graph:
+    """A .tflite file's free batch is 1, as it is for tflite-micro."""
     graph = pin_at_hints(read(model, options))
     if STREAM_NOTE in graph.metadata and options.preprocess and not dims.is_static(graph.inputs[0].shape):
-        return read_fixed(model, dataclasses.replace(options, network=f"{options.network or ''}.{STREAM}"))
+        return read_fixed(model, dataclasses.replace(options, network=f"{options.network or ''}.{STREAM}"), purpose)
     for state in (state for state in graph.states if state.axis is not None):
-        raise Error(f"state {state.current} grows, and a microcontroller needs fixed sizes: leave --state out")
+        raise Error(f"state {state.current} grows, and {purpose} needs fixed sizes: leave --state out")
     free = {x.name: x.shape for x in graph.inputs if not dims.is_static(x.shape)}
     if free and _is_tflite(model) and not any(name in options.shapes for name in free):
         pinned = {name: [1, *shape[1:]] for name, shape in free.items()}
@@ -83,7 +83,7 @@ def read_fixed(model: Any, options: ReadOptions) -> Graph:
             return read(model, dataclasses.replace(options, shapes={**options.shapes, **pinned}))  # type: ignore[dict-item]
     for name, shape in free.items():
         raise Error(
-            f"input {name!r} has free sizes, [{', '.join(map(str, shape))}], and a microcontroller needs fixed ones: "
+            f"input {name!r} has free sizes, [{', '.join(map(str, shape))}], and {purpose} needs fixed ones: "
             f"give them, as in {shape_flags(free, 32)}"
         )
     return graph

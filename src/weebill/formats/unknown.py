@@ -1,7 +1,9 @@
 """Tells the user of every operator that could not be imported, and where to stop to do without them."""
 
+from collections.abc import Collection
+
 from weebill.formats.importer import FOLLOWS_UNKNOWN
-from weebill.ir.graph import Graph, Value
+from weebill.ir.graph import Graph, Node, Value
 from weebill.ir.ops import Unknown
 from weebill.ir.ops.builder import has_made_up_name
 from weebill.support.errors import UnsupportedError, names_flag
@@ -19,20 +21,26 @@ def refuse_unknown(graph: Graph, name: str) -> None:
     found = unknown_operators(graph)
     if not found:
         return
-    width = min(max(len(node) for node, _ in found), _MAX_COLUMN)
-    lines = [f"{name} has {len(found)} operator{'s' * (len(found) > 1)} that weebill cannot run"]
-    lines += [f"  {node:{width}}   {', '.join(filter(None, [op.kind, op.reason]))}" for node, op in found]
-    if ends := _last_good_tensors(graph):
-        lines.append(f"To stop before {'them' if len(found) > 1 else 'it'}: {names_flag('--outputs', ends)}")
-    raise UnsupportedError("\n".join(lines))
+    heading = f"{name} has {len(found)} operator{'s' * (len(found) > 1)} that weebill cannot run"
+    causes = [(node, ", ".join(filter(None, [op.kind, op.reason]))) for node, op in found]
+    raise refusal(heading, causes, graph, {node for node in graph.walk() if isinstance(node.op, Unknown)})
 
 
-def _last_good_tensors(graph: Graph) -> list[str]:
+def refusal(heading: str, causes: list[tuple[str, str]], graph: Graph, refused: Collection[Node]) -> UnsupportedError:
+    """`causes` are by node name."""
+    width = min(max(len(node) for node, _ in causes), _MAX_COLUMN)
+    lines = [heading, *(f"  {node:{width}}   {cause}" for node, cause in causes)]
+    if ends := _last_good_tensors(graph, refused):
+        lines.append(f"To stop before {'them' if len(causes) > 1 else 'it'}: {names_flag('--outputs', ends)}")
+    return UnsupportedError("\n".join(lines))
+
+
+def _last_good_tensors(graph: Graph, refused: Collection[Node]) -> list[str]:
     """The source's names for what the part that can run hands to the part that cannot."""
     lost: set[Value] = set()
     handed: list[Value] = []
     for node in graph.nodes:
-        if not lost.isdisjoint(node.inputs) or any(isinstance(part.op, Unknown) for part in Graph(nodes=[node]).walk()):
+        if not lost.isdisjoint(node.inputs) or any(part in refused for part in Graph(nodes=[node]).walk()):
             handed += [x for x in node.inputs if x not in lost and x.producer and x.symbolic is None]
             lost.update(node.outputs)
     names = [x.name for x in handed if not has_made_up_name(x)]

@@ -15,11 +15,11 @@ COPY_COST = 48  # padding an element and adding its bias, in multiplications
 
 def decompose_convolutions(graph: Graph) -> Graph:
     graph = rewrite(graph, [as_plain_convolutions])
-    graph = rewrite(graph, [_over_volumes], rounds=MAX_ROUNDS)
+    graph = rewrite(graph, [over_volumes], rounds=MAX_ROUNDS)
     return rewrite(graph, [_computed_groups, _channel_multiplier, _padded_pointwise])
 
 
-def _over_volumes(b: Rewriter, node: Node, op: Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+def over_volumes(b: Rewriter, node: Node, op: Conv, x: Value, weights: Value, bias: Value) -> Value | None:
     """The outermost of three or more spatial axes joins the batch, and its taps join each group's channels."""
     if len(op.strides) <= 2:
         return None

@@ -49,7 +49,12 @@ def optimize(graph: Graph, observe: Callable[[str, Graph], None] | None = None) 
 
 def tidy(graph: Graph) -> Graph:
     """Only the passes that leave a float model's layers whole, as quantization needs them."""
-    for step in (expand_block_weights, dequantize_constants, *_ARRANGE, *_FUSE, *_ARRANGE, fold_into_weights):
+    return arrange(dequantize_constants(expand_block_weights(graph)))
+
+
+def arrange(graph: Graph) -> Graph:
+    """The same, but a model in QDQ form stays so."""
+    for step in (*_ARRANGE, *_FUSE, *_ARRANGE, fold_into_weights):
         graph = step(graph)
     return graph
 

@@ -1,7 +1,7 @@
 """Unpacks the flatbuffer into plain objects, so that damage shows here and not halfway through a conversion."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,14 +28,15 @@ DEFAULT_SIGNATURE = "serving_default"
 _BUILTIN_CODE = 3  # the field of OperatorCode
 
 
-@dataclass
+@dataclass(eq=False)
 class Operator:
     kind: str  # a builtin's name in the schema, or a custom operator's own
     inputs: list[TfliteTensor | None]
     outputs: list[TfliteTensor]
     options: defaultdict[str, Any]  # by the schema's names; without a table all are 0, as in TFLite
-    custom_options: bytes
-    unsupported: str  # what the file says of it that cannot be honoured
+    custom_options: bytes = b""
+    unsupported: str = ""  # what the file says of it that cannot be honoured
+    intermediates: list[TfliteTensor] = field(default_factory=list)  # by which LiteRT knows an integer LSTM
 
 
 @dataclass
@@ -139,8 +140,8 @@ def _subgraph(content: bytes, subgraph: Any, buffers: list[np.ndarray], kinds: l
     return Subgraph(list(tensors.values()), inputs, outputs, operators)
 
 
-def _listed(table: Any, field: str, tensors: dict[int, TfliteTensor]) -> list[TfliteTensor]:
-    return [tensors[index] for index in vector(table, field).tolist()]
+def _listed(table: Any, name: str, tensors: dict[int, TfliteTensor]) -> list[TfliteTensor]:
+    return [tensors[index] for index in vector(table, name).tolist()]
 
 
 def _operator(content: bytes, operator: Any, tensors: dict[int, TfliteTensor], kinds: list[str]) -> Operator:
@@ -159,6 +160,7 @@ def _operator(content: bytes, operator: Any, tensors: dict[int, TfliteTensor], k
         options=_options(table),
         custom_options=(vector(operator, "CustomOptions", np.uint8) if outside is None else outside).tobytes(),
         unsupported=unsupported,
+        intermediates=[tensors[index] for index in vector(operator, "Intermediates").tolist() if index in tensors],
     )
 
 
@@ -173,7 +175,7 @@ def _make_names_unique(tensors: dict[int, TfliteTensor], first: list[TfliteTenso
 
 
 def _tensor(tensor: Any, buffers: list[np.ndarray]) -> TfliteTensor:
-    shape, signature = (tuple(vector(tensor, field).tolist()) for field in ("Shape", "ShapeSignature"))
+    shape, signature = (tuple(vector(tensor, name).tolist()) for name in ("Shape", "ShapeSignature"))
     if min(shape, default=0) < -1:
         raise ValueError("a negative size")
     quantization = tensor.Quantization()
@@ -215,8 +217,8 @@ def _options(table: Any) -> defaultdict[str, Any]:
     options: defaultdict[str, Any] = defaultdict(int)
     for name, getter in vars(type(table)).items() if table else ():
         if name.endswith("AsNumpy"):
-            field = name.removesuffix("AsNumpy")
-            options[field] = getter(table).tolist() if getattr(table, f"{field}Length")() else []
+            listed = name.removesuffix("AsNumpy")
+            options[listed] = getter(table).tolist() if getattr(table, f"{listed}Length")() else []
         elif hasattr(getter, "__code__") and getter.__code__.co_argcount == 1:
             options[name] = getter(table)
     return options

@@ -42,8 +42,9 @@ def aliases(path: Path) -> dict[str, str]:
     return load(path, read_file(path)).aliases
 
 
-def read(path: Path, options: ReadOptions) -> Graph:
-    content = read_file(path)
+def read(path: Path, options: ReadOptions, content: bytes | None = None) -> Graph:
+    """With `content`, the path only names the model."""
+    content = read_file(path) if content is None else content
     file = load(path, content)
     subgraphs, main, importer = file.subgraphs, choose_signature(file, options.network), Importer(options)
     _check_unstored(subgraphs)
@@ -67,6 +68,18 @@ def read(path: Path, options: ReadOptions) -> Graph:
     graph = importer.finish(names)
     graph.metadata = read_metadata(content)
     return graph
+
+
+def read_operators(operators: list[Operator], inputs: Sequence[TfliteTensor]) -> TfliteScope:
+    """What a few operators mean by themselves. The graph of the scope's builder has these inputs, variables too."""
+    importer = Importer(ReadOptions())
+    scope = TfliteScope(TfliteModel([], importer), importer.builder, {})
+    for x in inputs:
+        value = importer.builder.input(x.name, x.dtype, x.held(x.shape))
+        (scope.variables.__setitem__ if x.is_variable else scope.bind)(x, value)
+    with np.errstate(all="ignore"):
+        _run(scope, Subgraph([], [], [], operators))
+    return scope
 
 
 def _check_unstored(subgraphs: list[Subgraph]) -> None:

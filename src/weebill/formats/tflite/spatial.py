@@ -58,14 +58,14 @@ def resize_nearest(op: OperatorCall) -> Value:
     agree = True
     for axis in (1, 2):
         source, size = dims.as_int(x.shape[axis]), dims.as_int(y.shape[axis])
-        wanted = _nearest_indices(source, size, corners, centres)
+        wanted = nearest_indices(source, size, corners, centres)
         line = Resize((size, 1), resize.mode, coordinates).evaluate(np.arange(source).reshape(1, -1, 1, 1))
         agree = agree and np.array_equal(line.ravel(), wanted)
         x = b.add(Gather(axis), x, b.constant(wanted))
     return y if agree else x
 
 
-def _nearest_indices(source: int, size: int, corners: bool, centres: bool) -> np.ndarray:
+def nearest_indices(source: int, size: int, corners: bool, centres: bool) -> np.ndarray:
     ends = corners and size > 1
     places = (np.arange(size, dtype=np.float32) + 0.5 * centres) * (np.float32(source - ends) / np.float32(size - ends))
     return np.minimum(round_away(places) if corners else np.floor(places), source - 1).astype(np.int32)

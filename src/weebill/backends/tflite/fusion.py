@@ -1,0 +1,81 @@
+"""Joins neighbouring operators, as TFLite's converter does."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+from tflite import ActivationFunctionType as Activation
+
+from weebill.backends.tflite.emitter import Emitted, alive
+from weebill.backends.tflite.tensors import constant, label_of
+from weebill.formats.tflite.tensors import TfliteTensor
+from weebill.ir.ops.dtypes import FLOAT32
+
+LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+
+_FUSE_ACTIVATIONS = (*LAYERS, "CONV_3D", "ADD", "SUB", "MUL", "AVERAGE_POOL_2D", "MAX_POOL_2D")
+_REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")
+
+
+def fuse(operators: list[Emitted], outputs: list[TfliteTensor]) -> list[Emitted]:
+    uses = Counter([*outputs, *(x for operator in operators for x in operator.given)])
+    makers: dict[TfliteTensor | None, Emitted] = {}
+    same: dict[TfliteTensor | None, TfliteTensor] = {}
+    fused = []
+    for operator in operators:
+        operator = replace(operator, inputs=[same.get(x, x) for x in operator.inputs])
+        if (
+            operator.inputs
+            and operator.outputs
+            and (before := makers.get(operator.inputs[0]))
+            and before.outputs[1:] == []
+        ):
+            operator = _joined(before, operator, is_sole=uses[before.output] == 1) or operator
+        x = operator.inputs[0] if operator.kind == "RESHAPE" and operator.output not in outputs else None
+        if x and (x.shape, label_of(x)) == (operator.output.shape, label_of(operator.output)):
+            same[operator.output] = x
+            uses[x] += uses[operator.output]
+            continue
+        makers.update(dict.fromkeys(operator.outputs, operator))
+        fused.append(operator)
+    return alive(fused, outputs)
+
+
+def _joined(first: Emitted, second: Emitted, is_sole: bool) -> Emitted | None:
+    """One operator for both. The second reads the first's result as its first input."""
+    x, y = first.output, second.output
+    if first.kind == second.kind == "RESHAPE":
+        return replace(second, inputs=[first.inputs[0], *second.inputs[1:]], inexact=first.inexact or second.inexact)
+    if not is_sole:
+        return None
+    both = replace(first, outputs=[y], options=first.options.copy(), inputs=list(first.inputs))
+    if second.kind == "RESHAPE" and (x.shape, label_of(x)) == (y.shape, label_of(y)):
+        return both
+    is_plain = x.dtype == FLOAT32 and not first.options.get("FusedActivationFunction")
+    if first.kind in _FUSE_ACTIVATIONS and second.kind in ("RELU", "RELU6", "RELU_N1_TO_1") and is_plain:
+        both.options["FusedActivationFunction"] = getattr(Activation, second.kind)
+        return both
+    if (first.kind, second.kind) == ("FULLY_CONNECTED", "ADD") and is_plain and len(first.given) == 3:
+        bias, term = first.given[2].data, second.given[1].data
+        if (
+            bias is not None
+            and term is not None
+            and x.shape == y.shape
+            and term.shape[-1:] == bias.shape == (term.size,)
+        ):
+            both.inputs[2] = constant(bias + term.reshape(-1), FLOAT32)
+            both.options["FusedActivationFunction"] = second.options["FusedActivationFunction"]
+            return both
+    if first.kind in _REDUCTIONS and second.kind == "RESHAPE" and label_of(x) == label_of(y):
+        axes = first.given[1].data
+        if first.options["KeepDims"] and axes is not None and tuple(np.delete(x.shape, axes)) == y.shape:
+            both.options["KeepDims"] = False
+            return both
+    if first.kind == second.kind == "STRIDED_SLICE" and not first.options and not second.options:
+        (start, stop, step), (begin, _, stride) = (
+            [np.asarray(t.data) for t in own.given[1:]] for own in (first, second)
+        )
+        start, step = start + begin * step, step * stride
+        both.inputs[1:] = map(constant, (start, np.minimum(start + step * y.shape, stop), step))
+        return both
+    return None

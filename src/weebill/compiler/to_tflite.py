@@ -1,0 +1,79 @@
+"""From graphs to a .tflite file: the passes that leave its operators whole, and what the user should know of it."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from weebill.backends import tflite
+from weebill.backends.tflite.fusion import LAYERS
+from weebill.formats.importer import ReadOptions
+from weebill.formats.tflite import read
+from weebill.formats.tflite.file import DEFAULT_SIGNATURE, Subgraph
+from weebill.ir import ops
+from weebill.ir.graph import Graph, Node, Value
+from weebill.ir.ops.dtypes import FLOAT32
+from weebill.passes import pipeline
+from weebill.passes.channels_last import with_channels_last
+from weebill.passes.decompose import over_volumes
+from weebill.passes.expand_blocks import expand_block_weights
+from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, everywhere, rewrite
+from weebill.passes.transposed import as_plain_convolutions
+
+
+def tflite_bytes(
+    networks: Mapping[str, Graph], channels_last: bool = False, sources: Mapping[str, Subgraph] | None = None
+) -> bytes:
+    """`sources` are the .tflite subgraphs that networks were read from."""
+    sources = sources or {}
+    graphs = {name: with_channels_last(graph) if channels_last else graph for name, graph in networks.items()}
+    lowered = tflite.lower({name: _prepared(graph, name in sources) for name, graph in graphs.items()}, sources)
+    _warn_of_differences(lowered)
+    return lowered.packed()
+
+
+def as_tflite_runs_it(graph: Graph) -> Graph:
+    """What the graph's file holds: for one in QDQ form, integer operators that round as TFLite does."""
+    content = tflite.write(_prepared(graph, is_from_tflite=False))
+    return replace(read(Path(DEFAULT_SIGNATURE), ReadOptions(), content), metadata=graph.metadata)
+
+
+def _prepared(graph: Graph, is_from_tflite: bool) -> Graph:
+    """The passes would mix the parts of the integer operators that the writer must find again."""
+    graph = everywhere(_with_kernels)(expand_block_weights(graph))
+    return graph if is_from_tflite or any(map(_is_fixed_point, graph.walk())) else everywhere(pipeline.arrange)(graph)
+
+
+def _is_fixed_point(node: Node) -> bool:
+    is_product = isinstance(node.op, ops.Map) and node.op.function == "multiply_q31"
+    return is_product or isinstance(node.op, ops.Table) or bool(getattr(node.op, "requantization", None))
+
+
+def _with_kernels(graph: Graph) -> Graph:
+    """The convolutions that TFLite has no kernel for become others."""
+
+    def transposed(b: Rewriter, node: Node, op: ops.ConvTranspose, *inputs: Value) -> Value | None:
+        has_kernel = op.groups == 1 and len(op.strides) <= 2 and max(op.dilations, default=1) == 1
+        return None if has_kernel else as_plain_convolutions(b, node, op, *inputs)
+
+    def volume(b: Rewriter, node: Node, op: ops.Conv, x: Value, weights: Value, bias: Value) -> Value | None:
+        has_kernel = len(op.strides) == 3 and op.groups == 1 and x.dtype == FLOAT32 and weights.data is not None
+        return None if has_kernel else over_volumes(b, node, op, x, weights, bias)
+
+    return rewrite(graph, [transposed, volume], MAX_ROUNDS)
+
+
+def _warn_of_differences(lowered: tflite.Lowered) -> None:
+    operators = lowered.operators
+    if inexact := {x.node.name: x.inexact for x in operators if x.inexact}:
+        name, why = next(iter(inexact.items()))
+        message = f"{len(inexact)} operators may give a code that is one step from weebill's, such as {name!r}: {why}"
+        warnings.warn(message, stacklevel=4)
+    layers = [x for x in operators if x.kind in LAYERS]
+    in_floats = [x.node.name for x in layers if x.output.dtype == FLOAT32]
+    if in_floats and any(x.is_qdq or x.inexact for x in operators):
+        warnings.warn(
+            f"{len(in_floats)} of the {len(layers)} layers compute in floats, which an NPU does not, such as "
+            f"{in_floats[0]!r}. For integers alone, quantize the float model straight to a .tflite file",
+            stacklevel=4,
+        )
