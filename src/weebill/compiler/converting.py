@@ -69,7 +69,7 @@ def _as_tflite(model: Any, options: ReadOptions, channels_last: bool) -> bytes:
         raise Error("a .tflite file cannot hold --preprocess (preprocess=): leave it out, and prepare the input first")
     if options.labels is not None:
         raise Error("a .tflite file cannot hold --labels (labels=): leave it out")
-    graphs, sources = {}, {}
+    graphs, sources = dict[str, Graph](), {}
     for name, (source, own) in _networks(model, options).items():
         key = DEFAULT_SIGNATURE if name == DEFAULT_NETWORK else name
         try:

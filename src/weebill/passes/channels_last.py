@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from weebill.ir.graph import Graph, Node, Value
 from weebill.ir.ops import Reshape, Resize, Transpose, Window
-from weebill.ir.ops.movement import inverse, permute, with_size
+from weebill.ir.ops.movement import inverse, permute
 from weebill.passes import views
 from weebill.passes.axes import axis_before_reshape
 from weebill.passes.layout import sink_transposes
@@ -17,7 +17,7 @@ def with_channels_last(graph: Graph) -> Graph:
 
     def order_for(x: Value) -> tuple[int, ...] | None:
         axis = axes.get(x, x.rank)
-        return (*with_size(tuple(range(x.rank)), axis), axis) if x.rank >= 3 and axis <= 1 else None  # type: ignore[return-value]
+        return (*range(axis), *range(axis + 1, x.rank), axis) if x.rank >= 3 and axis <= 1 else None
 
     def moved(x: Value, order: tuple[int, ...], name: str) -> Value:
         b.source = name

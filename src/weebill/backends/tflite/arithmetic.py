@@ -3,12 +3,14 @@
 import math
 
 import numpy as np
+from tflite import TensorType
 
 from weebill.backends.tflite.elementwise import broadcast
 from weebill.backends.tflite.emitter import Emitter, writes
 from weebill.backends.tflite.integers import Result
 from weebill.backends.tflite.movement import MAX_RANK, around, movable, restored, transposed
 from weebill.backends.tflite.tensors import constant, fixed_label, label
+from weebill.formats.movement import pad
 from weebill.formats.terms import Term
 from weebill.formats.tflite.fixed_point import softmax_powers
 from weebill.formats.tflite.tensors import TfliteTensor
@@ -17,6 +19,9 @@ from weebill.ir.graph import Node, Quantization, Value, dims
 from weebill.ir.ops.dtypes import BOOL, FLOAT32, INT16, INT32, INT64, QUANTIZED
 from weebill.ir.ops.movement import inverse, with_size
 from weebill.support.errors import UnsupportedError
+
+_MAX_SUMMED = 1 << 16  # TFLite adds floats one by one, which loses too much in a longer sum
+_MAX_BASIS = 1 << 22  # numbers in the matrix of a Fourier transform
 
 _REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "prod": "REDUCE_PROD", "max": "REDUCE_MAX", "min": "REDUCE_MIN"}
 
@@ -49,8 +54,11 @@ def arithmetic(e: Emitter, node: Node, op: ops.QuantizedArithmetic, *inputs: Val
 
 @writes(ops.Reduce)
 def reduce(e: Emitter, node: Node, op: ops.Reduce, x: Value) -> TfliteTensor | Value:
-    y, name = node.output, op.function
-    if x.rank > MAX_RANK and len(op.axes) > 1:
+    y, name, sizes = node.output, op.function, [dims.as_int(x.shape[axis]) for axis in op.axes]
+    is_long = x.dtype == FLOAT32 and name in ("sum", "mean") and math.prod(sizes) > _MAX_SUMMED
+    if is_long and len(op.axes) == 1:
+        return _summed_in_parts(Term(e.b, x), op.axes[0], sizes[0], divides=name == "mean")
+    if (is_long or x.rank > MAX_RANK) and len(op.axes) > 1:
         for axis in op.axes:
             x = e.b.reduce(name, x, [axis])
         return x
@@ -63,14 +71,18 @@ def reduce(e: Emitter, node: Node, op: ops.Reduce, x: Value) -> TfliteTensor | V
             raise UnsupportedError(f"{name} of {x.dtype}")
         source = e.cast(source, INT32) if source.dtype in (BOOL, INT16) else source
         kind, shape = f"ARG_{name[3:].upper()}", with_size(source.shape, axes[0])
-        return restored(e, e.emit(kind, [source, constant(axes[0])], shape, INT64, OutputType=_INT64), y)
+        return restored(e, e.emit(kind, [source, constant(axes[0])], shape, INT64, OutputType=TensorType.INT64), y)
     if source.dtype == BOOL or (source.dtype in QUANTIZED and not (name in ("max", "min") and source.has_scale)):
         source = e.cast(source, INT32)
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(source.shape))
     return restored(e, e.emit(_REDUCTIONS[name], [source, constant(axes)], shape, KeepDims=True), y)
 
 
-_INT64 = 4  # the schema's number for the type
+def _summed_in_parts(x: Term, axis: int, size: int, divides: bool) -> Value:
+    part = math.isqrt(size)
+    whole = x.like(pad(x.b, x.value, [*[(0, 0)] * axis, (0, -size % part)]))
+    parts = whole.reshape(with_size(x.value.shape, axis, -1, part)).reduce("sum", [axis + 1], keep=False)
+    return (parts.reduce("sum", [axis]) / (size if divides else 1)).value
 
 
 @writes(ops.CumulativeSum)
@@ -80,7 +92,7 @@ def cumulative_sum(e: Emitter, node: Node, op: ops.CumulativeSum, x: Value) -> T
 
 def _along_rows(e: Emitter, x: TfliteTensor, axis: int) -> tuple[TfliteTensor, tuple[int, ...]]:
     """With the axis last, and the order that puts it back."""
-    order = (*with_size(tuple(range(len(x.shape))), axis), axis)
+    order = (*range(axis), *range(axis + 1, len(x.shape)), axis)
     return transposed(e, x, order), inverse(order)
 
 
@@ -144,6 +156,3 @@ def fourier(e: Emitter, node: Node, op: ops.Fourier, x: Value) -> TfliteTensor |
     y = (y.map("sqrt") if op.power == 1 else y).reshape([rows, -1])
     spectra = y.value if op.filters is None else b.add(ops.MatMul(), y.value, b.constant(op.filters.T))
     return b.reshape(spectra, node.output.shape)
-
-
-_MAX_BASIS = 1 << 22

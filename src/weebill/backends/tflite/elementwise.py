@@ -107,7 +107,8 @@ def function(e: Emitter, node: Node, op: ops.Map, *inputs: Value) -> TfliteTenso
         operands = list(map(e.get, inputs))
         if name == "atan2":  # which does not broadcast
             operands = [_stretched(e, x, np.array(y.shape).tolist()) for x in operands]
-        return broadcast(e, _KINDS[dtype][name], operands, y.shape, dtype=y.dtype)
+        result = broadcast(e, _KINDS[dtype][name], operands, y.shape, dtype=y.dtype)
+        return _with_hidden_rows(e, result, operands) if (name, dtype) == ("add", FLOAT32) else result
     if dtype in (FLOAT32, INT32, INT64) and name in _FORMULAS:
         return _FORMULAS[name](*(Term(e.b, x) for x in inputs)).value
     if dtype.itemsize < 4 or dtype == UINT32:
@@ -116,6 +117,15 @@ def function(e: Emitter, node: Node, op: ops.Map, *inputs: Value) -> TfliteTenso
         if wider.kind in FUNCTIONS[name].kinds:
             return e.b.cast(e.b.add(op, *widened), y.dtype)
     raise UnsupportedError("fixed-point arithmetic" if name == "multiply_q31" else f"{name} of {dtype}")
+
+
+def _with_hidden_rows(e: Emitter, total: TfliteTensor, terms: list[TfliteTensor]) -> TfliteTensor:
+    """TFLite's ADD clamps -inf to the lowest float. A softmax shows that where a mask hides a whole row."""
+    for mask in terms:
+        if mask.data is not None and mask.shape and np.isneginf(mask.data).all(-1).any():
+            hidden = constant(np.isneginf(mask.data), BOOL)
+            total = broadcast(e, "SELECT_V2", [hidden, mask, total], total.shape, dtype=FLOAT32)
+    return total
 
 
 def _activation(e: Emitter, name: str, y: Value, *inputs: Value) -> TfliteTensor | None:

@@ -70,7 +70,7 @@ def clamped_codes(e: Emitter, x: TfliteTensor, low: float, high: float) -> Tflit
 
 
 def has_one_label(inputs: list[Value]) -> bool:
-    x, _, zero = inputs
+    zero = inputs[2]
     return bool(one_scale(inputs)) and zero.dtype in QUANTIZED and (zero.dtype != INT16 or zero.scalar == 0)
 
 
@@ -127,7 +127,7 @@ def recognized(e: Emitter, y: Value) -> TfliteTensor | None:
 def _region(y: Value) -> tuple[list[Node], list[Value]]:
     """The nodes that lead from other codes to these through wider integers, and those other codes."""
     assert y.producer
-    nodes, sources, waiting = {y.producer: None}, {}, list(y.producer.inputs)
+    nodes, sources, waiting = {y.producer: None}, dict[Value, None](), list(y.producer.inputs)
     while waiting:
         x = waiting.pop()
         is_inner = x.dtype not in QUANTIZED or (made_by(x, ops.Reduce) and not x.quantization)

@@ -70,15 +70,13 @@ def convolution(e: Emitter, node: Node, op: ops.Convolution, x: Value, weights: 
         centred, real = (_centred(e, *pair) for pair in ((x, op.input_zero), (weights, 0)))
         total = e.b.add(replace(op, input_zero=0), centred, real, e.b.cast(bias, FLOAT32))
         return _summed_in_floats(e, total)
-    return _integer_layer(e, kind, layout, op, *node.inputs, y)
+    return _integer_layer(e, kind, layout, op, x, weights, bias, y)
 
 
 def _centred(e: Emitter, x: Value, zero: int) -> Value:
-    return (
-        e.b.elementwise(ops.Dequantize(), x, e.b.constant(1, FLOAT32), e.b.constant(zero, x.dtype))
-        if (x.data is not None)
-        else (Term(e.b, x).cast(FLOAT32) - zero).value
-    )
+    if x.data is None:
+        return (Term(e.b, x).cast(FLOAT32) - zero).value
+    return e.b.add(ops.Dequantize(), x, e.b.constant(1, FLOAT32), e.b.constant(zero, x.dtype))  # so it stays small
 
 
 def _summed_in_floats(e: Emitter, total: Value) -> TfliteTensor:
@@ -182,10 +180,9 @@ def _spread(
     """A transposed convolution. Where neither kind of padding fits, it gives more than is needed, and is cropped."""
     strides, kernel, pads = (np.array(numbers) for numbers in (geometry.strides, geometry.kernel, geometry.pads))
     sizes = (np.array(x.shape[1:3]) - 1) * strides + kernel - pads.sum(1)
-    is_same = (sizes == strides * x.shape[1:3]).all() and all(
-        same_pads(*map(int, axis), 1)[0] == before
-        for *axis, before in zip(sizes, kernel, strides, pads[:, 0], strict=True)
-    )
+    axes = zip(sizes.tolist(), geometry.kernel, geometry.strides, strict=True)
+    befores = [same_pads(size, taps, stride, 1)[0] for size, taps, stride in axes]
+    is_same = (sizes == strides * x.shape[1:3]).all() and befores == pads[:, 0].tolist()
     starts, whole = np.zeros(2, int), sizes
     if not is_same:
         added = -(np.minimum(pads, 0) // strides[:, None])
@@ -193,7 +190,8 @@ def _spread(
         starts, whole = pads[:, 0] + added[:, 0] * strides, (np.array(x.shape[1:3]) - 1) * strides + kernel
     shape = (x.shape[0], *whole.tolist(), bias.shape[0])
     keywords = {"dtype": x.dtype, "label": None, "Padding": Padding.SAME if is_same else Padding.VALID} | keywords
-    y = e.emit("TRANSPOSE_CONV", [constant(shape), weights, x, bias], shape, **geometry.options, **keywords)
+    keywords.update(geometry.options)
+    y = e.emit("TRANSPOSE_CONV", [constant(shape), weights, x, bias], shape, **keywords)
     for axis, (start, size) in enumerate(zip(starts.tolist(), sizes.tolist(), strict=True), 1):
         y = sliced(e, y, axis, start, size)
     return y

@@ -20,7 +20,7 @@ from weebill.support.errors import UnsupportedError
 MAX_RANK = 4  # that every kernel and every NPU takes
 MAX_SCATTER_PAIRS = 1 << 22
 
-_WIDER = {FLOAT16: FLOAT32, UINT16: INT32, UINT32: INT64}
+_WIDER: dict[np.dtype, np.dtype] = {FLOAT16: FLOAT32, UINT16: INT32, UINT32: INT64}
 
 
 def movable(e: Emitter, x: Value) -> TfliteTensor:
@@ -90,7 +90,8 @@ def _shuffled_pixels(e: Emitter, y: Value) -> TfliteTensor | None:
         x = x.producer.inputs[0]
     if (x.rank, y.rank) != (4, 4) or x.dtype not in (FLOAT32, *QUANTIZED[:2]) or 0 in x.shape:
         return None
-    moved = places = np.arange(dims.as_int(dims.product(x.shape))).reshape(np.array(x.shape))
+    places: np.ndarray = np.arange(dims.as_int(dims.product(x.shape))).reshape(np.array(x.shape))
+    moved = places
     for op in reversed(chain):
         moved = op.evaluate(moved)
     deep, wide = sorted((places, moved), key=lambda array: array.shape[1])

@@ -21,7 +21,7 @@ class Originals:
     def __init__(self, graph: Graph, source: Subgraph | None) -> None:
         self._makers = {y: operator for operator in source.operators for y in operator.outputs} if source else {}
         self._operators = {y.name: operator for y, operator in self._makers.items()}
-        self._states = {state.current: state for state in graph.states}
+        self._states: dict[Value | None, State] = {state.current: state for state in graph.states}
         self._values = {x.name: x for node in graph.nodes for x in (*node.inputs, *node.outputs)}
         self._groups: defaultdict[str, list[Node]] = defaultdict(list)
         for node in graph.nodes:
@@ -36,7 +36,7 @@ class Originals:
         group, operator = self._groups[node.name], self._operators.get(node.name)
         if not operator or node is not group[-1] or operator.kind in _TIED_TO_THEIR_FILE:
             return
-        if node.name in self._needs_original or (len(group) > 1 and is_builtin(operator.kind)):
+        if node.name in self._needs_original or (len(group) > 1 and _is_standard(operator.kind)):
             before = self._makers.get(operator.inputs[0]) if operator.inputs and operator.inputs[0] else None
             if not self._write(e, [operator]) and before and before.kind == "PAD":  # which the reader may have fused
                 self._write(e, [before, operator])
@@ -60,16 +60,16 @@ class Originals:
         if not results or not pairs or not all(x in pairs for x in placeholders.values()):
             return False
         given = {x: pairs[placeholder] for x, placeholder in placeholders.items()}
-        states = [self._states.get(given[x]) for x in variables]
-        for x, state in zip(variables, states, strict=True):
-            if not state or (state.initial != x.zero_filled()).any():
-                return False
-            if matched([(scope.variables[x], state.next)], pairs) is None:
+        kept = [State(placeholders[x], scope.variables[x], x.zero_filled()) for x in variables]
+        kept += [State(own.current, scope.variables[key], own.initial) for key, own in scope.model.states.items()]
+        states = [self._states.get(pairs.get(own.current)) for own in kept]
+        for own, state in zip(kept, states, strict=True):
+            if not state or (state.initial != own.initial).any() or matched([(own.next, state.next)], pairs) is None:
                 return False
         inputs = {x: e.result(value) for x, value in given.items() if not x.is_variable}
         if any(x.kind != held.kind for x, held in inputs.items()):
             return False
-        inputs = {x: e.relabelled(held, own) if (own := label_of(x)) else held for x, held in inputs.items()}
+        inputs = {x: e.relabelled(held, label) if (label := label_of(x)) else held for x, held in inputs.items()}
         for operator in operators:
             emitted = e.operator(operator.kind, [x and inputs.get(x, x) for x in operator.inputs], operator.outputs)
             emitted.options, emitted.custom_options = operator.options, operator.custom_options
@@ -85,6 +85,11 @@ class Originals:
         value = None if x.stored.size or x.is_variable else self._values.get(x.name)
         shape = _file_shape(x, value) if value else x.shape
         return replace(x, shape=shape, signature=shape)
+
+
+def _is_standard(kind: str) -> bool:
+    """tflite-micro has its own operators for sound."""
+    return is_builtin(kind) or kind.startswith("Signal")
 
 
 def _file_shape(x: TfliteTensor, value: Value) -> tuple[int, ...]:
