@@ -78,8 +78,14 @@ bool wb_find_big_processors(const char *folder, const wb_processors *allowed, wb
 /* The flags of what an AArch64 processor has beyond NEON. */
 unsigned wb_arm_extensions(void);
 
-/* The flags of the in-order schedules that suit every processor of the set. Only Linux has it. */
+/* The flags of the in-order schedules that suit every processor of the set. */
+#if WB_LINUX
 unsigned wb_in_order_isa(const char *folder, const wb_processors *set);
+#else
+static inline unsigned wb_in_order_isa(const char *folder, const wb_processors *set) {
+  return (void)folder, (void)set, 0;
+}
+#endif
 
 /* ---- processor.c ---- */
 

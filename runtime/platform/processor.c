@@ -147,7 +147,7 @@ static const char *asked_isa(void) {
 }
 
 unsigned wb_schedule_isa(const wb_processors *set) {
-  return WB_ARM64 && WB_LINUX && !asked_isa() ? detect() & wb_in_order_isa(WB_PROCESSORS_FOLDER, set) : 0;
+  return WB_ARM64 && !asked_isa() ? detect() & wb_in_order_isa(WB_PROCESSORS_FOLDER, set) : 0;
 }
 
 wb_status wb_allowed_isa(unsigned *isa) {

@@ -68,7 +68,7 @@ enum { WB_SLIDING_TAPS = 3, WB_SLIDING_CHANNELS = 16 };
 #if WB_X86
 void wb_slide_depthwise(const wb_depthwise_runs *, const wb_sliding_columns *);
 #else
-#define wb_slide_depthwise(runs, ...) ((void)(runs), (void)(__VA_ARGS__))
+static inline void wb_slide_depthwise(const wb_depthwise_runs *d, const wb_sliding_columns *c) { (void)d, (void)c; }
 #endif
 
 /* These take pieces of one tap. */

@@ -34,5 +34,7 @@ static inline bool wb_fits_columns(const wb_depthwise_columns *d) {
 #if WB_X86
 void wb_run_depthwise_columns(const wb_depthwise_columns *, ptrdiff_t begin, ptrdiff_t end);
 #else
-#define wb_run_depthwise_columns(columns, begin, end) ((void)(columns), (void)(begin), (void)(end))
+static inline void wb_run_depthwise_columns(const wb_depthwise_columns *d, ptrdiff_t begin, ptrdiff_t end) {
+  (void)d, (void)begin, (void)end;
+}
 #endif

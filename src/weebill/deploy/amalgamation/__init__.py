@@ -46,9 +46,10 @@ def joined(files: Iterable[Path], folders: list[Path], header: Path, unneeded: C
     for file, unit in units.items():
         unit.isolate(f"{file.parent.name}_{file.stem}__" if stems.count(file.stem) > 1 else f"{file.stem}__")
     internal = {name for unit in units.values() for name in unit.defines} - public
+    used = {name for unit in units.values() for name in unit.uses} - public
     parts = [_PREAMBLE.read_text(encoding="utf-8")]
     for path, unit in (headers | units).items():
-        unit.hide(internal)
+        unit.hide(internal, used)
         parts.append(f"\n/* ======== {path.parent.name}/{path.name} ======== */\n{unit}")
     return "".join(parts)
 

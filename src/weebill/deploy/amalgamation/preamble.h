@@ -19,6 +19,11 @@
 #pragma clang diagnostic ignored "-Wunused-function"
 #pragma clang diagnostic ignored "-Wunused-variable"
 #pragma clang diagnostic ignored "-Wunneeded-internal-declaration"
+/* Xcode turns these on. */
+#pragma clang diagnostic ignored "-Wshorten-64-to-32"
+#pragma clang diagnostic ignored "-Wcomma"
+#pragma clang diagnostic ignored "-Wunreachable-code"
+#pragma clang diagnostic ignored "-Wconditional-uninitialized"
 #elif defined(__GNUC__)
 #ifndef __OPTIMIZE__ /* clang has no pragma that does this */
 #pragma GCC optimize("O2", "inline", "omit-frame-pointer")

@@ -48,10 +48,11 @@ class Unit:
         self._before = "".join(f"#define {name} {prefix}{name}\n" for name in aliases)
         self._after = "".join(f"#undef {name}\n" for name in macros)
 
-    def hide(self, functions: Collection[str]) -> None:
-        """Makes these functions static, and all data. Data that nobody defines then becomes zeros."""
+    def hide(self, defined: Collection[str], used: Collection[str]) -> None:
+        """Makes static what is defined. So also is data that is only used, in dead branches, and it becomes zeros."""
         for declaration in self._externals:
-            if declaration.has_parameters and declaration.names[0].text not in functions:
+            names = [token.text for token in declaration.names]
+            if not any(name in defined or (name in used and not declaration.has_parameters) for name in names):
                 continue
             first = declaration.keyword("extern") or declaration.specifiers[0]
             if not first.text.startswith("static"):  # a macro's token comes many times
