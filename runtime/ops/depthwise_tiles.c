@@ -81,7 +81,7 @@ WB_SMALL void wb_prepare_depthwise_tiles(wb_depthwise_tiles *t, const wb_epilogu
   plan->kernel = k->name;
   t->epilogue = epilogue;
   t->weight_offset = weight_offset;
-  t->requantizes = epilogue->requantizes_by_vectors && !(epilogue->traits & k->declined_traits);
+  t->requantizes = !WB_WASM && epilogue->requantizes_by_vectors && !(epilogue->traits & k->declined_traits);
   t->block = wb_min(k->block, channels & -k->panel);
   wb_tile_axis *down = &t->down, *across = &t->across;
   t->is_transposed = w->width > w->height;

@@ -102,6 +102,7 @@ enum {
   WB_ISA_NEON32 = 256,
   WB_ISA_RVV = 512,
   WB_ISA_AVX512VBMI = 1024,
+  WB_ISA_SIMD128 = 16384,
   /* These add no instructions. They allow the kernels that are scheduled for an in-order core. */
   WB_ISA_NEONA53 = 2048,
   WB_ISA_NEONA55 = 4096,

@@ -111,7 +111,7 @@ static unsigned detect(void) {
   return has_some_vectors && !hwprobe_denies_vectors() && takes_agnostic_policies() ? WB_ISA_RVV : 0;
 }
 #else
-static unsigned detect(void) { return 0; }
+static unsigned detect(void) { return WB_WASM ? WB_ISA_SIMD128 : 0; }
 #endif
 
 wb_float_mode wb_flush_denormals(void) { return 0; }
@@ -135,6 +135,7 @@ static const struct {
     {"neon", WB_ISA_NEON, WB_ISA_NEON},
     {"neon32", WB_ISA_NEON32, WB_ISA_NEON32},
     {"rvv", WB_ISA_RVV, WB_ISA_RVV},
+    {"simd128", WB_ISA_SIMD128, WB_ISA_SIMD128},
     {"plain", WB_ISA_PLAIN, WB_ISA_PLAIN},
     /* Only to be asked for: as instruction sets they are neon and neondot. */
     {"neona53", WB_ISA_NEONA53, WB_ISA_NEON | WB_ISA_NEONA53},

@@ -15,6 +15,8 @@ const wb_word_kernels *wb_best_word_kernels(unsigned isa, ptrdiff_t channels) {
   if (isa & WB_ISA_NEON) return &wb_neon_word_kernels;
 #elif WB_ARM32
   if (isa & WB_ISA_NEON32) return &wb_neon_word_kernels;
+#elif WB_WASM
+  if (isa & WB_ISA_SIMD128) return &wb_simd128_word_kernels;
 #endif
   (void)isa;
   return NULL;

@@ -56,7 +56,7 @@ typedef struct {
 } wb_word_kernels;
 
 extern const wb_word_kernels wb_avx2_word_kernels, wb_avxvnni_word_kernels, wb_avx512vnni_word_kernels;
-extern const wb_word_kernels wb_neon_word_kernels, wb_neondot_word_kernels;
+extern const wb_word_kernels wb_neon_word_kernels, wb_neondot_word_kernels, wb_simd128_word_kernels;
 
 /* NULL if none runs here, or takes so few channels. */
 const wb_word_kernels *wb_best_word_kernels(unsigned isa, ptrdiff_t channels);

@@ -23,7 +23,7 @@ void wb_lay_out_few_outputs(const wb_gemm *g, float *weights) {
     weights = lay_out(g, (const float *)g->weights + first, together, weights);
 }
 
-#if WB_X86 || WB_ARM64
+#if WB_X86 || WB_ARM64 || WB_WASM
 typedef float four_floats __attribute__((vector_size(16)));
 
 #if WB_X86
@@ -45,6 +45,28 @@ TARGET WB_ALWAYS_INLINE vector load_some(const float *values, size_t count) {
 TARGET WB_ALWAYS_INLINE four_floats totals_of(const vector *sums) {
   const vector halves = _mm256_hadd_ps(_mm256_hadd_ps(sums[0], sums[1]), _mm256_hadd_ps(sums[2], sums[3]));
   return _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1);
+}
+#elif WB_WASM
+#define TARGET
+#define ISA WB_ISA_SIMD128
+#define load(values) (vector) wasm_v128_load(values)
+#define multiply_add(a, b, c) ((a) * (b) + (c))
+#define load_four load
+#define splat(value) (vector) wasm_f32x4_splat(value)
+#define larger(a, b) (vector) wasm_f32x4_pmax((v128_t)(b), (v128_t)(a))
+#define smaller(a, b) (vector) wasm_f32x4_pmin((v128_t)(b), (v128_t)(a))
+typedef four_floats vector;
+
+WB_ALWAYS_INLINE vector load_some(const float *values, size_t count) {
+  return (vector){values[0], count > 1 ? values[1] : 0, count > 2 ? values[2] : 0, 0};
+}
+
+WB_ALWAYS_INLINE vector add_neighbours(vector a, vector b) {
+  return __builtin_shufflevector(a, b, 0, 2, 4, 6) + __builtin_shufflevector(a, b, 1, 3, 5, 7);
+}
+
+WB_ALWAYS_INLINE four_floats totals_of(const vector *sums) {
+  return add_neighbours(add_neighbours(sums[0], sums[1]), add_neighbours(sums[2], sums[3]));
 }
 #else
 #define TARGET

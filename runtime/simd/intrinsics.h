@@ -76,6 +76,34 @@ static inline void wb_subtract_second_halves(int32_t *result, const int32_t *bia
   }
   FOR_UNROLLED(i, 4) vst1q_s32(result + 4 * i, sums[i]);
 }
+#elif WB_WASM
+#include <wasm_simd128.h>
+
+/* As int16, of signed bytes. */
+WB_ALWAYS_INLINE v128_t wb_even_bytes(v128_t x) { return wasm_i16x8_shr(wasm_i16x8_shl(x, 8), 8); }
+WB_ALWAYS_INLINE v128_t wb_odd_bytes(v128_t x) { return wasm_i16x8_shr(x, 8); }
+
+WB_ALWAYS_INLINE v128_t wb_zip_low_bytes(v128_t a, v128_t b) {
+  return wasm_i8x16_shuffle(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+}
+
+WB_ALWAYS_INLINE v128_t wb_zip_high_bytes(v128_t a, v128_t b) {
+  return wasm_i8x16_shuffle(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+}
+
+WB_ALWAYS_INLINE v128_t wb_load_four_uint8(const void *p) {
+  return wasm_u32x4_extend_low_u16x8(wasm_u16x8_extend_low_u8x16(wasm_v128_load32_zero(p)));
+}
+
+/* No step makes a denormal float, which the processor cannot be told to flush. */
+WB_ALWAYS_INLINE v128_t wb_load_halves(const uint16_t *p) {
+  const v128_t halves = wasm_u32x4_load16x4(p), size = wasm_v128_and(halves, wasm_i32x4_splat(0x7FFF));
+  const v128_t rebias = wasm_i32x4_splat(112 << 23), is_special = wasm_i32x4_gt(size, wasm_i32x4_splat(0x7BFF));
+  const v128_t large = wasm_i32x4_shl(size, 13) + rebias + (rebias & is_special);
+  const v128_t small = wasm_f32x4_mul(wasm_f32x4_convert_i32x4(size), wasm_f32x4_splat(0x1p-24f));
+  const v128_t is_small = wasm_i32x4_lt(size, wasm_i32x4_splat(0x400));
+  return wasm_v128_bitselect(small, large, is_small) | wasm_i32x4_shl(halves ^ size, 16);
+}
 #elif WB_RISCV
 #include <riscv_vector.h>
 

@@ -246,7 +246,7 @@ typedef struct wb_kernels {
   float *(*fourier)(const wb_fourier_record *, float *x, float *y);
 } wb_kernels;
 
-extern const wb_kernels wb_plain_kernels, wb_avx2_kernels, wb_avx512_kernels, wb_neon_kernels;
+extern const wb_kernels wb_plain_kernels, wb_avx2_kernels, wb_avx512_kernels, wb_neon_kernels, wb_simd128_kernels;
 
 extern const wb_kernels wb_plain_half_kernels, wb_avx2_half_kernels, wb_neon_half_kernels;
 

@@ -56,6 +56,7 @@ WB_INLINE vf vf_from_bits(vi a) { return wb_word_as_float(a); }
 WB_INLINE vf vi_to_float(vi a) { return (float)a; }
 /* Out of range, the result differs from one instruction set to another, but a negative one stays negative. */
 WB_INLINE vi vf_truncate(vf a) { return fabsf(a) < 0x1p31f ? (vi)a : INT32_MIN; }
+/* From 2^22 on in size, the result may only be as large, with the same sign. */
 WB_INLINE vi vf_to_nearest(vf a) { return vf_truncate(rintf(a)); }
 /* A square of TRANSPOSED by TRANSPOSED. */
 WB_INLINE void vf_transpose(float *output, ptrdiff_t output_stride, const float *input, ptrdiff_t input_stride) {
@@ -138,6 +139,8 @@ const wb_kernels *wb_best_kernels(unsigned isa) {
   if (isa & WB_ISA_AVX2) return &wb_avx2_kernels;
 #elif WB_ARM64 || WB_ARM32
   if (WB_ARM64 || isa & WB_ISA_NEON32) return &wb_neon_kernels;
+#elif WB_WASM
+  return &wb_simd128_kernels;
 #endif
   (void)isa;
   return &wb_plain_kernels;

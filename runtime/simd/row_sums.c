@@ -95,6 +95,23 @@ WB_ALWAYS_INLINE void sum_rows_neon(int32_t *sums, const wb_gemm *g, int32_t fac
 WB_TARGET_NEONDOT static void sum_rows_neondot(int32_t *sums, const wb_gemm *g, int32_t factor) {
   sum_rows_neon(sums, g, factor, true);
 }
+#elif WB_WASM
+/* Of unsigned bytes. */
+static void sum_rows_simd128(int32_t *sums, const wb_gemm *g, int32_t factor) {
+  for (size_t row = 0; row < g->row_count; row++) {
+    v128_t total = {0};
+    for (size_t segment = 0; segment < g->segments; segment++) {
+      const char *bytes = g->rows[segment * g->segment_stride + row] + g->offset, *end = bytes + g->depth_bytes;
+#define ADD(loaded) \
+  total = wasm_i32x4_add(total, wasm_u32x4_extadd_pairwise_u16x8(wasm_u16x8_extadd_pairwise_u8x16(loaded)))
+      for (; end - bytes >= 16; bytes += 16) ADD(wasm_v128_load(bytes));
+      for (; bytes < end; bytes += 4) ADD(wasm_v128_load32_zero(bytes));
+#undef ADD
+    }
+    const __u32x4 parts = (__u32x4)total;
+    sums[row] = (int32_t)((parts[0] + parts[1] + parts[2] + parts[3]) * (uint32_t)factor);
+  }
+}
 #endif
 
 void wb_sum_rows(const wb_gemm_kernel *kernel, const wb_gemm *g, int32_t factor, int32_t *sums) {
@@ -108,6 +125,11 @@ void wb_sum_rows(const wb_gemm_kernel *kernel, const wb_gemm *g, int32_t factor,
   if (kernel->signed_input) {
     const bool has_dot = kernel->isa & (WB_ISA_NEONDOT | WB_ISA_NEONI8MM);
     has_dot ? sum_rows_neondot(sums, g, factor) : sum_rows_neon(sums, g, factor, false);
+    return;
+  }
+#elif WB_WASM
+  if (kernel->isa) {
+    sum_rows_simd128(sums, g, factor);
     return;
   }
 #endif

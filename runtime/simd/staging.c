@@ -3,7 +3,7 @@
 #include "platform/platform.h"
 #include "simd/intrinsics.h"
 
-#if WB_X86 || WB_ARM64 || WB_ARM32
+#if WB_X86 || WB_ARM64 || WB_ARM32 || WB_WASM
 typedef uint8_t bytes16 __attribute__((vector_size(16), aligned(1), may_alias));
 typedef uint8_t bytes32 __attribute__((vector_size(32), aligned(1), may_alias));
 
@@ -47,6 +47,25 @@ WB_TARGET_AVX512 static void interleave_words(char *output, const char *input, p
       const __m512i three = _mm512_permutex2var_epi32(two, _mm512_loadu_si512(with_third[result]), planes[2]);
       _mm512_storeu_si512(output + 3 * i + result * 4 * LANES, three);
     }
+  }
+}
+#elif WB_WASM
+#define TARGET
+#define ISA WB_ISA_SIMD128
+
+/* An index of 128 takes no byte. */
+WB_ALWAYS_INLINE void store_three(char *output, const bytes16 *planes, int size) {
+  FOR_UNROLLED(result, 3) {
+    v128_t blended = {0};
+    FOR_UNROLLED(plane, 3) {
+      bytes16 order = {0};
+      FOR_UNROLLED(i, 16) {
+        const int element = (16 * result + i) / size;
+        order[i] = (uint8_t)(element % 3 == plane ? element / 3 * size + i % size : 128);
+      }
+      blended |= wasm_i8x16_swizzle((v128_t)planes[plane], (v128_t)order);
+    }
+    wasm_v128_store(output + 16 * result, blended);
   }
 }
 #else

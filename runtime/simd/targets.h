@@ -32,6 +32,15 @@
 #define WB_ARM32 0
 #endif
 
+#if WB_GNU_C && defined(__wasm_simd128__)
+#define WB_WASM 1
+#else
+#define WB_WASM 0
+#endif
+
+/* There, the plain kernels get only rows that are shorter than a vector. */
+#define WB_ALWAYS_HAS_VECTORS (WB_ARM64 || WB_WASM)
+
 /* Older compilers cannot turn vectors on for one function. */
 #if defined(__riscv) && __riscv_xlen == 64 && defined(__linux__) && (__clang_major__ >= 19 || __GNUC__ >= 15)
 #define WB_RISCV 1
@@ -57,6 +66,7 @@ __asm__(".ifndef .Lwb_unaligned\n.set .Lwb_unaligned, 1\n" WB_UNALIGN(vmovaps, v
 #define WB_TARGET_AVX512VNNI __attribute__((target("avx2,fma,f16c,avx512f,avx512dq,avx512bw,avx512vl,avx512vnni")))
 #endif
 #define WB_TARGET_RVV __attribute__((target("arch=+v")))
+#define WB_TARGET_SIMD128
 #define WB_TARGET_NEON32
 #define WB_TARGET_NEON
 #define WB_TARGET_NEONHALF __attribute__((target("arch=armv8.2-a+fp16")))

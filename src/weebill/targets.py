@@ -156,6 +156,15 @@ NEON = KernelCosts(
 )
 NEON_DOT = replace(NEON, int8_rate=3.8, int16_rate=0.5)
 NEON_I8MM = replace(NEON_DOT, int8_rate=6.5, has_matrix_products=True)
+# Fitted to times in V8 on a Zen 3. Products are slow there, so memory is cheap beside them.
+SIMD128 = KernelCosts(
+    has_byte_products=False,
+    int8_rate=1.7,
+    int16_rate=2.0,
+    weight_byte_time=1.0,
+    shared_byte_time=0.05,
+    transform_time=8.0,
+)
 FIRMWARE = replace(NEON, weight_byte_time=math.inf)  # flash is scarce, so the weights stay as small as they came
 
 FP16_INSTRUCTION_SETS = ("neonhalf", "neondot", "neoni8mm")
@@ -175,7 +184,7 @@ RISCV64 = Architecture("riscv64", "riscv64", 243, ("riscv64",), "qemu-riscv64")
 X86_64 = Architecture(
     "x86_64", "x86_64", 62, ("x86_64", "amd64"), "qemu-x86_64", byte_input="uint8", widens_halves=True
 )
-WASM32 = Architecture("wasm32", "wasm32")
+WASM32 = Architecture("wasm32", "wasm32", always_has_vectors=True, byte_input="uint8")
 
 # How the binaries begin that are not ELF files.
 _SIGNATURES = {
@@ -228,7 +237,7 @@ _ROWS: tuple[Target, ...] = (
     RuntimeTarget("x86_64-macos", X86_64, AVX2, system=MACOS),
     RuntimeTarget("android", AARCH64, NEON_DOT, system=ANDROID),
     RuntimeTarget("ios", AARCH64, NEON_DOT, system=IOS),
-    RuntimeTarget("wasm", WASM32, AVX2, allows_fp16=False, system=WASI),
+    RuntimeTarget("wasm", WASM32, SIMD128, allows_fp16=False, system=WASI),
     RuntimeTarget("source", X86_64, AVX2, system=ANY_SYSTEM),  # its weights are packed as for the host
     Microcontroller("cortex-m0", FIRMWARE, "paired", ("-mcpu=cortex-m0", "-mthumb"), _MICROBIT),
     Microcontroller("cortex-m0plus", FIRMWARE, "paired", ("-mcpu=cortex-m0plus", "-mthumb"), _MICROBIT),

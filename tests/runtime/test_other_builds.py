@@ -43,7 +43,7 @@ BUILT_BY_ZIG = [
     ("rvv", "riscv64-linux", "rv64,v=true,vlen=256,vext_spec=v1.0"),
 ]
 DEPTHWISE_KERNELS = {
-    **{isa: {f"integer_depthwise_{isa}"} for isa in ("avx2", "avxvnni", "neon")},
+    **{isa: {f"integer_depthwise_{isa}"} for isa in ("avx2", "avxvnni", "neon", "simd128")},
     "avx512": {"f32_depthwise_3x3_avx512"},
     "avx512vnni": {"integer_depthwise_avx512vnni", "integer_depthwise_3x3_avx512vnni"},
     "neondot": {"integer_depthwise_neondot"},
@@ -70,7 +70,7 @@ def run_cases(command, isa, cap="", threads=(1, 3), **keywords):
 
 
 def test_each_listed_kernel_has_a_test():
-    tested = {"avx2", *builds.EMULATED, *builds.ARM_PROCESSORS, *(isa for isa, _, _ in BUILT_BY_ZIG)}
+    tested = {"avx2", "simd128", *builds.EMULATED, *builds.ARM_PROCESSORS, *(isa for isa, _, _ in BUILT_BY_ZIG)}
     assert {kernel.isa for kernel in (*KERNELS, *DOT_KERNELS)} <= tested
 
 
@@ -124,6 +124,13 @@ def test_windows():
     """Its calls keep other registers, and its `long` has 32 bits."""
     driver = deployment.builder("x86_64-windows").program("driver.exe", [builds.PROGRAMS / "driver.c"])
     run_cases(["wine", driver], binding.instruction_set(), threads=[2], environment=wine.environment())
+
+
+def test_webassembly():
+    builder = deployment.builder("wasm")
+    driver = builder.program("driver.wasm", [builds.PROGRAMS / "driver.c"])
+    assert not builder.warnings
+    run_cases([builds.tool("node", "nodejs"), builds.ROOT / "tests/support/wasi.mjs", driver], "simd128", threads=[1])
 
 
 def test_the_release_build():

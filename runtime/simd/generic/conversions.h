@@ -31,7 +31,7 @@ WB_KERNEL void range(float ends[2], wb_floats input, ptrdiff_t rows, ptrdiff_t c
 
 /* With a fused multiply-add, one correction makes a product by the inverse the rounded quotient itself, short of
  * overflow and underflow: Brisebarre, Muller and Raina, 2004. */
-enum { DIVIDES_BY_PRODUCTS = LANES > 1 && !WB_ARM32 };
+enum { DIVIDES_BY_PRODUCTS = LANES > 1 && !WB_ARM32 && !WB_WASM };
 
 WB_INLINE vf vf_quotient(vf x, vf divisor, vf inverse) {
   if (!DIVIDES_BY_PRODUCTS) return vf_div(x, divisor);

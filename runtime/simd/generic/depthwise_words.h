@@ -3,7 +3,7 @@
  * `vw` is one panel of words, each of PIXELS pixels, and `vsum` is one panel of sums. interleave_panel() makes the
  * words of PANEL channels, and interleave_block() those of BLOCK. dot() adds the products of two panels of words to
  * the sums. scale_group() and then store_group() make bytes of a group's sums, by what load_scaling() has prepared for
- * their channels and prepare_narrowing() for the layer. */
+ * their channels and prepare_narrowing() for the layer. With HAS_SUM, the instruction set has its own sum(). */
 
 enum { MAX_HELD_WEIGHTS = 10, BLOCK_PANELS = BLOCK / PANEL };
 
@@ -48,6 +48,7 @@ WB_KERNEL void interleave(const wb_interleaving *in, ptrdiff_t channel, ptrdiff_
   }
 }
 
+#ifndef HAS_SUM
 /* One tap of each window of a group. Each word is loaded while the one before is multiplied. */
 WB_INLINE void add_tap(vsum *sums, const char *const *windows, ptrdiff_t at, int column, vw weight) {
   vw x = load_words(windows[0] + at, column);
@@ -150,6 +151,7 @@ WB_KERNEL void sum(const wb_word_sums *s, ptrdiff_t channel, ptrdiff_t first_pan
     sum_by_kind(s, part, WB_BY_COMMON_INTEGER);
   }
 }
+#endif
 
 const wb_word_kernels KERNELS = {.name = KERNELS_NAME,
                                  .pixels = PIXELS,

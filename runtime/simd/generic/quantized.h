@@ -137,6 +137,7 @@ WB_INLINE uint8_t *group_in(wb_bytes plane, const group_pair *pair, int which) {
          true);                                                                                                        \
          column += (2 - below) * BYTE_LANES)
 
+#ifndef HAS_LOOKUP
 WB_KERNEL void lookup(const uint8_t *entries, wb_bytes output, wb_bytes input, ptrdiff_t rows, ptrdiff_t columns) {
   vb_table table;
   vb_prepare_table(&table, entries);
@@ -146,6 +147,7 @@ WB_KERNEL void lookup(const uint8_t *entries, wb_bytes output, wb_bytes input, p
     vb_store(group_in(output, &pair, 0), group_in(output, &pair, 1), found);
   }
 }
+#endif
 
 WB_INLINE void arithmetic_by(const wb_arithmetic *op, int rounding, bool multiplies, wb_bytes output, wb_bytes a,
                              wb_bytes b, ptrdiff_t rows, ptrdiff_t columns) {

@@ -26,8 +26,8 @@
 #include "simd/generic/blocks.h"
 #include "simd/generic/fourier.h"
 
-/* These take rows of any length, and AArch64 always has NEON, so there the plain ones would never run. */
-#define IF_WIDEST(kernel) IF_KEPT(LANES > 1 || !WB_ARM64, kernel)
+/* These take rows of any length, so where there always are vectors, the plain ones would never run. */
+#define IF_WIDEST(kernel) IF_KEPT(LANES > 1 || !WB_ALWAYS_HAS_VECTORS, kernel)
 #define REDUCES(name) WB_MAY_BE(reduce, reduction, WB_REDUCTION_##name)
 #define PAINTS_MASKS WB_KEEPS_OPERATION(WB_RECORD_MASKS)
 #define FOR_BILINEAR(kernel) IF_KEPT(WB_MAY_REACH(resize, sampling, WB_SAMPLING_LINEAR), kernel)

@@ -14,7 +14,7 @@ enum { CHUNK_BYTES = 128 };
 #endif
 
 /* Scalar transforms that run only when vectors are turned off share one loop among the algorithms. */
-#if LANES == 1 && defined(__clang__) && (WB_ARM64 || defined(HALVES))
+#if LANES == 1 && defined(__clang__) && (WB_ALWAYS_HAS_VECTORS || defined(HALVES))
 #define WITH_ALGORITHM(index, function, ...) function(index, __VA_ARGS__);
 #define FOR_POSITIONS(index, count) for (int index = 0; index < (count); index++)
 #define SMALL_IF_SCALAR WB_SMALL

@@ -15,7 +15,7 @@
 #include <fcntl.h>
 #include <io.h>
 #include <windows.h>
-#else
+#elif !defined(__wasm__)
 #include <sys/mman.h>
 #endif
 
@@ -33,7 +33,7 @@ typedef struct {
   wb_session *session;
 } job;
 
-#ifdef SANITIZED_ISA
+#if defined(SANITIZED_ISA) || defined(__wasm__) /* which has no guard pages */
 static blob allocate(size_t bytes) {
   blob result = {NULL, bytes};
   if (posix_memalign(&result.data, 64, bytes)) abort();

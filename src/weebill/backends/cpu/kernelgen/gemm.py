@@ -119,6 +119,10 @@ class Family:
         clobbered = ", ".join(f'"{name}"' for name in ("cc", "memory", *used))
         yield f"  : {', '.join(outputs)} : {', '.join(inputs)} : {clobbered});"
 
+    def height(self, channels: int) -> int:
+        """Of the highest tile of this width."""
+        return self.rows
+
     def shaped_tile(self, rows: int, vectors: int) -> Tile:
         return Tile(rows, vectors)
 
@@ -132,15 +136,19 @@ class Family:
     def source(self) -> Iterator[str]:
         variants = []
         for channels in self.widths:
-            names = [f"{self.element}_tile_{rows}x{channels}_{self.isa}" for rows in range(1, self.rows + 1)]
+            names = [f"{self.element}_tile_{rows + 1}x{channels}_{self.isa}" for rows in range(self.height(channels))]
             for rows, name in enumerate(names, 1):
                 yield from self.tile_function(name, self.shaped_tile(rows, channels // self.lanes))
             variants.append("{" + ", ".join(names) + "}")
+        is_wide, (narrow, wide) = (
+            f"g->channels > {self.narrow_channels}",
+            map(self.height, (self.widths[0], self.channels)),
+        )
         body = [
-            f"static const wb_gemm_tile tiles[][{self.rows}] = {{{', '.join(variants)}}};",
+            f"static const wb_gemm_tile tiles[][{max(narrow, wide)}] = {{{', '.join(variants)}}};",
             f"WB_ASSERT(g->channels <= {self.channels} && g->depth_bytes % {self.word_bytes} == 0);",
             *self.before_tiles(),
-            f"{self.tiling}(g, tiles[g->channels > {self.narrow_channels}], {self.rows});",
+            f"{self.tiling}(g, tiles[{is_wide}], {is_wide} ? {wide} : {narrow});",
             *self.after_tiles(),
         ]
         yield from block(f"static void {self.name}(wb_gemm *g)", iter(body))

@@ -11,6 +11,7 @@ from weebill.backends.cpu.kernelgen import (
     neon,
     neon_i8mm,
     riscv,
+    wasm,
     x86,
 )
 from weebill.backends.cpu.kernelgen.dots import DotFamily
@@ -48,6 +49,10 @@ KERNELS: list[Family] = [
     riscv.F32Rvv(),
     riscv.I8Rvv(),
     riscv.I16Rvv(),
+    wasm.F32Simd128(),
+    wasm.I16Simd128(),
+    wasm.I8Simd128(),
+    wasm.I8K8Simd128(),
 ]
 
 # Likewise for int8 rows by quantized blocks.
@@ -61,6 +66,7 @@ DOT_KERNELS: list[DotFamily] = [
     *map(dots_neon.NeonDot, _CODES),
     *map(dots_neon.WideningDot, _CODES),
     *map(dots_neon.WideningDot32, _CODES),
+    *map(wasm.Simd128Dot, _CODES),
 ]
 
 
