@@ -31,7 +31,7 @@ endif()
 set(generated ${PROJECT_BINARY_DIR}/generated)
 set(generated_files ${generated}/schema.h ${generated}/schema.c ${generated}/winograd_transforms.h
                     ${generated}/winograd_algorithms.h ${generated}/config.h ${generated}/functions.h
-                    ${generated}/gemm_kernels.c ${generated}/dot_kernels.c)
+                    ${generated}/gemm_kernels.c ${generated}/dot_kernels.c ${generated}/kept_file.h)
 file(GLOB generators CONFIGURE_DEPENDS src/weebill/backends/cpu/kernelgen/*.py)
 list(APPEND generators src/weebill/program/fields.py src/weebill/program/tables.py src/weebill/program/operations.py
      src/weebill/program/weight_formats.py src/weebill/backends/cpu/winograd_matrices.py src/weebill/ir/functions.py)

@@ -1,36 +1,106 @@
-"""From the checkout to an sdist, from that to a wheel, and from that to the demo, outside the checkout."""
+"""Each way to install, outside the checkout. scripts/try_installs.py does the same in full, with the network."""
 
 import json
 import os
+import re
 import shutil
-import subprocess
 import sys
 import sysconfig
+import zipfile
 from pathlib import Path
 
+import pytest
+from support import builds, deployment, linking
+from support.linking import output_of
 
-def test_an_installed_wheel_runs_the_demo(tmp_path):
-    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "WEEBILL_LIBRARY")}
+import weebill
+from weebill import demo
 
-    def python(*arguments, **variables):
-        command = [sys.executable, *arguments]
-        result = subprocess.run(command, cwd=tmp_path, env=environment | variables, capture_output=True, text=True)
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "WEEBILL_LIBRARY")}
+SITE = Path("site")
 
-    # Unoptimized and not inlined, because that builds several times as fast.
-    quick, root = "--config-setting=cmake.build-type=Debug", Path(__file__).parents[1]
-    python("-m", "build", "--no-isolation", quick, "--outdir", tmp_path, root, CFLAGS="-Dalways_inline=unused -g0")
-    (wheel,) = tmp_path.glob("weebill-*-py3-none-*.whl")
-    site = tmp_path / "site"
-    python("-m", "pip", "install", "--no-index", "--no-deps", "--target", site, wheel)
 
+@pytest.fixture(autouse=True)
+def outside_the_checkout(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def python(*arguments, **variables):
+    return output_of(sys.executable, *arguments, env=ENVIRONMENT | variables)
+
+
+def install(*arguments):
+    python("-m", "pip", "install", "--no-index", "--no-deps", "--no-compile", "--target", SITE, *arguments)
+
+
+def installed(*arguments, **variables):
+    """With -S no .pth file is read, so an editable install of the checkout cannot take the package's place."""
+    path = os.pathsep.join([str(SITE.absolute()), sysconfig.get_path("purelib"), sysconfig.get_path("platlib")])
+    return python("-S", *arguments, PYTHONPATH=path, **variables)
+
+
+def check_the_demo(**variables):
+    assert json.loads(installed(SITE / "bin/weebill", "demo", "--json", **variables))["accuracy"] > 0.88
+
+
+def check_the_package():
     for name in ("include/weebill.h", "lib/libweebill.a", "lib/cmake/weebill", "runtime/core/run.c", "py.typed"):
-        assert (site / "weebill" / name).exists()
+        assert (SITE / "weebill" / name).exists()
     if shutil.which("glslangValidator") and Path("/usr/include/vulkan").exists():
-        assert b"vkCreateInstance" in (site / "weebill/lib/libweebill.so").read_bytes()
-    # With -S no .pth file is read, so an editable install of the checkout cannot take the wheel's place.
-    path = os.pathsep.join([str(site), sysconfig.get_path("purelib"), sysconfig.get_path("platlib")])
-    library = python("-S", "-c", "from weebill.native import binding; print(binding.runtime()._name)", PYTHONPATH=path)
-    assert Path(library.strip()).is_relative_to(site)
-    assert json.loads(python("-S", site / "bin/weebill", "demo", "--json", PYTHONPATH=path))["accuracy"] > 0.88
+        assert b"vkCreateInstance" in (SITE / "weebill/lib/libweebill.so").read_bytes()
+    library = installed("-c", "from weebill.native import binding; print(binding.runtime()._name)")
+    assert Path(library.strip()).is_relative_to(SITE.absolute())
+    check_the_demo()
+
+
+def test_from_the_sdist():
+    # Unoptimized and not inlined, because that builds several times as fast.
+    quick = "--config-setting=cmake.build-type=Debug"
+    python("-m", "build", "--no-isolation", quick, "--outdir", ".", builds.ROOT, CFLAGS="-Dalways_inline=unused -g0")
+    install(*Path().glob("weebill-*-py3-none-*.whl"))
+    check_the_package()
+
+
+def test_from_a_git_url():
+    """That git has all of the package's files. The sdist's test compiles the library."""
+    git = builds.tool("git", "git"), "--git-dir=repository", "-c", "user.name=test", "-c", "user.email=test@invalid"
+    output_of(*git, "init", "--bare")
+    output_of(*git, f"--work-tree={builds.ROOT}", "add", "--all")
+    output_of(*git, f"--work-tree={builds.ROOT}", "commit", "--no-gpg-sign", "--message=All")
+    install(
+        "--no-build-isolation", "--config-settings=wheel.cmake=false", f"git+{Path('repository').absolute().as_uri()}"
+    )
+    check_the_demo(WEEBILL_LIBRARY=str(Path(weebill.__path__[0], "lib/libweebill.so")))
+
+
+def test_from_cross_built_wheels():
+    builds.require_x86()
+    deployment.require_zig()
+    builds.tool("glslangValidator", "glslang-tools libvulkan-dev")
+    output_of(sys.executable, builds.ROOT / "scripts/wheels.py", "-o", "dist", "manylinux-x86_64", "manylinux-aarch64")
+    builder = deployment.builder("x86_64-linux", vulkan=True)  # from the cache, which keeps what the compiler said
+    assert builder.shared_library().exists() and not builder.warnings
+    lights = sorted(Path("dist").glob("weebill_runtime-*.whl"))
+    assert len(lights) == 2
+    for wheel in lights:
+        shown = " ".join(python("-m", "auditwheel", "show", wheel).split())
+        assert re.search(r'following platform tag: "(\w+)"', shown)[1] == wheel.stem.rpartition("-")[2]
+        assert wheel.stat().st_size < 1_000_000
+
+    install(*Path("dist").glob("*_x86_64.whl"))
+    check_the_package()
+    # These two read the runtime's sources.
+    installed(SITE / "bin/weebill", "build", "--target", "rpi5", "-o", "board")
+    installed(SITE / "bin/weebill", "export", demo.MODEL, "--target", "generic", "-o", "firmware")
+    assert Path("board/wb-run").exists() and list(Path("firmware").glob("*.c"))
+    weebill.compile(demo.MODEL).save("model.wb")
+    program = "import weebill_runtime as light; light.Session('model.wb'); print(open('/proc/self/maps').read())"
+    loaded = installed("-c", program)
+    assert "site/weebill_runtime/lib/libweebill.so" in loaded and "libvulkan" not in loaded
+
+    # CI has no Python for AArch64, so a C program takes that wheel's libraries.
+    zipfile.ZipFile(*Path("dist").glob("weebill-*_aarch64.whl")).extractall("arm")
+    answer, gcc = linking.demo_input(), builds.tool("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu")
+    qemu = builds.tool("qemu-aarch64", "qemu-user"), "-L", "/usr/aarch64-linux-gnu"
+    static, shared = linking.with_cmake("arm/weebill", [gcc])
+    assert all(output_of(*qemu, path, "model.wb", "image.bin").startswith(answer) for path in (static, shared))

@@ -1,6 +1,6 @@
 #include "core/file.h"
 
-#include "config.h"
+#include "kept_file.h"
 
 wb_status wb_check_magic(const char *data, size_t bytes) {
   static const char magic[8] = "WEEBILL";
@@ -34,7 +34,8 @@ wb_status wb_read_header(const char *data, size_t bytes, wb_file_header *header)
     return damaged("its checksum is wrong");
   }
   if (!WB_KEEPS_FILE(header->checksum)) {
-    return wb_fail(WB_ERROR_VERSION, "this runtime has only the kernels of another model: build it for this one");
+    return wb_fail(WB_ERROR_VERSION,
+                   "this runtime has only the kernels of another model: build it for this one, or with --no-minimal");
   }
   return WB_OK;
 }

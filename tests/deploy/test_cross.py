@@ -13,8 +13,6 @@ from support import builds, deployment
 from support.vision_models import mirror
 
 import weebill
-from weebill.deploy import toolchain
-from weebill.deploy.sources import Sources
 from weebill.execution.executor import ExecutorOptions
 from weebill.execution.remote import RemoteExecutor
 from weebill.support.files import Folder
@@ -26,8 +24,6 @@ PROCESSORS = [
     ("armv7-linux", None),
     ("riscv64-linux", None),
 ]
-# For builds that are not run: most of a build's time goes to inlining and unrolling the kernels.
-QUICK = ("-O0", "-fno-sanitize=undefined", "-Dalways_inline=unused")
 
 
 @pytest.fixture
@@ -61,28 +57,15 @@ def test_whole_models(target, cpu):
     np.testing.assert_array_equal(found, weebill.Session(model).run(feed)["y0"])
 
 
-def test_build_gives_a_small_static_program_and_a_cmake_package(cli, tiny):
+def test_build_gives_a_small_static_program(cli, tiny):
     deployment.require_zig()
     emulator = deployment.emulator("rpi5")
-    assert cli.json("build", tiny, "--target", "rpi5", "-o", "my board")["file_bytes"]["wb-run"] <= 450_000
+    built = cli.json("build", tiny, "--target", "rpi5", "--no-minimal", "-o", "my board")
+    assert built["file_bytes"]["wb-run"] <= 450_000
     described = subprocess.check_output(["readelf", "--segments", "--sections", "my board/wb-run"], text=True)
     assert "LOAD" in described and "INTERP" not in described and ".symtab" not in described
     subprocess.run([*emulator.command(Path("my board/wb-run")), "my board/model.wb", "x.npy", "-o", "."], check=True)
     assert np.load("0.npy").tolist() == [0, 2]
-
-    # A program of the user's own, with the board's usual compiler and C library.
-    sources = " ".join(f'"{path}"' for path in Sources().runner)
-    Path("CMakeLists.txt").write_text(
-        "cmake_minimum_required(VERSION 3.18)\nproject(own C)\nfind_package(weebill REQUIRED)\n"
-        f"add_executable(own {sources})\ntarget_link_libraries(own weebill::weebill -static)\n"
-    )
-    compiler = builds.tool("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu")
-    settings = [f"-DCMAKE_C_COMPILER={compiler}", f"-DCMAKE_PREFIX_PATH={Path('my board').absolute()}"]
-    subprocess.run([builds.tool("cmake", "cmake"), "-S.", "-Bbuild", *settings], check=True)
-    subprocess.run(["cmake", "--build", "build"], check=True)
-    arguments = ["my board/model.wb", "x.npy", "-o", "own", "--threads", "2"]
-    subprocess.run([*emulator.command(Path("build/own")), *arguments], check=True)
-    assert np.load("own/0.npy").tolist() == [0, 2]
 
 
 def test_a_minimal_build_runs_its_model_and_refuses_another(cli, tiny):
@@ -95,21 +78,6 @@ def test_a_minimal_build_runs_its_model_and_refuses_another(cli, tiny):
     cli.text("run", "m.wb", "photo.npy", "--on", "qemu", "--runner", "wb-run", "-o", ".")
     np.testing.assert_allclose(np.load("0.npy"), boxes, rtol=1e-4, atol=1e-3)
     assert "only the kernels of another model" in cli.error("run", tiny, "x.npy", "--on", "qemu", "--runner", "wb-run")
-
-
-def test_the_runtime_compiles_for_x86_64():
-    builder = deployment.builder("x86_64-linux", flags=QUICK)
-    assert b"wb_session_create" in builder.library().read_bytes()
-    assert not builder.warnings
-
-
-def test_the_library_compiles_for_macos(tmp_path):
-    deployment.require_zig()
-    sources = Sources()
-    flags = ["-target", "aarch64-macos", "-std=c11", *QUICK, "-g0", "-Wall", "-Wextra", "-Werror", "-shared"]
-    includes = [f"-I{folder}" for folder in sources.include_folders]
-    toolchain.call([toolchain.zig(), "cc", *flags, *includes, *sources.library, "-o", tmp_path / "libweebill.dylib"])
-    assert b"_wb_session_create" in (tmp_path / "libweebill.dylib").read_bytes()
 
 
 @pytest.mark.parametrize(("cpu", "instruction_set"), [("cortex-a53", "neon"), ("cortex-a76", "neondot")])

@@ -86,6 +86,8 @@ def _run_command(line, words):
     program, *arguments = words
     if program == "weebill":
         _require_tools_for(arguments)
+        if arguments[0] == "build" and "--minimal" not in arguments:
+            arguments.append("--no-minimal")  # or each page's model would get a runtime compiled for it
         assert main(arguments) == 0, line
     elif program == "./wb-run":
         _call([deployment.host_runner(), *arguments])

@@ -12,16 +12,22 @@ _PKG_CONFIG, _IMPORTS = "lib/pkgconfig/weebill.pc", f"lib/{IMPORT_LIBRARY}"
 _CMAKE_CONFIG_TEXT = """\
 if(NOT TARGET weebill::weebill)
   get_filename_component(_weebill_prefix "${{CMAKE_CURRENT_LIST_DIR}}/../../.." ABSOLUTE)
-  add_library(weebill::weebill STATIC IMPORTED)
-  set_target_properties(weebill::weebill PROPERTIES
-    IMPORTED_LOCATION "${{_weebill_prefix}}/{static}"
-    INTERFACE_INCLUDE_DIRECTORIES "${{_weebill_prefix}}/include"
-    INTERFACE_LINK_LIBRARIES "{links}")
   add_library(weebill::shared SHARED IMPORTED)
   set_target_properties(weebill::shared PROPERTIES
     IMPORTED_LOCATION "${{_weebill_prefix}}/{shared}"
     {naming}
     INTERFACE_INCLUDE_DIRECTORIES "${{_weebill_prefix}}/include")
+  if(MSVC)
+    message(STATUS "weebill::weebill is weebill.dll here, since the static library needs MinGW's C library")
+    add_library(weebill::weebill INTERFACE IMPORTED)
+    set_target_properties(weebill::weebill PROPERTIES INTERFACE_LINK_LIBRARIES weebill::shared)
+  else()
+    add_library(weebill::weebill STATIC IMPORTED)
+    set_target_properties(weebill::weebill PROPERTIES
+      IMPORTED_LOCATION "${{_weebill_prefix}}/{static}"
+      INTERFACE_INCLUDE_DIRECTORIES "${{_weebill_prefix}}/include"
+      INTERFACE_LINK_LIBRARIES "{links}")
+  endif()
   unset(_weebill_prefix)
 endif()
 """

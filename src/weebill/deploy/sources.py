@@ -82,6 +82,7 @@ def _generated_for(needs: config.RuntimeParts) -> dict[str, str]:
     layouts = needs.wide_layouts | needs.narrow_layouts
     return {
         "config.h": config.header(needs),
+        "kept_file.h": config.file_header(needs),
         "gemm_kernels.c": registry.source([kernel for kernel in kernels if layouts.intersection(kernel.layouts)]),
         "dot_kernels.c": dots.source(registry.DOT_KERNELS if BlockDense.code in needs.operations else ()),
     }

@@ -68,8 +68,6 @@ class Board:
     """Without a `target`, the board's own architecture is taken. WEEBILL_SSH replaces the command `ssh`."""
 
     def __init__(self, url: str, target: str | None = None) -> None:
-        if target:
-            linux_target(target)  # before the wait for a connection
         self.name, self._command = url, [*_ssh(), *_OPTIONS, *_destination(url)]
         with _shell(self._command, f"echo {_MARK}; uname -sm", [], url, f"{url} cannot be reached") as shell:
             _await_mark(shell)

@@ -10,6 +10,7 @@ def generate() -> dict[str, str]:
     files = {
         "config.h": config.header(),
         "functions.h": functions.header(),
+        "kept_file.h": config.file_header(),
         "schema.h": schema.header(),
         "schema.c": schema.source(),
         "winograd_algorithms.h": winograd.table(),

@@ -68,11 +68,15 @@ def header(needs: RuntimeParts | None = None) -> str:
         [
             "#pragma once",
             *(f"#define WB_{name} {_mask(members)}" for name, members in kept.items()),
-            f"#define WB_KEEPS_FILE(checksum) ({f'(checksum) == {needs.checksum}u' if needs else 1})",
             f"#define WB_KEEPS_OPCODE(name) ({' || '.join(opcode_tests)})",
             _QUESTIONS,
         ]
     )
+
+
+def file_header(needs: RuntimeParts | None = None) -> str:
+    """Apart from config.h, so that new weights for the same network recompile one file."""
+    return f"#pragma once\n#define WB_KEEPS_FILE(checksum) ({f'(checksum) == {needs.checksum}u' if needs else 1})"
 
 
 def _mask(members: Iterable[int] | None) -> str:
