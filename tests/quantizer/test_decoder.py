@@ -85,15 +85,17 @@ def test_a_model_that_ends_in_a_layer_has_no_decoder():
 
 
 @pytest.mark.parametrize("build", [detector, mobile])
-def test_rockchips_form_rounds_each_tensor_once(build):
+def test_rockchips_form_rounds_each_tensor_once_and_off_centre(build):
     graph = weebill.quantize(network(build), images(), target="rknn", cut_decoder=build is detector, **UNLIMITED)
     model = onnx_format.write(graph)
     makers = {name: node for node in model.graph.node for name in node.output}
-    types = {tensor.name: tensor.data_type for tensor in model.graph.initializer}
+    arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    zeros = [arrays[node.input[2]] for node in model.graph.node if node.op_type.endswith("uantizeLinear")]
+    assert all(zero.dtype == np.int32 or (zero.dtype == np.int8 and zero.all()) for zero in zeros)
     for node in model.graph.node:
         before = [makers[name].op_type for name in node.input if name in makers]
         if node.op_type == "QuantizeLinear":
-            assert before != ["DequantizeLinear"] and types[node.input[2]] == onnx.TensorProto.INT8
+            assert before != ["DequantizeLinear"]
         elif node.op_type in ("Conv", "Gemm", "Concat", "MaxPool", "Resize"):
             assert set(before) == {"DequantizeLinear"}
     assert all(makers[y.name].op_type == "DequantizeLinear" for y in model.graph.output)
@@ -111,3 +113,8 @@ def test_the_command_writes_a_decoder_with_the_postprocessing(cli, tmp_path):
     got = weebill.Session("npu_decoder.wb").run(weebill.Session("npu.onnx").run(feed))["detections"]
     wanted = run(source, feed, postprocess="yolo")["detections"][0]
     assert np.abs(got[:5] - wanted).max(1).min() < 2
+
+
+def test_a_detector_in_integers_alone_has_twice_the_default_budget():
+    graph = weebill.quantize(yolo("detect"), PHOTOS, target="npu", cut_decoder=True)
+    assert graph.report.task.budget == pytest.approx(0.84)

@@ -1,7 +1,10 @@
 """The QDQ form that rknn-toolkit2 takes as quantized already: float ends, and each tensor rounded exactly once."""
 
+import numpy as np
+
 from weebill.ir import ops
-from weebill.ir.graph import Graph, Node, Value
+from weebill.ir.graph import Graph, Node, Quantization, Value
+from weebill.ir.ops.dtypes import INT8
 from weebill.passes.integer.match import codes_behind, one_scale
 from weebill.passes.match import made_by
 from weebill.passes.rewrite import Rewriter, rewrite
@@ -20,7 +23,21 @@ def check(activations: str, has_state: bool) -> None:
 
 def toolkit_form(graph: Graph) -> Graph:
     """From QDQ form, with rounded ends."""
-    return rewrite(graph, [_idle_reshape, _rounded_again, _joined_as_they_are])
+    graph = rewrite(rewrite(graph, [_idle_reshape, _rounded_again, _joined_as_they_are]), [_off_centre])
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Quantize) and (numbers := one_scale(node.inputs)):
+            node.output.quantization = Quantization(float(numbers[0]), numbers[1])
+    return graph
+
+
+def _off_centre(b: Rewriter, node: Node, op: ops.Quantize | ops.Dequantize, *inputs: Value) -> Value | None:
+    """The toolkit rounds again, on a scale 128/127 as coarse, whatever has a zero point of 0. It keeps any other."""
+    x, scale, zero = inputs
+    if zero.dtype != INT8 or zero.scalar != 0:
+        return None
+    if x.data is not None and isinstance(op, ops.Dequantize):
+        x = b.constant(np.maximum(x.data, -127) - 1, INT8)  # no weight is -128
+    return b.redo(node, op, x, scale, b.constant(-1, INT8))
 
 
 def _idle_reshape(b: Rewriter, node: Node, op: ops.Reshape, x: Value) -> Value | None:
