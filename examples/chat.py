@@ -46,7 +46,7 @@ def main() -> None:
     session = weebill.Session(weebill.compile(source, state="auto", last=["logits"]))
 
     messages, seen = [], []
-    print("Type a message, or Ctrl-D to end.", file=sys.stderr)
+    print("Type a message, or Ctrl-D to end (on Windows, Ctrl-Z and Enter).", file=sys.stderr)
     for line in sys.stdin:
         messages.append({"role": "user", "content": line.strip()})
         prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)

@@ -82,7 +82,7 @@ def main() -> None:
 
         return Path(hf_hub_download(REPOSITORY, name))
 
-    image = preprocess(arguments.photo, json.loads(fetch("config.json").read_text())["pretrained_cfg"])
+    image = preprocess(arguments.photo, json.loads(fetch("config.json").read_text("utf-8"))["pretrained_cfg"])
     model = weebill.compile(resnet18(load_file(fetch("model.safetensors"))))
     if arguments.save:
         model.save(arguments.save)

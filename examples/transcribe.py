@@ -50,7 +50,7 @@ def main() -> None:
     if None in prompt:
         parser.error(f"the model knows no language {arguments.language!r}")
 
-    preprocess = {"preset": "whisper", "mels": json.loads((folder / "config.json").read_text())["num_mel_bins"]}
+    preprocess = {"preset": "whisper", "mels": json.loads((folder / "config.json").read_text("utf-8"))["num_mel_bins"]}
     try:
         samples = weebill.read_sound(arguments.sound)
         encoder = weebill.Session(weebill.compile(models / ENCODER, preprocess=preprocess))
@@ -58,7 +58,7 @@ def main() -> None:
     except weebill.Error as error:
         parser.error(str(error))
     decoder = weebill.Session(weebill.compile(models / DECODER, state="auto", outputs=["logits"], last=["logits"]))
-    tokens = transcribe(decoder, heard, prompt, json.loads((folder / "generation_config.json").read_text()))
+    tokens = transcribe(decoder, heard, prompt, json.loads((folder / "generation_config.json").read_text("utf-8")))
     print(tokenizer.decode(tokens).strip())
     if arguments.tokens:
         print(tokens)

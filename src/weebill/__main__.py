@@ -1,12 +1,19 @@
 """The `weebill` program, and `python -m weebill`."""
 
+import io
+import os
 import signal
 import sys
 
 
 def main() -> int:
-    """Ctrl-C, even during the imports, and SIGTERM end it quietly, after unfinished files are removed."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    """Ctrl-C, even during the imports, and SIGTERM or Ctrl-Break end it quietly, after unfinished files are removed."""
+    stop = signal.SIGBREAK if sys.platform == "win32" else signal.SIGTERM
+    signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    if sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING"):
+        for stream in sys.stdout, sys.stderr:  # a pipe or a file would get a code page, which lacks most letters
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         from weebill.cli.main import main as run
 

@@ -1,6 +1,5 @@
 """The arrays and the drawings that are saved for many inputs, under the inputs' own names."""
 
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -22,14 +21,14 @@ _KEPT_FORMATS = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pp
 
 def _names(batch: Batch, ending: Callable[[Path], str] = lambda _: "") -> dict[Path, str]:
     """Each file's path within the folder that holds them all. They differ on a file system that ignores case, too."""
-    names, taken = {}, set()
+    names, taken, own_names = {}, set(), batch.own_names()
     for file in batch.files:
-        own = Path(re.sub("[\r\n]", "_", os.path.relpath(file, batch.root)) + ending(file))  # the record has lines
+        own = Path(re.sub("[\r\n]", "_", own_names[file]) + ending(file))  # the record has lines
         name, copy = own, 1
         while str(name).casefold() in taken:
             name = own.with_stem(f"{own.stem}-{(copy := copy + 1)}")
         taken.add(str(name).casefold())
-        names[file] = str(name)
+        names[file] = name.as_posix()
     return names
 
 
@@ -40,7 +39,7 @@ class SavedArrays:
         self._folder, self._names = GrowingFolder(folder), _names(batch)
         stems, self._earlier = set(self._names.values()), dict[str, list[str]]()
         for parent in {Path(stem).parent for stem in stems}:
-            for name in (str(parent / name) for name in Folder(folder / parent).names(".*")):
+            for name in ((parent / name).as_posix() for name in Folder(folder / parent).names(".*")):
                 for numbers in r"\.[0-9]+\.npy$", r"\.[0-9]{6,}\.[0-9]+\.npy$":
                     if (stem := re.sub(numbers, "", name)) != name and stem in stems:
                         self._earlier.setdefault(stem, []).append(name)

@@ -1,7 +1,6 @@
 """Puts the commands together, and turns every failure into one message."""
 
 import os
-import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import is_dataclass
@@ -31,6 +30,7 @@ from weebill.cli import (
 )
 from weebill.support.errors import Error
 from weebill.support.files import job
+from weebill.support.programs import own_arguments
 
 _COMMANDS = demo, compile, run, bench, tune, race, build, export, quantize, eval, inspect, compare, devices, npu
 
@@ -89,6 +89,7 @@ def _start(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit code. WEEBILL_TRACEBACK=1 lets an exception through, for a bug report."""
+    arguments = own_arguments() if arguments is None else arguments
     try:
         with warnings.catch_warnings(), job():
             complain_once = cache(output.complain)
@@ -98,8 +99,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if os.environ.get("WEEBILL_TRACEBACK"):
             raise
         output.complain("error", _explain(error))
-        words = sys.argv[1:] if arguments is None else arguments
-        return compare.FAILS if next(iter(words), None) == "compare" else 1
+        return compare.FAILS if next(iter(arguments), None) == "compare" else 1
 
 
 def _explain(error: Exception) -> str:

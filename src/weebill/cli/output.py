@@ -19,6 +19,7 @@ from rich.text import Text
 
 from weebill.support.files import current_job
 from weebill.support.pages import PageTable
+from weebill.support.programs import is_closed_pipe
 
 _UNLIMITED_WIDTH = 1 << 20
 _CLOSED_PIPE = 141  # the status that a shell gives for SIGPIPE
@@ -26,7 +27,8 @@ _bars: list[Progress] = []  # those that are under way
 
 
 def line(text: str = "", style: str = "") -> None:
-    _console(sys.stdout).print(_text(text, style), soft_wrap=True)
+    with _ending_with_the_reader():
+        _console(sys.stdout).print(_text(text, style), soft_wrap=True)
 
 
 def heading(text: str) -> None:
@@ -90,7 +92,9 @@ def working(text: str = "Working", still: bool = False) -> Iterator[Callable[[st
     if not sys.stderr.isatty():
         yield lambda _: None
         return
-    with _console(sys.stderr).status(_text(text), refresh_per_second=1e-3 if still else 12.5) as status:
+    console = _console(sys.stderr)
+    spinner = "line" if console.options.ascii_only else "dots"
+    with console.status(_text(text), spinner=spinner, refresh_per_second=1e-3 if still else 12.5) as status:
         yield lambda changed: status.update(_text(changed))
 
 
@@ -138,9 +142,17 @@ def _console(stream: TextIO) -> Console:
 
 def _print(text: str) -> None:
     _make_room(sys.stdout)
-    try:
+    with _ending_with_the_reader():
         print(text, flush=True)
-    except BrokenPipeError:
+
+
+@contextmanager
+def _ending_with_the_reader() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not is_closed_pipe(error):
+            raise
         _Console(file=sys.stdout).on_broken_pipe()
 
 

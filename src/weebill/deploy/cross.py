@@ -83,8 +83,10 @@ class CrossBuilder:
         system = self.target.system
         name = system.shared_library
         if system is WINDOWS:  # a list of exports, so that the objects are those of the static library
-            text = "\n".join([f"LIBRARY {name}", "EXPORTS", *_EXPORTED.findall(self.sources.header.read_text()), ""])
-            naming = [str(store.made("weebill.def", [text], lambda path: path.write_text(text)))]
+            text = "\n".join(
+                [f"LIBRARY {name}", "EXPORTS", *_EXPORTED.findall(self.sources.header.read_text("utf-8")), ""]
+            )
+            naming = [str(store.made("weebill.def", [text], lambda path: path.write_bytes(text.encode())))]
             naming.append(f"-Wl,--out-implib,{IMPORT_LIBRARY}")
         elif system is MACOS:
             naming = [f"-Wl,-install_name,@rpath/{name}", "-Wl,-headerpad_max_install_names"]

@@ -13,8 +13,8 @@ from weebill.backends.firmware.export import STACK_BYTES, Firmware
 from weebill.backends.firmware.kernels.cortex_m import MAX_STACK_BYTES
 from weebill.backends.firmware.report import FirmwareReport, Footprint, estimated_flash
 from weebill.deploy.toolchain import call, zig
-from weebill.support.errors import Error
 from weebill.support.formatting import names_text
+from weebill.support.programs import require_program
 from weebill.targets import Microcontroller
 
 GCC = "arm-none-eabi-gcc"
@@ -40,8 +40,7 @@ def compiler(firmware: Firmware) -> list[str]:
         # zig takes most of a minute to build a C library, and has all but libm without one.
         system = ["riscv32-linux-musl", "-static"] if _needs_libm(firmware) else ["riscv32-freestanding", "-fhosted"]
         return [zig(), "cc", "-target", *system, "-O2", "-g0", "-fomit-frame-pointer", "-fno-unwind-tables"]
-    if not has_gcc():
-        raise Error(f"{GCC} is missing: run `sudo apt install gcc-arm-none-eabi libnewlib-arm-none-eabi`")
+    require_program(GCC, "gcc-arm-none-eabi libnewlib-arm-none-eabi", "the Arm GNU Toolchain")
     return [GCC, "-O2"]
 
 
@@ -67,7 +66,7 @@ def measure(firmware: Firmware) -> Footprint | None:
     name, is_gcc = firmware.name, firmware.target.compiler == "gcc"
     with tempfile.TemporaryDirectory(prefix="weebill-") as folder:
         for file, text in firmware.files.items():
-            Path(folder, file).write_text(text)
+            Path(folder, file).write_bytes(text.encode())
         base, command = Path(folder, name), [*compiler(firmware), *firmware.target.flags]
         frames = ["-fcallgraph-info=su"] if is_gcc else ["-Xclang", "-stack-usage-file", "-Xclang", f"{base}.ci"]
         call([*command, *frames, "-c", f"{base}.c", "-o", f"{base}.o"])
@@ -76,7 +75,7 @@ def measure(firmware: Firmware) -> Footprint | None:
             f"-Wl,-e,{name}_{'push' if sound.stream_of(firmware.program) else 'run'},--gc-sections",
         ]
         call([*command, *linking, f"{base}.o", *libraries(firmware), "-o", f"{base}.elf"])
-        usage = Path(f"{base}.ci").read_text()
+        usage = Path(f"{base}.ci").read_text("utf-8", "replace")
         stack = _deepest_stack(usage) if is_gcc else _stack_bound(usage, _needs_libm(firmware))
         return Footprint(*_flash_and_ram(Path(f"{base}.elf").read_bytes()), stack)
 

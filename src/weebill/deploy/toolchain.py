@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import shlex
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from weebill.deploy import store
 from weebill.support.errors import Error
+from weebill.support.programs import split_command
 from weebill.targets import LINUX, MACOS, WASI, WINDOWS, RuntimeTarget
 
 # A binary runs on the release that it is built for, and on later ones.
@@ -73,7 +73,10 @@ def _zig_toolchain(target: RuntimeTarget, libc: str) -> Toolchain:
             # A library that is compiled against glibc 2.34 calls only names that both older and newer releases have.
             library = compiler(f"linux-gnu{abi}.2.34")
             dynamic = compiler(f"linux-gnu{abi}.{'2.27' if architecture.name == 'riscv64' else OLDEST_GLIBC}")
-        linking = "-T", str(store.made("small.ld", [_LINKER_SCRIPT], lambda path: path.write_text(_LINKER_SCRIPT)))
+        linking = (
+            "-T",
+            str(store.made("small.ld", [_LINKER_SCRIPT], lambda path: path.write_bytes(_LINKER_SCRIPT.encode()))),
+        )
     else:
         systems = {WINDOWS: ("windows-gnu",), MACOS: (f"macos.{OLDEST_MACOS}",), WASI: ("wasi", "-msimd128")}
         program = library = dynamic = compiler(*systems[target.system])
@@ -85,7 +88,7 @@ def _zig_toolchain(target: RuntimeTarget, libc: str) -> Toolchain:
 
 def _users_toolchain(cc: str) -> Toolchain:
     try:
-        command = (cc,) if shutil.which(cc) else tuple(shlex.split(cc))
+        command = (cc,) if shutil.which(cc) else tuple(split_command(cc))
     except ValueError as error:
         raise Error(f"--cc {cc!r} is not a command: {error}") from error
     if not command or not shutil.which(command[0]):
@@ -110,7 +113,7 @@ def call(
             env=variables,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             errors="replace",
         )
     except OSError as error:

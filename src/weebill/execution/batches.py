@@ -45,7 +45,7 @@ class Batch:
         self._reader, self._shared, self._name = reader, shared, name
         self._hears = reader.sound is not None and name == reader.sound.input
         self.files = [file for path in paths for file in (self._listed(path, outputs) if path.is_dir() else [path])]
-        self.root = Path(os.path.commonpath([os.path.abspath(p if p.is_dir() else p.parent) for p in paths]))
+        self._folders = [Path(os.path.abspath(path if path.is_dir() else path.parent)) for path in paths]
         self.is_one_video = self.files == list(paths[:1]) and is_video(self.files[0])
         note_inputs(*self.files)
         # What is wrong for every file is said once.
@@ -59,6 +59,12 @@ class Batch:
             reader.check_options(self._feed(first, Image.new("RGB", (2, 2))))
         else:
             reader.check_options(shared)
+
+    def own_names(self) -> dict[Path, str]:
+        """Each file's path within the folder that holds them all, or on Windows all those of its drive."""
+        drives = {folder.drive.lower() for folder in self._folders}
+        roots = {drive: os.path.commonpath([x for x in self._folders if x.drive.lower() == drive]) for drive in drives}
+        return {file: os.path.relpath(file, roots[Path(os.path.abspath(file)).drive.lower()]) for file in self.files}
 
     def samples(self, path: Path) -> Iterator[Sample]:
         if os.path.exists(path) and not os.path.isfile(path):  # a pipe may never end

@@ -1,6 +1,6 @@
 """Runs an exported model under QEMU, which counts instructions exactly and knows nothing of cycles."""
 
-import shutil
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +18,7 @@ from weebill.execution.processes import Child, started
 from weebill.ir.graph import dims
 from weebill.program.program import Port
 from weebill.support.errors import Error
+from weebill.support.programs import require_program
 from weebill.support.runtime_sources import runtime_folder
 from weebill.targets import MEMORY_BYTES, QemuBoard
 
@@ -109,8 +110,10 @@ def _board(firmware: Firmware) -> QemuBoard:
 
 
 def _check(firmware: Firmware) -> None:
-    if not shutil.which((board := _board(firmware)).qemu):
-        raise Error(f"{board.qemu} is missing: run `sudo apt install {board.debian_package}`")
+    board = _board(firmware)
+    if sys.platform == "win32":  # the tensors cross its standard streams, which are text there
+        raise Error("an export cannot be run under QEMU on Windows: use WSL, or run its self-test on the chip")
+    require_program(board.qemu, board.debian_package, "QEMU")
     room = MEMORY_BYTES - _STACK_BYTES
     for what, size in (("an arena", firmware.layout.size), ("weights", firmware.weight_bytes)):
         if size > room:
@@ -124,9 +127,9 @@ def _bytes(port: Port) -> int:
 def _build(firmware: Firmware, folder: Path, compiler: Sequence[str], libraries: Sequence[Path]) -> None:
     board, program = _board(firmware), firmware.program
     for name, text in firmware.files.items():
-        (folder / name).write_text(text)
+        (folder / name).write_bytes(text.encode())
     places = {"constants_at": board.constants_at or "", "ram_at": board.ram_at, "ram_end": board.ram_at + MEMORY_BYTES}
-    (folder / "net.ld").write_text(_SCRIPT.format(code_at=board.code_at, **places))
+    (folder / "net.ld").write_bytes(_SCRIPT.format(code_at=board.code_at, **places).encode())
     usual = footprint.compiler(firmware)
     flags = [*firmware.target.flags, "-DNET_TRACE"]
     call([*(compiler or usual), *flags, "-c", folder / "net.c", "-o", folder / "net.o"])

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from weebill.support.errors import Error
+from weebill.support.programs import is_closed_pipe
 
 # From the status with which it ended, and what it printed on standard error.
 Explain = Callable[[int, bytes], Error]
@@ -21,10 +22,13 @@ class Child:
         self._process, self._requests, self._errors, self._explain = process, process.stdin, errors, explain
 
     def send(self, data: bytes | memoryview) -> None:
-        with contextlib.suppress(BrokenPipeError):  # the status and the message tell why
+        try:
             rest = memoryview(data)
             while rest and not self._requests.closed:
                 rest = rest[os.write(self._requests.fileno(), rest) :]
+        except OSError as error:
+            if not is_closed_pipe(error):  # else the status and the message tell why
+                raise
 
     def read(self, size: int = 1) -> bytes:
         """Exactly so many bytes of its answer."""

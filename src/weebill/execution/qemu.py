@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from pathlib import Path
 from weebill.execution.processes import Child, started
 from weebill.execution.remote import OUTPUT_FOLDER, failure
 from weebill.support.errors import Error
+from weebill.support.programs import require_program
 from weebill.targets import linux_target
 
 _MAX_SOCKET_BYTES = 107
@@ -22,12 +22,14 @@ class Qemu:
     """With `gdb_socket`, the program waits at its first instruction for a debugger there."""
 
     name = "qemu"
+    gdb_socket: Path | None
 
     def __init__(self, target: str, cpu: str | None = None, gdb_socket: Path | None = None) -> None:
         self.target, self.cpu = target, cpu or linux_target(target).qemu_cpu
         self._emulator = linux_target(target).architecture.qemu
-        if not shutil.which(self._emulator):
-            raise Error(f"{self._emulator} is missing: run `sudo apt install qemu-user`")
+        if sys.platform != "linux":
+            raise Error("QEMU runs Linux programs only on Linux: use WSL or a virtual machine, or --on ssh://BOARD")
+        require_program(self._emulator, "qemu-user", "QEMU")
         # Absolute, because QEMU takes a number for a TCP port, which would be open to the network.
         self.gdb_socket = gdb_socket and gdb_socket.absolute()
         if self.gdb_socket and len(os.fsencode(self.gdb_socket)) > _MAX_SOCKET_BYTES:

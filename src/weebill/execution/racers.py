@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +16,11 @@ import numpy as np
 
 from weebill.execution import peers
 from weebill.execution.profiles import measure
+
+if sys.platform == "win32":
+    from multiprocessing.connection import PipeConnection as Connection
+else:
+    from multiprocessing.connection import Connection
 
 
 class RacerError(Exception):
@@ -77,12 +81,20 @@ def racer(timeout: float) -> Iterator[Racer]:
     command = [sys.executable, "-P", "-c", f"import {__name__} as racers; racers.serve({theirs.fileno()})"]
     silent = subprocess.DEVNULL  # some peers print banners
     with theirs:
-        process = subprocess.Popen(command, stdin=silent, stdout=silent, stderr=silent, pass_fds=[theirs.fileno()])
+        process = subprocess.Popen(command, stdin=silent, stdout=silent, stderr=silent, **_passing(theirs.fileno()))
     with ours, process:
         try:
             yield Racer(process, ours, timeout)
         finally:
             process.kill()  # some peers crash or hang while they free their pools
+
+
+def _passing(descriptor: int) -> dict[str, Any]:
+    """The keywords with which a child inherits it."""
+    if sys.platform == "win32":
+        os.set_handle_inheritable(descriptor, True)
+        return {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": [descriptor]})}
+    return {"pass_fds": [descriptor]}
 
 
 def serve(descriptor: int) -> None:
@@ -102,7 +114,7 @@ def serve(descriptor: int) -> None:
 
 
 def _loaded(entry: Entry) -> tuple[peers.Run, FirstRun]:
-    if entry.cores:
+    if sys.platform == "linux" and entry.cores:
         os.sched_setaffinity(0, entry.cores)
     engine = peers.ENGINES[entry.engine]
     peers.imported(engine.module)
@@ -119,7 +131,7 @@ def _loaded(entry: Entry) -> tuple[peers.Run, FirstRun]:
 
 def _memory_mb(field: str) -> float | None:
     with suppress(OSError):  # only Linux tells
-        for line in Path("/proc/self/status").read_text().splitlines():
+        for line in Path("/proc/self/status").read_text("ascii", "replace").splitlines():
             if line.startswith(field):
                 return int(line.split()[1]) * 1024 / 1e6
     return None

@@ -2,7 +2,6 @@
 
 import io
 import json
-import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields
@@ -22,6 +21,7 @@ from weebill.support.arrays import npy_bytes
 from weebill.support.errors import Error
 
 OUTPUT_FOLDER = "out"
+_SIGILL, _SIGKILL = 4, 9  # as the target's Linux numbers them, whatever this machine is
 
 
 class RemoteTarget(Protocol):
@@ -171,8 +171,8 @@ def failure(where: str, status: int, printed: bytes) -> Error:
     """Of wb-run. A signal is a negative status, or from a shell one above 128."""
     number = -status if status < 0 else status - 128
     causes = {
-        signal.SIGILL.value: "wb-run met an illegal instruction: it is built for the wrong processor",
-        signal.SIGKILL.value: "wb-run was killed, perhaps for lack of memory",
+        _SIGILL: "wb-run met an illegal instruction: it is built for the wrong processor",
+        _SIGKILL: "wb-run was killed, perhaps for lack of memory",
     }
     said = printed.decode(errors="replace").strip().removeprefix("error: ")
     return Error(f"{where}: {causes.get(number) or said or f'wb-run ended with status {status}'}")

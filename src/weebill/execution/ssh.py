@@ -7,7 +7,6 @@ import contextlib
 import os
 import secrets
 import shlex
-import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
@@ -16,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 from weebill.execution.processes import Child, started
 from weebill.execution.remote import OUTPUT_FOLDER, failure
 from weebill.support.errors import Error
+from weebill.support.programs import require_program, split_command
 from weebill.targets import architecture_by_uname, linux_target
 
 _OPTIONS = ("-T", "-oConnectTimeout=10", "-oServerAliveInterval=5", "-oServerAliveCountMax=3", "-oLogLevel=ERROR")
@@ -148,11 +148,10 @@ def _await_mark(shell: Child) -> None:
 
 def _ssh() -> list[str]:
     try:
-        command = shlex.split(os.environ.get("WEEBILL_SSH", "")) or ["ssh"]
+        command = split_command(os.environ.get("WEEBILL_SSH", "")) or ["ssh"]
     except ValueError as error:
         raise Error(f"WEEBILL_SSH is not a command: {error}") from error
-    if not shutil.which(command[0]):
-        raise Error(f"{command[0]} is missing: run `sudo apt install openssh-client`")
+    require_program(command[0], "openssh-client", "OpenSSH's client")
     return command
 
 

@@ -5,6 +5,7 @@ import json
 import mmap
 import os
 import re
+import sys
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -162,7 +163,8 @@ def _advice(what: str, result: Path, packages: str, command: str) -> str:
 
 
 def _copying(path: Path, copy: Path) -> str:
-    return "" if path == copy else f"cp {_word(path)} {_word(copy)} && "
+    program = "copy" if sys.platform == "win32" else "cp"
+    return "" if path == copy else f"{program} {_word(path)} {_word(copy)} && "
 
 
 def _free(stem: Path, suffix: str) -> Path:

@@ -82,8 +82,7 @@ class Samples:
         if path.name.startswith("._") or not path.is_file():
             self.skipped.append(f"{path}: not {self._media}")
         elif path.suffix.lower() in (".npy", ".npz"):
-            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                yield from self._item(self._mapped(path, Path(folder)), str(path))
+            yield from self._item(self._mapped(path), str(path))
         elif self._listener and not is_sound(path):
             self.skipped.append(f"{path}: not sound")
         elif self._listener:
@@ -101,20 +100,14 @@ class Samples:
             else:
                 yield self._photo(photo, str(path))
 
-    def _mapped(self, path: Path, folder: Path) -> Any:
-        """An archive's arrays are unpacked into `folder`, since only a plain file can be read in parts."""
+    def _mapped(self, path: Path) -> Any:
         try:
             if path.suffix.lower() == ".npy":
                 return np.lib.format.open_memmap(path, "r")
             with zipfile.ZipFile(path) as archive:
                 check_archive(path, archive)
                 members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-                arrays = {}
-                for index, (name, member) in enumerate(self._by_input(members, str(path)).items()):
-                    with archive.open(member) as source, open(folder / str(index), "wb") as target:
-                        shutil.copyfileobj(source, target)
-                    arrays[name] = np.lib.format.open_memmap(folder / str(index), "r")
-                return arrays
+                return {name: _unpacked(archive, member) for name, member in self._by_input(members, str(path)).items()}
         except (OSError, *NUMPY_DAMAGE) as error:
             raise Error(f"cannot read {path} as a NumPy file: {error}") from error
 
@@ -198,3 +191,16 @@ def _stacked(array: np.ndarray, x: Value, label: str, has_state: bool) -> np.nda
     if has_state and (sequences := with_time_axis(array, x.shape)) is not None:
         return sequences
     raise Error(f"{label} has shape {list(array.shape)}, which is neither one sample of input {x} nor a stack of them")
+
+
+def _unpacked(archive: zipfile.ZipFile, member: str) -> np.ndarray:
+    """Only a plain file can be read in parts. This one ends with its mapping, before which Windows deletes none."""
+    with archive.open(member) as source, tempfile.TemporaryFile() as file:
+        shutil.copyfileobj(source, file)
+        file.seek(0)
+        npy = np.lib.format
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        shape, is_fortran, dtype = read_header(file)
+        if dtype.hasobject:
+            raise ValueError("it holds Python objects")
+        return np.memmap(file, dtype, "r", file.tell(), shape, "F" if is_fortran else "C")

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 from collections.abc import Mapping, Sequence
 
 
@@ -28,10 +29,22 @@ class SampleError(Error):
 
 def quoted(word: str) -> str:
     """To be pasted into a shell."""
+    if sys.platform == "win32":
+        return _quoted_for_windows(word)
     if word.isprintable():
         return shlex.quote(word)
     escaped = "".join(chr(byte) if bytes([byte]).isalnum() else f"\\{byte:03o}" for byte in os.fsencode(word))
     return f"$'{escaped}'"
+
+
+def _quoted_for_windows(word: str) -> str:
+    """For both cmd and PowerShell. A letter that one of them acts on even within quotes becomes a question mark."""
+    if re.fullmatch(r"[\w./\\:=+-]+", word):
+        return word
+    inert = "".join(
+        letter if letter.isprintable() and letter not in '"$%`\u201c\u201d\u201e' else "?" for letter in word
+    )
+    return '"' + re.sub(r"\\+$", r"\g<0>\g<0>", inert) + '"'
 
 
 def flag(option: str, value: str) -> str:

@@ -37,6 +37,6 @@ def needed_by(code: str, kernels: str) -> list[str]:
     for pattern, functions in reversed(_FILES.items()):
         if not words.isdisjoint(functions.split()):
             path = runtime_folder() / pattern.format_map(_VARIANTS.get(kernels, _PLAIN))
-            files.insert(0, path.read_text().rstrip())
+            files.insert(0, path.read_text("utf-8").rstrip())
             words.update(re.findall(r"(\w+)\s*\(", files[0]))
     return files

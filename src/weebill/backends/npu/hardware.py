@@ -137,7 +137,7 @@ def load(name: str | os.PathLike[str]) -> Hardware:
 
 
 def preset_text(name: str) -> str:
-    return (resources.files("weebill.backends.npu") / "presets" / f"{name}.toml").read_text()
+    return (resources.files("weebill.backends.npu") / "presets" / f"{name}.toml").read_text("utf-8")
 
 
 def parse(text: str) -> Hardware:

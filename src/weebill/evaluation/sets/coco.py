@@ -117,11 +117,16 @@ def _split_in(file: Path) -> str | None:
 def _picture_folders(file: Path) -> list[Path]:
     """Those of the file's own split come first. Another split's may have the same names, so they are left out."""
     here, split = file.resolve().parent, _split_in(file)
-    top = Path(os.path.relpath(here.parent)) if here.name.lower() == "annotations" else file.parent
+    top = _from_here(here.parent) if here.name.lower() == "annotations" else file.parent
     near = [file.parent, top, *layout.subfolders(top)]
     near += [below for x in near if x.name.lower() in layout.PICTURE_FOLDERS for below in layout.subfolders(x)]
     own = [folder for folder in near if split and layout.is_same_split(folder.name, split)]
     return list(dict.fromkeys(own + [x for x in near if x == file.parent or not (split and layout.split_of(x.name))]))
+
+
+def _from_here(folder: Path) -> Path:
+    """No relative path leads to another of Windows's drives."""
+    return Path(os.path.relpath(folder)) if folder.drive == Path.cwd().drive else folder
 
 
 def _picture_paths(found: LabelledSet, file: Path, written: list[str]) -> list[Path | None]:

@@ -96,9 +96,9 @@ def _external_bytes(tensor: TensorProto, file: Path | None, budget: Budget) -> b
     where = f"tensor {tensor.name!r} is stored in {location!r}"
     if file is None:
         raise Error(f"{where}: give the model's path, so that the file can be found")
-    path = Path(os.path.realpath(file.parent / location))
-    if not is_beside(file, path):
+    if not is_beside(file, file.parent / location):
         raise Error(f"{where}, which is outside the model's folder")
+    path = Path(os.path.realpath(file.parent / location))
     if not os.path.isfile(path):
         raise Error(f"{where}, which is missing from {file.parent}")
     whole = -(-math.prod(tensor.dims) * _bits(tensor.data_type) // 8)

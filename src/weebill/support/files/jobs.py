@@ -4,7 +4,7 @@ import functools
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -107,17 +107,23 @@ def plan_outputs(*paths: Path | None) -> None:
 
 def is_same_file(first: Path, second: Path) -> bool:
     """By any spelling or link, or else once they are made. A device or a pipe holds nothing that could be lost."""
-    try:
+    with suppress(OSError):
         status = first.stat()
-        return stat.S_ISREG(status.st_mode) and os.path.samestat(status, second.stat())
-    except OSError:
-        return os.path.realpath(first) == os.path.realpath(second)
+        if not stat.S_ISREG(status.st_mode):
+            return False
+        if status.st_ino:  # some of Windows's network and cloud drives give every file 0
+            return os.path.samestat(status, second.stat())
+    return _real_name(first) == _real_name(second)
+
+
+def _real_name(path: Path) -> str:
+    return os.path.normcase(os.path.realpath(path))
 
 
 def _identities(path: Path) -> tuple[object, ...]:
     """The inode finds a hard link, and the real path a file that has been replaced meanwhile."""
     status = path.stat()
-    return (status.st_dev, status.st_ino), os.path.realpath(path)
+    return (status.st_dev, status.st_ino), _real_name(path)
 
 
 def _over_an_input(output: Path, given: Path) -> Error:

@@ -1,4 +1,4 @@
-"""Keeps other writers, wb-run among them, out of a folder while its record changes."""
+"""Keeps other writers out of a folder while its record changes."""
 
 import ctypes
 import os

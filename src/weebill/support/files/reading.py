@@ -3,6 +3,7 @@
 import io
 import os
 import stat
+import sys
 import warnings
 from pathlib import Path
 
@@ -50,6 +51,8 @@ def _warn_of_unlisted(error: OSError) -> None:
 
 def is_beside(model: Path, path: Path) -> bool:
     """Whether `path` is in the model's folder or below it, wherever its links lead."""
+    if sys.platform == "win32" and path.anchor != model.anchor:  # to resolve a network path, it would log in there
+        return False
     real = Path(os.path.realpath(path))
     # In Hugging Face's cache the model and its data are both links into one other folder.
     return real.is_relative_to(os.path.realpath(model.parent)) or real.parent == Path(os.path.realpath(model)).parent

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def write_together(files: Mapping[Path, Contents], programs: Collection[Path] = 
 def staged(paths: Collection[Path], programs: Collection[Path] = ()) -> Iterator[dict[Path, Path]]:
     """Gives the place to write each to. No file changes until all are whole, and then they do in order.
 
-    A mapping of an old file stays valid.
+    A mapping of an old file stays valid, or on Windows keeps it from being replaced.
     """
     moves: dict[Path, tuple[Path, Path]] = {}
     try:
@@ -66,7 +67,9 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from error
+        may_be_open = sys.platform == "win32" and isinstance(error, PermissionError) and os.path.isfile(path)
+        advice = " (Windows replaces no file that is read-only, or that a program or a session has open)" * may_be_open
+        raise Error(f"cannot write {path}: {error.strerror}{advice}") from error
 
 
 def cache_folder() -> Path:

@@ -24,7 +24,7 @@ def generate() -> dict[str, str]:
 def write_all(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in generate().items():
-        (folder / name).write_text(text)
+        (folder / name).write_bytes(text.encode())
 
 
 if __name__ == "__main__":
