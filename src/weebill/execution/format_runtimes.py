@@ -46,10 +46,10 @@ def _onnxruntime(source: Any, wanted: list[str], feed: Arrays, drawn: Arrays | N
 
 
 def _litert(source: Path, wanted: list[str], feed: Arrays, signature: str | None = None) -> Arrays:
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+    from ai_edge_litert.interpreter import OpResolverType
 
-    net = Interpreter(
-        str(source), experimental_op_resolver_type=OpResolverType.BUILTIN_REF, experimental_preserve_all_tensors=True
+    net = peers.litert_net(
+        source, experimental_op_resolver_type=OpResolverType.BUILTIN_REF, experimental_preserve_all_tensors=True
     )
     if signature in net.get_signature_list():
         runner = net.get_signature_runner(signature)

@@ -145,8 +145,14 @@ def litert_invoker(net: Any, feed: Feed, outputs: Sequence[int] = ()) -> Run:
     return run
 
 
+def litert_net(path: Path, **options: Any) -> Any:
+    """On Windows it cannot open a path with letters beyond ASCII, so there it gets the bytes."""
+    source = {"model_content": path.read_bytes()} if sys.platform == "win32" else {"model_path": str(path)}
+    return imported("ai_edge_litert.interpreter").Interpreter(**source, **options)
+
+
 def load_litert(path: Path, feed: Feed, threads: int) -> Run:
-    net = imported("ai_edge_litert.interpreter").Interpreter(str(path), num_threads=threads)
+    net = litert_net(path, num_threads=threads)
     return litert_invoker(net, feed, [detail["index"] for detail in net.get_output_details()])
 
 
