@@ -94,6 +94,8 @@ def _run_command(line, words):
     elif program not in PROJECT_TOOLS:
         if program in PACKAGES:
             builds.tool(program, PACKAGES[program])
+        if "pkg-config" in line:
+            builds.tool("pkg-config", "pkg-config")
         line = line.replace("| ./wb-run", f"| {deployment.host_runner()}") if "./wb-run" in words else line
         _call(["sh", "-c", f'PATH="{Path(sys.executable).parent}:$PATH"; {line}'])
 
