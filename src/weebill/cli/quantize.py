@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def quantize(
     model: Annotated[Path, Argument(metavar="MODEL", help="A float .onnx, .tflite, .param or .wbt file.")],
-    path: Annotated[Path, Option("-o", "--output", metavar="FILE", help="A .wb, a .onnx or a .wbt file.")],
+    path: Annotated[Path, Option("-o", "--output", metavar="FILE", help="A .wb, a .tflite, a .onnx or a .wbt file.")],
     *,
     data: Annotated[
         Path | None, Option(metavar="PATH", help="A folder of images, sound or arrays, or a .npy or .npz file.")
@@ -48,6 +48,7 @@ def quantize(
         Path | None,
         Option(metavar="FILE", help="For an NPU: stop at a detector's last layers, and write the rest here."),
     ] = None,
+    channels_last: options.ChannelsLast = False,
     network: options.Network = None,
     part: Annotated[options.Compiling, "shape", "constant", "outputs", "state", "max_cache", "last"],
     optimize: options.Optimize = None,
@@ -60,6 +61,7 @@ def quantize(
     float, unless --optimize is memory.
     A .wb file also holds the pre- and postprocessing. The other kinds keep the source's inputs and outputs.
     With --target cortex-m4 or another microcontroller, or npu, all is in integers, the inputs and the outputs too.
+    So it is in a .tflite file, whose operators are those that NPUs take.
     --target rknn writes the ONNX that Rockchip's toolkit takes, and a YOLO's decoder beside it.
     Without --data, only the weights of dense layers and embedding tables are quantized, in blocks of 32.
 
@@ -70,6 +72,7 @@ def quantize(
       weebill quantize keywords.tflite --data clips.npy --activations int16 -o keywords.wb
       weebill quantize keywords.onnx --data clips --preprocess micro_speech --target cortex-m4 -o keywords.wb
       weebill quantize yolov8n.onnx --data photos --preprocess yolo --postprocess yolo --target rknn -o npu.onnx
+      weebill quantize resnet18.onnx --data photos --preprocess imagenet -o resnet18.tflite
       weebill quantize llm.onnx --weights int4 -o llm_int4.onnx
     """
     from weebill.audio.front_ends import front_end_for
@@ -85,7 +88,10 @@ def quantize(
     if decoder_path.suffix.lower() != ".wb" or decoder_path.resolve() == path.resolve():
         raise Error(f"--decoder must be a .wb file of its own, not {decoder_path}")
     plan_outputs(decoder)
-    reading = part.keywords(target=target, network=network)
+    is_tflite = path.suffix.lower() == ".tflite"
+    if is_tflite and target is not None and (not all_integer or target == "rknn"):
+        raise Error(f"a .tflite file is in integers alone, and the same for any processor: leave --target {target} out")
+    reading = part.keywords(target="tflite" if is_tflite else target, network=network)
     precision: dict[str, Any] = {
         "eval_data": eval_data,
         "max_loss": max_loss,
@@ -94,6 +100,7 @@ def quantize(
         "weights": weights,
         "block_size": block_size,
         "scales": scales,
+        "channels_last": channels_last,
         "cut_decoder": True if decoder else None,
     }
     graph = weebill.quantize(model, data, **precision, **reading, **calibrating, **judging)

@@ -14,7 +14,8 @@ from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, Value
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes import pipeline
-from weebill.passes.channels_last import with_channels_last
+from weebill.passes.batch_axis import add_batch_axis
+from weebill.passes.channels_last import channels_last_orders, with_ends_transposed
 from weebill.passes.decompose import over_volumes
 from weebill.passes.expand_blocks import expand_block_weights
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, everywhere, rewrite
@@ -26,8 +27,10 @@ def tflite_bytes(
 ) -> bytes:
     """`sources` are the .tflite subgraphs that networks were read from."""
     sources = sources or {}
-    graphs = {name: with_channels_last(graph) if channels_last else graph for name, graph in networks.items()}
+    graphs = {name: _with_channels_last(graph) if channels_last else graph for name, graph in networks.items()}
     lowered = tflite.lower({name: _prepared(graph, name in sources) for name, graph in graphs.items()}, sources)
+    for name, graph in networks.items():
+        lowered.check_forms(name, graph)
     _warn_of_differences(lowered)
     return lowered.packed()
 
@@ -38,10 +41,16 @@ def as_tflite_runs_it(graph: Graph) -> Graph:
     return replace(read(Path(DEFAULT_SIGNATURE), ReadOptions(), content), metadata=graph.metadata)
 
 
+def _with_channels_last(graph: Graph) -> Graph:
+    return with_ends_transposed(graph, *channels_last_orders(graph))
+
+
 def _prepared(graph: Graph, is_from_tflite: bool) -> Graph:
     """The passes would mix the parts of the integer operators that the writer must find again."""
-    graph = everywhere(_with_kernels)(expand_block_weights(graph))
-    return graph if is_from_tflite or any(map(_is_fixed_point, graph.walk())) else everywhere(pipeline.arrange)(graph)
+    graph = with_kernels(expand_block_weights(graph))
+    if is_from_tflite or any(map(_is_fixed_point, graph.walk())):
+        return graph
+    return add_batch_axis(everywhere(pipeline.arrange)(graph))
 
 
 def _is_fixed_point(node: Node) -> bool:
@@ -49,7 +58,8 @@ def _is_fixed_point(node: Node) -> bool:
     return is_product or isinstance(node.op, ops.Table) or bool(getattr(node.op, "requantization", None))
 
 
-def _with_kernels(graph: Graph) -> Graph:
+@everywhere
+def with_kernels(graph: Graph) -> Graph:
     """The convolutions that TFLite has no kernel for become others."""
 
     def transposed(b: Rewriter, node: Node, op: ops.ConvTranspose, *inputs: Value) -> Value | None:

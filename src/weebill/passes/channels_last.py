@@ -1,5 +1,6 @@
 """Gives a model's inputs and outputs their channels last, so that no Transpose stands between them and its layers."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from weebill.ir.graph import Graph, Node, Value
@@ -10,28 +11,37 @@ from weebill.passes.axes import axis_before_reshape
 from weebill.passes.layout import sink_transposes
 from weebill.passes.rewrite import MAX_ROUNDS, Rewriter, rewrite
 
+Orders = Mapping[str, tuple[int, ...]]  # by an input's or an output's name
 
-def with_channels_last(graph: Graph) -> Graph:
-    """An end changes if its first or second axis is the channels of a convolution or a pool."""
-    b, axes = Rewriter(graph), _channel_axes(graph)
 
-    def order_for(x: Value) -> tuple[int, ...] | None:
-        axis = axes.get(x, x.rank)
-        return (*range(axis), *range(axis + 1, x.rank), axis) if x.rank >= 3 and axis <= 1 else None
+def channels_last_orders(graph: Graph) -> tuple[Orders, Orders]:
+    """Of the inputs, and of the outputs, whose first or second axis is the channels of a convolution or a pool."""
+    axes = _channel_axes(graph)
+
+    def orders(ends: Mapping[str, Value]) -> Orders:
+        found = ((name, x.rank, axes[x]) for name, x in ends.items() if x.rank >= 3 and axes.get(x) in (0, 1))
+        return {name: (*range(axis), *range(axis + 1, rank), axis) for name, rank, axis in found}
+
+    return orders({x.name: x for x in graph.inputs}), orders(graph.outputs)
+
+
+def with_ends_transposed(graph: Graph, of_inputs: Orders, of_outputs: Orders) -> Graph:
+    if not of_inputs and not of_outputs:
+        return graph
+    b = Rewriter(graph)
 
     def moved(x: Value, order: tuple[int, ...], name: str) -> Value:
-        b.source = name
         return b.redo(Node(Transpose(order), [], [], name), Transpose(order), x)
 
     inputs, new = list(graph.inputs), dict[Value, Value]()
     for index, x in enumerate(graph.inputs):
-        if order := order_for(x):
+        if order := of_inputs.get(x.name):
             inputs[index] = Value(x.name, x.dtype, permute(x.shape, order), quantization=x.quantization)
             new[x] = moved(inputs[index], inverse(order), x.name)
     for node in graph.nodes:
         new.update(zip(node.outputs, b.keep(node, [new.get(x, x) for x in node.inputs]), strict=True))
     outputs = {
-        name: moved(new.get(y, y), order, name) if (order := order_for(y)) else new.get(y, y)
+        name: moved(new.get(y, y), order, name) if (order := of_outputs.get(name)) else new.get(y, y)
         for name, y in graph.outputs.items()
     }
     states = [replace(state, next=new.get(state.next, state.next)) for state in graph.states]

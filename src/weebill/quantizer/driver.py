@@ -22,11 +22,12 @@ from weebill.formats.unknown import refuse_unknown
 from weebill.ir import ops
 from weebill.ir.graph import Graph
 from weebill.passes import pipeline
+from weebill.passes.channels_last import channels_last_orders, with_ends_transposed
 from weebill.passes.rewrite import everywhere
 from weebill.passes.simplify import simplify
 from weebill.passes.upsampling import mix_before_upsampling
 from weebill.program.options import CompileOptions
-from weebill.quantizer import rockchip
+from weebill.quantizer import rockchip, tflite_form
 from weebill.quantizer.budget import Budget, Limits
 from weebill.quantizer.data import Samples
 from weebill.quantizer.decoder import choose_cut, decoding
@@ -55,9 +56,9 @@ from weebill.support.labels import Labels
 
 FEW_SAMPLES = 16
 
-_RESULTS = (".wb", ".onnx", ".wbt", ".safetensors", ".html", ".htm")
+_RESULTS = (".wb", ".tflite", ".onnx", ".wbt", ".safetensors", ".html", ".htm")
 _ACTIVATIONS = {"int8": Precision.INT8, "int16": Precision.INT16}
-_NPUS = {"npu": "host", rockchip.TARGET: rockchip.PROCESSOR}
+_NPUS = {"npu": "host", tflite_form.TARGET: "host", rockchip.TARGET: rockchip.PROCESSOR}
 _SCALES = ("auto", "static", "dynamic")
 _WEIGHT_BITS = {"int8": 8, "int4": 4}
 
@@ -87,6 +88,7 @@ def quantize(
     max_cache: int | None = None,
     last: Sequence[str] | None = None,
     cut_decoder: bool | None = None,
+    channels_last: bool = False,
     progress: bool = True,
 ) -> Quantized:
     """Quantizes a float model, which may be anything that `compile` takes. The result has a `report`.
@@ -106,9 +108,11 @@ def quantize(
     scales       of dense layers' int8 inputs: "static", "dynamic" (found for each row while running), or "auto",
                  which is dynamic for a transformer
     target       the processor to be fast on. For a Cortex-M or "npu", the model gets fixed sizes, integer inputs and
-                 outputs, and no floating point. "rknn" gives the QDQ form that Rockchip's toolkit takes
+                 outputs, and no floating point. "tflite" does that in TFLite's own operators, for a .tflite file.
+                 "rknn" gives the QDQ form that Rockchip's toolkit takes
     cut_decoder  for such a target, whether to stop at a detector's last layers, or at `outputs`. The rest is then the
                  result's `decoder`. By default only a YOLO for "rknn" is cut
+    channels_last  for "tflite": the result's inputs and outputs get their channels last, but not the data
     optimize     "speed" leaves in float what int8 would slow; "memory" quantizes all that the budget allows
     shapes       as for `compile`, and so are `network`, `constants`, `outputs`, `state`, `max_cache` and `last`
     progress     whether to show a progress bar, if there is a terminal
@@ -121,10 +125,16 @@ def quantize(
     compiling = CompileOptions.parse(processor_of(target), optimize)
     if target == rockchip.TARGET:
         rockchip.check(activations, bool(state))
+    is_tflite = target == tflite_form.TARGET
+    if channels_last and not is_tflite:
+        raise Error('--channels-last (channels_last=) is for a .tflite file (target="tflite")')
     if cut_decoder and not all_integer:
-        raise Error("only an integer-only model is cut before its decoder: give --target rknn or npu")
+        raise Error(
+            "only an integer-only model is cut before its decoder: give --target rknn or npu, or write a .tflite file"
+        )
     _check_scales(scales, activations, all_integer)
-    read = compiler.read_fixed if all_integer else compiler.read
+    read_fixed = partial(compiler.read_fixed, purpose="a .tflite file") if is_tflite else compiler.read_fixed
+    read = read_fixed if all_integer else compiler.read
     options = ReadOptions(shapes=shapes or {}, constants=constants or {}, outputs=outputs or (), network=network)
     options = dataclasses.replace(options, state=state, max_cache=max_cache, last=last or ())
     if (state or all_integer) and (front_end := front_end_for(preprocess)):  # else the inputs stay as they are
@@ -152,6 +162,7 @@ def quantize(
         )
     source = cut.whole if cut else read(model, options)
     graph = _float_graph(cut.network if cut else source, all_integer, compiling.is_firmware)
+    graph = tflite_form.with_integer_kernels(graph, activations == "int16") if is_tflite else graph
     recognizer = Recognizer(source, postprocess, labels)
     judged = recognizer.exposed(cut.decoder(graph) if cut else graph)
     graph, decode = (graph, decoding(judged)) if cut else (judged, list)
@@ -185,7 +196,7 @@ def quantize(
             smoothed = smooth(graph, split.kept, is_dynamic) if smooths else graph
             equalized = equalize(smoothed, split.first, smooths, all_integer)
             ended = with_rounded_ends(equalized) if all_integer else equalized
-            structure = ModelStructure(ended, all_integer, is_dynamic, split.kept[0])
+            structure = ModelStructure(ended, all_integer, is_dynamic, split.kept[0], is_tflite)
             statistics = Statistics(structure, feeds, samples.expected or 0, observers)
             calibration = Calibration(structure, statistics, bits, cut.logits() if cut else {})
             _warn_of_few(split)
@@ -219,7 +230,12 @@ def quantize(
     )
     if all_integer and (left := _float_nodes(computed, [])):
         warnings.warn(f"{len(left)} nodes have no integer form and stay in float, such as {left[0]!r}", stacklevel=2)
-    return Quantized(**vars(result), report=with_inputs(report), decoder=cut.decoder(result) if cut else None)
+    decoder = cut.decoder(result) if cut else None
+    if channels_last:
+        of_inputs, of_outputs = channels_last_orders(result)
+        result = with_ends_transposed(result, of_inputs, of_outputs)
+        decoder = decoder and with_ends_transposed(decoder, of_outputs, {})
+    return Quantized(**vars(result), report=with_inputs(report), decoder=decoder)
 
 
 def _observe(tasks: Sequence[Task], decode: Decode, outputs: Outputs) -> None:

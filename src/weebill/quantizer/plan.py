@@ -6,18 +6,19 @@ last layers, stay in float: boxes and scores never have to share a scale. An all
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from enum import IntEnum
 
 import numpy as np
 
+from weebill.backends.tflite.tensors import fixed_label
 from weebill.ir import ops
 from weebill.ir.graph import Node, Value
-from weebill.ir.ops.dtypes import FLOAT32
-from weebill.passes.match import made_by
+from weebill.ir.ops.dtypes import FLOAT32, INT8, INT16
+from weebill.passes.match import made_by, mapped
 from weebill.quantizer import ranges
 from weebill.quantizer.ranges import Format
-from weebill.quantizer.statistics import Statistics
+from weebill.quantizer.statistics import Histogram, Statistics
 from weebill.quantizer.structure import ModelStructure, Role, operands, parameters
 from weebill.quantizer.weights import Rounded, round_weights
 
@@ -66,6 +67,8 @@ class Calibration:
 
     def _choose(self, precision: Precision, values: tuple[Value, ...]) -> Format:
         histograms = [self._statistics.histograms[value] for value in values]
+        if self.structure.is_tflite and (fixed := _fixed_format(precision, values, histograms)):
+            return fixed
         if precision == Precision.INT16:
             return ranges.wide_format(histograms)
         if ends := [self._decoded[value] for value in values if value in self._decoded]:
@@ -76,6 +79,19 @@ class Calibration:
         if len(values) > 1 or values[0] not in self.structure.steps:
             return ranges.byte_format(histograms)
         return ranges.byte_format(histograms, functools.partial(self.structure.activate, values[0]))
+
+
+def _fixed_format(precision: Precision, values: Sequence[Value], histograms: Sequence[Histogram]) -> Format | None:
+    """The only one that TFLite's kernel for one of the values can give, if it holds the others too."""
+    dtype = INT16 if precision == Precision.INT16 else INT8
+    low, high = min(histogram.low for histogram in histograms), max(histogram.high for histogram in histograms)
+    for x in values:
+        is_probability = bool(mapped(x, "sigmoid")) or bool(made_by(x, ops.Softmax))
+        kind = "TANH" if mapped(x, "tanh") else "LOGISTIC" if is_probability else None
+        if kind and -(kind == "TANH") <= low and high <= 1:
+            label = fixed_label(kind, dtype)
+            return Format(np.float32(label.scale), label.zero, dtype)
+    return None
 
 
 class Plan:
@@ -130,13 +146,13 @@ class Plan:
         """A tensor is as precise as its most demanding reader."""
         structure, y = self._structure, node.output
         needed = max((self._nodes[reader] for reader in structure.readers[y]), default=Precision.FLOAT)
-        if isinstance(node.op, ops.Softmax):  # the integer one takes bytes
+        if isinstance(node.op, ops.Softmax) and not structure.is_tflite:  # the integer one takes bytes
             needed = Precision.INT8
         own = self._nodes.setdefault(node, needed)
         if needed == Precision.FLOAT or structure.is_inside_activation(y):
             return
         # Before an activation, rounding is only worth it to turn that into a table of bytes.
-        makes_table = own == needed == Precision.INT8 and self.suits_table(y)
+        makes_table = own == needed and (needed == Precision.INT8 or structure.is_tflite) and self.suits_table(y)
         if makes_table or not structure.only_activated(y) or structure.roles[node] == Role.MOVER:
             self._stored[y] = needed
 

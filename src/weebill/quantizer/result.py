@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from weebill import compiler
-from weebill.compiler.converting import save_graph
+from weebill.compiler.converting import SUFFIXES, convert
 from weebill.ir.graph import Graph
 from weebill.quantizer.report import Report
 from weebill.quantizer.weight_report import WeightReport
@@ -21,15 +21,15 @@ class Quantized(Graph):
     decoder: Graph | None = None  # the rest of a detector that was cut, in floats
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """By the name's ending: compiled (.wb), as ONNX (.onnx), or as text (.wbt)."""
+        """By the name's ending: compiled (.wb), as TFLite (.tflite), as ONNX (.onnx), or as text (.wbt)."""
         with job(self):
             if checked_suffix(Path(path)) == ".wb":
                 compiler.compile(self).save(path)
             else:
-                save_graph(self, Path(path))
+                convert(self, path)
 
 
 def checked_suffix(path: Path) -> str:
-    if path.suffix.lower() not in (".wb", ".onnx", ".wbt"):
-        raise Error(f"the output must be a .wb, a .onnx or a .wbt file, not {path}")
+    if path.suffix.lower() not in (".wb", *SUFFIXES):
+        raise Error(f"the output must be a .wb, a .onnx or a .wbt file, or .tflite, not {path}")
     return path.suffix.lower()

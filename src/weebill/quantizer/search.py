@@ -10,7 +10,7 @@ import numpy as np
 from rich.progress import Progress
 
 from weebill.ir.graph import Graph, Node
-from weebill.quantizer import costs, integers, qdq, rockchip
+from weebill.quantizer import costs, integers, qdq, rockchip, tflite_form
 from weebill.quantizer.accuracy import Comparison
 from weebill.quantizer.bias_correction import mean_input_errors
 from weebill.quantizer.budget import Budget
@@ -177,7 +177,7 @@ class Search:
         if self._keeps_qdq:
             results = Runner(graph := rockchip.toolkit_form(graph))(self._checks)
         elif self._structure.all_integer:
-            graph = integers.in_integers(graph)
+            graph = (tflite_form if self._structure.is_tflite else integers).in_integers(graph)
             results = integers.run_on_floats(graph, source, self._checks)
         else:
             results = (runner := Runner(graph))(self._checks)

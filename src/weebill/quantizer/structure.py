@@ -19,6 +19,7 @@ _ARITHMETIC = {"add", "sub", "mul"}
 # Functions of moderate slope. A logarithm or a square root would magnify the rounding of its input.
 _CURVES = {"sigmoid", "tanh", "silu", "gelu", "hard_swish", "softplus", "erf"}
 _GENTLE = {*_CURVES, "prelu", "abs", "neg"}
+_TFLITE_CURVES = {"sigmoid", "tanh", "silu", "gelu", "hard_swish", "prelu", "abs", "exp"}  # it has integer kernels
 
 
 class Role(Enum):
@@ -33,6 +34,7 @@ class ModelStructure:
     """With `all_integer`, whatever can be in integers is, even where floats would be as fast and more exact.
 
     With `is_dynamic`, each row of a dense layer's input in int8 gets its scale while running.
+    With `is_tflite`, an activation is one of TFLite's operators, or a clamp, and no table of several.
     A `sample` gives the free sizes, for comparing costs.
     """
 
@@ -42,7 +44,9 @@ class ModelStructure:
         all_integer: bool = False,
         is_dynamic: bool = False,
         sample: Mapping[str, np.ndarray] | None = None,
+        is_tflite: bool = False,
     ) -> None:
+        self.is_tflite = is_tflite
         shapes = [(x.shape, sample[x.name].shape) for x in graph.inputs] if sample else []
         pairs = (pair for own in shapes for pair in zip(*own, strict=True))
         self._sizes = {str(free): size for free, size in pairs if not isinstance(free, int)}
@@ -56,7 +60,9 @@ class ModelStructure:
             if role != Role.FLOAT or (isinstance(node.op, ops.Elementwise) and self._follows_layers(node)):
                 self._from_layers.update(node.outputs)
             if role == Role.STEP:
-                self._roots[node.output] = root = self._root(operands(node)[0])
+                root = self._root(operands(node)[0])
+                if not is_tflite or all(map(_is_clamp, [node, *self.readers[node.output]])):
+                    self._roots[node.output] = root
                 self.steps.setdefault(root, []).append(node)
         self.layers = [node for node in graph.nodes if self.roles[node] == Role.LAYER]
         self.dynamic_layers = set(filter(is_dense, self.layers)) if is_dynamic else set()
@@ -91,7 +97,8 @@ class ModelStructure:
         for step in self.steps.get(root, []):
             inputs = [arrays[x] if x.data is None else x.data.reshape(()) for x in step.inputs]
             (arrays[step.output],) = apply(step.op, inputs, [FLOAT32])
-        return [array for value, array in arrays.items() if not self.only_activated(value)] or [numbers]
+        unseen = {value for value in arrays if self.only_activated(value) and self._root(value) is root}
+        return [array for value, array in arrays.items() if value not in unseen] or [numbers]
 
     def is_channel_scaling(self, node: Node) -> bool:
         """Such as equalization leaves after an activation. It is computed in floats, and its result can be rounded."""
@@ -141,12 +148,31 @@ class ModelStructure:
             return Role.MOVER
         if isinstance(op, ops.Softmax | ops.MatMul):
             return Role.MIXER
+        if self.is_tflite:
+            return _tflite_role(node, constants)
         if not isinstance(op, ops.Map):
             return None
         if any(x.scalar is None for x in constants):
             return Role.MIXER if op.function in _ARITHMETIC else None
         is_unary = len({self._root(x) for x in operands(node)}) == 1
         return Role.STEP if is_unary and op.function != "where" else None
+
+
+def _is_clamp(node: Node | None) -> bool:
+    is_choice = node is not None and isinstance(node.op, ops.Map) and node.op.function in _CLAMPS
+    return node is not None and is_choice and any(x.scalar is not None for x in node.inputs)
+
+
+def _tflite_role(node: Node, constants: list[Value]) -> Role | None:
+    op = node.op
+    if not isinstance(op, ops.Map):
+        return Role.MIXER if isinstance(op, ops.Reduce) and op.function == "sum" else None
+    if op.function in _CLAMPS:
+        return Role.STEP if _is_clamp(node) else Role.MOVER
+    is_unary = len(node.inputs) - len(constants) == 1 and all(x.scalar is not None for x in constants)
+    if op.function in _TFLITE_CURVES and is_unary:
+        return Role.STEP
+    return Role.MIXER if op.function in (*_ARITHMETIC, "prelu") else Role.FLOAT
 
 
 def operands(node: Node) -> list[Value]:

@@ -13,6 +13,7 @@ from weebill.ir.ops.dtypes import FLOAT32
 
 LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 
+_ACTIVATIONS = ("RELU", "RELU6", "RELU_N1_TO_1")
 _FUSE_ACTIVATIONS = (*LAYERS, "CONV_3D", "ADD", "SUB", "MUL", "AVERAGE_POOL_2D", "MAX_POOL_2D")
 _REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")
 
@@ -21,23 +22,35 @@ def fuse(operators: list[Emitted], outputs: list[TfliteTensor]) -> list[Emitted]
     uses = Counter([*outputs, *(x for operator in operators for x in operator.given)])
     makers: dict[TfliteTensor | None, Emitted] = {}
     same: dict[TfliteTensor | None, TfliteTensor] = {}
-    fused = []
-    for operator in operators:
-        operator = replace(operator, inputs=[same.get(x, x) for x in operator.inputs])
-        if (
-            operator.inputs
-            and operator.outputs
-            and (before := makers.get(operator.inputs[0]))
-            and before.outputs[1:] == []
-        ):
-            operator = _joined(before, operator, is_sole=uses[before.output] == 1) or operator
+    fused: list[Emitted] = []
+
+    def add(operator: Emitted) -> None:
+        before = makers.get(operator.inputs[0]) if operator.inputs and operator.outputs else None
+        if before and len(before.outputs) == 1:
+            is_sole = uses[before.output] == 1
+            if (
+                is_sole
+                and before.kind == "RESHAPE"
+                and operator.kind in _ACTIVATIONS
+                and operator.output.dtype == FLOAT32
+            ):
+                activated = replace(operator.output, shape=before.given[0].shape)  # so that it may meet its layer
+                uses[activated] = 1
+                add(replace(operator, inputs=before.inputs[:1], outputs=[activated]))
+                return add(replace(before, inputs=[activated, *before.inputs[1:]], outputs=operator.outputs))
+            if joined := _joined(before, operator, is_sole):
+                operator = joined
+                uses.update(() if is_sole else before.given)  # the first stays, and both now read its inputs
         x = operator.inputs[0] if operator.kind == "RESHAPE" and operator.output not in outputs else None
         if x and (x.shape, label_of(x)) == (operator.output.shape, label_of(operator.output)):
             same[operator.output] = x
-            uses[x] += uses[operator.output]
-            continue
-        makers.update(dict.fromkeys(operator.outputs, operator))
-        fused.append(operator)
+            uses[x] += uses[operator.output] - 1
+        else:
+            makers.update(dict.fromkeys(operator.outputs, operator))
+            fused.append(operator)
+
+    for operator in operators:
+        add(replace(operator, inputs=[same.get(x, x) for x in operator.inputs]))
     return alive(fused, outputs)
 
 
@@ -52,7 +65,7 @@ def _joined(first: Emitted, second: Emitted, is_sole: bool) -> Emitted | None:
     if second.kind == "RESHAPE" and (x.shape, label_of(x)) == (y.shape, label_of(y)):
         return both
     is_plain = x.dtype == FLOAT32 and not first.options.get("FusedActivationFunction")
-    if first.kind in _FUSE_ACTIVATIONS and second.kind in ("RELU", "RELU6", "RELU_N1_TO_1") and is_plain:
+    if first.kind in _FUSE_ACTIVATIONS and second.kind in _ACTIVATIONS and is_plain:
         both.options["FusedActivationFunction"] = getattr(Activation, second.kind)
         return both
     if (first.kind, second.kind) == ("FULLY_CONNECTED", "ADD") and is_plain and len(first.given) == 3:

@@ -53,7 +53,7 @@ def _kernel(op: ops.Convolution, x: Value, weights: Value) -> tuple[str, Layout]
         return "TRANSPOSE_CONV", Layout(shape, (0, 1, 2, 3))
     if op.groups > 1 and depth == 1:
         return "DEPTHWISE_CONV_2D", Layout(shape, (3, 1, 2, 0))
-    if not kernel and op.groups == 1:
+    if not kernel and op.groups == 1 and x.rank != 4:  # on images, the passes have made it of a 1x1 convolution
         return "FULLY_CONNECTED", Layout((outputs, depth), (0, 1))
     return "CONV_2D", Layout(shape, (0, 1, 2, 3))
 

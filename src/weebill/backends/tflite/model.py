@@ -1,5 +1,6 @@
 """A whole file: its networks, their inputs, outputs and state, and what could not be written."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,6 +19,8 @@ from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, State, dims
 from weebill.support.errors import UnsupportedError, shape_flags
 
+_MOST_LISTED = 20
+
 
 @dataclass
 class Lowered:
@@ -30,13 +33,29 @@ class Lowered:
     def operators(self) -> list[Emitted]:
         return [x for subgraph in self.subgraphs for x in subgraph.operators if isinstance(x, Emitted)]
 
+    def check_forms(self, signature: str, graph: Graph) -> None:
+        """The way out is in terms of `graph`, which may be the network before any pass."""
+        causes: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        for operator in itertools.chain(*_reached(self, self.signatures[signature]).values()):
+            if operator.kind == REFUSED:
+                causes[operator.node.name][operator.unsupported] = None
+        if causes:
+            counted = f"{len(causes)} operators have" if len(causes) > 1 else "1 operator has"
+            rows = [(name, "; ".join(reasons)) for name, reasons in causes.items()]
+            refused = {node for node in graph.walk() if node.name in causes}
+            raise refusal(
+                f"cannot write the model as TFLite: {counted} no form there", rows[:_MOST_LISTED], graph, refused
+            )
+
     def packed(self) -> bytes:
         return pack(self.subgraphs, self.signatures)
 
 
 def write(graph: Graph) -> bytes:
     """The graph as it is, with no passes."""
-    return lower({DEFAULT_SIGNATURE: graph}).packed()
+    lowered = lower({DEFAULT_SIGNATURE: graph})
+    lowered.check_forms(DEFAULT_SIGNATURE, graph)
+    return lowered.packed()
 
 
 def lower(networks: Mapping[str, Graph], sources: Mapping[str, Subgraph] | None = None) -> Lowered:
@@ -46,7 +65,6 @@ def lower(networks: Mapping[str, Graph], sources: Mapping[str, Subgraph] | None 
     for index, (name, graph) in enumerate(networks.items()):
         _network(file, graph, (sources or {}).get(name), "" if len(networks) == 1 else f"{name}/")
         file.subgraphs[index] = file.subgraphs.pop()
-        _check_forms(graph, _reached(file, index))
     return _without_unused(Lowered(file.subgraphs, {name: index for index, name in enumerate(networks)}))
 
 
@@ -121,7 +139,7 @@ def _called(operator: Emitted) -> dict[str, int]:
     return {name: index for name, index in operator.options.items() if name.endswith("SubgraphIndex")}
 
 
-def _reached(file: File | Lowered, index: int) -> dict[int, list[Emitted]]:
+def _reached(file: Lowered, index: int) -> dict[int, list[Emitted]]:
     """The operators of a subgraph and of those that it calls."""
     operators = [operator for operator in file.subgraphs[index].operators if isinstance(operator, Emitted)]
     found = {index: operators}
@@ -137,15 +155,3 @@ def _without_unused(lowered: Lowered) -> Lowered:
     for operator in kept.operators:
         operator.options.update({name: used.index(index) for name, index in _called(operator).items()})
     return kept
-
-
-def _check_forms(graph: Graph, reached: Mapping[int, list[Emitted]]) -> None:
-    refused = [operator for operators in reached.values() for operator in operators if operator.kind == REFUSED]
-    causes: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    for operator in refused:
-        causes[operator.node.name][operator.unsupported] = None
-    if causes:
-        count = len(causes)
-        heading = f"cannot write the model as TFLite: {count} operator{'s have' if count > 1 else ' has'} no form there"
-        rows = [(name, "; ".join(reasons)) for name, reasons in causes.items()]
-        raise refusal(heading, rows, graph, {operator.node for operator in refused})

@@ -149,6 +149,8 @@ class _Converter:
             is_gate = kind == "LOGISTIC" and all(self._gates(reader, x) for reader in self._readers[operator.output])
             fits = (is_gate and self._readers[operator.output]) or _is_fine_enough(result, wanted)
             return self._emit(operator, [self._in_format(x, own)], result) if fits else None
+        if kind == "RESIZE_NEAREST_NEIGHBOR" and (repeated := self._repeated(operator, self._in_format(x, own))):
+            return repeated
         if kind in _MOVERS or (kind in _AVERAGES and _is_fine_enough(own, wanted)):
             if operator.options.get("FusedActivationFunction") and not wanted:
                 return None
@@ -157,6 +159,21 @@ class _Converter:
             inputs = [self._operand(x, wanted.dtype) if x.dtype == FLOAT32 else x for x in operator.given]
             return self._emit(operator, list(filter(None, inputs)), wanted) if all(inputs) else None
         return None
+
+    def _repeated(self, resize: Emitted, x: TfliteTensor) -> TfliteTensor | None:
+        """Upsampling by whole factors, as copies side by side. XNNPACK would leave the operator itself to LiteRT."""
+        e, (batch, height, width, channels), shape = self._e, x.shape, resize.output.shape
+        factors = shape[1] / height, shape[2] / width
+        if resize.options["AlignCorners"] or not {*factors} <= {1, 2, 4}:
+            return None
+        down, across = map(int, factors)
+        x = (
+            e.emit("CONCATENATION", [x] * across, (batch, height, width, across * channels), Axis=3)
+            if across > 1
+            else x
+        )
+        x = e.emit("CONCATENATION", [x] * down, (batch, height, down * width, x.shape[3]), Axis=2) if down > 1 else x
+        return e.reshape(x, shape)
 
     def _gates(self, reader: Emitted, x: TfliteTensor) -> bool:
         """Whether it completes a SiLU, which rounds its logistic function too."""

@@ -65,6 +65,8 @@ class Geometry(NamedTuple):
 
 def as_images(e: Emitter, x: TfliteTensor, op: ops.Window) -> TfliteTensor:
     """With one axis for the batch, and at least two for space."""
+    if len(x.shape) == 4 and not op.strides:
+        return x
     first = len(x.shape) - 1 - len(op.strides)
     return e.reshape(x, (math.prod(x.shape[:first]), *[1] * (2 - len(op.strides)), *x.shape[first:]))
 
