@@ -117,10 +117,20 @@ function converted({ name, dtype, Type, scale, zeroPoint }, data) {
 
 // ---- Inputs ----
 
+// An array that was transferred to another thread looks empty.
+function attached(name, data) {
+  try {
+    if (!data.length) data.at(0);
+  } catch (cause) {
+    fail("argument", `input '${name}' has lost its memory, as after a transfer to a worker`, cause);
+  }
+  return data;
+}
+
 // Any form of an input, as its elements and, if it has one, its shape.
 function unpacked(name, given, frameFormat) {
   if (["number", "bigint", "boolean"].includes(typeof given)) return { data: [given] };
-  if (isList(given)) return { data: given };
+  if (isList(given)) return { data: attached(name, given) };
   const { data, shape, width, height } = given ?? {};
   if (isList(data) && shape === undefined && width !== undefined)
     return fromPixels(name, data, width, height, frameFormat);
@@ -128,13 +138,14 @@ function unpacked(name, given, frameFormat) {
     fail("argument", `input '${name}' must be a typed array, {data, shape} or an ImageData, not ${shown(given)}`);
   }
   const sizes = Array.from(shape, (size) => Number(wholeNumber(`a size of input '${name}'`, size, 31)));
-  if (product(sizes) !== data.length) {
+  if (product(sizes) !== attached(name, data).length) {
     fail(
       "shape",
       `input '${name}' has ${data.length} elements, but its shape ${shapeText(sizes)} needs ${product(sizes)}`,
     );
   }
-  return { data, shape: frameFormat && sizes.length === 2 ? [...sizes, 1] : sizes };
+  const lacksChannels = sizes.length === 2 && /^(grey|nv12|nv21|i420)$/.test(frameFormat);
+  return { data, shape: lacksChannels ? [...sizes, 1] : sizes };
 }
 
 function fromPixels(name, rgba, width, height, format) {
@@ -146,7 +157,7 @@ function fromPixels(name, rgba, width, height, format) {
     );
   }
   const [rows, columns] = [height, width].map((size) => Number(wholeNumber(`a side of input '${name}'`, size, 31)));
-  if (arrayName(rgba) !== "Uint8Array" || rgba.length !== rows * columns * 4) {
+  if (arrayName(rgba) !== "Uint8Array" || attached(name, rgba).length !== rows * columns * 4) {
     const needed = `${rows * columns * 4} bytes of RGBA for ${columns}x${rows} pixels`;
     fail("shape", `input '${name}' needs ${needed}, not ${rgba.length} elements in ${kindOf(rgba)}`);
   }
@@ -185,8 +196,7 @@ function checkedInput(port, { data, shape = settledShape(port, data.length) }) {
   if (shape.length !== accepted.length || accepted.some((size, axis) => size !== null && size !== shape[axis])) {
     fail("shape", `input '${name}' must have shape ${shapeText(accepted)}, not ${shapeText(shape)}`);
   }
-  const elements = converted(port, data);
-  return { bytes: elements.length ? bytesOf(elements) : new Uint8Array(), shape }; // it may be detached
+  return { bytes: bytesOf(converted(port, data)), shape };
 }
 
 // ---- Files ----
@@ -271,7 +281,7 @@ class Runtime {
     try {
       runtime.#loadModel(bytes);
     } catch (error) {
-      fail(error.code, `${title}: ${error.message}`);
+      fail(error.code ?? "file", `${title}: ${error.message}`);
     }
     return runtime;
   }

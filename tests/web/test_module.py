@@ -140,7 +140,10 @@ def test_a_call_that_fails_leaves_the_session_and_its_state_as_they_were():
         const session = await Session.load(model), x = Float32Array.of(1, 2, 3), i = Int32Array.of(2);
         const run = (changes) => () => session.run({ x, i, ...changes });
         assert.deepEqual(run()().y.data, Float32Array.of(3));
+        const sent = new Int32Array(1);
+        structuredClone(sent, { transfer: [sent.buffer] });
         const failures = [
+          [run({ i: sent }), "argument", "'i' has lost its memory"],
           [() => session.run(), "argument", "expected an object with an array for 'x', 'i', not undefined"],
           [() => session.run(x), "argument", "not Float32Array"],
           [() => session.run({ x }), "argument", "the model takes 'x', 'i', but was given 'x'"],
@@ -258,7 +261,8 @@ def test_an_image_goes_to_a_model_of_any_rgb_format():
           assert.deepEqual(session.run({ x0: frame }), found[name]);
           await refuses(() => session.run({ x0: { ...image, width: 21 } }), "shape", "1092 bytes of RGBA for 21x13");
         }
-        const yuv = await Session.load(models.nv12);
+        const yuv = await Session.load(models.nv12), data = new Uint8Array(24).fill(90);
+        assert.deepEqual(yuv.run({ x0: { data, shape: [6, 4] } }), yuv.run({ x0: { data, shape: [6, 4, 1] } }));
         await refuses(() => yuv.run({ x0: image }), "argument", "takes frames in nv12");
         return found;
     """

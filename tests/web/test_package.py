@@ -76,10 +76,10 @@ def test_what_cannot_be_loaded_is_named(site):
 def test_a_trap_ends_only_its_own_session(site):
     """The clock stands in for anything that throws from inside the runtime."""
     body = """
-        const [broken, session] = [await Session.load(path), await Session.load(path)], { now } = performance;
-        performance.now = () => { throw new WebAssembly.RuntimeError("unreachable"); };
+        const [broken, session] = [await Session.load(path), await Session.load(path)];
+        const trap = () => { throw new WebAssembly.RuntimeError("unreachable"); };
+        Object.defineProperty(performance, "now", { value: trap });
         await refuses(() => broken.profile({ x: [1, 2] }), "runtime", "load the model again: unreachable");
-        performance.now = now;
         await refuses(() => broken.run({ x: [1, 2] }), "closed", "load the model again");
     """
     web.evaluate(body + NEGATES, path=site / "mö del.wb")

@@ -46,6 +46,7 @@ function draw(image, objects) {
   Object.assign(byId("frame"), { width, height }).getContext("2d").putImageData(image, 0, 0);
   byId("hint").hidden = true;
   byId("picture").hidden = false;
+  byId("picture").style.setProperty("--aspect", width / height);
   byId("boxes").replaceChildren();
   byId("found").replaceChildren();
   for (const { x1, y1, x2, y2, score, index, label } of objects) {
@@ -54,7 +55,8 @@ function draw(image, objects) {
     const row = element("li", element("bdi", label), element("span", percent));
     const shares = { left: x1 / width, top: y1 / height, width: (x2 - x1) / width, height: (y2 - y1) / height };
     for (const [side, share] of Object.entries(shares)) box.style[side] = `${100 * share}%`;
-    for (const { style } of [box, row]) style.setProperty("--colour", `hsl(${150 + 137.5 * index} 85% 62%)`);
+    for (const { style } of [box, row]) style.setProperty("--colour", `oklch(80% 0.16 ${150 + 137.5 * index})`);
+    box.classList.toggle("high", shares.top < 0.08); // its label has no room above it
     byId("boxes").prepend(box); // the best lies on top
     byId("found").append(row);
   }
