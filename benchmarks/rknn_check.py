@@ -4,7 +4,7 @@
 
 Run it in the toolkit's own environment, which has onnxruntime too. The model is built whole, for the table of its
 layers. It is then cut apart before each layer, and every piece gets onnxruntime's values, so that no difference can
-grow. The check fails if the toolkit has left the file's scales, or has put a layer outside int8.
+grow. The check fails if the toolkit has rounded anything again, or has put a layer outside int8.
 """
 
 import argparse
@@ -25,6 +25,7 @@ from rknn.api import RKNN
 
 _LAYER_ROW = re.compile(r"\] \d+ +(\w+) +(INT\d+|FLOAT\d*) +(NPU|CPU) ")
 _OFF_GRID = 0.02  # of a step
+_LEAST_EQUAL = 0.999  # of the codes. Weights that were rounded again leave about 0.9
 
 
 def watched_scales(model: onnx.ModelProto) -> dict[str, float]:
@@ -103,7 +104,9 @@ def main() -> int:
     print(f"{layers.total()} layers; outside int8 or off the NPU: {others or 'none'}")
     print(f"{len(steps) - len(off_grid)} of {len(steps)} tensors have the file's scales", *off_grid, sep="\n  not ")
     print(f"{np.mean(every == 0):.2%} of their codes are onnxruntime's, and the farthest is {every.max():.0f} away")
-    return int(bool(off_grid or not layers or any(row[1] != "INT8" for row in others)))
+    return int(
+        bool(off_grid or np.mean(every == 0) < _LEAST_EQUAL or not layers or any(row[1] != "INT8" for row in others))
+    )
 
 
 if __name__ == "__main__":

@@ -12,12 +12,11 @@ import numpy as np
 
 from weebill.formats.unknown import refuse_unknown
 from weebill.ir import ops
-from weebill.ir.graph import Graph, Value, dims
+from weebill.ir.graph import Graph, Node, Value, dims
 from weebill.ir.graph.evaluate import apply
 from weebill.ir.ops.dtypes import FLOAT32
 from weebill.passes.match import made_by, mapped
 from weebill.quantizer.running import Decode, Runner
-from weebill.quantizer.structure import is_layer
 from weebill.quantizer.tasks.recognition import last_layers
 from weebill.support.errors import Error
 from weebill.vision.extension import Extension
@@ -56,8 +55,7 @@ class Cut:
             is_own = reader and layer and reader.name == layer.name and isinstance(reader.op, ops.Transpose)
             return as_named(reader.output) if reader and is_own and not others else y
 
-        # A weighted sum of a softmax is how YOLOv8 decodes a distance.
-        layers = last_layers(whole, lambda node: is_layer(node) and not made_by(origin(node.inputs[0]), ops.Softmax))
+        layers = last_layers(whole, _belongs_to_network)
         network = replace(whole, outputs={y.name: y for y in (as_named(layer.output) for layer in layers)})
         network.remove_dead_nodes()
         inside = set(network.nodes)
@@ -131,6 +129,11 @@ def choose_cut(
 def decoding(decoder: Graph) -> Decode:
     runner, names = Runner(decoder), [x.name for x in decoder.inputs]
     return lambda outputs: next(runner([dict(zip(names, outputs, strict=True))]))
+
+
+def _belongs_to_network(node: Node) -> bool:
+    """Its weights may not be folded yet. A weighted sum of a softmax is how YOLOv8 decodes a distance."""
+    return isinstance(node.op, ops.Convolution) and not made_by(origin(node.inputs[0]), ops.Softmax)
 
 
 def _marks(x: Value, mark: int) -> np.ndarray:
