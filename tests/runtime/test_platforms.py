@@ -58,11 +58,12 @@ def test_bare_metal_needs_only_standard_c(tmp_path):
     ("target", "headers"),
     [("arm64-apple-ios14", "any-darwin-any"), ("aarch64-windows-gnu", "any-windows-any")],
 )
-def test_the_layer_compiles_for_other_arm_systems(target, headers):
+def test_the_layer_and_the_runner_compile_for_other_arm_systems(target, headers):
     deployment.require_zig()
+    runner = sorted((builds.RUNTIME / "runner").glob("*.c"))
     folder = Path(toolchain.zig()).parent / "lib/libc/include" / headers
     compiler = builds.tool("clang-19", "clang-19"), f"--target={target}", "-nostdlibinc", "-isystem", folder
-    subprocess.run([*compiler, *builds.FLAGS, "-fsyntax-only", *PLATFORM_LAYER], check=True)
+    subprocess.run([*compiler, *builds.FLAGS, "-fsyntax-only", *PLATFORM_LAYER, *runner], check=True)
 
 
 def macros_for_msvc(*flags):
