@@ -1,12 +1,13 @@
 """Kaldi's log-mel filter bank, without dither."""
 
-from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from weebill.audio import spectra
-from weebill.audio.front_end import Framing, FrontEnd
+from weebill.audio.front_end import Framing
+from weebill.audio.front_ends.mel_bands import MelBands
 from weebill.formats.terms import Term
 from weebill.ir.graph import Value
 from weebill.ir.ops.builder import Builder
@@ -14,15 +15,14 @@ from weebill.ir.ops.dtypes import FLOAT32
 from weebill.support.errors import Error
 from weebill.support.options import number, one_of, switch
 
-USUAL_MELS = 23
 FLOOR = float(np.finfo(FLOAT32).eps)
 
 
 @dataclass(frozen=True)
-class KaldiFbank(FrontEnd):
+class KaldiFbank(MelBands):
     presets: ClassVar = {"kaldi_fbank": {}}
+    usual_mels: ClassVar = 23
 
-    mels: int | None = number(None, 1, spectra.MAX_MELS)
     window_ms: float = number(25.0, 0, 1000)
     hop_ms: float = number(10.0, 0, 1000)
     window: str = one_of("povey", *spectra.WINDOWS)
@@ -55,13 +55,6 @@ class KaldiFbank(FrontEnd):
         # Each window is centred on the middle of a hop, and the last hop counts if half of it is there.
         before = window // 2 - hop // 2
         return Framing(window, hop, before, window - before - (hop - hop // 2), "symmetric")
-
-    @property
-    def width(self) -> int:
-        return self.mels or USUAL_MELS
-
-    def with_width(self, width: int) -> Self | None:
-        return replace(self, mels=width) if self.mels is None and width <= spectra.MAX_MELS else None
 
     def features(self, b: Builder, windows: Value, state: list[Value]) -> tuple[Value, list[Value]]:
         size = self.framing.window

@@ -1,12 +1,13 @@
 """The mel spectrogram of librosa and of torchaudio, in decibels or as a logarithm."""
 
-from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, Self
+from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from weebill.audio import spectra
-from weebill.audio.front_end import Framing, FrontEnd
+from weebill.audio.front_end import Framing
+from weebill.audio.front_ends.mel_bands import MelBands
 from weebill.formats.terms import Term
 from weebill.ir.graph import Value
 from weebill.ir.ops.builder import Builder
@@ -14,18 +15,18 @@ from weebill.support.errors import Error
 from weebill.support.options import number, one_of, switch
 
 TORCHAUDIO = "log_mel_torchaudio"
-USUAL_MELS, LIBROSA_HOP = 128, 512
+LIBROSA_HOP = 512
 
 
 @dataclass(frozen=True)
-class LogMel(FrontEnd):
+class LogMel(MelBands):
     presets: ClassVar = {
         "log_mel": {"sample_rate": 22050},
         TORCHAUDIO: {"n_fft": 400, "mel_scale": "htk", "norm": "none", "pad_mode": "reflect", "top_db": 0},
     }
     usual_layout: ClassVar = None
+    usual_mels: ClassVar = 128
 
-    mels: int | None = number(None, 1, spectra.MAX_MELS)
     n_fft: int = number(2048, 2, spectra.MAX_WINDOW)
     win_length: int | None = number(None, 2, spectra.MAX_WINDOW)
     hop_length: int | None = number(None, 1, spectra.MAX_WINDOW)
@@ -68,13 +69,6 @@ class LogMel(FrontEnd):
         hop = self.hop_length or (self._samples // 2 if self.preset == TORCHAUDIO else LIBROSA_HOP)
         margin = self.n_fft // 2 if self.center else 0
         return Framing(self.n_fft, hop, margin, margin, self.pad_mode)
-
-    @property
-    def width(self) -> int:
-        return self.mels or USUAL_MELS
-
-    def with_width(self, width: int) -> Self | None:
-        return replace(self, mels=width) if self.mels is None and width <= spectra.MAX_MELS else None
 
     def features(self, b: Builder, windows: Value, state: list[Value]) -> tuple[Value, list[Value]]:
         bins = spectra.bins_hz(self.n_fft, self.sample_rate)
