@@ -84,6 +84,15 @@ def test_what_cannot_be_read():
             weebill.read_sound(*arguments)
 
 
+def test_a_wav_file_that_is_cut_short_gets_a_warning(recwarn):
+    soundfile.write("whole.wav", np.zeros(1000), 16000)
+    wav = Path("whole.wav").read_bytes()
+    Path("streamed.wav").write_bytes(wav[:40] + b"\xff\xff\xff\x7f" + wav[44:])
+    Path("cut.wav").write_bytes(wav[:-400])
+    assert [len(weebill.read_sound(f"{name}.wav")) for name in ("whole", "streamed", "cut")] == [1000, 1000, 800]
+    assert [str(own.message) for own in recwarn] == ["cut.wav is cut short: it has 1600 of its 2000 bytes of sound"]
+
+
 def test_run_on_one_clip(shell):
     assert "heard: low (" in shell(f"run m.wbt clips/low/3.wav {HEARING}").out
     assert "heard: class 2 (" in shell("run m.wbt clips/high/0.wav --preprocess micro_speech -o out").out

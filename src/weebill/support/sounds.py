@@ -1,6 +1,8 @@
 """Reads a sound file, at any rate, depth and channel count, as int16 mono samples at a model's rate."""
 
 import os
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -20,6 +22,8 @@ SOUND_SUFFIXES = frozenset({".wav", ".wave", ".flac", ".ogg", ".opus", ".mp3", "
 _PIECE = 1 << 16  # samples of each channel
 _UNKNOWN_LENGTHS = 0, 2**63 - 1  # as libsndfile reports them for WAV and for FLAC
 _MAX_HEADER_BYTES = 4096
+_OVERSTATED = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)  # in libsndfile's log of a WAV header
+_PLACEHOLDER_BYTES = 0x7FFF0000  # a recorder that cannot know the length states about 2 or 4 GB
 _MAX_FLOAT = 100  # 40 dB over full scale. Beyond that, the floats are the values of integers
 
 
@@ -50,6 +54,8 @@ def sound_pieces(path: Path, rate: int) -> Iterator[np.ndarray]:
     import soxr
 
     with _opened(path) as file:
+        if (sizes := _OVERSTATED.search(file.extra_info)) and int(sizes[1]) < _PLACEHOLDER_BYTES:
+            warnings.warn(f"{path} is cut short: it has {sizes[2]} of its {sizes[1]} bytes of sound", stacklevel=2)
         resampler = soxr.ResampleStream(file.samplerate, rate, 1) if file.samplerate != rate else None
         count, is_last = 0, False
         while not is_last:
