@@ -77,7 +77,7 @@ def _warn_of_differences(lowered: tflite.Lowered) -> None:
     operators = lowered.operators
     if inexact := {x.node.name: x.inexact for x in operators if x.inexact}:
         name, why = next(iter(inexact.items()))
-        message = f"{len(inexact)} operators may give a code that is one step from weebill's, such as {name!r}: {why}"
+        message = f"{len(inexact)} operators may give codes a step or so from weebill's, such as {name!r}: {why}"
         warnings.warn(message, stacklevel=4)
     layers = [x for x in operators if x.kind in LAYERS]
     in_floats = [x.node.name for x in layers if x.output.dtype == FLOAT32]

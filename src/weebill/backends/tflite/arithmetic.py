@@ -147,10 +147,8 @@ def fourier(e: Emitter, node: Node, op: ops.Fourier, x: Value) -> TfliteTensor |
         parts = Term(b, b.add(ops.MatMul(), signal.value, b.constant(basis[None], FLOAT32)))
     else:
         inputs, shape = [e.built(signal.value), constant([1, op.length])], (rows, 1, op.bins)
-        bins = e.emit("RFFT2D", inputs, shape, np.dtype(np.complex64))
-        halves = [b.input(kind, FLOAT32, shape) for kind in ("REAL", "IMAG")]
-        e.held.update({half: e.emit(half.name, [bins], dtype=FLOAT32, label=None) for half in halves})
-        parts = Term(b, b.concat([b.with_new_axis(half, -1) for half in halves], -1))
+        parts = Term(b, b.input("bins", FLOAT32, (*shape, 2)))
+        e.held[parts.value] = e.emit("RFFT2D", inputs, shape, np.dtype(np.complex64))
     y = parts.reshape([rows, op.bins, 2])
     y = (y * y).reduce("sum") if op.power else y
     y = (y.map("sqrt") if op.power == 1 else y).reshape([rows, -1])

@@ -16,7 +16,7 @@ import numpy as np
 from weebill.backends.tflite import tensors
 from weebill.backends.tflite.tensors import label_of
 from weebill.formats.tflite.file import Operator, Subgraph
-from weebill.formats.tflite.tensors import TfliteTensor
+from weebill.formats.tflite.tensors import COMPLEX, TfliteTensor
 from weebill.ir.graph import Dim, Graph, Node, Op, Quantization, Value, dims
 from weebill.ir.graph.evaluate import apply
 from weebill.ir.ops import Opaque, Random
@@ -114,7 +114,7 @@ class Emitter:
 
     def _write(self, node: Node) -> None:
         op, kind = node.op, type(node.op)
-        if not all(dims.is_static(x.shape) for x in (*node.inputs, *node.outputs)):
+        if op.free_dims or not all(dims.is_static(x.shape) for x in (*node.inputs, *node.outputs)):
             raise UnsupportedError("a size that the data decides")
         arrays = [array for x in node.inputs if (array := self.data(x)) is not None]
         if len(arrays) == len(node.inputs) and not isinstance(op, Opaque | Random) and not op.subgraphs:
@@ -136,7 +136,9 @@ class Emitter:
         return self.get(x)
 
     def data(self, x: Value) -> np.ndarray | None:
-        """If it is a constant, or follows from constants."""
+        """If it is a constant, or follows from constants, or is empty."""
+        if 0 in x.shape and dims.is_static(x.shape):
+            return np.zeros(np.array(x.shape), x.dtype)
         return self._folded.get(x) if x.data is None else x.data
 
     def get(self, x: Value) -> TfliteTensor:
@@ -144,9 +146,16 @@ class Emitter:
         if (data := self.data(x)) is not None:
             return self._constant(x, data)
         held, wanted = self.held[x], own_label(x)
+        if held.kind == COMPLEX:
+            return self.in_pairs(held)
         if held.kind != x.dtype.name:
             raise UnsupportedError(f"it takes a tensor of {held.kind}")
         return self.relabelled(held, wanted) if wanted else held
+
+    def in_pairs(self, x: TfliteTensor) -> TfliteTensor:
+        """Complex numbers as the graph holds them."""
+        parts = [self.emit(kind, [x], dtype=FLOAT32) for kind in ("REAL", "IMAG")]
+        return self.emit("PACK", parts, (*x.shape, 2), Axis=len(x.shape), ValuesCount=2)
 
     def _constant(self, x: Value, data: np.ndarray) -> TfliteTensor:
         """One in QDQ form keeps its codes."""
@@ -248,8 +257,11 @@ class Emitter:
 
 
 def own_label(x: Value) -> Quantization | None:
+    """If TFLite allows it."""
     given = x.quantization if x.dtype in QUANTIZED else None
-    return tensors.label(given.scale, given.zero) if given and 0 < np.float32(given.scale) < np.inf else None
+    if not given or not 0 < np.float32(given.scale) < np.inf or (x.dtype == INT16 and given.zero):
+        return None
+    return tensors.label(given.scale, given.zero)
 
 
 def _stand_in_shape(y: Value) -> list[int]:

@@ -217,6 +217,8 @@ def matrix_product(e: Emitter, node: Node, op: ops.MatMul, a: Value, b: Value) -
     if np.size(rule.scale) > 1:
         raise UnsupportedError("a product of two matrices with a scale for each column")
     dtype = INT16 if a.dtype == INT16 else INT8
+    if dtype == INT16 and any((*op.zeros, rule.zero)):
+        raise UnsupportedError("int16 with a zero point")
     left, right = (e.in_type(e.codes(x, zero), dtype) for x, zero in zip((a, b), op.zeros, strict=True))
     result = Result.of(y, rule, dtype)
     right = with_scale(e, right, float(np.reshape(rule.scale, ())) * result.label.scale / left.scale)

@@ -88,7 +88,7 @@ def _shuffled_pixels(e: Emitter, y: Value) -> TfliteTensor | None:
             return None
         chain.append(x.producer.op)
         x = x.producer.inputs[0]
-    if (x.rank, y.rank) != (4, 4) or x.dtype not in (FLOAT32, *QUANTIZED[:2]) or 0 in x.shape:
+    if (x.rank, y.rank) != (4, 4) or x.dtype not in (FLOAT32, *QUANTIZED[:2]):
         return None
     places: np.ndarray = np.arange(dims.as_int(dims.product(x.shape))).reshape(np.array(x.shape))
     moved = places
@@ -112,14 +112,12 @@ def transpose(e: Emitter, node: Node, op: ops.Transpose, x: Value) -> TfliteTens
 @writes(ops.Slice)
 def part(e: Emitter, node: Node, op: ops.Slice, x: Value) -> TfliteTensor:
     start, count = dims.as_int(op.start), dims.as_int(op.count)
-    if 0 in node.output.shape:
-        return constant(np.zeros(np.array(node.output.shape)), x.dtype)
     return restored(e, sliced(e, *around(e, movable(e, x), op.axis), start, count, op.step), node.output)
 
 
 @writes(ops.Concat)
 def concatenate(e: Emitter, node: Node, op: ops.Concat, *inputs: Value) -> TfliteTensor:
-    given = [movable(e, x) for x in inputs if 0 not in x.shape] or [movable(e, inputs[0])]
+    given = [movable(e, x) for x in inputs if 0 not in x.shape]
     if label := next(filter(None, map(label_of, given)), None):
         given = [e.relabelled(x, label) for x in given]
     parts, (axis, *_) = zip(*(around(e, x, op.axis) for x in given), strict=True)

@@ -9,7 +9,6 @@ import numpy as np
 from tflite import Padding
 
 from weebill.backends.tflite.emitter import Emitter, writes
-from weebill.backends.tflite.integers import ONNX_ROUNDING
 from weebill.backends.tflite.movement import padded
 from weebill.backends.tflite.tensors import constant
 from weebill.formats.terms import Term, along
@@ -138,6 +137,8 @@ def average_pool(e: Emitter, node: Node, op: ops.AveragePool, x: Value) -> Tflit
 
 @writes(ops.Resize)
 def resize(e: Emitter, node: Node, op: ops.Resize, x: Value) -> TfliteTensor | Value:
+    if op.mode == "linear" and x.dtype != FLOAT32:  # TFLite's own positions for codes are much coarser
+        return Term(e.b, e.b.add(op, e.b.cast(x, FLOAT32))).map("round").cast(x.dtype).value
     y, sources = node.output, list(map(dims.as_int, x.shape[1:3]))
     wanted = [op.samples(axis, source) for axis, source in enumerate(sources, 1)]
     is_nearest = op.mode.startswith("nearest")
@@ -156,16 +157,12 @@ def resize(e: Emitter, node: Node, op: ops.Resize, x: Value) -> TfliteTensor | V
     for coordinates, (corners, centres) in _COORDINATES.items():
         if fits(coordinates, 1) and fits(coordinates, 2) and x.dtype in (FLOAT32, *QUANTIZED):
             kind = "RESIZE_NEAREST_NEIGHBOR" if is_nearest else "RESIZE_BILINEAR"
-            result = e.emit(
-                kind, [e.get(x), constant(op.sizes)], y.shape, AlignCorners=corners, HalfPixelCenters=centres
-            )
-            if op.mode == "linear" and x.dtype != FLOAT32:
-                e.note_inexact(ONNX_ROUNDING)
-            return result
+            inputs = [e.get(x), constant(op.sizes)]
+            return e.emit(kind, inputs, y.shape, AlignCorners=corners, HalfPixelCenters=centres)
     if op.mode == "linear_q10":
         raise UnsupportedError(f"a resize of codes with {op.coordinates} coordinates")
-    image = Term(e.b, x) if is_nearest else Term(e.b, x).cast(FLOAT32)
+    image = Term(e.b, x)
     for axis, (low, high, part) in enumerate(wanted, 1):
         below, above = (image.take(axis, Term(e.b, e.b.constant(places))) for places in (low, high))
         image = below if is_nearest else below + (above - below) * part.reshape(np.array(along(axis, -1, 4)))
-    return (image if image.value.dtype == x.dtype else image.map("round").cast(x.dtype)).value
+    return image.value
