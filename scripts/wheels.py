@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -48,11 +49,17 @@ def without_libraries(package: str, scratch: Path) -> Path:
     return tree
 
 
+def name_musl(library: Path, architecture: str) -> None:
+    """zig calls it libc.so, and the rules of musllinux ask for Alpine's name. musl answers to both."""
+    patchelf = Path(sysconfig.get_path("scripts"), "patchelf")
+    subprocess.run([patchelf, "--replace-needed", "libc.so", f"libc.musl-{architecture}.so.1", library], check=True)
+
+
 def pack(package: str, tree: Path, tag: str, builder: CrossBuilder, folder: Path) -> Path:
     (info,) = tree.glob("*.dist-info")
     files = libraries.files(builder, version=info.stem.partition("-")[2])
+    shared = libraries.shared_name(builder.target.system)
     if package == "weebill-runtime":
-        shared = libraries.shared_name(builder.target.system)
         files = {shared: files[shared]}
     with tempfile.TemporaryDirectory() as scratch:
         copy = shutil.copytree(tree, Path(scratch, "wheel"))
@@ -60,6 +67,8 @@ def pack(package: str, tree: Path, tag: str, builder: CrossBuilder, folder: Path
             path = copy / package.replace("-", "_") / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
+            if name == shared and tag.startswith("musllinux"):
+                name_musl(path, builder.target.architecture.name)
         described = copy / info.name / "WHEEL"
         described.write_text(re.sub(r"(?m)^Tag: .*", f"Tag: py3-none-{tag}", described.read_text("utf-8")), "utf-8")
         wheel_tool("pack", copy, "--dest-dir", scratch)

@@ -77,11 +77,12 @@ def test_from_cross_built_wheels():
     builds.require_x86()
     deployment.require_zig()
     builds.tool("glslangValidator", "glslang-tools libvulkan-dev")
-    output_of(sys.executable, builds.ROOT / "scripts/wheels.py", "-o", "dist", "manylinux-x86_64", "manylinux-aarch64")
+    platforms = "manylinux-x86_64", "manylinux-aarch64", "musllinux-aarch64"
+    output_of(sys.executable, builds.ROOT / "scripts/wheels.py", "-o", "dist", *platforms)
     builder = deployment.builder("x86_64-linux", vulkan=True)  # from the cache, which keeps what the compiler said
     assert builder.shared_library().exists() and not builder.warnings
     lights = sorted(Path("dist").glob("weebill_runtime-*.whl"))
-    assert len(lights) == 2
+    assert len(lights) == len(platforms)
     for wheel in lights:
         shown = " ".join(python("-m", "auditwheel", "show", wheel).split())
         assert re.search(r'following platform tag: "(\w+)"', shown)[1] == wheel.stem.rpartition("-")[2]
@@ -99,7 +100,7 @@ def test_from_cross_built_wheels():
     assert "site/weebill_runtime/lib/libweebill.so" in loaded and "libvulkan" not in loaded
 
     # CI has no Python for AArch64, so a C program takes that wheel's libraries.
-    zipfile.ZipFile(*Path("dist").glob("weebill-*_aarch64.whl")).extractall("arm")
+    zipfile.ZipFile(*Path("dist").glob("weebill-*manylinux*aarch64.whl")).extractall("arm")
     answer, gcc = linking.demo_input(), builds.tool("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu")
     qemu = builds.tool("qemu-aarch64", "qemu-user"), "-L", "/usr/aarch64-linux-gnu"
     static, shared = linking.with_cmake("arm/weebill", [gcc])
