@@ -16,7 +16,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # Python compiles only the modules that are used, and the tests start it many times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format runtime wheels clean
+.PHONY: demo test lint format runtime wheels windows-python clean
 .NOTPARALLEL:
 
 demo: $(VENV)/.installed runtime
@@ -46,6 +46,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	@# For names that Windows lacks. Leaving out the packages' types halves the time, and causes errors of these kinds.
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --no-site-packages --no-warn-unused-ignores \
+	  --disable-error-code union-attr --disable-error-code var-annotated
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(PYTHON) scripts/import_circles.py
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
@@ -67,6 +70,10 @@ endif
 # Into dist/, for every platform or for some: make wheels PLATFORMS="manylinux-aarch64 windows-x86_64"
 wheels: $(VENV)/.installed-dev runtime
 	$(PYTHON) scripts/wheels.py $(PLATFORMS)
+
+# For the tests under Wine.
+windows-python: $(VENV)/.installed-dev
+	$(PYTHON) scripts/windows_python.py
 
 # A newer compiler's new warning should not stop a first look.
 demo wheels: WERROR ?= OFF

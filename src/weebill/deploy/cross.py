@@ -137,7 +137,7 @@ class CrossBuilder:
 
         def compile_to(path: Path) -> None:
             said = toolchain.call([*command, *includes, "-c", source, "-o", path])
-            path.with_suffix(".log").write_text(said, "utf-8")
+            path.with_suffix(".log").write_bytes(said.encode())
 
         name = f"{source.parent.name}_{source.stem}.o"
         compiled = store.made(name, [command, self._tools.version, *self.sources.contents(source)], compile_to)

@@ -91,7 +91,7 @@ def _generated_for(needs: config.RuntimeParts) -> dict[str, str]:
 def _write(folder: Path, files: Mapping[str, str]) -> None:
     folder.mkdir()
     for name, text in files.items():
-        (folder / name).write_text(text)
+        (folder / name).write_bytes(text.encode())
 
 
 def _vulkan_folder(runtime: Path) -> Path:
@@ -110,7 +110,7 @@ def _vulkan_folder(runtime: Path) -> Path:
         for header in copied:
             (folder / header.parent.name).mkdir(parents=True, exist_ok=True)
             shutil.copyfile(header, folder / header.relative_to(headers))
-        (folder / "shaders.c").write_text(shaders.source(sources, glslang))
+        (folder / "shaders.c").write_bytes(shaders.source(sources, glslang).encode())
 
     files = [*copied, *sorted(sources.iterdir()), Path(shaders.__file__)]
     return store.made("vulkan", [glslang, shaders.constants(), *(path.read_bytes() for path in files)], write)

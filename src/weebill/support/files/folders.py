@@ -86,6 +86,10 @@ class Folder:
         if (refusal := self._refusal(name, record)) and not (data is not None and _holds(path, data)):
             raise Error(f"cannot write {path}: {refusal}. Move or delete that file, or choose another folder")
 
+    def _check_kind(self) -> None:
+        if os.path.lexists(self.path) and not os.path.isdir(self.path):
+            raise Error(f"cannot make the folder {self.path}: a file has that name")
+
     def _refusal(self, name: str, record: Mapping[str, set[bytes]]) -> str | None:
         if not self._exists(name) or self._is_own(name, record):
             return None
@@ -122,6 +126,7 @@ class Folder:
     @contextmanager
     def _made(self, names: Iterable[str]) -> Iterator[None]:
         """Makes the folders, which a failure removes again."""
+        self._check_kind()
         folders = {self.path, *((self.path / name).parent for name in names)}
         missing = {above for folder in folders for above in (folder, *folder.parents) if not os.path.lexists(above)}
         try:
@@ -139,8 +144,7 @@ class GrowingFolder(Folder):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        if os.path.lexists(path) and not os.path.isdir(path):
-            raise Error(f"cannot make the folder {path}: a file has that name")
+        self._check_kind()
         self._earlier = self._record()
 
     def add(self, name: str, data: Contents) -> Path:
