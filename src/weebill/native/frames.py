@@ -1,7 +1,7 @@
 """Frames that the runtime reads where they lie, through their strides."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class StridedFrame:
         return width, height, planes, len(planes)
 
 
-Input = np.ndarray | StridedFrame
+Input: TypeAlias = np.ndarray | StridedFrame
 
 
 def dense(given: Input) -> np.ndarray:
