@@ -5,7 +5,7 @@ PYTHON := $(BIN)/python
 SYSTEM_CMAKE := $(shell command -v cmake)
 CMAKE := $(or $(SYSTEM_CMAKE),$(BIN)/cmake)
 CONFIGURE = $(CMAKE) -S . -DPython_EXECUTABLE="$(abspath $(PYTHON))" --log-level=WARNING
-C_FILES = $(shell find runtime tests examples benchmarks -name '*.[ch]' -not -path '*/build/*')
+C_FILES = $(shell find runtime src/weebill/deploy tests examples benchmarks -name '*.[ch]' -not -path '*/build/*')
 
 # pip only links the sources here. `make runtime` builds the library, and rebuilds only what has changed.
 INSTALL := $(PYTHON) -m pip install --quiet --no-compile --disable-pip-version-check $(if $(SYSTEM_CMAKE),,cmake) \

@@ -64,7 +64,7 @@ def test_gcc_has_no_warning_under_strict_c(compiler):
     assert toolchain.call([*command, one_file.INCLUDE, one_file.whole()]) == ""
 
 
-@pytest.mark.parametrize("target", ["aarch64-macos", "x86_64-windows-gnu", "arm-linux-musleabihf"])
+@pytest.mark.parametrize("target", ["aarch64-macos", "aarch64-windows-gnu", "arm-linux-musleabihf"])
 def test_it_compiles_for_other_systems(target):
     deployment.require_zig()
     flags = "-target", target, "-O0", "-g0", "-fno-sanitize=undefined", *WARNINGS

@@ -14,16 +14,16 @@ _TEMPLATES = Path(__file__).with_name("templates")
 
 def build(request: Request) -> Package:
     advice = "Compile it with your program: cc -O2 weebill.c main.c -lm -pthread"
-    return package(request, {}, advice, "weebill.c", "weebill.h", MODEL)
+    return package(request, {}, advice, "weebill.c", "weebill.h")
 
 
-def package(request: Request, files: Mapping[str, bytes], advice: str, source: str, header: str, model: str) -> Package:
-    """Adds the runtime and the model, under these names, to the files."""
+def package(request: Request, files: Mapping[str, bytes], advice: str, source: str, header: str) -> Package:
+    """Adds the model to the files, and the runtime under these two names."""
     if request.cc:
         raise Error(f"--target {request.target.name} writes source and compiles nothing, so it takes no --cc")
     if request.vulkan:
         raise Error(f"--target {request.target.name} has no Vulkan back end: leave out --backend vulkan")
-    files = {**files, **({model: request.model} if request.model else {})}
+    files = {**files, **({MODEL: request.model} if request.model else {})}
     request.reserve([source, header, *files])
     request.progress("Joining the runtime's sources")
     only_for = request.only_for(by_default=True)

@@ -33,7 +33,7 @@ def amalgamation(needs: RuntimeParts | None = None) -> Path:
 
 
 def joined(files: Iterable[Path], folders: list[Path], header: Path, unneeded: Collection[str] = ()) -> str:
-    """`header` is the public one. A file is left out if only names that are `unneeded` lead to it."""
+    """`header` is the public one. A file is left out if only core's uses of `unneeded` names lead to it."""
     # The system's headers define many names, so their users come last. What asks for their extensions comes first.
     files = sorted(files, key=lambda file: (file.parent.name == "platform", file.stem == "win32"))
     includes, preprocessor = Includes(files, folders, header), Preprocessor()
@@ -56,7 +56,8 @@ def joined(files: Iterable[Path], folders: list[Path], header: Path, unneeded: C
 
 def _reached(units: dict[Path, Unit], names: set[str], unneeded: Collection[str]) -> dict[Path, Unit]:
     reached: set[Path] = set()
-    while new := {path for path, unit in units.items() if unit.defines & names.difference(unneeded)} - reached:
+    while new := {path for path, unit in units.items() if unit.defines & names} - reached:
         reached |= new
-        names = names.union(*(units[path].uses for path in new))
+        for path in new:  # core lists every operation, but an operation that names another may really call it
+            names = names | units[path].uses.difference(unneeded if path.parent.name == "core" else ())
     return {path: unit for path, unit in units.items() if path in reached}

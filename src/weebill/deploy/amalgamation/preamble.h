@@ -1,7 +1,8 @@
 /* weebill's runtime in one file, written by `weebill build`. weebill.h is its interface. Apache License 2.0.
  *
  * Compile it as C, and link the C library's mathematics and threads: cc -O2 weebill.c main.c -lm -pthread
- * It picks its kernels for the processor while it runs, so it needs no -march. */
+ * It picks its kernels for the processor while it runs, so it needs no -march.
+ * Without -O2, GCC optimizes it all the same, but Clang leaves it about 50 times slower. */
 
 #ifdef __cplusplus
 #error "weebill.c is C: compile it with a C compiler. C++ can include weebill.h."

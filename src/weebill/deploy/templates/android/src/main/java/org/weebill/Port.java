@@ -1,0 +1,40 @@
+package org.weebill;
+
+import java.util.Arrays;
+
+/** An input or an output of a model, with the sizes that it had when it was asked for. */
+public final class Port {
+  public final String name;
+  public final Type type;
+
+  /** If it is not 0, an element stands for {@code scale * (element - zeroPoint)}. */
+  public final float scale;
+
+  public final int zeroPoint;
+  final long[] shape;
+  private final long freeAxes;
+
+  Port(String name, long[] facts) {
+    this.name = name;
+    type = Type.values()[(int) facts[0]];
+    freeAxes = facts[1];
+    scale = Float.intBitsToFloat((int) facts[2]);
+    zeroPoint = (int) facts[3];
+    shape = Arrays.copyOfRange(facts, 4, facts.length);
+  }
+
+  /** A free size that is not known yet is -1. */
+  public long[] shape() {
+    return shape.clone();
+  }
+
+  /** Whether the size of this axis can change. */
+  public boolean isFree(int axis) {
+    return axis >= 0 && axis < shape.length && (freeAxes >> axis & 1) != 0;
+  }
+
+  @Override
+  public String toString() {
+    return name + ": " + type + Arrays.toString(shape);
+  }
+}

@@ -1,0 +1,12 @@
+// swift-tools-version:5.9
+import PackageDescription
+
+let package = Package(
+    name: "Weebill",
+    platforms: [.iOS(.v13), .macOS(.v11)],
+    products: [.library(name: "Weebill", targets: ["Weebill", "CWeebill"])],
+    targets: [
+        .target(name: "CWeebill", linkerSettings: [.linkedLibrary("m", .when(platforms: [.linux]))]),
+        .target(name: "Weebill", dependencies: ["CWeebill"]),
+    ]
+)
