@@ -89,5 +89,5 @@ $(VENV)/.installed: pyproject.toml | $(PYTHON)
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(PYTHON)
-	$(INSTALL) '.[dev,cross]'
+	$(INSTALL) '.[dev,cross,examples,video]'
 	touch $@ $(VENV)/.installed

@@ -4,6 +4,7 @@ The build back end makes each package's wheel once, without the runtime. Each pl
 
 import argparse
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -83,6 +84,7 @@ def main() -> None:
     )
     parser.add_argument("--package", choices=PACKAGES, help="only this one")
     parser.add_argument("-o", "--output", type=Path, default=ROOT / "dist", metavar="DIR")
+    parser.add_argument("--cflags", type=shlex.split, default=[], help="more flags for the compiler")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.platforms if name not in PLATFORMS]:
         parser.error(f"there is no platform named {unknown[0]!r}; expected {', '.join(PLATFORMS)}")
@@ -91,7 +93,7 @@ def main() -> None:
         packages = [arguments.package] if arguments.package else PACKAGES
         trees = {package: without_libraries(package, Path(scratch)) for package in packages}
         for tag, target, libc in (PLATFORMS[name] for name in arguments.platforms or PLATFORMS):
-            builder = CrossBuilder(target, vulkan=True, libc=libc)
+            builder = CrossBuilder(target, flags=arguments.cflags, vulkan=True, libc=libc)
             for package, tree in trees.items():
                 wheel = pack(package, tree, tag, builder, arguments.output)
                 print(f"{wheel} ({wheel.stat().st_size / 1e3:,.0f} kB)", flush=True)

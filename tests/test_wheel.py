@@ -73,22 +73,31 @@ def test_from_a_git_url():
     check_the_demo(WEEBILL_LIBRARY=str(Path(weebill.__path__[0], "lib/libweebill.so")))
 
 
-def test_from_cross_built_wheels():
-    builds.require_x86()
+def build_wheels(*arguments):
     deployment.require_zig()
     builds.tool("glslangValidator", "glslang-tools libvulkan-dev")
-    platforms = "manylinux-x86_64", "manylinux-aarch64", "musllinux-aarch64"
-    output_of(sys.executable, builds.ROOT / "scripts/wheels.py", "-o", "dist", *platforms)
-    builder = deployment.builder("x86_64-linux", vulkan=True)  # from the cache, which keeps what the compiler said
-    assert builder.shared_library().exists() and not builder.warnings
-    lights = sorted(Path("dist").glob("weebill_runtime-*.whl"))
-    assert len(lights) == len(platforms)
-    for wheel in lights:
+    output_of(sys.executable, builds.ROOT / "scripts/wheels.py", "-o", "dist", *arguments)
+    for wheel in Path("dist").glob("weebill_runtime-*.whl"):
         shown = " ".join(python("-m", "auditwheel", "show", wheel).split())
         assert re.search(r'following platform tag: "(\w+)"', shown)[1] == wheel.stem.rpartition("-")[2]
-        assert wheel.stat().st_size < 1_000_000
+    return sorted(Path("dist").iterdir())
 
-    install(*Path("dist").glob("*_x86_64.whl"))
+
+def test_the_light_wheels_for_a_board():
+    """CI has no Python for AArch64, so a C program takes the library."""
+    glibc, musl = build_wheels("--package=weebill-runtime", "manylinux-aarch64", "musllinux-aarch64")
+    assert glibc.stat().st_size < 1_000_000 and musl.stat().st_size < 1_000_000
+    library = zipfile.ZipFile(glibc).extract("weebill_runtime/lib/libweebill.so")
+    answer, gcc = linking.demo_input(), builds.tool("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu")
+    weebill.compile(demo.MODEL).save("model.wb")
+    output_of(gcc, linking.EXAMPLE, f"-I{builds.RUNTIME}/include", library, f"-Wl,-rpath,{Path(library).parent}")
+    qemu = builds.tool("qemu-aarch64", "qemu-user"), "-L", "/usr/aarch64-linux-gnu"
+    assert output_of(*qemu, "a.out", "model.wb", "image.bin").startswith(answer)
+
+
+def test_from_cross_built_wheels():
+    builds.require_x86()
+    install(*build_wheels(f"--cflags={' '.join(deployment.QUICK)} -Werror", "manylinux-x86_64"))
     check_the_package()
     # These two read the runtime's sources.
     installed(SITE / "bin/weebill", "build", "--target", "rpi5", "-o", "board")
@@ -98,10 +107,6 @@ def test_from_cross_built_wheels():
     program = "import weebill_runtime as light; light.Session('model.wb'); print(open('/proc/self/maps').read())"
     loaded = installed("-c", program)
     assert "site/weebill_runtime/lib/libweebill.so" in loaded and "libvulkan" not in loaded
-
-    # CI has no Python for AArch64, so a C program takes that wheel's libraries.
-    zipfile.ZipFile(*Path("dist").glob("weebill-*manylinux*aarch64.whl")).extractall("arm")
-    answer, gcc = linking.demo_input(), builds.tool("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu")
-    qemu = builds.tool("qemu-aarch64", "qemu-user"), "-L", "/usr/aarch64-linux-gnu"
-    static, shared = linking.with_cmake("arm/weebill", [gcc])
-    assert all(output_of(*qemu, path, "model.wb", "image.bin").startswith(answer) for path in (static, shared))
+    answer = linking.demo_input()
+    static, shared = linking.with_cmake(SITE / "weebill", ["gcc"])
+    assert all(output_of(path, "model.wb", "image.bin").startswith(answer) for path in (static, shared))

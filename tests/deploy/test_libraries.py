@@ -19,8 +19,6 @@ from weebill.deploy.sources import Sources
 from weebill.support.files import Folder
 
 API = set(re.findall(r"\b(wb_\w+)\(", "".join(re.findall(r"(?m)^WB_API.*", Sources().header.read_text()))))
-# For a build that is not run: most of a build's time goes to inlining and unrolling the kernels.
-QUICK = ("-O0", "-fno-sanitize=undefined", "-Dalways_inline=unused")
 
 
 def on_the_board(*command, **keywords):
@@ -95,7 +93,7 @@ def test_windows_programs_link_and_run(cli):
 
 def test_a_mac_program_links_and_can_find_its_library(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    builder = deployment.builder("aarch64-macos", flags=QUICK)
+    builder = deployment.builder("aarch64-macos", flags=deployment.QUICK)
     Folder(Path("mac")).write(libraries.files(builder, "0.2.0"))
     assert not builder.warnings
     dump = builds.tool("llvm-objdump-19", "llvm-19"), "--macho"

@@ -14,6 +14,8 @@ from weebill.deploy.sources import Sources
 from weebill.execution import qemu
 
 HOST = targets.host().name
+# Most of a build's time goes to inlining and unrolling the kernels.
+QUICK = ("-O0", "-fno-sanitize=undefined", "-Dalways_inline=unused")
 
 
 def require_zig():

@@ -12,7 +12,7 @@ from weebill.cli import options, output
 from weebill.execution.local import LocalExecutor
 from weebill.native.model import is_compiled
 from weebill.support.errors import Error
-from weebill.support.files import Folder, is_same_file, note_inputs
+from weebill.support.files import is_same_file, note_inputs
 from weebill.support.formatting import size_text
 
 
@@ -47,7 +47,7 @@ def build(
       weebill build --target x86_64-windows -o windows
       weebill build model.wb --target aarch64-linux --cc aarch64-linux-gnu-gcc --minimal -o board
     """
-    from weebill.deploy import libraries, package
+    from weebill.deploy import package
 
     chosen = targets.runtime_target(target)
     keywords = compiling.keywords(network=network)
@@ -58,10 +58,7 @@ def build(
         raise Error(f"{'--minimal needs' if minimal else 'the options for the compiler need'} a model")
     # The input may be the folder's own model, which then stays as it is.
     kept = {package.MODEL} if model and is_compiled(model) and is_same_file(model, folder / package.MODEL) else set()
-    # Every package of Linux has had these, and the first ones came without a record.
-    usual = package.MODEL, "wb-run", libraries.HEADER, libraries.STATIC, libraries.CMAKE_CONFIG, libraries.CMAKE_VERSION
-    is_a_package = Folder(folder).holds_unrecorded(usual)
-    place = Folder(folder, lambda name: is_a_package and name in usual)
+    place = package.open_folder(folder)
 
     def reserve(names: Iterable[str]) -> None:
         place.check(name for name in names if name not in kept)

@@ -4,8 +4,11 @@ import importlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 
+from weebill.deploy import libraries
 from weebill.deploy.cross import CrossBuilder
+from weebill.support.files import Folder
 from weebill.targets import RuntimeTarget
 
 MODEL = "model.wb"
@@ -39,6 +42,13 @@ class Package:
 
 def build(request: Request) -> Package:
     return importlib.import_module(f"weebill.deploy.{request.target.system.package}").build(request)
+
+
+def open_folder(path: Path) -> Folder:
+    """A board's package is known by its files, even without their record."""
+    usual = MODEL, "wb-run", libraries.HEADER, libraries.STATIC, libraries.CMAKE_CONFIG, libraries.CMAKE_VERSION
+    is_a_package = Folder(path).holds_unrecorded(usual)
+    return Folder(path, lambda name: is_a_package and name in usual)
 
 
 def version() -> str:

@@ -136,7 +136,7 @@ def _require_one(networks: list[str]) -> None:
 def _target(given: str | None, uses_halves: bool, device: Device) -> str:
     """By default, the one that suits the device's kernels."""
     found = targets.target_for(device.instruction_set)
-    if given in (None, "host"):
+    if given in (None, "host", "source"):
         return found.name if found and (found.allows_fp16 or not uses_halves) else device.architecture.linux
     assert given is not None
     target = targets.runtime_target(given)
