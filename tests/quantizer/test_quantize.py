@@ -19,7 +19,7 @@ from weebill.formats.onnx import write
 from weebill.ir import ops
 from weebill.ir.graph import dims
 from weebill.passes.pipeline import optimize, tidy
-from weebill.quantizer import driver, weights
+from weebill.quantizer import calibrated, weights
 from weebill.quantizer.equalization import equalize
 
 UNSEEN = images(8, seed=1)
@@ -141,7 +141,7 @@ def test_uneven_channels_are_equalised(activation):
         return net.uneven(net.conv(x, 8, groups=8), 1 / 100)
 
     graph = quantized(build, max_error=np.inf)
-    with mock.patch.object(driver, "equalize", lambda graph, *_: graph):
+    with mock.patch.object(calibrated, "equalize", lambda graph, *_: graph):
         plain = weebill.quantize(network(build), images(), max_error=np.inf)
     assert layer_types(graph) == ["uint8"] * 2
     assert unseen_error(build, graph) < 0.3 * unseen_error(build, plain)

@@ -19,7 +19,7 @@ from weebill.ir import ops
 from weebill.ir.graph import dims
 from weebill.ir.graph.evaluate import Evaluator
 from weebill.program import operations
-from weebill.quantizer import driver, smoothing
+from weebill.quantizer import calibrated, smoothing
 
 WIDTH, HEADS, WORDS, LAYERS = 32, 2, 50, 6
 OUTLIERS = np.where(np.isin(np.arange(WIDTH), [3, 17]), 60, 1).astype(np.float32)
@@ -96,7 +96,7 @@ def test_every_layer_is_in_bytes_and_attention_stays_fused(scales, kind):
 
 
 def test_without_smoothing_the_outliers_ruin_it():
-    with mock.patch.object(driver, "smooth", lambda graph, *_: graph):
+    with mock.patch.object(calibrated, "smooth", lambda graph, *_: graph):
         plain = weebill.quantize(encoder(), CALIBRATION, max_error=np.inf)
     assert unseen_error(plain) > 4 * unseen_error(quantized(scales="auto"))
 

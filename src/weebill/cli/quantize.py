@@ -1,6 +1,8 @@
 """weebill quantize"""
 
 import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,11 +11,13 @@ from typer import Argument, Option
 import weebill
 from weebill.cli import options, output
 from weebill.support.errors import Error
-from weebill.support.files import note_inputs, plan_outputs
+from weebill.support.files import GrowingFolder, is_same_file, new_file, note_inputs, plan_outputs
 from weebill.support.formatting import size_text
 
 if TYPE_CHECKING:
+    from weebill.quantizer.destination import Destination
     from weebill.quantizer.report import Report
+    from weebill.quantizer.result import Quantized
     from weebill.quantizer.weight_report import WeightReport
 
 
@@ -76,22 +80,21 @@ def quantize(
       weebill quantize llm.onnx --weights int4 -o llm_int4.onnx
     """
     from weebill.audio.front_ends import front_end_for
-    from weebill.quantizer.driver import needs_integers, processor_of
+    from weebill.quantizer.destination import TFLITE, Destination
 
-    all_integer, is_compiled = needs_integers(target), path.suffix.lower() == ".wb"
+    destination = Destination.of(target)
     calibrating, judging = before.keywords(), after.keywords(optimize=optimize)
     _check_output(path, judging)
     note_inputs(model)
     plan_outputs(html)
     options.plan_model_file(path)
-    decoder_path = decoder or path.with_name(f"{path.stem}_decoder.wb")
-    if decoder_path.suffix.lower() != ".wb" or decoder_path.resolve() == path.resolve():
-        raise Error(f"--decoder must be a .wb file of its own, not {decoder_path}")
+    if decoder and decoder.suffix.lower() != ".wb":
+        raise Error(f"--decoder must be a .wb file, not {decoder}")
     plan_outputs(decoder)
     is_tflite = path.suffix.lower() == ".tflite"
-    if is_tflite and target is not None and (not all_integer or target == "rknn"):
+    if is_tflite and target is not None and not destination.has_integer_ends:
         raise Error(f"a .tflite file is in integers alone, and the same for any processor: leave --target {target} out")
-    reading = part.keywords(target="tflite" if is_tflite else target, network=network)
+    reading = part.keywords(target=TFLITE if is_tflite else target, network=network)
     precision: dict[str, Any] = {
         "eval_data": eval_data,
         "max_loss": max_loss,
@@ -104,21 +107,20 @@ def quantize(
         "cut_decoder": True if decoder else None,
     }
     graph = weebill.quantize(model, data, **precision, **reading, **calibrating, **judging)
-    written = [path]
-    if graph.decoder and (decoder or target == "rknn"):
-        weebill.compile(graph.decoder, target=processor_of(target), **judging).save(decoder_path)
-        written.append(decoder_path)
-    if is_compiled:  # the processing computes in floats, which an integer-only model does without
-        processing = {"optimize": optimize or "speed"} if all_integer else calibrating | judging
-        if all_integer and front_end_for(calibrating.get("preprocess")):  # which firmware can hold
-            processing |= calibrating | {"labels": after.labels}
-        weebill.compile(graph, target=processor_of(target), **processing).save(path)
-    else:
-        graph.save(path)
+    # The processing computes in floats, which an integer-only model does without.
+    processing = {"optimize": optimize or "speed"} if destination.all_integer else calibrating | judging
+    if destination.all_integer and front_end_for(calibrating.get("preprocess")):  # which firmware can hold
+        processing |= calibrating | {"labels": after.labels}
+    with _decoder_beside(path, decoder, graph, destination, judging) as decoder:
+        if path.suffix.lower() == ".wb":
+            weebill.compile(graph, target=destination.processor, **processing).save(path)
+        else:
+            graph.save(path)
+    written = [path, decoder] if decoder else [path]
     if html:
         graph.report.save_html(html, path.name)
     if as_json:
-        files = {"file": str(path), "file_bytes": path.stat().st_size, "decoder": next(map(str, written[1:]), None)}
+        files = {"file": str(path), "file_bytes": path.stat().st_size, "decoder": decoder and str(decoder)}
         output.as_json(files | _fields(graph.report))
         return
     for line in str(graph.report).split("\n"):
@@ -126,6 +128,25 @@ def quantize(
     for file in written:
         output.line(f"Wrote {file}, {size_text(file.stat().st_size)}")
     output.changed_files(but=written)
+
+
+@contextmanager
+def _decoder_beside(
+    path: Path, named: Path | None, graph: "Quantized", destination: "Destination", compiling: dict[str, Any]
+) -> Iterator[Path | None]:
+    """Gives the decoder's path, if there is one. That file changes only once the network's has, within the block."""
+    folder, usual = GrowingFolder(path.parent), path.with_name(f"{path.stem}_decoder.wb")
+    if graph.decoder and (named or destination.is_rockchip):
+        contents = bytes(weebill.compile(graph.decoder, target=destination.processor, **compiling))
+        with new_file(named) if named else folder.new_file(usual.name) as partial:
+            partial.write_bytes(contents)
+            yield named or usual
+        if is_same_file(named or usual, usual):
+            return
+    else:
+        yield None
+    if destination.is_rockchip:  # an earlier network's would pass for this one's
+        folder.remove_stale([usual.name])
 
 
 def _check_output(path: Path, compiling: dict[str, Any]) -> None:

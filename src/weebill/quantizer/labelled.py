@@ -66,7 +66,7 @@ class Labelled:
         """The labels that come with calibration data, if any do. A file's name is not taken for one."""
         if not isinstance(data, str | os.PathLike):
             return None
-        if Path(data).suffix.lower() in (".yaml", ".yml", ".json", ".txt") and Path(data).is_file():
+        if is_list_of_labels(data):
             return Labelled(source, data, processing)
         if None in processing[:2] or not Path(data).is_dir():
             return None
@@ -113,6 +113,12 @@ class Labelled:
             return Answer.of_outputs(outputs, self._names), (photo.height, photo.width)
 
         return judge(self.set, answer_to).score
+
+
+def is_list_of_labels(data: Any) -> bool:
+    """Whether it is a file that names the samples, and holds none."""
+    is_file = isinstance(data, str | os.PathLike) and Path(data).is_file()
+    return is_file and Path(data).suffix.lower() in (".yaml", ".yml", ".json", ".txt")
 
 
 def _goodness(score: Score) -> float:

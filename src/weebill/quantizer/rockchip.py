@@ -8,17 +8,6 @@ from weebill.ir.ops.dtypes import INT8
 from weebill.passes.integer.match import codes_behind, one_scale
 from weebill.passes.match import made_by
 from weebill.passes.rewrite import Rewriter, rewrite
-from weebill.support.errors import Error
-
-TARGET = "rknn"
-PROCESSOR = "aarch64-linux"  # beside Rockchip's NPUs
-
-
-def check(activations: str, has_state: bool) -> None:
-    if activations != "int8":
-        raise Error(f"--target {TARGET} takes int8 activations, not {activations}")
-    if has_state:
-        raise Error(f"--target {TARGET} writes ONNX, which keeps no state between runs: leave --state out")
 
 
 def toolkit_form(graph: Graph) -> Graph:

@@ -10,10 +10,11 @@ import numpy as np
 from rich.progress import Progress
 
 from weebill.ir.graph import Graph, Node
-from weebill.quantizer import costs, integers, qdq, rockchip, tflite_form
+from weebill.quantizer import costs, integers, qdq
 from weebill.quantizer.accuracy import Comparison
 from weebill.quantizer.bias_correction import mean_input_errors
 from weebill.quantizer.budget import Budget
+from weebill.quantizer.destination import Destination
 from weebill.quantizer.labelled import Labelled
 from weebill.quantizer.plan import Calibration, Plan, Precision, Precisions
 from weebill.quantizer.promotion import Powers, cheapest_at, promote
@@ -47,24 +48,21 @@ class Outcome(NamedTuple):
 
 
 class Search:
-    """`answers` are the float model's outputs for the samples that the split has kept.
-
-    With `keeps_qdq`, an all-integer model stays in QDQ form, for another compiler.
-    """
+    """`answers` are the float model's outputs for the samples that the split has kept."""
 
     def __init__(
         self,
         calibration: Calibration,
         narrow: Precision,
+        destination: Destination,
         split: Split,
         floats: Runner,
         answers: Sequence[Outputs],
         budget: Budget,
         labelled: Labelled | None,
         bar: Progress,
-        keeps_qdq: bool = False,
     ) -> None:
-        self._keeps_qdq = keeps_qdq
+        self._destination = destination
         self._calibration, self._structure, self._narrow = calibration, calibration.structure, narrow
         self._kept, self._answers, self._budget, self._bar = split.kept, answers, budget, bar
         self._checks = split.held_out or split.kept
@@ -84,7 +82,7 @@ class Search:
     def run(self, target: KernelCosts, is_for_speed: bool, with_tables: bool) -> Outcome:
         narrowest = {node: own[0] for node, own in self._choices.items()}
         if self._structure.all_integer:
-            ways = ["--activations int16"] * (self._narrow == Precision.INT8 and not self._keeps_qdq)
+            ways = ["--activations int16"] * (self._narrow == Precision.INT8 and self._destination.takes_int16)
             return within_budget(self._try(narrowest), self._budget, ways)
         times, powers = costs.times(self._start, target), self._powers()
         loops = LoopMatrices(self._structure.graph, target)
@@ -173,11 +171,8 @@ class Search:
         return self._tried[key]
 
     def _outcome(self, chosen: Precisions, graph: Graph, tables: list[str]) -> Outcome:
-        source, runner = self._structure.graph, None
-        if self._keeps_qdq:
-            results = Runner(graph := rockchip.toolkit_form(graph))(self._checks)
-        elif self._structure.all_integer:
-            graph = (tflite_form if self._structure.is_tflite else integers).in_integers(graph)
+        source, graph, runner = self._structure.graph, self._destination.finished(graph), None
+        if self._destination.has_integer_ends:
             results = integers.run_on_floats(graph, source, self._checks)
         else:
             results = (runner := Runner(graph))(self._checks)

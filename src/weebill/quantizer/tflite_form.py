@@ -8,8 +8,6 @@ from weebill.passes import pipeline
 from weebill.passes.rewrite import Rewriter, rewrite
 from weebill.quantizer import integers
 
-TARGET = "tflite"
-
 
 def with_integer_kernels(graph: Graph, is_wide: bool) -> Graph:
     """A float graph, with what TFLite cannot do in integers spelled by what it can."""
