@@ -141,3 +141,23 @@ def test_folders_that_are_no_labels_are_only_data(labelled):
         weebill.quantize(photo_classifier(), labelled, preprocess=PREPROCESS, eval_data=labelled)
     with pytest.raises(Error, match="give --preprocess"):
         weebill.quantize(photo_classifier(), noise(16, 3, 4, 4), eval_data=labelled)
+
+
+def test_labels_do_not_overrule_a_max_error(labelled):
+    with pytest.raises(Error, match=r"in integers alone, output 'y0' errs by .* a larger --max-error"):
+        weebill.quantize(
+            photo_classifier(), labelled, preprocess=PREPROCESS, target="npu", max_loss=0.5, max_error=1e-6
+        )
+
+
+def test_a_list_of_labels_calibrates_beside_another_set(labelled):
+    listing = labelled / "list.txt"
+    listing.write_text("".join(f"{x.relative_to(labelled)} {x.parent.name}\n" for x in labelled.glob("0/*.png")))
+    report = weebill.quantize(photo_classifier(), listing, preprocess=PREPROCESS, eval_data=labelled).report
+    assert report.calibrated + report.held_out == len(list(labelled.glob("0/*.png")))
+    assert report.labelled.samples == 40
+
+
+def test_a_signal_is_refused_with_the_flag_that_set_its_limit():
+    with pytest.raises(Error, match="a larger --max-loss"):
+        weebill.quantize(network(lambda net, x: net.conv(x, 3)), noise(16, 3, 12, 12), target="npu", max_loss=1e-5)

@@ -1,10 +1,12 @@
 """Detectors that are cut before their decoders, and the form for Rockchip's toolkit."""
 
+from unittest import mock
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from support.quantizer_models import detector, error, images, mobile, network
+from support.quantizer_models import Named, detector, error, images, mobile, network, outputs
 from support.vision_models import CANVAS
 from support.yolo_models import yolo
 
@@ -72,6 +74,8 @@ def test_outputs_that_cut_a_yolo_are_judged_by_its_boxes():
         ({"target": "rknn", "activations": "int16"}, "takes int8 activations"),
         ({"target": "rknn", "state": "auto"}, "keeps no state"),
         ({"target": "npu", "cut_decoder": True, "outputs": ["nothing"]}, "no tensor named 'nothing'"),
+        ({"target": "npu", "cut_decoder": True, "outputs": ["y0"]}, "nothing is computed after"),
+        ({"target": ["npu"]}, "there is no target named .* npu, rknn"),
     ],
 )
 def test_refusals(keywords, message):
@@ -118,3 +122,60 @@ def test_the_command_writes_a_decoder_with_the_postprocessing(cli, tmp_path):
 def test_a_detector_in_integers_alone_has_twice_the_default_budget():
     graph = weebill.quantize(yolo("detect"), PHOTOS, target="npu", cut_decoder=True)
     assert graph.report.task.budget == pytest.approx(0.84)
+
+
+def test_only_a_shape_like_a_yolos_is_not_cut_unasked():
+    net = Named()
+    source = net.done(net.reshape(net.nchw_conv(net.data(1, 3, 12, 12), 5), (1, 5, 144)))
+    graph = weebill.quantize(source, images(), target="rknn", **UNLIMITED)
+    assert graph.decoder is None and graph.outputs["y0"].shape == (1, 5, 144)
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_a_refusal_advises_a_cut_unless_there_is_one(is_cut):
+    with pytest.raises(weebill.Error, match="in integers alone") as refusal:
+        weebill.quantize(network(detector), images(16), target="npu", cut_decoder=is_cut, max_loss=1e-4)
+    assert ("--decoder" in str(refusal.value)) != is_cut
+
+
+@pytest.mark.parametrize(("target", "title"), [("npu", "an NPU"), ("RKNN", "Rockchip's NPU"), ("pico2", "a microc")])
+def test_free_sizes_are_refused_in_the_targets_name(target, title):
+    source = onnx_format.write(network(mobile))
+    source.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "height"
+    with pytest.raises(weebill.Error, match=f"has free sizes, .*, and {title}"):
+        weebill.quantize(source, images(), target=target)
+
+
+def test_rockchips_form_leaves_the_codes_of_the_sources_own_ends():
+    net = Named()
+    x = net.dequantize(net.input("x0", np.dtype(np.int8), (1, 16)), 1 / 64, 0)
+    source = net.done(net.quantize(net.conv(net.relu(net.conv(x, 16, ())), 8, ()), 1 / 4, 0))
+    codes = np.random.default_rng(0).integers(-8, 8, (32, 16), np.int8)
+    graph = weebill.quantize(source, codes, target="rknn", **UNLIMITED)
+    assert np.mean(outputs(graph, codes) == outputs(source, codes)) > 0.9
+
+
+@pytest.fixture
+def to_rknn(tmp_path):
+    onnx_format.save(network(detector), tmp_path / "other.onnx")
+    np.save(tmp_path / "images.npy", images(16))
+    onnx_format.save(yolo("detect"), tmp_path / "yolo.onnx")
+    np.save(tmp_path / "photos.npy", PHOTOS[:16])
+    flags = "--target", "rknn", "--max-error", "inf", "-o", "npu.onnx"
+    return lambda model, data: ("quantize", model, "--data", data, *flags)
+
+
+def test_the_decoders_usual_name_spares_a_users_file(cli, tmp_path, to_rknn):
+    (tmp_path / "npu_decoder.wb").write_text("mine")
+    assert "no record of writing it" in cli.error(*to_rknn("yolo.onnx", "photos.npy"))
+    assert not (tmp_path / "npu.onnx").exists()
+    assert cli.json(*to_rknn("other.onnx", "images.npy"))["decoder"] is None
+    assert (tmp_path / "npu_decoder.wb").read_text() == "mine"
+
+
+def test_a_network_and_its_decoder_change_together(cli, tmp_path, to_rknn):
+    with mock.patch.object(onnx_format, "save", side_effect=weebill.Error("the disk is full")):
+        assert "the disk is full" in cli.error(*to_rknn("yolo.onnx", "photos.npy"))
+    assert not list(tmp_path.glob("npu*"))
+    assert cli.json(*to_rknn("yolo.onnx", "photos.npy"))["decoder"] == "npu_decoder.wb"
+    assert cli.json(*to_rknn("other.onnx", "images.npy"))["removed"] == ["npu_decoder.wb"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.quantizer_models import detector, error, images, mobile, network, outputs
+from support.quantizer_models import Named, detector, error, images, mobile, network, outputs
 
 import weebill
 from weebill.formats import text
@@ -68,3 +68,13 @@ def test_the_command_leads_to_an_export(cli, tmp_path, monkeypatch, file):
     assert "#define NET_OUTPUT0_SCALE 0.00390625f" in (tmp_path / "out/net.h").read_text()
     assert cli.json("quantize", *options, "--postprocess", "imagenet")["task"]["name"] == "classes"
     assert cli.json("export", file, "--target", "cortex-m4", "-o", "out")["float_sources"] == []
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "tflite"])
+def test_a_float16_model_gets_integer_ends_too(target):
+    net = Named()
+    x = net.relu(net.conv(net.cast(net.input("x0", np.dtype(np.float16), (1, 16)), np.float32), 16, ()))
+    source = net.done(net.cast(net.conv(net.cast(net.cast(x, np.float16), np.float32), 4, ()), np.float16))
+    graph = weebill.quantize(source, np.random.default_rng(0).normal(size=(32, 16)).astype(np.float16), target=target)
+    assert not graph.report.float_nodes and graph.report.error < 0.05
+    assert graph.inputs[0].dtype == graph.outputs["y0"].dtype == np.int8

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import firmware, ncnn_models, tflite_models
 from support.onnx_models import floats, parse, weights
+from support.quantizer_models import Named
 from support.tflite_models import Op, Subgraph, Tensor
 
 import weebill
@@ -241,3 +242,11 @@ def test_int4_weights():
     graph = quantized(packed_lstm(), noise(8, 20, DEPTH), state="auto", weights="int4")
     assert max(np.abs(node.inputs[1].data).max() for node in graph.nodes if isinstance(node.op, ops.Conv)) == 7
     assert rms(differences(graph, packed_lstm(), noise(50, DEPTH, seed=1), state="auto")) < 0.2
+
+
+def test_only_a_share_of_a_sum_is_taken_to_stay_under_one():
+    net = Named()
+    powers = net.map("exp", net.conv(net.data(1, DEPTH), UNITS, ()))
+    ratio = net.map("div", powers, net.reduce("mean", powers, [1]))
+    gate = net.map("mul", net.map("sigmoid", ratio), net.map("tanh", net.map("sub", ratio, 2)))
+    assert quantized(net.done(gate), noise(64, DEPTH) / 2).report.error < 0.02

@@ -183,3 +183,28 @@ def test_an_output_is_judged_itself_if_every_layer_follows_its_choice():
     graph = net.done(dense(net, net.add_many(ops.TopK(1, 32), net.data(1, 64))[0], 20))
     samples = np.random.default_rng(0).normal(size=(32, 64)).astype(np.float32)
     assert weebill.quantize(graph, samples).report.task.name in ("signal", "embedding")
+
+
+@pytest.mark.parametrize("name", ["softmax", "logits", "projection", "mask", "joined"])
+def test_float16_hides_no_task(name):
+    end, tasks = ENDS[name]
+    assert recognized(image_model(lambda net, x: net.cast(end(net, x), np.float16)), images(16)) == tasks
+
+
+def test_a_task_of_images_in_the_metadata_of_another_model():
+    net = Net()
+    source = replace(net.done(dense(net, net.data(1, 16), 8)), metadata={"task": "semantic"})
+    assert recognized(source, noise(16, 16, 1)[..., 0]) == ["masks"]
+
+
+@pytest.mark.parametrize(("threshold", "task"), [(0.1, "boxes"), (1, "signal")])
+def test_a_yolo_whose_nms_finds_nothing_is_judged_by_its_last_layers(threshold, task):
+    net = Net()
+    x = net.reshape(net.conv(net.transpose(net.data(1, 3, 12, 12), (0, 2, 3, 1)), 5), (1, 144, 5))
+    corners, scores = net.slice(x, 2, 0, 4), net.map("sigmoid", net.slice(x, 2, 4, 1))
+    rows, count = net.add_many(ops.NonMaxSuppression(8, 0.5, threshold), corners, net.reshape(scores, (1, 1, 144)))
+    table = net.add(ops.Gather(1), net.concat([corners, scores, net.map("mul", scores, 0)], 2), net.select(rows, 1, 2))
+    is_found = net.cast(net.map("less", np.arange(8).reshape(8, 1), count), np.float32)
+    source = replace(net.done(net.map("mul", table, is_found)), metadata={"task": "detect"})
+    *_, last = recognized(source, images(16))
+    assert last == task

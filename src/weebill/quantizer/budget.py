@@ -49,7 +49,7 @@ class Budget:
         decode: Decode = list,
         all_integer: bool = False,
     ) -> None:
-        self._decode = decode
+        self._decode, self._has_max_loss = decode, limits.max_loss is not None
         self._graph, self._names, self._shown, self._max_error = graph, list(graph.outputs), shown, limits.max_error
         self.tasks = [task for task in tasks if not isinstance(task, Signal)] or list(tasks)
         slack = INTEGER_DETECTOR_SLACK if all_integer and isinstance(self.tasks[0], Boxes) else 1
@@ -76,9 +76,18 @@ class Budget:
     def excess(self, comparison: Comparison, is_cautious: bool = True) -> float:
         """The error, over the largest that meets the budget: with room for the estimate's own error, or without."""
         ratios = [self._ratio(task, comparison, task.safety if is_cautious else 1) for task in self._max_losses]
-        if self._max_error and self._max_error < math.inf:
-            ratios.append(max(output.error for output in self.errors(comparison)) / self._max_error)
-        return max((math.inf if math.isnan(ratio) else ratio for ratio in ratios), default=0)
+        return max(math.inf if math.isnan(ratio) else ratio for ratio in (*ratios, self.error_excess(comparison)))
+
+    def error_excess(self, comparison: Comparison) -> float:
+        """The same for `max_error` alone."""
+        if not self._max_error or self._max_error == math.inf:
+            return 0
+        return max(output.error for output in self.errors(comparison)) / self._max_error
+
+    def joins_unlike_parts(self, comparison: Comparison) -> bool:
+        """Whether the quantized model itself does, so that one scale must hold them all."""
+        has_parts = any(len(output.parts) > 1 for output in self.errors(comparison))
+        return self._decode is list and (has_parts or isinstance(self.tasks[0], Boxes))
 
     def dead_output(self, comparison: Comparison) -> OutputError | None:
         outputs = self.errors(comparison) if self._max_error else [comparison.errors[index] for index in self._alive]
@@ -102,23 +111,24 @@ class Budget:
         if labelled:
             fault = f"{labelled.metric} goes from {labelled.before:.1%} to {labelled.after:.1%}"
             return fault, f"--max-loss {_rounded_up(min(labelled.drop, 0.98))}"
-        task = max(self._max_losses, key=lambda task: self._ratio(task, comparison, 1), default=None)
-        if task and not isinstance(task, Signal) and not self._ratio(task, comparison, 1) <= 1:
-            loss, limit = min(task.expected_loss(comparison), 1), self._max_losses[task]
+        if not self._max_losses or self.error_excess(comparison) > 1:
+            worst = max(self.errors(comparison), key=lambda output: output.error)
+            return _erring(worst, self._max_error or 0), "a larger --max-error"
+        task = max(self._max_losses, key=lambda task: self._ratio(task, comparison, 1))
+        loss, limit = min(task.expected_loss(comparison), 1), self._max_losses[task]
+        if not isinstance(task, Signal) and not self._ratio(task, comparison, 1) <= 1:
             needed = loss * (self.max_drop or limit) / limit
             way = f"--max-loss {_rounded_up(needed)}" if loss < 0.9 else "checking the data and the preprocessing"
             return f"the figure of {task.name} ({task.metric}) falls to {1 - loss:.1%}, under {1 - limit:.1%}", way
-        output = max(self.errors(comparison), key=lambda output: output.error)
-        limit = self._max_error or 0
-        if task and not limit:
-            output, limit = comparison.errors[task.output], self._max_losses[task]
-        return (
-            f"output {output.name!r} errs by {output.error:.3g}, and the limit is {limit:.3g}",
-            "a larger --max-error",
-        )
+        flag = "--max-loss" if self._has_max_loss and task in self.tasks else "--max-error"
+        return _erring(comparison.errors[task.output], limit), f"a larger {flag}"
 
     def _ratio(self, task: Task, comparison: Comparison, safety: float) -> float:
         return float((safety * task.expected_loss(comparison) / self._max_losses[task]) ** (1 / task.power))
+
+
+def _erring(output: OutputError, limit: float) -> str:
+    return f"output {output.name!r} errs by {output.error:.3g}, and the limit is {limit:.3g}"
 
 
 def _rounded_up(share: float) -> str:

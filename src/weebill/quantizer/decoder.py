@@ -73,7 +73,10 @@ class Cut:
         values = {y.name: y for node in whole.nodes for y in node.outputs} | whole.outputs
         for name in set(names) - set(values):
             raise Error(f"the model computes no tensor named {name!r}")
-        return Cut(whole, {name: values[name] for name in names})
+        cut = Cut(whole, {name: values[name] for name in names})
+        if not cut._rest.nodes:
+            raise Error("the model has no decoder: nothing is computed after the tensors that --outputs names")
+        return cut
 
     def decoder(self, network: Graph) -> Graph:
         """Its inputs are the outputs of this form of the network."""

@@ -24,9 +24,15 @@ def _off_centre(b: Rewriter, node: Node, op: ops.Quantize | ops.Dequantize, *inp
     x, scale, zero = inputs
     if zero.dtype != INT8 or zero.scalar != 0:
         return None
+    if node.output in b.old.results if isinstance(op, ops.Quantize) else x.data is None and not _is_shifted(x):
+        return None  # these codes are the source's own input or output
     if x.data is not None and isinstance(op, ops.Dequantize):
         x = b.constant(np.maximum(x.data, -127) - 1, INT8)  # no weight is -128
     return b.redo(node, op, x, scale, b.constant(-1, INT8))
+
+
+def _is_shifted(codes: Value) -> bool:
+    return bool((rounding := made_by(codes, ops.Quantize)) and rounding.inputs[2].scalar == -1)
 
 
 def _idle_reshape(b: Rewriter, node: Node, op: ops.Reshape, x: Value) -> Value | None:

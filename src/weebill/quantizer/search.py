@@ -200,11 +200,11 @@ class Search:
 
 def within_budget(outcome: Outcome, budget: Budget, ways: list[str]) -> Outcome:
     """For integers alone, with no more precision to give. A channel may be constant, as a rare class's score is."""
-    has_labels = budget.max_drop and outcome.labelled()
-    if (_labelled_excess(outcome, budget) if has_labels else budget.excess(outcome.comparison, False)) > 1:
-        is_joined = any(len(output.parts) > 1 for output in budget.errors(outcome.comparison))
-        ways = ways + ["--decoder or --outputs, to stop before parts of different sizes are joined"] * is_joined
-        _refuse("in integers alone", outcome, budget, ways)
+    comparison, has_labels = outcome.comparison, budget.max_drop and outcome.labelled()
+    excess = _labelled_excess(outcome, budget) if has_labels else budget.excess(comparison, False)
+    if max(excess, budget.error_excess(comparison)) > 1:
+        cut = "--decoder or --outputs, to stop before parts of different sizes are joined"
+        _refuse("in integers alone", outcome, budget, ways + [cut] * budget.joins_unlike_parts(comparison))
     return outcome
 
 

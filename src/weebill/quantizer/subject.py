@@ -8,9 +8,10 @@ import numpy as np
 from weebill.formats.importer import ReadOptions
 from weebill.formats.unknown import refuse_unknown
 from weebill.ir import ops
-from weebill.ir.graph import Graph
+from weebill.ir.graph import Graph, Value
+from weebill.ir.ops.dtypes import FLOAT16, FLOAT32
 from weebill.passes import pipeline
-from weebill.passes.rewrite import everywhere
+from weebill.passes.rewrite import Rewriter, everywhere
 from weebill.passes.simplify import simplify
 from weebill.passes.upsampling import mix_before_upsampling
 from weebill.quantizer.decoder import choose_cut, decoding
@@ -63,11 +64,37 @@ def _float_graph(source: Graph, destination: Destination) -> Graph:
         is_integer_layer = isinstance(node.op, ops.Convolution) and node.inputs[0].dtype.kind != "f"
         if is_integer_layer or (isinstance(node.op, ops.Quantize) and node.output not in source.results):
             raise Error(f"the model is already quantized, at node {node.name!r}: give the float model")
-    graph = with_tidy_loops(pipeline.tidy(source))
+    graph = with_tidy_loops(pipeline.tidy(_without_halves(source) if destination.all_integer else source))
     if not destination.all_integer and (cheaper := mix_before_upsampling(graph)) is not graph:
         graph = pipeline.tidy(cheaper)  # no pass could do it in integers
     _check_layers(graph, destination)
     return Graph(graph.inputs, graph.nodes, graph.outputs, graph.states, graph.conditions, graph.metadata)
+
+
+def _without_halves(graph: Graph) -> Graph:
+    """A float16 model is computed in float32 between casts, which have no place among integers."""
+    b, new = Rewriter(graph), dict[Value, Value]()
+
+    def wide(x: Value) -> Value:
+        if x.dtype == FLOAT16 and x not in new:
+            new[x] = Value(x.name, FLOAT32, x.shape) if x.data is None else b.constant(x.data, FLOAT32)
+        return new.get(x, x)
+
+    if not any(x.dtype == FLOAT16 for x in graph.readers()):
+        return graph
+    for node in graph.nodes:
+        inputs = list(map(wide, node.inputs))
+        if any(y.dtype == FLOAT16 for y in node.outputs):
+            results = b.redo_many(node, ops.Cast(FLOAT32) if isinstance(node.op, ops.Cast) else node.op, *inputs)
+        else:
+            results = b.keep(node, inputs)
+        new.update(zip(node.outputs, results, strict=True))
+    result = b.result(wide)
+    states = [
+        replace(state, current=wide(state.current), initial=state.initial.astype(state.next.dtype))
+        for state in result.states
+    ]
+    return replace(result, inputs=list(map(wide, graph.inputs)), states=states)
 
 
 def _check_layers(graph: Graph, destination: Destination) -> None:

@@ -143,7 +143,8 @@ class Formats:
         for node in groups.nodes:
             sources = moved_inputs(node) or node.inputs * (function_of(node) == "mul")
             is_share = function_of(node) == "div" and function_of(node.inputs[0].producer) == "exp"
-            is_share = is_share and (total := node.inputs[1].producer) is not None and total.inputs == node.inputs[:1]
+            total = node.inputs[1].producer if is_share else None
+            is_share = total is not None and function_of(total) == "sum" and total.inputs == node.inputs[:1]
             if function_of(node) in SATURATING or is_share or (sources and self._fractions.issuperset(sources)):
                 self._fractions.add(node.output)
         computed = groups.of_all(y for node in groups.nodes if not moved_inputs(node) for y in node.outputs)

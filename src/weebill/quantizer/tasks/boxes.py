@@ -90,7 +90,7 @@ class Boxes(Task):
         """Each row with its best class, or with those that are given."""
         head, table = self._head, outputs[self.output]
         table = table if head.anchors_first else table.swapaxes(-1, -2)
-        table = table.reshape(-1, table.shape[-1])
+        table = table.reshape(-1, table.shape[-1]).astype(np.float32, copy=False)  # areas overflow float16
         if head.is_ranked:
             scores, classes = table[:, BOX], table[:, BOX + 1]
         else:

@@ -37,7 +37,8 @@ class Scores(NamedTuple):
         if self.axis is not None:
             return np.log(rows.clip(self.least)) if self.are_probabilities else rows
         if self.are_probabilities:
-            rows = np.log(rows.clip(self.least) / (1 - rows).clip(max(self.least, 1e-7)))
+            resolution = 2.0**-12 if array.dtype == np.float16 else 1e-7  # just under 1
+            rows = np.log(rows.clip(self.least) / (1 - rows).clip(max(self.least, resolution)))
         return np.concatenate([np.full_like(rows, self.threshold), rows], 1)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from weebill.evaluation.answers import CONFIDENT
 from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, Value, dims
-from weebill.ir.ops.dtypes import FLOAT32
+from weebill.ir.ops.dtypes import FLOAT16, FLOAT32
 from weebill.passes.axes import long_axes, typical_count
 from weebill.passes.match import made_by, mapped
 from weebill.quantizer.running import Outputs
@@ -29,8 +29,10 @@ from weebill.vision.postprocess_options import BOX_TASKS, YOLO_TASKS, Postproces
 
 MIN_EMBEDDING = 32  # numbers
 MIN_CONFIDENCE = 0.1  # of a classifier's best class, on average
+MIN_WITH_OBJECTS = 0.5  # of the samples, for the rows that a detector has chosen to show its error
 MIN_BLANKS = 0.3  # of the steps of a line of text
-_CHOOSES = ops.TopK | ops.NonMaxSuppression | ops.NonZero
+_FILTERS = ops.NonMaxSuppression | ops.NonZero  # which may leave no row at all
+_CHOOSES = ops.TopK | _FILTERS
 _STATED = {"classify": Classes, "semantic": Masks, "text": Text}
 
 
@@ -55,10 +57,12 @@ class Recognizer:
         self.postprocess = postprocess or self._likely_preset(source)
         self._class_axes: dict[str, int] = {}
         self._stood_in_for: set[str] = set()
+        self._is_yolo = bool(self._head and (self.stated or _is_joined(source.outputs[self._head.output])))
 
     @property
     def is_yolo(self) -> bool:
-        return self._head is not None
+        """By more than its output's shape."""
+        return self._is_yolo
 
     def _likely_preset(self, source: Graph) -> str | None:
         """To judge the model by labels."""
@@ -73,11 +77,12 @@ class Recognizer:
     def exposed(self, graph: Graph) -> Graph:
         added: dict[str, Value] = {}
         chosen = _chosen(graph)
+        needs_stand_ins = not self._head or any(isinstance(node.op, _FILTERS) for node in graph.walk())
         for name, y in graph.outputs.items():
             best = made_by(origin(y, ops.Resize), ops.Reduce)
             if best and best.op.function == "argmax" and best.x.dtype == FLOAT32 and best.x.shape[best.op.axes[0]] != 1:
                 added[f"{name}#scores"], self._class_axes[f"{name}#scores"] = best.x, best.op.axes[0]
-            elif y in chosen and not self._head and (before := _before_choices(graph)):
+            elif y in chosen and needs_stand_ins and (before := _before_choices(graph)):
                 added |= {f"{x.name}#chosen": x for x in before}
             else:
                 continue
@@ -95,13 +100,15 @@ class Recognizer:
         judged = set(self._stood_in_for)
         if boxes := self._boxes(graph, samples):
             judged |= {names[index] for index in (boxes.output, boxes.prototypes) if index is not None}
-            found.append(boxes)
+            stand_ins = set(names) - {*self._names, *self._class_axes}
+            with_objects = np.mean([boxes.interest(outputs) > 0 for outputs in samples])
+            judged |= stand_ins if with_objects >= MIN_WITH_OBJECTS else set()
+            found += [boxes] if with_objects or not stand_ins else []
         for index, (name, y) in enumerate(graph.outputs.items()):
             if name in judged:
                 continue
-            output = _Output(
-                index, y, [outputs[index] for outputs in samples], 1 / 512 if has_coarse_outputs else 1e-35
-            )
+            least = 1 / 512 if has_coarse_outputs else 2.0**-25 if y.dtype == FLOAT16 else 1e-35
+            output = _Output(index, y, [outputs[index] for outputs in samples], least)
             is_meant = name in self._class_axes or self._options.output == name or len(self._names) == 1
             found += self._of_output(graph, name, output, is_meant) if output.is_judgeable else [Signal(index)]
         return found
@@ -119,8 +126,7 @@ class Recognizer:
         stated = _STATED.get(self.stated or "") if is_meant else None
         is_map = stated is Masks or (self._canvas is not None and y.rank >= 3 and not stated and len(axes) >= 2)
         axis = self._class_axes.get(name, axes[-1] if axes else None)
-        if is_map and name not in self._class_axes and (y.rank >= 4 or stated):
-            assert self._canvas is not None
+        if is_map and self._canvas and name not in self._class_axes and (y.rank >= 4 or stated):
             axis = y.rank - (3 if is_channels_first(y, self._canvas, self._options.layout) else 1)
             axis = axis if axis in axes else None
         is_sigmoid = mapped(origin(y, ops.Resize), "sigmoid") is not None
@@ -167,7 +173,7 @@ class _Output:
     def __init__(self, index: int, value: Value, arrays: list[np.ndarray], least: float) -> None:
         self.index, self.value, self.arrays, self.least = index, value, arrays, least
         has_numbers = all(x.size and x.ndim == value.rank and not np.isnan(x).any() for x in arrays)
-        self.is_judgeable = value.dtype == FLOAT32 and has_numbers and not dims.counts(value.shape)
+        self.is_judgeable = value.dtype.kind == "f" and has_numbers and not dims.counts(value.shape)
         has_batch = value.rank > 1 and not isinstance(value.shape[0], int)
         self.axes = [axis for axis in long_axes(value.shape) if axis or not has_batch or self._varies_in_batch()]
 
@@ -184,7 +190,7 @@ class _Output:
 
     def mirrors_an_input(self, graph: Graph) -> bool:
         return any(
-            x.dtype == FLOAT32 and typical_count(x.shape) <= typical_count(self.value.shape) for x in graph.inputs
+            x.dtype.kind == "f" and typical_count(x.shape) <= typical_count(self.value.shape) for x in graph.inputs
         )
 
     def looks_like_logits(self, scores: Scores, graph: Graph) -> bool:
@@ -208,15 +214,15 @@ def _is_no_head(y: Value) -> bool:
 
 
 def _is_joined(y: Value) -> bool:
-    while y.producer and y.producer.op.moves_only and not isinstance(y.producer.op, ops.Concat):
-        y = y.producer.inputs[0]
+    while (node := y.producer) and (node.op.moves_only or made_by(y, ops.Cast)) and not made_by(y, ops.Concat):
+        y = node.inputs[0]
     return made_by(y, ops.Concat) is not None
 
 
 def _is_linear(y: Value) -> bool:
     """Whether a layer gives it, with at most an average and a ReLU after that."""
     while (node := y.producer) and not is_layer(node):
-        keeps_order = isinstance(node.op, ops.Resize | ops.AveragePool | ops.Reduce) or mapped(y, "max")
+        keeps_order = isinstance(node.op, ops.Resize | ops.AveragePool | ops.Reduce | ops.Cast) or mapped(y, "max")
         if len(operands(node)) != 1 or not (node.op.moves_only or keeps_order):
             return False
         (y,) = operands(node)
