@@ -297,14 +297,18 @@ static void list_outputs(tile *tile) {
 static void finish_sums(const tile *tile, wb_region region, ptrdiff_t skipped) {
   const wb_depthwise_tiles *t = tile->plan;
   int32_t *sums = (int32_t *)(tile->scratch + t->sums_at) + skipped;
+  /* In WebAssembly all sums come this way, so a row of neighbours goes as one. */
+  const bool goes_by_rows = WB_WASM && t->across.layer.interval == 1 && t->across.layer.output_pixels == 1;
+  const ptrdiff_t run = goes_by_rows ? tile->columns.output_count : 1;
   for (ptrdiff_t row = 0; row < tile->rows.output_count; row++) {
-    for (ptrdiff_t column = 0; column < tile->columns.output_count; column++) {
+    for (ptrdiff_t column = 0; column < tile->columns.output_count; column += run) {
       const ptrdiff_t pixel = pixel_of(tile, row, column);
       if (region.pixels && pixel != region.pixel + region.pixels) {
         wb_run_epilogue(t->epilogue, region, sums, t->block, tile->scratch);
         sums += region.pixels * t->block, region.pixels = 0;
       }
-      if (!region.pixels++) region.pixel = pixel;
+      if (!region.pixels) region.pixel = pixel;
+      region.pixels += run;
     }
   }
   wb_run_epilogue(t->epilogue, region, sums, t->block, tile->scratch);

@@ -58,7 +58,7 @@ WB_SMALL static wb_status prepare(void *state, wb_plan *plan) {
   d->parts = wb_channel_parts(plan, blocks, d->passes);
   /* AVX-512 multiplies so fast that its stores count, and those of one tile drain while the next is summed. The other
    * kernels gain more from keeping a panel in the first-level cache. */
-  const bool takes_one_tile = gemm->channels > WB_PANEL;
+  const bool takes_one_tile = !WB_WASM && gemm->channels > WB_PANEL;
   const ptrdiff_t pass_rows = (takes_one_tile ? STRIP_SUMS / 2 : STRIP_SUMS) / gemm->channels;
   d->strip_rows = wb_min(rows, takes_one_tile ? gemm->rows : pass_rows / gemm->rows * gemm->rows);
   d->strip_channels = pass_rows / d->strip_rows * gemm->channels;

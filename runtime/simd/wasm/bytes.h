@@ -29,7 +29,7 @@ WB_INLINE estimation load_estimation(scaling_rule rule, const int32_t *scales, p
 }
 
 /* Of 16 channels, as unsigned bytes. Returns how many pixels it is sure of, and stops there. */
-WB_INLINE ptrdiff_t estimate_by(scaling_rule rule, const wb_requantizer *q, const int32_t *scales, wb_bytes output,
+WB_INLINE ptrdiff_t estimate_by(scaling_rule rule, bool is_limited, const wb_requantizer *q, const int32_t *scales, wb_bytes output,
                                 const int32_t *input, ptrdiff_t input_stride, ptrdiff_t pixels) {
   const int offset = q->is_unsigned ? 0 : 128;
   const v128_t low = wasm_u8x16_splat((uint8_t)(q->low + offset)), high = wasm_u8x16_splat((uint8_t)(q->high + offset));
@@ -52,8 +52,8 @@ WB_INLINE ptrdiff_t estimate_by(scaling_rule rule, const wb_requantizer *q, cons
       }
       x[i] = vf_add(product, e[i].start);
       if (rule == DOUBLE_RULE) x[i] = vi_sub(x[i], vi_and(vi_shift_right(sum, 31), e[i].fall));
-      const vi fraction = vi_shift_left(x[i], 32 - FRACTION_BITS);
-      nearest = i ? wasm_u32x4_min(nearest, fraction) : fraction;
+      const vi fraction = vi_and(x[i], vi_splat((1 << FRACTION_BITS) - 1));
+      nearest = i ? vi_min(nearest, fraction) : fraction;
       x[i] = vi_shift_right(x[i], FRACTION_BITS);
     }
     FOR_UNROLLED(i, 2) {
@@ -61,10 +61,11 @@ WB_INLINE ptrdiff_t estimate_by(scaling_rule rule, const wb_requantizer *q, cons
                                      : wasm_u16x8_sub_sat(wasm_u16x8_narrow_i32x4(x[2 * i], x[2 * i + 1]),
                                                           wasm_u16x8_splat(BITS_OF_256 >> FRACTION_BITS));
     }
-    const v128_t bytes = wasm_u8x16_narrow_i16x8(halves[0], halves[1]);
-    wasm_v128_store(output.data, wasm_v128_xor(wasm_u8x16_min(wasm_u8x16_max(bytes, low), high), flip));
+    v128_t bytes = wasm_u8x16_narrow_i16x8(halves[0], halves[1]);
+    if (is_limited) bytes = wasm_v128_xor(wasm_u8x16_min(wasm_u8x16_max(bytes, low), high), flip);
+    wasm_v128_store(output.data, bytes);
     if (rule == FLOAT_RULE) continue;
-    if (WB_RARELY(wasm_v128_any_true(wasm_u16x8_sub_sat(vi_splat(SURE_FRACTION << (32 - FRACTION_BITS)), nearest))))
+    if (WB_RARELY(wasm_v128_any_true(wasm_u16x8_sub_sat(vi_splat(SURE_FRACTION), nearest))))
       return pixels - left;
   }
   return pixels;
@@ -73,9 +74,13 @@ WB_INLINE ptrdiff_t estimate_by(scaling_rule rule, const wb_requantizer *q, cons
 /* Apart from its caller, whose other loops would take its registers. */
 WB_KERNEL WB_NEVER_INLINE ptrdiff_t estimate(const wb_requantizer *q, const int32_t *scales, wb_bytes output,
                                              const int32_t *input, ptrdiff_t input_stride, ptrdiff_t pixels) {
-  if (WB_IS_FLOAT_RULE(q->rounding)) return estimate_by(FLOAT_RULE, q, scales, output, input, input_stride, pixels);
-  return q->low < q->zero ? estimate_by(DOUBLE_RULE, q, scales, output, input, input_stride, pixels)
-                          : estimate_by(DOUBLE_RULE_WITHOUT_NEGATIVES, q, scales, output, input, input_stride, pixels);
+  const bool is_limited = q->high - q->low != 255 || !q->is_unsigned;
+#define BY(rule)                                                                    \
+  (is_limited ? estimate_by(rule, true, q, scales, output, input, input_stride, pixels) \
+              : estimate_by(rule, false, q, scales, output, input, input_stride, pixels))
+  if (WB_IS_FLOAT_RULE(q->rounding)) return BY(FLOAT_RULE);
+  return q->low < q->zero ? BY(DOUBLE_RULE) : BY(DOUBLE_RULE_WITHOUT_NEGATIVES);
+#undef BY
 }
 
 WB_KERNEL void requantize_panel(const wb_requantizer *q, const int32_t *scales, wb_bytes output, const int32_t *input,

@@ -89,6 +89,7 @@ class I8K8Simd128(_Integer):
     """There is no product of bytes, so they are widened in pieces for the kernel of int16."""
 
     layouts: tuple[Layout, ...] = (Layout.INT8_K8,)
+    channels, narrow_channels = 2 * PANEL, PANEL
 
     def source(self) -> Iterator[str]:
         yield '#include "simd/wasm/widening.h"'
@@ -105,13 +106,9 @@ class I8Simd128(I8K8Simd128):
 
     def source(self) -> Iterator[str]:
         yield '#include "simd/wasm/widening.h"'
-        narrow, wide = names = [f"{self.element}_tile_1x{channels}_{self.isa}" for channels in self.widths]
-        for name, channels in zip(names, self.widths, strict=True):
-            yield from self.tile_function(name, Tile(1, channels // self.lanes))
-        body = [
-            f"if (g->row_count >= {MIN_WIDENED_ROWS}) {self._widened()}",
-            f"else (g->channels > {self.narrow_channels} ? {wide} : {narrow})(g, 0, g->row_count);",
-        ]
+        tile = f"{self.element}_tile_1x{PANEL}_{self.isa}"
+        yield from self.tile_function(tile, Tile(1, PANEL // self.lanes))
+        body = [f"if (g->row_count < {MIN_WIDENED_ROWS}) wb_multiply_by_panels(g, {tile});", f"else {self._widened()}"]
         yield from block(f"static void {self.name}(wb_gemm *g)", iter(body))
 
     def step(self, tile: Tile, index: int) -> Iterator[str]:
