@@ -27,6 +27,7 @@ class KernelCosts:
     shared_byte_time: float = 0.1  # to move a byte to or from the next level, less what the arithmetic hides
     transform_time: float = 12.0  # for one float32 of a Winograd tile, in the same multiply-adds
     has_matrix_products: bool = False  # of bytes, eight deep
+    added_byte_time: float = 0.0  # that Winograd must save in each run for a byte that it adds to the file
 
 
 @dataclass(frozen=True)
@@ -164,6 +165,7 @@ SIMD128 = KernelCosts(
     weight_byte_time=1.0,
     shared_byte_time=0.05,
     transform_time=8.0,
+    added_byte_time=30.0,
 )
 FIRMWARE = replace(NEON, weight_byte_time=math.inf)  # flash is scarce, so the weights stay as small as they came
 

@@ -153,3 +153,26 @@ def test_a_negative_scale_is_exact_in_a_file_that_promises_headroom():
     case = Case("negative scales", {}, s.feed, Evaluator(graph).run(s.feed), 0, None)
     for isa in host_isas():
         case.check(session_of(written(program), isa, 1).run(s.feed), isa)
+
+
+def float_layer(side, weights):
+    b = Net()
+    return b.done(b.conv(b.data(1, side, side, weights.shape[3]), len(weights), weights=b.constant(weights)))
+
+
+def test_a_file_for_the_web_grows_by_winograd_only_where_that_saves_much_time():
+    weights = np.random.default_rng(0).normal(size=(64, 3, 3, 64)).astype(np.float32)
+
+    def growth(side, target):
+        return len(bytes(weebill.compile(float_layer(side, weights), target=target))) / weights.nbytes
+
+    assert growth(8, "wasm") < 1.1 < 1.7 < growth(8, "x86_64-linux")
+    assert growth(80, "wasm") > 3.9
+
+
+def test_packed_weights_have_no_denormals():
+    tiny = np.finfo(np.float32).tiny
+    weights = np.resize(np.float32([tiny / 2, -1e-45, tiny, -tiny, np.inf, np.nan, 3]), (7, 3, 3, 7))
+    file = written(packed(float_layer(4, weights), AVX2))
+    expected = np.resize(np.float32([0, 0, tiny, -tiny, np.inf, np.nan, 3]), weights.shape)
+    np.testing.assert_array_equal(layer_of(reader.read(file)).weights.array(), expected)

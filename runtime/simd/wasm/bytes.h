@@ -29,8 +29,8 @@ WB_INLINE estimation load_estimation(scaling_rule rule, const int32_t *scales, p
 }
 
 /* Of 16 channels, as unsigned bytes. Returns how many pixels it is sure of, and stops there. */
-WB_INLINE ptrdiff_t estimate_by(scaling_rule rule, bool is_limited, const wb_requantizer *q, const int32_t *scales, wb_bytes output,
-                                const int32_t *input, ptrdiff_t input_stride, ptrdiff_t pixels) {
+WB_INLINE ptrdiff_t estimate_by(scaling_rule rule, bool is_limited, const wb_requantizer *q, const int32_t *scales,
+                                wb_bytes output, const int32_t *input, ptrdiff_t input_stride, ptrdiff_t pixels) {
   const int offset = q->is_unsigned ? 0 : 128;
   const v128_t low = wasm_u8x16_splat((uint8_t)(q->low + offset)), high = wasm_u8x16_splat((uint8_t)(q->high + offset));
   const v128_t flip = wasm_u8x16_splat((uint8_t)offset);
@@ -65,8 +65,7 @@ WB_INLINE ptrdiff_t estimate_by(scaling_rule rule, bool is_limited, const wb_req
     if (is_limited) bytes = wasm_v128_xor(wasm_u8x16_min(wasm_u8x16_max(bytes, low), high), flip);
     wasm_v128_store(output.data, bytes);
     if (rule == FLOAT_RULE) continue;
-    if (WB_RARELY(wasm_v128_any_true(wasm_u16x8_sub_sat(vi_splat(SURE_FRACTION), nearest))))
-      return pixels - left;
+    if (WB_RARELY(wasm_v128_any_true(wasm_u16x8_sub_sat(vi_splat(SURE_FRACTION), nearest)))) return pixels - left;
   }
   return pixels;
 }
@@ -75,7 +74,7 @@ WB_INLINE ptrdiff_t estimate_by(scaling_rule rule, bool is_limited, const wb_req
 WB_KERNEL WB_NEVER_INLINE ptrdiff_t estimate(const wb_requantizer *q, const int32_t *scales, wb_bytes output,
                                              const int32_t *input, ptrdiff_t input_stride, ptrdiff_t pixels) {
   const bool is_limited = q->high - q->low != 255 || !q->is_unsigned;
-#define BY(rule)                                                                    \
+#define BY(rule)                                                                        \
   (is_limited ? estimate_by(rule, true, q, scales, output, input, input_stride, pixels) \
               : estimate_by(rule, false, q, scales, output, input, input_stride, pixels))
   if (WB_IS_FLOAT_RULE(q->rounding)) return BY(FLOAT_RULE);

@@ -137,6 +137,9 @@ int main(void) {
 #ifdef _WIN32
   _setmode(_fileno(stdin), _O_BINARY);
   _setmode(_fileno(stdout), _O_BINARY);
+#elif defined(__wasm__)
+  /* Pages that nothing touches fill the lower half of memory, so that a signed address would show. */
+  if (__builtin_wasm_memory_grow(0, 1 << 15) == SIZE_MAX || (uintptr_t)allocate(1 << 20).data < 1u << 31) abort();
 #endif
   write_text(wb_instruction_set());
   for (job j; (j = (job){.threads = read_number()}).threads > 0;) {

@@ -55,7 +55,8 @@ class LayerCost:
         transforms = costs.transform_time * (self.inputs * size + self._padded_outputs * sum_size) / 4
         arithmetic = tiles * tiling.positions * (products / rate + transforms)
         weight_bytes = tiling.weights * products * size
-        return WINOGRAD_HANDICAP * self._with_traffic(arithmetic, weight_bytes, tiles / BLOCK_TILES, costs)
+        download = costs.added_byte_time * (weight_bytes - self.taps * products * size)
+        return WINOGRAD_HANDICAP * self._with_traffic(arithmetic, weight_bytes, tiles / BLOCK_TILES, costs) + download
 
     @property
     def _padded_outputs(self) -> int:

@@ -12,7 +12,7 @@ from weebill.backends.cpu.block_panels import pack_blocks
 from weebill.backends.cpu.choices import Choice, ConvProblem
 from weebill.backends.cpu.tied_tables import from_panels
 from weebill.ir.graph import dims
-from weebill.ir.ops.dtypes import narrowed
+from weebill.ir.ops.dtypes import FLOAT32, narrowed
 from weebill.program.lowering.context import copy_operation
 from weebill.program.operations import (
     Block,
@@ -98,6 +98,8 @@ def _pack_weights(logical: View, groups: int, is_depthwise: bool, choice: Choice
         packed = panels.pack_direct(weights, groups, choice.joins_rows, format, offset)
     else:
         packed = panels.pack_winograd(weights, choice.tiling, format)
+    if packed.dtype == FLOAT32:  # the runtime takes denormals for 0, but WebAssembly cannot, and they may be slow there
+        packed *= np.abs(packed) >= np.finfo(FLOAT32).tiny
     return View.of(packed.ravel())
 
 
