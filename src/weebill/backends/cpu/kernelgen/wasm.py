@@ -121,13 +121,21 @@ class I8Simd128(I8K8Simd128):
 
 
 _INTRINSICS = {
-    "load_bytes": "wasm_v128_load({0})",
-    "low_nibbles": "wasm_v128_and({0}, wasm_i8x16_splat(15))",
-    "high_nibbles": "wasm_v128_and(wasm_u16x8_shr({0}, 4), wasm_i8x16_splat(15))",
     "load": "wasm_v128_load({0})",
     "load_halves": "wb_load_halves({0})",
     "store": "wasm_v128_store({0}, {1})",
     "fma": "wasm_f32x4_add(wasm_f32x4_mul({0}, {1}), {2})",
+}
+# By the bits of a code: how to take each one of a 16-bit lane, and the input that it meets, from the words x0 and x1.
+# A 4-bit code stays where it lies, and its input is shifted so that every product is 256 times too large.
+_FACTORS = {
+    4: {
+        "wasm_v128_and({0}, wasm_i16x8_splat(0x000F))": "wasm_i16x8_shl(x0, 8)",
+        "wasm_v128_and({0}, wasm_i16x8_splat(0x0F00))": "wb_odd_bytes(x0)",
+        "wasm_v128_and({0}, wasm_i16x8_splat(0x00F0))": "wasm_i16x8_shr(wasm_i16x8_shl(x1, 8), 4)",
+        "wasm_u16x8_shr({0}, 12)": "wasm_v128_and(x1, wasm_i16x8_splat(-256))",
+    },
+    8: {"wb_even_bytes({0})": "wb_even_bytes(x0)", "wb_odd_bytes({0})": "wb_odd_bytes(x0)"},
 }
 
 
@@ -143,27 +151,32 @@ class Simd128Dot(DotFamily):
 
     def start(self, tile: Tile) -> Iterator[str]:
         yield f"const int32_t start = wb_load_word({self.word(tile, 'STARTS', 0)});"
-        yield from (f"v128_t c0_{vector} = wasm_i32x4_splat(start - WB_MAGIC_BITS);" for vector in range(tile.vectors))
+        for vector in range(tile.vectors):
+            yield f"v128_t c0_{vector} = wasm_i32x4_splat((start - WB_MAGIC_BITS) * {self._excess});"
 
     def add_zero_shares(self, tile: Tile) -> Iterator[str]:
         for vector in range(tile.vectors):
             zeros = f"wb_load_four_uint8(zeros + {vector * self.lanes})"
             factors = f"wasm_i32x4_sub({zeros}, wasm_i32x4_splat({self.code_offset + 1}))"
-            shares = f"wasm_i32x4_mul({factors}, wasm_i32x4_splat((int16_t)start))"
+            shares = f"wasm_i32x4_mul({factors}, wasm_i32x4_splat((int16_t)start * {self._excess}))"
             yield f"c0_{vector} = wasm_i32x4_add(c0_{vector}, {shares});"
 
-    def multiply(self, tile: Tile, step: int) -> Iterator[str]:
-        for word, half in itertools.product(range(2), ("even", "odd")):
-            yield f"const v128_t {half}{word} = wb_{half}_bytes(wasm_v128_load32_splat(x + {8 * step + 4 * word}));"
-            for vector in range(tile.vectors):
-                products = f"wasm_i32x4_dot_i16x8({half}{word}, {self._widened(f'w{vector}_{word}', half)})"
-                yield f"c0_{vector} = wasm_i32x4_add(c0_{vector}, {products});"
-
     def scaled(self, tile: Tile, row: int, vector: int) -> str:
+        total = f"wasm_i32x4_shr(c{row}_{vector}, {self._excess.bit_length() - 1})"
         scale = f"wasm_v128_load32_splat({self.word(tile, 'SCALES', row)})"
-        return f"wasm_f32x4_mul(wasm_f32x4_convert_i32x4(c{row}_{vector}), {scale})"
+        return f"wasm_f32x4_mul(wasm_f32x4_convert_i32x4({total}), {scale})"
 
-    def _widened(self, codes: str, half: str) -> str:
-        if self.bits == 8:
-            return f"wb_{half}_bytes({codes})"
-        return f"wasm_v128_and({codes}, wasm_i16x8_splat(255))" if half == "even" else f"wasm_u16x8_shr({codes}, 8)"
+    @property
+    def _excess(self) -> int:
+        return 256 if self.bits == 4 else 1
+
+    def _steps(self, tile: Tile) -> Iterator[str]:
+        """A word of each channel."""
+        words, factors = 8 // self.bits, _FACTORS[self.bits]
+        yield from ("WB_OPAQUE(w);", "WB_OPAQUE(x);")
+        yield from (f"const v128_t x{word} = wasm_v128_load32_splat(x + {4 * word});" for word in range(words))
+        for vector in range(tile.vectors):
+            for weights, inputs in factors.items():
+                products = f"wasm_i32x4_dot_i16x8({weights.format(f'wasm_v128_load(w + {16 * vector})')}, {inputs})"
+                yield f"c0_{vector} = wasm_i32x4_add(c0_{vector}, {products});"
+        yield f"x += {4 * words}, w += {STEP_BYTES};"
