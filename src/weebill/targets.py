@@ -157,7 +157,8 @@ NEON = KernelCosts(
 )
 NEON_DOT = replace(NEON, int8_rate=3.8, int16_rate=0.5)
 NEON_I8MM = replace(NEON_DOT, int8_rate=6.5, has_matrix_products=True)
-# Fitted to times in V8 on a Zen 3. Products are slow there, so memory is cheap beside them.
+# Roughly, from times in V8 on a Zen 3. Products are slow there, so memory is cheap beside them. A file is downloaded,
+# so a megabyte of it must save about 1.5 ms in each run.
 SIMD128 = KernelCosts(
     has_byte_products=False,
     int8_rate=1.7,

@@ -140,10 +140,8 @@ class Family:
             for rows, name in enumerate(names, 1):
                 yield from self.tile_function(name, self.shaped_tile(rows, channels // self.lanes))
             variants.append("{" + ", ".join(names) + "}")
-        is_wide, (narrow, wide) = (
-            f"g->channels > {self.narrow_channels}",
-            map(self.height, (self.widths[0], self.channels)),
-        )
+        is_wide = f"g->channels > {self.narrow_channels}"
+        narrow, wide = self.height(self.narrow_channels), self.height(self.channels)
         body = [
             f"static const wb_gemm_tile tiles[][{max(narrow, wide)}] = {{{', '.join(variants)}}};",
             f"WB_ASSERT(g->channels <= {self.channels} && g->depth_bytes % {self.word_bytes} == 0);",

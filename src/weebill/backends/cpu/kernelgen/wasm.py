@@ -100,7 +100,7 @@ class I8K8Simd128(_Integer):
 
 
 class I8Simd128(I8K8Simd128):
-    """A lone row widens its weights in registers: first the even bytes of each word, and then the odd ones."""
+    """For a few rows it widens the weights in registers: the even bytes of each word, and the odd ones."""
 
     layouts = ANY_INT8
 
