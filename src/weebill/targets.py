@@ -116,6 +116,15 @@ class Chip:
 
 
 @dataclass(frozen=True)
+class EthosU:
+    """One of Arm's NPUs. The defaults are sections of Vela's own file, and suit the driver's default regions."""
+
+    core: str  # that Arm's reference systems put beside it
+    system_config: str
+    memory_mode: str
+
+
+@dataclass(frozen=True)
 class Microcontroller:
     """A core that a model is exported to as C. Sizes are fixed, and the export plans the memory."""
 
@@ -127,10 +136,11 @@ class Microcontroller:
     compiler: str | None = "gcc"  # that builds it here: "gcc" is Arm's, and the other is "zig"
     chip: Chip | None = None
     allows_fp16: bool = False
+    npu: EthosU | None = None
 
     @property
     def core(self) -> str:
-        return self.chip.core if self.chip else self.name
+        return whole.core if (whole := self.chip or self.npu) else self.name
 
 
 Target = RuntimeTarget | Microcontroller
@@ -343,8 +353,21 @@ CHIPS = {
     for family, rows in _CHIP_ROWS.items()
     for name, core, ram, flash, _ in rows
 }
-MICROCONTROLLERS = CORES | CHIPS
-SOME_CHIPS = "a chip or board, such as rp2040, pico2, stm32f411re, nucleo-h743zi, nrf52840 or esp32-c3"
+# Each name is Vela's, and ends in the multiply-adds of a cycle.
+_NPU_ROWS = (
+    ("ethos-u55", (32, 64, 128, 256), EthosU("cortex-m55", "Ethos_U55_High_End_Embedded", "Shared_Sram")),
+    ("ethos-u65", (256, 512), EthosU("cortex-m55", "Ethos_U65_High_End", "Dedicated_Sram_384KB")),
+    ("ethos-u85", (128, 256), EthosU("cortex-m85", "Ethos_U85_SYS_DRAM_Low", "Shared_Sram")),
+    ("ethos-u85", (512, 1024), EthosU("cortex-m85", "Ethos_U85_SYS_DRAM_Mid", "Shared_Sram")),
+    ("ethos-u85", (2048,), EthosU("cortex-m85", "Ethos_U85_SYS_DRAM_High", "Shared_Sram")),
+)
+NPUS = {
+    f"{family}-{size}": replace(CORES[npu.core], name=f"{family}-{size}", board=None, npu=npu)
+    for family, sizes, npu in _NPU_ROWS
+    for size in sizes
+}
+MICROCONTROLLERS = CORES | CHIPS | NPUS
+SOME_CHIPS = "a chip, board or NPU, such as rp2040, pico2, stm32f411re, nucleo-h743zi, esp32-c3 or ethos-u55-128"
 # An order code or a board's name holds the line, the package's letter and the flash's letter.
 _STM32 = re.compile(r"(?:stm32|nucleo|disco|blackpill|bluepill)([fghluw]\w{3})[a-z](\w)\w{0,4}")
 
@@ -354,7 +377,7 @@ def _key(name: str) -> str:
 
 
 def _spellings() -> Iterator[tuple[str, Target]]:
-    yield from (TARGETS | CHIPS).items()
+    yield from (TARGETS | MICROCONTROLLERS).items()
     for name, *_, others in (row for rows in _CHIP_ROWS.values() for row in reversed(rows)):
         line = [name[:-2]] if _STM32.fullmatch(name) else []  # it stands for its smallest part, which comes last
         yield from ((other, CHIPS[name]) for other in (*others.split(), *line))
@@ -376,6 +399,10 @@ def is_microcontroller(name: str | None) -> bool:
     return name is not None and isinstance(find(name), Microcontroller)
 
 
+def has_npu(name: str | None) -> bool:
+    return name is not None and find(name) in NPUS.values()
+
+
 def _advice(name: str, rows: Mapping[str, Target], others: Iterable[str] = ()) -> str:
     """For a name that is not among these rows: the nearest ones, or else what is expected."""
     known = {_key(spelling): spelling for spelling, row in _SPELLINGS.items() if row.name in rows}
@@ -388,7 +415,7 @@ def _advice(name: str, rows: Mapping[str, Target], others: Iterable[str] = ()) -
 
 
 def unknown_target(name: object, *also_known: str) -> Error:
-    return Error(f"there is no target named {name!r}; {_advice(str(name), TARGETS | CHIPS, also_known)}")
+    return Error(f"there is no target named {name!r}; {_advice(str(name), TARGETS | MICROCONTROLLERS, also_known)}")
 
 
 def runtime_target(name: str) -> RuntimeTarget:

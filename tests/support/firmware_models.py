@@ -67,6 +67,7 @@ def tall_network(s):
             lambda x=x, c=channels: conv(conv(x, c, 3, s.pick(1, 2), c), 16, 1),
             lambda x=x, c=channels: added(s, x, conv(conv(x, 16), c)),
             lambda x=x: s.concat([conv(x, 4, 1), conv(x, 12)], 3),
+            lambda x=x: added(s, x, s.reduce("max", x, [s.pick(2, 3)])),
             lambda x=x: s.pool(x, s.pick(ops.MaxPool, ops.AveragePool), 3, s.pick(1, 2), 1),
             lambda x=x: s.add(ops.Table(s.rng.permutation(256).astype(np.int8)), s.pool(x, size=1, stride=1)),
         )()

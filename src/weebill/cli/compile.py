@@ -49,7 +49,7 @@ def compile(
         raise Error(f"the output must be a .wb or a .wbt file, or .onnx or .tflite, not {path}")
     check_channels_last(path, channels_last)
     note_inputs(*(model.values() if isinstance(model, dict) else [model]))
-    options.plan_model_file(path)
+    options.plan_model_file(path, target)
     start, unknown = time.perf_counter(), []
     with output.working(f"Compiling {path.name}"):
         if path.suffix.lower() != ".wb":

@@ -1,6 +1,7 @@
 """weebill export"""
 
 import re
+from dataclasses import astuple
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,10 +11,11 @@ from weebill.cli import options, output
 from weebill.execution.feeds import given_or_noise
 from weebill.support.errors import Error, quoted
 from weebill.support.files import note_inputs
-from weebill.targets import CORES, SOME_CHIPS
+from weebill.targets import CORES, SOME_CHIPS, has_npu
 
 if TYPE_CHECKING:
     from weebill.analysis.chip_fit import Remedy
+    from weebill.backends.ethos.export import NpuReport
 
 _OF_THE_SOURCE = "network", "shape", "constant", "outputs", "state", "max_cache", "last", "preprocess"
 _UNITS = {"": 1, "b": 1, "k": 1 << 10, "kib": 1 << 10, "kb": 10**3, "m": 1 << 20, "mib": 1 << 20, "mb": 10**6}
@@ -38,6 +40,14 @@ def export(
     sample: Annotated[
         list[str] | None, Option(metavar="FILE", help="The self-test's input, as for `run`; else noise. Repeatable.")
     ] = None,
+    vela_config: Annotated[
+        Path | None, Option(metavar="FILE", help="For an Ethos-U: your chip's .ini file for Vela, in place of Arm's.")
+    ] = None,
+    system_config: Annotated[str | None, Option(metavar="NAME", help="A System_Config of that file.")] = None,
+    memory_mode: Annotated[str | None, Option(metavar="NAME", help="A Memory_Mode of it, such as Sram_Only.")] = None,
+    exact: Annotated[
+        bool, Option("--exact", help="For an Ethos-U: keep ONNX's rounding, and so those layers on the CPU.")
+    ] = False,
     network: options.Network = None,
     *,
     reading: Annotated[options.Reading, "preprocess"],
@@ -54,10 +64,13 @@ def export(
       weebill export person.tflite --target cortex-m55 --max-ram 40K --self-test -o firmware
       weebill export wake_word.tflite --preprocess micro_speech --target cortex-m4 -o firmware
       weebill export keywords.tflite --target pico2 --package pico-sdk -o firmware
+      weebill export person.tflite --target ethos-u55-128 -o firmware
     """
     from weebill.analysis import chip_fit
+    from weebill.backends.ethos.vela import NpuOptions
     from weebill.backends.firmware import export, packaging, report
     from weebill.deploy import footprint
+    from weebill.execution.ethos import EthosExecutor
 
     chosen = export.ExportOptions(
         target, name, kernels or "weebill", _bytes("--max-ram", max_ram), _bytes("--max-flash", max_flash)
@@ -65,6 +78,11 @@ def export(
     target = chosen.target
     if sample and not self_test:
         raise Error("--sample is the input of --self-test, which is not given")
+    npu = NpuOptions(vela_config, system_config, memory_mode, exact)
+    if not has_npu(target) and npu != NpuOptions():
+        raise Error(f"--vela-config, --system-config, --memory-mode and --exact are for an Ethos-U, not for {target}")
+    if has_npu(target) and package in ("pico-sdk", "esp-idf"):
+        raise Error(f"no chip of --package {package} has an Ethos-U: use cmake or zephyr")
     image.check_used(sample, "give one with --sample")
     note_inputs(model)
     place, kept = packaging.open_folder(folder, package, name)
@@ -72,7 +90,8 @@ def export(
     options.refuse_for_compiled(model, keywords, plans_memory=True)
     with output.working(f"Exporting {model.name}"):
         subject = chip_fit.Subject(chosen, model, network, keywords)
-        executor = subject.executor()
+        on_npu = EthosExecutor(chosen, model, npu=npu, network=network, **keywords) if has_npu(target) else None
+        executor = on_npu or subject.executor()
         if self_test:
             feed = given_or_noise(executor.ports, sample, {}, image)
             subject.self_test = executor.self_test(feed, is_noise=not sample)
@@ -84,11 +103,14 @@ def export(
             ways = [_advice(context, remedy) for remedy in chip_fit.remedies(subject, error.smallest)]
             raise Error("\n".join([f"{error}.", *ways])) from error
         found = report.report(firmware, footprint.measure(firmware))
+    npu_report = on_npu.npu_report(firmware) if on_npu else None
     files = packaging.files(package, name, target, *firmware.files.values())
     files = {file: text for file, text in files.items() if file not in kept}
     place.write({file: text.encode() for file, text in files.items()})
     if as_json:
-        output.as_json({"folder": str(folder), "files": list(files), **vars(found)})
+        output.as_json(
+            {"folder": str(folder), "files": list(files), **vars(found), **({"npu": npu_report} if on_npu else {})}
+        )
         return
     output.line(
         f"Wrote {folder}, for {target}{f' ({found.core})' * (found.core != target)}: {', '.join(files)}", "bold"
@@ -97,8 +119,26 @@ def export(
     for file in kept:
         output.line(f"Left your own {folder / file} as it is")
     output.facts(*footprint.facts(found, firmware))
+    if npu_report:
+        _print_npu(npu_report)
     if chosen.kernels == "weebill" and firmware.planner.kernels != firmware.target.kernels:
         output.line("The target's own kernels do not fit the limits, so this is plain C, which is slower.")
+
+
+def _print_npu(found: "NpuReport") -> None:
+    time = f"{found.cycles / found.clock_hz * 1e3:.3g} ms at {found.clock_hz / 1e6:g} MHz"
+    streams = f"{found.parts}, with {found.stream_bytes:,} bytes of commands and {found.npu_weight_bytes:,} of weights"
+    rows = [
+        ("system", f"{found.system_config}, with {found.memory_mode}"),
+        ("cycles", f"{found.cycles:,} by Vela's estimate, without the CPU's layers: {time}"),
+        ("parts", streams),
+        ("driver", "Arm's core driver is in none of these sizes"),
+    ]
+    if found.fast_memory_bytes:
+        rows.append(("fast memory", f"{found.fast_memory_bytes:,} bytes beside the arena: give them to ethosu_init"))
+    output.facts(*rows, *[("on the CPU", "no layer")] * (not found.cpu_layers), title="The NPU")
+    if found.cpu_layers:
+        output.table(["layer", "operator", "why"], map(astuple, found.cpu_layers), "On the CPU")
 
 
 def _advice(context: Context, remedy: "Remedy") -> str:

@@ -8,7 +8,7 @@ from typer import Option
 from weebill.cli import options, output
 from weebill.support.errors import Error
 from weebill.support.files import note_inputs, plan_outputs
-from weebill.targets import RUNTIME_TARGETS
+from weebill.targets import RUNTIME_TARGETS, has_npu
 
 
 def inspect(
@@ -78,6 +78,7 @@ def _print_layout(
     """Of the constants that `export` would write."""
     from weebill.backends.firmware.export import ExportOptions
     from weebill.backends.firmware.report import constant_rows
+    from weebill.execution.ethos import EthosExecutor
     from weebill.execution.firmware import FirmwareExecutor
 
     if target in ("host", *RUNTIME_TARGETS):
@@ -85,7 +86,8 @@ def _print_layout(
     options.refuse_for_compiled(path, keywords, plans_memory=True)
     chosen = ExportOptions(target, kernels=kernels or "weebill")
     with output.working(f"Exporting {path.name}"):
-        constants = constant_rows(FirmwareExecutor(chosen, path, network=network, **keywords).firmware())
+        executor = EthosExecutor if has_npu(target) else FirmwareExecutor
+        constants = constant_rows(executor(chosen, path, network=network, **keywords).firmware())
     if as_json:
         output.as_json({"target": target, "constants": constants})
         return

@@ -15,7 +15,7 @@ from weebill.native.model import is_compiled
 from weebill.support.arrays import load_archive, load_array
 from weebill.support.errors import Error, split_names
 from weebill.support.files import note_inputs, plan_outputs
-from weebill.targets import RUNTIME_TARGETS
+from weebill.targets import RUNTIME_TARGETS, has_npu
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .wb, .onnx, .tflite, .param or .wbt file.")]
 ChannelsLast = Annotated[
@@ -235,8 +235,10 @@ def shapes_to_feed(executor: Executor, keywords: dict[str, Any]) -> dict[str, An
     return {x: shape for x, shape in keywords.get("shapes", {}).items() if x in executor.ports.inputs or not has_others}
 
 
-def plan_model_file(path: Path) -> None:
+def plan_model_file(path: Path, target: str | None) -> None:
     """Before long work, for a model that is to be written, and for the weights beside a text."""
+    if has_npu(target) and path.suffix.lower() == ".wb":
+        raise Error(f"a .wb file cannot hold the work of {target}: `weebill export` takes a .wbt or a .tflite file")
     plan_outputs(path)
     if path.suffix.lower() == ".wbt":
         from weebill.formats import text

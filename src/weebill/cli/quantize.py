@@ -87,7 +87,7 @@ def quantize(
     _check_output(path, judging)
     note_inputs(model)
     plan_outputs(html)
-    options.plan_model_file(path)
+    options.plan_model_file(path, target)
     if decoder and decoder.suffix.lower() != ".wb":
         raise Error(f"--decoder must be a .wb file, not {decoder}")
     plan_outputs(decoder)

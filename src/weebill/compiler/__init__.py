@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import gc
 import inspect
 import os
@@ -248,6 +249,15 @@ def _program(
         observe("read", graph)
     refuse_unknown(graph, title_of(model))
     return build(graph, chosen, observe, () if samples is None else samples)
+
+
+def firmware_graph(model: Any, options: ReadOptions, target: str) -> Graph:
+    """The optimized graph of the network that firmware holds: for a front end of sound, the stream."""
+    graph = read_fixed(model, options)
+    if STREAM_NOTE in graph.metadata and options.preprocess and options.network in (None, default_network(model)):
+        graph = read_fixed(model, dataclasses.replace(options, network=f"{options.network or ''}.{STREAM}"))
+    refuse_unknown(graph, title_of(model))
+    return pipeline.optimize(_with_weights_for(graph, CompileOptions.parse(target)))
 
 
 def _runtime_passes(chosen: CompileOptions) -> list[pipeline.Pass]:

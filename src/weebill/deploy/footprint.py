@@ -15,11 +15,13 @@ from weebill.backends.firmware.report import FirmwareReport, Footprint, estimate
 from weebill.deploy.toolchain import call, zig
 from weebill.support.formatting import names_text
 from weebill.support.programs import require_program
+from weebill.support.runtime_sources import runtime_folder
 from weebill.targets import Microcontroller
 
 GCC = "arm-none-eabi-gcc"
 # The compiler cannot see into the C library. The sine's reduction of its argument takes the most.
 _MATH_STACK_BYTES = 640
+_DRIVER_FUNCTIONS = "ethosu_reserve_driver", "ethosu_invoke_v3", "ethosu_release_driver"  # which are not counted
 _QUICKLY_BUILT_BYTES = 1 << 18  # of weights
 _NODE = re.compile(r'node: \{ title: "([^"]+)" label: "[^"]*?(?:(\d+) bytes[^"]*)?"')
 _EDGE = re.compile(r'edge: \{ sourcename: "([^"]+)" targetname: "([^"]+)"')
@@ -69,9 +71,10 @@ def measure(firmware: Firmware) -> Footprint | None:
             Path(folder, file).write_bytes(text.encode())
         base, command = Path(folder, name), [*compiler(firmware), *firmware.target.flags]
         frames = ["-fcallgraph-info=su"] if is_gcc else ["-Xclang", "-stack-usage-file", "-Xclang", f"{base}.ci"]
-        call([*command, *frames, "-c", f"{base}.c", "-o", f"{base}.o"])
+        call([*command, *frames, f"-I{runtime_folder() / 'firmware'}", "-c", f"{base}.c", "-o", f"{base}.o"])
         linking = [
             "-nostartfiles",
+            *[f"-Wl,--defsym={function}=0" for function in _DRIVER_FUNCTIONS if firmware.target.npu],
             f"-Wl,-e,{name}_{'push' if sound.stream_of(firmware.program) else 'run'},--gc-sections",
         ]
         call([*command, *linking, f"{base}.o", *libraries(firmware), "-o", f"{base}.elf"])
@@ -100,6 +103,8 @@ def _deepest_stack(graph: str) -> int:
 
     @cache
     def depth(function: str) -> int:
+        if function in _DRIVER_FUNCTIONS:
+            return 0
         if not frames.get(function):
             return MAX_STACK_BYTES if function.startswith(("mem", "__")) else _MATH_STACK_BYTES
         if re.search(r"\b(product|depthwise|add)_\d", function):

@@ -32,6 +32,8 @@ def executor_for(
         from weebill.backends.firmware.export import ExportOptions
         from weebill.execution.firmware import FirmwareExecutor
 
+        if targets.has_npu(options.target):
+            raise Error(f"QEMU has no Ethos-U, so {options.target} can only be exported: --target cortex-m55 runs")
         if options.on != "qemu" or options.cpu or options.gdb or options.runner or options.affinity:
             raise Error(f"{options.target} runs only under QEMU, and takes no --cpu, --gdb, --runner or --affinity")
         core = targets.microcontroller(options.target).core  # a comparison needs more memory than a chip may have

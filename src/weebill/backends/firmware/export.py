@@ -12,6 +12,7 @@ from weebill.backends.firmware.c_text import mentions
 from weebill.backends.firmware.header import header
 from weebill.backends.firmware.layers import elementwise_program
 from weebill.backends.firmware.memory.placement import ArenaLayout
+from weebill.backends.firmware.npu_call import CACHE_LINE, npu_calls
 from weebill.backends.firmware.planning import Planner, WrittenLayers
 from weebill.backends.firmware.unit import Constant
 from weebill.ir.ops.dtypes import INT64, UINT8
@@ -89,6 +90,8 @@ class Firmware:
     @property
     def alignment(self) -> int:
         """The least that the arena needs, since a compiler gives a plain array no more than a word's."""
+        if npu_calls(self.program):
+            return CACHE_LINE
         ports = (*self.program.inputs, *self.program.outputs)
         texts = (text for version in self._versions for _, text in version.layers.values())
         has_int64 = any(port.view.dtype == INT64 for port in ports) or any(mentions(text, "s64") for text in texts)
@@ -174,6 +177,8 @@ def _with_separate_groups(op: Operation) -> Operation:
 
 def _layout(planner: Planner, options: ExportOptions) -> ArenaLayout:
     """If none fits, the smallest."""
+    if npu_calls(planner.program):  # the CPU's layers are a small part of the time, and should not set the peak
+        return planner.smallest(slack=1)
     chip, wanted = microcontroller(options.target).chip, options.ram_limit
     if chip and options.max_ram is None:
         wanted = min(chip.ram - STACK_BYTES, int(chip.ram * ARENA_SHARE))
@@ -185,7 +190,7 @@ def _layout(planner: Planner, options: ExportOptions) -> ArenaLayout:
 
 def _check_use_of_library(firmware: Firmware) -> None:
     ops = [op for op in firmware.program.operations if isinstance(op, Convolution)]
-    if firmware.planner.kernels != "cmsis-nn" or not ops:
+    if firmware.planner.kernels != "cmsis-nn" or not ops or firmware.target.npu:
         return
     if not any(map(cmsis_nn.has_types_for, ops)):
         raise Error(

@@ -2,6 +2,7 @@
 
 from weebill.backends.firmware import sound
 from weebill.backends.firmware.c_text import TYPES, comment, literal
+from weebill.backends.firmware.npu_call import fast_memory_bytes, npu_calls
 from weebill.ir.graph import dims
 from weebill.program.program import Port, Program
 from weebill.targets import microcontroller
@@ -13,7 +14,7 @@ _HEADER = """\
  * the outputs before you write the next inputs, and write every input before each run.
  *
  * Align the arena to {macro}_ARENA_ALIGNMENT.
-{unaligned} */
+{unaligned}{npu} */
 #ifndef WEEBILL_{macro}_H
 #define WEEBILL_{macro}_H
 
@@ -58,6 +59,14 @@ _UNALIGNED = """\
  * memory: map it as Normal with the MPU. For DMA, use Normal memory that is not cached, or clean and invalidate the
  * cache yourself.
 """
+_NPU = """\
+ *
+ * Call ethosu_init before a run. The NPU must be able to reach the arena and the constants: the macro WEEBILL_NPU_DATA
+ * comes before each of those. In privileged code a run cleans and invalidates a Cortex-M's data cache by itself. To do
+ * that otherwise, define WEEBILL_CLEAN_CACHE(start, bytes) and WEEBILL_INVALIDATE_CACHE(start, bytes).
+"""
+_NPU_FAILURES = """,
+ * 4 if the driver has no NPU, 5 if its fast memory is too small, 6 if it refuses the stream or the NPU fails"""
 _SELF_TEST = """
 /* Runs a known input, and resets the arena. 0 if the outputs are right, -1 if not, or else the status of the run. */
 int {name}_self_test(void *arena);
@@ -70,6 +79,8 @@ def header(program: Program, name: str, target: str, arena: int, alignment: int,
         for kind, listed in (("INPUT", program.inputs), ("OUTPUT", program.outputs))
         for index, port in enumerate(listed)
     ]
+    if has_npu := bool(npu_calls(program)):
+        ports.append(f"#define {name.upper()}_FAST_MEMORY_BYTES {fast_memory_bytes(program)} /* for ethosu_init */")
     return _HEADER.format(
         name=name,
         macro=name.upper(),
@@ -82,7 +93,8 @@ def header(program: Program, name: str, target: str, arena: int, alignment: int,
         ports="\n\n".join([*ports, *sound.macros(program, name)]),
         push=sound.declaration(program, name),
         unaligned=_UNALIGNED * microcontroller(target).core.startswith("cortex"),
-        refusal=", 3 if CMSIS-NN refuses" * (kernels == "cmsis-nn"),
+        npu=_NPU * has_npu,
+        refusal=", 3 if CMSIS-NN refuses" * (kernels == "cmsis-nn") + _NPU_FAILURES * has_npu,
         self_test=_SELF_TEST.format(name=name) * self_test,
     )
 

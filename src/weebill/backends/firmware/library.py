@@ -25,6 +25,7 @@ _FILES = {
     "firmware/soft_float.h": "real_of real_product real_sum real_quotient real_rounded scale_as_float",
     "firmware/compensated_sum.h": "compensated_sum",
     "firmware/float_to_int.h": "float_to_int32 float_to_int64",
+    "firmware/ethos_u.h": "run_on_npu",
 }
 _PLAIN = {"copy": "plain", "product": "plain", "pairs": "shared/pairs_plain"}
 _DSP = {"copy": "dsp", "product": "dsp", "pairs": "firmware/pairs_dsp"}

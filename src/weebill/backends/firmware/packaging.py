@@ -1,5 +1,6 @@
 """The files around the two C files: for CMake, Zephyr, Arduino, the Pico SDK, PlatformIO or ESP-IDF."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from weebill.targets import MICROCONTROLLERS
 
 PACKAGES = ("cmake", "zephyr", "arduino", "pico-sdk", "platformio", "esp-idf")
 _FOLDER_LIST = "CMakeLists.txt"
-_LIBM, _CMSIS = "#include <math.h>", '#include "arm_nnfunctions.h"'
+_LIBM, _CMSIS, _DRIVER = "#include <math.h>", '#include "arm_nnfunctions.h"', '#include "ethosu_driver.h"'
+_LIBRARIES = {_LIBM: "m", _CMSIS: "cmsis-nn", _DRIVER: "ethosu_core_driver"}  # by their names in CMake
 _BANNER = re.compile(rb"/\* A neural network for [\w-]+, exported by weebill\.")
 
 _FOLDER = """\
@@ -143,7 +145,7 @@ def open_folder(path: Path, package: str, name: str) -> tuple[Folder, list[str]]
     """Fails if a file of the user's is in the way. Also gives the files to start from that the user has taken over."""
     if package not in PACKAGES:
         raise Error(f"--package must be one of {', '.join(PACKAGES)}, not {package!r}")
-    sources = "", _LIBM, _CMSIS, _LIBM + _CMSIS
+    sources = list(map("".join, itertools.product(*(("", include) for include in _LIBRARIES))))
     forms = [files(package, name, target, source, "") for target in MICROCONTROLLERS for source in sources]
 
     def looks_own(file: str) -> bool:
@@ -171,7 +173,6 @@ def files(package: str, name: str, target: str, source: str, header: str) -> dic
             "library.properties": _PROPERTIES.format(**names),
             f"examples/run_{name}/run_{name}.ino": _SKETCH.format(**names),
         }
-    needs_libm, needs_cmsis = _LIBM in source, _CMSIS in source
     found = {f"{name}.c": source, f"{name}.h": header}
     if package == "esp-idf":
         return found | {_FOLDER_LIST: _IDF_CMAKE, "idf_component.yml": _IDF_MANIFEST}
@@ -182,12 +183,14 @@ def files(package: str, name: str, target: str, source: str, header: str) -> dic
             f"examples/run_{name}/main.c": _PICO_MAIN.format(**names),
         }
     if package == "cmake":
-        libraries = f"target_link_libraries({name} PUBLIC {'m ' * needs_libm}{'cmsis-nn' * needs_cmsis})\n"
-        cmake = _CMAKE.format(**names) + libraries.replace(" )", ")") * (needs_libm or needs_cmsis)
+        libraries = " ".join(library for include, library in _LIBRARIES.items() if include in source)
+        cmake = _CMAKE.format(**names) + f"target_link_libraries({name} PUBLIC {libraries})\n" * bool(libraries)
         return found | {f"{name}.cmake": cmake, _FOLDER_LIST: _FOLDER}
     groups = "CONVOLUTION", "FULLYCONNECTED", "POOLING", "BASICMATH", "NNSUPPORT", "TRANSPOSE"
-    needs = ["select REQUIRES_FULL_LIBC"] * needs_libm
-    needs += ["depends on CMSIS_NN", *(f"select CMSIS_NN_{group}" for group in groups)] * needs_cmsis
+    needs = ["select REQUIRES_FULL_LIBC"] * (_LIBM in source) + ["depends on ETHOS_U || ARM_ETHOS_U"] * (
+        _DRIVER in source
+    )
+    needs += ["depends on CMSIS_NN", *(f"select CMSIS_NN_{group}" for group in groups)] * (_CMSIS in source)
     return found | {
         "zephyr/module.yml": _ZEPHYR_MODULE.format(**names),
         "zephyr/CMakeLists.txt": _ZEPHYR_CMAKE.format(**names),

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from weebill.backends.firmware import cmsis_nn, sound
 from weebill.backends.firmware.layers.convolution import SPARE_BYTES
 from weebill.backends.firmware.memory.line_buffers import Segment, Timetable
-from weebill.backends.firmware.memory.placement import ArenaLayout, place
+from weebill.backends.firmware.memory.placement import ArenaLayout, Wish, place
 from weebill.backends.firmware.memory.row_accesses import Stage, bytes_of, find_stages, whole_stage
+from weebill.backends.firmware.npu_call import CACHE_LINE, npu_calls
 from weebill.backends.firmware.unit import RULES, LayerFunction, Unit
 from weebill.program.operations import Block
 from weebill.program.program import Program
@@ -73,7 +74,14 @@ class Planner:
         yield from self._timetable.rolling_plans
 
     def _placed(self, plan: list[Segment]) -> ArenaLayout:
-        layout = place(plan, self._sizes, OFFSET_STEP)
+        calls = npu_calls(self.program)
+        wishes = [
+            Wish(view.buffer, call.scratch.buffer, start)
+            for call in calls
+            for start, end, view in (*call.input_slots, *call.output_slots)
+            if end - start == bytes_of(view.buffer)
+        ]
+        layout = place(plan, self._sizes, CACHE_LINE if calls else OFFSET_STEP, wishes)
         size = max(layout.size, OFFSET_STEP) + SPARE_BYTES * (len(self.families) > 1)
         return replace(layout, size=size + sound.arena_bytes(self.program))
 

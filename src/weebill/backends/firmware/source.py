@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from weebill.backends.firmware import c_text, library, sound
 from weebill.backends.firmware.c_text import comment, indented, mentions
 from weebill.backends.firmware.memory.line_buffers import Segment
 from weebill.backends.firmware.memory.placement import ArenaLayout
+from weebill.backends.firmware.npu_call import NpuCall, npu_calls
 from weebill.backends.firmware.planning import Planner, WrittenLayers
 from weebill.backends.firmware.unit import Constant, Unit
 from weebill.ir.graph import dims
@@ -99,6 +101,19 @@ _KERNELS = """\
 #endif
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #pragma GCC diagnostic ignored "-Woverlength-strings\""""
+_NPU = """\
+#ifdef IS_FREESTANDING
+void *memmove(void *to, const void *from, size_t bytes);
+#endif
+
+#ifndef WEEBILL_NPU_DATA
+#define WEEBILL_NPU_DATA /* such as the attribute of a section that the NPU can read */
+#endif
+
+#ifndef __GNUC__
+#undef ALIGNED
+#define ALIGNED(bytes) _Alignas(bytes) /* the NPU cannot do without it */
+#endif"""
 _MATH = re.compile(r"\b(?:[a-z][a-z0-9]*f\(|isnan|isfinite|INFINITY|NAN)")
 
 
@@ -106,10 +121,12 @@ def source(
     planner: Planner, layout: ArenaLayout, versions: list[WrittenLayers], name: str, target: str, extra: str
 ) -> str:
     """`extra` follows the public functions."""
-    parts = [_version(written) for written in versions]
+    parts = [_version(_on(written, npu=False)) for written in versions]
     if len(parts) > 1:
         condition = " && \\\n    ".join(f"defined({macro})" for macro in NEEDED_MACROS[planner.kernels])
         parts = [f"#if {condition}", _KERNELS, parts[0], "#else /* plain C */", parts[1], "#endif"]
+    if has_npu := bool(npu_calls(planner.program)):
+        parts += [_NPU, _version(_on(versions[0], npu=True))]
     code = "\n\n".join([*parts, *_interface(planner, layout, versions[0], name), *filter(None, [extra])])
     words = re.sub(r"/\*.*?\*/", "", code)
     headers = ["<stdbool.h>", "<stddef.h>", "<stdint.h>"]
@@ -117,6 +134,8 @@ def source(
         headers.insert(0, "<math.h>")
     if planner.kernels == "cmsis-nn":
         headers.append('"arm_nnfunctions.h"')
+    if has_npu:
+        headers.append('"ethosu_driver.h"')
     types = (
         f"typedef ALIASING {full} {short};"
         for short, full in dict(c_text.TYPES.values()).items()
@@ -144,12 +163,21 @@ def title(op: Operation) -> str:
     return f"{type(op).__name__}{window} to {views[0].dtype} {list(views[0].shape)}" if views else type(op).__name__
 
 
+def _on(written: WrittenLayers, npu: bool) -> WrittenLayers:
+    """The layers of one processor. The NPU's serve every family of kernels."""
+    layers = {index: pair for index, pair in written.layers.items() if isinstance(pair[0].operation, NpuCall) == npu}
+    return WrittenLayers(replace(written.unit, assembly={}) if npu else written.unit, layers)
+
+
 def _version(written: WrittenLayers) -> str:
     functions = []
     for layer, text in written.layers.values():
         op = layer.operation
         functions.append(f"/* {title(op)}: {comment(', '.join(op.origin.source.splitlines()))} */\n{text}")
-    arrays = [f"/* {c.order} */\n{c_text.array(c.name, c.data, c.alignment)}" for c in used_constants(written)]
+    arrays = [
+        f"/* {c.order} */\n{'WEEBILL_NPU_DATA ' * c.is_for_npu}{c_text.array(c.name, c.data, c.alignment)}"
+        for c in used_constants(written)
+    ]
     helpers = library.needed_by("\n".join(text for _, text in written.layers.values()), written.unit.kernels)
     return "\n\n".join([*arrays, *helpers, *_kernels(written.unit), *functions])
 

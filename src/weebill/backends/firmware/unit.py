@@ -11,6 +11,7 @@ import numpy as np
 from weebill.backends.firmware import c_text
 from weebill.backends.firmware.c_text import loop, mentions, plus, type_of
 from weebill.backends.firmware.memory.row_accesses import Stage, shape_of, strides_of
+from weebill.backends.firmware.npu_call import CACHE_LINE
 from weebill.ir.graph import dims
 from weebill.program.operations import Operation
 from weebill.program.tables import Place
@@ -37,10 +38,11 @@ class Constant:
     name: str
     data: np.ndarray
     order: str
+    is_for_npu: bool = False
 
     @property
     def alignment(self) -> int:
-        return max(4, self.data.itemsize)
+        return CACHE_LINE if self.is_for_npu else max(4, self.data.itemsize)
 
 
 @dataclass
@@ -51,11 +53,11 @@ class Unit:
     constants: dict[object, Constant] = field(default_factory=dict)
     assembly: dict[tuple[str, ...], tuple[str, str]] = field(default_factory=dict)  # to the name and the parameters
 
-    def constant(self, name: str, data: np.ndarray, order: str) -> str:
-        key = data.dtype, data.tobytes()
+    def constant(self, name: str, data: np.ndarray, order: str, is_for_npu: bool = False) -> str:
+        key = data.dtype, data.tobytes(), is_for_npu
         if key not in self.constants:
             taken = sum(other.name.startswith(name) for other in self.constants.values())
-            self.constants[key] = Constant(f"{name}{taken + 1 if taken else ''}", data, order)
+            self.constants[key] = Constant(f"{name}{taken + 1 if taken else ''}", data, order, is_for_npu)
         return self.constants[key].name
 
     def padding(self, dtype: np.dtype, value: int, count: int) -> str:
@@ -121,9 +123,12 @@ class LayerFunction:
             start = self.constant(name, view.buffer.data.reshape(-1).view(view.dtype), "as in the model")
             self._pointers[name] = f"{kind}const {name} = {plus((start, 1), (offset, 1))};"
         else:
-            address = self._offsets[view.buffer] + offset * view.dtype.itemsize
-            self._pointers[name] = f"{kind}const {name} = ({kind})AT({address});"
+            self._pointers[name] = f"{kind}const {name} = ({kind})AT({self.address(view)});"
         return TensorPointer(name, view, self._rings.get(view.buffer))
+
+    def address(self, view: View) -> int:
+        """In the arena."""
+        return self._offsets[view.buffer] + dims.as_int(view.offset) * view.dtype.itemsize
 
     def constant(self, name: str, data: np.ndarray, order: str) -> str:
         return self.unit.constant(f"{self.name}_{name}", np.ascontiguousarray(data), order)

@@ -6,6 +6,7 @@ from weebill.backends.firmware.layers import (  # noqa: F401
     elementwise,
     indexing,
     integer_sound,
+    npu,
     pooling,
     reduction,
     spectra,

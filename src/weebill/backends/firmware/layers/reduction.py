@@ -4,7 +4,7 @@ from weebill.backends.firmware.c_text import literal, loop
 from weebill.backends.firmware.layers.elementwise_program import converted
 from weebill.backends.firmware.layers.pooling import running_totals
 from weebill.backends.firmware.layers.sums import Sum
-from weebill.backends.firmware.memory.row_accesses import adds_up, shape_of
+from weebill.backends.firmware.memory.row_accesses import adds_up, in_rows, shape_of
 from weebill.backends.firmware.unit import LayerFunction, writes
 from weebill.ir.ops.dtypes import limits
 from weebill.program import operations
@@ -13,16 +13,18 @@ from weebill.program.operations import Reduction
 
 @writes(operations.Reduce)
 def _reduce(layer: LayerFunction, op: operations.Reduce) -> str:
-    y, (outer, count, inner) = layer.tensor("output", op.output, written=True), shape_of(op.input)
+    (outer, count, inner), height = shape_of(op.input), 1 if adds_up(op) else layer.height
+    y, row = layer.tensor("output", in_rows(op.output, height), written=True), "y" if height > 1 else 0
+    result = y[row, "i", "c"]
     reduction, dtype = Reduction(op.reduction), op.input.dtype
     is_float = dtype.kind == "f"
     total = f"total / {literal(float(count))}" if reduction == Reduction.MEAN else "total"
-    store = f"{y['i', 'c']} = {converted(total, is_float, y.dtype)};"
+    store = f"{result} = {converted(total, is_float, y.dtype)};"
     if adds_up(op):
         image = op.input.as_shape(1, layer.height, count // layer.height, inner)
         return running_totals(layer, image, y.dtype, store)
-    x = layer.tensor("input", op.input)
-    element = x["i", "n", "c"]
+    x = layer.tensor("input", in_rows(op.input, height))
+    element = x[row, "i", "n", "c"]
     if reduction <= Reduction.PROD:
         kind = "float" if is_float else "uint64_t" if y.dtype.itemsize == 8 else "uint32_t"
         if reduction == Reduction.PROD:
@@ -34,11 +36,13 @@ def _reduce(layer: LayerFunction, op: operations.Reduce) -> str:
         seeks_max = reduction in (Reduction.MAX, Reduction.ARGMAX)
         start = f"{x.type} best = {literal(limits(dtype)[not seeks_max])};"
         better = f"{element} {'>' if seeks_max else '<'} best" + f" || (isnan({element}) && !isnan(best))" * is_float
-        step, store = f"if ({better}) best = {element};", f"{y['i', 'c']} = best;"
+        step, store = f"if ({better}) best = {element};", f"{result} = best;"
         if reduction >= Reduction.ARGMAX:
             start, step = f"{start}\nint index = 0;", f"if ({better}) best = {element}, index = n;"
-            store = f"{y['i', 'c']} = index;"
-    return loop("i", outer, loop("c", inner, f"{start}\n{loop('n', count, step)}\n{store}"))
+            store = f"{result} = index;"
+    return layer.rows(
+        height, loop("i", outer // height, loop("c", inner, f"{start}\n{loop('n', count, step)}\n{store}"))
+    )
 
 
 @writes(operations.Range)

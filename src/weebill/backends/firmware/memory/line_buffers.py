@@ -66,8 +66,7 @@ class Timetable:
 
     def _rolled_up_to(self, end: int) -> Iterator[Segment]:
         for start in range(end - 1, max(end - MAX_STAGES, 0) - 1, -1):
-            stage = self.stages[start]
-            if stage.height == 1 or any(a.written and a.buffer.place != Place.ARENA for a in stage.accesses):
+            if not self.stages[start].can_roll:
                 return
             if start < end - 1:
                 yield self._segment(start, end)

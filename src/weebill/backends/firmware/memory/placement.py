@@ -3,7 +3,9 @@
 import itertools
 import random
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +27,17 @@ class ArenaLayout:
     peak_stage: int
 
 
-def place(segments: list[Segment], sizes: dict[Buffer, int], alignment: int) -> ArenaLayout:
+class Wish(NamedTuple):
+    """A copy is saved if `buffer` lies at `offset` within `host`."""
+
+    buffer: Buffer
+    host: Buffer
+    offset: int
+
+
+def place(
+    segments: list[Segment], sizes: dict[Buffer, int], alignment: int, wishes: Sequence[Wish] = ()
+) -> ArenaLayout:
     """Each buffer takes the lowest offset that is free. A seeded search moves those that stick out up the queue."""
     sizes = sizes | {buffer: rows * row for segment in segments for buffer, (rows, row) in segment.rings.items()}
     collisions = _collisions(segments)
@@ -46,7 +58,15 @@ def place(segments: list[Segment], sizes: dict[Buffer, int], alignment: int) -> 
         others = [buffer for buffer in order if buffer is not moved]
         others.insert(rng.randrange(len(order)), moved)
         best = min(tried(others), best, key=lambda result: result[0])
-    (size, _), _, offsets = best
+    (size, _), order, offsets = best
+    fixed = {wish.host: offsets[wish.host] for wish in wishes}
+    for buffer, host, offset in sorted(wishes, key=lambda wish: -sizes[wish.buffer]):
+        at = fixed[host] + offset
+        if buffer in fixed or any(low < at < high for low, high in _taken(buffer, collisions, fixed)):
+            continue
+        granted = _first_fit(order, collisions, alignment, fixed | {buffer: at})
+        if all(granted[other] + sizes[other] <= size for other in order):
+            fixed[buffer], offsets = at, granted
     fullest = max(segments, key=lambda segment: segment.peak)
     moment = np.sum([life.held for life in fullest.lives.values()], 0).argmax()
     return ArenaLayout(segments, offsets, -(-size // alignment) * alignment, fullest.order[moment])
@@ -78,12 +98,19 @@ def _collisions(segments: list[Segment]) -> _Collisions:
     return collisions
 
 
-def _first_fit(order: list[Buffer], collisions: _Collisions, alignment: int) -> dict[Buffer, int]:
-    offsets: dict[Buffer, int] = {}
-    for buffer in order:
-        placed = ((offsets[other], span) for other, span in collisions[buffer].items() if other in offsets)
+def _taken(buffer: Buffer, collisions: _Collisions, offsets: Mapping[Buffer, int]) -> list[tuple[int, int]]:
+    """The open ranges of offsets at which it would collide with those that are placed."""
+    placed = ((offsets[other], span) for other, span in collisions[buffer].items() if other in offsets)
+    return sorted((base + low, base + high) for base, (low, high) in placed)
+
+
+def _first_fit(
+    order: list[Buffer], collisions: _Collisions, alignment: int, fixed: Mapping[Buffer, int] = {}
+) -> dict[Buffer, int]:
+    offsets = dict(fixed)
+    for buffer in (buffer for buffer in order if buffer not in fixed):
         offset = 0
-        for low, high in sorted((base + low, base + high) for base, (low, high) in placed):
+        for low, high in _taken(buffer, collisions, offsets):
             if offset <= low:
                 break
             offset = max(offset, -(-high // alignment) * alignment)

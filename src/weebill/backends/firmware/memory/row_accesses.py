@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from weebill.backends.firmware.npu_call import NpuCall
 from weebill.ir.graph import dims
 from weebill.program import operations
 from weebill.program.memory.receptive_field import ReceptiveField
@@ -37,6 +38,11 @@ class Stage:
     operation: Operation
     height: int
     accesses: list[Access]
+
+    @property
+    def can_roll(self) -> bool:
+        in_arena = all(access.buffer.place == Place.ARENA for access in self.accesses if access.written)
+        return self.height > 1 and in_arena and not isinstance(self.operation, NpuCall)
 
 
 def shape_of(view: View) -> list[int]:
@@ -78,7 +84,14 @@ def as_image(view: View, window: Window) -> View:
     return view.as_shape(view.shape[0], window.output_height, window.output_width, view.shape[2])
 
 
+def in_rows(view: View, height: int) -> View:
+    """With its first axis cut in two."""
+    return view.as_shape(height, view.shape[0] // height, *view.shape[1:])
+
+
 def whole_stage(op: Operation) -> Stage:
+    if isinstance(op, NpuCall):
+        return _around_npu(op)
     return Stage(op, 1, [_whole(view, written, 1) for view, written in op.tensors() if _is_in_ram(view)])
 
 
@@ -89,17 +102,40 @@ def find_stages(program: Program) -> list[Stage]:
     return stages
 
 
+def _around_npu(op: NpuCall) -> Stage:
+    """Its rows are its steps: the move of each input, the run, and the move of each output.
+
+    A move may overlap its own slot, so a slot counts as in use only after an input's move, and before an output's.
+    """
+    inputs, outputs, size = op.input_slots, op.output_slots, bytes_of(op.scratch.buffer)
+    steps = np.arange(len(inputs) + 1 + len(outputs))
+    accesses = []
+    for view, written, in_use in (
+        *((slot.view, False, steps <= step) for step, slot in enumerate(inputs)),
+        *((slot.view, True, steps >= step) for step, slot in enumerate(outputs, len(inputs) + 1)),
+    ):
+        whole = _whole(view, written, len(steps))
+        accesses.append(replace(whole, low=whole.high * ~in_use, high=whole.high * in_use))
+    low = [0] * (len(inputs) + 1) + [slot.start for slot in outputs[1:]] + [size]
+    high = [0] + [slot.end for slot in inputs[:-1]] + [size] * (len(outputs) + 1)
+    scratch = replace(_whole(op.scratch, True, len(steps)), low=np.array(low), high=np.array(high))
+    return Stage(op, len(steps), [*accesses, scratch])
+
+
 def _heights(program: list[Operation]) -> dict[Buffer, int]:
     """Lowering has flattened whatever has no window. Its tensors get their rows back from their neighbours'."""
     heights: dict[Buffer, int] = {}
     flat: list[list[Buffer]] = []
     for op in program:
-        if isinstance(op, _ELEMENTWISE) or _is_flat(op):
+        if isinstance(op, _ELEMENTWISE) or _is_flat(op) or (isinstance(op, Reduce) and not adds_up(op)):
             flat.append([view.buffer for view, _ in op.tensors() if _is_in_ram(view)])
         elif isinstance(op, Convolution | Pool):
             for view, height in ((op.input, op.input.shape[1]), (op.output, op.window.output_height)):
                 if height != 1:
                     heights.setdefault(view.buffer, dims.as_int(height))
+        elif isinstance(op, NpuCall):
+            for view in (*op.inputs, *op.outputs):
+                heights.setdefault(view.buffer, next((size for size in shape_of(view) if size != 1), 1))
     for buffers in (*flat, *reversed(flat)):
         if known := next((heights[buffer] for buffer in buffers if buffer in heights), None):
             heights |= {buffer: known for buffer in buffers if buffer not in heights}
@@ -119,6 +155,12 @@ def _in_rows(op: Operation, heights: dict[Buffer, int]) -> Stage | None:
         height = dims.as_int(op.input.shape[1]) if isinstance(op, Pool) else heights.get(op.input.buffer, 1)
         rows = _split(op.input, height)
         return Stage(op, height, [*_row_by_row(rows, False), _whole(op.output, True, height)]) if rows else None
+    if isinstance(op, Reduce):
+        height = heights.get(op.input.buffer, 1)
+        if height == 1 or op.input.shape[0] % height:
+            return None
+        source, target = (in_rows(view, height) for view in (op.input, op.output))
+        return Stage(op, height, _row_by_row(source, False) + _row_by_row(target, True))
     if not isinstance(op, Convolution | Pool) or op.input.shape[0] != 1:
         return None
     if isinstance(op, Convolution) and _is_flat(op):

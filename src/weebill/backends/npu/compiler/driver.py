@@ -15,7 +15,7 @@ from weebill.backends.npu.compiler.host import Host
 from weebill.backends.npu.compiler.layers import NpuLayer, Operand
 from weebill.backends.npu.compiler.mapping import Mapper
 from weebill.backends.npu.compiler.operators import shape_of
-from weebill.backends.npu.compiler.partition import operator_name, partition
+from weebill.backends.npu.compiler.partition import partition
 from weebill.backends.npu.compiler.primitives import Constants, PrimitiveEmitter
 from weebill.backends.npu.compiler.tensors import NpuBuffer, NpuTensor
 from weebill.backends.npu.compiler.tiling import TileSearch, Tiling
@@ -23,6 +23,7 @@ from weebill.backends.npu.hardware import Hardware
 from weebill.backends.npu.isa import MAX_DRAM_BYTES, Loop, Work
 from weebill.backends.npu.stream import HostFallback, Input, Label, Manifest, Stream, Strip
 from weebill.ir.graph import Graph, Value
+from weebill.passes.stages import operator_name
 from weebill.support.errors import Error
 
 OPTIMIZATIONS = ("double-buffering", "residency", "fusion")

@@ -1,6 +1,5 @@
 """Which nodes the CPU must run, and why."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +7,9 @@ import numpy as np
 from weebill.backends.npu.compiler.elementwise import INTEGER_FUNCTIONS
 from weebill.backends.npu.compiler.operators import BEGINS, weight_zero
 from weebill.ir import ops
-from weebill.ir.graph import Graph, Node, Value, dims
+from weebill.ir.graph import Graph, Node, dims
 from weebill.ir.ops.dtypes import BYTES, FLOAT32, INT32, QUANTIZED
+from weebill.passes.stages import connected_regions, stage_numbers
 from weebill.program.memory.fused_steps import VIEWS
 
 ELEMENTWISE = (ops.Table, ops.QuantizedArithmetic, ops.Quantize, ops.Dequantize, ops.Cast, ops.Map)
@@ -21,10 +21,6 @@ _DYNAMIC = "sizes here depend on the data"
 class Partition:
     on_cpu: bool
     nodes: list[Node]
-
-
-def operator_name(node: Node) -> str:
-    return f"{type(node.op).__name__} {getattr(node.op, 'function', '')}".strip()
 
 
 def partition(graph: Graph) -> tuple[list[Partition], dict[Node, str]]:
@@ -43,17 +39,14 @@ def partition(graph: Graph) -> tuple[list[Partition], dict[Node, str]]:
             narrows = node.output.dtype.itemsize < node.inputs[0].dtype.itemsize
             if reasons.keys() >= ({node.inputs[0].producer} if narrows else set(readers[node.output])):
                 reasons[node] = "its wider tensor is the CPU's, and need not be transferred"
-    for nodes, borders in _regions(graph, reasons, lambda value: value.dtype == FLOAT32):
+    for nodes, borders in connected_regions(graph, reasons, lambda value: value.dtype == FLOAT32):
         if borders:
             reasons |= dict.fromkeys(nodes, "its float32 tensor is the CPU's too")
-    for nodes, borders in _regions(graph, reasons, lambda value: True):
+    for nodes, borders in connected_regions(graph, reasons, lambda value: True):
         if borders and not any(type(node.op) in BEGINS and not node.op.moves_only for node in nodes):
             reasons |= dict.fromkeys(nodes, "it is too little work to be worth the transfers")
 
-    depths: dict[Node, int] = {}  # even for the NPU
-    for node in graph.nodes:
-        depth = max((depths[x.producer] for x in node.inputs if x.producer in depths), default=0)
-        depths[node] = depth + (depth + (node in reasons)) % 2
+    depths = stage_numbers(graph.nodes, reasons)
     # Only one program knows the sizes that the data gave, so all that uses them comes last.
     last = max(depths.values(), default=0) | 1
     depths |= {node: last for node, reason in reasons.items() if reason == _DYNAMIC}
@@ -61,26 +54,6 @@ def partition(graph: Graph) -> tuple[list[Partition], dict[Node, str]]:
     for node, depth in depths.items():
         stages[depth].nodes.append(node)
     return [stage for stage in stages if stage.nodes], {node: reasons[node] for node in graph.nodes if node in reasons}
-
-
-def _regions(graph: Graph, on_cpu: dict[Node, str], links: Callable[[Value], bool]) -> list[tuple[set[Node], bool]]:
-    """The sets of NPU nodes that the chosen tensors connect, each with whether one connects it to the CPU."""
-    neighbours: dict[Node, list[Node]] = {node: [] for node in graph.nodes}
-    for node in graph.nodes:
-        for x in node.inputs:
-            if x.producer and x.producer in neighbours and links(x):
-                neighbours[node].append(x.producer)
-                neighbours[x.producer].append(node)
-    regions, seen = [], set(on_cpu)
-    for node in graph.nodes:
-        region, pending = set(), [node]
-        while pending:
-            if (member := pending.pop()) not in seen:
-                seen.add(member)
-                region.add(member)
-                pending += neighbours[member]
-        regions.append((region, any(other in on_cpu for member in region for other in neighbours[member])))
-    return regions
 
 
 def _refusal(node: Node) -> str | None:
