@@ -21,6 +21,10 @@ wb_status wb_read_header(const char *data, size_t bytes, wb_file_header *header)
     return wb_fail(WB_ERROR_VERSION, "it has format version %u, but this runtime reads up to version %d",
                    (unsigned)header->version, WB_FORMAT_VERSION);
   }
+  if (sizeof(size_t) == 4 && header->weight_bytes > (uint64_t)WB_MAX_BYTES) {
+    return wb_fail(WB_ERROR_MEMORY, "its weights have %llu bytes, but a 32-bit runtime takes less than 512 MB",
+                   (unsigned long long)header->weight_bytes);
+  }
   WB_REQUIRE(header->table_bytes <= INT32_MAX && header->weight_bytes <= (uint64_t)WB_MAX_BYTES);
   const uint64_t tables_end = sizeof *header + header->table_bytes;
   WB_REQUIRE(header->weights_offset >= tables_end && header->weights_offset <= UINT32_MAX);

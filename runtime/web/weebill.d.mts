@@ -22,7 +22,7 @@ export interface Tensor<T extends Data = Data> {
   shape: number[];
 }
 
-/** Floats are converted to other floats, and integers to other integers that can hold them. */
+/** Floats are converted to other floats, and integers to other integers that can hold them. Raw bytes are not. */
 export type Elements = (ArrayBufferView & ArrayLike<number | bigint>) | readonly (number | bigint | boolean)[];
 
 /** RGBA bytes, as in an ImageData, for a model that has its own preprocessing. */

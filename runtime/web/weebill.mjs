@@ -96,6 +96,13 @@ function converted({ name, dtype, Type, scale, zeroPoint }, data) {
   const given = arrayName(data);
   const isFloat = dtype.startsWith("float");
   if (given === Type.name && dtype !== "bool") return data;
+  // A file or a pipe gives such bytes, and each would pass for a whole element.
+  if (
+    Type.BYTES_PER_ELEMENT > 1 &&
+    (globalThis.Buffer?.isBuffer(data) || (given === "Uint8Array" && dtype === "int16"))
+  ) {
+    fail("argument", `input '${name}' must be ${dtype}, not raw bytes: decode them into a typed array (${Type.name})`);
+  }
   const swapsSigns = given !== Type.name && data.BYTES_PER_ELEMENT === 1 && Type.BYTES_PER_ELEMENT === 1;
   if (given !== "Array" && (given.startsWith("Float") !== isFloat || swapsSigns)) {
     const hint = scale ? ` (quantized with scale ${+scale.toPrecision(6)} and zero point ${zeroPoint})` : "";
@@ -134,6 +141,7 @@ function unpacked(name, given, frameFormat) {
   const { data, shape, width, height } = given ?? {};
   if (isList(data) && shape === undefined && width !== undefined)
     return fromPixels(name, data, width, height, frameFormat);
+  if (isList(data) && shape === undefined) fail("argument", `input '${name}' lacks its shape: expected {data, shape}`);
   if (!isList(data) || !isList(shape)) {
     fail("argument", `input '${name}' must be a typed array, {data, shape} or an ImageData, not ${shown(given)}`);
   }
@@ -209,6 +217,13 @@ function titleOf(source, otherwise) {
   return typeof title === "string" && title && !title.startsWith("data:") ? title : otherwise;
 }
 
+function failToRead(title, cause) {
+  fail("file", `cannot read ${title}: ${cause?.cause?.message || cause?.message || shown(cause)}`, cause);
+}
+
+// A source may be the promise of a fetch, which fails without a network.
+const arrived = (source, title) => Promise.resolve(source).catch((cause) => failToRead(title, cause));
+
 async function read(source, title) {
   const isPlace = typeof source === "string" || kindOf(source) === "URL";
   const isBuffer = kindOf(source).endsWith("ArrayBuffer");
@@ -226,7 +241,7 @@ async function read(source, title) {
     if (body.ok === false) throw new Error(`the server answered ${body.status} ${body.statusText}`.trim());
     return new Uint8Array(await body.arrayBuffer());
   } catch (cause) {
-    fail("file", `cannot read ${title}: ${cause.cause?.message || cause.message}`, cause);
+    failToRead(title, cause);
   }
 }
 
@@ -271,7 +286,7 @@ class Runtime {
 
   static async load(source, wasm) {
     const runtime = new Runtime();
-    [source, wasm] = await Promise.all([source, wasm]);
+    [source, wasm] = await Promise.all([arrived(source, "the model"), arrived(wasm, "the option 'wasm'")]);
     const title = titleOf(source, "the model");
     const [bytes, module] = await Promise.all([
       read(source, title),

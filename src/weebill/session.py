@@ -400,6 +400,8 @@ def _as_input(name: str, given: Any, port: Port, frame: FrameFormat | None) -> I
     if isinstance(array, StridedFrame):
         return array
     if array.dtype != port.dtype:
+        if array.dtype == np.uint8 and array.ndim == 1 and not hasattr(given, "dtype") and not isinstance(given, list):
+            raise Error(f"input {name!r} must be {port.dtype}, not raw bytes: read them with np.frombuffer")
         array = _converted(name, array, port)
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 

@@ -155,6 +155,9 @@ def test_an_answer_comes_as_soon_as_its_last_sample():
     assert [answer.time for answer in stream.push(noise(100))] == [0.076, 0.092]
     with pytest.raises(weebill.Error, match="must be int16, not float64"):
         stream.push(np.zeros(3))
+    for raw in (bytearray(4), memoryview(bytes(4))):
+        with pytest.raises(weebill.Error, match="must be int16, not raw bytes"):
+            stream.push(raw)
     with pytest.raises(weebill.Error, match=r"must have shape \[any\]"):
         stream.push(np.zeros((3, 2), np.int16))
 

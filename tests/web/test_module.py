@@ -81,6 +81,8 @@ def test_elements_are_converted_only_where_nothing_is_lost():
         }
         await refuses(() => long([2n ** 63n]), "argument", "int64, which cannot hold 9223372036854775808");
         await refuses(() => long([2 ** 60]), "argument", "cannot hold");
+        assert.deepEqual(long(Uint8Array.of(200)), BigInt64Array.of(200n));
+        await refuses(() => long(Buffer.alloc(8)), "argument", "must be int64, not raw bytes");
         await refuses(() => long([0.5]), "argument", "cannot hold 0.5");
         await refuses(() => long(Float32Array.of(1)), "argument", "must be int64, not Float32Array");
         await refuses(() => float(Uint8Array.of(1)), "argument", "must be float32, not Uint8Array");
@@ -150,7 +152,7 @@ def test_a_call_that_fails_leaves_the_session_and_its_state_as_they_were():
           [run({ "\\x1b[2J": x }), "argument", "was given 'x', 'i', '\\\\x1b[2J'"],
           [run({ x: null }), "argument", "'x' must be a typed array, {data, shape} or an ImageData, not null"],
           [run({ x: x.buffer }), "argument", "not ArrayBuffer"],
-          [run({ x: { data: x, dims: [3] } }), "argument", "{data, shape}"],
+          [run({ x: { data: x, dims: [3] } }), "argument", "'x' lacks its shape"],
           [run({ x: x.subarray(1) }), "shape", "'x' needs 3 elements, not 2"],
           [run({ x: { data: x, shape: [1, 3] } }), "shape", "'x' must have shape [3], not [1, 3]"],
           [run({ i: { data: i, shape: [2] } }), "shape", "'i' has 1 elements, but its shape [2] needs 2"],
@@ -292,6 +294,7 @@ def test_a_stream_gives_pythons_answers():
         stream.push(pieces.at(-1).data);
         stream.reset();
         await refuses(() => stream.push(new Float32Array(9)), "argument", "must be int16, not Float32Array");
+        await refuses(() => stream.push(new Uint8Array(8)), "argument", "must be int16, not raw bytes");
         const answers = [...pieces.flatMap(({ data }) => stream.push(data)), ...stream.finish()];
         stream.close();
         for (const use of ["push", "finish", "reset"]) await refuses(() => stream[use]([]), "closed", "closed");

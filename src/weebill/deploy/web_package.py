@@ -26,7 +26,7 @@ def build(request: Request) -> Package:
     called = sorted(set(re.findall(r"api\??\.(wb_\w+)", files[_MODULE].decode())))
     flags = [*_LINK_FLAGS, *(f"-Wl,--export={name}" for name in called)]
     wasm = request.builder(minimal_by_default=False).program(_WASM, [folder / "glue.c"], flags)
-    advice = "To try it, run `python -m http.server` in that folder, and open http://localhost:8000/example/"
+    advice = "To try it, run `python -m http.server -b 127.0.0.1` there, and open http://127.0.0.1:8000/example/"
     return Package({_WASM: wasm.read_bytes(), **files}, advice)
 
 
