@@ -2,6 +2,7 @@
 
 import base64
 import os
+import plistlib
 import re
 import shutil
 import subprocess
@@ -115,6 +116,9 @@ def test_the_swift_package_has_the_runtime_where_its_manifest_looks(cli):
     assert {name.split("/")[1] for name in written if name.startswith("Sources/")} == set(targets)
     assert Path("Weebill/Sources/CWeebill/weebill.c").read_bytes() == one_file.whole().read_bytes()
     assert "Sources/CWeebill/include/weebill.h" in written and "unsafeFlags" not in manifest
+    (resource,) = re.findall(r'\.copy\("(.*?)"', manifest)
+    (declared,) = plistlib.loads(Path("Weebill/Sources/Weebill", resource).read_bytes())["NSPrivacyAccessedAPITypes"]
+    assert declared["NSPrivacyAccessedAPIType"].endswith("FileTimestamp")  # of fstat
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,6 @@ let package = Package(
     products: [.library(name: "Weebill", targets: ["Weebill", "CWeebill"])],
     targets: [
         .target(name: "CWeebill", linkerSettings: [.linkedLibrary("m", .when(platforms: [.linux]))]),
-        .target(name: "Weebill", dependencies: ["CWeebill"]),
+        .target(name: "Weebill", dependencies: ["CWeebill"], resources: [.copy("PrivacyInfo.xcprivacy")]),
     ]
 )
