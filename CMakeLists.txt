@@ -21,6 +21,9 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 # The kernels are unrolled where it pays, so -O3 would only make them larger.
 string(REPLACE "-O3" "-O2" CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
+if(CMAKE_SIZEOF_VOID_P EQUAL 4 AND NOT MSVC)
+  include(runtime/32_bit.cmake)
+endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 if(UNIX)

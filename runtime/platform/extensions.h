@@ -9,6 +9,12 @@
 #ifndef _DARWIN_C_SOURCE
 #define _DARWIN_C_SOURCE
 #endif
-#elif defined(__unix__) && !defined(_GNU_SOURCE)
+#elif defined(__unix__)
+#ifndef _GNU_SOURCE
 #define _GNU_SOURCE
+#endif
+/* Or a 32-bit glibc's stat and readdir fail on a large inode number. Android's never do. */
+#if __SIZEOF_POINTER__ == 4 && !defined(_FILE_OFFSET_BITS) && !defined(__ANDROID__)
+#define _FILE_OFFSET_BITS 64
+#endif
 #endif

@@ -6,6 +6,24 @@
 #include "platform/platform.h"
 #include "simd/targets.h"
 
+/* Here, so that a build says it once. Unlike a warning, it fails no build under -Werror. */
+#if !(WB_X86 || WB_ARM64 || WB_ARM32 || WB_WASM || WB_RISCV) && !defined(WB_ACCEPTS_PLAIN_C)
+#define WB_ONLY_PLAIN_C "weebill is being built with plain C kernels alone, which are several times slower. "
+#if !WB_GNU_C
+#pragma message(WB_ONLY_PLAIN_C "Use GCC or Clang")
+#elif defined(__wasm__)
+#pragma message(WB_ONLY_PLAIN_C "Add -msimd128")
+#elif defined(__arm__)
+#pragma message(WB_ONLY_PLAIN_C "If the processor has NEON, add -march=armv7-a -mfpu=neon")
+#elif defined(__i386__)
+#pragma message(WB_ONLY_PLAIN_C "Build for x86-64")
+#elif defined(__riscv)
+#pragma message(WB_ONLY_PLAIN_C "Its vector kernels for RISC-V need 64-bit Linux, and Clang 19 or GCC 15")
+#else
+#pragma message(WB_ONLY_PLAIN_C "It has no vector kernels for this processor")
+#endif
+#endif
+
 #if WB_X86
 #include <cpuid.h>
 
@@ -165,7 +183,7 @@ wb_status wb_allowed_isa(unsigned *isa) {
   }
   return wb_fail(WB_ERROR_ARGUMENT,
                  "WEEBILL_ISA is '%s'; expected plain, avx2, avxvnni, avx512, avx512vnni, neon, neonhalf, "
-                 "neondot, neoni8mm, neona53, neona55, neon32 or rvv",
+                 "neondot, neoni8mm, neona53, neona55, neon32, rvv or simd128",
                  cap);
 }
 

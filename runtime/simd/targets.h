@@ -12,6 +12,13 @@
 #error "MSVC cannot compile weebill's vector kernels. Use clang-cl (cmake -T ClangCL), or link the prebuilt weebill.dll"
 #elif defined(_MSC_VER) && defined(__x86_64__) && __clang_major__ < 19
 #error "weebill's vector kernels need clang-cl 19 or later, since older ones hide AVX2 from a single function"
+#elif defined(_M_ARM64EC)
+#error "weebill has no kernels for ARM64EC. Build for ARM64 or x64, or link the prebuilt weebill.dll"
+#endif
+
+/* The kernels round by adding a large number, which rounds nothing in the x87's wider registers. */
+#if defined(__FLT_EVAL_METHOD__) && __FLT_EVAL_METHOD__ == 2
+#error "weebill gives wrong results with the x87's arithmetic: add -msse2 -mfpmath=sse"
 #endif
 
 #if WB_GNU_C && defined(__x86_64__)

@@ -76,3 +76,59 @@ def test_clang_cl_gets_the_vector_kernels_and_msvc_a_message():
     assert "#define WB_X86 1" in macros and "#define __GNUC__" not in macros
     refused = macros_for_msvc("-U__clang__")
     assert refused.returncode and "Use clang-cl" in refused.stderr
+
+
+def checked_for(flags, source="platform/processor.c"):
+    """With the C library of no system, since only the macros matter."""
+    builds.tool("arm-none-eabi-gcc", "gcc-arm-none-eabi libnewlib-arm-none-eabi")
+    compiler = builds.tool("clang-19", "clang-19"), *f"--target={flags}".split(), "-isystem", "/usr/include/newlib"
+    command = [
+        *compiler,
+        *builds.FLAGS,
+        "-nostdlibinc",
+        "-D__IEEE_LITTLE_ENDIAN",
+        "-DNO_ANSI_KEYWORDS",
+        "-fsyntax-only",
+    ]
+    return subprocess.run([*command, builds.RUNTIME / source], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ("wasm32", "Add -msimd128"),
+        ("wasm32 -msimd128", None),
+        ("wasm32 -DWB_ACCEPTS_PLAIN_C", None),
+        ("armv7a-none-eabihf -mfpu=vfpv3-d16", "add -march=armv7-a -mfpu=neon"),
+        ("armv7a-none-eabihf -mfpu=neon", None),
+        ("i686-pc-windows-msvc -msse2", "Build for x86-64"),
+        ("aarch64-pc-windows-msvc", None),
+        ("riscv32", "Clang 19 or GCC 15"),
+        ("powerpc64le", "no vector kernels for this processor"),
+    ],
+)
+def test_no_build_gets_plain_c_in_silence(flags, advice):
+    done = checked_for(flags)
+    assert done.returncode == 0, done.stderr
+    assert "plain C" in done.stderr and advice in done.stderr if advice else not done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"), [("arm64ec-pc-windows-msvc", "ARM64EC"), ("i386 -mno-sse", "-mfpmath=sse")]
+)
+def test_a_build_that_cannot_work_is_refused(flags, cause):
+    done = checked_for(flags, "simd/targets.h")
+    assert done.returncode and cause in done.stderr
+
+
+def test_cmake_gives_32_bit_x86_the_arithmetic_that_it_needs(tmp_path):
+    (tmp_path / "a.c").write_text(f'#include "{builds.RUNTIME}/simd/targets.h"\nint a;\n')
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.18)
+        set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+        project(a C)
+        include("{builds.RUNTIME}/32_bit.cmake")
+        add_library(a OBJECT a.c)""")
+    compiler = f"-DCMAKE_C_COMPILER={builds.tool('clang-19', 'clang-19')}", "-DCMAKE_C_FLAGS=--target=i386 -mno-sse"
+    for arguments in (["-GNinja", *compiler, "."], ["--build", "."]):
+        subprocess.run(["cmake", *arguments], cwd=tmp_path, check=True)
