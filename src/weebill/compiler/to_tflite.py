@@ -79,11 +79,11 @@ def _warn_of_differences(lowered: tflite.Lowered) -> None:
         name, why = next(iter(inexact.items()))
         message = f"{len(inexact)} operators may give codes a step or so from weebill's, such as {name!r}: {why}"
         warnings.warn(message, stacklevel=4)
-    layers = [x for x in operators if x.kind in LAYERS]
-    in_floats = [x.node.name for x in layers if x.output.dtype == FLOAT32]
-    if in_floats and any(x.is_qdq or x.inexact for x in operators):
+    in_floats = [x for x in operators if x.kind in LAYERS and x.output.dtype == FLOAT32]
+    tables = [x for x in operators if x.kind == "GATHER" and isinstance(x.node.op, ops.Table)]
+    if inexact and (left := in_floats + tables):
         warnings.warn(
-            f"{len(in_floats)} of the {len(layers)} layers compute in floats, which an NPU does not, such as "
-            f"{in_floats[0]!r}. For integers alone, quantize the float model straight to a .tflite file",
+            f"{len(left)} operators are float layers or tables, which an NPU does not take, such as "
+            f"{left[0].node.name!r}. For an NPU, quantize the float model straight to a .tflite file",
             stacklevel=4,
         )

@@ -26,6 +26,10 @@ class Model:
 
         if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
             raise Error(f"expected a path to save the model to, not {path!r}")
+        if os.fsdecode(path).lower().endswith(".tflite"):
+            raise Error(
+                f"a compiled model is a .wb file: to write {os.fsdecode(path)}, give the source to weebill.convert"
+            )
         with job(self):
             write_atomically(os.fsdecode(path), self._memory.data)
 

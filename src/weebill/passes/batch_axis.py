@@ -9,7 +9,8 @@ from weebill.passes.rewrite import Rewriter, rewrite
 
 
 def add_batch_axis(graph: Graph) -> Graph:
-    return rewrite(graph, [_with_batch])
+    windows = [node for node in graph.nodes if isinstance(node.op, ops.Window) and len(node.op.strides) == 2]
+    return rewrite(graph, [_with_batch]) if any(node.output.rank == 3 for node in windows) else graph
 
 
 def _with_batch(b: Rewriter, node: Node, op: Op, *inputs: Value) -> Value | None:
@@ -17,7 +18,8 @@ def _with_batch(b: Rewriter, node: Node, op: Op, *inputs: Value) -> Value | None
         return None
     data = range(1 if isinstance(op, ops.Window) else len(inputs))
     sources = [view.x if (view := made_by(x, ops.Reshape)) and view.x.shape == (1, *x.shape) else x for x in inputs]
-    is_image = isinstance(op, ops.Window) and len(op.strides) == 2
+    is_pointwise = isinstance(op, ops.Conv) and not op.strides and 1 not in node.output.shape[:2]
+    is_image = is_pointwise or (isinstance(op, ops.Window) and len(op.strides) == 2)
     if not is_image and all(sources[index].rank != 4 for index in data):
         return None
     lifted = [b.with_rank(sources[index], 4) if index in data and x.rank else x for index, x in enumerate(inputs)]

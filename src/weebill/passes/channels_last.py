@@ -17,12 +17,23 @@ Orders = Mapping[str, tuple[int, ...]]  # by an input's or an output's name
 def channels_last_orders(graph: Graph) -> tuple[Orders, Orders]:
     """Of the inputs, and of the outputs, whose first or second axis is the channels of a convolution or a pool."""
     axes = _channel_axes(graph)
+    axes |= {
+        y: 1
+        for y in graph.outputs.values()
+        for x in graph.inputs
+        if y not in axes and axes.get(x) == 1 and _is_picture_of(y, x)
+    }
 
     def orders(ends: Mapping[str, Value]) -> Orders:
         found = ((name, x.rank, axes[x]) for name, x in ends.items() if x.rank >= 3 and axes.get(x) in (0, 1))
         return {name: (*range(axis), *range(axis + 1, rank), axis) for name, rank, axis in found}
 
     return orders({x.name: x for x in graph.inputs}), orders(graph.outputs)
+
+
+def _is_picture_of(y: Value, x: Value) -> bool:
+    """As after a pixel shuffle, which leaves no trace of the channels."""
+    return x.rank == y.rank == 4 and y.shape[1] in (1, 3) and y.shape[2] * x.shape[3] == y.shape[3] * x.shape[2]
 
 
 def with_ends_transposed(graph: Graph, of_inputs: Orders, of_outputs: Orders) -> Graph:

@@ -10,7 +10,7 @@ import numpy as np
 from weebill.backends.tflite.emitter import Emitter, own_label, writes
 from weebill.backends.tflite.integers import clamped_codes, recognized
 from weebill.backends.tflite.movement import MAX_RANK
-from weebill.backends.tflite.tensors import constant
+from weebill.backends.tflite.tensors import constant, label_of
 from weebill.formats.terms import Term
 from weebill.formats.tflite.tensors import TfliteTensor
 from weebill.ir import ops
@@ -111,6 +111,11 @@ def function(e: Emitter, node: Node, op: ops.Map, *inputs: Value) -> TfliteTenso
         return _with_hidden_rows(e, result, operands) if (name, dtype) == ("add", FLOAT32) else result
     if dtype in (FLOAT32, INT32, INT64) and name in _FORMULAS:
         return _FORMULAS[name](*(Term(e.b, x) for x in inputs)).value
+    if name == "multiply_q31" and dtype == INT32 and inputs[1].data is not None and inputs[2].data is not None:
+        ratio = np.ldexp(inputs[1].data.astype(np.float64), inputs[2].data - 31)
+        result = e.built((Term(e.b, inputs[0]).cast(FLOAT32) * ratio).map("round").cast(INT32).value)
+        e.note_inexact("it scales its integers in floats")
+        return result
     if dtype.itemsize < 4 or dtype == UINT32:
         wider = FLOAT32 if dtype == FLOAT16 else INT64 if dtype == UINT32 else INT32
         widened = (x if name == "where" and x is inputs[0] else e.b.cast(x, wider) for x in inputs)
@@ -134,6 +139,10 @@ def _activation(e: Emitter, name: str, y: Value, *inputs: Value) -> TfliteTensor
             return e.emit(CLAMPS[clamp.low, clamp.high], [e.get(clamp.x)])
         if y.dtype in QUANTIZED and (codes := e.get(clamp.x)).has_scale:
             return clamped_codes(e, codes, clamp.low, clamp.high)
+    if name in ("min", "max") and y.dtype in QUANTIZED:
+        a, b = map(e.get, inputs)
+        if label := label_of(a) or label_of(b):
+            return broadcast(e, _ON_NUMBERS[name], [e.relabelled(a, label), e.relabelled(b, label)], y.shape)
     if name == "prelu" and y.dtype == FLOAT32 and inputs[0].shape == y.shape:
         x, slope = inputs
         if (data := e.data(slope)) is not None and data.size == 1:

@@ -103,7 +103,7 @@ def table(e: Emitter, node: Node, op: ops.Table, x: Value) -> TfliteTensor:
         return found
     if is_clamp:
         return clamped_codes(e, e.codes(x), low, high)
-    places = e.built((Term(e.b, x).cast(INT32) - int(codes.min())).value)
+    places = e.built((Term(e.b, x).cast(INT32) + -int(codes.min())).value)  # tflite-micro cannot subtract int32
     entries = constant(op.entries[np.argsort(codes)], y.dtype, own_label(y))
     return e.reshape(e.emit("GATHER", [entries, e.reshape(places, places.shape or [1])], y.shape or [1]), y.shape)
 

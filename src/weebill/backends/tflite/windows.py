@@ -18,6 +18,7 @@ from weebill.ir import ops
 from weebill.ir.graph import Node, Value, dims
 from weebill.ir.ops.dtypes import FLOAT32, QUANTIZED, limits
 from weebill.ir.ops.window import on_every_axis, same_pads
+from weebill.passes.integer.match import codes_behind
 from weebill.passes.match import always_sees_input, clamp_behind
 from weebill.support.errors import UnsupportedError
 
@@ -94,6 +95,11 @@ def _taps(e: Emitter, op: ops.Pool, x: Value, y: Value, fill: float) -> list[Val
     return seen
 
 
+def _is_never_negative(x: Value) -> bool:
+    codes = codes_behind(x)
+    return clamp_behind(x).low >= 0 or (codes is not None and codes.zero == limits(codes.x.dtype)[0])
+
+
 @writes(ops.MaxPool)
 def max_pool(e: Emitter, node: Node, op: ops.MaxPool, x: Value) -> TfliteTensor | Value:
     lowest = limits(x.dtype)[0]
@@ -101,7 +107,7 @@ def max_pool(e: Emitter, node: Node, op: ops.MaxPool, x: Value) -> TfliteTensor 
         return functools.reduce(functools.partial(e.b.map, "max"), _taps(e, op, x, node.output, lowest))
     geometry, images = Geometry.of(op, op.kernel), as_images(e, e.get(x) if x.dtype == FLOAT32 else e.codes(x), op)
     if (padding := geometry.padding(images)) is None:  # delegates and NPUs take only zeros, which do after a ReLU
-        fill = 0 if x.dtype == FLOAT32 and clamp_behind(x).low >= 0 and always_sees_input(op) else lowest
+        fill = 0 if x.dtype == FLOAT32 and _is_never_negative(x) and always_sees_input(op) else lowest
         images, padding = padded(e, images, geometry.every_pad, fill), Padding.VALID
         geometry = geometry._replace(pads=[[0, 0]] * 2)
     return _pooled(e, "MAX_POOL_2D", geometry, images, padding, node.output)
