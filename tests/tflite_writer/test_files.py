@@ -159,6 +159,14 @@ def test_the_quantized_graph_is_what_its_file_computes(build, activations, allow
     assert error(reals, outputs(source, photos[:4])) < allowed
 
 
+def test_a_tensor_that_calibration_saw_only_as_zeros():
+    def build(net, x):
+        return net.map("add", net.conv(x, 4), net.relu(net.conv(x, 4, bias=net.constant([-99] * 4, np.float32))))
+
+    graph = weebill.quantize(network(build), images(), target="tflite", max_error=0.05)
+    assert not graph.report.float_nodes and is_whole_in_xnnpack(written_file(graph)[0])
+
+
 def test_quantized_state(tmp_path):
     net = Net()
     state = net.state("h", np.zeros((1, 6), np.float32))

@@ -6,7 +6,17 @@ from flatbuffers import flexbuffers
 from support import tflite_models
 from support.graph_models import Net, random_array
 from support.tflite_models import RELU, RELU6, SAME, TANH, VALID, Op, Subgraph, Tensor, variable, weights
-from support.written_tflite import assert_agree, by_meaning, in_litert, in_micro, kinds, operators, read_back, written
+from support.written_tflite import (
+    assert_agree,
+    by_meaning,
+    in_litert,
+    in_micro,
+    in_xnnpack,
+    kinds,
+    operators,
+    read_back,
+    written,
+)
 
 import weebill
 from weebill.ir import ops
@@ -214,11 +224,19 @@ def test_a_result_finer_than_tflite_can_give_is_computed_in_floats():
     np.testing.assert_allclose(in_litert(content, feeds)[0][0], by_meaning(graph, feeds)[0][0], 0, 1.1e-4)
 
 
+@pytest.mark.parametrize("build", [residual, lambda net, x: qdq_layer(net, x, 4)])
+def test_a_multiplier_that_the_kernels_refuse_is_not_written(build):
+    graph = in_qdq_form(build, scale=1e-12)
+    (content, _), feeds = written(graph), random_feeds(graph)
+    assert operators(content)[-3].outputs[0].kind == "float32"
+    assert np.abs(in_xnnpack(content, feeds)[0][0]).max() <= 156e-12
+
+
 def test_the_user_is_told_of_layers_that_stay_in_floats(tmp_path):
     graph = in_qdq_form(lambda net, x: net.map("sin", qdq_layer(net, x, 4)))
     with pytest.warns(UserWarning) as caught:
         weebill.convert(graph, tmp_path / "m.tflite")
-    assert "1 operators are float layers or tables, which an NPU does not take" in str(caught[-1].message)
+    assert "an NPU takes no float layer and no table, and the file has 1," in str(caught[-1].message)
 
 
 def test_scales_that_are_found_while_running():

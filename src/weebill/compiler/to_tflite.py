@@ -77,13 +77,15 @@ def _warn_of_differences(lowered: tflite.Lowered) -> None:
     operators = lowered.operators
     if inexact := {x.node.name: x.inexact for x in operators if x.inexact}:
         name, why = next(iter(inexact.items()))
-        message = f"{len(inexact)} operators may give codes a step or so from weebill's, such as {name!r}: {why}"
+        message = (
+            f"TFLite's codes may be a step or so from weebill's in {len(inexact)} of the nodes, such as {name!r}: {why}"
+        )
         warnings.warn(message, stacklevel=4)
     in_floats = [x for x in operators if x.kind in LAYERS and x.output.dtype == FLOAT32]
     tables = [x for x in operators if x.kind == "GATHER" and isinstance(x.node.op, ops.Table)]
     if inexact and (left := in_floats + tables):
         warnings.warn(
-            f"{len(left)} operators are float layers or tables, which an NPU does not take, such as "
+            f"an NPU takes no float layer and no table, and the file has {len(left)}, such as "
             f"{left[0].node.name!r}. For an NPU, quantize the float model straight to a .tflite file",
             stacklevel=4,
         )

@@ -91,7 +91,8 @@ def _fixed_format(precision: Precision, values: Sequence[Value], histograms: Seq
         if kind and -(kind == "TANH") <= low and high <= 1:
             label = fixed_label(kind, dtype)
             return Format(np.float32(label.scale), label.zero, dtype)
-    return None
+    # A tensor that was always 0 would get a scale so fine that the kernels refuse their multipliers.
+    return Format(np.float32(fixed_label("TANH", dtype).scale), 0, dtype) if low == high else None
 
 
 class Plan:

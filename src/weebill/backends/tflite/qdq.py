@@ -21,6 +21,7 @@ from weebill.ir.ops.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, hol
 from weebill.ir.ops.linear import extreme_sums
 
 MAX_COARSENING = 2  # of a result whose label TFLite dictates. One that would lose more is computed in floats
+MAX_MULTIPLIER = 256  # of a layer. XNNPACK does not load a file that has a larger one
 
 _CLAMPS = {"RELU": (0, np.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 _MOVERS = {"RESHAPE", "TRANSPOSE", "STRIDED_SLICE", "REVERSE_V2", "BROADCAST_TO", "GATHER", "PAD", "MAX_POOL_2D"}
@@ -157,7 +158,9 @@ class _Converter:
             return self._emit(operator, [self._in_format(x, own), *operator.given[1:]], own)
         if kind in _RESCALING | _RESCALING_BYTES and wanted:
             inputs = [self._operand(x, wanted.dtype) if x.dtype == FLOAT32 else x for x in operator.given]
-            return self._emit(operator, list(filter(None, inputs)), wanted) if all(inputs) else None
+            given = list(filter(None, inputs))
+            overflows = kind in ("ADD", "SUB") and not all(_can_be_added(x, wanted) for x in given)
+            return self._emit(operator, given, wanted) if all(inputs) and not overflows else None
         return None
 
     def _repeated(self, resize: Emitted, x: TfliteTensor) -> TfliteTensor | None:
@@ -230,6 +233,7 @@ class _Converter:
         )
         sums = extreme_sums(rows, steps, own.dtype, own.label.zero)
         fits = np.abs(sums).max() < 2**47 if own.dtype == INT16 else holds_all(INT32, sums)
+        fits = fits and unit.max() < MAX_MULTIPLIER * wanted.label.scale
         if not fits or not (np.abs(steps * unit - bias) <= wanted.label.scale / 2).all():
             return None
         inputs[place], inputs[1] = self._in_format(inputs[place], own), weights
@@ -246,6 +250,11 @@ def _real(x: TfliteTensor) -> np.ndarray | None:
 
 def _is_kept(numbers: np.ndarray, by: Format) -> bool:
     return np.array_equal((encoded(numbers, *by).astype(FLOAT32) - by.label.zero) * np.float32(by.label.scale), numbers)
+
+
+def _can_be_added(x: TfliteTensor, result: Format) -> bool:
+    """The kernels stop the program unless their last multiplier is below 1."""
+    return 2 * x.scale < result.label.scale * 2 ** (15 if result.dtype == INT16 else 20)
 
 
 def _is_fine_enough(own: Format, wanted: Format | None) -> bool:
