@@ -1,6 +1,7 @@
 """Writes .tflite files, looks into them, and runs them in TFLite's own runtimes."""
 
 import warnings
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +77,7 @@ def is_whole_in_xnnpack(content):
 
 def assert_agree(runs, expected, steps=0, share=1e-4):
     """Integers within `steps`, and floats within a `share` of their largest."""
-    for got, wanted in zip(sum(runs, []), sum(expected, []), strict=True):
+    for got, wanted in zip(chain(*runs), chain(*expected), strict=True):
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
         allowed = share * np.abs(wanted).max(initial=1) if wanted.dtype.kind == "f" else steps
         np.testing.assert_allclose(got.astype(float), wanted.astype(float), 0, allowed, equal_nan=False)

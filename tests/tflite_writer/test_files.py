@@ -155,7 +155,7 @@ def test_the_quantized_graph_is_what_its_file_computes(build, activations, allow
     feeds = [{x.name: as_codes(x, photo[None])} for photo in photos[:4]]
     runs = in_micro(content, feeds)
     assert_agree(runs, by_meaning(graph, feeds))
-    reals = (np.concatenate(sum(runs, [])).astype(float) - y.quantization.zero) * y.quantization.scale
+    reals = (np.concatenate([run[0] for run in runs]).astype(float) - y.quantization.zero) * y.quantization.scale
     assert error(reals, outputs(source, photos[:4])) < allowed
 
 
