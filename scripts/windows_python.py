@@ -7,18 +7,9 @@ import tomllib
 from importlib.metadata import version
 from pathlib import Path
 
-from weebill.deploy import toolchain
-
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = ROOT / "build/windows-python"
 PYTHON = "3.11"
-# Extensions written in Rust take their random numbers from a DLL that Wine 8 lacks.
-RANDOM_NUMBERS = """\
-unsigned char SystemFunction036(void *buffer, unsigned long bytes); /* RtlGenRandom */
-__declspec(dllexport) int ProcessPrng(void *buffer, unsigned long long bytes) {
-  return SystemFunction036(buffer, (unsigned long)bytes) != 0;
-}
-"""
 
 
 def main() -> None:
@@ -34,14 +25,11 @@ def main() -> None:
     packages = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
     packages += [f"{name}=={version(name)}" for name in ("numpy", "onnx")]  # results are compared with this Python's
     packages += ["pip", "colorama"]  # pip reads the markers as on Linux, and so misses the second
+    packages += ["safetensors==0.4.2"]  # later ones need a DLL that Wine 8 lacks
     wheels = ["--platform=win_amd64", f"--python-version={PYTHON}", "--only-binary=:all:"]
     quietly = ["--quiet", "--no-compile", "--no-warn-conflicts", "--disable-pip-version-check"]
     target = ["--target", str(partial / "Lib/site-packages")]
     subprocess.run([sys.executable, "-m", "pip", "install", *quietly, *wheels, *target, *packages], check=True)
-
-    (partial / "bcryptprimitives.c").write_text(RANDOM_NUMBERS, "ascii")
-    library = ["-target", "x86_64-windows-gnu", "-O2", "-s", "-shared", "bcryptprimitives.c", "-ladvapi32"]
-    toolchain.call([toolchain.zig(), "cc", *library, "-o", "bcryptprimitives.dll"], folder=partial)
     partial.rename(FOLDER)
 
 

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 from weebill.formats.text.syntax import INTEGER, REAL, Cursor
 from weebill.ir.graph import TensorType
@@ -74,6 +72,8 @@ class WeightsWriter:
 
     def finish(self) -> tuple[bytes, str]:
         """The file's bytes, and the stamp that pairs it with its text."""
+        import safetensors.numpy  # only a .wbt file needs it
+
         stamp = _stamp_of(self.arrays)
         return safetensors.numpy.save(self.arrays, {"stamp": stamp}), stamp
 
@@ -81,6 +81,8 @@ class WeightsWriter:
 class WeightsReader:
     def __init__(self, path: Path, stamp: str | None) -> None:
         """A file with no stamp is accepted, since the tools with which people edit weights drop it."""
+        import safetensors
+
         note_inputs(path)
         self.name = path.name
         try:
