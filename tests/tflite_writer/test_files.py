@@ -89,6 +89,15 @@ def test_a_refusal_names_the_node_and_its_way_out_works(cli, save_model):
     cli.text("compile", source, "-o", "m.tflite", "--outputs", "scores")
 
 
+def test_a_refusal_has_the_sources_own_operator_and_comes_before_calibration(cli, save_model):
+    source = save_model(
+        "a = MatMul(x, w) [dice] b = RandomNormalLike(a) y = Add(a, b)", {"x": (1, 3)}, {"w": weights(3, 2)}
+    )
+    assert "dice   RandomNormalLike" in cli.error("compile", source, "-o", "m.tflite")
+    with pytest.raises(weebill.Error, match="dice"):
+        weebill.quantize(source, iter(pytest.fail, None), target="tflite")
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -1,10 +1,9 @@
 """Saves a model uncompiled: as TFLite, as ONNX, or in the text form."""
 
-import inspect
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +31,8 @@ def convert(
     path = checked_path(path, "the output must be a path")
     if path.suffix.lower() not in SUFFIXES:
         raise Error(f"a model is converted to a {', a '.join(SUFFIXES[:-1])} or a {SUFFIXES[-1]} file, not {path}")
-    allowed = inspect.signature(ReadOptions).parameters
-    for name in reading.keys() - allowed.keys():
+    allowed = [field.name for field in fields(ReadOptions) if field.compare]
+    for name in reading.keys() - allowed:
         raise Error(f"there is no keyword {name!r}; those of convert are channels_last, {', '.join(allowed)}")
     options = ReadOptions(**{name: value for name, value in reading.items() if value is not None})
     models = list(model.values()) if isinstance(model, Mapping) else [model]
@@ -85,7 +84,7 @@ def _as_tflite(model: Any, options: ReadOptions, channels_last: bool) -> bytes:
         if signatures := signatures_of(source):
             sources[key] = load(Path(source), read_file(Path(source))).signatures[own.network or next(iter(signatures))]
     try:
-        return tflite_bytes(graphs, channels_last, sources)
+        return tflite_bytes(graphs, channels_last, sources, options.seen_operators)
     except Error as error:
         ways = ["leave out --postprocess"] * (options.postprocess is not None)
         ways += [f"choose a network, as in {flag('--network', next(iter(graphs)))}"] * (len(graphs) > 1)
@@ -113,6 +112,6 @@ def _networks(model: Any, options: ReadOptions) -> dict[str, tuple[Any, ReadOpti
         shapes, constants = (
             {x: given[x] for x in given if x not in others} for given in (options.shapes, options.constants)
         )
-        return ReadOptions(shapes=shapes, constants=constants, network=name)
+        return replace(options, shapes=shapes, constants=constants, network=name)
 
     return {name: (model, options_of(name)) for name in signatures}

@@ -23,16 +23,23 @@ from weebill.passes.transposed import as_plain_convolutions
 
 
 def tflite_bytes(
-    networks: Mapping[str, Graph], channels_last: bool = False, sources: Mapping[str, Subgraph] | None = None
+    networks: Mapping[str, Graph],
+    channels_last: bool = False,
+    sources: Mapping[str, Subgraph] = {},
+    operators: Mapping[str, str] = {},
 ) -> bytes:
-    """`sources` are the .tflite subgraphs that networks were read from."""
-    sources = sources or {}
+    """`sources` are the .tflite subgraphs that networks were read from, and `operators` the source's, by node."""
     graphs = {name: _with_channels_last(graph) if channels_last else graph for name, graph in networks.items()}
     lowered = tflite.lower({name: _prepared(graph, name in sources) for name, graph in graphs.items()}, sources)
     for name, graph in networks.items():
-        lowered.check_forms(name, graph)
+        lowered.check_forms(name, graph, operators)
     _warn_of_differences(lowered)
     return lowered.packed()
+
+
+def check_forms(graph: Graph) -> None:
+    """Before long work."""
+    tflite.lower({DEFAULT_SIGNATURE: _prepared(graph, is_from_tflite=False)}).check_forms(DEFAULT_SIGNATURE, graph)
 
 
 def as_tflite_runs_it(graph: Graph) -> Graph:

@@ -40,6 +40,8 @@ class ReadOptions:
     state: Any = None
     max_cache: int | None = None
     last: Sequence[str] = ()
+    # The reader fills it with each node's operator, as the source names it, for a later message.
+    seen_operators: dict[str, str] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
         for keyword, what, fits in (
@@ -121,7 +123,7 @@ class Importer:
         `declared` has the type that the file gives each output, if any. Else an unknown operator's output is
         taken to be like its first input.
         """
-        b.source = name
+        b.source, self.options.seen_operators[name] = name, kind
         b.budget.start_operator()
         present = [x for x in inputs if x is not None]
         follows_guess = not self._guessed.isdisjoint(present)

@@ -39,14 +39,14 @@ def with_rounded_ends(graph: Graph) -> Graph:
 
 def in_integers(graph: Graph) -> Graph:
     """From QDQ form, with rounded ends."""
-    graph = _without_float_ends(graph)
+    graph = without_float_ends(graph)
     result = round_as_tflite(optimize(graph))[0]
     for name, y in result.outputs.items():  # not every pass carries it along
         y.quantization = graph.outputs[name].quantization
     return result
 
 
-def _without_float_ends(graph: Graph) -> Graph:
+def without_float_ends(graph: Graph) -> Graph:
     readers, inputs = graph.readers(), {x: x for x in (*graph.inputs, *(state.current for state in graph.states))}
 
     def take_codes(b: Rewriter, node: Node, op: ops.Quantize, *_: Value) -> Value | None:

@@ -1,6 +1,6 @@
 """For a .tflite file: integers alone, in TFLite's own operators, which have no table for an activation."""
 
-from weebill.compiler.to_tflite import as_tflite_runs_it, with_kernels
+from weebill.compiler.to_tflite import as_tflite_runs_it, check_forms, with_kernels
 from weebill.formats.terms import Term
 from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, Value
@@ -24,10 +24,11 @@ def with_integer_kernels(graph: Graph, is_wide: bool) -> Graph:
             return (x.map("max", 0) * (1 - slope) + x * slope).value
         return None
 
+    check_forms(graph)
     plain = with_kernels(graph)
     return rewrite(graph if plain is graph else pipeline.tidy(plain), [spelled])
 
 
 def in_integers(graph: Graph) -> Graph:
     """From QDQ form, with rounded ends, by way of the file itself."""
-    return as_tflite_runs_it(integers._without_float_ends(graph))
+    return as_tflite_runs_it(integers.without_float_ends(graph))

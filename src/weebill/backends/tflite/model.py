@@ -33,15 +33,16 @@ class Lowered:
     def operators(self) -> list[Emitted]:
         return [x for subgraph in self.subgraphs for x in subgraph.operators if isinstance(x, Emitted)]
 
-    def check_forms(self, signature: str, graph: Graph) -> None:
-        """The way out is in terms of `graph`, which may be the network before any pass."""
+    def check_forms(self, signature: str, graph: Graph, operators: Mapping[str, str] = {}) -> None:
+        """The message is in terms of `graph`, the network before any pass, and of its source's operators, by node."""
         causes: defaultdict[str, dict[str, None]] = defaultdict(dict)
         for operator in itertools.chain(*_reached(self, self.signatures[signature]).values()):
             if operator.kind == REFUSED:
                 causes[operator.node.name][operator.unsupported] = None
         if causes:
             counted = f"{len(causes)} operators have" if len(causes) > 1 else "1 operator has"
-            rows = [(name, "; ".join(reasons)) for name, reasons in causes.items()]
+            words = {name: dict.fromkeys([operators.get(name, ""), *reasons]) for name, reasons in causes.items()}
+            rows = [(name, ", ".join(filter(None, own))) for name, own in words.items()]
             refused = {node for node in graph.walk() if node.name in causes}
             raise refusal(
                 f"cannot write the model as TFLite: {counted} no form there", rows[:_MOST_LISTED], graph, refused

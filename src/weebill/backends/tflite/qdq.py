@@ -80,6 +80,7 @@ class _Converter:
     def __init__(self, e: Emitter, wanted: dict[TfliteTensor, Format], operators: list[Emitted]) -> None:
         self._e, self._wanted = e, wanted
         self._codes: dict[TfliteTensor, TfliteTensor] = {}
+        self._dictated: set[TfliteTensor] = set()
         self._converted: dict[tuple[TfliteTensor, Format], TfliteTensor] = {}
         self._readers: defaultdict[TfliteTensor, list[Emitted]] = defaultdict(list)
         for operator in operators:
@@ -94,7 +95,10 @@ class _Converter:
             self._codes[operator.output] = self._codes.get(x, x)
             e.operators.append(replace(operator, inputs=[self._codes[operator.output]]))
         elif x and operator.is_qdq:
-            self._give(operator.output, self._in_format(x, Format.of(operator.output)))
+            y = operator.output
+            self._give(y, self._in_format(x, Format.of(y)))
+            if self._codes.get(x) in self._dictated and all(reader.kind == "DEQUANTIZE" for reader in self._readers[y]):
+                self._codes[y] = self._codes[x]  # TFLite's label takes the place of the source's, so it rounds once
         elif any(x in self._codes for x in operator.given) and (result := self._integer_result(operator)):
             self._give(operator.output, result)
         else:
@@ -149,7 +153,10 @@ class _Converter:
             result = Format(own.dtype, fixed_label(kind, own.dtype))
             is_gate = kind == "LOGISTIC" and all(self._gates(reader, x) for reader in self._readers[operator.output])
             fits = (is_gate and self._readers[operator.output]) or _is_fine_enough(result, wanted)
-            return self._emit(operator, [self._in_format(x, own)], result) if fits else None
+            if not fits:
+                return None
+            self._dictated.add(y := self._emit(operator, [self._in_format(x, own)], result))
+            return y
         if kind == "RESIZE_NEAREST_NEIGHBOR" and (repeated := self._repeated(operator, self._in_format(x, own))):
             return repeated
         if kind in _MOVERS or (kind in _AVERAGES and _is_fine_enough(own, wanted)):
