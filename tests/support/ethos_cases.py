@@ -72,7 +72,7 @@ def arithmetic(s, function, a, b):
         finish = rule(s, 2 ** (16 * dtype.itemsize - 3), dtype)
         finish = replace(finish, scale=np.array(float(np.float32(finish.scale)))) if dtype == np.int16 else finish
         return s.add(ops.QuantizedArithmetic(function, zeros, finish), a, b)
-    steps, shift = s.rng.uniform(0.2, 0.9, 2).astype(np.float32).astype(float), 20 if dtype.itemsize == 1 else 15
+    steps, shift = s.rng.uniform(0.2, 0.9, 2), 20 if dtype.itemsize == 1 else 15
     finish, common = rule(s, 1, dtype), 2 * steps.max()
     finish = ops.Requantization("double", common / 2**shift, finish.zero, finish.low, finish.high, dtype)
     return s.add(ops.QuantizedArithmetic(function, zeros, finish, tuple(steps / common), shift), a, b)

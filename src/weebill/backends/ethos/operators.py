@@ -177,7 +177,7 @@ def _arithmetic(file: VelaFile, node: Node, op: ops.QuantizedArithmetic, a: Valu
     if op.function == "mul":
         found = _require(scales.of_product(a, b, op), _NO_MULTIPLIER), 1.0, 1.0
     else:
-        found = _require(scales.of_sum(a, b, node.output, op), _NO_MULTIPLIER)
+        found = _require(scales.of_sum(node.output, op, a.dtype), _NO_MULTIPLIER)
     terms = zip((a, b), found, op.zeros, shapes, strict=False)
     inputs = [file.read(x, _label(x.dtype, scale, zero), shape) for x, scale, zero, shape in terms]
     return _requantized(file, op.function.upper(), inputs, shapes[2], rule, found[2])

@@ -4,6 +4,7 @@ A TFLite file holds no multipliers, and Vela computes some in float32 where tfli
 own scales are only the first guess. Each function follows Vela's formula, and gives None if no guess will do.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from weebill.passes.match import clamp_behind, made_by, mapped
 
 # The quotient of two float32 numbers hits a given Q31 multiplier about once in 200 tries.
 _DIVISORS = np.random.default_rng(0).uniform(1, 2, 1 << 13).astype(FLOAT32).astype(np.float64)
+_SUM_ROUNDS = 64
 _TINY = 2.0**-40  # takes any sum to 0, as a scale of 0 would
 
 
@@ -112,16 +114,18 @@ def of_quotient(scale: float) -> tuple[float, float] | None:
     return _first_hit(dividends, _DIVISORS, _agree(dividends / _DIVISORS, scale))
 
 
-def of_sum(a: Value, b: Value, y: Value, op: QuantizedArithmetic) -> tuple[float, float, float] | None:
-    """Those of the two terms and of the result."""
-    shift, last = 20 if a.dtype in BYTES else 15, float(op.requantization.scale.item())
-    derived = _single(np.array(op.scales) * last * 2**shift)
-    for left, right, result in ((source_scale(a), source_scale(b), source_scale(y)), (*derived.tolist(), 1.0)):
-        common = 2 * max(left, right)
-        if op.left_shift == shift and min(left, right) > 0:
-            found = np.array([left / common, right / common, common / (result * 2**shift)])
-            if _agree(found, np.array([*op.scales, last])).all():
-                return left, right, result
+def of_sum(y: Value, op: QuantizedArithmetic, term_type: np.dtype) -> tuple[float, float, float] | None:
+    """Those of the two terms and of the result. Two multipliers must be hit at once, so the search is longer."""
+    shift, last = 20 if term_type in BYTES else 15, op.requantization.scale.item()
+    if op.left_shift != shift or max(op.scales) != 0.5 or min(*op.scales, last) <= 0:
+        return None
+    longer = (_single(_DIVISORS + step * 2.0**-20) for step in range(_SUM_ROUNDS))
+    for results in itertools.chain([np.array([source_scale(y), 1.0])], longer):
+        left, right = (_single(scale * last * 2**shift * results) for scale in op.scales)
+        common = 2 * np.maximum(left, right)
+        hits = _agree(left / common, op.scales[0]) & _agree(right / common, op.scales[1])
+        for at in np.flatnonzero(hits & _agree(common / (results * 2**shift), last)):
+            return float(left[at]), float(right[at]), float(results[at])
     return None
 
 
