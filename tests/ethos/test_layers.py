@@ -123,8 +123,8 @@ def test_a_product_gets_the_neighbouring_multiplier_that_has_its_bytes(tmp_path)
 def _three_layers():
     s = Sketch(0)
     x = computed(s, 1, 6, 6, 4)
-    s.source = "tall"
-    x = s.pool(s.concat([x] * 50, 1), size=1, stride=1)
+    s.source = "tall"  # of which only the pooling is refused
+    x = s.concat([x] * 50, 1)
     x = s.add(ops.MaxPool((1, 1), (1, 1), ((0, 0),) * 2, (299, 1)), x)
     s.source = "last"
     return s.done(conv(s, x)), s.feed
@@ -133,7 +133,9 @@ def _three_layers():
 def test_a_layer_that_vela_refuses_goes_to_the_cpu():
     graph, feed = _three_layers()
     npu = StandInExecutor(graph)
-    assert npu.report.parts == 2 and {row.source for row in npu.report.cpu_layers} == {"tall"}
+    assert npu.report.parts == 2 and [(row.source, row.operator) for row in npu.report.cpu_layers] == [
+        ("tall", "MaxPool")
+    ]
     assert npu.report.cpu_layers[0].reason.startswith("Vela refuses its MAX_POOL_2D: ")
     assert_same(npu.run(feed), Evaluator(graph).run(feed))
 

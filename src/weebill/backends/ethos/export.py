@@ -104,16 +104,15 @@ class Exporter:
         try:
             return file.with_tables(self._vela.compile(file.contents(), goal))
         except RefusalError as error:
-            if not error.reasons:
-                self._check_configuration(goal)
-            reasons = {file.sources[name]: why for name, why in error.reasons.items() if name in file.sources}
-            refused = [layer for layer in part if layer[-1].name in reasons]
-            for layer in refused or (part if len(part) == 1 else []):
-                self._partition.leave_to_cpu(layer, reasons.get(layer[-1].name, f"Vela fails on it: {error}"))
-            if not refused and len(part) > 1:  # it has failed without naming a layer, so look for that by halves
-                first, second = part[: len(part) // 2], part[len(part) // 2 :]
-                if self._stream(first, goal) and self._stream(second, goal):
-                    self._partition.leave_to_cpu(second[0], f"Vela fails on it: {error}")
+            if named := {int(file.sources[name]): why for name, why in error.reasons.items() if name in file.sources}:
+                for index, reason in named.items():
+                    self._partition.leave_to_cpu(part[index], reason)
+                return None
+            self._check_configuration(goal)
+            # It has failed without naming a layer, so look for that by halves.
+            first, second = part[: len(part) // 2], part[len(part) // 2 :]
+            if not first or (self._stream(first, goal) and self._stream(second, goal)):
+                self._partition.leave_to_cpu(second[0], f"Vela fails on it: {error}")
             return None
 
     def _check_configuration(self, goal: Goal) -> None:

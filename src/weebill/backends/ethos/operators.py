@@ -266,11 +266,13 @@ def _pad(file: VelaFile, node: Node, op: ops.Pad, x: Value, fill: Value) -> Tens
 
 @_writes
 def _transpose(file: VelaFile, node: Node, op: ops.Transpose, x: Value) -> Tensor:
-    """Axes that stay together become one."""
+    """Beyond four axes, those that stay together become one. Vela limits each axis, so fewer are left as they are."""
     moving = [axis for axis in range(x.rank) if x.shape[axis] != 1]
     order = [moving.index(axis) for axis in op.order if axis in moving]
     starts = sorted(axis for before, axis in zip([-2, *order], order, strict=False) if axis != before + 1)
     _require(len(starts) > 1, "it changes nothing")
+    if x.rank <= 4:
+        return file.move("TRANSPOSE", [file.read(x), constant(op.order)], node.output.shape)
     whole = [1] * (4 - len(starts)) + np.multiply.reduceat(sizes(tuple(x.shape[a] for a in moving)), starts).tolist()
     extra = len(whole) - len(starts)
     merged = [*range(extra), *(extra + starts.index(axis) for axis in order if axis in starts)]

@@ -73,7 +73,7 @@ class Partition:
         return [parts[number] for number in sorted(parts)]
 
     def subgraph(self, layers: Sequence[Layer]) -> Graph:
-        """A copy of these layers alone."""
+        """A copy of these layers alone, in which each node is named by its layer's index."""
         inputs, outputs = self._ports(layers)
         new = {x: replace(x, producer=None, quantization=_quantization(x)) for x in inputs}
         b = Rewriter(Graph())
@@ -83,8 +83,11 @@ class Partition:
                 (new[x],) = b.keep(node, list(map(copied, node.inputs)))
             return new.get(x, x)
 
-        for layer in layers:
+        for index, layer in enumerate(layers):
+            start = len(b.graph.nodes)
             copied(layer[-1].output)
+            for node in b.graph.nodes[start:]:
+                node.name = str(index)
         return Graph([new[x] for x in inputs], b.graph.nodes, {str(n): new[y] for n, y in enumerate(outputs)})
 
     def joined(self, parts: Sequence[Sequence[Layer]], streams: Sequence[CommandStream]) -> Graph:
