@@ -94,7 +94,7 @@ class Vela:
         }
         flags = [f"--{name}={value}" for name, value in settings.items() if value is not None]
         command = [sys.executable, "-P", "-m", "ethosu.vela", str(folder / "part.tflite"), *flags]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=False)
         if not done.returncode:
             return
         _, has_compiled, fault = done.stderr.rpartition("RuntimeError: Compilation failed:")
@@ -106,7 +106,7 @@ class Vela:
         raise RefusalError(" ".join(fault.split()) if has_compiled else last, reasons)
 
     def _results(self, folder: Path) -> CommandStream:
-        with next(folder.glob("*_summary_*.csv")).open() as file:
+        with next(folder.glob("*_summary_*.csv")).open(encoding="utf-8", errors="replace") as file:
             summary = next(csv.DictReader(file))
         self.clock_hz = round(float(summary["core_clock"]))
         with np.load(folder / "part_vela.npz") as raw:
