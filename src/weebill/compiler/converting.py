@@ -88,7 +88,7 @@ def _as_tflite(model: Any, options: ReadOptions, channels_last: bool) -> bytes:
     except Error as error:
         ways = ["leave out --postprocess"] * (options.postprocess is not None)
         ways += [f"choose a network, as in {flag('--network', next(iter(graphs)))}"] * (len(graphs) > 1)
-        raise type(error)("\nOr ".join([str(error), *ways])) from error
+        raise type(error)("\nYou can ".join([str(error), *ways])) from error
 
 
 def _networks(model: Any, options: ReadOptions) -> dict[str, tuple[Any, ReadOptions]]:
