@@ -7,7 +7,7 @@ _C_TARGET = "Sources/CWeebill"
 
 
 def build(request: Request) -> Package:
-    advice = "In Xcode, add the folder as a local package, and measure speed only in a Release build."
+    advice = "In Xcode, add the folder as a local package."
     if request.model:
         advice += f" Add {MODEL} to your app's resources."
     files = source_package.template("ios")

@@ -28,7 +28,6 @@ public final class Session: @unchecked Sendable {
         self.model = model
         metadata = Dictionary(notes) { first, _ in first }
         handle = session
-        _ = Session.warnsOnce
     }
 
     deinit { wb_session_free(handle) }
@@ -68,12 +67,6 @@ public final class Session: @unchecked Sendable {
         try locked { try check(wb_truncate_cache(handle, Int64(length))) }
     }
 
-    private static let warnsOnce: Void = {
-        #if DEBUG
-        print("weebill: a Debug build leaves the kernels unoptimized, and so many times slower than a Release build")
-        #endif
-    }()
-
     private var inputPorts: [TensorPort] { list { wb_input(handle, $0) }.map { TensorPort($0.pointee) } }
 
     private func locked<Result>(_ body: () throws -> Result) rethrows -> Result {
@@ -110,7 +103,7 @@ public final class Session: @unchecked Sendable {
         }
         let shape = tensor.shape ?? port.shape
         guard shape.count == port.shape.count, shape.allSatisfy({ $0 >= 0 }) else {
-            let message = "input '\(port.name)' needs a shape of \(port.shape.count) sizes"
+            let message = "input '\(port.name)' needs a shape of \(port.shape.count) sizes, in place of \(port.shape)"
             throw WeebillError(status: .shape, message: message)
         }
         return shape == port.shape ? nil : shape
