@@ -127,6 +127,8 @@ public class Checks {
       fails("alignment", () -> session.run(Input.of(placed(bytes, 1, true), 2, 2)));
       fails("no frames", () -> session.run(new Frame(2, 2, new Frame.Plane(direct, 0))));
       fails("no output", () -> session.run(Collections.singletonMap("z", into), Input.of(x, 3, 2)));
+      Map<String, ByteBuffer> bigEndian = Collections.singletonMap(first.port.name, ByteBuffer.allocate(24));
+      fails("output order", () -> session.run(bigEndian, Input.of(x, 3, 2)));
       fails("output type", first::ints);
       session.close();
       text("kept", Arrays.toString(first.floats()) + Arrays.toString(first.shape()));

@@ -2,7 +2,6 @@ package org.weebill;
 
 import java.lang.reflect.Array;
 import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
 
 /**
  * The elements of one input, in row-major order. They are read at each run, so one Input can serve many runs. A shape
@@ -51,9 +50,7 @@ public class Input {
   ByteBuffer direct(Port port, Staging staging) {
     if (elements instanceof ByteBuffer) {
       ByteBuffer buffer = (ByteBuffer) elements;
-      if (port.type.bytes > 1 && buffer.order() != ByteOrder.nativeOrder()) {
-        throw WeebillException.argument("input '" + port.name + "' needs a buffer in ByteOrder.nativeOrder()");
-      }
+      port.checkOrder(buffer);
       return staging.direct(buffer);
     }
     if (elements.getClass() != port.type.array) {

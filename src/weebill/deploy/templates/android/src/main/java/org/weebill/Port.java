@@ -1,5 +1,7 @@
 package org.weebill;
 
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.util.Arrays;
 
 /** An input or an output of a model, with the sizes that it had when it was asked for. */
@@ -31,6 +33,13 @@ public final class Port {
   /** Whether the size of this axis can change. */
   public boolean isFree(int axis) {
     return axis >= 0 && axis < shape.length && (freeAxes >> axis & 1) != 0;
+  }
+
+  /** A new buffer is big-endian, and its user would write or read other numbers than the runtime's. */
+  void checkOrder(ByteBuffer buffer) {
+    if (type.bytes > 1 && buffer.order() != ByteOrder.nativeOrder()) {
+      throw WeebillException.argument("'" + name + "' needs a buffer in ByteOrder.nativeOrder()");
+    }
   }
 
   @Override

@@ -15,6 +15,7 @@ public final class Session implements AutoCloseable {
   private final Model model;
   private final long handle;
   private final List<String> inputNames, outputNames;
+  private final List<Port> firstOutputs; // for their types
   private final Map<String, String> metadata = new LinkedHashMap<>();
   private final Staging staging = new Staging();
   private final Object lock = new Object();
@@ -40,6 +41,7 @@ public final class Session implements AutoCloseable {
     long session = handle = created;
     inputNames = Native.texts(index -> Native.portName(session, false, index));
     outputNames = Native.texts(index -> Native.portName(session, true, index));
+    firstOutputs = outputs();
     List<String> keys = Native.texts(index -> Native.metadata(session, false, index));
     List<String> values = Native.texts(index -> Native.metadata(session, true, index));
     for (int i = 0; i < keys.size(); i++) metadata.put(keys.get(i), values.get(i));
@@ -63,14 +65,17 @@ public final class Session implements AutoCloseable {
   }
 
   /**
-   * Like {@link #run(Input...)}, with buffers to reuse, by the outputs' names. An output lies at the start of its
-   * buffer, whose position and limit stay as they are. One that has no buffer, or too small a one, gets a new one.
+   * Like {@link #run(Input...)}, with buffers in the native order to reuse, by the outputs' names. An output lies at
+   * the start of its buffer, whose position and limit stay as they are. One that has no buffer, or too small a one,
+   * gets a new one.
    */
   public Map<String, Output> run(Map<String, ByteBuffer> into, Input... inputs) {
     for (Map.Entry<String, ByteBuffer> entry : into.entrySet()) {
       String name = entry.getKey();
-      if (!outputNames.contains(name)) throw WeebillException.argument("the model has no output named '" + name + "'");
+      int index = outputNames.indexOf(name);
+      if (index < 0) throw WeebillException.argument("the model has no output named '" + name + "'");
       if (entry.getValue().isReadOnly()) throw WeebillException.argument("the buffer for '" + name + "' is read-only");
+      firstOutputs.get(index).checkOrder(entry.getValue());
     }
     synchronized (lock) {
       try {
@@ -175,8 +180,8 @@ public final class Session implements AutoCloseable {
     }
     boolean isSized = Arrays.stream(port.shape).allMatch(size -> size >= 0);
     if (input.shape == null ? !isSized : input.shape.length != port.shape.length) {
-      throw new WeebillException(
-          WeebillException.Status.SHAPE, "input '" + port.name + "' needs a shape of " + port.shape.length + " sizes");
+      String wanted = "a shape of " + port.shape.length + " sizes, in place of " + Arrays.toString(port.shape);
+      throw new WeebillException(WeebillException.Status.SHAPE, "input '" + port.name + "' needs " + wanted);
     }
   }
 
