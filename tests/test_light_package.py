@@ -76,6 +76,10 @@ def test_a_source_model_is_refused_with_the_way_to_compile_it(run):
     assert "net.onnx is not a .wb file" in message and "weebill compile MODEL -o model.wb" in message
 
 
+def test_a_files_bytes_are_refused_with_the_way_to_load_them(run):
+    assert "pass Model(" in run("try:\n Session(b'WEEBILL')\nexcept Error as error:\n print(error)")
+
+
 def test_the_import_leaves_out_what_only_writing_files_needs(run):
     assert run("print('weebill_runtime.support.files' in sys.modules)") == "False\n"
 

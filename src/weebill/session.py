@@ -340,6 +340,8 @@ def compiled_network(model: Any, network: str | None, keywords: Mapping[str, Any
         for name in keywords.keys() - {"shapes"}:
             raise Error(f"{title_of(model)} is compiled already, so {name} cannot apply to it")
         return model
+    if isinstance(model, bytes | bytearray | memoryview):
+        raise Error("expected a path or a Model, not bytes. For those of a .wb file, pass Model(bytes(contents))")
     if binding.PACKAGE != "weebill":
         raise Error(
             f"{title_of(model)} is not a .wb file, and weebill-runtime runs nothing else. "
