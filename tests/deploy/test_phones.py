@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import builds, one_file
-from support.phone_models import NAME, expected, write_models
+from support.phone_models import NAME, expected, negation_of_any_rows, write_models
 
+import weebill
 from weebill.cli.main import main
-from weebill.deploy import source_package, toolchain
+from weebill.deploy import source_package, store, toolchain
 from weebill.deploy.sources import Sources
 
 
@@ -32,8 +33,9 @@ def java_results(library, folder):
     assert (native / "weebill.c").read_bytes() == one_file.whole().read_bytes()
     (native / "weebill.c").write_text("")  # optimizing it takes a minute, so a build that is at hand stands in
     flags = "-DCMAKE_C_FLAGS=-Wall -Wextra -Werror", f"-DCMAKE_SHARED_LINKER_FLAGS={one_file.unoptimized()}"
-    toolchain.call(["cmake", "-S", native, "-B", folder / "lib", f"-DJAVA_HOME={home}", *flags])
-    toolchain.call(["cmake", "--build", folder / "lib"])
+    cmake = builds.tool("cmake", "cmake")
+    toolchain.call([cmake, "-S", native, "-B", folder / "lib", f"-DJAVA_HOME={home}", *flags])
+    toolchain.call([cmake, "--build", folder / "lib"])
     sources = [*library.glob("src/main/java/**/*.java"), Path(__file__).with_name("java") / "Checks.java"]
     lints = "-Xlint:all,-options,-try", "-Werror"
     toolchain.call([home / "bin/javac", "-J-XX:TieredStopAtLevel=1", "--release", "8", *lints, "-d", folder, *sources])
@@ -72,7 +74,7 @@ FAILURES = {
     "network": "ARGUMENT: the file has no network named 'é'",
     "threads": "ARGUMENT: threads must be",
     "closed model": ".*IllegalStateException: the model is closed",
-    "no shape": "SHAPE: input 'é' needs a shape of 2 sizes",
+    "no shape": r"SHAPE: input 'é' needs a shape of 2 sizes, in place of \[-1, 2\]",
     "short": "ARGUMENT: input 'é' needs 32 bytes, not 24",
     "rank": "SHAPE: input 'é' needs a shape of 2 sizes",
     "fixed axis": "SHAPE: .*'é'",
@@ -81,6 +83,7 @@ FAILURES = {
     "count": r"ARGUMENT: the model takes the inputs \[é\], but got 0",
     "null": ".*NullPointerException",
     "order": "ARGUMENT: .*nativeOrder",
+    "output order": f"ARGUMENT: '{NAME}' .*nativeOrder",
     "alignment": "ARGUMENT: .*aligned",
     "no frames": "ARGUMENT: the model takes no frames",
     "no output": "ARGUMENT: the model has no output named 'z'",
@@ -112,13 +115,39 @@ def test_java_gives_pythons_results_and_the_runtimes_messages(android, tmp_path)
 def test_the_swift_package_has_the_runtime_where_its_manifest_looks(cli):
     written = cli.json("build", "--target", "ios", "-o", "Weebill")["file_bytes"]
     manifest = Path("Weebill/Package.swift").read_text()
-    targets = re.findall(r'\.target\(name: "(\w+)"', manifest)
+    targets = re.findall(r'\.target\(\s*name: "(\w+)"', manifest)
     assert {name.split("/")[1] for name in written if name.startswith("Sources/")} == set(targets)
     assert Path("Weebill/Sources/CWeebill/weebill.c").read_bytes() == one_file.whole().read_bytes()
-    assert "Sources/CWeebill/include/weebill.h" in written and "unsafeFlags" not in manifest
+    assert "Sources/CWeebill/include/weebill.h" in written and '.unsafeFlags(["-O2"])' in manifest
     (resource,) = re.findall(r'\.copy\("(.*?)"', manifest)
     (declared,) = plistlib.loads(Path("Weebill/Sources/Weebill", resource).read_bytes())["NSPrivacyAccessedAPITypes"]
     assert declared["NSPrivacyAccessedAPIType"].endswith("FileTimestamp")  # of fstat
+
+
+def test_a_new_model_leaves_the_users_settings(cli, monkeypatch):
+    build = "build", "--target", "android", "-o", "lib"
+    cli.text(*build)
+    Path("lib/build.gradle").write_text("mine")
+    weebill.compile(negation_of_any_rows()).save("m.wb")
+    for _ in range(2):
+        assert "Kept your changes to build.gradle" in cli.text(*build, "m.wb")
+    assert Path("lib/build.gradle").read_text() == "mine" and Path("lib/model.wb").exists()
+    with monkeypatch.context() as newer_release:
+        newer_release.setattr(source_package, "template", lambda name: {"build.gradle": b"new"})
+        assert "build.gradle: it has changed" in cli.error(*build)
+    Path("lib/src/main/cpp/weebill.h").write_text("mine")
+    assert "weebill.h: it has changed" in cli.error(*build)
+
+
+@pytest.mark.parametrize(
+    ("target", "file", "folder"),
+    [("ios", "out/Sources", "out"), ("x86_64-macos", "out/lib", "out"), ("ios", "a", "a/b")],
+)
+def test_a_file_in_a_folders_place_is_named_before_any_work(cli, monkeypatch, target, file, folder):
+    monkeypatch.delattr(store, "made")
+    Path("out").mkdir()
+    Path(file).touch()
+    assert f"the folder {file}: a file has that name" in cli.error("build", "--target", target, "-o", folder)
 
 
 @pytest.mark.parametrize(

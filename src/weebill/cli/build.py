@@ -1,6 +1,6 @@
 """weebill build"""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -60,7 +60,8 @@ def build(
     kept = {package.MODEL} if model and is_compiled(model) and is_same_file(model, folder / package.MODEL) else set()
     place = package.open_folder(folder)
 
-    def reserve(names: Iterable[str]) -> None:
+    def reserve(names: Iterable[str], templates: Mapping[str, bytes]) -> None:
+        kept.update(name for name, data in templates.items() if place.holds_edit_of(name, data))
         place.check(name for name in names if name not in kept)
 
     with output.working(f"Compiling {model.name if model else 'the runtime'}") as show:
@@ -74,6 +75,8 @@ def build(
     output.line(f"Wrote {folder}, for {chosen.name}", "bold")
     output.facts(*((name, size_text(len(data))) for name, data in files.items()))
     output.changed_files(but=[folder / name for name in files])
+    if edited := sorted(kept - {package.MODEL}):
+        output.line(f"Kept your changes to {', '.join(edited)}")
     for line in built.advice.splitlines():
         output.line(line)
 

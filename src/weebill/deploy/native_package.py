@@ -8,7 +8,7 @@ from weebill.targets import LINUX, WINDOWS
 def build(request: Request) -> Package:
     system = request.target.system
     files = {MODEL: request.model} if request.model else {}
-    request.reserve([*files, system.runner, *libraries.names(system)])
+    request.reserve([*files, system.runner, *libraries.names(system)], {})
     files[system.runner] = request.builder(minimal_by_default=False).runner().read_bytes()
     files |= libraries.files(request.builder(minimal_by_default=True), version())
     where = "the board" if system is LINUX else system.title

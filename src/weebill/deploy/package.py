@@ -1,7 +1,7 @@
 """What `weebill build` writes. Each system names a module beside this one, with a function `build(request)`."""
 
 import importlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -22,7 +22,9 @@ class Request:
     cc: str | None = None
     vulkan: bool = False
     progress: Callable[[str], object] = lambda text: None
-    reserve: Callable[[Iterable[str]], object] = lambda names: None  # fails if a file of the user's has such a name
+    # It takes the names to be written, and the templates among them, which the user may edit.
+    # It fails if any other file of the user's has such a name.
+    reserve: Callable[[Iterable[str], Mapping[str, bytes]], object] = lambda names, templates: None
 
     def only_for(self, by_default: bool) -> bytes | None:
         """The model, if the runtime is to hold only what that needs."""

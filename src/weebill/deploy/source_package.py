@@ -17,14 +17,14 @@ def build(request: Request) -> Package:
     return package(request, {}, advice, "weebill.c", "weebill.h")
 
 
-def package(request: Request, files: Mapping[str, bytes], advice: str, source: str, header: str) -> Package:
-    """Adds the model to the files, and the runtime under these two names."""
+def package(request: Request, templates: Mapping[str, bytes], advice: str, source: str, header: str) -> Package:
+    """Adds the model to the templates, and the runtime under these two names."""
     if request.cc:
         raise Error(f"--target {request.target.name} writes source and compiles nothing, so it takes no --cc")
     if request.vulkan:
         raise Error(f"--target {request.target.name} has no Vulkan back end: leave out --backend vulkan")
-    files = {**files, **({MODEL: request.model} if request.model else {})}
-    request.reserve([source, header, *files])
+    files = {**templates, **({MODEL: request.model} if request.model else {})}
+    request.reserve([source, header, *files], templates)
     request.progress("Joining the runtime's sources")
     only_for = request.only_for(by_default=True)
     runtime = {

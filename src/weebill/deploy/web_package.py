@@ -22,7 +22,7 @@ def build(request: Request) -> Package:
     files = {MODEL: request.model} if request.model else {}
     files[_MANIFEST] = _manifest([_WASM, *files])
     files |= {name: (folder / name).read_bytes() for name in (_MODULE, _TYPES, *_EXAMPLE)}
-    request.reserve([_WASM, *files])
+    request.reserve([_WASM, *files], {name: files[name] for name in (_MANIFEST, *_EXAMPLE)})
     called = sorted(set(re.findall(r"api\??\.(wb_\w+)", files[_MODULE].decode())))
     flags = [*_LINK_FLAGS, *(f"-Wl,--export={name}" for name in called)]
     wasm = request.builder(minimal_by_default=False).program(_WASM, [folder / "glue.c"], flags)

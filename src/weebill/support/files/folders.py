@@ -38,6 +38,12 @@ class Folder:
     def is_users(self, name: str) -> bool:
         return self._refusal(name, self._record()) is not None
 
+    def holds_edit_of(self, name: str, data: Contents) -> bool:
+        """Whether weebill wrote just this there, and the user has changed it since."""
+        record = self._record()
+        is_changed = _is_plain(self.path / name) and not self._is_own(name, record)
+        return is_changed and _stamp([data]) in record.get(name, ())
+
     def check(self, names: Iterable[str]) -> None:
         """Before long work."""
         record = self._record()
@@ -81,14 +87,11 @@ class Folder:
     def _check(self, name: str, record: Mapping[str, set[bytes]], data: Contents | None = None) -> None:
         path = self.path / name
         current_job().check_output(path, is_named=False)
+        _check_folder(path.parent)
         if os.path.isdir(path):
             raise Error(f"cannot write {path}: a folder has that name")
         if (refusal := self._refusal(name, record)) and not (data is not None and _holds(path, data)):
             raise Error(f"cannot write {path}: {refusal}. Move or delete that file, or choose another folder")
-
-    def _check_kind(self) -> None:
-        if os.path.lexists(self.path) and not os.path.isdir(self.path):
-            raise Error(f"cannot make the folder {self.path}: a file has that name")
 
     def _refusal(self, name: str, record: Mapping[str, set[bytes]]) -> str | None:
         if not self._exists(name) or self._is_own(name, record):
@@ -126,7 +129,7 @@ class Folder:
     @contextmanager
     def _made(self, names: Iterable[str]) -> Iterator[None]:
         """Makes the folders, which a failure removes again."""
-        self._check_kind()
+        _check_folder(self.path)
         folders = {self.path, *((self.path / name).parent for name in names)}
         missing = {above for folder in folders for above in (folder, *folder.parents) if not os.path.lexists(above)}
         try:
@@ -144,7 +147,7 @@ class GrowingFolder(Folder):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._check_kind()
+        _check_folder(self.path)
         self._earlier = self._record()
 
     def add(self, name: str, data: Contents) -> Path:
@@ -171,6 +174,12 @@ class GrowingFolder(Folder):
             if self._is_own(name, self._earlier):
                 (self.path / name).unlink()
                 current_job().removed.append(self.path / name)
+
+
+def _check_folder(folder: Path) -> None:
+    nearest = next((path for path in (folder, *folder.parents) if os.path.lexists(path)), None)
+    if nearest and not os.path.isdir(nearest):
+        raise Error(f"cannot make the folder {nearest}: a file has that name")
 
 
 def _remove_if_empty(folder: Path) -> None:
