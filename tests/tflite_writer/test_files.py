@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import tflite
 from ai_edge_litert.interpreter import Interpreter
 from support.graph_models import Net
-from support.onnx_models import weights
+from support.onnx_models import parse, reference, weights
 from support.quantizer_models import SIDE, detector, error, images, mobile, network, outputs
 from support.vision_models import CANVAS
 from support.written_tflite import assert_agree, by_meaning, in_litert, in_micro, is_whole_in_xnnpack, kinds, operators
@@ -43,6 +44,14 @@ def test_a_file_has_a_signature_aligned_buffers_and_first_versions(cli, save_mod
     start = np.frombuffer(content, np.uint8).ctypes.data
     buffers = [x.DataAsNumpy() for x in tables(tflite.Model.GetRootAs(content), "Buffers")[1:]]
     assert buffers and all((data.ctypes.data - start) % 16 == 0 for data in buffers)
+
+
+def test_options_agree_with_the_tensors_and_an_output_may_have_an_inputs_name(tmp_path):
+    model = parse("y = Cast<to = 6>(z)", {"z": (2, 3), "a": (4,)}, {}, ["y", "a"])
+    weebill.convert(model, path := tmp_path / "m.tflite")
+    assert [name for name, _ in ends(path)] == ["z", "a", "y", "a"]
+    cast, reshape = (operator.options for operator in operators(path.read_bytes()))
+    assert (cast["OutDataType"], list(reshape["NewShape"])) == (tflite.TensorType.INT32, [4])
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -166,6 +175,24 @@ def test_the_quantized_graph_is_what_its_file_computes(build, activations, allow
     assert_agree(runs, by_meaning(graph, feeds))
     reals = (np.concatenate([run[0] for run in runs]).astype(float) - y.quantization.zero) * y.quantization.scale
     assert error(reals, outputs(source, photos[:4])) < allowed
+
+
+@pytest.mark.parametrize(
+    ("kind", "in_floats"), [("Elu", []), ("Selu", ["odd"]), ("LogSoftmax", ["odd"]), ("Softplus", ["odd"])]
+)
+def test_no_exponential_is_rounded_on_its_way_into_floats_and_those_are_named(kind, in_floats):
+    rng = np.random.default_rng(0)
+    matrix, rows = rng.normal(size=(8, 8)).astype(np.float32), rng.normal(size=(40, 8)).astype(np.float32)
+    model = parse(f"a = MatMul(x, w) [odd] b = {kind}(a) y = MatMul(b, w)", {"x": (1, 8)}, {"w": matrix})
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        graph = weebill.quantize(model, rows, target="tflite", max_error=np.inf)
+    assert graph.report.float_nodes == in_floats and len(caught) == len(in_floats)
+    content, label = written_file(graph)[0], graph.outputs["y"].quantization
+    sources = [x.inputs[0] for x in operators(content) if x.kind == "DEQUANTIZE"]
+    assert bool(sources) == bool(in_floats) and len(set(sources)) == len(sources)
+    runs = in_micro(content, [{"x": as_codes(graph.inputs[0], row[None])} for row in rows[:8]])
+    wanted = np.array([reference(model, {"x": row[None]}) for row in rows[:8]])
+    assert error((np.array(runs, float) - label.zero) * label.scale, wanted) < 0.04
 
 
 def test_a_tensor_that_calibration_saw_only_as_zeros():

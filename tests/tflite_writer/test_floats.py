@@ -68,6 +68,8 @@ def resize(gives, mode, coordinates, sizes=(14, 16), **attributes):
         op("Div", (2, 2, 3, 2, 2), (2, 2), gives="DIV"),
         op("LeakyRelu", X, alpha=0.2, gives="LEAKY_RELU"),
         op("PRelu", IMAGE, weights(4, 1, 1), gives="PRELU"),
+        op("Elu", X, gives="ELU"),
+        op("Elu", X, alpha=0.5),
         op("Clip", X, floats(0), floats(6), gives="RELU6"),
         op("Softmax", (2, 2, 3, 2, 2), axis=1, gives="SOFTMAX"),
         op("ArgMax", BYTES, axis=1),
@@ -86,6 +88,7 @@ def resize(gives, mode, coordinates, sizes=(14, 16), **attributes):
         op("Pad", X, np.array([0, 1, 2, 1, 0, 0]), floats(2), gives="PADV2"),
         op("Pad", FLAGS, np.array([0, 1, 2, 1, 0, 0])),
         op("Pad", X, np.array([0, 1, 2, 0, 1, 1]), mode="reflect"),
+        op("Pad", X, np.array([0, 0, 1, 0, 0, 0]), mode="reflect", gives="STRIDED_SLICE CONCATENATION"),
         op("Expand", Input((3, 1), np.uint32), np.array([2, 3, 4])),
         op("Gather", (7, 4), WHOLE),
         op("ScatterND", MATRIX, np.array([[3], [0]]), (2, 6), gives="CONCATENATION GATHER"),
@@ -114,7 +117,16 @@ def resize(gives, mode, coordinates, sizes=(14, 16), **attributes):
         op("MaxPool", IMAGE, kernel_shape=[2, 2], dilations=[2, 1]),
         op("AveragePool", IMAGE, kernel_shape=[3, 3], pads=[1] * 4, gives="AVERAGE_POOL_2D"),
         op("AveragePool", IMAGE, kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1, gives="PAD AVERAGE_POOL_2D"),
-        op("AveragePool", IMAGE, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
+        op(
+            "AveragePool",
+            IMAGE,
+            kernel_shape=[3, 3],
+            strides=[2, 2],
+            pads=[1] * 4,
+            gives="AVERAGE_POOL_2D STRIDED_SLICE",
+        ),
+        op("AveragePool", IMAGE, kernel_shape=[4, 3], strides=[2, 3], pads=[1, 0, 0, 1], ceil_mode=1),
+        op("AveragePool", IMAGE, kernel_shape=[3, 3], strides=[2, 2], pads=[2] * 4),
         op("AveragePool", X, kernel_shape=[2], dilations=[2], pads=[1, 0]),
         resize("RESIZE_NEAREST_NEIGHBOR", "nearest", "asymmetric", nearest_mode="floor"),
         resize("GATHER GATHER", "nearest", "asymmetric", (10, 11), nearest_mode="ceil"),
@@ -170,6 +182,11 @@ def test_activations_are_fused_even_past_a_reshape():
     content = checked(net.done(net.map("max", net.map("add", y, net.data(2, 9, 4)), 0)))
     fused = [(x.kind, x.options["FusedActivationFunction"]) for x in operators(content) if x.kind != "RESHAPE"]
     assert fused == [("CONV_2D", 3), ("ADD", 1)]
+
+
+def test_an_activation_is_fused_past_the_crop_of_a_transposed_convolution():
+    body = "a = ConvTranspose<strides = [2, 2], pads = [1, 1, 1, 1], output_padding = [1, 1]>(x, w) y = Relu(a)"
+    assert "RELU" not in kinds(checked(load(parse(body, {"x": IMAGE}, {"w": weights(4, 3, 3, 3)}))))
 
 
 def test_images_without_a_batch_get_one_only_once():

@@ -239,6 +239,13 @@ def test_the_user_is_told_of_layers_that_stay_in_floats(tmp_path):
     assert "an NPU takes no float layer and no table, and the file has 1," in str(caught[-1].message)
 
 
+def test_a_float_layer_has_each_channels_scale_in_tflite_micro():
+    net = Net()
+    graph = net.done(qdq_layer(net, net.data(1, 6, 6, 4), 4))
+    feeds = random_feeds(graph)
+    assert_agree(in_micro(written(graph)[0], feeds), by_meaning(graph, feeds))
+
+
 def test_scales_that_are_found_while_running():
     net = Net()
     x = net.data(3, 8)

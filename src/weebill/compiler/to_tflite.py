@@ -9,7 +9,7 @@ from weebill.backends import tflite
 from weebill.backends.tflite.fusion import LAYERS
 from weebill.formats.importer import ReadOptions
 from weebill.formats.tflite import read
-from weebill.formats.tflite.file import DEFAULT_SIGNATURE, Subgraph
+from weebill.formats.tflite.file import DEFAULT_SIGNATURE, Subgraph, load
 from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, Value
 from weebill.ir.ops.dtypes import FLOAT32
@@ -39,13 +39,25 @@ def tflite_bytes(
 
 def check_forms(graph: Graph) -> None:
     """Before long work."""
-    tflite.lower({DEFAULT_SIGNATURE: _prepared(graph, is_from_tflite=False)}).check_forms(DEFAULT_SIGNATURE, graph)
+    _lowered(graph)
 
 
 def as_tflite_runs_it(graph: Graph) -> Graph:
     """What the graph's file holds: for one in QDQ form, integer operators that round as TFLite does."""
-    content = tflite.write(_prepared(graph, is_from_tflite=False))
-    return replace(read(Path(DEFAULT_SIGNATURE), ReadOptions(), content), metadata=graph.metadata)
+    lowered, path = _lowered(graph), Path(DEFAULT_SIGNATURE)
+    content = lowered.packed()
+    stored = (operator for subgraph in load(path, content).subgraphs for operator in subgraph.operators)
+    names = {x.outputs[0].name: own.node.name for x, own in zip(stored, lowered.operators, strict=True) if x.outputs}
+    result = read(path, ReadOptions(), content)
+    for node in result.walk():  # the reader names it after a tensor
+        node.name = names.get(node.name, node.name)
+    return replace(result, metadata=graph.metadata)
+
+
+def _lowered(graph: Graph) -> tflite.Lowered:
+    lowered = tflite.lower({DEFAULT_SIGNATURE: _prepared(graph, is_from_tflite=False)})
+    lowered.check_forms(DEFAULT_SIGNATURE, graph)
+    return lowered
 
 
 def _with_channels_last(graph: Graph) -> Graph:

@@ -8,7 +8,6 @@ from rich.progress import Progress
 
 from weebill.ir import ops
 from weebill.ir.graph import Graph
-from weebill.passes import pipeline
 from weebill.program.options import CompileOptions
 from weebill.quantizer.budget import Budget, Limits
 from weebill.quantizer.data import Feed, Samples
@@ -139,9 +138,6 @@ def _weight_bytes(graph: Graph) -> int:
 
 
 def _float_nodes(graph: Graph) -> list[str]:
-    """By what the compiler makes of the graph."""
     kinds = ops.Quantize | ops.Dequantize
-    computing = [
-        node for node in pipeline.optimize(graph).walk() if not node.op.moves_only and not isinstance(node.op, kinds)
-    ]
+    computing = [node for node in graph.walk() if not node.op.moves_only and not isinstance(node.op, kinds)]
     return list(dict.fromkeys(node.name for node in computing if any(x.dtype.kind == "f" for x in node.inputs)))

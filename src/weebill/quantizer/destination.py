@@ -6,6 +6,7 @@ from typing import Any
 from weebill import compiler
 from weebill.formats.importer import ReadOptions
 from weebill.ir.graph import Graph
+from weebill.passes import pipeline
 from weebill.quantizer import integers, rockchip, tflite_form
 from weebill.support.errors import Error
 from weebill.targets import find, is_microcontroller, unknown_target
@@ -69,8 +70,10 @@ class Destination:
         return integers.in_integers(graph) if self.all_integer else graph
 
     def as_computed(self, finished: Graph) -> Graph:
-        """With what another compiler will do in integers."""
-        return integers.in_integers(finished) if self.is_rockchip else finished
+        """By what the compiler, or another one, makes of the graph. A .tflite file runs as it is."""
+        if self.is_tflite:
+            return finished
+        return pipeline.optimize(integers.in_integers(finished) if self.is_rockchip else finished)
 
     @property
     def has_integer_ends(self) -> bool:

@@ -1,7 +1,7 @@
 """What each node of a float graph can become in integers."""
 
 import hashlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from enum import Enum, auto
 
 import numpy as np
@@ -55,7 +55,11 @@ class ModelStructure:
         self.steps: dict[Value, list[Node]] = {}  # by root
         self._roots: dict[Value, Value] = {}
         self._from_layers: set[Value] = set()  # anything else is computed in floats, and gains nothing from integers
+        kept_exact = _leading_into_floats(graph, self.readers) if is_tflite else set()
         for node in graph.nodes:
+            if node in kept_exact:
+                self.roles[node] = Role.FLOAT
+                continue
             self.roles[node] = role = self._role(node)
             if role != Role.FLOAT or (isinstance(node.op, ops.Elementwise) and self._follows_layers(node)):
                 self._from_layers.update(node.outputs)
@@ -129,7 +133,7 @@ class ModelStructure:
             return Role.LAYER
         if len(node.outputs) != 1 or node.output.dtype != FLOAT32 or not self._follows_layers(node):
             return Role.FLOAT
-        constants = [x for x in node.inputs if x.data is not None and x.dtype == FLOAT32]
+        constants = _float_constants(node)
         if self.all_integer and (role := self._integer_role(node, constants)):
             return role
         if chooses(node) or isinstance(op, ops.Resize):
@@ -149,7 +153,7 @@ class ModelStructure:
         if isinstance(op, ops.Softmax | ops.MatMul):
             return Role.MIXER
         if self.is_tflite:
-            return _tflite_role(node, constants)
+            return _tflite_role(node)
         if not isinstance(op, ops.Map):
             return None
         if any(x.scalar is None for x in constants):
@@ -163,8 +167,8 @@ def _is_clamp(node: Node | None) -> bool:
     return node is not None and is_choice and any(x.scalar is not None for x in node.inputs)
 
 
-def _tflite_role(node: Node, constants: list[Value]) -> Role | None:
-    op = node.op
+def _tflite_role(node: Node) -> Role | None:
+    op, constants = node.op, _float_constants(node)
     if not isinstance(op, ops.Map):
         return Role.MIXER if isinstance(op, ops.Reduce) and op.function == "sum" else None
     if op.function in _CLAMPS:
@@ -173,6 +177,31 @@ def _tflite_role(node: Node, constants: list[Value]) -> Role | None:
     if op.function in _TFLITE_CURVES and is_unary:
         return Role.STEP
     return Role.MIXER if op.function in (*_ARITHMETIC, "prelu") else Role.FLOAT
+
+
+def _leading_into_floats(graph: Graph, readers: Mapping[Value, Sequence[Node | None]]) -> set[Node]:
+    """The exponentials and squares that only TFLite's float operators get to see, and the arithmetic between them.
+
+    Their range is too wide for a byte, and the file leaves integers there anyway.
+    """
+    wide: list[Node] = []
+    values: set[Value] = set()
+    for node in graph.nodes:
+        function, sources = getattr(node.op, "function", None), operands(node)
+        starts = function == "exp" or (function == "mul" and len(sources) == 2)
+        goes_on = function in (*_ARITHMETIC, "sum", "mean") and values.issuperset(sources)
+        if len(set(sources)) == 1 and (starts or goes_on):
+            wide.append(node)
+            values.add(node.output)
+    found: set[Node] = set()
+    for node in reversed(wide):
+        if all(reader and (reader in found or _tflite_role(reader) == Role.FLOAT) for reader in readers[node.output]):
+            found.add(node)
+    return found
+
+
+def _float_constants(node: Node) -> list[Value]:
+    return [x for x in node.inputs if x.data is not None and x.dtype == FLOAT32]
 
 
 def operands(node: Node) -> list[Value]:

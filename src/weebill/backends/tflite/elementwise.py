@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from weebill.backends.tflite.emitter import Emitter, own_label, writes
+from weebill.backends.tflite.fusion import CLAMPS
 from weebill.backends.tflite.integers import clamped_codes, recognized
 from weebill.backends.tflite.movement import MAX_RANK
 from weebill.backends.tflite.tensors import constant, label_of
@@ -17,11 +18,10 @@ from weebill.ir import ops
 from weebill.ir.functions import FUNCTIONS
 from weebill.ir.graph import Node, Value
 from weebill.ir.ops.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, QUANTIZED, UINT32
-from weebill.passes.match import clamp_behind
+from weebill.passes.match import affine_behind, clamp_behind, mapped
 from weebill.support.errors import UnsupportedError
 
-CLAMPS = {(0.0, np.inf): "RELU", (0.0, 6.0): "RELU6", (-1.0, 1.0): "RELU_N1_TO_1"}
-
+_CLAMP_KINDS = {bounds: kind for kind, bounds in CLAMPS.items()}
 _SAME_NAMES = "add", "sub", "mul", "neg", "equal", "less", "less_equal"
 _ON_NUMBERS = {name: name.upper() for name in _SAME_NAMES}
 _ON_NUMBERS |= {"min": "MINIMUM", "max": "MAXIMUM", "mod": "FLOOR_MOD", "where": "SELECT_V2"}
@@ -135,14 +135,16 @@ def _with_hidden_rows(e: Emitter, total: TfliteTensor, terms: list[TfliteTensor]
 
 def _activation(e: Emitter, name: str, y: Value, *inputs: Value) -> TfliteTensor | None:
     if name in ("min", "max") and (clamp := clamp_behind(y)).nodes:
-        if y.dtype == FLOAT32 and (clamp.low, clamp.high) in CLAMPS:
-            return e.emit(CLAMPS[clamp.low, clamp.high], [e.get(clamp.x)])
+        if y.dtype == FLOAT32 and (kind := _CLAMP_KINDS.get((clamp.low, clamp.high))):
+            return e.emit(kind, [e.get(clamp.x)])
         if y.dtype in QUANTIZED and (codes := e.get(clamp.x)).has_scale:
             return clamped_codes(e, codes, clamp.low, clamp.high)
     if name in ("min", "max") and y.dtype in QUANTIZED:
         a, b = map(e.get, inputs)
         if label := label_of(a) or label_of(b):
             return broadcast(e, _ON_NUMBERS[name], [e.relabelled(a, label), e.relabelled(b, label)], y.shape)
+    if name == "where" and y.dtype == FLOAT32 and (source := _elu_input(*inputs)):
+        return e.emit("ELU", [e.get(source)])
     if name == "prelu" and y.dtype == FLOAT32 and inputs[0].shape == y.shape:
         x, slope = inputs
         if (data := e.data(slope)) is not None and data.size == 1:
@@ -150,6 +152,17 @@ def _activation(e: Emitter, name: str, y: Value, *inputs: Value) -> TfliteTensor
         if x.rank <= MAX_RANK:
             shape = slope.shape[1:] if slope.rank > 1 and slope.shape[0] == 1 else slope.shape
             return e.emit("PRELU", [e.get(x), e.reshape(e.get(slope), shape)])
+    return None
+
+
+def _elu_input(condition: Value, *choices: Value) -> Value | None:
+    """If the choice is x above 0, and exp(x) - 1 below."""
+    if not (less := mapped(condition, "less")):
+        return None
+    for (zero, x), (above, below) in ((less.inputs, choices), (less.inputs[::-1], choices[::-1])):
+        step = affine_behind(below) if zero.scalar == 0 and above is x and x.shape == condition.shape else None
+        if step and below.shape == x.shape and (step.factor == 1).all() and (step.offset == -1).all():
+            return x if (power := mapped(step.x, "exp")) and power.x is x else None
     return None
 
 

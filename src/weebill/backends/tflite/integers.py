@@ -24,7 +24,7 @@ from weebill.passes.match import made_by, mapped
 ONNX_ROUNDING = "it rounds as ONNX does"
 OTHER_MULTIPLIER = "no float32 scales give its multiplier"
 
-_CURVES = "HARD_SWISH", "RELU", "RELU6", "RELU_N1_TO_1", "ABS", "EXP", "GELU", "RSQRT"
+_CURVES = "HARD_SWISH", "RELU", "RELU6", "RELU_N1_TO_1", "ABS", "EXP", "ELU", "GELU", "RSQRT"
 _OF_INT16 = "RELU", "RELU6", "ABS", "EXP", "RSQRT"
 
 

@@ -12,7 +12,7 @@ from weebill.backends.tflite.emitter import REFUSED, Emitted, Emitter, File, ali
 from weebill.backends.tflite.fusion import fuse
 from weebill.backends.tflite.originals import Originals
 from weebill.backends.tflite.packing import pack
-from weebill.formats.tflite.file import DEFAULT_SIGNATURE, Subgraph
+from weebill.formats.tflite.file import Subgraph
 from weebill.formats.tflite.tensors import TfliteTensor
 from weebill.formats.unknown import refusal
 from weebill.ir import ops
@@ -52,13 +52,6 @@ class Lowered:
         return pack(self.subgraphs, self.signatures)
 
 
-def write(graph: Graph) -> bytes:
-    """The graph as it is, with no passes."""
-    lowered = lower({DEFAULT_SIGNATURE: graph})
-    lowered.check_forms(DEFAULT_SIGNATURE, graph)
-    return lowered.packed()
-
-
 def lower(networks: Mapping[str, Graph], sources: Mapping[str, Subgraph] | None = None) -> Lowered:
     """`sources` are the .tflite subgraphs that networks were read from."""
     file = File(_finished)
@@ -71,9 +64,9 @@ def lower(networks: Mapping[str, Graph], sources: Mapping[str, Subgraph] | None 
 
 def _finished(file: File, operators: list[Emitted], outputs: list[TfliteTensor]) -> list[Emitted]:
     operators = fuse(operators, outputs)
-    if not any(operator.is_qdq for operator in operators):
-        return operators
-    return fuse(qdq.in_integers(Emitter(file, operators[0].node), operators, outputs), outputs)
+    if any(operator.is_qdq for operator in operators):
+        operators = fuse(qdq.in_integers(Emitter(file, operators[0].node), operators, outputs), outputs)
+    return qdq.with_real_weights(operators, outputs)
 
 
 def _network(file: File, graph: Graph, source: Subgraph | None, prefix: str) -> None:

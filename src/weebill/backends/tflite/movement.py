@@ -59,7 +59,7 @@ def sliced(e: Emitter, x: TfliteTensor, axis: int, start: int, count: int, step:
         return x
     if step < 0:
         x = sliced(e, x, axis, start + (count - 1) * step, count, -step)
-        return e.emit("REVERSE_V2", [x, constant([axis])])
+        return e.emit("REVERSE_V2", [x, constant([axis])]) if count > 1 else x
     rank, stop = len(x.shape), min(start + count * step, x.shape[axis])
     bounds = with_size((0,) * rank, axis, start), with_size(x.shape, axis, stop), with_size((1,) * rank, axis, step)
     return e.emit("STRIDED_SLICE", [x, *map(constant, bounds)], with_size(x.shape, axis, count))

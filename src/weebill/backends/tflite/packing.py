@@ -47,6 +47,8 @@ def pack(subgraphs: Sequence[Subgraph], signatures: Mapping[str, int]) -> bytes:
     tables, ends = [], []
     for index, (subgraph, own) in enumerate(zip(subgraphs, listed, strict=True)):
         places, names = {x: place for place, x in enumerate(own)}, _unique_names(own)
+        if index in signatures.values():  # an output may have an input's name
+            names |= {y: y.name for y in subgraph.outputs}
         tables.append(
             packer.table(
                 "SubGraph",
@@ -69,6 +71,17 @@ def pack(subgraphs: Sequence[Subgraph], signatures: Mapping[str, int]) -> bytes:
     )
     packer.builder.Finish(model, b"TFL3")
     return bytes(packer.builder.Output())
+
+
+def _implied_options(operator: Operator) -> dict[str, Any]:
+    """TFLite's kernels take these from the tensors, but other readers may not, and their defaults would mislead."""
+    if operator.kind == "CAST" and (x := operator.inputs[0]):
+        return {"InDataType": _type_of(x), "OutDataType": _type_of(operator.outputs[0])}
+    return {"NewShape": operator.outputs[0].shape} if operator.kind == "RESHAPE" else {}
+
+
+def _type_of(x: TfliteTensor) -> int:
+    return int(getattr(tflite.TensorType, x.kind.upper()))
 
 
 def _tensors_of(subgraph: Subgraph) -> list[TfliteTensor]:
@@ -122,9 +135,7 @@ class _Packer:
             fields = {"Scale": x.scales.astype("<f4"), "ZeroPoint": zeros, "QuantizedDimension": x.channel_axis}
             quantization = self.table("QuantizationParameters", **fields)
         fields = {"Shape": x.shape, "Name": name, "Buffer": buffer, "IsVariable": x.is_variable, "HasRank": True}
-        return self.table(
-            "Tensor", Type=getattr(tflite.TensorType, x.kind.upper()), Quantization=quantization, **fields
-        )
+        return self.table("Tensor", Type=_type_of(x), Quantization=quantization, **fields)
 
     def operator(self, operator: Operator, kinds: list[str], places: Mapping[TfliteTensor, int]) -> int:
         kind, fields = operator.kind, dict[str, Any]()
@@ -132,6 +143,7 @@ class _Packer:
             fields["CustomOptions"] = np.frombuffer(operator.custom_options, np.uint8)
         elif name := _OPTIONS.get(_SHARED_OPTIONS.get(kind, kind.replace("_", ""))):
             options = {key: value for key, value in operator.options.items() if hasattr(tflite, f"{name}Add{key}")}
+            options |= _implied_options(operator)
             fields["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, name)
             fields["BuiltinOptions"] = self.table(name, **options)
         return self.table(

@@ -11,7 +11,7 @@ import numpy as np
 
 from weebill.backends.tflite import tensors
 from weebill.backends.tflite.emitter import Emitted, Emitter, alive
-from weebill.backends.tflite.fusion import LAYERS
+from weebill.backends.tflite.fusion import CLAMPS, LAYERS
 from weebill.backends.tflite.integers import ONNX_ROUNDING
 from weebill.backends.tflite.tensors import constant, encoded, fixed_label, label_of
 from weebill.formats.tflite.quantization import code_range
@@ -23,14 +23,13 @@ from weebill.ir.ops.linear import extreme_sums
 MAX_COARSENING = 2  # of a result whose label TFLite dictates. One that would lose more is computed in floats
 MAX_MULTIPLIER = 256  # of a layer. XNNPACK does not load a file that has a larger one
 
-_CLAMPS = {"RELU": (0, np.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 _MOVERS = {"RESHAPE", "TRANSPOSE", "STRIDED_SLICE", "REVERSE_V2", "BROADCAST_TO", "GATHER", "PAD", "MAX_POOL_2D"}
 _MOVERS |= {"RESIZE_NEAREST_NEIGHBOR", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "REDUCE_MAX", "REDUCE_MIN"}
-_CHOOSERS = {"CONCATENATION", "PADV2", "MAXIMUM", "MINIMUM", *_CLAMPS}  # among several inputs, or constants
+_CHOOSERS = {"CONCATENATION", "PADV2", "MAXIMUM", "MINIMUM", *CLAMPS}  # among several inputs, or constants
 _AVERAGES = {"AVERAGE_POOL_2D", "RESIZE_BILINEAR"}
 _FIXED = {"LOGISTIC", "TANH", "SOFTMAX"}
 _RESCALING = {"ADD", "SUB", "MUL", "MEAN", "SUM", "BATCH_MATMUL", "LEAKY_RELU", "ABS", "EXP"}
-_RESCALING_BYTES = {"HARD_SWISH", "PRELU", "GELU"}
+_RESCALING_BYTES = {"HARD_SWISH", "PRELU", "GELU", "ELU"}
 _NOT_OF_INT16 = {"DEPTH_TO_SPACE", "SPACE_TO_DEPTH", *_RESCALING_BYTES}
 
 
@@ -58,6 +57,15 @@ def in_integers(e: Emitter, operators: list[Emitted], outputs: list[TfliteTensor
     for operator in operators:
         converter.visit(operator)
     return alive(e.operators, outputs)
+
+
+def with_real_weights(operators: list[Emitted], outputs: list[TfliteTensor]) -> list[Emitted]:
+    """For the layers that stay in floats. tflite-micro's DEQUANTIZE would give every channel the first one's scale."""
+    reals: dict[TfliteTensor | None, TfliteTensor] = {}
+    for operator in operators:
+        if operator.kind == "DEQUANTIZE" and (x := operator.given[0]).scales.size > 1 and x.data is not None:
+            reals[operator.output] = constant(_real(x), FLOAT32, name=x.name)
+    return alive([replace(own, inputs=[reals.get(x, x) for x in own.inputs]) for own in operators], outputs)
 
 
 def _wanted_formats(operators: list[Emitted], outputs: list[TfliteTensor]) -> dict[TfliteTensor, Format]:
@@ -171,10 +179,10 @@ class _Converter:
         return None
 
     def _repeated(self, resize: Emitted, x: TfliteTensor) -> TfliteTensor | None:
-        """Upsampling by whole factors, as copies side by side. XNNPACK would leave the operator itself to LiteRT."""
+        """Upsampling of bytes, as copies side by side. XNNPACK would leave the operator itself to LiteRT."""
         e, (batch, height, width, channels), shape = self._e, x.shape, resize.output.shape
         factors = shape[1] / height, shape[2] / width
-        if resize.options["AlignCorners"] or not {*factors} <= {1, 2, 4}:
+        if x.dtype == INT16 or resize.options["AlignCorners"] or not {*factors} <= {1, 2, 4}:
             return None
         down, across = map(int, factors)
         x = (
@@ -204,7 +212,7 @@ class _Converter:
             return None
         stand_in = tensors.tensor("", result.dtype, (), result.label)
         numbers = [real for x in data if (real := _real(self._codes.get(x, x))) is not None]
-        numbers += [np.array([n for n in _CLAMPS.get(kind, ()) if n < np.inf], FLOAT32)]
+        numbers += [np.array([n for n in CLAMPS.get(kind, ()) if n < np.inf], FLOAT32)]
         if not wanted and not all(_is_kept(array, result) for array in numbers):
             return None
         inputs = [x if x.dtype == INT32 else self._in_format(x, result) for x in operator.given]
@@ -215,7 +223,7 @@ class _Converter:
                 return self._emit(replace(operator, kind="PAD"), inputs[:2], result)
             if inputs[0].shape == operator.output.shape:
                 return inputs[0]
-        if kind in _CLAMPS and code_range(stand_in, _CLAMPS[kind]) == (low, high):
+        if kind in CLAMPS and code_range(stand_in, CLAMPS[kind]) == (low, high):
             return inputs[0]
         return self._emit(operator, inputs, result)
 

@@ -9,7 +9,7 @@ import numpy as np
 from tflite import Padding
 
 from weebill.backends.tflite.emitter import Emitter, writes
-from weebill.backends.tflite.movement import padded
+from weebill.backends.tflite.movement import padded, sliced
 from weebill.backends.tflite.tensors import constant
 from weebill.formats.terms import Term, along
 from weebill.formats.tflite.spatial import nearest_indices
@@ -71,11 +71,23 @@ def as_images(e: Emitter, x: TfliteTensor, op: ops.Window) -> TfliteTensor:
     return e.reshape(x, (math.prod(x.shape[:first]), *[1] * (2 - len(op.strides)), *x.shape[first:]))
 
 
-def _pooled(e: Emitter, kind: str, geometry: Geometry, x: TfliteTensor, padding: int, y: Value) -> TfliteTensor:
+def _pooled(e: Emitter, kind: str, geometry: Geometry, x: TfliteTensor, padding: int) -> TfliteTensor:
     height, width = geometry.kernel
     shape = (x.shape[0], *geometry.output_sizes(x), x.shape[-1])
     options = geometry.options | {"FilterHeight": height, "FilterWidth": width, "Padding": padding}
-    return e.reshape(e.emit(kind, [x], shape, **options), y.shape)  # type: ignore[arg-type]
+    return e.emit(kind, [x], shape, **options)  # type: ignore[arg-type]
+
+
+def _among_all_means(e: Emitter, geometry: Geometry, x: TfliteTensor) -> TfliteTensor | None:
+    """SAME has a window on each pixel if the strides are 1, and those that are wanted may be among them."""
+    pads = [[(taps - 1) // 2, taps // 2] for taps in geometry.kernel]
+    starts, counts = np.subtract(pads, geometry.pads)[:, 0], np.array(geometry.output_sizes(x))
+    if starts.min() < 0 or (starts + (counts - 1) * geometry.strides >= x.shape[1:3]).any():
+        return None
+    y = _pooled(e, "AVERAGE_POOL_2D", geometry._replace(strides=(1, 1), pads=pads), x, Padding.SAME)
+    for axis, part in enumerate(zip(starts.tolist(), counts.tolist(), geometry.strides, strict=True), 1):
+        y = sliced(e, y, axis, *part)
+    return y
 
 
 def _has_kernel(op: ops.Pool) -> bool:
@@ -110,7 +122,7 @@ def max_pool(e: Emitter, node: Node, op: ops.MaxPool, x: Value) -> TfliteTensor 
         fill = 0 if x.dtype == FLOAT32 and _is_never_negative(x) and always_sees_input(op) else lowest
         images, padding = padded(e, images, geometry.every_pad, fill), Padding.VALID
         geometry = geometry._replace(pads=[[0, 0]] * 2)
-    return _pooled(e, "MAX_POOL_2D", geometry, images, padding, node.output)
+    return e.reshape(_pooled(e, "MAX_POOL_2D", geometry, images, padding), node.output.shape)
 
 
 @writes(ops.AveragePool)
@@ -132,7 +144,9 @@ def average_pool(e: Emitter, node: Node, op: ops.AveragePool, x: Value) -> Tflit
         whole = padded(e, images, [[0, 0], *counted.tolist(), [0, 0]], 0)
         rest = geometry._replace(pads=(geometry.pads - counted).tolist())
         if (padding := rest.padding(whole)) is not None:
-            return _pooled(e, "AVERAGE_POOL_2D", rest, whole, padding, y)
+            return e.reshape(_pooled(e, "AVERAGE_POOL_2D", rest, whole, padding), y.shape)
+        if means := _among_all_means(e, rest, whole):
+            return e.reshape(means, y.shape)
     if x.dtype != FLOAT32:
         raise UnsupportedError("an average of codes with this window and padding")
     if not _has_kernel(op):
