@@ -31,6 +31,8 @@ static int run_on_npu(const uint8_t *payload, int payload_bytes, const uint8_t *
   int status = FAST_MEMORY_TOO_SMALL;
   if (!fast_bytes || (driver->fast_memory && driver->fast_memory_size >= fast_bytes)) {
     WEEBILL_CLEAN_CACHE(scratch, scratch_bytes);
+    /* A line that the start-up code cleared could otherwise be written back over the NPU's work. */
+    if (fast_bytes) WEEBILL_CLEAN_CACHE((uint8_t *)(uintptr_t)driver->fast_memory, fast_bytes);
     status = ethosu_invoke_v3(driver, payload, payload_bytes, bases, sizes, fast_bytes ? 3 : 2, NULL) ? NPU_FAILED : 0;
     WEEBILL_INVALIDATE_CACHE(scratch, scratch_bytes);
   }

@@ -172,14 +172,14 @@ def test_a_float_model_is_quantized_as_the_error_says(cli, no_gcc):
     x = net.pool(net.map("max", net.conv(net.silu(net.conv(net.data(1, 8, 8, 3), 8)), 8), 0))
     text.write(net.done(net.reduce("mean", net.map("add", x, net.conv(x, 8)), (1, 2))), Path("float.wbt"))
     np.save("samples.npy", net.rng.uniform(-1, 1, (20, 8, 8, 3)).astype(np.float32))
-    advice = cli.error("export", "float.wbt", *U55, "-o", "out").splitlines()[-1].split()
-    assert not Path("out").exists() and advice[:2] == ["weebill", "quantize"]
-    command = [{"MODEL": "float.wbt", "samples": "samples.npy"}.get(word, word) for word in advice[1:]]
-    assert ".wb file" in cli.error(*command[:-1], "int8.wb")
-    cli.text(*command)
-    npu, feed = StandInExecutor(advice[-1]), {"x0": net.rng.integers(-128, 128, (1, 8, 8, 3), np.int8)}
+    advice = cli.error("export", "float.wbt", *U55, "-o", "out").splitlines()[-1].replace("samples", "samples.npy")
+    quantize, export = (command.split()[1:] for command in advice.split("&&"))
+    assert not Path("out").exists() and ".wb file" in cli.error(*quantize[:-1], "int8.wb")
+    cli.text(*quantize)
+    assert "no layer" in cli.text(*export)
+    npu, feed = StandInExecutor(quantize[-1]), {"x0": net.rng.integers(-128, 128, (1, 8, 8, 3), np.int8)}
     assert npu.is_exact and npu.report.cpu_layers == []
-    np.testing.assert_equal(npu.run(feed), weebill.Session(advice[-1]).run(feed))
+    np.testing.assert_equal(npu.run(feed), weebill.Session(quantize[-1]).run(feed))
 
 
 def test_the_report_and_the_packages(cli, no_gcc):
@@ -215,8 +215,8 @@ def test_refusals(cli, spotter, monkeypatch):
         "can be Sram_Only, Shared_Sram": (*export, *U55, "--memory-mode", "sram"),
         "no System_Config named 'x'": (*export, *U55, "--system-config", "x"),
         "is no configuration of Vela's": (*export, *U55, "--vela-config", "bad.ini"),
-        "Vela failed: KeyError: 'Tape'": (*export, *U55, "--vela-config", "odd.ini"),
-        "Vela cannot use A with B": (*export, *U55, "--vela-config", "bare.ini"),
+        "Vela cannot use A with B: KeyError: 'Tape'": (*export, *U55, "--vela-config", "odd.ini"),
+        "Vela cannot use A with B:": (*export, *U55, "--vela-config", "bare.ini"),
         "cannot read none.ini": (*export, *U55, "--vela-config", "none.ini"),
         "are for an Ethos-U": (*export, "--target", "cortex-m55", "--exact"),
         "has an Ethos-U": (*export, *U55, "--package", "pico-sdk"),

@@ -9,8 +9,6 @@ from support.tflite_models import Op, Tensor, pack
 
 from weebill.backends.ethos import operators, rewrites, vela
 from weebill.backends.ethos.partition import Partition
-from weebill.backends.firmware.export import ExportOptions
-from weebill.execution.ethos import EthosExecutor
 from weebill.ir import ops
 from weebill.ir.graph.evaluate import Evaluator
 from weebill.passes.pipeline import optimize
@@ -26,8 +24,9 @@ def assert_same(got, wanted):
     ("target", "optimize", "names"),
     [
         ("ethos-u55-128", "speed", FAMILIES),
+        ("ethos-u85-256", "speed", FAMILIES),
         ("ethos-u65-512", "speed", ["convolutions", "tables", "softmaxes"]),
-        ("ethos-u55-32", "memory", ["chains"]),
+        ("ethos-u55-32", "memory", ["chains", "neighbours"]),
     ],
 )
 def test_every_family_is_wholly_on_the_npu(target, optimize, names):
@@ -38,11 +37,15 @@ def test_every_family_is_wholly_on_the_npu(target, optimize, names):
     assert_same(npu.run(feed), wanted)
 
 
-def test_the_u85_takes_them_too():
-    """The stand-in cannot read its streams, but every table must be found in its weights."""
-    npu = EthosExecutor(ExportOptions("ethos-u85-256"), sketched(["tables", "softmaxes", "other_types"])[0])
-    report = npu.npu_report(npu.firmware())
-    assert (report.parts, report.cpu_layers, report.system_config) == (1, [], "Ethos_U85_SYS_DRAM_Low")
+def test_a_u85_with_more_tables_in_a_cascade_than_slots():
+    s = Sketch(0)
+    x, finish = image(s, 1, 64, 8, 1), ops.Requantization("double", np.array(2**-9), 0, -128, 127, np.dtype(np.int8))
+    for _ in range(10):
+        bias = s.constant(np.zeros(16, np.int32))
+        x = s.add(ops.Conv(requantization=finish), x, s.codes(16, x.shape[3]), bias)
+        x = s.add(ops.Table(s.codes(256).data), x)
+    graph = s.done(conv(s, x, 1, ()))
+    assert_same(StandInExecutor(graph, "ethos-u85-256", optimize="memory").run(s.feed), Evaluator(graph).run(s.feed))
 
 
 @pytest.mark.parametrize("name", FAMILIES)

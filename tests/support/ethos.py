@@ -2,12 +2,14 @@
 
 import contextlib
 import ctypes
+import itertools
 import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from support import ethos_npu
+from support.ethos_npu import Npu
+from support.ethos_u85 import U85
 from support.firmware import GUARD, WARNINGS
 
 from weebill.backends.firmware.export import ExportOptions
@@ -16,6 +18,7 @@ from weebill.execution.ethos import EthosExecutor
 from weebill.support.runtime_sources import runtime_folder
 
 DRIVER = f"-I{runtime_folder() / 'firmware'}", str(Path(__file__).with_name("ethos_driver.c"))
+_CONFIG, _STREAM, _U85 = 1, 2, 2
 _POINTER, _SIZE = ctypes.c_void_p, ctypes.c_size_t
 _JOB = ctypes.CFUNCTYPE(
     ctypes.c_int, _POINTER, ctypes.c_int, ctypes.POINTER(ctypes.c_uint64), ctypes.POINTER(_SIZE), ctypes.c_int
@@ -27,6 +30,18 @@ extern void (*on_cache)(int invalidates, void *start, size_t bytes);
 #define WEEBILL_CLEAN_CACHE(start, bytes) on_cache(0, start, bytes)
 #define WEEBILL_INVALIDATE_CACHE(start, bytes) on_cache(1, start, bytes)
 """
+
+
+def run_payload(payload, regions):
+    """It is a list of actions for the driver."""
+    assert payload[:4] == b"COP1"
+    words = iter(np.frombuffer(payload, "<u4")[1:].tolist())
+    for action in words:
+        if action & 255 == _CONFIG:
+            config, _ = next(words), next(words)
+            npu = (U85 if config >> 28 == _U85 else Npu)(config, regions)
+        elif action & 255 == _STREAM:
+            npu.execute(itertools.islice(words, (action & 0xFF00) << 8 | action >> 16))
 
 
 def _aligned(size):
@@ -54,7 +69,7 @@ class Board:
         self.call("reset")
 
     def start_driver(self, job, fast_bytes):
-        self._job, self._fast = job and _JOB(job), _aligned(fast_bytes)
+        self._job, self._fast, self._is_fast_clean = job and _JOB(job), _aligned(fast_bytes), False
         self.library.start_driver(self._job, _POINTER(self._fast.ctypes.data if fast_bytes else 0), _SIZE(fast_bytes))
 
     def call(self, function, *arguments, result=ctypes.c_int):
@@ -85,15 +100,20 @@ class Board:
         return slice(offset, offset + size)
 
     def _maintain(self, invalidates, start, size):
+        if self._fast.size and start == self._fast.ctypes.data:
+            self._is_fast_clean = not invalidates
+            return
         target, source = (self.arena, self._ram) if invalidates else (self._ram, self.arena)
         target[self._span(start, size)] = source[self._span(start, size)]
 
     def interpret(self, payload, payload_bytes, bases, sizes, count):
         try:
             weights, scratch = ctypes.string_at(bases[0], sizes[0]), self._ram[self._span(bases[1], sizes[1])]
-            assert len(scratch) == sizes[1] and (count == 2 or bases[2] == self._fast.ctypes.data)
+            assert len(scratch) == sizes[1] and (
+                count == 2 or (bases[2] == self._fast.ctypes.data and self._is_fast_clean)
+            )
             regions = [np.frombuffer(weights, np.uint8), scratch, *([self._fast[: sizes[2]]] if count > 2 else [])]
-            ethos_npu.run(ctypes.string_at(payload, payload_bytes), regions)
+            run_payload(ctypes.string_at(payload, payload_bytes), regions)
         except Exception as error:  # it cannot pass through the C
             self.error = error
             return -1

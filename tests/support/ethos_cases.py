@@ -157,6 +157,9 @@ def sums_and_products(s):
 def matrix_products(s):
     finish = rule(s, 30000, np.int8)
     yield s.add(ops.MatMul((s.zero_point(np.int8), 3), finish), computed(s, 2, 4, 6), computed(s, 2, 6, 5))
+    whole = ops.Requantization("double", np.array(2**-8), 0, -128, 127, np.dtype(np.int8))
+    product = s.add(ops.MatMul((1, 3), whole), computed(s, 1, 5, 3, 20), computed(s, 1, 5, 20, 3))
+    yield s.concat([s.codes(1, 5, 3, 3), product], 1)
 
 
 @family
@@ -235,6 +238,36 @@ def chains(s):
         for _ in range(5):
             seen.append(s.pick(*steps)(seen[-1]))
         yield from dict.fromkeys([seen[-1], s.pick(*seen)])
+
+
+@family
+def readers_of_slices(s):
+    """Vela folds a slice into its reader, and would get each of these wrong."""
+
+    def part(batch):
+        return s.slice(computed(s, batch, 6, 5, 8), s.pick(1, 2), 1, 3)
+
+    yield conv(s, part(2), pads=((1, 1),) * 2)
+    yield conv(s, part(2), 8, pads=((2, 0), (1, 1)), groups=8)
+    yield s.pool(part(2), size=3, stride=1, pad=1)
+    yield s.reduce("max", s.slice(computed(s, 2, 6, 5, 8), 3, 2, 4), (3,))
+    yield conv(s, image(s, 2, 4, 4, 6), 4, pads=((1, 1),) * 2, groups=2)
+    yield conv(s, image(s, 3, 1, 1, 6), 4, (1, 1), groups=2)
+
+
+@family
+def neighbours(s):
+    """Vela would get these wrong too, or refuse them."""
+    yield s.reshape(s.map("max", s.reshape(s.reduce("min", computed(s, 1, 9, 8, 1), (2,)), (1, 9)), s.codes(1, 9)), [9])
+    yield s.map("min", image(s, 4, 6, dtype=np.uint8), computed(s, 4, 6, dtype=np.uint8))
+    yield s.concat([computed(s, 1, 4, 1, 2), s.reduce("max", computed(s, 1, 4, 3, 20), (2, 3))], 3)
+    yield s.upsample(computed(s, 3, 2, 4, 5))
+    padded = s.pad(computed(s, 1, 4, 4, 3, dtype=np.int16), [(0, 0), (0, 0), (1, 1), (0, 1)])
+    yield s.slice(padded, 1, 1, 2)
+    yield s.table(s.transpose(computed(s, 2, 19, 1, 11), (2, 1, 3, 0)))
+    table = ops.Table(random_array(s.rng, np.int8, (256,)))
+    first = s.transpose(s.add(table, s.pool(image(s, 1, 8, 8, 4))), (0, 2, 1, 3))
+    yield s.add(table, s.pool(first, stride=1))
 
 
 @family

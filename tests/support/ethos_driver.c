@@ -29,7 +29,7 @@ int ethosu_invoke_v3(struct ethosu_driver *driver, const void *payload, int payl
     bases[2] = only.fast_memory;
   }
   for (int region = 0; region < count; region++) misuses += bases[region] % 32 != 0;
-  misuses += sizes[1] % 32 != 0; /* or to invalidate it would lose what lies after it */
+  misuses += sizes[0] % 32 || sizes[1] % 32; /* or to invalidate them would lose what lies after */
   return run_job(payload, payload_bytes, bases, sizes, count);
 }
 

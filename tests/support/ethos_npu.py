@@ -10,19 +10,9 @@ import numpy as np
 from ethosu import mlw_codec
 from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1, elementwise_mode, pooling_mode, rounding
 
-_CONFIG, _STREAM, _HAS_WORD, _INTERNAL = 1, 2, 0x4000, 0x100
+_HAS_WORD, _INTERNAL = 0x4000, 0x100
 _TABLES_BYTES, _FIRST_TABLE = 2048, 16  # the tables are the end of the NPU's own memory
-
-
-def run(payload, regions):
-    """`payload` is what the driver gets, and `regions` has the bytes from each base address on."""
-    assert payload[:4] == b"COP1"
-    words = iter(np.frombuffer(payload, "<u4")[1:].tolist())
-    for action in words:
-        if action & 255 == _CONFIG:
-            npu, _ = Npu(next(words), regions), next(words)
-        elif action & 255 == _STREAM:
-            npu.execute(itertools.islice(words, (action & 0xFF00) << 8 | action >> 16))
+_SMALL_MEMORY = 1 << 14  # in which a layer with no table has its sums there
 
 
 def signed(value, bits):
@@ -37,6 +27,18 @@ def shifted(x, shift, mode, multiplier=1):
     if mode == rounding.TFL:  # as if rounded at bit 31, and then again with halves away from zero
         half = half + (shift > 31) * np.where(product < 0, -1 << 30, 1 << 30)
     return (product + half) >> shift
+
+
+def convolved(windows, weights, is_depthwise):
+    if is_depthwise:
+        return np.einsum("hwcyx,cyx->hwc", windows, weights[..., 0]).astype(np.int64)
+    return np.tensordot(windows, weights, ((3, 4, 2), (1, 2, 3))).astype(np.int64)
+
+
+def averaged(windows):
+    """NaN is padding. The NPU divides by itself, and its rounding is taken to be TFLite's."""
+    sums, counts = np.nansum(windows, (3, 4)).astype(np.int64), (~np.isnan(windows)).sum((3, 4))
+    return np.sign(sums) * ((np.abs(sums) + counts // 2) // counts)
 
 
 @lru_cache(256)
@@ -65,8 +67,9 @@ def decoded_weights(stream, shape, block, micro, is_depthwise, is_kernel_first, 
 
 
 class Npu:
+    """`regions` has the bytes from each base address on."""
+
     def __init__(self, config, regions):
-        assert config >> 28 < 2, "the Ethos-U85 has other commands"
         macs = 1 << (config & 15)
         self.cores, self.micro_block = 1 + (macs == 512), 4 if macs == 32 else 8
         self.regions = dict(enumerate(regions))
@@ -75,29 +78,35 @@ class Npu:
 
     def execute(self, words):
         for word in words:
-            code, parameter = word & 0x3FF, word >> 16
-            name = (cmd1 if word & _HAS_WORD else cmd0)(code).name.removeprefix("NPU_")
+            name, parameter = self.command(word & 0xFFFF), word >> 16
             if name.startswith("SET_"):
                 self.registers[name[4:]] = parameter << 32 | next(words) if word & _HAS_WORD else parameter
             elif name == "OP_STOP":
                 return
             elif name == "OP_DMA_START":
                 self.copy()
-            elif name in ("OP_CONV", "OP_DEPTHWISE"):
-                self.store(self.convolution(name == "OP_DEPTHWISE"))
-            elif name == "OP_POOL":
-                self.store(self.pool(pooling_mode(parameter)))
-            elif name == "OP_ELEMENTWISE":
-                self.store(self.elementwise(elementwise_mode(parameter)))
-            else:
-                assert name.endswith("_WAIT"), name
+            elif not name.endswith("_WAIT"):
+                self.operate(name, parameter)
         raise AssertionError("the stream does not end")
+
+    def command(self, code):
+        return (cmd1 if code & _HAS_WORD else cmd0)(code & 0x3FF).name.removeprefix("NPU_")
+
+    def operate(self, name, parameter):
+        if name == "OP_POOL":
+            self.store(self.pool(pooling_mode(parameter)))
+        elif name == "OP_ELEMENTWISE":
+            self.store(self.elementwise(elementwise_mode(parameter)))
+        else:
+            self.store(self.convolution({"OP_CONV": False, "OP_DEPTHWISE": True}[name]))
 
     # ---- memory ----
 
+    def memory(self, region):
+        return self.own_memory if self.registers[region] & _INTERNAL else self.regions[self.registers[region] & 7]
+
     def span(self, region, start, length):
-        memory = self.own_memory if self.registers[region] & _INTERNAL else self.regions[self.registers[region]]
-        span = memory[self.registers[start] :][: self.registers[length]]
+        span = self.memory(region)[self.registers[start] :][: self.registers[length]]
         assert len(span) == self.registers[length], f"{start} reaches past its region"
         return span
 
@@ -148,6 +157,8 @@ class Npu:
                 y = table.view(dtype)[y + 128 * (dtype.kind == "i")]
         else:
             assert function == 0, "the NPU's own tanh and sigmoid are not published"
+            if len(self.own_memory) <= _SMALL_MEMORY:
+                self.own_memory[:] = 0
         region, where = self.elements("OFM", self.output_shape)
         region[where] = y.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
 
@@ -165,10 +176,14 @@ class Npu:
     def dilations(self):
         return tuple(1 + (self.registers["KERNEL_STRIDE"] >> bit & 1) for bit in (4, 3))
 
+    @property
+    def strides(self):
+        bits = self.registers["KERNEL_STRIDE"]
+        return 1 + (bits >> 1 & 1) + (bits >> 8 & 2), 1 + (bits & 1) + (bits >> 5 & 2)
+
     def windows(self, padding):
         """As [height, width, channels, rows, columns]."""
-        r, bits = self.registers, self.registers["KERNEL_STRIDE"]
-        strides = 1 + (bits >> 1 & 1) + (bits >> 8 & 2), 1 + (bits & 1) + (bits >> 5 & 2)
+        r, strides = self.registers, self.strides
         window = r["KERNEL_HEIGHT_M1"] + 1, r["KERNEL_WIDTH_M1"] + 1
         pads = [(r[f"IFM_PAD_{a}"], r[f"IFM_PAD_{b}"]) for a, b in (("TOP", "BOTTOM"), ("LEFT", "RIGHT"))]
         height, width = (np.array(self.output_shape[:2]) - 1) * strides + window - np.sum(pads, 1)
@@ -192,11 +207,8 @@ class Npu:
             stream = self.span("WEIGHT_REGION", f"WEIGHT{suffix}_BASE", f"WEIGHT{suffix}_LENGTH").tobytes()
             order = block, self.micro_block, is_depthwise, is_kernel_first, self.dtype("IFM").itemsize, limits
             weights = decoded_weights(stream, shape, *order)
-            if is_depthwise:
-                sums = np.einsum("hwcyx,cyx->hwc", x[:, :, channels], weights[..., 0])
-            else:
-                sums = np.tensordot(x, weights, ((3, 4, 2), (1, 2, 3)))
-            y[:, :, channels] = self.scaled_by_channel(sums.astype(np.int64), suffix)
+            sums = convolved(x[:, :, channels] if is_depthwise else x, weights, is_depthwise)
+            y[:, :, channels] = self.scaled_by_channel(sums, suffix)
         return y
 
     def scaled_by_channel(self, sums, suffix=""):
@@ -212,9 +224,8 @@ class Npu:
         sums = np.nansum(x, (3, 4)).astype(np.int64)
         if mode == pooling_mode.REDUCE_SUM:
             sums = sums.sum(2, keepdims=True)
-        elif np.isnan(x).any():  # the NPU then divides by itself, and its rounding is taken to be TFLite's
-            counts = (~np.isnan(x)).sum((3, 4))
-            return np.sign(sums) * ((np.abs(sums) + counts // 2) // counts)
+        elif np.isnan(x).any():
+            return averaged(x)
         return self.scaled(sums) if self.registers["OFM_PRECISION"] & 256 else self.scaled_by_channel(sums)
 
     def elementwise(self, mode):

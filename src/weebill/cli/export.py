@@ -67,6 +67,7 @@ def export(
       weebill export person.tflite --target ethos-u55-128 -o firmware
     """
     from weebill.analysis import chip_fit
+    from weebill.backends.ethos.export import FloatModelError
     from weebill.backends.ethos.vela import NpuOptions
     from weebill.backends.firmware import export, packaging, report
     from weebill.deploy import footprint
@@ -97,6 +98,8 @@ def export(
             subject.self_test = executor.self_test(feed, is_noise=not sample)
         try:
             firmware = executor.firmware(subject.self_test)
+        except FloatModelError as error:
+            raise Error(f"{error}. {_advice(context, chip_fit.Remedy('Quantize it first', quantizes=True))}") from error
         except export.DoesNotFitError as error:
             if not error.smallest.target.chip:
                 raise
@@ -147,7 +150,7 @@ def _advice(context: Context, remedy: "Remedy") -> str:
         return f"{remedy.text}."
     given, commands = context.params | remedy.flags, []
     if remedy.quantizes:
-        file = f"{Path(given['model']).stem}_int8.wb"
+        file = f"{Path(given['model']).stem}_int8.{'wbt' if has_npu(given['target']) else 'wb'}"
         reading = {name: given[name] for name in _OF_THE_SOURCE if name in given}
         words = _words(context, reading | {name: given[name] for name in ("model", "target", "optimize")})
         commands.append(f"weebill quantize {words} --data samples -o {quoted(file)}")

@@ -1,6 +1,7 @@
 """The options that several commands share: their parsing, and the model that they open or write."""
 
 import json
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -239,6 +240,10 @@ def plan_model_file(path: Path, target: str | None) -> None:
     """Before long work, for a model that is to be written, and for the weights beside a text."""
     if has_npu(target) and path.suffix.lower() == ".wb":
         raise Error(f"a .wb file cannot hold the work of {target}: `weebill export` takes a .wbt or a .tflite file")
+    if has_npu(target) and path.suffix.lower() == ".onnx":
+        warnings.warn(
+            f"ONNX has neither the rounding nor the tables of {target}: export a .wbt or a .tflite file", stacklevel=1
+        )
     plan_outputs(path)
     if path.suffix.lower() == ".wbt":
         from weebill.formats import text

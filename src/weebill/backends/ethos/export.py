@@ -23,6 +23,10 @@ from weebill.targets import microcontroller
 _LISTED = 10
 
 
+class FloatModelError(Error):
+    """Quantization would make it fit for the NPU."""
+
+
 @dataclass
 class CpuLayer:
     source: str
@@ -127,13 +131,11 @@ class Exporter:
     def _nothing_for_npu(self) -> Error:
         target, nodes = microcontroller(self._options.target), self._partition.graph.walk()
         products = [node for node in nodes if isinstance(node.op, ops.Conv | ops.MatMul)]
-        if products and all(
-            node.output.dtype.kind == "f" or not node.op.attributes["requantization"] for node in products
-        ):
-            return Error(
-                f"the model's layers compute in floats, and {target.name} has only integers. Quantize the float model, "
-                f"and export the result:\n  weebill quantize MODEL --data samples --target {target.name} -o int8.wbt"
-            )
+        in_floats = f"the model's layers compute in floats, and {target.name} has only integers"
+        if products and all(node.output.dtype.kind == "f" for node in products):
+            return FloatModelError(in_floats)
+        if products and not any(node.op.attributes["requantization"] for node in products):
+            return Error(f"{in_floats}: give its float source to `weebill quantize --target {target.name}`")
         lines = [f"  {row.source}   {row.operator}: {row.reason}" for row in self._cpu_layers()[:_LISTED]]
-        head, way_out = f"{target.name} can run none of the model's layers", f"Export it with --target {target.core}"
-        return Error("\n".join([head, *lines, way_out]))
+        way_out = f"Export it with --target {target.core}, and with none of the NPU's options"
+        return Error("\n".join([f"{target.name} can run none of the model's layers", *lines, way_out]))

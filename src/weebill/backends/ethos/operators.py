@@ -11,7 +11,8 @@ from weebill.backends.ethos import scales
 from weebill.backends.ethos.rewrites import for_vela
 from weebill.backends.ethos.rewrites.averages import summed_image
 from weebill.backends.ethos.rewrites.movement import is_plain_enlargement
-from weebill.backends.ethos.shapes import around, as_image, own_pads, sizes
+from weebill.backends.ethos.rewrites.windows import is_image
+from weebill.backends.ethos.shapes import around, as_image, can_read_slice, own_pads, sizes, unshaped, users
 from weebill.backends.ethos.vela_file import CODES, VelaFile, held_type, signed
 from weebill.backends.tflite.tensors import as_bytes, constant, label, scaled
 from weebill.formats.tflite.fixed_point import round_away, softmax_powers
@@ -102,7 +103,7 @@ def _clamped(file: VelaFile, x: Tensor, dtype: np.dtype, low: int, high: int) ->
 @_writes
 def _table(file: VelaFile, node: Node, op: ops.Table, x: Value) -> Tensor | None:
     """It takes or gives the bytes of uint8 at once, where those are an input or an output."""
-    y, root = node.output, scales.unshaped(x)
+    y, root = node.output, unshaped(x)
     takes_bytes = x.dtype == UINT8 and root not in file.held
     entries = op.entries if x.dtype == UINT8 and not takes_bytes else op.entries[CODES.view(UINT8)]
     codes = file.read_bytes(x) if takes_bytes else file.read(x, shape=file.shape(x))
@@ -188,14 +189,22 @@ def _extreme(file: VelaFile, node: Node, op: ops.Map, *inputs: Value) -> Tensor:
     kind = _require({"max": "MAXIMUM", "min": "MINIMUM"}.get(op.function), NO_OPERATION)
     a, b = sorted(inputs, key=lambda x: x.data is not None)
     *shapes, shape = _broadcast_shapes(file, a, b, node.output)
-    return file.move(kind, [file.read(x, file.label(a), own) for x, own in zip((a, b), shapes, strict=True)], shape)
+    shared = file.label(a)
+    return file.move(kind, [file.read(x, shared, own) for x, own in zip((a, b), shapes, strict=True)], shape)
 
 
 @_writes
 def _reduce(file: VelaFile, node: Node, op: ops.Reduce, x: Value) -> Tensor:
-    _require(op.function in ("max", "min") and x.rank <= 4, NO_OPERATION)
-    inputs = [file.read(x), constant(op.axes)]
-    return file.move(f"REDUCE_{op.function.upper()}", inputs, node.output.shape, KeepDims=True)
+    """A pooling for each run of axes, and for a minimum of the complements. Vela's own forms lose slices and shapes."""
+    _require(op.function == "max" or (op.function == "min" and x.dtype in BYTES), NO_OPERATION)
+    codes, shape = file.read(x, shape=file.shape(x)), sizes(x.shape)
+    codes = codes if op.function == "max" else file.look_up(codes, ~CODES)
+    for is_reduced, run in itertools.groupby(range(x.rank), op.axes.__contains__):
+        if is_reduced:
+            axes = list(run)
+            codes = file.row_maxima(codes, around(tuple(shape), axes[0], axes[-1]))
+            shape[axes[0] : axes[-1] + 1] = [1] * len(axes)
+    return codes if op.function == "max" else file.look_up(codes, ~CODES)
 
 
 @_writes
@@ -220,7 +229,8 @@ def _matrix_product(file: VelaFile, node: Node, op: ops.MatMul, a: Value, b: Val
     factors = zip((a, b), (before, 1.0), op.zeros, strict=True)
     inputs = [file.read(x, _label(x.dtype, scale, zero), as_image(x.shape)) for x, scale, zero in factors]
     y = file.add("BATCH_MATMUL", inputs, INT8, as_image(node.output.shape), _label(rule.dtype, after, rule.zero))
-    return _clamped(file, y, rule.dtype, rule.low, rule.high)
+    # A U55 cannot write it straight into a concatenation, but Vela would have it try.
+    return _clamped(file, file.copy(y), rule.dtype, rule.low, rule.high)
 
 
 @_writes
@@ -249,7 +259,22 @@ def _slice(file: VelaFile, node: Node, op: ops.Slice, x: Value) -> Tensor:
     _require(op.step == 1 or op.count == 1, "it runs backwards")
     axis, (whole, shape) = _along(op.axis, [x, node.output])
     starts = (np.arange(len(shape)) == axis) * dims.as_int(op.start)
-    return file.move("SLICE", [file.read(x, shape=whole), constant(starts), constant(shape)], shape)
+    part = file.move("SLICE", [file.read(x, shape=whole), constant(starts), constant(shape)], shape)
+    return (
+        part
+        if all(_reads_in_place(user, node.output) for user in users(file.readers, node.output))
+        else file.copy(part)
+    )
+
+
+def _reads_in_place(user: Node | None, part: Value) -> bool:
+    """Vela folds a slice into its readers, and those that it then rearranges or cuts up read other bytes."""
+    if not user or isinstance(user.op, ops.Concat | ops.Slice | ops.Table | ops.Transpose):
+        return True
+    if isinstance(user.op, ops.Conv | ops.Pool):
+        return is_image(user, user.op) and can_read_slice(user, user.op)
+    is_read_once = [unshaped(x) for x in user.inputs].count(part) == 1
+    return isinstance(user.op, ops.QuantizedArithmetic | ops.Map) and is_read_once
 
 
 @_writes
@@ -260,8 +285,10 @@ def _pad(file: VelaFile, node: Node, op: ops.Pad, x: Value, fill: Value) -> Tens
     whole, shape = ((dims.product(y.shape[: outer + 1]), *y.shape[outer + 1 :]) for y in (x, node.output))
     # Vela would fold padding by the zero point into a convolution, which would then take this tensor's scale.
     own = file.label(x)
-    codes = file.read(x, label(own.scale, own.zero ^ int(own.zero == signed(fill.scalar, x.dtype))), whole)
-    return file.move("PADV2", [codes, constant(op.pads[outer:]), file.read(fill, codes.quantization)], shape)
+    is_zero = own.zero == signed(fill.scalar, x.dtype)
+    codes = file.read(x, label(own.scale, own.zero ^ int(is_zero and x.dtype in BYTES)), whole)
+    y = file.move("PADV2", [codes, constant(op.pads[outer:]), file.read(fill, codes.quantization)], shape)
+    return file.copy(y) if is_zero and x.dtype == INT16 else y  # which has no other zero point
 
 
 @_writes

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from weebill.backends.ethos import operators, scales
+from weebill.backends.ethos.shapes import unshaped, users
 from weebill.backends.firmware.npu_call import CACHE_LINE, CommandStream, NpuCall
 from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, Op, Quantization, Value, dims
@@ -112,26 +113,22 @@ class Partition:
 
     def _ports(self, layers: Sequence[Layer]) -> tuple[list[Value], list[Value]]:
         own = dict.fromkeys(node for layer in layers for node in layer)
-        roots = dict.fromkeys(scales.unshaped(x) for node in own for x in node.inputs if x.data is None)
+        roots = dict.fromkeys(unshaped(x) for node in own for x in node.inputs if x.data is None)
         outputs = [layer[-1].output for layer in layers]
-        return [x for x in roots if x.producer not in own], [y for y in outputs if set(self._users(y)) - own.keys()]
-
-    def _users(self, y: Value) -> list[Node | None]:
-        """Its readers, through any Reshape."""
-        views = [node for node in self._readers[y] if node and isinstance(node.op, ops.Reshape)]
-        others = [node for node in self._readers[y] if node not in views]
-        return others + [user for view in views for user in self._users(view.output)]
+        return [x for x in roots if x.producer not in own], [
+            y for y in outputs if set(users(self._readers, y)) - own.keys()
+        ]
 
     def _on_cpu(self) -> set[Node]:
         def is_view_on_cpu(node: Node) -> bool:
-            source = scales.unshaped(node.output).producer
+            source = unshaped(node.output).producer
             return isinstance(node.op, ops.Reshape) and (not source or source in self.reasons)
 
         return self.reasons.keys() | set(filter(is_view_on_cpu, self.graph.nodes))
 
     def _stage_numbers(self) -> dict[Node, int]:
         """The view of an input costs no stage."""
-        nodes = [n for n in self.graph.nodes if not isinstance(n.op, ops.Reshape) or scales.unshaped(n.output).producer]
+        nodes = [n for n in self.graph.nodes if not isinstance(n.op, ops.Reshape) or unshaped(n.output).producer]
         return dict.fromkeys(self.graph.nodes, 0) | stage_numbers(nodes, self._on_cpu())
 
     def _find_layers(self) -> list[Layer]:
@@ -139,9 +136,9 @@ class Partition:
         for last in list(layers):
             if found := scales.rescaling_behind(last.output):
                 chain = [last]
-                while (x := scales.unshaped(chain[0].inputs[0])) is not scales.unshaped(found.x) and x.producer:
+                while (x := unshaped(chain[0].inputs[0])) is not unshaped(found.x) and x.producer:
                     chain.insert(0, x.producer)
-                if all(len(self._users(node.output)) == 1 for node in chain[:-1]):
+                if all(len(users(self._readers, node.output)) == 1 for node in chain[:-1]):
                     layers |= {node: [] for node in chain} | {last: chain}
         return list(filter(None, layers.values()))
 
@@ -156,11 +153,8 @@ class Partition:
             return operators.NO_OPERATION
         for x in values:
             if x.dtype not in QUANTIZED:
-                return (
-                    "its sums stay in int32"
-                    if x.dtype == INT32 and isinstance(node.op, ops.Conv)
-                    else (f"the NPU does not do that in {x.dtype}")
-                )
+                is_sum = x.dtype == INT32 and isinstance(node.op, ops.Conv)
+                return "its sums stay in int32" if is_sum else f"the NPU does not do that in {x.dtype}"
             if not dims.is_static(x.shape) or 0 in x.shape:
                 return "the NPU's tensors have a fixed size, and are not empty"
         try:

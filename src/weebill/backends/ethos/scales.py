@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from weebill.backends.ethos.shapes import unshaped
 from weebill.ir.graph import Value, dims
-from weebill.ir.ops import Cast, MaxPool, QuantizedArithmetic, Reduce, Requantization, Reshape, Resize
+from weebill.ir.ops import Cast, MaxPool, QuantizedArithmetic, Reduce, Requantization, Resize
 from weebill.ir.ops.dtypes import BYTES, FLOAT32, INT32, QUANTIZED, limits, reach
 from weebill.ir.ops.requantization import fixed_point
 from weebill.passes.match import clamp_behind, made_by, mapped
@@ -67,12 +68,6 @@ def rescaling_behind(y: Value) -> Rescaling | None:
         return None
     axes = summed.op.axes if summed else ()
     return Rescaling(source.x, axes, offset, multiplier, shift, zero, int(clamp.low), int(clamp.high))
-
-
-def unshaped(x: Value) -> Value:
-    while reshape := made_by(x, Reshape):
-        x = reshape.x
-    return x
 
 
 def _less_constant(x: Value) -> tuple[Value, int]:

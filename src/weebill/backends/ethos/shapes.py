@@ -1,14 +1,32 @@
-"""Shapes and padding as the NPU has them: four axes, and windows over the middle two."""
+"""Shapes, views and padding as the NPU has them: four axes, and windows over the middle two."""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from weebill.ir import ops
-from weebill.ir.graph import Node, Shape, dims
+from weebill.ir.graph import Node, Shape, Value, dims
 from weebill.ir.ops.window import same_pads
+from weebill.passes.match import made_by
+
+_MAX_SIZE, _MAX_SPAN = 1 << 15, 8  # of a tensor's axis and of a window, safely within one operation
 
 
 def sizes(shape: Shape) -> list[int]:
     return list(map(dims.as_int, shape))
+
+
+def unshaped(x: Value) -> Value:
+    while reshape := made_by(x, ops.Reshape):
+        x = reshape.x
+    return x
+
+
+def users(readers: Mapping[Value, Sequence[Node | None]], y: Value) -> list[Node | None]:
+    """Its readers, through any Reshape."""
+    views = [node for node in readers[y] if node and isinstance(node.op, ops.Reshape)]
+    others = [node for node in readers[y] if node not in views]
+    return others + [user for view in views for user in users(readers, view.output)]
 
 
 def kernel_of(node: Node) -> list[int]:
@@ -28,6 +46,12 @@ def own_pads(node: Node, op: ops.Window) -> list[tuple[int, int]] | None:
     axes = list(zip(sizes(node.inputs[0].shape[1:3]), kernel_of(node), op.strides, op.dilations, strict=True))
     has_same_size = sizes(node.output.shape[1:3]) == [-(-size // stride) for size, _, stride, _ in axes]
     return None if np.any(pads) and has_same_size and pads == [same_pads(*axis) for axis in axes] else pads
+
+
+def can_read_slice(node: Node, op: ops.Window) -> bool:
+    """Where Vela 5.2 must cut a window into several, it loses the padding, and it misplaces a batch's images."""
+    shape, spans = sizes(node.inputs[0].shape), (np.array(kernel_of(node)) - 1) * op.dilations + 1
+    return shape[0] == 1 and (not op.is_padded or (max(shape) <= _MAX_SIZE and spans.max() <= _MAX_SPAN))
 
 
 def around(shape: Shape, first: int, last: int) -> tuple[int, int, int, int]:

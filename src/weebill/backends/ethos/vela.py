@@ -7,12 +7,14 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from weebill.backends.firmware.npu_call import CommandStream
+from weebill.backends.ethos.table_slots import moves_a_table
+from weebill.backends.firmware.npu_call import CACHE_LINE, CommandStream
 from weebill.support.errors import Error
 from weebill.support.files import read_file
 from weebill.targets import Microcontroller
@@ -73,12 +75,18 @@ class Vela:
     def compile(self, model: bytes, goal: Goal) -> CommandStream:
         """Of a .tflite file that must be wholly the NPU's."""
         if (model, goal) not in self._compiled:
-            with tempfile.TemporaryDirectory(prefix="weebill-") as folder:
-                self._run(model, goal, Path(folder))
-                self._compiled[model, goal] = self._results(Path(folder))
+            stream = self._stream(model, goal)
+            if self._target.startswith("ethos-u85") and moves_a_table(stream.payload):
+                stream = self._stream(model, goal, "--disable-cascading")
+            self._compiled[model, goal] = stream
         return self._compiled[model, goal]
 
-    def _run(self, model: bytes, goal: Goal, folder: Path) -> None:
+    def _stream(self, model: bytes, goal: Goal, *switches: str) -> CommandStream:
+        with tempfile.TemporaryDirectory(prefix="weebill-") as folder:
+            self._run(model, goal, Path(folder), switches)
+            return self._results(Path(folder))
+
+    def _run(self, model: bytes, goal: Goal, folder: Path, switches: Sequence[str]) -> None:
         (folder / "part.tflite").write_bytes(model)
         with (folder / "system.ini").open("w", encoding="utf-8") as file:
             self._sections.write(file, space_around_delimiters=False)
@@ -93,14 +101,12 @@ class Vela:
             "output-dir": folder,
         }
         flags = [f"--{name}={value}" for name, value in settings.items() if value is not None]
-        command = [sys.executable, "-P", "-m", "ethosu.vela", str(folder / "part.tflite"), *flags]
+        command = [sys.executable, "-P", "-m", "ethosu.vela", str(folder / "part.tflite"), *flags, *switches]
         done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=False)
         if not done.returncode:
             return
         _, has_compiled, fault = done.stderr.rpartition("RuntimeError: Compilation failed:")
         last = (done.stderr.strip() or done.stdout.strip() or f"status {done.returncode}").splitlines()[-1]
-        if done.returncode in (1, 2) and not has_compiled:  # it has not come to the model, and has not crashed
-            raise Error(f"Vela failed: {last}")
         refusals = _REFUSAL.findall(done.stdout + done.stderr)
         reasons = {tensor: f"Vela refuses its {operator}: {why}".rstrip(":. ") for operator, tensor, why in refusals}
         raise RefusalError(" ".join(fault.split()) if has_compiled else last, reasons)
@@ -114,7 +120,8 @@ class Vela:
                 raise Error("Vela has put an input or an output outside its scratch region")
             return CommandStream(
                 raw["cmd_data"].tobytes(),
-                raw["weight_data"].tobytes(),
+                # Whole lines, or a hook that invalidates weights in RAM would lose what lies after them.
+                (weights := raw["weight_data"].tobytes()) + bytes(-len(weights) % CACHE_LINE),
                 int(raw["scratch_size"]),
                 int(raw["scratch_fast_size"]) if raw["scratch_fast_region"] == _FAST_REGION else 0,
                 raw["input_offset"].tolist(),

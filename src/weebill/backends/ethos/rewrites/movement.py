@@ -23,13 +23,15 @@ def _enlarged(b: Rewriter, x: Value, factors: list[int]) -> Value:
     batch, height, width, channels = sizes(x.shape)
     down, across = factors
     if down == across and down in RESIZE_FACTORS and height * width > 1:
-        return b.add(ops.Resize((height * down, width * across), "nearest_floor", "asymmetric"), x)
+        tall = b.reshape(x, (1, batch * height, width, channels))
+        y = b.add(ops.Resize((batch * height * down, width * across), "nearest_floor", "asymmetric"), tall)
+        return b.reshape(y, (batch, height * down, width * across, channels))
     wide = b.reshape(_repeated(b, x, 3, across), (batch, height, width * across, channels))
     return b.reshape(_repeated(b, wide, 2, down), (batch, height * down, width * across, channels))
 
 
 def is_plain_enlargement(op: ops.Resize, x: Value) -> bool:
-    is_plain = (op.mode, op.coordinates, op.scales) == ("nearest_floor", "asymmetric", (0, 0))
+    is_plain = (op.mode, op.coordinates, op.scales, x.shape[0]) == ("nearest_floor", "asymmetric", (0, 0), 1)
     return is_plain and any(op.sizes == (x.shape[1] * factor, x.shape[2] * factor) for factor in RESIZE_FACTORS)
 
 

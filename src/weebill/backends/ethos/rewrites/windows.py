@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from weebill.backends.ethos.shapes import kernel_of, own_pads, sizes, used_pads
+from weebill.backends.ethos.shapes import can_read_slice, kernel_of, own_pads, sizes, used_pads
 from weebill.formats.movement import pad_or_crop
 from weebill.ir import ops
 from weebill.ir.graph import Node, Value, dims
@@ -96,4 +96,26 @@ def _pad_before_maximum(b: Rewriter, node: Node, op: ops.MaxPool, x: Value) -> V
     return _again(b, node, replace(op, pads=((0, 0),) * 2), _cropped_or_padded(b, op, x, tuple(used_pads(node, op))))
 
 
-RULES: list[Rule] = [_in_two_dimensions, _single_position, _fold_strides, _subsample, _pad_before_maximum]
+def _split_groups(b: Rewriter, node: Node, op: ops.Conv, x: Value, *constants: Value) -> Value | None:
+    """Vela would give each group a slice that it cannot read."""
+    rule, groups = op.requantization, dims.as_int(op.groups)
+    if not rule or not is_image(node, op) or groups in (1, x.shape[-1]) or can_read_slice(node, op):
+        return None
+    depth, outputs = (dims.as_int(y.shape[-1]) // groups for y in (x, node.output))
+
+    def group(index: int) -> Value:
+        own = replace(rule, scale=np.split(rule.scale, groups)[index]) if rule.scale.size > 1 else rule
+        inputs = b.slice(x, 3, index * depth, depth), *(b.slice(c, 0, index * outputs, outputs) for c in constants)
+        return _again(b, node, replace(op, groups=1, requantization=own), *inputs)
+
+    return b.concat(list(map(group, range(groups))), 3)
+
+
+RULES: list[Rule] = [
+    _in_two_dimensions,
+    _single_position,
+    _fold_strides,
+    _subsample,
+    _pad_before_maximum,
+    _split_groups,
+]
