@@ -62,6 +62,7 @@ def resize(gives, mode, coordinates, sizes=(14, 16), **attributes):
         op("Abs", WHOLE),
         op("Sign", WHOLE),
         op("BitShift", Input(X, np.uint8), np.uint8([3]), direction="LEFT"),
+        op("BitShift", Input(X, np.uint8), np.uint8([1, 0, 32, 33, 255]), direction="RIGHT"),
         op("Where", FLAGS, X, (5,)),
         op("Cast", X, to=3),
         op("Add", (2, 1, 3, 1, 2, 4), (1, 2, 1, 2, 1, 4), gives="BROADCAST_TO BROADCAST_TO ADD"),
@@ -230,3 +231,8 @@ def test_random_graphs():
             for run in (in_litert, read_back):
                 assert_agree(run(content, [feed]), [expected], steps=2 * rounds, share=0.03 if rounds else 2e-4)
     assert compared >= 25
+
+
+def test_a_right_shift_by_a_negative_count_leaves_the_sign():
+    b = Net()
+    checked(b.done(b.map("shift_right", b.data(*X, dtype=np.int32), b.data(*X, dtype=np.int32))))

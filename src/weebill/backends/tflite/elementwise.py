@@ -105,6 +105,9 @@ def function(e: Emitter, node: Node, op: ops.Map, *inputs: Value) -> TfliteTenso
         return found
     if name in _KINDS.get(dtype, ()):
         operands = list(map(e.get, inputs))
+        if name == "shift_right":  # a count outside the word leaves only the sign, where TFLite's is undefined
+            count = Term(e.b, inputs[1])
+            operands[1] = e.built((count < 0).choose(31, count.map("min", 31)).value)
         if name == "atan2":  # which does not broadcast
             operands = [_stretched(e, x, np.array(y.shape).tolist()) for x in operands]
         result = broadcast(e, _KINDS[dtype][name], operands, y.shape, dtype=y.dtype)
