@@ -53,7 +53,7 @@ def test_what_has_no_integer_form_is_named():
     def ratio(net, x):
         return net.map("atan2", net.conv(x, 2), net.map("add", net.conv(x, 2), 9))
 
-    with pytest.warns(UserWarning, match="no integer form and stay in float, such as 'conv1'"):
+    with pytest.warns(UserWarning, match="node 'conv1' has no integer form and stays in float"):
         weebill.quantize(network(ratio), images(), target="cortex-m0")
 
 

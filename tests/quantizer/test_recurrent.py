@@ -165,7 +165,7 @@ def test_what_surrounds_a_cell(name):
 
 def test_a_node_with_no_integer_form_stays_in_float():
     model = parse("a = CumSum(x, axis) y = GRU<hidden_size=8>(a, w, r, b)", {"x": (3, 1, DEPTH)}, cell(3) | {"axis": 0})
-    with pytest.warns(UserWarning, match="1 nodes have no integer form"):
+    with pytest.warns(UserWarning, match="has no integer form"):
         graph = weebill.quantize(model, noise(40, 3, 1, DEPTH), target="cortex-m4")
     assert rms(differences(graph, model, noise(10, 3, DEPTH, seed=1))) < 0.04
 

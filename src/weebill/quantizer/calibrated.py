@@ -113,7 +113,9 @@ class Calibrator:
         outcome, split, all_integer = found.outcome, self._split, self._destination.all_integer
         in_float, layers = _float_nodes(self._destination.as_computed(result)), {x.name for x in found.layers}
         if all_integer and in_float:
-            message = f"{len(in_float)} nodes have no integer form and stay in float, such as {in_float[0]!r}"
+            first, count = in_float[0], len(in_float)
+            message = f"{count} nodes have no integer form and stay in float, such as {first!r}"
+            message = message if count > 1 else f"node {first!r} has no integer form and stays in float"
             warnings.warn(message, stacklevel=2)
         return Report(
             split.calibrated,
