@@ -200,6 +200,6 @@ def _in_working_precision(graph: Graph, tied: set[Value]) -> Graph:
         return graph
     for node in graph.nodes:
         if new.keys().isdisjoint(node.outputs):
-            new.update(zip(node.outputs, b.keep(node, [new.get(x, x) for x in node.inputs]), strict=True))
+            b.keep_mapped(node, new)
     b.old = replace(graph, states=states)
     return b.result(lambda value: new.get(value, value))

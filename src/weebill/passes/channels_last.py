@@ -50,7 +50,7 @@ def with_ends_transposed(graph: Graph, of_inputs: Orders, of_outputs: Orders) ->
             inputs[index] = Value(x.name, x.dtype, permute(x.shape, order), quantization=x.quantization)
             new[x] = moved(inputs[index], inverse(order), x.name)
     for node in graph.nodes:
-        new.update(zip(node.outputs, b.keep(node, [new.get(x, x) for x in node.inputs]), strict=True))
+        b.keep_mapped(node, new)
     outputs = {
         name: moved(new.get(y, y), order, name) if (order := of_outputs.get(name)) else new.get(y, y)
         for name, y in graph.outputs.items()

@@ -43,6 +43,10 @@ class Rewriter(Builder):
         self.graph.nodes.append(Node(node.op, list(inputs), outputs, node.name, node.absorbed))
         return outputs
 
+    def keep_mapped(self, node: Node, new: dict[Value, Value]) -> None:
+        """As `keep`, on the values that stand for its inputs in `new`, to which it adds its outputs."""
+        new.update(zip(node.outputs, self.keep(node, [new.get(x, x) for x in node.inputs]), strict=True))
+
     def redo(self, node: Node, op: Op, *inputs: Value, absorbing: Iterable[Node] = ()) -> Value:
         """The result of a node that takes the place and the name of `node`, and does the work of `absorbing` too."""
         (result,) = self.redo_many(node, op, *inputs, absorbing=absorbing)

@@ -33,10 +33,7 @@ class Cut:
         if whole.states:
             raise Error("a model that keeps state cannot be cut before its decoder")
         self.whole, self._ends = whole, dict(ends)
-        self.network = replace(whole, outputs=self._ends, metadata=_without_task(whole.metadata))
-        self.network.remove_dead_nodes()
-        inside = set(self.network.nodes)
-        self._rest = replace(whole, nodes=[node for node in whole.nodes if node not in inside])
+        self.network, self._rest = _parts(whole, self._ends)
         for x in _read_from_outside(self._rest):
             if x not in ends.values():
                 raise Error(f"the model cannot be cut before its decoder, which reads {x.name!r} too")
@@ -56,10 +53,7 @@ class Cut:
             return as_named(reader.output) if reader and is_own and not others else y
 
         layers = last_layers(whole, _belongs_to_network)
-        network = replace(whole, outputs={y.name: y for y in (as_named(layer.output) for layer in layers)})
-        network.remove_dead_nodes()
-        inside = set(network.nodes)
-        rest = replace(whole, nodes=[node for node in whole.nodes if node not in inside])
+        network, rest = _parts(whole, {y.name: y for y in (as_named(layer.output) for layer in layers)})
         if not (layers and rest.nodes):
             raise Error(
                 "the model has no decoder: " + ("it ends with its last layers" if layers else "it has no layers")
@@ -87,12 +81,12 @@ class Cut:
         return replace(graph, metadata=graph.metadata | self._notes)
 
     def joined(self, network: Graph) -> Graph:
-        b, new = Extension(network, "decoder"), {}
+        b, new = Extension(network, "decoder"), dict[Value, Value]()
         for name, old in self._ends.items():
             y = network.outputs[name]
             new[old] = y if y.dtype == old.dtype else b.real(y, y.quantization)
         for node in self._rest.nodes:
-            new.update(zip(node.outputs, b.keep(node, [new.get(x, x) for x in node.inputs]), strict=True))
+            b.keep_mapped(node, new)
         graph = b.extended(**{name: new.get(y, y) for name, y in self._rest.outputs.items()})
         return replace(graph, metadata=self._rest.metadata)
 
@@ -132,6 +126,14 @@ def choose_cut(
 def decoding(decoder: Graph) -> Decode:
     runner, names = Runner(decoder), [x.name for x in decoder.inputs]
     return lambda outputs: next(runner([dict(zip(names, outputs, strict=True))]))
+
+
+def _parts(whole: Graph, ends: dict[str, Value]) -> tuple[Graph, Graph]:
+    """What computes the ends, and the other nodes."""
+    network = replace(whole, outputs=ends, metadata=_without_task(whole.metadata))
+    network.remove_dead_nodes()
+    inside = set(network.nodes)
+    return network, replace(whole, nodes=[node for node in whole.nodes if node not in inside])
 
 
 def _belongs_to_network(node: Node) -> bool:

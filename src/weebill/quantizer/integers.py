@@ -12,6 +12,7 @@ import numpy as np
 from weebill.ir import ops
 from weebill.ir.graph import Graph, Node, State, Value
 from weebill.ir.ops.dtypes import FLOAT32
+from weebill.ir.ops.quantized import encoded
 from weebill.passes.integer.match import codes_behind
 from weebill.passes.integer.q31 import round_as_tflite
 from weebill.passes.pipeline import optimize
@@ -31,7 +32,7 @@ def with_rounded_ends(graph: Graph) -> Graph:
 
     new = {x: moved(x) for x in (*graph.inputs, *(state.current for state in graph.states))}
     for node in graph.nodes:
-        new.update(zip(node.outputs, b.keep(node, [new.get(x, x) for x in node.inputs]), strict=True))
+        b.keep_mapped(node, new)
     outputs = {name: moved(new.get(y, y)) for name, y in graph.outputs.items()}
     states = [replace(state, next=moved(new.get(state.next, state.next))) for state in graph.states]
     return replace(graph, nodes=b.graph.nodes, outputs=outputs, states=states)
@@ -67,10 +68,7 @@ def _state_in_codes(state: State, current: Value) -> State:
         return state
     codes, numbers = codes_behind(state.next), current.quantization
     assert codes and numbers
-    initial = ops.Quantize().evaluate(
-        state.initial, np.array(numbers.scale, FLOAT32), np.array(numbers.zero, current.dtype)
-    )
-    return replace(state, current=current, next=codes.x, initial=initial.astype(current.dtype))
+    return replace(state, current=current, next=codes.x, initial=encoded(state.initial, current.dtype, numbers))
 
 
 def run_on_floats(graph: Graph, source: Graph, feeds: Sequence[Feed]) -> Iterator[list[np.ndarray]]:
@@ -80,7 +78,7 @@ def run_on_floats(graph: Graph, source: Graph, feeds: Sequence[Feed]) -> Iterato
     def codes(x: Value, array: np.ndarray) -> np.ndarray:
         if x.name not in floats or not (q := x.quantization):
             return array
-        return ops.Quantize().evaluate(array, np.array(q.scale, FLOAT32), np.array(q.zero, x.dtype)).astype(x.dtype)
+        return encoded(array, x.dtype, q)
 
     def reals(y: Value, original: Value, array: np.ndarray) -> np.ndarray:
         q = y.quantization if original.dtype == FLOAT32 else None

@@ -99,7 +99,7 @@ class Partition:
                 new |= self._call(b, *call, new)
             is_kept = node in self.reasons or isinstance(node.op, ops.Reshape)
             if is_kept and all(x in new or not x.producer for x in node.inputs):
-                new.update(zip(node.outputs, b.keep(node, [new.get(x, x) for x in node.inputs]), strict=True))
+                b.keep_mapped(node, new)
         return b.result(lambda x: new.get(x, x))
 
     def _call(

@@ -88,13 +88,13 @@ def broadcast(
         long = [axis for axis, size in enumerate(shape) if size != 1]
         runs = [list(run) for _, run in itertools.groupby(long, lambda axis: (shapes[:, axis] == 1).tolist())]
         if len(runs) > MAX_RANK:
-            return broadcast(e, kind, [_stretched(e, x, shape) for x in inputs], shape, **result)
+            return broadcast(e, kind, [stretched(e, x, shape) for x in inputs], shape, **result)
         inputs = [e.reshape(x, [own[run].prod() for run in runs]) for x, own in zip(inputs, shapes, strict=True)]
         shape = [math.prod(shape[axis] for axis in run) for run in runs]
     return e.reshape(e.emit(kind, inputs, shape, **result), whole)
 
 
-def _stretched(e: Emitter, x: TfliteTensor, shape: Sequence[int]) -> TfliteTensor:
+def stretched(e: Emitter, x: TfliteTensor, shape: Sequence[int]) -> TfliteTensor:
     return x if x.shape == tuple(shape) else e.emit("BROADCAST_TO", [x, constant(shape)], shape)
 
 
@@ -109,7 +109,7 @@ def function(e: Emitter, node: Node, op: ops.Map, *inputs: Value) -> TfliteTenso
             count = Term(e.b, inputs[1])
             operands[1] = e.built((count < 0).choose(31, count.map("min", 31)).value)
         if name == "atan2":  # which does not broadcast
-            operands = [_stretched(e, x, np.array(y.shape).tolist()) for x in operands]
+            operands = [stretched(e, x, np.array(y.shape).tolist()) for x in operands]
         result = broadcast(e, _KINDS[dtype][name], operands, y.shape, dtype=y.dtype)
         return _with_hidden_rows(e, result, operands) if (name, dtype) == ("add", FLOAT32) else result
     if dtype in (FLOAT32, INT32, INT64) and name in _FORMULAS:

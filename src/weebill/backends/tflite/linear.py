@@ -10,6 +10,7 @@ from tflite import Padding, TensorType
 
 from weebill.backends.tflite import tensors
 from weebill.backends.tflite.arithmetic import with_scale
+from weebill.backends.tflite.elementwise import stretched
 from weebill.backends.tflite.emitter import Emitter, writes
 from weebill.backends.tflite.integers import Result
 from weebill.backends.tflite.movement import MAX_RANK, padded, sliced, transposed
@@ -231,8 +232,7 @@ def _batched(e: Emitter, a: TfliteTensor, b: TfliteTensor, y: Value, **keywords:
     shape = y.shape
     if y.rank > MAX_RANK:
         batch = np.array(shape[:-2]).tolist()
-        whole = [(x, (*batch, *x.shape[-2:])) for x in (a, b)]
-        a, b = (x if x.shape == own else e.emit("BROADCAST_TO", [x, constant(own)], own) for x, own in whole)
+        a, b = (stretched(e, x, (*batch, *x.shape[-2:])) for x in (a, b))
         a, b = (e.reshape(x, (math.prod(batch), *x.shape[-2:])) for x in (a, b))
         shape = (math.prod(batch), *shape[-2:])
     return e.reshape(e.emit("BATCH_MATMUL", [a, b], shape, **keywords), y.shape)

@@ -13,12 +13,13 @@ from weebill.backends.tflite import tensors
 from weebill.backends.tflite.emitter import Emitted, Emitter, alive
 from weebill.backends.tflite.fusion import CLAMPS, LAYERS
 from weebill.backends.tflite.integers import ONNX_ROUNDING
-from weebill.backends.tflite.tensors import constant, encoded, fixed_label, label_of
+from weebill.backends.tflite.tensors import constant, fixed_label, label_of
 from weebill.formats.tflite.quantization import code_range
 from weebill.formats.tflite.tensors import TfliteTensor
 from weebill.ir.graph import Quantization
 from weebill.ir.ops.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, holds_all, limits
 from weebill.ir.ops.linear import extreme_sums
+from weebill.ir.ops.quantized import encoded
 
 MAX_COARSENING = 2  # of a result whose label TFLite dictates. One that would lose more is computed in floats
 MAX_MULTIPLIER = 256  # of a layer. XNNPACK does not load a file that has a larger one

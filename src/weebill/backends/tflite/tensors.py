@@ -7,7 +7,6 @@ import numpy as np
 
 from weebill.formats.tflite.tensors import TfliteTensor
 from weebill.ir.graph import Dim, Quantization, dims
-from weebill.ir.ops import Quantize
 from weebill.ir.ops.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, limits
 
 _NOTHING = np.zeros(0, UINT8)
@@ -53,11 +52,6 @@ def scaled(codes: np.ndarray, scales: np.ndarray, axis: int = 0, zero: int = 0, 
     result.scales, result.quantized_axis = np.asarray(scales, FLOAT32).reshape(-1), axis * (np.size(scales) > 1)
     result.zeros = np.full(result.scales.size, zero)
     return result
-
-
-def encoded(data: np.ndarray, dtype: np.dtype, given: Quantization) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        return Quantize().evaluate(data, np.array(given.scale, FLOAT32), np.array(given.zero, dtype)).astype(dtype)
 
 
 def as_bytes(centred: np.ndarray, prefers: np.dtype = INT8) -> tuple[np.ndarray, int] | None:

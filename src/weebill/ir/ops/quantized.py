@@ -3,7 +3,7 @@
 import numpy as np
 
 from weebill.ir.functions import FUNCTIONS, multiply_double_rounding
-from weebill.ir.graph import Conditions, TensorType, Value
+from weebill.ir.graph import Conditions, Quantization, TensorType, Value
 from weebill.ir.ops.dtypes import FLOAT32, QUANTIZED, limits
 from weebill.ir.ops.elementwise import Elementwise
 from weebill.ir.ops.requantization import Requantization, fixed_point
@@ -68,3 +68,9 @@ class QuantizedArithmetic(Elementwise):
         if self.requantization.rounding == "float":
             return term.astype(np.float32) * np.float32(scale)
         return multiply_double_rounding(term << self.left_shift, *fixed_point(scale))
+
+
+def encoded(data: np.ndarray, dtype: np.dtype, given: Quantization) -> np.ndarray:
+    """The codes of real numbers."""
+    with np.errstate(over="ignore"):
+        return Quantize().evaluate(data, np.array(given.scale, FLOAT32), np.array(given.zero, dtype)).astype(dtype)

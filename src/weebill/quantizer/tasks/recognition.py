@@ -57,12 +57,8 @@ class Recognizer:
         self.postprocess = postprocess or self._likely_preset(source)
         self._class_axes: dict[str, int] = {}
         self._stood_in_for: set[str] = set()
-        self._is_yolo = bool(self._head and (self.stated or _is_joined(source.outputs[self._head.output])))
-
-    @property
-    def is_yolo(self) -> bool:
-        """By more than its output's shape."""
-        return self._is_yolo
+        # By more than its output's shape.
+        self.is_yolo = bool(self._head and (self.stated or _is_joined(source.outputs[self._head.output])))
 
     def _likely_preset(self, source: Graph) -> str | None:
         """To judge the model by labels."""
